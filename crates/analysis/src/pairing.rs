@@ -1,0 +1,248 @@
+//! Turns one thread's events into calls, each with its time as recorded and without the hooks' cost.
+//!
+//! A call's recorded time holds the part of its own hooks that lies between its two timestamps,
+//! all of the hooks of the calls under it, and whatever else the runtime did meanwhile. Those are
+//! subtracted. Hooks can overlap the program's own work, so the truth lies between the two figures.
+
+use std::ops::ControlFlow;
+
+use taillight_recording::{Delay, Ending, Event, MAX_DEPTH, Sight, Window};
+
+use crate::catalog::{Symbol, SymbolMap};
+
+/// A call, or as much of it as lies in the window.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub symbol: Symbol,
+    pub began: u64,
+    pub raw_ns: u64,
+    pub raw_self_ns: u64,
+    /// These two may be below zero.
+    pub ns: f64,
+    pub self_ns: f64,
+    /// Whether its entry was seen, in the window.
+    pub entered: bool,
+    /// `None` if its exit was seen, in the window.
+    pub ending: Option<Ending>,
+    /// Whether it is not inside another call of the same function.
+    pub outermost: bool,
+    /// Whether nothing was muted while it ran.
+    pub in_full_sight: bool,
+}
+
+impl Call {
+    /// Whether it has a duration, and not just some time.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.entered && self.ending.is_none()
+    }
+}
+
+/// An analysis of calls, which keeps a `Frame` of its own for each open one.
+pub trait Observer {
+    type Frame;
+
+    fn enter(&mut self, symbol: Symbol, parent: Option<&Self::Frame>) -> Self::Frame;
+
+    /// Not called for a call that ends before the window.
+    fn leave(&mut self, call: &Call, frame: Self::Frame, parent: Option<&mut Self::Frame>);
+}
+
+/// What measuring did to one thread, within the window.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub hook_events: u64,
+    pub hooks_ns: f64,
+    pub setup_ns: u64,
+    pub waited_ns: u64,
+    pub lost_events: u64,
+    pub lost_ns: u64,
+    pub first_ns: Option<u64>,
+    pub last_ns: u64,
+    /// The calls that were open when the thread ended, innermost first.
+    pub unfinished: Vec<Symbol>,
+}
+
+struct Open<F> {
+    frame: F,
+    symbol: Symbol,
+    began: u64,
+    entered: bool,
+    spent_before: f64,
+    /// The count of changes of sight at entry, if sight was full then.
+    sight: Option<u32>,
+    children_raw_ns: u64,
+    children_ns: f64,
+}
+
+pub struct Pairing<'a, O: Observer> {
+    observer: &'a mut O,
+    symbols: &'a SymbolMap,
+    /// How many calls of each symbol are open. All zero between threads.
+    depths: &'a mut [u32],
+    window: Window,
+    open: Vec<Open<O::Frame>>,
+    /// All that measuring has cost the thread so far.
+    spent: f64,
+    event_ns: f64,
+    inside_ns: f64,
+    sight: Sight,
+    sight_changes: u32,
+    now: u64,
+    facts: Facts,
+}
+
+impl<'a, O: Observer> Pairing<'a, O> {
+    pub fn new(observer: &'a mut O, symbols: &'a SymbolMap, depths: &'a mut [u32], window: Window) -> Self {
+        let (open, spent, event_ns, inside_ns, sight, sight_changes, now, facts) = Default::default();
+        Self { observer, symbols, depths, window, open, spent, event_ns, inside_ns, sight, sight_changes, now, facts }
+    }
+
+    /// Breaks once the window is over.
+    #[inline(always)]
+    pub fn event(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        match event {
+            _ if !self.window.contains(time) || self.facts.first_ns.is_none() => return self.at_edge(time, event),
+            Event::Enter { function, .. } => {
+                self.now = time;
+                self.count_hook();
+                self.open(self.symbols.get(function), true);
+            }
+            Event::Exit => {
+                self.now = time;
+                self.close(None);
+                self.count_hook();
+            }
+            _ => self.rare(time, event),
+        }
+        ControlFlow::Continue(())
+    }
+
+    #[cold]
+    fn at_edge(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        if time > self.window.to {
+            // Open calls last until here, unless events are missing.
+            if matches!(event, Event::Lost { .. } | Event::Gap) {
+                self.rare(self.window.to, event);
+            }
+            self.now = self.window.to;
+            return ControlFlow::Break(());
+        }
+        if time >= self.window.from {
+            self.facts.first_ns = Some(if self.now == 0 { time } else { self.window.from });
+            return self.event(time, event);
+        }
+        self.now = self.window.from;
+        match event {
+            Event::Enter { function, .. } | Event::Resume { function, .. } => {
+                self.open(self.symbols.get(function), false)
+            }
+            Event::Exit | Event::Close(_) => drop(self.pop()),
+            Event::Gap => while self.pop().is_some() {},
+            Event::Cost(_) | Event::Sight(_) => self.rare(self.now, event),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    #[inline(never)]
+    fn rare(&mut self, time: u64, event: Event) {
+        if let Event::Lost { .. } | Event::Gap = event {
+            self.close_all(Ending::Unseen);
+            self.facts.lost_ns += time.saturating_sub(self.now.max(self.facts.first_ns.unwrap_or(self.window.from)));
+        }
+        self.now = time;
+        match event {
+            Event::Resume { function, .. } => self.open(self.symbols.get(function), false),
+            Event::Close(ending) => {
+                if let Some(top) = self.open.last().filter(|_| ending == Ending::Unfinished) {
+                    self.facts.unfinished.push(top.symbol);
+                }
+                self.close(Some(ending));
+            }
+            Event::Stray(_) => self.count_hook(),
+            Event::Lost { events } => self.facts.lost_events = self.facts.lost_events.saturating_add(events),
+            Event::Delay { reason, ns } => {
+                let ns = ns.min(time - self.window.from);
+                self.spent += ns as f64;
+                let total = if reason == Delay::Wait { &mut self.facts.waited_ns } else { &mut self.facts.setup_ns };
+                *total = total.saturating_add(ns);
+            }
+            Event::Cost(cost) => {
+                (self.event_ns, self.inside_ns) = (f64::from(cost.call_ps) / 2000.0, f64::from(cost.inside_ps) / 1000.0)
+            }
+            Event::Sight(sight) => (self.sight, self.sight_changes) = (sight, self.sight_changes.wrapping_add(1)),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn count_hook(&mut self) {
+        self.spent += self.event_ns;
+        self.facts.hook_events += 1;
+    }
+
+    #[inline(always)]
+    fn open(&mut self, symbol: Symbol, entered: bool) {
+        // No recorder writes a deeper stack.
+        if self.open.len() == MAX_DEPTH {
+            self.close(Some(Ending::Unseen));
+        }
+        self.depths[symbol.index()] += 1;
+        let frame = self.observer.enter(symbol, self.open.last().map(|parent| &parent.frame));
+        let sight = (self.sight == Sight::Full).then_some(self.sight_changes);
+        self.open.push(Open {
+            frame,
+            symbol,
+            began: self.now,
+            entered,
+            spent_before: self.spent,
+            sight,
+            children_raw_ns: 0,
+            children_ns: 0.0,
+        });
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<Open<O::Frame>> {
+        self.open.pop().inspect(|open| self.depths[open.symbol.index()] -= 1)
+    }
+
+    #[inline(always)]
+    fn close(&mut self, ending: Option<Ending>) {
+        let Some(open) = self.pop() else { return };
+        let raw_ns = self.now.saturating_sub(open.began);
+        let own_hooks = if ending.is_none() { self.inside_ns } else { 0.0 };
+        let ns = raw_ns as i64 as f64 - own_hooks - (self.spent - open.spent_before);
+        let call = Call {
+            symbol: open.symbol,
+            began: open.began,
+            raw_ns,
+            raw_self_ns: raw_ns.saturating_sub(open.children_raw_ns),
+            ns,
+            self_ns: ns - open.children_ns,
+            entered: open.entered,
+            ending,
+            outermost: self.depths[open.symbol.index()] == 0,
+            in_full_sight: open.sight == Some(self.sight_changes),
+        };
+        let parent = self.open.last_mut().map(|parent| {
+            parent.children_raw_ns += raw_ns;
+            parent.children_ns += ns;
+            &mut parent.frame
+        });
+        self.observer.leave(&call, open.frame, parent);
+    }
+
+    fn close_all(&mut self, ending: Ending) {
+        while !self.open.is_empty() {
+            self.close(Some(ending));
+        }
+    }
+
+    pub fn finish(mut self) -> Facts {
+        self.close_all(Ending::Unfinished);
+        let hooks_ns = self.spent - self.facts.setup_ns as f64 - self.facts.waited_ns as f64;
+        Facts { hooks_ns: hooks_ns.max(0.0), last_ns: self.now, ..self.facts }
+    }
+}

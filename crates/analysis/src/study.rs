@@ -1,0 +1,249 @@
+//! The recordings under study, the part of them that the user asked for, and the passes over it.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use serde::Serialize;
+use taillight_recording::{Process, ProcessId, Reader, Thread, ThreadId, Window};
+
+use crate::catalog::{Catalog, SymbolMap, near};
+use crate::coverage::Coverage;
+use crate::pairing::{Facts, Observer, Pairing};
+use crate::patterns::Patterns;
+
+/// Times count from the start of each recording.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// A glob for functions.
+    pub name: Option<String>,
+    pub pid: Option<u32>,
+    /// A glob for the thread's name, or its id.
+    pub thread: Option<String>,
+    pub from_ns: Option<u64>,
+    pub to_ns: Option<u64>,
+}
+
+/// The filter leaves nothing.
+#[derive(Debug, PartialEq, Eq)]
+pub enum NoMatch {
+    Name { near: Vec<String> },
+    Pid { recorded: Vec<u32> },
+    Thread { recorded: Vec<String> },
+    Time { length_ns: u64 },
+}
+
+/// How far to trust a result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Trust {
+    /// Whether nothing that should have been recorded is missing.
+    pub complete: bool,
+    pub lost_events: u64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ThreadName {
+    pub pid: u32,
+    pub tid: u32,
+    pub thread: String,
+}
+
+/// One recording.
+pub struct Input {
+    pub label: String,
+    pub reader: Reader,
+    pub(crate) symbols: SymbolMap,
+    /// When it began.
+    pub origin: u64,
+    pub(crate) window: Window,
+    /// The program's threads that the filter leaves, and each process's control track.
+    pub(crate) selected: BTreeMap<ProcessId, (Vec<ThreadId>, Option<ThreadId>)>,
+}
+
+pub struct Study {
+    pub inputs: Vec<Input>,
+    pub catalog: Catalog,
+    pub filter: Filter,
+    /// Whether each symbol matches the filter's name.
+    named: Option<Vec<bool>>,
+}
+
+/// Where a pass is.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub input: &'a Input,
+    pub thread: &'a Thread,
+    pub coverage: &'a Coverage,
+    pub first_of_process: bool,
+}
+
+/// What a pass learned of one thread.
+pub(crate) struct Visited<'a> {
+    pub input: &'a Input,
+    pub thread: &'a Thread,
+    pub facts: Facts,
+}
+
+/// What a pass learned besides what its observer did.
+#[derive(Default)]
+pub(crate) struct Pass<'a> {
+    pub threads: Vec<Visited<'a>>,
+    pub windows: u64,
+    pub patching_ns: u64,
+}
+
+impl Input {
+    pub fn process(&self, id: ProcessId) -> Option<&Process> {
+        self.reader.definitions.processes.get(&id)
+    }
+
+    pub fn thread_name(&self, thread: &Thread) -> ThreadName {
+        ThreadName {
+            pid: self.process(thread.process).map_or(0, |it| it.pid),
+            tid: thread.tid,
+            thread: thread.name.clone(),
+        }
+    }
+
+    fn select(&mut self, filter: &Filter) {
+        let names = Patterns::new(&filter.thread);
+        let mut selected = std::mem::take(&mut self.selected);
+        for thread in self
+            .reader
+            .definitions
+            .threads
+            .values()
+            .filter(|it| filter.pid.is_none_or(|pid| pid == self.thread_name(it).pid))
+        {
+            let wanted = |typed: &String| names.matches(&thread.name) || *typed == thread.tid.to_string();
+            if thread.control {
+                selected.entry(thread.process).or_default().1 = Some(thread.id);
+            } else if filter.thread.as_ref().is_none_or(wanted) {
+                selected.entry(thread.process).or_default().0.push(thread.id);
+            }
+        }
+        selected.retain(|_, (threads, _)| !threads.is_empty());
+        self.selected = selected;
+    }
+
+    fn coverage(&self, process: ProcessId, track: Option<ThreadId>) -> Coverage {
+        let mut coverage = Coverage::default();
+        self.reader.read(track.as_slice(), Window { from: 0, ..self.window }, |_, time, event| {
+            coverage.event(time, event, &self.symbols, self.window);
+            ControlFlow::Continue(())
+        });
+        coverage.advance(
+            self.process(process).and_then(|it| it.ended_ns).unwrap_or_else(|| self.reader.span().to),
+            self.window,
+        );
+        coverage
+    }
+}
+
+impl Study {
+    /// Each recording comes with what to call it in messages.
+    pub fn new(recordings: Vec<(String, Reader)>, filter: Filter) -> Result<Self, NoMatch> {
+        let mut catalog = Catalog::default();
+        let input = |(label, reader): (String, Reader)| {
+            let origin = reader.span().from;
+            let after_origin = |ns: u64| origin.saturating_add(ns);
+            let window = Window {
+                from: filter.from_ns.map_or(0, after_origin),
+                to: filter.to_ns.map_or(u64::MAX, after_origin),
+            };
+            let symbols = catalog.add(&reader.definitions);
+            let mut input = Input { label, reader, symbols, origin, window, selected: BTreeMap::new() };
+            input.select(&filter);
+            input
+        };
+        let inputs = recordings.into_iter().map(input).collect();
+        let named = filter.name.as_ref().map(|name| catalog.matching(name));
+        let study = Self { inputs, catalog, filter, named };
+        study.mismatch().map_or(Ok(study), Err)
+    }
+
+    fn mismatch(&self) -> Option<NoMatch> {
+        let definitions = || self.inputs.iter().map(|input| &input.reader.definitions);
+        let length_ns = self.length_ns();
+        let pids: Vec<u32> = definitions().flat_map(|it| it.processes.values()).map(|process| process.pid).collect();
+        if self.filter.pid.is_some_and(|pid| !pids.contains(&pid)) {
+            Some(NoMatch::Pid { recorded: distinct(pids) })
+        } else if self.filter.thread.is_some() && self.inputs.iter().all(|input| input.selected.is_empty()) {
+            let threads = definitions().flat_map(|it| it.threads.values()).filter(|thread| !thread.control);
+            Some(NoMatch::Thread { recorded: distinct(threads.map(|thread| thread.name.clone()).collect()) })
+        } else if self.filter.from_ns.is_some_and(|from| from > length_ns) {
+            Some(NoMatch::Time { length_ns })
+        } else {
+            let name = self
+                .filter
+                .name
+                .as_ref()
+                .filter(|_| self.named.as_ref().is_some_and(|named| !named.contains(&true)))?;
+            Some(NoMatch::Name { near: near(name, self.catalog.names()) })
+        }
+    }
+
+    /// The length of the longest recording.
+    pub fn length_ns(&self) -> u64 {
+        self.inputs.iter().map(|input| input.reader.span().to - input.origin).max().unwrap_or(0)
+    }
+
+    /// Whether the filter's name, if it has one, matches the symbol.
+    pub(crate) fn is_named(&self, symbol: crate::Symbol) -> bool {
+        self.named.as_ref().is_none_or(|named| named[symbol.index()])
+    }
+
+    /// Shows the observer every selected call, thread by thread. `arrive` precedes each thread.
+    pub(crate) fn pair<O: Observer>(&self, observer: &mut O, mut arrive: impl FnMut(&mut O, Place)) -> Pass<'_> {
+        let mut pass = Pass::default();
+        let mut depths = vec![0; self.catalog.len()];
+        for input in &self.inputs {
+            for (&process, (threads, control)) in &input.selected {
+                let coverage = input.coverage(process, *control);
+                pass.windows += coverage.windows;
+                pass.patching_ns = pass.patching_ns.saturating_add(coverage.patching_ns);
+                for (index, &id) in threads.iter().enumerate() {
+                    let thread = &input.reader.definitions.threads[&id];
+                    arrive(observer, Place { input, thread, coverage: &coverage, first_of_process: index == 0 });
+                    let mut pairing = Pairing::new(observer, &input.symbols, &mut depths, input.window);
+                    input.reader.read(&[id], input.window, |_, time, event| pairing.event(time, event));
+                    pass.threads.push(Visited { input, thread, facts: pairing.finish() });
+                }
+            }
+        }
+        pass
+    }
+
+    /// Call this after reading, when damage has come to light.
+    pub(crate) fn trust(&self, lost_events: u64) -> Trust {
+        let mut trust = Trust { complete: lost_events == 0, lost_events, warnings: Vec::new() };
+        if lost_events > 0 {
+            trust.warnings.push(format!("{lost_events} events were dropped because a ring was full, and no call is timed across a gap. `record --lossless` waits instead"));
+        }
+        for input in &self.inputs {
+            for warning in input.reader.warnings() {
+                trust.complete &= !warning.incomplete;
+                trust.warnings.push(if self.inputs.len() > 1 {
+                    format!("{}: {}", input.label, warning.text)
+                } else {
+                    warning.text
+                });
+            }
+        }
+        trust
+    }
+
+    pub(crate) fn trust_after(&self, pass: &Pass) -> Trust {
+        let mut trust = self.trust(pass.threads.iter().fold(0, |sum, it| it.facts.lost_events.saturating_add(sum)));
+        if self.catalog.len() == 1 {
+            trust.warnings.push(crate::NO_CALLS.into());
+        }
+        trust
+    }
+}
+
+fn distinct<T: Ord>(mut values: Vec<T>) -> Vec<T> {
+    values.sort();
+    values.dedup();
+    values
+}

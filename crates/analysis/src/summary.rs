@@ -1,0 +1,202 @@
+//! What a user should know first: what was recorded, how far to trust it, and what stands out.
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+
+use crate::calls::{Calls, Row, Tallies};
+use crate::study::{Pass, Visited};
+use crate::{Study, ThreadName};
+
+/// A function needs this many calls before one of them can be unusual.
+const FEWEST_CALLS: u64 = 20;
+/// An outlier takes this many times the median, and this much longer.
+const OUTLIER_RATIO: u64 = 5;
+const OUTLIER_EXCESS_NS: u64 = 10_000;
+const MOST_OUTLIERS: usize = 3;
+/// A loop is called idle from this many calls, of which this share take one path.
+const IDLE_CALLS: u64 = 1000;
+const IDLE_SHARE: f64 = 0.999;
+/// Threads that lived less than this say little about the hooks' share of their time.
+const SHORTEST_THREAD_NS: u64 = 1_000_000;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Run {
+    pub command: Vec<String>,
+    pub host: String,
+    pub duration_ns: u64,
+    pub exit_code: Option<i32>,
+    pub signal: Option<String>,
+    pub recordings: usize,
+    pub processes: usize,
+    pub threads: usize,
+    pub calls: u64,
+    pub functions: usize,
+    pub muted_functions: usize,
+    /// How often muted functions were brought back, over all processes.
+    pub windows: u64,
+    pub lost_ns: u64,
+}
+
+/// What measuring cost.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Cost {
+    /// What the hooks added to a call, on average.
+    pub hook_ns: Option<f64>,
+    /// The largest share of a thread's time that hooks took, and whose it was.
+    pub worst_share: Option<f64>,
+    pub worst_thread: Option<ThreadName>,
+    /// Time that threads waited for room in a ring.
+    pub waited_ns: u64,
+    pub patching_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Outlier {
+    pub name: String,
+    pub duration_ns: u64,
+    pub raw_duration_ns: u64,
+    pub typical_ns: u64,
+    /// From the start of the recording.
+    pub time_ns: u64,
+    #[serde(flatten)]
+    pub thread: ThreadName,
+}
+
+/// A function that made the same calls, in the same order, nearly every time.
+#[derive(Clone, Debug, Serialize)]
+pub struct SamePath {
+    pub name: String,
+    /// Its calls during which nothing was muted, and how many of them took that path.
+    pub count: u64,
+    pub same: u64,
+}
+
+/// Where a thread was when its process was cut short.
+#[derive(Clone, Debug, Serialize)]
+pub struct LastStack {
+    #[serde(flatten)]
+    pub thread: ThreadName,
+    /// Root first.
+    pub path: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub run: Run,
+    pub cost: Cost,
+    pub outliers: Vec<Outlier>,
+    pub same_path: Option<SamePath>,
+    pub last_stacks: Vec<LastStack>,
+    #[serde(skip)]
+    pub calls: Calls,
+}
+
+pub fn summary(study: &Study) -> Summary {
+    let (tallies, pass) = Tallies::gather(study);
+    let calls = tallies.calls(study, &pass);
+    Summary {
+        run: run(study, &pass, &calls.rows),
+        cost: cost(&pass, calls.hook_ns),
+        outliers: outliers(&tallies, &pass, &calls.rows),
+        same_path: same_path(&tallies, &calls.rows),
+        last_stacks: pass.threads.iter().filter_map(|thread| last_stack(study, thread)).collect(),
+        calls,
+    }
+}
+
+fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
+    let first = &study.inputs[0].reader.definitions;
+    let pids: FxHashSet<_> =
+        pass.threads.iter().map(|it| (&it.input.label, it.input.thread_name(it.thread).pid)).collect();
+    Run {
+        command: first.run.command.clone(),
+        host: first.run.host.clone(),
+        duration_ns: study.length_ns(),
+        exit_code: first.end.as_ref().and_then(|end| end.exit_code),
+        signal: first.end.as_ref().and_then(|end| end.signal.clone()),
+        recordings: study.inputs.len(),
+        processes: pids.len(),
+        threads: pass.threads.len(),
+        calls: rows.iter().map(|row| row.count).sum(),
+        functions: rows.len(),
+        muted_functions: rows.iter().filter(|row| row.muted).count(),
+        windows: pass.windows,
+        lost_ns: pass.threads.iter().fold(0, |sum, it| it.facts.lost_ns.saturating_add(sum)),
+    }
+}
+
+fn cost(pass: &Pass, hook_ns: Option<f64>) -> Cost {
+    let shares = pass.threads.iter().filter_map(|it| {
+        let life = it.facts.last_ns.saturating_sub(it.facts.first_ns?).saturating_sub(it.facts.lost_ns);
+        (life >= SHORTEST_THREAD_NS).then(|| ((it.facts.hooks_ns / life as f64).min(1.0), it))
+    });
+    let worst = shares.max_by(|a, b| a.0.total_cmp(&b.0));
+    Cost {
+        hook_ns,
+        worst_share: worst.map(|it| it.0),
+        worst_thread: worst.map(|(_, it)| it.input.thread_name(it.thread)),
+        waited_ns: pass.threads.iter().fold(0, |sum, it| it.facts.waited_ns.saturating_add(sum)),
+        patching_ns: pass.patching_ns,
+    }
+}
+
+/// One stall lengthens every call around it, so only the innermost of those is named.
+fn outliers(tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Outlier> {
+    let unusual = |row: &'_ Row| {
+        let (tally, (corrected, raw)) = (&tallies.by_symbol[row.symbol.index()], row.timing.0?);
+        let excess = corrected.max.saturating_sub(corrected.p50);
+        let stands_out = corrected.max / OUTLIER_RATIO > raw.p50 && excess > OUTLIER_EXCESS_NS;
+        (tally.durations.raw.count() >= FEWEST_CALLS && stands_out)
+            .then(|| (excess, tally.worst, corrected, row.name.clone()))
+    };
+    let mut candidates: Vec<_> = rows.iter().filter_map(unusual).collect();
+    candidates.sort_by_key(|it| std::cmp::Reverse(it.0));
+    let mut found = Vec::new();
+    while found.len() < MOST_OUTLIERS && !candidates.is_empty() {
+        let (excess, (thread, began, length), ..) = candidates[0];
+        let overlaps = |&(other, start, span): &(usize, u64, u64)| {
+            other == thread && start <= began + length && began <= start + span
+        };
+        let same_stall = candidates.extract_if(.., |it| overlaps(&it.1)).filter(|it| it.0 >= excess / 10 * 8);
+        let Some((_, (_, began, raw_duration_ns), corrected, name)) = same_stall.min_by_key(|it| it.1.2) else { break };
+        let Visited { input, thread, .. } = pass.threads[thread];
+        let (time_ns, thread) = (began.saturating_sub(input.origin), input.thread_name(thread));
+        found.push(Outlier {
+            name,
+            duration_ns: corrected.max,
+            raw_duration_ns,
+            typical_ns: corrected.p50,
+            time_ns,
+            thread,
+        });
+    }
+    found
+}
+
+/// Only the repeating function that took the most time is looked at, since helpers often have one path.
+fn same_path(tallies: &Tallies, rows: &[Row]) -> Option<SamePath> {
+    let row = rows.iter().filter(|row| row.count >= IDLE_CALLS).max_by_key(|row| row.raw_total_ns)?;
+    let tally = &tallies.by_symbol[row.symbol.index()];
+    let (count, same) = (tally.calls_in_full_sight, tally.same_path());
+    (count >= IDLE_CALLS && same as f64 >= IDLE_SHARE * count as f64).then(|| SamePath {
+        name: row.name.clone(),
+        count,
+        same,
+    })
+}
+
+fn last_stack(study: &Study, visited: &Visited) -> Option<LastStack> {
+    let Visited { input, thread, facts } = visited;
+    let process = input.process(thread.process).filter(|process| process.cut_short && !facts.unfinished.is_empty())?;
+    // An image that `exec` replaced with another traced one ended as it meant to.
+    let replaced = input
+        .reader
+        .definitions
+        .processes
+        .range(process.id..)
+        .skip(1)
+        .take(64)
+        .any(|(_, later)| later.pid == process.pid);
+    let path = facts.unfinished.iter().rev().map(|&symbol| study.catalog.name(symbol).to_owned()).collect();
+    (!replaced).then(|| LastStack { thread: input.thread_name(thread), path })
+}

@@ -1,0 +1,223 @@
+//! The weighted call tree.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+use crate::pairing::{Call, Observer};
+use crate::{Study, Symbol, ThreadName, Trust};
+
+/// Deeper calls, and calls past this many distinct paths, count as their caller's self time.
+const DEEPEST: u32 = 512;
+const MOST_NODES: usize = 1 << 20;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row<'a> {
+    #[serde(flatten)]
+    pub thread: Option<&'a ThreadName>,
+    /// Root first.
+    pub path: &'a [&'a str],
+    pub count: u64,
+    pub total_ns: u64,
+    pub self_ns: u64,
+    pub raw_total_ns: u64,
+    pub raw_self_ns: u64,
+    pub muted: bool,
+}
+
+#[derive(Clone, Default)]
+struct Node {
+    parent: u32,
+    depth: u32,
+    symbol: Symbol,
+    count: u64,
+    self_ns: f64,
+    raw_self_ns: u64,
+    total_ns: u64,
+    raw_total_ns: u64,
+    children: Vec<u32>,
+}
+
+/// Nodes come after their parents. A root, which stands for a thread or for all, has depth 0.
+#[derive(Default)]
+struct Builder {
+    nodes: Vec<Node>,
+    edges: FxHashMap<(u32, Symbol), u32>,
+    root: u32,
+    folded: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Frame {
+    node: u32,
+    folded: bool,
+}
+
+impl Builder {
+    fn plant(&mut self) -> u32 {
+        self.root = self.nodes.len() as u32;
+        self.nodes.push(Node::default());
+        self.root
+    }
+
+    /// Totals are sums of self times, so that the tree adds up even where subtraction overshoots.
+    fn add_up(&mut self) {
+        for index in (0..self.nodes.len()).rev() {
+            let mut children = std::mem::take(&mut self.nodes[index].children);
+            children.sort_by_key(|&child| {
+                let node = &self.nodes[child as usize];
+                (std::cmp::Reverse((node.total_ns, node.raw_total_ns)), child)
+            });
+            let node = &mut self.nodes[index];
+            node.children = children;
+            node.total_ns = node.total_ns.saturating_add(node.own_ns());
+            node.raw_total_ns = node.raw_total_ns.saturating_add(node.raw_self_ns);
+            let Node { parent, depth, count, total_ns, raw_total_ns, .. } = *node;
+            if depth > 0 && (count > 0 || raw_total_ns > 0 || !node.children.is_empty()) {
+                let parent = &mut self.nodes[parent as usize];
+                parent.total_ns = parent.total_ns.saturating_add(total_ns);
+                parent.raw_total_ns = parent.raw_total_ns.saturating_add(raw_total_ns);
+                parent.children.push(index as u32);
+            }
+        }
+    }
+}
+
+impl Node {
+    fn own_ns(&self) -> u64 {
+        (self.self_ns.round() as u64).min(self.raw_self_ns)
+    }
+}
+
+impl Observer for Builder {
+    type Frame = Frame;
+
+    #[inline]
+    fn enter(&mut self, symbol: Symbol, parent: Option<&Frame>) -> Frame {
+        let Frame { node: parent, folded } = parent.copied().unwrap_or(Frame { node: self.root, folded: false });
+        if let Some(&node) = self.edges.get(&(parent, symbol)).filter(|_| !folded) {
+            return Frame { node, folded };
+        }
+        let depth = self.nodes[parent as usize].depth + 1;
+        if depth > DEEPEST || (self.nodes.len() >= MOST_NODES && depth > 1) {
+            self.folded = true;
+            return Frame { node: parent, folded: true };
+        }
+        let node = self.nodes.len() as u32;
+        self.nodes.push(Node { parent, depth, symbol, ..Node::default() });
+        self.edges.insert((parent, symbol), node);
+        Frame { node, folded }
+    }
+
+    #[inline]
+    fn leave(&mut self, call: &Call, frame: Frame, _: Option<&mut Frame>) {
+        let node = &mut self.nodes[frame.node as usize];
+        node.count += u64::from(call.entered && !frame.folded);
+        node.self_ns += call.self_ns;
+        node.raw_self_ns = node.raw_self_ns.saturating_add(call.raw_self_ns);
+    }
+}
+
+pub struct Tree<'a> {
+    study: &'a Study,
+    nodes: Vec<Node>,
+    roots: Vec<(u32, Option<ThreadName>)>,
+    muted: FxHashSet<Symbol>,
+    pub trust: Trust,
+}
+
+pub fn tree(study: &Study, by_thread: bool) -> Tree<'_> {
+    let (mut builder, mut roots, mut muted) = (Builder::default(), Vec::new(), FxHashSet::default());
+    let pass = study.pair(&mut builder, |builder, place| {
+        if by_thread || roots.is_empty() {
+            roots.push((builder.plant(), by_thread.then(|| place.input.thread_name(place.thread))));
+        }
+        muted.extend(place.coverage.muted_symbols().take_while(|_| place.first_of_process));
+    });
+    builder.add_up();
+    let mut trust = study.trust_after(&pass);
+    if builder.folded {
+        trust.warnings.push(format!(
+            "calls over {DEEPEST} deep, or past {MOST_NODES} distinct paths, count as their caller's self time"
+        ));
+    }
+    Tree { study, nodes: builder.nodes, roots, muted, trust }
+}
+
+impl Tree<'_> {
+    /// Passes on each path, a parent before its children and the heaviest child first.
+    ///
+    /// With a name in the filter, only the paths that lead to it or on from it.
+    pub fn walk<E>(&self, mut each: impl FnMut(&Row) -> Result<(), E>) -> Result<(), E> {
+        let mut leads_to_name: Vec<bool> =
+            self.nodes.iter().map(|node| node.depth > 0 && self.study.is_named(node.symbol)).collect();
+        for (index, node) in self.nodes.iter().enumerate().rev().filter(|it| it.1.depth > 0) {
+            leads_to_name[node.parent as usize] |= leads_to_name[index];
+        }
+        let mut path = Vec::new();
+        for (root, thread) in &self.roots {
+            let mut pending = vec![(*root, false)];
+            while let Some((index, under_name)) = pending.pop() {
+                let node = &self.nodes[index as usize];
+                let under_name = under_name || (node.depth > 0 && self.study.is_named(node.symbol));
+                let wanted = node.children.iter().rev().filter(|&&child| under_name || leads_to_name[child as usize]);
+                pending.extend(wanted.map(|&child| (child, under_name)));
+                if node.depth > 0 {
+                    path.truncate(node.depth as usize - 1);
+                    path.push(self.study.catalog.name(node.symbol));
+                    let Node { count, total_ns, raw_total_ns, raw_self_ns, .. } = *node;
+                    let (self_ns, muted) = (node.own_ns(), self.muted.contains(&node.symbol));
+                    each(&Row {
+                        thread: thread.as_ref(),
+                        path: &path,
+                        count,
+                        total_ns,
+                        self_ns,
+                        raw_total_ns,
+                        raw_self_ns,
+                        muted,
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use taillight_recording::{Event, HookCost, Window};
+
+    use super::*;
+    use crate::timeline::{EXIT, SYMBOLS, enter, play, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_tree_adds_up_to_the_time_inside_calls(
+            steps in prop::collection::vec((0..100_u64, prop::option::of(0..SYMBOLS as u32)), 1..300),
+            call_ps in 0..60_000_u32,
+        ) {
+            let mut events = vec![(1, Event::Cost(HookCost { call_ps, inside_ps: call_ps / 2 }))];
+            let (mut now, mut depth, mut busy, mut entries) = (1, 0_u32, 0, 0);
+            for (gap, function) in steps {
+                (now, busy) = (now + gap, busy + if depth > 0 { gap } else { 0 });
+                events.push((now, function.map_or(EXIT, enter)));
+                depth = if function.is_some() { depth + 1 } else { depth.saturating_sub(1) };
+                entries += u64::from(function.is_some());
+            }
+            let mut builder = Builder::default();
+            builder.plant();
+            play(&mut builder, &events, Window::ALL);
+            builder.add_up();
+            prop_assert_eq!(builder.nodes[0].raw_total_ns, busy);
+            prop_assert_eq!(builder.nodes.iter().map(|node| node.count).sum::<u64>(), entries);
+            for node in &builder.nodes {
+                let children: u64 = node.children.iter().map(|&child| builder.nodes[child as usize].total_ns).sum();
+                prop_assert_eq!(node.total_ns, node.own_ns() + children);
+                prop_assert!(node.total_ns <= node.raw_total_ns);
+            }
+        }
+    }
+}

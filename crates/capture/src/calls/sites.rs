@@ -1,0 +1,163 @@
+//! What each of a process's hook call sites is: its function, its frame and how to patch it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use rustc_hash::FxHashMap;
+use taillight_recording::FunctionId;
+use taillight_runtime::abi::{self, SITES, hook, rank};
+use taillight_symbols::FileAddress;
+
+use super::image::{Image, Loaded};
+use super::stack::Shape;
+use super::staged::Staged;
+use super::tracer::Plan;
+use crate::archive::Archive;
+
+/// What the hot path needs of a site.
+#[derive(Clone, Copy, Default)]
+pub struct Site {
+    pub function: FunctionId,
+    pub group: u32,
+    pub shape: Shape,
+    pub hook: u8,
+}
+
+/// What muting needs of a site.
+pub struct Place {
+    pub slot: usize,
+    pub group: u32,
+    pub module: u16,
+    /// Run-time addresses of the instructions that reach a hook for this site's function.
+    pub instructions: Vec<u64>,
+    /// Whether the site's own call is missing from those.
+    pub unpatchable: bool,
+}
+
+/// The functions of one name in one module, which are muted together.
+///
+/// An inline function in a header has a copy, at its own address, for each file that uses it.
+#[derive(Default)]
+pub struct Group {
+    pub rank: Staged<u32>,
+    pub kept: bool,
+    pub functions: Vec<FunctionId>,
+    /// Calls in windows since it was muted, and what had gone by of them then.
+    pub window_calls: u64,
+    pub windows_before: (u32, f64),
+    pub times_muted: u32,
+}
+
+pub struct Sites {
+    /// For each slot of the process's table, an index in `sites`, or 0 if it is yet to be looked at.
+    index: Vec<u32>,
+    sites: Vec<Site>,
+    pub places: Vec<Place>,
+    pub groups: Vec<Group>,
+    pub any_muted: Staged<bool>,
+    /// Whether nothing at all is recorded.
+    pub off: Staged<bool>,
+    group_ids: FxHashMap<(u16, String), u32>,
+    /// How much of the process's list of sites has been looked at.
+    listed: usize,
+}
+
+impl Sites {
+    pub fn new(off: bool) -> Self {
+        let (places, groups, any_muted, group_ids) = Default::default();
+        Self {
+            index: vec![0; SITES],
+            sites: vec![Site::default()],
+            places,
+            groups,
+            any_muted,
+            off: Staged::new(off),
+            group_ids,
+            listed: 0,
+        }
+    }
+
+    /// A site that is yet to be learned has no hook.
+    #[inline(always)]
+    pub fn get(&self, slot: usize) -> &Site {
+        &self.sites[self.index[slot % SITES] as usize]
+    }
+
+    /// Learns the sites that the process has met but may not have recorded.
+    pub fn catch_up(&mut self, image: &Image, plan: &Plan, archive: &mut Archive) {
+        let listed = image.control().site_order[self.listed..].iter().map(|entry| entry.load(Acquire));
+        for slot in listed.map_while(|entry| entry.checked_sub(1)) {
+            self.listed += 1;
+            self.learn(slot as usize, image, plan, archive);
+        }
+    }
+
+    #[cold]
+    pub fn learn(&mut self, slot: usize, image: &Image, plan: &Plan, archive: &mut Archive) -> Option<()> {
+        let shared = image.control().sites.get(slot).filter(|_| self.index[slot] == 0)?;
+        let mut site = Site { hook: shared.hook.load(Relaxed), ..Site::default() };
+        if matches!(site.hook, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) {
+            let module = shared.function_module.load(Relaxed);
+            let loaded = image.module(module);
+            let file = loaded.as_ref().map(|loaded| &loaded.file);
+            let address =
+                FileAddress::from_run_time(shared.function.load(Relaxed), loaded.as_ref().map_or(0, |it| it.bias));
+            let name = file.and_then(|file| file.name_at(address));
+            site.function = archive.function(file, address, name.as_deref())?;
+            let name = name.unwrap_or_else(|| {
+                let file_name = file.and_then(|file| file.path.file_name()).unwrap_or_default();
+                format!("{}+{:#x}", file_name.display(), address.0)
+            });
+            site.group = self.group(module, &name, site.function, plan);
+
+            let module = shared.address_module.load(Relaxed);
+            let unpatchable = site.hook != hook::TAIL_EXIT;
+            let mut place = Place { slot, group: site.group, module, instructions: Vec::new(), unpatchable };
+            if let Some(host) = image.module(module).filter(|_| site.hook != hook::TAIL_EXIT) {
+                inspect(shared, &host, &name, &mut site.shape, &mut place);
+            }
+            self.places.push(place);
+        } else if !matches!(site.hook, hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT) {
+            return None;
+        }
+        self.index[slot] = self.sites.len() as u32;
+        self.sites.push(site);
+        Some(())
+    }
+
+    fn group(&mut self, module: u16, name: &str, function: FunctionId, plan: &Plan) -> u32 {
+        let id = *self.group_ids.entry((module, name.to_owned())).or_insert_with(|| {
+            let kept = plan.keep.matches(name);
+            let rank = if !kept && plan.skip.matches(name) { rank::SKIPPED } else { rank::TRACED };
+            self.groups.push(Group { rank: Staged::new(rank), kept, ..Group::default() });
+            self.groups.len() as u32 - 1
+        });
+        let functions = &mut self.groups[id as usize].functions;
+        if !functions.contains(&function) {
+            functions.push(function);
+        }
+        id
+    }
+}
+
+/// Reads the code around a hook call.
+fn inspect(shared: &abi::Site, host: &Loaded, name: &str, shape: &mut Shape, place: &mut Place) -> Option<()> {
+    let after = FileAddress::from_run_time(shared.address.load(Acquire) & !abi::Site::RETIRED, host.bias);
+    let (start, body) = host.file.body_at(FileAddress(after.0.wrapping_sub(1)))?;
+    shape.moves_stack = body.moves_stack;
+    if let Some(call) = body.call_returning_to(after) {
+        place.instructions.push(call.at_run_time(host.bias));
+        place.unpatchable = false;
+    }
+    (_, shape.frame_bytes) =
+        body.first_call.filter(|call| call.0 == after && shared.hook.load(Relaxed) == hook::ENTER)?;
+    // A tail call of the exit hook belongs to the function that the code is, or is a clone of.
+    let is_clone = || {
+        host.file
+            .name_at(start)
+            .is_some_and(|it| it.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' '])))
+    };
+    if start.at_run_time(host.bias) == shared.function.load(Relaxed) || is_clone() {
+        place.instructions.extend(body.jumps_out.iter().map(|jump| jump.at_run_time(host.bias)));
+    }
+    Some(())
+}

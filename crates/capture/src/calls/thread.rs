@@ -1,0 +1,221 @@
+//! Turns one thread's records into its track.
+
+use taillight_recording::{self as recording, Definition, Delay, Ending, Event, HookCost, Sight, Ticks, Track};
+use taillight_runtime::abi::{CALIBRATION_CALLS, Mode, Record, hook, level, marker, rank};
+
+use super::budget::{Spending, Verdict};
+use super::calibration::Calibration;
+use super::image::Image;
+
+use super::ring::Entry;
+use super::sites::Sites;
+use super::stack::{self, Stack};
+use super::tracer::Plan;
+use crate::archive::Archive;
+
+/// What a process's threads share.
+pub struct Context<'a> {
+    pub image: &'a Image,
+    pub plan: &'a Plan,
+    pub sites: &'a mut Sites,
+
+    /// The latest that any thread has measured.
+    pub cost: &'a mut HookCost,
+    pub archive: &'a mut Archive,
+    /// No sound record is timed later than this.
+    pub horizon: Ticks,
+    /// Whether the recording's `--duration` is over.
+    pub over: bool,
+}
+
+pub struct Thread {
+    pub definition: recording::Thread,
+    pub track: Track,
+    stack: Stack,
+    mode: Mode,
+    sight: Sight,
+    calibration: Calibration,
+    spending: Option<Spending>,
+    /// The time up to which spending has been reviewed.
+    reviewed: Ticks,
+    calls: u64,
+    /// Calls of muted functions that were recorded all the same.
+    pub muted_calls: u64,
+    name: [u32; 4],
+    /// When the thread said that it was ending.
+    pub left: Option<Ticks>,
+    garbled: bool,
+}
+
+impl Thread {
+    pub fn new(definition: recording::Thread, began: Ticks, context: &mut Context) -> Self {
+        let mut track = Track::new(definition.id);
+        track.push(began, Event::Cost(*context.cost));
+        context.archive.totals.threads += 1;
+        Self {
+            definition,
+            track,
+            stack: Stack::default(),
+            mode: Mode::new(0, level::NORMAL),
+            sight: Sight::Full,
+            calibration: Calibration::default(),
+            spending: context.plan.budget().map(Spending::new),
+            reviewed: began,
+            calls: 0,
+            muted_calls: 0,
+            name: [0; 4],
+            left: None,
+            garbled: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn record(&mut self, entry: Entry, context: &mut Context) {
+        let slot = entry.what / Record::SITE_STEP;
+        let site = *context.sites.get(slot as usize);
+        if entry.what >= marker::FIRST
+            || !matches!(site.hook, hook::ENTER..=hook::TAIL_EXIT)
+            || entry.time > context.horizon
+        {
+            return self.record_rare(entry, context);
+        }
+        let group = &mut context.sites.groups[site.group as usize];
+        if group.rank.at(self.mode.epoch()) > self.mode.level() {
+            return;
+        }
+        let emit = &mut |event| self.track.push(entry.time, event);
+        if site.hook == hook::ENTER {
+            self.calls += 1;
+            let (function, group, shape) = (site.function, site.group, site.shape);
+            self.stack.enter(stack::Entry { function, group, site: slot, shape, stack: entry.value }, emit);
+        } else {
+            let height = self.stack.exit(site.function, entry.value, site.hook == hook::TAIL_EXIT, emit);
+            if group.rank.latest == rank::MUTED {
+                group.window_calls += 1;
+                self.muted_calls += 1;
+            } else if let Some(spending) = self.spending.as_mut().filter(|_| !group.kept) {
+                spending.count(site.group, height);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn record_rare(&mut self, entry: Entry, context: &mut Context) {
+        let slot = (entry.what / Record::SITE_STEP) as usize;
+        match (entry.what, context.sites.get(slot).hook) {
+            _ if entry.time > context.horizon => self.garbled = true,
+            (marker::MODE, _) => self.change_mode(Mode(entry.value), entry.time, context),
+            (marker::LEAVE, _) => {
+                self.stack.close_all(Ending::Inferred, &mut |event| self.track.push(entry.time, event));
+                self.left = Some(entry.time);
+            }
+            (marker::SETUP | marker::WAIT, _) => self.delayed(entry, context),
+            (what, _) if what >= marker::FIRST => match self.name.get_mut(what.wrapping_sub(marker::NAME) as usize) {
+                Some(part) => {
+                    *part = entry.value;
+                    if what == marker::NAME + 3 {
+                        let bytes = self.name.map(u32::to_ne_bytes).concat();
+                        self.rename(bytes.split(|&byte| byte == 0).next().unwrap_or_default(), context.archive);
+                    }
+                }
+                None => self.garbled = true,
+            },
+            (_, hook::CALIBRATE_ENTER) => self.calibration.enter(entry.time),
+            (_, hook::CALIBRATE_EXIT) => self.calibrated(entry.time, context),
+            _ => match context.sites.learn(slot, context.image, context.plan, context.archive) {
+                Some(()) => self.record(entry, context),
+                None => self.garbled = true,
+            },
+        }
+    }
+
+    pub fn rename(&mut self, name: &[u8], archive: &mut Archive) {
+        let name = String::from_utf8_lossy(name);
+        if name != self.definition.name {
+            self.definition.name = name.into();
+            archive.define(Definition::Thread(self.definition.clone()));
+        }
+    }
+
+    fn delayed(&mut self, entry: Entry, context: &Context) {
+        let long = entry.value & marker::LONG != 0;
+        let ticks = u64::from(entry.value & !marker::LONG) << if long { 16 } else { 0 };
+        let reason = if entry.what == marker::WAIT { Delay::Wait } else { Delay::Setup };
+        self.reviewed.0 = self.reviewed.0.saturating_add(ticks);
+        if self.sight != Sight::Off {
+            self.track.push(entry.time, Event::Delay { reason, ns: context.archive.clock.span_ns(ticks) as u64 });
+        }
+    }
+
+    fn calibrated(&mut self, time: Ticks, context: &mut Context) {
+        if self.calibration.exit(time) {
+            let cost = self.calibration.cost(context.archive.clock.ns_per_tick);
+            *context.cost = cost;
+            self.track.push(time, Event::Cost(cost));
+            let ns = u64::from(cost.call_ps) * CALIBRATION_CALLS as u64 / 1000;
+            self.track.push(time, Event::Delay { reason: Delay::Setup, ns });
+        }
+    }
+
+    pub fn change_mode(&mut self, mode: Mode, time: Ticks, context: &Context) {
+        let mode = if context.over { Mode::new(mode.epoch(), level::OFF) } else { mode };
+        let since = std::mem::replace(&mut self.mode, mode).epoch();
+        let was_off = mode.level() == level::OFF || context.sites.off.was(true, since, mode.epoch());
+        // The thread may have slept through whole epochs, so what counts is whether a function was
+        // muted at any time since. Its call is known to have lasted only until the last event.
+        let last = if context.over { time } else { self.track.last() };
+        let is_hidden =
+            |group: u32| was_off || context.sites.groups[group as usize].rank.was(rank::MUTED, since, mode.epoch());
+        self.stack.forget(is_hidden, &mut |event| self.track.push(last, event));
+        let sight = match mode.level() {
+            level::OFF => Sight::Off,
+            level::NORMAL if context.sites.any_muted.at(mode.epoch()) => Sight::Partial,
+            _ => Sight::Full,
+        };
+        if std::mem::replace(&mut self.sight, sight) != sight {
+            self.track.push(time, Event::Sight(sight));
+        }
+    }
+
+    /// `events` were dropped, up to `time`.
+    pub fn lose(&mut self, events: u64, time: Ticks, archive: &mut Archive) {
+        let last = self.track.last();
+        self.stack.close_all(Ending::Unseen, &mut |event| self.track.push(last, event));
+        self.track.push(time, Event::Lost { events });
+        self.reviewed.0 = self.reviewed.0.saturating_add(time.0.saturating_sub(last.0));
+        archive.totals.lost_events = archive.totals.lost_events.saturating_add(events);
+    }
+
+    /// Accounts for the records so far.
+    pub fn review(&mut self, context: &mut Context) -> Option<Verdict> {
+        let archive = &mut *context.archive;
+        archive.totals.calls += std::mem::take(&mut self.calls);
+        if self.track.is_full() {
+            archive.write(&mut self.track);
+        }
+        if std::mem::take(&mut self.garbled) {
+            archive.warn(
+                true,
+                format!("process {} overwrote Taillight's memory, so its figures may be wrong", context.image.pid),
+            );
+        }
+        if std::mem::take(&mut self.stack.overflowed) {
+            archive
+                .warn(true, format!("calls nested over {} deep are counted but not timed", recording::MAX_DEPTH - 1));
+        }
+        let elapsed = self.track.last().0.saturating_sub(self.reviewed.0);
+        self.reviewed = self.track.last();
+        self.spending.as_mut()?.review(archive.clock.span_ns(elapsed), f64::from(context.cost.call_ps) / 1000.0)
+    }
+
+    /// Writes out the thread, which ended by `time` at the latest.
+    pub fn end(mut self, time: Ticks, context: &mut Context) {
+        self.review(context);
+        let time = self.left.unwrap_or(time);
+        self.stack.close_all(Ending::Unfinished, &mut |event| self.track.push(time, event));
+        if self.definition.name.is_empty() {
+            context.archive.define(Definition::Thread(self.definition));
+        }
+        context.archive.write(&mut self.track);
+    }
+}

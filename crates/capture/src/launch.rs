@@ -1,0 +1,86 @@
+//! Starts the command with the runtime preloaded.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use taillight_runtime::{IMAGE, abi};
+use taillight_symbols::Binary;
+
+use crate::{Error, sys};
+
+/// `session` is the value for the runtime's environment variable, if calls are to be traced.
+pub fn spawn(words: &[OsString], session: Option<&str>) -> Result<Child, Error> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    if let Some(session) = session {
+        let runtime = install_runtime().map_err(Error::system("put the runtime in a folder that allows execution"))?;
+        command
+            .env(abi::SESSION_VARIABLE, session)
+            .env("LD_PRELOAD", prepended(runtime.as_os_str(), "LD_PRELOAD"))
+            // AddressSanitizer otherwise aborts when another library is loaded before it.
+            .env("ASAN_OPTIONS", prepended("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS"));
+    }
+    command.spawn().map_err(|cause| Error::Launch { command: words[0].to_string_lossy().into(), cause })
+}
+
+fn prepended(first: &OsStr, variable: &str) -> OsString {
+    match std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        Some(rest) => [first, &rest].join(OsStr::new(":")),
+        None => first.into(),
+    }
+}
+
+/// Why the runtime cannot be preloaded into `program`, if it cannot.
+pub fn obstacle(program: &OsStr) -> Option<String> {
+    let path = which::which(program).ok()?;
+    let metadata = path.metadata().ok()?;
+    let changes_user = metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != sys::user();
+    let why = if changes_user || metadata.mode() & libc::S_ISGID != 0 {
+        "is setuid or setgid, so the loader ignores Taillight's runtime and its calls are not traced"
+    } else if Binary::is_static(&path) {
+        "is statically linked, so Taillight's runtime cannot load into it and its calls are not traced. Link it dynamically"
+    } else {
+        return None;
+    };
+    Some(format!("{} {why}", path.display()))
+}
+
+/// Writes the runtime where any user can read it and only this one can change it.
+///
+/// It stays there: a descendant may call `exec` as another user, or after the recorder has gone.
+fn install_runtime() -> io::Result<PathBuf> {
+    let mut result = Err(io::Error::other("/tmp, /var/tmp, /dev/shm, $TMPDIR and $HOME allow none"));
+    let folders = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from).into_iter();
+    for folder in folders.chain([std::env::temp_dir()]).chain(std::env::home_dir()) {
+        // LD_PRELOAD splits at these.
+        if sys::allows_execution(&folder) && !folder.to_string_lossy().contains([' ', ':']) {
+            result = install_in(&folder.join(format!(".taillight-{}", sys::user())));
+            if result.is_ok() {
+                break;
+            }
+        }
+    }
+    result
+}
+
+fn install_in(folder: &Path) -> io::Result<PathBuf> {
+    if DirBuilder::new().mode(0o700).create(folder).is_ok() {
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    let metadata = folder.symlink_metadata()?;
+    if !metadata.is_dir() || metadata.uid() != sys::user() || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other(format!("another user can write to {}", folder.display())));
+    }
+    let path = folder.join(format!("taillight-runtime-{:08x}.so", crc32fast::hash(IMAGE)));
+    if !fs::read(&path).is_ok_and(|bytes| bytes == IMAGE) {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(IMAGE)?;
+        draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
+        draft.persist(&path)?;
+    }
+    Ok(path)
+}

@@ -1,0 +1,11 @@
+//! Text, JSON and CSV for the results of analyses. Internal to Taillight.
+
+#![forbid(unsafe_code)]
+
+mod data;
+mod screen;
+mod table;
+pub mod units;
+pub mod views;
+
+pub use screen::{Format, Screen, printable};

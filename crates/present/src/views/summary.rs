@@ -1,0 +1,171 @@
+//! One screen: what was recorded, how far to trust it, what stands out, and what to run next.
+
+use std::io;
+
+use serde::Serialize;
+use taillight_analysis::calls::Row;
+use taillight_analysis::summary::{Run, Summary};
+
+use super::{calls, thread_label};
+use crate::Screen;
+use crate::data::Rows;
+use crate::table::cut;
+use crate::units::{count, counted, duration, estimate, moment, percent};
+
+const FUNCTIONS: usize = 6;
+const STACKS: usize = 8;
+const FRAMES: usize = 8;
+
+#[derive(Serialize)]
+struct More<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    next: &'a [String],
+}
+
+/// `report` is the command that reads the same recordings, as words.
+pub fn print(screen: &mut Screen, summary: &Summary, report: &[String], top: Option<usize>) -> io::Result<()> {
+    let top = top.unwrap_or(FUNCTIONS);
+    let (mut muted, mut traced): (Vec<&Row>, Vec<&Row>) = summary.calls.rows.iter().partition(|row| row.muted);
+    traced.sort_by_key(|row| std::cmp::Reverse(row.self_ns));
+    traced.truncate(top);
+    muted.sort_by_key(|row| std::cmp::Reverse(row.raw_total_ns));
+    muted.truncate(top);
+    let shown = [traced.as_slice(), &muted].concat();
+    let next = next_commands(summary, &shown, report);
+    if let Some(rows) = Rows::begin(screen) {
+        return rows.all(&shown, &summary.calls.trust, &More { summary, next: &next });
+    }
+
+    overview(screen, summary)?;
+    for (rows, heading, columns) in [
+        (&traced, "Most self time", ["calls", "self", "total", "p50", "p99"]),
+        (&muted, "Hottest muted functions, as seen in windows", ["calls", "total", "mean", "p50", "p99"]),
+    ] {
+        if !rows.is_empty() {
+            section(screen, heading)?;
+            calls::table(screen, rows, &columns)?;
+        }
+    }
+    calls::legend(screen, &shown)?;
+    findings(screen, summary)?;
+    screen.warnings(&summary.calls.trust)?;
+    if !next.is_empty() {
+        section(screen, "Next")?;
+    }
+    next.iter().try_for_each(|command| screen.line(&format!("  {command}")))
+}
+
+fn section(screen: &mut Screen, heading: &str) -> io::Result<()> {
+    screen.line("")?;
+    screen.heading(heading)
+}
+
+fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
+}
+
+fn ending(run: &Run) -> String {
+    match (&run.signal, run.exit_code) {
+        (Some(signal), _) => format!("killed by {signal}"),
+        (None, Some(code)) => format!("exit status {code}"),
+        (None, None) => "still running at the end".into(),
+    }
+}
+
+fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
+    let (Summary { run, cost, .. }, trust) = (summary, &summary.calls.trust);
+    let command = shell_words(run.command.iter().map(String::as_str));
+    let more = if run.recordings > 1 { format!(" (first of {} recordings)", run.recordings) } else { String::new() };
+    screen.heading(&cut(&format!("{command}{more}"), screen.width.unwrap_or(usize::MAX)))?;
+    let mut fact = |label: &str, text: String| screen.line(&format!("  {label:<9} {text}"));
+    fact("Ran", format!("{}, {}", duration(run.duration_ns as f64), ending(run)))?;
+    if run.calls == 0 {
+        return Ok(());
+    }
+    let (calls, functions) =
+        (counted(run.calls, "call", "calls"), counted(run.functions as u64, "function", "functions"));
+    let (threads, processes) =
+        (counted(run.threads as u64, "thread", "threads"), counted(run.processes as u64, "process", "processes"));
+    fact("Recorded", format!("{calls} of {functions}, on {threads} of {processes}"))?;
+    fact(
+        "Lost",
+        match (trust.lost_events, trust.complete) {
+            (0, true) => "nothing".into(),
+            (0, false) => "some of the run: see the warnings".into(),
+            (events, _) => format!("{}, over {}", counted(events, "event", "events"), duration(run.lost_ns as f64)),
+        },
+    )?;
+    if run.muted_functions > 0 {
+        let functions = counted(run.muted_functions as u64, "hot function", "hot functions");
+        fact(
+            "Muted",
+            format!("{functions}, brought back for {}", counted(run.windows, "brief window", "brief windows")),
+        )?;
+    }
+    if let Some(ns) = cost.hook_ns {
+        fact("Cost", format!("{} a call in hooks, which is subtracted", duration(ns)))?;
+    }
+    if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
+        fact("", format!("at most {} of a thread's time, on {}", percent(share), thread_label(thread)))?;
+    }
+    if cost.waited_ns > 0 {
+        fact("", format!("{} waiting for the recorder, which is subtracted too", duration(cost.waited_ns as f64)))?;
+    }
+    Ok(())
+}
+
+fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
+    if !summary.last_stacks.is_empty() {
+        section(screen, "Where threads were when their process was cut short (by a signal, _exit or exec)")?;
+    }
+    for stack in summary.last_stacks.iter().take(STACKS) {
+        let frames: Vec<_> = stack
+            .path
+            .iter()
+            .rev()
+            .map(String::as_str)
+            .take(FRAMES)
+            .chain((stack.path.len() > FRAMES).then_some("…"))
+            .collect();
+        screen.line(&format!("  {}: {}", thread_label(&stack.thread), frames.join(" < ")))?;
+    }
+    if summary.last_stacks.len() > STACKS {
+        screen.note(&format!("  --json has {} more.", summary.last_stacks.len() - STACKS))?;
+    }
+    if let Some(path) = &summary.same_path {
+        section(screen, "One path")?;
+        let which = if path.same == path.count { "All".into() } else { format!("{} of the", count(path.same)) };
+        screen.line(&format!(
+            "  {which} {} calls of {} that were seen in full took the same path.",
+            count(path.count),
+            path.name
+        ))?;
+        screen.line("  If it polls, every poll found the same thing, and the loop may have had no work.")?;
+    }
+    if !summary.outliers.is_empty() {
+        section(screen, "Worst outliers")?;
+    }
+    summary.outliers.iter().try_for_each(|it| {
+        let (took, typical) =
+            (estimate(it.duration_ns as f64, it.raw_duration_ns as f64), duration(it.typical_ns as f64));
+        screen.line(&format!(
+            "  {} took {took}, not the usual {typical}, at {} on {}",
+            it.name,
+            moment(it.time_ns, 6),
+            thread_label(&it.thread)
+        ))
+    })
+}
+
+fn next_commands(summary: &Summary, shown: &[&Row], report: &[String]) -> Vec<String> {
+    let command = |more: &[&str]| shell_words(report.iter().map(String::as_str).chain(more.iter().copied()));
+    let busiest = shown.iter().filter(|row| row.count > 1).max_by_key(|row| (row.muted, row.raw_total_ns));
+    let histogram = busiest.map(|row| command(&["--view", "histogram", "--name", &row.name]));
+    let around = summary.outliers.first().map(|it| {
+        let (from, to) = (moment(it.time_ns, 6), moment(it.time_ns + it.raw_duration_ns + 1000, 6));
+        command(&["--view", "tree", "--thread", &it.thread.tid.to_string(), "--from", &from, "--to", &to])
+    });
+    let tree = (!shown.is_empty()).then(|| command(&["--view", "tree"]));
+    histogram.into_iter().chain(around.or(tree)).collect()
+}

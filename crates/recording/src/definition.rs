@@ -1,0 +1,160 @@
+//! What events refer to, and what is known of the run as a whole.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FunctionId, ModuleId, ProcessId, ThreadId};
+
+/// A later definition with the same id replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Definition {
+    Run(Box<Run>),
+    Process(Process),
+    Thread(Thread),
+    Module(Module),
+    Function(Function),
+    Source(Source),
+    Warning(Warning),
+    End(End),
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// The program and version that wrote the file.
+    pub writer: String,
+    pub command: Vec<String>,
+    pub host: String,
+    pub kernel: String,
+    /// Two recordings share a timeline only if this is the same in both.
+    pub boot_id: String,
+    pub began_ns: u64,
+    /// The wall-clock time at `began_ns`, since 1970.
+    pub began_unix_ns: u64,
+    pub settings: Settings,
+}
+
+/// How the recording was made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub calls: Calls,
+    /// The share of a thread's time that hooks may take.
+    pub budget: f64,
+    pub keep: Vec<String>,
+    pub skip: Vec<String>,
+    pub lossless: bool,
+    pub delay_ns: u64,
+    pub duration_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Calls {
+    #[default]
+    Auto,
+    All,
+    Off,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub id: ProcessId,
+    pub pid: u32,
+    pub command: Vec<String>,
+    pub began_ns: u64,
+    pub ended_ns: Option<u64>,
+    /// Whether it ended without running its exit handlers: by a signal, `_exit` or `exec`.
+    pub cut_short: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub id: ThreadId,
+    pub process: ProcessId,
+    pub tid: u32,
+    pub name: String,
+    /// Not one of the program's threads, but the track of what Taillight did to the process.
+    pub control: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub id: ModuleId,
+    pub path: String,
+    /// In hexadecimal, or empty.
+    pub build_id: String,
+}
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub id: FunctionId,
+    pub module: Option<ModuleId>,
+    /// As in the module's program headers. With no module, as at run time.
+    pub address: u64,
+    /// Demangled.
+    pub name: Option<String>,
+}
+
+/// Where a function is written. It is apart from [`Function`] because it takes longer to find.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub function: FunctionId,
+    pub file: String,
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub text: String,
+    /// Whether it means that something is missing from the recording.
+    pub incomplete: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub ended_ns: u64,
+    pub exit_code: Option<i32>,
+    /// The name of the signal that killed the command.
+    pub signal: Option<String>,
+}
+
+/// All of a recording's definitions.
+#[derive(Clone, Debug, Default)]
+pub struct Definitions {
+    pub run: Run,
+    pub processes: BTreeMap<ProcessId, Process>,
+    pub threads: BTreeMap<ThreadId, Thread>,
+    pub modules: BTreeMap<ModuleId, Module>,
+    pub functions: BTreeMap<FunctionId, Function>,
+    pub sources: BTreeMap<FunctionId, Source>,
+    pub warnings: Vec<Warning>,
+    pub end: Option<End>,
+}
+
+impl Definitions {
+    pub fn add(&mut self, definition: Definition) {
+        match definition {
+            Definition::Run(run) => self.run = *run,
+            Definition::Process(process) => drop(self.processes.insert(process.id, process)),
+            Definition::Thread(thread) => drop(self.threads.insert(thread.id, thread)),
+            Definition::Module(module) => drop(self.modules.insert(module.id, module)),
+            Definition::Function(function) => drop(self.functions.insert(function.id, function)),
+            Definition::Source(source) => drop(self.sources.insert(source.function, source)),
+            Definition::Warning(warning) => self.warnings.push(warning),
+            Definition::End(end) => self.end = Some(end),
+            Definition::Unknown => {}
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What happens on a thread.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+    )*};
+}
+
+ids! {
+    /// One process image. Local to a recording, because the kernel's ids recur.
+    ProcessId
+    /// Local to a recording.
+    ThreadId
+    /// Local to a recording.
+    ModuleId
+    /// Local to a recording.
+    FunctionId
+}
+
+/// A thread's events nest: each `Exit` or `Close` ends the innermost open call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// `stack` is the stack pointer, in units of eight bytes and modulo 2^29.
+    Enter {
+        function: FunctionId,
+        stack: u32,
+    },
+    Exit,
+    /// The innermost open call ends without its exit having been seen.
+    Close(Ending),
+    /// A call that was already open where reading starts, or resumes after a gap.
+    Resume {
+        function: FunctionId,
+        stack: u32,
+    },
+    /// An exit whose entry was not seen.
+    Stray(FunctionId),
+    /// Events were dropped between the previous one and this. No call is open across it.
+    Lost {
+        events: u64,
+    },
+    /// The file is damaged between the previous event and this, and open calls are forgotten.
+    Gap,
+    /// Taillight held the thread for `ns`, up to about now.
+    Delay {
+        reason: Delay,
+        ns: u64,
+    },
+    /// What hooks cost from here on.
+    Cost(HookCost),
+    /// Which of the thread's calls are recorded from here on.
+    Sight(Sight),
+    /// On a process's control track: what happens to a function's calls from here on.
+    Muting {
+        function: FunctionId,
+        state: Muting,
+    },
+    /// On a process's control track: which calls are recorded from here on.
+    Level(Level),
+}
+
+/// Why a call has no exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// `longjmp`, an exception, `pthread_exit` or a change of stack went past it.
+    Inferred,
+    /// It was muted, or events were lost, while it ran.
+    Unseen,
+    /// Its thread, or the recording, ended first.
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    /// Meeting a new call site, calibrating, or waking the recorder.
+    Setup,
+    /// Waiting for room in a full ring.
+    Wait,
+    /// On a control track: changing code.
+    Patching,
+}
+
+/// The time that the hooks add, in picoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HookCost {
+    /// What one call adds to its caller.
+    pub call_ps: u32,
+    /// The part of that which lies between the call's own two timestamps.
+    pub inside_ps: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sight {
+    /// Every call but those of skipped functions.
+    #[default]
+    Full,
+    /// Some functions are muted.
+    Partial,
+    /// No calls.
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Muting {
+    #[default]
+    Traced,
+    /// Recorded only in windows.
+    Muted,
+    /// Never recorded.
+    Skipped,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Level {
+    Off,
+    #[default]
+    Normal,
+    /// Muted functions are recorded too.
+    Window,
+}
+
+/// An enum that the file holds as its position in `ALL`.
+pub(crate) trait Coded: Copy + PartialEq + 'static {
+    const ALL: &[Self];
+
+    fn code(self) -> u64 {
+        Self::ALL.iter().position(|&value| value == self).expect("ALL holds every value") as u64
+    }
+
+    fn decode(code: u64) -> Option<Self> {
+        Self::ALL.get(usize::try_from(code).ok()?).copied()
+    }
+}
+
+impl Coded for Ending {
+    const ALL: &[Self] = &[Self::Inferred, Self::Unseen, Self::Unfinished];
+}
+
+impl Coded for Delay {
+    const ALL: &[Self] = &[Self::Setup, Self::Wait, Self::Patching];
+}
+
+impl Coded for Sight {
+    const ALL: &[Self] = &[Self::Full, Self::Partial, Self::Off];
+}
+
+impl Coded for Muting {
+    const ALL: &[Self] = &[Self::Traced, Self::Muted, Self::Skipped];
+}
+
+impl Coded for Level {
+    const ALL: &[Self] = &[Self::Off, Self::Normal, Self::Window];
+}
+
+/// The number that starts each event in a chunk.
+pub(crate) mod op {
+    pub const EXIT: u64 = 0;
+    pub const CLOSE: u64 = 1;
+    pub const RESUME: u64 = 2;
+    pub const STRAY: u64 = 3;
+    pub const LOST: u64 = 4;
+    pub const GAP: u64 = 5;
+    pub const DELAY: u64 = 6;
+    pub const COST: u64 = 7;
+    pub const SIGHT: u64 = 8;
+    pub const MUTING: u64 = 9;
+    pub const LEVEL: u64 = 10;
+    /// Plus the function's id.
+    pub const ENTER: u64 = 32;
+}

@@ -1,0 +1,32 @@
+//! The event model, the clock, and the `.tl` file. Internal to Taillight.
+//!
+//! `docs/format.md` specifies the file.
+
+#![forbid(unsafe_code)]
+
+mod chunk;
+mod clock;
+mod decode;
+mod definition;
+mod event;
+mod index;
+mod reader;
+mod track;
+mod varint;
+mod writer;
+
+pub use clock::{Clock, Ticks};
+pub use definition::*;
+pub use event::*;
+pub use reader::{OpenError, Reader, Window};
+pub use track::Track;
+pub use writer::Writer;
+
+/// The version of the format that this code writes, and the newest that it reads.
+pub const VERSION: u32 = 1;
+
+/// Calls that can be open on one thread.
+pub const MAX_DEPTH: usize = 16_384;
+
+/// Function ids are below this.
+pub const MAX_FUNCTIONS: u32 = 1 << 24;

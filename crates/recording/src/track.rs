@@ -1,0 +1,170 @@
+//! Encodes one thread's events into chunks.
+//!
+//! What happened and when are separate columns. The first repeats with the program's loops and
+//! shrinks to almost nothing, which it would not with the noise of the second mixed in.
+
+use crate::chunk::{Header, kind};
+use crate::event::{Coded, op};
+use crate::{Clock, Event, FunctionId, HookCost, Sight, ThreadId, Ticks, varint};
+
+/// Small enough that a chunk is still in the processor's cache when it is compressed.
+const EVENTS_PER_CHUNK: usize = 128 << 10;
+
+/// A thread's events that are not yet in the file.
+pub struct Track {
+    thread: ThreadId,
+    sequence: u32,
+    /// The state at the chunk's start, as events without times, and then the chunk's events.
+    ops: Vec<u8>,
+    preamble_bytes: usize,
+    times: Vec<u8>,
+    events: usize,
+    first: Ticks,
+    last: Ticks,
+    last_ns: u64,
+    last_stack: u32,
+    open: Vec<(FunctionId, u32)>,
+    cost: Option<HookCost>,
+    sight: Sight,
+}
+
+impl Track {
+    pub fn new(thread: ThreadId) -> Self {
+        Self {
+            thread,
+            sequence: 0,
+            ops: Vec::new(),
+            preamble_bytes: 0,
+            times: Vec::new(),
+            events: 0,
+            first: Ticks(0),
+            last: Ticks(0),
+            last_ns: 0,
+            last_stack: 0,
+            open: Vec::new(),
+            cost: None,
+            sight: Sight::default(),
+        }
+    }
+
+    /// The time of the last event.
+    pub fn last(&self) -> Ticks {
+        self.last
+    }
+
+    /// Events since the last chunk.
+    pub fn pending(&self) -> usize {
+        self.events
+    }
+
+    /// Whether it is time to write a chunk. A few times as many events still fit in one.
+    pub fn is_full(&self) -> bool {
+        self.events >= EVENTS_PER_CHUNK
+    }
+
+    /// An event that is timed before the previous one gets the previous one's time.
+    #[inline(always)]
+    pub fn push(&mut self, time: Ticks, event: Event) {
+        let time = time.max(self.last);
+        if self.events == 0 {
+            (self.first, self.last) = (time, time);
+        }
+        varint::put(&mut self.times, time.0 - self.last.0);
+        self.last = time;
+        self.events += 1;
+        match event {
+            Event::Enter { function, stack } => {
+                varint::put(&mut self.ops, op::ENTER + u64::from(function.0));
+                self.put_stack(stack);
+                self.open.push((function, stack));
+            }
+            Event::Exit => {
+                self.ops.push(op::EXIT as u8);
+                self.open.pop();
+            }
+            _ => self.push_rare(event),
+        }
+    }
+
+    #[inline(never)]
+    fn push_rare(&mut self, event: Event) {
+        match event {
+            Event::Resume { function, stack } => self.open.push((function, stack)),
+            Event::Close(_) => drop(self.open.pop()),
+            Event::Gap => self.open.clear(),
+            Event::Cost(cost) => self.cost = Some(cost),
+            Event::Sight(sight) => self.sight = sight,
+            _ => {}
+        }
+        self.put_rare(event);
+    }
+
+    fn put_rare(&mut self, event: Event) {
+        let numbers: &[u64] = match event {
+            Event::Enter { .. } | Event::Exit => unreachable!("`push` encodes these"),
+            Event::Close(ending) => &[op::CLOSE, ending.code()],
+            Event::Resume { function, .. } => &[op::RESUME, function.0.into()],
+            Event::Stray(function) => &[op::STRAY, function.0.into()],
+            Event::Lost { events } => &[op::LOST, events],
+            Event::Gap => &[op::GAP],
+            Event::Delay { reason, ns } => &[op::DELAY, reason.code(), ns],
+            Event::Cost(cost) => &[op::COST, cost.call_ps.into(), cost.inside_ps.into()],
+            Event::Sight(sight) => &[op::SIGHT, sight.code()],
+            Event::Muting { function, state } => &[op::MUTING, function.0.into(), state.code()],
+            Event::Level(level) => &[op::LEVEL, level.code()],
+        };
+        numbers.iter().for_each(|&number| varint::put(&mut self.ops, number));
+        if let Event::Resume { stack, .. } = event {
+            self.put_stack(stack);
+        }
+    }
+
+    #[inline(always)]
+    fn put_stack(&mut self, stack: u32) {
+        varint::put(&mut self.ops, varint::zigzag(stack.wrapping_sub(self.last_stack) as i32));
+        self.last_stack = stack;
+    }
+
+    /// Hands the pending events to `write` as a header and the payload's parts, and starts afresh.
+    pub(crate) fn take_chunk<T>(&mut self, clock: &Clock, write: impl FnOnce(Header, [&[u8]; 3]) -> T) -> T {
+        let first_ns = clock.nanoseconds(self.first).clamp(self.last_ns, i64::MAX as u64);
+        self.last_ns = clock.nanoseconds(self.last).clamp(first_ns, i64::MAX as u64);
+        let header = Header {
+            kind: kind::CALLS,
+            thread: self.thread,
+            sequence: self.sequence,
+            events: self.events as u32,
+            first_ns,
+            last_ns: self.last_ns,
+            ..Header::default()
+        };
+        let mut layout = Vec::new();
+        for number in [self.last.0 - self.first.0, self.preamble_bytes as u64, self.ops.len() as u64] {
+            varint::put(&mut layout, number);
+        }
+        let result = write(header, [&layout, &self.ops, &self.times]);
+        self.sequence = self.sequence.wrapping_add(1);
+        self.start_chunk();
+        result
+    }
+
+    fn start_chunk(&mut self) {
+        for column in [&mut self.ops, &mut self.times] {
+            // A thread that has gone quiet gives its memory back.
+            column.shrink_to(2 * column.len());
+            column.clear();
+        }
+        (self.events, self.last_stack) = (0, 0);
+        if let Some(cost) = self.cost {
+            self.put_rare(Event::Cost(cost));
+        }
+        if self.sight != Sight::default() {
+            self.put_rare(Event::Sight(self.sight));
+        }
+        for index in 0..self.open.len() {
+            let (function, stack) = self.open[index];
+            self.put_rare(Event::Resume { function, stack });
+        }
+        (self.preamble_bytes, self.last_stack) = (self.ops.len(), 0);
+    }
+}

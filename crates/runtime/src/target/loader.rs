@@ -1,0 +1,150 @@
+//! Where the dynamic loader and the C library call the runtime, and where it calls them.
+
+use core::ffi::{c_char, c_int, c_uint, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use super::process::PROCESS;
+use super::thread::{self, Thread};
+use super::{modules, patch, session};
+use crate::abi::SESSION_VARIABLE;
+
+type Callback = Option<extern "C" fn()>;
+
+#[link(name = "c")]
+#[link(name = "dl")]
+#[link(name = "pthread")]
+unsafe extern "C" {
+    static environ: *const *const c_char;
+    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    safe fn pthread_atfork(prepare: Callback, parent: Callback, child: Callback) -> c_int;
+    safe fn pthread_key_create(key: &mut c_uint, destroy: extern "C" fn(*mut c_void)) -> c_int;
+    safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
+}
+
+static STARTED: AtomicBool = AtomicBool::new(false);
+static READY: AtomicBool = AtomicBool::new(false);
+static EXIT_KEY: AtomicU32 = AtomicU32::new(u32::MAX);
+static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
+static DLCLOSE: AtomicUsize = AtomicUsize::new(0);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = __gmon_start__;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = at_exit;
+
+/// Each module's `_init` calls this, where it exists, before the module's constructors.
+///
+/// That gives notice of every load. Wrapping `dlopen` would too, but it breaks `$ORIGIN`.
+#[unsafe(no_mangle)]
+pub extern "C" fn __gmon_start__() {
+    if !STARTED.swap(true, SeqCst) {
+        start();
+    } else if is_ready() {
+        modules::refresh();
+    }
+}
+
+fn start() {
+    let Some(value) = variable(SESSION_VARIABLE) else { return };
+    session::configure(value);
+    PROCESS.prepare_for_forks();
+    pthread_atfork(None, None, Some(in_forked_child));
+    let mut key = 0;
+    // glibc allocates when a key past the first 32 is set.
+    if pthread_key_create(&mut key, thread::on_exit) == 0 && key < 32 {
+        EXIT_KEY.store(key, Relaxed);
+    }
+    next_symbol(&CLOCK_GETTIME, c"clock_gettime");
+    modules::refresh();
+    READY.store(true, Release);
+}
+
+pub fn is_ready() -> bool {
+    READY.load(Acquire)
+}
+
+extern "C" fn at_exit() {
+    Thread::sign_off(false);
+    if let Some(control) = PROCESS.control() {
+        control.exited.store(PROCESS.now(), Release);
+    }
+}
+
+/// A child whose hooks were all patched out would never call one, and so never be traced.
+extern "C" fn in_forked_child() {
+    patch::undo_inherited();
+}
+
+/// # Safety
+/// As for the C library's `dlclose`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the symbol has this type.
+    let real: unsafe extern "C" fn(*mut c_void) -> c_int =
+        unsafe { core::mem::transmute(next_symbol(&DLCLOSE, c"dlclose")) };
+    patch::hold_off(|| {
+        // SAFETY: the caller's promise.
+        let result = unsafe { real(handle) };
+        if is_ready() {
+            modules::refresh();
+        }
+        result
+    })
+}
+
+/// The C library's function of that name, not the program's.
+fn next_symbol(cache: &AtomicUsize, name: &core::ffi::CStr) -> usize {
+    const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
+    if cache.load(Relaxed) == 0 {
+        // SAFETY: the name is a C string.
+        cache.store(unsafe { dlsym(RTLD_NEXT, name.as_ptr()) } as usize, Relaxed);
+    }
+    cache.load(Relaxed)
+}
+
+/// `CLOCK_MONOTONIC_RAW`, in nanoseconds.
+pub fn kernel_time() -> u64 {
+    let mut time = [0_u64; 2];
+    // SAFETY: `start` found the symbol, which has this type.
+    let read: extern "C" fn(c_int, &mut [u64; 2]) -> c_int =
+        unsafe { core::mem::transmute(CLOCK_GETTIME.load(Relaxed)) };
+    read(4, &mut time);
+    time[0] * 1_000_000_000 + time[1]
+}
+
+/// Arranges for [`thread::on_exit`] to run on this thread, if that needs no allocation.
+pub fn call_at_thread_exit() -> bool {
+    set_exit_round(1)
+}
+
+pub fn set_exit_round(round: usize) -> bool {
+    let key = EXIT_KEY.load(Relaxed);
+    key != u32::MAX && pthread_setspecific(key, round) == 0
+}
+
+/// Not `getenv`, which shells replace with one that is not ready this early.
+fn variable(name: &str) -> Option<&'static [u8]> {
+    // SAFETY: a null-ended array of C strings, and no other thread runs yet.
+    let entries = (0..).map_while(|index| unsafe {
+        let entry = environ.as_ref().map(|_| environ.add(index).read())?;
+        (!entry.is_null()).then(|| c_string(entry))
+    });
+    let wanted = || name.bytes().chain([b'=']);
+    entries
+        .filter_map(|entry| entry.split_at_checked(name.len() + 1))
+        .find_map(|(key, value)| key.iter().copied().eq(wanted()).then_some(value))
+}
+
+/// # Safety
+/// `text` must be a C string that outlives the result.
+pub unsafe fn c_string<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller's promise. Volatile reads keep this from becoming a call to `strlen`.
+    unsafe {
+        let len = (0..).take_while(|&index| text.add(index).read_volatile() != 0).count();
+        core::slice::from_raw_parts(text.cast(), len)
+    }
+}

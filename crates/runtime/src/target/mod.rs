@@ -1,0 +1,22 @@
+//! The preloaded side.
+//!
+//! Whatever a hook can reach makes raw system calls, so it leaves `errno` alone and never enters
+//! a function that the program may have replaced. It takes no lock and allocates nothing.
+
+mod agent;
+mod arch;
+mod hook;
+mod loader;
+mod modules;
+mod patch;
+mod process;
+mod session;
+mod sites;
+mod sys;
+mod thread;
+mod writer;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    arch::trap()
+}

@@ -1,0 +1,118 @@
+//! What the runtime knows of this process image. A forked child starts again from nothing.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
+
+use super::sys::{self, Errno};
+use super::thread::Thread;
+use super::{arch, loader, patch, session};
+use crate::abi::{CONTROL_MAGIC, Control, Mode};
+
+const NEW: u32 = 0;
+const JOINING: u32 = 1;
+const TRACED: u32 = 2;
+const UNTRACED: u32 = 3;
+
+/// Has a page of its own, which the kernel wipes in a forked child.
+#[repr(C, align(4096))]
+pub struct Process {
+    state: AtomicU32,
+    control: AtomicPtr<Control>,
+    pub control_segment: AtomicU32,
+    kernel_clock: AtomicBool,
+    mode: AtomicU32,
+    /// The head of a list that only grows.
+    pub threads: AtomicPtr<Thread>,
+    /// Bytes in this process's rings.
+    pub ring_bytes: AtomicUsize,
+    pub agent_started: AtomicBool,
+    /// How many threads are in `dlclose`, or -1 while code is being patched.
+    pub code_users: AtomicI32,
+}
+
+const _: () = assert!(size_of::<Process>() == arch::PAGE);
+
+// SAFETY: zeroes are valid for every field.
+pub static PROCESS: Process = unsafe { core::mem::zeroed() };
+
+impl Process {
+    pub fn prepare_for_forks(&self) {
+        // SAFETY: zeroes are this page's first state.
+        unsafe { sys::wipe_on_fork(&raw const *self as usize, size_of::<Self>()) };
+    }
+
+    /// The control block, while the process is being traced.
+    pub fn control(&self) -> Option<&'static Control> {
+        // SAFETY: set before the state, and mapped for good.
+        (self.state.load(Acquire) == TRACED).then(|| unsafe { &*self.control.load(Relaxed) })
+    }
+
+    /// The control block. The first call shows the process to the recorder.
+    pub fn join(&self) -> Option<&'static Control> {
+        if self.state.load(Acquire) < TRACED {
+            self.join_once();
+        }
+        self.control()
+    }
+
+    #[cold]
+    fn join_once(&self) {
+        let _blocked = sys::SignalsBlocked::new();
+        if self.state.compare_exchange(NEW, JOINING, SeqCst, SeqCst).is_ok() {
+            patch::undo_inherited();
+            let joined =
+                session::join().is_some() && self.register().inspect_err(|&why| session::report_refusal(why)).is_ok();
+            self.state.store(if joined { TRACED } else { UNTRACED }, Release);
+            sys::wake(&self.state);
+        }
+        while self.state.load(Acquire) == JOINING {
+            sys::wait(&self.state, JOINING, 1_000_000_000);
+        }
+    }
+
+    fn register(&self) -> sys::Result<()> {
+        let (segment, address) = sys::create_segment(size_of::<Control>())?;
+        // SAFETY: a zeroed segment of that size, which stays mapped.
+        let control = unsafe { &*(address as *const Control) };
+        session::sign(&control.header, CONTROL_MAGIC);
+        session::announce(segment)?;
+        let settings = &control.settings;
+        if settings.ring_bytes.load(Acquire) == 0 {
+            return Err(Errno::NO_SUCH_PROCESS);
+        }
+        self.kernel_clock.store(settings.kernel_clock.load(Relaxed) != 0, Relaxed);
+        self.mode.store(Mode::new(0, settings.level.load(Relaxed)).0, Relaxed);
+        self.control_segment.store(segment, Relaxed);
+        self.control.store(address as *mut Control, Relaxed);
+        Ok(())
+    }
+
+    /// Stops tracing for good.
+    pub fn stop(&self) {
+        self.state.store(UNTRACED, SeqCst);
+        self.interrupt_threads();
+    }
+
+    pub fn mode(&self) -> Mode {
+        Mode(self.mode.load(SeqCst))
+    }
+
+    /// Each thread notes the new mode in its ring before it records anything else.
+    pub fn set_mode(&self, mode: Mode) {
+        self.mode.store(mode.0, SeqCst);
+        self.interrupt_threads();
+    }
+
+    fn interrupt_threads(&self) {
+        Thread::all().for_each(|thread| thread.writer.interrupt());
+    }
+
+    pub fn uses_kernel_clock(&self) -> bool {
+        self.kernel_clock.load(Relaxed)
+    }
+
+    /// The time in ticks.
+    pub fn now(&self) -> u64 {
+        if self.uses_kernel_clock() { loader::kernel_time() } else { arch::cycles() }
+    }
+}

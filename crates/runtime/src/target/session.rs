@@ -1,0 +1,105 @@
+//! The connection to the recorder.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::sys::{self, Errno};
+use crate::abi::{Header, Session};
+
+static SEGMENT: AtomicU32 = AtomicU32::new(0);
+static TAG: AtomicU64 = AtomicU64::new(0);
+static SECRET: AtomicU64 = AtomicU64::new(0);
+/// Survives `fork`, as the mapping does. The recorder counts mappings to know who is still traced.
+static ADDRESS: AtomicU64 = AtomicU64::new(0);
+
+/// How long a live recorder may take to answer before the program goes on without it.
+const PATIENCE_NS: u64 = 10_000_000_000;
+const RECHECK_NS: u64 = 10_000_000;
+
+/// Notes where the session is, from the value of its environment variable.
+pub fn configure(value: &[u8]) {
+    let mut numbers = value.split(|&byte| byte == b':').map(|digits| {
+        let value = |digit: u8| u64::from((digit as char).to_digit(16).unwrap_or(0));
+        digits.iter().fold(0, |number, &digit| number << 4 | value(digit))
+    });
+    if let (Some(segment), Some(tag), Some(secret)) = (numbers.next(), numbers.next(), numbers.next()) {
+        SEGMENT.store(segment as u32, Relaxed);
+        SECRET.store(secret, Relaxed);
+        TAG.store(tag, Release);
+    }
+}
+
+/// The session, if this process has joined one.
+pub fn joined() -> Option<&'static Session> {
+    // SAFETY: zero, or a session that stays mapped for good.
+    unsafe { (ADDRESS.load(Acquire) as *const Session).as_ref() }
+}
+
+/// Joins the session, if its recorder lives. One thread at a time may call this.
+pub fn join() -> Option<&'static Session> {
+    let (segment, tag) = (SEGMENT.load(Relaxed), TAG.load(Acquire));
+    if joined().is_none() && tag != 0 && sys::segment_bytes(segment).ok()? == size_of::<Session>() {
+        let address = sys::attach_segment(segment).ok()?;
+        // SAFETY: the segment is of a session's size, and any bytes are a valid one.
+        if unsafe { &*(address as *const Session) }.tag.load(Acquire) == tag {
+            ADDRESS.store(address as u64, Release);
+        } else {
+            // SAFETY: nothing else has seen the address.
+            unsafe { sys::detach_segment(address) };
+        }
+    }
+    joined().filter(|_| recorder_lives())
+}
+
+pub fn recorder_lives() -> bool {
+    const OWNER: u32 = 0x3fff_ffff;
+    joined().is_some_and(|session| session.lifeline.load(Relaxed) & OWNER != 0)
+}
+
+/// Marks a new segment as belonging to this session.
+pub fn sign(header: &Header, magic: u64) {
+    header.secret.store(SECRET.load(Relaxed), Relaxed);
+    header.magic.store(magic, Release);
+}
+
+/// Has the recorder look at a segment, and waits until it has.
+///
+/// A segment vanishes with its last user, so the wait keeps a short-lived process's events.
+pub fn announce(segment: u32) -> sys::Result<()> {
+    let session = joined().ok_or(Errno::NO_SUCH_PROCESS)?;
+    let message = segment + 1;
+    let mut posted: Option<&AtomicU32> = None;
+    for _ in 0..PATIENCE_NS / RECHECK_NS {
+        if posted.is_none() {
+            let claim = |slot: &&AtomicU32| slot.compare_exchange(0, message, SeqCst, Relaxed).is_ok();
+            posted = session.inbox.iter().find(claim);
+            session.doorbell.fetch_add(1, SeqCst);
+            sys::wake(&session.doorbell);
+        }
+        match posted {
+            Some(slot) => sys::wait(slot, message, RECHECK_NS),
+            None => sys::sleep(RECHECK_NS),
+        }
+        if posted.is_some_and(|slot| slot.load(Acquire) != message) {
+            return Ok(());
+        }
+        if !recorder_lives() {
+            return Err(Errno::NO_SUCH_PROCESS);
+        }
+    }
+    Err(Errno::TIMED_OUT)
+}
+
+/// Wakes the recorder if it sleeps. Returns whether that took a system call.
+pub fn rouse_recorder() -> bool {
+    let dozing = joined().map(|session| &session.dozing);
+    let dozing = dozing.filter(|word| word.load(Relaxed) != 0 && word.swap(0, SeqCst) != 0);
+    dozing.map(sys::wake).is_some()
+}
+
+/// Tells the recorder that a process or thread runs untraced.
+pub fn report_refusal(why: Errno) {
+    if let Some(session) = joined() {
+        why.count_in(&session.refused);
+    }
+}

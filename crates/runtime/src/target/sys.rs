@@ -1,0 +1,235 @@
+//! The system calls that the runtime makes.
+
+use core::ffi::CStr;
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use super::arch::{self, number};
+use crate::abi::Failures;
+
+pub const READ: usize = 1;
+pub const WRITE: usize = 2;
+pub const EXECUTE: usize = 4;
+
+const CURRENT_DIRECTORY: usize = -100_isize as usize;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Errno(pub i32);
+
+impl Errno {
+    pub const NO_SUCH_PROCESS: Self = Self(3);
+    pub const TIMED_OUT: Self = Self(110);
+
+    pub fn count_in(self, failures: &Failures) {
+        failures.errno.store(self.0, Relaxed);
+        failures.count.fetch_add(1, Relaxed);
+    }
+}
+
+pub type Result<T> = core::result::Result<T, Errno>;
+
+fn checked(result: isize) -> Result<usize> {
+    match result {
+        -4095..0 => Err(Errno(-result as i32)),
+        _ => Ok(result as usize),
+    }
+}
+
+/// # Safety
+/// The call must be sound with these arguments.
+unsafe fn call<const N: usize>(number: usize, given: [usize; N]) -> Result<usize> {
+    let args = core::array::from_fn(|i| given.get(i).copied().unwrap_or(0));
+    // SAFETY: the caller's promise.
+    checked(unsafe { arch::syscall(number, args) })
+}
+
+fn timespec(ns: u64) -> [u64; 2] {
+    [ns / 1_000_000_000, ns % 1_000_000_000]
+}
+
+pub fn sleep(ns: u64) {
+    // SAFETY: reads one timespec.
+    let _ = unsafe { call(number::NANOSLEEP, [timespec(ns).as_ptr() as usize]) };
+}
+
+/// Sleeps while `word` holds `value`, for at most `ns`.
+pub fn wait(word: &AtomicU32, value: u32, ns: u64) {
+    let timeout = timespec(ns);
+    let args = [word.as_ptr() as usize, 0, value as usize, timeout.as_ptr() as usize];
+    // SAFETY: FUTEX_WAIT reads the word and one timespec.
+    let _ = unsafe { call(number::FUTEX, args) };
+}
+
+pub fn wake(word: &AtomicU32) {
+    // SAFETY: FUTEX_WAKE touches no memory.
+    let _ = unsafe { call(number::FUTEX, [word.as_ptr() as usize, 1, i32::MAX as usize]) };
+}
+
+/// Holds back this thread's signals until dropped.
+pub struct SignalsBlocked(u64);
+
+impl SignalsBlocked {
+    pub fn new() -> Self {
+        Self(Self::swap(u64::MAX))
+    }
+
+    fn swap(mask: u64) -> u64 {
+        let mut old = 0_u64;
+        let args = [2, &raw const mask as usize, &raw mut old as usize, 8];
+        // SAFETY: SIG_SETMASK reads one mask and writes the other.
+        let _ = unsafe { call(number::SIGPROCMASK, args) };
+        old
+    }
+}
+
+impl Drop for SignalsBlocked {
+    fn drop(&mut self) {
+        Self::swap(self.0);
+    }
+}
+
+/// Zeroed private memory.
+pub fn map(bytes: usize) -> Result<usize> {
+    const PRIVATE_ANONYMOUS: usize = 0x22;
+    // SAFETY: a new mapping overlaps nothing.
+    unsafe { call(number::MMAP, [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX]) }
+}
+
+/// Has a forked child find zeroes here, even if it was made by a raw `clone`.
+///
+/// # Safety
+/// Zeroes must be a valid value for all in these pages.
+pub unsafe fn wipe_on_fork(address: usize, bytes: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(number::MADVISE, [address, bytes, 18]) };
+}
+
+/// Faults shared pages in, so that no hook has to.
+pub fn populate(address: usize, bytes: usize) {
+    // SAFETY: MADV_POPULATE_WRITE changes no contents.
+    if unsafe { call(number::MADVISE, [address, bytes, 23]) }.is_err() {
+        // Linux before 5.14.
+        for page in (address..address + bytes).step_by(arch::PAGE) {
+            // SAFETY: the caller mapped this range, and adding zero changes nothing.
+            unsafe { AtomicU8::from_ptr(page as *mut u8) }.fetch_add(core::hint::black_box(0), Relaxed);
+        }
+    }
+}
+
+/// # Safety
+/// Nothing may rely on an access that this takes away.
+pub unsafe fn protect(range: &Range<usize>, protection: usize) -> Result<()> {
+    let start = range.start & !(arch::PAGE - 1);
+    // SAFETY: the caller's promise.
+    unsafe { call(number::MPROTECT, [start, range.end - start, protection]) }.map(drop)
+}
+
+pub fn attach_segment(id: u32) -> Result<usize> {
+    // SAFETY: a new mapping overlaps nothing.
+    unsafe { call(number::SHMAT, [id as usize]) }
+}
+
+pub fn segment_bytes(id: u32) -> Result<usize> {
+    let mut status = [0_usize; 16];
+    // SAFETY: IPC_STAT writes a `shmid64_ds`, which is smaller than `status`.
+    unsafe { call(number::SHMCTL, [id as usize, 2, status.as_mut_ptr() as usize]) }?;
+    Ok(status[6])
+}
+
+/// # Safety
+/// Nothing may use the segment afterwards.
+pub unsafe fn detach_segment(address: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(number::SHMDT, [address]) };
+}
+
+/// The id and address of a new segment, which ends with its last user and is not passed to children.
+pub fn create_segment(bytes: usize) -> Result<(u32, usize)> {
+    const IPC_RMID: usize = 0;
+    const MADV_DONTFORK: usize = 10;
+    // SAFETY: these touch only the new segment.
+    unsafe {
+        let id = call(number::SHMGET, [0, bytes, 0o600])?;
+        let address = attach_segment(id as u32);
+        let _ = call(number::SHMCTL, [id, IPC_RMID]);
+        let _ = call(number::MADVISE, [address?, bytes, MADV_DONTFORK]);
+        Ok((id as u32, address?))
+    }
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: touches no memory.
+    unsafe { call(number::GETTID, []) }.unwrap_or(0) as u32
+}
+
+pub fn thread_is_gone(id: u32) -> bool {
+    // SAFETY: signal 0 is only a question.
+    let answer = unsafe { call(number::GETPID, []).and_then(|pid| call(number::TGKILL, [pid, id as usize, 0])) };
+    answer == Err(Errno::NO_SUCH_PROCESS)
+}
+
+pub fn thread_name() -> [u32; 4] {
+    let mut name = [0; 4];
+    // SAFETY: PR_GET_NAME writes 16 bytes.
+    let _ = unsafe { call(number::PRCTL, [16, name.as_mut_ptr() as usize]) };
+    name
+}
+
+pub fn set_thread_name(name: &CStr) {
+    // SAFETY: PR_SET_NAME reads a string.
+    let _ = unsafe { call(number::PRCTL, [15, name.as_ptr() as usize]) };
+}
+
+/// Starts a thread that the C library does not know of. `main` must not use TLS.
+pub fn spawn(main: extern "C" fn(), cpus: &[AtomicU64; 16]) -> Result<u32> {
+    // VM, FS, FILES, SIGHAND, THREAD and SYSVSEM, as for any thread.
+    const FLAGS: usize = 0x50f00;
+    const STACK: usize = 128 << 10;
+    let stack = map(STACK)?;
+    // SAFETY: the stack is new, and the affinity call reads `cpus`.
+    unsafe {
+        let id = checked(arch::spawn(FLAGS, stack + STACK, main))?;
+        let _ = call(number::SCHED_SETAFFINITY, [id, size_of_val(cpus), cpus.as_ptr() as usize]);
+        Ok(id as u32)
+    }
+}
+
+/// If this thread is root and the process no longer is, becomes the process's user.
+///
+/// The C library passes `setuid` on only to the threads that it knows.
+pub fn follow_process_user() {
+    const GET_DUMPABLE: usize = 3;
+    const SET_DUMPABLE: usize = 4;
+    let mut stat = [0_u64; 18];
+    // SAFETY: `stat` is as large as `struct stat`, and the other calls touch no memory.
+    unsafe {
+        let args = [CURRENT_DIRECTORY, c"/proc/self".as_ptr() as usize, stat.as_mut_ptr() as usize];
+        if call(number::GETEUID, []) != Ok(0) || call(number::FSTATAT, args).is_err() {
+            return;
+        }
+        let ids = stat.as_ptr().cast::<u32>().add(arch::STAT_UID_WORD);
+        let (user, group) = (ids.read() as usize, ids.add(1).read() as usize);
+        if user != 0 {
+            let dumpable = call(number::PRCTL, [GET_DUMPABLE]);
+            let _ = call(number::SETGROUPS, []);
+            let _ = call(number::SETRESGID, [group; 3]);
+            let _ = call(number::SETRESUID, [user; 3]);
+            let _ = dumpable.and_then(|was| call(number::PRCTL, [SET_DUMPABLE, was]));
+        }
+    }
+}
+
+/// Writes the executable's path, and returns its length.
+pub fn executable_path(into: &mut [u8]) -> usize {
+    let link = c"/proc/self/exe".as_ptr() as usize;
+    let args = [CURRENT_DIRECTORY, link, into.as_mut_ptr() as usize, into.len()];
+    // SAFETY: writes at most `into.len()` bytes.
+    unsafe { call(number::READLINKAT, args) }.unwrap_or(0)
+}
+
+/// Writes the working directory, and returns its length.
+pub fn working_directory(into: &mut [u8]) -> usize {
+    // SAFETY: writes at most `into.len()` bytes.
+    unsafe { call(number::GETCWD, [into.as_mut_ptr() as usize, into.len()]) }.map_or(0, |n| n - 1)
+}

@@ -1,0 +1,31 @@
+//! Names, extents and source lines for the addresses in an ELF file. Internal to Taillight.
+//!
+//! Files are read, not mapped: a library that is overwritten during a run must not crash its reader.
+
+#![forbid(unsafe_code)]
+
+mod binary;
+mod debug_file;
+mod demangle;
+mod elf;
+mod lines;
+mod table;
+
+pub use binary::{Binary, Function, OpenError};
+pub use debug_file::{Search, find_by_build_id};
+pub use lines::{Lines, Location};
+
+/// An address as the file's program headers give it: neither a file offset nor a run-time address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileAddress(pub u64);
+
+impl FileAddress {
+    /// `bias` is what the loader added to every address of the file.
+    pub fn from_run_time(address: u64, bias: u64) -> Self {
+        Self(address.wrapping_sub(bias))
+    }
+
+    pub fn at_run_time(self, bias: u64) -> u64 {
+        self.0.wrapping_add(bias)
+    }
+}

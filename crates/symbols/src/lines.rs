@@ -1,0 +1,46 @@
+//! Source lines, from DWARF.
+
+use std::sync::Arc;
+
+use gimli::{EndianArcSlice, NativeEndian};
+use object::{Object, ObjectSection};
+
+use crate::elf::{Elf, Shared};
+use crate::{Binary, FileAddress};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub file: String,
+    pub line: u32,
+}
+
+/// A binary's debug information. Loading it can take seconds.
+pub struct Lines {
+    context: addr2line::Context<EndianArcSlice<NativeEndian>>,
+}
+
+impl Lines {
+    pub fn load(binary: &Binary) -> Option<Self> {
+        let section = |id: gimli::SectionId| {
+            // Locations of variables are large, and of no use here.
+            let wanted = !matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
+            // A cache for each section, so that only one is ever held twice.
+            let cache = Shared::cached(binary.file_with_lines());
+            let elf = Elf::parse(&cache)?;
+            if elf.build_id()?.is_some_and(|id| id != binary.build_id()) {
+                return Ok(EndianArcSlice::new(Arc::from([]), NativeEndian));
+            }
+            let data = elf.section_by_name(id.name()).filter(|_| wanted).map(|section| section.uncompressed_data());
+            let bytes = Arc::from(&*data.transpose()?.unwrap_or_default());
+            Ok::<_, object::Error>(EndianArcSlice::new(bytes, NativeEndian))
+        };
+        Some(Self { context: addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()? })
+    }
+
+    pub fn find(&self, address: FileAddress) -> Option<Location> {
+        // The outermost frame, since a function may start with code that was inlined into it.
+        let mut frames = self.context.find_frames(address.0).skip_all_loads().ok()?;
+        let location = std::iter::from_fn(|| frames.next().ok()?).last()?.location?;
+        Some(Location { file: location.file?.to_owned(), line: location.line? })
+    }
+}

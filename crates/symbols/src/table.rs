@@ -1,0 +1,106 @@
+//! A file's functions, sorted by address.
+
+use std::ops::Range;
+
+use gimli::UnwindSection;
+use object::read::elf::{SectionHeader, Sym, SymbolTable};
+use object::{Object, ObjectSection, ReadRef, elf};
+
+use crate::elf::Elf;
+
+struct Entry {
+    start: u64,
+    size: u32,
+    /// Where the name starts in `names`, if there is one.
+    name: Option<u32>,
+    /// Of several names for one address, the lowest wins.
+    order: (u8, u8, u16),
+}
+
+#[derive(Default)]
+pub struct Table {
+    entries: Vec<Entry>,
+    /// Whole string tables, one after another.
+    names: Vec<u8>,
+}
+
+impl Table {
+    /// Adds the functions that `elf` names.
+    pub fn add_symbols<'a, R: ReadRef<'a>>(&mut self, elf: &Elf<'a, R>) {
+        for symbols in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+            self.add_symbol_table(elf, symbols);
+        }
+    }
+
+    fn add_symbol_table<'a, R: ReadRef<'a>>(
+        &mut self,
+        elf: &Elf<'a, R>,
+        symbols: &SymbolTable<'a, elf::FileHeader64<object::Endianness>, R>,
+    ) -> Option<()> {
+        let endian = elf.endian();
+        let strings = elf.elf_section_table().section(symbols.string_section()).ok()?;
+        let base = u32::try_from(self.names.len()).ok()?;
+        self.names.extend(strings.data(endian, elf.data()).ok()?);
+        self.names.push(0);
+        // An undefined function with an address is a PLT stub, which stands for it in a non-PIE program.
+        let is_function = |symbol: &&elf::Sym64<_>| {
+            matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && symbol.st_value(endian) != 0
+        };
+        for symbol in symbols.iter().filter(is_function) {
+            let offset = base.checked_add(symbol.st_name(endian))?;
+            let name = self.name(offset);
+            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+            self.entries.push(Entry {
+                start: symbol.st_value(endian),
+                size: symbol.st_size(endian).try_into().unwrap_or(u32::MAX),
+                name: (!name.is_empty()).then_some(offset),
+                order: (u8::from(symbol.st_bind() == elf::STB_LOCAL), underscores as u8, name.len() as u16),
+            });
+        }
+        Some(())
+    }
+
+    /// Adds, without names, the functions that have unwind information.
+    pub fn add_unwind_ranges<'a, R: ReadRef<'a>>(&mut self, elf: &Elf<'a, R>) -> Option<()> {
+        let section = elf.section_by_name(".eh_frame")?;
+        let frames = gimli::EhFrame::new(section.data().ok()?, gimli::NativeEndian);
+        let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
+        let mut entries = frames.entries(&bases);
+        while let Some(entry) = entries.next().ok()? {
+            if let gimli::CieOrFde::Fde(partial) = entry
+                && let Ok(frame) = partial.parse(gimli::EhFrame::cie_from_offset)
+            {
+                let size = frame.len().try_into().unwrap_or(u32::MAX);
+                self.entries.push(Entry { start: frame.initial_address(), size, name: None, order: (2, 0, 0) });
+            }
+        }
+        Some(())
+    }
+
+    /// Call this after adding and before finding.
+    pub fn sort(&mut self) {
+        self.entries.sort_unstable_by_key(|entry| (entry.start, entry.order, entry.name));
+        self.entries.dedup_by(|other, best| {
+            let same = other.start == best.start;
+            if same && best.size == 0 {
+                best.size = other.size;
+            }
+            same
+        });
+        // One symbol may span several unwind entries.
+        self.entries.dedup_by(|inner, outer| inner.name.is_none() && inner.start - outer.start < outer.size.into());
+        self.entries.shrink_to_fit();
+    }
+
+    /// The extent and the mangled name of the function that holds `address`.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
+        let entry = &self.entries[self.entries.partition_point(|entry| entry.start <= address).checked_sub(1)?];
+        let extent = entry.start..entry.start.saturating_add(entry.size.max(1).into());
+        extent.contains(&address).then(|| (extent, entry.name.map(|offset| self.name(offset))))
+    }
+
+    fn name(&self, offset: u32) -> &[u8] {
+        let rest = self.names.get(offset as usize..).unwrap_or_default();
+        std::ffi::CStr::from_bytes_until_nul(rest).map_or(&[], |name| name.to_bytes())
+    }
+}

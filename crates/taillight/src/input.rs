@@ -1,0 +1,147 @@
+//! The recordings that a command reads, and the flags that choose a part of them.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use taillight_analysis::{Filter, NoMatch, Study};
+use taillight_present::units::duration;
+use taillight_recording::{Definitions, OpenError, Reader, Source, Warning};
+use taillight_symbols::{Binary, FileAddress, Lines, Search, find_by_build_id};
+
+use crate::values;
+
+pub const DEFAULT_FILE: &str = "taillight.tl";
+/// Values that a message lists.
+const LISTED: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// Recordings to read together [default: taillight.tl]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Look for the symbols of stripped programs in DIR, by build id or by file name
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+    /// Only functions with this name, in which * and ? are wildcards
+    #[arg(long, help_heading = "Filters")]
+    pub name: Option<String>,
+    /// Only this process
+    #[arg(long, value_name = "N", help_heading = "Filters")]
+    pid: Option<u32>,
+    /// Only threads with this name or id
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    thread: Option<String>,
+    /// Only from this time after the start of the recording, such as 1.5s
+    #[arg(long, value_name = "T", value_parser = values::duration, help_heading = "Filters")]
+    from: Option<u64>,
+    /// Only until this time
+    #[arg(long, value_name = "T", value_parser = values::duration, help_heading = "Filters")]
+    to: Option<u64>,
+}
+
+impl Input {
+    pub fn open(&self) -> Result<Study> {
+        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
+            bail!("--from is later than --to");
+        }
+        if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
+            bail!("--debug-dir {} is not a folder", folder.display());
+        }
+        let default = [PathBuf::from(DEFAULT_FILE)];
+        let files = if self.files.is_empty() { &default[..] } else { &self.files };
+        let recordings =
+            files.iter().map(|path| Ok((path.display().to_string(), self.read(path)?))).collect::<Result<_>>()?;
+        let filter = Filter {
+            name: self.name.clone(),
+            pid: self.pid,
+            thread: self.thread.clone(),
+            from_ns: self.from,
+            to_ns: self.to,
+        };
+        Study::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
+    }
+
+    /// The arguments that name the same recordings again.
+    pub fn words(&self) -> Vec<String> {
+        let folders = self.debug_dir.iter().flat_map(|folder| ["--debug-dir".into(), folder.display().to_string()]);
+        self.files.iter().map(|path| path.display().to_string()).chain(folders).collect()
+    }
+
+    fn read(&self, path: &Path) -> Result<Reader> {
+        let mut reader = Reader::open(path).map_err(|error| match error {
+            OpenError::Io(error) if error.kind() == ErrorKind::NotFound && self.files.is_empty() => {
+                anyhow!(
+                    "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
+                )
+            }
+            error => anyhow!("cannot read {}: {error}", path.display()),
+        })?;
+        if !self.debug_dir.is_empty() {
+            add_names(&mut reader.definitions, &self.debug_dir);
+        }
+        Ok(reader)
+    }
+
+    fn explain(&self, mismatch: NoMatch) -> anyhow::Error {
+        fn listed<T: ToString>(lead: &str, values: &[T]) -> String {
+            let first: Vec<_> = values
+                .iter()
+                .take(LISTED)
+                .map(T::to_string)
+                .chain((values.len() > LISTED).then(|| "…".into()))
+                .collect();
+            if first.is_empty() { String::new() } else { format!(". {lead}: {}", first.join(", ")) }
+        }
+        let typed = |value: &Option<String>| value.clone().unwrap_or_default();
+        match mismatch {
+            NoMatch::Name { near } => {
+                anyhow!("no recorded function is named {}{}", typed(&self.name), listed("Near names", &near))
+            }
+            NoMatch::Pid { recorded } => {
+                anyhow!("no recorded process has pid {}{}", self.pid.unwrap_or(0), listed("Recorded", &recorded))
+            }
+            NoMatch::Thread { recorded } => {
+                anyhow!("no recorded thread matches {}{}", typed(&self.thread), listed("Recorded", &recorded))
+            }
+            NoMatch::Time { length_ns } => {
+                anyhow!("--from is past the end of the recording, which is {} long", duration(length_ns as f64))
+            }
+        }
+    }
+}
+
+/// Fills in the names and source lines that were not to be had while recording.
+fn add_names(definitions: &mut Definitions, folders: &[PathBuf]) {
+    for module in definitions.modules.values() {
+        let build_id = hex::decode(&module.build_id).unwrap_or_default();
+        let found = folders.iter().find_map(|folder| find_by_build_id(folder, module.file_name(), &build_id));
+        let binary =
+            found.and_then(|path| Binary::open(&path, Search { root: Path::new("/"), path: &path }, &build_id).ok());
+        let mut functions = definitions.functions.values_mut().filter(|function| function.module == Some(module.id));
+        let Some(binary) = binary else {
+            if functions.any(|function| function.name.is_none()) {
+                let why = if build_id.is_empty() {
+                    "it has no build id to match".into()
+                } else {
+                    format!("no file there has its build id, {}", module.build_id)
+                };
+                definitions.warnings.push(Warning {
+                    text: format!("--debug-dir gives no names for {}: {why}", module.path),
+                    incomplete: false,
+                });
+            }
+            continue;
+        };
+        let lines = Lines::load(&binary);
+        for function in functions {
+            let address = FileAddress(function.address);
+            function.name = function.name.take().or_else(|| binary.function_at(address)?.name);
+            if let Some(location) = lines.as_ref().and_then(|lines| lines.find(address)) {
+                definitions
+                    .sources
+                    .insert(function.id, Source { function: function.id, file: location.file, line: location.line });
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The `taillight` command.
+
+#![forbid(unsafe_code)]
+
+mod commands;
+mod console;
+mod input;
+mod values;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Tells where the time went in a low-latency program, without the measurement spoiling the answer.
+#[derive(Parser)]
+#[command(name = "taillight", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(commands::demo::Demo),
+    Record(commands::record::Record),
+    Report(commands::report::Report),
+}
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Demo(demo) => demo.run(),
+        Command::Record(record) => record.run(),
+        Command::Report(report) => report.run(),
+    };
+    result.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        console::say(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,57 @@
+//! Reads the values of flags as people type them.
+
+/// The number at the start of `text`, and the unit after it.
+fn split(text: &str) -> Option<(f64, &str)> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    Some((number.parse().ok()?, unit.trim_start()))
+}
+
+/// Nanoseconds, from `2ms`, `2 ms`, `1.5s`, `200us` or `200µs`.
+pub fn duration(text: &str) -> Result<u64, String> {
+    let help = "write a number and a unit (ns, us, ms, s, min or h), such as 1.5s or 200us";
+    let (number, unit) = split(text).ok_or(help)?;
+    let scale = match unit.to_lowercase().as_str() {
+        "" if number == 0.0 => 0.0,
+        "" => return Err(format!("it needs a unit, as in {number}s or {number}ms")),
+        "ns" => 1.0,
+        // The micro sign, and the Greek letter.
+        "us" | "µs" | "μs" => 1e3,
+        "ms" => 1e6,
+        "s" | "sec" => 1e9,
+        "m" | "min" => 60e9,
+        "h" => 3600e9,
+        _ => return Err(help.into()),
+    };
+    Ok((number * scale).round() as u64)
+}
+
+/// A share from 0 to 1, from `5%`.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    match split(text) {
+        Some((number, "%")) if number > 0.0 && number <= 100.0 => Ok(number / 100.0),
+        Some((number, "")) => Err(format!("it needs a percent sign, as in {number}%")),
+        _ => Err("write a percentage above 0 and up to 100, such as 5%".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_people_type_them() {
+        let typed = ["2ms", "2 ms", " 2MS", "1.5s", ".5s", "200us", "200µs", "200μs", "0", "1.234567891s"];
+        let expected =
+            [2_000_000, 2_000_000, 2_000_000, 1_500_000_000, 500_000_000, 200_000, 200_000, 200_000, 0, 1_234_567_891];
+        assert_eq!(typed.map(|text| duration(text).unwrap()), expected);
+    }
+
+    #[test]
+    fn an_ambiguous_value_is_refused_with_the_fix() {
+        assert!(duration("5").unwrap_err().contains("5s or 5ms"));
+        assert!(percentage("0.05").unwrap_err().contains("percent sign"));
+        assert!(["1,5s", "-1s", "fast", "1..2s", ""].iter().all(|text| duration(text).is_err()));
+        assert!(["0%", "101%", "%"].iter().all(|text| percentage(text).is_err()));
+    }
+}
