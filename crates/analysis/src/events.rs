@@ -77,6 +77,7 @@ impl ThreadState {
                 Step { event: "damaged", ..Step::default() }
             }
             Event::Delay { reason: Delay::Wait, ns } => Step { raw_ns: Some(ns), ..plain("recorder_wait") },
+            Event::Delay { reason: Delay::Patching, ns } => Step { raw_ns: Some(ns), ..plain("patching") },
             Event::Muting { function, state } => {
                 about(if state == Muting::Traced { "unmuted" } else { "muted" }, function)
             }

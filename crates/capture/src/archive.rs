@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
-    Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, ProcessId, ThreadId, Track, Warning, Writer,
+    BurstBuffers, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, ProcessId, ThreadId, Track,
+    Warning, Writer,
 };
 use taillight_symbols::FileAddress;
 
@@ -33,6 +34,7 @@ pub struct Archive {
     writer: io::Result<Writer<File>>,
     pub clock: HookClock,
     pub totals: Totals,
+    pub buffers: Box<BurstBuffers>,
     sources: Sources,
     next_thread: u32,
     modules: FxHashMap<(PathBuf, Vec<u8>, Stamp), ModuleId>,
@@ -46,6 +48,7 @@ impl Archive {
             writer: Ok(Writer::new(file)?),
             clock: HookClock::start(),
             totals: Totals::default(),
+            buffers: BurstBuffers::boxed(),
             sources: Sources::start()?,
             next_thread: 0,
             modules: FxHashMap::default(),
@@ -70,9 +73,9 @@ impl Archive {
         self.attempt(|writer, _| writer.define(&definition));
     }
 
-    pub fn write(&mut self, track: &mut Track) {
+    pub fn write(&mut self, track: &mut Track, open: impl IntoIterator<Item = (FunctionId, u32)>) {
         self.clock.sync();
-        self.attempt(|writer, clock| writer.write(track, &clock.map));
+        self.attempt(|writer, clock| writer.write(track, &clock.map, open));
     }
 
     /// `incomplete` says that something is missing from the recording. A repeated text is dropped.

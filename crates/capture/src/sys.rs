@@ -86,6 +86,12 @@ impl Segment {
         }
     }
 
+    /// Maps every page now, which is far cheaper than a fault for each. Linux before 5.14 declines.
+    pub fn populate(&self) {
+        // SAFETY: changes no contents.
+        unsafe { libc::madvise(self.address as *mut _, self.bytes, libc::MADV_POPULATE_WRITE) };
+    }
+
     pub fn view<T: Shared>(&self) -> Option<&T> {
         self.slice(0).first()
     }

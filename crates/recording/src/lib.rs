@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod burst;
 mod chunk;
 mod clock;
 mod decode;
@@ -15,6 +16,7 @@ mod track;
 mod varint;
 mod writer;
 
+pub use burst::{Burst, BurstBuffers};
 pub use clock::{Clock, Ticks};
 pub use definition::*;
 pub use event::*;

@@ -5,7 +5,7 @@
 
 use crate::chunk::{Header, kind};
 use crate::event::{Coded, op};
-use crate::{Clock, Event, FunctionId, HookCost, Sight, ThreadId, Ticks, varint};
+use crate::{Burst, BurstBuffers, Clock, Event, FunctionId, HookCost, Sight, ThreadId, Ticks, varint};
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
 const EVENTS_PER_CHUNK: usize = 128 << 10;
@@ -23,7 +23,7 @@ pub struct Track {
     last: Ticks,
     last_ns: u64,
     last_stack: u32,
-    open: Vec<(FunctionId, u32)>,
+
     cost: Option<HookCost>,
     sight: Sight,
 }
@@ -41,7 +41,7 @@ impl Track {
             last: Ticks(0),
             last_ns: 0,
             last_stack: 0,
-            open: Vec::new(),
+
             cost: None,
             sight: Sight::default(),
         }
@@ -63,7 +63,6 @@ impl Track {
     }
 
     /// An event that is timed before the previous one gets the previous one's time.
-    #[inline(always)]
     pub fn push(&mut self, time: Ticks, event: Event) {
         let time = time.max(self.last);
         if self.events == 0 {
@@ -73,35 +72,33 @@ impl Track {
         self.last = time;
         self.events += 1;
         match event {
-            Event::Enter { function, stack } => {
-                varint::put(&mut self.ops, op::ENTER + u64::from(function.0));
-                self.put_stack(stack);
-                self.open.push((function, stack));
-            }
-            Event::Exit => {
-                self.ops.push(op::EXIT as u8);
-                self.open.pop();
-            }
-            _ => self.push_rare(event),
-        }
-    }
-
-    #[inline(never)]
-    fn push_rare(&mut self, event: Event) {
-        match event {
-            Event::Resume { function, stack } => self.open.push((function, stack)),
-            Event::Close(_) => drop(self.open.pop()),
-            Event::Gap => self.open.clear(),
             Event::Cost(cost) => self.cost = Some(cost),
             Event::Sight(sight) => self.sight = sight,
             _ => {}
         }
-        self.put_rare(event);
+        self.put(event);
     }
 
-    fn put_rare(&mut self, event: Event) {
+    /// Lets `fill` add events by the fast way. It returns how many it added, and so does this.
+    #[inline(always)]
+    pub fn burst(&mut self, buffers: &mut BurstBuffers, fill: impl FnOnce(&mut Burst) -> usize) -> usize {
+        // A chunk's first event sets its base time.
+        if self.events == 0 {
+            return 0;
+        }
+        let mut burst = Burst::new(buffers, self.last, self.last_stack);
+        let events = fill(&mut burst);
+        let (ops, times) = burst.columns();
+        self.ops.extend_from_slice(ops);
+        self.times.extend_from_slice(times);
+        (self.events, self.last, self.last_stack) = (self.events + events, burst.last, burst.last_stack);
+        events
+    }
+
+    fn put(&mut self, event: Event) {
         let numbers: &[u64] = match event {
-            Event::Enter { .. } | Event::Exit => unreachable!("`push` encodes these"),
+            Event::Enter { function, .. } => &[op::ENTER + u64::from(function.0)],
+            Event::Exit => &[op::EXIT],
             Event::Close(ending) => &[op::CLOSE, ending.code()],
             Event::Resume { function, .. } => &[op::RESUME, function.0.into()],
             Event::Stray(function) => &[op::STRAY, function.0.into()],
@@ -114,19 +111,19 @@ impl Track {
             Event::Level(level) => &[op::LEVEL, level.code()],
         };
         numbers.iter().for_each(|&number| varint::put(&mut self.ops, number));
-        if let Event::Resume { stack, .. } = event {
-            self.put_stack(stack);
+        if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event {
+            varint::put(&mut self.ops, varint::zigzag(stack.wrapping_sub(self.last_stack) as i32));
+            self.last_stack = stack;
         }
     }
 
-    #[inline(always)]
-    fn put_stack(&mut self, stack: u32) {
-        varint::put(&mut self.ops, varint::zigzag(stack.wrapping_sub(self.last_stack) as i32));
-        self.last_stack = stack;
-    }
-
     /// Hands the pending events to `write` as a header and the payload's parts, and starts afresh.
-    pub(crate) fn take_chunk<T>(&mut self, clock: &Clock, write: impl FnOnce(Header, [&[u8]; 3]) -> T) -> T {
+    pub(crate) fn take_chunk<T>(
+        &mut self,
+        clock: &Clock,
+        open: impl IntoIterator<Item = (FunctionId, u32)>,
+        write: impl FnOnce(Header, [&[u8]; 3]) -> T,
+    ) -> T {
         let first_ns = clock.nanoseconds(self.first).clamp(self.last_ns, i64::MAX as u64);
         self.last_ns = clock.nanoseconds(self.last).clamp(first_ns, i64::MAX as u64);
         let header = Header {
@@ -144,11 +141,11 @@ impl Track {
         }
         let result = write(header, [&layout, &self.ops, &self.times]);
         self.sequence = self.sequence.wrapping_add(1);
-        self.start_chunk();
+        self.start_chunk(open);
         result
     }
 
-    fn start_chunk(&mut self) {
+    fn start_chunk(&mut self, open: impl IntoIterator<Item = (FunctionId, u32)>) {
         for column in [&mut self.ops, &mut self.times] {
             // A thread that has gone quiet gives its memory back.
             column.shrink_to(2 * column.len());
@@ -156,14 +153,13 @@ impl Track {
         }
         (self.events, self.last_stack) = (0, 0);
         if let Some(cost) = self.cost {
-            self.put_rare(Event::Cost(cost));
+            self.put(Event::Cost(cost));
         }
         if self.sight != Sight::default() {
-            self.put_rare(Event::Sight(self.sight));
+            self.put(Event::Sight(self.sight));
         }
-        for index in 0..self.open.len() {
-            let (function, stack) = self.open[index];
-            self.put_rare(Event::Resume { function, stack });
+        for (function, stack) in open {
+            self.put(Event::Resume { function, stack });
         }
         (self.preamble_bytes, self.last_stack) = (self.ops.len(), 0);
     }

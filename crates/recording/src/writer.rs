@@ -3,17 +3,25 @@
 use std::io::{self, Write};
 
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, Header, MAX_PAYLOAD, TRAILER_MAGIC, kind};
-use crate::{Clock, Definition, Track, VERSION};
+use crate::{Clock, Definition, FunctionId, Track, VERSION};
 
 const DEFINITION_BYTES_PER_CHUNK: usize = 1 << 20;
 const CHUNKS_PER_INDEX: usize = 4096;
 
+#[derive(Clone, Copy)]
+enum Texture {
+    Repeating,
+    Noisy,
+}
+
 pub struct Writer<W> {
     output: W,
     offset: u64,
-    compressor: Compressor<'static>,
+    /// By [`Texture`].
+    compressors: [Compressor<'static>; 2],
     /// Lines of JSON that are not yet written.
     definitions: Vec<u8>,
     /// Chunks since the last index chunk.
@@ -25,10 +33,13 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&FILE_MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+        // Searching times for repeats costs much and finds little, so they are only entropy-coded.
+        let mut noisy = Compressor::new(-1000)?;
+        noisy.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
         Ok(Self {
             output,
             offset: FILE_HEADER_BYTES as u64,
-            compressor: Compressor::new(1)?,
+            compressors: [Compressor::new(1)?, noisy],
             definitions: Vec::new(),
             unindexed: Vec::new(),
             last_index: 0,
@@ -51,17 +62,24 @@ impl<W: Write> Writer<W> {
         if lines.is_empty() {
             return Ok(());
         }
-        self.write_indexed(Header { kind: kind::DEFINITIONS, ..Header::default() }, &[&lines])
+        self.write_indexed(Header { kind: kind::DEFINITIONS, ..Header::default() }, &[(&lines, Texture::Repeating)])
     }
 
     /// Writes the track's pending events, if it has any. They leave the track even on failure.
-    pub fn write(&mut self, track: &mut Track, clock: &Clock) -> io::Result<()> {
+    ///
+    /// `open` gives the function and stack position of each call that is open after them, outermost first.
+    pub fn write(
+        &mut self,
+        track: &mut Track,
+        clock: &Clock,
+        open: impl IntoIterator<Item = (FunctionId, u32)>,
+    ) -> io::Result<()> {
         if track.pending() == 0 {
             return Ok(());
         }
-        track.take_chunk(clock, |header, parts| {
+        track.take_chunk(clock, open, |header, [layout, ops, times]| {
             self.flush_definitions()?;
-            self.write_indexed(header, &parts)
+            self.write_indexed(header, &[(layout, Texture::Noisy), (ops, Texture::Repeating), (times, Texture::Noisy)])
         })
     }
 
@@ -75,7 +93,7 @@ impl<W: Write> Writer<W> {
         Ok(self.offset + trailer.len() as u64)
     }
 
-    fn write_indexed(&mut self, header: Header, parts: &[&[u8]]) -> io::Result<()> {
+    fn write_indexed(&mut self, header: Header, parts: &[(&[u8], Texture)]) -> io::Result<()> {
         let entry = self.write_chunk(header, parts)?;
         self.unindexed.push(entry);
         if self.unindexed.len() == CHUNKS_PER_INDEX {
@@ -87,21 +105,23 @@ impl<W: Write> Writer<W> {
     fn write_index(&mut self) -> io::Result<()> {
         let mut payload = self.last_index.to_le_bytes().to_vec();
         self.unindexed.drain(..).for_each(|entry| entry.encode(&mut payload));
-        self.last_index = self.write_chunk(Header { kind: kind::INDEX, ..Header::default() }, &[&payload])?.offset;
+        self.last_index = self
+            .write_chunk(Header { kind: kind::INDEX, ..Header::default() }, &[(&payload, Texture::Repeating)])?
+            .offset;
         Ok(())
     }
 
     /// Each part is a Zstandard frame of its own, with statistics of its own.
-    fn write_chunk(&mut self, mut header: Header, parts: &[&[u8]]) -> io::Result<Entry> {
+    fn write_chunk(&mut self, mut header: Header, parts: &[(&[u8], Texture)]) -> io::Result<Entry> {
         self.buffer.clear();
         self.buffer.resize(Header::BYTES, 0);
-        for part in parts {
+        for &(part, texture) in parts {
             self.buffer.reserve(zstd::zstd_safe::compress_bound(part.len()));
             let mut end = io::Cursor::new(&mut self.buffer);
             end.set_position(end.get_ref().len() as u64);
-            self.compressor.compress_to_buffer(part, &mut end)?;
+            self.compressors[texture as usize].compress_to_buffer(part, &mut end)?;
         }
-        let unpacked: usize = parts.iter().map(|part| part.len()).sum();
+        let unpacked: usize = parts.iter().map(|part| part.0.len()).sum();
         let (front, payload) = self.buffer.split_at_mut(Header::BYTES);
         if unpacked.max(payload.len()) > MAX_PAYLOAD {
             return Err(io::Error::other("a chunk would pass the format's limit of 16 MiB"));

@@ -53,9 +53,8 @@ impl Spending {
         }
     }
 
-    /// `height` is how many levels of calls were made under this one.
-    #[inline(always)]
-    pub fn count(&mut self, group: u32, height: u32) {
+    /// `height` is how many levels of calls were made under these.
+    pub fn count(&mut self, group: u32, calls: u64, height: u32) {
         if self.tallies.len() <= group as usize {
             self.tallies.resize(group as usize + 1, Tally::default());
         }
@@ -63,11 +62,11 @@ impl Spending {
         if tally.calls == 0 {
             self.tallied.push(group);
         }
-        *tally = Tally { calls: tally.calls + 1, height: tally.height.max(height) };
-        self.calls += 1;
+        *tally = Tally { calls: tally.calls + calls, height: tally.height.max(height) };
+        self.calls += calls;
     }
 
-    /// Settles the account for the `elapsed_ns` since the last review.
+    /// Settles the account for the `elapsed_ns` since the last review, which leaves out muted functions' hooks.
     pub fn review(&mut self, elapsed_ns: f64, call_ns: f64) -> Option<Verdict> {
         let full = self.share * SAVINGS_NS;
         self.credit_ns += self.share * elapsed_ns - std::mem::take(&mut self.calls) as f64 * call_ns;
@@ -76,7 +75,7 @@ impl Spending {
             return None;
         }
         let verdict = (self.credit_ns < 0.0)
-            .then(|| Verdict { mute: self.choose(call_ns), debt_ns: full / 4.0 - self.credit_ns });
+            .then(|| Verdict { mute: self.choose(self.tallied_ns, call_ns), debt_ns: full / 4.0 - self.credit_ns });
         self.credit_ns = if verdict.is_some() { full / 4.0 } else { full };
         self.tallied.drain(..).for_each(|group| self.tallies[group as usize] = Tally::default());
         self.tallied_ns = 0.0;
@@ -84,12 +83,12 @@ impl Spending {
     }
 
     /// The fewest groups, from the leaves up, without which the rest fit.
-    fn choose(&self, call_ns: f64) -> Vec<u32> {
+    pub fn choose(&self, elapsed_ns: f64, call_ns: f64) -> Vec<u32> {
         let tally = |group: u32| self.tallies[group as usize];
         let cost = |group: u32| tally(group).calls as f64 * call_ns;
         let mut left: f64 = self.tallied.iter().map(|&group| cost(group)).sum();
         // The program speeds up as hooks go, so the allowance is a share of its own work.
-        let allowance = 0.75 * self.share * (self.tallied_ns - left).max(self.tallied_ns / 20.0);
+        let allowance = 0.75 * self.share * (elapsed_ns - left).max(elapsed_ns / 20.0);
 
         let mut hot = self.tallied.clone();
         hot.sort_by_key(|&group| std::cmp::Reverse(tally(group).calls));
@@ -161,7 +160,7 @@ mod tests {
     fn muted(groups: &[(u64, u32)], work_ns: f64) -> Option<Vec<u32>> {
         let mut spending = Spending::new(0.05);
         for (group, &(calls, height)) in (0..).zip(groups) {
-            (0..calls).for_each(|_| spending.count(group, height));
+            spending.count(group, calls, height);
         }
         let hooks_ns = groups.iter().map(|group| group.0 as f64 * CALL_NS).sum::<f64>();
         let mut mute = spending.review(work_ns + hooks_ns, CALL_NS)?.mute;

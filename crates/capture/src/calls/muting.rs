@@ -15,8 +15,8 @@ use crate::sys;
 /// A function is brought back for good when this many windows show it to be cheap. The number
 /// doubles each time that it has to be muted again.
 const QUIET_WINDOWS: u32 = 8;
-/// Cheap is below this part of the budget.
-const CHEAP: f64 = 0.01;
+/// The functions that come back together may cost this part of the budget.
+const CHEAP: f64 = 0.1;
 
 struct Pending {
     window: bool,
@@ -65,6 +65,10 @@ impl Muter {
     pub fn overspent(&mut self, groups: Vec<u32>, debt_ns: f64, now_ns: u64) {
         self.to_mute.extend(groups);
         self.windows.charge(debt_ns, now_ns);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_none()
     }
 
     /// Whether the last request has been served.
@@ -116,15 +120,21 @@ impl Muter {
     }
 
     fn find_cooled(&mut self, sites: &mut Sites, call_ns: f64) {
+        let mut shares = Vec::new();
         for (id, group) in (0..).zip(&mut sites.groups).filter(|(_, group)| group.rank.latest == rank::MUTED) {
             if self.windows_seen.0 - group.windows_before.0 >= QUIET_WINDOWS << (group.times_muted - 1).min(16) {
                 let work_ns = self.windows_seen.1 - group.windows_before.1;
-                if group.window_calls as f64 * call_ns < CHEAP * self.budget * work_ns {
-                    self.to_unmute.push(id);
-                }
+                shares.push((group.window_calls as f64 * call_ns / work_ns, id));
                 (group.window_calls, group.windows_before) = (0, self.windows_seen);
             }
         }
+        shares.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut left = CHEAP * self.budget;
+        let fits = |(share, _): &(f64, u32)| {
+            left -= share;
+            left > 0.0
+        };
+        self.to_unmute.extend(shares.into_iter().take_while(fits).map(|it| it.1));
     }
 
     /// Asks the process for whatever has become due, unless it is still busy with the last request.

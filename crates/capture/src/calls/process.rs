@@ -3,30 +3,24 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use taillight_recording::{self as recording, Definition, Event, HookCost, Level, ProcessId, Ticks, Track};
-use taillight_runtime::abi::{Failures, Mode, level, marker};
+use taillight_recording::{self as recording, Definition, Event, HookCost, Level, Ticks, Track};
+use taillight_runtime::abi::{Failures, Mode, level};
 
 use super::image::Image;
+use super::lane::{BATCH, Lane};
 use super::muting::Muter;
-use super::ring::{Entry, RingReader};
+use super::ring::RingReader;
+use super::scout;
 use super::sites::Sites;
 use super::thread::{Context, Thread};
 use super::tracer::Plan;
 use crate::archive::Archive;
 use crate::clock;
 
-/// Records read from one ring before its slots are freed and the next ring has a turn.
-const BATCH: usize = 32 << 10;
 /// How long an interrupted hook has to fill its slot.
 const HOLE_NS: f64 = 100e6;
 /// Records are taken as sound if they are at most this far in the future.
 const HORIZON_NS: f64 = 10e9;
-
-struct Lane {
-    reader: RingReader,
-    thread: Option<Thread>,
-    drops_seen: u64,
-}
 
 pub struct Process {
     pub image: Arc<Image>,
@@ -73,7 +67,7 @@ impl Process {
     }
 
     pub fn add_ring(&mut self, reader: RingReader) {
-        self.lanes.push(Lane { reader, thread: None, drops_seen: 0 });
+        self.lanes.push(Lane::new(reader));
     }
 
     fn parts<'a>(
@@ -110,6 +104,9 @@ impl Process {
             }
             let count = lane.read(overdue, id, &mut context);
             most = most.max(count);
+            if let Some(budget) = plan.budget().filter(|_| count >= BATCH && muter.is_idle()) {
+                muter.overspent(scout::hot_groups(&lane.reader, budget, &mut context).unwrap_or_default(), 0.0, now_ns);
+            }
             if let Some(verdict) =
                 lane.thread.as_mut().filter(|_| count > 0).and_then(|thread| thread.review(&mut context))
             {
@@ -134,10 +131,10 @@ impl Process {
             // A thread that makes few calls would not notice for a long time.
             self.over = true;
             let now = archive.clock.now();
-            let (lanes, muter, context) = self.parts(plan, archive);
+            let (lanes, muter, mut context) = self.parts(plan, archive);
             muter.track.push(now, Event::Level(Level::Off));
             for thread in lanes.iter_mut().filter_map(|lane| lane.thread.as_mut()) {
-                thread.change_mode(Mode::new(0, level::OFF), now, &context);
+                thread.change_mode(Mode::new(0, level::OFF), now, &mut context);
             }
         }
         if level == level::OFF {
@@ -158,9 +155,9 @@ impl Process {
             if let Ok(name) = std::fs::read(format!("/proc/{pid}/task/{}/comm", thread.definition.tid)) {
                 thread.rename(name.strip_suffix(b"\n").unwrap_or(&name), archive);
             }
-            archive.write(&mut thread.track);
+            thread.write(archive);
         }
-        archive.write(&mut self.muter.track);
+        archive.write(&mut self.muter.track, []);
         self.explain_failures(archive);
     }
 
@@ -214,58 +211,4 @@ impl Process {
 /// The last reason, if it ever failed.
 pub fn failure(failures: &Failures) -> Option<std::io::Error> {
     (failures.count.load(Relaxed) > 0).then(|| std::io::Error::from_raw_os_error(failures.errno.load(Relaxed)))
-}
-
-impl Lane {
-    fn read(&mut self, overdue: Ticks, process: ProcessId, context: &mut Context) -> usize {
-        let Self { reader, thread, drops_seen } = self;
-        reader.read(BATCH, overdue, |entry| match thread {
-            Some(thread) if !matches!(entry.what, marker::THREAD | marker::LOST) => thread.record(entry, context),
-            _ => Self::change_hands(entry, thread, drops_seen, process, context),
-        })
-    }
-
-    /// Deals with the records that are about the ring, and not about one thread.
-    #[cold]
-    fn change_hands(
-        entry: Entry,
-        thread: &mut Option<Thread>,
-        drops_seen: &mut u64,
-        process: ProcessId,
-        context: &mut Context,
-    ) {
-        let time = entry.time.min(context.horizon);
-        if entry.what == marker::THREAD {
-            if let Some(previous) = thread.take() {
-                let last = previous.track.last();
-                previous.end(last, context);
-            }
-            let id = context.archive.new_thread();
-            let definition = recording::Thread { id, process, tid: entry.value, name: String::new(), control: false };
-            *thread = Some(Thread::new(definition, time, context));
-        } else if let Some(thread) = thread {
-            let events = u64::from(entry.value.wrapping_sub(*drops_seen as u32));
-            *drops_seen += events;
-            thread.lose(events, time, context.archive);
-        }
-    }
-
-    /// Reads what is left. A writer that is still running gets one more lap, and no more.
-    fn close(&mut self, ended: Ticks, process: ProcessId, context: &mut Context) {
-        let now = context.archive.clock.now();
-        for _ in 0..=self.reader.slots() / BATCH {
-            let count = self.read(now, process, context);
-            self.thread.as_mut().map(|thread| thread.review(context));
-            if count < BATCH {
-                break;
-            }
-        }
-        if let Some(mut thread) = self.thread.take() {
-            match self.reader.dropped().saturating_sub(self.drops_seen) {
-                0 => {}
-                events => thread.lose(events, ended, context.archive),
-            }
-            thread.end(ended, context);
-        }
-    }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use taillight_recording::Ticks;
+use taillight_recording::{Burst, Ticks};
 use taillight_runtime::abi::{Record, Ring, marker};
 
 use crate::sys::Segment;
@@ -24,6 +24,31 @@ pub struct Entry {
     pub value: u32,
 }
 
+impl Entry {
+    #[inline(always)]
+    pub fn peek(record: &Record) -> Self {
+        Self {
+            time: Ticks(record.time.load(Acquire)),
+            what: record.what.load(Relaxed),
+            value: record.value.load(Relaxed),
+        }
+    }
+}
+
+/// Marks a record as read.
+#[inline(always)]
+pub fn erase(record: &Record) {
+    record.time.store(0, Relaxed);
+}
+
+/// Where a ring's records go.
+pub trait Sink {
+    /// Takes, and erases, as many of the first records as are written and need no special care.
+    fn take_plain(&mut self, records: &[Record]) -> usize;
+
+    fn take(&mut self, entry: Entry);
+}
+
 pub struct RingReader {
     segment: Segment,
     lap_start: u64,
@@ -34,6 +59,7 @@ pub struct RingReader {
 
 impl RingReader {
     pub fn new(segment: Segment) -> Option<Self> {
+        segment.populate();
         let reader = Self { segment, lap_start: 0, index: 0, earliest: 1 };
         (reader.records().len() >= FEWEST_SLOTS).then_some(reader)
     }
@@ -59,37 +85,41 @@ impl RingReader {
         self.records().len()
     }
 
-    /// Passes up to `most` records to `each`, frees their slots, and returns how many there were.
+    /// The last `count` records, left unread, if the reader is several times that far behind.
+    pub fn newest(&self, count: usize) -> Option<impl Iterator<Item = Entry>> {
+        let records = self.records();
+        let ahead = move |by: usize| Entry::peek(&records[(self.index + by) % records.len()]);
+        // The slots after a wrap stay empty, so two that are far apart are looked at.
+        let blocks = (1..records.len() / count)
+            .take_while(|block| ahead(block * count).time.0 != 0 || ahead(block * count + count / 2).time.0 != 0);
+        let end = blocks.last().filter(|&block| block >= 4)? * count;
+        Some((end - count..end).map(ahead).filter(|entry| entry.time.0 != 0))
+    }
+
+    /// Passes about `most` records to `sink`, frees their slots, and returns how many there were.
     ///
     /// A hole is passed over if the record after it is from before `overdue`.
-    #[inline]
-    pub fn read(&mut self, most: usize, overdue: Ticks, mut each: impl FnMut(Entry)) -> usize {
+    pub fn read(&mut self, most: usize, overdue: Ticks, sink: &mut impl Sink) -> usize {
         let records: &[Record] = self.segment.slice(Ring::RECORDS_AT);
         let mut count = 0;
         while count < most {
-            let run = &records[self.index..records.len().min(self.index + most - count)];
-            let (mut taken, mut wraps) = (0, false);
-            for record in run {
-                let time = record.time.load(Acquire);
-                if time < self.earliest {
-                    break;
+            let run = &records[self.index..records.len().min(self.index + Burst::MOST_EVENTS)];
+            let plain = sink.take_plain(run);
+            (count, self.index) = (count + plain, self.index + plain);
+            match run.get(plain).map(|record| (record, Entry::peek(record))) {
+                None => {}
+                Some((_, entry)) if entry.time.0 < self.earliest => {
+                    let Some((index, time)) = self.end_of_hole(records, overdue) else { break };
+                    (self.index, self.earliest) = (index, time.min(overdue.0).max(1));
                 }
-                let entry =
-                    Entry { time: Ticks(time), what: record.what.load(Relaxed), value: record.value.load(Relaxed) };
-                record.time.store(0, Relaxed);
-                taken += 1;
-                if entry.what == marker::WRAP {
-                    wraps = true;
-                    break;
+                Some((record, entry)) => {
+                    erase(record);
+                    (count, self.index) = (count + 1, self.index + 1);
+                    if entry.what == marker::WRAP { self.index = records.len() } else { sink.take(entry) }
                 }
-                each(entry);
             }
-            (count, self.index) = (count + taken, self.index + taken);
-            if wraps || self.index == records.len() {
+            if self.index == records.len() {
                 (self.lap_start, self.index) = (self.lap_start + records.len() as u64, 0);
-            } else if taken < run.len() {
-                let Some((index, time)) = self.end_of_hole(records, overdue) else { break };
-                (self.index, self.earliest) = (index, time.min(overdue.0).max(1));
             }
         }
         self.header().tail.position.store(self.lap_start + self.index as u64, Release);

@@ -4,11 +4,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustc_hash::FxHashMap;
 use taillight_recording::FunctionId;
-use taillight_runtime::abi::{self, SITES, hook, rank};
+use taillight_runtime::abi::{self, Record, SITES, hook, rank};
 use taillight_symbols::FileAddress;
 
 use super::image::{Image, Loaded};
-use super::stack::Shape;
+use super::stack::{Entry, Shape};
 use super::staged::Staged;
 use super::tracer::Plan;
 use crate::archive::Archive;
@@ -20,6 +20,33 @@ pub struct Site {
     pub group: u32,
     pub shape: Shape,
     pub hook: u8,
+}
+
+/// For each slot of the process's table, a packed [`Site`]. Untouched zeroes take no memory.
+pub type SiteTable = [[u32; 4]; SITES];
+
+impl Site {
+    /// The site that a record names. One that is yet to be learned has no hook.
+    #[inline(always)]
+    pub fn of(what: u32, table: &SiteTable) -> Option<Self> {
+        let &[function, group, frame_bytes, flags] = table.get((what / Record::SITE_STEP) as usize)?;
+        Some(Self {
+            function: FunctionId(function),
+            group,
+            shape: Shape { frame_bytes, play: flags >> 8 },
+            hook: flags as u8,
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_exit(&self) -> bool {
+        matches!(self.hook, hook::EXIT | hook::TAIL_EXIT)
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, what: u32, stack: u32) -> Entry {
+        Entry { function: self.function, group: self.group, site: what, shape: self.shape, stack }
+    }
 }
 
 /// What muting needs of a site.
@@ -48,9 +75,7 @@ pub struct Group {
 }
 
 pub struct Sites {
-    /// For each slot of the process's table, an index in `sites`, or 0 if it is yet to be looked at.
-    index: Vec<u32>,
-    sites: Vec<Site>,
+    pub table: Box<SiteTable>,
     pub places: Vec<Place>,
     pub groups: Vec<Group>,
     pub any_muted: Staged<bool>,
@@ -65,8 +90,7 @@ impl Sites {
     pub fn new(off: bool) -> Self {
         let (places, groups, any_muted, group_ids) = Default::default();
         Self {
-            index: vec![0; SITES],
-            sites: vec![Site::default()],
+            table: vec![[0; 4]; SITES].try_into().expect("it has that length"),
             places,
             groups,
             any_muted,
@@ -74,12 +98,6 @@ impl Sites {
             group_ids,
             listed: 0,
         }
-    }
-
-    /// A site that is yet to be learned has no hook.
-    #[inline(always)]
-    pub fn get(&self, slot: usize) -> &Site {
-        &self.sites[self.index[slot % SITES] as usize]
     }
 
     /// Learns the sites that the process has met but may not have recorded.
@@ -93,8 +111,8 @@ impl Sites {
 
     #[cold]
     pub fn learn(&mut self, slot: usize, image: &Image, plan: &Plan, archive: &mut Archive) -> Option<()> {
-        let shared = image.control().sites.get(slot).filter(|_| self.index[slot] == 0)?;
-        let mut site = Site { hook: shared.hook.load(Relaxed), ..Site::default() };
+        let shared = image.control().sites.get(slot).filter(|_| self.table[slot][3] == 0)?;
+        let mut site = Site { hook: shared.hook.load(Relaxed), shape: Shape::inlined(false), ..Site::default() };
         if matches!(site.hook, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) {
             let module = shared.function_module.load(Relaxed);
             let loaded = image.module(module);
@@ -119,8 +137,8 @@ impl Sites {
         } else if !matches!(site.hook, hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT) {
             return None;
         }
-        self.index[slot] = self.sites.len() as u32;
-        self.sites.push(site);
+        self.table[slot] =
+            [site.function.0, site.group, site.shape.frame_bytes, site.shape.play << 8 | u32::from(site.hook)];
         Some(())
     }
 
@@ -143,7 +161,7 @@ impl Sites {
 fn inspect(shared: &abi::Site, host: &Loaded, name: &str, shape: &mut Shape, place: &mut Place) -> Option<()> {
     let after = FileAddress::from_run_time(shared.address.load(Acquire) & !abi::Site::RETIRED, host.bias);
     let (start, body) = host.file.body_at(FileAddress(after.0.wrapping_sub(1)))?;
-    shape.moves_stack = body.moves_stack;
+    *shape = Shape::inlined(body.moves_stack);
     if let Some(call) = body.call_returning_to(after) {
         place.instructions.push(call.at_run_time(host.bias));
         place.unpatchable = false;

@@ -23,7 +23,14 @@ const SAME_STACK_BYTES: i32 = 12 << 10;
 pub struct Shape {
     /// From the hook's stack pointer up to the function's return address. Zero if it is inlined.
     pub frame_bytes: u32,
-    pub moves_stack: bool,
+    /// How far the stack pointer may be from where it was at the entry, while the call lasts.
+    pub play: u32,
+}
+
+impl Shape {
+    pub fn inlined(moves_stack: bool) -> Self {
+        Self { frame_bytes: 0, play: if moves_stack { DYNAMIC_BYTES } else { ARGUMENT_BYTES } as u32 }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,49 +70,102 @@ impl Entry {
         self.shape.frame_bytes == 0
     }
 
-    /// How far the stack pointer may be from where it was at this entry, while the call lasts.
-    fn play(&self) -> i32 {
-        if self.shape.moves_stack { DYNAMIC_BYTES } else { ARGUMENT_BYTES }
+    /// Whether that is plainly this call's exit.
+    #[inline(always)]
+    pub fn is_left_by(&self, function: FunctionId, stack: u32, tail: bool) -> bool {
+        self.function == function && stack == if tail { self.return_slot() } else { self.stack }
+    }
+
+    /// The event's stack position.
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.stack >> 3
     }
 }
 
 #[derive(Default)]
 pub struct Stack {
     frames: Vec<Frame>,
-    unseen: usize,
+    /// Leaving no more frames than this might uncover an unseen one.
+    floor: usize,
     /// Calls on top of `frames` that there was no room for.
     too_deep: u64,
     pub overflowed: bool,
 }
 
 impl Stack {
-    /// Passes on the entry, after closing the calls that it shows to be over.
+    /// Whether the entry needs no repair. The caller may then [`Self::push`] it, and record it.
     #[inline(always)]
-    pub fn enter(&mut self, entry: Entry, emit: &mut impl FnMut(Event)) {
-        let slot = entry.return_slot();
-        if self.frames.last().is_some_and(|top| above(slot, top.ceiling) > 0) {
-            self.close_dead(slot, emit);
+    pub fn fits(&self, entry: &Entry) -> bool {
+        self.frames.len() < MAX_DEPTH - 1
+            && self.frames.last().is_none_or(|top| above(entry.return_slot(), top.ceiling) <= 0)
+            && self.depth_of_same_site(entry).is_none()
+    }
+
+    /// Stands for pushing an entry that fits, and popping it at once.
+    #[inline(always)]
+    pub fn pass_leaf(&mut self) {
+        if let Some(parent) = self.frames.last_mut() {
+            parent.height = parent.height.max(1);
         }
-        let mut ceiling = entry.stack;
+    }
+
+    /// Closes the innermost call if this is plainly its exit, and returns as [`Self::exit`] does.
+    #[inline(always)]
+    pub fn try_exit(&mut self, function: FunctionId, stack: u32, tail: bool) -> Option<u32> {
+        (self.frames.last()?.entry.is_left_by(function, stack, tail) && self.frames.len() > self.floor)
+            .then(|| self.pop())
+    }
+
+    /// One inlined site cannot be open twice in one frame.
+    #[inline(always)]
+    fn depth_of_same_site(&self, entry: &Entry) -> Option<usize> {
+        let same_frame = |frame: &&Frame| entry.is_inlined() && frame.entry.stack == entry.stack;
+        let from_top =
+            self.frames.iter().rev().take_while(same_frame).position(|frame| frame.entry.site == entry.site)?;
+        Some(self.frames.len() - 1 - from_top)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, entry: Entry) {
+        let mut room = 0;
         if entry.is_inlined() {
-            let same_frame = self.frames.iter().enumerate().rev().take_while(|it| it.1.entry.stack == entry.stack);
-            // One site cannot be open twice in one frame.
-            if let Some((depth, _)) = same_frame.into_iter().find(|it| it.1.entry.site == entry.site) {
-                self.close_to(depth, Ending::Inferred, emit);
-            }
-            let host = self.frames.last().map(|top| above(top.ceiling, entry.stack)).filter(|&room| room >= 0);
-            ceiling = ceiling.wrapping_add_signed(entry.play().min(host.unwrap_or(i32::MAX)));
+            // It dies with its host. On another stack than the top frame's, the difference is huge.
+            room =
+                self.frames.last().map_or(u32::MAX, |top| top.ceiling.wrapping_sub(entry.stack)).min(entry.shape.play);
         }
-        emit(Event::Enter { function: entry.function, stack: entry.stack >> 3 });
+        self.frames.push(Frame { entry, ceiling: entry.stack.wrapping_add(room), height: 0, unseen: false });
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> u32 {
+        let height = self.frames.pop().map_or(0, |frame| frame.height);
+        if let Some(parent) = self.frames.last_mut() {
+            parent.height = parent.height.max(height + 1);
+        }
+        height
+    }
+
+    /// The function and stack position of each open call, outermost first.
+    pub fn open_calls(&self) -> impl Iterator<Item = (FunctionId, u32)> {
+        self.frames.iter().map(|frame| (frame.entry.function, frame.entry.position()))
+    }
+
+    /// Passes on the entry, after closing the calls that it shows to be over.
+    pub fn enter(&mut self, entry: Entry, emit: &mut impl FnMut(Event)) {
+        self.close_dead(entry.return_slot(), emit);
+        if let Some(depth) = self.depth_of_same_site(&entry) {
+            self.close_to(depth, Ending::Inferred, emit);
+        }
+        emit(Event::Enter { function: entry.function, stack: entry.position() });
         if self.frames.len() < MAX_DEPTH - 1 {
-            self.frames.push(Frame { entry, ceiling, height: 0, unseen: false });
+            self.push(entry);
         } else {
             (self.too_deep, self.overflowed) = (self.too_deep + 1, true);
             emit(Event::Close(Ending::Unseen));
         }
     }
 
-    #[cold]
     fn close_dead(&mut self, slot: u32, emit: &mut impl FnMut(Event)) {
         let below = self.frames.iter().enumerate().rev().take_while(|it| above(slot, it.1.ceiling) > 0);
         let replaced = below.filter(|it| above(slot, it.1.entry.return_slot()) < SAME_STACK_BYTES).last();
@@ -120,32 +180,22 @@ impl Stack {
     /// Passes on an exit. With `tail`, the hook was jumped to, and `stack` holds the return address.
     ///
     /// Returns how many levels of calls were made under the one that ended.
-    #[inline(always)]
     pub fn exit(&mut self, function: FunctionId, stack: u32, tail: bool, emit: &mut impl FnMut(Event)) -> u32 {
-        let expected = |entry: &Entry| if tail { entry.return_slot() } else { entry.stack };
-        if !self
-            .frames
-            .last()
-            .is_some_and(|top| top.entry.function == function && expected(&top.entry) == stack && !top.unseen)
-        {
-            let Some(depth) = self.find(function, stack, tail) else {
-                emit(Event::Stray(function));
-                return 0;
-            };
-            self.close_to(depth + 1, Ending::Inferred, emit);
+        if let Some(height) = self.try_exit(function, stack, tail) {
+            emit(Event::Exit);
+            return height;
         }
+        let Some(depth) = self.find(function, stack, tail) else {
+            emit(Event::Stray(function));
+            return 0;
+        };
+        self.close_to(depth + 1, Ending::Inferred, emit);
         emit(Event::Exit);
-        let height = self.frames.pop().map_or(0, |frame| frame.height);
-        if let Some(parent) = self.frames.last_mut() {
-            parent.height = parent.height.max(height + 1);
-        }
-        if self.unseen > 0 {
-            self.close_to(self.frames.len(), Ending::Unseen, emit);
-        }
+        let height = self.pop();
+        self.close_to(depth, Ending::Unseen, emit);
         height
     }
 
-    #[cold]
     fn find(&mut self, function: FunctionId, stack: u32, tail: bool) -> Option<usize> {
         let top = self.frames.last()?.entry;
         if self.too_deep > 0 && above(stack, top.stack) <= 0 {
@@ -164,7 +214,7 @@ impl Stack {
             let offset = |it: &(usize, &Frame)| above(it.1.entry.stack, stack);
             // Only an inlined call can have begun with arguments pushed that are popped by now.
             let fits = |it: &(usize, &Frame)| {
-                offset(it).unsigned_abs() <= it.1.entry.play() as u32 && (offset(it) >= 0 || it.1.entry.is_inlined())
+                offset(it).unsigned_abs() <= it.1.entry.shape.play && (offset(it) >= 0 || it.1.entry.is_inlined())
             };
             frames().filter(named).find(fits)
         };
@@ -172,15 +222,20 @@ impl Stack {
     }
 
     /// Closes the calls from `depth` up, and then any on top whose exits went unseen.
-    #[cold]
     fn close_to(&mut self, depth: usize, ending: Ending, emit: &mut impl FnMut(Event)) {
         loop {
             let deeper = self.frames.len() > depth;
-            let Some(frame) = self.frames.pop_if(|top| deeper || top.unseen) else { return };
-            self.unseen -= usize::from(frame.unseen);
+            let Some(frame) = self.frames.pop_if(|top| deeper || top.unseen) else { break };
             self.too_deep = 0;
             emit(Event::Close(if frame.unseen { Ending::Unseen } else { ending }));
         }
+        if self.floor > self.frames.len() {
+            self.find_floor();
+        }
+    }
+
+    fn find_floor(&mut self) {
+        self.floor = self.frames.iter().rposition(|frame| frame.unseen).map_or(0, |depth| depth + 2);
     }
 
     pub fn close_all(&mut self, ending: Ending, emit: &mut impl FnMut(Event)) {
@@ -191,8 +246,8 @@ impl Stack {
     pub fn forget(&mut self, is_hidden: impl Fn(u32) -> bool, emit: &mut impl FnMut(Event)) {
         for frame in self.frames.iter_mut().filter(|frame| !frame.unseen && is_hidden(frame.entry.group)) {
             frame.unseen = true;
-            self.unseen += 1;
         }
+        self.find_floor();
         self.close_to(self.frames.len(), Ending::Unseen, emit);
     }
 }

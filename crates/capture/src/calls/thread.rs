@@ -7,9 +7,10 @@ use super::budget::{Spending, Verdict};
 use super::calibration::Calibration;
 use super::image::Image;
 
+use super::plain::{self, Count};
 use super::ring::Entry;
-use super::sites::Sites;
-use super::stack::{self, Stack};
+use super::sites::{Site, Sites};
+use super::stack::Stack;
 use super::tracer::Plan;
 use crate::archive::Archive;
 
@@ -38,7 +39,9 @@ pub struct Thread {
     spending: Option<Spending>,
     /// The time up to which spending has been reviewed.
     reviewed: Ticks,
-    calls: u64,
+    /// By group. Only the groups in `counted` are known to be recorded in this mode.
+    counts: Vec<Count>,
+    counted: Vec<u32>,
     /// Calls of muted functions that were recorded all the same.
     pub muted_calls: u64,
     name: [u32; 4],
@@ -61,7 +64,8 @@ impl Thread {
             calibration: Calibration::default(),
             spending: context.plan.budget().map(Spending::new),
             reviewed: began,
-            calls: 0,
+            counts: Vec::new(),
+            counted: Vec::new(),
             muted_calls: 0,
             name: [0; 4],
             left: None,
@@ -69,40 +73,55 @@ impl Thread {
         }
     }
 
-    #[inline(always)]
-    pub fn record(&mut self, entry: Entry, context: &mut Context) {
-        let slot = entry.what / Record::SITE_STEP;
-        let site = *context.sites.get(slot as usize);
-        if entry.what >= marker::FIRST
-            || !matches!(site.hook, hook::ENTER..=hook::TAIL_EXIT)
-            || entry.time > context.horizon
-        {
-            return self.record_rare(entry, context);
-        }
-        let group = &mut context.sites.groups[site.group as usize];
-        if group.rank.at(self.mode.epoch()) > self.mode.level() {
+    /// See [`super::ring::Sink::take_plain`].
+    pub fn take_plain(&mut self, records: &[Record], context: &mut Context) -> usize {
+        self.track.burst(&mut context.archive.buffers, |burst| {
+            plain::take(records, &context.sites.table, &mut self.stack, &mut self.counts, burst)
+        })
+    }
+
+    fn take_call(&mut self, site: Site, entry: Entry, context: &Context) {
+        if context.sites.groups[site.group as usize].rank.at(self.mode.epoch()) > self.mode.level() {
             return;
+        }
+        self.counts.resize(self.counts.len().max(site.group as usize + 1), Count::default());
+        let count = &mut self.counts[site.group as usize];
+        if count.entries == 0 {
+            count.entries = 1;
+            self.counted.push(site.group);
         }
         let emit = &mut |event| self.track.push(entry.time, event);
         if site.hook == hook::ENTER {
-            self.calls += 1;
-            let (function, group, shape) = (site.function, site.group, site.shape);
-            self.stack.enter(stack::Entry { function, group, site: slot, shape, stack: entry.value }, emit);
+            count.entries += 1;
+            self.stack.enter(site.entry(entry.what, entry.value), emit);
         } else {
-            let height = self.stack.exit(site.function, entry.value, site.hook == hook::TAIL_EXIT, emit);
+            count.height =
+                count.height.max(self.stack.exit(site.function, entry.value, site.hook == hook::TAIL_EXIT, emit));
+        }
+    }
+
+    fn account_for_calls(&mut self, context: &mut Context) {
+        for id in self.counted.drain(..) {
+            let (count, group) =
+                (std::mem::take(&mut self.counts[id as usize]), &mut context.sites.groups[id as usize]);
+            let calls = u64::from(count.entries - 1);
+            context.archive.totals.calls += calls;
             if group.rank.latest == rank::MUTED {
-                group.window_calls += 1;
-                self.muted_calls += 1;
-            } else if let Some(spending) = self.spending.as_mut().filter(|_| !group.kept) {
-                spending.count(site.group, height);
+                group.window_calls += if self.mode.level() == level::WINDOW { calls } else { 0 };
+                self.muted_calls += calls;
+                let ticks = calls as f64 * f64::from(context.cost.call_ps) / 1000.0 / context.archive.clock.ns_per_tick;
+                self.reviewed.0 = self.reviewed.0.saturating_add(ticks as u64);
+            } else if let Some(spending) = self.spending.as_mut().filter(|_| !group.kept && calls > 0) {
+                spending.count(id, calls, count.height);
             }
         }
     }
 
-    #[inline(never)]
-    fn record_rare(&mut self, entry: Entry, context: &mut Context) {
-        let slot = (entry.what / Record::SITE_STEP) as usize;
-        match (entry.what, context.sites.get(slot).hook) {
+    /// Takes any record.
+    pub fn take(&mut self, entry: Entry, context: &mut Context) {
+        let slot = entry.what / Record::SITE_STEP;
+        let site = Site::of(entry.what, &context.sites.table).unwrap_or_default();
+        match (entry.what, site.hook) {
             _ if entry.time > context.horizon => self.garbled = true,
             (marker::MODE, _) => self.change_mode(Mode(entry.value), entry.time, context),
             (marker::LEAVE, _) => {
@@ -120,10 +139,11 @@ impl Thread {
                 }
                 None => self.garbled = true,
             },
+            (_, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) => self.take_call(site, entry, context),
             (_, hook::CALIBRATE_ENTER) => self.calibration.enter(entry.time),
             (_, hook::CALIBRATE_EXIT) => self.calibrated(entry.time, context),
-            _ => match context.sites.learn(slot, context.image, context.plan, context.archive) {
-                Some(()) => self.record(entry, context),
+            _ => match context.sites.learn(slot as usize, context.image, context.plan, context.archive) {
+                Some(()) => self.take(entry, context),
                 None => self.garbled = true,
             },
         }
@@ -157,7 +177,8 @@ impl Thread {
         }
     }
 
-    pub fn change_mode(&mut self, mode: Mode, time: Ticks, context: &Context) {
+    pub fn change_mode(&mut self, mode: Mode, time: Ticks, context: &mut Context) {
+        self.account_for_calls(context);
         let mode = if context.over { Mode::new(mode.epoch(), level::OFF) } else { mode };
         let since = std::mem::replace(&mut self.mode, mode).epoch();
         let was_off = mode.level() == level::OFF || context.sites.off.was(true, since, mode.epoch());
@@ -188,10 +209,10 @@ impl Thread {
 
     /// Accounts for the records so far.
     pub fn review(&mut self, context: &mut Context) -> Option<Verdict> {
+        self.account_for_calls(context);
         let archive = &mut *context.archive;
-        archive.totals.calls += std::mem::take(&mut self.calls);
         if self.track.is_full() {
-            archive.write(&mut self.track);
+            self.write(archive);
         }
         if std::mem::take(&mut self.garbled) {
             archive.warn(
@@ -214,8 +235,12 @@ impl Thread {
         let time = self.left.unwrap_or(time);
         self.stack.close_all(Ending::Unfinished, &mut |event| self.track.push(time, event));
         if self.definition.name.is_empty() {
-            context.archive.define(Definition::Thread(self.definition));
+            context.archive.define(Definition::Thread(self.definition.clone()));
         }
-        context.archive.write(&mut self.track);
+        self.write(context.archive);
+    }
+
+    pub fn write(&mut self, archive: &mut Archive) {
+        archive.write(&mut self.track, self.stack.open_calls());
     }
 }

@@ -18,6 +18,8 @@ const UNTRACED: u32 = 3;
 pub struct Process {
     state: AtomicU32,
     control: AtomicPtr<Control>,
+    /// The address of its table of sites, for the hooks.
+    pub sites: AtomicUsize,
     pub control_segment: AtomicU32,
     kernel_clock: AtomicBool,
     mode: AtomicU32,
@@ -83,6 +85,7 @@ impl Process {
         self.kernel_clock.store(settings.kernel_clock.load(Relaxed) != 0, Relaxed);
         self.mode.store(Mode::new(0, settings.level.load(Relaxed)).0, Relaxed);
         self.control_segment.store(segment, Relaxed);
+        self.sites.store(control.sites.as_ptr() as usize, Relaxed);
         self.control.store(address as *mut Control, Relaxed);
         Ok(())
     }

@@ -31,13 +31,11 @@ const NO_MODE: u32 = u32::MAX;
 pub struct Writer {
     /// The address of the next slot.
     pub cursor: AtomicUsize,
-    /// The address of the table of sites.
-    pub sites: AtomicUsize,
+    ring: AtomicUsize,
     pub limit: AtomicUsize,
     pub level: AtomicU32,
     /// The mode that the ring last recorded.
     mode: AtomicU32,
-    ring: AtomicUsize,
     slots: AtomicUsize,
     laps: AtomicUsize,
     steps: AtomicU32,
@@ -61,7 +59,7 @@ impl Writer {
         self.dropping.store(false, Relaxed);
         self.drops_noted.store(0, Relaxed);
         self.cursor.store(self.records(), Relaxed);
-        self.sites.store(control.sites.as_ptr() as usize, Relaxed);
+
         sys::populate(address, Ring::RECORDS_AT + bytes);
         self.ring().control.store(PROCESS.control_segment.load(Relaxed), Relaxed);
         session::sign(&self.ring().header, RING_MAGIC);

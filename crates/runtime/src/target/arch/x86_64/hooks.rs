@@ -6,6 +6,7 @@ use core::sync::atomic::AtomicUsize;
 
 use crate::abi::{Record, SITES, Site, hook};
 use crate::target::hook::slow_path;
+use crate::target::process::{PROCESS, Process};
 use crate::target::writer::Writer;
 
 // Initial-exec TLS, which stable Rust offers only through assembly. The other models call
@@ -46,15 +47,15 @@ macro_rules! define_hook {
                 "endbr64",
                 "mov rax, [rip + taillight_thread@GOTTPOFF]",
                 "mov r8, fs:[rax]",
-                "test r8, r8",
-                "jz 2f",
-                "mov rax, [r8 + {cursor}]",
-                "cmp rax, [r8 + {limit}]",
-                "jae 2f",
+                "mov rax, [rip + {process} + {sites}]",
                 "mov rcx, [rsp]",
-                "mov rax, [r8 + {sites}]",
                 "mov r9d, ecx",
                 "and r9d, {site_mask}",
+                "test r8, r8",
+                "jz 2f",
+                "mov rdx, [r8 + {cursor}]",
+                "cmp rdx, [r8 + {limit}]",
+                "jae 2f",
                 "cmp rcx, [rax + r9 * 4 + {address}]",
                 "jne 2f",
                 "cmp rdi, [rax + r9 * 4 + {function}]",
@@ -72,13 +73,13 @@ macro_rules! define_hook {
                 "mov [rcx + {time}], rax",
                 "3: ret",
                 "2: mov edx, {hook}",
-                "mov rcx, [rsp]",
                 "mov r8, rsp",
                 "jmp {slow_path}",
                 ".cfi_endproc",
                 cursor = const offset_of!(Writer, cursor),
                 limit = const offset_of!(Writer, limit),
-                sites = const offset_of!(Writer, sites),
+                process = sym PROCESS,
+                sites = const offset_of!(Process, sites),
                 level = const offset_of!(Writer, level),
                 site_mask = const (SITES - 1) * Record::SITE_STEP as usize,
                 address = const offset_of!(Site, address),
