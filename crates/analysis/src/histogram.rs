@@ -147,9 +147,9 @@ mod tests {
     #[test]
     fn a_call_whose_callees_were_muted_is_not_taken_for_an_empty_one() {
         let events = [
-            [enter(1), EXIT].as_slice(),
-            &[enter(1), enter(2), enter(3), EXIT, EXIT, enter(2), EXIT, EXIT],
-            &[Event::Sight(Sight::Partial), enter(1), EXIT],
+            vec![enter(1), EXIT],
+            vec![enter(1), enter(2), enter(3), EXIT, EXIT, enter(2), EXIT, EXIT],
+            vec![Event::Sight(Sight::Partial), enter(1), EXIT],
         ];
         let events: Vec<_> = (1..).zip(events.concat()).collect();
         let mut splitter = Splitter { named: (0..SYMBOLS).map(|symbol| symbol == 1).collect(), ..Splitter::default() };
