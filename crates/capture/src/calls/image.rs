@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
-use taillight_runtime::abi::Control;
+use taillight_runtime::abi::{CONTROL_MAGIC, Control};
 
+use crate::archive::Archive;
 use crate::modules::{ModuleFile, ModuleFiles};
 use crate::sys::Segment;
 
@@ -32,6 +33,15 @@ impl Image {
 
     pub fn control(&self) -> &Control {
         self.segment.view().expect("`new` checked the size")
+    }
+
+    /// Whether the control block still starts as it did. If not, nothing else in it means anything.
+    pub fn is_intact(&self) -> bool {
+        self.control().header.magic.load(Relaxed) == CONTROL_MAGIC
+    }
+
+    pub fn warn_of_scribbling(&self, archive: &mut Archive) {
+        archive.warn(true, format!("process {} overwrote Taillight's memory, so its figures may be wrong", self.pid));
     }
 
     fn modules(&self) -> MutexGuard<'_, FxHashMap<u16, Loaded>> {

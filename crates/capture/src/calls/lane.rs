@@ -37,8 +37,8 @@ impl Lane {
         }
         if let Some(mut thread) = self.thread.take() {
             match self.reader.dropped().saturating_sub(self.drops_seen) {
-                0 => {}
-                events => thread.lose(events, ended, context.archive),
+                events @ 1.. if context.image.is_intact() => thread.lose(events, ended, context.archive),
+                _ => {}
             }
             thread.end(ended, context);
         }

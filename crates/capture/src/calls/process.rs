@@ -162,6 +162,9 @@ impl Process {
     }
 
     fn explain_failures(&self, archive: &mut Archive) {
+        if !self.image.is_intact() {
+            return self.image.warn_of_scribbling(archive);
+        }
         let (control, pid) = (self.image.control(), self.image.pid);
         if let Some(why) = failure(&control.reply.no_agent) {
             archive.warn(false, format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
@@ -197,8 +200,7 @@ impl Process {
         }
         self.muter.track.push(ended, Event::Level(Level::Off));
         self.flush(archive);
-        archive.totals.lost_events =
-            archive.totals.lost_events.saturating_add(self.image.control().homeless.load(Relaxed));
+
         if gone {
             self.definition.ended_ns = Some(archive.clock.map.nanoseconds(ended));
             self.definition.cut_short = exited.is_none();

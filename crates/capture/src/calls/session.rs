@@ -38,6 +38,10 @@ impl Session {
         format!("{:x}:{:x}:{:x}", self.segment.id(), self.tag, self.secret)
     }
 
+    pub fn is_intact(&self) -> bool {
+        self.shared().tag.load(Relaxed) == self.tag
+    }
+
     /// Whether any process has joined, or was forked from one that had, and lives.
     pub fn has_members(&self) -> bool {
         self.segment.has_other_users()

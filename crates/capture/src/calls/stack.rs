@@ -17,6 +17,7 @@ const ARGUMENT_BYTES: i32 = 256;
 const DYNAMIC_BYTES: i32 = 8 << 20;
 /// A new frame further than this from the frames that it would replace is on another stack.
 const SAME_STACK_BYTES: i32 = 12 << 10;
+const SMALLEST_STACK_BYTES: u32 = 8 << 10;
 
 /// What is known of the code at an entry hook.
 #[derive(Clone, Copy, Debug, Default)]
@@ -168,7 +169,12 @@ impl Stack {
 
     fn close_dead(&mut self, slot: u32, emit: &mut impl FnMut(Event)) {
         let below = self.frames.iter().enumerate().rev().take_while(|it| above(slot, it.1.ceiling) > 0);
-        let replaced = below.filter(|it| above(slot, it.1.entry.return_slot()) < SAME_STACK_BYTES).last();
+        // A large frame may hold a coroutine's or a signal handler's stack.
+        let holds_stack =
+            |entry: &Entry| entry.shape.frame_bytes > SMALLEST_STACK_BYTES && above(entry.return_slot(), slot) > 0;
+        let replaced = below
+            .filter(|it| above(slot, it.1.entry.return_slot()) < SAME_STACK_BYTES && !holds_stack(&it.1.entry))
+            .last();
         if let Some((depth, _)) = replaced {
             // A function that calls `setjmp` is never inlined, so a jump leaves the inlined calls too.
             let host = self.frames[..depth].iter().rposition(|frame| !frame.entry.is_inlined());

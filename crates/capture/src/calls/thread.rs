@@ -215,10 +215,7 @@ impl Thread {
             self.write(archive);
         }
         if std::mem::take(&mut self.garbled) {
-            archive.warn(
-                true,
-                format!("process {} overwrote Taillight's memory, so its figures may be wrong", context.image.pid),
-            );
+            context.image.warn_of_scribbling(archive);
         }
         if std::mem::take(&mut self.stack.overflowed) {
             archive

@@ -150,7 +150,7 @@ impl Tracer {
             process.end(false, &self.plan, archive);
         }
         let refused = &self.session.shared().refused;
-        if let Some(why) = failure(refused) {
+        if let Some(why) = failure(refused).filter(|_| self.session.is_intact()) {
             let count = refused.count.load(Relaxed);
             archive.warn(true, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
         }

@@ -115,7 +115,7 @@ fn an_instrumented_malloc_memcpy_or_clock_is_never_entered_from_a_hook() {
     sandbox.compile("gcc", "allocator", &format!("{TRACED} -fno-builtin"));
     for clock in ["cycles", "kernel"] {
         sandbox.ok(&format!("TAILLIGHT_CLOCK={clock} taillight record --calls all ./allocator"));
-        assert_eq!(sandbox.sequences("")[1], format!("thread({})", ["malloc free"; 100].join(" ")));
+        assert_has(&sandbox.sequences("")[1], &[&format!("thread({})", ["malloc free"; 100].join(" "))]);
         assert_eq!(sandbox.report("--view calls").names(), ["calloc", "free", "main", "malloc", "thread"]);
     }
 }

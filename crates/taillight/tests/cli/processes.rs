@@ -14,7 +14,7 @@ fn streams_and_exit_status_pass_through() {
 #[test]
 fn the_command_inherits_no_descriptor_and_no_change_to_its_signals() {
     let sandbox = Sandbox::new();
-    let look = "sh -c 'ls /proc/$$/fd; grep ^Sig[BI] /proc/$$/status; ulimit -n'";
+    let look = "sh -c 'ls /proc/$$/fd; ulimit -n; exec grep ^Sig[BI] /proc/self/status'";
     let alone = sandbox.ok(&format!("trap '' HUP; ulimit -Sn 500; {look}")).out;
     assert_eq!(sandbox.ok(&format!("trap '' HUP; ulimit -Sn 500; taillight record -- {look}")).out, alone);
 }

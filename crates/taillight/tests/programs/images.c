@@ -8,7 +8,9 @@
 #include <stb/stb_image.h>
 #include <stb/stb_image_write.h>
 
-enum { SIDE = 96 };
+#ifndef SIDE
+#define SIDE 96
+#endif
 
 int main(void) {
     static unsigned char pixels[SIDE * SIDE * 3];
