@@ -5,9 +5,10 @@ use serde::ser::SerializeMap;
 use taillight_recording::Ending;
 
 use crate::distribution::{Distribution, Spread};
-use crate::pairing::{Call, Observer};
+use crate::pairing::{Call, Observer, Stall};
 use crate::study::{Pass, Place};
-use crate::{Study, Symbol, Trust};
+use crate::survey::Survey;
+use crate::{Study, Symbol, Trust, samples};
 
 /// A function's whole calls, without the hooks' cost and as recorded.
 #[derive(Clone, Debug, Default)]
@@ -58,11 +59,16 @@ pub struct Row {
     pub self_ns: u64,
     pub raw_total_ns: u64,
     pub raw_self_ns: u64,
+    /// The parts of `total_ns` and `self_ns` in which its thread had a CPU.
+    pub cpu_ns: Option<u64>,
+    pub self_cpu_ns: Option<u64>,
     #[serde(flatten)]
     pub timing: Timing,
     pub muted: bool,
     /// The share of the run in which it was not muted.
     pub coverage: f64,
+    /// The share of samples that were taken inside it, if any was.
+    pub sample_share: Option<f64>,
     /// Whether its self time holds the time of muted functions that it calls.
     pub calls_muted: bool,
     /// Whether a call takes less time than its own hooks do.
@@ -94,6 +100,8 @@ pub(crate) struct Tally {
     self_ns: f64,
     raw_total_ns: u64,
     raw_self_ns: u64,
+    off_ns: f64,
+    self_off_ns: f64,
     pub durations: Durations,
     /// The longest call: its thread's number in the pass, its start and its recorded length.
     pub worst: (usize, u64, u64),
@@ -174,10 +182,14 @@ impl Tallies {
         let tally = &self.by_symbol[symbol.index()];
         let timing = tally.durations.timing();
         let whole = |ns: f64| ns.round() as u64;
+        let total_ns = whole(tally.total_ns.max(tally.self_ns)).min(tally.raw_total_ns);
+        let self_ns = whole(tally.self_ns).min(tally.raw_self_ns);
         (tally.count > 0 || tally.raw_total_ns > 0 || tally.muted_ns > 0).then(|| Row {
             count: tally.count,
-            total_ns: whole(tally.total_ns.max(tally.self_ns)).min(tally.raw_total_ns),
-            self_ns: whole(tally.self_ns).min(tally.raw_self_ns),
+            total_ns,
+            self_ns,
+            cpu_ns: Some(total_ns.saturating_sub(whole(tally.off_ns))),
+            self_cpu_ns: Some(self_ns.saturating_sub(whole(tally.self_off_ns))),
             raw_total_ns: tally.raw_total_ns,
             raw_self_ns: tally.raw_self_ns,
             timing,
@@ -191,14 +203,23 @@ impl Tallies {
         })
     }
 
-    pub fn calls(&self, study: &Study, pass: &Pass) -> Calls {
+    pub fn calls(&self, survey: &Survey, pass: &Pass) -> Calls {
+        let (study, sampled, knows_cpu) = (survey.study, samples::tallies(survey), pass.knows_cpu_time());
         let events: u64 = pass.threads.iter().map(|it| it.facts.hook_events).sum();
         let hook_ns =
             (events > 0).then(|| 2.0 * pass.threads.iter().map(|it| it.facts.hooks_ns).sum::<f64>() / events as f64);
         let symbols = (0..study.catalog.len() as u32).map(Symbol).filter(|&symbol| study.is_named(symbol));
         let named = |row: Row| {
             let entry = study.catalog.entry(row.symbol).clone();
-            Row { name: entry.name, module: entry.module, source: entry.source, ..row }
+            Row {
+                name: entry.name,
+                module: entry.module,
+                source: entry.source,
+                cpu_ns: row.cpu_ns.filter(|_| knows_cpu),
+                self_cpu_ns: row.self_cpu_ns.filter(|_| knows_cpu),
+                sample_share: sampled.get(&row.symbol).map(|it| survey.share(it.total)),
+                ..row
+            }
         };
         let mut rows: Vec<_> =
             symbols.filter_map(|symbol| self.row(symbol, hook_ns.unwrap_or(0.0))).map(named).collect();
@@ -213,6 +234,12 @@ impl Observer for Tallies {
     #[inline(always)]
     fn enter(&mut self, _: Symbol, _: Option<&Frame>) -> Frame {
         Frame::default()
+    }
+
+    fn off_cpu(&mut self, stall: Stall, _: &Frame) {
+        let tally = &mut self.by_symbol[stall.symbol.index()];
+        tally.off_ns += if stall.outermost { stall.ns } else { 0.0 };
+        tally.self_off_ns += if stall.innermost { stall.ns } else { 0.0 };
     }
 
     #[inline(always)]
@@ -248,12 +275,12 @@ impl Observer for Tallies {
 
 pub fn calls(study: &Study) -> Calls {
     let (tallies, pass) = Tallies::gather(study);
-    tallies.calls(study, &pass)
+    tallies.calls(&Survey::new(study), &pass)
 }
 
 #[cfg(test)]
 mod tests {
-    use taillight_recording::{Delay, Event, HookCost, Window};
+    use taillight_recording::{Delay, Event, HookCost, State, Window};
 
     use super::*;
     use crate::timeline::{EXIT, enter, play};
@@ -286,6 +313,27 @@ mod tests {
         assert_eq!(times(&rows[1]), (1, 430, 420, 1000));
         assert_eq!(times(&rows[2]), (2, 10, 10, 30));
         assert_eq!((rows[1].too_short, rows[2].too_short), (false, true));
+    }
+
+    #[test]
+    fn cpu_time_leaves_out_sleep_and_counts_a_wait_for_the_recorder_once() {
+        let [on, off] = [State::Running(0), State::Blocked].map(Event::State);
+        let wait = Event::Delay { reason: Delay::Wait, ns: 120 };
+        let events = [
+            (1, on),
+            (100, enter(1)),
+            (200, enter(2)),
+            (210, off),
+            (510, on),
+            (520, EXIT),
+            (600, off),
+            (700, on),
+            (710, wait),
+            (1100, EXIT),
+        ];
+        let cpu = |row: &Row| (row.total_ns, row.cpu_ns, row.self_cpu_ns);
+        let rows = rows(&events, Window::ALL);
+        assert_eq!((cpu(&rows[1]), cpu(&rows[2])), ((880, Some(580), Some(560)), (320, Some(20), Some(20))));
     }
 
     #[test]

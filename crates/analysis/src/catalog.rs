@@ -1,9 +1,10 @@
 //! Functions as users think of them, across processes and recordings.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS};
+use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module};
 
 use crate::patterns::{Patterns, without_parameters};
+use crate::samples::IN_KERNEL;
 
 /// An index in a [`Catalog`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +13,11 @@ pub struct Symbol(pub u32);
 impl Symbol {
     /// Stands for every function whose definition was damaged.
     pub const UNKNOWN: Self = Self(0);
+    /// Stands for the callers that a stack lacks.
+    pub const CUT: Self = Self(1);
+    /// Stands for the CPU time that this user may not sample.
+    pub const IN_KERNEL: Self = Self(2);
+    const NAMES: [&str; 3] = ["[unknown]", "[incomplete stack]", IN_KERNEL];
 
     #[inline]
     pub fn index(self) -> usize {
@@ -26,6 +32,28 @@ pub struct Entry {
     pub module: Option<String>,
     /// As `file:line`.
     pub source: Option<String>,
+    pub kernel: bool,
+}
+
+impl Entry {
+    pub(crate) fn unnamed(module: Option<&Module>, address: u64) -> Self {
+        let name = match module {
+            Some(module) => format!("{}+{address:#x}", module.file_name()),
+            None => format!("{address:#x}"),
+        };
+        Self {
+            name,
+            module: module.map(|it| it.file_name().into()),
+            source: None,
+            kernel: module.is_some_and(|it| it.kernel),
+        }
+    }
+
+    /// Whether it is in the C library, or in the loader or the vDSO, which come with that.
+    pub(crate) fn is_in_c_library(&self) -> bool {
+        let prefixes = ["libc.", "libc-", "libpthread", "ld-", "[vdso]"];
+        self.module.as_ref().is_some_and(|module| prefixes.iter().any(|prefix| module.starts_with(prefix)))
+    }
 }
 
 /// Copies of one inline function are one symbol. Static functions that only share a name are not,
@@ -48,23 +76,29 @@ impl SymbolMap {
 
 impl Default for Catalog {
     fn default() -> Self {
-        Self { entries: vec![Entry { name: "[unknown]".into(), ..Entry::default() }], symbols: FxHashMap::default() }
+        Self {
+            entries: Symbol::NAMES.map(|name| Entry { name: name.into(), ..Entry::default() }).into(),
+            symbols: FxHashMap::default(),
+        }
     }
 }
 
 impl Catalog {
     pub(crate) fn add(&mut self, definitions: &Definitions) -> SymbolMap {
         let functions = || definitions.functions.values().filter(|function| function.id.0 < MAX_FUNCTIONS);
-        let mut map = vec![0; functions().last().map_or(0, |function| function.id.0 as usize + 1)];
-        for function in functions() {
-            let module =
-                function.module.and_then(|id| definitions.modules.get(&id)).map(|it| it.file_name().to_owned());
-            let name = function.name.clone().unwrap_or_else(|| match &module {
-                Some(module) => format!("{module}+{:#x}", function.address),
-                None => format!("{:#x}", function.address),
-            });
+        let mut map = vec![0; functions().next_back().map_or(0, |function| function.id.0 as usize + 1)];
+        // Inlined code counts as the function of its name, where there is one.
+        let mut by_name = FxHashMap::default();
+        for function in functions().filter(|it| !it.inlined).chain(functions().filter(|it| it.inlined)) {
+            let unnamed = Entry::unnamed(function.module.and_then(|id| definitions.modules.get(&id)), function.address);
             let source = definitions.sources.get(&function.id).map(|source| format!("{}:{}", source.file, source.line));
-            map[function.id.0 as usize] = self.intern(Entry { name, module, source }).0;
+            let key = (function.module, &function.name);
+            let known = by_name.get(&key).copied().filter(|_| function.inlined);
+            let symbol = known.unwrap_or_else(|| {
+                self.intern(Entry { source, name: function.name.clone().unwrap_or(unnamed.name), ..unnamed })
+            });
+            by_name.entry(key).or_insert(symbol);
+            map[function.id.0 as usize] = symbol.0;
         }
         SymbolMap(map)
     }
@@ -97,7 +131,7 @@ impl Catalog {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().skip(1).map(|entry| without_parameters(&entry.name))
+        self.entries.iter().skip(Symbol::NAMES.len()).map(|entry| without_parameters(&entry.name))
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use taillight_recording::{Delay, Ending, Event, Level, MAX_DEPTH, Muting, ThreadId};
+use taillight_recording::{Delay, Ending, Event, Level, MAX_DEPTH, Muting, Role, State, ThreadId, Tracks};
 
 use crate::study::Input;
 use crate::{Study, Symbol, ThreadName, Trust};
@@ -16,6 +16,7 @@ pub struct Row<'a> {
     pub pid: u32,
     pub tid: u32,
     pub thread: &'a str,
+    pub cpu: Option<u32>,
     pub event: &'static str,
     pub name: Option<&'a str>,
     /// The innermost traced call around this one.
@@ -28,6 +29,7 @@ pub struct Row<'a> {
 
 struct ThreadState {
     name: ThreadName,
+    cpu: Option<u32>,
     /// Each open call, with when it began if that was seen.
     open: Vec<(Symbol, Option<u64>)>,
 }
@@ -84,7 +86,28 @@ impl ThreadState {
             Event::Level(Level::Window) => plain("window"),
             Event::Level(Level::Normal) => plain("recording"),
             Event::Level(Level::Off) => plain("stopped"),
-            Event::Delay { .. } | Event::Cost(_) | Event::Sight(_) => return None,
+            Event::State(state) => {
+                self.cpu = match state {
+                    State::Running(cpu) => Some(cpu),
+                    State::Unknown => None,
+                    _ => self.cpu,
+                };
+                plain(match state {
+                    State::Running(_) => "running",
+                    State::Preempted => "preempted",
+                    State::Blocked => "blocked",
+                    State::Gone => "ended",
+                    State::Unknown => "unknown",
+                })
+            }
+            Event::Sample { sampler, stack, .. } => {
+                let is_fault = input.fault_counter().is_some_and(|it| it.id == sampler);
+                let is_sample = input.sampler().is_some_and(|it| it.id == sampler && it.role != Role::Counter);
+                let event = if is_sample { "sample" } else { is_fault.then_some("page_fault")? };
+                Step { symbol: Some(input.stacks.leaf(stack)), ..plain(event) }
+            }
+            Event::Missed { records } => Step { lost_events: Some(records), ..plain("lost") },
+            Event::Delay { .. } | Event::Cost(_) | Event::Sight(_) | Event::Count { .. } => return None,
         })
     }
 }
@@ -96,24 +119,34 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
     for input in &study.inputs {
         let ids: Vec<ThreadId> =
             input.selected.values().flat_map(|(threads, control)| threads.iter().chain(control)).copied().collect();
-        let state =
-            |id| ThreadState { name: input.thread_name(&input.reader.definitions.threads[&id]), open: Vec::new() };
+        let state = |id| ThreadState {
+            name: input.thread_name(&input.reader.definitions.threads[&id]),
+            cpu: None,
+            open: Vec::new(),
+        };
         let mut threads: FxHashMap<ThreadId, ThreadState> = FxHashMap::default();
-        input.reader.read(&ids, input.window, |id, time, event| {
+        input.reader.read(&ids, Tracks::Both, input.window, |id, time, event| {
             if flow.is_break() || time > input.window.to {
                 return ControlFlow::Break(());
             }
             let thread = threads.entry(id).or_insert_with(|| state(id));
-            let wanted =
-                |step: &Step| time >= input.window.from && step.symbol.is_none_or(|symbol| study.is_named(symbol));
+            let wanted = |step: &Step| {
+                time >= input.window.from
+                    && step.symbol.map_or(study.filter.name.is_none() || !matches!(event, Event::State(_)), |symbol| {
+                        study.is_named(symbol)
+                    })
+            };
             if let Some(step) = thread.step(input, time, event).filter(wanted) {
-                lost = lost.saturating_add(step.lost_events.unwrap_or(0));
+                if let Event::Lost { events } = event {
+                    lost = lost.saturating_add(events);
+                }
                 let caller = step.depth.checked_sub(1).and_then(|depth| thread.open.get(depth));
                 flow = each(&Row {
                     time_ns: time.saturating_sub(input.origin),
                     pid: thread.name.pid,
                     tid: thread.name.tid,
                     thread: &thread.name.thread,
+                    cpu: thread.cpu,
                     event: step.event,
                     name: step.symbol.map(|symbol| study.catalog.name(symbol)),
                     caller: caller.map(|open| study.catalog.name(open.0)),

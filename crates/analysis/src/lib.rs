@@ -7,22 +7,30 @@
 
 pub mod calls;
 mod catalog;
+pub mod checkup;
+pub mod counters;
 mod coverage;
 mod distribution;
 pub mod events;
 pub mod histogram;
 mod pairing;
 mod patterns;
+mod phases;
+pub mod samples;
+mod stacks;
 mod study;
 pub mod summary;
+mod survey;
+pub mod syscalls;
+pub mod threads;
 #[cfg(test)]
 mod timeline;
 pub mod tree;
 
-pub use catalog::{Catalog, Symbol};
+pub use catalog::{Catalog, Symbol, near};
 pub use distribution::{Bucket, Spread};
 pub use patterns::Patterns;
-pub use study::{Filter, NoMatch, Study, ThreadName, Trust};
+pub use study::{Filter, NoMatch, Sampling, Study, ThreadName, Trust};
 
 /// The hint for a recording without calls.
 pub const NO_CALLS: &str =

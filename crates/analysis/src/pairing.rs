@@ -6,7 +6,7 @@
 
 use std::ops::ControlFlow;
 
-use taillight_recording::{Delay, Ending, Event, MAX_DEPTH, Sight, Window};
+use taillight_recording::{Delay, Ending, Event, MAX_DEPTH, Sight, State, Window};
 
 use crate::catalog::{Symbol, SymbolMap};
 
@@ -46,6 +46,19 @@ pub trait Observer {
 
     /// Not called for a call that ends before the window.
     fn leave(&mut self, call: &Call, frame: Self::Frame, parent: Option<&mut Self::Frame>);
+
+    /// An open call's thread had no CPU for a while.
+    fn off_cpu(&mut self, _stall: Stall, _frame: &Self::Frame) {}
+}
+
+#[derive(Clone, Copy)]
+pub struct Stall {
+    pub symbol: Symbol,
+    /// Below zero to take some back.
+    pub ns: f64,
+    pub innermost: bool,
+    /// As in [`Call`].
+    pub outermost: bool,
 }
 
 /// What measuring did to one thread, within the window.
@@ -59,6 +72,8 @@ pub struct Facts {
     pub lost_ns: u64,
     pub first_ns: Option<u64>,
     pub last_ns: u64,
+    /// Whether it made calls at a time when its state was not known.
+    pub cpu_unknown: bool,
     /// The calls that were open when the thread ended, innermost first.
     pub unfinished: Vec<Symbol>,
 }
@@ -68,6 +83,7 @@ struct Open<F> {
     symbol: Symbol,
     began: u64,
     entered: bool,
+    outermost: bool,
     spent_before: f64,
     /// The count of changes of sight at entry, if sight was full then.
     sight: Option<u32>,
@@ -90,12 +106,32 @@ pub struct Pairing<'a, O: Observer> {
     sight_changes: u32,
     now: u64,
     facts: Facts,
+    /// The scheduler's state, when it began, and the count of hook events then.
+    state: (State, u64, u64),
+    /// The time without a CPU since the last hook event.
+    recent_off_ns: u64,
 }
 
 impl<'a, O: Observer> Pairing<'a, O> {
     pub fn new(observer: &'a mut O, symbols: &'a SymbolMap, depths: &'a mut [u32], window: Window) -> Self {
-        let (open, spent, event_ns, inside_ns, sight, sight_changes, now, facts) = Default::default();
-        Self { observer, symbols, depths, window, open, spent, event_ns, inside_ns, sight, sight_changes, now, facts }
+        let (open, spent, event_ns, inside_ns, sight, sight_changes, now, facts, state, recent_off_ns) =
+            Default::default();
+        Self {
+            observer,
+            symbols,
+            depths,
+            window,
+            open,
+            spent,
+            event_ns,
+            inside_ns,
+            sight,
+            sight_changes,
+            now,
+            facts,
+            state,
+            recent_off_ns,
+        }
     }
 
     /// Breaks once the window is over.
@@ -120,6 +156,9 @@ impl<'a, O: Observer> Pairing<'a, O> {
 
     #[cold]
     fn at_edge(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        if self.is_of_scheduler(time, event) {
+            return ControlFlow::Continue(());
+        }
         if time > self.window.to {
             // Open calls last until here, unless events are missing.
             if matches!(event, Event::Lost { .. } | Event::Gap) {
@@ -147,6 +186,12 @@ impl<'a, O: Observer> Pairing<'a, O> {
 
     #[inline(never)]
     fn rare(&mut self, time: u64, event: Event) {
+        if self.is_of_scheduler(time, event) {
+            return;
+        }
+        if let Event::Close(_) = event {
+            self.change_state(time, self.state.0);
+        }
         if let Event::Lost { .. } | Event::Gap = event {
             self.close_all(Ending::Unseen);
             self.facts.lost_ns += time.saturating_sub(self.now.max(self.facts.first_ns.unwrap_or(self.window.from)));
@@ -165,6 +210,10 @@ impl<'a, O: Observer> Pairing<'a, O> {
             Event::Delay { reason, ns } => {
                 let ns = ns.min(time - self.window.from);
                 self.spent += ns as f64;
+                // A delay is subtracted whole, with any time in it that the thread had no CPU.
+                let overlap = if self.state.2 == self.facts.hook_events { self.recent_off_ns.min(ns) } else { 0 };
+                self.recent_off_ns -= overlap;
+                self.stall(-(overlap as f64));
                 let total = if reason == Delay::Wait { &mut self.facts.waited_ns } else { &mut self.facts.setup_ns };
                 *total = total.saturating_add(ns);
             }
@@ -173,6 +222,36 @@ impl<'a, O: Observer> Pairing<'a, O> {
             }
             Event::Sight(sight) => (self.sight, self.sight_changes) = (sight, self.sight_changes.wrapping_add(1)),
             _ => {}
+        }
+    }
+
+    /// Takes in an event of the track of samples, if that is one.
+    fn is_of_scheduler(&mut self, time: u64, event: Event) -> bool {
+        if let Event::State(state) = event {
+            self.change_state(time, state);
+        }
+        matches!(event, Event::State(_) | Event::Sample { .. } | Event::Missed { .. })
+    }
+
+    fn change_state(&mut self, time: u64, state: State) {
+        let (was, since, hook_events) = std::mem::replace(&mut self.state, (state, time, self.facts.hook_events));
+        let (passed, was_busy) = (self.window.overlap(since, time), hook_events != self.facts.hook_events);
+        self.recent_off_ns *= u64::from(!was_busy);
+        match was {
+            State::Running(_) => {}
+            State::Unknown => self.facts.cpu_unknown |= was_busy || (passed > 0 && !self.open.is_empty()),
+            State::Preempted | State::Blocked | State::Gone => {
+                self.recent_off_ns += passed;
+                self.stall(passed as f64);
+            }
+        }
+    }
+
+    fn stall(&mut self, ns: f64) {
+        for (depth, open) in self.open.iter().enumerate().filter(|_| ns != 0.0) {
+            let stall =
+                Stall { symbol: open.symbol, ns, innermost: depth + 1 == self.open.len(), outermost: open.outermost };
+            self.observer.off_cpu(stall, &open.frame);
         }
     }
 
@@ -188,7 +267,9 @@ impl<'a, O: Observer> Pairing<'a, O> {
         if self.open.len() == MAX_DEPTH {
             self.close(Some(Ending::Unseen));
         }
-        self.depths[symbol.index()] += 1;
+        let depth = &mut self.depths[symbol.index()];
+        let outermost = *depth == 0;
+        *depth += 1;
         let frame = self.observer.enter(symbol, self.open.last().map(|parent| &parent.frame));
         let sight = (self.sight == Sight::Full).then_some(self.sight_changes);
         self.open.push(Open {
@@ -196,6 +277,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             symbol,
             began: self.now,
             entered,
+            outermost,
             spent_before: self.spent,
             sight,
             children_raw_ns: 0,
@@ -223,7 +305,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             self_ns: ns - open.children_ns,
             entered: open.entered,
             ending,
-            outermost: self.depths[open.symbol.index()] == 0,
+            outermost: open.outermost,
             in_full_sight: open.sight == Some(self.sight_changes),
         };
         let parent = self.open.last_mut().map(|parent| {
@@ -241,6 +323,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
     }
 
     pub fn finish(mut self) -> Facts {
+        self.change_state(self.now, State::Unknown);
         self.close_all(Ending::Unfinished);
         let hooks_ns = self.spent - self.facts.setup_ns as f64 - self.facts.waited_ns as f64;
         Facts { hooks_ns: hooks_ns.max(0.0), last_ns: self.now, ..self.facts }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use serde::Serialize;
-use taillight_recording::{Process, ProcessId, Reader, Thread, ThreadId, Window};
+use taillight_recording::{Process, ProcessId, Reader, Role, Sampler, Thread, ThreadId, Tracks, Window};
 
 use crate::catalog::{Catalog, SymbolMap, near};
 use crate::coverage::Coverage;
 use crate::pairing::{Facts, Observer, Pairing};
 use crate::patterns::Patterns;
+use crate::stacks::StackMap;
 
 /// Times count from the start of each recording.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,8 @@ pub struct Filter {
     pub thread: Option<String>,
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
+    /// The event whose samples to use, in place of the first that was sampled.
+    pub event: Option<String>,
 }
 
 /// The filter leaves nothing.
@@ -30,6 +33,8 @@ pub enum NoMatch {
     Pid { recorded: Vec<u32> },
     Thread { recorded: Vec<String> },
     Time { length_ns: u64 },
+    Event { recorded: Vec<String> },
+    NotMeasured { why: String },
 }
 
 /// How far to trust a result.
@@ -39,6 +44,16 @@ pub struct Trust {
     pub complete: bool,
     pub lost_events: u64,
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub sampling: Option<Sampling>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Sampling {
+    pub event: Option<String>,
+    pub samples: u64,
+    /// The share of stacks that reach their thread's first function.
+    pub complete_stacks: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -53,6 +68,8 @@ pub struct Input {
     pub label: String,
     pub reader: Reader,
     pub(crate) symbols: SymbolMap,
+    pub(crate) stacks: StackMap,
+    event: Option<String>,
     /// When it began.
     pub origin: u64,
     pub(crate) window: Window,
@@ -92,6 +109,13 @@ pub(crate) struct Pass<'a> {
     pub patching_ns: u64,
 }
 
+impl Pass<'_> {
+    /// Whether it is known, for every call, when its thread had a CPU.
+    pub fn knows_cpu_time(&self) -> bool {
+        self.threads.iter().all(|it| !it.facts.cpu_unknown)
+    }
+}
+
 impl Input {
     pub fn process(&self, id: ProcessId) -> Option<&Process> {
         self.reader.definitions.processes.get(&id)
@@ -105,6 +129,37 @@ impl Input {
         }
     }
 
+    /// The threads that the filter leaves and that have such a track.
+    pub(crate) fn threads_with(&self, tracks: Tracks) -> impl Iterator<Item = &Thread> {
+        let ids = self.selected.values().flat_map(|it| &it.0).filter(move |&&id| self.reader.has(id, tracks));
+        ids.map(|id| &self.reader.definitions.threads[id])
+    }
+
+    fn samplers(&self) -> impl Iterator<Item = &Sampler> {
+        self.reader.definitions.samplers.values().filter(|it| it.missing.is_none())
+    }
+
+    /// The sampler that views of samples use. Of those for one event, it has the best stacks.
+    pub(crate) fn sampler(&self) -> Option<&Sampler> {
+        match &self.event {
+            Some(name) => self
+                .samplers()
+                .filter(|it| it.event.eq_ignore_ascii_case(name))
+                .min_by_key(|it| it.role == Role::Counter),
+            None => self.samplers().find(|it| it.role == Role::Profile),
+        }
+    }
+
+    /// The sampler that has every page fault.
+    pub(crate) fn fault_counter(&self) -> Option<&Sampler> {
+        self.samplers().find(|it| it.role == Role::Counter && it.event == "page-faults")
+    }
+
+    /// A clock that does not tick in the kernel.
+    pub(crate) fn user_clock(&self) -> Option<&Sampler> {
+        self.samplers().find(|it| it.is_clock && !it.sees_kernel && it.role != Role::Counter)
+    }
+
     fn select(&mut self, filter: &Filter) {
         let names = Patterns::new(&filter.thread);
         let mut selected = std::mem::take(&mut self.selected);
@@ -116,9 +171,9 @@ impl Input {
             .filter(|it| filter.pid.is_none_or(|pid| pid == self.thread_name(it).pid))
         {
             let wanted = |typed: &String| names.matches(&thread.name) || *typed == thread.tid.to_string();
-            if thread.control {
+            if thread.control && thread.tid == 0 {
                 selected.entry(thread.process).or_default().1 = Some(thread.id);
-            } else if filter.thread.as_ref().is_none_or(wanted) {
+            } else if filter.thread.as_ref().map_or(!thread.control, wanted) {
                 selected.entry(thread.process).or_default().0.push(thread.id);
             }
         }
@@ -128,7 +183,7 @@ impl Input {
 
     fn coverage(&self, process: ProcessId, track: Option<ThreadId>) -> Coverage {
         let mut coverage = Coverage::default();
-        self.reader.read(track.as_slice(), Window { from: 0, ..self.window }, |_, time, event| {
+        self.reader.read(track.as_slice(), Tracks::Calls, Window { from: 0, ..self.window }, |_, time, event| {
             coverage.event(time, event, &self.symbols, self.window);
             ControlFlow::Continue(())
         });
@@ -149,10 +204,20 @@ impl Study {
             let after_origin = |ns: u64| origin.saturating_add(ns);
             let window = Window {
                 from: filter.from_ns.map_or(0, after_origin),
-                to: filter.to_ns.map_or(u64::MAX, after_origin),
+                to: filter.to_ns.map_or(u64::MAX, after_origin).min(reader.definitions.run.window().to),
             };
             let symbols = catalog.add(&reader.definitions);
-            let mut input = Input { label, reader, symbols, origin, window, selected: BTreeMap::new() };
+            let stacks = StackMap::new(&reader.definitions, &symbols, &mut catalog);
+            let mut input = Input {
+                label,
+                reader,
+                symbols,
+                stacks,
+                event: filter.event.clone(),
+                origin,
+                window,
+                selected: BTreeMap::new(),
+            };
             input.select(&filter);
             input
         };
@@ -173,6 +238,14 @@ impl Study {
             Some(NoMatch::Thread { recorded: distinct(threads.map(|thread| thread.name.clone()).collect()) })
         } else if self.filter.from_ns.is_some_and(|from| from > length_ns) {
             Some(NoMatch::Time { length_ns })
+        } else if let Some(name) =
+            self.filter.event.as_ref().filter(|_| self.inputs.iter().all(|it| it.sampler().is_none()))
+        {
+            let samplers = || definitions().flat_map(|it| it.samplers.values());
+            Some(match samplers().find(|it| it.event.eq_ignore_ascii_case(name)).and_then(|it| it.missing.clone()) {
+                Some(why) => NoMatch::NotMeasured { why },
+                None => NoMatch::Event { recorded: distinct(samplers().map(|it| it.event.clone()).collect()) },
+            })
         } else {
             let name = self
                 .filter
@@ -186,6 +259,22 @@ impl Study {
     /// The length of the longest recording.
     pub fn length_ns(&self) -> u64 {
         self.inputs.iter().map(|input| input.reader.span().to - input.origin).max().unwrap_or(0)
+    }
+
+    /// The time that is under study, counted from the start of each recording.
+    pub(crate) fn span(&self) -> Window {
+        let runs = || self.inputs.iter().map(|input| (input, input.reader.definitions.run.window()));
+        let from =
+            runs().map(|(input, run)| run.from.max(input.window.from).saturating_sub(input.origin)).min().unwrap_or(0);
+        let to =
+            runs().map(|(input, _)| input.reader.span().to.min(input.window.to).saturating_sub(input.origin)).max();
+        Window { from, to: to.unwrap_or(0).max(from) }
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.inputs
+            .iter()
+            .any(|input| input.reader.definitions.threads.keys().any(|&id| input.reader.has(id, Tracks::Calls)))
     }
 
     /// Whether the filter's name, if it has one, matches the symbol.
@@ -202,11 +291,11 @@ impl Study {
                 let coverage = input.coverage(process, *control);
                 pass.windows += coverage.windows;
                 pass.patching_ns = pass.patching_ns.saturating_add(coverage.patching_ns);
-                for (index, &id) in threads.iter().enumerate() {
+                for (index, &id) in threads.iter().filter(|&&id| input.reader.has(id, Tracks::Calls)).enumerate() {
                     let thread = &input.reader.definitions.threads[&id];
                     arrive(observer, Place { input, thread, coverage: &coverage, first_of_process: index == 0 });
                     let mut pairing = Pairing::new(observer, &input.symbols, &mut depths, input.window);
-                    input.reader.read(&[id], input.window, |_, time, event| pairing.event(time, event));
+                    input.reader.read(&[id], Tracks::Both, input.window, |_, time, event| pairing.event(time, event));
                     pass.threads.push(Visited { input, thread, facts: pairing.finish() });
                 }
             }
@@ -216,7 +305,7 @@ impl Study {
 
     /// Call this after reading, when damage has come to light.
     pub(crate) fn trust(&self, lost_events: u64) -> Trust {
-        let mut trust = Trust { complete: lost_events == 0, lost_events, warnings: Vec::new() };
+        let mut trust = Trust { complete: lost_events == 0, lost_events, ..Trust::default() };
         if lost_events > 0 {
             trust.warnings.push(format!("{lost_events} events were dropped because a ring was full, and no call is timed across a gap. `record --lossless` waits instead"));
         }
@@ -235,7 +324,7 @@ impl Study {
 
     pub(crate) fn trust_after(&self, pass: &Pass) -> Trust {
         let mut trust = self.trust(pass.threads.iter().fold(0, |sum, it| it.facts.lost_events.saturating_add(sum)));
-        if self.catalog.len() == 1 {
+        if !self.has_calls() {
             trust.warnings.push(crate::NO_CALLS.into());
         }
         trust

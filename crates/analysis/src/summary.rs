@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use crate::calls::{Calls, Row, Tallies};
 use crate::study::{Pass, Visited};
-use crate::{Study, ThreadName};
+use crate::survey::Survey;
+use crate::{Sampling, Study, ThreadName, samples, syscalls, threads};
 
 /// A function needs this many calls before one of them can be unusual.
 const FEWEST_CALLS: u64 = 20;
@@ -23,6 +24,8 @@ const SHORTEST_THREAD_NS: u64 = 1_000_000;
 pub struct Run {
     pub command: Vec<String>,
     pub host: String,
+    /// The running processes that were attached to.
+    pub attached: Vec<u32>,
     pub duration_ns: u64,
     pub exit_code: Option<i32>,
     pub signal: Option<String>,
@@ -80,6 +83,15 @@ pub struct LastStack {
     pub path: Vec<String>,
 }
 
+/// All threads together. `None` where it was not measured.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Scheduling {
+    pub threads: usize,
+    pub cpu_ns: Option<u64>,
+    pub preempted_ns: Option<u64>,
+    pub page_faults: Option<u64>,
+}
+
 #[derive(Serialize)]
 pub struct Summary {
     pub run: Run,
@@ -87,14 +99,36 @@ pub struct Summary {
     pub outliers: Vec<Outlier>,
     pub same_path: Option<SamePath>,
     pub last_stacks: Vec<LastStack>,
+    pub scheduling: Scheduling,
+    pub sampling: Sampling,
+    #[serde(skip)]
+    pub samples: Vec<samples::Row>,
+    #[serde(skip)]
+    pub syscalls: Vec<syscalls::Row>,
     #[serde(skip)]
     pub calls: Calls,
 }
 
 pub fn summary(study: &Study) -> Summary {
     let (tallies, pass) = Tallies::gather(study);
-    let calls = tallies.calls(study, &pass);
+    let survey = Survey::new(study);
+    let (mut calls, sampled) = (tallies.calls(&survey, &pass), survey.trust());
+    calls.trust.complete &= sampled.complete;
+    let sampling = sampled.sampling.unwrap_or_default();
+    // Samples are an answer too, so the lack of calls is then no fault.
+    calls.trust.warnings.retain(|warning| sampling.samples == 0 || warning != crate::NO_CALLS);
+    let threads = threads::rows(&survey);
+    let sum = |figure: fn(&threads::Row) -> Option<u64>| threads.iter().filter_map(figure).reduce(u64::saturating_add);
     Summary {
+        scheduling: Scheduling {
+            threads: threads.len(),
+            cpu_ns: sum(|it| it.cpu_ns),
+            preempted_ns: sum(|it| it.preempted_ns),
+            page_faults: sum(|it| it.page_faults),
+        },
+        sampling,
+        samples: samples::rows(&survey),
+        syscalls: syscalls::rows(&survey),
         run: run(study, &pass, &calls.rows),
         cost: cost(&pass, calls.hook_ns),
         outliers: outliers(&tallies, &pass, &calls.rows),
@@ -111,6 +145,7 @@ fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
     Run {
         command: first.run.command.clone(),
         host: first.run.host.clone(),
+        attached: first.run.settings.pids.clone(),
         duration_ns: study.length_ns(),
         exit_code: first.end.as_ref().and_then(|end| end.exit_code),
         signal: first.end.as_ref().and_then(|end| end.signal.clone()),
@@ -195,7 +230,7 @@ fn last_stack(study: &Study, visited: &Visited) -> Option<LastStack> {
         .processes
         .range(process.id..)
         .skip(1)
-        .take(64)
+        .take(256)
         .any(|(_, later)| later.pid == process.pid);
     let path = facts.unfinished.iter().rev().map(|&symbol| study.catalog.name(symbol).to_owned()).collect();
     (!replaced).then(|| LastStack { thread: input.thread_name(thread), path })

@@ -1,9 +1,10 @@
-//! The weighted call tree.
+//! The weighted call tree, from calls or from samples.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use crate::pairing::{Call, Observer};
+use crate::pairing::{Call, Observer, Stall};
+use crate::survey::{Amount, Survey};
 use crate::{Study, Symbol, ThreadName, Trust};
 
 /// Deeper calls, and calls past this many distinct paths, count as their caller's self time.
@@ -16,11 +17,19 @@ pub struct Row<'a> {
     pub thread: Option<&'a ThreadName>,
     /// Root first.
     pub path: &'a [&'a str],
+    /// Calls, or the samples in and under it.
     pub count: u64,
-    pub total_ns: u64,
-    pub self_ns: u64,
-    pub raw_total_ns: u64,
-    pub raw_self_ns: u64,
+    /// Of its whole tree.
+    pub share: f64,
+    /// Times are `None` for samples of an event that is not a clock.
+    pub total_ns: Option<u64>,
+    pub self_ns: Option<u64>,
+    pub raw_total_ns: Option<u64>,
+    pub raw_self_ns: Option<u64>,
+    pub cpu_ns: Option<u64>,
+    /// What rows are ranked by.
+    #[serde(skip)]
+    pub weight: u64,
     pub muted: bool,
 }
 
@@ -34,6 +43,7 @@ struct Node {
     raw_self_ns: u64,
     total_ns: u64,
     raw_total_ns: u64,
+    off_ns: f64,
     children: Vec<u32>,
 }
 
@@ -57,6 +67,17 @@ impl Builder {
         self.root = self.nodes.len() as u32;
         self.nodes.push(Node::default());
         self.root
+    }
+
+    fn add_samples(&mut self, root_first: impl Iterator<Item = Symbol>, amount: Amount) {
+        let mut frame = Frame { node: self.root, folded: false };
+        for symbol in root_first {
+            frame = self.enter(symbol, Some(&frame));
+            self.nodes[frame.node as usize].count += if frame.folded { 0 } else { amount.samples };
+        }
+        let node = &mut self.nodes[frame.node as usize];
+        (node.self_ns, node.raw_self_ns) =
+            (node.self_ns + amount.weight, node.raw_self_ns.saturating_add(amount.weight as u64));
     }
 
     /// Totals are sums of self times, so that the tree adds up even where subtraction overshoots.
@@ -108,6 +129,10 @@ impl Observer for Builder {
         Frame { node, folded }
     }
 
+    fn off_cpu(&mut self, stall: Stall, frame: &Frame) {
+        self.nodes[frame.node as usize].off_ns += if frame.folded { 0.0 } else { stall.ns };
+    }
+
     #[inline]
     fn leave(&mut self, call: &Call, frame: Frame, _: Option<&mut Frame>) {
         let node = &mut self.nodes[frame.node as usize];
@@ -122,6 +147,9 @@ pub struct Tree<'a> {
     nodes: Vec<Node>,
     roots: Vec<(u32, Option<ThreadName>)>,
     muted: FxHashSet<Symbol>,
+    has_times: bool,
+    knows_cpu_time: bool,
+    pub is_of_samples: bool,
     pub trust: Trust,
 }
 
@@ -133,17 +161,51 @@ pub fn tree(study: &Study, by_thread: bool) -> Tree<'_> {
         }
         muted.extend(place.coverage.muted_symbols().take_while(|_| place.first_of_process));
     });
-    builder.add_up();
-    let mut trust = study.trust_after(&pass);
-    if builder.folded {
-        trust.warnings.push(format!(
-            "calls over {DEEPEST} deep, or past {MOST_NODES} distinct paths, count as their caller's self time"
-        ));
-    }
-    Tree { study, nodes: builder.nodes, roots, muted, trust }
+    Tree { muted, knows_cpu_time: pass.knows_cpu_time(), ..Tree::new(study, builder, roots, study.trust_after(&pass)) }
 }
 
-impl Tree<'_> {
+pub fn of_samples(study: &Study, by_thread: bool) -> Tree<'_> {
+    let (survey, mut builder, mut roots) = (Survey::new(study), Builder::default(), Vec::new());
+    for it in &survey.threads {
+        if by_thread || roots.is_empty() {
+            roots.push((builder.plant(), by_thread.then(|| it.input.thread_name(it.thread))));
+        }
+        let mut stacks: Vec<_> = it.stacks.iter().collect();
+        stacks.sort_by_key(|it| it.0);
+        for (&stack, &amount) in stacks {
+            let is_cut = !it.input.stacks.is_complete(stack);
+            let symbols: Vec<_> = it.input.stacks.symbols(stack).chain(is_cut.then_some(Symbol::CUT)).collect();
+            builder.add_samples(symbols.into_iter().rev(), amount);
+        }
+        builder.add_samples([Symbol::IN_KERNEL].into_iter(), it.unsampled);
+    }
+    Tree {
+        has_times: survey.ns(Amount::default()).is_some(),
+        is_of_samples: true,
+        ..Tree::new(study, builder, roots, survey.trust())
+    }
+}
+
+impl<'a> Tree<'a> {
+    fn new(study: &'a Study, mut builder: Builder, roots: Vec<(u32, Option<ThreadName>)>, mut trust: Trust) -> Self {
+        builder.add_up();
+        if builder.folded {
+            trust.warnings.push(format!(
+                "calls over {DEEPEST} deep, or past {MOST_NODES} distinct paths, count as their caller's self time"
+            ));
+        }
+        Self {
+            study,
+            nodes: builder.nodes,
+            roots,
+            muted: FxHashSet::default(),
+            has_times: true,
+            knows_cpu_time: false,
+            is_of_samples: false,
+            trust,
+        }
+    }
+
     /// Passes on each path, a parent before its children and the heaviest child first.
     ///
     /// With a name in the filter, only the paths that lead to it or on from it.
@@ -164,17 +226,19 @@ impl Tree<'_> {
                 if node.depth > 0 {
                     path.truncate(node.depth as usize - 1);
                     path.push(self.study.catalog.name(node.symbol));
-                    let Node { count, total_ns, raw_total_ns, raw_self_ns, .. } = *node;
-                    let (self_ns, muted) = (node.own_ns(), self.muted.contains(&node.symbol));
+                    let time = |ns| Some(ns).filter(|_| self.has_times);
                     each(&Row {
                         thread: thread.as_ref(),
                         path: &path,
-                        count,
-                        total_ns,
-                        self_ns,
-                        raw_total_ns,
-                        raw_self_ns,
-                        muted,
+                        count: node.count,
+                        share: node.total_ns as f64 / self.nodes[*root as usize].total_ns.max(1) as f64,
+                        total_ns: time(node.total_ns),
+                        self_ns: time(node.own_ns()),
+                        raw_total_ns: time(node.raw_total_ns),
+                        raw_self_ns: time(node.raw_self_ns),
+                        cpu_ns: self.knows_cpu_time.then(|| node.total_ns.saturating_sub(node.off_ns as u64)),
+                        weight: node.raw_total_ns,
+                        muted: self.muted.contains(&node.symbol),
                     })?;
                 }
             }

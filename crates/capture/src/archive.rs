@@ -1,145 +1,150 @@
-//! The recording that is being written, and the ids in it.
+//! The recording that is being written, and the ids of its code. All of the recorder's threads share it.
 
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Mutex, MutexGuard};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use taillight_recording::{
-    BurstBuffers, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, ProcessId, ThreadId, Track,
-    Warning, Writer,
+    Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, Track, Warning, Writer,
 };
-use taillight_symbols::FileAddress;
+use taillight_symbols::{FileAddress, Stamp};
 
-use crate::clock::HookClock;
-use crate::modules::{ModuleFile, Stamp};
-use crate::sources::Sources;
+use crate::modules::ModuleFile;
 
 const MOST_WARNINGS: usize = 100;
 
-/// What went into a recording.
-#[derive(Clone, Debug, Default)]
-pub struct Totals {
-    pub calls: u64,
-    pub lost_events: u64,
-    pub processes: u32,
-    pub threads: u32,
-    pub bytes: u64,
-    pub warnings: Vec<String>,
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no panic holds the lock")
+}
+
+/// One file has many paths.
+#[derive(PartialEq, Eq, Hash)]
+enum ModuleKey {
+    Opened(Stamp, Vec<u8>),
+    Named(PathBuf, Vec<u8>),
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum FunctionKey {
+    At(u64),
+    Named(String),
 }
 
 pub struct Archive {
     /// After a failure nothing more is written, so that the file ends in at most one torn chunk.
-    writer: io::Result<Writer<File>>,
-    pub clock: HookClock,
-    pub totals: Totals,
-    pub buffers: Box<BurstBuffers>,
-    sources: Sources,
-    next_thread: u32,
-    modules: FxHashMap<(PathBuf, Vec<u8>, Stamp), ModuleId>,
-    functions: FxHashMap<(Option<ModuleId>, u64), FunctionId>,
-    warned: FxHashSet<String>,
+    writer: Mutex<io::Result<Writer<File>>>,
+    modules: Mutex<FxHashMap<ModuleKey, ModuleId>>,
+    functions: Mutex<FxHashMap<(Option<ModuleId>, FunctionKey), FunctionId>>,
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Archive {
     pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self {
-            writer: Ok(Writer::new(file)?),
-            clock: HookClock::start(),
-            totals: Totals::default(),
-            buffers: BurstBuffers::boxed(),
-            sources: Sources::start()?,
-            next_thread: 0,
-            modules: FxHashMap::default(),
-            functions: FxHashMap::default(),
-            warned: FxHashSet::default(),
-        })
+        let (modules, functions, warnings) = Default::default();
+        Ok(Self { writer: Mutex::new(Ok(Writer::new(file)?)), modules, functions, warnings })
     }
 
-    fn attempt(&mut self, write: impl FnOnce(&mut Writer<File>, &HookClock) -> io::Result<()>) {
-        if let Ok(writer) = &mut self.writer
-            && let Err(error) = write(writer, &self.clock)
+    fn attempt(&self, write: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
+        let mut state = lock(&self.writer);
+        if let Ok(writer) = &mut *state
+            && let Err(error) = write(writer)
         {
-            self.writer = Err(error);
+            *state = Err(error);
         }
     }
 
-    pub fn failure(&self) -> Option<&io::Error> {
-        self.writer.as_ref().err()
+    pub fn has_failed(&self) -> bool {
+        lock(&self.writer).is_err()
     }
 
-    pub fn define(&mut self, definition: Definition) {
-        self.attempt(|writer, _| writer.define(&definition));
+    pub fn define(&self, definition: Definition) {
+        self.attempt(|writer| writer.define(&definition));
     }
 
-    pub fn write(&mut self, track: &mut Track, open: impl IntoIterator<Item = (FunctionId, u32)>) {
-        self.clock.sync();
-        self.attempt(|writer, clock| writer.write(track, &clock.map, open));
+    pub fn write(&self, track: &mut Track, clock: &Clock, open: impl IntoIterator<Item = (FunctionId, u32)>) {
+        self.attempt(|writer| writer.write(track, clock, open));
     }
 
     /// `incomplete` says that something is missing from the recording. A repeated text is dropped.
-    pub fn warn(&mut self, incomplete: bool, text: String) {
-        if self.warned.len() < MOST_WARNINGS && self.warned.insert(text.clone()) {
-            self.totals.warnings.push(text.clone());
+    pub fn warn(&self, incomplete: bool, text: String) {
+        let mut warnings = lock(&self.warnings);
+        if warnings.len() < MOST_WARNINGS && !warnings.contains(&text) {
+            warnings.push(text.clone());
             self.define(Definition::Warning(Warning { text, incomplete }));
         }
     }
 
-    pub fn new_process(&mut self) -> ProcessId {
-        self.totals.processes += 1;
-        ProcessId(self.totals.processes - 1)
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.warnings).clone()
     }
 
-    pub fn new_thread(&mut self) -> ThreadId {
-        self.next_thread += 1;
-        ThreadId(self.next_thread - 1)
-    }
-
-    fn module(&mut self, file: &ModuleFile) -> ModuleId {
-        let next = ModuleId(self.modules.len() as u32);
-        let id = *self.modules.entry((file.path.clone(), file.build_id.clone(), file.stamp)).or_insert(next);
+    /// The module's id, and whether it is new.
+    fn module_of(&self, key: ModuleKey, module: impl FnOnce() -> Module) -> (ModuleId, bool) {
+        let mut modules = lock(&self.modules);
+        let next = ModuleId(modules.len() as u32);
+        let id = *modules.entry(key).or_insert(next);
         if id == next {
-            let path = file.path.to_string_lossy().into_owned();
-            if let Err(why) = &file.binary {
-                self.warn(false, format!("{path} gives no names: {why}"));
-            }
-            self.define(Definition::Module(Module { id, path, build_id: hex::encode(&file.build_id) }));
+            self.define(Definition::Module(Module { id, ..module() }));
+        }
+        (id, id == next)
+    }
+
+    pub fn module(&self, file: &ModuleFile) -> ModuleId {
+        let key = match file.stamp {
+            Some(stamp) => ModuleKey::Opened(stamp, file.build_id.clone()),
+            None => ModuleKey::Named(file.path.clone(), file.build_id.clone()),
+        };
+        let path = file.path.to_string_lossy();
+        let module = || Module { path: path.to_string(), build_id: hex::encode(&file.build_id), ..Module::default() };
+        let (id, is_new) = self.module_of(key, module);
+        if let (true, Err(why)) = (is_new, &file.binary) {
+            self.warn(false, format!("{path} gives no names: {why}"));
         }
         id
     }
 
-    /// The function at `address` of `file`, or with no file at that run-time address.
-    pub fn function(
-        &mut self,
-        file: Option<&Arc<ModuleFile>>,
-        address: FileAddress,
-        name: Option<&str>,
-    ) -> Option<FunctionId> {
-        let module = file.map(|file| self.module(file));
-        if let Some(&id) = self.functions.get(&(module, address.0)) {
+    /// Code that is in no file, such as `[kernel]`.
+    pub fn fileless_module(&self, name: &str, kernel: bool) -> ModuleId {
+        self.module_of(ModuleKey::Named(name.into(), Vec::new()), || Module {
+            path: name.into(),
+            kernel,
+            ..Module::default()
+        })
+        .0
+    }
+
+    fn function_of(&self, key: FunctionKey, function: Function) -> Option<FunctionId> {
+        let mut functions = lock(&self.functions);
+        let key = (function.module, key);
+        if let Some(&id) = functions.get(&key) {
             return Some(id);
         }
-        let id = Some(FunctionId(self.functions.len() as u32)).filter(|id| id.0 < MAX_FUNCTIONS)?;
-        self.functions.insert((module, address.0), id);
-        self.define(Definition::Function(Function { id, module, address: address.0, name: name.map(String::from) }));
-        if let Some(file) = file {
-            self.sources.ask(id, file, address);
-        }
+        let id = Some(FunctionId(functions.len() as u32)).filter(|id| id.0 < MAX_FUNCTIONS)?;
+        functions.insert(key, id);
+        self.define(Definition::Function(Function { id, ..function }));
         Some(id)
     }
 
-    pub fn flush_definitions(&mut self) {
-        for source in self.sources.answers_so_far() {
-            self.define(Definition::Source(source));
-        }
-        self.attempt(|writer, _| writer.flush_definitions());
+    /// The function that starts at `address`.
+    pub fn function(&self, module: Option<ModuleId>, address: FileAddress, name: Option<&str>) -> Option<FunctionId> {
+        let function = Function { module, address: address.0, name: name.map(String::from), ..Function::default() };
+        self.function_of(FunctionKey::At(address.0), function)
     }
 
-    pub fn finish(mut self) -> io::Result<Totals> {
-        for source in self.sources.remaining_answers() {
-            self.define(Definition::Source(source));
-        }
-        Ok(Totals { bytes: self.writer?.finish()?, ..self.totals })
+    /// A function that is known by its name alone.
+    pub fn named_function(&self, module: ModuleId, name: String, inlined: bool) -> Option<FunctionId> {
+        let function = Function { module: Some(module), name: Some(name.clone()), inlined, ..Function::default() };
+        self.function_of(FunctionKey::Named(name), function)
+    }
+
+    pub fn flush_definitions(&self) {
+        self.attempt(Writer::flush_definitions);
+    }
+
+    /// Returns the size of the file.
+    pub fn finish(&self) -> io::Result<u64> {
+        std::mem::replace(&mut *lock(&self.writer), Err(io::ErrorKind::NotConnected.into()))?.finish()
     }
 }

@@ -11,6 +11,11 @@ pub enum Error {
     Output { path: PathBuf, cause: io::Error },
     #[error("cannot {what}: {cause}")]
     System { what: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Event(#[from] taillight_perf::EventError),
+    /// With the cause and the remedy.
+    #[error("{0}")]
+    Refused(String),
 }
 
 impl Error {

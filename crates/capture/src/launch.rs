@@ -8,14 +8,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use taillight_runtime::{IMAGE, abi};
-use taillight_symbols::Binary;
+use taillight_symbols::{Binary, Search};
 
+use crate::modules::ModuleFile;
 use crate::{Error, sys};
 
-/// `session` is the value for the runtime's environment variable, if calls are to be traced.
-pub fn spawn(words: &[OsString], session: Option<&str>) -> Result<Child, Error> {
+const RUNTIME_NAME: &str = "taillight-runtime";
+const HOOK: &str = "__cyg_profile_func_enter";
+
+/// `session` is the value for the runtime's environment variable, if it is to be loaded.
+pub fn spawn(words: &[OsString], session: Option<&str>, descriptor_limit: libc::rlimit) -> Result<Child, Error> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
+    sys::set_descriptor_limit(&mut command, descriptor_limit);
     if let Some(session) = session {
         let runtime = install_runtime().map_err(Error::system("put the runtime in a folder that allows execution"))?;
         command
@@ -34,19 +39,43 @@ fn prepended(first: &OsStr, variable: &str) -> OsString {
     }
 }
 
-/// Why the runtime cannot be preloaded into `program`, if it cannot.
-pub fn obstacle(program: &OsStr) -> Option<String> {
-    let path = which::which(program).ok()?;
+/// What will be missing of `program` because of how it is built or installed, if anything will.
+pub fn obstacle(program: &OsStr, traces: bool, has_timer: bool) -> Option<String> {
+    let path = which::which(program).ok()?.canonicalize().ok()?;
     let metadata = path.metadata().ok()?;
     let changes_user = metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != sys::user();
-    let why = if changes_user || metadata.mode() & libc::S_ISGID != 0 {
-        "is setuid or setgid, so the loader ignores Taillight's runtime and its calls are not traced"
-    } else if Binary::is_static(&path) {
-        "is statically linked, so Taillight's runtime cannot load into it and its calls are not traced. Link it dynamically"
-    } else {
+    if changes_user || metadata.mode() & libc::S_ISGID != 0 {
+        return Some(format!(
+            "{} is setuid or setgid, so it can be neither traced nor sampled by this user",
+            path.display()
+        ));
+    }
+    let binary = Binary::open(&path, Search { root: Path::new("/"), path: &path }, &[]).ok()?;
+    (binary.is_static() && (has_timer || (traces && binary.uses(HOOK)))).then(|| is_static(&path))
+}
+
+fn is_static(path: &Path) -> String {
+    format!("{} is statically linked, so Taillight's runtime cannot load into it. Link it dynamically", path.display())
+}
+
+/// Why a process that has loaded these files is not traced, if it has hooks and no runtime.
+pub fn why_untraced(files: Vec<&ModuleFile>) -> Option<String> {
+    if files.iter().any(|file| file.has_name_starting(RUNTIME_NAME)) {
         return None;
-    };
-    Some(format!("{} {why}", path.display()))
+    }
+    let (path, binary) =
+        files.iter().find_map(|file| Some((&file.path, file.binary.as_ref().ok().filter(|it| it.uses(HOOK))?)))?;
+    if binary.is_static() {
+        return Some(is_static(path));
+    }
+    // The runtime is loaded before the C library. Without that, the loader had not got so far.
+    files.iter().any(|file| file.has_name_starting("libc.")).then(|| {
+        format!(
+            "{} ran untraced, because it was started without LD_PRELOAD. Have its parent pass on that and {}",
+            path.display(),
+            abi::SESSION_VARIABLE
+        )
+    })
 }
 
 /// Writes the runtime where any user can read it and only this one can change it.
@@ -75,7 +104,7 @@ fn install_in(folder: &Path) -> io::Result<PathBuf> {
     if !metadata.is_dir() || metadata.uid() != sys::user() || metadata.mode() & 0o022 != 0 {
         return Err(io::Error::other(format!("another user can write to {}", folder.display())));
     }
-    let path = folder.join(format!("taillight-runtime-{:08x}.so", crc32fast::hash(IMAGE)));
+    let path = folder.join(format!("{RUNTIME_NAME}-{:08x}.so", crc32fast::hash(IMAGE)));
     if !fs::read(&path).is_ok_and(|bytes| bytes == IMAGE) {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(IMAGE)?;

@@ -1,4 +1,4 @@
-//! Launches a program and records it. Internal to Taillight.
+//! Launches or attaches to a program, and records it. Internal to Taillight.
 //!
 //! The recorder may be root while the target is not, so nothing in shared memory is trusted: a
 //! target that scribbles over it spoils its own recording and no more.
@@ -6,15 +6,20 @@
 mod arch;
 mod archive;
 mod calls;
+pub mod checkup;
 mod clock;
 mod error;
 mod launch;
 mod modules;
+mod namer;
 mod output;
+mod procfs;
 mod recorder;
-mod sources;
+mod roster;
+mod sampling;
 mod sys;
+mod target;
 
-pub use archive::Totals;
 pub use error::Error;
-pub use recorder::{Options, Outcome, record};
+pub use recorder::{Options, Outcome, Totals, record};
+pub use taillight_perf::EventError;

@@ -1,142 +1,203 @@
-//! One recording, from launching the command to finishing the file.
+//! One recording, from launching or attaching to finishing the file.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, ExitStatus};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::SIGXFSZ;
 use taillight_recording::{Calls, Definition, End, Run, Settings};
 
-use crate::archive::{Archive, Totals};
+use crate::archive::Archive;
 use crate::calls::{Session, Tracer};
+use crate::modules::ModuleFiles;
+use crate::namer::{Namer, Question};
 use crate::output::Output;
-use crate::{Error, clock, launch, sys};
+use crate::roster::Roster;
+use crate::sampling::{Plan, Sampling};
+use crate::target::{Command, Signals};
+use crate::{Error, clock, launch, procfs, sys};
 
 /// How long events may wait for their chunk to fill. A killed recorder loses no more than this.
-const FLUSH: Duration = Duration::from_millis(400);
+pub const FLUSH: Duration = Duration::from_millis(400);
 /// How long the command has to end after a signal, which it may have had too.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long a process that outlives the command has to show that it is traced.
+const STARTING: Duration = Duration::from_millis(300);
 
 pub struct Options {
-    /// The program and its arguments.
+    /// The program and its arguments. With pids in the settings it is not recorded, and may be empty.
     pub command: Vec<OsString>,
     pub output: PathBuf,
     pub settings: Settings,
 }
 
+/// What went into a recording.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub calls: u64,
+    pub lost_events: u64,
+    pub traced_processes: u32,
+    pub samples: u64,
+    pub bytes: u64,
+    pub warnings: Vec<String>,
+}
+
 pub struct Outcome {
-    /// `None` if a signal ended the recording while the command still ran.
-    pub status: Option<ExitStatus>,
-    pub pid: u32,
+    /// The command's pid, and its status unless it is still running.
+    pub command: Option<(u32, Option<ExitStatus>)>,
     /// The signal that ended the recording, if one did.
     pub signal: Option<i32>,
     /// `None` if the file could not be written to its end. That was said at the time.
     pub totals: Option<Totals>,
 }
 
-/// Records the command. `say` gets what the user should hear before it ends.
+/// What the tracer and the sampler share.
+pub struct Commons {
+    pub archive: Arc<Archive>,
+    pub roster: Arc<Roster>,
+    pub files: Arc<ModuleFiles>,
+    pub namer: Namer,
+    pub run: Run,
+}
+
+/// Records the command, or the pids. `say` gets what the user should hear before it ends.
 pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
+    let Options { settings, command: words, .. } = options;
     let cannot_write = |cause| Error::Output { path: options.output.clone(), cause };
-    let traces = options.settings.calls != Calls::Off;
+    let launches = settings.pids.is_empty();
+    let traces = launches && settings.calls != Calls::Off;
     // A write past the limit on file size then fails, as on a full disk, and does not kill.
     signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(Error::system("handle signals"))?;
+    let descriptor_limit = sys::raise_descriptor_limit();
+    let plan = Plan::new(settings)?;
     let (output, file) = Output::create(&options.output).map_err(cannot_write)?;
-    let mut archive = Archive::new(file).map_err(cannot_write)?;
-    let run = describe_run(options);
+    let archive = Arc::new(Archive::new(file).map_err(cannot_write)?);
+    let (namer, naming) = Namer::start(archive.clone()).map_err(Error::system("start a thread"))?;
+    let commons = Commons {
+        roster: Roster::new(archive.clone()),
+        files: Arc::default(),
+        archive,
+        namer,
+        run: describe_run(options),
+    };
+    let archive = &commons.archive;
+    archive.define(Definition::Run(Box::new(commons.run.clone())));
+
     let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
     let lifeline = session.hold_lifeline().map_err(Error::system("register a robust futex"))?;
-    let mut tracer = Tracer::start(&session, &options.settings, run.began_ns, &archive.clock)?;
-    archive.define(Definition::Run(Box::new(run)));
+    let timer_ns = plan.timer.map(|timer| timer.1);
+    let variable = (traces || timer_ns.is_some()).then(|| session.variable(traces, timer_ns));
+    let sampling = Sampling::new(plan, &commons, traces)?;
+    let mut tracer = Tracer::start(&session, &commons, &sampling)?;
+    if !launches {
+        sampling.attach(&settings.pids)?;
+    }
+    sampling.start().map_err(Error::system("start a thread"))?;
     archive.flush_definitions();
 
-    let child = launch::spawn(&options.command, traces.then(|| session.variable()).as_deref())?;
-    let target = Target::watch(child, session.clone()).map_err(Error::system("watch the command"))?;
-    if let Some(obstacle) = launch::obstacle(&options.command[0]).filter(|_| traces) {
+    if let Some(obstacle) = variable.as_ref().and_then(|_| launch::obstacle(&words[0], traces, timer_ns.is_some())) {
         archive.warn(true, obstacle);
     }
+    let (follower, spawned) = (launches.then(|| sampling.clone()), words.clone());
+    let spawn = move || {
+        follower.map_or(Ok(()), |it| it.follow_children()).map_err(Error::system("open perf events"))?;
+        launch::spawn(&spawned, variable.as_deref(), descriptor_limit)
+    };
+    let command = (!words.is_empty()).then(|| Command::launch(spawn, session.clone())).transpose()?;
+    let signals = Signals::watch().map_err(Error::system("handle signals"))?;
     let named = output.take_name();
     if named.is_ok() {
-        follow(&target, &mut tracer, &mut archive, say);
+        let mut watch = Watch {
+            commons: &commons,
+            command: command.as_ref(),
+            signals: &signals,
+            sampling: &sampling,
+            say,
+            ended: None,
+            signalled: None,
+            explained: false,
+        };
+        watch.follow(&mut tracer);
     }
 
     drop(lifeline);
-    tracer.finish(&mut archive);
-    let status = target.status.get();
+    let totals = tracer.finish();
+    let samples = sampling.finish();
+    let status = || command.as_ref().and_then(Command::status);
+    let recorded = status().filter(|_| launches);
     archive.define(Definition::End(End {
         ended_ns: clock::now_ns(),
-        exit_code: status.and_then(ExitStatus::code),
-        signal: status.and_then(ExitStatusExt::signal).map(signal_name),
+        exit_code: recorded.and_then(|status| status.code()),
+        signal: recorded.and_then(|status| status.signal()).map(signal_name),
     }));
-    let totals = named.and_then(|()| archive.finish()).map_err(cannot_write);
-    if let Err(error) = &totals {
+    commons.namer.ask(Question::Finish);
+    naming.join().expect("the namer does not panic");
+    let bytes = named.and_then(|()| archive.finish()).map_err(cannot_write);
+    if let Err(error) = &bytes {
         say(&format!("{error}. Recording has stopped, and what was written can be read"));
-        while target.status.get().is_none() && target.signal().is_none() {
+        while command.is_some() && status().is_none() && signals.last().is_none() {
             session.doze(FLUSH);
         }
     }
-    Ok(Outcome { status: target.status.get().copied(), pid: target.pid, signal: target.signal(), totals: totals.ok() })
+    let totals = bytes.ok().map(|bytes| Totals { bytes, samples, warnings: archive.warnings(), ..totals });
+    Ok(Outcome { command: command.as_ref().map(|command| (command.pid, status())), signal: signals.last(), totals })
 }
 
-/// Records until nothing traced is left, a signal says to stop, or the file fails.
-fn follow(target: &Target, tracer: &mut Tracer, archive: &mut Archive, say: &dyn Fn(&str)) {
-    let mut flushed = Instant::now();
-    let (mut signalled, mut ended, mut explained) = (None, None, false);
-    while archive.failure().is_none() {
-        if target.status.get().is_some() {
-            if !tracer.has_live_processes() {
-                return;
+/// Decides when the recording is over.
+struct Watch<'a> {
+    commons: &'a Commons,
+    command: Option<&'a Command>,
+    signals: &'a Signals,
+    sampling: &'a Sampling,
+    say: &'a dyn Fn(&str),
+    ended: Option<Instant>,
+    signalled: Option<Instant>,
+    explained: bool,
+}
+
+impl Watch<'_> {
+    fn follow(&mut self, tracer: &mut Tracer) {
+        if self.command.is_none() && self.commons.run.settings.duration_ns.is_none() {
+            (self.say)("recording. Ctrl-C finishes, and leaves the program running");
+        }
+        let mut flushed = Instant::now();
+        while !self.commons.archive.has_failed() && !self.is_over(tracer) {
+            let pause = tracer.poll();
+            if flushed.elapsed() >= FLUSH {
+                flushed = Instant::now();
+                tracer.flush();
+                self.commons.archive.flush_definitions();
             }
-            if ended.get_or_insert_with(Instant::now).elapsed() > GRACE && !explained {
-                say(
+            if self.ended.is_some() || self.command.and_then(Command::status).is_none() {
+                tracer.rest(pause);
+            }
+        }
+    }
+
+    fn is_over(&mut self, tracer: &Tracer) -> bool {
+        let (run, is_signalled) = (&self.commons.run, self.signals.last().is_some());
+        let Some(command) = self.command else {
+            return is_signalled
+                || clock::now_ns() > run.window().to
+                || !run.settings.pids.iter().any(|&pid| procfs::is_alive(pid));
+        };
+        if command.status().is_some() {
+            let since = self.ended.get_or_insert_with(Instant::now).elapsed();
+            let may_start =
+                || since < STARTING && run.settings.calls != Calls::Off && self.sampling.has_live_processes();
+            if !run.settings.pids.is_empty() || !(tracer.has_live_processes() || may_start()) {
+                return true;
+            }
+            if since > GRACE && !std::mem::replace(&mut self.explained, true) {
+                (self.say)(
                     "the command has ended, but traced processes that it started run on. Ctrl-C finishes the recording",
                 );
-                explained = true;
             }
         }
-        if target.signal().is_some() && (explained || signalled.get_or_insert_with(Instant::now).elapsed() > GRACE) {
-            return;
-        }
-        let pause = tracer.poll(archive);
-        if flushed.elapsed() >= FLUSH {
-            flushed = Instant::now();
-            tracer.flush(archive);
-            archive.flush_definitions();
-        }
-        tracer.rest(pause);
-    }
-}
-
-/// The command, and the signals that ask the recorder to leave it.
-struct Target {
-    pid: u32,
-    status: Arc<OnceLock<ExitStatus>>,
-    signal: Arc<AtomicUsize>,
-}
-
-impl Target {
-    /// The handlers come after the launch, so that the command inherits what the recorder did.
-    fn watch(mut child: Child, session: Arc<Session>) -> std::io::Result<Self> {
-        let target = Self { pid: child.id(), status: Arc::default(), signal: Arc::default() };
-        for signal in [SIGINT, SIGTERM].into_iter().chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP)) {
-            signal_hook::flag::register_usize(signal, target.signal.clone(), signal as usize)?;
-        }
-        sys::raise_descriptor_limit();
-        let status = target.status.clone();
-        thread::Builder::new().name("wait".into()).spawn(move || {
-            status.get_or_init(|| child.wait().unwrap_or_default());
-            session.rouse();
-        })?;
-        Ok(target)
-    }
-
-    fn signal(&self) -> Option<i32> {
-        Some(self.signal.load(Relaxed) as i32).filter(|&signal| signal != 0)
+        is_signalled && (self.explained || self.signalled.get_or_insert_with(Instant::now).elapsed() > GRACE)
     }
 }
 
@@ -149,7 +210,10 @@ fn describe_run(options: &Options) -> Run {
         |name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned();
     Run {
         writer: concat!("taillight ", env!("CARGO_PKG_VERSION")).into(),
-        command: options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        command: match options.settings.pids.first() {
+            Some(&pid) => procfs::command(pid),
+            None => options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        },
         host: kernel_fact("hostname"),
         kernel: kernel_fact("osrelease"),
         boot_id: kernel_fact("random/boot_id"),

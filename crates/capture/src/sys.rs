@@ -3,12 +3,14 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
-use taillight_runtime::abi::{Control, Header, Record, Ring, Session};
+use taillight_runtime::abi::{Control, Header, Record, Ring, Samples, Session};
 
 /// Any bytes are a valid value, and may change at any time.
 ///
@@ -26,6 +28,8 @@ unsafe impl Shared for Control {}
 unsafe impl Shared for Ring {}
 // SAFETY: see `abi`.
 unsafe impl Shared for Record {}
+// SAFETY: see `abi`.
+unsafe impl Shared for Samples {}
 
 /// An attached System V shared memory segment.
 pub struct Segment {
@@ -181,6 +185,11 @@ pub fn cpus() -> [u64; 16] {
     mask
 }
 
+pub fn cpu_numbers() -> Vec<u32> {
+    let mask = cpus();
+    (0..64 * mask.len() as u32).filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1).collect()
+}
+
 pub fn allows_execution(folder: &Path) -> bool {
     let Ok(path) = std::ffi::CString::new(folder.as_os_str().as_bytes()) else { return false };
     let mut status = MaybeUninit::zeroed();
@@ -199,13 +208,22 @@ pub fn is_ignored(signal: i32) -> bool {
     }
 }
 
-/// Lets this process hold as many descriptors as it may. Children inherit that, so call it after launching.
-pub fn raise_descriptor_limit() {
+pub fn limit(resource: libc::__rlimit_resource_t) -> libc::rlimit {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: each call touches only `limit`.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        limit.rlim_cur = limit.rlim_max;
-        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-    }
+    // SAFETY: writes only `limit`.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    limit
+}
+
+/// Lets this process hold as many descriptors as it may, and returns the limit as it was.
+pub fn raise_descriptor_limit() -> libc::rlimit {
+    let old = limit(libc::RLIMIT_NOFILE);
+    // SAFETY: reads only the limit.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: old.rlim_max, ..old }) };
+    old
+}
+
+pub fn set_descriptor_limit(command: &mut Command, limit: libc::rlimit) {
+    // SAFETY: one system call, which is safe between `fork` and `exec`.
+    unsafe { command.pre_exec(move || check(libc::setrlimit(libc::RLIMIT_NOFILE, &limit)).map(drop)) };
 }

@@ -83,7 +83,12 @@ fn cell(value: &Value) -> String {
         Value::Null => return String::new(),
         Value::String(text) => printable(text).into_owned(),
         Value::Array(items) => {
-            printable(&items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(";")).into_owned()
+            let text = |item: &Value| match item.get("name").unwrap_or(item) {
+                Value::String(text) => text.clone(),
+                Value::Null => String::new(),
+                other => other.to_string(),
+            };
+            printable(&items.iter().map(text).collect::<Vec<_>>().join(";")).into_owned()
         }
         other => return other.to_string(),
     };

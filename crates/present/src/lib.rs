@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod data;
+pub mod doctor;
 mod screen;
 mod table;
 pub mod units;

@@ -45,6 +45,11 @@ impl Screen<'_> {
         self.styled("1", text)
     }
 
+    pub(crate) fn section(&mut self, heading: &str) -> io::Result<()> {
+        self.line("")?;
+        self.heading(heading)
+    }
+
     pub(crate) fn note(&mut self, text: &str) -> io::Result<()> {
         self.styled("2", text)
     }

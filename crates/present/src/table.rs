@@ -9,16 +9,16 @@ use crate::screen::{Screen, printable};
 /// Columns that a name may keep before figures give way.
 const NAME_WIDTH: usize = 32;
 
-pub struct Table {
+pub struct Table<'a> {
     /// The last is the name's.
-    headings: Vec<&'static str>,
+    headings: Vec<&'a str>,
     /// The columns to leave out of a narrow terminal, first to go first.
     optional: &'static [&'static str],
     rows: Vec<Vec<String>>,
 }
 
-impl Table {
-    pub fn new(headings: &[&'static str], optional: &'static [&'static str]) -> Self {
+impl<'a> Table<'a> {
+    pub fn new(headings: &[&'a str], optional: &'static [&'static str]) -> Self {
         Self { headings: headings.to_vec(), optional, rows: vec![headings.iter().map(|&it| it.into()).collect()] }
     }
 

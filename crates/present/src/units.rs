@@ -80,6 +80,13 @@ pub fn bytes(value: u64) -> String {
     )
 }
 
+/// One character for each value, as high as it is against the largest. Only 0 is a flat line.
+pub fn sparkline(values: &[Option<f64>]) -> String {
+    let peak = values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let bar = |value: f64| ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((8.0 * value / peak).ceil() as usize).min(8)];
+    values.iter().map(|value| value.map_or(' ', bar)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

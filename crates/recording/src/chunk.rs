@@ -16,6 +16,7 @@ pub mod kind {
     pub const DEFINITIONS: u32 = 1;
     pub const INDEX: u32 = 2;
     pub const CALLS: u32 = 3;
+    pub const SAMPLES: u32 = 4;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use crate::chunk::Header;
 use crate::event::{Coded, op};
-use crate::{Event, FunctionId, HookCost, MAX_FUNCTIONS, varint};
+use crate::{Event, FunctionId, HookCost, MAX_FUNCTIONS, SamplerId, StackId, State, varint};
 
 const SCALE_BITS: u32 = 40;
 
@@ -93,6 +93,12 @@ impl Decoder {
             op::SIGHT => Event::Sight(self.coded()?),
             op::MUTING => Event::Muting { function: self.function()?, state: self.coded()? },
             op::LEVEL => Event::Level(self.coded()?),
+            op::COUNT => Event::Count { sampler: SamplerId(self.word()?), value: self.number()? },
+            op::SAMPLE => {
+                Event::Sample { sampler: SamplerId(self.word()?), stack: StackId(self.word()?), weight: self.number()? }
+            }
+            op::STATE => Event::State(State::decode(self.word()?)),
+            op::MISSED => Event::Missed { records: self.number()? },
             _ => return None,
         })
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FunctionId, ModuleId, ProcessId, ThreadId};
+use crate::{
+    Frame, FrameId, FunctionId, ModuleId, Place, ProcessId, Sampler, SamplerId, Stack, StackId, ThreadId, Window,
+};
 
 /// A later definition with the same id replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +18,10 @@ pub enum Definition {
     Module(Module),
     Function(Function),
     Source(Source),
+    Sampler(Sampler),
+    Frame(Frame),
+    Place(Place),
+    Stack(Stack),
     Warning(Warning),
     End(End),
     /// Written by a later release.
@@ -51,6 +57,15 @@ pub struct Settings {
     pub lossless: bool,
     pub delay_ns: u64,
     pub duration_ns: Option<u64>,
+    /// The events to sample, as typed. With none, the machine's default.
+    pub events: Vec<String>,
+    /// Samples a second, unless there is a `period`. Zero means no samples.
+    pub frequency: u64,
+    pub period: Option<u64>,
+    pub call_graph: CallGraph,
+    pub counters: Vec<String>,
+    /// The running processes that were attached to.
+    pub pids: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +75,25 @@ pub enum Calls {
     Auto,
     All,
     Off,
+}
+
+/// How the stacks of samples are found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallGraph {
+    #[default]
+    Dwarf,
+    /// As `Dwarf`, from a copy of this many bytes of stack.
+    DwarfSized(u32),
+    Fp,
+}
+
+impl Run {
+    /// The time that `--delay` and `--duration` leave.
+    pub fn window(&self) -> Window {
+        let from = self.began_ns.saturating_add(self.settings.delay_ns);
+        Window { from, to: from.saturating_add(self.settings.duration_ns.unwrap_or(u64::MAX)) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,7 +113,7 @@ pub struct Thread {
     pub process: ProcessId,
     pub tid: u32,
     pub name: String,
-    /// Not one of the program's threads, but the track of what Taillight did to the process.
+    /// Not one of the program's threads: Taillight's own, or the track of what it did to the process.
     pub control: bool,
 }
 
@@ -89,6 +123,9 @@ pub struct Module {
     pub path: String,
     /// In hexadecimal, or empty.
     pub build_id: String,
+    /// Whether it is the kernel, or one of its modules.
+    #[serde(default)]
+    pub kernel: bool,
 }
 
 impl Module {
@@ -105,6 +142,9 @@ pub struct Function {
     pub address: u64,
     /// Demangled.
     pub name: Option<String>,
+    /// Whether it is known only as code inside other functions. It then has no address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inlined: bool,
 }
 
 /// Where a function is written. It is apart from [`Function`] because it takes longer to find.
@@ -139,6 +179,10 @@ pub struct Definitions {
     pub modules: BTreeMap<ModuleId, Module>,
     pub functions: BTreeMap<FunctionId, Function>,
     pub sources: BTreeMap<FunctionId, Source>,
+    pub samplers: BTreeMap<SamplerId, Sampler>,
+    pub frames: BTreeMap<FrameId, Frame>,
+    pub places: BTreeMap<FrameId, Place>,
+    pub stacks: BTreeMap<StackId, Stack>,
     pub warnings: Vec<Warning>,
     pub end: Option<End>,
 }
@@ -152,6 +196,12 @@ impl Definitions {
             Definition::Module(module) => drop(self.modules.insert(module.id, module)),
             Definition::Function(function) => drop(self.functions.insert(function.id, function)),
             Definition::Source(source) => drop(self.sources.insert(source.function, source)),
+            Definition::Sampler(sampler) => drop(self.samplers.insert(sampler.id, sampler)),
+            Definition::Frame(frame) => _ = self.frames.insert(frame.id, frame),
+            Definition::Place(place) => drop(self.places.insert(place.frame, place)),
+            // A stack comes after its caller, so no chain of them is a loop.
+            Definition::Stack(stack) if stack.caller >= Some(stack.id) => {}
+            Definition::Stack(stack) => _ = self.stacks.insert(stack.id, stack),
             Definition::Warning(warning) => self.warnings.push(warning),
             Definition::End(end) => self.end = Some(end),
             Definition::Unknown => {}

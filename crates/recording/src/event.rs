@@ -19,6 +19,12 @@ ids! {
     ModuleId
     /// Local to a recording.
     FunctionId
+    /// Local to a recording.
+    FrameId
+    /// Local to a recording.
+    StackId
+    /// Local to a recording.
+    SamplerId
 }
 
 /// A thread's events nest: each `Exit` or `Close` ends the innermost open call.
@@ -61,6 +67,52 @@ pub enum Event {
     },
     /// On a process's control track: which calls are recorded from here on.
     Level(Level),
+    /// The thread's own count of a sampler's event so far, read just inside a call's entry or exit.
+    Count {
+        sampler: SamplerId,
+        value: u64,
+    },
+    /// `weight` is how many of the sampler's events it stands for.
+    Sample {
+        sampler: SamplerId,
+        stack: StackId,
+        weight: u64,
+    },
+    /// What the scheduler does with the thread from here on.
+    State(State),
+    /// The kernel dropped this many samples and switches, of any thread, before now.
+    Missed {
+        records: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Unknown,
+    /// It has ended.
+    Gone,
+    /// It wants a CPU, and has none.
+    Preempted,
+    /// It sleeps, waits or is stopped. That lasts until it runs again.
+    Blocked,
+    /// On this CPU.
+    Running(u32),
+}
+
+impl State {
+    const IDLE: [Self; 4] = [Self::Unknown, Self::Gone, Self::Preempted, Self::Blocked];
+
+    pub(crate) fn code(self) -> u64 {
+        match self {
+            Self::Running(cpu) => Self::IDLE.len() as u64 + u64::from(cpu),
+            idle => Self::IDLE.iter().take_while(|&&state| state != idle).count() as u64,
+        }
+    }
+
+    pub(crate) fn decode(code: u32) -> Self {
+        Self::IDLE.get(code as usize).copied().unwrap_or_else(|| Self::Running(code - Self::IDLE.len() as u32))
+    }
 }
 
 /// Why a call has no exit.
@@ -169,6 +221,10 @@ pub(crate) mod op {
     pub const SIGHT: u64 = 8;
     pub const MUTING: u64 = 9;
     pub const LEVEL: u64 = 10;
+    pub const COUNT: u64 = 11;
+    pub const SAMPLE: u64 = 12;
+    pub const STATE: u64 = 13;
+    pub const MISSED: u64 = 14;
     /// Plus the function's id.
     pub const ENTER: u64 = 32;
 }

@@ -12,6 +12,7 @@ mod definition;
 mod event;
 mod index;
 mod reader;
+mod sampling;
 mod track;
 mod varint;
 mod writer;
@@ -20,7 +21,8 @@ pub use burst::{Burst, BurstBuffers};
 pub use clock::{Clock, Ticks};
 pub use definition::*;
 pub use event::*;
-pub use reader::{OpenError, Reader, Window};
+pub use reader::{OpenError, Reader, Tracks, Window};
+pub use sampling::*;
 pub use track::Track;
 pub use writer::Writer;
 

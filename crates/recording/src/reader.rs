@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::path::Path;
 use std::sync::Mutex;
 
 use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, kind};
 use crate::decode::{Decoder, Malformed};
 use crate::index::{self, Index};
-use crate::{Definitions, Event, Thread, ThreadId, VERSION, Warning};
+use crate::{Definitions, Event, State, Thread, ThreadId, VERSION, Warning};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -50,6 +50,22 @@ impl Window {
     /// How much of `from..to` lies in the window.
     pub fn overlap(self, from: u64, to: u64) -> u64 {
         self.clamp(to).saturating_sub(self.clamp(from))
+    }
+}
+
+/// Which of a thread's tracks to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tracks {
+    Calls,
+    Samples,
+    Both,
+}
+
+impl Tracks {
+    fn of(self, thread: ThreadId) -> RangeInclusive<(ThreadId, u32)> {
+        let first = if self == Self::Samples { kind::SAMPLES } else { kind::CALLS };
+        let last = if self == Self::Calls { kind::CALLS } else { kind::SAMPLES };
+        (thread, first)..=(thread, last)
     }
 }
 
@@ -95,7 +111,7 @@ impl Reader {
                 let mut all = serde_json::Deserializer::from_slice(&lines).into_iter();
                 all.all(|definition| definition.map(|it| self.definitions.add(it)).is_ok())
             }),
-            kind::CALLS => {
+            kind::CALLS | kind::SAMPLES => {
                 let track = self.tracks.entry((entry.header.thread, entry.header.kind)).or_default();
                 let in_order = track.last().is_none_or(|last| last.header.last_ns <= entry.header.first_ns);
                 track.extend(in_order.then_some(*entry));
@@ -127,6 +143,10 @@ impl Reader {
         self.damaged.lock().expect("no panic holds the lock").insert(entry.offset);
     }
 
+    pub fn has(&self, thread: ThreadId, tracks: Tracks) -> bool {
+        self.tracks.range(tracks.of(thread)).next().is_some()
+    }
+
     /// From the start of the run to its end, or to the last event of one that did not end.
     pub fn span(&self) -> Window {
         let from = self.definitions.run.began_ns;
@@ -156,10 +176,11 @@ impl Reader {
     pub fn read(
         &self,
         threads: &[ThreadId],
+        tracks: Tracks,
         window: Window,
         mut each: impl FnMut(ThreadId, u64, Event) -> ControlFlow<()>,
     ) {
-        let tracks = threads.iter().flat_map(|&thread| self.tracks.range((thread, 0)..=(thread, u32::MAX)));
+        let tracks = threads.iter().flat_map(|&thread| self.tracks.range(tracks.of(thread)));
         let mut cursors: Vec<_> = tracks.map(|(_, chunks)| Cursor::new(chunks, window)).collect();
         let mut queue: BinaryHeap<_> =
             cursors.iter().zip(0..).filter_map(|(cursor, index)| Some(Reverse((cursor.time?, index)))).collect();
@@ -183,6 +204,8 @@ struct Cursor<'a> {
     time: Option<u64>,
     /// The number of the chunk that would follow on without a gap. `None` after a seek.
     expected: Option<u32>,
+    /// Where the last sound chunk ends.
+    left_at: Option<u64>,
 }
 
 impl<'a> Cursor<'a> {
@@ -192,7 +215,7 @@ impl<'a> Cursor<'a> {
         let last = all.partition_point(|entry| entry.header.first_ns <= window.to);
         let chunks = &all[first.min(last)..all.len().min(last + 1)];
         let time = chunks.first().map(|entry| entry.header.first_ns);
-        Self { chunks, decoder: None, time, expected: (first == 0).then_some(0) }
+        Self { chunks, decoder: None, time, expected: (first == 0).then_some(0), left_at: None }
     }
 
     fn advance(
@@ -224,10 +247,21 @@ impl<'a> Cursor<'a> {
         each: &mut impl FnMut(ThreadId, u64, Event) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Malformed> {
         let header = &self.chunks[0].header;
-        let payload = index::payload(&reader.file, &self.chunks[0]).ok_or(Malformed)?;
-        let mut decoder = Decoder::new(header, payload).ok_or(Malformed)?;
         let follows_on = self.expected == Some(header.sequence);
-        let mut state = Vec::from_iter((!follows_on && self.expected.is_some()).then_some(Event::Gap));
+        let decoder = index::payload(&reader.file, &self.chunks[0]).and_then(|payload| Decoder::new(header, payload));
+        // The last known state must not last through what is missing.
+        if header.kind == kind::SAMPLES
+            && (!follows_on || decoder.is_none())
+            && let Some(time) = self.left_at.take()
+            && each(header.thread, time, Event::State(State::Unknown)).is_break()
+        {
+            return Ok(ControlFlow::Break(()));
+        }
+        let mut decoder = decoder.ok_or(Malformed)?;
+        self.left_at = Some(header.last_ns);
+        let mut state = Vec::from_iter(
+            (!follows_on && self.expected.is_some() && header.kind == kind::CALLS).then_some(Event::Gap),
+        );
         decoder.preamble(|event| state.extend((!follows_on).then_some(event)))?;
         self.expected = Some(header.sequence.wrapping_add(1));
         self.time = decoder.time()?;

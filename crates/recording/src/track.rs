@@ -5,13 +5,14 @@
 
 use crate::chunk::{Header, kind};
 use crate::event::{Coded, op};
-use crate::{Burst, BurstBuffers, Clock, Event, FunctionId, HookCost, Sight, ThreadId, Ticks, varint};
+use crate::{Burst, BurstBuffers, Clock, Event, FunctionId, HookCost, Sight, State, ThreadId, Ticks, varint};
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
 const EVENTS_PER_CHUNK: usize = 128 << 10;
 
 /// A thread's events that are not yet in the file.
 pub struct Track {
+    kind: u32,
     thread: ThreadId,
     sequence: u32,
     /// The state at the chunk's start, as events without times, and then the chunk's events.
@@ -23,14 +24,16 @@ pub struct Track {
     last: Ticks,
     last_ns: u64,
     last_stack: u32,
-
     cost: Option<HookCost>,
     sight: Sight,
+    state: State,
 }
 
 impl Track {
-    pub fn new(thread: ThreadId) -> Self {
+    /// A track for what the runtime sees from inside a thread.
+    pub fn of_calls(thread: ThreadId) -> Self {
         Self {
+            kind: kind::CALLS,
             thread,
             sequence: 0,
             ops: Vec::new(),
@@ -41,10 +44,15 @@ impl Track {
             last: Ticks(0),
             last_ns: 0,
             last_stack: 0,
-
             cost: None,
             sight: Sight::default(),
+            state: State::default(),
         }
+    }
+
+    /// A track for a thread's samples and states.
+    pub fn of_samples(thread: ThreadId) -> Self {
+        Self { kind: kind::SAMPLES, ..Self::of_calls(thread) }
     }
 
     /// The time of the last event.
@@ -74,6 +82,7 @@ impl Track {
         match event {
             Event::Cost(cost) => self.cost = Some(cost),
             Event::Sight(sight) => self.sight = sight,
+            Event::State(state) => self.state = state,
             _ => {}
         }
         self.put(event);
@@ -109,6 +118,10 @@ impl Track {
             Event::Sight(sight) => &[op::SIGHT, sight.code()],
             Event::Muting { function, state } => &[op::MUTING, function.0.into(), state.code()],
             Event::Level(level) => &[op::LEVEL, level.code()],
+            Event::Count { sampler, value } => &[op::COUNT, sampler.0.into(), value],
+            Event::Sample { sampler, stack, weight } => &[op::SAMPLE, sampler.0.into(), stack.0.into(), weight],
+            Event::State(state) => &[op::STATE, state.code()],
+            Event::Missed { records } => &[op::MISSED, records],
         };
         numbers.iter().for_each(|&number| varint::put(&mut self.ops, number));
         if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event {
@@ -127,7 +140,7 @@ impl Track {
         let first_ns = clock.nanoseconds(self.first).clamp(self.last_ns, i64::MAX as u64);
         self.last_ns = clock.nanoseconds(self.last).clamp(first_ns, i64::MAX as u64);
         let header = Header {
-            kind: kind::CALLS,
+            kind: self.kind,
             thread: self.thread,
             sequence: self.sequence,
             events: self.events as u32,
@@ -157,6 +170,9 @@ impl Track {
         }
         if self.sight != Sight::default() {
             self.put(Event::Sight(self.sight));
+        }
+        if self.state != State::default() {
+            self.put(Event::State(self.state));
         }
         for (function, stack) in open {
             self.put(Event::Resume { function, stack });

@@ -38,7 +38,7 @@ fn write(steps: &[Step]) -> (Vec<u8>, Vec<Timed>) {
     let (mut bytes, mut events, mut now) = (Vec::new(), Vec::new(), 0);
     let mut writer = Writer::new(&mut bytes).unwrap();
     let (mut tracks, mut open, mut buffers) =
-        (THREADS.map(Track::new), [Vec::new(), Vec::new()], BurstBuffers::boxed());
+        (THREADS.map(Track::of_calls), [Vec::new(), Vec::new()], BurstBuffers::boxed());
     for &(thread, gap, event, cut) in steps {
         now += gap;
         let (track, open) = (&mut tracks[thread as usize], &mut open[thread as usize]);
@@ -70,7 +70,7 @@ fn read(bytes: &[u8], window: Window) -> (Vec<Timed>, Vec<Warning>) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let (reader, mut events) = (Reader::open(file.path()).unwrap(), Vec::new());
-    reader.read(&THREADS, window, |thread, time, event| {
+    reader.read(&THREADS, taillight_recording::Tracks::Both, window, |thread, time, event| {
         events.push((thread, time, event));
         ControlFlow::Continue(())
     });

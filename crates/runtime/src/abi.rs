@@ -8,13 +8,21 @@
 
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-/// Holds three hexadecimal numbers with colons between: the session's segment, tag and secret.
+/// Holds hexadecimal numbers with colons between: the session's segment, tag and secret, whether
+/// to trace calls, and the period of the sampling timer in nanoseconds, or 0.
 pub const SESSION_VARIABLE: &str = "TAILLIGHT_SESSION";
 
 /// Starts a [`Control`]. The last byte is the version of this layout.
 pub const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"TLCTRL\0\x01");
 /// Starts a [`Ring`].
 pub const RING_MAGIC: u64 = u64::from_le_bytes(*b"TLRING\0\x01");
+/// Starts a [`Samples`].
+pub const SAMPLES_MAGIC: u64 = u64::from_le_bytes(*b"TLSAMP\0\x01");
+
+/// The name of the thread that patches code.
+pub const AGENT_NAME: &core::ffi::CStr = c"taillight-agent";
+/// Counters that a thread reads for itself.
+pub const COUNTERS: usize = 8;
 
 /// Slots for hook call sites in one process.
 pub const SITES: usize = 1 << 19;
@@ -71,6 +79,8 @@ pub struct Control {
     pub exited: AtomicU64,
     /// Hook calls that were not recorded because `sites` was full.
     pub homeless: AtomicU64,
+    /// Attempts to read a counter.
+    pub uncounted: Failures,
     pub site_count: AtomicU32,
     pub patch_count: AtomicU32,
     /// One past the highest index in `modules` that is published.
@@ -95,6 +105,18 @@ pub struct Settings {
     pub level: AtomicU32,
     /// The recorder's CPUs, which keep the patching thread off isolated ones.
     pub cpus: [AtomicU64; 16],
+    /// What to read at a [`Site::COUNTED`].
+    pub counters: [Counter; COUNTERS],
+}
+
+/// A perf event.
+#[repr(C)]
+pub struct Counter {
+    /// Bit 0 to count in user code, and bit 1 in the kernel. With neither, the list has ended.
+    pub modes: AtomicU32,
+    pub sampler: AtomicU32,
+    pub kind: AtomicU32,
+    pub config: [AtomicU64; 3],
 }
 
 /// Asks the process to bring its code in line with `Site::wanted` and `Control::patches`.
@@ -158,6 +180,8 @@ pub struct Site {
 
 impl Site {
     pub const RETIRED: u64 = 1 << 63;
+    /// Set in the address by the recorder, to have counters read. The fast path then no longer matches.
+    pub const COUNTED: u64 = 1 << 62;
 }
 
 /// What a [`Site`] does.
@@ -285,6 +309,39 @@ pub mod marker {
     pub const LONG: u32 = 1 << 31;
     /// This and the next three markers carry the thread's name, four bytes each.
     pub const NAME: u32 = FIRST + 8;
+    /// Plus a sampler's id times 65,536, plus bits 32 to 47 of its count. The value is the lower bits.
+    pub const COUNT: u32 = FIRST + (1 << 24);
+}
+
+/// Where a process's timer signals leave their samples.
+#[repr(C, align(64))]
+pub struct Samples {
+    pub header: Header,
+    /// Samples that found no free slot.
+    pub dropped: AtomicU32,
+    /// Each is a [`slot`]. The first free one is taken, so most are never touched.
+    pub states: [AtomicU32; 256],
+    pub slots: [SampleSlot; 256],
+}
+
+pub mod slot {
+    pub const FREE: u32 = 0;
+    pub const TAKEN: u32 = 1;
+    pub const FULL: u32 = 2;
+}
+
+#[repr(C)]
+pub struct SampleSlot {
+    /// `CLOCK_MONOTONIC_RAW`.
+    pub time: AtomicU64,
+    pub tid: AtomicU32,
+    /// How many of the timer's periods it stands for.
+    pub periods: AtomicU32,
+    pub name: [AtomicU32; 4],
+    /// By DWARF's numbers.
+    pub registers: [AtomicU64; 17],
+    pub stack_words: AtomicU64,
+    pub stack: [AtomicU64; 4096],
 }
 
 const _: () = assert!(size_of::<Record>() == 16 && size_of::<Site>() == 32);

@@ -29,7 +29,7 @@ impl Search<'_> {
 }
 
 /// Opens a regular file. The path comes from a traced process, so it may name anything.
-pub fn open(path: &Path) -> std::io::Result<File> {
+pub fn open_regular(path: &Path) -> std::io::Result<File> {
     const O_NONBLOCK: i32 = 0o4000;
     if !path.metadata()?.is_file() {
         return Err(std::io::Error::other("not a regular file"));
@@ -59,7 +59,7 @@ pub fn find<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>, search: Search) -> Option<File
     }
     paths.retain(|path| *path != search.full_path());
     paths.iter().find_map(|path| {
-        open(path).ok().filter(|file| match build_id {
+        open_regular(path).ok().filter(|file| match build_id {
             Some(build_id) => has_build_id(file, build_id),
             None => std::fs::read(path).ok().map(|bytes| crc32fast::hash(&bytes)) == link.map(|link| link.1),
         })
@@ -71,5 +71,5 @@ pub fn find<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>, search: Search) -> Option<File
 /// It may be filed by build id, or named as the binary is, with or without `.debug`.
 pub fn find_by_build_id(folder: &Path, file_name: &str, build_id: &[u8]) -> Option<PathBuf> {
     let paths = [build_id_path(folder, build_id)?, folder.join(format!("{file_name}.debug")), folder.join(file_name)];
-    paths.into_iter().find(|path| open(path).is_ok_and(|file| has_build_id(&file, build_id)))
+    paths.into_iter().find(|path| open_regular(path).is_ok_and(|file| has_build_id(&file, build_id)))
 }

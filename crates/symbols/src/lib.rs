@@ -1,4 +1,4 @@
-//! Names, extents and source lines for the addresses in an ELF file. Internal to Taillight.
+//! Names, extents, source lines and unwinding for the addresses in an ELF file. Internal to Taillight.
 //!
 //! Files are read, not mapped: a library that is overwritten during a run must not crash its reader.
 
@@ -9,11 +9,14 @@ mod debug_file;
 mod demangle;
 mod elf;
 mod lines;
+mod listing;
 mod table;
+pub mod unwind;
 
-pub use binary::{Binary, Function, OpenError};
-pub use debug_file::{Search, find_by_build_id};
-pub use lines::{Lines, Location};
+pub use binary::{Binary, Function, OpenError, Stamp};
+pub use debug_file::{Search, find_by_build_id, open_regular};
+pub use lines::{Inlined, Lines, Location};
+pub use listing::Listing;
 
 /// An address as the file's program headers give it: neither a file offset nor a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gimli::{EndianArcSlice, NativeEndian};
 use object::{Object, ObjectSection};
 
+use crate::demangle::demangle;
 use crate::elf::{Elf, Shared};
 use crate::{Binary, FileAddress};
 
@@ -12,6 +13,12 @@ use crate::{Binary, FileAddress};
 pub struct Location {
     pub file: String,
     pub line: u32,
+}
+
+/// One of the functions, inlined into one another, that an instruction belongs to.
+pub struct Inlined {
+    pub name: Option<String>,
+    pub location: Option<Location>,
 }
 
 /// A binary's debug information. Loading it can take seconds.
@@ -37,10 +44,18 @@ impl Lines {
         Some(Self { context: addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()? })
     }
 
+    /// The innermost function first. The last is the one that the others were inlined into.
+    pub fn inlined(&self, address: FileAddress) -> Vec<Inlined> {
+        let Ok(mut frames) = self.context.find_frames(address.0).skip_all_loads() else { return Vec::new() };
+        let inlined = |frame: addr2line::Frame<_>| Inlined {
+            name: frame.function.and_then(|function| Some(demangle(function.raw_name().ok()?.as_bytes()))),
+            location: frame.location.and_then(|it| Some(Location { file: it.file?.to_owned(), line: it.line? })),
+        };
+        std::iter::from_fn(|| frames.next().ok()?).map(inlined).collect()
+    }
+
+    /// The line in the outermost function, since that may start with code that was inlined into it.
     pub fn find(&self, address: FileAddress) -> Option<Location> {
-        // The outermost frame, since a function may start with code that was inlined into it.
-        let mut frames = self.context.find_frames(address.0).skip_all_loads().ok()?;
-        let location = std::iter::from_fn(|| frames.next().ok()?).last()?.location?;
-        Some(Location { file: location.file?.to_owned(), line: location.line? })
+        self.inlined(address).pop()?.location
     }
 }

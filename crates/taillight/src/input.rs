@@ -20,6 +20,9 @@ pub struct Input {
     /// Recordings to read together [default: taillight.tl]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// The same as FILE, as in perf
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
     /// Look for the symbols of stripped programs in DIR, by build id or by file name
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
@@ -38,6 +41,9 @@ pub struct Input {
     /// Only until this time
     #[arg(long, value_name = "T", value_parser = values::duration, help_heading = "Filters")]
     to: Option<u64>,
+    /// Use the samples of this event, such as page-faults [default: the first that was sampled]
+    #[arg(long, help_heading = "Filters")]
+    pub event: Option<String>,
 }
 
 impl Input {
@@ -48,8 +54,8 @@ impl Input {
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
             bail!("--debug-dir {} is not a folder", folder.display());
         }
-        let default = [PathBuf::from(DEFAULT_FILE)];
-        let files = if self.files.is_empty() { &default[..] } else { &self.files };
+        let files =
+            Some(self.named()).filter(|files| !files.is_empty()).unwrap_or_else(|| vec![Path::new(DEFAULT_FILE)]);
         let recordings =
             files.iter().map(|path| Ok((path.display().to_string(), self.read(path)?))).collect::<Result<_>>()?;
         let filter = Filter {
@@ -58,19 +64,24 @@ impl Input {
             thread: self.thread.clone(),
             from_ns: self.from,
             to_ns: self.to,
+            event: self.event.clone(),
         };
         Study::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
+    }
+
+    fn named(&self) -> Vec<&Path> {
+        self.input.iter().chain(&self.files).map(PathBuf::as_path).collect()
     }
 
     /// The arguments that name the same recordings again.
     pub fn words(&self) -> Vec<String> {
         let folders = self.debug_dir.iter().flat_map(|folder| ["--debug-dir".into(), folder.display().to_string()]);
-        self.files.iter().map(|path| path.display().to_string()).chain(folders).collect()
+        self.named().iter().map(|path| path.display().to_string()).chain(folders).collect()
     }
 
     fn read(&self, path: &Path) -> Result<Reader> {
         let mut reader = Reader::open(path).map_err(|error| match error {
-            OpenError::Io(error) if error.kind() == ErrorKind::NotFound && self.files.is_empty() => {
+            OpenError::Io(error) if error.kind() == ErrorKind::NotFound && self.named().is_empty() => {
                 anyhow!(
                     "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
                 )
@@ -104,6 +115,10 @@ impl Input {
             NoMatch::Thread { recorded } => {
                 anyhow!("no recorded thread matches {}{}", typed(&self.thread), listed("Recorded", &recorded))
             }
+            NoMatch::Event { recorded } => {
+                anyhow!("{} was not sampled{}", typed(&self.event), listed("Recorded", &recorded))
+            }
+            NoMatch::NotMeasured { why } => anyhow!("{} was not measured: {why}", typed(&self.event)),
             NoMatch::Time { length_ns } => {
                 anyhow!("--from is past the end of the recording, which is {} long", duration(length_ns as f64))
             }
@@ -118,7 +133,10 @@ fn add_names(definitions: &mut Definitions, folders: &[PathBuf]) {
         let found = folders.iter().find_map(|folder| find_by_build_id(folder, module.file_name(), &build_id));
         let binary =
             found.and_then(|path| Binary::open(&path, Search { root: Path::new("/"), path: &path }, &build_id).ok());
-        let mut functions = definitions.functions.values_mut().filter(|function| function.module == Some(module.id));
+        let mut functions = definitions
+            .functions
+            .values_mut()
+            .filter(|function| function.module == Some(module.id) && !function.inlined);
         let Some(binary) = binary else {
             if functions.any(|function| function.name.is_none()) {
                 let why = if build_id.is_empty() {

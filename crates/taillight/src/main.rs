@@ -23,13 +23,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Demo(commands::demo::Demo),
-    Record(commands::record::Record),
+    Doctor(commands::doctor::Doctor),
+    Record(Box<commands::record::Record>),
     Report(commands::report::Report),
 }
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Demo(demo) => demo.run(),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Record(record) => record.run(),
         Command::Report(report) => report.run(),
     };

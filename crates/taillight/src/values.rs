@@ -35,6 +35,15 @@ pub fn percentage(text: &str) -> Result<f64, String> {
     }
 }
 
+/// A whole number, from `100000`, `100k` or `1.5M`.
+pub fn number(text: &str) -> Result<u64, String> {
+    let scale = |unit| [("", 1.0), ("k", 1e3), ("K", 1e3), ("M", 1e6), ("G", 1e9)].into_iter().find(|it| it.0 == unit);
+    let value = split(text)
+        .and_then(|(number, unit)| Some(number * scale(unit)?.1))
+        .filter(|value| (value - value.round()).abs() < 1e-6);
+    Ok(value.ok_or("write a whole number, such as 4000 or 20k")?.round() as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -51,6 +60,10 @@ mod tests {
     fn an_ambiguous_value_is_refused_with_the_fix() {
         assert!(duration("5").unwrap_err().contains("5s or 5ms"));
         assert!(percentage("0.05").unwrap_err().contains("percent sign"));
+        assert_eq!(
+            ["499", "20k", "1.5M", "1.5", "5m"].map(|text| number(text).ok()),
+            [Some(499), Some(20_000), Some(1_500_000), None, None]
+        );
         assert!(["1,5s", "-1s", "fast", "1..2s", ""].iter().all(|text| duration(text).is_err()));
         assert!(["0%", "101%", "%"].iter().all(|text| percentage(text).is_err()));
     }

@@ -3,11 +3,11 @@
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 #[cfg(target_arch = "x86_64")]
-pub use x86_64::{COUNTER_CLOCK_SOURCE, cycles, scan};
+pub use x86_64::{COUNTER_CLOCK_SOURCE, SYSTEM_CALL, cycles, scan};
 
 use taillight_symbols::FileAddress;
 
-/// What one function's machine code says about the hook calls in it.
+/// What one function's machine code says about the hook calls and system calls in it.
 #[derive(Debug, Default)]
 pub struct Body {
     /// Each call that might be patched, as its return address and its own, in order.
@@ -19,6 +19,8 @@ pub struct Body {
     pub first_call: Option<(FileAddress, u32)>,
     /// Whether it moves the stack pointer by amounts that are known only at run time.
     pub moves_stack: bool,
+    /// The address after each system call, and its number if that is a constant.
+    pub system_calls: Vec<(FileAddress, Option<u32>)>,
 }
 
 impl Body {

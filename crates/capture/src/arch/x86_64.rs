@@ -8,6 +8,8 @@ use super::Body;
 /// The kernel's name for the counter that [`cycles`] reads.
 pub const COUNTER_CLOCK_SOURCE: &str = "tsc";
 
+pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
+
 pub fn cycles() -> u64 {
     // SAFETY: neither has preconditions. The fence keeps the reading in program order.
     unsafe {
@@ -22,6 +24,7 @@ pub fn scan(code: &[u8], start: FileAddress) -> Body {
     let mut body = Body::default();
     // The frame's size so far, while still in the prologue.
     let mut frame = Some(0_u32);
+    let mut constants = Constants::default();
     for instruction in Decoder::with_ip(64, code, start.0, DecoderOptions::NONE) {
         let (here, next) = (FileAddress(instruction.ip()), FileAddress(instruction.next_ip()));
         let through_got = instruction.is_ip_rel_memory_operand();
@@ -31,6 +34,7 @@ pub fn scan(code: &[u8], start: FileAddress) -> Body {
             Code::Call_rm64 if through_got => body.calls.push((next, here)),
             Code::Jmp_rel32_64 if !extent.contains(&instruction.near_branch64()) => body.jumps_out.push(here),
             Code::Jmp_rm64 if through_got => body.jumps_out.push(here),
+            Code::Syscall => body.system_calls.push((next, constants.0[0])),
             Code::Sub_rm64_r64 | Code::Sub_r64_rm64 | Code::Mov_rm64_r64 | Code::Mov_r64_rm64 => {
                 body.moves_stack |= writes_stack_pointer(&instruction);
             }
@@ -41,9 +45,34 @@ pub fn scan(code: &[u8], start: FileAddress) -> Body {
             let bytes = frame.take().filter(|&bytes| bytes > 0);
             body.first_call = body.first_call.or(bytes.map(|bytes| (next, bytes.saturating_add(8))));
         }
+        constants.follow(&instruction);
         frame = frame.and_then(|bytes| bytes.checked_add(prologue_growth(&instruction)?));
     }
     body
+}
+
+/// The general registers that hold a known number, going through a function from top to bottom.
+#[derive(Default)]
+struct Constants([Option<u32>; 16]);
+
+impl Constants {
+    fn follow(&mut self, instruction: &Instruction) {
+        let number = |operand| {
+            let register = instruction.op_register(operand) as usize;
+            let widths = [Register::EAX, Register::RAX].map(|first| register.wrapping_sub(first as usize));
+            widths.into_iter().find(|&number| number < 16 && instruction.op_kind(operand) == OpKind::Register)
+        };
+        match (instruction.mnemonic(), number(0)) {
+            (Mnemonic::Call | Mnemonic::Syscall | Mnemonic::Jmp | Mnemonic::Ret, _) => self.0[0] = None,
+            (Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push, _) | (_, None) => {}
+            (Mnemonic::Xor, Some(to)) if number(1) == Some(to) => self.0[to] = Some(0),
+            (Mnemonic::Mov, Some(to)) => {
+                let immediate = instruction.try_immediate(1).ok().map(|value| value as u32);
+                self.0[to] = number(1).map_or(immediate, |from| self.0[from]);
+            }
+            (_, Some(to)) => self.0[to] = None,
+        }
+    }
 }
 
 fn writes_stack_pointer(instruction: &Instruction) -> bool {
@@ -83,6 +112,14 @@ mod tests {
         assert_eq!(body.first_call, Some((FileAddress(0x10a), 48)));
         assert_eq!(body.call_returning_to(FileAddress(0x10f)), Some(FileAddress(0x10a)));
         assert_eq!(body.jumps_out, [FileAddress(0x10f)]);
+    }
+
+    #[test]
+    fn a_system_calls_number_is_known_only_if_it_is_a_constant() {
+        // mov r8d, 202; mov eax, r8d; syscall; mov rax, rdi; syscall
+        let code = [&[0x41, 0xb8, 202, 0, 0, 0, 0x44, 0x89, 0xc0][..], &SYSTEM_CALL, &[0x48, 0x89, 0xf8], &SYSTEM_CALL]
+            .concat();
+        assert_eq!(scan(&code, FileAddress(0)).system_calls, [(FileAddress(11), Some(202)), (FileAddress(16), None)]);
     }
 
     #[test]

@@ -9,20 +9,23 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use taillight_runtime::abi::{self, CONTROL_MAGIC, Header, RING_MAGIC};
+use taillight_runtime::abi::{self, CONTROL_MAGIC, Header, RING_MAGIC, SAMPLES_MAGIC};
 
 use super::image::Image;
 use super::ring::RingReader;
 use super::session::Session;
 use super::tracer::Plan;
-use crate::clock;
 use crate::modules::ModuleFiles;
+use crate::recorder::Commons;
+use crate::roster::{Member, Roster, Side};
+use crate::sampling::Sampling;
 use crate::sys::{self, Segment};
+use crate::{clock, procfs};
 
 pub enum Arrival {
     Process {
         image: Arc<Image>,
-        command: Vec<String>,
+        member: Arc<Member>,
         began_ns: u64,
         level: u32,
     },
@@ -35,19 +38,28 @@ struct Doorman {
     plan: Arc<Plan>,
     arrivals: Sender<Arrival>,
     images: FxHashMap<u32, Weak<Image>>,
-    files: ModuleFiles,
+    files: Arc<ModuleFiles>,
+    roster: Arc<Roster>,
+    sampling: Arc<Sampling>,
     cpus: [u64; 16],
 }
 
 /// The thread ends soon after `plan` has no other holder.
-pub fn start(session: Arc<Session>, plan: Arc<Plan>) -> std::io::Result<Receiver<Arrival>> {
+pub fn start(
+    session: Arc<Session>,
+    plan: Arc<Plan>,
+    commons: &Commons,
+    sampling: Arc<Sampling>,
+) -> std::io::Result<Receiver<Arrival>> {
     let (arrivals, receiver) = channel();
     let doorman = Doorman {
         session,
         plan,
         arrivals,
         images: FxHashMap::default(),
-        files: ModuleFiles::default(),
+        files: commons.files.clone(),
+        roster: commons.roster.clone(),
+        sampling,
         cpus: sys::cpus(),
     };
     std::thread::Builder::new().name("doorman".into()).spawn(move || doorman.serve())?;
@@ -73,7 +85,7 @@ impl Doorman {
 
     fn admit(&mut self, id: u32) -> Option<()> {
         if let Some(image) = self.images.get(&id).and_then(Weak::upgrade) {
-            image.open_modules(&mut self.files);
+            image.open_modules(&self.files);
             return Some(());
         }
         let segment = Segment::attach(id).ok()?;
@@ -81,6 +93,10 @@ impl Doorman {
         let arrival = match header.magic.load(Acquire) {
             CONTROL_MAGIC => self.admit_process(Image::new(segment)?),
             RING_MAGIC => Arrival::Ring(segment.view::<abi::Ring>()?.control.load(Relaxed), RingReader::new(segment)?),
+            SAMPLES_MAGIC => {
+                self.sampling.admit(segment);
+                return None;
+            }
             _ => return None,
         };
         self.arrivals.send(arrival).ok()
@@ -94,14 +110,19 @@ impl Doorman {
         settings.kernel_clock.store(self.plan.kernel_clock.into(), Relaxed);
         settings.level.store(level, Relaxed);
         settings.cpus.iter().zip(self.cpus).for_each(|(word, bits)| word.store(bits, Relaxed));
+        for (counter, (sampler, event)) in settings.counters.iter().zip(self.sampling.plan.readable_counters()) {
+            counter.sampler.store(sampler.0, Relaxed);
+            counter.kind.store(event.codes[0].kind, Relaxed);
+            counter.config.iter().zip(event.codes[0].config).for_each(|(word, bits)| word.store(bits, Relaxed));
+            counter.modes.store(u32::from(event.user) | u32::from(event.kernel) << 1, Relaxed);
+        }
         settings.ring_bytes.store(self.plan.ring_bytes(), Release);
 
-        let words = std::fs::read(format!("/proc/{}/cmdline", image.pid)).unwrap_or_default();
-        let words = String::from_utf8_lossy(&words[..words.len().min(4096)]);
-        let command = words.split_terminator('\0').map(String::from).collect();
+        self.sampling.catch_up();
+        let member = self.roster.process(Side::Tracer, image.pid, procfs::command(image.pid), began_ns);
         let image = Arc::new(image);
         self.images.retain(|_, image| image.strong_count() > 0);
         self.images.insert(image.segment.id(), Arc::downgrade(&image));
-        Arrival::Process { image, command, began_ns, level }
+        Arrival::Process { image, member, began_ns, level }
     }
 }

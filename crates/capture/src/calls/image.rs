@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 use taillight_runtime::abi::{CONTROL_MAGIC, Control};
+use taillight_symbols::Binary;
 
-use crate::archive::Archive;
+use crate::archive::{Archive, lock};
 use crate::modules::{ModuleFile, ModuleFiles};
 use crate::sys::Segment;
 
@@ -40,12 +41,12 @@ impl Image {
         self.control().header.magic.load(Relaxed) == CONTROL_MAGIC
     }
 
-    pub fn warn_of_scribbling(&self, archive: &mut Archive) {
+    pub fn warn_of_scribbling(&self, archive: &Archive) {
         archive.warn(true, format!("process {} overwrote Taillight's memory, so its figures may be wrong", self.pid));
     }
 
     fn modules(&self) -> MutexGuard<'_, FxHashMap<u16, Loaded>> {
-        self.modules.lock().expect("no panic holds the lock")
+        lock(&self.modules)
     }
 
     pub fn module(&self, index: u16) -> Option<Loaded> {
@@ -53,7 +54,7 @@ impl Image {
     }
 
     /// Opens the modules that were published since the last call.
-    pub fn open_modules(&self, files: &mut ModuleFiles) {
+    pub fn open_modules(&self, files: &ModuleFiles) {
         let control = self.control();
         let listed = (0..).zip(&control.modules).take(control.module_count.load(Acquire) as usize);
         for (index, module) in
@@ -64,7 +65,8 @@ impl Image {
             let build_id = module.build_id.iter().take(module.build_id_len.load(Relaxed) as usize);
             let build_id: Vec<u8> = build_id.map(|byte| byte.load(Relaxed)).collect();
             let path: std::path::PathBuf = Path::new(OsStr::from_bytes(&path)).components().collect();
-            let file = files.open(self.pid, &path, &build_id);
+            let file = files.open(self.pid, &path, &build_id, None);
+            file.binary.iter().for_each(Binary::load_symbols);
             self.modules().insert(index, Loaded { file, bias: module.bias.load(Relaxed) });
         }
     }

@@ -1,6 +1,6 @@
 //! A ring, and the threads that write to it one after another.
 
-use taillight_recording::{self as recording, ProcessId, Ticks};
+use taillight_recording::Ticks;
 use taillight_runtime::abi::{Record, marker};
 
 use super::ring::{Entry, RingReader, Sink};
@@ -20,16 +20,16 @@ impl Lane {
         Self { reader, thread: None, drops_seen: 0 }
     }
 
-    pub fn read(&mut self, overdue: Ticks, process: ProcessId, context: &mut Context) -> usize {
+    pub fn read(&mut self, overdue: Ticks, context: &mut Context) -> usize {
         let Self { reader, thread, drops_seen } = self;
-        reader.read(BATCH, overdue, &mut Reading { thread, drops_seen, process, context })
+        reader.read(BATCH, overdue, &mut Reading { thread, drops_seen, context })
     }
 
     /// Reads what is left. A writer that is still running gets one more lap, and no more.
-    pub fn close(&mut self, ended: Ticks, process: ProcessId, context: &mut Context) {
-        let now = context.archive.clock.now();
+    pub fn close(&mut self, ended: Ticks, context: &mut Context) {
+        let now = context.scribe.clock.now();
         for _ in 0..=self.reader.slots() / BATCH {
-            let count = self.read(now, process, context);
+            let count = self.read(now, context);
             self.thread.as_mut().map(|thread| thread.review(context));
             if count < BATCH {
                 break;
@@ -37,7 +37,7 @@ impl Lane {
         }
         if let Some(mut thread) = self.thread.take() {
             match self.reader.dropped().saturating_sub(self.drops_seen) {
-                events @ 1.. if context.image.is_intact() => thread.lose(events, ended, context.archive),
+                events @ 1.. if context.image.is_intact() => thread.lose(events, ended, context.scribe),
                 _ => {}
             }
             thread.end(ended, context);
@@ -48,7 +48,7 @@ impl Lane {
 struct Reading<'a, 'b> {
     thread: &'a mut Option<Thread>,
     drops_seen: &'a mut u64,
-    process: ProcessId,
+
     context: &'a mut Context<'b>,
 }
 
@@ -65,20 +65,12 @@ impl Sink for Reading<'_, '_> {
                     let last = previous.track.last();
                     previous.end(last, self.context);
                 }
-                let id = self.context.archive.new_thread();
-                let definition = recording::Thread {
-                    id,
-                    process: self.process,
-                    tid: entry.value,
-                    name: String::new(),
-                    control: false,
-                };
-                *self.thread = Some(Thread::new(definition, time, self.context));
+                *self.thread = Some(Thread::new(entry.value, time, self.context));
             }
             (marker::LOST, Some(thread)) => {
                 let events = u64::from(entry.value.wrapping_sub(*self.drops_seen as u32));
                 *self.drops_seen += events;
-                thread.lose(events, time, self.context.archive);
+                thread.lose(events, time, self.context.scribe);
             }
             (_, Some(thread)) => thread.take(entry, self.context),
             (_, None) => {}

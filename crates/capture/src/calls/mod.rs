@@ -10,6 +10,7 @@ mod plain;
 mod process;
 mod ring;
 mod scout;
+mod scribe;
 mod session;
 mod sites;
 mod stack;

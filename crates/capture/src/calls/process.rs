@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use taillight_recording::{self as recording, Definition, Event, HookCost, Level, Ticks, Track};
+use taillight_recording::{Event, HookCost, Level, Ticks, Track};
 use taillight_runtime::abi::{Failures, Mode, level};
 
 use super::image::Image;
@@ -11,11 +11,13 @@ use super::lane::{BATCH, Lane};
 use super::muting::Muter;
 use super::ring::RingReader;
 use super::scout;
+use super::scribe::Scribe;
 use super::sites::Sites;
 use super::thread::{Context, Thread};
 use super::tracer::Plan;
 use crate::archive::Archive;
-use crate::clock;
+use crate::roster::{Member, Side};
+use crate::{clock, procfs};
 
 /// How long an interrupted hook has to fill its slot.
 const HOLE_NS: f64 = 100e6;
@@ -24,44 +26,37 @@ const HORIZON_NS: f64 = 10e9;
 
 pub struct Process {
     pub image: Arc<Image>,
-    definition: recording::Process,
+    member: Arc<Member>,
     lanes: Vec<Lane>,
     sites: Sites,
     muter: Muter,
     cost: HookCost,
-
     over: bool,
 }
 
 impl Process {
     pub fn new(
         image: Arc<Image>,
-        command: Vec<String>,
+        member: Arc<Member>,
         began_ns: u64,
         level: u32,
         plan: &Plan,
-        archive: &mut Archive,
+        scribe: &mut Scribe,
     ) -> Self {
-        let id = archive.new_process();
-        let definition = recording::Process { id, pid: image.pid, command, began_ns, ended_ns: None, cut_short: false };
-        archive.define(Definition::Process(definition.clone()));
-        let control = recording::Thread {
-            id: archive.new_thread(),
-            process: id,
-            tid: 0,
-            name: "taillight".into(),
-            control: true,
-        };
-        let muter = Muter::new(Track::new(control.id), plan.settings.budget, level, archive.clock.now(), began_ns);
-        archive.define(Definition::Thread(control));
+        let muter = Muter::new(
+            Track::of_calls(member.control_track()),
+            plan.settings.budget,
+            level,
+            scribe.clock.now(),
+            began_ns,
+        );
         Self {
             image,
-            definition,
+            member,
             lanes: Vec::new(),
             sites: Sites::new(level == level::OFF),
             muter,
             cost: HookCost::default(),
-
             over: false,
         }
     }
@@ -73,16 +68,17 @@ impl Process {
     fn parts<'a>(
         &'a mut self,
         plan: &'a Plan,
-        archive: &'a mut Archive,
+        scribe: &'a mut Scribe,
     ) -> (&'a mut Vec<Lane>, &'a mut Muter, Context<'a>) {
-        let horizon = Ticks(archive.clock.now().0 + (HORIZON_NS / archive.clock.ns_per_tick) as u64);
+        let horizon = Ticks(scribe.clock.now().0 + (HORIZON_NS / scribe.clock.ns_per_tick) as u64);
 
         let context = Context {
             image: &self.image,
+            member: &self.member,
             plan,
             sites: &mut self.sites,
             cost: &mut self.cost,
-            archive,
+            scribe,
             horizon,
             over: self.over,
         };
@@ -90,19 +86,19 @@ impl Process {
     }
 
     /// Reads each ring once, and acts on what it cost. Returns the most records that one ring had.
-    pub fn poll(&mut self, plan: &Plan, archive: &mut Archive) -> Option<usize> {
-        let (now, now_ns, id) = (archive.clock.now(), clock::now_ns(), self.definition.id);
-        let overdue = Ticks(now.0.saturating_sub((HOLE_NS / archive.clock.ns_per_tick) as u64));
+    pub fn poll(&mut self, plan: &Plan, scribe: &mut Scribe) -> usize {
+        let (now, now_ns) = (scribe.clock.now(), clock::now_ns());
+        let overdue = Ticks(now.0.saturating_sub((HOLE_NS / scribe.clock.ns_per_tick) as u64));
         // Before reading, so that what the request brought is in the rings.
         let replied = self.muter.has_reply(self.image.control());
-        let (lanes, muter, mut context) = self.parts(plan, archive);
+        let (lanes, muter, mut context) = self.parts(plan, scribe);
         let mut most = 0;
         lanes.retain_mut(|lane| {
             if lane.reader.is_retired() {
-                lane.close(now, id, &mut context);
+                lane.close(now, &mut context);
                 return false;
             }
-            let count = lane.read(overdue, id, &mut context);
+            let count = lane.read(overdue, &mut context);
             most = most.max(count);
             if let Some(budget) = plan.budget().filter(|_| count >= BATCH && muter.is_idle()) {
                 muter.overspent(scout::hot_groups(&lane.reader, budget, &mut context).unwrap_or_default(), 0.0, now_ns);
@@ -115,30 +111,30 @@ impl Process {
             true
         });
         let caught_up = most < BATCH;
-        self.steer(replied, caught_up, plan, archive, now_ns);
-        caught_up.then_some(most)
+        self.steer(replied, caught_up, plan, scribe, now_ns);
+        most
     }
 
-    fn steer(&mut self, replied: bool, caught_up: bool, plan: &Plan, archive: &mut Archive, now_ns: u64) {
+    fn steer(&mut self, replied: bool, caught_up: bool, plan: &Plan, scribe: &mut Scribe, now_ns: u64) {
         let image = self.image.clone();
         let level = plan.level_at(now_ns);
         if replied {
             let muted_calls = self.threads().map(|thread| std::mem::take(&mut thread.muted_calls)).max().unwrap_or(0);
             let call_ns = f64::from(self.cost.call_ps) / 1000.0;
-            self.muter.settle(image.control(), &mut self.sites, muted_calls, call_ns, &archive.clock, now_ns);
+            self.muter.settle(image.control(), &mut self.sites, muted_calls, call_ns, &scribe.clock, now_ns);
         }
         if caught_up && !self.over && plan.is_over(now_ns) {
             // A thread that makes few calls would not notice for a long time.
             self.over = true;
-            let now = archive.clock.now();
-            let (lanes, muter, mut context) = self.parts(plan, archive);
+            let now = scribe.clock.now();
+            let (lanes, muter, mut context) = self.parts(plan, scribe);
             muter.track.push(now, Event::Level(Level::Off));
             for thread in lanes.iter_mut().filter_map(|lane| lane.thread.as_mut()) {
                 thread.change_mode(Mode::new(0, level::OFF), now, &mut context);
             }
         }
         if level == level::OFF {
-            self.sites.catch_up(&image, plan, archive);
+            self.sites.catch_up(&image, plan, scribe);
         }
         self.muter.request(image.control(), &mut self.sites, level, caught_up, now_ns);
     }
@@ -148,20 +144,20 @@ impl Process {
     }
 
     /// Writes out what is pending.
-    pub fn flush(&mut self, archive: &mut Archive) {
-        let pid = self.image.pid;
+    pub fn flush(&mut self, scribe: &mut Scribe) {
+        let (pid, member) = (self.image.pid, self.member.clone());
         for thread in self.threads().filter(|thread| thread.track.pending() > 0) {
             // Most programs name a thread after it has started.
-            if let Ok(name) = std::fs::read(format!("/proc/{pid}/task/{}/comm", thread.definition.tid)) {
-                thread.rename(name.strip_suffix(b"\n").unwrap_or(&name), archive);
+            if let Some(status) = procfs::status(pid, thread.tid) {
+                member.rename(Side::Tracer, thread.tid, &status.name);
             }
-            thread.write(archive);
+            thread.write(scribe);
         }
-        archive.write(&mut self.muter.track, []);
-        self.explain_failures(archive);
+        scribe.write(&mut self.muter.track, []);
+        self.explain_failures(&scribe.archive);
     }
 
-    fn explain_failures(&self, archive: &mut Archive) {
+    fn explain_failures(&self, archive: &Archive) {
         if !self.image.is_intact() {
             return self.image.warn_of_scribbling(archive);
         }
@@ -177,6 +173,9 @@ impl Process {
             archive
                 .warn(false, format!("some hook calls in process {pid} cannot be patched, so those functions {check}"));
         }
+        if let Some(why) = failure(&control.uncounted) {
+            archive.warn(false, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
+        }
         if control.homeless.load(Relaxed) > 0 {
             archive.warn(
                 true,
@@ -188,25 +187,22 @@ impl Process {
     }
 
     /// Reads the rest. `gone` says that the image has ended, and is not just being left.
-    pub fn end(mut self, gone: bool, plan: &Plan, archive: &mut Archive) -> recording::Process {
-        archive.clock.sync();
-        let (now, id) = (archive.clock.now(), self.definition.id);
+    pub fn end(mut self, gone: bool, plan: &Plan, scribe: &mut Scribe) {
+        scribe.clock.sync();
+        let now = scribe.clock.now();
         let exited = Some(Ticks(self.image.control().exited.load(Acquire))).filter(|&time| time.0 != 0 && time <= now);
         let ended = exited.unwrap_or(now);
-        let (lanes, _, mut context) = self.parts(plan, archive);
-        lanes.drain(..).for_each(|mut lane| lane.close(ended, id, &mut context));
+        let (lanes, _, mut context) = self.parts(plan, scribe);
+        lanes.drain(..).for_each(|mut lane| lane.close(ended, &mut context));
         if self.muter.has_reply(self.image.control()) {
-            self.muter.settle(self.image.control(), &mut self.sites, 0, 0.0, &archive.clock, clock::now_ns());
+            self.muter.settle(self.image.control(), &mut self.sites, 0, 0.0, &scribe.clock, clock::now_ns());
         }
         self.muter.track.push(ended, Event::Level(Level::Off));
-        self.flush(archive);
+        self.flush(scribe);
 
         if gone {
-            self.definition.ended_ns = Some(archive.clock.map.nanoseconds(ended));
-            self.definition.cut_short = exited.is_none();
-            archive.define(Definition::Process(self.definition.clone()));
+            self.member.end(scribe.clock.map.nanoseconds(ended), exited.is_none());
         }
-        self.definition
     }
 }
 

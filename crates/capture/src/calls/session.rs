@@ -34,8 +34,15 @@ impl Session {
     }
 
     /// The value for [`abi::SESSION_VARIABLE`].
-    pub fn variable(&self) -> String {
-        format!("{:x}:{:x}:{:x}", self.segment.id(), self.tag, self.secret)
+    pub fn variable(&self, traces: bool, timer_ns: Option<u64>) -> String {
+        format!(
+            "{:x}:{:x}:{:x}:{:x}:{:x}",
+            self.segment.id(),
+            self.tag,
+            self.secret,
+            u8::from(traces),
+            timer_ns.unwrap_or(0)
+        )
     }
 
     pub fn is_intact(&self) -> bool {

@@ -8,10 +8,10 @@ use taillight_runtime::abi::{self, Record, SITES, hook, rank};
 use taillight_symbols::FileAddress;
 
 use super::image::{Image, Loaded};
+use super::scribe::Scribe;
 use super::stack::{Entry, Shape};
 use super::staged::Staged;
 use super::tracer::Plan;
-use crate::archive::Archive;
 
 /// What the hot path needs of a site.
 #[derive(Clone, Copy, Default)]
@@ -101,16 +101,16 @@ impl Sites {
     }
 
     /// Learns the sites that the process has met but may not have recorded.
-    pub fn catch_up(&mut self, image: &Image, plan: &Plan, archive: &mut Archive) {
+    pub fn catch_up(&mut self, image: &Image, plan: &Plan, scribe: &Scribe) {
         let listed = image.control().site_order[self.listed..].iter().map(|entry| entry.load(Acquire));
         for slot in listed.map_while(|entry| entry.checked_sub(1)) {
             self.listed += 1;
-            self.learn(slot as usize, image, plan, archive);
+            self.learn(slot as usize, image, plan, scribe);
         }
     }
 
     #[cold]
-    pub fn learn(&mut self, slot: usize, image: &Image, plan: &Plan, archive: &mut Archive) -> Option<()> {
+    pub fn learn(&mut self, slot: usize, image: &Image, plan: &Plan, scribe: &Scribe) -> Option<()> {
         let shared = image.control().sites.get(slot).filter(|_| self.table[slot][3] == 0)?;
         let mut site = Site { hook: shared.hook.load(Relaxed), shape: Shape::inlined(false), ..Site::default() };
         if matches!(site.hook, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) {
@@ -120,12 +120,15 @@ impl Sites {
             let address =
                 FileAddress::from_run_time(shared.function.load(Relaxed), loaded.as_ref().map_or(0, |it| it.bias));
             let name = file.and_then(|file| file.name_at(address));
-            site.function = archive.function(file, address, name.as_deref())?;
+            site.function = scribe.function(file, address, name.as_deref())?;
             let name = name.unwrap_or_else(|| {
                 let file_name = file.and_then(|file| file.path.file_name()).unwrap_or_default();
                 format!("{}+{:#x}", file_name.display(), address.0)
             });
             site.group = self.group(module, &name, site.function, plan);
+            if plan.counts && self.groups[site.group as usize].kept {
+                shared.address.fetch_or(abi::Site::COUNTED, Relaxed);
+            }
 
             let module = shared.address_module.load(Relaxed);
             let unpatchable = site.hook != hook::TAIL_EXIT;
@@ -159,7 +162,10 @@ impl Sites {
 
 /// Reads the code around a hook call.
 fn inspect(shared: &abi::Site, host: &Loaded, name: &str, shape: &mut Shape, place: &mut Place) -> Option<()> {
-    let after = FileAddress::from_run_time(shared.address.load(Acquire) & !abi::Site::RETIRED, host.bias);
+    let after = FileAddress::from_run_time(
+        shared.address.load(Acquire) & !(abi::Site::RETIRED | abi::Site::COUNTED),
+        host.bias,
+    );
     let (start, body) = host.file.body_at(FileAddress(after.0.wrapping_sub(1)))?;
     *shape = Shape::inlined(body.moves_stack);
     if let Some(call) = body.call_returning_to(after) {

@@ -1,28 +1,30 @@
 //! Turns one thread's records into its track.
 
-use taillight_recording::{self as recording, Definition, Delay, Ending, Event, HookCost, Sight, Ticks, Track};
+use taillight_recording::{
+    self as recording, Delay, Ending, Event, HookCost, SamplerId, Sight, ThreadId, Ticks, Track,
+};
 use taillight_runtime::abi::{CALIBRATION_CALLS, Mode, Record, hook, level, marker, rank};
 
 use super::budget::{Spending, Verdict};
 use super::calibration::Calibration;
 use super::image::Image;
-
 use super::plain::{self, Count};
 use super::ring::Entry;
+use super::scribe::Scribe;
 use super::sites::{Site, Sites};
 use super::stack::Stack;
 use super::tracer::Plan;
-use crate::archive::Archive;
+use crate::roster::{Member, Side};
 
 /// What a process's threads share.
 pub struct Context<'a> {
     pub image: &'a Image,
+    pub member: &'a Member,
     pub plan: &'a Plan,
     pub sites: &'a mut Sites,
-
     /// The latest that any thread has measured.
     pub cost: &'a mut HookCost,
-    pub archive: &'a mut Archive,
+    pub scribe: &'a mut Scribe,
     /// No sound record is timed later than this.
     pub horizon: Ticks,
     /// Whether the recording's `--duration` is over.
@@ -30,7 +32,8 @@ pub struct Context<'a> {
 }
 
 pub struct Thread {
-    pub definition: recording::Thread,
+    id: ThreadId,
+    pub tid: u32,
     pub track: Track,
     stack: Stack,
     mode: Mode,
@@ -51,12 +54,13 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(definition: recording::Thread, began: Ticks, context: &mut Context) -> Self {
-        let mut track = Track::new(definition.id);
+    pub fn new(tid: u32, began: Ticks, context: &mut Context) -> Self {
+        let id = context.member.thread(Side::Tracer, tid, context.scribe.clock.map.nanoseconds(began));
+        let mut track = Track::of_calls(id);
         track.push(began, Event::Cost(*context.cost));
-        context.archive.totals.threads += 1;
         Self {
-            definition,
+            id,
+            tid,
             track,
             stack: Stack::default(),
             mode: Mode::new(0, level::NORMAL),
@@ -75,7 +79,7 @@ impl Thread {
 
     /// See [`super::ring::Sink::take_plain`].
     pub fn take_plain(&mut self, records: &[Record], context: &mut Context) -> usize {
-        self.track.burst(&mut context.archive.buffers, |burst| {
+        self.track.burst(&mut context.scribe.buffers, |burst| {
             plain::take(records, &context.sites.table, &mut self.stack, &mut self.counts, burst)
         })
     }
@@ -105,11 +109,11 @@ impl Thread {
             let (count, group) =
                 (std::mem::take(&mut self.counts[id as usize]), &mut context.sites.groups[id as usize]);
             let calls = u64::from(count.entries - 1);
-            context.archive.totals.calls += calls;
+            context.scribe.calls += calls;
             if group.rank.latest == rank::MUTED {
                 group.window_calls += if self.mode.level() == level::WINDOW { calls } else { 0 };
                 self.muted_calls += calls;
-                let ticks = calls as f64 * f64::from(context.cost.call_ps) / 1000.0 / context.archive.clock.ns_per_tick;
+                let ticks = calls as f64 * f64::from(context.cost.call_ps) / 1000.0 / context.scribe.clock.ns_per_tick;
                 self.reviewed.0 = self.reviewed.0.saturating_add(ticks as u64);
             } else if let Some(spending) = self.spending.as_mut().filter(|_| !group.kept && calls > 0) {
                 spending.count(id, calls, count.height);
@@ -129,12 +133,20 @@ impl Thread {
                 self.left = Some(entry.time);
             }
             (marker::SETUP | marker::WAIT, _) => self.delayed(entry, context),
+            (what, _) if what >= marker::COUNT => {
+                let value = u64::from(what & 0xffff) << 32 | u64::from(entry.value);
+                self.track.push(entry.time, Event::Count { sampler: SamplerId(what >> 16 & 0xff), value });
+            }
             (what, _) if what >= marker::FIRST => match self.name.get_mut(what.wrapping_sub(marker::NAME) as usize) {
                 Some(part) => {
                     *part = entry.value;
                     if what == marker::NAME + 3 {
                         let bytes = self.name.map(u32::to_ne_bytes).concat();
-                        self.rename(bytes.split(|&byte| byte == 0).next().unwrap_or_default(), context.archive);
+                        context.member.rename(
+                            Side::Tracer,
+                            self.tid,
+                            bytes.split(|&byte| byte == 0).next().unwrap_or_default(),
+                        );
                     }
                 }
                 None => self.garbled = true,
@@ -142,18 +154,10 @@ impl Thread {
             (_, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) => self.take_call(site, entry, context),
             (_, hook::CALIBRATE_ENTER) => self.calibration.enter(entry.time),
             (_, hook::CALIBRATE_EXIT) => self.calibrated(entry.time, context),
-            _ => match context.sites.learn(slot as usize, context.image, context.plan, context.archive) {
+            _ => match context.sites.learn(slot as usize, context.image, context.plan, context.scribe) {
                 Some(()) => self.take(entry, context),
                 None => self.garbled = true,
             },
-        }
-    }
-
-    pub fn rename(&mut self, name: &[u8], archive: &mut Archive) {
-        let name = String::from_utf8_lossy(name);
-        if name != self.definition.name {
-            self.definition.name = name.into();
-            archive.define(Definition::Thread(self.definition.clone()));
         }
     }
 
@@ -163,13 +167,13 @@ impl Thread {
         let reason = if entry.what == marker::WAIT { Delay::Wait } else { Delay::Setup };
         self.reviewed.0 = self.reviewed.0.saturating_add(ticks);
         if self.sight != Sight::Off {
-            self.track.push(entry.time, Event::Delay { reason, ns: context.archive.clock.span_ns(ticks) as u64 });
+            self.track.push(entry.time, Event::Delay { reason, ns: context.scribe.clock.span_ns(ticks) as u64 });
         }
     }
 
     fn calibrated(&mut self, time: Ticks, context: &mut Context) {
         if self.calibration.exit(time) {
-            let cost = self.calibration.cost(context.archive.clock.ns_per_tick);
+            let cost = self.calibration.cost(context.scribe.clock.ns_per_tick);
             *context.cost = cost;
             self.track.push(time, Event::Cost(cost));
             let ns = u64::from(cost.call_ps) * CALIBRATION_CALLS as u64 / 1000;
@@ -199,31 +203,32 @@ impl Thread {
     }
 
     /// `events` were dropped, up to `time`.
-    pub fn lose(&mut self, events: u64, time: Ticks, archive: &mut Archive) {
+    pub fn lose(&mut self, events: u64, time: Ticks, scribe: &mut Scribe) {
         let last = self.track.last();
         self.stack.close_all(Ending::Unseen, &mut |event| self.track.push(last, event));
         self.track.push(time, Event::Lost { events });
         self.reviewed.0 = self.reviewed.0.saturating_add(time.0.saturating_sub(last.0));
-        archive.totals.lost_events = archive.totals.lost_events.saturating_add(events);
+        scribe.lost_events = scribe.lost_events.saturating_add(events);
     }
 
     /// Accounts for the records so far.
     pub fn review(&mut self, context: &mut Context) -> Option<Verdict> {
         self.account_for_calls(context);
-        let archive = &mut *context.archive;
+        let scribe = &mut *context.scribe;
         if self.track.is_full() {
-            self.write(archive);
+            self.write(scribe);
         }
         if std::mem::take(&mut self.garbled) {
-            context.image.warn_of_scribbling(archive);
+            context.image.warn_of_scribbling(&scribe.archive);
         }
         if std::mem::take(&mut self.stack.overflowed) {
-            archive
+            scribe
+                .archive
                 .warn(true, format!("calls nested over {} deep are counted but not timed", recording::MAX_DEPTH - 1));
         }
         let elapsed = self.track.last().0.saturating_sub(self.reviewed.0);
         self.reviewed = self.track.last();
-        self.spending.as_mut()?.review(archive.clock.span_ns(elapsed), f64::from(context.cost.call_ps) / 1000.0)
+        self.spending.as_mut()?.review(scribe.clock.span_ns(elapsed), f64::from(context.cost.call_ps) / 1000.0)
     }
 
     /// Writes out the thread, which ended by `time` at the latest.
@@ -231,13 +236,11 @@ impl Thread {
         self.review(context);
         let time = self.left.unwrap_or(time);
         self.stack.close_all(Ending::Unfinished, &mut |event| self.track.push(time, event));
-        if self.definition.name.is_empty() {
-            context.archive.define(Definition::Thread(self.definition.clone()));
-        }
-        self.write(context.archive);
+        context.member.end_thread(self.tid, self.id, context.scribe.clock.map.nanoseconds(time));
+        self.write(context.scribe);
     }
 
-    pub fn write(&mut self, archive: &mut Archive) {
-        archive.write(&mut self.track, self.stack.open_calls());
+    pub fn write(&mut self, scribe: &mut Scribe) {
+        scribe.write(&mut self.track, self.stack.open_calls());
     }
 }

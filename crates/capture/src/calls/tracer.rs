@@ -10,11 +10,14 @@ use taillight_recording::{Calls, Settings};
 use taillight_runtime::abi::level;
 
 use super::doorman::{self, Arrival};
+use super::lane::BATCH;
 use super::process::{Process, failure};
+use super::scribe::Scribe;
 use super::session::Session;
 use crate::Error;
-use crate::archive::Archive;
-use crate::clock::{self, HookClock};
+use crate::clock;
+use crate::recorder::{Commons, Totals};
+use crate::sampling::Sampling;
 
 /// With this many records a round, the recorder polls. Otherwise a filling ring has to wake it.
 const BUSY_RECORDS: usize = 24 << 10;
@@ -28,6 +31,8 @@ pub struct Plan {
     pub keep: Patterns,
     pub skip: Patterns,
     pub kernel_clock: bool,
+    /// Whether kept functions read counters.
+    pub counts: bool,
     from_ns: u64,
     to_ns: u64,
 }
@@ -52,6 +57,8 @@ impl Plan {
 }
 
 pub struct Tracer {
+    scribe: Scribe,
+    admitted: u32,
     session: Arc<Session>,
     plan: Arc<Plan>,
     arrivals: Receiver<Arrival>,
@@ -62,18 +69,23 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(session: &Arc<Session>, settings: &Settings, began_ns: u64, clock: &HookClock) -> Result<Self, Error> {
-        let from_ns = began_ns.saturating_add(settings.delay_ns);
+    pub fn start(session: &Arc<Session>, commons: &Commons, sampling: &Arc<Sampling>) -> Result<Self, Error> {
+        let (settings, window) = (&commons.run.settings, commons.run.window());
+        let scribe = Scribe::new(commons.archive.clone(), commons.namer.clone());
         let plan = Arc::new(Plan {
             settings: settings.clone(),
             keep: Patterns::new(&settings.keep),
             skip: Patterns::new(&settings.skip),
-            kernel_clock: clock.uses_kernel_clock,
-            from_ns,
-            to_ns: from_ns.saturating_add(settings.duration_ns.unwrap_or(u64::MAX)),
+            kernel_clock: scribe.clock.uses_kernel_clock,
+            counts: sampling.plan.readable_counters().next().is_some(),
+            from_ns: window.from,
+            to_ns: window.to,
         });
-        let arrivals = doorman::start(session.clone(), plan.clone()).map_err(Error::system("start a thread"))?;
+        let arrivals = doorman::start(session.clone(), plan.clone(), commons, sampling.clone())
+            .map_err(Error::system("start a thread"))?;
         Ok(Self {
+            scribe,
+            admitted: 0,
             session: session.clone(),
             plan,
             arrivals,
@@ -88,23 +100,23 @@ impl Tracer {
     }
 
     /// Reads each ring once. Returns how long it is safe to rest.
-    pub fn poll(&mut self, archive: &mut Archive) -> Duration {
-        archive.clock.sync();
+    pub fn poll(&mut self) -> Duration {
+        self.scribe.clock.sync();
         if self.roll_called.elapsed() >= ROLL_CALL {
-            self.call_roll(archive);
+            self.call_roll();
         }
-        self.admit(archive);
-        let polled = self.processes.iter_mut().map(|process| process.poll(&self.plan, archive));
-        let most = polled.fold(Some(0), |most, records| Some(most?.max(records?)));
-        if most.is_none_or(|records| records >= BUSY_RECORDS) {
+        self.admit();
+        let most =
+            self.processes.iter_mut().map(|process| process.poll(&self.plan, &mut self.scribe)).max().unwrap_or(0);
+        if most >= BUSY_RECORDS {
             self.busy = Some(Instant::now());
         }
         let now_ns = clock::now_ns();
         let next_change = [self.plan.from_ns, self.plan.to_ns].into_iter().find_map(|time| time.checked_sub(now_ns));
         match most {
-            None => Duration::ZERO,
-            Some(_) if self.busy.is_some_and(|since| since.elapsed() < DOZE / 2) => POLL,
-            Some(_) => DOZE.min(next_change.map_or(DOZE, Duration::from_nanos)),
+            BATCH.. => Duration::ZERO,
+            _ if self.busy.is_some_and(|since| since.elapsed() < DOZE / 2) => POLL,
+            _ => DOZE.min(next_change.map_or(DOZE, Duration::from_nanos)),
         }
     }
 
@@ -112,11 +124,12 @@ impl Tracer {
         if pause > POLL { self.session.doze(pause) } else { std::thread::sleep(pause) }
     }
 
-    fn admit(&mut self, archive: &mut Archive) {
+    fn admit(&mut self) {
         for arrival in self.arrivals.try_iter() {
             match arrival {
-                Arrival::Process { image, command, began_ns, level } => {
-                    self.processes.push(Process::new(image, command, began_ns, level, &self.plan, archive));
+                Arrival::Process { image, member, began_ns, level } => {
+                    self.admitted += 1;
+                    self.processes.push(Process::new(image, member, began_ns, level, &self.plan, &mut self.scribe));
                 }
                 Arrival::Ring(control, reader) => {
                     if let Some(process) = self.processes.iter_mut().find(|it| it.image.segment.id() == control) {
@@ -128,36 +141,42 @@ impl Tracer {
     }
 
     /// Ends the processes that are gone.
-    fn call_roll(&mut self, archive: &mut Archive) {
+    fn call_roll(&mut self) {
         self.roll_called = Instant::now();
-        self.admit(archive);
+        self.admit();
         let gone: Vec<_> =
             (0..self.processes.len()).filter(|&index| !self.processes[index].image.segment.has_other_users()).collect();
         // A ring may have arrived just before its process ended.
-        self.admit(archive);
+        self.admit();
         for index in gone.into_iter().rev() {
-            self.processes.remove(index).end(true, &self.plan, archive);
+            self.processes.remove(index).end(true, &self.plan, &mut self.scribe);
         }
     }
 
-    pub fn flush(&mut self, archive: &mut Archive) {
-        self.processes.iter_mut().for_each(|process| process.flush(archive));
+    pub fn flush(&mut self) {
+        self.processes.iter_mut().for_each(|process| process.flush(&mut self.scribe));
     }
 
-    pub fn finish(mut self, archive: &mut Archive) {
-        self.call_roll(archive);
+    pub fn finish(mut self) -> Totals {
+        self.call_roll();
         for process in self.processes.drain(..) {
-            process.end(false, &self.plan, archive);
+            process.end(false, &self.plan, &mut self.scribe);
         }
         let refused = &self.session.shared().refused;
         if let Some(why) = failure(refused).filter(|_| self.session.is_intact()) {
             let count = refused.count.load(Relaxed);
-            archive.warn(true, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
+            self.scribe.archive.warn(true, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
         }
         for (flag, patterns) in [("--keep", &self.plan.keep), ("--skip", &self.plan.skip)] {
             for pattern in patterns.unmatched() {
-                archive.warn(false, format!("{flag} {pattern} matched no function that was called"));
+                self.scribe.archive.warn(false, format!("{flag} {pattern} matched no function that was called"));
             }
+        }
+        Totals {
+            calls: self.scribe.calls,
+            lost_events: self.scribe.lost_events,
+            traced_processes: self.admitted,
+            ..Totals::default()
         }
     }
 }

@@ -19,8 +19,8 @@ pub fn print(screen: &mut Screen, study: &Study, top: Option<usize>) -> io::Resu
         return rows.finish(&trust, &());
     }
     screen.note(&format!(
-        "{:>14} {:>8} {:>8}  {:<15}  {:<13} {:>9}  function < caller",
-        "time", "pid", "tid", "thread", "event", "raw time"
+        "{:>14} {:>8} {:>8}  {:<15} {:>3}  {:<13} {:>9}  function < caller",
+        "time", "pid", "tid", "thread", "cpu", "event", "raw time"
     ))?;
     let trust = stream(study, top, |row| screen.line(&line(row)))?;
     screen.warnings(&trust)
@@ -44,7 +44,8 @@ fn line(row: &Row) -> String {
     };
     let (time, length) = (moment(row.time_ns, 9), row.raw_ns.map(|ns| duration(ns as f64)).unwrap_or_default());
     let (Row { pid, tid, event, .. }, thread, indent) = (row, printable(row.thread), 2 * row.depth.min(INDENTS));
-    format!("{time:>14} {pid:>8} {tid:>8}  {thread:<15}  {event:<13} {length:>9}  {:indent$}{what}", "")
+    let cpu = row.cpu.map(|cpu| cpu.to_string()).unwrap_or_default();
+    format!("{time:>14} {pid:>8} {tid:>8}  {thread:<15} {cpu:>3}  {event:<13} {length:>9}  {:indent$}{what}", "")
         .trim_end()
         .into()
 }

@@ -4,15 +4,19 @@ use std::io;
 
 use serde::Serialize;
 use taillight_analysis::calls::Row;
+use taillight_analysis::samples::Row as SampledRow;
 use taillight_analysis::summary::{Run, Summary};
 
-use super::{calls, thread_label};
+use super::{calls, samples, syscalls, thread_label};
 use crate::Screen;
 use crate::data::Rows;
 use crate::table::cut;
 use crate::units::{count, counted, duration, estimate, moment, percent};
 
 const FUNCTIONS: usize = 6;
+const SYSTEM_CALLS: usize = 3;
+/// From this share of samples, the kernel gets a section.
+const KERNEL_SHARE: f64 = 0.15;
 const STACKS: usize = 8;
 const FRAMES: usize = 8;
 
@@ -20,6 +24,7 @@ const FRAMES: usize = 8;
 struct More<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
+    samples: &'a [SampledRow],
     next: &'a [String],
 }
 
@@ -32,9 +37,10 @@ pub fn print(screen: &mut Screen, summary: &Summary, report: &[String], top: Opt
     muted.sort_by_key(|row| std::cmp::Reverse(row.raw_total_ns));
     muted.truncate(top);
     let shown = [traced.as_slice(), &muted].concat();
+    let sampled = &summary.samples[..summary.samples.iter().take(top).take_while(|row| row.own > 0).count()];
     let next = next_commands(summary, &shown, report);
     if let Some(rows) = Rows::begin(screen) {
-        return rows.all(&shown, &summary.calls.trust, &More { summary, next: &next });
+        return rows.all(&shown, &summary.calls.trust, &More { summary, samples: sampled, next: &next });
     }
 
     overview(screen, summary)?;
@@ -43,22 +49,29 @@ pub fn print(screen: &mut Screen, summary: &Summary, report: &[String], top: Opt
         (&muted, "Hottest muted functions, as seen in windows", ["calls", "total", "mean", "p50", "p99"]),
     ] {
         if !rows.is_empty() {
-            section(screen, heading)?;
+            screen.section(heading)?;
             calls::table(screen, rows, &columns)?;
         }
     }
     calls::legend(screen, &shown)?;
+    if !sampled.is_empty() {
+        screen.section("Most samples")?;
+        samples::table(screen, sampled)?;
+    }
+    if is_much_in_kernel(summary) && summary.syscalls.iter().any(|row| !row.callers.is_empty()) {
+        screen.section("In the kernel")?;
+        syscalls::table(screen, &summary.syscalls[..summary.syscalls.len().min(SYSTEM_CALLS)], false)?;
+    }
     findings(screen, summary)?;
     screen.warnings(&summary.calls.trust)?;
     if !next.is_empty() {
-        section(screen, "Next")?;
+        screen.section("Next")?;
     }
     next.iter().try_for_each(|command| screen.line(&format!("  {command}")))
 }
 
-fn section(screen: &mut Screen, heading: &str) -> io::Result<()> {
-    screen.line("")?;
-    screen.heading(heading)
+fn is_much_in_kernel(summary: &Summary) -> bool {
+    summary.syscalls.iter().map(|row| row.share).sum::<f64>() >= KERNEL_SHARE
 }
 
 fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
@@ -69,6 +82,9 @@ fn ending(run: &Run) -> String {
     match (&run.signal, run.exit_code) {
         (Some(signal), _) => format!("killed by {signal}"),
         (None, Some(code)) => format!("exit status {code}"),
+        (None, None) if !run.attached.is_empty() => {
+            format!("attached to {}", run.attached.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
+        }
         (None, None) => "still running at the end".into(),
     }
 }
@@ -80,6 +96,18 @@ fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
     screen.heading(&cut(&format!("{command}{more}"), screen.width.unwrap_or(usize::MAX)))?;
     let mut fact = |label: &str, text: String| screen.line(&format!("  {label:<9} {text}"));
     fact("Ran", format!("{}, {}", duration(run.duration_ns as f64), ending(run)))?;
+    let scheduling = &summary.scheduling;
+    if let Some(ns) = scheduling.cpu_ns {
+        let parts = [
+            Some(format!("{} on {}", duration(ns as f64), counted(scheduling.threads as u64, "thread", "threads"))),
+            scheduling.preempted_ns.map(|ns| format!("{} preempted", duration(ns as f64))),
+            scheduling.page_faults.map(|faults| counted(faults, "page fault", "page faults")),
+        ];
+        fact("CPU", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
+    }
+    if summary.sampling.event.is_some() {
+        fact("Sampled", samples::described(&summary.sampling))?;
+    }
     if run.calls == 0 {
         return Ok(());
     }
@@ -87,7 +115,7 @@ fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
         (counted(run.calls, "call", "calls"), counted(run.functions as u64, "function", "functions"));
     let (threads, processes) =
         (counted(run.threads as u64, "thread", "threads"), counted(run.processes as u64, "process", "processes"));
-    fact("Recorded", format!("{calls} of {functions}, on {threads} of {processes}"))?;
+    fact("Traced", format!("{calls} of {functions}, on {threads} of {processes}"))?;
     fact(
         "Lost",
         match (trust.lost_events, trust.complete) {
@@ -117,7 +145,7 @@ fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
 
 fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
     if !summary.last_stacks.is_empty() {
-        section(screen, "Where threads were when their process was cut short (by a signal, _exit or exec)")?;
+        screen.section("Where threads were when their process was cut short (by a signal, _exit or exec)")?;
     }
     for stack in summary.last_stacks.iter().take(STACKS) {
         let frames: Vec<_> = stack
@@ -134,7 +162,7 @@ fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
         screen.note(&format!("  --json has {} more.", summary.last_stacks.len() - STACKS))?;
     }
     if let Some(path) = &summary.same_path {
-        section(screen, "One path")?;
+        screen.section("One path")?;
         let which = if path.same == path.count { "All".into() } else { format!("{} of the", count(path.same)) };
         screen.line(&format!(
             "  {which} {} calls of {} that were seen in full took the same path.",
@@ -144,7 +172,7 @@ fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
         screen.line("  If it polls, every poll found the same thing, and the loop may have had no work.")?;
     }
     if !summary.outliers.is_empty() {
-        section(screen, "Worst outliers")?;
+        screen.section("Worst outliers")?;
     }
     summary.outliers.iter().try_for_each(|it| {
         let (took, typical) =
@@ -166,6 +194,9 @@ fn next_commands(summary: &Summary, shown: &[&Row], report: &[String]) -> Vec<St
         let (from, to) = (moment(it.time_ns, 6), moment(it.time_ns + it.raw_duration_ns + 1000, 6));
         command(&["--view", "tree", "--thread", &it.thread.tid.to_string(), "--from", &from, "--to", &to])
     });
-    let tree = (!shown.is_empty()).then(|| command(&["--view", "tree"]));
-    histogram.into_iter().chain(around.or(tree)).collect()
+    let hottest = summary.samples.iter().find(|row| !row.kernel).filter(|_| shown.is_empty());
+    let tree = (!shown.is_empty() || hottest.is_some()).then(|| command(&["--view", "tree"]));
+    let kernel = is_much_in_kernel(summary).then(|| command(&["--view", "syscalls"]));
+    let callers = hottest.map(|row| command(&["--view", "samples", "--name", &row.name]));
+    [kernel, histogram, callers, around.or(tree)].into_iter().flatten().collect()
 }

@@ -13,7 +13,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::patch::Patcher;
 use super::process::PROCESS;
 use super::{session, sites, sys};
-use crate::abi::{Control, Mode, level};
+use crate::abi::{AGENT_NAME, Control, Mode, level};
 
 const RECHECK_NS: u64 = 200_000_000;
 
@@ -33,7 +33,7 @@ pub fn start_if_needed(control: &Control) {
 }
 
 extern "C" fn main() {
-    sys::set_thread_name(c"taillight");
+    sys::set_thread_name(AGENT_NAME);
     while let Some(control) = PROCESS.control().filter(|_| session::recorder_lives()) {
         let number = control.request.number.load(Acquire);
         if number == control.reply.number.load(Relaxed) {

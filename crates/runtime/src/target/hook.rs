@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::process::PROCESS;
 use super::thread::Thread;
 use super::{arch, loader, sites};
-use crate::abi::{Record, hook, marker};
+use crate::abi::{Record, Site, hook, marker};
 
 /// `address` and `stack` are the hook's return address and stack pointer.
 pub extern "C" fn slow_path(function: usize, call_site: usize, hook: u8, address: usize, stack: usize) {
@@ -41,7 +41,15 @@ pub extern "C" fn slow_path(function: usize, call_site: usize, hook: u8, address
         return;
     }
     if has_room {
+        // Counters are read inside the call.
+        let is_counted = control.sites[index].address.load(Relaxed) & Site::COUNTED != 0;
+        if is_counted && hook != hook::ENTER {
+            thread.counters.note(control, writer);
+        }
         writer.append(index as u32 * Record::SITE_STEP, stack as u32);
+        if is_counted && hook == hook::ENTER {
+            thread.counters.note(control, writer);
+        }
     } else if function != arch::calibration_function() {
         writer.count_drop();
     }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::process::PROCESS;
 use super::thread::{self, Thread};
-use super::{modules, patch, session};
+use super::{modules, patch, session, timer};
 use crate::abi::SESSION_VARIABLE;
 
 type Callback = Option<extern "C" fn()>;
@@ -18,8 +18,8 @@ unsafe extern "C" {
     static environ: *const *const c_char;
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
     safe fn pthread_atfork(prepare: Callback, parent: Callback, child: Callback) -> c_int;
-    safe fn pthread_key_create(key: &mut c_uint, destroy: extern "C" fn(*mut c_void)) -> c_int;
-    safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
+    pub safe fn pthread_key_create(key: &mut c_uint, destroy: extern "C" fn(*mut c_void)) -> c_int;
+    pub safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
 }
 
 static STARTED: AtomicBool = AtomicBool::new(false);
@@ -45,6 +45,7 @@ pub extern "C" fn __gmon_start__() {
         start();
     } else if is_ready() {
         modules::refresh();
+        PROCESS.timer.note_new_code();
     }
 }
 
@@ -61,6 +62,8 @@ fn start() {
     next_symbol(&CLOCK_GETTIME, c"clock_gettime");
     modules::refresh();
     READY.store(true, Release);
+    // SAFETY: no other thread runs yet. The first environment lies above the first stack frame.
+    timer::start(unsafe { environ } as usize);
 }
 
 pub fn is_ready() -> bool {
@@ -77,6 +80,7 @@ extern "C" fn at_exit() {
 /// A child whose hooks were all patched out would never call one, and so never be traced.
 extern "C" fn in_forked_child() {
     patch::undo_inherited();
+    timer::arm();
 }
 
 /// # Safety
@@ -97,7 +101,7 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 }
 
 /// The C library's function of that name, not the program's.
-fn next_symbol(cache: &AtomicUsize, name: &core::ffi::CStr) -> usize {
+pub fn next_symbol(cache: &AtomicUsize, name: &core::ffi::CStr) -> usize {
     const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
     if cache.load(Relaxed) == 0 {
         // SAFETY: the name is a C string.

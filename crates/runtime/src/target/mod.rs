@@ -5,6 +5,7 @@
 
 mod agent;
 mod arch;
+mod counters;
 mod hook;
 mod loader;
 mod modules;
@@ -14,6 +15,7 @@ mod session;
 mod sites;
 mod sys;
 mod thread;
+mod timer;
 mod writer;
 
 #[panic_handler]

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicUsiz
 
 use super::sys::{self, Errno};
 use super::thread::Thread;
-use super::{arch, loader, patch, session};
+use super::{arch, loader, patch, session, timer};
 use crate::abi::{CONTROL_MAGIC, Control, Mode};
 
 const NEW: u32 = 0;
@@ -30,6 +30,7 @@ pub struct Process {
     pub agent_started: AtomicBool,
     /// How many threads are in `dlclose`, or -1 while code is being patched.
     pub code_users: AtomicI32,
+    pub timer: timer::Buffer,
 }
 
 const _: () = assert!(size_of::<Process>() == arch::PAGE);
@@ -62,8 +63,9 @@ impl Process {
         let _blocked = sys::SignalsBlocked::new();
         if self.state.compare_exchange(NEW, JOINING, SeqCst, SeqCst).is_ok() {
             patch::undo_inherited();
-            let joined =
-                session::join().is_some() && self.register().inspect_err(|&why| session::report_refusal(why)).is_ok();
+            let joined = session::traces_calls()
+                && session::join().is_some()
+                && self.register().inspect_err(|&why| session::report_refusal(why)).is_ok();
             self.state.store(if joined { TRACED } else { UNTRACED }, Release);
             sys::wake(&self.state);
         }

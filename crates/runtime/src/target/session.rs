@@ -1,7 +1,7 @@
 //! The connection to the recorder.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::sys::{self, Errno};
 use crate::abi::{Header, Session};
@@ -9,6 +9,8 @@ use crate::abi::{Header, Session};
 static SEGMENT: AtomicU32 = AtomicU32::new(0);
 static TAG: AtomicU64 = AtomicU64::new(0);
 static SECRET: AtomicU64 = AtomicU64::new(0);
+static TRACES: AtomicBool = AtomicBool::new(false);
+static TIMER_NS: AtomicU64 = AtomicU64::new(0);
 /// Survives `fork`, as the mapping does. The recorder counts mappings to know who is still traced.
 static ADDRESS: AtomicU64 = AtomicU64::new(0);
 
@@ -25,8 +27,18 @@ pub fn configure(value: &[u8]) {
     if let (Some(segment), Some(tag), Some(secret)) = (numbers.next(), numbers.next(), numbers.next()) {
         SEGMENT.store(segment as u32, Relaxed);
         SECRET.store(secret, Relaxed);
+        TRACES.store(numbers.next() == Some(1), Relaxed);
+        TIMER_NS.store(numbers.next().unwrap_or(0), Relaxed);
         TAG.store(tag, Release);
     }
+}
+
+pub fn traces_calls() -> bool {
+    TRACES.load(Relaxed)
+}
+
+pub fn timer_ns() -> Option<u64> {
+    Some(TIMER_NS.load(Relaxed)).filter(|&ns| ns > 0)
 }
 
 /// The session, if this process has joined one.
@@ -35,7 +47,7 @@ pub fn joined() -> Option<&'static Session> {
     unsafe { (ADDRESS.load(Acquire) as *const Session).as_ref() }
 }
 
-/// Joins the session, if its recorder lives. One thread at a time may call this.
+/// Joins the session, if its recorder lives.
 pub fn join() -> Option<&'static Session> {
     let (segment, tag) = (SEGMENT.load(Relaxed), TAG.load(Acquire));
     if joined().is_none() && tag != 0 && sys::segment_bytes(segment).ok()? == size_of::<Session>() {

@@ -21,9 +21,9 @@ fn probes(address: usize, function: usize) -> impl Iterator<Item = usize> {
 
 pub fn find(control: &Control, address: usize, function: usize) -> Option<usize> {
     let holds = |index: usize| control.sites[index].function.load(Relaxed);
-    probes(address, function)
-        .take_while(|&index| holds(index) != 0)
-        .find(|&index| control.sites[index].address.load(Acquire) == address as u64 && holds(index) == function as u64)
+    probes(address, function).take_while(|&index| holds(index) != 0).find(|&index| {
+        control.sites[index].address.load(Acquire) & !Site::COUNTED == address as u64 && holds(index) == function as u64
+    })
 }
 
 /// Two threads may add the same site at once. Both slots are then valid.

@@ -19,6 +19,8 @@ pub struct Errno(pub i32);
 
 impl Errno {
     pub const NO_SUCH_PROCESS: Self = Self(3);
+    pub const BAD_ADDRESS: Self = Self(14);
+    pub const NOT_SUPPORTED: Self = Self(95);
     pub const TIMED_OUT: Self = Self(110);
 
     pub fn count_in(self, failures: &Failures) {
@@ -94,6 +96,55 @@ pub fn map(bytes: usize) -> Result<usize> {
     const PRIVATE_ANONYMOUS: usize = 0x22;
     // SAFETY: a new mapping overlaps nothing.
     unsafe { call(number::MMAP, [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX]) }
+}
+
+/// # Safety
+/// Nothing may use the memory afterwards.
+pub unsafe fn unmap(address: usize, bytes: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { call(number::MUNMAP, [address, bytes]) };
+}
+
+/// Whether the word at `address` can be read.
+pub fn is_readable(address: usize) -> bool {
+    // SAFETY: the kernel copies the mask in, and then refuses the way to apply it.
+    unsafe { call(number::SIGPROCMASK, [usize::MAX, address, 0, 8]) != Err(Errno::BAD_ADDRESS) }
+}
+
+/// Starts a timer that sends this thread `signal` each time that it has used `ns` of CPU time.
+pub fn start_timer(signal: usize, ns: u64) -> Result<u32> {
+    const THREAD_CPU_TIME: usize = 3;
+    const TO_THREAD: u32 = 4;
+    const UNBLOCK: usize = 1;
+    let mut event = [0_u32; 16];
+    [event[2], event[3], event[4]] = [signal as u32, TO_THREAD, thread_id()];
+    let (mut timer, times, mask) = (0_u32, [timespec(ns); 2], 1_u64 << (signal - 1));
+    // SAFETY: these read a `sigevent`, an `itimerspec` and a mask, and write the timer's id.
+    unsafe {
+        call(number::TIMER_CREATE, [THREAD_CPU_TIME, event.as_ptr() as usize, &raw mut timer as usize])?;
+        call(number::TIMER_SETTIME, [timer as usize, 0, times.as_ptr() as usize])?;
+        call(number::SIGPROCMASK, [UNBLOCK, &raw const mask as usize, 0, 8])?;
+    }
+    Ok(timer)
+}
+
+pub fn delete_timer(timer: u32) {
+    // SAFETY: touches no memory.
+    let _ = unsafe { call(number::TIMER_DELETE, [timer as usize]) };
+}
+
+/// Opens a perf event on this thread, and returns the address of its page. No descriptor stays open.
+pub fn map_perf_event(attributes: &[u64; 9]) -> Result<usize> {
+    const CLOSE_ON_EXEC: usize = 8;
+    const SHARED: usize = 1;
+    // SAFETY: the attributes have their own size in them, and a new mapping overlaps nothing.
+    unsafe {
+        let event =
+            call(number::PERF_EVENT_OPEN, [attributes.as_ptr() as usize, 0, usize::MAX, usize::MAX, CLOSE_ON_EXEC])?;
+        let page = call(number::MMAP, [0, arch::PAGE, READ, SHARED, event]);
+        let _ = call(number::CLOSE, [event]);
+        page
+    }
 }
 
 /// Has a forked child find zeroes here, even if it was made by a raw `clone`.

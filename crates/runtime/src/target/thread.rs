@@ -6,6 +6,7 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
+use super::counters::Counters;
 use super::process::PROCESS;
 use super::writer::Writer;
 use super::{arch, loader, session, sys};
@@ -25,6 +26,7 @@ const LEAVING: u32 = 2;
 pub struct Thread {
     /// First, because the hooks take the thread's TLS word for a writer.
     pub writer: Writer,
+    pub counters: Counters,
     state: AtomicU32,
     id: AtomicU32,
     next: AtomicPtr<Thread>,
@@ -68,6 +70,7 @@ impl Thread {
             .ok();
         arch::set_thread_slot(&raw const *thread.unwrap_or(&REFUSED) as usize);
         let thread = thread?;
+        thread.counters.close();
         thread.id.store(sys::thread_id(), Relaxed);
         thread.writer.begin_thread(thread.id.load(Relaxed));
         if !loader::call_at_thread_exit() {
@@ -137,6 +140,7 @@ impl Thread {
         let leaving = Self::all().filter(|thread| thread.state.load(Relaxed) == LEAVING);
         for thread in leaving.skip(SPARE_RINGS).filter(|thread| thread.claim_if_ended(|_| true)) {
             thread.writer.close();
+            thread.counters.close();
             thread.state.store(VACANT, Release);
         }
     }

@@ -6,11 +6,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use taillight_analysis::NO_CALLS;
-use taillight_capture::{Error, Options, Totals};
+use anyhow::{Result, bail};
+use taillight_analysis::{NO_CALLS, near};
+use taillight_capture::{Error, EventError, Options, Totals};
 use taillight_present::units::{bytes, counted};
-use taillight_recording::{Calls, Settings};
+use taillight_recording::{CallGraph, Calls, Settings};
 
 use crate::console::say;
 use crate::input::DEFAULT_FILE;
@@ -22,20 +22,25 @@ enum Mode {
     Auto,
     /// Record every call
     All,
-    /// Record no calls, and preload nothing
+    /// Record no calls
     Off,
 }
 
-/// Run a command and record it, with all the processes that it starts
+/// Record a command with all that it starts, or running processes
 ///
-/// Calls are traced in code that was compiled with -finstrument-functions. The command's standard
-/// streams and exit status pass through.
+/// Any program is sampled. Calls are traced in code that was compiled with -finstrument-functions.
+/// The command's standard streams and exit status pass through.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  taillight record --keep 'handle_*' -- ./server --port 8000")]
+#[command(
+    after_help = "Examples:\n  taillight record --keep 'handle_*' -- ./server --port 8000\n  taillight record -F 499 -p 1234 -- sleep 10"
+)]
 pub struct Record {
     /// Write here. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
     output: PathBuf,
+    /// Attach to these running processes, for as long as the command runs or until Ctrl-C
+    #[arg(short, long, value_name = "PID", value_delimiter = ',')]
+    pid: Vec<u32>,
     /// Start recording after this long, such as 2s
     #[arg(long, value_name = "T", value_parser = values::duration)]
     delay: Option<u64>,
@@ -57,9 +62,49 @@ pub struct Record {
     /// Have a thread wait when its ring is full, instead of dropping events
     #[arg(long, help_heading = "Calls")]
     lossless: bool,
+    /// Samples a second of CPU time, or max. 0 takes none
+    #[arg(short = 'F', long = "freq", value_name = "HZ", default_value = "999", value_parser = frequency, help_heading = "Samples")]
+    frequency: u64,
+    /// Sample once every N events instead
+    #[arg(short, long, value_name = "N", value_parser = period, conflicts_with = "frequency", help_heading = "Samples")]
+    count: Option<u64>,
+    /// Events to sample, as perf names them, or cpu-timer [default: cycles, or else cpu-clock]
+    #[arg(short, long, help_heading = "Samples")]
+    event: Vec<String>,
+    /// Record stacks, as is done anyway
+    #[arg(short = 'g', help_heading = "Samples")]
+    stacks: bool,
+    /// How to find stacks: dwarf, dwarf,BYTES or fp
+    #[arg(long, value_name = "HOW", default_value = "dwarf", value_parser = call_graph, help_heading = "Samples")]
+    call_graph: CallGraph,
+    /// Events to count over time and by function, such as cycles,instructions
+    #[arg(long, value_name = "A,B", help_heading = "Samples")]
+    counters: Vec<String>,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+fn frequency(text: &str) -> Result<u64, String> {
+    if text == "max" { Ok(u32::MAX.into()) } else { values::number(text) }
+}
+
+fn period(text: &str) -> Result<u64, String> {
+    Some(values::number(text)?)
+        .filter(|period| (1..1 << 63).contains(period))
+        .ok_or_else(|| "write a number from 1 up".into())
+}
+
+fn call_graph(text: &str) -> Result<CallGraph, String> {
+    match text.split_once(',').map_or((text, None), |(how, bytes)| (how, Some(bytes))) {
+        ("fp", None) => Ok(CallGraph::Fp),
+        ("dwarf", None) => Ok(CallGraph::Dwarf),
+        ("dwarf", Some(bytes)) => match values::number(bytes)? {
+            bytes @ 1..=65528 => Ok(CallGraph::DwarfSized(bytes.next_multiple_of(8) as u32)),
+            _ => Err("the kernel copies from 8 to 65528 bytes of stack".into()),
+        },
+        _ => Err("write dwarf, dwarf,BYTES or fp".into()),
+    }
 }
 
 impl Record {
@@ -78,6 +123,12 @@ impl Record {
             lossless,
             delay_ns: self.delay.unwrap_or(0),
             duration_ns: self.duration,
+            events: self.event,
+            frequency: self.frequency,
+            period: self.count,
+            call_graph: self.call_graph,
+            counters: self.counters,
+            pids: self.pid,
         };
         let options = Options { command, output, settings };
         let outcome = match taillight_capture::record(&options, &say) {
@@ -87,16 +138,27 @@ impl Record {
                 say(&error.to_string());
                 return Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }));
             }
+            Err(Error::Event(EventError::Unknown { name, known })) => {
+                match near(&name, known.iter().map(String::as_str)) {
+                    near if near.is_empty() => bail!(
+                        "no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults"
+                    ),
+                    near => bail!("no event is named {name}. Near names: {}", near.join(", ")),
+                }
+            }
             Err(error) => return Err(error.into()),
         };
         if let Some(totals) = &outcome.totals {
             announce(totals, &options);
         }
-        if outcome.status.is_none() {
-            say(&format!("the command is still running, untraced, as pid {}", outcome.pid));
-        }
-        let signal = outcome.status.map_or(outcome.signal, |status| status.signal());
-        let code = outcome.status.and_then(|status| status.code()).or(signal.map(|signal| 128 + signal)).unwrap_or(1);
+        let code = match outcome.command {
+            Some((_, Some(status))) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1),
+            Some((pid, None)) => {
+                say(&format!("the command is still running, untraced, as pid {pid}"));
+                outcome.signal.map_or(1, |signal| 128 + signal)
+            }
+            None => 0,
+        };
         Ok(ExitCode::from(if code == 0 && outcome.totals.is_none() { 1 } else { code as u8 }))
     }
 }
@@ -111,14 +173,21 @@ fn announce(totals: &Totals, options: &Options) {
             counted(totals.lost_events, "event was", "events were")
         ));
     }
-    if totals.processes == 0 && totals.warnings.is_empty() && options.settings.calls != Calls::Off {
+    let settings = &options.settings;
+    if totals.traced_processes == 0
+        && totals.warnings.is_empty()
+        && settings.calls != Calls::Off
+        && settings.pids.is_empty()
+    {
         say(NO_CALLS);
-    } else if totals.calls == 0 && totals.processes > 0 && options.settings.delay_ns > 0 {
+    } else if totals.calls == 0 && totals.traced_processes > 0 && settings.delay_ns > 0 {
         say("no calls were made after the --delay");
     }
+    let calls = (totals.traced_processes > 0).then(|| counted(totals.calls, "call", "calls") + " and ");
     say(&format!(
-        "wrote {} to {} ({})",
-        counted(totals.calls, "call", "calls"),
+        "wrote {}{} to {} ({})",
+        calls.unwrap_or_default(),
+        counted(totals.samples, "sample", "samples"),
         options.output.display(),
         bytes(totals.bytes)
     ));

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use taillight_analysis::{Study, calls, histogram, summary, tree};
+use taillight_analysis::{Study, calls, counters, histogram, samples, summary, syscalls, threads, tree};
 use taillight_present::{Format, views};
 
 use crate::console::Output;
 use crate::input::Input;
 
-/// Paths in a tree that is printed as text.
-const TREE_PATHS: usize = 100;
+/// Rows in a text view that could have thousands.
+const TEXT_ROWS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum View {
@@ -19,12 +19,20 @@ enum View {
     Summary,
     /// Statistics for each function
     Calls,
-    /// The weighted call tree
+    /// The weighted call tree, from calls or else from samples
     Tree,
     /// The durations of --name, split by what each call did
     Histogram,
     /// Every event, in order
     Events,
+    /// Samples in each function. With --name, its callers, callees and lines
+    Samples,
+    /// Each thread's time running, preempted and blocked
+    Threads,
+    /// Counters over time and by function
+    Counters,
+    /// Time in each system call, from samples
+    Syscalls,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -44,15 +52,21 @@ pub struct Report {
     /// What to show
     #[arg(long, value_enum, default_value = "summary")]
     view: View,
-    /// Show at most N functions, paths or events
+    /// Show at most N rows
     #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
     top: Option<usize>,
-    /// The order of --view calls [default: total]
+    /// The order of --view calls [default: total] or --view samples [default: self]
     #[arg(long, value_enum)]
     sort: Option<Order>,
-    /// Give each thread its own --view tree
+    /// Give each thread its own --view tree or --view counters
     #[arg(long)]
     by_thread: bool,
+    /// Make --view tree from samples, even if there are calls
+    #[arg(long)]
+    samples: bool,
+    /// Does nothing, since reports are always printed. It is here for perf's users
+    #[arg(long)]
+    stdio: bool,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -65,21 +79,40 @@ impl Report {
             View::Histogram if self.input.name.is_none() => {
                 bail!("--view histogram needs --name FUNCTION. --view calls lists the names")
             }
-            view if self.sort.is_some() && view != View::Calls => bail!("--sort goes with --view calls"),
-            view if self.by_thread && view != View::Tree => bail!("--by-thread goes with --view tree"),
+            View::Samples if !matches!(self.sort, None | Some(Order::Total | Order::Own)) => {
+                bail!("--view samples sorts by self or total")
+            }
+            view if self.sort.is_some() && !matches!(view, View::Calls | View::Samples) => {
+                bail!("--sort goes with --view calls or samples")
+            }
+            view if self.by_thread && !matches!(view, View::Tree | View::Counters) => {
+                bail!("--by-thread goes with --view tree or counters")
+            }
+            view if self.samples && view != View::Tree => bail!("--samples goes with --view tree"),
             _ => {}
         }
         let study = self.input.open()?;
+        let bounded = self.top.or((self.output.format() == Format::Text).then_some(TEXT_ROWS));
         self.output.print(|screen| match self.view {
             View::Summary => {
                 let report = [vec!["taillight".into(), "report".into()], self.input.words()].concat();
                 views::summary::print(screen, &summary::summary(&study), &report, self.top)
             }
             View::Calls => views::calls::print(screen, &self.calls(&study)),
-            View::Tree => {
-                let top = self.top.or((screen.format == Format::Text).then_some(TREE_PATHS));
-                views::tree::print(screen, &tree::tree(&study, self.by_thread), top)
+            View::Tree if self.samples || self.input.event.is_some() || !study.has_calls() => {
+                views::tree::print(screen, &tree::of_samples(&study, self.by_thread), bounded)
             }
+            View::Tree => views::tree::print(screen, &tree::tree(&study, self.by_thread), bounded),
+            View::Samples => {
+                let mut samples = samples::samples(&study);
+                if let Some(Order::Total) = self.sort {
+                    samples.rows.sort_by(|a, b| b.total_share.total_cmp(&a.total_share));
+                }
+                views::samples::print(screen, &samples, bounded)
+            }
+            View::Threads => views::threads::print(screen, &threads::threads(&study), bounded),
+            View::Counters => views::counters::print(screen, &counters::counters(&study, self.by_thread), self.top),
+            View::Syscalls => views::syscalls::print(screen, &syscalls::syscalls(&study), self.top),
             View::Histogram => views::histogram::print(screen, &histogram::histogram(&study, self.top)),
             View::Events => views::events::print(screen, &study, self.top),
         })?;

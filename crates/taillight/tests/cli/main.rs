@@ -1,9 +1,12 @@
 //! Runs the `taillight` command on real compiled programs, as a user who is not root.
 
+mod attach;
 mod bad_input;
 mod calls;
 mod muting;
 mod processes;
 mod report;
+mod samples;
 mod sandbox;
+mod scheduling;
 mod symbols;

@@ -20,7 +20,8 @@ pub fn is_root() -> bool {
 
 /// Says why a test does nothing here. The harness would hide `eprintln!`.
 pub fn skip(why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap()).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// A copy of the command and the programs, since `nobody` may not be able to read the checkout.
@@ -147,6 +148,7 @@ impl Sandbox {
                 "exit" => ")".into(),
                 "exit_inferred" => ")!".into(),
                 "exit_unseen" | "unfinished" => ")?".into(),
+                "running" | "preempted" | "blocked" | "ended" | "unknown" | "sample" | "page_fault" => continue,
                 other => format!(" <{other}>"),
             };
             match threads.iter_mut().find(|thread| thread.0 == row["tid"]) {

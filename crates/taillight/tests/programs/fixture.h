@@ -20,10 +20,19 @@
 #define EMPTY(name) CALLED void name(void) { OPAQUE(); }
 #define CHECK(fact) ((fact) ? (void)0 : (fprintf(stderr, "%s failed: %s\n", #fact, strerror(errno)), _exit(99)))
 
-UNTRACED static inline double seconds(void) {
+UNTRACED static inline double seconds_on(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+UNTRACED static inline double seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
+
+/* Uses this much CPU time, nearly all in the caller's own code. */
+UNTRACED INLINED void burn(double length) {
+    for (double until = seconds_on(CLOCK_THREAD_CPUTIME_ID) + length; seconds_on(CLOCK_THREAD_CPUTIME_ID) < until;)
+        for (int i = 0; i < 100000; i++)
+            OPAQUE();
 }
 
 /* Waits for a child, which must have succeeded. */

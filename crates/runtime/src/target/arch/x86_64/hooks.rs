@@ -147,6 +147,15 @@ pub fn cycles() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// # Safety
+/// The kernel must have said that this thread may read the counter.
+pub unsafe fn read_counter(index: u32) -> u64 {
+    let (low, high): (u32, u32);
+    // SAFETY: the caller's promise.
+    unsafe { asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack)) };
+    u64::from(high) << 32 | u64::from(low)
+}
+
 /// Advances `cursor` by one record and returns its old value, atomically against signal handlers.
 pub fn reserve(cursor: &AtomicUsize) -> usize {
     let mut old = size_of::<Record>();

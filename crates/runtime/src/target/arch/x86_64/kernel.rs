@@ -1,4 +1,4 @@
-//! The system call convention.
+//! The conventions for system calls and signals.
 
 use core::arch::asm;
 
@@ -7,8 +7,10 @@ pub const PAGE: usize = 4096;
 pub const STAT_UID_WORD: usize = 7;
 
 pub mod number {
+    pub const CLOSE: usize = 3;
     pub const MMAP: usize = 9;
     pub const MPROTECT: usize = 10;
+    pub const MUNMAP: usize = 11;
     pub const SIGPROCMASK: usize = 14;
     pub const MADVISE: usize = 28;
     pub const SHMGET: usize = 29;
@@ -28,9 +30,13 @@ pub mod number {
     pub const GETTID: usize = 186;
     pub const FUTEX: usize = 202;
     pub const SCHED_SETAFFINITY: usize = 203;
+    pub const TIMER_CREATE: usize = 222;
+    pub const TIMER_SETTIME: usize = 223;
+    pub const TIMER_DELETE: usize = 226;
     pub const TGKILL: usize = 234;
     pub const FSTATAT: usize = 262;
     pub const READLINKAT: usize = 267;
+    pub const PERF_EVENT_OPEN: usize = 298;
 }
 
 /// # Safety
@@ -77,6 +83,22 @@ pub unsafe fn spawn(flags: usize, stack_top: usize, main: extern "C" fn()) -> is
         );
     }
     result
+}
+
+/// The stack pointer's place in [`registers`].
+pub const STACK_REGISTER: usize = 7;
+
+/// The registers in a `ucontext_t`, by DWARF's numbers.
+pub fn registers(context: &[u64; 22]) -> [u64; 17] {
+    [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21].map(|word| context[word])
+}
+
+/// The C library keeps a thread's descriptor at the top of its stack.
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the descriptor's first word is its own address.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
 }
 
 pub fn trap() -> ! {

@@ -1,0 +1,93 @@
+//! Time by system call, from samples alone.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::samples::{IN_KERNEL, Part, Parts};
+use crate::stacks::Frame;
+use crate::survey::{Amount, Survey};
+use crate::{Study, Symbol, Trust};
+
+const PAGE_FAULTS: &str = "[page faults]";
+const OTHER: &str = "[interrupts and other]";
+const UNNAMED: &str = "[unnamed system call]";
+const HANDLER_PREFIXES: [&str; 4] = ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_"];
+const FAULT_HANDLERS: [&str; 3] = ["asm_exc_page_fault", "do_page_fault", "do_mem_abort"];
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Row {
+    /// A system call, or in brackets another way into the kernel.
+    pub name: String,
+    pub samples: u64,
+    /// Of all samples.
+    pub share: f64,
+    pub cpu_ns: Option<u64>,
+    /// The innermost functions outside the C library.
+    pub callers: Vec<Part>,
+    /// Where in the kernel the samples landed.
+    pub kernel_functions: Vec<Part>,
+}
+
+pub struct Syscalls {
+    pub rows: Vec<Row>,
+    pub trust: Trust,
+}
+
+/// How a sample with these frames in the kernel, under `site`, got there.
+fn way_in<'a>(study: &'a Study, kernel: &[&Frame], site: Option<&'a str>) -> &'a str {
+    let names = || kernel.iter().rev().map(|frame| study.catalog.name(frame.functions[0].0));
+    let by_handler = || names().find_map(|name| HANDLER_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)));
+    // Much of a short call is spent on the way in and out, where only the calling code says which it is.
+    site.filter(|name| !name.is_empty()).or_else(by_handler).unwrap_or_else(|| match site {
+        Some(_) => UNNAMED,
+        None if names().any(|name| FAULT_HANDLERS.contains(&name)) => PAGE_FAULTS,
+        None => OTHER,
+    })
+}
+
+pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
+    let study = survey.study;
+    let mut calls: FxHashMap<&str, (Amount, Parts<Symbol>, Parts<Symbol>)> = FxHashMap::default();
+    for (input, stack, amount) in survey.stacks() {
+        let frames: Vec<_> = input.stacks.frames(stack).collect();
+        let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
+        let site = user.first().and_then(|frame| frame.system_call.as_deref());
+        let is_inside = !kernel.is_empty() || (site.is_some() && input.sampler().is_some_and(|it| it.is_signal));
+        if !is_inside || !input.stacks.symbols(stack).any(|symbol| study.is_named(symbol)) {
+            continue;
+        }
+        let (total, callers, functions) = calls.entry(way_in(study, kernel, site)).or_default();
+        *total += amount;
+        let symbols = || user.iter().flat_map(|frame| &frame.functions).map(|function| function.0);
+        symbols()
+            .find(|&symbol| !study.catalog.entry(symbol).is_in_c_library())
+            .or(symbols().next())
+            .into_iter()
+            .for_each(|caller| callers.add(caller, amount));
+        kernel.first().into_iter().for_each(|frame| functions.add(frame.functions[0].0, amount));
+    }
+    if study.filter.name.is_none() {
+        calls.entry(IN_KERNEL).or_default().0 = survey.unsampled();
+    }
+    let name = |symbol: &Symbol| study.catalog.name(*symbol).to_owned();
+    let row = |(call, (total, callers, functions)): (&str, (Amount, Parts<Symbol>, Parts<Symbol>))| Row {
+        name: call.into(),
+        samples: total.samples,
+        share: survey.share(total),
+        cpu_ns: survey.ns(total),
+        callers: callers.sorted(survey, name),
+        kernel_functions: functions.sorted(survey, name),
+    };
+    let mut rows: Vec<_> = calls.into_iter().map(row).filter(|row| row.samples > 0).collect();
+    rows.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| a.name.cmp(&b.name)));
+    rows
+}
+
+pub fn syscalls(study: &Study) -> Syscalls {
+    let survey = Survey::new(study);
+    let mut trust = survey.trust();
+    if survey.sampler().is_some_and(|it| !it.sees_kernel) {
+        trust.warnings.push("this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root".into());
+    }
+    Syscalls { rows: rows(&survey), trust }
+}

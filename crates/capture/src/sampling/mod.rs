@@ -1,0 +1,14 @@
+//! Records samples, scheduling and counters, through perf events or else a timer in the runtime.
+
+mod attach;
+mod channels;
+mod plan;
+mod sampler;
+mod service;
+mod space;
+mod stacks;
+mod tasks;
+mod timer;
+
+pub use plan::{Plan, probe, remedy_for_denial};
+pub use service::Sampling;

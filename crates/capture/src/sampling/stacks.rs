@@ -1,0 +1,215 @@
+//! Unwinds samples, and gives each distinct frame and stack an id. No stack memory reaches the file.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use taillight_perf::record::Sample;
+use taillight_recording::{Definition, Frame, FrameId, ModuleId, Stack, StackId};
+use taillight_symbols::FileAddress;
+use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
+use taillight_symbols::unwind::{Lost, Memory, Registers, Rule};
+
+use super::space::{Code, Space};
+use crate::archive::Archive;
+use crate::namer::{JIT, KERNEL, Namer, Question};
+
+const DEEPEST: usize = 1024;
+/// With this many frames or stacks the tables start afresh. That costs room in the file, and no accuracy.
+const MOST_REMEMBERED: usize = 1 << 19;
+/// The loader's first instructions have no unwind information.
+const ENTRY_CODE_BYTES: u64 = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    Kernel,
+    File(ModuleId),
+    Generated(u32),
+    Nobody,
+}
+
+struct Known {
+    id: FrameId,
+    rule: Option<Rule>,
+    /// Whether it is in a file, and whether that is where a thread begins.
+    in_file: bool,
+    is_entry: bool,
+    named_thoroughly: bool,
+}
+
+/// A sample's process, and how much care its frames get.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub pid: u32,
+    pub space: &'a Space,
+    pub thorough: bool,
+}
+
+pub struct Stacks {
+    archive: Arc<Archive>,
+    namer: Namer,
+    frames: FxHashMap<(Owner, u64), Known>,
+    /// By the caller, or else by whether the stack is cut, and the frame.
+    stacks: FxHashMap<(Result<StackId, bool>, FrameId), StackId>,
+    next_ids: (u32, u32),
+    /// The sample at hand, innermost first.
+    path: Vec<FrameId>,
+    by_frame_pointer: Rule,
+    at_entry: Rule,
+}
+
+/// A return address may be past the end of its function, so a caller is known by the byte before.
+fn addresses(chain: &[[u8; 8]]) -> impl Iterator<Item = u64> {
+    chain.iter().enumerate().map(|(depth, word)| u64::from_ne_bytes(*word).wrapping_sub((depth > 0).into()))
+}
+
+impl Stacks {
+    pub fn new(archive: Arc<Archive>, namer: Namer) -> Self {
+        let (frames, stacks, next_ids, path) = Default::default();
+        Self {
+            archive,
+            namer,
+            frames,
+            stacks,
+            next_ids,
+            path,
+            by_frame_pointer: Rule::by_frame_pointer(),
+            at_entry: Rule::at_entry(),
+        }
+    }
+
+    /// The sample's stack, and why it ends where it does.
+    pub fn intern(&mut self, sample: &Sample, scene: Scene) -> (StackId, Lost) {
+        if self.frames.len().max(self.stacks.len()) >= MOST_REMEMBERED {
+            (self.frames, self.stacks) = Default::default();
+        }
+        self.path.clear();
+        for address in addresses(sample.kernel_frames) {
+            self.push(None, address, scene);
+        }
+        let end = match sample.registers {
+            Some(registers) => self.unwind(registers, sample, scene),
+            // An ending thread has nothing left but its kernel stack.
+            None if !self.path.is_empty() => Lost::Outermost,
+            None => {
+                self.push((!sample.in_kernel).then_some(scene.space), sample.address, scene);
+                Lost::TooDeep
+            }
+        };
+        let mut caller = Err(end != Lost::Outermost);
+        for &frame in self.path.iter().rev() {
+            caller = Ok(*self.stacks.entry((caller, frame)).or_insert_with(|| {
+                let id = StackId(self.next_ids.1);
+                self.next_ids.1 += 1;
+                self.archive.define(Definition::Stack(Stack {
+                    id,
+                    caller: caller.ok(),
+                    frame,
+                    cut: caller == Err(true),
+                }));
+                id
+            }));
+        }
+        (caller.expect("a path has a frame"), end)
+    }
+
+    fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> Lost {
+        let (memory, first_frame_pointer) = (Memory { start: registers[STACK], bytes: sample.stack }, registers[FRAME]);
+        let mut is_exact = true;
+        for depth in 0..DEEPEST {
+            let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
+            if depth > 0 && scene.space.find(address).is_none() {
+                return Lost::Astray;
+            }
+            let key = self.push(Some(scene.space), address, scene);
+            let known = &self.frames[&key];
+            let returns_to_code = || memory.word(registers[STACK]).is_some_and(|word| scene.space.find(word).is_some());
+            let rule = match &known.rule {
+                Some(rule) => rule,
+                None if known.is_entry => return Lost::Outermost,
+                None if known.in_file && is_exact && returns_to_code() => &self.at_entry,
+                None => &self.by_frame_pointer,
+            };
+            // The kernel's walk starts at this frame, and goes further than the copy of the stack.
+            if sample.user_frames.len() > 1 && rule.has_frame_pointer() && registers[FRAME] == first_frame_pointer {
+                return self.follow_frame_pointers(sample.user_frames, scene);
+            }
+            is_exact = rule.is_signal_frame;
+            if let Err(lost) = rule.step(&mut registers, &memory) {
+                return if known.rule.is_some() { lost } else { Lost::Astray };
+            }
+        }
+        Lost::TooDeep
+    }
+
+    /// Takes the chain for as long as unwind information says that it can be believed.
+    fn follow_frame_pointers(&mut self, chain: &[[u8; 8]], scene: Scene) -> Lost {
+        for address in addresses(chain).skip(1) {
+            let Some(code) = scene.space.find(address) else { break };
+            let key = self.push(Some(scene.space), address, scene);
+            let known = &self.frames[&key];
+            if known.is_entry || known.rule.as_ref().is_some_and(Rule::is_outermost) {
+                return Lost::Outermost;
+            }
+            if known.rule.as_ref().is_some_and(|rule| !rule.has_frame_pointer()) {
+                let is_base = matches!(code, Code::File { file, .. } if file.starts_threads_at(FileAddress(key.1)));
+                return if is_base { Lost::Outermost } else { Lost::Astray };
+            }
+        }
+        Lost::Astray
+    }
+
+    /// Adds the frame at `address` of `space`, or with none of the kernel, and returns its key.
+    fn push(&mut self, space: Option<&Space>, address: u64, scene: Scene) -> (Owner, u64) {
+        let code = space.and_then(|space| space.find(address));
+        let key @ (owner, address) = match code {
+            Some(Code::File { file, bias, module }) => (
+                Owner::File(*module.get_or_init(|| self.archive.module(file))),
+                FileAddress::from_run_time(address, *bias).0,
+            ),
+            Some(Code::Generated(_)) => (Owner::Generated(scene.pid), address),
+            None if space.is_none() => (Owner::Kernel, address),
+            None => (Owner::Nobody, 0),
+        };
+        let (known, is_new) = match self.frames.entry(key) {
+            Entry::Occupied(entry) => (entry.into_mut(), false),
+            Entry::Vacant(entry) => {
+                let id = FrameId(self.next_ids.0);
+                self.next_ids.0 += 1;
+                let frame = match owner {
+                    Owner::Kernel => Frame { id, module: Some(self.archive.fileless_module(KERNEL, true)), address: 0 },
+                    Owner::File(module) => Frame { id, module: Some(module), address },
+                    Owner::Generated(_) => {
+                        Frame { id, module: Some(self.archive.fileless_module(JIT, false)), address }
+                    }
+                    Owner::Nobody => Frame { id, module: None, address },
+                };
+                self.archive.define(Definition::Frame(frame));
+                let file = if let Some(Code::File { file, .. }) = code { Some(file) } else { None };
+                let entry_point =
+                    file.and_then(|file| Some(file.binary.as_ref().ok()?.entry_point().0)).filter(|&it| it != 0);
+                let rule = file.and_then(|file| file.unwind_rule(FileAddress(address)));
+                let is_entry =
+                    rule.is_none() && entry_point.is_some_and(|it| address.wrapping_sub(it) < ENTRY_CODE_BYTES);
+                (entry.insert(Known { id, rule, in_file: file.is_some(), is_entry, named_thoroughly: false }), true)
+            }
+        };
+        let (frame, thorough) = (known.id, scene.thorough);
+        if is_new || (known.in_file && thorough && !known.named_thoroughly) {
+            known.named_thoroughly = thorough;
+            match code {
+                Some(Code::File { file, .. }) => self.namer.ask(Question::InFile {
+                    frame,
+                    file: file.clone(),
+                    address: FileAddress(address),
+                    thorough,
+                }),
+                Some(Code::Generated(map)) => self.namer.ask(Question::InJit { frame, map: map.clone(), address }),
+                None if owner == Owner::Kernel => self.namer.ask(Question::InKernel { frame, address }),
+                None => {}
+            }
+        }
+        self.path.push(frame);
+        key
+    }
+}

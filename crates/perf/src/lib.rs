@@ -1,0 +1,14 @@
+//! The kernel's perf events: their names, opening them, and reading their rings. Internal to Taillight.
+
+pub mod arch;
+mod event;
+mod machine;
+mod names;
+mod open;
+pub mod record;
+mod ring;
+
+pub use event::{Code, Event, EventError, split_list};
+pub use machine::{Machine, cpu_list};
+pub use open::{Contents, Descriptor, Rate, Request, Start, wait};
+pub use ring::Ring;

@@ -1,0 +1,197 @@
+//! `perf_event_open`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::time::Duration;
+
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use crate::{Code, Event, arch};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    /// Samples a second. The kernel adjusts the period to suit.
+    Frequency(u64),
+    Period(u64),
+}
+
+/// What an event writes to its ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contents {
+    Nothing,
+    /// No samples, but new threads, names, code and context switches.
+    Changes,
+    /// Samples of the instruction pointer.
+    Address,
+    /// Samples with the kernel's frames, the user registers and this many bytes of user stack.
+    Stack {
+        bytes: u32,
+        frame_pointers: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// With [`Descriptor::enable`].
+    Later,
+    /// In each child of the thread, when it calls `exec`.
+    AtExec,
+}
+
+/// How to open an event. Threads and processes that its thread starts inherit it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub event: Event,
+    pub rate: Rate,
+    pub contents: Contents,
+}
+
+pub struct Descriptor(File);
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+impl Request {
+    pub fn dummy(contents: Contents) -> Self {
+        Self { event: Event { kernel: false, ..Event::software("dummy") }, rate: Rate::Period(1), contents }
+    }
+
+    /// Whether the event exists on this CPU.
+    pub fn suits(&self, cpu: u32) -> bool {
+        self.code(cpu).is_some()
+    }
+
+    fn code(&self, cpu: u32) -> Option<&Code> {
+        self.event.codes.iter().find(|code| code.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)))
+    }
+
+    fn attributes(&self, code: &Code, start: Start) -> perf_event_attr {
+        let mut attr =
+            perf_event_attr { type_: code.kind, size: size_of::<perf_event_attr>() as u32, ..Default::default() };
+        [attr.config, attr.config1, attr.config2] = code.config;
+        attr.set_disabled(1);
+        attr.set_enable_on_exec((start == Start::AtExec).into());
+        attr.set_inherit((self.contents != Contents::Nothing).into());
+        attr.set_exclude_user((!self.event.user).into());
+        attr.set_exclude_kernel((!self.event.kernel).into());
+        attr.set_exclude_callchain_kernel((!self.event.kernel).into());
+        attr.set_exclude_hv(1);
+        attr.set_precise_ip(self.event.precision.into());
+        attr.set_use_clockid(1);
+        attr.clockid = libc::CLOCK_MONOTONIC_RAW;
+        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        attr.set_sample_id_all(1);
+
+        let mut fields =
+            abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
+        // With the period among its fields, a software event of fixed period samples every occurrence.
+        match self.rate {
+            Rate::Period(period) => attr.sample_period = period,
+            Rate::Frequency(frequency) => {
+                attr.sample_freq = frequency;
+                attr.set_freq(1);
+                fields |= abi::PERF_SAMPLE_PERIOD;
+            }
+        }
+        match self.contents {
+            Contents::Nothing | Contents::Address => {}
+            Contents::Changes => {
+                for set in [
+                    perf_event_attr::set_mmap,
+                    perf_event_attr::set_mmap2,
+                    perf_event_attr::set_comm,
+                    perf_event_attr::set_comm_exec,
+                    perf_event_attr::set_task,
+                    perf_event_attr::set_context_switch,
+                ] {
+                    set(&mut attr, 1);
+                }
+            }
+            Contents::Stack { bytes, frame_pointers } => {
+                fields |= abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+                attr.set_exclude_callchain_user((!frame_pointers).into());
+                (attr.sample_regs_user, attr.sample_stack_user) = (arch::REGISTER_MASK, bytes);
+            }
+        }
+        attr.sample_type = fields.into();
+        attr
+    }
+
+    /// Opens the event for thread `tid`, or with 0 for this one, while that runs on `cpu`.
+    pub fn open(&self, tid: u32, cpu: u32, start: Start) -> io::Result<Descriptor> {
+        let mut attr = self.attributes(self.code(cpu).ok_or(io::ErrorKind::NotFound)?, start);
+        // Build ids in mappings need Linux 5.12.
+        attr.set_build_id((self.contents == Contents::Changes).into());
+        Descriptor::open(attr, tid, cpu).or_else(|error| match error.raw_os_error() {
+            Some(libc::EINVAL) if attr.build_id() == 1 => {
+                attr.set_build_id(0);
+                Descriptor::open(attr, tid, cpu)
+            }
+            _ => Err(error),
+        })
+    }
+
+    /// An idle event of this thread, whose ring others can share. It is ready when `watermark` bytes wait.
+    pub(crate) fn open_ring_owner(cpu: u32, watermark: u32) -> io::Result<Descriptor> {
+        let request = Self::dummy(Contents::Nothing);
+        let mut attr = request.attributes(&request.event.codes[0], Start::Later);
+        attr.set_watermark(1);
+        attr.wakeup_watermark = watermark;
+        Descriptor::open(attr, 0, cpu)
+    }
+}
+
+impl Descriptor {
+    fn open(mut attr: perf_event_attr, tid: u32, cpu: u32) -> io::Result<Self> {
+        // SAFETY: the attributes have their own size in them, and the new descriptor has no other owner.
+        unsafe {
+            let descriptor =
+                check(perf_event_open(&mut attr, tid as i32, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()))?;
+            Ok(Self(File::from_raw_fd(descriptor)))
+        }
+    }
+
+    /// What its samples, and those of the events inherited from it, start with.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: writes one word.
+        check(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    pub(crate) fn share_ring_of(&self, owner: &Self) -> io::Result<()> {
+        // SAFETY: touches no memory.
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// Starts or stops it, with all that inherited it.
+    pub fn enable(&self, on: bool) {
+        let request = if on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: touches no memory.
+        unsafe { request(self.0.as_raw_fd(), 0) };
+    }
+
+    /// For how long it has had a counter, in nanoseconds.
+    pub fn time_running(&self) -> io::Result<u64> {
+        let mut words = [[0; 8]; 3];
+        (&self.0).read_exact(words.as_flattened_mut())?;
+        Ok(u64::from_ne_bytes(words[2]))
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Sleeps until one of the descriptors can be read, for at most `timeout`. Returns whether the last was closed.
+pub fn wait<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) -> bool {
+    let mut entries: Vec<_> =
+        descriptors.map(|it| libc::pollfd { fd: it.as_raw_fd(), events: libc::POLLIN, revents: 0 }).collect();
+    // SAFETY: touches only the entries.
+    unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, timeout.as_micros().div_ceil(1000) as i32) };
+    entries.last().is_some_and(|entry| entry.revents & libc::POLLHUP != 0)
+}

@@ -1,0 +1,171 @@
+//! The records that a [`Request`] gives.
+
+use std::ops::Range;
+
+use perf_event_open_sys::bindings as abi;
+
+use crate::{Contents, Rate, Request, arch};
+
+/// What every record has.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    /// See [`crate::Descriptor::id`].
+    pub id: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+}
+
+#[derive(Debug)]
+pub enum Record<'a> {
+    Sample(Body<'a>),
+    /// Code was mapped. The build id may be empty.
+    Mapped {
+        addresses: Range<u64>,
+        offset: u64,
+        build_id: &'a [u8],
+        path: &'a [u8],
+    },
+    Named {
+        pid: u32,
+        tid: u32,
+        name: &'a [u8],
+        by_exec: bool,
+    },
+    /// The record's thread started this one.
+    Started {
+        pid: u32,
+        tid: u32,
+    },
+    Ended,
+    SwitchedIn,
+    SwitchedOut {
+        preempted: bool,
+    },
+    Lost {
+        records: u64,
+    },
+    Throttled,
+}
+
+/// A sample, which takes its request to read.
+#[derive(Debug)]
+pub struct Body<'a> {
+    in_kernel: bool,
+    address: u64,
+    rest: &'a [u8],
+}
+
+#[derive(Default)]
+pub struct Sample<'a> {
+    pub weight: u64,
+    pub address: u64,
+    pub in_kernel: bool,
+    /// Innermost first. All but the first of each are return addresses.
+    pub kernel_frames: &'a [[u8; 8]],
+    pub user_frames: &'a [[u8; 8]],
+    /// By DWARF's numbers. A thread that is ending has none.
+    pub registers: Option<[u64; arch::DWARF_NUMBERS.len()]>,
+    /// From the stack pointer up.
+    pub stack: &'a [u8],
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(count).ok()?)
+    }
+
+    fn word(&mut self) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.bytes(8)?.first_chunk()?))
+    }
+
+    fn half(&mut self) -> Option<u32> {
+        Some(u32::from_ne_bytes(*self.bytes(4)?.first_chunk()?))
+    }
+
+    fn text(&self) -> Option<&'a [u8]> {
+        self.0.split(|&byte| byte == 0).next()
+    }
+}
+
+/// `None` for a kind of record that is of no use.
+pub fn parse(bytes: &[u8]) -> Option<(Origin, Record<'_>)> {
+    let mut cursor = Cursor(bytes);
+    let (kind, flags) = (cursor.half()?, u32::from(u16::from_ne_bytes(*cursor.bytes(4)?.first_chunk()?)));
+    if kind == abi::PERF_RECORD_SAMPLE {
+        let (id, address) = (cursor.word()?, cursor.word()?);
+        let origin = Origin { id, pid: cursor.half()?, tid: cursor.half()?, time: cursor.word()? };
+        let in_kernel = flags & abi::PERF_RECORD_MISC_CPUMODE_MASK != abi::PERF_RECORD_MISC_USER;
+        return Some((origin, Record::Sample(Body { in_kernel, address, rest: cursor.0 })));
+    }
+    let mut trailer = Cursor(cursor.0.split_off(cursor.0.len().checked_sub(24)?..)?);
+    let mut origin = Origin { pid: trailer.half()?, tid: trailer.half()?, time: trailer.word()?, id: trailer.word()? };
+    let record = match kind {
+        abi::PERF_RECORD_MMAP2 => {
+            let (_, start, length, offset) = (cursor.word()?, cursor.word()?, cursor.word()?, cursor.word()?);
+            let (file, _) = (cursor.bytes(24)?, cursor.word()?);
+            let id_bytes = if flags & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 { file[0].into() } else { 0 };
+            Record::Mapped {
+                addresses: start..start.checked_add(length)?,
+                offset,
+                build_id: file[4..].get(..id_bytes)?,
+                path: cursor.text()?,
+            }
+        }
+        abi::PERF_RECORD_COMM => Record::Named {
+            pid: cursor.half()?,
+            tid: cursor.half()?,
+            name: cursor.text()?,
+            by_exec: flags & abi::PERF_RECORD_MISC_COMM_EXEC != 0,
+        },
+        abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
+            let (pid, _, tid) = (cursor.half()?, cursor.half()?, cursor.half()?);
+            if kind == abi::PERF_RECORD_FORK {
+                Record::Started { pid, tid }
+            } else {
+                (origin.pid, origin.tid) = (pid, tid);
+                Record::Ended
+            }
+        }
+        abi::PERF_RECORD_SWITCH if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => Record::SwitchedIn,
+        abi::PERF_RECORD_SWITCH => {
+            Record::SwitchedOut { preempted: flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 }
+        }
+        abi::PERF_RECORD_LOST => Record::Lost { records: cursor.word().and(cursor.word())? },
+        abi::PERF_RECORD_THROTTLE => Record::Throttled,
+        _ => return None,
+    };
+    Some((origin, record))
+}
+
+impl<'a> Body<'a> {
+    pub fn read(&self, request: &Request) -> Option<Sample<'a>> {
+        let mut cursor = Cursor(self.rest);
+        let weight = if let Rate::Period(period) = request.rate { period } else { cursor.word()? };
+        let mut sample = Sample { weight, address: self.address, in_kernel: self.in_kernel, ..Sample::default() };
+        if !matches!(request.contents, Contents::Stack { .. }) {
+            return Some(sample);
+        }
+        let count = cursor.word()?;
+        let chain = cursor.bytes(count.checked_mul(8)?)?.as_chunks().0;
+        let is_marker = |word: &[u8; 8]| u64::from_ne_bytes(*word) >= abi::PERF_CONTEXT_MAX;
+        let after = |marker: u64| {
+            let rest = &chain[chain.iter().position(|word| *word == marker.to_ne_bytes())? + 1..];
+            rest.split(is_marker).next()
+        };
+        sample.kernel_frames = after(abi::PERF_CONTEXT_KERNEL).unwrap_or_default();
+        sample.user_frames = after(abi::PERF_CONTEXT_USER).unwrap_or_default();
+        if cursor.word()? != abi::PERF_SAMPLE_REGS_ABI_NONE.into() {
+            let registers = sample.registers.insert(Default::default());
+            for number in arch::DWARF_NUMBERS {
+                registers[number] = cursor.word()?;
+            }
+        }
+        if let room @ 1.. = cursor.word()? {
+            sample.stack = cursor.bytes(room)?.get(..cursor.word()? as usize)?;
+        }
+        Some(sample)
+    }
+}

@@ -1,0 +1,27 @@
+//! What `taillight doctor` found.
+
+use std::io;
+
+use taillight_analysis::Trust;
+use taillight_analysis::checkup::{Finding, Status};
+
+use crate::Screen;
+use crate::data::Rows;
+
+pub fn print(screen: &mut Screen, findings: &[Finding]) -> io::Result<()> {
+    if let Some(rows) = Rows::begin(screen) {
+        return rows.all(findings, &Trust { complete: true, ..Trust::default() }, &());
+    }
+    for Finding { name, status, finding, remedy } in findings {
+        let mark = match status {
+            Status::Good => "ok",
+            Status::Limited => "!",
+            Status::Unknown => "?",
+        };
+        screen.line(&format!("{mark:<3}{name:<15} {finding}"))?;
+        if let Some(remedy) = remedy {
+            screen.heading(&format!("{:<19}$ {remedy}", ""))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! How each thread spent its time.
+
+use std::io;
+
+use taillight_analysis::threads::Threads;
+
+use super::{left_out, measured, thread_label};
+use crate::Screen;
+use crate::data::Rows;
+use crate::table::Table;
+use crate::units::{count, duration};
+
+/// As in `0-3,8`.
+fn ranges(cpus: &[u32]) -> String {
+    let range = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
+    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}
+
+pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::Result<()> {
+    let shown = &threads.rows[..threads.rows.len().min(top.unwrap_or(usize::MAX))];
+    if let Some(rows) = Rows::begin(screen) {
+        return rows.all(shown, &threads.trust, &());
+    }
+    let headings = [
+        "running",
+        "in kernel",
+        "preempted",
+        "longest",
+        "blocked",
+        "preemptions",
+        "sleeps",
+        "moves",
+        "faults",
+        "on CPUs",
+        "thread",
+    ];
+    let mut table = Table::new(&headings, &["moves", "sleeps", "preemptions", "on CPUs", "longest", "in kernel"]);
+    for row in shown {
+        let times = [row.cpu_ns, row.kernel_ns, row.preempted_ns, row.longest_preempted_ns, row.blocked_ns];
+        let counts = [row.preemptions, row.blocks, row.migrations, row.page_faults].map(|it| measured(it, count));
+        let rest = [measured(row.cpus.as_deref(), ranges), thread_label(&row.thread)];
+        table.row(times.into_iter().map(|it| measured(it, |ns| duration(ns as f64))).chain(counts).chain(rest));
+    }
+    if shown.is_empty() { screen.line("No thread was seen.") } else { table.print(screen) }?;
+    screen.line("")?;
+    left_out(screen, threads.rows.len() - shown.len())?;
+    screen.note("  A dash means not measured. Time in the kernel is estimated from samples.")?;
+    screen.warnings(&threads.trust)
+}

@@ -1,0 +1,83 @@
+//! What samples refer to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FrameId, FunctionId, ModuleId, SamplerId, StackId};
+
+/// One source of samples.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sampler {
+    pub id: SamplerId,
+    /// The event's name, as perf has it.
+    pub event: String,
+    pub role: Role,
+    /// Whether its weights are nanoseconds of CPU time.
+    pub is_clock: bool,
+    /// The weight of every sample, unless that varies.
+    pub period: Option<u64>,
+    /// Whether it also counts while the thread is in the kernel.
+    pub sees_kernel: bool,
+    /// Whether it is a signal in the target, which comes only once a system call has returned.
+    pub is_signal: bool,
+    /// The share of the time in which it had a counter, if it had to share one.
+    pub running: Option<f64>,
+    /// Why it has no samples.
+    pub missing: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// What the user asked to sample, with whole stacks.
+    #[default]
+    Profile,
+    /// Counts an event. Its stacks hold the innermost frame alone.
+    Counter,
+    /// Ticks in user code only, so that the ticks that are missing measure the time in the kernel.
+    UserTime,
+    /// Whole stacks for some of the page faults.
+    Faults,
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// An instruction. For a caller it is the last byte of the call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub id: FrameId,
+    pub module: Option<ModuleId>,
+    /// As in [`crate::Function`]. In the kernel it is 0, since addresses there are a secret.
+    pub address: u64,
+}
+
+/// What a frame is called. It is apart from [`Frame`] because it takes longer to find.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub frame: FrameId,
+    /// The innermost inlined function first.
+    pub functions: Vec<Spot>,
+    /// Set if the instruction before this one makes a system call. Empty if it may be any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system_call: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spot {
+    pub function: FunctionId,
+    /// As `file:line`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+/// A frame on top of a shorter stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stack {
+    pub id: StackId,
+    pub caller: Option<StackId>,
+    pub frame: FrameId,
+    /// Without a caller: whether there is one that could not be found.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+}

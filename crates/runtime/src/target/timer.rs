@@ -1,0 +1,182 @@
+//! Samples each thread on a timer of its CPU time, where perf events are denied.
+//!
+//! The handler copies the registers and the top of the stack, and the recorder unwinds. The signal
+//! is `SIGURG`, which few programs use, and which is ignored if one arrives after `exec`.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+
+use super::process::PROCESS;
+use super::{arch, loader, session, sys};
+use crate::abi::{SAMPLES_MAGIC, SampleSlot, Samples, slot};
+
+const SIGURG: c_int = 23;
+
+type Handler = extern "C" fn(c_int, &Signal, &[u64; 22]);
+type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
+
+#[repr(C)]
+struct Action {
+    handler: Handler,
+    mask: [u64; 16],
+    flags: c_int,
+    restorer: usize,
+}
+
+/// The start of a timer's `siginfo_t`.
+#[repr(C)]
+struct Signal {
+    number_and_error: [c_int; 2],
+    code: c_int,
+    padding: c_int,
+    timer: u32,
+    overruns: u32,
+}
+
+unsafe extern "C" {
+    safe fn sigaction(signal: c_int, action: &Action, old: usize) -> c_int;
+}
+
+static PTHREAD_CREATE: AtomicUsize = AtomicUsize::new(0);
+static TIMER_KEY: AtomicU32 = AtomicU32::new(0);
+static MAIN_STACK_TOP: AtomicUsize = AtomicUsize::new(0);
+
+/// This image's samples. It is made at the first signal, so a short-lived process pays nothing.
+pub struct Buffer {
+    samples: AtomicPtr<Samples>,
+    segment: AtomicU32,
+    is_claimed: AtomicBool,
+    has_new_code: AtomicBool,
+}
+
+impl Buffer {
+    pub fn note_new_code(&self) {
+        self.has_new_code.store(true, Relaxed);
+    }
+
+    fn get(&self) -> Option<&'static Samples> {
+        if !self.is_claimed.swap(true, SeqCst) && session::join().is_some() {
+            let _ = self.create().inspect_err(|&why| session::report_refusal(why));
+        }
+        // SAFETY: null, or a segment that stays mapped.
+        let samples = unsafe { self.samples.load(Acquire).as_ref() }?;
+        if self.has_new_code.swap(false, Relaxed) {
+            let _ = session::announce(self.segment.load(Relaxed));
+        }
+        Some(samples)
+    }
+
+    fn create(&self) -> sys::Result<()> {
+        let (segment, address) = sys::create_segment(size_of::<Samples>())?;
+        // SAFETY: a zeroed segment of that size.
+        session::sign(&unsafe { &*(address as *const Samples) }.header, SAMPLES_MAGIC);
+        self.has_new_code.store(false, Relaxed);
+        session::announce(segment)?;
+        self.segment.store(segment, Relaxed);
+        self.samples.store(address as *mut Samples, Release);
+        Ok(())
+    }
+}
+
+pub fn start(main_stack_top: usize) {
+    const INFO_ON_STACK_RESTART: c_int = 0x1800_0004;
+    let mut key = 0;
+    if session::timer_ns().is_some() && loader::pthread_key_create(&mut key, disarm) == 0 {
+        TIMER_KEY.store(key + 1, Relaxed);
+        MAIN_STACK_TOP.store(main_stack_top, Relaxed);
+        sigaction(
+            SIGURG,
+            &Action { handler: on_signal, mask: [u64::MAX; 16], flags: INFO_ON_STACK_RESTART, restorer: 0 },
+            0,
+        );
+        arm();
+    }
+}
+
+/// Starts this thread's timer, if there are to be any.
+pub fn arm() {
+    if let (Some(ns), Some(key)) = (session::timer_ns(), TIMER_KEY.load(Relaxed).checked_sub(1)) {
+        let timer = sys::start_timer(SIGURG as usize, ns);
+        loader::pthread_setspecific(key, timer.map_or(0, |timer| timer as usize + 1));
+    }
+}
+
+extern "C" fn disarm(timer_plus_one: *mut c_void) {
+    sys::delete_timer(timer_plus_one as u32 - 1);
+}
+
+/// # Safety
+/// As for the C library's `pthread_create`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pthread_create(
+    thread: usize,
+    attributes: usize,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    extern "C" fn begin(page: *mut c_void) -> *mut c_void {
+        // SAFETY: the page was filled in below, and only this thread has it now.
+        let (routine, argument) = unsafe {
+            let errand = page.cast::<(Routine, *mut c_void)>().read();
+            sys::unmap(page as usize, arch::PAGE);
+            errand
+        };
+        arm();
+        routine(argument)
+    }
+    // SAFETY: the symbol has this type, the page is new, and the rest is the caller's promise.
+    unsafe {
+        let real: unsafe extern "C" fn(usize, usize, Routine, *mut c_void) -> c_int =
+            core::mem::transmute(loader::next_symbol(&PTHREAD_CREATE, c"pthread_create"));
+        let Some(page) = session::timer_ns().and_then(|_| sys::map(arch::PAGE).ok()) else {
+            return real(thread, attributes, routine, argument);
+        };
+        (page as *mut (Routine, *mut c_void)).write((routine, argument));
+        let error = real(thread, attributes, begin, page as *mut c_void);
+        if error != 0 {
+            sys::unmap(page, arch::PAGE);
+        }
+        error
+    }
+}
+
+extern "C" fn on_signal(_: c_int, signal: &Signal, context: &[u64; 22]) {
+    const FROM_TIMER: c_int = -2;
+    let time = loader::kernel_time();
+    let Some(samples) =
+        (signal.code == FROM_TIMER).then(|| PROCESS.timer.get()).flatten().filter(|_| session::recorder_lives())
+    else {
+        return;
+    };
+    let claim = |(_, state): &(&SampleSlot, &AtomicU32)| {
+        state.compare_exchange(slot::FREE, slot::TAKEN, Acquire, Relaxed).is_ok()
+    };
+    let Some((sample, state)) = samples.slots.iter().zip(&samples.states).find(claim) else {
+        samples.dropped.fetch_add(1, Relaxed);
+        return;
+    };
+    let registers = arch::registers(context);
+    sample.time.store(time, Relaxed);
+    sample.tid.store(sys::thread_id(), Relaxed);
+    sample.periods.store(signal.overruns.saturating_add(1), Relaxed);
+    sample.name.iter().zip(sys::thread_name()).for_each(|(to, word)| to.store(word, Relaxed));
+    sample.registers.iter().zip(registers).for_each(|(to, word)| to.store(word, Relaxed));
+    sample.stack_words.store(copy_stack(registers[arch::STACK_REGISTER] as usize, sample) as u64, Relaxed);
+    state.store(slot::FULL, Release);
+}
+
+/// Returns the number of words. A coroutine's stack may end anywhere, so each page is tried first.
+fn copy_stack(start: usize, sample: &SampleSlot) -> usize {
+    let top = [arch::thread_pointer(), MAIN_STACK_TOP.load(Relaxed)].into_iter().filter(|&top| top > start).min();
+    let addresses = (start & !7..top.unwrap_or(usize::MAX)).step_by(8);
+    let readable =
+        addresses.take_while(|&address| (address > start && address % arch::PAGE != 0) || sys::is_readable(address));
+    // SAFETY: the word is aligned, in a page that can be read.
+    sample
+        .stack
+        .iter()
+        .zip(readable)
+        .map(|(to, address)| to.store(unsafe { (address as *const u64).read_volatile() }, Relaxed))
+        .count()
+}

@@ -1,0 +1,89 @@
+//! How to get the caller's registers at one instruction.
+
+use super::register::{COUNT, FRAME, INSTRUCTION, STACK};
+use super::term::{Base, Term};
+
+/// By DWARF's numbers.
+pub type Registers = [u64; COUNT];
+
+/// A copy of the top of a stack.
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Memory<'_> {
+    #[inline]
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let bytes = self.bytes.get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?;
+        Some(u64::from_ne_bytes(*bytes.first_chunk()?))
+    }
+}
+
+/// Why there is no caller to go on to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lost {
+    /// There is none: the stack is complete.
+    Outermost,
+    /// It lies past the copy of the stack.
+    TooDeep,
+    /// The rule leads nowhere.
+    Astray,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub(super) call_frame: Term,
+    /// `None` in the outermost frame.
+    pub(super) return_address: Option<Term>,
+    pub(super) saved: Box<[(u8, Term)]>,
+    /// Whether the caller was interrupted by a signal, so that its address is not a return address.
+    pub is_signal_frame: bool,
+}
+
+impl Rule {
+    /// For code without unwind information, such as a JIT compiler's.
+    pub fn by_frame_pointer() -> Self {
+        let saved = |offset| Term { load: Some(0), ..Term::new(Base::CallFrame, offset) };
+        Self {
+            call_frame: Term::new(Base::Register(FRAME as u8), 16),
+            return_address: Some(saved(-8)),
+            saved: [(FRAME as u8, saved(-16))].into(),
+            is_signal_frame: false,
+        }
+    }
+
+    /// For code that has not touched the stack since it was called.
+    pub fn at_entry() -> Self {
+        Self { call_frame: Term::new(Base::Register(STACK as u8), 8), saved: [].into(), ..Self::by_frame_pointer() }
+    }
+
+    /// Whether the frame pointer leads to this function's caller.
+    pub fn has_frame_pointer(&self) -> bool {
+        self.call_frame.base == Base::Register(FRAME as u8)
+    }
+
+    pub fn is_outermost(&self) -> bool {
+        self.return_address.is_none()
+    }
+
+    /// Turns `registers` into the caller's.
+    #[inline]
+    pub fn step(&self, registers: &mut Registers, memory: &Memory) -> Result<(), Lost> {
+        let return_address = self.return_address.ok_or(Lost::Outermost)?;
+        let call_frame = self.call_frame.value(registers, 0, memory).ok_or(Lost::TooDeep)?;
+        if !self.is_signal_frame && call_frame.wrapping_sub(registers[STACK]) >= 1 << 30 {
+            return Err(Lost::Astray);
+        }
+        let callee = *registers;
+        registers[INSTRUCTION] = return_address.value(&callee, call_frame, memory).ok_or(Lost::TooDeep)?;
+        for (number, term) in &self.saved {
+            // An epilogue has already restored what now lies below the stack pointer.
+            let register = &mut registers[usize::from(*number)];
+            *register = term.value(&callee, call_frame, memory).unwrap_or(*register);
+        }
+        registers[STACK] = call_frame;
+        if registers[INSTRUCTION] == 0 { Err(Lost::Outermost) } else { Ok(()) }
+    }
+}
