@@ -32,7 +32,12 @@ def hooks() -> None:
     )
     added = {name: turns.median(name) - turns.median("plain") for name in turns.results}
     floor, uftrace = (turns.ratio("taillight", peer, less="plain") for peer in ("floor", "uftrace"))
-    row("Added a call, `--calls all`", f"{added['taillight']:.1f} ns, {sum(lost)} events lost", "none lost", not any(lost))
+    row(
+        "Added a call, `--calls all`",
+        f"{added['taillight']:.1f} ns, {sum(lost)} events lost",
+        "none lost",
+        not any(lost),
+    )
     row(f"… against the floor's {added['floor']:.1f} ns", f"{floor:.2f}×", "at most 1.25×", floor <= 1.25)
     row(f"… against uftrace's {added['uftrace']:.0f} ns", f"{uftrace:.2f}×", "at most 0.25×", uftrace <= 0.25)
 

@@ -42,6 +42,8 @@ pub struct Sampler {
     pub tasks: Tasks,
     pub stacks: Stacks,
     pub counts: Counts,
+    /// CPUs whose samples were being dropped at the time of the record at hand.
+    pub blind: Vec<u32>,
 }
 
 fn next_time(ring: &mut Ring) -> Option<u64> {
@@ -76,15 +78,20 @@ impl Sampler {
             ring.pop();
             match next_time(ring) {
                 Some(next) => queue.push(Reverse((next, index))),
-                // Any thread may have come to this CPU unseen. Without samples, only the one on it is affected.
-                None if is_tight[index] => self.tasks.lose_sight(
-                    |state| state == State::Running(cpu) || !(is_large || matches!(state, State::Running(_))),
-                    time,
-                ),
+                // Time without samples would otherwise be taken for time in the kernel.
+                None if is_tight[index] && is_large => {
+                    self.blind.push(cpu);
+                    self.tasks.lose_sight(|state| state == State::Running(cpu), time);
+                }
+                // Any thread may have come to this CPU unseen.
+                None if is_tight[index] => {
+                    self.tasks.lose_sight(|state| !matches!(state, State::Running(other) if other != cpu), time)
+                }
                 None => {}
             }
         }
         self.rings = rings;
+        self.blind.clear();
         self.drain_timers();
         self.tasks.advance(now);
     }
@@ -115,12 +122,13 @@ impl Sampler {
             }
             (None, _) => return,
         }
+        let running = if self.blind.contains(&cpu) { State::Unknown } else { State::Running(cpu) };
         match record {
             Record::Sample(body) => {
                 let plan = self.plan.clone();
                 let source = channel.source.map(|index| &plan.sources[index]);
                 if let Some((source, sample)) = source.and_then(|it| Some((it, body.read(it.request.as_ref()?)?))) {
-                    self.tasks.set_state(tid, State::Running(cpu), time);
+                    self.tasks.set_state(tid, running, time);
                     self.sample(source.definition.id, pid, tid, &sample, time);
                 }
             }
@@ -131,12 +139,12 @@ impl Sampler {
             }
             Record::Named { name, by_exec: true, .. } => {
                 self.tasks.exec(pid, name, channel.family, time);
-                self.tasks.set_state(tid, State::Running(cpu), time);
+                self.tasks.set_state(tid, running, time);
             }
             Record::Named { tid, name, .. } => self.tasks.rename(tid, name),
             Record::Started { pid, tid: child } => self.tasks.fork(tid, pid, child, time),
             Record::Ended => self.tasks.end_thread(tid, time),
-            Record::SwitchedIn => self.tasks.set_state(tid, State::Running(cpu), time),
+            Record::SwitchedIn => self.tasks.set_state(tid, running, time),
             Record::SwitchedOut { preempted } => {
                 self.tasks.set_state(tid, if preempted { State::Preempted } else { State::Blocked }, time)
             }

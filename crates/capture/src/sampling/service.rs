@@ -49,6 +49,7 @@ impl Sampling {
             tasks: Tasks::new(archive.clone(), roster.clone(), files.clone(), run.window(), expects_runtime),
             stacks: Stacks::new(archive.clone(), namer.clone()),
             counts: Default::default(),
+            blind: Vec::new(),
         };
         Ok(Arc::new(Self {
             plan,

@@ -138,10 +138,8 @@ impl<'a> Patcher<'a> {
             self.protect_again();
         }
         let addresses = self.proven.iter().flatten().filter(|entry| entry.patch.module == module);
-        let span = addresses.fold(usize::MAX..0, |span, entry| {
-            let address = entry.patch.address as usize;
-            span.start.min(address)..span.end.max(address + 1)
-        });
+        let addresses = addresses.map(|entry| entry.patch.address as usize);
+        let span = addresses.clone().min().unwrap_or(0)..addresses.max().unwrap_or(0) + 1;
         // SAFETY: this only adds a right.
         let result = unsafe { sys::protect(&span, sys::READ | sys::WRITE | sys::EXECUTE) };
         if let (Err(why), Some(failures)) = (result, self.failures) {

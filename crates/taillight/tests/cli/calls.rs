@@ -146,6 +146,7 @@ fn the_runtime_imports_nothing_that_allocates_or_locks_on_a_hooks_path() {
         "environ",
         "pthread_key_create",
         "pthread_setspecific",
+        "sigaction",
     ];
     assert_eq!(imports, allowed);
 }

@@ -1,17 +1,13 @@
 //! The views of `report`, and the demo.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::sandbox::{Sandbox, assert_has};
+use crate::sandbox::{Sandbox, assert_has, fields};
 
 fn recorded(busy_every: u32) -> Sandbox {
     let sandbox = Sandbox::with("poller");
     sandbox.record_all(&format!("./poller {busy_every}"));
     sandbox
-}
-
-fn fields(row: &Value) -> String {
-    row.as_object().unwrap().keys().map(String::as_str).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -96,14 +92,14 @@ fn json_and_csv_keep_their_fields() {
     let timing = "min_ns mean_ns stddev_ns p50_ns p90_ns p99_ns p999_ns max_ns";
     let timing = format!("{timing} raw_{}", timing.replace(' ', " raw_"));
     let calls = format!(
-        "name count total_ns self_ns raw_total_ns raw_self_ns {timing} muted coverage calls_muted too_short inferred module source"
+        "name count total_ns self_ns raw_total_ns raw_self_ns cpu_ns self_cpu_ns {timing} muted coverage sample_share calls_muted too_short inferred module source"
     );
     for (view, expected) in [
         ("summary", calls.as_str()),
         ("calls", &calls),
-        ("tree", "path count total_ns self_ns raw_total_ns raw_self_ns muted"),
-        ("tree --by-thread", "pid tid thread path count total_ns self_ns raw_total_ns raw_self_ns muted"),
-        ("events", "time_ns pid tid thread event name caller depth raw_ns lost_events"),
+        ("tree", "path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted"),
+        ("tree --by-thread", "pid tid thread path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted"),
+        ("events", "time_ns pid tid thread cpu event name caller depth raw_ns lost_events"),
     ] {
         let report = sandbox.report(&format!("--view {view}"));
         assert_eq!(

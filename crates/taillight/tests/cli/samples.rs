@@ -1,6 +1,6 @@
 //! Sampling programs that were not built for it, and unwinding their stacks.
 
-use crate::sandbox::{Report, Sandbox, TRACED, assert_has, is_root, skip};
+use crate::sandbox::{Report, Sandbox, TRACED, assert_has, fields, is_root, skip};
 
 const STOCK: &str = "-O2 -fomit-frame-pointer";
 const WITH_FRAME_POINTERS: &str = "-O2 -fno-omit-frame-pointer";
@@ -217,4 +217,24 @@ fn samples_that_are_dropped_are_counted_and_are_not_taken_for_time_in_the_kernel
     let samples = sandbox.report("--view samples");
     assert!(samples.0["trust"]["lost_events"].as_u64() > Some(1000) && !samples.is_complete());
     assert!(samples.figure("heavy", "self_share") > 0.5, "{}", samples.rows()[0]);
+}
+
+#[test]
+fn the_fields_of_the_views_of_samples_are_as_promised() {
+    let sandbox = stock("storm");
+    sandbox.ok("taillight record -e cpu-timer ./storm 0.2");
+    for (view, expected) in [
+        ("samples", "name self total self_share total_share module source kernel estimated"),
+        ("syscalls", "name samples share cpu_ns callers kernel_functions"),
+        ("counters", "name unit total missing values from_ns interval_ns steady_from_ns spikes_ns"),
+        (
+            "threads",
+            "pid tid thread cpu_ns kernel_ns preempted_ns blocked_ns longest_preempted_ns preemptions blocks \
+             migrations page_faults samples cpus",
+        ),
+    ] {
+        assert_eq!(fields(&sandbox.report(&format!("--view {view}")).rows()[0]), expected);
+    }
+    let trust = &sandbox.report("--view samples").0["trust"];
+    assert_eq!(fields(trust), "complete lost_events warnings event samples complete_stacks");
 }

@@ -254,3 +254,7 @@ pub fn assert_has(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
 }
+
+pub fn fields(row: &Value) -> String {
+    row.as_object().unwrap().keys().map(String::as_str).collect::<Vec<_>>().join(" ")
+}

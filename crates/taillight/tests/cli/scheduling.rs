@@ -30,7 +30,7 @@ fn two_threads_on_one_cpu_are_preempted_and_not_blocked() {
     assert_eq!(threads.rows().len(), 2);
     for row in threads.rows() {
         assert!(row["preempted_ns"].as_f64() > Some(0.1e9) && row["cpu_ns"].as_f64() > Some(0.29e9), "{row}");
-        assert!(row["blocks"].as_u64() < row["preemptions"].as_u64() && row["cpus"].to_string() == "[0]", "{row}");
+        assert!(row["blocks"].as_u64() < row["preemptions"].as_u64() && row["cpus"] == serde_json::json!([0]), "{row}");
     }
 }
 

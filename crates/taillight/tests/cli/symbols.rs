@@ -58,7 +58,9 @@ fn a_file_that_is_rebuilt_during_the_run_never_lends_its_names() {
         "plugin",
         &format!("{TRACED} -shared -fPIC -DNAME=first -Dconstructor=used -o libplugin.so"),
     );
-    let mut recorder = sandbox.start("taillight record ./late");
+    // The sampler would open the library as soon as it is mapped.
+    sandbox.compile("gcc", "deny", "");
+    let mut recorder = sandbox.start("./deny perf taillight record -F 0 ./late");
     build("other");
     recorder.release();
     assert_eq!(recorder.code(), Some(0));
