@@ -48,7 +48,7 @@ def start() -> None:
     turns = Turns(
         21,
         taillight=lambda: seconds("taillight record -- true"),
-        perf=lambda: seconds("perf record -q --no-buildid-cache -g -- true"),
+        perf=lambda: seconds("perf record -q --no-buildid-cache -g -o perf.data -- true"),
     )
     ratio = turns.ratio("taillight", "perf")
     figure = f"{turns.median('taillight') * 1e3:.0f} ms, {ratio:.2f}×"
@@ -70,7 +70,7 @@ def stacks() -> None:
 def split() -> None:
     run(f"gcc -O2 {FIXTURES}/split.c -o split && taillight record ./split 4")
     ours = [(entry["name"], entry["self_share"]) for entry in report("--view samples --top 2")["rows"]]
-    listing = run("perf record -q --no-buildid-cache -F 999 ./split 4 && perf report --stdio --sort symbol")
+    listing = run("perf record -q --no-buildid-cache -F 999 -o perf.data ./split 4 && perf report -i perf.data --stdio --sort symbol")
     theirs = [(name, float(share) / 100) for share, name in re.findall(r"([\d.]+)% +\[.\] (\w+)", listing)[:2]]
     described = [", ".join(f"{name} {share:.1%}" for name, share in top) for top in (ours, theirs)]
     met = abs(ours[0][1] - 0.75) <= 0.03 and [top[0] for top in ours] == [top[0] for top in theirs]

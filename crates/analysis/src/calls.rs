@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::ser::SerializeMap;
-use taillight_recording::Ending;
+use taillight_recording::{Ending, Kind};
 
 use crate::distribution::{Distribution, Spread};
 use crate::pairing::{Call, Observer, Stall};
@@ -35,8 +35,26 @@ pub struct Timing(pub Option<(Spread, Spread)>);
 
 impl Serialize for Timing {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize_spreads(&[("", self.0.map(|it| it.0)), ("raw_", self.0.map(|it| it.1))], serializer)
+    }
+}
+
+impl Timing {
+    /// For durations from which nothing is subtracted.
+    pub(crate) fn as_recorded(durations: &Distribution) -> Self {
+        Self(durations.spread().map(|spread| (spread, spread)))
+    }
+
+    pub(crate) fn serialize_as_recorded<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize_spreads(&[("", self.0.map(|it| it.1))], serializer)
+    }
+
+    fn serialize_spreads<S: serde::Serializer>(
+        spreads: &[(&str, Option<Spread>)],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        for (prefix, spread) in [("", self.0.map(|it| it.0)), ("raw_", self.0.map(|it| it.1))] {
+        for &(prefix, spread) in spreads {
             let hundredths = |ns: f64| (ns * 100.0).round() / 100.0;
             map.serialize_entry(&format!("{prefix}min_ns"), &spread.map(|it| it.min))?;
             map.serialize_entry(&format!("{prefix}mean_ns"), &spread.map(|it| hundredths(it.mean)))?;
@@ -53,6 +71,7 @@ impl Serialize for Timing {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
     pub name: String,
+    pub kind: Kind,
     /// Entries seen.
     pub count: u64,
     pub total_ns: u64,
@@ -142,14 +161,14 @@ pub(crate) struct Frame {
 
 pub(crate) struct Tallies {
     pub by_symbol: Vec<Tally>,
-    threads: usize,
+    thread: usize,
     process: usize,
     process_ns: u64,
 }
 
 impl Tallies {
     pub fn new(symbols: usize) -> Self {
-        Self { by_symbol: vec![Tally::default(); symbols], threads: 0, process: 0, process_ns: 0 }
+        Self { by_symbol: vec![Tally::default(); symbols], thread: 0, process: 0, process_ns: 0 }
     }
 
     pub fn gather(study: &Study) -> (Self, Pass<'_>) {
@@ -159,7 +178,7 @@ impl Tallies {
     }
 
     fn arrive(&mut self, place: Place) {
-        self.threads += 1;
+        self.thread = place.number;
         if place.first_of_process {
             (self.process, self.process_ns) = (self.process + 1, place.coverage.recorded_ns);
             for symbol in place.coverage.muted_symbols() {
@@ -213,6 +232,7 @@ impl Tallies {
             let entry = study.catalog.entry(row.symbol).clone();
             Row {
                 name: entry.name,
+                kind: entry.kind,
                 module: entry.module,
                 source: entry.source,
                 cpu_ns: row.cpu_ns.filter(|_| knows_cpu),
@@ -244,7 +264,7 @@ impl Observer for Tallies {
 
     #[inline(always)]
     fn leave(&mut self, call: &Call, frame: Frame, parent: Option<&mut Frame>) {
-        let thread = self.threads.wrapping_sub(1);
+        let thread = self.thread;
         let tally = self.tally(call.symbol);
         tally.count += u64::from(call.entered);
         tally.self_ns += call.self_ns;

@@ -1,7 +1,7 @@
 //! Functions as users think of them, across processes and recordings.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module};
+use taillight_recording::{Definitions, FunctionId, Kind, MAX_FUNCTIONS, Module};
 
 use crate::patterns::{Patterns, without_parameters};
 use crate::samples::IN_KERNEL;
@@ -33,6 +33,7 @@ pub struct Entry {
     /// As `file:line`.
     pub source: Option<String>,
     pub kernel: bool,
+    pub kind: Kind,
 }
 
 impl Entry {
@@ -46,6 +47,7 @@ impl Entry {
             module: module.map(|it| it.file_name().into()),
             source: None,
             kernel: module.is_some_and(|it| it.kernel),
+            kind: Kind::Function,
         }
     }
 
@@ -60,7 +62,7 @@ impl Entry {
 /// where debug information tells them apart.
 pub struct Catalog {
     entries: Vec<Entry>,
-    symbols: FxHashMap<(String, Option<String>, Option<String>), Symbol>,
+    symbols: FxHashMap<(String, Option<String>, Option<String>, Kind), Symbol>,
 }
 
 /// One recording's functions, as symbols.
@@ -95,7 +97,12 @@ impl Catalog {
             let key = (function.module, &function.name);
             let known = by_name.get(&key).copied().filter(|_| function.inlined);
             let symbol = known.unwrap_or_else(|| {
-                self.intern(Entry { source, name: function.name.clone().unwrap_or(unnamed.name), ..unnamed })
+                self.intern(Entry {
+                    source,
+                    kind: function.kind,
+                    name: function.name.clone().unwrap_or(unnamed.name),
+                    ..unnamed
+                })
             });
             by_name.entry(key).or_insert(symbol);
             map[function.id.0 as usize] = symbol.0;
@@ -106,7 +113,7 @@ impl Catalog {
     pub(crate) fn intern(&mut self, entry: Entry) -> Symbol {
         // One header is reached by many paths.
         let place = entry.source.as_ref().and_then(|source| source.rsplit('/').next()).map(String::from);
-        *self.symbols.entry((entry.name.clone(), entry.module.clone(), place)).or_insert_with(|| {
+        *self.symbols.entry((entry.name.clone(), entry.module.clone(), place, entry.kind)).or_insert_with(|| {
             self.entries.push(entry);
             Symbol(self.entries.len() as u32 - 1)
         })
@@ -131,7 +138,11 @@ impl Catalog {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().skip(Symbol::NAMES.len()).map(|entry| without_parameters(&entry.name))
+        self.entries
+            .iter()
+            .skip(Symbol::NAMES.len())
+            .filter(|entry| entry.kind != Kind::Waker)
+            .map(|entry| without_parameters(&entry.name))
     }
 }
 

@@ -7,10 +7,11 @@ use serde::Serialize;
 use taillight_recording::{Event, MAX_DEPTH, Role, Sampler, SamplerId, Thread, Tracks};
 
 use crate::distribution::Distribution;
+use crate::gauges::{self, Gauge};
 use crate::study::Input;
 use crate::{Study, Symbol, ThreadName, Trust, phases};
 
-const INTERVALS: usize = 60;
+pub(crate) const INTERVALS: usize = 60;
 /// The runtime passes on this many bits of a count.
 const COUNT_MASK: u64 = (1 << 48) - 1;
 
@@ -32,6 +33,8 @@ pub enum Unit {
     Events,
     Ns,
     Ratio,
+    /// The program's own. Its `total` is the mean of its values, and its `values` are peaks.
+    Value,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -104,10 +107,14 @@ struct Gatherer<'a> {
     from_ns: u64,
     interval_ns: u64,
     functions: BTreeMap<Symbol, BTreeMap<String, f64>>,
+    gauges: BTreeMap<Symbol, Gauge>,
 }
 
 impl Gatherer<'_> {
     fn add(&mut self, input: &Input, thread: &Thread, all: &mut BTreeMap<String, Series>) {
+        let (from, interval_ns) = (input.origin.saturating_add(self.from_ns), self.interval_ns);
+        let interval = |time: u64| ((time.saturating_sub(from) / interval_ns) as usize).min(INTERVALS - 1);
+        gauges::add(self.study, input, thread, interval, &mut self.gauges);
         let counters: BTreeMap<_, _> =
             counters_of(input).filter(|it| it.missing.is_none()).map(|it| (it.id, it)).collect();
         for counter in counters.values() {
@@ -121,8 +128,7 @@ impl Gatherer<'_> {
                 && let Some(series) = all.get_mut(&counter.event)
             {
                 let count = weight as f64 / counter.running.unwrap_or(1.0);
-                let interval = time.saturating_sub(input.origin).saturating_sub(self.from_ns) / self.interval_ns;
-                series.values[(interval as usize).min(INTERVALS - 1)] += count;
+                series.values[interval(time)] += count;
                 series.samples += 1;
                 *by_function.entry((symbol, sampler)).or_default() += count;
             }
@@ -176,6 +182,9 @@ impl Gatherer<'_> {
         rows.extend(ratios(all).map(|(name, above, below)| {
             let values = above.values.iter().zip(below.values).map(|(&above, below)| divide(above, below)).collect();
             self.row(name, Unit::Ratio, divide(total(above), total(below)), values, 0.0)
+        }));
+        rows.extend(self.gauges.iter().map(|(&name, gauge)| {
+            self.row(self.study.catalog.name(name), Unit::Value, Some(gauge.mean()), gauge.peaks.into(), 1.0)
         }));
         rows
     }
@@ -249,13 +258,15 @@ fn per_call(study: &Study) -> Vec<PerCall> {
 pub fn counters(study: &Study, by_thread: bool) -> Counters {
     let span = study.span();
     let interval_ns = (span.to - span.from).div_ceil(INTERVALS as u64).max(1);
-    let mut gatherer = Gatherer { study, from_ns: span.from, interval_ns, functions: BTreeMap::new() };
+    let mut gatherer =
+        Gatherer { study, from_ns: span.from, interval_ns, functions: BTreeMap::new(), gauges: BTreeMap::new() };
     let (mut rows, mut all) = (Vec::new(), BTreeMap::new());
     for input in &study.inputs {
-        for thread in input.threads_with(Tracks::Samples) {
+        for thread in input.threads_with(Tracks::Both) {
             gatherer.add(input, thread, &mut all);
             if by_thread {
                 let own = gatherer.rows(&std::mem::take(&mut all));
+                gatherer.gauges.clear();
                 rows.extend(own.into_iter().map(|row| Row { thread: Some(input.thread_name(thread)), ..row }));
             }
         }

@@ -22,6 +22,9 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn event(&mut self, time: u64, event: Event, symbols: &SymbolMap, window: Window) {
+        if event == Event::Gap {
+            self.level = None;
+        }
         self.advance(time, window);
         match event {
             Event::Level(level) => {

@@ -4,6 +4,7 @@
 //! recording can have a hundred thousand functions, and most take about the same time each call.
 
 use serde::Serialize;
+use taillight_recording::Histogram;
 
 /// Each power of two has 2^BITS buckets, so a percentile is within 0.8%.
 const BITS: u32 = 6;
@@ -43,7 +44,7 @@ pub struct Bucket {
 }
 
 #[inline]
-fn bucket_of(ns: u64) -> usize {
+pub(crate) fn bucket_of(ns: u64) -> usize {
     let shift = (ns | 1 << BITS).ilog2() - BITS;
     ((shift as usize) << BITS) + (ns >> shift) as usize
 }
@@ -80,6 +81,28 @@ impl Distribution {
         self.first_bucket -= missing;
         self.buckets.resize(self.buckets.len().max(bucket - self.first_bucket + 1), 0);
         self.buckets[bucket - self.first_bucket] = 1;
+    }
+
+    pub fn merge(&mut self, histogram: &Histogram) {
+        let before = self.count;
+        // No run is long enough for more, and the limits keep sums from overflowing.
+        for &(ns, count) in
+            histogram.buckets.iter().filter(|it| it.0 < 1 << 60 && (1..1 << 44).contains(&it.1)).take(4096)
+        {
+            let bucket = bucket_of(ns);
+            match self.buckets.get_mut(bucket.wrapping_sub(self.first_bucket)) {
+                Some(known) => *known += 1,
+                None => self.widen(bucket, histogram.mean_ns, histogram.min_ns),
+            }
+            self.buckets[bucket - self.first_bucket] += count - 1;
+            self.count += count;
+        }
+        if let count @ 1.. = self.count - before {
+            let (count, offset) = (count as f64, histogram.mean_ns - self.origin);
+            (self.min, self.max) = (self.min.min(histogram.min_ns), self.max.max(histogram.max_ns).max(self.min));
+            self.sum += count * offset;
+            self.sum_of_squares += (count - 1.0) * histogram.stddev_ns.powi(2) + count * offset * offset;
+        }
     }
 
     pub fn count(&self) -> u64 {

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use taillight_recording::{Delay, Ending, Event, Level, MAX_DEPTH, Muting, Role, State, ThreadId, Tracks};
+use taillight_recording::{
+    self as recording, Delay, Ending, Event, Layer, Level, MAX_DEPTH, Muting, Nesting, Role, State, ThreadId, Tracks,
+};
 
 use crate::study::Input;
 use crate::{Study, Symbol, ThreadName, Trust};
@@ -25,13 +27,18 @@ pub struct Row<'a> {
     /// As recorded, with the hooks' cost in it.
     pub raw_ns: Option<u64>,
     pub lost_events: Option<u64>,
+    /// A request's.
+    pub id: Option<u64>,
+    pub stage: Option<&'a str>,
+    /// A counter's.
+    pub value: Option<i64>,
 }
 
 struct ThreadState {
     name: ThreadName,
     cpu: Option<u32>,
-    /// Each open call, with when it began if that was seen.
-    open: Vec<(Symbol, Option<u64>)>,
+    /// By layer, what is open, with when it began if that was seen.
+    open: [Vec<(Symbol, Option<u64>)>; 3],
 }
 
 /// What an event comes to. `symbol` is `None` where it concerns no function.
@@ -43,41 +50,56 @@ struct Step {
     lost_events: Option<u64>,
     /// How many of the open calls are around it.
     depth: usize,
+    layer: Layer,
 }
 
 impl ThreadState {
+    fn nest(&mut self, input: &Input, time: u64, layer: Layer, nesting: Nesting) -> Option<Step> {
+        let open = &mut self.open[layer as usize];
+        let [enter, exit] = if layer == Layer::Span { ["span_begin", "span_end"] } else { ["enter", "exit"] };
+        match nesting {
+            Nesting::Open(function, entered) => {
+                open.truncate(MAX_DEPTH - 1);
+                let (symbol, depth) = (input.symbols.get(function), open.len());
+                open.push((symbol, entered.then_some(time)));
+                entered.then(|| Step { event: enter, symbol: Some(symbol), depth, layer, ..Step::default() })
+            }
+            Nesting::Close(ending) => {
+                let (symbol, began) = open.pop()?;
+                let event = ending.map_or(exit, |ending| match ending {
+                    Ending::Inferred => "exit_inferred",
+                    Ending::Unseen => "exit_unseen",
+                    Ending::Unfinished => "unfinished",
+                });
+                let raw_ns = began.filter(|_| ending.is_none()).map(|began| time - began);
+                Some(Step { event, symbol: Some(symbol), raw_ns, lost_events: None, depth: open.len(), layer })
+            }
+        }
+    }
+
     fn step(&mut self, input: &Input, time: u64, event: Event) -> Option<Step> {
-        let plain = |event| Step { event, depth: self.open.len(), ..Step::default() };
+        if let Some((layer, nesting)) = event.nesting() {
+            return self.nest(input, time, layer, nesting);
+        }
+        for layer in [Layer::Call, Layer::Span, Layer::Probe].into_iter().filter(|&layer| event.forgets(layer)) {
+            self.open[layer as usize].clear();
+        }
+        let depth = self.open[Layer::Call as usize].len();
+        let plain = |event| Step { event, depth, ..Step::default() };
         let about = |event, function| Step { symbol: Some(input.symbols.get(function)), ..plain(event) };
         Some(match event {
-            Event::Enter { function, .. } | Event::Resume { function, .. } => {
-                let (step, entered) = (about("enter", function), matches!(event, Event::Enter { .. }));
-                self.open.truncate(MAX_DEPTH - 1);
-                self.open.push((input.symbols.get(function), entered.then_some(time)));
-                entered.then_some(step)?
-            }
-            Event::Exit | Event::Close(_) => {
-                let (symbol, began) = self.open.pop()?;
-                let (event, began) = match event {
-                    Event::Close(Ending::Inferred) => ("exit_inferred", None),
-                    Event::Close(Ending::Unseen) => ("exit_unseen", None),
-                    Event::Close(Ending::Unfinished) => ("unfinished", None),
-                    _ => ("exit", began),
-                };
-                Step {
-                    event,
-                    symbol: Some(symbol),
-                    raw_ns: began.map(|began| time - began),
-                    lost_events: None,
-                    depth: self.open.len(),
-                }
-            }
+            Event::Request { step, name, .. } => match step {
+                recording::Step::Begin => about("request_begin", name),
+                recording::Step::Wait => about("request_wait", name),
+                recording::Step::Stage => about("request_stage", name),
+                recording::Step::End => about("request_end", name),
+            },
+            Event::Value { name, .. } => about("counter", name),
+            Event::Trigger(name) => about("trigger", name),
+            Event::Woken(by) => about("woken", by),
             Event::Stray(function) => about("exit_only", function),
             Event::Lost { events } => Step { lost_events: Some(events), ..plain("lost") },
-            Event::Gap => {
-                self.open.clear();
-                Step { event: "damaged", ..Step::default() }
-            }
+            Event::Gap => plain(if input.saved.is_some() { "not_saved" } else { "damaged" }),
             Event::Delay { reason: Delay::Wait, ns } => Step { raw_ns: Some(ns), ..plain("recorder_wait") },
             Event::Delay { reason: Delay::Patching, ns } => Step { raw_ns: Some(ns), ..plain("patching") },
             Event::Muting { function, state } => {
@@ -107,7 +129,7 @@ impl ThreadState {
                 Step { symbol: Some(input.stacks.leaf(stack)), ..plain(event) }
             }
             Event::Missed { records } => Step { lost_events: Some(records), ..plain("lost") },
-            Event::Delay { .. } | Event::Cost(_) | Event::Sight(_) | Event::Count { .. } => return None,
+            _ => return None,
         })
     }
 }
@@ -122,7 +144,7 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
         let state = |id| ThreadState {
             name: input.thread_name(&input.reader.definitions.threads[&id]),
             cpu: None,
-            open: Vec::new(),
+            open: Default::default(),
         };
         let mut threads: FxHashMap<ThreadId, ThreadState> = FxHashMap::default();
         input.reader.read(&ids, Tracks::Both, input.window, |id, time, event| {
@@ -140,7 +162,11 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
                 if let Event::Lost { events } = event {
                     lost = lost.saturating_add(events);
                 }
-                let caller = step.depth.checked_sub(1).and_then(|depth| thread.open.get(depth));
+                let caller = step.depth.checked_sub(1).and_then(|depth| thread.open[step.layer as usize].get(depth));
+                let (id, stage) = match event {
+                    Event::Request { name, stage, id, .. } => (Some(id), Some(stage).filter(|&stage| stage != name)),
+                    _ => (None, None),
+                };
                 flow = each(&Row {
                     time_ns: time.saturating_sub(input.origin),
                     pid: thread.name.pid,
@@ -153,6 +179,9 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
                     depth: step.depth,
                     raw_ns: step.raw_ns,
                     lost_events: step.lost_events,
+                    id,
+                    stage: stage.map(|stage| study.catalog.name(input.symbols.get(stage))),
+                    value: if let Event::Value { value, .. } = event { Some(value) } else { None },
                 });
             }
             flow

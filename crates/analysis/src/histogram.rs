@@ -1,10 +1,13 @@
-//! One function's durations, split by the set of functions that ran under each call.
+//! The durations of one function, span or request. A call's are split by the set of functions that ran under each call.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
+use taillight_recording::Kind;
 
 use crate::calls::{Durations, Timing};
+use crate::latencies::Latencies;
 use crate::pairing::{Call, Observer};
+use crate::requests::Followed;
 use crate::{Bucket, Study, Symbol, Trust};
 
 const MOST_PATHS: usize = 256;
@@ -26,6 +29,7 @@ pub enum Group {
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub name: String,
+    pub kind: Kind,
     pub group: Group,
     /// For a path, all that ran under the call, sorted.
     pub callees: Option<Vec<String>>,
@@ -107,6 +111,18 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
     let named = (0..study.catalog.len() as u32).map(|symbol| study.is_named(Symbol(symbol))).collect();
     let mut splitter = Splitter { named, ..Splitter::default() };
     let pass = study.pair(&mut splitter, |_, _| {});
+    let Followed { mut by_name, .. } = Followed::new(study, false, |_, _| {});
+    for input in &study.inputs {
+        for (symbol, histogram) in
+            input.histograms(study).into_iter().flatten().filter(|it| study.kind(it.0) != Kind::Request)
+        {
+            by_name.entry(symbol).or_default().merge(histogram, &input.symbols);
+        }
+    }
+    let whole = |(symbol, Latencies { durations, .. })| {
+        (symbol, Split { all: Durations { corrected: durations.clone(), raw: durations }, ..Split::default() })
+    };
+    splitter.splits.extend(by_name.into_iter().map(whole));
     let mut splits: Vec<_> = splitter.splits.into_iter().collect();
     splits.sort_by_key(|(symbol, split)| (std::cmp::Reverse(split.all.raw.count()), *symbol));
 
@@ -116,6 +132,7 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
         let coarseness = split.all.corrected.coarseness(MOST_BUCKETS);
         let row = |group, callees: Option<&Vec<Symbol>>, durations: &Durations| Row {
             name: name(symbol),
+            kind: study.kind(*symbol),
             group,
             callees: callees.map(|callees| {
                 let mut names: Vec<_> = callees.iter().map(name).collect();
@@ -134,7 +151,9 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
             [row(Group::All, None, &split.all)].into_iter().chain(paths).chain(rest).filter(|row| row.count > 0),
         );
     }
-    Histogram { rows, trust: study.trust_after(&pass) }
+    let mut trust = study.trust_after(&pass);
+    trust.warnings.retain(|warning| rows.is_empty() || warning != crate::NO_CALLS);
+    Histogram { rows, trust }
 }
 
 #[cfg(test)]

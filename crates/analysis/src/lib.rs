@@ -12,10 +12,14 @@ pub mod counters;
 mod coverage;
 mod distribution;
 pub mod events;
+mod gauges;
 pub mod histogram;
+mod latencies;
+mod outliers;
 mod pairing;
 mod patterns;
 mod phases;
+pub mod requests;
 pub mod samples;
 mod stacks;
 mod study;
@@ -25,12 +29,16 @@ pub mod syscalls;
 pub mod threads;
 #[cfg(test)]
 mod timeline;
+mod tracker;
 pub mod tree;
+pub mod watch;
+pub mod why;
 
 pub use catalog::{Catalog, Symbol, near};
 pub use distribution::{Bucket, Spread};
 pub use patterns::Patterns;
 pub use study::{Filter, NoMatch, Sampling, Study, ThreadName, Trust};
+pub use taillight_recording::{Kind, Reason, Saved};
 
 /// The hint for a recording without calls.
 pub const NO_CALLS: &str =

@@ -1,4 +1,4 @@
-//! Turns one thread's events into calls, each with its time as recorded and without the hooks' cost.
+//! Turns one layer of one thread's events into calls, each with its time as recorded and without the hooks' cost.
 //!
 //! A call's recorded time holds the part of its own hooks that lies between its two timestamps,
 //! all of the hooks of the calls under it, and whatever else the runtime did meanwhile. Those are
@@ -6,7 +6,7 @@
 
 use std::ops::ControlFlow;
 
-use taillight_recording::{Delay, Ending, Event, MAX_DEPTH, Sight, State, Window};
+use taillight_recording::{Delay, Ending, Event, Layer, MAX_DEPTH, Nesting, Sight, State, Window};
 
 use crate::catalog::{Symbol, SymbolMap};
 
@@ -97,6 +97,7 @@ pub struct Pairing<'a, O: Observer> {
     /// How many calls of each symbol are open. All zero between threads.
     depths: &'a mut [u32],
     window: Window,
+    layer: Layer,
     open: Vec<Open<O::Frame>>,
     /// All that measuring has cost the thread so far.
     spent: f64,
@@ -113,7 +114,13 @@ pub struct Pairing<'a, O: Observer> {
 }
 
 impl<'a, O: Observer> Pairing<'a, O> {
-    pub fn new(observer: &'a mut O, symbols: &'a SymbolMap, depths: &'a mut [u32], window: Window) -> Self {
+    pub fn new(
+        observer: &'a mut O,
+        symbols: &'a SymbolMap,
+        depths: &'a mut [u32],
+        window: Window,
+        layer: Layer,
+    ) -> Self {
         let (open, spent, event_ns, inside_ns, sight, sight_changes, now, facts, state, recent_off_ns) =
             Default::default();
         Self {
@@ -121,6 +128,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             symbols,
             depths,
             window,
+            layer,
             open,
             spent,
             event_ns,
@@ -139,12 +147,12 @@ impl<'a, O: Observer> Pairing<'a, O> {
     pub fn event(&mut self, time: u64, event: Event) -> ControlFlow<()> {
         match event {
             _ if !self.window.contains(time) || self.facts.first_ns.is_none() => return self.at_edge(time, event),
-            Event::Enter { function, .. } => {
+            Event::Enter { function, .. } if self.layer == Layer::Call => {
                 self.now = time;
                 self.count_hook();
                 self.open(self.symbols.get(function), true);
             }
-            Event::Exit => {
+            Event::Exit if self.layer == Layer::Call => {
                 self.now = time;
                 self.close(None);
                 self.count_hook();
@@ -161,7 +169,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
         if time > self.window.to {
             // Open calls last until here, unless events are missing.
-            if matches!(event, Event::Lost { .. } | Event::Gap) {
+            if event.forgets(self.layer) {
                 self.rare(self.window.to, event);
             }
             self.now = self.window.to;
@@ -172,16 +180,18 @@ impl<'a, O: Observer> Pairing<'a, O> {
             return self.event(time, event);
         }
         self.now = self.window.from;
-        match event {
-            Event::Enter { function, .. } | Event::Resume { function, .. } => {
-                self.open(self.symbols.get(function), false)
-            }
-            Event::Exit | Event::Close(_) => drop(self.pop()),
-            Event::Gap => while self.pop().is_some() {},
-            Event::Cost(_) | Event::Sight(_) => self.rare(self.now, event),
+        match (event, self.nesting(event)) {
+            (_, Some(Nesting::Open(function, _))) => self.open(self.symbols.get(function), false),
+            (_, Some(Nesting::Close(_))) => drop(self.pop()),
+            _ if event.forgets(self.layer) => while self.pop().is_some() {},
+            (Event::Cost(_) | Event::Sight(_), _) => self.rare(self.now, event),
             _ => {}
         }
         ControlFlow::Continue(())
+    }
+
+    fn nesting(&self, event: Event) -> Option<Nesting> {
+        event.nesting().filter(|it| it.0 == self.layer).map(|it| it.1)
     }
 
     #[inline(never)]
@@ -189,23 +199,30 @@ impl<'a, O: Observer> Pairing<'a, O> {
         if self.is_of_scheduler(time, event) {
             return;
         }
-        if let Event::Close(_) = event {
+        let nesting = self.nesting(event);
+        if let Some(Nesting::Close(Some(_))) = nesting {
             self.change_state(time, self.state.0);
         }
-        if let Event::Lost { .. } | Event::Gap = event {
+        if event.forgets(self.layer) {
             self.close_all(Ending::Unseen);
+        }
+        if let Event::Lost { .. } = event {
             self.facts.lost_ns += time.saturating_sub(self.now.max(self.facts.first_ns.unwrap_or(self.window.from)));
         }
         self.now = time;
-        match event {
-            Event::Resume { function, .. } => self.open(self.symbols.get(function), false),
-            Event::Close(ending) => {
-                if let Some(top) = self.open.last().filter(|_| ending == Ending::Unfinished) {
-                    self.facts.unfinished.push(top.symbol);
-                }
-                self.close(Some(ending));
+        if let Some(Nesting::Close(ending)) = nesting {
+            if let Some(top) = self.open.last().filter(|_| ending == Some(Ending::Unfinished)) {
+                self.facts.unfinished.push(top.symbol);
             }
-            Event::Stray(_) => self.count_hook(),
+            self.close(ending);
+        }
+        if event.is_hook() {
+            self.count_hook();
+        }
+        if let Some(Nesting::Open(function, entered)) = nesting {
+            self.open(self.symbols.get(function), entered);
+        }
+        match event {
             Event::Lost { events } => self.facts.lost_events = self.facts.lost_events.saturating_add(events),
             Event::Delay { reason, ns } => {
                 let ns = ns.min(time - self.window.from);
@@ -220,7 +237,9 @@ impl<'a, O: Observer> Pairing<'a, O> {
             Event::Cost(cost) => {
                 (self.event_ns, self.inside_ns) = (f64::from(cost.call_ps) / 2000.0, f64::from(cost.inside_ps) / 1000.0)
             }
-            Event::Sight(sight) => (self.sight, self.sight_changes) = (sight, self.sight_changes.wrapping_add(1)),
+            Event::Sight(sight) if self.layer == Layer::Call => {
+                (self.sight, self.sight_changes) = (sight, self.sight_changes.wrapping_add(1))
+            }
             _ => {}
         }
     }
@@ -230,7 +249,10 @@ impl<'a, O: Observer> Pairing<'a, O> {
         if let Event::State(state) = event {
             self.change_state(time, state);
         }
-        matches!(event, Event::State(_) | Event::Sample { .. } | Event::Missed { .. })
+        matches!(
+            event,
+            Event::State(_) | Event::Sample { .. } | Event::Missed { .. } | Event::FaultEnd | Event::Woken(_)
+        ) || (event == Event::SampleGap && self.layer != Layer::Probe)
     }
 
     fn change_state(&mut self, time: u64, state: State) {

@@ -3,14 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
-use taillight_recording::{Process, ProcessId, Reader, Role, Sampler, Thread, ThreadId, Tracks, Window};
+use taillight_recording::{
+    Histogram, Kind, Layer, Process, ProcessId, Reader, Role, Sampler, Thread, ThreadId, Tracks, Warning, Window,
+};
 
-use crate::catalog::{Catalog, SymbolMap, near};
+use crate::catalog::{Catalog, Symbol, SymbolMap, near};
 use crate::coverage::Coverage;
 use crate::pairing::{Facts, Observer, Pairing};
 use crate::patterns::Patterns;
 use crate::stacks::StackMap;
+
+const FLIGHT: &str = "this is a flight recording. The figures of the requests and histogram views are of the whole run, unless filtered. All others are of the saved windows alone";
 
 /// Times count from the start of each recording.
 #[derive(Clone, Debug, Default)]
@@ -63,6 +68,13 @@ pub struct ThreadName {
     pub thread: String,
 }
 
+impl std::fmt::Display for ThreadName {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { pid, tid, thread } = self;
+        if pid == tid { write!(out, "{thread} (pid {pid})") } else { write!(out, "{thread} (pid {pid}, tid {tid})") }
+    }
+}
+
 /// One recording.
 pub struct Input {
     pub label: String,
@@ -73,6 +85,9 @@ pub struct Input {
     /// When it began.
     pub origin: u64,
     pub(crate) window: Window,
+    /// In a flight recording, the windows that hold every thread's events, in order.
+    pub(crate) saved: Option<Vec<Window>>,
+    kinds: FxHashSet<Kind>,
     /// The program's threads that the filter leaves, and each process's control track.
     pub(crate) selected: BTreeMap<ProcessId, (Vec<ThreadId>, Option<ThreadId>)>,
 }
@@ -92,6 +107,9 @@ pub(crate) struct Place<'a> {
     pub thread: &'a Thread,
     pub coverage: &'a Coverage,
     pub first_of_process: bool,
+    /// The thread's, in the pass.
+    pub number: usize,
+    pub layer: Layer,
 }
 
 /// What a pass learned of one thread.
@@ -135,8 +153,32 @@ impl Input {
         ids.map(|id| &self.reader.definitions.threads[id])
     }
 
+    pub(crate) fn has(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind)
+    }
+
+    /// The parts of the window in which no thread's events were left out on purpose.
+    pub(crate) fn whole_windows(&self) -> Vec<Window> {
+        let inside = |it: &Window| Window { from: self.window.clamp(it.from), to: self.window.clamp(it.to) };
+        self.saved
+            .as_deref()
+            .unwrap_or(&[Window::ALL])
+            .iter()
+            .filter(|it| it.touches(self.window))
+            .map(inside)
+            .collect()
+    }
+
+    /// The named ones of a flight recording, unless the filter asks for less than the whole run.
+    pub(crate) fn histograms(&self, study: &Study) -> Option<Vec<(Symbol, &Histogram)>> {
+        let Filter { pid, thread, from_ns, to_ns, .. } = &study.filter;
+        let all = self.reader.definitions.histograms.values().map(|it| (self.symbols.get(it.name), it));
+        (self.saved.is_some() && pid.is_none() && thread.is_none() && from_ns.or(*to_ns).is_none())
+            .then(|| all.filter(|it| study.is_named(it.0)).collect())
+    }
+
     fn samplers(&self) -> impl Iterator<Item = &Sampler> {
-        self.reader.definitions.samplers.values().filter(|it| it.missing.is_none())
+        self.reader.definitions.samplers.values().filter(|it| it.missing.is_none() && it.role.gives_samples())
     }
 
     /// The sampler that views of samples use. Of those for one event, it has the best stacks.
@@ -181,6 +223,20 @@ impl Input {
         self.selected = selected;
     }
 
+    /// `depths` has a zero for each symbol.
+    pub(crate) fn pair(
+        &self,
+        observer: &mut impl Observer,
+        depths: &mut [u32],
+        thread: ThreadId,
+        layer: Layer,
+        window: Window,
+    ) -> Facts {
+        let mut pairing = Pairing::new(observer, &self.symbols, depths, window, layer);
+        self.reader.read(&[thread], Tracks::Both, window, |_, time, event| pairing.event(time, event));
+        pairing.finish()
+    }
+
     fn coverage(&self, process: ProcessId, track: Option<ThreadId>) -> Coverage {
         let mut coverage = Coverage::default();
         self.reader.read(track.as_slice(), Tracks::Calls, Window { from: 0, ..self.window }, |_, time, event| {
@@ -208,9 +264,15 @@ impl Study {
             };
             let symbols = catalog.add(&reader.definitions);
             let stacks = StackMap::new(&reader.definitions, &symbols, &mut catalog);
+            let saved = reader.definitions.run.settings.flight_bytes.map(|_| {
+                Window::join(reader.definitions.saved.iter().map(|it| Window { from: it.from_ns, to: it.to_ns }))
+            });
+            let kinds = reader.definitions.functions.values().map(|function| function.kind).collect();
             let mut input = Input {
                 label,
                 reader,
+                saved,
+                kinds,
                 symbols,
                 stacks,
                 event: filter.event.clone(),
@@ -241,7 +303,7 @@ impl Study {
         } else if let Some(name) =
             self.filter.event.as_ref().filter(|_| self.inputs.iter().all(|it| it.sampler().is_none()))
         {
-            let samplers = || definitions().flat_map(|it| it.samplers.values());
+            let samplers = || definitions().flat_map(|it| it.samplers.values()).filter(|it| it.role.gives_samples());
             Some(match samplers().find(|it| it.event.eq_ignore_ascii_case(name)).and_then(|it| it.missing.clone()) {
                 Some(why) => NoMatch::NotMeasured { why },
                 None => NoMatch::Event { recorded: distinct(samplers().map(|it| it.event.clone()).collect()) },
@@ -271,14 +333,24 @@ impl Study {
         Window { from, to: to.unwrap_or(0).max(from) }
     }
 
+    /// Whether there are traced calls, spans or probed calls.
     pub fn has_calls(&self) -> bool {
-        self.inputs
-            .iter()
-            .any(|input| input.reader.definitions.threads.keys().any(|&id| input.reader.has(id, Tracks::Calls)))
+        let has_calls = |input: &Input| input.reader.definitions.processes.values().any(|it| it.has_calls);
+        self.inputs.iter().any(|input| has_calls(input) || input.has(Kind::Span) || input.has(Kind::Probed))
+    }
+
+    pub(crate) fn kind(&self, symbol: Symbol) -> Kind {
+        self.catalog.entry(symbol).kind
+    }
+
+    /// The functions that were muted at some time.
+    pub(crate) fn muted(&self) -> FxHashSet<Symbol> {
+        let processes = self.inputs.iter().flat_map(|input| input.selected.iter().map(move |it| (input, it)));
+        processes.flat_map(|(input, (&id, it))| input.coverage(id, it.1).muted_symbols().collect::<Vec<_>>()).collect()
     }
 
     /// Whether the filter's name, if it has one, matches the symbol.
-    pub(crate) fn is_named(&self, symbol: crate::Symbol) -> bool {
+    pub(crate) fn is_named(&self, symbol: Symbol) -> bool {
         self.named.as_ref().is_none_or(|named| named[symbol.index()])
     }
 
@@ -291,12 +363,24 @@ impl Study {
                 let coverage = input.coverage(process, *control);
                 pass.windows += coverage.windows;
                 pass.patching_ns = pass.patching_ns.saturating_add(coverage.patching_ns);
-                for (index, &id) in threads.iter().filter(|&&id| input.reader.has(id, Tracks::Calls)).enumerate() {
-                    let thread = &input.reader.definitions.threads[&id];
-                    arrive(observer, Place { input, thread, coverage: &coverage, first_of_process: index == 0 });
-                    let mut pairing = Pairing::new(observer, &input.symbols, &mut depths, input.window);
-                    input.reader.read(&[id], Tracks::Both, input.window, |_, time, event| pairing.event(time, event));
-                    pass.threads.push(Visited { input, thread, facts: pairing.finish() });
+                let before = pass.threads.len();
+                for &id in threads {
+                    let (thread, number) = (&input.reader.definitions.threads[&id], pass.threads.len());
+                    let has_hooks = input.reader.has(id, Tracks::Calls);
+                    let layers = [
+                        (Layer::Call, has_hooks),
+                        (Layer::Span, has_hooks && input.has(Kind::Span)),
+                        (Layer::Probe, input.has(Kind::Probed)),
+                    ];
+                    for (layer, _) in layers.into_iter().filter(|it| it.1) {
+                        let first_of_process = pass.threads.len() == before;
+                        arrive(observer, Place { input, thread, coverage: &coverage, first_of_process, number, layer });
+                        let facts = input.pair(observer, &mut depths, id, layer, input.window);
+                        match pass.threads.get_mut(number) {
+                            Some(visited) => visited.facts.cpu_unknown |= facts.cpu_unknown,
+                            None => pass.threads.push(Visited { input, thread, facts }),
+                        }
+                    }
                 }
             }
         }
@@ -310,7 +394,8 @@ impl Study {
             trust.warnings.push(format!("{lost_events} events were dropped because a ring was full, and no call is timed across a gap. `record --lossless` waits instead"));
         }
         for input in &self.inputs {
-            for warning in input.reader.warnings() {
+            let flight = input.saved.as_ref().map(|_| Warning { text: FLIGHT.into(), incomplete: false });
+            for warning in input.reader.warnings().into_iter().chain(flight) {
                 trust.complete &= !warning.incomplete;
                 trust.warnings.push(if self.inputs.len() > 1 {
                     format!("{}: {}", input.label, warning.text)

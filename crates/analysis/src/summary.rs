@@ -2,18 +2,14 @@
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
+use taillight_recording::Saved;
 
 use crate::calls::{Calls, Row, Tallies};
+use crate::outliers::{Outlier, outliers};
 use crate::study::{Pass, Visited};
 use crate::survey::Survey;
-use crate::{Sampling, Study, ThreadName, samples, syscalls, threads};
+use crate::{Sampling, Study, ThreadName, requests, samples, syscalls, threads, why};
 
-/// A function needs this many calls before one of them can be unusual.
-const FEWEST_CALLS: u64 = 20;
-/// An outlier takes this many times the median, and this much longer.
-const OUTLIER_RATIO: u64 = 5;
-const OUTLIER_EXCESS_NS: u64 = 10_000;
-const MOST_OUTLIERS: usize = 3;
 /// A loop is called idle from this many calls, of which this share take one path.
 const IDLE_CALLS: u64 = 1000;
 const IDLE_SHARE: f64 = 0.999;
@@ -53,18 +49,6 @@ pub struct Cost {
     pub patching_ns: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Outlier {
-    pub name: String,
-    pub duration_ns: u64,
-    pub raw_duration_ns: u64,
-    pub typical_ns: u64,
-    /// From the start of the recording.
-    pub time_ns: u64,
-    #[serde(flatten)]
-    pub thread: ThreadName,
-}
-
 /// A function that made the same calls, in the same order, nearly every time.
 #[derive(Clone, Debug, Serialize)]
 pub struct SamePath {
@@ -96,7 +80,12 @@ pub struct Scheduling {
 pub struct Summary {
     pub run: Run,
     pub cost: Cost,
+    pub requests: Vec<requests::Row>,
+    /// For a flight recording, the windows that it saved. Times are from its start.
+    pub saved: Option<Vec<Saved>>,
     pub outliers: Vec<Outlier>,
+    /// The slowest of whatever has the worst tail.
+    pub why: Option<why::Row>,
     pub same_path: Option<SamePath>,
     pub last_stacks: Vec<LastStack>,
     pub scheduling: Scheduling,
@@ -115,9 +104,14 @@ pub fn summary(study: &Study) -> Summary {
     let (mut calls, sampled) = (tallies.calls(&survey, &pass), survey.trust());
     calls.trust.complete &= sampled.complete;
     let sampling = sampled.sampling.unwrap_or_default();
-    // Samples are an answer too, so the lack of calls is then no fault.
-    calls.trust.warnings.retain(|warning| sampling.samples == 0 || warning != crate::NO_CALLS);
     let threads = threads::rows(&survey);
+    let (followed, why) = why::top_finding(&survey, &tallies, &pass, &calls.rows);
+    for warning in followed.trust(study).warnings.into_iter().filter(|it| *it == requests::too_many_open()) {
+        calls.trust.warnings.push(warning);
+        calls.trust.complete = false;
+    }
+    // Samples and requests are answers too, so the lack of calls is then no fault.
+    calls.trust.warnings.retain(|it| (sampling.samples == 0 && followed.by_name.is_empty()) || it != crate::NO_CALLS);
     let sum = |figure: fn(&threads::Row) -> Option<u64>| threads.iter().filter_map(figure).reduce(u64::saturating_add);
     Summary {
         scheduling: Scheduling {
@@ -126,6 +120,9 @@ pub fn summary(study: &Study) -> Summary {
             preempted_ns: sum(|it| it.preempted_ns),
             page_faults: sum(|it| it.page_faults),
         },
+        requests: followed.rows(study),
+        saved: saved(study),
+        why,
         sampling,
         samples: samples::rows(&survey),
         syscalls: syscalls::rows(&survey),
@@ -136,6 +133,17 @@ pub fn summary(study: &Study) -> Summary {
         last_stacks: pass.threads.iter().filter_map(|thread| last_stack(study, thread)).collect(),
         calls,
     }
+}
+
+fn saved(study: &Study) -> Option<Vec<Saved>> {
+    let flights = study.inputs.iter().filter(|input| input.saved.is_some()).map(|input| {
+        let since = |ns: u64| ns.saturating_sub(input.origin);
+        let saved = input.reader.definitions.saved.iter().cloned();
+        saved
+            .map(|it| Saved { from_ns: since(it.from_ns), to_ns: since(it.to_ns), time_ns: since(it.time_ns), ..it })
+            .collect()
+    });
+    flights.reduce(|all: Vec<_>, more| [all, more].concat())
 }
 
 fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
@@ -173,39 +181,6 @@ fn cost(pass: &Pass, hook_ns: Option<f64>) -> Cost {
         waited_ns: pass.threads.iter().fold(0, |sum, it| it.facts.waited_ns.saturating_add(sum)),
         patching_ns: pass.patching_ns,
     }
-}
-
-/// One stall lengthens every call around it, so only the innermost of those is named.
-fn outliers(tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Outlier> {
-    let unusual = |row: &'_ Row| {
-        let (tally, (corrected, raw)) = (&tallies.by_symbol[row.symbol.index()], row.timing.0?);
-        let excess = corrected.max.saturating_sub(corrected.p50);
-        let stands_out = corrected.max / OUTLIER_RATIO > raw.p50 && excess > OUTLIER_EXCESS_NS;
-        (tally.durations.raw.count() >= FEWEST_CALLS && stands_out)
-            .then(|| (excess, tally.worst, corrected, row.name.clone()))
-    };
-    let mut candidates: Vec<_> = rows.iter().filter_map(unusual).collect();
-    candidates.sort_by_key(|it| std::cmp::Reverse(it.0));
-    let mut found = Vec::new();
-    while found.len() < MOST_OUTLIERS && !candidates.is_empty() {
-        let (excess, (thread, began, length), ..) = candidates[0];
-        let overlaps = |&(other, start, span): &(usize, u64, u64)| {
-            other == thread && start <= began + length && began <= start + span
-        };
-        let same_stall = candidates.extract_if(.., |it| overlaps(&it.1)).filter(|it| it.0 >= excess / 10 * 8);
-        let Some((_, (_, began, raw_duration_ns), corrected, name)) = same_stall.min_by_key(|it| it.1.2) else { break };
-        let Visited { input, thread, .. } = pass.threads[thread];
-        let (time_ns, thread) = (began.saturating_sub(input.origin), input.thread_name(thread));
-        found.push(Outlier {
-            name,
-            duration_ns: corrected.max,
-            raw_duration_ns,
-            typical_ns: corrected.p50,
-            time_ns,
-            thread,
-        });
-    }
-    found
 }
 
 /// Only the repeating function that took the most time is looked at, since helpers often have one path.

@@ -8,6 +8,7 @@ use crate::stacks::Frame;
 use crate::survey::{Amount, Survey};
 use crate::{Study, Symbol, Trust};
 
+pub(crate) const STOPPED: &str = "stopped by a signal";
 const PAGE_FAULTS: &str = "[page faults]";
 const OTHER: &str = "[interrupts and other]";
 const UNNAMED: &str = "[unnamed system call]";
@@ -43,6 +44,15 @@ fn way_in<'a>(study: &'a Study, kernel: &[&Frame], site: Option<&'a str>) -> &'a
         None if names().any(|name| FAULT_HANDLERS.contains(&name)) => PAGE_FAULTS,
         None => OTHER,
     })
+}
+
+/// The system call that a thread went to sleep in, or what else put it to sleep.
+pub(crate) fn sleep_of<'a>(study: &'a Study, frames: &[&'a Frame]) -> Option<&'a str> {
+    let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
+    if kernel.iter().any(|frame| study.catalog.name(frame.functions[0].0) == "do_signal_stop") {
+        return Some(STOPPED);
+    }
+    Some(way_in(study, kernel, user.first()?.system_call.as_deref())).filter(|name| !name.starts_with('['))
 }
 
 pub(crate) fn rows(survey: &Survey) -> Vec<Row> {

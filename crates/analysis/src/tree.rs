@@ -155,10 +155,14 @@ pub struct Tree<'a> {
 
 pub fn tree(study: &Study, by_thread: bool) -> Tree<'_> {
     let (mut builder, mut roots, mut muted) = (Builder::default(), Vec::new(), FxHashSet::default());
+    // Each layer covers the same time again, so it is a tree of its own.
+    let mut merged = [None; 3];
     let pass = study.pair(&mut builder, |builder, place| {
-        if by_thread || roots.is_empty() {
+        let known = merged[place.layer as usize].filter(|_| !by_thread);
+        builder.root = *merged[place.layer as usize].insert(known.unwrap_or_else(|| {
             roots.push((builder.plant(), by_thread.then(|| place.input.thread_name(place.thread))));
-        }
+            builder.root
+        }));
         muted.extend(place.coverage.muted_symbols().take_while(|_| place.first_of_process));
     });
     Tree { muted, knows_cpu_time: pass.knows_cpu_time(), ..Tree::new(study, builder, roots, study.trust_after(&pass)) }

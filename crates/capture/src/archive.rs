@@ -2,18 +2,23 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, Track, Warning, Writer,
+    Clock, Definition, Function, FunctionId, Kind, MAX_FUNCTIONS, Module, ModuleId, Run, Saved, Track, Warning, Writer,
 };
 use taillight_symbols::{FileAddress, Stamp};
 
+use crate::flight::{Flight, Landing, Logbook, Message};
 use crate::modules::ModuleFile;
+use crate::roster::Side;
 
 const MOST_WARNINGS: usize = 100;
+/// The flight recorder saves whole chunks, so its are small.
+const FLIGHT_CHUNK_EVENTS: usize = 16 << 10;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic holds the lock")
@@ -30,41 +35,93 @@ enum ModuleKey {
 enum FunctionKey {
     At(u64),
     Named(String),
+    Label(Kind, String),
+}
+
+enum Store {
+    File(Writer<File>),
+    Flight(Flight),
 }
 
 pub struct Archive {
     /// After a failure nothing more is written, so that the file ends in at most one torn chunk.
-    writer: Mutex<io::Result<Writer<File>>>,
+    store: Mutex<io::Result<Store>>,
+    pub is_flight: bool,
     modules: Mutex<FxHashMap<ModuleKey, ModuleId>>,
     functions: Mutex<FxHashMap<(Option<ModuleId>, FunctionKey), FunctionId>>,
     warnings: Mutex<Vec<String>>,
 }
 
 impl Archive {
-    pub fn new(file: File) -> io::Result<Self> {
+    /// `file` is to take the name `path`.
+    pub fn new(file: File, path: &Path, run: &Run) -> io::Result<Self> {
+        let store = match run.settings.flight_bytes {
+            Some(bytes) => Store::Flight(Flight::start(Logbook::new(path.into(), file, bytes)?, run)?),
+            None => Store::File(Writer::new(file)?),
+        };
         let (modules, functions, warnings) = Default::default();
-        Ok(Self { writer: Mutex::new(Ok(Writer::new(file)?)), modules, functions, warnings })
+        let archive = Self {
+            is_flight: matches!(store, Store::Flight(_)),
+            store: Mutex::new(Ok(store)),
+            modules,
+            functions,
+            warnings,
+        };
+        archive.define(Definition::Run(Box::new(run.clone())));
+        Ok(archive)
     }
 
-    fn attempt(&self, write: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
-        let mut state = lock(&self.writer);
-        if let Ok(writer) = &mut *state
-            && let Err(error) = write(writer)
+    fn attempt(&self, write: impl FnOnce(&mut Store) -> io::Result<()>) {
+        let mut state = lock(&self.store);
+        if let Ok(store) = &mut *state
+            && let Err(error) = write(store)
         {
             *state = Err(error);
         }
     }
 
     pub fn has_failed(&self) -> bool {
-        lock(&self.writer).is_err()
+        lock(&self.store).is_err()
+    }
+
+    /// How long events may wait for their chunk to fill. A killed recorder loses no more than this.
+    pub fn patience(&self) -> Duration {
+        Duration::from_millis(if self.is_flight { 100 } else { 400 })
+    }
+
+    pub fn is_due(&self, track: &Track) -> bool {
+        track.is_full() || (self.is_flight && track.pending() >= FLIGHT_CHUNK_EVENTS)
     }
 
     pub fn define(&self, definition: Definition) {
-        self.attempt(|writer| writer.define(&definition));
+        self.attempt(|store| match store {
+            Store::File(writer) => writer.define(&definition),
+            Store::Flight(flight) => flight.send(Message::Definition(definition)),
+        });
     }
 
     pub fn write(&self, track: &mut Track, clock: &Clock, open: impl IntoIterator<Item = (FunctionId, u32)>) {
-        self.attempt(|writer| writer.write(track, clock, open));
+        self.attempt(|store| match store {
+            Store::File(writer) => writer.write(track, clock, open),
+            Store::Flight(flight) => {
+                flight.packer.pack(track, clock, open)?.map_or(Ok(()), |chunk| flight.send(Message::Chunk(chunk)))
+            }
+        });
+    }
+
+    /// That side has written all its events up to `time`.
+    pub fn reached(&self, side: Side, time: u64) {
+        self.attempt(|store| match store {
+            Store::File(writer) => writer.flush_definitions(),
+            Store::Flight(flight) => flight.send(Message::Reached(side, time)),
+        });
+    }
+
+    /// Has a flight recording keep a window.
+    pub fn save(&self, window: Saved) {
+        self.attempt(
+            |store| if let Store::Flight(flight) = store { flight.send(Message::Save(window)) } else { Ok(()) },
+        );
     }
 
     /// `incomplete` says that something is missing from the recording. A repeated text is dropped.
@@ -139,12 +196,16 @@ impl Archive {
         self.function_of(FunctionKey::Named(name), function)
     }
 
-    pub fn flush_definitions(&self) {
-        self.attempt(Writer::flush_definitions);
+    /// The name of a span, a request or the like.
+    pub fn label(&self, kind: Kind, name: String) -> Option<FunctionId> {
+        let function = Function { name: Some(name.clone()), kind, ..Function::default() };
+        self.function_of(FunctionKey::Label(kind, name), function)
     }
 
-    /// Returns the size of the file.
-    pub fn finish(&self) -> io::Result<u64> {
-        std::mem::replace(&mut *lock(&self.writer), Err(io::ErrorKind::NotConnected.into()))?.finish()
+    pub fn finish(&self) -> io::Result<Landing> {
+        match std::mem::replace(&mut *lock(&self.store), Err(io::ErrorKind::NotConnected.into()))? {
+            Store::File(writer) => Ok(Landing { bytes: writer.finish()?, ..Landing::default() }),
+            Store::Flight(flight) => flight.finish(),
+        }
     }
 }

@@ -4,8 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Arc;
 
 use taillight_runtime::{IMAGE, abi};
 use taillight_symbols::{Binary, Search};
@@ -16,20 +18,43 @@ use crate::{Error, sys};
 const RUNTIME_NAME: &str = "taillight-runtime";
 const HOOK: &str = "__cyg_profile_func_enter";
 
-/// `session` is the value for the runtime's environment variable, if it is to be loaded.
-pub fn spawn(words: &[OsString], session: Option<&str>, descriptor_limit: libc::rlimit) -> Result<Child, Error> {
+fn preloaded(words: &[OsString], session: &str) -> Result<Command, Error> {
+    let runtime = install_runtime().map_err(Error::system("put the runtime in a folder that allows execution"))?;
+    let mut command = plain(words);
+    command
+        .env(abi::SESSION_VARIABLE, session)
+        .env("LD_PRELOAD", prepended(runtime.as_os_str(), "LD_PRELOAD"))
+        // AddressSanitizer otherwise aborts when another library is loaded before it.
+        .env("ASAN_OPTIONS", prepended("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS"));
+    Ok(command)
+}
+
+fn plain(words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
+    command
+}
+
+fn cannot_run(words: &[OsString], cause: io::Error) -> Error {
+    Error::Launch { command: words[0].to_string_lossy().into(), cause }
+}
+
+/// `session` is the value for the runtime's environment variable, if it is to be loaded.
+pub fn spawn(words: &[OsString], session: Option<&str>, descriptor_limit: libc::rlimit) -> Result<Child, Error> {
+    let mut command = session.map_or_else(|| Ok(plain(words)), |session| preloaded(words, session))?;
     sys::set_descriptor_limit(&mut command, descriptor_limit);
-    if let Some(session) = session {
-        let runtime = install_runtime().map_err(Error::system("put the runtime in a folder that allows execution"))?;
-        command
-            .env(abi::SESSION_VARIABLE, session)
-            .env("LD_PRELOAD", prepended(runtime.as_os_str(), "LD_PRELOAD"))
-            // AddressSanitizer otherwise aborts when another library is loaded before it.
-            .env("ASAN_OPTIONS", prepended("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS"));
-    }
-    command.spawn().map_err(|cause| Error::Launch { command: words[0].to_string_lossy().into(), cause })
+    command.spawn().map_err(|cause| cannot_run(words, cause))
+}
+
+/// Becomes the command, with the runtime dormant in it. It returns only if it fails.
+pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
+    obstacle(&words[0], false).iter().for_each(|why| say(&format!("warning: {why}")));
+    preloaded(words, "0").map_or_else(|error| error, |mut command| cannot_run(words, command.exec()))
+}
+
+/// Whether it has hooks or probes.
+fn needs_runtime(binary: &Binary) -> bool {
+    binary.uses(HOOK) || binary.has_section(".note.taillight")
 }
 
 fn prepended(first: &OsStr, variable: &str) -> OsString {
@@ -40,7 +65,7 @@ fn prepended(first: &OsStr, variable: &str) -> OsString {
 }
 
 /// What will be missing of `program` because of how it is built or installed, if anything will.
-pub fn obstacle(program: &OsStr, traces: bool, has_timer: bool) -> Option<String> {
+pub fn obstacle(program: &OsStr, has_timer: bool) -> Option<String> {
     let path = which::which(program).ok()?.canonicalize().ok()?;
     let metadata = path.metadata().ok()?;
     let changes_user = metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != sys::user();
@@ -51,7 +76,7 @@ pub fn obstacle(program: &OsStr, traces: bool, has_timer: bool) -> Option<String
         ));
     }
     let binary = Binary::open(&path, Search { root: Path::new("/"), path: &path }, &[]).ok()?;
-    (binary.is_static() && (has_timer || (traces && binary.uses(HOOK)))).then(|| is_static(&path))
+    (binary.is_static() && (has_timer || needs_runtime(&binary))).then(|| is_static(&path))
 }
 
 fn is_static(path: &Path) -> String {
@@ -59,12 +84,12 @@ fn is_static(path: &Path) -> String {
 }
 
 /// Why a process that has loaded these files is not traced, if it has hooks and no runtime.
-pub fn why_untraced(files: Vec<&ModuleFile>) -> Option<String> {
+pub fn why_untraced(files: Vec<&Arc<ModuleFile>>) -> Option<String> {
     if files.iter().any(|file| file.has_name_starting(RUNTIME_NAME)) {
         return None;
     }
     let (path, binary) =
-        files.iter().find_map(|file| Some((&file.path, file.binary.as_ref().ok().filter(|it| it.uses(HOOK))?)))?;
+        files.iter().find_map(|file| Some((&file.path, file.binary.as_ref().ok().filter(|it| needs_runtime(it))?)))?;
     if binary.is_static() {
         return Some(is_static(path));
     }
@@ -76,6 +101,15 @@ pub fn why_untraced(files: Vec<&ModuleFile>) -> Option<String> {
             abi::SESSION_VARIABLE
         )
     })
+}
+
+/// What keeps a running process's calls and probes from being recorded, if it has any.
+pub fn why_not_dormant(pid: u32, files: &[Arc<ModuleFile>]) -> Option<String> {
+    let file = files.iter().find(|file| file.binary.as_ref().is_ok_and(needs_runtime))?;
+    Some(format!(
+        "the calls and probes of {} are not recorded, because `taillight run` did not start process {pid}",
+        file.path.display()
+    ))
 }
 
 /// Writes the runtime where any user can read it and only this one can change it.

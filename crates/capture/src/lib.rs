@@ -9,6 +9,7 @@ mod calls;
 pub mod checkup;
 mod clock;
 mod error;
+mod flight;
 mod launch;
 mod modules;
 mod namer;
@@ -21,5 +22,6 @@ mod sys;
 mod target;
 
 pub use error::Error;
+pub use launch::run_dormant;
 pub use recorder::{Options, Outcome, Totals, record};
 pub use taillight_perf::EventError;

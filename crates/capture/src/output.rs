@@ -26,13 +26,18 @@ impl Output {
         Ok((Self { path, draft: Some(draft) }, file))
     }
 
+    /// Sets an earlier file aside.
     pub fn take_name(self) -> io::Result<()> {
-        let Some(draft) = self.draft else { return Ok(()) };
-        if self.path.exists() {
+        if self.draft.is_some() && self.path.exists() {
             let mut old = self.path.clone().into_os_string();
             old.push(".old");
             fs::rename(&self.path, old)?;
         }
+        self.replace()
+    }
+
+    pub fn replace(self) -> io::Result<()> {
+        let Some(draft) = self.draft else { return Ok(()) };
         Ok(draft.persist(&self.path)?)
     }
 }

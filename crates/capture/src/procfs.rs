@@ -64,3 +64,13 @@ pub fn code(pid: u32) -> Vec<Mapping> {
     };
     fs::read(format!("/proc/{pid}/maps")).unwrap_or_default().split(|&byte| byte == b'\n').filter_map(mapping).collect()
 }
+
+/// The ids of the System V segments that it has attached.
+pub fn segments(pid: u32) -> Vec<u32> {
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let id = |line: &str| {
+        let mut fields = line.split_whitespace().skip(4);
+        fields.next()?.parse().ok().filter(|_| fields.next() == Some("/SYSV00000000"))
+    };
+    String::from_utf8_lossy(&maps).lines().filter_map(id).collect()
+}

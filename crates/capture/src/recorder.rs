@@ -5,23 +5,25 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::SIGXFSZ;
-use taillight_recording::{Calls, Definition, End, Run, Settings};
+use signal_hook::consts::{SIGUSR1, SIGXFSZ};
+use taillight_analysis::watch::moment;
+use taillight_recording::{Calls, Definition, End, Reason, Run, Settings};
 
 use crate::archive::Archive;
-use crate::calls::{Session, Tracer};
+use crate::calls::{Dormant, Session, Tracer};
+use crate::flight::Landing;
 use crate::modules::ModuleFiles;
 use crate::namer::{Namer, Question};
 use crate::output::Output;
-use crate::roster::Roster;
-use crate::sampling::{Plan, Sampling};
+use crate::roster::{Roster, Side};
+use crate::sampling::{self, Plan, Sampling};
 use crate::target::{Command, Signals};
 use crate::{Error, clock, launch, procfs, sys};
 
-/// How long events may wait for their chunk to fill. A killed recorder loses no more than this.
-pub const FLUSH: Duration = Duration::from_millis(400);
 /// How long the command has to end after a signal, which it may have had too.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a process that outlives the command has to show that it is traced.
@@ -38,10 +40,14 @@ pub struct Options {
 #[derive(Clone, Debug, Default)]
 pub struct Totals {
     pub calls: u64,
+    /// Events of spans, requests and counters.
+    pub probes: u64,
     pub lost_events: u64,
     pub traced_processes: u32,
     pub samples: u64,
     pub bytes: u64,
+    /// Those that a flight recording holds.
+    pub windows: Option<usize>,
     pub warnings: Vec<String>,
 }
 
@@ -68,37 +74,40 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let Options { settings, command: words, .. } = options;
     let cannot_write = |cause| Error::Output { path: options.output.clone(), cause };
     let launches = settings.pids.is_empty();
-    let traces = launches && settings.calls != Calls::Off;
+
     // A write past the limit on file size then fails, as on a full disk, and does not kill.
     signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(Error::system("handle signals"))?;
     let descriptor_limit = sys::raise_descriptor_limit();
-    let plan = Plan::new(settings)?;
+    let save = Arc::<AtomicBool>::default();
+    if settings.flight_bytes.is_some() {
+        signal_hook::flag::register(SIGUSR1, save.clone()).map_err(Error::system("handle signals"))?;
+    }
+    let files = Arc::<ModuleFiles>::default();
+    let dormant: Vec<_> = settings.pids.iter().map(|&pid| (pid, Dormant::find(pid))).collect();
+    let plan = Plan::new(options, &files, dormant.iter().any(|it| it.1.is_some()))?;
     let (output, file) = Output::create(&options.output).map_err(cannot_write)?;
-    let archive = Arc::new(Archive::new(file).map_err(cannot_write)?);
+    let run = describe_run(options);
+    let archive = Arc::new(Archive::new(file, &options.output, &run).map_err(cannot_write)?);
     let (namer, naming) = Namer::start(archive.clone()).map_err(Error::system("start a thread"))?;
-    let commons = Commons {
-        roster: Roster::new(archive.clone()),
-        files: Arc::default(),
-        archive,
-        namer,
-        run: describe_run(options),
-    };
+    let commons = Commons { roster: Roster::new(archive.clone()), files, archive, namer, run };
     let archive = &commons.archive;
-    archive.define(Definition::Run(Box::new(commons.run.clone())));
 
     let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
     let lifeline = session.hold_lifeline().map_err(Error::system("register a robust futex"))?;
     let timer_ns = plan.timer.map(|timer| timer.1);
-    let variable = (traces || timer_ns.is_some()).then(|| session.variable(traces, timer_ns));
-    let sampling = Sampling::new(plan, &commons, traces)?;
+    let variable = launches.then(|| session.variable(timer_ns));
+    let sampling = Sampling::new(plan, &commons, launches && settings.calls != Calls::Off)?;
     let mut tracer = Tracer::start(&session, &commons, &sampling)?;
     if !launches {
         sampling.attach(&settings.pids)?;
     }
     sampling.start().map_err(Error::system("start a thread"))?;
-    archive.flush_definitions();
+    for (pid, process) in &dormant {
+        invite(*pid, process.as_ref(), &session, &commons);
+    }
+    archive.reached(Side::Tracer, 0);
 
-    if let Some(obstacle) = variable.as_ref().and_then(|_| launch::obstacle(&words[0], traces, timer_ns.is_some())) {
+    if let Some(obstacle) = variable.as_ref().and_then(|_| launch::obstacle(&words[0], timer_ns.is_some())) {
         archive.warn(true, obstacle);
     }
     let (follower, spawned) = (launches.then(|| sampling.clone()), words.clone());
@@ -114,6 +123,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
             commons: &commons,
             command: command.as_ref(),
             signals: &signals,
+            save: &save,
             sampling: &sampling,
             say,
             ended: None,
@@ -125,7 +135,10 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 
     drop(lifeline);
     let totals = tracer.finish();
-    let samples = sampling.finish();
+    let (samples, probed_calls) = sampling.finish();
+    if !launches && !settings.pids.iter().any(|&pid| procfs::is_alive(pid)) {
+        archive.save(moment(Reason::CutShort, None, clock::now_ns()));
+    }
     let status = || command.as_ref().and_then(Command::status);
     let recorded = status().filter(|_| launches);
     archive.define(Definition::End(End {
@@ -135,15 +148,34 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     }));
     commons.namer.ask(Question::Finish);
     naming.join().expect("the namer does not panic");
-    let bytes = named.and_then(|()| archive.finish()).map_err(cannot_write);
-    if let Err(error) = &bytes {
+    let landing = named.and_then(|()| archive.finish()).map_err(cannot_write);
+    if let Err(error) = &landing {
         say(&format!("{error}. Recording has stopped, and what was written can be read"));
         while command.is_some() && status().is_none() && signals.last().is_none() {
-            session.doze(FLUSH);
+            session.doze(archive.patience());
         }
     }
-    let totals = bytes.ok().map(|bytes| Totals { bytes, samples, warnings: archive.warnings(), ..totals });
+    let totals = landing.ok().map(|Landing { bytes, windows, warnings }| Totals {
+        bytes,
+        windows,
+        samples,
+        calls: totals.calls + probed_calls,
+        warnings: [archive.warnings(), warnings].concat(),
+        ..totals
+    });
     Ok(Outcome { command: command.as_ref().map(|command| (command.pid, status())), signal: signals.last(), totals })
+}
+
+/// Asks a running process for its calls and probes, or says why it cannot give them.
+fn invite(pid: u32, process: Option<&Dormant>, session: &Session, commons: &Commons) {
+    let why = match process {
+        Some(process) => (!process.invite(session)).then(|| {
+            format!("the calls and probes of process {pid} are not recorded, because another recorder has them")
+        }),
+        None if commons.run.settings.calls == Calls::Off => None,
+        None => launch::why_not_dormant(pid, &sampling::files_of(pid, &commons.files)),
+    };
+    why.into_iter().for_each(|why| commons.archive.warn(process.is_some(), why));
 }
 
 /// Decides when the recording is over.
@@ -151,6 +183,8 @@ struct Watch<'a> {
     commons: &'a Commons,
     command: Option<&'a Command>,
     signals: &'a Signals,
+    /// Whether SIGUSR1 has come.
+    save: &'a AtomicBool,
     sampling: &'a Sampling,
     say: &'a dyn Fn(&str),
     ended: Option<Instant>,
@@ -166,10 +200,12 @@ impl Watch<'_> {
         let mut flushed = Instant::now();
         while !self.commons.archive.has_failed() && !self.is_over(tracer) {
             let pause = tracer.poll();
-            if flushed.elapsed() >= FLUSH {
+            if self.save.swap(false, Relaxed) {
+                self.commons.archive.save(moment(Reason::Signal, None, clock::now_ns()));
+            }
+            if flushed.elapsed() >= self.commons.archive.patience() {
                 flushed = Instant::now();
                 tracer.flush();
-                self.commons.archive.flush_definitions();
             }
             if self.ended.is_some() || self.command.and_then(Command::status).is_none() {
                 tracer.rest(pause);

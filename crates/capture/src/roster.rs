@@ -87,6 +87,12 @@ impl Member {
         lock(&self.state).definition.command.clone()
     }
 
+    pub fn note_calls(&self) {
+        if !lock(&self.state).definition.has_calls {
+            self.change(|definition| definition.has_calls = true);
+        }
+    }
+
     /// It had ended by `ns` at the latest.
     pub fn end(&self, ns: u64, cut_short: bool) {
         self.change(|definition| {

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
-use taillight_runtime::abi::{Control, Header, Record, Ring, Samples, Session};
+use taillight_runtime::abi::{Control, Header, Mailbox, Record, Ring, Samples, Session};
 
 /// Any bytes are a valid value, and may change at any time.
 ///
@@ -30,6 +30,8 @@ unsafe impl Shared for Ring {}
 unsafe impl Shared for Record {}
 // SAFETY: see `abi`.
 unsafe impl Shared for Samples {}
+// SAFETY: see `abi`.
+unsafe impl Shared for Mailbox {}
 
 /// An attached System V shared memory segment.
 pub struct Segment {

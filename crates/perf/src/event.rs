@@ -62,6 +62,10 @@ impl Event {
         Self { name: name.into(), codes, user: true, kernel: true, precision: 0 }
     }
 
+    pub(crate) fn tracepoint(name: String, id: u64) -> Self {
+        Self { name, codes: vec![Code::anywhere(PERF_TYPE_TRACEPOINT, id)], user: true, kernel: true, precision: 0 }
+    }
+
     /// Reads `NAME`, `rNNN`, `PMU/TERMS/` or `GROUP:TRACEPOINT`, with the modifiers `u`, `k` and `p`.
     pub fn parse(text: &str, machine: &Machine) -> Result<Self, EventError> {
         if text.starts_with("syscalls:") || text.starts_with("raw_syscalls:") {

@@ -7,8 +7,10 @@ mod names;
 mod open;
 pub mod record;
 mod ring;
+mod tracefs;
 
 pub use event::{Code, Event, EventError, split_list};
 pub use machine::{Machine, cpu_list};
 pub use open::{Contents, Descriptor, Rate, Request, Start, wait};
 pub use ring::Ring;
+pub use tracefs::Tracefs;

@@ -25,6 +25,8 @@ pub enum Contents {
     Changes,
     /// Samples of the instruction pointer.
     Address,
+    /// Samples with a tracepoint's own record.
+    Raw,
     /// Samples with the kernel's frames, the user registers and this many bytes of user stack.
     Stack {
         bytes: u32,
@@ -98,6 +100,7 @@ impl Request {
         }
         match self.contents {
             Contents::Nothing | Contents::Address => {}
+            Contents::Raw => fields |= abi::PERF_SAMPLE_RAW,
             Contents::Changes => {
                 for set in [
                     perf_event_attr::set_mmap,

@@ -56,7 +56,7 @@ pub struct Body<'a> {
     rest: &'a [u8],
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Sample<'a> {
     pub weight: u64,
     pub address: u64,
@@ -68,6 +68,7 @@ pub struct Sample<'a> {
     pub registers: Option<[u64; arch::DWARF_NUMBERS.len()]>,
     /// From the stack pointer up.
     pub stack: &'a [u8],
+    pub raw: &'a [u8],
 }
 
 struct Cursor<'a>(&'a [u8]);
@@ -145,6 +146,10 @@ impl<'a> Body<'a> {
         let mut cursor = Cursor(self.rest);
         let weight = if let Rate::Period(period) = request.rate { period } else { cursor.word()? };
         let mut sample = Sample { weight, address: self.address, in_kernel: self.in_kernel, ..Sample::default() };
+        if request.contents == Contents::Raw {
+            let size = cursor.half()?;
+            sample.raw = cursor.bytes(size.into())?;
+        }
         if !matches!(request.contents, Contents::Stack { .. }) {
             return Some(sample);
         }

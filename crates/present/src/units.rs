@@ -80,6 +80,20 @@ pub fn bytes(value: u64) -> String {
     )
 }
 
+/// So many a second.
+pub fn rate(per_second: f64) -> String {
+    let (size, name) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|unit| per_second >= 0.9995 * unit.0)
+        .unwrap_or((1.0, ""));
+    format!("{}{name}/s", digits(per_second / size, per_second / size))
+}
+
+/// A duration that may be below zero, with its sign.
+pub fn change(ns: f64) -> String {
+    format!("{}{}", if ns < 0.0 { '-' } else { '+' }, duration(ns.abs()))
+}
+
 /// One character for each value, as high as it is against the largest. Only 0 is a flat line.
 pub fn sparkline(values: &[Option<f64>]) -> String {
     let peak = values.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);

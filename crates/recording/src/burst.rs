@@ -3,7 +3,7 @@
 //! It encodes into fixed buffers whose indices cannot overflow them, so that its state stays in
 //! registers and nothing is checked but the time.
 
-use crate::event::op;
+use crate::code::op;
 use crate::{FunctionId, Ticks, varint};
 
 /// Scratch space for [`Burst`]s.

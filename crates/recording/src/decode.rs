@@ -1,8 +1,8 @@
 //! Decodes one chunk of a thread's events.
 
 use crate::chunk::Header;
-use crate::event::{Coded, op};
-use crate::{Event, FunctionId, HookCost, MAX_FUNCTIONS, SamplerId, StackId, State, varint};
+use crate::code::{Coded, op};
+use crate::{Event, FunctionId, HookCost, MAX_FUNCTIONS, SamplerId, StackId, State, Step, varint};
 
 const SCALE_BITS: u32 = 40;
 
@@ -19,6 +19,7 @@ pub struct Decoder {
     /// Nanoseconds a tick, in fixed point.
     scale: u64,
     last_stack: u32,
+    last_id: u64,
 }
 
 /// The chunk passed its checksum, yet does not follow the format.
@@ -44,6 +45,7 @@ impl Decoder {
             span_ns,
             scale: u64::try_from(scale).ok()?,
             last_stack: 0,
+            last_id: 0,
             payload,
         })
     }
@@ -99,6 +101,20 @@ impl Decoder {
             }
             op::STATE => Event::State(State::decode(self.word()?)),
             op::MISSED => Event::Missed { records: self.number()? },
+            op::SAMPLE_GAP => Event::SampleGap,
+            op::FAULT_END => Event::FaultEnd,
+            op::WOKEN => Event::Woken(self.function()?),
+            op::BEGIN => Event::Begin(self.coded()?, self.function()?),
+            op::CONTINUE => Event::Continue(self.coded()?, self.function()?),
+            op::END => Event::End(self.coded()?, self.coded()?),
+            op::REQUEST..op::VALUE => {
+                let (step, name) = (Step::decode(code - op::REQUEST)?, self.function()?);
+                let stage = if matches!(step, Step::Wait | Step::Stage) { self.function()? } else { name };
+                self.last_id = self.last_id.wrapping_add_signed(varint::wide_unzigzag(self.number()?));
+                Event::Request { step, name, stage, id: self.last_id }
+            }
+            op::VALUE => Event::Value { name: self.function()?, value: varint::wide_unzigzag(self.number()?) },
+            op::TRIGGER => Event::Trigger(self.function()?),
             _ => return None,
         })
     }

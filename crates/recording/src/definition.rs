@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Frame, FrameId, FunctionId, ModuleId, Place, ProcessId, Sampler, SamplerId, Stack, StackId, ThreadId, Window,
+    Frame, FrameId, FunctionId, Histogram, ModuleId, Place, ProcessId, Sampler, SamplerId, Saved, Stack, StackId,
+    ThreadId, Trigger, Window,
 };
 
 /// A later definition with the same id replaces an earlier one.
@@ -22,6 +23,8 @@ pub enum Definition {
     Frame(Frame),
     Place(Place),
     Stack(Stack),
+    Saved(Saved),
+    Histogram(Histogram),
     Warning(Warning),
     End(End),
     /// Written by a later release.
@@ -66,6 +69,11 @@ pub struct Settings {
     pub counters: Vec<String>,
     /// The running processes that were attached to.
     pub pids: Vec<u32>,
+    /// Functions to time through uprobes, as typed.
+    pub probes: Vec<String>,
+    /// For a flight recording, how much of the recent past was held in memory.
+    pub flight_bytes: Option<u64>,
+    pub triggers: Vec<Trigger>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +113,9 @@ pub struct Process {
     pub ended_ns: Option<u64>,
     /// Whether it ended without running its exit handlers: by a signal, `_exit` or `exec`.
     pub cut_short: bool,
+    /// Whether any of its function calls were recorded.
+    #[serde(default)]
+    pub has_calls: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -145,6 +156,33 @@ pub struct Function {
     /// Whether it is known only as code inside other functions. It then has no address.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
+    #[serde(default, skip_serializing_if = "Kind::is_code", rename = "of")]
+    pub kind: Kind,
+}
+
+/// What a [`Function`] names. All that events call by name share its ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Function,
+    Span,
+    /// A function that uprobes time.
+    Probed,
+    Request,
+    Stage,
+    Counter,
+    Trigger,
+    Waker,
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Kind {
+    pub fn is_code(&self) -> bool {
+        *self == Self::Function
+    }
 }
 
 /// Where a function is written. It is apart from [`Function`] because it takes longer to find.
@@ -183,11 +221,31 @@ pub struct Definitions {
     pub frames: BTreeMap<FrameId, Frame>,
     pub places: BTreeMap<FrameId, Place>,
     pub stacks: BTreeMap<StackId, Stack>,
+    pub saved: Vec<Saved>,
+    pub histograms: BTreeMap<FunctionId, Histogram>,
     pub warnings: Vec<Warning>,
     pub end: Option<End>,
 }
 
 impl Definitions {
+    /// Each comes after those that it refers to.
+    pub fn into_list(self) -> impl Iterator<Item = Definition> {
+        std::iter::once(Definition::Run(Box::new(self.run)))
+            .chain(self.processes.into_values().map(Definition::Process))
+            .chain(self.threads.into_values().map(Definition::Thread))
+            .chain(self.modules.into_values().map(Definition::Module))
+            .chain(self.functions.into_values().map(Definition::Function))
+            .chain(self.sources.into_values().map(Definition::Source))
+            .chain(self.samplers.into_values().map(Definition::Sampler))
+            .chain(self.frames.into_values().map(Definition::Frame))
+            .chain(self.places.into_values().map(Definition::Place))
+            .chain(self.stacks.into_values().map(Definition::Stack))
+            .chain(self.saved.into_iter().map(Definition::Saved))
+            .chain(self.histograms.into_values().map(Definition::Histogram))
+            .chain(self.warnings.into_iter().map(Definition::Warning))
+            .chain(self.end.map(Definition::End))
+    }
+
     pub fn add(&mut self, definition: Definition) {
         match definition {
             Definition::Run(run) => self.run = *run,
@@ -202,6 +260,8 @@ impl Definitions {
             // A stack comes after its caller, so no chain of them is a loop.
             Definition::Stack(stack) if stack.caller >= Some(stack.id) => {}
             Definition::Stack(stack) => _ = self.stacks.insert(stack.id, stack),
+            Definition::Saved(saved) => self.saved.push(saved),
+            Definition::Histogram(histogram) => drop(self.histograms.insert(histogram.name, histogram)),
             Definition::Warning(warning) => self.warnings.push(warning),
             Definition::End(end) => self.end = Some(end),
             Definition::Unknown => {}

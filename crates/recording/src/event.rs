@@ -49,7 +49,7 @@ pub enum Event {
     Lost {
         events: u64,
     },
-    /// The file is damaged between the previous event and this, and open calls are forgotten.
+    /// The file is damaged, or was not saved, between the previous event and this. Open calls are forgotten.
     Gap,
     /// Taillight held the thread for `ns`, up to about now.
     Delay {
@@ -84,6 +84,99 @@ pub enum Event {
     Missed {
         records: u64,
     },
+    /// The track of samples is damaged, or was not saved, between the previous event and this.
+    SampleGap,
+    /// A page fault has been handled.
+    FaultEnd,
+    /// Who or what woke the thread.
+    Woken(FunctionId),
+    /// As `Enter`, `Resume`, and `Exit` or `Close`, for a layer that nests apart from calls.
+    Begin(Layer, FunctionId),
+    Continue(Layer, FunctionId),
+    End(Layer, Option<Ending>),
+    /// Only waits and stages have a `stage`. Elsewhere it repeats the name.
+    Request {
+        step: Step,
+        name: FunctionId,
+        stage: FunctionId,
+        id: u64,
+    },
+    /// A counter that the program keeps.
+    Value {
+        name: FunctionId,
+        value: i64,
+    },
+    /// The program asks for this moment to be saved.
+    Trigger(FunctionId),
+}
+
+/// A span may begin in one call and end in another, so each layer has its own stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layer {
+    #[default]
+    Call,
+    Span,
+    /// Calls that the kernel's uprobes time.
+    Probe,
+}
+
+/// What an event does to its layer's stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nesting {
+    /// With whether its entry was seen.
+    Open(FunctionId, bool),
+    Close(Option<Ending>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Begin,
+    /// No thread works on it from here on.
+    Wait,
+    /// This thread works on it from here on.
+    Stage,
+    End,
+}
+
+impl Event {
+    #[inline(always)]
+    pub fn nesting(self) -> Option<(Layer, Nesting)> {
+        Some(match self {
+            Self::Enter { function, .. } => (Layer::Call, Nesting::Open(function, true)),
+            Self::Resume { function, .. } => (Layer::Call, Nesting::Open(function, false)),
+            Self::Exit => (Layer::Call, Nesting::Close(None)),
+            Self::Close(ending) => (Layer::Call, Nesting::Close(Some(ending))),
+            Self::Begin(layer, name) => (layer, Nesting::Open(name, true)),
+            Self::Continue(layer, name) => (layer, Nesting::Open(name, false)),
+            Self::End(layer, ending) => (layer, Nesting::Close(ending)),
+            _ => return None,
+        })
+    }
+
+    /// Whether nothing of `layer` stays open across it.
+    pub fn forgets(self, layer: Layer) -> bool {
+        match self {
+            Self::Lost { .. } | Self::Gap => layer != Layer::Probe,
+            Self::SampleGap => layer == Layer::Probe,
+            _ => false,
+        }
+    }
+
+    /// Whether the thread ran a hook or a probe for it.
+    #[inline(always)]
+    pub fn is_hook(self) -> bool {
+        matches!(
+            self,
+            Self::Enter { .. }
+                | Self::Exit
+                | Self::Stray(_)
+                | Self::Begin(Layer::Span, _)
+                | Self::End(Layer::Span, None)
+                | Self::Request { .. }
+                | Self::Value { .. }
+                | Self::Trigger(_)
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -173,58 +266,4 @@ pub enum Level {
     Normal,
     /// Muted functions are recorded too.
     Window,
-}
-
-/// An enum that the file holds as its position in `ALL`.
-pub(crate) trait Coded: Copy + PartialEq + 'static {
-    const ALL: &[Self];
-
-    fn code(self) -> u64 {
-        Self::ALL.iter().position(|&value| value == self).expect("ALL holds every value") as u64
-    }
-
-    fn decode(code: u64) -> Option<Self> {
-        Self::ALL.get(usize::try_from(code).ok()?).copied()
-    }
-}
-
-impl Coded for Ending {
-    const ALL: &[Self] = &[Self::Inferred, Self::Unseen, Self::Unfinished];
-}
-
-impl Coded for Delay {
-    const ALL: &[Self] = &[Self::Setup, Self::Wait, Self::Patching];
-}
-
-impl Coded for Sight {
-    const ALL: &[Self] = &[Self::Full, Self::Partial, Self::Off];
-}
-
-impl Coded for Muting {
-    const ALL: &[Self] = &[Self::Traced, Self::Muted, Self::Skipped];
-}
-
-impl Coded for Level {
-    const ALL: &[Self] = &[Self::Off, Self::Normal, Self::Window];
-}
-
-/// The number that starts each event in a chunk.
-pub(crate) mod op {
-    pub const EXIT: u64 = 0;
-    pub const CLOSE: u64 = 1;
-    pub const RESUME: u64 = 2;
-    pub const STRAY: u64 = 3;
-    pub const LOST: u64 = 4;
-    pub const GAP: u64 = 5;
-    pub const DELAY: u64 = 6;
-    pub const COST: u64 = 7;
-    pub const SIGHT: u64 = 8;
-    pub const MUTING: u64 = 9;
-    pub const LEVEL: u64 = 10;
-    pub const COUNT: u64 = 11;
-    pub const SAMPLE: u64 = 12;
-    pub const STATE: u64 = 13;
-    pub const MISSED: u64 = 14;
-    /// Plus the function's id.
-    pub const ENTER: u64 = 32;
 }

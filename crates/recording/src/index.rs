@@ -1,19 +1,14 @@
 //! Finds a file's chunks: from its index, or failing that by walking through it.
 
-use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use zstd::bulk::Decompressor;
+use crate::Chunk;
 
 use crate::chunk::{Entry, FILE_HEADER_BYTES, Header, TRAILER_BYTES, TRAILER_MAGIC, kind};
 
 const SEARCH_BYTES: usize = 1 << 20;
-
-thread_local! {
-    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
-}
 
 #[derive(Default)]
 pub struct Index {
@@ -33,15 +28,15 @@ impl Index {
     }
 }
 
+pub fn chunk(file: &File, entry: &Entry) -> io::Result<Chunk> {
+    let mut bytes = vec![0; Header::BYTES + entry.header.stored_bytes as usize];
+    file.read_exact_at(&mut bytes, entry.offset)?;
+    Ok(Chunk { header: entry.header, bytes })
+}
+
 /// A chunk's contents, unless it is damaged.
 pub fn payload(file: &File, entry: &Entry) -> Option<Vec<u8>> {
-    let mut stored = vec![0; entry.header.stored_bytes as usize];
-    file.read_exact_at(&mut stored, entry.offset.checked_add(Header::BYTES as u64)?).ok()?;
-    if crc32fast::hash(&stored) != entry.header.payload_crc {
-        return None;
-    }
-    let bytes = entry.header.unpacked_bytes as usize;
-    DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(&stored, bytes)).ok()
+    chunk(file, entry).ok()?.payload()
 }
 
 fn entry_at(file: &File, offset: u64, size: u64) -> Option<Entry> {

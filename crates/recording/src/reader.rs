@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, kind};
 use crate::decode::{Decoder, Malformed};
 use crate::index::{self, Index};
-use crate::{Definitions, Event, State, Thread, ThreadId, VERSION, Warning};
+use crate::{Chunk, Definitions, Event, State, Thread, ThreadId, VERSION, Warning};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -45,6 +45,22 @@ impl Window {
     #[inline]
     pub fn clamp(self, time: u64) -> u64 {
         time.max(self.from).min(self.to)
+    }
+
+    /// The same times, in order and apart.
+    pub fn join(windows: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut windows: Vec<_> = windows.into_iter().collect();
+        windows.sort_by_key(|window| window.from);
+        windows.dedup_by(|next, last| {
+            let touches = next.touches(*last);
+            last.to = last.to.max(if touches { next.to } else { 0 });
+            touches
+        });
+        windows
+    }
+
+    pub fn touches(self, other: Self) -> bool {
+        self.from <= other.to && other.from <= self.to
     }
 
     /// How much of `from..to` lies in the window.
@@ -97,7 +113,9 @@ impl Reader {
         if !metadata.is_file() {
             return Err(OpenError::NotSeekable);
         }
-        let Index { entries, finished, holes } = Index::load(&file, metadata.len())?;
+        let Index { mut entries, finished, holes } = Index::load(&file, metadata.len())?;
+        // The flight recorder may save an earlier chunk after a later one. Definitions keep their order.
+        entries.sort_by_key(|entry| (entry.header.first_ns, entry.header.sequence));
         let (definitions, tracks, damaged) = Default::default();
         let mut reader = Self { file, definitions, tracks, finished, holes, damaged };
         entries.iter().for_each(|entry| reader.add(entry));
@@ -137,6 +155,12 @@ impl Reader {
 
     fn chunks(&self) -> impl Iterator<Item = &Entry> {
         self.tracks.values().flatten()
+    }
+
+    /// The chunks of events whose times are `wanted`, as they are stored.
+    pub fn stored(&self, wanted: impl Fn(Window) -> bool) -> impl Iterator<Item = io::Result<Chunk>> {
+        let is_wanted = move |entry: &&Entry| wanted(Window { from: entry.header.first_ns, to: entry.header.last_ns });
+        self.chunks().filter(is_wanted).map(|entry| index::chunk(&self.file, entry))
     }
 
     fn note_damage(&self, entry: &Entry) {
@@ -259,9 +283,8 @@ impl<'a> Cursor<'a> {
         }
         let mut decoder = decoder.ok_or(Malformed)?;
         self.left_at = Some(header.last_ns);
-        let mut state = Vec::from_iter(
-            (!follows_on && self.expected.is_some() && header.kind == kind::CALLS).then_some(Event::Gap),
-        );
+        let gap = if header.kind == kind::CALLS { Event::Gap } else { Event::SampleGap };
+        let mut state = Vec::from_iter((!follows_on && self.expected.is_some()).then_some(gap));
         decoder.preamble(|event| state.extend((!follows_on).then_some(event)))?;
         self.expected = Some(header.sequence.wrapping_add(1));
         self.time = decoder.time()?;

@@ -38,9 +38,23 @@ pub enum Role {
     UserTime,
     /// Whole stacks for some of the page faults.
     Faults,
+    /// The innermost frames at each context switch.
+    Switches,
+    /// Gives the `FaultEnd` events, and no samples.
+    FaultEnds,
+    /// Gives the `Woken` events, and no samples.
+    Wakes,
+    /// Gives the calls of `--probe` functions, and no samples.
+    Probe,
     /// Written by a later release.
     #[serde(other)]
     Unknown,
+}
+
+impl Role {
+    pub fn gives_samples(self) -> bool {
+        !matches!(self, Self::FaultEnds | Self::Wakes | Self::Probe)
+    }
 }
 
 /// An instruction. For a caller it is the last byte of the call.

@@ -3,9 +3,14 @@
 //! What happened and when are separate columns. The first repeats with the program's loops and
 //! shrinks to almost nothing, which it would not with the noise of the second mixed in.
 
+use std::collections::BTreeMap;
+
 use crate::chunk::{Header, kind};
-use crate::event::{Coded, op};
-use crate::{Burst, BurstBuffers, Clock, Event, FunctionId, HookCost, Sight, State, ThreadId, Ticks, varint};
+use crate::code::{Coded, op};
+use crate::{
+    Burst, BurstBuffers, Clock, Ending, Event, FunctionId, HookCost, Layer, Level, MAX_DEPTH, Muting, Sight, State,
+    Step, ThreadId, Ticks, varint,
+};
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
 const EVENTS_PER_CHUNK: usize = 128 << 10;
@@ -24,9 +29,16 @@ pub struct Track {
     last: Ticks,
     last_ns: u64,
     last_stack: u32,
+    last_id: u64,
     cost: Option<HookCost>,
     sight: Sight,
     state: State,
+    level: Option<Level>,
+    muted: BTreeMap<FunctionId, Muting>,
+    /// The open spans or probed calls. A track has only one of those layers.
+    open: Vec<(Layer, FunctionId)>,
+    /// Those on top of `open` that there was no room for.
+    too_deep: u64,
 }
 
 impl Track {
@@ -44,9 +56,14 @@ impl Track {
             last: Ticks(0),
             last_ns: 0,
             last_stack: 0,
+            last_id: 0,
             cost: None,
             sight: Sight::default(),
             state: State::default(),
+            level: None,
+            muted: BTreeMap::new(),
+            open: Vec::new(),
+            too_deep: 0,
         }
     }
 
@@ -71,7 +88,22 @@ impl Track {
     }
 
     /// An event that is timed before the previous one gets the previous one's time.
+    ///
+    /// An `End` with no `Begin` is left out, as are spans that nest deeper than [`MAX_DEPTH`].
+    #[inline(always)]
     pub fn push(&mut self, time: Ticks, event: Event) {
+        match event {
+            Event::Cost(cost) => self.cost = Some(cost),
+            Event::Sight(sight) => self.sight = sight,
+            Event::State(state) => self.state = state,
+            Event::Level(level) => self.level = Some(level),
+            Event::Muting { function, state } => _ = self.muted.insert(function, state),
+            Event::Begin(..) | Event::Continue(..) if self.open.len() == MAX_DEPTH - 1 => return self.too_deep += 1,
+            Event::Begin(layer, name) | Event::Continue(layer, name) => self.open.push((layer, name)),
+            Event::End(..) if self.too_deep > 0 => return self.too_deep -= 1,
+            Event::End(..) if self.open.pop().is_none() => return,
+            _ => {}
+        }
         let time = time.max(self.last);
         if self.events == 0 {
             (self.first, self.last) = (time, time);
@@ -79,13 +111,15 @@ impl Track {
         varint::put(&mut self.times, time.0 - self.last.0);
         self.last = time;
         self.events += 1;
-        match event {
-            Event::Cost(cost) => self.cost = Some(cost),
-            Event::Sight(sight) => self.sight = sight,
-            Event::State(state) => self.state = state,
-            _ => {}
-        }
         self.put(event);
+    }
+
+    /// Ends the open spans or probed calls.
+    pub fn end_all(&mut self, time: Ticks, ending: Ending) {
+        self.too_deep = 0;
+        while let Some(&(layer, _)) = self.open.last() {
+            self.push(time, Event::End(layer, Some(ending)));
+        }
     }
 
     /// Lets `fill` add events by the fast way. It returns how many it added, and so does this.
@@ -104,6 +138,7 @@ impl Track {
         events
     }
 
+    #[inline(always)]
     fn put(&mut self, event: Event) {
         let numbers: &[u64] = match event {
             Event::Enter { function, .. } => &[op::ENTER + u64::from(function.0)],
@@ -122,6 +157,21 @@ impl Track {
             Event::Sample { sampler, stack, weight } => &[op::SAMPLE, sampler.0.into(), stack.0.into(), weight],
             Event::State(state) => &[op::STATE, state.code()],
             Event::Missed { records } => &[op::MISSED, records],
+            Event::SampleGap => &[op::SAMPLE_GAP],
+            Event::FaultEnd => &[op::FAULT_END],
+            Event::Woken(by) => &[op::WOKEN, by.0.into()],
+            Event::Begin(layer, name) => &[op::BEGIN, layer.code(), name.0.into()],
+            Event::Continue(layer, name) => &[op::CONTINUE, layer.code(), name.0.into()],
+            Event::End(layer, ending) => &[op::END, layer.code(), ending.code()],
+            Event::Request { step, name, stage, id } => {
+                let change = varint::wide_zigzag(id.wrapping_sub(std::mem::replace(&mut self.last_id, id)) as i64);
+                match step {
+                    Step::Wait | Step::Stage => &[op::REQUEST + step.code(), name.0.into(), stage.0.into(), change],
+                    Step::Begin | Step::End => &[op::REQUEST + step.code(), name.0.into(), change],
+                }
+            }
+            Event::Value { name, value } => &[op::VALUE, name.0.into(), varint::wide_zigzag(value)],
+            Event::Trigger(name) => &[op::TRIGGER, name.0.into()],
         };
         numbers.iter().for_each(|&number| varint::put(&mut self.ops, number));
         if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event {
@@ -164,19 +214,19 @@ impl Track {
             column.shrink_to(2 * column.len());
             column.clear();
         }
-        (self.events, self.last_stack) = (0, 0);
-        if let Some(cost) = self.cost {
-            self.put(Event::Cost(cost));
-        }
-        if self.sight != Sight::default() {
-            self.put(Event::Sight(self.sight));
-        }
-        if self.state != State::default() {
-            self.put(Event::State(self.state));
-        }
-        for (function, stack) in open {
-            self.put(Event::Resume { function, stack });
-        }
+        (self.events, self.last_stack, self.last_id) = (0, 0, 0);
+        let settings = [
+            self.cost.map(Event::Cost),
+            (self.sight != Sight::default()).then_some(Event::Sight(self.sight)),
+            (self.state != State::default()).then_some(Event::State(self.state)),
+            self.level.map(Event::Level),
+        ];
+        let state: Vec<_> = (settings.into_iter().flatten())
+            .chain(self.muted.iter().map(|(&function, &state)| Event::Muting { function, state }))
+            .chain(open.into_iter().map(|(function, stack)| Event::Resume { function, stack }))
+            .chain(self.open.iter().map(|&(layer, name)| Event::Continue(layer, name)))
+            .collect();
+        state.into_iter().for_each(|event| self.put(event));
         (self.preamble_bytes, self.last_stack) = (self.ops.len(), 0);
     }
 }

@@ -45,3 +45,13 @@ pub fn zigzag(difference: i32) -> u64 {
 pub fn unzigzag(value: u64) -> i32 {
     (value as u32 >> 1) as i32 ^ -(value as i32 & 1)
 }
+
+#[inline(always)]
+pub fn wide_zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63) as u64
+}
+
+#[inline(always)]
+pub fn wide_unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -(value as i64 & 1)
+}

@@ -2,49 +2,41 @@
 
 use std::io::{self, Write};
 
-use zstd::bulk::Compressor;
-use zstd::zstd_safe::{CParameter, ParamSwitch};
-
-use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, Header, MAX_PAYLOAD, TRAILER_MAGIC, kind};
-use crate::{Clock, Definition, FunctionId, Track, VERSION};
+use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, Header, TRAILER_MAGIC, kind};
+use crate::pack::Texture;
+use crate::{Chunk, Clock, Definition, FunctionId, Packer, Track, VERSION};
 
 const DEFINITION_BYTES_PER_CHUNK: usize = 1 << 20;
 const CHUNKS_PER_INDEX: usize = 4096;
 
-#[derive(Clone, Copy)]
-enum Texture {
-    Repeating,
-    Noisy,
-}
-
 pub struct Writer<W> {
     output: W,
     offset: u64,
-    /// By [`Texture`].
-    compressors: [Compressor<'static>; 2],
+    packer: Packer,
     /// Lines of JSON that are not yet written.
     definitions: Vec<u8>,
     /// Chunks since the last index chunk.
     unindexed: Vec<Entry>,
     last_index: u64,
-    buffer: Vec<u8>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&FILE_MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        // Searching times for repeats costs much and finds little, so they are only entropy-coded.
-        let mut noisy = Compressor::new(-1000)?;
-        noisy.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
+        let (definitions, unindexed) = Default::default();
         Ok(Self {
             output,
             offset: FILE_HEADER_BYTES as u64,
-            compressors: [Compressor::new(1)?, noisy],
-            definitions: Vec::new(),
-            unindexed: Vec::new(),
+            packer: Packer::new()?,
+            definitions,
+            unindexed,
             last_index: 0,
-            buffer: Vec::new(),
         })
+    }
+
+    /// The bytes written so far.
+    pub fn size(&self) -> u64 {
+        self.offset
     }
 
     /// It reaches the file before any later events do.
@@ -62,25 +54,28 @@ impl<W: Write> Writer<W> {
         if lines.is_empty() {
             return Ok(());
         }
-        self.write_indexed(Header { kind: kind::DEFINITIONS, ..Header::default() }, &[(&lines, Texture::Repeating)])
+        let chunk = self.pack(kind::DEFINITIONS, &lines)?;
+        self.append(&chunk)
     }
 
-    /// Writes the track's pending events, if it has any. They leave the track even on failure.
-    ///
-    /// `open` gives the function and stack position of each call that is open after them, outermost first.
+    /// Writes the track's pending events. See [`Packer::pack`].
     pub fn write(
         &mut self,
         track: &mut Track,
         clock: &Clock,
         open: impl IntoIterator<Item = (FunctionId, u32)>,
     ) -> io::Result<()> {
-        if track.pending() == 0 {
-            return Ok(());
+        self.packer.pack(track, clock, open)?.map_or(Ok(()), |chunk| self.append(&chunk))
+    }
+
+    pub fn append(&mut self, chunk: &Chunk) -> io::Result<()> {
+        self.flush_definitions()?;
+        let entry = self.put(chunk)?;
+        self.unindexed.push(entry);
+        if self.unindexed.len() == CHUNKS_PER_INDEX {
+            self.write_index()?;
         }
-        track.take_chunk(clock, open, |header, [layout, ops, times]| {
-            self.flush_definitions()?;
-            self.write_indexed(header, &[(layout, Texture::Noisy), (ops, Texture::Repeating), (times, Texture::Noisy)])
-        })
+        Ok(())
     }
 
     /// Returns the size of the file.
@@ -93,44 +88,21 @@ impl<W: Write> Writer<W> {
         Ok(self.offset + trailer.len() as u64)
     }
 
-    fn write_indexed(&mut self, header: Header, parts: &[(&[u8], Texture)]) -> io::Result<()> {
-        let entry = self.write_chunk(header, parts)?;
-        self.unindexed.push(entry);
-        if self.unindexed.len() == CHUNKS_PER_INDEX {
-            self.write_index()?;
-        }
-        Ok(())
-    }
-
     fn write_index(&mut self) -> io::Result<()> {
         let mut payload = self.last_index.to_le_bytes().to_vec();
         self.unindexed.drain(..).for_each(|entry| entry.encode(&mut payload));
-        self.last_index = self
-            .write_chunk(Header { kind: kind::INDEX, ..Header::default() }, &[(&payload, Texture::Repeating)])?
-            .offset;
+        let chunk = self.pack(kind::INDEX, &payload)?;
+        self.last_index = self.put(&chunk)?.offset;
         Ok(())
     }
 
-    /// Each part is a Zstandard frame of its own, with statistics of its own.
-    fn write_chunk(&mut self, mut header: Header, parts: &[(&[u8], Texture)]) -> io::Result<Entry> {
-        self.buffer.clear();
-        self.buffer.resize(Header::BYTES, 0);
-        for &(part, texture) in parts {
-            self.buffer.reserve(zstd::zstd_safe::compress_bound(part.len()));
-            let mut end = io::Cursor::new(&mut self.buffer);
-            end.set_position(end.get_ref().len() as u64);
-            self.compressors[texture as usize].compress_to_buffer(part, &mut end)?;
-        }
-        let unpacked: usize = parts.iter().map(|part| part.0.len()).sum();
-        let (front, payload) = self.buffer.split_at_mut(Header::BYTES);
-        if unpacked.max(payload.len()) > MAX_PAYLOAD {
-            return Err(io::Error::other("a chunk would pass the format's limit of 16 MiB"));
-        }
-        (header.unpacked_bytes, header.stored_bytes) = (unpacked as u32, payload.len() as u32);
-        header.payload_crc = crc32fast::hash(payload);
-        front.copy_from_slice(&header.encode());
-        self.output.write_all(&self.buffer)?;
-        let entry = Entry { offset: self.offset, header };
+    fn pack(&mut self, kind: u32, payload: &[u8]) -> io::Result<Chunk> {
+        self.packer.pack_parts(Header { kind, ..Header::default() }, &[(payload, Texture::Repeating)])
+    }
+
+    fn put(&mut self, chunk: &Chunk) -> io::Result<Entry> {
+        self.output.write_all(&chunk.bytes)?;
+        let entry = Entry { offset: self.offset, header: chunk.header };
         self.offset = entry.end();
         Ok(entry)
     }

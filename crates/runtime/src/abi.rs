@@ -8,8 +8,8 @@
 
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-/// Holds hexadecimal numbers with colons between: the session's segment, tag and secret, whether
-/// to trace calls, and the period of the sampling timer in nanoseconds, or 0.
+/// Holds hexadecimal numbers with colons between: the session's segment, tag and secret, and the
+/// period of the sampling timer in nanoseconds, or 0. With a tag of 0, processes wait for a recorder.
 pub const SESSION_VARIABLE: &str = "TAILLIGHT_SESSION";
 
 /// Starts a [`Control`]. The last byte is the version of this layout.
@@ -19,6 +19,8 @@ pub const RING_MAGIC: u64 = u64::from_le_bytes(*b"TLRING\0\x01");
 /// Starts a [`Samples`].
 pub const SAMPLES_MAGIC: u64 = u64::from_le_bytes(*b"TLSAMP\0\x01");
 
+/// Starts a [`Mailbox`].
+pub const MAILBOX_MAGIC: u64 = u64::from_le_bytes(*b"TLMAIL\0\x01");
 /// The name of the thread that patches code.
 pub const AGENT_NAME: &core::ffi::CStr = c"taillight-agent";
 /// Counters that a thread reads for itself.
@@ -26,6 +28,10 @@ pub const COUNTERS: usize = 8;
 
 /// Slots for hook call sites in one process.
 pub const SITES: usize = 1 << 19;
+/// Probes in one process.
+pub const PROBES: usize = 8192;
+/// Bytes of a probe's name, or of its stage, that are kept.
+pub const LABEL_BYTES: usize = 128;
 /// Executables and libraries in one process, counting those that were unloaded.
 pub const MODULES: usize = 2048;
 /// Stands for a module where an address lies in none that is known.
@@ -51,6 +57,20 @@ pub struct Session {
     pub refused: Failures,
     /// Ids, plus one, of segments that the recorder should look at. It zeroes each when it has.
     pub inbox: [AtomicU32; 256],
+}
+
+/// Where a recorder finds a process that waits for one.
+#[repr(C, align(64))]
+pub struct Mailbox {
+    pub magic: AtomicU64,
+    /// A futex, raised after filling in the session.
+    pub invitation: AtomicU32,
+    /// Set while the process is in a session.
+    pub engaged: AtomicU32,
+    /// As in [`SESSION_VARIABLE`].
+    pub session: [AtomicU64; 3],
+    /// The CPUs that the process began with.
+    pub cpus: [AtomicU64; 16],
 }
 
 /// How often something failed, and the last reason.
@@ -83,9 +103,11 @@ pub struct Control {
     pub uncounted: Failures,
     pub site_count: AtomicU32,
     pub patch_count: AtomicU32,
+    pub probe_count: AtomicU32,
     /// One past the highest index in `modules` that is published.
     pub module_count: AtomicU32,
     pub modules: [Module; MODULES],
+    pub probes: [Probe; PROBES],
     /// Written by the recorder. Each is a [`Patch`], and keeps its index for good.
     pub patches: [AtomicU64; SITES],
     /// The used indices of `sites`, plus one, in order of first use.
@@ -141,8 +163,7 @@ pub struct Reply {
     pub opened: AtomicU64,
     pub settled: AtomicU64,
     pub ended: AtomicU64,
-    /// The patching thread's id while it runs.
-    pub agent: AtomicU32,
+
     /// Attempts to start the patching thread.
     pub no_agent: Failures,
     /// Attempts to make code writable.
@@ -162,7 +183,14 @@ pub struct Module {
     pub path: [AtomicU8; PATH_BYTES],
 }
 
-/// One place that calls a hook for one function.
+/// What a probe's site says. Texts that are shorter than their room end in a zero.
+#[repr(C)]
+pub struct Probe {
+    pub name: [AtomicU8; LABEL_BYTES],
+    pub stage: [AtomicU8; LABEL_BYTES],
+}
+
+/// One place that calls a hook for one function, or one probe, whose own address is then both words.
 #[repr(C, align(32))]
 pub struct Site {
     /// The hook's return address, with [`Site::RETIRED`] while its module is unloaded.
@@ -176,6 +204,8 @@ pub struct Site {
     pub function_module: AtomicU16,
     /// A [`hook`].
     pub hook: AtomicU8,
+    /// An index in `Control::probes`.
+    pub probe: AtomicU16,
 }
 
 impl Site {
@@ -193,6 +223,16 @@ pub mod hook {
     /// The runtime's own empty function, which measures what hooks cost.
     pub const CALIBRATE_ENTER: u8 = 4;
     pub const CALIBRATE_EXIT: u8 = 5;
+    /// Plus a probe's kind, as `taillight.h` numbers them.
+    pub const PROBE: u8 = 16;
+    pub const SPAN_BEGIN: u8 = PROBE + 1;
+    pub const SPAN_END: u8 = PROBE + 2;
+    pub const REQUEST_BEGIN: u8 = PROBE + 3;
+    pub const REQUEST_WAIT: u8 = PROBE + 4;
+    pub const REQUEST_STAGE: u8 = PROBE + 5;
+    pub const REQUEST_END: u8 = PROBE + 6;
+    pub const COUNTER: u8 = PROBE + 7;
+    pub const TRIGGER: u8 = PROBE + 8;
 }
 
 /// How much is being recorded.
@@ -279,7 +319,7 @@ pub struct Record {
     pub time: AtomicU64,
     /// A site's index times [`Record::SITE_STEP`], or a [`marker`].
     pub what: AtomicU32,
-    /// The low half of the stack pointer, or the marker's value.
+    /// The low half of the stack pointer or of a probe's value, or the marker's value.
     pub value: AtomicU32,
 }
 
@@ -305,6 +345,8 @@ pub mod marker {
     pub const SETUP: u32 = FIRST + 5;
     /// The runtime spent the value, in ticks, waiting for room.
     pub const WAIT: u32 = FIRST + 6;
+    /// The value is the high half of the value of the probe in the next slot.
+    pub const HIGH: u32 = FIRST + 7;
     /// Set in the value of a delay whose other bits count units of 65,536 ticks.
     pub const LONG: u32 = 1 << 31;
     /// This and the next three markers carry the thread's name, four bytes each.

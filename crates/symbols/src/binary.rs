@@ -164,12 +164,31 @@ impl Binary {
         self.table().find(address.0).map(|(extent, _)| FileAddress(extent.start)..FileAddress(extent.end))
     }
 
+    /// Each function that has a name.
+    pub fn functions(&self) -> impl Iterator<Item = (FileAddress, String)> {
+        self.table().named().map(|(start, name)| (FileAddress(start), demangle(name)))
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.with_elf(|elf| elf.section_by_name(name).map(drop)).is_some()
+    }
+
+    /// Where in the file the byte is that is loaded at `address`.
+    pub fn offset_of(&self, address: FileAddress) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address.0))?;
+        segment.offset.checked_add(address.0 - segment.addresses.start)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     /// The bytes that are loaded at `extent`.
     pub fn code(&self, extent: &Range<FileAddress>) -> Option<Vec<u8>> {
         let (start, end) = (extent.start.0, extent.end.0);
         let segment = self.segments.iter().find(|segment| segment.addresses.contains(&start))?;
         let mut code = vec![0; (end.min(segment.addresses.end).checked_sub(start)?).min(LARGEST_FUNCTION) as usize];
-        self.file.read_exact_at(&mut code, segment.offset.checked_add(start - segment.addresses.start)?).ok()?;
+        self.file.read_exact_at(&mut code, self.offset_of(extent.start)?).ok()?;
         Some(code)
     }
 

@@ -99,6 +99,11 @@ impl Table {
         extent.contains(&address).then(|| (extent, entry.name.map(|offset| self.name(offset))))
     }
 
+    /// The start and the mangled name of each function that has one.
+    pub fn named(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.entries.iter().filter_map(|entry| Some((entry.start, self.name(entry.name?))))
+    }
+
     fn name(&self, offset: u32) -> &[u8] {
         let rest = self.names.get(offset as usize..).unwrap_or_default();
         std::ffi::CStr::from_bytes_until_nul(rest).map_or(&[], |name| name.to_bytes())

@@ -26,7 +26,7 @@ pub struct Input {
     /// Look for the symbols of stripped programs in DIR, by build id or by file name
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
-    /// Only functions with this name, in which * and ? are wildcards
+    /// Only functions, spans or requests with this name, in which * and ? are wildcards
     #[arg(long, help_heading = "Filters")]
     pub name: Option<String>,
     /// Only this process
@@ -107,7 +107,7 @@ impl Input {
         let typed = |value: &Option<String>| value.clone().unwrap_or_default();
         match mismatch {
             NoMatch::Name { near } => {
-                anyhow!("no recorded function is named {}{}", typed(&self.name), listed("Near names", &near))
+                anyhow!("nothing recorded is named {}{}", typed(&self.name), listed("Near names", &near))
             }
             NoMatch::Pid { recorded } => {
                 anyhow!("no recorded process has pid {}{}", self.pid.unwrap_or(0), listed("Recorded", &recorded))

@@ -26,6 +26,9 @@ enum Command {
     Doctor(commands::doctor::Doctor),
     Record(Box<commands::record::Record>),
     Report(commands::report::Report),
+    Why(commands::why::Why),
+    Run(commands::run::Run),
+    Header(commands::header::Header),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +37,9 @@ fn main() -> ExitCode {
         Command::Doctor(doctor) => doctor.run(),
         Command::Record(record) => record.run(),
         Command::Report(report) => report.run(),
+        Command::Why(why) => why.run(),
+        Command::Run(run) => run.run(),
+        Command::Header(header) => header.run(),
     };
     result.unwrap_or_else(|error| {
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {

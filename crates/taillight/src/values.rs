@@ -44,6 +44,16 @@ pub fn number(text: &str) -> Result<u64, String> {
     Ok(value.ok_or("write a whole number, such as 4000 or 20k")?.round() as u64)
 }
 
+/// Bytes, from `4096`, `64k`, `64 MB` or `1GiB`. Each unit is 1024 times the last.
+pub fn size(text: &str) -> Result<u64, String> {
+    let help = "write a size such as 4096, 64k or 256M";
+    let (number, unit) = split(text).ok_or(help)?;
+    let unit = unit.to_lowercase();
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
+    let power = ["", "k", "m", "g"].iter().position(|&name| name == unit).ok_or(help)?;
+    Ok((number * 1024_f64.powi(power as i32)).round() as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -54,6 +64,14 @@ mod tests {
         let expected =
             [2_000_000, 2_000_000, 2_000_000, 1_500_000_000, 500_000_000, 200_000, 200_000, 200_000, 0, 1_234_567_891];
         assert_eq!(typed.map(|text| duration(text).unwrap()), expected);
+    }
+
+    #[test]
+    fn sizes_read_as_people_type_them() {
+        assert_eq!(
+            ["512", "512B", "4k", "4 KB", "1.5MiB", "2x"].map(|text| size(text).ok()),
+            [Some(512), Some(512), Some(4096), Some(4096), Some(3 << 19), None]
+        );
     }
 
     #[test]

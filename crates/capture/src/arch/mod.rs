@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 #[cfg(target_arch = "x86_64")]
-pub use x86_64::{COUNTER_CLOCK_SOURCE, SYSTEM_CALL, cycles, scan};
+pub use x86_64::{COUNTER_CLOCK_SOURCE, RETURN_POPS, SYSTEM_CALL, cycles, scan};
 
 use taillight_symbols::FileAddress;
 
@@ -14,6 +14,7 @@ pub struct Body {
     pub calls: Vec<(FileAddress, FileAddress)>,
     /// Jumps out of the function, any of which may be a tail call of the exit hook.
     pub jumps_out: Vec<FileAddress>,
+    pub returns: Vec<FileAddress>,
     /// The return address of the call that follows the prologue, and at least how far the
     /// function's own return address then lies above the callee's stack pointer.
     pub first_call: Option<(FileAddress, u32)>,

@@ -8,6 +8,9 @@ use super::Body;
 /// The kernel's name for the counter that [`cycles`] reads.
 pub const COUNTER_CLOCK_SOURCE: &str = "tsc";
 
+/// The bytes that a return takes off the stack.
+pub const RETURN_POPS: u64 = 8;
+
 pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
 
 pub fn cycles() -> u64 {
@@ -34,6 +37,7 @@ pub fn scan(code: &[u8], start: FileAddress) -> Body {
             Code::Call_rm64 if through_got => body.calls.push((next, here)),
             Code::Jmp_rel32_64 if !extent.contains(&instruction.near_branch64()) => body.jumps_out.push(here),
             Code::Jmp_rm64 if through_got => body.jumps_out.push(here),
+            Code::Retnq => body.returns.push(here),
             Code::Syscall => body.system_calls.push((next, constants.0[0])),
             Code::Sub_rm64_r64 | Code::Sub_r64_rm64 | Code::Mov_rm64_r64 | Code::Mov_r64_rm64 => {
                 body.moves_stack |= writes_stack_pointer(&instruction);

@@ -4,9 +4,11 @@ mod budget;
 mod calibration;
 mod doorman;
 mod image;
+mod invitation;
 mod lane;
 mod muting;
 mod plain;
+mod probes;
 mod process;
 mod ring;
 mod scout;
@@ -18,5 +20,6 @@ mod staged;
 mod thread;
 mod tracer;
 
+pub use invitation::Dormant;
 pub use session::Session;
 pub use tracer::Tracer;

@@ -17,7 +17,7 @@ use super::thread::{Context, Thread};
 use super::tracer::Plan;
 use crate::archive::Archive;
 use crate::roster::{Member, Side};
-use crate::{clock, procfs};
+use crate::{clock, procfs, sys};
 
 /// How long an interrupted hook has to fill its slot.
 const HOLE_NS: f64 = 100e6;
@@ -32,6 +32,8 @@ pub struct Process {
     muter: Muter,
     cost: HookCost,
     over: bool,
+    /// Its records have been read up to this time.
+    pub read_until: Ticks,
 }
 
 impl Process {
@@ -58,6 +60,7 @@ impl Process {
             muter,
             cost: HookCost::default(),
             over: false,
+            read_until: scribe.clock.now(),
         }
     }
 
@@ -92,7 +95,7 @@ impl Process {
         // Before reading, so that what the request brought is in the rings.
         let replied = self.muter.has_reply(self.image.control());
         let (lanes, muter, mut context) = self.parts(plan, scribe);
-        let mut most = 0;
+        let (mut most, mut read_until) = (0, now);
         lanes.retain_mut(|lane| {
             if lane.reader.is_retired() {
                 lane.close(now, &mut context);
@@ -100,6 +103,9 @@ impl Process {
             }
             let count = lane.read(overdue, &mut context);
             most = most.max(count);
+            if let Some(thread) = lane.thread.as_ref().filter(|_| count >= BATCH) {
+                read_until = read_until.min(thread.track.last());
+            }
             if let Some(budget) = plan.budget().filter(|_| count >= BATCH && muter.is_idle()) {
                 muter.overspent(scout::hot_groups(&lane.reader, budget, &mut context).unwrap_or_default(), 0.0, now_ns);
             }
@@ -110,6 +116,7 @@ impl Process {
             }
             true
         });
+        self.read_until = read_until;
         let caught_up = most < BATCH;
         self.steer(replied, caught_up, plan, scribe, now_ns);
         most
@@ -180,7 +187,7 @@ impl Process {
             archive.warn(
                 true,
                 format!(
-                    "process {pid} has more hook call sites than Taillight can hold, and calls at the rest are missing"
+                    "process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"
                 ),
             );
         }
@@ -202,6 +209,9 @@ impl Process {
 
         if gone {
             self.member.end(scribe.clock.map.nanoseconds(ended), exited.is_none());
+        } else {
+            // Its agent then sees at once that the recorder has gone.
+            sys::wake(&self.image.control().request.number);
         }
     }
 }

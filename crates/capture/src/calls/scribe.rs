@@ -16,12 +16,21 @@ pub struct Scribe {
     pub clock: HookClock,
     pub buffers: Box<BurstBuffers>,
     pub calls: u64,
+    pub probes: u64,
     pub lost_events: u64,
 }
 
 impl Scribe {
     pub fn new(archive: Arc<Archive>, namer: Namer) -> Self {
-        Self { archive, namer, clock: HookClock::start(), buffers: BurstBuffers::boxed(), calls: 0, lost_events: 0 }
+        Self {
+            archive,
+            namer,
+            clock: HookClock::start(),
+            buffers: BurstBuffers::boxed(),
+            calls: 0,
+            probes: 0,
+            lost_events: 0,
+        }
     }
 
     pub fn write(&mut self, track: &mut Track, open: impl IntoIterator<Item = (FunctionId, u32)>) {

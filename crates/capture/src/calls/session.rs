@@ -33,16 +33,15 @@ impl Session {
         Lifeline::hold(&self.shared().lifeline)
     }
 
+    /// What a process needs to join.
+    pub fn address(&self) -> [u64; 3] {
+        [self.segment.id().into(), self.tag, self.secret]
+    }
+
     /// The value for [`abi::SESSION_VARIABLE`].
-    pub fn variable(&self, traces: bool, timer_ns: Option<u64>) -> String {
-        format!(
-            "{:x}:{:x}:{:x}:{:x}:{:x}",
-            self.segment.id(),
-            self.tag,
-            self.secret,
-            u8::from(traces),
-            timer_ns.unwrap_or(0)
-        )
+    pub fn variable(&self, timer_ns: Option<u64>) -> String {
+        let [segment, tag, secret] = self.address();
+        format!("{segment:x}:{tag:x}:{secret:x}:{:x}", timer_ns.unwrap_or(0))
     }
 
     pub fn is_intact(&self) -> bool {

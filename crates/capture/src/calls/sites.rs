@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustc_hash::FxHashMap;
-use taillight_recording::FunctionId;
+use taillight_recording::{Calls, FunctionId};
 use taillight_runtime::abi::{self, Record, SITES, hook, rank};
 use taillight_symbols::FileAddress;
 
 use super::image::{Image, Loaded};
+use super::probes;
 use super::scribe::Scribe;
 use super::stack::{Entry, Shape};
 use super::staged::Staged;
@@ -17,6 +18,7 @@ use super::tracer::Plan;
 #[derive(Clone, Copy, Default)]
 pub struct Site {
     pub function: FunctionId,
+    /// For a probe, the id of its stage.
     pub group: u32,
     pub shape: Shape,
     pub hook: u8,
@@ -41,6 +43,11 @@ impl Site {
     #[inline(always)]
     pub fn is_exit(&self) -> bool {
         matches!(self.hook, hook::EXIT | hook::TAIL_EXIT)
+    }
+
+    #[inline(always)]
+    pub fn is_probe(&self) -> bool {
+        (hook::SPAN_BEGIN..=hook::TRIGGER).contains(&self.hook)
     }
 
     #[inline(always)]
@@ -126,7 +133,7 @@ impl Sites {
                 format!("{}+{:#x}", file_name.display(), address.0)
             });
             site.group = self.group(module, &name, site.function, plan);
-            if plan.counts && self.groups[site.group as usize].kept {
+            if plan.counts && plan.keep.matches(&name) {
                 shared.address.fetch_or(abi::Site::COUNTED, Relaxed);
             }
 
@@ -137,6 +144,8 @@ impl Sites {
                 inspect(shared, &host, &name, &mut site.shape, &mut place);
             }
             self.places.push(place);
+        } else if site.is_probe() {
+            probes::learn(&mut site, shared, image, &scribe.archive)?;
         } else if !matches!(site.hook, hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT) {
             return None;
         }
@@ -147,8 +156,9 @@ impl Sites {
 
     fn group(&mut self, module: u16, name: &str, function: FunctionId, plan: &Plan) -> u32 {
         let id = *self.group_ids.entry((module, name.to_owned())).or_insert_with(|| {
-            let kept = plan.keep.matches(name);
-            let rank = if !kept && plan.skip.matches(name) { rank::SKIPPED } else { rank::TRACED };
+            let kept = plan.keep.matches(name) | plan.triggers.matches(name);
+            let is_skipped = !kept && (plan.skip.matches(name) || plan.settings.calls == Calls::Off);
+            let rank = if is_skipped { rank::SKIPPED } else { rank::TRACED };
             self.groups.push(Group { rank: Staged::new(rank), kept, ..Group::default() });
             self.groups.len() as u32 - 1
         });

@@ -9,6 +9,7 @@ use super::budget::{Spending, Verdict};
 use super::calibration::Calibration;
 use super::image::Image;
 use super::plain::{self, Count};
+use super::probes;
 use super::ring::Entry;
 use super::scribe::Scribe;
 use super::sites::{Site, Sites};
@@ -48,6 +49,9 @@ pub struct Thread {
     /// Calls of muted functions that were recorded all the same.
     pub muted_calls: u64,
     name: [u32; 4],
+    /// The upper half of the next probe's value.
+    high: u32,
+    has_calls: bool,
     /// When the thread said that it was ending.
     pub left: Option<Ticks>,
     garbled: bool,
@@ -72,6 +76,8 @@ impl Thread {
             counted: Vec::new(),
             muted_calls: 0,
             name: [0; 4],
+            high: 0,
+            has_calls: false,
             left: None,
             garbled: false,
         }
@@ -79,9 +85,25 @@ impl Thread {
 
     /// See [`super::ring::Sink::take_plain`].
     pub fn take_plain(&mut self, records: &[Record], context: &mut Context) -> usize {
-        self.track.burst(&mut context.scribe.buffers, |burst| {
-            plain::take(records, &context.sites.table, &mut self.stack, &mut self.counts, burst)
-        })
+        let table = &context.sites.table;
+        let is_probe = |first: &Record| {
+            let what = Entry::peek(first).what;
+            what == marker::HIGH || Site::of(what, table).is_some_and(|site| site.is_probe())
+        };
+        let mut taken = 0;
+        loop {
+            taken += self.track.burst(&mut context.scribe.buffers, |burst| {
+                plain::take(&records[taken..], table, &mut self.stack, &mut self.counts, burst)
+            });
+            if self.high != 0 || self.sight == Sight::Off || !records.get(taken).is_some_and(is_probe) {
+                return taken;
+            }
+            let (more, events) = probes::take(&records[taken..], table, &mut self.track);
+            (taken, context.scribe.probes) = (taken + more, context.scribe.probes + events);
+            if more == 0 {
+                return taken;
+            }
+        }
     }
 
     fn take_call(&mut self, site: Site, entry: Entry, context: &Context) {
@@ -110,6 +132,9 @@ impl Thread {
                 (std::mem::take(&mut self.counts[id as usize]), &mut context.sites.groups[id as usize]);
             let calls = u64::from(count.entries - 1);
             context.scribe.calls += calls;
+            if !std::mem::replace(&mut self.has_calls, true) {
+                context.member.note_calls();
+            }
             if group.rank.latest == rank::MUTED {
                 group.window_calls += if self.mode.level() == level::WINDOW { calls } else { 0 };
                 self.muted_calls += calls;
@@ -129,9 +154,11 @@ impl Thread {
             _ if entry.time > context.horizon => self.garbled = true,
             (marker::MODE, _) => self.change_mode(Mode(entry.value), entry.time, context),
             (marker::LEAVE, _) => {
+                self.track.end_all(entry.time, Ending::Unfinished);
                 self.stack.close_all(Ending::Inferred, &mut |event| self.track.push(entry.time, event));
                 self.left = Some(entry.time);
             }
+            (marker::HIGH, _) => self.high = entry.value,
             (marker::SETUP | marker::WAIT, _) => self.delayed(entry, context),
             (what, _) if what >= marker::COUNT => {
                 let value = u64::from(what & 0xffff) << 32 | u64::from(entry.value);
@@ -152,6 +179,11 @@ impl Thread {
                 None => self.garbled = true,
             },
             (_, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) => self.take_call(site, entry, context),
+            _ if site.is_probe() => {
+                let high = std::mem::take(&mut self.high);
+                context.scribe.probes +=
+                    u64::from(self.sight != Sight::Off && probes::push(&mut self.track, site, entry, high));
+            }
             (_, hook::CALIBRATE_ENTER) => self.calibration.enter(entry.time),
             (_, hook::CALIBRATE_EXIT) => self.calibrated(entry.time, context),
             _ => match context.sites.learn(slot as usize, context.image, context.plan, context.scribe) {
@@ -192,6 +224,9 @@ impl Thread {
         let is_hidden =
             |group: u32| was_off || context.sites.groups[group as usize].rank.was(rank::MUTED, since, mode.epoch());
         self.stack.forget(is_hidden, &mut |event| self.track.push(last, event));
+        if was_off {
+            self.track.end_all(last, Ending::Unseen);
+        }
         let sight = match mode.level() {
             level::OFF => Sight::Off,
             level::NORMAL if context.sites.any_muted.at(mode.epoch()) => Sight::Partial,
@@ -206,6 +241,7 @@ impl Thread {
     pub fn lose(&mut self, events: u64, time: Ticks, scribe: &mut Scribe) {
         let last = self.track.last();
         self.stack.close_all(Ending::Unseen, &mut |event| self.track.push(last, event));
+        self.track.end_all(last, Ending::Unseen);
         self.track.push(time, Event::Lost { events });
         self.reviewed.0 = self.reviewed.0.saturating_add(time.0.saturating_sub(last.0));
         scribe.lost_events = scribe.lost_events.saturating_add(events);
@@ -215,7 +251,7 @@ impl Thread {
     pub fn review(&mut self, context: &mut Context) -> Option<Verdict> {
         self.account_for_calls(context);
         let scribe = &mut *context.scribe;
-        if self.track.is_full() {
+        if scribe.archive.is_due(&self.track) {
             self.write(scribe);
         }
         if std::mem::take(&mut self.garbled) {
@@ -236,6 +272,7 @@ impl Thread {
         self.review(context);
         let time = self.left.unwrap_or(time);
         self.stack.close_all(Ending::Unfinished, &mut |event| self.track.push(time, event));
+        self.track.end_all(time, Ending::Unfinished);
         context.member.end_thread(self.tid, self.id, context.scribe.clock.map.nanoseconds(time));
         self.write(context.scribe);
     }

@@ -17,6 +17,7 @@ use super::session::Session;
 use crate::Error;
 use crate::clock;
 use crate::recorder::{Commons, Totals};
+use crate::roster::Side;
 use crate::sampling::Sampling;
 
 /// With this many records a round, the recorder polls. Otherwise a filling ring has to wake it.
@@ -30,6 +31,7 @@ pub struct Plan {
     pub settings: Settings,
     pub keep: Patterns,
     pub skip: Patterns,
+    pub triggers: Patterns,
     pub kernel_clock: bool,
     /// Whether kept functions read counters.
     pub counts: bool,
@@ -76,6 +78,7 @@ impl Tracer {
             settings: settings.clone(),
             keep: Patterns::new(&settings.keep),
             skip: Patterns::new(&settings.skip),
+            triggers: Patterns::new(settings.triggers.iter().map(|it| &it.name)),
             kernel_clock: scribe.clock.uses_kernel_clock,
             counts: sampling.plan.readable_counters().next().is_some(),
             from_ns: window.from,
@@ -155,6 +158,8 @@ impl Tracer {
 
     pub fn flush(&mut self) {
         self.processes.iter_mut().for_each(|process| process.flush(&mut self.scribe));
+        let until = self.processes.iter().map(|process| process.read_until).min().unwrap_or(self.scribe.clock.now());
+        self.scribe.archive.reached(Side::Tracer, self.scribe.clock.map.nanoseconds(until));
     }
 
     pub fn finish(mut self) -> Totals {
@@ -174,6 +179,7 @@ impl Tracer {
         }
         Totals {
             calls: self.scribe.calls,
+            probes: self.scribe.probes,
             lost_events: self.scribe.lost_events,
             traced_processes: self.admitted,
             ..Totals::default()

@@ -3,12 +3,16 @@
 mod attach;
 mod channels;
 mod plan;
+mod probed;
 mod sampler;
 mod service;
 mod space;
 mod stacks;
 mod tasks;
 mod timer;
+mod uprobes;
+mod wakes;
 
 pub use plan::{Plan, probe, remedy_for_denial};
 pub use service::Sampling;
+pub use space::files_of;

@@ -2,10 +2,13 @@
 
 use std::io;
 
-use taillight_perf::{Contents, Event, Machine, Rate, Request, Start, split_list};
+use taillight_perf::{Contents, Event, Machine, Rate, Request, Start, Tracefs, split_list};
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings};
 
-use crate::{Error, sys};
+use super::uprobes::{self, Edge};
+use super::wakes;
+use crate::modules::ModuleFiles;
+use crate::{Error, Options, sys};
 
 /// The name of the timer in the runtime, which needs no perf events.
 const TIMER: &str = "cpu-timer";
@@ -18,11 +21,24 @@ const REPAIR_BYTES: u32 = 512;
 const SAMPLE_BYTES: u64 = 512;
 const COUNTER_FREQUENCY: u64 = 997;
 const FAULT_STACKS_PER_SECOND: u64 = 200;
+/// Enough to get from a sleeping system call out to the program's own code.
+const SWITCH_STACK_BYTES: u32 = 2 << 10;
+const PROBE_BYTES_PER_SECOND: u64 = 100 << 20;
+
+/// What becomes of a source's samples.
+pub enum Purpose {
+    Sample,
+    FaultEnd,
+    /// With where its record has the thread that is woken.
+    Wake(usize),
+    Probe(String, Edge),
+}
 
 pub struct Source {
     pub definition: Sampler,
     /// `None` if it is missing, or is the timer.
     pub request: Option<Request>,
+    pub purpose: Purpose,
 }
 
 pub struct Plan {
@@ -39,6 +55,8 @@ pub struct Plan {
     /// Each says whether something that was asked for is missing.
     pub warnings: Vec<(bool, String)>,
     sees_kernel: bool,
+    /// To be dropped once the events are closed.
+    pub tracefs: Option<Tracefs>,
 }
 
 /// Whether this thread could open the request.
@@ -56,8 +74,9 @@ pub fn remedy_for_denial(machine: &Machine) -> &'static str {
 }
 
 impl Plan {
-    pub fn new(settings: &Settings) -> Result<Self, Error> {
-        let machine = Machine::this();
+    /// `is_awaited` says that a process to attach to has the runtime in it.
+    pub fn new(options: &Options, files: &ModuleFiles, is_awaited: bool) -> Result<Self, Error> {
+        let (settings, machine) = (&options.settings, Machine::this());
         let cpus = Some(machine.online_cpus()).filter(|cpus| !cpus.is_empty()).unwrap_or_else(sys::cpu_numbers);
         let allowed = probe(&Request::dummy(Contents::Changes), &cpus);
         let in_kernel = Request { event: Event::software("dummy"), ..Request::dummy(Contents::Nothing) };
@@ -70,15 +89,21 @@ impl Plan {
             bytes_per_second: 0,
             call_graph: settings.call_graph,
             warnings: Vec::new(),
+            tracefs: None,
         };
         if let Err(cause) = allowed {
             let remedy = remedy_for_denial(&machine);
-            if !settings.pids.is_empty() {
+            if !settings.pids.is_empty() && !is_awaited {
                 return Err(Error::Refused(format!(
                     "cannot attach, because perf events are denied here: {cause}. Allow them with `{remedy}`, or start the program with `taillight record`"
                 )));
             }
-            plan.warnings.push((false, format!("perf events are denied here, so scheduling, page faults, counters and kernel frames are not measured, and samples come from a timer that is no faster than the kernel's tick. The cause is \"{cause}\", and `{remedy}` allows them")));
+            let samples = if settings.pids.is_empty() {
+                "samples come from a timer that is no faster than the kernel's tick"
+            } else {
+                "there are no samples"
+            };
+            plan.warnings.push((false, format!("perf events are denied here, so scheduling, page faults, counters and kernel frames are not measured, and {samples}. The cause is \"{cause}\", and `{remedy}` allows them")));
         }
         plan.add_profiles(settings, &machine)?;
         let asked: Vec<_> = settings
@@ -101,7 +126,63 @@ impl Plan {
                 plan.stack(FAULT_STACKS_PER_SECOND),
             );
         }
+        plan.tracefs = plan.sees_kernel.then(Tracefs::open).and_then(Result::ok);
+        plan.add_causes(settings);
+        plan.add_probes(options, files)?;
         Ok(plan)
+    }
+
+    /// What only `why` needs. It does without any that cannot be had.
+    fn add_causes(&mut self, settings: &Settings) {
+        for name in ["minor-faults", "major-faults"] {
+            let _ = self.add_each(Role::FaultEnds, Event::software(name), Contents::Address, Purpose::FaultEnd);
+        }
+        if settings.frequency > 0 && !self.sources.iter().any(|it| it.definition.event == "context-switches") {
+            let stack = Contents::Stack { bytes: SWITCH_STACK_BYTES, frame_pointers: false };
+            let _ = self.add_each(Role::Switches, Event::software("context-switches"), stack, Purpose::Sample);
+        }
+        if let Some((event, offset)) = self.tracefs.as_ref().filter(|_| settings.frequency > 0).and_then(wakes::event) {
+            self.push_each(
+                Role::Wakes,
+                Request { event, rate: Rate::Period(1), contents: Contents::Raw },
+                Purpose::Wake(offset),
+            );
+        }
+    }
+
+    fn add_probes(&mut self, options: &Options, files: &ModuleFiles) -> Result<(), Error> {
+        let probes = uprobes::define(options, files, self.tracefs.as_mut(), |text| self.warnings.push((false, text)))?;
+        if !probes.is_empty() {
+            self.bytes_per_second += PROBE_BYTES_PER_SECOND;
+            self.warnings.push((false, "--probe traps into the kernel twice a call. That costs microseconds, and about half of them are in the durations".into()));
+        }
+        for probe in probes {
+            let request = Request {
+                event: probe.event,
+                rate: Rate::Period(1),
+                contents: Contents::Stack { bytes: 8, frame_pointers: false },
+            };
+            self.push_each(Role::Probe, request, Purpose::Probe(probe.function, probe.edge));
+        }
+        Ok(())
+    }
+
+    /// Adds a source that has every occurrence of its event.
+    fn add_each(&mut self, role: Role, event: Event, contents: Contents, purpose: Purpose) -> Result<(), String> {
+        self.attempt(event, Rate::Period(1), contents).map(|request| self.push_each(role, request, purpose))
+    }
+
+    /// Tracepoints come straight here, since closing a trial one would take tens of milliseconds.
+    fn push_each(&mut self, role: Role, request: Request, purpose: Purpose) {
+        let definition = Sampler {
+            id: SamplerId(self.sources.len() as u32),
+            event: request.event.name.clone(),
+            role,
+            period: Some(1),
+            sees_kernel: request.event.kernel,
+            ..Sampler::default()
+        };
+        self.sources.push(Source { definition, request: Some(request), purpose });
     }
 
     fn profiles(&self) -> impl Iterator<Item = &Sampler> {
@@ -129,7 +210,7 @@ impl Plan {
             .filter(|&&name| name != TIMER)
             .map(|name| Event::parse(name, machine))
             .collect::<Result<_, _>>()?;
-        if settings.frequency == 0 {
+        if settings.frequency == 0 || !(self.has_perf || settings.pids.is_empty()) {
             return Ok(());
         }
         let most = machine.number("proc/sys/kernel/perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate as u64);
@@ -160,7 +241,7 @@ impl Plan {
                 is_signal: true,
                 ..Sampler::default()
             };
-            self.sources.push(Source { definition, request: None });
+            self.sources.push(Source { definition, request: None, purpose: Purpose::Sample });
         } else if self.profiles().next().is_none() {
             let cycles = Event::parse("cycles", machine)?;
             let has_pmu = self.attempt(cycles.clone(), rate, stack).is_ok();
@@ -223,7 +304,7 @@ impl Plan {
                 definition.missing = Some(why.clone());
             }
         }
-        self.sources.push(Source { definition, request: request.ok() });
+        self.sources.push(Source { definition, request: request.ok(), purpose: Purpose::Sample });
     }
 
     pub fn largest_sample(&self) -> usize {

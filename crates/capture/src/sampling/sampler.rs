@@ -4,17 +4,19 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use taillight_perf::Ring;
 use taillight_perf::record::{self, Origin, Record, Sample};
-use taillight_recording::{CallGraph, Definition, Event, Role, SamplerId, State};
+use taillight_recording::{CallGraph, Definition, Ending, Event, FunctionId, Kind, Role, SamplerId, State};
 use taillight_symbols::unwind::Lost;
 
 use super::channels::Channels;
-use super::plan::Plan;
+use super::plan::{Plan, Purpose, Source};
 use super::space::Space;
 use super::stacks::{Scene, Stacks};
 use super::tasks::Tasks;
 use super::timer::TimerBuffer;
+use super::uprobes::Edge;
 use crate::archive::Archive;
 use crate::{clock, procfs};
 
@@ -27,6 +29,7 @@ const ENOUGH_SAMPLES: u64 = 20;
 #[derive(Default)]
 pub struct Counts {
     pub samples: u64,
+    pub probed_calls: u64,
     too_deep: u64,
     astray: u64,
     pub missed: u64,
@@ -44,6 +47,9 @@ pub struct Sampler {
     pub counts: Counts,
     /// CPUs whose samples were being dropped at the time of the record at hand.
     pub blind: Vec<u32>,
+    pub wakers: FxHashMap<u32, Option<FunctionId>>,
+    /// The function of each source that is a uprobe.
+    pub probed: FxHashMap<SamplerId, Option<FunctionId>>,
 }
 
 fn next_time(ring: &mut Ring) -> Option<u64> {
@@ -56,8 +62,8 @@ fn next_time(ring: &mut Ring) -> Option<u64> {
 }
 
 impl Sampler {
-    /// Takes in all that happened until now.
-    pub fn drain(&mut self) {
+    /// Takes in all that happened until now, and returns that time.
+    pub fn drain(&mut self) -> u64 {
         // What is later waits, since an earlier record of its thread may be on its way to another ring.
         let now = clock::now_ns();
         let mut rings = std::mem::take(&mut self.rings);
@@ -94,6 +100,7 @@ impl Sampler {
         self.blind.clear();
         self.drain_timers();
         self.tasks.advance(now);
+        now
     }
 
     fn is_tight(&self, ring: usize, room: usize) -> bool {
@@ -105,13 +112,26 @@ impl Sampler {
         if let Record::Lost { records } = record {
             self.counts.missed += records;
             self.tasks.push(tid, Event::Missed { records }, time);
+            self.tasks.threads.values_mut().for_each(|task| task.end_probed(time, Ending::Unseen));
             if !is_large {
                 // Mappings may have been among them.
                 self.tasks.images.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.reread_code(pid));
             }
             return;
         }
-        let Some(&channel) = self.channels.by_id.get(&id).filter(|_| pid != std::process::id()) else { return };
+        let Some(&channel) = self.channels.by_id.get(&id) else { return };
+        let plan = self.plan.clone();
+        let source = channel.source.map(|index| &plan.sources[index]);
+        let sample = match &record {
+            Record::Sample(body) => source.and_then(|it| Some((it, body.read(it.request.as_ref()?)?))),
+            _ => None,
+        };
+        if let Some((Source { purpose: Purpose::Wake(offset), .. }, sample)) = &sample {
+            self.wake(pid, tid, sample.raw, *offset, time);
+            return;
+        } else if pid == std::process::id() {
+            return;
+        }
         match (self.tasks.threads.get(&tid), &record) {
             (Some(task), _) if task.family != channel.family => return,
             (Some(_), _) | (None, Record::Named { by_exec: true, .. }) => {}
@@ -124,14 +144,13 @@ impl Sampler {
         }
         let running = if self.blind.contains(&cpu) { State::Unknown } else { State::Running(cpu) };
         match record {
-            Record::Sample(body) => {
-                let plan = self.plan.clone();
-                let source = channel.source.map(|index| &plan.sources[index]);
-                if let Some((source, sample)) = source.and_then(|it| Some((it, body.read(it.request.as_ref()?)?))) {
+            Record::Sample(_) => {
+                if let Some((source, sample)) = sample {
                     self.tasks.set_state(tid, running, time);
-                    self.sample(source.definition.id, pid, tid, &sample, time);
+                    self.take_sample(source, pid, tid, &sample, time);
                 }
             }
+            Record::Mapped { path: b"[uprobes]", .. } => {}
             Record::Mapped { addresses, offset, build_id, path } => {
                 if let Some(image) = self.tasks.images.get_mut(&pid) {
                     image.space.map(pid, addresses, offset, path, build_id, &self.tasks.files);
@@ -150,6 +169,24 @@ impl Sampler {
             }
             Record::Throttled => self.counts.throttled = true,
             Record::Lost { .. } => {}
+        }
+    }
+
+    fn take_sample(&mut self, source: &Source, pid: u32, tid: u32, sample: &Sample, time: u64) {
+        match &source.purpose {
+            Purpose::FaultEnd => self.tasks.push(tid, Event::FaultEnd, time),
+            Purpose::Probe(name, edge) => {
+                let label = || self.archive.label(Kind::Probed, name.clone());
+                if let Some(function) = *self.probed.entry(source.definition.id).or_insert_with(label) {
+                    self.counts.probed_calls += u64::from(*edge == Edge::Entry);
+                    self.tasks.hit(tid, function, *edge, sample, time);
+                }
+            }
+            Purpose::Sample | Purpose::Wake(_) => {
+                let mended = self.tasks.threads.get(&tid).and_then(|task| task.probed.mend(sample));
+                let sample = Sample { stack: mended.as_deref().unwrap_or(sample.stack), ..*sample };
+                self.sample(source.definition.id, pid, tid, &sample, time);
+            }
         }
     }
 
@@ -174,8 +211,7 @@ impl Sampler {
 
     /// Notes which counters had to take turns. The page faults' counter never has to.
     pub fn weigh_counters(&self) {
-        let is_steady =
-            |source: &super::plan::Source| source.request.as_ref().is_some_and(|it| it.event.is_occurrence());
+        let is_steady = |source: &Source| source.request.as_ref().is_some_and(|it| it.event.is_occurrence());
         let whole = self.plan.sources.iter().position(is_steady).map_or(0, |index| self.channels.time_running(index));
         for (index, source) in self
             .plan
@@ -203,7 +239,7 @@ impl Sampler {
     }
 
     pub fn explain(&self) {
-        let Counts { samples, too_deep, astray, missed, throttled } = self.counts;
+        let Counts { samples, too_deep, astray, missed, throttled, .. } = self.counts;
         if missed > 0 {
             self.archive.warn(true, format!("{missed} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
         }

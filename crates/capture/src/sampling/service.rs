@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use taillight_perf::Start;
+use taillight_perf::{Start, Tracefs};
 use taillight_recording::Definition;
 
 use super::channels;
@@ -15,7 +15,7 @@ use super::sampler::Sampler;
 use super::stacks::Stacks;
 use super::tasks::Tasks;
 use crate::archive::lock;
-use crate::recorder::{Commons, FLUSH};
+use crate::recorder::Commons;
 use crate::sys::Segment;
 use crate::{Error, clock};
 
@@ -28,10 +28,12 @@ pub struct Sampling {
     /// Closing the pipe ends the thread.
     thread: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
     is_delayed: bool,
+    /// Holds the uprobes, which can be removed only once their events are closed.
+    tracefs: Mutex<Option<Tracefs>>,
 }
 
 impl Sampling {
-    pub fn new(plan: Plan, commons: &Commons, expects_runtime: bool) -> Result<Arc<Self>, Error> {
+    pub fn new(mut plan: Plan, commons: &Commons, expects_runtime: bool) -> Result<Arc<Self>, Error> {
         let Commons { archive, roster, files, namer, run } = commons;
         let rings = if plan.has_perf { channels::rings(&plan) } else { Ok(Vec::new()) };
         let rings = rings.map_err(Error::system(
@@ -39,6 +41,7 @@ impl Sampling {
         ))?;
         plan.sources.iter().for_each(|source| archive.define(Definition::Sampler(source.definition.clone())));
         plan.warnings.iter().for_each(|(incomplete, text)| archive.warn(*incomplete, text.clone()));
+        let tracefs = Mutex::new(plan.tracefs.take());
         let plan = Arc::new(plan);
         let sampler = Sampler {
             plan: plan.clone(),
@@ -50,11 +53,14 @@ impl Sampling {
             stacks: Stacks::new(archive.clone(), namer.clone()),
             counts: Default::default(),
             blind: Vec::new(),
+            wakers: Default::default(),
+            probed: Default::default(),
         };
         Ok(Arc::new(Self {
             plan,
             sampler: Mutex::new(sampler),
             thread: Mutex::default(),
+            tracefs,
             is_delayed: run.settings.delay_ns > 0,
         }))
     }
@@ -66,6 +72,9 @@ impl Sampling {
     }
 
     pub fn attach(&self, pids: &[u32]) -> Result<(), Error> {
+        if !self.plan.has_perf {
+            return Ok(());
+        }
         let mut sampler = lock(&self.sampler);
         sampler.attach(pids)?;
         sampler.channels.enable_samples(!self.is_delayed);
@@ -94,10 +103,10 @@ impl Sampling {
                 is_on = !is_on;
                 sampler.channels.enable_samples(is_on);
             }
-            sampler.drain();
-            if flushed.elapsed() >= FLUSH {
+            let until = sampler.drain();
+            if flushed.elapsed() >= sampler.archive.patience() {
                 flushed = Instant::now();
-                sampler.tasks.flush();
+                sampler.tasks.flush(until);
             }
             pause = window.from.checked_sub(now).map_or(PAUSE, |ns| PAUSE.min(Duration::from_nanos(ns)));
         }
@@ -118,8 +127,8 @@ impl Sampling {
         !sampler.tasks.images.is_empty()
     }
 
-    /// Returns the number of samples.
-    pub fn finish(&self) -> u64 {
+    /// Returns the numbers of samples and of probed calls.
+    pub fn finish(&self) -> (u64, u64) {
         if let Some((stop, thread)) = lock(&self.thread).take() {
             drop(stop);
             thread.join().expect("the sampler does not panic");
@@ -132,6 +141,7 @@ impl Sampling {
         sampler.weigh_counters();
         sampler.explain();
         sampler.channels = Default::default();
-        sampler.counts.samples
+        lock(&self.tracefs).take();
+        (sampler.counts.samples, sampler.counts.probed_calls)
     }
 }

@@ -72,9 +72,14 @@ impl Space {
         self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, (_, code))| &**code)
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &ModuleFile> {
-        self.0.values().filter_map(|(_, code)| if let Code::File { file, .. } = &**code { Some(&**file) } else { None })
+    pub fn files(&self) -> impl Iterator<Item = &Arc<ModuleFile>> {
+        self.0.values().filter_map(|(_, code)| if let Code::File { file, .. } = &**code { Some(file) } else { None })
     }
+}
+
+/// The files whose code a running process has mapped.
+pub fn files_of(pid: u32, files: &ModuleFiles) -> Vec<Arc<ModuleFile>> {
+    Space::of_running(pid, files).files().cloned().collect()
 }
 
 fn generated(pid: u32) -> Code {

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Clock, Event, State, ThreadId, Ticks, Track, Window};
+use taillight_perf::record::Sample;
+use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, Track, Window};
 
+use super::probed::Probed;
 use super::space::Space;
+use super::uprobes::Edge;
 use crate::archive::Archive;
 use crate::modules::ModuleFiles;
 use crate::roster::{Member, Roster, Side};
@@ -22,11 +25,19 @@ pub struct Image {
 pub struct Task {
     id: ThreadId,
     pid: u32,
-    name: Vec<u8>,
-    state: State,
+    pub name: Vec<u8>,
+    pub state: State,
     /// The thread whose events it is heard through. Attaching can give a thread two sets.
     pub family: u32,
     track: Track,
+    pub probed: Probed,
+}
+
+impl Task {
+    pub fn end_probed(&mut self, time: u64, ending: Ending) {
+        self.probed = Probed::default();
+        self.track.end_all(Ticks(time), ending);
+    }
 }
 
 pub struct Tasks {
@@ -62,9 +73,10 @@ impl Tasks {
                 .for_each(|task| task.track.push(Ticks(self.window.from), Event::State(task.state)));
         } else if self.is_recording && time > self.window.to {
             self.is_recording = false;
-            self.threads
-                .values_mut()
-                .for_each(|task| task.track.push(Ticks(self.window.to), Event::State(State::Unknown)));
+            for task in self.threads.values_mut() {
+                task.end_probed(self.window.to, Ending::Unfinished);
+                task.track.push(Ticks(self.window.to), Event::State(State::Unknown));
+            }
         }
     }
 
@@ -93,7 +105,15 @@ impl Tasks {
         let id = image.member.thread(Side::Sampler, tid, time);
         self.threads.insert(
             tid,
-            Task { id, pid, name: Vec::new(), state: State::Unknown, family, track: Track::of_samples(id) },
+            Task {
+                id,
+                pid,
+                name: Vec::new(),
+                state: State::Unknown,
+                family,
+                track: Track::of_samples(id),
+                probed: Probed::default(),
+            },
         );
         self.rename(tid, name);
     }
@@ -128,18 +148,33 @@ impl Tasks {
         }
     }
 
-    pub fn push(&mut self, tid: u32, event: Event, time: u64) {
+    fn record(&mut self, tid: u32, add: impl FnOnce(&mut Task)) {
         if let Some(task) = self.threads.get_mut(&tid).filter(|_| self.is_recording) {
-            task.track.push(Ticks(time), event);
-            if task.track.is_full() {
+            add(task);
+            if self.archive.is_due(&task.track) {
                 self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
             }
         }
     }
 
+    pub fn push(&mut self, tid: u32, event: Event, time: u64) {
+        self.record(tid, |task| task.track.push(Ticks(time), event));
+    }
+
+    pub fn hit(&mut self, tid: u32, function: FunctionId, edge: Edge, sample: &Sample, time: u64) {
+        self.record(tid, |task| task.probed.hit(function, edge, sample, |event| task.track.push(Ticks(time), event)));
+    }
+
     pub fn set_state(&mut self, tid: u32, state: State, time: u64) {
         if self.threads.get_mut(&tid).is_some_and(|task| std::mem::replace(&mut task.state, state) != state) {
-            self.push(tid, Event::State(state), time);
+            self.record(tid, |task| {
+                match state {
+                    State::Unknown => task.end_probed(time, Ending::Unseen),
+                    State::Gone => task.end_probed(time, Ending::Unfinished),
+                    _ => {}
+                }
+                task.track.push(Ticks(time), Event::State(state));
+            });
         }
     }
 
@@ -178,15 +213,24 @@ impl Tasks {
         }
     }
 
-    pub fn flush(&mut self) {
-        self.threads.values_mut().for_each(|task| self.archive.write(&mut task.track, &Clock::NANOSECONDS, []));
+    /// Every record up to `time` has been taken.
+    pub fn flush(&mut self, time: u64) {
+        for task in self.threads.values_mut() {
+            // The flight recorder saves only the chunks that reach into a window, so they must cover a quiet run too.
+            let repeats = self.is_recording && self.archive.is_flight && matches!(task.state, State::Running(_));
+            let mark = |task: &mut Task| repeats.then(|| task.track.push(Ticks(time), Event::State(task.state)));
+            mark(task);
+            self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
+            mark(task);
+        }
+        self.archive.reached(Side::Sampler, time);
     }
 
     /// Leaves the threads that run on.
     pub fn finish(&mut self, time: u64) {
         self.advance(time);
         self.lose_sight(|_| true, time);
-        self.flush();
+        self.flush(time);
         self.threads.clear();
         self.images.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.forget(pid));
     }

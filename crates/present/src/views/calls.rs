@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 
-use taillight_analysis::Spread;
 use taillight_analysis::calls::{Calls, Row, Timing};
+use taillight_analysis::{Kind, Spread};
 
 use super::{RANGE_NOTE, measured};
 use crate::Screen;
@@ -61,6 +61,8 @@ pub(super) fn table(screen: &mut Screen, rows: &[&Row], columns: &[&'static str]
         let marks = MARKS.iter().filter(|mark| mark.1(row)).map(|mark| mark.0).collect();
         let place = [row.module.as_deref(), row.source.as_deref().and_then(|source| source.rsplit('/').next())];
         let name = match namesakes[row.name.as_str()] {
+            _ if row.kind == Kind::Span => format!("{} (span)", row.name),
+            _ if row.kind == Kind::Probed => format!("{} (probed)", row.name),
             1 => row.name.clone(),
             _ => format!("{} ({})", row.name, place.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         };

@@ -4,7 +4,7 @@ use std::io;
 
 use taillight_analysis::counters::{Counters, Row, Unit};
 
-use super::{measured, thread_label};
+use super::measured;
 use crate::Screen;
 use crate::data::Rows;
 use crate::table::Table;
@@ -18,12 +18,13 @@ fn figure(row: &Row, value: f64) -> String {
         Unit::Events => count(value.round() as u64),
         Unit::Ns => duration(value),
         Unit::Ratio if row.name.ends_with("rate") => percent(value),
-        Unit::Ratio => format!("{value:.2}"),
+        Unit::Value if value.fract() == 0.0 => format!("{value}"),
+        Unit::Ratio | Unit::Value => format!("{value:.2}"),
     }
 }
 
 fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
-    let thread = row.thread.as_ref().map(|thread| format!(" on {}", thread_label(thread))).unwrap_or_default();
+    let thread = row.thread.as_ref().map(|thread| format!(" on {thread}")).unwrap_or_default();
     let Some(total) = row.total else {
         return screen.heading(&format!(
             "{}{thread}: not measured, as {}",
@@ -31,7 +32,8 @@ fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
             row.missing.as_deref().unwrap_or("its parts were 0")
         ));
     };
-    screen.heading(&format!("{}{thread}: {}", row.name, figure(row, total)))?;
+    let mean = if row.unit == Unit::Value { " on average" } else { "" };
+    screen.heading(&format!("{}{thread}: {}{mean}", row.name, figure(row, total)))?;
     let peak = row.values.iter().flatten().copied().fold(0.0, f64::max);
     screen.line(&format!(
         "  {}  at most {} in {}",
@@ -71,7 +73,10 @@ pub fn print(screen: &mut Screen, counters: &Counters, top: Option<usize>) -> io
     let mut columns: Vec<&Row> = Vec::new();
     for row in &counters.rows {
         over_time(screen, row)?;
-        columns.extend((row.total.is_some() && columns.iter().all(|it| it.name != row.name)).then_some(row));
+        columns.extend(
+            (row.total.is_some() && row.unit != Unit::Value && columns.iter().all(|it| it.name != row.name))
+                .then_some(row),
+        );
     }
     if !counters.functions.is_empty() {
         screen.section("By function")?;

@@ -37,6 +37,14 @@ fn stream(study: &Study, top: Option<usize>, mut each: impl FnMut(&Row) -> io::R
 
 fn line(row: &Row) -> String {
     let what = match (row.name, row.caller, row.lost_events) {
+        (Some(name), ..) if row.id.is_some() || row.value.is_some() => {
+            let parts = [
+                row.id.map(|id| format!(" {id}")),
+                row.stage.map(|stage| format!(": {stage}")),
+                row.value.map(|value| format!(" = {value}")),
+            ];
+            format!("{name}{}", parts.into_iter().flatten().collect::<String>())
+        }
         (Some(name), Some(caller), _) => format!("{name} < {caller}"),
         (Some(name), None, _) => name.into(),
         (None, _, Some(events)) => counted(events, "event", "events"),

@@ -3,8 +3,8 @@
 use std::io;
 
 use serde::Serialize;
-use taillight_analysis::Bucket;
 use taillight_analysis::histogram::{Group, Histogram, Row};
+use taillight_analysis::{Bucket, Kind};
 
 use super::RANGE_NOTE;
 use super::calls::figure;
@@ -46,18 +46,25 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
         None => {}
     }
     if histogram.rows.is_empty() {
-        screen.line("No call was seen from start to end.")?;
+        screen.line("Nothing of that name was seen from start to end.")?;
     }
     for function in histogram.rows.chunk_by(|_, next| next.group != Group::All) {
         let (all, groups) = (&function[0], &function[1..]);
-        screen.heading(&format!("{}: {}", all.name, counted(all.count, "call", "calls")))?;
+        let noun = match all.kind {
+            Kind::Request => "requests",
+            Kind::Span => "spans",
+            _ => "calls",
+        };
+        screen.heading(&format!("{}: {}", all.name, counted(all.count, noun.trim_end_matches('s'), noun)))?;
         let [p50, p99, max] = percentiles(all);
         screen.line(&format!("  p50 {p50}   p99 {p99}   max {max}"))?;
         screen.line("")?;
-        plot(screen, all, groups)?;
+        plot(screen, all, groups, noun)?;
         screen.line("")?;
-        paths(screen, all, groups)?;
-        screen.line("")?;
+        if all.kind.is_code() && !groups.is_empty() || groups.len() > 1 {
+            paths(screen, all, groups)?;
+            screen.line("")?;
+        }
     }
     if histogram
         .rows
@@ -81,11 +88,11 @@ fn percentiles(row: &Row) -> [String; 3] {
 
 const LETTERS: [&str; LETTERED] = ["A", "B", "C", "D"];
 
-fn plot(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
+fn plot(screen: &mut Screen, all: &Row, groups: &[Row], noun: &str) -> io::Result<()> {
     let lettered: Vec<_> =
         groups.iter().filter(|row| row.group == Group::Path && groups.len() > 1).take(LETTERED).collect();
     let mut table =
-        Table::new(&[&["duration", "calls"], &LETTERS[..lettered.len()], &[""]].concat(), &["D", "C", "B", "A"]);
+        Table::new(&[&["duration", noun], &LETTERS[..lettered.len()], &[""]].concat(), &["D", "C", "B", "A"]);
     let most = all.buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
     for bucket in &all.buckets {
         let part = |row: &&Row| {

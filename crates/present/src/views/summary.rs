@@ -6,8 +6,9 @@ use serde::Serialize;
 use taillight_analysis::calls::Row;
 use taillight_analysis::samples::Row as SampledRow;
 use taillight_analysis::summary::{Run, Summary};
+use taillight_analysis::{Reason, Saved};
 
-use super::{calls, samples, syscalls, thread_label};
+use super::{calls, command, requests, samples, shell_words, syscalls, why};
 use crate::Screen;
 use crate::data::Rows;
 use crate::table::cut;
@@ -28,8 +29,8 @@ struct More<'a> {
     next: &'a [String],
 }
 
-/// `report` is the command that reads the same recordings, as words.
-pub fn print(screen: &mut Screen, summary: &Summary, report: &[String], top: Option<usize>) -> io::Result<()> {
+/// `files` names the same recordings again, as words.
+pub fn print(screen: &mut Screen, summary: &Summary, files: &[String], top: Option<usize>) -> io::Result<()> {
     let top = top.unwrap_or(FUNCTIONS);
     let (mut muted, mut traced): (Vec<&Row>, Vec<&Row>) = summary.calls.rows.iter().partition(|row| row.muted);
     traced.sort_by_key(|row| std::cmp::Reverse(row.self_ns));
@@ -38,12 +39,16 @@ pub fn print(screen: &mut Screen, summary: &Summary, report: &[String], top: Opt
     muted.truncate(top);
     let shown = [traced.as_slice(), &muted].concat();
     let sampled = &summary.samples[..summary.samples.iter().take(top).take_while(|row| row.own > 0).count()];
-    let next = next_commands(summary, &shown, report);
+    let next = next_commands(summary, &shown, files);
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(&shown, &summary.calls.trust, &More { summary, samples: sampled, next: &next });
     }
 
     overview(screen, summary)?;
+    if !summary.requests.is_empty() {
+        screen.section("Requests")?;
+        requests::table(screen, &summary.requests[..summary.requests.len().min(top)])?;
+    }
     for (rows, heading, columns) in [
         (&traced, "Most self time", ["calls", "self", "total", "p50", "p99"]),
         (&muted, "Hottest muted functions, as seen in windows", ["calls", "total", "mean", "p50", "p99"]),
@@ -63,19 +68,39 @@ pub fn print(screen: &mut Screen, summary: &Summary, report: &[String], top: Opt
         syscalls::table(screen, &summary.syscalls[..summary.syscalls.len().min(SYSTEM_CALLS)], false)?;
     }
     findings(screen, summary)?;
+    summary.saved.iter().try_for_each(|windows| saved(screen, windows))?;
     screen.warnings(&summary.calls.trust)?;
-    if !next.is_empty() {
-        screen.section("Next")?;
+    if let Some(row) = &summary.why {
+        screen.section(&format!("Why {}", why::headline(row)))?;
+        why::causes(screen, row)?;
     }
-    next.iter().try_for_each(|command| screen.line(&format!("  {command}")))
+    super::next(screen, &next)
+}
+
+fn saved(screen: &mut Screen, windows: &[Saved]) -> io::Result<()> {
+    screen.section(&format!("The flight recorder saved {}", counted(windows.len() as u64, "window", "windows")))?;
+    let mut windows: Vec<_> = windows.iter().collect();
+    windows.sort_by_key(|it| std::cmp::Reverse((it.reason, it.duration_ns)));
+    for it in windows.iter().take(STACKS) {
+        let name = it.name.as_deref().unwrap_or("a process");
+        let reason = match it.reason {
+            Reason::Slow => format!("{name} took {}", duration(it.duration_ns.unwrap_or(0) as f64)),
+            Reason::Asked => format!("the program asked: {name}"),
+            Reason::CutShort => format!("{name} was cut short"),
+            Reason::Signal => "SIGUSR1".into(),
+            Reason::Crash => format!("a crash: {name}"),
+            Reason::Unknown => name.into(),
+        };
+        screen.line(&format!("  {} to {}: {reason}", moment(it.from_ns, 3), moment(it.to_ns, 3)))?;
+    }
+    if windows.len() > STACKS {
+        screen.note(&format!("  --json has {} more.", windows.len() - STACKS))?;
+    }
+    Ok(())
 }
 
 fn is_much_in_kernel(summary: &Summary) -> bool {
     summary.syscalls.iter().map(|row| row.share).sum::<f64>() >= KERNEL_SHARE
-}
-
-fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
 }
 
 fn ending(run: &Run) -> String {
@@ -91,9 +116,9 @@ fn ending(run: &Run) -> String {
 
 fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
     let (Summary { run, cost, .. }, trust) = (summary, &summary.calls.trust);
-    let command = shell_words(run.command.iter().map(String::as_str));
+    let words = shell_words(run.command.iter().map(String::as_str));
     let more = if run.recordings > 1 { format!(" (first of {} recordings)", run.recordings) } else { String::new() };
-    screen.heading(&cut(&format!("{command}{more}"), screen.width.unwrap_or(usize::MAX)))?;
+    screen.heading(&cut(&format!("{words}{more}"), screen.width.unwrap_or(usize::MAX)))?;
     let mut fact = |label: &str, text: String| screen.line(&format!("  {label:<9} {text}"));
     fact("Ran", format!("{}, {}", duration(run.duration_ns as f64), ending(run)))?;
     let scheduling = &summary.scheduling;
@@ -135,7 +160,7 @@ fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
         fact("Cost", format!("{} a call in hooks, which is subtracted", duration(ns)))?;
     }
     if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
-        fact("", format!("at most {} of a thread's time, on {}", percent(share), thread_label(thread)))?;
+        fact("", format!("at most {} of a thread's time, on {}", percent(share), thread))?;
     }
     if cost.waited_ns > 0 {
         fact("", format!("{} waiting for the recorder, which is subtracted too", duration(cost.waited_ns as f64)))?;
@@ -156,7 +181,7 @@ fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
             .take(FRAMES)
             .chain((stack.path.len() > FRAMES).then_some("…"))
             .collect();
-        screen.line(&format!("  {}: {}", thread_label(&stack.thread), frames.join(" < ")))?;
+        screen.line(&format!("  {}: {}", stack.thread, frames.join(" < ")))?;
     }
     if summary.last_stacks.len() > STACKS {
         screen.note(&format!("  --json has {} more.", summary.last_stacks.len() - STACKS))?;
@@ -181,22 +206,20 @@ fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
             "  {} took {took}, not the usual {typical}, at {} on {}",
             it.name,
             moment(it.time_ns, 6),
-            thread_label(&it.thread)
+            it.thread
         ))
     })
 }
 
-fn next_commands(summary: &Summary, shown: &[&Row], report: &[String]) -> Vec<String> {
-    let command = |more: &[&str]| shell_words(report.iter().map(String::as_str).chain(more.iter().copied()));
+fn next_commands(summary: &Summary, shown: &[&Row], files: &[String]) -> Vec<String> {
+    let why = summary.why.as_ref().map(|_| command("why", files, &[]));
+    let command = |flags: &[&str]| command("report", files, flags);
+    let requests = summary.requests.first().map(|_| command(&["--view", "requests"]));
     let busiest = shown.iter().filter(|row| row.count > 1).max_by_key(|row| (row.muted, row.raw_total_ns));
     let histogram = busiest.map(|row| command(&["--view", "histogram", "--name", &row.name]));
-    let around = summary.outliers.first().map(|it| {
-        let (from, to) = (moment(it.time_ns, 6), moment(it.time_ns + it.raw_duration_ns + 1000, 6));
-        command(&["--view", "tree", "--thread", &it.thread.tid.to_string(), "--from", &from, "--to", &to])
-    });
     let hottest = summary.samples.iter().find(|row| !row.kernel).filter(|_| shown.is_empty());
     let tree = (!shown.is_empty() || hottest.is_some()).then(|| command(&["--view", "tree"]));
     let kernel = is_much_in_kernel(summary).then(|| command(&["--view", "syscalls"]));
     let callers = hottest.map(|row| command(&["--view", "samples", "--name", &row.name]));
-    [kernel, histogram, callers, around.or(tree)].into_iter().flatten().collect()
+    [why, requests, kernel, histogram, callers, tree].into_iter().flatten().take(3).collect()
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use taillight_analysis::threads::Threads;
 
-use super::{left_out, measured, thread_label};
+use super::{left_out, measured};
 use crate::Screen;
 use crate::data::Rows;
 use crate::table::Table;
@@ -38,7 +38,7 @@ pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::
     for row in shown {
         let times = [row.cpu_ns, row.kernel_ns, row.preempted_ns, row.longest_preempted_ns, row.blocked_ns];
         let counts = [row.preemptions, row.blocks, row.migrations, row.page_faults].map(|it| measured(it, count));
-        let rest = [measured(row.cpus.as_deref(), ranges), thread_label(&row.thread)];
+        let rest = [measured(row.cpus.as_deref(), ranges), row.thread.to_string()];
         table.row(times.into_iter().map(|it| measured(it, |ns| duration(ns as f64))).chain(counts).chain(rest));
     }
     if shown.is_empty() { screen.line("No thread was seen.") } else { table.print(screen) }?;

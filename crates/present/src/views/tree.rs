@@ -4,7 +4,7 @@ use std::io;
 
 use taillight_analysis::tree::{Row, Tree};
 
-use super::{RANGE_NOTE, thread_label};
+use super::RANGE_NOTE;
 use crate::Screen;
 use crate::data::Rows;
 use crate::table::Table;
@@ -36,7 +36,7 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
         if shown(row) {
             if let Some(thread) = row.thread.filter(|&thread| current.as_ref() != Some(thread)) {
                 current = Some(thread.clone());
-                table.row(std::iter::repeat_n(String::new(), 6).chain([format!("[{}]", thread_label(thread))]));
+                table.row(std::iter::repeat_n(String::new(), 6).chain([format!("[{thread}]")]));
             }
             any_muted |= row.muted;
             any_range |= row.self_ns.zip(row.raw_self_ns).is_some_and(|(ns, raw)| is_range(ns as f64, raw as f64));

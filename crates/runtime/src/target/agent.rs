@@ -1,4 +1,4 @@
-//! The thread that mutes and unmutes functions when the recorder asks.
+//! The thread that mutes and unmutes functions when the recorder asks, and waits for the next recorder.
 //!
 //! Once all of a loop's hooks are patched out, no other code of the runtime runs, so it takes a
 //! thread to bring them back. The thread starts only when first needed, from inside a hook. It is
@@ -12,8 +12,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::patch::Patcher;
 use super::process::PROCESS;
-use super::{session, sites, sys};
+use super::{mailbox, session, sites, sys};
 use crate::abi::{AGENT_NAME, Control, Mode, level};
+use core::sync::atomic::AtomicU64;
 
 const RECHECK_NS: u64 = 200_000_000;
 
@@ -23,17 +24,20 @@ pub fn is_needed(control: &Control) -> bool {
 }
 
 /// Signals must be blocked. The new thread inherits that, and so never takes one of the program's.
-pub fn start_if_needed(control: &Control) {
-    if is_needed(control) && !PROCESS.agent_started.swap(true, SeqCst) {
-        match sys::spawn(main, &control.settings.cpus) {
-            Ok(id) => control.reply.agent.store(id, Release),
-            Err(why) => why.count_in(&control.reply.no_agent),
-        }
-    }
+pub fn start(cpus: &[AtomicU64; 16]) -> sys::Result<()> {
+    if PROCESS.agent_started.swap(true, SeqCst) { Ok(()) } else { sys::spawn(main, cpus) }
 }
 
 extern "C" fn main() {
     sys::set_thread_name(AGENT_NAME);
+    serve_recorder();
+    while mailbox::wait_for_invitation() {
+        PROCESS.connect();
+        serve_recorder();
+    }
+}
+
+fn serve_recorder() {
     while let Some(control) = PROCESS.control().filter(|_| session::recorder_lives()) {
         let number = control.request.number.load(Acquire);
         if number == control.reply.number.load(Relaxed) {

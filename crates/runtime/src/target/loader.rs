@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::process::PROCESS;
 use super::thread::{self, Thread};
-use super::{modules, patch, session, timer};
+use super::{mailbox, modules, patch, session, timer};
 use crate::abi::SESSION_VARIABLE;
 
 type Callback = Option<extern "C" fn()>;
@@ -53,6 +53,7 @@ fn start() {
     let Some(value) = variable(SESSION_VARIABLE) else { return };
     session::configure(value);
     PROCESS.prepare_for_forks();
+    mailbox::open();
     pthread_atfork(None, None, Some(in_forked_child));
     let mut key = 0;
     // glibc allocates when a key past the first 32 is set.
@@ -80,6 +81,7 @@ extern "C" fn at_exit() {
 /// A child whose hooks were all patched out would never call one, and so never be traced.
 extern "C" fn in_forked_child() {
     patch::undo_inherited();
+    mailbox::open();
     timer::arm();
 }
 

@@ -9,12 +9,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::process::PROCESS;
-use super::{session, sites, sys};
+use super::{notes, probe, session, sites, sys};
 use crate::abi::{Control, MODULES, NO_MODULE, PATH_BYTES};
 
 /// What never changes about a module.
 struct Identity {
     bias: usize,
+    span: Range<usize>,
     code: Range<usize>,
     /// Only code that is mapped read-only, in one piece, is patched.
     patchable: bool,
@@ -56,9 +57,9 @@ pub fn code(module: u16) -> Option<(Range<usize>, u32)> {
         .then(|| (entry.identity.code.clone(), entry.loads.load(Relaxed)))
 }
 
-/// The module whose code holds `address`. With `publish_in`, the recorder has its file on return.
+/// The module that holds `address`. With `publish_in`, the recorder has its file on return.
 pub fn locate(address: usize, publish_in: Option<&Control>) -> u16 {
-    let holds = |entry: &Entry| entry.loaded.load(Acquire) && entry.identity.code.contains(&address);
+    let holds = |entry: &Entry| entry.loaded.load(Acquire) && entry.identity.span.contains(&address);
     let Some(index) = entries().iter().position(holds) else { return NO_MODULE };
     if let Some(control) = publish_in {
         publish(control, index, &entries()[index].identity);
@@ -141,6 +142,7 @@ extern "C" fn note(loaded: &Loaded, _: usize, _: *mut c_void) -> c_int {
         if !entry.loaded.load(Relaxed) {
             entry.loads.fetch_add(1, Relaxed);
             entry.loaded.store(true, Release);
+            loaded.notes(probe::NOTE).for_each(probe::connect);
         }
     }
     0
@@ -172,14 +174,17 @@ impl Loaded {
         unsafe { super::loader::c_string(self.name) }
     }
 
-    fn build_id(&self) -> &[u8] {
+    fn notes(&self, (owner, kind): (&'static [u8], usize)) -> impl Iterator<Item = &[u8]> {
         const NOTE: u32 = 4;
-        let found = self.headers(NOTE).find_map(|header| {
+        self.headers(NOTE).flat_map(move |header| {
             let start = self.bias.wrapping_add(header.address) as *const u8;
             // SAFETY: notes lie in a loaded segment.
-            find_build_id(unsafe { core::slice::from_raw_parts(start, header.bytes) }, header.align.max(4))
-        });
-        found.unwrap_or_default()
+            notes::find(unsafe { core::slice::from_raw_parts(start, header.bytes) }, header.align.max(4), owner, kind)
+        })
+    }
+
+    fn build_id(&self) -> &[u8] {
+        self.notes((b"GNU\0", 3)).next().unwrap_or_default()
     }
 
     fn key(&self) -> u64 {
@@ -192,11 +197,16 @@ impl Loaded {
         const EXECUTABLE: u32 = 1;
         const READ_EXECUTE: u32 = 5;
         let code = || self.headers(LOAD).filter(|header| header.flags & EXECUTABLE != 0);
-        let start = code().map(|header| header.address).min().unwrap_or(0);
-        let end = code().map(|header| header.address + header.bytes).max().unwrap_or(0);
+        let span = |flags: u32| {
+            let parts = || self.headers(LOAD).filter(|header| header.flags & flags == flags);
+            let start = parts().map(|header| header.address).min().unwrap_or(0);
+            let end = parts().map(|header| header.address + header.bytes).max().unwrap_or(0);
+            self.bias.wrapping_add(start)..self.bias.wrapping_add(end)
+        };
         let mut identity = Identity {
             bias: self.bias,
-            code: self.bias.wrapping_add(start)..self.bias.wrapping_add(end),
+            span: span(0),
+            code: span(EXECUTABLE),
             patchable: code().count() == 1 && code().all(|header| header.flags == READ_EXECUTE),
             key: self.key(),
             build_id_len: self.build_id().len().min(32),
@@ -213,18 +223,5 @@ impl Loaded {
         let rest = separator.iter().chain(self.name());
         path.iter_mut().skip(used).zip(rest).for_each(|(to, &byte)| *to = byte);
         identity
-    }
-}
-
-fn find_build_id(mut notes: &[u8], align: usize) -> Option<&[u8]> {
-    const BUILD_ID: usize = 3;
-    loop {
-        let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
-        let start = (12 + word(0)?).checked_next_multiple_of(align)?;
-        let end = start + word(4)?;
-        if word(8)? == BUILD_ID && word(12)? == u32::from_ne_bytes(*b"GNU\0") as usize {
-            return notes.get(start..end);
-        }
-        notes = notes.get(end.checked_next_multiple_of(align)?..)?;
     }
 }

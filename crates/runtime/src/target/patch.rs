@@ -35,7 +35,7 @@ pub fn hold_off<T>(unload: impl FnOnce() -> T) -> T {
     result
 }
 
-/// In a forked child, brings back every call that the parent had patched out.
+/// Brings back every call that was patched out in a parent process, or for an earlier recorder.
 pub fn undo_inherited() {
     if PROVEN_COUNT.load(Relaxed) > 0 {
         Patcher::lock(None).apply(|_| Some(false));

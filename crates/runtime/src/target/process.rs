@@ -5,18 +5,20 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicUsiz
 
 use super::sys::{self, Errno};
 use super::thread::Thread;
-use super::{arch, loader, patch, session, timer};
+use super::{agent, arch, loader, mailbox, patch, session, timer};
 use crate::abi::{CONTROL_MAGIC, Control, Mode};
 
 const NEW: u32 = 0;
 const JOINING: u32 = 1;
 const TRACED: u32 = 2;
-const UNTRACED: u32 = 3;
+pub const UNTRACED: u32 = 3;
 
 /// Has a page of its own, which the kernel wipes in a forked child.
 #[repr(C, align(4096))]
 pub struct Process {
-    state: AtomicU32,
+    pub state: AtomicU32,
+    /// Counts the recorders that it has had.
+    pub generation: AtomicU32,
     control: AtomicPtr<Control>,
     /// The address of its table of sites, for the hooks.
     pub sites: AtomicUsize,
@@ -31,6 +33,7 @@ pub struct Process {
     /// How many threads are in `dlclose`, or -1 while code is being patched.
     pub code_users: AtomicI32,
     pub timer: timer::Buffer,
+    pub post: mailbox::Post,
 }
 
 const _: () = assert!(size_of::<Process>() == arch::PAGE);
@@ -62,11 +65,10 @@ impl Process {
     fn join_once(&self) {
         let _blocked = sys::SignalsBlocked::new();
         if self.state.compare_exchange(NEW, JOINING, SeqCst, SeqCst).is_ok() {
-            patch::undo_inherited();
-            let joined = session::traces_calls()
-                && session::join().is_some()
-                && self.register().inspect_err(|&why| session::report_refusal(why)).is_ok();
-            self.state.store(if joined { TRACED } else { UNTRACED }, Release);
+            self.connect();
+            if let Some(mailbox) = mailbox::get() {
+                let _ = agent::start(&mailbox.cpus);
+            }
             sys::wake(&self.state);
         }
         while self.state.load(Acquire) == JOINING {
@@ -74,8 +76,21 @@ impl Process {
         }
     }
 
+    /// Shows the process to the recorder, if there is one. No thread may be recording.
+    pub fn connect(&self) {
+        mailbox::read();
+        let joined =
+            session::join().is_some() && self.register().inspect_err(|&why| session::report_refusal(why)).is_ok();
+        if joined {
+            patch::undo_inherited();
+            self.generation.fetch_add(1, SeqCst);
+            mailbox::get().inspect(|mailbox| mailbox.engaged.store(1, Release));
+        }
+        self.state.store(if joined { TRACED } else { UNTRACED }, Release);
+    }
+
     fn register(&self) -> sys::Result<()> {
-        let (segment, address) = sys::create_segment(size_of::<Control>())?;
+        let (segment, address) = sys::create_segment(size_of::<Control>(), self.control.load(Relaxed) as usize)?;
         // SAFETY: a zeroed segment of that size, which stays mapped.
         let control = unsafe { &*(address as *const Control) };
         session::sign(&control.header, CONTROL_MAGIC);
@@ -92,7 +107,7 @@ impl Process {
         Ok(())
     }
 
-    /// Stops tracing for good.
+    /// Stops tracing, until another recorder comes.
     pub fn stop(&self) {
         self.state.store(UNTRACED, SeqCst);
         self.interrupt_threads();

@@ -9,7 +9,7 @@ use crate::abi::{Header, Session};
 static SEGMENT: AtomicU32 = AtomicU32::new(0);
 static TAG: AtomicU64 = AtomicU64::new(0);
 static SECRET: AtomicU64 = AtomicU64::new(0);
-static TRACES: AtomicBool = AtomicBool::new(false);
+static AWAITS: AtomicBool = AtomicBool::new(false);
 static TIMER_NS: AtomicU64 = AtomicU64::new(0);
 /// Survives `fork`, as the mapping does. The recorder counts mappings to know who is still traced.
 static ADDRESS: AtomicU64 = AtomicU64::new(0);
@@ -24,17 +24,20 @@ pub fn configure(value: &[u8]) {
         let value = |digit: u8| u64::from((digit as char).to_digit(16).unwrap_or(0));
         digits.iter().fold(0, |number, &digit| number << 4 | value(digit))
     });
-    if let (Some(segment), Some(tag), Some(secret)) = (numbers.next(), numbers.next(), numbers.next()) {
-        SEGMENT.store(segment as u32, Relaxed);
-        SECRET.store(secret, Relaxed);
-        TRACES.store(numbers.next() == Some(1), Relaxed);
-        TIMER_NS.store(numbers.next().unwrap_or(0), Relaxed);
-        TAG.store(tag, Release);
-    }
+    let [segment, tag, secret, timer_ns] = core::array::from_fn(|_| numbers.next().unwrap_or(0));
+    AWAITS.store(tag == 0, Relaxed);
+    TIMER_NS.store(timer_ns, Relaxed);
+    choose([segment, tag, secret]);
 }
 
-pub fn traces_calls() -> bool {
-    TRACES.load(Relaxed)
+pub fn choose([segment, tag, secret]: [u64; 3]) {
+    SEGMENT.store(segment as u32, Relaxed);
+    SECRET.store(secret, Relaxed);
+    TAG.store(tag, Release);
+}
+
+pub fn awaits_recorders() -> bool {
+    AWAITS.load(Relaxed)
 }
 
 pub fn timer_ns() -> Option<u64> {
@@ -50,17 +53,18 @@ pub fn joined() -> Option<&'static Session> {
 /// Joins the session, if its recorder lives.
 pub fn join() -> Option<&'static Session> {
     let (segment, tag) = (SEGMENT.load(Relaxed), TAG.load(Acquire));
-    if joined().is_none() && tag != 0 && sys::segment_bytes(segment).ok()? == size_of::<Session>() {
-        let address = sys::attach_segment(segment).ok()?;
+    let is_chosen = |session: &Session| session.tag.load(Acquire) == tag;
+    if !joined().is_some_and(is_chosen) && tag != 0 && sys::segment_bytes(segment).ok()? == size_of::<Session>() {
+        let trial = sys::attach_segment(segment, 0).ok()?;
         // SAFETY: the segment is of a session's size, and any bytes are a valid one.
-        if unsafe { &*(address as *const Session) }.tag.load(Acquire) == tag {
-            ADDRESS.store(address as u64, Release);
-        } else {
-            // SAFETY: nothing else has seen the address.
-            unsafe { sys::detach_segment(address) };
-        }
+        let is_right = is_chosen(unsafe { &*(trial as *const Session) });
+        // It takes an earlier session's place, since another thread may still be looking there.
+        let address = is_right.then(|| sys::attach_segment(segment, ADDRESS.load(Acquire) as usize).ok());
+        // SAFETY: nothing else has seen the address.
+        unsafe { sys::detach_segment(trial) };
+        ADDRESS.store(address?? as u64, Release);
     }
-    joined().filter(|_| recorder_lives())
+    joined().filter(|session| is_chosen(session) && recorder_lives())
 }
 
 pub fn recorder_lives() -> bool {

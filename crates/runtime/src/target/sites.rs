@@ -27,7 +27,7 @@ pub fn find(control: &Control, address: usize, function: usize) -> Option<usize>
 }
 
 /// Two threads may add the same site at once. Both slots are then valid.
-pub fn insert(control: &Control, address: usize, function: usize, hook: u8) -> Option<usize> {
+pub fn insert(control: &Control, address: usize, function: usize, hook: u8, probe: u16) -> Option<usize> {
     let index = probes(address, function).find(|&index| {
         let slot = &control.sites[index].function;
         function != 0 && slot.compare_exchange(0, function as u64, Relaxed, Relaxed).is_ok()
@@ -38,10 +38,12 @@ pub fn insert(control: &Control, address: usize, function: usize, hook: u8) -> O
         site.rank.store(rank::TRACED, Relaxed);
         site.wanted.store(rank::TRACED, Relaxed);
     }
-    let module = |address, needed: bool| modules::locate(address, (needed && !calibrates).then_some(control));
+    let has_file = !calibrates && hook < hook::PROBE;
+    let module = |address, needed: bool| modules::locate(address, (needed && has_file).then_some(control));
     site.address_module.store(module(address, hook != hook::TAIL_EXIT), Relaxed);
     site.function_module.store(module(function, true), Relaxed);
-    site.hook.store(hook, Relaxed);
+    site.probe.store(probe, Relaxed);
+    site.hook.store(hook, Release);
     site.address.store(address as u64, Release);
     if let Some(entry) = control.site_order.get(control.site_count.fetch_add(1, Relaxed) as usize) {
         entry.store(index as u32 + 1, Release);

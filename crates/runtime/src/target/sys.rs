@@ -176,9 +176,11 @@ pub unsafe fn protect(range: &Range<usize>, protection: usize) -> Result<()> {
     unsafe { call(number::MPROTECT, [start, range.end - start, protection]) }.map(drop)
 }
 
-pub fn attach_segment(id: u32) -> Result<usize> {
-    // SAFETY: a new mapping overlaps nothing.
-    unsafe { call(number::SHMAT, [id as usize]) }
+/// `replaced` is 0, or the address of a segment of the same size and layout.
+pub fn attach_segment(id: u32, replaced: usize) -> Result<usize> {
+    const SHM_REMAP: usize = 0o40000;
+    // SAFETY: any bytes are valid in a segment, and a new mapping overlaps nothing else.
+    unsafe { call(number::SHMAT, [id as usize, replaced, if replaced == 0 { 0 } else { SHM_REMAP }]) }
 }
 
 pub fn segment_bytes(id: u32) -> Result<usize> {
@@ -196,13 +198,15 @@ pub unsafe fn detach_segment(address: usize) {
 }
 
 /// The id and address of a new segment, which ends with its last user and is not passed to children.
-pub fn create_segment(bytes: usize) -> Result<(u32, usize)> {
+///
+/// `replaced` is as for [`attach_segment`].
+pub fn create_segment(bytes: usize, replaced: usize) -> Result<(u32, usize)> {
     const IPC_RMID: usize = 0;
     const MADV_DONTFORK: usize = 10;
     // SAFETY: these touch only the new segment.
     unsafe {
         let id = call(number::SHMGET, [0, bytes, 0o600])?;
-        let address = attach_segment(id as u32);
+        let address = attach_segment(id as u32, replaced);
         let _ = call(number::SHMCTL, [id, IPC_RMID]);
         let _ = call(number::MADVISE, [address?, bytes, MADV_DONTFORK]);
         Ok((id as u32, address?))
@@ -232,8 +236,13 @@ pub fn set_thread_name(name: &CStr) {
     let _ = unsafe { call(number::PRCTL, [15, name.as_ptr() as usize]) };
 }
 
+pub fn read_cpus(cpus: &[AtomicU64; 16]) {
+    // SAFETY: writes at most `cpus`.
+    let _ = unsafe { call(number::SCHED_GETAFFINITY, [0, size_of_val(cpus), cpus.as_ptr() as usize]) };
+}
+
 /// Starts a thread that the C library does not know of. `main` must not use TLS.
-pub fn spawn(main: extern "C" fn(), cpus: &[AtomicU64; 16]) -> Result<u32> {
+pub fn spawn(main: extern "C" fn(), cpus: &[AtomicU64; 16]) -> Result<()> {
     // VM, FS, FILES, SIGHAND, THREAD and SYSVSEM, as for any thread.
     const FLAGS: usize = 0x50f00;
     const STACK: usize = 128 << 10;
@@ -242,7 +251,7 @@ pub fn spawn(main: extern "C" fn(), cpus: &[AtomicU64; 16]) -> Result<u32> {
     unsafe {
         let id = checked(arch::spawn(FLAGS, stack + STACK, main))?;
         let _ = call(number::SCHED_SETAFFINITY, [id, size_of_val(cpus), cpus.as_ptr() as usize]);
-        Ok(id as u32)
+        Ok(())
     }
 }
 

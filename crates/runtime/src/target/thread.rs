@@ -29,6 +29,8 @@ pub struct Thread {
     pub counters: Counters,
     state: AtomicU32,
     id: AtomicU32,
+    /// The process's generation when the ring was opened.
+    generation: AtomicU32,
     next: AtomicPtr<Thread>,
 }
 
@@ -53,19 +55,32 @@ impl Thread {
         if arch::thread_slot() == &raw const REFUSED as usize {
             return None;
         }
-        Self::own().or_else(|| Self::adopt(control))
+        Self::own().filter(|thread| thread.is_current()).or_else(|| Self::adopt(control))
+    }
+
+    fn is_current(&self) -> bool {
+        self.generation.load(Relaxed) == PROCESS.generation.load(Relaxed)
+    }
+
+    fn open(&self, control: &Control) -> sys::Result<&Self> {
+        self.writer.open(control)?;
+        self.generation.store(PROCESS.generation.load(Relaxed), Relaxed);
+        Ok(self)
     }
 
     #[cold]
     fn adopt(control: &Control) -> Option<&'static Self> {
-        let blocked = sys::SignalsBlocked::new();
+        let (blocked, began) = (sys::SignalsBlocked::new(), PROCESS.now());
         // A signal handler may have got here first.
-        if let Some(thread) = Self::own() {
+        if let Some(thread) = Self::own().filter(|thread| thread.is_current()) {
             return Some(thread);
         }
-        let thread = Self::all()
-            .find(|thread| thread.claim_if_ended(Writer::is_worth_reusing))
+        let thread = Self::own()
+            .or_else(|| {
+                Self::all().find(|thread| thread.claim_if_ended(|it| !it.is_current() || it.writer.is_worth_reusing()))
+            })
             .map_or_else(|| Self::with_new_ring(control), Ok)
+            .and_then(|thread| if thread.is_current() { Ok(thread) } else { thread.open(control) })
             .inspect_err(|&why| session::report_refusal(why))
             .ok();
         arch::set_thread_slot(&raw const *thread.unwrap_or(&REFUSED) as usize);
@@ -73,6 +88,7 @@ impl Thread {
         thread.counters.close();
         thread.id.store(sys::thread_id(), Relaxed);
         thread.writer.begin_thread(thread.id.load(Relaxed));
+        thread.writer.note_delay(marker::SETUP, PROCESS.now().wrapping_sub(began));
         if !loader::call_at_thread_exit() {
             thread.state.store(LEAVING, Release);
         }
@@ -80,7 +96,7 @@ impl Thread {
         Some(thread)
     }
 
-    fn claim_if_ended(&self, suits: impl Fn(&Writer) -> bool) -> bool {
+    fn claim_if_ended(&self, suits: impl Fn(&Self) -> bool) -> bool {
         if self.state.load(Acquire) != LEAVING {
             return false;
         }
@@ -89,7 +105,7 @@ impl Thread {
         if id == 0 || !sys::thread_is_gone(id) || self.id.compare_exchange(id, 0, SeqCst, Relaxed).is_err() {
             return false;
         }
-        let suits = suits(&self.writer);
+        let suits = suits(self);
         if suits {
             self.state.store(IN_USE, Release);
         } else {
@@ -101,8 +117,7 @@ impl Thread {
     fn with_new_ring(control: &Control) -> sys::Result<&'static Self> {
         let claim = |thread: &&Self| thread.state.compare_exchange(VACANT, IN_USE, SeqCst, Relaxed).is_ok();
         let thread = Self::all().find(claim).map_or_else(Self::allocate, Ok)?;
-        let opened = thread.writer.open(control);
-        opened.map(|()| thread).inspect_err(|_| thread.state.store(VACANT, Release))
+        thread.open(control).inspect_err(|_| thread.state.store(VACANT, Release))
     }
 
     fn allocate() -> sys::Result<&'static Self> {
@@ -122,9 +137,9 @@ impl Thread {
 
     /// Records the thread's name as it is now, and with `ends`, that the thread is ending.
     pub fn sign_off(ends: bool) {
-        let (Some(control), Some(thread)) = (PROCESS.control(), Self::own()) else { return };
+        let Some(thread) = Self::own() else { return };
         let _blocked = sys::SignalsBlocked::new();
-        if thread.writer.make_room(control) {
+        if PROCESS.control().is_some_and(|control| thread.is_current() && thread.writer.make_room(control)) {
             thread.writer.note_name();
             if ends {
                 thread.writer.append(marker::LEAVE, 0);

@@ -68,7 +68,7 @@ impl Buffer {
     }
 
     fn create(&self) -> sys::Result<()> {
-        let (segment, address) = sys::create_segment(size_of::<Samples>())?;
+        let (segment, address) = sys::create_segment(size_of::<Samples>(), 0)?;
         // SAFETY: a zeroed segment of that size.
         session::sign(&unsafe { &*(address as *const Samples) }.header, SAMPLES_MAGIC);
         self.has_new_code.store(false, Relaxed);

@@ -45,13 +45,16 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// For a later recorder, a new ring takes the place of the old. A late store then does no harm.
     pub fn open(&self, control: &Control) -> sys::Result<()> {
-        let mut bytes = control.settings.ring_bytes.load(Relaxed) as usize;
-        if PROCESS.ring_bytes.load(Relaxed) + bytes > FULL_SIZE_UP_TO.max(bytes) {
+        let (old, mut bytes) = (self.ring.load(Relaxed), control.settings.ring_bytes.load(Relaxed) as usize);
+        if old != 0 {
+            bytes = self.slots.load(Relaxed) * RECORD;
+        } else if PROCESS.ring_bytes.load(Relaxed) + bytes > FULL_SIZE_UP_TO.max(bytes) {
             bytes = bytes.min(SMALL_RING);
         }
-        let (segment, address) = sys::create_segment(Ring::RECORDS_AT + bytes)?;
-        PROCESS.ring_bytes.fetch_add(bytes, Relaxed);
+        let (segment, address) = sys::create_segment(Ring::RECORDS_AT + bytes, old)?;
+        PROCESS.ring_bytes.fetch_add(if old == 0 { bytes } else { 0 }, Relaxed);
         self.ring.store(address, Relaxed);
         self.slots.store(bytes / RECORD, Relaxed);
         self.laps.store(0, Relaxed);
@@ -71,7 +74,7 @@ impl Writer {
         self.ring().retired.store(1, Release);
         PROCESS.ring_bytes.fetch_sub(self.slots.load(Relaxed) * RECORD, Relaxed);
         // SAFETY: only the thread that is gone used the ring.
-        unsafe { sys::detach_segment(self.ring.load(Relaxed)) };
+        unsafe { sys::detach_segment(self.ring.swap(0, Relaxed)) };
     }
 
     fn ring(&self) -> &Ring {
@@ -120,12 +123,25 @@ impl Writer {
 
     /// There must be room: see [`Self::make_room`].
     pub fn append(&self, what: u32, value: u32) {
+        self.append_all([(what, value)]);
+    }
+
+    pub fn append_wide(&self, what: u32, value: u64) {
+        match (value >> 32) as u32 {
+            0 => self.append(what, value as u32),
+            high => self.append_all([(marker::HIGH, high), (what, value as u32)]),
+        }
+    }
+
+    fn append_all<const N: usize>(&self, contents: [(u32, u32); N]) {
         let time = PROCESS.now();
         // SAFETY: the cursor is within the ring's slack of its limit.
-        let record = unsafe { &*(arch::reserve(&self.cursor) as *const Record) };
-        record.what.store(what, Relaxed);
-        record.value.store(value, Relaxed);
-        record.time.store(time, Release);
+        let records = unsafe { &*(arch::reserve(&self.cursor, N) as *const [Record; N]) };
+        for (record, (what, value)) in records.iter().zip(contents) {
+            record.what.store(what, Relaxed);
+            record.value.store(value, Relaxed);
+            record.time.store(time, Release);
+        }
     }
 
     pub fn note_name(&self) {
@@ -203,7 +219,9 @@ impl Writer {
         let _blocked = sys::SignalsBlocked::new();
         let mut reason = marker::SETUP;
         self.interrupt();
-        agent::start_if_needed(control);
+        if agent::is_needed(control) {
+            let _ = agent::start(&control.settings.cpus).inspect_err(|why| why.count_in(&control.reply.no_agent));
+        }
         // Wrapping gives up at most 5 * SLACK slots, and a step needs 4 * SLACK.
         while self.free() < 10 * SLACK {
             if !session::recorder_lives() {

@@ -2,5 +2,8 @@
 
 pub mod demo;
 pub mod doctor;
+pub mod header;
 pub mod record;
 pub mod report;
+pub mod run;
+pub mod why;

@@ -10,11 +10,14 @@ use anyhow::{Result, bail};
 use taillight_analysis::{NO_CALLS, near};
 use taillight_capture::{Error, EventError, Options, Totals};
 use taillight_present::units::{bytes, counted};
-use taillight_recording::{CallGraph, Calls, Settings};
+use taillight_recording::{CallGraph, Calls, Settings, Trigger};
 
 use crate::console::say;
 use crate::input::DEFAULT_FILE;
 use crate::values;
+
+/// The flight recorder's memory, where only a trigger is given.
+const FLIGHT_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
@@ -22,7 +25,7 @@ enum Mode {
     Auto,
     /// Record every call
     All,
-    /// Record no calls
+    /// Record no calls, but those that --keep or --trigger names
     Off,
 }
 
@@ -62,6 +65,16 @@ pub struct Record {
     /// Have a thread wait when its ring is full, instead of dropping events
     #[arg(long, help_heading = "Calls")]
     lossless: bool,
+    /// Time this function of an unmodified program through uprobes, as FUNCTION or FUNCTION@FILE.
+    /// It needs root, and costs microseconds a call. May be repeated
+    #[arg(long, value_name = "FUNCTION", help_heading = "Calls")]
+    probe: Vec<String>,
+    /// Keep only this much of the recent past, such as 64M, and save it on a trigger, SIGUSR1 or a crash
+    #[arg(long, value_name = "SIZE", value_parser = flight_size, help_heading = "Flight recorder")]
+    flight: Option<u64>,
+    /// Save the time around each call, span or request that takes longer, as in 'NAME>2ms'. May be repeated
+    #[arg(long, value_name = "NAME>T", value_parser = trigger, help_heading = "Flight recorder")]
+    trigger: Vec<Trigger>,
     /// Samples a second of CPU time, or max. 0 takes none
     #[arg(short = 'F', long = "freq", value_name = "HZ", default_value = "999", value_parser = frequency, help_heading = "Samples")]
     frequency: u64,
@@ -93,6 +106,37 @@ fn period(text: &str) -> Result<u64, String> {
     Some(values::number(text)?)
         .filter(|period| (1..1 << 63).contains(period))
         .ok_or_else(|| "write a number from 1 up".into())
+}
+
+fn flight_size(text: &str) -> Result<u64, String> {
+    Some(values::size(text)?)
+        .filter(|bytes| (1 << 20..=1 << 40).contains(bytes))
+        .ok_or_else(|| "write a size from 1M to 1024G".into())
+}
+
+fn trigger(text: &str) -> Result<Trigger, String> {
+    // A C++ name may hold the sign too.
+    let parts = text.rsplit_once('>').filter(|parts| !parts.0.trim().is_empty());
+    let (name, limit) = parts.ok_or("write 'NAME>2ms', in quotes, or the shell takes > for a redirection")?;
+    Ok(Trigger { name: name.trim().into(), over_ns: values::duration(limit.trim_start_matches('='))? })
+}
+
+/// Says why a command could not be recorded or run.
+pub fn failure(error: Error) -> Result<ExitCode> {
+    match error {
+        // As a shell would exit.
+        Error::Launch { ref cause, .. } => {
+            say(&error.to_string());
+            Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+        }
+        Error::Event(EventError::Unknown { name, known }) => match near(&name, known.iter().map(String::as_str)) {
+            near if near.is_empty() => {
+                bail!("no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults")
+            }
+            near => bail!("no event is named {name}. Near names: {}", near.join(", ")),
+        },
+        error => Err(error.into()),
+    }
 }
 
 fn call_graph(text: &str) -> Result<CallGraph, String> {
@@ -129,24 +173,14 @@ impl Record {
             call_graph: self.call_graph,
             counters: self.counters,
             pids: self.pid,
+            probes: self.probe,
+            flight_bytes: self.flight.or((!self.trigger.is_empty()).then_some(FLIGHT_BYTES)),
+            triggers: self.trigger,
         };
         let options = Options { command, output, settings };
         let outcome = match taillight_capture::record(&options, &say) {
             Ok(outcome) => outcome,
-            // As a shell would exit.
-            Err(ref error @ Error::Launch { ref cause, .. }) => {
-                say(&error.to_string());
-                return Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-            }
-            Err(Error::Event(EventError::Unknown { name, known })) => {
-                match near(&name, known.iter().map(String::as_str)) {
-                    near if near.is_empty() => bail!(
-                        "no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults"
-                    ),
-                    near => bail!("no event is named {name}. Near names: {}", near.join(", ")),
-                }
-            }
-            Err(error) => return Err(error.into()),
+            Err(error) => return failure(error),
         };
         if let Some(totals) = &outcome.totals {
             announce(totals, &options);
@@ -183,12 +217,15 @@ fn announce(totals: &Totals, options: &Options) {
     } else if totals.calls == 0 && totals.traced_processes > 0 && settings.delay_ns > 0 {
         say("no calls were made after the --delay");
     }
-    let calls = (totals.traced_processes > 0).then(|| counted(totals.calls, "call", "calls") + " and ");
-    say(&format!(
-        "wrote {}{} to {} ({})",
-        calls.unwrap_or_default(),
-        counted(totals.samples, "sample", "samples"),
-        options.output.display(),
-        bytes(totals.bytes)
-    ));
+    let parts = [
+        (totals.calls > 0 || (totals.traced_processes > 0 && totals.probes == 0))
+            .then(|| counted(totals.calls, "call", "calls") + " and "),
+        (totals.probes > 0).then(|| counted(totals.probes, "probe", "probes") + " and "),
+        Some(counted(totals.samples, "sample", "samples")),
+    ];
+    let all = parts.into_iter().flatten().collect::<String>();
+    let what = totals.windows.map_or(all.clone(), |windows| {
+        format!("histograms and {}, out of {all},", counted(windows as u64, "window", "windows"))
+    });
+    say(&format!("wrote {what} to {} ({})", options.output.display(), bytes(totals.bytes)));
 }

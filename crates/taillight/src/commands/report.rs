@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use taillight_analysis::{Study, calls, counters, histogram, samples, summary, syscalls, threads, tree};
+use taillight_analysis::{Study, calls, counters, histogram, requests, samples, summary, syscalls, threads, tree};
 use taillight_present::{Format, views};
 
 use crate::console::Output;
@@ -33,6 +33,8 @@ enum View {
     Counters,
     /// Time in each system call, from samples
     Syscalls,
+    /// Each request's latency, stages, throughput and load
+    Requests,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -77,7 +79,7 @@ impl Report {
     pub fn run(self) -> Result<ExitCode> {
         match self.view {
             View::Histogram if self.input.name.is_none() => {
-                bail!("--view histogram needs --name FUNCTION. --view calls lists the names")
+                bail!("--view histogram needs --name. --view calls and --view requests list the names")
             }
             View::Samples if !matches!(self.sort, None | Some(Order::Total | Order::Own)) => {
                 bail!("--view samples sorts by self or total")
@@ -94,10 +96,8 @@ impl Report {
         let study = self.input.open()?;
         let bounded = self.top.or((self.output.format() == Format::Text).then_some(TEXT_ROWS));
         self.output.print(|screen| match self.view {
-            View::Summary => {
-                let report = [vec!["taillight".into(), "report".into()], self.input.words()].concat();
-                views::summary::print(screen, &summary::summary(&study), &report, self.top)
-            }
+            View::Summary => views::summary::print(screen, &summary::summary(&study), &self.input.words(), self.top),
+            View::Requests => views::requests::print(screen, &requests::requests(&study), self.top),
             View::Calls => views::calls::print(screen, &self.calls(&study)),
             View::Tree if self.samples || self.input.event.is_some() || !study.has_calls() => {
                 views::tree::print(screen, &tree::of_samples(&study, self.by_thread), bounded)

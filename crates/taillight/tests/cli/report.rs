@@ -22,6 +22,7 @@ fn the_demo_prints_its_commands_and_ends_with_a_report() {
             "300000 flows",
             "grow_table",
             "Worst outliers",
+            "\nWhy ",
         ],
     );
     // What it says to run next runs.
@@ -71,7 +72,10 @@ fn the_summary_names_an_outlier_and_the_command_that_explains_it() {
     let summary = sandbox.report("");
     let outliers = summary.0["outliers"].as_array().unwrap();
     assert!(outliers.iter().any(|it| it["raw_duration_ns"].as_u64().unwrap() >= 200_000));
-    assert_has(&sandbox.ok(summary.0["next"][1].as_str().unwrap()).out, &[outliers[0]["name"].as_str().unwrap()]);
+    assert_has(
+        &sandbox.ok(summary.0["next"][0].as_str().unwrap()).out,
+        &[outliers[0]["name"].as_str().unwrap(), "not the usual"],
+    );
 }
 
 #[test]
@@ -92,14 +96,14 @@ fn json_and_csv_keep_their_fields() {
     let timing = "min_ns mean_ns stddev_ns p50_ns p90_ns p99_ns p999_ns max_ns";
     let timing = format!("{timing} raw_{}", timing.replace(' ', " raw_"));
     let calls = format!(
-        "name count total_ns self_ns raw_total_ns raw_self_ns cpu_ns self_cpu_ns {timing} muted coverage sample_share calls_muted too_short inferred module source"
+        "name kind count total_ns self_ns raw_total_ns raw_self_ns cpu_ns self_cpu_ns {timing} muted coverage sample_share calls_muted too_short inferred module source"
     );
     for (view, expected) in [
         ("summary", calls.as_str()),
         ("calls", &calls),
         ("tree", "path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted"),
         ("tree --by-thread", "pid tid thread path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted"),
-        ("events", "time_ns pid tid thread cpu event name caller depth raw_ns lost_events"),
+        ("events", "time_ns pid tid thread cpu event name caller depth raw_ns lost_events id stage value"),
     ] {
         let report = sandbox.report(&format!("--view {view}"));
         assert_eq!(
@@ -113,7 +117,7 @@ fn json_and_csv_keep_their_fields() {
     }
     assert_eq!(
         fields(&sandbox.report("--view histogram --name main").rows()[0]),
-        format!("name group callees count {timing} buckets")
+        format!("name kind group callees count {timing} buckets")
     );
 }
 

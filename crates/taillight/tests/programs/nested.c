@@ -6,7 +6,7 @@ EMPTY(leaf)
 INLINED void inlined(void) { leaf(); }
 
 CALLED int grows(int bytes) {
-    volatile char *room = alloca(bytes);
+    volatile char *room = alloca(bytes); // cppcheck-suppress allocaCalled
     room[0] = 1;
     inlined();
     return room[0];

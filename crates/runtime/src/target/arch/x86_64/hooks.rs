@@ -4,9 +4,9 @@ use core::arch::{asm, global_asm, naked_asm};
 use core::mem::offset_of;
 use core::sync::atomic::AtomicUsize;
 
-use crate::abi::{Record, SITES, Site, hook};
+use crate::abi::{Record, SITES, Site, hook, marker};
 use crate::target::hook::slow_path;
-use crate::target::process::{PROCESS, Process};
+use crate::target::process::{PROCESS, Process, UNTRACED};
 use crate::target::writer::Writer;
 
 // Initial-exec TLS, which stable Rust offers only through assembly. The other models call
@@ -72,7 +72,9 @@ macro_rules! define_hook {
                 "mov [rcx + {value}], esp",
                 "mov [rcx + {time}], rax",
                 "3: ret",
-                "2: mov edx, {hook}",
+                "2: cmp dword ptr [rip + {process} + {state}], {untraced}",
+                "je 3b",
+                "mov edx, {hook}",
                 "mov r8, rsp",
                 "jmp {slow_path}",
                 ".cfi_endproc",
@@ -89,6 +91,8 @@ macro_rules! define_hook {
                 time = const offset_of!(Record, time),
                 what = const offset_of!(Record, what),
                 value = const offset_of!(Record, value),
+                state = const offset_of!(Process, state),
+                untraced = const UNTRACED,
                 hook = const $hook,
                 slow_path = sym slow_path,
             )
@@ -98,6 +102,68 @@ macro_rules! define_hook {
 
 define_hook!(__cyg_profile_func_enter, hook::ENTER);
 define_hook!(__cyg_profile_func_exit, hook::EXIT);
+
+/// What a probe calls. A value with a high half takes two slots, which are reserved together.
+#[unsafe(naked)]
+pub extern "C" fn probe(site: usize, value: u64) {
+    naked_asm!(
+        ".cfi_startproc",
+        ".p2align 6",
+        "endbr64",
+        "mov rax, [rip + taillight_thread@GOTTPOFF]",
+        "mov r8, fs:[rax]",
+        "mov rax, [rip + {process} + {sites}]",
+        "mov r9d, edi",
+        "and r9d, {site_mask}",
+        "test r8, r8",
+        "jz 2f",
+        "mov rdx, [r8 + {cursor}]",
+        "cmp rdx, [r8 + {limit}]",
+        "jae 2f",
+        "cmp rdi, [rax + r9 * 4 + {address}]",
+        "jne 2f",
+        "cmp dword ptr [r8 + {level}], 0",
+        "je 3f",
+        "rdtsc",
+        "shl rdx, 32",
+        "or rax, rdx",
+        "mov ecx, {record}",
+        "mov rdi, rsi",
+        "shr rdi, 32",
+        "jnz 4f",
+        "xadd [r8 + {cursor}], rcx",
+        "5: mov [rcx + {what}], r9d",
+        "mov [rcx + {value}], esi",
+        "mov [rcx + {time}], rax",
+        "3: ret",
+        "4: add ecx, ecx",
+        "xadd [r8 + {cursor}], rcx",
+        "mov dword ptr [rcx + {what}], {high}",
+        "mov [rcx + {value}], edi",
+        "mov [rcx + {time}], rax",
+        "add rcx, {record}",
+        "jmp 5b",
+        "2: cmp dword ptr [rip + {process} + {state}], {untraced}",
+        "jne {slow_path}",
+        "ret",
+        ".cfi_endproc",
+        cursor = const offset_of!(Writer, cursor),
+        limit = const offset_of!(Writer, limit),
+        level = const offset_of!(Writer, level),
+        process = sym PROCESS,
+        sites = const offset_of!(Process, sites),
+        state = const offset_of!(Process, state),
+        untraced = const UNTRACED,
+        site_mask = const (SITES - 1) * Record::SITE_STEP as usize,
+        address = const offset_of!(Site, address),
+        record = const size_of::<Record>(),
+        time = const offset_of!(Record, time),
+        what = const offset_of!(Record, what),
+        value = const offset_of!(Record, value),
+        high = const marker::HIGH,
+        slow_path = sym crate::target::probe::slow_path,
+    )
+}
 
 static HOOKS: [unsafe extern "C" fn(usize, usize); 2] = [__cyg_profile_func_enter, __cyg_profile_func_exit];
 
@@ -156,9 +222,9 @@ pub unsafe fn read_counter(index: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-/// Advances `cursor` by one record and returns its old value, atomically against signal handlers.
-pub fn reserve(cursor: &AtomicUsize) -> usize {
-    let mut old = size_of::<Record>();
+/// Advances `cursor` by some records and returns its old value, atomically against signal handlers.
+pub fn reserve(cursor: &AtomicUsize, records: usize) -> usize {
+    let mut old = records * size_of::<Record>();
     // SAFETY: the operand is a live atomic, and only its own thread changes it.
     unsafe { asm!("xadd [{}], {}", in(reg) cursor, inout(reg) old, options(nostack)) };
     old

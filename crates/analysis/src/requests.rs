@@ -1,0 +1,214 @@
+//! Latency, stages, throughput and load for each name of request.
+
+use std::ops::ControlFlow;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use taillight_recording::{Event, Kind, Tracks, Window};
+
+use crate::calls::Timing;
+use crate::latencies::Latencies;
+use crate::study::Input;
+use crate::tracker::{Leg, MOST_OPEN, Request, Sink, Tracker};
+use crate::{Study, Symbol, Trust};
+
+/// What the time before a request's first stage is called.
+pub const FIRST_STAGE: &str = "begin";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub name: String,
+    /// Those that were seen from beginning to end.
+    pub count: u64,
+    pub unfinished: u64,
+    /// Ends that had no beginning.
+    pub unmatched: u64,
+    #[serde(flatten, serialize_with = "Timing::serialize_as_recorded")]
+    pub timing: Timing,
+    pub rate_per_s: f64,
+    /// Their means add up to the mean latency.
+    pub stages: Vec<Stage>,
+    pub from_ns: u64,
+    pub interval_ns: u64,
+    /// For each interval, how many ended a second, and how many were open on average.
+    pub throughput: Vec<f64>,
+    pub in_flight: Vec<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Stage {
+    pub name: String,
+    pub mean_ns: f64,
+    /// Whether no thread works on a request in it.
+    pub waiting: bool,
+}
+
+pub struct Requests {
+    /// The most requests first.
+    pub rows: Vec<Row>,
+    pub trust: Trust,
+}
+
+/// What a pass over the requests finds.
+#[derive(Default)]
+pub(crate) struct Followed {
+    pub by_name: FxHashMap<Symbol, Latencies>,
+    pub lost_events: u64,
+    overflowed: bool,
+}
+
+struct Collector<'a, F> {
+    study: &'a Study,
+    by_name: &'a mut FxHashMap<Symbol, Latencies>,
+    each: F,
+    /// Whether the filter leaves a request with these legs.
+    selects: &'a dyn Fn(&[Leg]) -> bool,
+    from: u64,
+    /// Whether requests may have begun before what is read, and may end after it.
+    is_cut: (bool, bool),
+}
+
+impl<F> Collector<'_, F> {
+    fn latencies(&mut self, name: Symbol) -> Option<&mut Latencies> {
+        self.study.is_named(name).then(|| self.by_name.entry(name).or_default())
+    }
+}
+
+impl<F: FnMut(&Request)> Sink for Collector<'_, F> {
+    #[inline]
+    fn finished(&mut self, request: &Request) {
+        let (from, is_selected) = (self.from, (self.selects)(request.legs));
+        if let Some(latencies) = self.latencies(request.name).filter(|_| is_selected) {
+            latencies.add(request.began.saturating_sub(from), request.ended.saturating_sub(from), request.legs);
+            (self.each)(request);
+        }
+    }
+
+    fn unfinished(&mut self, name: Symbol, began: u64, until: u64) {
+        let (from, counts) = (self.from, !self.is_cut.1);
+        if let Some(latencies) = self.latencies(name).filter(|_| counts) {
+            latencies.add_unfinished(began.saturating_sub(from), until.saturating_sub(from));
+        }
+    }
+
+    fn unmatched(&mut self, name: Symbol) {
+        let counts = !self.is_cut.0;
+        self.latencies(name).into_iter().for_each(|latencies| latencies.unmatched += u64::from(counts));
+    }
+}
+
+impl Followed {
+    /// Passes `each` the requests that lie wholly in the window, with the number of their recording.
+    pub fn new(study: &Study, explains: bool, mut each: impl FnMut(usize, &Request)) -> Self {
+        let mut this = Self::default();
+        for (number, input) in study.inputs.iter().enumerate().filter(|it| it.1.has(Kind::Request)) {
+            // Histograms hold the saved requests too, so those are not counted again.
+            let histograms = input.histograms(study);
+            let before = histograms.as_ref().map(|_| std::mem::take(&mut this.by_name));
+            this.follow(study, input, explains, |request| each(number, request));
+            this.by_name = before.unwrap_or(this.by_name);
+            for (name, histogram) in histograms.into_iter().flatten().filter(|it| study.kind(it.0) == Kind::Request) {
+                this.by_name.entry(name).or_default().merge(histogram, &input.symbols);
+            }
+        }
+        this
+    }
+
+    fn follow(&mut self, study: &Study, input: &Input, explains: bool, mut each: impl FnMut(&Request)) {
+        let is_flight = input.saved.is_some();
+        let mut threads: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        input.reader.definitions.threads.values().for_each(|it| threads.entry(it.process).or_default().push(it.id));
+        for (process, (selected, _)) in &input.selected {
+            let selects =
+                |legs: &[Leg]| study.filter.thread.is_none() || legs.iter().any(|leg| selected.contains(&leg.thread));
+            let mut sink = Collector {
+                study,
+                by_name: &mut self.by_name,
+                each: &mut each,
+                selects: &selects,
+                from: input.origin.saturating_add(study.span().from),
+                is_cut: (is_flight || study.filter.from_ns.is_some(), is_flight || study.filter.to_ns.is_some()),
+            };
+            for window in input.whole_windows() {
+                let mut tracker = if explains { Tracker::explaining() } else { Tracker::default() };
+                input.reader.read(&threads[process], Tracks::Calls, window, |thread, time, event| {
+                    match event {
+                        _ if time > window.to => return ControlFlow::Break(()),
+                        _ if time < window.from => {}
+                        Event::Request { step, name, stage, id } => {
+                            let leg = Leg { from: time, thread, stage: input.symbols.get(stage), ..Leg::default() };
+                            tracker.step(step, (input.symbols.get(name), id), leg, &mut sink);
+                        }
+                        Event::Delay { ns, .. } => tracker.delayed(thread, time, ns),
+                        Event::Lost { events } => {
+                            self.lost_events = self.lost_events.saturating_add(events);
+                            tracker.give_up(time, &mut sink);
+                        }
+                        Event::Gap if !is_flight => tracker.give_up(time, &mut sink),
+                        _ => {}
+                    }
+                    ControlFlow::Continue(())
+                });
+                let ended = input.process(*process).and_then(|it| it.ended_ns);
+                tracker.give_up(window.to.min(ended.unwrap_or_else(|| input.reader.span().to)), &mut sink);
+                self.overflowed |= tracker.overflowed;
+            }
+        }
+    }
+
+    pub fn trust(&self, study: &Study) -> Trust {
+        let mut trust = study.trust(self.lost_events);
+        if self.overflowed {
+            trust.complete = false;
+            trust.warnings.push(too_many_open());
+        }
+        trust
+    }
+
+    pub fn rows(&self, study: &Study) -> Vec<Row> {
+        let span = study.span();
+        let mut rows: Vec<_> = self.by_name.iter().map(|(&name, it)| row(study, name, it, span)).collect();
+        rows.sort_by(|a, b| (b.count, &a.name).cmp(&(a.count, &b.name)));
+        rows
+    }
+}
+
+pub fn too_many_open() -> String {
+    format!("over {MOST_OPEN} requests and stages were open in one process, so the oldest count as unfinished")
+}
+
+fn row(study: &Study, name: Symbol, latencies: &Latencies, span: Window) -> Row {
+    let (count, length, mut pace) = (latencies.durations.count(), (span.to - span.from).max(1), latencies.pace.clone());
+    let used = pace.reach(length - 1) + 1;
+    let series = |figure: fn(&(u64, u64)) -> f64| {
+        let length_of = |at: u64| pace.interval_ns.min(length - at * pace.interval_ns) as f64;
+        (0..).zip(&pace.intervals[..used]).map(|(at, interval)| thousandths(figure(interval) / length_of(at))).collect()
+    };
+    let stage = |&(stage, waiting, ns): &(Symbol, bool, u64)| Stage {
+        name: if stage == name { FIRST_STAGE } else { study.catalog.name(stage) }.into(),
+        mean_ns: thousandths(ns as f64 / count.max(1) as f64),
+        waiting,
+    };
+    Row {
+        name: study.catalog.name(name).into(),
+        count,
+        unfinished: latencies.unfinished,
+        unmatched: latencies.unmatched,
+        timing: Timing::as_recorded(&latencies.durations),
+        rate_per_s: thousandths(count as f64 * 1e9 / length as f64),
+        stages: latencies.stages.iter().map(stage).collect(),
+        from_ns: span.from,
+        interval_ns: pace.interval_ns,
+        throughput: series(|it| it.0 as f64 * 1e9),
+        in_flight: series(|it| it.1 as f64),
+    }
+}
+
+fn thousandths(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
+pub fn requests(study: &Study) -> Requests {
+    let followed = Followed::new(study, false, |_, _| {});
+    Requests { rows: followed.rows(study), trust: followed.trust(study) }
+}

@@ -1,0 +1,85 @@
+//! The times at which a busy thread made no progress, for programs with no calls or requests to go by.
+//!
+//! A sleep is a stall only between two busy stretches, since otherwise the thread may just have had
+//! nothing to do. Where no thread is ever busy, all sleeps are listed.
+
+use std::ops::ControlFlow;
+
+use taillight_recording::{Event, State, Tracks, Window};
+
+use super::pool::{Instance, Pool};
+use super::sweep::Ticker;
+use crate::survey::{Survey, Surveyed};
+use crate::tracker::Leg;
+
+const SHORTEST_NS: u64 = 50_000;
+/// A thread that goes this long without sleeping is busy.
+const BUSY_NS: u64 = 10_000_000;
+/// Threads that want a CPU for under this share of what the busiest does are left out.
+const BUSY_SHARE: f64 = 0.25;
+/// A running thread has stalled when this many samples in a row do not come.
+const MISSING_TICKS: u64 = 4;
+
+/// Passes on each stall, with whether it is certain to be one.
+fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
+    let ticker = Ticker::of(it.input);
+    // When the thread last woke, and last was seen to run. `away` is since when it has not, and whether it sleeps.
+    let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, bool)>);
+    // A sleep that followed a busy stretch.
+    let mut pending: Option<Window> = None;
+    it.input.reader.read(&[it.thread.id], Tracks::Samples, it.input.window, |_, time, event| {
+        let is_busy = away.is_none() && woke.is_some_and(|woke| time.saturating_sub(woke) >= BUSY_NS);
+        pending.take_if(|_| is_busy).into_iter().for_each(|sleep| each(sleep, true));
+        let is_tick = matches!(event, Event::Sample { sampler, .. } if ticker.is_some_and(|it| it.clock == sampler));
+        if let Some((from, ticker)) = seen.zip(ticker).filter(|_| is_tick || matches!(event, Event::State(_)))
+            && time.saturating_sub(from) > MISSING_TICKS * ticker.period_ns
+        {
+            each(Window { from, to: time }, true);
+        }
+        match event {
+            Event::State(State::Running(_)) => {
+                match away.take() {
+                    Some((from, false, _)) => each(Window { from, to: time }, true),
+                    Some((from, true, was_busy)) => {
+                        let sleep = Window { from, to: time };
+                        each(sleep, false);
+                        (pending, woke) = (was_busy.then_some(sleep), None);
+                    }
+                    None => {}
+                }
+                (woke, seen) = (woke.or(Some(time)), Some(time));
+            }
+            Event::State(state @ (State::Blocked | State::Preempted)) => {
+                away = away.or(seen.take().map(|_| (time, state == State::Blocked, is_busy)));
+            }
+            Event::State(_) => (woke, seen, away, pending) = (None, None, None, None),
+            _ if is_tick => seen = seen.map(|_| time),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+}
+
+pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
+    let wanted = |it: &Surveyed| (it.schedule.running_ns + it.schedule.preempted_ns) as f64;
+    let busiest = survey.threads.iter().map(wanted).fold(0.0, f64::max);
+    let mut pools = [Pool::new(top), Pool::new(top)];
+    for it in &survey.threads {
+        let input = survey.study.inputs.iter().position(|input| std::ptr::eq(input, it.input))?;
+        let is_busy = wanted(it) >= BUSY_SHARE * busiest && it.schedule.running_ns >= 2 * BUSY_NS;
+        let instance = |Window { from, to }| {
+            let legs = vec![Leg { from, to, thread: it.thread.id, ..Leg::default() }];
+            Instance { input, name: None, id: None, ns: to - from, legs }
+        };
+        let mut longest: [Option<Window>; 2] = [None; 2];
+        find(it, |time, is_certain| {
+            let (rank, window) = (usize::from(!(is_busy && is_certain)), it.input.window);
+            if time.to >= time.from + SHORTEST_NS && window.contains(time.from) && window.contains(time.to) {
+                pools[rank].add(time, || instance(time));
+                longest[rank] = longest[rank].filter(|it| it.to - it.from >= time.to - time.from).or(Some(time));
+            }
+        });
+        pools.iter_mut().zip(longest).for_each(|(pool, longest)| pool.pinned.extend(longest.map(instance)));
+    }
+    pools.into_iter().find(|pool| pool.durations.count() > 0)
+}

@@ -1,0 +1,162 @@
+//! Chooses what to explain, and gathers its instances.
+//!
+//! What the user marked comes first: requests, then spans and probed functions. Then come calls.
+
+use std::cmp::Reverse;
+
+use taillight_recording::{Kind, Layer, ThreadId, Window};
+
+use super::pool::{Instance, Pool};
+use super::{Of, Pools, stalls};
+use crate::calls::{Row, Tallies};
+use crate::distribution::Distribution;
+use crate::latencies::Latencies;
+use crate::outliers::{FEWEST_CALLS, outliers};
+use crate::pairing::{Call, Observer};
+use crate::requests::Followed;
+use crate::study::Pass;
+use crate::survey::Survey;
+use crate::tracker::Leg;
+use crate::{Study, Symbol, Trust};
+
+const OTHERS: usize = 3;
+/// With functions muted, the calls that are left speak for the program only if one has this share of its CPU time.
+const TELLING_SHARE: f64 = 0.1;
+/// The summary reads about this many calls on each side of the slowest.
+const NEIGHBOURS: u64 = 200;
+
+pub struct Found {
+    pub of: Of,
+    pub name: Option<Symbol>,
+    pub pool: Pool,
+    /// All durations, where the pool has seen only some.
+    pub whole: Option<Distribution>,
+    pub others: Vec<String>,
+    pub trust: Trust,
+}
+
+pub fn requests(study: &Study, top: usize) -> (Followed, Pools) {
+    let mut pools = Pools::default();
+    let followed = Followed::new(study, true, |input, request| {
+        let (name, ns) = (request.name, request.ended - request.began);
+        let make = || Instance { input, name: Some(name), id: Some(request.id), ns, legs: request.legs.into() };
+        pools
+            .entry(name)
+            .or_insert_with(|| Pool::new(top))
+            .add(Window { from: request.began, to: request.ended }, make);
+    });
+    (followed, pools)
+}
+
+pub fn of_requests(study: &Study, followed: &Followed, pools: Pools) -> Option<Found> {
+    let mut pools: Vec<_> = pools.into_iter().collect();
+    pools.sort_by_key(|(name, pool)| (Reverse(pool.durations.max() - pool.durations.quantile(0.5)), *name));
+    let others = pools.iter().skip(1).take(OTHERS).map(|it| study.catalog.name(it.0).into()).collect();
+    let (name, pool) = pools.into_iter().next()?;
+    let whole =
+        followed.by_name.get(&name).map(|it| it.durations.clone()).filter(|it| it.count() > pool.durations.count());
+    Some(Found { of: Of::Requests, name: Some(name), pool, whole, others, trust: followed.trust(study) })
+}
+
+/// The rows that may be explained, the likeliest first.
+fn candidates(study: &Study, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Symbol> {
+    let by_tail = |wanted: &dyn Fn(&Row) -> bool| {
+        let mut timed: Vec<_> =
+            rows.iter().filter(|row| wanted(row)).filter_map(|row| Some((row.timing.0?.0, row))).collect();
+        timed.sort_by_key(|(spread, _)| Reverse((spread.max - spread.p50, spread.max)));
+        timed.into_iter().map(|it| it.1.symbol).collect::<Vec<_>>()
+    };
+    let mut symbols = by_tail(&|row| study.filter.name.is_some() || !row.kind.is_code());
+    symbols.extend(
+        outliers(tallies, pass, rows).iter().map(|it| it.symbol).filter(|it| !symbols.contains(it)).collect::<Vec<_>>(),
+    );
+    if symbols.is_empty() { by_tail(&|row| row.count >= FEWEST_CALLS) } else { symbols }
+}
+
+/// Without `top`, only the neighbourhood of the slowest is read.
+pub fn otherwise(survey: &Survey, tallies: &Tallies, pass: &Pass, rows: &[Row], top: Option<usize>) -> Option<Found> {
+    let study = survey.study;
+    let symbols = candidates(study, tallies, pass, rows);
+    let cpu_ns: u64 = survey.threads.iter().map(|it| it.schedule.running_ns).sum();
+    let is_telling = |row: &Row| {
+        !row.muted
+            && row.count >= FEWEST_CALLS
+            && row.cpu_ns.unwrap_or(row.total_ns) as f64 >= TELLING_SHARE * cpu_ns as f64
+    };
+    let is_blind = rows.iter().any(|row| row.muted) && !rows.iter().any(is_telling);
+    let name = symbols.first().copied();
+    let mut trust = study.trust_after(pass);
+    trust.warnings.retain(|warning| warning != crate::NO_CALLS);
+    let others = |skipped| symbols.iter().skip(skipped).take(OTHERS).map(|&it| study.catalog.name(it).into()).collect();
+    if study.filter.name.is_none()
+        && name.is_none_or(|name| is_blind && study.kind(name).is_code())
+        && let Some(pool) = stalls::gather(survey, top.unwrap_or(1))
+    {
+        return Some(Found { of: Of::Stalls, name: None, pool, whole: None, others: others(0), trust });
+    }
+    let name = name?;
+    let (of, layer) = match study.kind(name) {
+        Kind::Span => (Of::Spans, Layer::Span),
+        Kind::Probed => (Of::Calls, Layer::Probe),
+        _ => (Of::Calls, Layer::Call),
+    };
+    let tally = &tallies.by_symbol[name.index()];
+    let mut gatherer = Gatherer { name, pool: Pool::new(top.unwrap_or(1)), input: 0, thread: ThreadId(0) };
+    let mut depths = vec![0; study.catalog.len()];
+    let (worst, began, ns) = tally.worst;
+    for (_, visited) in pass.threads.iter().enumerate().filter(|it| top.is_some() || it.0 == worst) {
+        let mut window = visited.input.window;
+        if top.is_none() {
+            let life = visited.facts.last_ns.saturating_sub(visited.facts.first_ns.unwrap_or(0));
+            let reach = (life / tally.durations.raw.count().max(1)).saturating_mul(NEIGHBOURS);
+            window = Window { from: window.clamp(began.saturating_sub(reach)), to: window.clamp(began + ns + reach) };
+        }
+        gatherer.input = study.inputs.iter().position(|input| std::ptr::eq(input, visited.input))?;
+        gatherer.thread = visited.thread.id;
+        visited.input.pair(&mut gatherer, &mut depths, visited.thread.id, layer, window);
+    }
+    let whole = of_flight(study, name).or_else(|| top.is_none().then(|| tally.durations.raw.clone()));
+    Some(Found { of, name: Some(name), pool: gatherer.pool, whole, others: others(1), trust })
+}
+
+fn of_flight(study: &Study, name: Symbol) -> Option<Distribution> {
+    let mut latencies = Latencies::default();
+    for input in &study.inputs {
+        input
+            .histograms(study)?
+            .into_iter()
+            .filter(|it| it.0 == name)
+            .for_each(|it| latencies.merge(it.1, &input.symbols));
+    }
+    Some(latencies.durations).filter(|it| it.count() > 0)
+}
+
+struct Gatherer {
+    name: Symbol,
+    pool: Pool,
+    input: usize,
+    thread: ThreadId,
+}
+
+impl Observer for Gatherer {
+    type Frame = ();
+
+    #[inline(always)]
+    fn enter(&mut self, _: Symbol, _: Option<&()>) {}
+
+    #[inline(always)]
+    fn leave(&mut self, call: &Call, (): (), _: Option<&mut ()>) {
+        if call.symbol == self.name && call.is_whole() {
+            let (from, to) = (call.began, call.began + call.raw_ns);
+            let Self { name, input, thread, .. } = *self;
+            let legs = || vec![Leg { from, to, thread, stage: name, ..Leg::default() }];
+            self.pool.add(Window { from, to }, || Instance {
+                input,
+                name: Some(name),
+                id: None,
+                ns: to - from,
+                legs: legs(),
+            });
+        }
+    }
+}

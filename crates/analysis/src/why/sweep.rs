@@ -1,0 +1,213 @@
+//! Reads each thread's events around the instances, and keeps track of where the thread is.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use rustc_hash::FxHashSet;
+use taillight_recording::{
+    Event, Layer, MAX_DEPTH, Nesting, Role, SamplerId, StackId, State, ThreadId, Tracks, Window,
+};
+
+use super::company::{self, Ordinary};
+use super::pool::Instance;
+use super::stint::Stint;
+use super::tab::{Path, Paths, Tab};
+use crate::study::Input;
+use crate::{Study, Symbol};
+
+/// After this many events outside every instance, seeking is faster than reading on.
+const FAR: usize = 200_000;
+
+/// The samples that come at a steady pace while a thread runs.
+#[derive(Clone, Copy)]
+pub struct Ticker {
+    pub clock: SamplerId,
+    pub period_ns: u64,
+    /// Whether the clock's weights are nanoseconds.
+    pub is_weighed: bool,
+    pub sees_kernel: bool,
+    /// Where time's stacks come from, if any were taken.
+    pub stacks: Option<SamplerId>,
+}
+
+impl Ticker {
+    pub fn of(input: &Input) -> Option<Self> {
+        let definitions = &input.reader.definitions;
+        let settings = &definitions.run.settings;
+        let profiles = || definitions.samplers.values().filter(|it| it.role == Role::Profile && it.missing.is_none());
+        let profile = profiles().find(|it| it.is_clock || it.event.starts_with("cycles"));
+        let clock = input.user_clock().or(profile.filter(|it| it.is_clock || it.period.is_none()))?;
+        let period_ns = clock.period.or(1_000_000_000_u64.checked_div(settings.frequency))?.clamp(1, 1 << 40);
+        let (is_weighed, sees_kernel, stacks) = (clock.is_clock, clock.sees_kernel, profile.map(|it| it.id));
+        Some(Self { clock: clock.id, period_ns, is_weighed, sees_kernel, stacks })
+    }
+}
+
+pub struct Frame {
+    pub layer: Layer,
+    pub symbol: Symbol,
+    pub began: u64,
+    path: Option<Path>,
+}
+
+/// One thread, at the time of the last event.
+pub struct Scene<'a> {
+    pub study: &'a Study,
+    pub input: &'a Input,
+    pub ticker: Option<Ticker>,
+    /// Whether the scheduler's doings were recorded for it.
+    pub is_scheduled: bool,
+    /// Of all layers, in the order in which they were opened.
+    pub frames: Vec<Frame>,
+    pub state: State,
+    pub cpu: Option<u32>,
+    pub was_woken: bool,
+    pub in_fault: bool,
+    pub hook_ns: f64,
+    pub switch_stack: Option<StackId>,
+    pub last_stack: Option<StackId>,
+}
+
+impl Scene<'_> {
+    pub fn role(&self, sampler: SamplerId) -> Role {
+        self.input.reader.definitions.samplers.get(&sampler).map_or(Role::Unknown, |it| it.role)
+    }
+
+    pub fn is_fault(&self, sampler: SamplerId) -> bool {
+        self.input.fault_counter().is_some_and(|it| it.id == sampler)
+    }
+
+    /// The path of the open frames.
+    pub fn path(&mut self, paths: &mut Paths) -> Path {
+        let known = self.frames.iter().rposition(|frame| frame.path.is_some());
+        let mut path = known.and_then(|at| self.frames[at].path).unwrap_or_default();
+        for frame in &mut self.frames[known.map_or(0, |at| at + 1)..] {
+            path = *frame.path.insert(paths.child(path, frame.symbol, false));
+        }
+        path
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, time: u64, event: Event) {
+        match event.nesting() {
+            Some((layer, Nesting::Open(name, entered))) => {
+                let (symbol, began) = (self.input.symbols.get(name), if entered { time } else { 0 });
+                self.frames.truncate(2 * MAX_DEPTH);
+                self.frames.push(Frame { layer, symbol, began, path: None });
+            }
+            Some((layer, Nesting::Close(_))) => {
+                if let Some(at) = self.frames.iter().rposition(|frame| frame.layer == layer) {
+                    self.frames.remove(at);
+                    self.frames[at..].iter_mut().for_each(|frame| frame.path = None);
+                }
+            }
+            None => self.follow_rare(event),
+        }
+        self.in_fault &= !event.is_hook();
+    }
+
+    fn follow_rare(&mut self, event: Event) {
+        match event {
+            Event::State(state) => {
+                self.was_woken = self.state == State::Blocked;
+                self.state = state;
+                if let State::Running(cpu) = state {
+                    (self.cpu, self.switch_stack) = (Some(cpu), None);
+                }
+            }
+            Event::Cost(cost) => self.hook_ns = f64::from(cost.call_ps) / 2000.0,
+            Event::FaultEnd | Event::Missed { .. } => self.in_fault = false,
+            Event::Sample { sampler, .. } if self.is_fault(sampler) => {
+                self.in_fault = self.input.reader.definitions.samplers.values().any(|it| it.role == Role::FaultEnds);
+            }
+            Event::Sample { sampler, stack, .. } if self.role(sampler) == Role::Switches => {
+                self.switch_stack = Some(stack)
+            }
+            Event::Sample { sampler, stack, .. } if self.role(sampler) == Role::Profile => {
+                self.last_stack = Some(stack)
+            }
+            Event::Lost { .. } | Event::Gap | Event::SampleGap => {
+                self.frames.retain(|frame| !event.forgets(frame.layer));
+                self.frames.iter_mut().for_each(|frame| frame.path = None);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// What the tabs refer to.
+pub struct Context {
+    pub paths: Paths,
+    pub ordinary: Ordinary,
+    pub muted: FxHashSet<Symbol>,
+}
+
+/// A tab for each instance. `outliers` are the times whose samples are not ordinary.
+pub fn follow<'a>(study: &'a Study, instances: &[&Instance], outliers: &[Window]) -> (Vec<Tab<'a>>, Context) {
+    let mut tabs: Vec<_> = instances.iter().map(|it| Tab { input: it.input, ns: it.ns, ..Tab::default() }).collect();
+    let mut by_thread: BTreeMap<(usize, ThreadId), Vec<Stint>> = BTreeMap::new();
+    for (number, instance) in instances.iter().enumerate() {
+        for &leg in &instance.legs {
+            if leg.waits {
+                tabs[number].wait(leg);
+            } else {
+                by_thread.entry((instance.input, leg.thread)).or_default().push(Stint::new(number, instance, leg));
+            }
+        }
+    }
+    let mut paths = Paths::default();
+    let threads: FxHashSet<_> = by_thread.keys().copied().collect();
+    for ((input, thread), mut stints) in by_thread {
+        stints.sort_by_key(|stint| std::cmp::Reverse(stint.leg.from));
+        while !stints.is_empty() {
+            sweep(study, &study.inputs[input], thread, &mut stints, &mut tabs, &mut paths);
+        }
+    }
+    let ordinary = company::survey(study, &mut tabs, &threads, outliers);
+    (tabs, Context { paths, ordinary, muted: study.muted() })
+}
+
+/// Settles at least one of the stints that are `ahead`, of which the next is last.
+fn sweep<'a>(
+    study: &'a Study,
+    input: &'a Input,
+    thread: ThreadId,
+    ahead: &mut Vec<Stint>,
+    tabs: &mut [Tab<'a>],
+    paths: &mut Paths,
+) {
+    let mut scene = Scene {
+        study,
+        input,
+        ticker: Ticker::of(input),
+        is_scheduled: input.fault_counter().is_some() && input.reader.has(thread, Tracks::Samples),
+        frames: Vec::new(),
+        state: State::Unknown,
+        cpu: None,
+        was_woken: false,
+        in_fault: false,
+        hook_ns: 0.0,
+        switch_stack: None,
+        last_stack: None,
+    };
+    let (mut active, mut idle, count) = (Vec::new(), 0, ahead.len());
+    let window = Window { from: ahead.last().map_or(0, |stint| stint.leg.from), ..Window::ALL };
+    let mut has_ended = true;
+    input.reader.read(&[thread], Tracks::Both, window, |_, time, event| {
+        while let Some(stint) = ahead.pop_if(|stint| stint.leg.from < time) {
+            active.push(stint);
+        }
+        idle = if active.is_empty() { idle + 1 } else { 0 };
+        if idle == 0 {
+            active.retain_mut(|stint| stint.take(time, Some(event), &mut scene, &mut tabs[stint.tab], paths));
+        }
+        scene.follow(time, event);
+        has_ended = !(active.is_empty() && ahead.len() < count && (ahead.is_empty() || idle > FAR));
+        if has_ended { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    if has_ended {
+        for mut stint in active.into_iter().chain(ahead.drain(..)) {
+            stint.take(u64::MAX, None, &mut scene, &mut tabs[stint.tab], paths);
+        }
+    }
+}
