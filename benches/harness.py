@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "benches/programs"
 FIXTURES = ROOT / "crates/taillight/tests/programs"
 WORK = Path(os.environ.get("BENCH_DIR", ROOT / "target/bench")).resolve()
-PATH = f"{ROOT / 'target/release'}:{os.environ['PATH']}"
+PATH = f"{ROOT / 'target/release'}:{WORK / 'peers/release'}:{os.environ['PATH']}"
 
 
 def run(line: str) -> str:
@@ -29,6 +29,10 @@ def run(line: str) -> str:
     if done.returncode:
         raise SystemExit(f"{line} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def build_peers() -> None:
+    run(f"cargo build --release --locked --quiet --manifest-path {ROOT}/benches/peers/Cargo.toml --target-dir peers")
 
 
 def number(line: str) -> float:

@@ -70,7 +70,9 @@ def stacks() -> None:
 def split() -> None:
     run(f"gcc -O2 {FIXTURES}/split.c -o split && taillight record ./split 4")
     ours = [(entry["name"], entry["self_share"]) for entry in report("--view samples --top 2")["rows"]]
-    listing = run("perf record -q --no-buildid-cache -F 999 -o perf.data ./split 4 && perf report -i perf.data --stdio --sort symbol")
+    listing = run(
+        "perf record -q --no-buildid-cache -F 999 -o perf.data ./split 4 && perf report -i perf.data --stdio --sort symbol"
+    )
     theirs = [(name, float(share) / 100) for share, name in re.findall(r"([\d.]+)% +\[.\] (\w+)", listing)[:2]]
     described = [", ".join(f"{name} {share:.1%}" for name, share in top) for top in (ours, theirs)]
     met = abs(ours[0][1] - 0.75) <= 0.03 and [top[0] for top in ours] == [top[0] for top in theirs]

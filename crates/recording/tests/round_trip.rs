@@ -15,13 +15,15 @@ const THREADS: [ThreadId; 2] = [ThreadId(0), ThreadId(1)];
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let function = || prop_oneof![0..200_u32, 0..MAX_FUNCTIONS].prop_map(FunctionId);
     let event = prop_oneof![
-        4 => (function(), any::<u32>()).prop_map(|(function, stack)| Event::Enter { function, stack }),
-        3 => Just(Event::Exit),
-        1 => Just(Event::Close(Ending::Inferred)),
-        1 => function().prop_map(Event::Stray),
-        1 => any::<u64>().prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
-        1 => function().prop_map(|function| Event::Muting { function, state: Muting::Muted }),
-    ];
+            4 => (function(), any::<u32>()).prop_map(|(function, stack)| Event::Enter { function, stack }),
+            3 => Just(Event::Exit),
+            1 => Just(Event::Close(Ending::Inferred)),
+            2 => (function(), function(), any::<u64>()).prop_map(|(name, stage, id)| Event::Request { step: taillight_recording::Step::Wait, name, stage, id }),
+    1 => (function(), any::<i64>()).prop_map(|(name, value)| Event::Value { name, value }),
+    1 => function().prop_map(Event::Stray),
+            1 => any::<u64>().prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
+            1 => function().prop_map(|function| Event::Muting { function, state: Muting::Muted }),
+        ];
     prop::collection::vec((0..2_u32, prop_oneof![1..100_u64, 1..1_u64 << 32], event, prop::bool::weighted(0.1)), 1..200)
 }
 
@@ -85,8 +87,9 @@ fn in_context(events: &[Timed], window: Window) -> Vec<(Timed, Vec<(FunctionId, 
         nest(&mut open[timed.0.0 as usize], timed.2);
         (timed, before)
     });
-    all.filter(|((_, time, event), _)| window.contains(*time) && !matches!(event, Event::Resume { .. } | Event::Gap))
-        .collect()
+    // After a seek or a gap, these restate what came before.
+    let restates = |event: &Event| matches!(event, Event::Resume { .. } | Event::Gap | Event::Muting { .. });
+    all.filter(|((_, time, event), _)| window.contains(*time) && !restates(event)).collect()
 }
 
 proptest! {
@@ -115,7 +118,8 @@ proptest! {
         let (left, all) = (in_context(&left, Window::ALL), in_context(&events, Window::ALL));
         prop_assert!(left.iter().all(|event| all.contains(event)), "nothing false is read");
         prop_assert!(left == all || !warnings.is_empty());
-        let missing: Vec<_> = (0..all.len()).filter(|&index| !left.contains(&all[index])).map(|index| steps[index]).collect();
+        let step_at = |time| steps[events.partition_point(|event| event.1 < time)];
+let missing: Vec<_> = all.iter().filter(|event| !left.contains(event)).map(|event| step_at(event.0.1)).collect();
         let one_chunk = missing.split_last().is_none_or(|(last, rest)| rest.iter().all(|step| step.0 == last.0 && !step.3));
         prop_assert!(cut || one_chunk);
     }

@@ -99,7 +99,8 @@ impl<'a> Judge<'a> {
         let mut depths: Vec<_> = [Some(0), unusual, owner, caller].into_iter().flatten().collect();
         depths.sort_unstable();
         let mut chain: Vec<_> = depths.into_iter().filter_map(|depth| Some(nodes.get(depth)?.symbol)).collect();
-        chain.dedup();
+        // A span is often named after its function.
+        chain.dedup_by_key(|symbol| self.study.catalog.name(*symbol));
         let anchor = nodes.get(unusual.or(owner).unwrap_or(0)).map(|node| node.symbol);
         Placed { key: (plain, anchor), is_unusual: unusual.is_some(), chain, inside }
     }

@@ -150,3 +150,43 @@ impl Logbook {
         Ok((self.writer.finish()?, self.windows.len()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::ControlFlow;
+
+    use taillight_recording::{Clock, Event, Packer, ThreadId, Ticks, Track, Tracks};
+
+    use super::*;
+
+    #[test]
+    fn a_full_file_keeps_the_slowest_windows_with_their_events() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("flight.tl");
+        let mut logbook = Logbook::new(path.clone(), File::create(&path).unwrap(), 0).unwrap();
+        let (mut track, mut packer) = (Track::of_calls(ThreadId(0)), Packer::new().unwrap());
+        let slowness = |time: u64| time * 7919 % 3001;
+        for time in 1..=3000 {
+            track.push(Ticks(time), Event::Exit);
+            let mut held = [(packer.pack(&mut track, &Clock::NANOSECONDS, []).unwrap().unwrap(), None)];
+            let saved = Saved {
+                from_ns: time,
+                to_ns: time,
+                reason: Reason::Slow,
+                duration_ns: Some(slowness(time)),
+                ..Saved::default()
+            };
+            logbook.save(saved, held.iter_mut()).unwrap();
+        }
+        let (_, windows) = logbook.finish().unwrap();
+
+        let (reader, mut times) = (Reader::open(&path).unwrap(), Vec::new());
+        reader.read(&[ThreadId(0)], Tracks::Calls, Window::ALL, |_, time, event| {
+            times.extend((event == Event::Exit).then_some(time));
+            ControlFlow::Continue(())
+        });
+        assert!(windows <= MOST_WINDOWS && reader.warnings().is_empty());
+        assert_eq!(times, reader.definitions.saved.iter().map(|it| it.from_ns).collect::<Vec<_>>());
+        assert!((1..=3000).filter(|&time| slowness(time) > 2250).all(|time| times.contains(&time)));
+    }
+}

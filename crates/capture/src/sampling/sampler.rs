@@ -33,6 +33,8 @@ pub struct Counts {
     too_deep: u64,
     astray: u64,
     pub missed: u64,
+    /// The kernel says how much it dropped only if it writes to the same ring again.
+    overflowed: bool,
     throttled: bool,
 }
 
@@ -73,6 +75,7 @@ impl Sampler {
             .enumerate()
             .map(|(index, room)| self.is_tight(index, room))
             .collect();
+        self.counts.overflowed |= is_tight.contains(&true);
         let mut queue: BinaryHeap<_> =
             rings.iter_mut().enumerate().filter_map(|(index, ring)| Some(Reverse((next_time(ring)?, index)))).collect();
         while let Some(Reverse((time, index))) = queue.pop().filter(|next| next.0.0 <= now) {
@@ -239,8 +242,9 @@ impl Sampler {
     }
 
     pub fn explain(&self) {
-        let Counts { samples, too_deep, astray, missed, throttled, .. } = self.counts;
-        if missed > 0 {
+        let Counts { samples, too_deep, astray, missed, overflowed, throttled, .. } = self.counts;
+        if missed > 0 || overflowed {
+            let missed = if missed > 0 { missed.to_string() } else { "some".into() };
             self.archive.warn(true, format!("{missed} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
         }
         if throttled {

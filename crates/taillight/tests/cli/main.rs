@@ -3,10 +3,14 @@
 mod attach;
 mod bad_input;
 mod calls;
+mod flight;
 mod muting;
+mod probes;
 mod processes;
 mod report;
 mod samples;
 mod sandbox;
 mod scheduling;
 mod symbols;
+mod uprobes;
+mod why;

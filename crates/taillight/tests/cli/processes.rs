@@ -97,7 +97,7 @@ fn sigint_and_sigterm_finish_the_file_and_the_target_runs_on() {
 fn after_sigkill_the_file_opens_and_even_a_lossless_target_runs_on() {
     let sandbox = Sandbox::with("waits");
     let mut recorder = sandbox.start("taillight record --calls all --lossless ./waits");
-    wait_until(|| sandbox.run("taillight report --view calls --csv").out.contains("before,1000,"));
+    wait_until(|| sandbox.run("taillight report --view calls --csv").out.contains("before,function,1000,"));
     recorder.signal("KILL");
     assert_eq!(recorder.code(), None);
     recorder.release();

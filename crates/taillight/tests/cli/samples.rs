@@ -1,6 +1,6 @@
 //! Sampling programs that were not built for it, and unwinding their stacks.
 
-use crate::sandbox::{Report, Sandbox, TRACED, assert_has, fields, is_root, skip};
+use crate::sandbox::{ONE_CPU, Report, Sandbox, TRACED, assert_has, fields, is_root, skip};
 
 const STOCK: &str = "-O2 -fomit-frame-pointer";
 const WITH_FRAME_POINTERS: &str = "-O2 -fno-omit-frame-pointer";
@@ -213,7 +213,8 @@ fn buffers_shrink_to_fit_a_low_limit_on_locked_memory() {
 #[test]
 fn samples_that_are_dropped_are_counted_and_are_not_taken_for_time_in_the_kernel() {
     let sandbox = stock("split");
-    sandbox.ok("taillight record -F 9999 -- sh -c 'kill -STOP $PPID; ./split 0.6; kill -CONT $PPID; exec ./split 0.3'");
+    // The kernel counts the loss only with the next record on the same CPU.
+    sandbox.ok(&format!("taillight record -F 9999 -- {ONE_CPU} sh -c 'kill -STOP $PPID; ./split 0.6; kill -CONT $PPID; exec ./split 0.3'"));
     let samples = sandbox.report("--view samples");
     assert!(samples.0["trust"]["lost_events"].as_u64() > Some(1000) && !samples.is_complete());
     assert!(samples.figure("heavy", "self_share") > 0.5, "{}", samples.rows()[0]);

@@ -14,6 +14,9 @@ use serde_json::Value;
 const NOBODY: u32 = 65534;
 pub const TRACED: &str = "-O2 -g -finstrument-functions";
 
+/// Goes before a command, to keep it on one of the CPUs that the tests may use.
+pub const ONE_CPU: &str = "taskset -c $(taskset -pc $$ | grep -o '[0-9]*$')";
+
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
@@ -68,6 +71,14 @@ impl Sandbox {
     pub fn with(name: &str) -> Self {
         let sandbox = Self::new();
         sandbox.compile("gcc", name, TRACED);
+        sandbox
+    }
+
+    /// A sandbox that holds `NAME.c`, compiled with the header and these flags.
+    pub fn with_probes(name: &str, flags: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.ok("taillight header > taillight.h");
+        sandbox.compile("gcc", name, &format!("-I. {flags}"));
         sandbox
     }
 
@@ -131,7 +142,12 @@ impl Sandbox {
 
     #[track_caller]
     pub fn report(&self, arguments: &str) -> Report {
-        Report(serde_json::from_str(&self.ok(&format!("taillight report --json {arguments}")).out).unwrap())
+        self.json(&format!("report {arguments}"))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Report {
+        Report(serde_json::from_str(&self.ok(&format!("taillight {arguments} --json")).out).unwrap())
     }
 
     #[track_caller]
@@ -148,7 +164,9 @@ impl Sandbox {
                 "exit" => ")".into(),
                 "exit_inferred" => ")!".into(),
                 "exit_unseen" | "unfinished" => ")?".into(),
-                "running" | "preempted" | "blocked" | "ended" | "unknown" | "sample" | "page_fault" => continue,
+                "running" | "preempted" | "blocked" | "ended" | "unknown" | "sample" | "page_fault" | "woken" => {
+                    continue;
+                }
                 other => format!(" <{other}>"),
             };
             match threads.iter_mut().find(|thread| thread.0 == row["tid"]) {
@@ -170,6 +188,10 @@ impl Running {
         let mut line = String::new();
         self.out.read_line(&mut line).unwrap();
         line.trim_end().into()
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
     /// Lets a program that waits for the test go on.
