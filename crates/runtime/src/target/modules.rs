@@ -179,7 +179,7 @@ impl Loaded {
         self.headers(NOTE).flat_map(move |header| {
             let start = self.bias.wrapping_add(header.address) as *const u8;
             // SAFETY: notes lie in a loaded segment.
-            notes::find(unsafe { core::slice::from_raw_parts(start, header.bytes) }, header.align.max(4), owner, kind)
+            notes::find(unsafe { core::slice::from_raw_parts(start, header.bytes) }, owner, kind)
         })
     }
 
