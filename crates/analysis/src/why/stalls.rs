@@ -20,16 +20,22 @@ const BUSY_SHARE: f64 = 0.25;
 /// A running thread has stalled when this many samples in a row do not come.
 const MISSING_TICKS: u64 = 4;
 
+/// Whether a stretch without sleep is long enough to make this sleep beside it a stall.
+fn outweighs(awake_ns: u64, sleep: Window) -> bool {
+    awake_ns >= ((sleep.to - sleep.from) / 4).clamp(BUSY_NS, 10 * BUSY_NS)
+}
+
 /// Passes on each stall, with whether it is certain to be one.
 fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
     let ticker = Ticker::of(it.input);
-    // When the thread last woke, and last was seen to run. `away` is since when it has not, and whether it sleeps.
-    let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, bool)>);
+    // When the thread last woke, and last was seen to run. `away` is since when it has not, whether it sleeps,
+    // and for how long it had been awake.
+    let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, u64)>);
     // A sleep that followed a busy stretch.
     let mut pending: Option<Window> = None;
     it.input.reader.read(&[it.thread.id], Tracks::Samples, it.input.window, |_, time, event| {
-        let is_busy = away.is_none() && woke.is_some_and(|woke| time.saturating_sub(woke) >= BUSY_NS);
-        pending.take_if(|_| is_busy).into_iter().for_each(|sleep| each(sleep, true));
+        let awake_ns = woke.filter(|_| away.is_none()).map_or(0, |woke| time.saturating_sub(woke));
+        pending.take_if(|sleep| outweighs(awake_ns, *sleep)).into_iter().for_each(|sleep| each(sleep, true));
         let is_tick = matches!(event, Event::Sample { sampler, .. } if ticker.is_some_and(|it| it.clock == sampler));
         if let Some((from, ticker)) = seen.zip(ticker).filter(|_| is_tick || matches!(event, Event::State(_)))
             && time.saturating_sub(from) > MISSING_TICKS * ticker.period_ns
@@ -40,17 +46,17 @@ fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
             Event::State(State::Running(_)) => {
                 match away.take() {
                     Some((from, false, _)) => each(Window { from, to: time }, true),
-                    Some((from, true, was_busy)) => {
+                    Some((from, true, awake_ns)) => {
                         let sleep = Window { from, to: time };
                         each(sleep, false);
-                        (pending, woke) = (was_busy.then_some(sleep), None);
+                        (pending, woke) = (outweighs(awake_ns, sleep).then_some(sleep), None);
                     }
                     None => {}
                 }
                 (woke, seen) = (woke.or(Some(time)), Some(time));
             }
             Event::State(state @ (State::Blocked | State::Preempted)) => {
-                away = away.or(seen.take().map(|_| (time, state == State::Blocked, is_busy)));
+                away = away.or(seen.take().map(|_| (time, state == State::Blocked, awake_ns)));
             }
             Event::State(_) => (woke, seen, away, pending) = (None, None, None, None),
             _ if is_tick => seen = seen.map(|_| time),

@@ -4,7 +4,7 @@
 const ALIGN: usize = 4;
 
 /// The contents of each note of this owner and type. `owner` ends in a zero.
-pub fn find<'a>(mut notes: &'a [u8],  owner: &'a [u8], kind: usize) -> impl Iterator<Item = &'a [u8]> {
+pub fn find<'a>(mut notes: &'a [u8], owner: &'a [u8], kind: usize) -> impl Iterator<Item = &'a [u8]> {
     let next = move || {
         let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?) as usize);
         let start = (12 + word(0)?).checked_next_multiple_of(ALIGN)?;
