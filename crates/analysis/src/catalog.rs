@@ -141,7 +141,7 @@ impl Catalog {
         self.entries
             .iter()
             .skip(Symbol::NAMES.len())
-            .filter(|entry| entry.kind != Kind::Waker)
+            .filter(|entry| !matches!(entry.kind, Kind::Waker | Kind::Fields))
             .map(|entry| without_parameters(&entry.name))
     }
 }

@@ -11,6 +11,8 @@ use taillight_recording::{
 use crate::study::Input;
 use crate::{Study, Symbol, ThreadName, Trust};
 
+const STATES: [&str; 5] = ["running", "preempted", "blocked", "ended", "unknown"];
+
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Row<'a> {
     /// From the start of the recording.
@@ -32,6 +34,10 @@ pub struct Row<'a> {
     pub stage: Option<&'a str>,
     /// A counter's.
     pub value: Option<i64>,
+    /// Those of another tracer's event.
+    pub fields: Option<&'a str>,
+    #[serde(skip)]
+    pub layer: Layer,
 }
 
 struct ThreadState {
@@ -39,6 +45,8 @@ struct ThreadState {
     cpu: Option<u32>,
     /// By layer, what is open, with when it began if that was seen.
     open: [Vec<(Symbol, Option<u64>)>; 3],
+    /// The scheduler's state before the window.
+    before: Option<&'static str>,
 }
 
 /// What an event comes to. `symbol` is `None` where it concerns no function.
@@ -62,7 +70,13 @@ impl ThreadState {
                 open.truncate(MAX_DEPTH - 1);
                 let (symbol, depth) = (input.symbols.get(function), open.len());
                 open.push((symbol, entered.then_some(time)));
-                entered.then(|| Step { event: enter, symbol: Some(symbol), depth, layer, ..Step::default() })
+                Some(Step {
+                    event: if entered { enter } else { "open" },
+                    symbol: Some(symbol),
+                    depth,
+                    layer,
+                    ..Step::default()
+                })
             }
             Nesting::Close(ending) => {
                 let (symbol, began) = open.pop()?;
@@ -96,6 +110,7 @@ impl ThreadState {
             },
             Event::Value { name, .. } => about("counter", name),
             Event::Trigger(name) => about("trigger", name),
+            Event::Tracepoint { name, .. } => about("tracepoint", name),
             Event::Woken(by) => about("woken", by),
             Event::Stray(function) => about("exit_only", function),
             Event::Lost { events } => Step { lost_events: Some(events), ..plain("lost") },
@@ -114,13 +129,15 @@ impl ThreadState {
                     State::Unknown => None,
                     _ => self.cpu,
                 };
-                plain(match state {
-                    State::Running(_) => "running",
-                    State::Preempted => "preempted",
-                    State::Blocked => "blocked",
-                    State::Gone => "ended",
-                    State::Unknown => "unknown",
-                })
+                plain(
+                    STATES[match state {
+                        State::Running(_) => 0,
+                        State::Preempted => 1,
+                        State::Blocked => 2,
+                        State::Gone => 3,
+                        State::Unknown => 4,
+                    }],
+                )
             }
             Event::Sample { sampler, stack, .. } => {
                 let is_fault = input.fault_counter().is_some_and(|it| it.id == sampler);
@@ -134,10 +151,60 @@ impl ThreadState {
     }
 }
 
+impl ThreadState {
+    fn row<'a>(&'a self, study: &'a Study, time_ns: u64, step: &Step) -> Row<'a> {
+        let caller = step.depth.checked_sub(1).and_then(|depth| self.open[step.layer as usize].get(depth));
+        let Step { event, depth, raw_ns, lost_events, layer, .. } = *step;
+        Row {
+            time_ns,
+            pid: self.name.pid,
+            tid: self.name.tid,
+            thread: &self.name.thread,
+            cpu: self.cpu,
+            event,
+            name: step.symbol.map(|symbol| study.catalog.name(symbol)),
+            caller: caller.map(|open| study.catalog.name(open.0)),
+            depth,
+            raw_ns,
+            lost_events,
+            layer,
+            ..Row::default()
+        }
+    }
+
+    /// What was open, and the scheduler's state, as the window began.
+    fn restate(&self) -> Vec<Step> {
+        let of_layer = |layer: Layer| {
+            self.open[layer as usize].iter().enumerate().map(move |(depth, open)| Step {
+                event: "open",
+                symbol: Some(open.0),
+                depth,
+                layer,
+                ..Step::default()
+            })
+        };
+        let state = self.before.map(|event| Step { event, ..Step::default() });
+        [Layer::Call, Layer::Span, Layer::Probe].into_iter().flat_map(of_layer).chain(state).collect()
+    }
+}
+
+fn detailed<'a>(row: Row<'a>, event: Event, study: &'a Study, input: &Input) -> Row<'a> {
+    let unless = |name, other| (other != name).then(|| study.catalog.name(input.symbols.get(other)));
+    match event {
+        Event::Request { name, stage, id, .. } => Row { id: Some(id), stage: unless(name, stage), ..row },
+        Event::Value { value, .. } => Row { value: Some(value), ..row },
+        Event::Tracepoint { name, fields } => Row { fields: unless(name, fields), ..row },
+        _ => row,
+    }
+}
+
 /// Passes each selected event to `each`, one recording after another, until it breaks.
 pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> Trust {
-    let mut lost = 0_u64;
-    let mut flow = ControlFlow::Continue(());
+    let (mut lost, mut has_stopped) = (0_u64, false);
+    let wanted = |step: &Step| {
+        step.symbol
+            .map_or(study.filter.name.is_none() || !STATES.contains(&step.event), |symbol| study.is_named(symbol))
+    };
     for input in &study.inputs {
         let ids: Vec<ThreadId> =
             input.selected.values().flat_map(|(threads, control)| threads.iter().chain(control)).copied().collect();
@@ -145,46 +212,37 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
             name: input.thread_name(&input.reader.definitions.threads[&id]),
             cpu: None,
             open: Default::default(),
+            before: None,
         };
-        let mut threads: FxHashMap<ThreadId, ThreadState> = FxHashMap::default();
+        let (mut threads, mut has_begun) = (FxHashMap::<ThreadId, ThreadState>::default(), false);
+        let mut pass_on = |row: &Row| {
+            has_stopped = has_stopped || each(row).is_break();
+            has_stopped
+        };
         input.reader.read(&ids, Tracks::Both, input.window, |id, time, event| {
-            if flow.is_break() || time > input.window.to {
+            if time >= input.window.from && !std::mem::replace(&mut has_begun, true) {
+                for id in &ids {
+                    let Some(thread) = threads.get(id) else { continue };
+                    for step in thread.restate().iter().filter(|step| wanted(step)) {
+                        pass_on(&thread.row(study, input.window.from.saturating_sub(input.origin), step));
+                    }
+                }
+            }
+            if time > input.window.to {
                 return ControlFlow::Break(());
             }
             let thread = threads.entry(id).or_insert_with(|| state(id));
-            let wanted = |step: &Step| {
-                time >= input.window.from
-                    && step.symbol.map_or(study.filter.name.is_none() || !matches!(event, Event::State(_)), |symbol| {
-                        study.is_named(symbol)
-                    })
-            };
-            if let Some(step) = thread.step(input, time, event).filter(wanted) {
-                if let Event::Lost { events } = event {
-                    lost = lost.saturating_add(events);
+            let Some(step) = thread.step(input, time, event).filter(wanted) else { return ControlFlow::Continue(()) };
+            if !has_begun {
+                if let Event::State(_) = event {
+                    thread.before = Some(step.event).filter(|state| STATES[..3].contains(state));
                 }
-                let caller = step.depth.checked_sub(1).and_then(|depth| thread.open[step.layer as usize].get(depth));
-                let (id, stage) = match event {
-                    Event::Request { name, stage, id, .. } => (Some(id), Some(stage).filter(|&stage| stage != name)),
-                    _ => (None, None),
-                };
-                flow = each(&Row {
-                    time_ns: time.saturating_sub(input.origin),
-                    pid: thread.name.pid,
-                    tid: thread.name.tid,
-                    thread: &thread.name.thread,
-                    cpu: thread.cpu,
-                    event: step.event,
-                    name: step.symbol.map(|symbol| study.catalog.name(symbol)),
-                    caller: caller.map(|open| study.catalog.name(open.0)),
-                    depth: step.depth,
-                    raw_ns: step.raw_ns,
-                    lost_events: step.lost_events,
-                    id,
-                    stage: stage.map(|stage| study.catalog.name(input.symbols.get(stage))),
-                    value: if let Event::Value { value, .. } = event { Some(value) } else { None },
-                });
+                return ControlFlow::Continue(());
+            } else if let Event::Lost { events } = event {
+                lost = lost.saturating_add(events);
             }
-            flow
+            let row = detailed(thread.row(study, time.saturating_sub(input.origin), &step), event, study, input);
+            if pass_on(&row) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
     }
     study.trust(lost)

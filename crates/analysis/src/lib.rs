@@ -7,11 +7,14 @@
 
 pub mod calls;
 mod catalog;
+pub mod chart;
 pub mod checkup;
 pub mod counters;
 mod coverage;
 mod distribution;
+pub mod dossier;
 pub mod events;
+mod excerpt;
 mod gauges;
 pub mod histogram;
 mod latencies;
@@ -36,6 +39,8 @@ pub mod why;
 
 pub use catalog::{Catalog, Symbol, near};
 pub use distribution::{Bucket, Spread};
+pub use excerpt::excerpt;
+pub use outliers::Outlier;
 pub use patterns::Patterns;
 pub use study::{Filter, NoMatch, Sampling, Study, ThreadName, Trust};
 pub use taillight_recording::{Kind, Reason, Saved};

@@ -49,6 +49,9 @@ pub trait Observer {
 
     /// An open call's thread had no CPU for a while.
     fn off_cpu(&mut self, _stall: Stall, _frame: &Self::Frame) {}
+
+    /// Events are missing in this time.
+    fn gap(&mut self, _time: Window) {}
 }
 
 #[derive(Clone, Copy)]
@@ -205,6 +208,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
         if event.forgets(self.layer) {
             self.close_all(Ending::Unseen);
+            self.observer.gap(Window { from: self.now.max(self.facts.first_ns.unwrap_or(time)).min(time), to: time });
         }
         if let Event::Lost { .. } = event {
             self.facts.lost_ns += time.saturating_sub(self.now.max(self.facts.first_ns.unwrap_or(self.window.from)));

@@ -185,7 +185,7 @@ fn row(study: &Study, name: Symbol, latencies: &Latencies, span: Window) -> Row 
         (0..).zip(&pace.intervals[..used]).map(|(at, interval)| thousandths(figure(interval) / length_of(at))).collect()
     };
     let stage = |&(stage, waiting, ns): &(Symbol, bool, u64)| Stage {
-        name: if stage == name { FIRST_STAGE } else { study.catalog.name(stage) }.into(),
+        name: stage_name(study, name, stage).into(),
         mean_ns: thousandths(ns as f64 / count.max(1) as f64),
         waiting,
     };
@@ -211,4 +211,54 @@ fn thousandths(value: f64) -> f64 {
 pub fn requests(study: &Study) -> Requests {
     let followed = Followed::new(study, false, |_, _| {});
     Requests { rows: followed.rows(study), trust: followed.trust(study) }
+}
+
+/// One request, with times from the start of its recording.
+pub struct Finished<'a> {
+    pub pid: u32,
+    pub name: &'a str,
+    pub id: u64,
+    pub began_ns: u64,
+    pub ended_ns: u64,
+    pub(crate) request: &'a Request<'a>,
+    study: &'a Study,
+}
+
+pub struct Staged<'a> {
+    pub name: &'a str,
+    pub from_ns: u64,
+    pub to_ns: u64,
+}
+
+impl<'a> Finished<'a> {
+    pub fn has_stages(&self) -> bool {
+        self.request.legs.len() > 1
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = Staged<'a>> {
+        let since = |time: u64| self.began_ns + (time - self.request.began);
+        self.request.legs.iter().map(move |leg| Staged {
+            name: stage_name(self.study, self.request.name, leg.stage),
+            from_ns: since(leg.from),
+            to_ns: since(leg.to),
+        })
+    }
+}
+
+fn stage_name(study: &Study, request: Symbol, stage: Symbol) -> &str {
+    if stage == request { FIRST_STAGE } else { study.catalog.name(stage) }
+}
+
+/// Passes on each request that the filter leaves, as it ends.
+pub fn each(study: &Study, mut each: impl FnMut(&Finished)) {
+    let mut known = (None, 0);
+    Followed::new(study, false, |number, request| {
+        let (input, thread) = (&study.inputs[number], request.legs[0].thread);
+        if known.0.replace((number, thread)) != Some((number, thread)) {
+            known.1 = input.process(input.reader.definitions.threads[&thread].process).map_or(0, |it| it.pid);
+        }
+        let began_ns = request.began.saturating_sub(input.origin);
+        let (name, ended_ns) = (study.catalog.name(request.name), began_ns + (request.ended - request.began));
+        each(&Finished { pid: known.1, name, id: request.id, began_ns, ended_ns, request, study });
+    });
 }

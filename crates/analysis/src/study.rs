@@ -388,10 +388,14 @@ impl Study {
     }
 
     /// Call this after reading, when damage has come to light.
-    pub(crate) fn trust(&self, lost_events: u64) -> Trust {
+    pub fn trust(&self, lost_events: u64) -> Trust {
         let mut trust = Trust { complete: lost_events == 0, lost_events, ..Trust::default() };
         if lost_events > 0 {
-            trust.warnings.push(format!("{lost_events} events were dropped because a ring was full, and no call is timed across a gap. `record --lossless` waits instead"));
+            let is_own = self.inputs.iter().all(|it| it.reader.definitions.run.imported_from.is_none());
+            let remedy = if is_own { ". `record --lossless` waits instead" } else { "" };
+            trust.warnings.push(format!(
+                "{lost_events} events were dropped because a ring was full, and no call is timed across a gap{remedy}"
+            ));
         }
         for input in &self.inputs {
             let flight = input.saved.as_ref().map(|_| Warning { text: FLIGHT.into(), incomplete: false });

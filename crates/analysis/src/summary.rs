@@ -6,8 +6,10 @@ use taillight_recording::Saved;
 
 use crate::calls::{Calls, Row, Tallies};
 use crate::outliers::{Outlier, outliers};
+use crate::requests::Followed;
 use crate::study::{Pass, Visited};
 use crate::survey::Survey;
+use crate::why::Why;
 use crate::{Sampling, Study, ThreadName, requests, samples, syscalls, threads, why};
 
 /// A loop is called idle from this many calls, of which this share take one path.
@@ -20,6 +22,7 @@ const SHORTEST_THREAD_NS: u64 = 1_000_000;
 pub struct Run {
     pub command: Vec<String>,
     pub host: String,
+    pub imported_from: Option<String>,
     /// The running processes that were attached to.
     pub attached: Vec<u32>,
     pub duration_ns: u64,
@@ -99,13 +102,18 @@ pub struct Summary {
 }
 
 pub fn summary(study: &Study) -> Summary {
+    summarise(study, None).0
+}
+
+/// With `top`, that many of the slowest are explained in full.
+pub(crate) fn summarise(study: &Study, top: Option<usize>) -> (Summary, Tallies, Followed, Option<Why>) {
     let (tallies, pass) = Tallies::gather(study);
     let survey = Survey::new(study);
     let (mut calls, sampled) = (tallies.calls(&survey, &pass), survey.trust());
     calls.trust.complete &= sampled.complete;
     let sampling = sampled.sampling.unwrap_or_default();
     let threads = threads::rows(&survey);
-    let (followed, why) = why::top_finding(&survey, &tallies, &pass, &calls.rows);
+    let (followed, why) = why::beside_summary(&survey, &tallies, &pass, &calls.rows, top);
     for warning in followed.trust(study).warnings.into_iter().filter(|it| *it == requests::too_many_open()) {
         calls.trust.warnings.push(warning);
         calls.trust.complete = false;
@@ -113,7 +121,7 @@ pub fn summary(study: &Study) -> Summary {
     // Samples and requests are answers too, so the lack of calls is then no fault.
     calls.trust.warnings.retain(|it| (sampling.samples == 0 && followed.by_name.is_empty()) || it != crate::NO_CALLS);
     let sum = |figure: fn(&threads::Row) -> Option<u64>| threads.iter().filter_map(figure).reduce(u64::saturating_add);
-    Summary {
+    let summary = Summary {
         scheduling: Scheduling {
             threads: threads.len(),
             cpu_ns: sum(|it| it.cpu_ns),
@@ -122,7 +130,7 @@ pub fn summary(study: &Study) -> Summary {
         },
         requests: followed.rows(study),
         saved: saved(study),
-        why,
+        why: why.as_ref().and_then(Why::top_finding).cloned(),
         sampling,
         samples: samples::rows(&survey),
         syscalls: syscalls::rows(&survey),
@@ -132,7 +140,8 @@ pub fn summary(study: &Study) -> Summary {
         same_path: same_path(&tallies, &calls.rows),
         last_stacks: pass.threads.iter().filter_map(|thread| last_stack(study, thread)).collect(),
         calls,
-    }
+    };
+    (summary, tallies, followed, why)
 }
 
 fn saved(study: &Study) -> Option<Vec<Saved>> {
@@ -153,6 +162,7 @@ fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
     Run {
         command: first.run.command.clone(),
         host: first.run.host.clone(),
+        imported_from: first.run.imported_from.clone(),
         attached: first.run.settings.pids.clone(),
         duration_ns: study.length_ns(),
         exit_code: first.end.as_ref().and_then(|end| end.exit_code),

@@ -102,7 +102,10 @@ impl<'a> Surveyed<'a> {
                 Event::Sample { sampler, stack, weight } => {
                     let is = |other: Option<&Sampler>| other.is_some_and(|it| it.id == sampler);
                     if is(chosen) {
-                        *this.stacks.entry(stack).or_default() += Amount { samples: 1, weight: weight as f64 };
+                        *this.stacks.entry(stack).or_default() += Amount {
+                            samples: if chosen.is_some_and(|it| it.is_tally) { weight } else { 1 },
+                            weight: weight as f64,
+                        };
                     }
                     this.page_faults = this.page_faults.map(|count| count + u64::from(is(faults)));
                     ticks += u64::from(is(clock));
@@ -182,8 +185,7 @@ impl<'a> Survey<'a> {
         let count = |only_complete: bool| -> u64 {
             self.stacks()
                 .filter(|(input, stack, _)| !only_complete || input.stacks.is_complete(*stack))
-                .map(|it| it.2.samples)
-                .sum()
+                .fold(0, |sum, it| it.2.samples.saturating_add(sum))
         };
         let samples = count(false);
         let has_stacks = samples > 0 && self.sampler().is_some_and(|it| it.role != Role::Counter);

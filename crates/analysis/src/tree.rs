@@ -19,6 +19,9 @@ pub struct Row<'a> {
     pub path: &'a [&'a str],
     /// Calls, or the samples in and under it.
     pub count: u64,
+    /// The samples in it alone.
+    #[serde(skip)]
+    pub own_count: u64,
     /// Of its whole tree.
     pub share: f64,
     /// Times are `None` for samples of an event that is not a clock.
@@ -73,7 +76,8 @@ impl Builder {
         let mut frame = Frame { node: self.root, folded: false };
         for symbol in root_first {
             frame = self.enter(symbol, Some(&frame));
-            self.nodes[frame.node as usize].count += if frame.folded { 0 } else { amount.samples };
+            let count = &mut self.nodes[frame.node as usize].count;
+            *count = count.saturating_add(if frame.folded { 0 } else { amount.samples });
         }
         let node = &mut self.nodes[frame.node as usize];
         (node.self_ns, node.raw_self_ns) =
@@ -147,7 +151,7 @@ pub struct Tree<'a> {
     nodes: Vec<Node>,
     roots: Vec<(u32, Option<ThreadName>)>,
     muted: FxHashSet<Symbol>,
-    has_times: bool,
+    pub has_times: bool,
     knows_cpu_time: bool,
     pub is_of_samples: bool,
     pub trust: Trust,
@@ -210,6 +214,24 @@ impl<'a> Tree<'a> {
         }
     }
 
+    /// Calls, spans and probed functions cover the same time. This leaves the tree that covers most.
+    pub fn one_layer(mut self) -> Self {
+        self.roots.sort_by_key(|root| std::cmp::Reverse(self.nodes[root.0 as usize].raw_total_ns));
+        self.roots.truncate(1);
+        self
+    }
+
+    /// The weight of the lightest of the `top` heaviest paths. No child outweighs its parent, so those form a tree.
+    pub fn least_weight(&self, top: usize) -> u64 {
+        let mut weights = Vec::new();
+        let Ok(()) = self.walk(|row| {
+            weights.push(row.weight);
+            Ok::<_, std::convert::Infallible>(())
+        });
+        weights.sort_unstable_by(|a, b| b.cmp(a));
+        weights.get(top.wrapping_sub(1)).copied().unwrap_or(0)
+    }
+
     /// Passes on each path, a parent before its children and the heaviest child first.
     ///
     /// With a name in the filter, only the paths that lead to it or on from it.
@@ -235,6 +257,10 @@ impl<'a> Tree<'a> {
                         thread: thread.as_ref(),
                         path: &path,
                         count: node.count,
+                        own_count: node
+                            .children
+                            .iter()
+                            .fold(node.count, |left, &child| left.saturating_sub(self.nodes[child as usize].count)),
                         share: node.total_ns as f64 / self.nodes[*root as usize].total_ns.max(1) as f64,
                         total_ns: time(node.total_ns),
                         self_ns: time(node.own_ns()),

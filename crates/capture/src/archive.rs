@@ -191,8 +191,8 @@ impl Archive {
     }
 
     /// A function that is known by its name alone.
-    pub fn named_function(&self, module: ModuleId, name: String, inlined: bool) -> Option<FunctionId> {
-        let function = Function { module: Some(module), name: Some(name.clone()), inlined, ..Function::default() };
+    pub fn named_function(&self, module: Option<ModuleId>, name: String, inlined: bool) -> Option<FunctionId> {
+        let function = Function { module, name: Some(name.clone()), inlined, ..Function::default() };
         self.function_of(FunctionKey::Named(name), function)
     }
 

@@ -20,8 +20,11 @@ mod roster;
 mod sampling;
 mod sys;
 mod target;
+mod transcript;
 
 pub use error::Error;
 pub use launch::run_dormant;
+pub use output::Output;
 pub use recorder::{Options, Outcome, Totals, record};
 pub use taillight_perf::EventError;
+pub use transcript::Transcript;

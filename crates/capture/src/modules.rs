@@ -88,12 +88,18 @@ type Key = (PathBuf, Vec<u8>, Option<Stamp>);
 pub struct ModuleFiles {
     open: Mutex<FxHashMap<Key, Arc<ModuleFile>>>,
     vdso: OnceLock<Option<Arc<ModuleFile>>>,
+    /// For processes that are long gone: where else their files may be.
+    folders: Option<Vec<PathBuf>>,
 }
 
 impl ModuleFiles {
+    pub fn of_the_past(folders: Vec<PathBuf>) -> Self {
+        Self { folders: Some(folders), ..Self::default() }
+    }
+
     /// Opens the file that process `pid` loaded from `path`. An empty `build_id` is an unknown one.
     pub fn open(&self, pid: u32, path: &Path, build_id: &[u8], mapped: Option<&Range<u64>>) -> Arc<ModuleFile> {
-        let process = PathBuf::from(format!("/proc/{pid}"));
+        let process = PathBuf::from(format!("/proc/{}", if self.folders.is_some() { 0 } else { pid }));
         let root = process.join("root");
         let search = Search { root: if root.exists() { &root } else { Path::new("/") }, path };
         // These links outlast a rebuild. Only root may follow the second.
@@ -112,13 +118,31 @@ impl ModuleFiles {
         let mut open = lock(&self.open);
         let is_same =
             |file: &&Arc<ModuleFile>| stamp.is_some() && file.stamp == stamp && file.build_id.starts_with(build_id);
-        if let Some(file) = open.get(&key).filter(|file| file.binary.is_ok()).or_else(|| open.values().find(is_same)) {
+        if let Some(file) = open
+            .get(&key)
+            .filter(|file| file.binary.is_ok() || self.folders.is_some())
+            .or_else(|| open.values().find(is_same))
+        {
             return file.clone();
         }
         // The path as the recorder sees it outlasts a chroot.
         let binary = Binary::open(&first, search, build_id).or_else(|error| match build_id {
             [] => Err(error),
             _ => Binary::open(path, Search { root: Path::new("/"), path }, build_id).map_err(|_| error),
+        });
+        let binary = binary.or_else(|error| {
+            let (id, name) = (hex::encode(build_id), path.file_name().unwrap_or_default());
+            // The second is where perf keeps its copies.
+            let places = |folder: &PathBuf| {
+                [
+                    folder.join(name),
+                    folder.join(format!(".build-id/{}/{}/elf", &id[..id.len().min(2)], &id[id.len().min(2)..])),
+                ]
+            };
+            let mut places = self.folders.iter().flatten().flat_map(places);
+            places
+                .find_map(|path| Binary::open(&path, Search { root: Path::new("/"), path: &path }, build_id).ok())
+                .ok_or(error)
         });
         if open.values().filter(|file| Arc::strong_count(file) == 1).count() >= SPARE_FILES {
             open.retain(|_, file| Arc::strong_count(file) > 1);

@@ -57,6 +57,21 @@ impl Namer {
         Ok((Self(questions), thread::Builder::new().name("namer".into()).spawn(serve)?))
     }
 
+    /// The function at `address` of `file`, or with no file at that run-time address, and its name. Its source comes later.
+    pub fn function(
+        &self,
+        archive: &Archive,
+        file: Option<&Arc<ModuleFile>>,
+        address: FileAddress,
+    ) -> Option<(FunctionId, Option<String>)> {
+        let name = file.and_then(|file| file.name_at(address));
+        let function = archive.function(file.map(|file| archive.module(file)), address, name.as_deref())?;
+        if let Some(file) = file {
+            self.ask(Question::Source { function, file: file.clone(), address });
+        }
+        Some((function, name))
+    }
+
     pub fn ask(&self, question: Question) {
         // After the end there is nowhere to write an answer.
         let _ = self.0.send(question);
@@ -129,7 +144,10 @@ impl Desk {
         let source = |location: Option<Location>| location.map(|it| format!("{}:{}", it.file, it.line));
         let outermost = Spot { function: host, source: source(inlined.pop().and_then(|it| it.location)) };
         let inner = inlined.into_iter().filter_map(|it| {
-            Some(Spot { function: self.archive.named_function(module, it.name?, true)?, source: source(it.location) })
+            Some(Spot {
+                function: self.archive.named_function(Some(module), it.name?, true)?,
+                source: source(it.location),
+            })
         });
         let functions = inner.chain([outermost]).collect();
         self.archive.define(Definition::Place(Place {
@@ -164,7 +182,9 @@ impl Desk {
     }
 
     fn name(&self, frame: FrameId, module: &str, kernel: bool, name: String) {
-        if let Some(function) = self.archive.named_function(self.archive.fileless_module(module, kernel), name, false) {
+        if let Some(function) =
+            self.archive.named_function(Some(self.archive.fileless_module(module, kernel)), name, false)
+        {
             self.archive.define(Definition::Place(Place {
                 frame,
                 functions: vec![Spot { function, source: None }],

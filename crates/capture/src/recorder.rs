@@ -246,6 +246,7 @@ fn describe_run(options: &Options) -> Run {
         |name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned();
     Run {
         writer: concat!("taillight ", env!("CARGO_PKG_VERSION")).into(),
+        imported_from: None,
         command: match options.settings.pids.first() {
             Some(&pid) => procfs::command(pid),
             None => options.command.iter().map(|word| word.to_string_lossy().into()).collect(),

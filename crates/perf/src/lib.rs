@@ -11,6 +11,7 @@ mod tracefs;
 
 pub use event::{Code, Event, EventError, split_list};
 pub use machine::{Machine, cpu_list};
+pub use names::name_of;
 pub use open::{Contents, Descriptor, Rate, Request, Start, wait};
 pub use ring::Ring;
 pub use tracefs::Tracefs;

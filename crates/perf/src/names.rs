@@ -72,3 +72,8 @@ pub fn vendor_number(event: &str, pmu: &str, machine: &Machine) -> Option<u64> {
     };
     BY_VENDOR.iter().find(|known| known.0 == event).map(|known| known.1[vendor])
 }
+
+/// The usual name of the event with this type and number.
+pub fn name_of(kind: u32, config: u64) -> Option<String> {
+    generic().find(|known| (known.2, known.3) == (kind, config)).map(|known| known.1)
+}

@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as abi;
 use crate::{Contents, Rate, Request, arch};
 
 /// What every record has.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Origin {
     /// See [`crate::Descriptor::id`].
     pub id: u64,
@@ -71,22 +71,23 @@ pub struct Sample<'a> {
     pub raw: &'a [u8],
 }
 
-struct Cursor<'a>(&'a [u8]);
+/// Reads a record's fields from the front.
+pub struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {
-    fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+    pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(count).ok()?)
     }
 
-    fn word(&mut self) -> Option<u64> {
+    pub fn word(&mut self) -> Option<u64> {
         Some(u64::from_ne_bytes(*self.bytes(8)?.first_chunk()?))
     }
 
-    fn half(&mut self) -> Option<u32> {
+    pub fn half(&mut self) -> Option<u32> {
         Some(u32::from_ne_bytes(*self.bytes(4)?.first_chunk()?))
     }
 
-    fn text(&self) -> Option<&'a [u8]> {
+    pub fn text(&self) -> Option<&'a [u8]> {
         self.0.split(|&byte| byte == 0).next()
     }
 }
@@ -103,10 +104,17 @@ pub fn parse(bytes: &[u8]) -> Option<(Origin, Record<'_>)> {
     }
     let mut trailer = Cursor(cursor.0.split_off(cursor.0.len().checked_sub(24)?..)?);
     let mut origin = Origin { pid: trailer.half()?, tid: trailer.half()?, time: trailer.word()?, id: trailer.word()? };
-    let record = match kind {
-        abi::PERF_RECORD_MMAP2 => {
-            let (_, start, length, offset) = (cursor.word()?, cursor.word()?, cursor.word()?, cursor.word()?);
-            let (file, _) = (cursor.bytes(24)?, cursor.word()?);
+    let record = side_band(kind, flags, cursor, &mut origin)?;
+    Some((origin, record))
+}
+
+/// A record that is not a sample, without its header and trailer.
+pub fn side_band<'a>(kind: u32, flags: u32, mut cursor: Cursor<'a>, origin: &mut Origin) -> Option<Record<'a>> {
+    Some(match kind {
+        abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
+            (origin.pid, origin.tid) = (cursor.half()?, cursor.half()?);
+            let (start, length, offset) = (cursor.word()?, cursor.word()?, cursor.word()?);
+            let file = if kind == abi::PERF_RECORD_MMAP { &[0; 24] } else { &cursor.bytes(32)?[..24] };
             let id_bytes = if flags & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 { file[0].into() } else { 0 };
             Record::Mapped {
                 addresses: start..start.checked_add(length)?,
@@ -130,15 +138,16 @@ pub fn parse(bytes: &[u8]) -> Option<(Origin, Record<'_>)> {
                 Record::Ended
             }
         }
-        abi::PERF_RECORD_SWITCH if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => Record::SwitchedIn,
-        abi::PERF_RECORD_SWITCH => {
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => {
+            Record::SwitchedIn
+        }
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
             Record::SwitchedOut { preempted: flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 }
         }
         abi::PERF_RECORD_LOST => Record::Lost { records: cursor.word().and(cursor.word())? },
         abi::PERF_RECORD_THROTTLE => Record::Throttled,
         _ => return None,
-    };
-    Some((origin, record))
+    })
 }
 
 impl<'a> Body<'a> {
@@ -153,6 +162,15 @@ impl<'a> Body<'a> {
         if !matches!(request.contents, Contents::Stack { .. }) {
             return Some(sample);
         }
+        sample.read_chain(&mut cursor)?;
+        sample.read_registers(&mut cursor, arch::REGISTER_MASK)?;
+        sample.read_stack(&mut cursor)?;
+        Some(sample)
+    }
+}
+
+impl<'a> Sample<'a> {
+    pub fn read_chain(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
         let count = cursor.word()?;
         let chain = cursor.bytes(count.checked_mul(8)?)?.as_chunks().0;
         let is_marker = |word: &[u8; 8]| u64::from_ne_bytes(*word) >= abi::PERF_CONTEXT_MAX;
@@ -160,17 +178,29 @@ impl<'a> Body<'a> {
             let rest = &chain[chain.iter().position(|word| *word == marker.to_ne_bytes())? + 1..];
             rest.split(is_marker).next()
         };
-        sample.kernel_frames = after(abi::PERF_CONTEXT_KERNEL).unwrap_or_default();
-        sample.user_frames = after(abi::PERF_CONTEXT_USER).unwrap_or_default();
+        self.kernel_frames = after(abi::PERF_CONTEXT_KERNEL).unwrap_or_default();
+        self.user_frames = after(abi::PERF_CONTEXT_USER).unwrap_or_default();
+        Some(())
+    }
+
+    /// `mask` has perf's numbers of the registers that were asked for.
+    pub fn read_registers(&mut self, cursor: &mut Cursor, mask: u64) -> Option<()> {
         if cursor.word()? != abi::PERF_SAMPLE_REGS_ABI_NONE.into() {
-            let registers = sample.registers.insert(Default::default());
-            for number in arch::DWARF_NUMBERS {
-                registers[number] = cursor.word()?;
+            let (registers, mut numbers) = (self.registers.insert([0; _]), arch::DWARF_NUMBERS.into_iter());
+            for bit in (0..64).map(|bit| 1 << bit).filter(|bit| (mask | arch::REGISTER_MASK) & bit != 0) {
+                let value = if mask & bit != 0 { cursor.word()? } else { 0 };
+                if arch::REGISTER_MASK & bit != 0 {
+                    registers[numbers.next()?] = value;
+                }
             }
         }
+        Some(())
+    }
+
+    pub fn read_stack(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
         if let room @ 1.. = cursor.word()? {
-            sample.stack = cursor.bytes(room)?.get(..cursor.word()? as usize)?;
+            self.stack = cursor.bytes(room)?.get(..cursor.word()? as usize)?;
         }
-        Some(sample)
+        Some(())
     }
 }

@@ -1,9 +1,10 @@
-//! Text, JSON and CSV for the results of analyses. Internal to Taillight.
+//! Text, JSON, CSV and HTML for the results of analyses. Internal to Taillight.
 
 #![forbid(unsafe_code)]
 
 mod data;
 pub mod doctor;
+pub mod page;
 mod screen;
 mod table;
 pub mod units;

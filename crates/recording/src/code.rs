@@ -74,6 +74,7 @@ pub(crate) mod op {
     pub const REQUEST: u64 = 21;
     pub const VALUE: u64 = 25;
     pub const TRIGGER: u64 = 26;
+    pub const TRACEPOINT: u64 = 27;
     /// Plus the function's id.
     pub const ENTER: u64 = 32;
 }

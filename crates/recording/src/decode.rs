@@ -115,6 +115,7 @@ impl Decoder {
             }
             op::VALUE => Event::Value { name: self.function()?, value: varint::wide_unzigzag(self.number()?) },
             op::TRIGGER => Event::Trigger(self.function()?),
+            op::TRACEPOINT => Event::Tracepoint { name: self.function()?, fields: self.function()? },
             _ => return None,
         })
     }

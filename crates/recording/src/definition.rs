@@ -37,6 +37,8 @@ pub enum Definition {
 pub struct Run {
     /// The program and version that wrote the file.
     pub writer: String,
+    /// The kind of file that it was converted from.
+    pub imported_from: Option<String>,
     pub command: Vec<String>,
     pub host: String,
     pub kernel: String,
@@ -174,6 +176,9 @@ pub enum Kind {
     Counter,
     Trigger,
     Waker,
+    /// Another tracer's event, and the text of its fields.
+    Tracepoint,
+    Fields,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

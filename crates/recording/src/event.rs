@@ -108,6 +108,11 @@ pub enum Event {
     },
     /// The program asks for this moment to be saved.
     Trigger(FunctionId),
+    /// Another tracer's event. Without fields, they repeat the name.
+    Tracepoint {
+        name: FunctionId,
+        fields: FunctionId,
+    },
 }
 
 /// A span may begin in one call and end in another, so each layer has its own stack.

@@ -21,6 +21,7 @@ mod varint;
 mod writer;
 
 pub use burst::{Burst, BurstBuffers};
+pub use chunk::FILE_MAGIC;
 pub use clock::{Clock, Ticks};
 pub use definition::*;
 pub use event::*;

@@ -19,10 +19,8 @@ pub enum OpenError {
     Io(#[from] io::Error),
     #[error("the file is empty")]
     Empty,
-    #[error("not a Taillight recording")]
+    #[error("not a Taillight recording, nor a perf.data file, PFLW or folded stacks")]
     OtherKind,
-    #[error("a recording must be a regular file, not a pipe or a device")]
-    NotSeekable,
     #[error("it has format version {0}, and this Taillight reads up to {VERSION}: upgrade Taillight")]
     NewerVersion(u32),
 }
@@ -98,7 +96,11 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
-        let file = File::open(path)?;
+        Self::new(File::open(path)?)
+    }
+
+    /// `file` must be at its start.
+    pub fn new(file: File) -> Result<Self, OpenError> {
         let mut header = Vec::new();
         (&file).take(FILE_HEADER_BYTES as u64).read_to_end(&mut header)?;
         let version = match header.strip_prefix(&FILE_MAGIC).and_then(<[u8]>::first_chunk) {
@@ -110,9 +112,7 @@ impl Reader {
             return Err(OpenError::NewerVersion(version));
         }
         let metadata = file.metadata()?;
-        if !metadata.is_file() {
-            return Err(OpenError::NotSeekable);
-        }
+
         let Index { mut entries, finished, holes } = Index::load(&file, metadata.len())?;
         // The flight recorder may save an earlier chunk after a later one. Definitions keep their order.
         entries.sort_by_key(|entry| (entry.header.first_ns, entry.header.sequence));
@@ -169,6 +169,14 @@ impl Reader {
 
     pub fn has(&self, thread: ThreadId, tracks: Tracks) -> bool {
         self.tracks.range(tracks.of(thread)).next().is_some()
+    }
+
+    pub fn events(&self, thread: ThreadId) -> u64 {
+        self.tracks
+            .range(Tracks::Both.of(thread))
+            .flat_map(|track| track.1)
+            .map(|entry| u64::from(entry.header.events))
+            .sum()
     }
 
     /// From the start of the run to its end, or to the last event of one that did not end.

@@ -20,6 +20,8 @@ pub struct Sampler {
     pub sees_kernel: bool,
     /// Whether it is a signal in the target, which comes only once a system call has returned.
     pub is_signal: bool,
+    /// Whether each weight is a number of samples, whose times are not known.
+    pub is_tally: bool,
     /// The share of the time in which it had a counter, if it had to share one.
     pub running: Option<f64>,
     /// Why it has no samples.

@@ -172,6 +172,7 @@ impl Track {
             }
             Event::Value { name, value } => &[op::VALUE, name.0.into(), varint::wide_zigzag(value)],
             Event::Trigger(name) => &[op::TRIGGER, name.0.into()],
+            Event::Tracepoint { name, fields } => &[op::TRACEPOINT, name.0.into(), fields.0.into()],
         };
         numbers.iter().for_each(|&number| varint::put(&mut self.ops, number));
         if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 use taillight_analysis::{Filter, NoMatch, Study};
 use taillight_present::units::duration;
-use taillight_recording::{Definitions, OpenError, Reader, Source, Warning};
+use taillight_recording::{Definitions, Reader, Source, Warning};
 use taillight_symbols::{Binary, FileAddress, Lines, Search, find_by_build_id};
 
 use crate::values;
@@ -17,7 +17,7 @@ const LISTED: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// Recordings to read together [default: taillight.tl]
+    /// Recordings to read together: .tl, perf.data, LTTng folders or folded stacks [default: taillight.tl]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The same as FILE, as in perf
@@ -80,8 +80,8 @@ impl Input {
     }
 
     fn read(&self, path: &Path) -> Result<Reader> {
-        let mut reader = Reader::open(path).map_err(|error| match error {
-            OpenError::Io(error) if error.kind() == ErrorKind::NotFound && self.named().is_empty() => {
+        let mut reader = taillight_formats::open(path, &self.debug_dir).map_err(|error| match error {
+            taillight_formats::Error::Io(error) if error.kind() == ErrorKind::NotFound && self.named().is_empty() => {
                 anyhow!(
                     "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
                 )

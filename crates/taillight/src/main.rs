@@ -4,6 +4,7 @@
 
 mod commands;
 mod console;
+mod destination;
 mod input;
 mod values;
 
@@ -27,6 +28,8 @@ enum Command {
     Record(Box<commands::record::Record>),
     Report(commands::report::Report),
     Why(commands::why::Why),
+    View(commands::view::View),
+    Export(commands::export::Export),
     Run(commands::run::Run),
     Header(commands::header::Header),
 }
@@ -38,6 +41,8 @@ fn main() -> ExitCode {
         Command::Record(record) => record.run(),
         Command::Report(report) => report.run(),
         Command::Why(why) => why.run(),
+        Command::View(view) => view.run(),
+        Command::Export(export) => export.run(),
         Command::Run(run) => run.run(),
         Command::Header(header) => header.run(),
     };

@@ -44,6 +44,10 @@ pub fn number(text: &str) -> Result<u64, String> {
     Ok(value.ok_or("write a whole number, such as 4000 or 20k")?.round() as u64)
 }
 
+pub fn positive(text: &str) -> Result<u64, String> {
+    Some(number(text)?).filter(|number| (1..1 << 63).contains(number)).ok_or_else(|| "write a number from 1 up".into())
+}
+
 /// Bytes, from `4096`, `64k`, `64 MB` or `1GiB`. Each unit is 1024 times the last.
 pub fn size(text: &str) -> Result<u64, String> {
     let help = "write a size such as 4096, 64k or 256M";

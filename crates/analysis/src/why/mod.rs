@@ -120,6 +120,9 @@ pub struct Why {
     pub tail: Option<Tail>,
     /// Other names that have a tail.
     pub others: Vec<String>,
+    /// The start and duration of a random few, and of the slowest.
+    #[serde(skip)]
+    pub points: Vec<(u64, u64)>,
     #[serde(skip)]
     pub trust: Trust,
 }
@@ -218,6 +221,7 @@ fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
                 .map(|ns| ns.saturating_sub(origin)),
         }),
         others,
+        points: pool.points().map(|it| (it.from.saturating_sub(origin), it.to - it.from)).collect(),
         trust,
     }
 }
@@ -233,25 +237,33 @@ pub fn why(study: &Study, top: usize) -> Why {
     match found {
         Some(found) => explain(study, found, top, true),
         None => {
-            let (rows, typical, others) = Default::default();
-            Why { rows, subject: None, typical, tail: None, others, trust: followed.trust(study) }
+            let (rows, typical, others, points) = Default::default();
+            Why { rows, subject: None, typical, tail: None, others, points, trust: followed.trust(study) }
         }
     }
 }
 
-/// The first row of [`why`], if it stands out, with little more reading than the summary does anyway.
-pub(crate) fn top_finding(
+/// As [`why`], from what the summary has read anyway. Without `top` it reads little more, and has one row.
+pub(crate) fn beside_summary(
     survey: &Survey,
     tallies: &Tallies,
     pass: &Pass,
     rows: &[calls::Row],
-) -> (Followed, Option<Row>) {
-    let study = survey.study;
-    let (followed, pools) = subject::requests(study, 1);
+    top: Option<usize>,
+) -> (Followed, Option<Why>) {
+    let (study, count) = (survey.study, top.unwrap_or(1));
+    let (followed, pools) = subject::requests(study, count);
     let found =
-        subject::of_requests(study, &followed, pools).or_else(|| subject::otherwise(survey, tallies, pass, rows, None));
-    let row = found.and_then(|found| explain(study, found, 1, false).rows.pop());
-    (followed, row.filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS))
+        subject::of_requests(study, &followed, pools).or_else(|| subject::otherwise(survey, tallies, pass, rows, top));
+    let why = found.map(|found| explain(study, found, count, top.is_some()));
+    (followed, why)
+}
+
+impl Why {
+    /// The slowest, if it stands out.
+    pub fn top_finding(&self) -> Option<&Row> {
+        self.rows.first().filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS)
+    }
 }
 
 type Pools = FxHashMap<crate::Symbol, Pool>;

@@ -11,6 +11,7 @@ use crate::tracker::Leg;
 /// This many of the slowest are in the tail one by one, and the strata stand for the rest.
 const EXACT: usize = 64;
 const MARKS: usize = 1024;
+const SCATTERED: usize = 2048;
 /// A stratum is this many doublings of a bucket, which is an eighth of an octave.
 const COARSENESS: u32 = 3;
 const PER_STRATUM: usize = 8;
@@ -76,6 +77,8 @@ pub struct Pool {
     /// Instances that are among the slowest whatever their durations.
     pub pinned: Vec<Instance>,
     marks: Largest<Window>,
+    /// A fair sample of all.
+    scattered: Vec<Window>,
     /// By duration: how many there were, and a random few.
     strata: Vec<(u64, Vec<Instance>)>,
     random: u64,
@@ -89,6 +92,7 @@ impl Pool {
             slowest: Largest::new(top.max(EXACT)),
             pinned: Vec::new(),
             marks: Largest::new(MARKS),
+            scattered: Vec::new(),
             strata: Vec::new(),
             random: 1,
         }
@@ -108,6 +112,13 @@ impl Pool {
         let (count, kept) = &mut self.strata[stratum];
         *count += 1;
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        if self.scattered.len() < SCATTERED {
+            self.scattered.push(time);
+        } else if let Some(slot) =
+            self.scattered.get_mut(((u128::from(self.random) * u128::from(self.durations.count())) >> 64) as usize)
+        {
+            *slot = time;
+        }
         if kept.len() < PER_STRATUM {
             kept.push(make());
         } else if let Some(slot) = kept.get_mut(((u128::from(self.random) * u128::from(*count)) >> 64) as usize) {
@@ -151,6 +162,10 @@ impl Pool {
             .copied()
             .take_while(|it| it.to - it.from > OUTLIER_RATIO * median_ns)
             .collect()
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = Window> {
+        self.scattered.iter().chain(self.marks.sorted(MARKS)).copied()
     }
 
     /// The mean time from one instance to the next.

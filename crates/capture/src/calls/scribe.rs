@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use taillight_recording::{BurstBuffers, FunctionId, Track};
-use taillight_symbols::FileAddress;
 
 use crate::archive::Archive;
 use crate::clock::HookClock;
-use crate::modules::ModuleFile;
-use crate::namer::{Namer, Question};
+
+use crate::namer::Namer;
 
 pub struct Scribe {
     pub archive: Arc<Archive>,
-    namer: Namer,
+    pub namer: Namer,
     pub clock: HookClock,
     pub buffers: Box<BurstBuffers>,
     pub calls: u64,
@@ -36,19 +35,5 @@ impl Scribe {
     pub fn write(&mut self, track: &mut Track, open: impl IntoIterator<Item = (FunctionId, u32)>) {
         self.clock.sync();
         self.archive.write(track, &self.clock.map, open);
-    }
-
-    /// The function at `address` of `file`, or with no file at that run-time address.
-    pub fn function(
-        &self,
-        file: Option<&Arc<ModuleFile>>,
-        address: FileAddress,
-        name: Option<&str>,
-    ) -> Option<FunctionId> {
-        let function = self.archive.function(file.map(|file| self.archive.module(file)), address, name)?;
-        if let Some(file) = file {
-            self.namer.ask(Question::Source { function, file: file.clone(), address });
-        }
-        Some(function)
     }
 }

@@ -126,8 +126,8 @@ impl Sites {
             let file = loaded.as_ref().map(|loaded| &loaded.file);
             let address =
                 FileAddress::from_run_time(shared.function.load(Relaxed), loaded.as_ref().map_or(0, |it| it.bias));
-            let name = file.and_then(|file| file.name_at(address));
-            site.function = scribe.function(file, address, name.as_deref())?;
+            let name;
+            (site.function, name) = scribe.namer.function(&scribe.archive, file, address)?;
             let name = name.unwrap_or_else(|| {
                 let file_name = file.and_then(|file| file.path.file_name()).unwrap_or_default();
                 format!("{}+{:#x}", file_name.display(), address.0)

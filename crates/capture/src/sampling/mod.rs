@@ -15,4 +15,5 @@ mod wakes;
 
 pub use plan::{Plan, probe, remedy_for_denial};
 pub use service::Sampling;
-pub use space::files_of;
+pub use space::{Space, files_of};
+pub use stacks::{Scene, Stacks};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
-use taillight_recording::{Definition, Frame, FrameId, ModuleId, Stack, StackId};
+use taillight_recording::{Definition, Frame, FrameId, FunctionId, ModuleId, Place, Spot, Stack, StackId};
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
 use taillight_symbols::unwind::{Lost, Memory, Registers, Rule};
@@ -25,6 +25,8 @@ enum Owner {
     Kernel,
     File(ModuleId),
     Generated(u32),
+    /// Its address is a function's id.
+    Named,
     Nobody,
 }
 
@@ -78,17 +80,25 @@ impl Stacks {
         }
     }
 
-    /// The sample's stack, and why it ends where it does.
-    pub fn intern(&mut self, sample: &Sample, scene: Scene) -> (StackId, Lost) {
+    fn begin(&mut self) {
         if self.frames.len().max(self.stacks.len()) >= MOST_REMEMBERED {
             (self.frames, self.stacks) = Default::default();
         }
         self.path.clear();
+    }
+
+    /// The sample's stack, and why it ends where it does.
+    pub fn intern(&mut self, sample: &Sample, scene: Scene) -> (StackId, Lost) {
+        self.begin();
         for address in addresses(sample.kernel_frames) {
             self.push(None, address, scene);
         }
         let end = match sample.registers {
             Some(registers) => self.unwind(registers, sample, scene),
+            None if !sample.user_frames.is_empty() => {
+                self.push(Some(scene.space), u64::from_ne_bytes(sample.user_frames[0]), scene);
+                self.follow_frame_pointers(sample.user_frames, scene)
+            }
             // An ending thread has nothing left but its kernel stack.
             None if !self.path.is_empty() => Lost::Outermost,
             None => {
@@ -96,7 +106,31 @@ impl Stacks {
                 Lost::TooDeep
             }
         };
-        let mut caller = Err(end != Lost::Outermost);
+        (self.finish(end != Lost::Outermost), end)
+    }
+
+    /// The stack of these functions, innermost first. There must be one.
+    pub fn intern_functions(&mut self, functions: impl IntoIterator<Item = FunctionId>) -> StackId {
+        self.begin();
+        for function in functions {
+            let known = self.frames.entry((Owner::Named, function.0.into())).or_insert_with(|| {
+                let id = FrameId(self.next_ids.0);
+                self.next_ids.0 += 1;
+                self.archive.define(Definition::Frame(Frame { id, module: None, address: 0 }));
+                self.archive.define(Definition::Place(Place {
+                    frame: id,
+                    functions: vec![Spot { function, source: None }],
+                    system_call: None,
+                }));
+                Known { id, rule: None, in_file: false, is_entry: false, named_thoroughly: true }
+            });
+            self.path.push(known.id);
+        }
+        self.finish(false)
+    }
+
+    fn finish(&mut self, is_cut: bool) -> StackId {
+        let mut caller = Err(is_cut);
         for &frame in self.path.iter().rev() {
             caller = Ok(*self.stacks.entry((caller, frame)).or_insert_with(|| {
                 let id = StackId(self.next_ids.1);
@@ -110,7 +144,7 @@ impl Stacks {
                 id
             }));
         }
-        (caller.expect("a path has a frame"), end)
+        caller.expect("a path has a frame")
     }
 
     fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> Lost {
@@ -182,7 +216,7 @@ impl Stacks {
                     Owner::Generated(_) => {
                         Frame { id, module: Some(self.archive.fileless_module(JIT, false)), address }
                     }
-                    Owner::Nobody => Frame { id, module: None, address },
+                    Owner::Named | Owner::Nobody => Frame { id, module: None, address },
                 };
                 self.archive.define(Definition::Frame(frame));
                 let file = if let Some(Code::File { file, .. }) = code { Some(file) } else { None };

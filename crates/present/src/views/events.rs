@@ -45,6 +45,7 @@ fn line(row: &Row) -> String {
             ];
             format!("{name}{}", parts.into_iter().flatten().collect::<String>())
         }
+        (Some(name), ..) if row.fields.is_some() => format!("{name}: {}", row.fields.unwrap_or_default()),
         (Some(name), Some(caller), _) => format!("{name} < {caller}"),
         (Some(name), None, _) => name.into(),
         (None, _, Some(events)) => counted(events, "event", "events"),

@@ -12,7 +12,7 @@ pub mod threads;
 pub mod tree;
 pub mod why;
 
-const RANGE_NOTE: &str =
+pub(crate) const RANGE_NOTE: &str =
     "A range runs from the time without the hooks' cost to the time as recorded. The truth lies in it.";
 
 /// A figure, or a dash where it was not measured.

@@ -5,8 +5,8 @@ use std::io;
 use serde::Serialize;
 use taillight_analysis::calls::Row;
 use taillight_analysis::samples::Row as SampledRow;
-use taillight_analysis::summary::{Run, Summary};
-use taillight_analysis::{Reason, Saved};
+use taillight_analysis::summary::{Run, SamePath, Summary};
+use taillight_analysis::{Outlier, Reason, Saved};
 
 use super::{calls, command, requests, samples, shell_words, syscalls, why};
 use crate::Screen;
@@ -44,7 +44,8 @@ pub fn print(screen: &mut Screen, summary: &Summary, files: &[String], top: Opti
         return rows.all(&shown, &summary.calls.trust, &More { summary, samples: sampled, next: &next });
     }
 
-    overview(screen, summary)?;
+    screen.heading(&cut(&title(&summary.run), screen.width.unwrap_or(usize::MAX)))?;
+    facts(summary).iter().try_for_each(|(label, text)| screen.line(&format!("  {label:<9} {text}")))?;
     if !summary.requests.is_empty() {
         screen.section("Requests")?;
         requests::table(screen, &summary.requests[..summary.requests.len().min(top)])?;
@@ -105,6 +106,7 @@ fn is_much_in_kernel(summary: &Summary) -> bool {
 
 fn ending(run: &Run) -> String {
     match (&run.signal, run.exit_code) {
+        _ if run.imported_from.is_some() => format!("read from {}", run.imported_from.as_deref().unwrap_or_default()),
         (Some(signal), _) => format!("killed by {signal}"),
         (None, Some(code)) => format!("exit status {code}"),
         (None, None) if !run.attached.is_empty() => {
@@ -114,13 +116,19 @@ fn ending(run: &Run) -> String {
     }
 }
 
-fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
-    let (Summary { run, cost, .. }, trust) = (summary, &summary.calls.trust);
-    let words = shell_words(run.command.iter().map(String::as_str));
+pub fn title(run: &Run) -> String {
     let more = if run.recordings > 1 { format!(" (first of {} recordings)", run.recordings) } else { String::new() };
-    screen.heading(&cut(&format!("{words}{more}"), screen.width.unwrap_or(usize::MAX)))?;
-    let mut fact = |label: &str, text: String| screen.line(&format!("  {label:<9} {text}"));
-    fact("Ran", format!("{}, {}", duration(run.duration_ns as f64), ending(run)))?;
+    let words = Some(shell_words(run.command.iter().map(String::as_str))).filter(|words| !words.is_empty());
+    format!("{}{more}", words.or_else(|| run.imported_from.clone()).unwrap_or_default())
+}
+
+/// What was recorded, and what that cost. A fact with no label goes on from the last.
+pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
+    let (Summary { run, cost, .. }, trust, mut facts) = (summary, &summary.calls.trust, Vec::new());
+    let mut fact = |label, text| facts.push((label, text));
+    let length =
+        if run.duration_ns > 0 { duration(run.duration_ns as f64) } else { "for a time that was not measured".into() };
+    fact("Ran", format!("{length}, {}", ending(run)));
     let scheduling = &summary.scheduling;
     if let Some(ns) = scheduling.cpu_ns {
         let parts = [
@@ -128,19 +136,19 @@ fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
             scheduling.preempted_ns.map(|ns| format!("{} preempted", duration(ns as f64))),
             scheduling.page_faults.map(|faults| counted(faults, "page fault", "page faults")),
         ];
-        fact("CPU", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
+        fact("CPU", parts.into_iter().flatten().collect::<Vec<_>>().join(", "));
     }
     if summary.sampling.event.is_some() {
-        fact("Sampled", samples::described(&summary.sampling))?;
+        fact("Sampled", samples::described(&summary.sampling));
     }
     if run.calls == 0 {
-        return Ok(());
+        return facts;
     }
     let (calls, functions) =
         (counted(run.calls, "call", "calls"), counted(run.functions as u64, "function", "functions"));
     let (threads, processes) =
         (counted(run.threads as u64, "thread", "threads"), counted(run.processes as u64, "process", "processes"));
-    fact("Traced", format!("{calls} of {functions}, on {threads} of {processes}"))?;
+    fact("Traced", format!("{calls} of {functions}, on {threads} of {processes}"));
     fact(
         "Lost",
         match (trust.lost_events, trust.complete) {
@@ -148,24 +156,24 @@ fn overview(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
             (0, false) => "some of the run: see the warnings".into(),
             (events, _) => format!("{}, over {}", counted(events, "event", "events"), duration(run.lost_ns as f64)),
         },
-    )?;
+    );
     if run.muted_functions > 0 {
         let functions = counted(run.muted_functions as u64, "hot function", "hot functions");
         fact(
             "Muted",
             format!("{functions}, brought back for {}", counted(run.windows, "brief window", "brief windows")),
-        )?;
+        );
     }
     if let Some(ns) = cost.hook_ns {
-        fact("Cost", format!("{} a call in hooks, which is subtracted", duration(ns)))?;
+        fact("Cost", format!("{} a call in hooks, which is subtracted", duration(ns)));
     }
     if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
-        fact("", format!("at most {} of a thread's time, on {}", percent(share), thread))?;
+        fact("", format!("at most {} of a thread's time, on {}", percent(share), thread));
     }
     if cost.waited_ns > 0 {
-        fact("", format!("{} waiting for the recorder, which is subtracted too", duration(cost.waited_ns as f64)))?;
+        fact("", format!("{} waiting for the recorder, which is subtracted too", duration(cost.waited_ns as f64)));
     }
-    Ok(())
+    facts
 }
 
 fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
@@ -188,27 +196,25 @@ fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
     }
     if let Some(path) = &summary.same_path {
         screen.section("One path")?;
-        let which = if path.same == path.count { "All".into() } else { format!("{} of the", count(path.same)) };
-        screen.line(&format!(
-            "  {which} {} calls of {} that were seen in full took the same path.",
-            count(path.count),
-            path.name
-        ))?;
-        screen.line("  If it polls, every poll found the same thing, and the loop may have had no work.")?;
+        one_path(path).iter().try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
     }
     if !summary.outliers.is_empty() {
         screen.section("Worst outliers")?;
     }
-    summary.outliers.iter().try_for_each(|it| {
-        let (took, typical) =
-            (estimate(it.duration_ns as f64, it.raw_duration_ns as f64), duration(it.typical_ns as f64));
-        screen.line(&format!(
-            "  {} took {took}, not the usual {typical}, at {} on {}",
-            it.name,
-            moment(it.time_ns, 6),
-            it.thread
-        ))
-    })
+    summary.outliers.iter().try_for_each(|it| screen.line(&format!("  {}", outlier(it))))
+}
+
+pub fn one_path(path: &SamePath) -> [String; 2] {
+    let which = if path.same == path.count { "All".into() } else { format!("{} of the", count(path.same)) };
+    [
+        format!("{which} {} calls of {} that were seen in full took the same path.", count(path.count), path.name),
+        "If it polls, every poll found the same thing, and the loop may have had no work.".into(),
+    ]
+}
+
+pub fn outlier(it: &Outlier) -> String {
+    let (took, typical) = (estimate(it.duration_ns as f64, it.raw_duration_ns as f64), duration(it.typical_ns as f64));
+    format!("{} took {took}, not the usual {typical}, at {} on {}", it.name, moment(it.time_ns, 6), it.thread)
 }
 
 fn next_commands(summary: &Summary, shown: &[&Row], files: &[String]) -> Vec<String> {

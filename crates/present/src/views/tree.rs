@@ -15,14 +15,7 @@ const INDENTS: usize = 40;
 
 /// With `top`, only about that many of each tree's heaviest paths are shown.
 pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result<()> {
-    // A parent weighs at least as much as its child, so a cut by weight leaves a tree.
-    let mut weights = Vec::new();
-    tree.walk(|row| {
-        weights.push(row.weight);
-        io::Result::Ok(())
-    })?;
-    weights.sort_unstable_by(|a, b| b.cmp(a));
-    let least = top.and_then(|top| weights.get(top.checked_sub(1)?)).copied().unwrap_or(0);
+    let least = top.map_or(0, |top| tree.least_weight(top));
     let shown = |row: &Row| row.weight >= least;
 
     if let Some(mut rows) = Rows::begin(screen) {
@@ -32,7 +25,9 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
     let counted_as = if tree.is_of_samples { "samples" } else { "calls" };
     let mut table = Table::new(&["share", "total", "cpu", "self", counted_as, "", "function"], &["cpu", "self"]);
     let (mut current, mut any_muted, mut any_range) = (None, false, false);
+    let (mut paths, mut hidden) = (0, 0);
     tree.walk(|row| {
+        (paths, hidden) = (paths + 1, hidden + u64::from(!shown(row)));
         if shown(row) {
             if let Some(thread) = row.thread.filter(|&thread| current.as_ref() != Some(thread)) {
                 current = Some(thread.clone());
@@ -44,12 +39,11 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
         }
         io::Result::Ok(())
     })?;
-    if weights.is_empty() {
+    if paths == 0 {
         screen.line(&format!("No {counted_as}."))?;
     } else {
         table.print(screen)?;
     }
-    let hidden = weights.iter().filter(|&&weight| weight < least).count() as u64;
     let notes = [
         (hidden > 0).then(|| {
             format!(

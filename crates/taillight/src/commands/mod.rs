@@ -2,8 +2,10 @@
 
 pub mod demo;
 pub mod doctor;
+pub mod export;
 pub mod header;
 pub mod record;
 pub mod report;
 pub mod run;
+pub mod view;
 pub mod why;

@@ -79,7 +79,7 @@ pub struct Record {
     #[arg(short = 'F', long = "freq", value_name = "HZ", default_value = "999", value_parser = frequency, help_heading = "Samples")]
     frequency: u64,
     /// Sample once every N events instead
-    #[arg(short, long, value_name = "N", value_parser = period, conflicts_with = "frequency", help_heading = "Samples")]
+    #[arg(short, long, value_name = "N", value_parser = values::positive, conflicts_with = "frequency", help_heading = "Samples")]
     count: Option<u64>,
     /// Events to sample, as perf names them, or cpu-timer [default: cycles, or else cpu-clock]
     #[arg(short, long, help_heading = "Samples")]
@@ -100,12 +100,6 @@ pub struct Record {
 
 fn frequency(text: &str) -> Result<u64, String> {
     if text == "max" { Ok(u32::MAX.into()) } else { values::number(text) }
-}
-
-fn period(text: &str) -> Result<u64, String> {
-    Some(values::number(text)?)
-        .filter(|period| (1..1 << 63).contains(period))
-        .ok_or_else(|| "write a number from 1 up".into())
 }
 
 fn flight_size(text: &str) -> Result<u64, String> {

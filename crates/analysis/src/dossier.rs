@@ -1,0 +1,75 @@
+//! All that one page shows of a study, gathered on two threads.
+
+use taillight_recording::Window;
+
+use crate::chart::{Canvas, Chart};
+use crate::counters::{Counters, counters};
+use crate::summary::{Summary, summarise};
+use crate::tree::{self, Tree};
+use crate::why::Why;
+use crate::{Bucket, Study, threads};
+
+const OUTLIERS: usize = 20;
+const OVERVIEW_SEGMENTS: usize = 200_000;
+const DETAIL_SEGMENTS: usize = 12_000;
+/// A window of detail reaches this share of an outlier's duration past each end.
+const MARGIN: u64 = 4;
+const HISTOGRAMS: usize = 200;
+
+pub struct Dossier<'a> {
+    pub study: &'a Study,
+    pub summary: Summary,
+    pub why: Option<Why>,
+    pub trees: Vec<Tree<'a>>,
+    pub histograms: Vec<(String, Vec<Bucket>)>,
+    pub counters: Counters,
+    pub threads: Vec<threads::Row>,
+    pub chart: Chart<'a>,
+    /// The overview, and then one around each of the rows of `why`.
+    pub canvases: Vec<Canvas>,
+}
+
+pub fn dossier(study: &Study) -> Dossier<'_> {
+    let (mut chart, span) = (Chart::new(study), study.span());
+    let ((summary, tallies, followed, why), (calls, overview)) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            (study.has_calls().then(|| tree::tree(study, false).one_layer()), chart.draw(span, OVERVIEW_SEGMENTS))
+        });
+        (summarise(study, Some(OUTLIERS)), other.join().expect("no analysis panics"))
+    });
+    let rows = || why.iter().flat_map(|why| &why.rows);
+    let around = |row: &crate::why::Row| {
+        let margin = row.duration_ns / MARGIN;
+        Window {
+            from: span.clamp(row.time_ns.saturating_sub(margin)),
+            to: span.clamp(row.time_ns + row.duration_ns + margin),
+        }
+    };
+    // Reading a long window again would take long, and show little more than the overview.
+    let is_short = |window: &Window| window.to - window.from < (span.to - span.from) / OUTLIERS as u64 * 2;
+    let details = rows().map(around).filter(|window| overview.grain_ns > 0 && is_short(window));
+    let details: Vec<_> = details.map(|window| chart.draw(window, DETAIL_SEGMENTS)).collect();
+    let mut canvases: Vec<_> = [overview].into_iter().chain(details).collect();
+    chart.draw_requests(&mut canvases, &rows().map(|row| row.time_ns).collect::<Vec<_>>());
+
+    let mut requests: Vec<_> = followed.by_name.iter().map(|(&name, it)| (name, &it.durations)).collect();
+    requests.sort_by_key(|it| (std::cmp::Reverse(it.1.count()), it.0));
+    let functions =
+        summary.calls.rows.iter().map(|row| (row.symbol, &tallies.by_symbol[row.symbol.index()].durations.corrected));
+    let timed = requests.into_iter().chain(functions).filter(|it| it.1.count() > 1).take(HISTOGRAMS);
+    let histograms =
+        timed.map(|(name, durations)| (study.catalog.name(name).into(), durations.coarse_buckets(2))).collect();
+    let trees =
+        calls.into_iter().chain((summary.sampling.samples > 0).then(|| tree::of_samples(study, false))).collect();
+    Dossier {
+        study,
+        summary,
+        why,
+        trees,
+        histograms,
+        counters: counters(study, false),
+        threads: threads::threads(study).rows,
+        chart,
+        canvases,
+    }
+}

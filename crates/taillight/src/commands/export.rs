@@ -1,0 +1,88 @@
+//! `taillight export`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use taillight_analysis::{Trust, excerpt, tree};
+use taillight_formats::{folded, parquet, perfetto, pprof};
+
+use crate::console::say;
+use crate::input::Input;
+use crate::{destination, values};
+
+/// That makes about 200 MB. Perfetto's viewer fails near 1 GB.
+const PERFETTO_EVENTS: u64 = 10_000_000;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// A trace for ui.perfetto.dev: calls, requests, counters and thread states
+    Perfetto,
+    /// A profile for `go tool pprof`
+    Pprof,
+    /// Folded stacks, for speedscope and FlameGraph
+    Folded,
+    /// A folder of tables for DuckDB or Spark: events, calls, stacks and requests
+    Parquet,
+    /// A recording, to convert another tool's file or to cut a part out
+    Tl,
+}
+
+/// Write a recording, or the part that the filters leave, in another format
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  taillight export --format perfetto --from 2s --to 2.1s -o stall.pftrace")]
+pub struct Export {
+    /// What to write
+    #[arg(long, value_enum)]
+    format: Format,
+    /// Write here, or with - to standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Make pprof or folded from samples, even if there are calls
+    #[arg(long)]
+    samples: bool,
+    /// Stop perfetto or parquet after this many events [default: 10M for perfetto]
+    #[arg(long, value_name = "N", value_parser = values::positive)]
+    max_events: Option<u64>,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Export {
+    pub fn run(self) -> Result<ExitCode> {
+        let Self { format, output, max_events, .. } = &self;
+        let is_tree = matches!(format, Format::Pprof | Format::Folded);
+        ensure!(!self.samples || is_tree, "--samples goes with --format pprof or folded");
+        ensure!(
+            max_events.is_none() || matches!(format, Format::Perfetto | Format::Parquet),
+            "--max-events goes with --format perfetto or parquet"
+        );
+        let study = self.input.open()?;
+        destination::ensure_not_input(output, &study)?;
+        let trust: Trust = match format {
+            Format::Perfetto => {
+                destination::write(output, |out| perfetto::export(&study, max_events.unwrap_or(PERFETTO_EVENTS), out))?
+            }
+            Format::Parquet => {
+                ensure!(output.as_os_str() != "-", "--format parquet writes a folder, so name one with -o");
+                parquet::export(&study, max_events.unwrap_or(u64::MAX), output)
+                    .with_context(|| format!("cannot write {}", output.display()))?
+            }
+            Format::Pprof | Format::Folded => {
+                let is_of_samples = self.samples || self.input.event.is_some() || !study.has_calls();
+                let tree =
+                    if is_of_samples { tree::of_samples(&study, false) } else { tree::tree(&study, false).one_layer() };
+                let export = if *format == Format::Pprof { pprof::export } else { folded::export };
+                destination::write(output, |out| export(&tree, out))?;
+                tree.trust
+            }
+            Format::Tl => {
+                ensure!(study.inputs.len() == 1, "--format tl takes one recording at a time");
+                destination::write(output, |out| excerpt(&study, out))?;
+                study.trust(0)
+            }
+        };
+        trust.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+        Ok(ExitCode::SUCCESS)
+    }
+}

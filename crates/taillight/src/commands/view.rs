@@ -1,0 +1,54 @@
+//! `taillight view`
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use taillight_analysis::dossier::dossier;
+use taillight_present::page;
+use taillight_present::units::bytes;
+
+use crate::console::say;
+use crate::destination;
+use crate::input::Input;
+
+/// Write one HTML file that shows a recording, and open it where there is a browser
+///
+/// The page fetches nothing. It has an overview of the whole run, and detail around the slowest
+/// calls or requests. --from and --to give detail anywhere else.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  taillight view perf.data -o report.html")]
+pub struct View {
+    /// Write here
+    #[arg(short, long, value_name = "FILE", default_value = "taillight.html")]
+    output: PathBuf,
+    /// Open no browser
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl View {
+    pub fn run(self) -> Result<ExitCode> {
+        let study = self.input.open()?;
+        destination::ensure_not_input(&self.output, &study)?;
+        destination::write(&self.output, |out| page::view::write(out, &dossier(&study)))?;
+        announce(&self.output, !self.no_open);
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn announce(page: &Path, opens: bool) {
+    let Some(file) = page.metadata().ok().filter(|it| it.is_file()) else { return };
+    say(&format!("wrote {} ({})", page.display(), bytes(file.len())));
+    let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+    if opens
+        && has_display
+        && std::io::stderr().is_terminal()
+        && let Err(error) = open::that_detached(page)
+    {
+        say(&format!("no browser could be opened: {error}"));
+    }
+}
