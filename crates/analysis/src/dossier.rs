@@ -15,6 +15,7 @@ const DETAIL_SEGMENTS: usize = 12_000;
 /// A window of detail reaches this share of an outlier's duration past each end.
 const MARGIN: u64 = 4;
 const HISTOGRAMS: usize = 200;
+const FEWEST_TO_PLOT: u64 = 1000;
 
 pub struct Dossier<'a> {
     pub study: &'a Study,
@@ -56,9 +57,14 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
     requests.sort_by_key(|it| (std::cmp::Reverse(it.1.count()), it.0));
     let functions =
         summary.calls.rows.iter().map(|row| (row.symbol, &tallies.by_symbol[row.symbol.index()].durations.corrected));
-    let timed = requests.into_iter().chain(functions).filter(|it| it.1.count() > 1).take(HISTOGRAMS);
-    let histograms =
-        timed.map(|(name, durations)| (study.catalog.name(name).into(), durations.coarse_buckets(2))).collect();
+    let mut timed: Vec<_> = requests.into_iter().chain(functions).filter(|it| it.1.count() > 1).collect();
+    let subject = why.as_ref().and_then(|why| why.subject.as_ref()?.name.as_deref());
+    timed.sort_by_key(|it| (Some(study.catalog.name(it.0)) != subject, it.1.count() < FEWEST_TO_PLOT));
+    let histograms = timed
+        .into_iter()
+        .take(HISTOGRAMS)
+        .map(|(name, durations)| (study.catalog.name(name).into(), durations.coarse_buckets(2)))
+        .collect();
     let trees =
         calls.into_iter().chain((summary.sampling.samples > 0).then(|| tree::of_samples(study, false))).collect();
     Dossier {

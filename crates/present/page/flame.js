@@ -121,7 +121,7 @@ export function showFlames(trees, names) {
     }),
     button("Reset", () => zoomTo(roots[shown])),
   );
-  body.append(canvas, status);
+  body.append(html("div", { class: "scroller" }, canvas), status);
   if (roots[0].before !== null) {
     status.before(
       legend([

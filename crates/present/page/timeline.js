@@ -21,7 +21,7 @@ export class TimelineView {
     this.from = this.whole.from;
     this.to = this.whole.to;
     this.groups = groupsOf(timeline);
-    this.layout = tracksOf(timeline, this.groups);
+    this.layout = tracksOf(timeline, this.groups, this.from, this.to);
     /** @type {Slow | undefined} */
     this.marked = undefined;
     const rest = timeline.left_out ? ` The ${timeline.left_out} least busy threads are left out.` : "";
@@ -65,7 +65,9 @@ export class TimelineView {
     const kept = Math.min(Math.max(length, 20), this.whole.to - this.whole.from);
     this.from = Math.min(Math.max(from, this.whole.from), this.whole.to - kept);
     this.to = this.from + kept;
-    this.draw();
+    // Rows stay where they are during a drag.
+    if (this.canvas.matches(":active")) this.draw();
+    else this.fold((group) => group.open);
   }
 
   /** @param {number} times */
@@ -81,7 +83,7 @@ export class TimelineView {
   /** @param {(group: import("./tracks.js").Group) => boolean} isOpen */
   fold(isOpen) {
     this.groups.forEach((group) => (group.open = isOpen(group)));
-    this.layout = tracksOf(this.timeline, this.groups);
+    this.layout = tracksOf(this.timeline, this.groups, this.from, this.to);
     this.draw();
   }
 
@@ -92,10 +94,11 @@ export class TimelineView {
   jump(slow, scrolls) {
     const own = this.groups.find((group) => group.pid === slow.pid && group.tid === slow.tid);
     this.marked = slow;
+    this.look(slow.time - slow.duration / 4, 1.5 * slow.duration);
     this.fold((group) => group.open || group === own);
     const y = this.layout.tracks.find((track) => track.group === own)?.y ?? 0;
     this.scroller.scrollTop = y < TALLEST / 2 ? 0 : y;
-    this.look(slow.time - slow.duration / 4, 1.5 * slow.duration);
+
     if (scrolls) this.scroller.focus();
   }
 
@@ -138,8 +141,8 @@ export class TimelineView {
     this.canvas.onpointermove = (event) => event.buttons && this.pan(-event.movementX);
     this.canvas.onclick = (event) => {
       const { track } = this.spot(event);
-      if (track && track.lane === undefined && !track.graph)
-        this.fold((group) => group.open !== (group === track.group));
+      const clicked = track?.lane === undefined && !track?.graph ? track?.group : undefined;
+      this.fold((group) => group.open !== (group === clicked));
     };
     tooltip(this.canvas, (event) => (event.offsetX > GUTTER ? this.describe(event) : undefined));
   }

@@ -6,6 +6,7 @@ import { ROW } from "./brush.js";
 /** @typedef {{y: number, height: number, label: string, group: Group, lane?: number, depth?: number, graph?: Graph}} Track */
 
 const OPEN_GROUPS = 4;
+const FILLED_SHARE = 0.02;
 const GRAPH_HEIGHT = 2 * ROW;
 /** @type {Record<Lane["content"], string>} */
 const LANE_LABELS = {
@@ -38,11 +39,29 @@ export function groupsOf({ lanes, canvases, graphs }) {
 }
 
 /**
+ * How many of a lane's rows to show. Deeper ones have next to nothing in this time.
+ * @param {Canvas[]} canvases
+ * @param {number} lane
+ * @param {number} from
+ * @param {number} to
+ */
+function depthOf(canvases, lane, from, to) {
+  const isFilled = (/** @type {number[]} */ row) => {
+    let missing = FILLED_SHARE * (to - from);
+    for (let at = seek(row, from); at < row.length && row[at] <= to && missing > 0; at += 4) missing -= row[at + 1];
+    return missing <= 0;
+  };
+  return 1 + Math.max(0, ...canvases.map(({ rows }) => rows[lane]?.findLastIndex(isFilled) ?? 0));
+}
+
+/**
  * A closed group shows only its states and gaps.
  * @param {Timeline} timeline
  * @param {Group[]} groups
+ * @param {number} from
+ * @param {number} to
  */
-export function tracksOf({ lanes, canvases }, groups) {
+export function tracksOf({ lanes, canvases }, groups, from, to) {
   /** @type {Track[]} */
   const tracks = [];
   let y = 0;
@@ -54,9 +73,9 @@ export function tracksOf({ lanes, canvases }, groups) {
     add({ group, height: ROW + 3, label: `${group.open ? "▾" : "▸"} ${group.title}` });
     for (const graph of group.open ? group.graphs : []) add({ group, graph, height: GRAPH_HEIGHT, label: graph.name });
     for (const lane of group.lanes.filter((lane) => group.open || ["states", "gaps"].includes(lanes[lane].content))) {
-      canvases[0].rows[lane].forEach((_, depth) =>
-        add({ group, lane, depth, height: ROW, label: depth ? "" : LANE_LABELS[lanes[lane].content] }),
-      );
+      for (let depth = 0, rows = depthOf(canvases, lane, from, to); depth < rows; depth++) {
+        add({ group, lane, depth, height: ROW, label: depth ? "" : LANE_LABELS[lanes[lane].content] });
+      }
       y += 3;
     }
   }

@@ -96,7 +96,13 @@ impl Stacks {
         let end = match sample.registers {
             Some(registers) => self.unwind(registers, sample, scene),
             None if !sample.user_frames.is_empty() => {
-                self.push(Some(scene.space), u64::from_ne_bytes(sample.user_frames[0]), scene);
+                let key = self.push(Some(scene.space), u64::from_ne_bytes(sample.user_frames[0]), scene);
+                // The chain skips the caller of a function that has no frame.
+                if sample.user_frames.len() > 1
+                    && self.frames[&key].rule.as_ref().is_some_and(|it| !it.has_frame_pointer())
+                {
+                    self.push(Some(scene.space), 0, scene);
+                }
                 self.follow_frame_pointers(sample.user_frames, scene)
             }
             // An ending thread has nothing left but its kernel stack.

@@ -31,13 +31,10 @@ fn findings(Dossier { summary, why, .. }: &Dossier) -> Vec<String> {
         .filter(|_| summary.why.is_some())
         .flat_map(|it| it.subject.iter().zip(&it.tail))
         .flat_map(|it| why::tail(it.0, it.1));
-    let busiest = summary.calls.rows.iter().filter(|row| !row.muted).max_by_key(|row| row.self_ns).map(|row| {
-        let muted = if row.calls_muted { ", with the muted functions that it calls" } else { "" };
-        format!(
-            "The most self time is in {}: {}{muted}.",
-            row.name,
-            estimate(row.self_ns as f64, row.raw_self_ns as f64)
-        )
+    let busiest =
+        summary.calls.rows.iter().filter(|row| !row.muted && summary.samples.is_empty()).max_by_key(|row| row.self_ns);
+    let busiest = busiest.map(|row| {
+        format!("The most self time is in {}: {}.", row.name, estimate(row.self_ns as f64, row.raw_self_ns as f64))
     });
     let hottest = summary
         .samples

@@ -14,7 +14,7 @@ fn a_file_that_is_not_a_recording_is_refused_by_name() {
         ("/bin/sh", "not a Taillight recording"),
         ("empty", "is empty"),
         ("absent", "No such file"),
-        (".", "directory"),
+        (".", "no recording"),
         ("newer", "version 99"),
     ] {
         assert_has(&sandbox.fails(&format!("taillight report {file}"), 1), &[file, cause]);

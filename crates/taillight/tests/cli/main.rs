@@ -3,8 +3,11 @@
 mod attach;
 mod bad_input;
 mod calls;
+mod exports;
 mod flight;
+mod imports;
 mod muting;
+mod page;
 mod probes;
 mod processes;
 mod report;

@@ -117,6 +117,23 @@ impl Sandbox {
         ran
     }
 
+    /// Runs a script of `tests/consumers`, with the tools that `scripts/install` put in the checkout.
+    #[track_caller]
+    pub fn consume(&self, script: &str, arguments: &[&str]) -> String {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let runner =
+            if script.ends_with(".js") { "node".into() } else { folder.join("../../target/python/bin/python") };
+        let mut command = Command::new(runner);
+        let output = command
+            .arg(folder.join("tests/consumers").join(script))
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .output();
+        let output = output.expect("scripts/install has run");
+        assert!(output.status.success(), "{script} {arguments:?}\n{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
     /// The one line that a failing command prints.
     #[track_caller]
     pub fn fails(&self, line: &str, code: i32) -> String {
@@ -148,6 +165,12 @@ impl Sandbox {
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Report {
         Report(serde_json::from_str(&self.ok(&format!("taillight {arguments} --json")).out).unwrap())
+    }
+
+    /// The number that a line of shell prints.
+    #[track_caller]
+    pub fn number(&self, line: &str) -> f64 {
+        self.ok(line).out.trim().parse().unwrap()
     }
 
     #[track_caller]
