@@ -5,9 +5,10 @@ use taillight_recording::Window;
 use crate::chart::{Canvas, Chart};
 use crate::counters::{Counters, counters};
 use crate::summary::{Summary, summarise};
+use crate::survey::Survey;
 use crate::tree::{self, Tree};
 use crate::why::Why;
-use crate::{Bucket, Study, threads};
+use crate::{Bucket, Study, ranks, threads};
 
 const OUTLIERS: usize = 20;
 const OVERVIEW_SEGMENTS: usize = 200_000;
@@ -15,6 +16,7 @@ const DETAIL_SEGMENTS: usize = 12_000;
 /// A window of detail reaches this share of an outlier's duration past each end.
 const MARGIN: u64 = 4;
 const HISTOGRAMS: usize = 200;
+const HEAT_ROWS: usize = 24;
 const FEWEST_TO_PLOT: u64 = 1000;
 
 pub struct Dossier<'a> {
@@ -25,6 +27,7 @@ pub struct Dossier<'a> {
     pub histograms: Vec<(String, Vec<Bucket>)>,
     pub counters: Counters,
     pub threads: Vec<threads::Row>,
+    pub ranks: ranks::Ranks,
     pub chart: Chart<'a>,
     /// The overview, and then one around each of the rows of `why`.
     pub canvases: Vec<Canvas>,
@@ -67,6 +70,7 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
         .collect();
     let trees =
         calls.into_iter().chain((summary.sampling.samples > 0).then(|| tree::of_samples(study, false))).collect();
+    let survey = Survey::new(study);
     Dossier {
         study,
         summary,
@@ -74,7 +78,8 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
         trees,
         histograms,
         counters: counters(study, false),
-        threads: threads::threads(study).rows,
+        threads: threads::rows(&survey),
+        ranks: ranks::of_survey(&survey, HEAT_ROWS),
         chart,
         canvases,
     }

@@ -23,6 +23,7 @@ pub struct Filter {
     /// A glob for functions.
     pub name: Option<String>,
     pub pid: Option<u32>,
+    pub rank: Option<u32>,
     /// A glob for the thread's name, or its id.
     pub thread: Option<String>,
     pub from_ns: Option<u64>,
@@ -36,6 +37,7 @@ pub struct Filter {
 pub enum NoMatch {
     Name { near: Vec<String> },
     Pid { recorded: Vec<u32> },
+    Rank { recorded: Vec<u32> },
     Thread { recorded: Vec<String> },
     Time { length_ns: u64 },
     Event { recorded: Vec<String> },
@@ -66,12 +68,18 @@ pub struct ThreadName {
     pub pid: u32,
     pub tid: u32,
     pub thread: String,
+    pub rank: Option<u32>,
 }
 
 impl std::fmt::Display for ThreadName {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { pid, tid, thread } = self;
-        if pid == tid { write!(out, "{thread} (pid {pid})") } else { write!(out, "{thread} (pid {pid}, tid {tid})") }
+        let Self { pid, tid, thread, rank } = self;
+        let rank = rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+        if pid == tid {
+            write!(out, "{thread} ({rank}pid {pid})")
+        } else {
+            write!(out, "{thread} ({rank}pid {pid}, tid {tid})")
+        }
     }
 }
 
@@ -144,6 +152,7 @@ impl Input {
             pid: self.process(thread.process).map_or(0, |it| it.pid),
             tid: thread.tid,
             thread: thread.name.clone(),
+            rank: self.reader.definitions.rank_of(thread.process).map(|it| it.number),
         }
     }
 
@@ -151,6 +160,12 @@ impl Input {
     pub(crate) fn threads_with(&self, tracks: Tracks) -> impl Iterator<Item = &Thread> {
         let ids = self.selected.values().flat_map(|it| &it.0).filter(move |&&id| self.reader.has(id, tracks));
         ids.map(|id| &self.reader.definitions.threads[id])
+    }
+
+    /// The thread's rank, if that was on another clock than the recording's.
+    pub(crate) fn own_clock(&self, thread: ThreadId) -> Option<u32> {
+        let definitions = &self.reader.definitions;
+        definitions.rank_of(definitions.threads[&thread].process).filter(|rank| rank.shifted).map(|rank| rank.number)
     }
 
     pub(crate) fn has(&self, kind: Kind) -> bool {
@@ -211,6 +226,7 @@ impl Input {
             .threads
             .values()
             .filter(|it| filter.pid.is_none_or(|pid| pid == self.thread_name(it).pid))
+            .filter(|it| filter.rank.is_none() || filter.rank == self.thread_name(it).rank)
         {
             let wanted = |typed: &String| names.matches(&thread.name) || *typed == thread.tid.to_string();
             if thread.control && thread.tid == 0 {
@@ -293,8 +309,11 @@ impl Study {
         let definitions = || self.inputs.iter().map(|input| &input.reader.definitions);
         let length_ns = self.length_ns();
         let pids: Vec<u32> = definitions().flat_map(|it| it.processes.values()).map(|process| process.pid).collect();
+        let ranks = || definitions().flat_map(|it| it.processes.keys().filter_map(|&id| Some(it.rank_of(id)?.number)));
         if self.filter.pid.is_some_and(|pid| !pids.contains(&pid)) {
             Some(NoMatch::Pid { recorded: distinct(pids) })
+        } else if self.filter.rank.is_some_and(|rank| !ranks().any(|it| it == rank)) {
+            Some(NoMatch::Rank { recorded: distinct(ranks().collect()) })
         } else if self.filter.thread.is_some() && self.inputs.iter().all(|input| input.selected.is_empty()) {
             let threads = definitions().flat_map(|it| it.threads.values()).filter(|thread| !thread.control);
             Some(NoMatch::Thread { recorded: distinct(threads.map(|thread| thread.name.clone()).collect()) })

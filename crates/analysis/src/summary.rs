@@ -29,6 +29,7 @@ pub struct Run {
     pub exit_code: Option<i32>,
     pub signal: Option<String>,
     pub recordings: usize,
+    pub ranks: usize,
     pub processes: usize,
     pub threads: usize,
     pub calls: u64,
@@ -157,8 +158,12 @@ fn saved(study: &Study) -> Option<Vec<Saved>> {
 
 fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
     let first = &study.inputs[0].reader.definitions;
-    let pids: FxHashSet<_> =
-        pass.threads.iter().map(|it| (&it.input.label, it.input.thread_name(it.thread).pid)).collect();
+    let pids: FxHashSet<_> = pass
+        .threads
+        .iter()
+        .map(|it| (&it.input.label, it.input.thread_name(it.thread)))
+        .map(|it| (it.0, it.1.rank, it.1.pid))
+        .collect();
     Run {
         command: first.run.command.clone(),
         host: first.run.host.clone(),
@@ -168,6 +173,14 @@ fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
         exit_code: first.end.as_ref().and_then(|end| end.exit_code),
         signal: first.end.as_ref().and_then(|end| end.signal.clone()),
         recordings: study.inputs.len(),
+        ranks: study
+            .inputs
+            .iter()
+            .flat_map(|input| {
+                input.selected.keys().filter_map(|&id| Some(input.reader.definitions.rank_of(id)?.number))
+            })
+            .collect::<FxHashSet<_>>()
+            .len(),
         processes: pids.len(),
         threads: pass.threads.len(),
         calls: rows.iter().map(|row| row.count).sum(),

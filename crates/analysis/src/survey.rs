@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::{AddAssign, ControlFlow};
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use taillight_recording::{Event, Role, Sampler, StackId, State, Thread, Tracks, Window};
 
@@ -143,23 +144,35 @@ impl<'a> Surveyed<'a> {
 pub(crate) struct Survey<'a> {
     pub study: &'a Study,
     pub threads: Vec<Surveyed<'a>>,
+    stacks: Vec<(&'a Input, StackId, Amount)>,
     /// With what the kernel's time would have had.
     pub weight: f64,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(study: &'a Study) -> Self {
-        let threads = study
+        let threads: Vec<_> = study
             .inputs
             .iter()
-            .flat_map(|input| input.threads_with(Tracks::Samples).map(move |thread| Surveyed::new(input, thread)));
-        let threads: Vec<_> = threads.collect();
-        Self { study, weight: threads.iter().map(|it| it.total().weight + it.unsampled.weight).sum(), threads }
+            .flat_map(|input| input.threads_with(Tracks::Samples).map(move |thread| (input, thread)))
+            .collect();
+        let threads: Vec<_> =
+            threads.into_par_iter().with_min_len(4).map(|(input, thread)| Surveyed::new(input, thread)).collect();
+        let mut stacks = Vec::new();
+        for of_input in threads.chunk_by(|a, b| std::ptr::eq(a.input, b.input)) {
+            let mut sums: FxHashMap<StackId, Amount> = FxHashMap::default();
+            of_input
+                .iter()
+                .flat_map(|it| &it.stacks)
+                .for_each(|(&stack, &amount)| *sums.entry(stack).or_default() += amount);
+            stacks.extend(sums.into_iter().map(|(stack, amount)| (of_input[0].input, stack, amount)));
+        }
+        Self { study, stacks, weight: threads.iter().map(|it| it.total().weight + it.unsampled.weight).sum(), threads }
     }
 
-    /// Each thread's distinct stacks.
+    /// Each recording's distinct stacks.
     pub fn stacks(&self) -> impl Iterator<Item = (&'a Input, StackId, Amount)> {
-        self.threads.iter().flat_map(|it| it.stacks.iter().map(|(&stack, &amount)| (it.input, stack, amount)))
+        self.stacks.iter().copied()
     }
 
     pub fn unsampled(&self) -> Amount {

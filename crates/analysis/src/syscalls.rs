@@ -2,13 +2,16 @@
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use taillight_recording::StackId;
 
 use crate::samples::{IN_KERNEL, Part, Parts};
 use crate::stacks::Frame;
+use crate::study::Input;
 use crate::survey::{Amount, Survey};
 use crate::{Study, Symbol, Trust};
 
 pub(crate) const STOPPED: &str = "stopped by a signal";
+pub(crate) const ONE_ROW: &str = "this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root";
 const PAGE_FAULTS: &str = "[page faults]";
 const OTHER: &str = "[interrupts and other]";
 const UNNAMED: &str = "[unnamed system call]";
@@ -55,18 +58,23 @@ pub(crate) fn sleep_of<'a>(study: &'a Study, frames: &[&'a Frame]) -> Option<&'a
     Some(way_in(study, kernel, user.first()?.system_call.as_deref())).filter(|name| !name.starts_with('['))
 }
 
+/// How a sample got into the kernel, if it is there.
+pub(crate) fn entered<'a>(study: &'a Study, input: &'a Input, stack: StackId) -> Option<&'a str> {
+    let kernel: Vec<_> = input.stacks.frames(stack).take_while(|frame| frame.in_kernel).collect();
+    let site = input.stacks.frames(stack).nth(kernel.len()).and_then(|frame| frame.system_call.as_deref());
+    (!kernel.is_empty() || (site.is_some() && input.sampler().is_some_and(|it| it.is_signal)))
+        .then(|| way_in(study, &kernel, site))
+}
+
 pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     let study = survey.study;
     let mut calls: FxHashMap<&str, (Amount, Parts<Symbol>, Parts<Symbol>)> = FxHashMap::default();
     for (input, stack, amount) in survey.stacks() {
+        let is_named = |_: &&str| input.stacks.symbols(stack).any(|symbol| study.is_named(symbol));
+        let Some(call) = entered(study, input, stack).filter(is_named) else { continue };
         let frames: Vec<_> = input.stacks.frames(stack).collect();
         let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
-        let site = user.first().and_then(|frame| frame.system_call.as_deref());
-        let is_inside = !kernel.is_empty() || (site.is_some() && input.sampler().is_some_and(|it| it.is_signal));
-        if !is_inside || !input.stacks.symbols(stack).any(|symbol| study.is_named(symbol)) {
-            continue;
-        }
-        let (total, callers, functions) = calls.entry(way_in(study, kernel, site)).or_default();
+        let (total, callers, functions) = calls.entry(call).or_default();
         *total += amount;
         let symbols = || user.iter().flat_map(|frame| &frame.functions).map(|function| function.0);
         symbols()
@@ -97,7 +105,7 @@ pub fn syscalls(study: &Study) -> Syscalls {
     let survey = Survey::new(study);
     let mut trust = survey.trust();
     if survey.sampler().is_some_and(|it| !it.sees_kernel) {
-        trust.warnings.push("this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root".into());
+        trust.warnings.push(ONE_ROW.into());
     }
     Syscalls { rows: rows(&survey), trust }
 }

@@ -6,14 +6,15 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::Arc;
 
 use taillight_runtime::{IMAGE, abi};
 use taillight_symbols::{Binary, Search};
 
 use crate::modules::ModuleFile;
-use crate::{Error, sys};
+use crate::target::Launched;
+use crate::{Error, clock, sys};
 
 const RUNTIME_NAME: &str = "taillight-runtime";
 const HOOK: &str = "__cyg_profile_func_enter";
@@ -40,10 +41,11 @@ fn cannot_run(words: &[OsString], cause: io::Error) -> Error {
 }
 
 /// `session` is the value for the runtime's environment variable, if it is to be loaded.
-pub fn spawn(words: &[OsString], session: Option<&str>, descriptor_limit: libc::rlimit) -> Result<Child, Error> {
+pub fn spawn(words: &[OsString], session: Option<&str>, descriptor_limit: libc::rlimit) -> Result<Launched, Error> {
     let mut command = session.map_or_else(|| Ok(plain(words)), |session| preloaded(words, session))?;
     sys::set_descriptor_limit(&mut command, descriptor_limit);
-    command.spawn().map_err(|cause| cannot_run(words, cause))
+    let began_ns = clock::now_ns();
+    command.spawn().map(|child| Launched { pid: child.id(), began_ns }).map_err(|cause| cannot_run(words, cause))
 }
 
 /// Becomes the command, with the runtime dormant in it. It returns only if it fails.

@@ -12,7 +12,6 @@ use taillight_symbols::{Binary, FileAddress, OpenError, Search, Stamp};
 
 use crate::arch::{self, Body};
 use crate::archive::lock;
-use crate::procfs;
 
 /// Files kept open although no live process uses them.
 const SPARE_FILES: usize = 64;
@@ -155,7 +154,10 @@ impl ModuleFiles {
     /// The kernel maps the same one into this process.
     pub fn vdso(&self) -> Option<Arc<ModuleFile>> {
         let open = || {
-            let own = procfs::code(std::process::id()).into_iter().find(|mapping| mapping.path == b"[vdso]")?.addresses;
+            let own = taillight_symbols::code_of(std::process::id())
+                .into_iter()
+                .find(|mapping| mapping.path == b"[vdso]")?
+                .addresses;
             let mut bytes = vec![0; (own.end - own.start) as usize];
             std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, own.start).ok()?;
             let mut copy = tempfile::NamedTempFile::new().ok()?;

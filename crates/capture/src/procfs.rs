@@ -1,7 +1,6 @@
 //! What `/proc` says of a running process.
 
 use std::fs;
-use std::ops::Range;
 
 /// Bytes of a command line that are kept.
 const COMMAND_BYTES: usize = 4096;
@@ -44,25 +43,6 @@ pub fn fact(pid: u32, key: &str) -> Option<u32> {
     let text = fs::read(format!("/proc/{pid}/status")).ok()?;
     let text = String::from_utf8_lossy(&text);
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.split_whitespace().last()?.parse().ok()
-}
-
-pub struct Mapping {
-    pub addresses: Range<u64>,
-    pub offset: u64,
-    pub path: Vec<u8>,
-}
-
-/// The mappings that hold code.
-pub fn code(pid: u32) -> Vec<Mapping> {
-    let mapping = |line: &[u8]| {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut text = || str::from_utf8(fields.next()?).ok();
-        let number = |digits| u64::from_str_radix(digits, 16).ok();
-        let ((start, end), rights, offset) = (text()?.split_once('-')?, text()?, number(text()?)?);
-        let path = fields.nth(2).unwrap_or_default().trim_ascii_start().into();
-        rights.contains('x').then_some(Mapping { addresses: number(start)?..number(end)?, offset, path })
-    };
-    fs::read(format!("/proc/{pid}/maps")).unwrap_or_default().split(|&byte| byte == b'\n').filter_map(mapping).collect()
 }
 
 /// The ids of the System V segments that it has attached.

@@ -1,7 +1,7 @@
 //! One recording, from launching or attaching to finishing the file.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGUSR1, SIGXFSZ};
 use taillight_analysis::watch::moment;
-use taillight_recording::{Calls, Definition, End, Reason, Run, Settings};
+use taillight_recording::{Calls, Definition, End, Rank, Reason, Run, Settings};
 
 use crate::archive::Archive;
 use crate::calls::{Dormant, Session, Tracer};
@@ -33,6 +33,7 @@ pub struct Options {
     /// The program and its arguments. With pids in the settings it is not recorded, and may be empty.
     pub command: Vec<OsString>,
     pub output: PathBuf,
+    pub rank: Option<Rank>,
     pub settings: Settings,
 }
 
@@ -72,6 +73,9 @@ pub struct Commons {
 /// Records the command, or the pids. `say` gets what the user should hear before it ends.
 pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let Options { settings, command: words, .. } = options;
+    if settings.bare {
+        return time(options);
+    }
     let cannot_write = |cause| Error::Output { path: options.output.clone(), cause };
     let launches = settings.pids.is_empty();
 
@@ -140,12 +144,8 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         archive.save(moment(Reason::CutShort, None, clock::now_ns()));
     }
     let status = || command.as_ref().and_then(Command::status);
-    let recorded = status().filter(|_| launches);
-    archive.define(Definition::End(End {
-        ended_ns: clock::now_ns(),
-        exit_code: recorded.and_then(|status| status.code()),
-        signal: recorded.and_then(|status| status.signal()).map(signal_name),
-    }));
+    let end = command.as_ref().filter(|_| launches).and_then(Command::end).unwrap_or_default();
+    archive.define(Definition::End(End { ended_ns: clock::now_ns(), ..end }));
     commons.namer.ask(Question::Finish);
     naming.join().expect("the namer does not panic");
     let landing = named.and_then(|()| archive.finish()).map_err(cannot_write);
@@ -237,8 +237,18 @@ impl Watch<'_> {
     }
 }
 
-fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from)
+/// Runs the command untouched, and records its times alone.
+fn time(options: &Options) -> Result<Outcome, Error> {
+    let run = describe_run(options);
+    let child = launch::spawn(&options.command, None, sys::limit(libc::RLIMIT_NOFILE))?;
+    let (pid, (status, end)) = (child.pid, child.wait());
+    let written = Output::create(&options.output).and_then(|(output, file)| {
+        let archive = Archive::new(file, &options.output, &run)?;
+        archive.define(Definition::End(end));
+        archive.finish().and_then(|_| output.take_name())
+    });
+    written.map_err(|cause| Error::Output { path: options.output.clone(), cause })?;
+    Ok(Outcome { command: Some((pid, Some(status))), signal: None, totals: Some(Totals::default()) })
 }
 
 fn describe_run(options: &Options) -> Run {
@@ -247,6 +257,7 @@ fn describe_run(options: &Options) -> Run {
     Run {
         writer: concat!("taillight ", env!("CARGO_PKG_VERSION")).into(),
         imported_from: None,
+        rank: options.rank.clone(),
         command: match options.settings.pids.first() {
             Some(&pid) => procfs::command(pid),
             None => options.command.iter().map(|word| word.to_string_lossy().into()).collect(),

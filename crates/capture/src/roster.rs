@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definition, Process, ProcessId, Thread, ThreadId};
+use taillight_recording::{Definition, Process, ProcessId, Rank, Thread, ThreadId};
 use taillight_runtime::abi::AGENT_NAME;
 
 use crate::archive::{Archive, lock};
@@ -85,6 +85,10 @@ impl Member {
 
     pub fn command(&self) -> Vec<String> {
         lock(&self.state).definition.command.clone()
+    }
+
+    pub fn set_rank(&self, rank: Rank) {
+        self.change(|definition| definition.rank = Some(rank));
     }
 
     pub fn note_calls(&self) {

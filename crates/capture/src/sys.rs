@@ -168,6 +168,25 @@ pub fn clock_ns(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// Waits for a child. Returns its status, and the CPU time of it and of the children that it waited for.
+pub fn reap(pid: u32) -> (i32, u64) {
+    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: fills the two, for which zeroes are valid too.
+    let usage = unsafe {
+        while check(libc::wait4(pid as i32, &mut status, 0, usage.as_mut_ptr()))
+            .is_err_and(|it| it.kind() == io::ErrorKind::Interrupted)
+        {}
+        usage.assume_init()
+    };
+    (
+        status,
+        [usage.ru_utime, usage.ru_stime]
+            .iter()
+            .map(|it| it.tv_sec as u64 * 1_000_000_000 + it.tv_usec as u64 * 1000)
+            .sum(),
+    )
+}
+
 pub fn user() -> u32 {
     // SAFETY: touches no memory.
     unsafe { libc::geteuid() }

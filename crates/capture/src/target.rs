@@ -1,7 +1,8 @@
 //! The command that the recorder waits for, and the signals that ask it to stop waiting.
 
 use std::io;
-use std::process::{Child, ExitStatus};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::channel;
@@ -9,28 +10,54 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use taillight_recording::End;
 
 use crate::calls::Session;
-use crate::{Error, sys};
+use crate::{Error, clock, sys};
+
+pub struct Launched {
+    pub pid: u32,
+    pub began_ns: u64,
+}
+
+impl Launched {
+    pub fn wait(self) -> (ExitStatus, End) {
+        let (status, cpu_ns) = sys::reap(self.pid);
+        let (status, ended_ns) = (ExitStatus::from_raw(status), clock::now_ns());
+        let name = |signal| {
+            signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from)
+        };
+        (
+            status,
+            End {
+                ended_ns,
+                exit_code: status.code(),
+                signal: status.signal().map(name),
+                wall_ns: Some(ended_ns - self.began_ns),
+                cpu_ns: Some(cpu_ns),
+            },
+        )
+    }
+}
 
 pub struct Command {
     pub pid: u32,
-    status: Arc<OnceLock<ExitStatus>>,
+    status: Arc<OnceLock<(ExitStatus, End)>>,
 }
 
 impl Command {
     /// Calls `spawn` on a thread that does nothing else, since a child inherits its thread's perf events.
     pub fn launch(
-        spawn: impl FnOnce() -> Result<Child, Error> + Send + 'static,
+        spawn: impl FnOnce() -> Result<Launched, Error> + Send + 'static,
         session: Arc<Session>,
     ) -> Result<Self, Error> {
         let (launched, outcome) = channel();
         let status = Arc::<OnceLock<_>>::default();
         let slot = status.clone();
         let run = move || match spawn() {
-            Ok(mut child) => {
-                let _ = launched.send(Ok(child.id()));
-                slot.get_or_init(|| child.wait().unwrap_or_default());
+            Ok(child) => {
+                let _ = launched.send(Ok(child.pid));
+                slot.get_or_init(|| child.wait());
                 session.rouse();
             }
             Err(error) => _ = launched.send(Err(error)),
@@ -40,7 +67,11 @@ impl Command {
     }
 
     pub fn status(&self) -> Option<ExitStatus> {
-        self.status.get().copied()
+        self.status.get().map(|it| it.0)
+    }
+
+    pub fn end(&self) -> Option<End> {
+        self.status.get().map(|it| it.1.clone())
     }
 }
 

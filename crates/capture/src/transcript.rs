@@ -10,9 +10,9 @@ use std::thread::JoinHandle;
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
 use taillight_recording::{
-    Clock, Definition, End, Event, FunctionId, Kind, Reader, Run, Sampler, StackId, ThreadId, Ticks, Track,
+    Clock, Definition, End, Event, FunctionId, Kind, Rank, Reader, Run, Sampler, StackId, ThreadId, Ticks, Track,
 };
-use taillight_symbols::FileAddress;
+use taillight_symbols::{Binary, FileAddress};
 
 use crate::archive::Archive;
 use crate::modules::ModuleFiles;
@@ -151,6 +151,32 @@ impl Transcript {
         self.image(pid, 0);
         let space = &mut self.images.get_mut(&pid).expect("it was just added").space;
         space.map(pid, addresses, offset, path, build_id, &self.files);
+    }
+
+    /// As [`Self::map`], with no offset or build id. Only its size can then show that the file is another build.
+    pub fn map_code(&mut self, pid: u32, addresses: Range<u64>, path: &Path) {
+        let (file, length) = (self.files.open(0, path, &[], None), addresses.end - addresses.start);
+        let fitting = |binary: &Binary| {
+            [4, 16, 64]
+                .into_iter()
+                .flat_map(|kb| binary.code_mappings(kb << 10))
+                .find(|it| it.1.end.wrapping_sub(it.1.start) == length)
+                .map(|it| it.0)
+        };
+        let (offset, suffix) =
+            file.binary.as_ref().map_or(Some(0), fitting).map_or((0, " (of another size here)"), |offset| (offset, ""));
+        self.map(pid, addresses, offset, &[path.as_os_str().as_encoded_bytes(), suffix.as_bytes()].concat(), &[]);
+    }
+
+    pub fn set_rank(&mut self, pid: u32, rank: Rank) {
+        self.image(pid, 0).member.set_rank(rank);
+    }
+
+    /// An instruction, and then return addresses.
+    pub fn stack_of_addresses(&mut self, pid: u32, chain: &[u64], is_cut: bool) -> StackId {
+        self.image(pid, 0);
+        let chain = chain.iter().copied().chain(chain.is_empty().then_some(0));
+        self.stacks.intern_addresses(chain, is_cut, Scene { pid, space: &self.images[&pid].space, thorough: true })
     }
 
     pub fn stack_of(&mut self, pid: u32, sample: &Sample, time: u64) -> StackId {

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 
+use std::path::Path;
+
 use encoding_rs_io::DecodeReaderBytes;
 use rustc_hash::FxHashMap;
 use taillight_analysis::tree::Tree;
@@ -19,6 +21,17 @@ fn split(line: &str) -> Option<(&str, u64)> {
     let (stack, count) = line.rsplit_once(char::is_whitespace)?;
     let count: f64 = count.parse().ok().filter(|count| (0.0..1e18).contains(count))?;
     (!stack.contains('\0')).then_some((stack, count.round() as u64))
+}
+
+/// Whether its first line is a stack of several frames.
+pub(crate) fn may_be(path: &Path) -> bool {
+    let lines = File::open(path).map(|file| BufReader::new(DecodeReaderBytes::new(file).take(LONGEST_LINE)).lines());
+    lines
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .take(20)
+        .any(|line| split(line.trim()).is_some_and(|it| it.0.contains(';')))
 }
 
 /// `None` if its first line is not a folded stack.

@@ -7,12 +7,16 @@
 mod ctf;
 mod detect;
 pub mod folded;
+mod folder;
+mod job;
 pub mod parquet;
 mod perf_data;
 pub mod perfetto;
+pub mod pflw;
 pub mod pprof;
 
 pub use detect::open;
+pub use folder::{open_all, runs};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -4,6 +4,9 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF
 
 use crate::Machine;
 
+/// The name of a timer signal in the program, which needs no perf events.
+pub const TIMER: &str = "cpu-timer";
+
 /// In the order of the kernel's numbers. Each has its usual name first.
 const HARDWARE: [&[&str]; 10] = [
     &["cycles", "cpu-cycles"],

@@ -17,6 +17,17 @@ pub enum Rate {
     Period(u64),
 }
 
+impl Rate {
+    /// In nanoseconds. The kernel's timer has a shortest period, and silently uses that.
+    pub fn clock_period(self) -> u64 {
+        match self {
+            Self::Frequency(frequency) => 1_000_000_000 / frequency,
+            Self::Period(ns) => ns,
+        }
+        .max(10_000)
+    }
+}
+
 /// What an event writes to its ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
@@ -52,7 +63,7 @@ pub struct Request {
 
 pub struct Descriptor(File);
 
-fn check(result: i32) -> io::Result<i32> {
+pub(crate) fn check(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
@@ -135,6 +146,11 @@ impl Request {
             }
             _ => Err(error),
         })
+    }
+
+    /// Opens the event for thread `tid` alone, on whichever CPU, once for each kind of core.
+    pub(crate) fn open_anywhere(&self, tid: u32) -> impl Iterator<Item = io::Result<Descriptor>> {
+        self.event.codes.iter().map(move |code| Descriptor::open(self.attributes(code, Start::Later), tid, u32::MAX))
     }
 
     /// An idle event of this thread, whose ring others can share. It is ready when `watermark` bytes wait.

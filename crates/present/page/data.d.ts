@@ -90,8 +90,8 @@ interface Tree {
   nodes: [number, number, number, number, number, number | null][];
 }
 
-/** A pair is a range. */
-type Cell = string | number | [number, number] | null;
+/** A pair is a range, or a number and how to write it. */
+type Cell = string | number | [number, number | string] | null;
 
 interface Table {
   title: string;

@@ -48,7 +48,7 @@ impl<'a> Table<'a> {
                 figures.collect::<String>(),
                 cut(&row[name], room.saturating_sub(used(&columns)).max(16))
             );
-            if index == 0 { screen.note(&line) } else { screen.line(&line) }?;
+            if index == 0 { screen.note(line.trim_end()) } else { screen.line(line.trim_end()) }?;
         }
         Ok(())
     }

@@ -32,6 +32,19 @@ pub enum Definition {
     Unknown,
 }
 
+impl Definition {
+    /// Reads one line. The kinds that come by the thousand go straight to their types, which is several times faster.
+    pub(crate) fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        match line.strip_prefix(br#"{"kind":""#).and_then(|rest| rest.split(|&byte| byte == b'"').next()) {
+            Some(b"stack") => serde_json::from_slice(line).map(Self::Stack),
+            Some(b"frame") => serde_json::from_slice(line).map(Self::Frame),
+            Some(b"place") => serde_json::from_slice(line).map(Self::Place),
+            Some(b"function") => serde_json::from_slice(line).map(Self::Function),
+            _ => serde_json::from_slice(line),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Run {
@@ -47,7 +60,23 @@ pub struct Run {
     pub began_ns: u64,
     /// The wall-clock time at `began_ns`, since 1970.
     pub began_unix_ns: u64,
+    pub rank: Option<Rank>,
     pub settings: Settings,
+}
+
+/// One rank of a parallel job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rank {
+    pub number: u32,
+    /// How many the job has.
+    pub of: Option<u32>,
+    /// What the launcher calls the job.
+    pub job: String,
+    /// Only in a process of a merged recording.
+    pub host: Option<String>,
+    /// Whether its times were moved to start with the recording, because they are on another clock.
+    pub shifted: bool,
 }
 
 /// How the recording was made.
@@ -76,6 +105,10 @@ pub struct Settings {
     /// For a flight recording, how much of the recent past was held in memory.
     pub flight_bytes: Option<u64>,
     pub triggers: Vec<Trigger>,
+    /// If set, these functions are never recorded, and no other is muted.
+    pub muted: Option<Vec<String>>,
+    /// Whether the command was only timed.
+    pub bare: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +151,9 @@ pub struct Process {
     /// Whether any of its function calls were recorded.
     #[serde(default)]
     pub has_calls: bool,
+    /// In a recording that holds several ranks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<Rank>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -130,7 +166,7 @@ pub struct Thread {
     pub control: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Module {
     pub id: ModuleId,
     pub path: String,
@@ -147,7 +183,7 @@ impl Module {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
     pub id: FunctionId,
     pub module: Option<ModuleId>,
@@ -211,6 +247,11 @@ pub struct End {
     pub exit_code: Option<i32>,
     /// The name of the signal that killed the command.
     pub signal: Option<String>,
+    /// The command's own wall time, and the CPU time of it and of the children that it waited for.
+    #[serde(default)]
+    pub wall_ns: Option<u64>,
+    #[serde(default)]
+    pub cpu_ns: Option<u64>,
 }
 
 /// All of a recording's definitions.
@@ -233,6 +274,10 @@ pub struct Definitions {
 }
 
 impl Definitions {
+    pub fn rank_of(&self, process: ProcessId) -> Option<&Rank> {
+        self.processes.get(&process).and_then(|it| it.rank.as_ref()).or(self.run.rank.as_ref())
+    }
+
     /// Each comes after those that it refers to.
     pub fn into_list(self) -> impl Iterator<Item = Definition> {
         std::iter::once(Definition::Run(Box::new(self.run)))

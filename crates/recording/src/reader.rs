@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, kind};
 use crate::decode::{Decoder, Malformed};
 use crate::index::{self, Index};
-use crate::{Chunk, Definitions, Event, State, Thread, ThreadId, VERSION, Warning};
+use crate::{Chunk, Definition, Definitions, Event, State, Thread, ThreadId, VERSION, Warning};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -126,8 +126,8 @@ impl Reader {
     fn add(&mut self, entry: &Entry) {
         let sound = match entry.header.kind {
             kind::DEFINITIONS => index::payload(&self.file, entry).is_some_and(|lines| {
-                let mut all = serde_json::Deserializer::from_slice(&lines).into_iter();
-                all.all(|definition| definition.map(|it| self.definitions.add(it)).is_ok())
+                let mut lines = lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+                lines.all(|line| Definition::parse(line).map(|it| self.definitions.add(it)).is_ok())
             }),
             kind::CALLS | kind::SAMPLES => {
                 let track = self.tracks.entry((entry.header.thread, entry.header.kind)).or_default();

@@ -28,7 +28,7 @@ pub struct Sampler {
     pub missing: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// What the user asked to sample, with whole stacks.
@@ -69,7 +69,7 @@ pub struct Frame {
 }
 
 /// What a frame is called. It is apart from [`Frame`] because it takes longer to find.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub frame: FrameId,
     /// The innermost inlined function first.
@@ -79,7 +79,7 @@ pub struct Place {
     pub system_call: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spot {
     pub function: FunctionId,
     /// As `file:line`.

@@ -146,6 +146,15 @@ impl Binary {
         Some(mapped.start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.addresses.start))
     }
 
+    /// The file offset and addresses of each mapping that the loader would make of its code, with pages of this size.
+    pub fn code_mappings(&self, page: u64) -> impl Iterator<Item = (u64, Range<u64>)> {
+        let down = move |number: u64| number / page * page;
+        self.segments
+            .iter()
+            .filter(|it| it.executable)
+            .map(move |it| (down(it.offset), down(it.addresses.start)..down(it.addresses.end.saturating_add(page - 1))))
+    }
+
     /// Whether the dynamic loader plays no part in running it.
     pub fn is_static(&self) -> bool {
         self.with_elf(|elf| Some(is_static(elf))) == Some(true)

@@ -10,6 +10,7 @@ mod demangle;
 mod elf;
 mod lines;
 mod listing;
+mod mappings;
 mod table;
 pub mod unwind;
 
@@ -17,6 +18,7 @@ pub use binary::{Binary, Function, OpenError, Stamp};
 pub use debug_file::{Search, find_by_build_id, open_regular};
 pub use lines::{Inlined, Lines, Location};
 pub use listing::Listing;
+pub use mappings::{Mapping, code_of};
 
 /// An address as the file's program headers give it: neither a file offset nor a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

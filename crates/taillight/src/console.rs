@@ -1,8 +1,15 @@
 //! Standard output and standard error.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use taillight_present::{Format, Screen, printable};
+
+/// The exit status after Ctrl-C, as a shell has it.
+pub const INTERRUPTED: u8 = 130;
 
 /// Tells the user something on standard error.
 pub fn say(message: &str) {
@@ -39,4 +46,20 @@ impl Output {
         print(&mut Screen { out: &mut out, format: self.format(), width, colour })?;
         out.flush()
     }
+}
+
+/// A line on a terminal's standard error, which is cleared when this is dropped. With `steps` it has a bar.
+pub fn progress(steps: Option<u64>, message: &str) -> ProgressBar {
+    let template = if steps.is_some() { "{bar:24} {pos}/{len} {elapsed} {wide_msg}" } else { "{elapsed} {wide_msg}" };
+    let bar = ProgressBar::with_draw_target(steps, ProgressDrawTarget::stderr_with_hz(4))
+        .with_finish(ProgressFinish::AndClear);
+    bar.with_style(ProgressStyle::with_template(template).expect("it is well formed"))
+        .with_message(printable(message).into_owned())
+}
+
+/// A flag that Ctrl-C and SIGTERM set, in place of ending the program.
+pub fn interruption() -> io::Result<Arc<AtomicBool>> {
+    let flag = Arc::<AtomicBool>::default();
+    [SIGINT, SIGTERM].into_iter().try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))?;
+    Ok(flag)
 }

@@ -1,11 +1,12 @@
 //! A file that a command writes. It takes its name only once it is whole.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::Study;
 use taillight_capture::Output;
+use taillight_recording::Rank;
 
 /// `-` is standard output.
 pub fn write<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> Result<T> {
@@ -26,4 +27,20 @@ pub fn ensure_not_input(path: &Path, study: &Study) -> Result<()> {
         |real| study.inputs.iter().any(|input| Path::new(&input.label).canonicalize().is_ok_and(|it| it == real));
     ensure!(!path.canonicalize().is_ok_and(is_read), "{} is being read, so name another -o", path.display());
     Ok(())
+}
+
+/// Under a parallel launcher, `path` is a folder in which each rank has a recording.
+pub fn of_rank(path: &Path) -> Result<(PathBuf, Option<Rank>)> {
+    let Some(place) = taillight_sampler::launcher::place().filter(|_| !path.starts_with("/dev")) else {
+        return Ok((path.into(), None));
+    };
+    if path.is_file() {
+        // Another rank may get there first.
+        let _ = std::fs::rename(path, format!("{}.old", path.display()));
+    }
+    std::fs::create_dir_all(path).with_context(|| format!("cannot make the folder {}", path.display()))?;
+    Ok((
+        path.join(format!("rank-{}.tl", place.rank)),
+        Some(Rank { number: place.rank, of: place.ranks, job: place.job, ..Rank::default() }),
+    ))
 }

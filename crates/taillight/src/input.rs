@@ -1,14 +1,12 @@
 //! The recordings that a command reads, and the flags that choose a part of them.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use taillight_analysis::{Filter, NoMatch, Study};
 use taillight_present::units::duration;
-use taillight_recording::{Definitions, Reader, Source, Warning};
-use taillight_symbols::{Binary, FileAddress, Lines, Search, find_by_build_id};
 
+use crate::debug_names::add_names;
 use crate::values;
 
 pub const DEFAULT_FILE: &str = "taillight.tl";
@@ -17,12 +15,18 @@ const LISTED: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// Recordings to read together: .tl, perf.data, LTTng folders or folded stacks [default: taillight.tl]
+    /// Recordings to read together: .tl, perf.data, LTTng, PFLW or folded stacks, or folders of them [default: taillight.tl]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The same as FILE, as in perf
     #[arg(short, long, value_name = "FILE")]
     input: Vec<PathBuf>,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Selection {
     /// Look for the symbols of stripped programs in DIR, by build id or by file name
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
@@ -32,6 +36,9 @@ pub struct Input {
     /// Only this process
     #[arg(long, value_name = "N", help_heading = "Filters")]
     pid: Option<u32>,
+    /// Only this MPI rank
+    #[arg(long, value_name = "N", help_heading = "Filters")]
+    rank: Option<u32>,
     /// Only threads with this name or id
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     thread: Option<String>,
@@ -48,25 +55,11 @@ pub struct Input {
 
 impl Input {
     pub fn open(&self) -> Result<Study> {
-        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
-            bail!("--from is later than --to");
+        let default = Path::new(DEFAULT_FILE);
+        if self.named().is_empty() && !default.exists() {
+            bail!("there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`");
         }
-        if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
-            bail!("--debug-dir {} is not a folder", folder.display());
-        }
-        let files =
-            Some(self.named()).filter(|files| !files.is_empty()).unwrap_or_else(|| vec![Path::new(DEFAULT_FILE)]);
-        let recordings =
-            files.iter().map(|path| Ok((path.display().to_string(), self.read(path)?))).collect::<Result<_>>()?;
-        let filter = Filter {
-            name: self.name.clone(),
-            pid: self.pid,
-            thread: self.thread.clone(),
-            from_ns: self.from,
-            to_ns: self.to,
-            event: self.event.clone(),
-        };
-        Study::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
+        self.selection.open(&Some(self.named()).filter(|files| !files.is_empty()).unwrap_or_else(|| vec![default]))
     }
 
     fn named(&self) -> Vec<&Path> {
@@ -75,23 +68,34 @@ impl Input {
 
     /// The arguments that name the same recordings again.
     pub fn words(&self) -> Vec<String> {
-        let folders = self.debug_dir.iter().flat_map(|folder| ["--debug-dir".into(), folder.display().to_string()]);
+        let folders =
+            self.selection.debug_dir.iter().flat_map(|folder| ["--debug-dir".into(), folder.display().to_string()]);
         self.named().iter().map(|path| path.display().to_string()).chain(folders).collect()
     }
+}
 
-    fn read(&self, path: &Path) -> Result<Reader> {
-        let mut reader = taillight_formats::open(path, &self.debug_dir).map_err(|error| match error {
-            taillight_formats::Error::Io(error) if error.kind() == ErrorKind::NotFound && self.named().is_empty() => {
-                anyhow!(
-                    "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
-                )
-            }
-            error => anyhow!("cannot read {}: {error}", path.display()),
-        })?;
-        if !self.debug_dir.is_empty() {
-            add_names(&mut reader.definitions, &self.debug_dir);
+impl Selection {
+    pub fn open(&self, paths: &[&Path]) -> Result<Study> {
+        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
+            bail!("--from is later than --to");
         }
-        Ok(reader)
+        if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
+            bail!("--debug-dir {} is not a folder", folder.display());
+        }
+        let mut recordings = taillight_formats::open_all(paths, &self.debug_dir)?;
+        if !self.debug_dir.is_empty() {
+            recordings.iter_mut().for_each(|(_, reader)| add_names(&mut reader.definitions, &self.debug_dir));
+        }
+        let filter = Filter {
+            name: self.name.clone(),
+            pid: self.pid,
+            rank: self.rank,
+            thread: self.thread.clone(),
+            from_ns: self.from,
+            to_ns: self.to,
+            event: self.event.clone(),
+        };
+        Study::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
     }
 
     fn explain(&self, mismatch: NoMatch) -> anyhow::Error {
@@ -112,6 +116,9 @@ impl Input {
             NoMatch::Pid { recorded } => {
                 anyhow!("no recorded process has pid {}{}", self.pid.unwrap_or(0), listed("Recorded", &recorded))
             }
+            NoMatch::Rank { recorded } => {
+                anyhow!("rank {} was not recorded{}", self.rank.unwrap_or(0), listed("Recorded", &recorded))
+            }
             NoMatch::Thread { recorded } => {
                 anyhow!("no recorded thread matches {}{}", typed(&self.thread), listed("Recorded", &recorded))
             }
@@ -121,44 +128,6 @@ impl Input {
             NoMatch::NotMeasured { why } => anyhow!("{} was not measured: {why}", typed(&self.event)),
             NoMatch::Time { length_ns } => {
                 anyhow!("--from is past the end of the recording, which is {} long", duration(length_ns as f64))
-            }
-        }
-    }
-}
-
-/// Fills in the names and source lines that were not to be had while recording.
-fn add_names(definitions: &mut Definitions, folders: &[PathBuf]) {
-    for module in definitions.modules.values() {
-        let build_id = hex::decode(&module.build_id).unwrap_or_default();
-        let found = folders.iter().find_map(|folder| find_by_build_id(folder, module.file_name(), &build_id));
-        let binary =
-            found.and_then(|path| Binary::open(&path, Search { root: Path::new("/"), path: &path }, &build_id).ok());
-        let mut functions = definitions
-            .functions
-            .values_mut()
-            .filter(|function| function.module == Some(module.id) && !function.inlined);
-        let Some(binary) = binary else {
-            if functions.any(|function| function.name.is_none()) {
-                let why = if build_id.is_empty() {
-                    "it has no build id to match".into()
-                } else {
-                    format!("no file there has its build id, {}", module.build_id)
-                };
-                definitions.warnings.push(Warning {
-                    text: format!("--debug-dir gives no names for {}: {why}", module.path),
-                    incomplete: false,
-                });
-            }
-            continue;
-        };
-        let lines = Lines::load(&binary);
-        for function in functions {
-            let address = FileAddress(function.address);
-            function.name = function.name.take().or_else(|| binary.function_at(address)?.name);
-            if let Some(location) = lines.as_ref().and_then(|lines| lines.find(address)) {
-                definitions
-                    .sources
-                    .insert(function.id, Source { function: function.id, file: location.file, line: location.line });
             }
         }
     }

@@ -4,9 +4,13 @@
 
 mod commands;
 mod console;
+mod debug_names;
 mod destination;
 mod input;
+mod settings;
+mod trial;
 mod values;
+mod verdict;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -30,6 +34,8 @@ enum Command {
     Why(commands::why::Why),
     View(commands::view::View),
     Export(commands::export::Export),
+    Diff(commands::diff::Diff),
+    Compare(Box<commands::compare::Compare>),
     Run(commands::run::Run),
     Header(commands::header::Header),
 }
@@ -41,6 +47,8 @@ fn main() -> ExitCode {
         Command::Record(record) => record.run(),
         Command::Report(report) => report.run(),
         Command::Why(why) => why.run(),
+        Command::Diff(diff) => diff.run(),
+        Command::Compare(compare) => compare.run(),
         Command::View(view) => view.run(),
         Command::Export(export) => export.run(),
         Command::Run(run) => run.run(),

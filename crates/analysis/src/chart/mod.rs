@@ -183,7 +183,7 @@ impl<'a> Chart<'a> {
                 known.insert(key, (self.lanes.len(), [0; _]));
                 self.lanes.push(Lane {
                     content: Content::Requests,
-                    thread: ThreadName { pid: it.pid, tid: 0, thread: it.name.into() },
+                    thread: ThreadName { pid: it.pid, thread: it.name.into(), ..ThreadName::default() },
                 });
             }
             let Some((lane, free)) = known.get_mut(&key) else { return };

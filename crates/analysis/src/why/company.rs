@@ -54,7 +54,7 @@ pub fn survey(
         for thread in input.reader.definitions.threads.values() {
             let is_worker = threads.contains(&(number, thread.id));
             let rival = if thread.control { tab::PATCHING } else { Charge::Preempted(Ok(thread.id)) };
-            let mut running = None;
+            let (mut running, own_clock) = (None, input.own_clock(thread.id));
             let wanted = (is_worker || !waits.is_empty()).then_some(thread.id);
             input.reader.read(wanted.as_slice(), Tracks::Samples, input.window, |_, time, event| {
                 match event {
@@ -68,7 +68,9 @@ pub fn survey(
                         if let Some((cpu, from)) = std::mem::replace(&mut running, next) {
                             let first = waits.partition_point(|it| it.0.time.from + longest < from);
                             let near = waits[first..].iter_mut().take_while(|it| it.0.time.from < time);
-                            for (wait, index, left) in near.filter(|it| it.0.cpu == Some(cpu)) {
+                            for (wait, index, left) in
+                                near.filter(|it| (it.0.cpu, it.0.own_clock) == (Some(cpu), own_clock))
+                            {
                                 let ns = wait.time.overlap(from, time).min(*left);
                                 *left -= ns;
                                 tabs[*index].charge(rival, ns as f64, u64::from(ns > 0));

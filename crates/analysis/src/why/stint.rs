@@ -129,9 +129,12 @@ impl Stint {
         let in_fault = slice.faults.last_mut().filter(|_| scene.in_fault);
         match (scene.state, in_fault) {
             _ if ns == 0 => {}
-            (State::Preempted, _) => {
-                slice.pauses.push(Pause::Preempted(Preemption { cpu: scene.cpu, time, was_woken: scene.was_woken }))
-            }
+            (State::Preempted, _) => slice.pauses.push(Pause::Preempted(Preemption {
+                own_clock: scene.own_clock,
+                cpu: scene.cpu,
+                time,
+                was_woken: scene.was_woken,
+            })),
             (State::Running(_) | State::Blocked, Some(fault)) => fault.1 += ns,
             (State::Blocked, None) => slice.pauses.push(Pause::Blocked(time, scene.switch_stack, None)),
             (State::Unknown | State::Gone, _) if scene.is_scheduled => slice.lost_ns += ns,

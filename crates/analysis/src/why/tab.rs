@@ -90,6 +90,8 @@ impl std::ops::AddAssign for Amount {
 /// A time without a CPU, whose rival is yet to be found.
 #[derive(Clone, Copy)]
 pub struct Preemption {
+    /// The rank whose own clock its time is on, if that is not the recording's.
+    pub own_clock: Option<u32>,
     pub cpu: Option<u32>,
     pub time: Window,
     pub was_woken: bool,

@@ -157,7 +157,8 @@ impl Sites {
     fn group(&mut self, module: u16, name: &str, function: FunctionId, plan: &Plan) -> u32 {
         let id = *self.group_ids.entry((module, name.to_owned())).or_insert_with(|| {
             let kept = plan.keep.matches(name) | plan.triggers.matches(name);
-            let is_skipped = !kept && (plan.skip.matches(name) || plan.settings.calls == Calls::Off);
+            let is_listed = plan.settings.muted.iter().flatten().any(|it| it == name);
+            let is_skipped = !kept && (plan.skip.matches(name) || is_listed || plan.settings.calls == Calls::Off);
             let rank = if is_skipped { rank::SKIPPED } else { rank::TRACED };
             self.groups.push(Group { rank: Staged::new(rank), kept, ..Group::default() });
             self.groups.len() as u32 - 1

@@ -49,7 +49,7 @@ impl Plan {
     }
 
     pub fn budget(&self) -> Option<f64> {
-        (self.settings.calls == Calls::Auto).then_some(self.settings.budget)
+        (self.settings.calls == Calls::Auto && self.settings.muted.is_none()).then_some(self.settings.budget)
     }
 
     /// At full speed, a megabyte lasts about a millisecond.

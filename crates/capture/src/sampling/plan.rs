@@ -2,7 +2,7 @@
 
 use std::io;
 
-use taillight_perf::{Contents, Event, Machine, Rate, Request, Start, Tracefs, split_list};
+use taillight_perf::{Contents, Event, Machine, Rate, Request, Start, TIMER, Tracefs, split_list};
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings};
 
 use super::uprobes::{self, Edge};
@@ -10,8 +10,6 @@ use super::wakes;
 use crate::modules::ModuleFiles;
 use crate::{Error, Options, sys};
 
-/// The name of the timer in the runtime, which needs no perf events.
-const TIMER: &str = "cpu-timer";
 /// Stack is copied at about this rate, within these bounds for one sample.
 const STACK_BYTES_PER_SECOND: u64 = 64 << 20;
 const STACK_BYTES: (u64, u64) = (8 << 10, 32 << 10);
@@ -232,7 +230,7 @@ impl Plan {
         let rate = if names.is_empty() || names == [TIMER] { rate } else { Rate::Frequency(frequency) };
         if names.contains(&TIMER) || !self.has_perf {
             let id = SamplerId(self.sources.len() as u32);
-            self.timer = Some((id, clock_period(rate)));
+            self.timer = Some((id, rate.clock_period()));
             let definition = Sampler {
                 id,
                 event: TIMER.into(),
@@ -266,7 +264,7 @@ impl Plan {
             return Err("it counts in the kernel, which needs root or kernel.perf_event_paranoid=1".into());
         }
         event.kernel &= self.sees_kernel;
-        let rate = if event.is_clock() { Rate::Period(clock_period(rate)) } else { rate };
+        let rate = if event.is_clock() { Rate::Period(rate.clock_period()) } else { rate };
         let request = Request { event, rate, contents };
         match probe(&request, &self.cpus) {
             Ok(()) => Ok(request),
@@ -322,13 +320,4 @@ impl Plan {
             .filter_map(|it| Some((it.definition.id, &it.request.as_ref()?.event)))
             .filter(|it| !it.1.is_occurrence())
     }
-}
-
-/// The kernel's timer has a shortest period, and silently uses that.
-fn clock_period(rate: Rate) -> u64 {
-    match rate {
-        Rate::Frequency(frequency) => 1_000_000_000 / frequency,
-        Rate::Period(ns) => ns,
-    }
-    .max(10_000)
 }

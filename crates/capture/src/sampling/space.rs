@@ -29,7 +29,7 @@ pub struct Space(BTreeMap<u64, (u64, Arc<Code>)>);
 impl Space {
     pub fn of_running(pid: u32, files: &ModuleFiles) -> Self {
         let mut space = Self::default();
-        for mapping in procfs::code(pid) {
+        for mapping in taillight_symbols::code_of(pid) {
             space.map(pid, mapping.addresses, mapping.offset, &mapping.path, &[], files);
         }
         space

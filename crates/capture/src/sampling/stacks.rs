@@ -8,7 +8,7 @@ use taillight_perf::record::Sample;
 use taillight_recording::{Definition, Frame, FrameId, FunctionId, ModuleId, Place, Spot, Stack, StackId};
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
-use taillight_symbols::unwind::{Lost, Memory, Registers, Rule};
+use taillight_symbols::unwind::{Lost, Registers, Rule, Snapshot};
 
 use super::space::{Code, Space};
 use crate::archive::Archive;
@@ -115,6 +115,19 @@ impl Stacks {
         (self.finish(end != Lost::Outermost), end)
     }
 
+    /// The stack that another tool has unwound: an instruction, and then return addresses. There must be one.
+    pub fn intern_addresses(&mut self, chain: impl IntoIterator<Item = u64>, is_cut: bool, scene: Scene) -> StackId {
+        self.begin();
+        let push = |(depth, address): (usize, u64)| {
+            self.push(Some(scene.space), address.wrapping_sub((depth > 0).into()), scene)
+        };
+        let last = chain.into_iter().enumerate().map(push).fold(None, |_, key| Some(key));
+        let has_caller = last.is_some_and(|key| {
+            key.0 == Owner::Nobody || self.frames[&key].rule.as_ref().is_some_and(|rule| !rule.is_outermost())
+        });
+        self.finish(is_cut || has_caller)
+    }
+
     /// The stack of these functions, innermost first. There must be one.
     pub fn intern_functions(&mut self, functions: impl IntoIterator<Item = FunctionId>) -> StackId {
         self.begin();
@@ -154,7 +167,8 @@ impl Stacks {
     }
 
     fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> Lost {
-        let (memory, first_frame_pointer) = (Memory { start: registers[STACK], bytes: sample.stack }, registers[FRAME]);
+        let (memory, first_frame_pointer) =
+            (Snapshot { start: registers[STACK], bytes: sample.stack }, registers[FRAME]);
         let mut is_exact = true;
         for depth in 0..DEEPEST {
             let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
@@ -163,7 +177,10 @@ impl Stacks {
             }
             let key = self.push(Some(scene.space), address, scene);
             let known = &self.frames[&key];
-            let returns_to_code = || memory.word(registers[STACK]).is_some_and(|word| scene.space.find(word).is_some());
+            let returns_to_code = || {
+                let mut caller = registers;
+                self.at_entry.step(&mut caller, &memory).is_ok() && scene.space.find(caller[INSTRUCTION]).is_some()
+            };
             let rule = match &known.rule {
                 Some(rule) => rule,
                 None if known.is_entry => return Lost::Outermost,

@@ -33,7 +33,7 @@ impl Sampler {
         let name = || {
             let name = self.tasks.threads.get(&tid).map(|task| task.name.clone());
             let name = name.or_else(|| Some(procfs::status(pid, tid)?.name)).unwrap_or_else(|| b"a thread".into());
-            ThreadName { pid, tid, thread: String::from_utf8_lossy(&name).into() }.to_string()
+            ThreadName { pid, tid, thread: String::from_utf8_lossy(&name).into(), rank: None }.to_string()
         };
         let label =
             || self.archive.label(Kind::Waker, if tid == 0 { "a timer or another interrupt".into() } else { name() });

@@ -20,6 +20,7 @@ use self::metadata::{Class, Meaning, Metadata};
 use self::process::Process;
 use self::stream::Stream;
 use self::threads::{Threads, who};
+use crate::folder::listing;
 use crate::{Error, cut_short, refuse};
 
 /// LTTng puts a trace at most this far below the folder of its session.
@@ -29,13 +30,6 @@ const PREVIEW: usize = 200_000;
 const FEWEST_GAPS: usize = 100;
 /// A longer time between events is not the tracer's.
 const DEAREST_NS: u64 = 5000;
-
-fn listing(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.retain(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
-    paths.sort();
-    paths
-}
 
 /// The folders in and under `folder` that hold a trace.
 pub fn traces(folder: &Path, depth: usize) -> Vec<PathBuf> {

@@ -61,7 +61,7 @@ pub enum Unit {
 
 #[derive(Serialize)]
 pub struct Tree {
-    pub title: &'static str,
+    pub title: String,
     pub unit: Unit,
     pub counted: &'static str,
     pub nodes: Vec<(usize, u64, u64, u64, u64, Option<u64>)>,

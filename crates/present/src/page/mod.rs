@@ -1,5 +1,6 @@
 //! One HTML file that holds its data, style and script, and fetches nothing.
 
+pub mod compare;
 mod data;
 mod tables;
 pub mod view;

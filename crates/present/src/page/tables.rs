@@ -32,7 +32,7 @@ pub fn table<T>(
     Table { title, note, columns: columns.into(), rows: rows.iter().take(MOST_ROWS).map(row).collect() }
 }
 
-pub fn tables(Dossier { summary, threads, .. }: &Dossier) -> Vec<Table> {
+pub fn tables(Dossier { summary, threads, ranks, .. }: &Dossier) -> Vec<Table> {
     let timed =
         |front: &[(&'static str, Unit)]| [front, &[("mean", Ns), ("p50", Ns), ("p99", Ns), ("max", Ns)]].concat();
     let requests = table(
@@ -80,5 +80,24 @@ pub fn tables(Dossier { summary, threads, .. }: &Dossier) -> Vec<Table> {
             it.samples
         ])
     });
-    [requests, calls, samples, syscalls, threads].into_iter().filter(|table| !table.rows.is_empty()).collect()
+    let (scale, unit) = ranks.sample_ns.map_or((1.0, Count), |ns| (ns, Ns));
+    let columns = [
+        ("function", Text),
+        ("min", unit),
+        ("mean", unit),
+        ("max", unit),
+        ("imbalance", Unit::Ratio),
+        ("max on rank", Count),
+    ];
+    let ranks = table(
+        "Ranks",
+        "Self time on a rank. The imbalance is the maximum over the mean.",
+        &columns,
+        if ranks.ranks.len() > 1 { &ranks.rows } else { &[] },
+        |it| {
+            let [min, mean, max] = [it.min as f64, it.mean, it.max as f64].map(|samples| (samples * scale).round());
+            json!([shortened(&it.name), min, mean, max, it.imbalance, it.max_rank])
+        },
+    );
+    [ranks, requests, calls, samples, syscalls, threads].into_iter().filter(|table| !table.rows.is_empty()).collect()
 }

@@ -11,11 +11,11 @@ use taillight_analysis::{Symbol, counters, tree};
 use super::data::{Histogram, MOST_NODES, Names, Page, Series, Tree, Unit, shortened};
 use crate::printable;
 use crate::units::{duration, estimate, percent};
-use crate::views::{summary, why};
+use crate::views::{ranks, summary, why};
 
 const MOST_GRAPHS: usize = 24;
 
-fn findings(Dossier { summary, why, .. }: &Dossier) -> Vec<String> {
+fn findings(Dossier { summary, why, ranks: job, .. }: &Dossier) -> Vec<String> {
     let slowest = summary.why.iter().filter_map(|row| {
         let cause = row.causes.first()?;
         Some(format!(
@@ -43,7 +43,11 @@ fn findings(Dossier { summary, why, .. }: &Dossier) -> Vec<String> {
     let path = summary.same_path.as_ref().map(|path| summary::one_path(path).join(" "));
     let is_other = |it: &&taillight_analysis::Outlier| summary.why.as_ref().is_none_or(|row| row.name != it.name);
     let outliers = summary.outliers.iter().filter(is_other).map(|it| summary::outlier(it) + ".");
-    slowest
+    (job.ranks.len() > 1)
+        .then(|| ranks::sentences(job))
+        .into_iter()
+        .flatten()
+        .chain(slowest)
         .chain(tail)
         .chain(path)
         .chain(hottest)
@@ -89,7 +93,7 @@ fn timeline(Dossier { study, chart, canvases, counters, .. }: &Dossier, names: &
             json!({"from": canvas.window.from, "to": canvas.window.to, "grain": canvas.grain_ns, "rows": rows})
         })
         .collect();
-    let lanes = chart.lanes.iter().map(|it| json!({"content": it.content, "pid": it.thread.pid, "tid": it.thread.tid, "thread": shortened(&it.thread.thread)}));
+    let lanes = chart.lanes.iter().map(|it| json!({"content": it.content, "pid": it.thread.pid, "tid": it.thread.tid, "thread": shortened(&it.thread.rank.map_or(it.thread.thread.clone(), |rank| format!("rank {rank}: {}", it.thread.thread)))}));
     let graphs = counters.rows.iter().filter(|row| row.total.is_some_and(|total| total != 0.0)).take(MOST_GRAPHS).map(|row| {
         let unit = if row.unit == counters::Unit::Ns { Unit::Ns } else { Unit::Count };
         json!({"name": shortened(&row.name), "unit": unit, "from": row.from_ns, "interval": row.interval_ns, "values": row.values})
@@ -97,6 +101,17 @@ fn timeline(Dossier { study, chart, canvases, counters, .. }: &Dossier, names: &
     Some(
         json!({"lanes": lanes.collect::<Value>(), "canvases": canvases, "graphs": graphs.collect::<Value>(), "left_out": chart.threads_left_out}),
     )
+}
+
+fn heat(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
+    let values = |samples: &[u64]| {
+        samples.iter().map(|&it| (it as f64 * job.sample_ns.unwrap_or(1.0)) as u64).collect::<Vec<_>>()
+    };
+    let rows: Value =
+        job.rows.iter().map(|row| json!({"name": shortened(&row.name), "values": values(&row.self_by_rank)})).collect();
+    let labels: Value = job.ranks.iter().map(|it| shortened(&ranks::named(it))).collect();
+    (job.ranks.len() > 1 && !job.rows.is_empty())
+        .then(|| json!({"ranks": labels, "rows": rows, "unit": job.sample_ns.map_or(Unit::Count, |_| Unit::Ns)}))
 }
 
 fn weighted(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
@@ -110,7 +125,7 @@ fn weighted(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
         io::Result::Ok(())
     })?;
     let (title, counted) = if tree.is_of_samples { ("From samples", "samples") } else { ("From calls", "calls") };
-    Ok(Tree { title, counted, unit: if tree.has_times { Unit::Ns } else { Unit::Count }, nodes })
+    Ok(Tree { title: title.into(), counted, unit: if tree.has_times { Unit::Ns } else { Unit::Count }, nodes })
 }
 
 pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
@@ -135,7 +150,7 @@ pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
         trust: summary.calls.trust.clone(),
         why: dossier.why.as_ref().and_then(explained),
         timeline: timeline(dossier, &mut names),
-        heat: None,
+        heat: heat(&dossier.ranks),
         tables: super::tables::tables(dossier),
         histograms: dossier.histograms.iter().map(histogram).collect(),
         trees,

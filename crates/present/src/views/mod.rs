@@ -1,9 +1,11 @@
-//! One file for each view of `taillight report`, and for `taillight why`.
+//! One file for each view of `taillight report`, and for each other command that prints figures.
 
 pub mod calls;
+pub mod compare;
 pub mod counters;
 pub mod events;
 pub mod histogram;
+pub mod ranks;
 pub mod requests;
 pub mod samples;
 pub mod summary;

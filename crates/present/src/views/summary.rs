@@ -128,7 +128,8 @@ pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
     let mut fact = |label, text| facts.push((label, text));
     let length =
         if run.duration_ns > 0 { duration(run.duration_ns as f64) } else { "for a time that was not measured".into() };
-    fact("Ran", format!("{length}, {}", ending(run)));
+    let ranks = (run.ranks > 1).then(|| format!(" on {} ranks", count(run.ranks as u64)));
+    fact("Ran", format!("{length}{}, {}", ranks.unwrap_or_default(), ending(run)));
     let scheduling = &summary.scheduling;
     if let Some(ns) = scheduling.cpu_ns {
         let parts = [
@@ -227,5 +228,9 @@ fn next_commands(summary: &Summary, shown: &[&Row], files: &[String]) -> Vec<Str
     let tree = (!shown.is_empty() || hottest.is_some()).then(|| command(&["--view", "tree"]));
     let kernel = is_much_in_kernel(summary).then(|| command(&["--view", "syscalls"]));
     let callers = hottest.map(|row| command(&["--view", "samples", "--name", &row.name]));
-    [why, requests, kernel, histogram, callers, tree].into_iter().flatten().take(3).collect()
+    [(summary.run.ranks > 1).then(|| command(&["--view", "ranks"])), why, requests, kernel, histogram, callers, tree]
+        .into_iter()
+        .flatten()
+        .take(3)
+        .collect()
 }

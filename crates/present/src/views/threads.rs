@@ -2,6 +2,7 @@
 
 use std::io;
 
+use taillight_analysis::ranks::ranges;
 use taillight_analysis::threads::Threads;
 
 use super::{left_out, measured};
@@ -9,12 +10,6 @@ use crate::Screen;
 use crate::data::Rows;
 use crate::table::Table;
 use crate::units::{count, duration};
-
-/// As in `0-3,8`.
-fn ranges(cpus: &[u32]) -> String {
-    let range = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
-    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
-}
 
 pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::Result<()> {
     let shown = &threads.rows[..threads.rows.len().min(top.unwrap_or(usize::MAX))];

@@ -1,21 +1,28 @@
 //! How to get the caller's registers at one instruction.
 
+use arrayvec::ArrayVec;
+
+use super::arch;
 use super::register::{COUNT, FRAME, INSTRUCTION, STACK};
 use super::term::{Base, Term};
 
 /// By DWARF's numbers.
 pub type Registers = [u64; COUNT];
 
+pub trait Memory {
+    fn word(&self, address: u64) -> Option<u64>;
+}
+
 /// A copy of the top of a stack.
 #[derive(Clone, Copy)]
-pub struct Memory<'a> {
+pub struct Snapshot<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
 }
 
-impl Memory<'_> {
+impl Memory for Snapshot<'_> {
     #[inline]
-    pub fn word(&self, address: u64) -> Option<u64> {
+    fn word(&self, address: u64) -> Option<u64> {
         let bytes = self.bytes.get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?;
         Some(u64::from_ne_bytes(*bytes.first_chunk()?))
     }
@@ -33,35 +40,44 @@ pub enum Lost {
 }
 
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub struct Rule {
     pub(super) call_frame: Term,
     /// `None` in the outermost frame.
     pub(super) return_address: Option<Term>,
-    pub(super) saved: Box<[(u8, Term)]>,
+    /// The bits of a return address that are not its signature.
+    pub(super) address_mask: u64,
     /// Whether the caller was interrupted by a signal, so that its address is not a return address.
     pub is_signal_frame: bool,
+    pub(super) saved: ArrayVec<(u8, Term), COUNT>,
 }
 
 impl Rule {
     /// For code without unwind information, such as a JIT compiler's.
     pub fn by_frame_pointer() -> Self {
-        let saved = |offset| Term { load: Some(0), ..Term::new(Base::CallFrame, offset) };
+        let saved = |offset| Term::word_at(Base::CallFrame, offset);
         Self {
             call_frame: Term::new(Base::Register(FRAME as u8), 16),
             return_address: Some(saved(-8)),
-            saved: [(FRAME as u8, saved(-16))].into(),
+            saved: [(FRAME as u8, saved(-16))].into_iter().collect(),
+            address_mask: arch::address_mask(),
             is_signal_frame: false,
         }
     }
 
     /// For code that has not touched the stack since it was called.
     pub fn at_entry() -> Self {
-        Self { call_frame: Term::new(Base::Register(STACK as u8), 8), saved: [].into(), ..Self::by_frame_pointer() }
+        Self {
+            call_frame: Term::new(Base::Register(STACK as u8), arch::CALL.0),
+            return_address: Some(arch::CALL.1),
+            saved: ArrayVec::new(),
+            ..Self::by_frame_pointer()
+        }
     }
 
     /// Whether the frame pointer leads to this function's caller.
     pub fn has_frame_pointer(&self) -> bool {
-        self.call_frame.base == Base::Register(FRAME as u8)
+        arch::has_frame_record(self)
     }
 
     pub fn is_outermost(&self) -> bool {
@@ -70,14 +86,15 @@ impl Rule {
 
     /// Turns `registers` into the caller's.
     #[inline]
-    pub fn step(&self, registers: &mut Registers, memory: &Memory) -> Result<(), Lost> {
+    pub fn step(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
         let return_address = self.return_address.ok_or(Lost::Outermost)?;
         let call_frame = self.call_frame.value(registers, 0, memory).ok_or(Lost::TooDeep)?;
         if !self.is_signal_frame && call_frame.wrapping_sub(registers[STACK]) >= 1 << 30 {
             return Err(Lost::Astray);
         }
         let callee = *registers;
-        registers[INSTRUCTION] = return_address.value(&callee, call_frame, memory).ok_or(Lost::TooDeep)?;
+        registers[INSTRUCTION] =
+            return_address.value(&callee, call_frame, memory).ok_or(Lost::TooDeep)? & self.address_mask;
         for (number, term) in &self.saved {
             // An epilogue has already restored what now lies below the stack pointer.
             let register = &mut registers[usize::from(*number)];

@@ -1,54 +1,97 @@
 //! A binary's `.eh_frame`.
 
-use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext, UnwindSection};
-use object::{Object, ObjectSection};
+use std::ops::Range;
 
-use super::register;
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+};
+use object::{Object, ObjectSection, ObjectSymbol, ReadRef};
+
 use super::rule::Rule;
 use super::term::{Base, Term};
+use super::{arch, register};
+use crate::elf::Elf;
 use crate::{Binary, FileAddress};
+
+struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(Register, RegisterRule<usize>); 24];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
 
 pub struct Table {
     frames: Vec<u8>,
     /// `.eh_frame_hdr`. A static program may have none, and is then searched from the start.
     index: Vec<u8>,
     bases: BaseAddresses,
+    address_mask: u64,
+    signal_return: Option<(Range<u64>, Rule)>,
 }
 
 impl Table {
     pub fn load(binary: &Binary) -> Option<Self> {
-        binary.with_elf(|elf| {
-            let section =
-                |name| elf.section_by_name(name).and_then(|it| Some((it.address(), it.data().ok()?.to_vec())));
-            let ((frames_at, frames), (index_at, index)) =
-                (section(".eh_frame")?, section(".eh_frame_hdr").unwrap_or_default());
-            Some(Self {
-                frames,
-                index,
-                bases: BaseAddresses::default().set_eh_frame(frames_at).set_eh_frame_hdr(index_at),
-            })
+        binary.with_elf(|elf| Self::new(elf))
+    }
+
+    /// From a whole file in memory, such as the vDSO.
+    pub fn of_image(bytes: &[u8]) -> Option<Self> {
+        Self::new(&Elf::parse(bytes).ok()?)
+    }
+
+    fn new<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<Self> {
+        let section = |name| {
+            elf.section_by_name(name).and_then(|it| Some((it.address(), it.data().ok()?.to_vec()))).unwrap_or_default()
+        };
+        let ((frames_at, frames), (index_at, index)) = (section(".eh_frame"), section(".eh_frame_hdr"));
+        let signal_return = arch::signal_return().and_then(|(name, rule)| {
+            let start = elf.dynamic_symbols().find(|symbol| symbol.name() == Ok(name))?.address();
+            Some((start.saturating_sub(1)..start.saturating_add(8), rule))
+        });
+        let bases = BaseAddresses::default().set_eh_frame(frames_at).set_eh_frame_hdr(index_at);
+        (!frames.is_empty() || signal_return.is_some()).then(|| Self {
+            frames,
+            index,
+            bases,
+            address_mask: arch::address_mask(),
+            signal_return,
         })
     }
 
     pub fn rule(&self, FileAddress(address): FileAddress) -> Option<Rule> {
-        let frames = EhFrame::new(&self.frames, NativeEndian);
+        if let Some((_, rule)) = self.signal_return.as_ref().filter(|it| it.0.contains(&address)) {
+            return Some(rule.clone());
+        }
+        let mut frames = EhFrame::new(&self.frames, NativeEndian);
+        frames.set_vendor(arch::VENDOR);
         let index = EhFrameHdr::new(&self.index, NativeEndian).parse(&self.bases, 8).ok();
         let entry = match index.as_ref().and_then(|index| index.table()) {
             Some(table) => table.fde_for_address(&frames, &self.bases, address, EhFrame::cie_from_offset),
             None => frames.fde_for_address(&self.bases, address, EhFrame::cie_from_offset),
         }
         .ok()?;
-        let mut context = UnwindContext::new();
+        let mut context = UnwindContext::<_, OnStack>::new_in();
         let row = entry.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;
 
         let reduce = |expression: &gimli::UnwindExpression<usize>| Term::reduce(expression.get(&frames).ok()?, address);
         let term = |rule: &RegisterRule<usize>| match rule {
-            RegisterRule::Offset(offset) => Term::new(Base::CallFrame, *offset).loaded(),
-            RegisterRule::ValOffset(offset) => Some(Term::new(Base::CallFrame, *offset)),
+            RegisterRule::Offset(offset) => Term::of(Base::CallFrame, *offset)?.loaded(),
+            RegisterRule::ValOffset(offset) => Term::of(Base::CallFrame, *offset),
             RegisterRule::Register(register) => Term::of_register(*register, 0),
             RegisterRule::Expression(expression) => reduce(expression)?.loaded(),
             RegisterRule::ValExpression(expression) => reduce(expression),
             _ => None,
+        };
+        // A return address with no rule is still in its register, unless the code says that there is none.
+        let link = entry.cie().return_address_register();
+        let has_no_caller = || {
+            [entry.cie().instructions(&frames, &self.bases), entry.instructions(&frames, &self.bases)].into_iter().any(
+                |mut all| {
+                    std::iter::from_fn(|| all.next().ok()?)
+                        .any(|it| it == CallFrameInstruction::Undefined { register: link })
+                },
+            )
         };
         let general = row.registers().filter(|(number, _)| usize::from(number.0) < register::INSTRUCTION);
         Some(Rule {
@@ -56,12 +99,14 @@ impl Table {
                 CfaRule::RegisterAndOffset { register, offset } => Term::of_register(*register, *offset)?,
                 CfaRule::Expression(expression) => reduce(expression)?,
             },
-            return_address: match row.register(entry.cie().return_address_register()) {
-                RegisterRule::Undefined => None,
+            return_address: match row.register(link) {
+                RegisterRule::Undefined if has_no_caller() => None,
+                RegisterRule::Undefined | RegisterRule::SameValue => Some(arch::CALL.1),
                 rule => Some(term(&rule)?),
             },
             saved: general.filter_map(|(number, rule)| Some((number.0 as u8, term(rule)?))).collect(),
             is_signal_frame: entry.is_signal_trampoline(),
+            address_mask: self.address_mask,
         })
     }
 }

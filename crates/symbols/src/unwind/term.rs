@@ -1,5 +1,6 @@
 //! Every DWARF rule and expression that compilers and libraries use, reduced to one form.
 
+use arrayvec::ArrayVec;
 use gimli::{EndianSlice, NativeEndian, Operation};
 
 use super::register;
@@ -9,8 +10,8 @@ use super::rule::{Memory, Registers};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Term {
     pub base: Base,
-    pub offset: i64,
-    pub load: Option<i32>,
+    pub offset: i32,
+    pub load: Option<i16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,12 +23,20 @@ pub enum Base {
 }
 
 impl Term {
-    pub const fn new(base: Base, offset: i64) -> Self {
+    pub const fn new(base: Base, offset: i32) -> Self {
         Self { base, offset, load: None }
     }
 
+    pub const fn word_at(base: Base, offset: i32) -> Self {
+        Self { base, offset, load: Some(0) }
+    }
+
+    pub fn of(base: Base, offset: i64) -> Option<Self> {
+        Some(Self::new(base, offset.try_into().ok()?))
+    }
+
     pub fn of_register(register: gimli::Register, offset: i64) -> Option<Self> {
-        (usize::from(register.0) < register::COUNT).then(|| Self::new(Base::Register(register.0 as u8), offset))
+        Self::of(Base::Register(register.0 as u8), offset).filter(|_| usize::from(register.0) < register::COUNT)
     }
 
     pub fn loaded(self) -> Option<Self> {
@@ -35,13 +44,13 @@ impl Term {
     }
 
     fn constant(self) -> Option<i64> {
-        (self.base == Base::Zero && self.load.is_none()).then_some(self.offset)
+        (self.base == Base::Zero && self.load.is_none()).then_some(self.offset.into())
     }
 
     fn plus(self, number: i64) -> Option<Self> {
         Some(match self.load {
             Some(after) => Self { load: Some(after.checked_add(number.try_into().ok()?)?), ..self },
-            None => Self { offset: self.offset.wrapping_add(number), ..self },
+            None => Self { offset: self.offset.checked_add(number.try_into().ok()?)?, ..self },
         })
     }
 
@@ -51,48 +60,48 @@ impl Term {
     pub fn reduce(expression: gimli::Expression<EndianSlice<NativeEndian>>, address: u64) -> Option<Self> {
         let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
         let mut operations = expression.operations(encoding);
-        let mut stack = vec![Self::new(Base::CallFrame, 0)];
+        let mut stack = ArrayVec::<_, 8>::from_iter([Self::new(Base::CallFrame, 0)]);
         while let Some(operation) = operations.next().ok()? {
             let term = match operation {
                 Operation::RegisterOffset { register, offset, .. }
                     if usize::from(register.0) == register::INSTRUCTION =>
                 {
-                    Self::new(Base::Zero, offset.wrapping_add_unsigned(address))
+                    Self::of(Base::Zero, offset.wrapping_add_unsigned(address & 0xfff))?
                 }
                 Operation::RegisterOffset { register, offset, .. } => Self::of_register(register, offset)?,
-                Operation::UnsignedConstant { value } => Self::new(Base::Zero, value as i64),
-                Operation::SignedConstant { value } => Self::new(Base::Zero, value),
+                Operation::UnsignedConstant { value } => Self::of(Base::Zero, value as i64)?,
+                Operation::SignedConstant { value } => Self::of(Base::Zero, value)?,
                 Operation::Deref { size: 8, .. } => stack.pop()?.loaded()?,
                 Operation::PlusConstant { value } => stack.pop()?.plus(value as i64)?,
                 binary => {
                     let (right, left) = (stack.pop()?.constant()?, stack.pop()?);
                     match binary {
                         Operation::Plus => left.plus(right)?,
-                        Operation::And => Self::new(Base::Zero, left.constant()? & right),
-                        Operation::Ge => Self::new(Base::Zero, (left.constant()? >= right).into()),
-                        Operation::Shl => Self::new(Base::Zero, left.constant()?.wrapping_shl(right as u32)),
+                        Operation::And => Self::of(Base::Zero, left.constant()? & right)?,
+                        Operation::Ge => Self::of(Base::Zero, (left.constant()? >= right).into())?,
+                        Operation::Shl => Self::of(Base::Zero, left.constant()?.wrapping_shl(right as u32))?,
                         _ => return None,
                     }
                 }
             };
-            stack.push(term);
+            stack.try_push(term).ok()?;
         }
         stack.pop()
     }
 
     #[inline]
-    pub fn value(&self, registers: &Registers, call_frame: u64, memory: &Memory) -> Option<u64> {
+    pub fn value(&self, registers: &Registers, call_frame: u64, memory: &impl Memory) -> Option<u64> {
         let base = match self.base {
             Base::Zero => 0,
             Base::CallFrame => call_frame,
             Base::Register(number) => registers[usize::from(number)],
         };
-        let address = base.wrapping_add_signed(self.offset);
+        let address = base.wrapping_add_signed(self.offset.into());
         self.load.map_or(Some(address), |after| Some(memory.word(address)?.wrapping_add_signed(after.into())))
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::{Trust, excerpt, tree};
-use taillight_formats::{folded, parquet, perfetto, pprof};
+use taillight_formats::{folded, parquet, perfetto, pflw, pprof};
 
 use crate::console::say;
 use crate::input::Input;
@@ -24,6 +24,8 @@ enum Format {
     Folded,
     /// A folder of tables for DuckDB or Spark: events, calls, stacks and requests
     Parquet,
+    /// A folder of PerFlow's .pflw and .libmap files, a pair for each rank or process
+    Pflw,
     /// A recording, to convert another tool's file or to cut a part out
     Tl,
 }
@@ -63,13 +65,17 @@ impl Export {
             Format::Perfetto => {
                 destination::write(output, |out| perfetto::export(&study, max_events.unwrap_or(PERFETTO_EVENTS), out))?
             }
-            Format::Parquet => {
-                ensure!(output.as_os_str() != "-", "--format parquet writes a folder, so name one with -o");
-                parquet::export(&study, max_events.unwrap_or(u64::MAX), output)
-                    .with_context(|| format!("cannot write {}", output.display()))?
+            Format::Parquet | Format::Pflw => {
+                ensure!(output.as_os_str() != "-", "that format writes a folder, so name one with -o");
+                let written = if *format == Format::Pflw {
+                    pflw::export(&study, output)
+                } else {
+                    parquet::export(&study, max_events.unwrap_or(u64::MAX), output)
+                };
+                written.with_context(|| format!("cannot write {}", output.display()))?
             }
             Format::Pprof | Format::Folded => {
-                let is_of_samples = self.samples || self.input.event.is_some() || !study.has_calls();
+                let is_of_samples = self.samples || self.input.selection.event.is_some() || !study.has_calls();
                 let tree =
                     if is_of_samples { tree::of_samples(&study, false) } else { tree::tree(&study, false).one_layer() };
                 let export = if *format == Format::Pprof { pprof::export } else { folded::export };

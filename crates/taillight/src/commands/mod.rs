@@ -1,6 +1,8 @@
 //! One file for each command.
 
+pub mod compare;
 pub mod demo;
+pub mod diff;
 pub mod doctor;
 pub mod export;
 pub mod header;

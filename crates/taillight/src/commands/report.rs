@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use taillight_analysis::{Study, calls, counters, histogram, requests, samples, summary, syscalls, threads, tree};
+use taillight_analysis::{
+    Study, calls, counters, histogram, ranks, requests, samples, summary, syscalls, threads, tree,
+};
 use taillight_present::{Format, views};
 
 use crate::console::Output;
@@ -35,6 +37,8 @@ enum View {
     Syscalls,
     /// Each request's latency, stages, throughput and load
     Requests,
+    /// Each function over the ranks of a parallel job, and the stragglers
+    Ranks,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -78,7 +82,7 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<ExitCode> {
         match self.view {
-            View::Histogram if self.input.name.is_none() => {
+            View::Histogram if self.input.selection.name.is_none() => {
                 bail!("--view histogram needs --name. --view calls and --view requests list the names")
             }
             View::Samples if !matches!(self.sort, None | Some(Order::Total | Order::Own)) => {
@@ -99,7 +103,7 @@ impl Report {
             View::Summary => views::summary::print(screen, &summary::summary(&study), &self.input.words(), self.top),
             View::Requests => views::requests::print(screen, &requests::requests(&study), self.top),
             View::Calls => views::calls::print(screen, &self.calls(&study)),
-            View::Tree if self.samples || self.input.event.is_some() || !study.has_calls() => {
+            View::Tree if self.samples || self.input.selection.event.is_some() || !study.has_calls() => {
                 views::tree::print(screen, &tree::of_samples(&study, self.by_thread), bounded)
             }
             View::Tree => views::tree::print(screen, &tree::tree(&study, self.by_thread), bounded),
@@ -110,6 +114,7 @@ impl Report {
                 }
                 views::samples::print(screen, &samples, bounded)
             }
+            View::Ranks => views::ranks::print(screen, &ranks::ranks(&study), self.top),
             View::Threads => views::threads::print(screen, &threads::threads(&study), bounded),
             View::Counters => views::counters::print(screen, &counters::counters(&study, self.by_thread), self.top),
             View::Syscalls => views::syscalls::print(screen, &syscalls::syscalls(&study), self.top),

@@ -3,6 +3,7 @@
 mod attach;
 mod bad_input;
 mod calls;
+mod compare;
 mod exports;
 mod flight;
 mod imports;

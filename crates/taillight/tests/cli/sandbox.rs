@@ -36,7 +36,14 @@ static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     fs::create_dir(&folder).unwrap();
     let programs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
     // A file that this process had open for writing could not be run while another test forks.
-    assert!(Command::new("cp").args(["-r", programs]).args([built, &folder]).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .args(["-r", programs, concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")])
+            .args([built, &folder])
+            .status()
+            .unwrap()
+            .success()
+    );
     assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(&folder).status().unwrap().success());
     folder
 });
@@ -96,7 +103,11 @@ impl Sandbox {
         let mut command = Command::new("bash");
         command.args(["-o", "pipefail", "-c", line]).current_dir(self.folder.path()).stdin(Stdio::null());
         command.env_clear().env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin", SHARED.display()));
-        command.env("HOME", self.folder.path()).env("PROGRAMS", SHARED.join("programs")).env("LC_ALL", "C.UTF-8");
+        command
+            .env("HOME", self.folder.path())
+            .env("PROGRAMS", SHARED.join("programs"))
+            .env("EXAMPLES", SHARED.join("examples"))
+            .env("LC_ALL", "C.UTF-8");
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

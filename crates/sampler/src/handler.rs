@@ -1,0 +1,177 @@
+//! The signal handler. Nothing here allocates or locks.
+//!
+//! The signal is `SIGURG`, which few programs use. `SIGPROF` would kill a program that `exec` starts with one pending.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use taillight_symbols::unwind::register::{INSTRUCTION, STACK};
+use taillight_symbols::unwind::{Memory, Registers, Rule, registers_of_signal};
+
+use crate::code::{Code, Module};
+use crate::{CallStack, StaticHashMap};
+
+pub const SIGNAL: c_int = libc::SIGURG;
+/// What the sampler's own timers carry.
+pub const TIMER_VALUE: usize = 0x7a11;
+const POLL_IN: c_int = 1;
+const CAPACITY: usize = 1 << 16;
+/// In a fuller map, probing would take long.
+const MOST_STACKS: usize = CAPACITY / 8 * 7;
+const SMALLEST_PAGE: u64 = 4096;
+
+/// What the handler fills in.
+pub struct Tally {
+    pub stacks: StaticHashMap<CallStack, u64, CAPACITY>,
+    pub code: Code,
+    pub depth: AtomicUsize,
+    pub samples: AtomicU64,
+    pub dropped: AtomicU64,
+    by_frame_pointer: Rule,
+    at_entry: Rule,
+}
+
+static ACTIVE: AtomicPtr<Tally> = AtomicPtr::new(std::ptr::null_mut());
+/// The process in which a sampler runs. A forked child finds its parent's here.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+
+/// The interrupted thread's stack. A rule may be wrong, so the kernel is asked about each new page.
+struct Live {
+    pointer: u64,
+    page: Cell<u64>,
+}
+
+impl Memory for Live {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        if self.pointer.wrapping_sub(address).wrapping_sub(1) < SMALLEST_PAGE || !address.is_multiple_of(8) {
+            return None;
+        }
+        // SAFETY: the kernel copies a mask in and then refuses the way to apply it. The word is read only if that copy worked.
+        unsafe {
+            if address / SMALLEST_PAGE != self.page.get() {
+                libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0_usize, 8_usize);
+                (*libc::__errno_location() == libc::EINVAL && address >= SMALLEST_PAGE)
+                    .then(|| self.page.set(address / SMALLEST_PAGE))?;
+            }
+            Some((address as *const u64).read_volatile())
+        }
+    }
+}
+
+impl Tally {
+    pub fn new() -> Self {
+        let (stacks, depth, samples, dropped) = Default::default();
+        Self {
+            stacks,
+            code: Code::new(),
+            depth,
+            samples,
+            dropped,
+            by_frame_pointer: Rule::by_frame_pointer(),
+            at_entry: Rule::at_entry(),
+        }
+    }
+
+    fn unwind(&self, mut registers: Registers, stack: &mut CallStack) {
+        // The kernel has just put the signal's frame below the stack pointer, but may have done so on another stack.
+        let local = 0_u8;
+        let memory = Live { pointer: registers[STACK], page: Cell::new(&raw const local as u64 / SMALLEST_PAGE) };
+        let (mut module, mut is_exact) = (None::<&Module>, true);
+        for depth in 0..self.depth.load(Relaxed) {
+            let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
+            module = module.filter(|it| it.addresses.contains(&address)).or_else(|| self.code.find(address));
+            if module.is_some() || is_exact {
+                stack.push(registers[INSTRUCTION]);
+            }
+            let Some(module) = module else { return };
+            let step = |rule: Option<&Rule>| {
+                let rule = rule.unwrap_or(if is_exact { &self.at_entry } else { &self.by_frame_pointer });
+                rule.step(&mut registers, &memory).map(|()| rule.is_signal_frame)
+            };
+            let Ok(is_interrupted) = self.code.with_rule(module, address, depth == 0, step) else { return };
+            is_exact = is_interrupted;
+        }
+    }
+
+    fn count(&self, registers: Registers, samples: u64) {
+        let mut stack = CallStack::new();
+        self.unwind(registers, &mut stack);
+        let has_room = self.stacks.len() < MOST_STACKS || self.stacks.find(&stack).is_some();
+        let is_counted = has_room && self.stacks.increment(&stack, samples).is_ok();
+        if is_counted { &self.samples } else { &self.dropped }.fetch_add(samples, Relaxed);
+    }
+}
+
+/// # Safety
+/// Only the kernel calls this.
+unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes a `siginfo_t` and a `ucontext_t`. The tally lives while `BUSY` counts this call.
+    unsafe {
+        let samples = match (*info).si_code {
+            POLL_IN => 1,
+            libc::SI_TIMER if (*info).si_value().sival_ptr as usize == TIMER_VALUE => 1 + (*info).si_overrun() as u64,
+            _ => return pass_on(signal, info, context),
+        };
+        let errno = *libc::__errno_location();
+        BUSY.fetch_add(1, SeqCst);
+        if let Some(tally) = ACTIVE.load(SeqCst).as_ref() {
+            tally.count(registers_of_signal(&*context.cast()), samples);
+        }
+        BUSY.fetch_sub(1, SeqCst);
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// # Safety
+/// As for [`on_signal`].
+unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    if let Some(action) = PREVIOUS.get().filter(|it| ![libc::SIG_DFL, libc::SIG_IGN].contains(&it.sa_sigaction)) {
+        // SAFETY: it is the program's handler. One that takes only the signal ignores the other registers.
+        unsafe {
+            std::mem::transmute::<usize, unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)>(
+                action.sa_sigaction,
+            )(signal, info, context)
+        };
+    }
+}
+
+/// Samples go to its tally until it is dropped. The handler stays for good, since a signal may still be on its way.
+pub struct Listener(Arc<Tally>);
+
+impl Listener {
+    /// `None` if the process has one.
+    pub fn start(tally: Arc<Tally>) -> Option<Self> {
+        match OWNER.swap(std::process::id(), SeqCst) {
+            0 => {}
+            owner if owner == std::process::id() => return None,
+            _ => BUSY.store(0, SeqCst),
+        }
+        // SAFETY: zeroes are a valid action, and the handler has the type that the flags say.
+        unsafe {
+            let [mut action, mut previous] = [std::mem::zeroed::<libc::sigaction>(); 2];
+            (action.sa_sigaction, action.sa_flags) =
+                (on_signal as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+            libc::sigfillset(&mut action.sa_mask);
+            libc::sigaction(SIGNAL, &action, &mut previous);
+            PREVIOUS.get_or_init(|| previous);
+        }
+        ACTIVE.store(Arc::as_ptr(&tally).cast_mut(), SeqCst);
+        Some(Self(tally))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = ACTIVE.compare_exchange(Arc::as_ptr(&self.0).cast_mut(), std::ptr::null_mut(), SeqCst, SeqCst);
+        while BUSY.load(SeqCst) > 0 {
+            std::thread::yield_now();
+        }
+        OWNER.store(0, SeqCst);
+    }
+}
