@@ -2,6 +2,7 @@
 //!
 //! Memory then follows what is distinct in the job, and not the number of its ranks.
 
+use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -180,7 +181,7 @@ impl<W: Write> Merger<W> {
         tables.span = Window { from: tables.span.from.min(shift(span.from)), to: tables.span.to.max(shift(span.to)) };
         let mut processes = FxHashMap::default();
         for thread in from.threads.values() {
-            if !processes.contains_key(&thread.process) {
+            if let Entry::Vacant(entry) = processes.entry(thread.process) {
                 let (id, old) =
                     (ProcessId(tables.processes), from.processes.get(&thread.process).cloned().unwrap_or_default());
                 let host = Some(from.run.host.clone()).filter(|host| !host.is_empty());
@@ -193,7 +194,7 @@ impl<W: Write> Merger<W> {
                     ..old
                 }))?;
                 tables.processes += 1;
-                processes.insert(thread.process, id);
+                entry.insert(id);
             }
             let id = ThreadId(tables.threads);
             tables.threads += 1;

@@ -381,7 +381,7 @@ pub struct SampleSlot {
     pub periods: AtomicU32,
     pub name: [AtomicU32; 4],
     /// By DWARF's numbers.
-    pub registers: [AtomicU64; 17],
+    pub registers: [AtomicU64; if cfg!(target_arch = "aarch64") { 33 } else { 17 }],
     pub stack_words: AtomicU64,
     pub stack: [AtomicU64; 4096],
 }

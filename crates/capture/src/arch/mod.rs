@@ -1,7 +1,11 @@
 //! All that depends on the processor.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::{COUNTER_CLOCK_SOURCE, RETURN_POPS, SYSTEM_CALL, cycles, scan};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::{COUNTER_CLOCK_SOURCE, RETURN_POPS, SYSTEM_CALL, cycles, scan};
 
@@ -16,7 +20,7 @@ pub struct Body {
     pub jumps_out: Vec<FileAddress>,
     pub returns: Vec<FileAddress>,
     /// The return address of the call that follows the prologue, and at least how far the
-    /// function's own return address then lies above the callee's stack pointer.
+    /// stack pointer at the function's entry then lies above the one at the callee's.
     pub first_call: Option<(FileAddress, u32)>,
     /// Whether it moves the stack pointer by amounts that are known only at run time.
     pub moves_stack: bool,

@@ -50,7 +50,7 @@ impl Calibration {
 /// Some counters advance in steps as long as a gap, so neither the least nor the median would do.
 fn undisturbed_mean(gaps: &mut Vec<u64>) -> f64 {
     gaps.sort_unstable();
-    let limit = gaps.get(gaps.len() * 3 / 4).map_or(0, |gap| gap.saturating_mul(2));
+    let limit = gaps.get(gaps.len() * 3 / 4).map_or(0, |gap| gap.saturating_mul(2).max(1));
     gaps.retain(|&gap| gap <= limit);
     let count = gaps.len().max(1);
     gaps.drain(..).map(|gap| gap as f64).sum::<f64>() / count as f64

@@ -67,7 +67,7 @@ fn open(counter: &Counter) -> sys::Result<usize> {
         0,
         flags,
         0,
-        config1,
+        config1 | arch::READABLE_COUNTER,
         config2,
     ])
 }

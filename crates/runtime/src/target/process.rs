@@ -14,7 +14,9 @@ const TRACED: u32 = 2;
 pub const UNTRACED: u32 = 3;
 
 /// Has a page of its own, which the kernel wipes in a forked child.
-#[repr(C, align(4096))]
+#[repr(C)]
+#[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
+#[cfg_attr(target_arch = "aarch64", repr(align(65536)))]
 pub struct Process {
     pub state: AtomicU32,
     /// Counts the recorders that it has had.
@@ -36,7 +38,7 @@ pub struct Process {
     pub post: mailbox::Post,
 }
 
-const _: () = assert!(size_of::<Process>() == arch::PAGE);
+const _: () = assert!(size_of::<Process>() == align_of::<Process>());
 
 // SAFETY: zeroes are valid for every field.
 pub static PROCESS: Process = unsafe { core::mem::zeroed() };

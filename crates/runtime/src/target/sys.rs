@@ -20,6 +20,7 @@ pub struct Errno(pub i32);
 impl Errno {
     pub const NO_SUCH_PROCESS: Self = Self(3);
     pub const BAD_ADDRESS: Self = Self(14);
+    pub const INVALID: Self = Self(22);
     pub const NOT_SUPPORTED: Self = Self(95);
     pub const TIMED_OUT: Self = Self(110);
 
@@ -171,9 +172,17 @@ pub fn populate(address: usize, bytes: usize) {
 /// # Safety
 /// Nothing may rely on an access that this takes away.
 pub unsafe fn protect(range: &Range<usize>, protection: usize) -> Result<()> {
-    let start = range.start & !(arch::PAGE - 1);
-    // SAFETY: the caller's promise.
-    unsafe { call(number::MPROTECT, [start, range.end - start, protection]) }.map(drop)
+    // The kernel refuses a start that is not aligned to its own size of page.
+    let attempt = |page: usize| {
+        let start = range.start & !(page - 1);
+        // SAFETY: the caller's promise.
+        unsafe { call(number::MPROTECT, [start, range.end - start, protection]) }.map(drop)
+    };
+    [arch::PAGE, 16 << 10, 64 << 10]
+        .into_iter()
+        .map(attempt)
+        .find(|result| *result != Err(Errno::INVALID))
+        .unwrap_or(Err(Errno::INVALID))
 }
 
 /// `replaced` is 0, or the address of a segment of the same size and layout.

@@ -13,7 +13,7 @@ use crate::abi::{SAMPLES_MAGIC, SampleSlot, Samples, slot};
 
 const SIGURG: c_int = 23;
 
-type Handler = extern "C" fn(c_int, &Signal, &[u64; 22]);
+type Handler = extern "C" fn(c_int, &Signal, &arch::Context);
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
 #[repr(C)]
@@ -141,7 +141,7 @@ pub unsafe extern "C" fn pthread_create(
     }
 }
 
-extern "C" fn on_signal(_: c_int, signal: &Signal, context: &[u64; 22]) {
+extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     const FROM_TIMER: c_int = -2;
     let time = loader::kernel_time();
     let Some(samples) =

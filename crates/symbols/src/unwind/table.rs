@@ -31,6 +31,7 @@ pub struct Table {
 }
 
 impl Table {
+    #[expect(clippy::redundant_closure, reason = "only a closure takes any lifetime")]
     pub fn load(binary: &Binary) -> Option<Self> {
         binary.with_elf(|elf| Self::new(elf))
     }

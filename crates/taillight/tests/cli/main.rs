@@ -1,9 +1,11 @@
 //! Runs the `taillight` command on real compiled programs, as a user who is not root.
 
+mod arm;
 mod attach;
 mod bad_input;
 mod calls;
 mod compare;
+mod embedded;
 mod exports;
 mod flight;
 mod imports;
@@ -11,6 +13,7 @@ mod muting;
 mod page;
 mod probes;
 mod processes;
+mod ranks;
 mod report;
 mod samples;
 mod sandbox;

@@ -27,6 +27,19 @@ pub fn skip(why: &str) {
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+pub fn checkout(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Public test data, which lies beside the checkout if anywhere.
+pub fn shared_data(name: &str) -> Option<String> {
+    let path = Some(checkout(&format!("../shared/data/{name}"))).filter(|path| Path::new(path).exists());
+    path.or_else(|| {
+        skip(&format!("there is no ../shared/data/{name}"));
+        None
+    })
+}
+
 /// A copy of the command and the programs, since `nobody` may not be able to read the checkout.
 static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let built = Path::new(env!("CARGO_BIN_EXE_taillight"));
@@ -38,7 +51,8 @@ static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     // A file that this process had open for writing could not be run while another test forks.
     assert!(
         Command::new("cp")
-            .args(["-r", programs, concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")])
+            .args(["-r", programs, &checkout("examples"), &checkout("include")])
+            .args(["a", "so"].map(|kind| built.with_file_name(format!("deps/libtaillight_sampler.{kind}"))))
             .args([built, &folder])
             .status()
             .unwrap()
@@ -107,6 +121,7 @@ impl Sandbox {
             .env("HOME", self.folder.path())
             .env("PROGRAMS", SHARED.join("programs"))
             .env("EXAMPLES", SHARED.join("examples"))
+            .env("BUILT", &*SHARED)
             .env("LC_ALL", "C.UTF-8");
         if let Some(user) = self.user {
             command.uid(user).gid(user);

@@ -86,11 +86,17 @@ pub unsafe fn spawn(flags: usize, stack_top: usize, main: extern "C" fn()) -> is
     result
 }
 
+/// What a perf event's `config1` needs for its thread to read it.
+pub const READABLE_COUNTER: u64 = 0;
+
+/// The start of a `ucontext_t`.
+pub type Context = [u64; 22];
+
 /// The stack pointer's place in [`registers`].
 pub const STACK_REGISTER: usize = 7;
 
 /// The registers in a `ucontext_t`, by DWARF's numbers.
-pub fn registers(context: &[u64; 22]) -> [u64; 17] {
+pub fn registers(context: &Context) -> [u64; 17] {
     [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21].map(|word| context[word])
 }
 

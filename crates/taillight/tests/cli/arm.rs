@@ -1,0 +1,86 @@
+//! The AArch64 build, on an emulated machine with a PMU and pointer authentication.
+
+use std::collections::HashMap;
+
+use crate::sandbox::{Report, Sandbox, TRACED, skip};
+
+#[test]
+fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
+    let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/arm");
+    if !std::path::Path::new(built).join("guest/vmlinuz").exists() {
+        return skip("scripts/test has not made the AArch64 build");
+    }
+    let sandbox = Sandbox::privileged();
+    sandbox.ok("taillight header >taillight.h && mkdir -p root/bin root/lib");
+    for (name, flags) in [
+        ("spin", "-O2 -fomit-frame-pointer"),
+        ("marks", "-O2 -I."),
+        ("nested", TRACED),
+        ("jumps", TRACED),
+        ("hot", TRACED),
+    ] {
+        sandbox.compile(
+            "aarch64-linux-gnu-gcc",
+            name,
+            &format!("{flags} -mbranch-protection=standard -o root/bin/{name}"),
+        );
+    }
+    let console = sandbox.ok(&format!(
+        "cp {built}/guest/busybox {built}/aarch64*/debug/{{taillight,libtaillight_sampler.so}} root/bin && cp $PROGRAMS/arm-guest root/init &&
+         cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1}} root/lib &&
+         (cd root && find . | cpio --quiet -o -H newc >../initrd) &&
+         timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -icount shift=0,sleep=off -nic none -m 1G -nographic -no-reboot \
+           -kernel {built}/guest/vmlinuz -initrd initrd -append 'quiet loglevel=0 panic=-1 PATH=/bin'"
+    )).out;
+    let results: HashMap<_, _> =
+        console.lines().filter_map(|line| line.strip_prefix("result ")?.split_once(' ')).collect();
+    let result = |name: &str| {
+        Report(
+            results
+                .get(name)
+                .and_then(|json| serde_json::from_str(json).ok())
+                .unwrap_or_else(|| panic!("no {name} in\n{console}")),
+        )
+    };
+    let share = |tree: &Report, end: &str| -> f64 {
+        let rows =
+            tree.rows().iter().filter(|row| row["path"][0] == "_start" && row["path"].to_string().ends_with(end));
+        rows.map(|row| row["share"].as_f64().unwrap()).sum()
+    };
+
+    for name in ["record-cycles", "record-instructions", "embedded-cycles", "embedded-instructions", "timer"] {
+        let tree = result(name);
+        assert!(
+            share(&tree, r#""main","outer","inner","loop"]"#) > 0.5 && share(&tree, r#""on_signal","loop"]"#) > 0.03,
+            "{name}: {}",
+            tree.0
+        );
+        assert!(name.strip_prefix("record-").is_none_or(|event| tree.0["trust"]["event"] == event));
+    }
+    let counters = result("counters");
+    let counted = counters.0["functions"][0]["counts"]["instructions"].as_f64().unwrap();
+    assert!(counters.0["functions"][0]["name"] == "loop" && (counted / 400e6 - 1.0).abs() < 0.05, "{}", counters.0);
+
+    // The same programs, built for this machine, are the reference.
+    for (name, view, fields) in [
+        ("nested", "tree", ["path", "count"]),
+        ("jumps", "calls", ["name", "inferred"]),
+        ("marks", "requests", ["name", "count"]),
+    ] {
+        sandbox.compile("gcc", name, &format!("{TRACED} -I."));
+        sandbox.record_all(&format!("./{name}"));
+        let sorted = |report: Report| {
+            std::collections::BTreeSet::from_iter(
+                report.rows().iter().map(|row| fields.map(|field| row[field].to_string())),
+            )
+        };
+        assert_eq!(sorted(result(name)), sorted(sandbox.report(&format!("--view {view}"))));
+    }
+    let muted = result("muted");
+    assert!(
+        muted.row("hot")["muted"] == true && muted.count("cold") == 2 && !muted.warnings().contains("patched"),
+        "{}",
+        muted.0
+    );
+    assert_eq!(result("patched").row("hot")["muted"], true);
+}
