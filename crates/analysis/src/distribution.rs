@@ -3,13 +3,13 @@
 //! Buckets are log-linear, as in an HDR histogram, but only the range that is used is held. A
 //! recording can have a hundred thousand functions, and most take about the same time each call.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use taillight_recording::Histogram;
 
 /// Each power of two has 2^BITS buckets, so a percentile is within 0.8%.
 const BITS: u32 = 6;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Distribution {
     count: u64,
     min: u64,
@@ -103,6 +103,16 @@ impl Distribution {
             self.sum += count * offset;
             self.sum_of_squares += (count - 1.0) * histogram.stddev_ns.powi(2) + count * offset * offset;
         }
+    }
+
+    pub fn to_histogram(&self) -> Histogram {
+        let Spread { min, max, mean, stddev, .. } = self.spread().unwrap_or_default();
+        let buckets = self.coarse_buckets(0).iter().map(|bucket| (bucket.from_ns, bucket.count)).collect();
+        Histogram { min_ns: min, max_ns: max, mean_ns: mean, stddev_ns: stddev, buckets, ..Histogram::default() }
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.merge(&other.to_histogram());
     }
 
     pub fn count(&self) -> u64 {

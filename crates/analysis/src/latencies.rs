@@ -89,19 +89,14 @@ impl Latencies {
 
     /// Symbols must be the ids of functions.
     pub fn to_histogram(&self, name: Symbol) -> Histogram {
-        let spread = self.durations.spread().unwrap_or_default();
         Histogram {
             name: FunctionId(name.0),
-            min_ns: spread.min,
-            max_ns: spread.max,
-            mean_ns: spread.mean,
-            stddev_ns: spread.stddev,
-            buckets: self.durations.coarse_buckets(0).iter().map(|bucket| (bucket.from_ns, bucket.count)).collect(),
             unfinished: self.unfinished,
             unmatched: self.unmatched,
             stages: self.stages.iter().map(|&(stage, waits, ns)| (FunctionId(stage.0), waits, ns)).collect(),
             interval_ns: self.pace.interval_ns,
             intervals: self.pace.intervals.into(),
+            ..self.durations.to_histogram()
         }
     }
 

@@ -19,6 +19,8 @@ mod excerpt;
 mod gauges;
 pub mod histogram;
 mod latencies;
+pub mod load;
+pub mod offload;
 mod outliers;
 mod pairing;
 mod patterns;
@@ -40,7 +42,7 @@ pub mod watch;
 pub mod why;
 
 pub use catalog::{Catalog, Symbol, near};
-pub use distribution::{Bucket, Spread};
+pub use distribution::{Bucket, Distribution, Spread};
 pub use excerpt::excerpt;
 pub use outliers::Outlier;
 pub use patterns::Patterns;

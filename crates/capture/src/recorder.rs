@@ -251,12 +251,13 @@ fn time(options: &Options) -> Result<Outcome, Error> {
     Ok(Outcome { command: Some((pid, Some(status))), signal: None, totals: Some(Totals::default()) })
 }
 
-fn describe_run(options: &Options) -> Run {
+pub(crate) fn describe_run(options: &Options) -> Run {
     let kernel_fact =
         |name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned();
     Run {
         writer: concat!("taillight ", env!("CARGO_PKG_VERSION")).into(),
         imported_from: None,
+        target: None,
         rank: options.rank.clone(),
         command: match options.settings.pids.first() {
             Some(&pid) => procfs::command(pid),

@@ -61,6 +61,8 @@ pub struct Run {
     /// The wall-clock time at `began_ns`, since 1970.
     pub began_unix_ns: u64,
     pub rank: Option<Rank>,
+    /// What `taillight load` sent its requests to.
+    pub target: Option<String>,
     pub settings: Settings,
 }
 

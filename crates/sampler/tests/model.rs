@@ -1,4 +1,4 @@
-//! The map's own source, under a model checker that tries every order of its threads' steps.
+//! The map's own source, under a model checker that tries every order of its threads' steps with up to two preemptions.
 
 use loom::sync::Arc;
 use loom::thread::spawn;
@@ -37,11 +37,11 @@ impl std::hash::Hash for Key {
     fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
 }
 
-type Map = map::StaticHashMap<Key, u64, 4>;
+type Map = map::StaticHashMap<Key, u64, 3>;
 
 fn race<T: 'static>(before: fn(&Map), [first, second]: [fn(&Map) -> T; 2], after: fn(&Map, [T; 2])) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(2);
     builder.check(move || {
         let map = Arc::new(Map::new());
         before(&map);

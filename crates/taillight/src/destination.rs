@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::Study;
-use taillight_capture::Output;
+use taillight_capture::{Journal, Output};
 use taillight_recording::Rank;
 
 /// `-` is standard output.
@@ -43,4 +43,27 @@ pub fn of_rank(path: &Path) -> Result<(PathBuf, Option<Rank>)> {
         path.join(format!("rank-{}.tl", place.rank)),
         Some(Rank { number: place.rank, of: place.ranks, job: place.job, ..Rank::default() }),
     ))
+}
+
+/// The recording that `load -o` or `offload -o` makes.
+pub struct Saved {
+    pub journal: Journal,
+    path: PathBuf,
+}
+
+impl Saved {
+    pub fn create(path: &Path, target: Option<String>) -> Result<Self> {
+        let (path, rank) = of_rank(path)?;
+        Ok(Self {
+            journal: Journal::create(&path, rank, target)
+                .with_context(|| format!("cannot write {}", path.display()))?,
+            path,
+        })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let size = self.journal.finish().with_context(|| format!("cannot write {}", self.path.display()))?;
+        crate::console::say(&format!("wrote {} ({})", self.path.display(), taillight_present::units::bytes(size)));
+        Ok(())
+    }
 }

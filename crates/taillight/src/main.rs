@@ -7,7 +7,9 @@ mod console;
 mod debug_names;
 mod destination;
 mod input;
+mod network;
 mod settings;
+mod shards;
 mod trial;
 mod values;
 mod verdict;
@@ -36,6 +38,9 @@ enum Command {
     Export(commands::export::Export),
     Diff(commands::diff::Diff),
     Compare(Box<commands::compare::Compare>),
+    Load(Box<commands::load::Load>),
+    Sink(commands::sink::Sink),
+    Offload(Box<commands::offload::Offload>),
     Run(commands::run::Run),
     Header(commands::header::Header),
 }
@@ -51,6 +56,9 @@ fn main() -> ExitCode {
         Command::Compare(compare) => compare.run(),
         Command::View(view) => view.run(),
         Command::Export(export) => export.run(),
+        Command::Load(load) => load.run(),
+        Command::Sink(sink) => sink.run(),
+        Command::Offload(offload) => offload.run(),
         Command::Run(run) => run.run(),
         Command::Header(header) => header.run(),
     };

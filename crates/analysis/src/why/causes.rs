@@ -125,6 +125,11 @@ impl<'a> Judge<'a> {
             let interrupted = (amount.ns - usual_ns).clamp(0.0, amount.interrupts as f64 * INTERRUPT_NS);
             (amount.ns, interrupted_ns) = (amount.ns - interrupted, interrupted_ns + interrupted);
             let mut cause = self.cause(tab, charge, &placed, amount, usual_ns);
+            if let Some(thread) = tab.server.filter(|_| !matches!(charge, Charge::Queued(_))) {
+                let input = &self.study.inputs[tab.input];
+                let on = format!("on the server's {}", input.thread_name(&input.reader.definitions.threads[&thread]));
+                cause.detail = Some(cause.detail.map_or(on.clone(), |detail| format!("{detail}, {on}")));
+            }
             if matches!(charge, Charge::Bare(_)) && cause.excess_ns > 0 {
                 let beyond =
                     Cause::plain(Kind::Unexplained, cause.place.clone(), cause.excess_ns as u64, cause.excess_ns);

@@ -8,6 +8,7 @@ mod causes;
 mod company;
 mod pool;
 mod rhythm;
+mod server;
 mod stalls;
 mod stint;
 mod subject;

@@ -152,8 +152,8 @@ impl Stint {
     }
 
     /// Where the thread is, and whether that is in a call or span of the instance.
-    fn spot(&self, scene: &mut Scene, paths: &mut Paths) -> (Spot, bool) {
-        let is_framed = scene.frames.last().is_some_and(|frame| frame.began >= self.leg.from);
+    fn spot(&self, scene: &mut Scene, is_server: bool, paths: &mut Paths) -> (Spot, bool) {
+        let is_framed = scene.frames.last().is_some_and(|frame| is_server || frame.began >= self.leg.from);
         let path = scene.path(paths);
         let spot = match self.name {
             _ if is_framed => Spot { path, is_own: true },
@@ -167,7 +167,7 @@ impl Stint {
     }
 
     fn settle<'a>(&mut self, scene: &mut Scene<'a>, tab: &mut Tab<'a>, paths: &mut Paths) {
-        let (spot, is_framed) = self.spot(scene, paths);
+        let (spot, is_framed) = self.spot(scene, tab.server.is_some(), paths);
         let slice = std::mem::take(&mut self.slice);
         let (study, stacks) = (scene.study, &scene.input.stacks);
         let innermost =

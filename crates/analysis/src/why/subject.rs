@@ -50,7 +50,11 @@ pub fn requests(study: &Study, top: usize) -> (Followed, Pools) {
 
 pub fn of_requests(study: &Study, followed: &Followed, pools: Pools) -> Option<Found> {
     let mut pools: Vec<_> = pools.into_iter().collect();
-    pools.sort_by_key(|(name, pool)| (Reverse(pool.durations.max() - pool.durations.quantile(0.5)), *name));
+    let is_of_load =
+        |pool: &Pool| pool.slowest(1).iter().any(|it| study.inputs[it.input].reader.definitions.run.target.is_some());
+    pools.sort_by_cached_key(|(name, pool)| {
+        (!is_of_load(pool), Reverse(pool.durations.max() - pool.durations.quantile(0.5)), *name)
+    });
     let others = pools.iter().skip(1).take(OTHERS).map(|it| study.catalog.name(it.0).into()).collect();
     let (name, pool) = pools.into_iter().next()?;
     let whole =

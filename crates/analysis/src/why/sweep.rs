@@ -10,9 +10,11 @@ use taillight_recording::{
 
 use super::company::{self, Ordinary};
 use super::pool::Instance;
+use super::server;
 use super::stint::Stint;
 use super::tab::{Path, Paths, Tab};
 use crate::study::Input;
+use crate::tracker::Leg;
 use crate::{Study, Symbol};
 
 /// After this many events outside every instance, seeking is faster than reading on.
@@ -156,6 +158,22 @@ pub fn follow<'a>(study: &'a Study, instances: &[&Instance], outliers: &[Window]
             }
         }
     }
+    let (servers, mut owners): (Vec<_>, _) =
+        ((0..study.inputs.len()).map(|input| server::threads(study, input)).collect(), Vec::new());
+    for (number, instance) in instances.iter().enumerate() {
+        let Some((&last, earlier)) = instance.legs.split_last() else { continue };
+        for &(input, thread) in &servers[instance.input] {
+            let mut tab = Tab { input, server: Some(thread), ns: instance.ns, ..Tab::default() };
+            earlier.iter().for_each(|&leg| tab.wait(leg));
+            by_thread.entry((input, thread)).or_default().push(Stint::new(
+                tabs.len(),
+                instance,
+                Leg { thread, waits: false, ..last },
+            ));
+            tabs.push(tab);
+            owners.push(number);
+        }
+    }
     let mut paths = Paths::default();
     let threads: FxHashSet<_> = by_thread.keys().copied().collect();
     for ((input, thread), mut stints) in by_thread {
@@ -165,7 +183,9 @@ pub fn follow<'a>(study: &'a Study, instances: &[&Instance], outliers: &[Window]
         }
     }
     let ordinary = company::survey(study, &mut tabs, &threads, outliers);
-    (tabs, Context { paths, ordinary, muted: study.muted() })
+    let (context, versions) = (Context { paths, ordinary, muted: study.muted() }, tabs.split_off(instances.len()));
+    server::choose(&mut tabs, owners.into_iter().zip(versions).collect(), &context);
+    (tabs, context)
 }
 
 /// Settles at least one of the stints that are `ahead`, of which the next is last.

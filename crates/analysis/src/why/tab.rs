@@ -100,6 +100,8 @@ pub struct Preemption {
 #[derive(Default)]
 pub struct Tab<'a> {
     pub input: usize,
+    /// The server's thread that it follows, for a message of a load.
+    pub server: Option<ThreadId>,
     pub ns: u64,
     pub charges: FxHashMap<Charge<'a>, Amount>,
     /// The calls and spans that began within it.

@@ -5,6 +5,8 @@ pub mod compare;
 pub mod counters;
 pub mod events;
 pub mod histogram;
+pub mod load;
+pub mod offload;
 pub mod ranks;
 pub mod requests;
 pub mod samples;

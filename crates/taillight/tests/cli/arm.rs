@@ -7,7 +7,7 @@ use crate::sandbox::{Report, Sandbox, TRACED, skip};
 #[test]
 fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
     let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/arm");
-    if !std::path::Path::new(built).join("guest/vmlinuz").exists() {
+    if !std::path::Path::new(built).join("aarch64-unknown-linux-gnu/debug/taillight").exists() {
         return skip("scripts/test has not made the AArch64 build");
     }
     let sandbox = Sandbox::privileged();
@@ -26,11 +26,11 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         );
     }
     let console = sandbox.ok(&format!(
-        "cp {built}/guest/busybox {built}/aarch64*/debug/{{taillight,libtaillight_sampler.so}} root/bin && cp $PROGRAMS/arm-guest root/init &&
+        "cp {built}/guest/bin/busybox {built}/aarch64*/debug/{{taillight,libtaillight_sampler.so}} root/bin && cp $PROGRAMS/arm-guest root/init &&
          cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1}} root/lib &&
          (cd root && find . | cpio --quiet -o -H newc >../initrd) &&
-         timeout 900 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -icount shift=0,sleep=off -nic none -m 1G -nographic -no-reboot \
-           -kernel {built}/guest/vmlinuz -initrd initrd -append 'quiet loglevel=0 panic=-1 PATH=/bin'"
+         timeout 400 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -icount shift=0,sleep=off -nic none -m 1G -nographic -no-reboot \
+           -kernel {built}/guest/boot/vmlinuz* -initrd initrd -append 'quiet loglevel=0 panic=-1 PATH=/bin'"
     )).out;
     let results: HashMap<_, _> =
         console.lines().filter_map(|line| line.strip_prefix("result ")?.split_once(' ')).collect();

@@ -9,12 +9,12 @@ use crate::sandbox::{Sandbox, assert_has};
 fn a_file_that_is_not_a_recording_is_refused_by_name() {
     let sandbox = Sandbox::new();
     assert_has(&sandbox.fails("taillight report", 1), &["no taillight.tl", "taillight record"]);
-    sandbox.ok("taillight record true && touch empty && cp taillight.tl newer && printf '\\x63' | dd of=newer bs=1 seek=12 conv=notrunc");
+    sandbox.ok("taillight record true && touch empty && mkdir folder && cp taillight.tl newer && printf '\\x63' | dd of=newer bs=1 seek=12 conv=notrunc");
     for (file, cause) in [
         ("/bin/sh", "not a Taillight recording"),
         ("empty", "is empty"),
         ("absent", "No such file"),
-        (".", "no recording"),
+        ("folder", "no recording"),
         ("newer", "version 99"),
     ] {
         assert_has(&sandbox.fails(&format!("taillight report {file}"), 1), &[file, cause]);

@@ -203,7 +203,7 @@ fn a_full_ring_drops_and_counts_and_nothing_is_timed_across_the_gap() {
 #[test]
 fn lossless_waits_and_books_the_wait_to_the_recorder() {
     let sandbox = Sandbox::with("overflow");
-    sandbox.record_all("./overflow");
+    sandbox.ok("taillight record --calls all --lossless -F 0 ./overflow");
     let calls = sandbox.calls();
     assert_eq!((calls.count("leaf"), calls.is_complete()), (3_000_000, true));
     let waited = sandbox.report("").0["cost"]["waited_ns"].as_f64().unwrap();

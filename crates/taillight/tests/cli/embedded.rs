@@ -53,7 +53,7 @@ fn a_bad_setting_is_named_and_the_program_runs_and_a_wrapper_leaves_its_childs_f
     let ran = sandbox.ok(&format!("TAILLIGHT_SAMPLER_EVENT=cycels {PRELOAD} /bin/echo ran"));
     assert_has(&(ran.out + &ran.err), &["ran", "cycels", "unsampled"]);
     sandbox.ok(&format!("PMI_RANK=3 {PRELOAD} bash -c './work 300; true'"));
-    assert_eq!(sandbox.report("perflow_mpi_rank_3.pflw --view ranks").rows()[0]["name"], "parse");
+    assert_eq!(sandbox.report("perflow_mpi_rank_3.pflw --view ranks").rows()[0]["name"], "churn");
 }
 
 #[test]

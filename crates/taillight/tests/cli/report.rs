@@ -102,7 +102,10 @@ fn json_and_csv_keep_their_fields() {
         ("summary", calls.as_str()),
         ("calls", &calls),
         ("tree", "path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted"),
-        ("tree --by-thread", "pid tid thread path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted"),
+        (
+            "tree --by-thread",
+            "pid tid thread rank path count share total_ns self_ns raw_total_ns raw_self_ns cpu_ns muted",
+        ),
         ("events", "time_ns pid tid thread cpu event name caller depth raw_ns lost_events id stage value fields"),
     ] {
         let report = sandbox.report(&format!("--view {view}"));

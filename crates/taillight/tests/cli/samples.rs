@@ -230,7 +230,7 @@ fn the_fields_of_the_views_of_samples_are_as_promised() {
         ("counters", "name unit total missing values from_ns interval_ns steady_from_ns spikes_ns"),
         (
             "threads",
-            "pid tid thread cpu_ns kernel_ns preempted_ns blocked_ns longest_preempted_ns preemptions blocks \
+            "pid tid thread rank cpu_ns kernel_ns preempted_ns blocked_ns longest_preempted_ns preemptions blocks \
              migrations page_faults samples cpus",
         ),
     ] {

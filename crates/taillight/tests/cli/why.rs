@@ -29,7 +29,7 @@ fn finds_planted_faults(flags: &str) {
         assert!(cause["kind"] == kind && cause["where"].as_str().unwrap().contains(place), "{line}: {row}");
         assert!(kind != "queued" || cause["by"] == format!("compact {id}"), "{row}");
     }
-    assert_eq!(fields(&why.rows()[0]), "name id duration_ns typical_ns time_ns pid tid thread causes");
+    assert_eq!(fields(&why.rows()[0]), "name id duration_ns typical_ns time_ns pid tid thread rank causes");
     assert_eq!(fields(&why.rows()[0]["causes"][0]), "kind where ns excess_ns count by detail");
     assert_has(&sandbox.ok("taillight why --name get").out, &["From p99.9 up", "over the median", "queued", "blocked"]);
     assert_has(

@@ -41,10 +41,16 @@ UNTRACED static inline void reap(pid_t child) {
     CHECK(child > 0 && waitpid(child, &status, __WALL) == child && status == 0);
 }
 
+#ifdef __aarch64__
+#define HASHED_BYTES 64
+#else
+#define HASHED_BYTES 32
+#endif
+
 /* A hash of a function's first bytes, by which a program sees that it has been patched. */
 UNTRACED static inline unsigned code_hash(void (*function)(void)) {
     unsigned hash = 0;
-    for (int i = 0; i < 32; i++)
+    for (int i = 0; i < HASHED_BYTES; i++)
         hash = hash * 31 + ((const volatile unsigned char *)function)[i];
     return hash;
 }

@@ -1,0 +1,108 @@
+//! A recording of the requests that Taillight itself makes. A thread of its own compresses and writes them.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+
+use rustc_hash::FxHashMap;
+use taillight_recording::{
+    Clock, Definition, End, Event, FunctionId, Kind, Process, Rank, Run, Settings, Step, Thread, ThreadId, Ticks, Track,
+};
+
+use crate::archive::Archive;
+use crate::{Options, Output, clock, recorder};
+
+const BATCH: usize = 4096;
+
+type Batch = (ThreadId, Vec<(u64, Event)>);
+
+pub struct Journal {
+    archive: Arc<Archive>,
+    /// It takes its name at the end, so that a run that cannot start leaves the last recording alone.
+    output: Output,
+    batches: Sender<Batch>,
+    writing: JoinHandle<()>,
+    threads: u32,
+}
+
+/// Writes one track, whose times must not go back.
+pub struct Pen {
+    thread: ThreadId,
+    events: Vec<(u64, Event)>,
+    batches: Sender<Batch>,
+}
+
+impl Pen {
+    #[inline]
+    pub fn request(&mut self, time: u64, step: Step, [name, stage]: [FunctionId; 2], id: u64) {
+        self.events.push((time, Event::Request { step, name, stage, id }));
+        if self.events.len() == BATCH {
+            let _ = self.batches.send((self.thread, std::mem::replace(&mut self.events, Vec::with_capacity(BATCH))));
+        }
+    }
+}
+
+impl Drop for Pen {
+    fn drop(&mut self) {
+        let _ = self.batches.send((self.thread, std::mem::take(&mut self.events)));
+    }
+}
+
+impl Journal {
+    pub fn create(path: &Path, rank: Option<Rank>, target: Option<String>) -> io::Result<Self> {
+        let options = Options {
+            command: std::env::args_os().collect(),
+            output: path.into(),
+            rank,
+            settings: Settings::default(),
+        };
+        let ((output, file), run) = (Output::create(path)?, Run { target, ..recorder::describe_run(&options) });
+        let archive = Arc::new(Archive::new(file, path, &run)?);
+        archive.define(Definition::Process(Process {
+            pid: std::process::id(),
+            command: run.command,
+            began_ns: run.began_ns,
+            ..Process::default()
+        }));
+        let ((batches, received), shared) = (channel::<Batch>(), archive.clone());
+        let writing = std::thread::Builder::new().name("journal".into()).spawn(move || {
+            let mut tracks = FxHashMap::default();
+            for (thread, events) in received {
+                let (track, is_last) =
+                    (tracks.entry(thread).or_insert_with(|| Track::of_calls(thread)), events.len() < BATCH);
+                events.into_iter().for_each(|(time, event)| track.push(Ticks(time), event));
+                if track.is_full() || is_last {
+                    shared.write(track, &Clock::NANOSECONDS, []);
+                }
+            }
+        })?;
+        Ok(Self { archive, output, batches, writing, threads: 0 })
+    }
+
+    pub fn label(&self, kind: Kind, name: &str) -> FunctionId {
+        self.archive.label(kind, name.into()).unwrap_or_default()
+    }
+
+    pub fn pen(&mut self, name: String) -> Pen {
+        self.threads += 1;
+        let thread = ThreadId(self.threads);
+        self.archive.define(Definition::Thread(Thread {
+            id: thread,
+            tid: std::process::id(),
+            name,
+            ..Thread::default()
+        }));
+        Pen { thread, events: Vec::with_capacity(BATCH), batches: self.batches.clone() }
+    }
+
+    /// Every pen must have been dropped. Returns the size of the file.
+    pub fn finish(self) -> io::Result<u64> {
+        self.archive.define(Definition::End(End { ended_ns: clock::now_ns(), exit_code: Some(0), ..End::default() }));
+        drop(self.batches);
+        self.writing.join().expect("the journal does not panic");
+        let landing = self.archive.finish();
+        self.output.take_name().and(landing).map(|it| it.bytes)
+    }
+}
