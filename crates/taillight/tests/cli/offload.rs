@@ -92,7 +92,8 @@ fn the_real_qatlib_finds_no_device_and_the_list_says_so() {
         &sandbox.ok(&format!("{real} --list")).out,
         &["never run on hardware. Not usable: QATlib finds no device", "compress_isal, queue pair 0", "ok worker"],
     );
-    assert_has(&sandbox.fails(&format!("{real} --engine qat"), 1), &["no device"]);
+    // The library prints a line of its own.
+assert_has(&sandbox.fails(&format!("{real} --engine qat 2>&1 | tail -1 >&2"), 1), &["no device"]);
 }
 
 #[test]

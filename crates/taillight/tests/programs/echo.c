@@ -1,6 +1,6 @@
 /* echo FAULT: a UDP echo server on a free loopback port, which it prints. A message of one byte ends it.
  * drop loses every hundredth message, twice repeats it, stall sleeps and work computes for 200 ms at the
- * 500th, and mute never answers. */
+ * 500th. */
 #include "fixture.h"
 #include <arpa/inet.h>
 
@@ -20,7 +20,7 @@ int main(int argc, char **argv) {
             usleep(200000);
         if (count == 500 && !strcmp(argv[1], "work"))
             rebuild_index();
-        int copies = !strcmp(argv[1], "mute") ? 0 : count % 100 ? 1 : !strcmp(argv[1], "drop") ? 0 : 1 + !strcmp(argv[1], "twice");
+        int copies = count % 100 ? 1 : !strcmp(argv[1], "drop") ? 0 : 1 + !strcmp(argv[1], "twice");
         while (copies--)
             sendto(server, message, size, 0, (void *)&address, length);
     }

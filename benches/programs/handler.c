@@ -1,0 +1,62 @@
+/* handler taillight|libunwind: prints the nanoseconds that one unwind of 30 frames takes inside a signal
+ * handler, and the frames that it found. The kernel's delivery of the signal is left out on both sides. */
+#define UNW_LOCAL_ONLY
+#include "../../crates/taillight/tests/programs/fixture.h"
+#include "../../include/taillight_sampler.h"
+#include <libunwind.h>
+
+enum { SIGNALS = 100000 };
+
+static struct sigaction sampler_action;
+static double spent;
+static size_t frames;
+static uint64_t commonest;
+
+static void with_taillight(int number, siginfo_t *info, void *context) {
+    /* As a counter's overflow comes. */
+    info->si_code = POLL_IN;
+    double began = seconds();
+    sampler_action.sa_sigaction(number, info, context);
+    spent += seconds() - began;
+}
+
+static void with_libunwind(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info;
+    unw_cursor_t cursor;
+    unw_word_t addresses[128];
+    double began = seconds();
+    unw_init_local2(&cursor, context, UNW_INIT_SIGNAL_FRAME);
+    frames = 0;
+    do
+        unw_get_reg(&cursor, UNW_REG_IP, &addresses[frames++]);
+    while (frames < 128 && unw_step(&cursor) > 0);
+    spent += seconds() - began;
+}
+
+CALLED void descend(int depth) {
+    if (depth > 0)
+        descend(depth - 1);
+    else
+        for (int sent = 0; sent < SIGNALS; sent++)
+            raise(SIGUSR1);
+    OPAQUE();
+}
+
+static void note_depth(const uint64_t *addresses, size_t depth, uint64_t count, void *data) {
+    (void)addresses, (void)data;
+    if (count > commonest)
+        commonest = count, frames = depth;
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    int is_ours = !strcmp(argv[1], "taillight");
+    tl_sampler *sampler = tl_sampler_new();
+    CHECK(!tl_sampler_set(sampler, "frequency", "1") && !tl_sampler_set(sampler, "name", "handler") && !tl_sampler_start(sampler));
+    struct sigaction action = {.sa_sigaction = is_ours ? with_taillight : with_libunwind, .sa_flags = SA_SIGINFO};
+    CHECK(!sigaction(SIGURG, NULL, &sampler_action) && !sigaction(SIGUSR1, &action, NULL));
+    descend(23);
+    if (is_ours)
+        tl_sampler_each(sampler, note_depth, NULL);
+    printf("%f %zu\n", spent / SIGNALS * 1e9, frames);
+}
