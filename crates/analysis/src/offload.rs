@@ -47,6 +47,9 @@ pub struct Tally {
     pub verify_failures: u64,
     /// Requests that the first poll after their submit returned.
     pub prompt: u64,
+    /// How long the timed part took, and for how much of that the calling thread had a CPU.
+    pub timed_ns: f64,
+    pub on_cpu_ns: f64,
     /// Finding instances, opening a session, and allocating buffers.
     pub setup_ns: [u64; 3],
 }
@@ -56,7 +59,7 @@ impl Tally {
         macro_rules! add {
             ($($field:ident)*) => { $(self.$field += other.$field;)* };
         }
-        add!(verified bytes_in bytes_out bytes_per_ns retries empty_polls overflows verify_failures prompt);
+        add!(verified bytes_in bytes_out bytes_per_ns retries empty_polls overflows verify_failures prompt timed_ns on_cpu_ns);
         self.latency.absorb(&other.latency);
         self.stages_ns
             .iter_mut()
@@ -99,6 +102,8 @@ pub struct Row {
     pub overflows: u64,
     pub verify_failures: u64,
     pub works_in_submit: bool,
+    /// The share of the timed part in which the calling thread had no CPU.
+    pub off_cpu: f64,
     pub instances_ns: u64,
     pub session_ns: u64,
     pub buffers_ns: u64,
@@ -145,6 +150,7 @@ impl Row {
             works_in_submit: verified > 0
                 && tally.prompt as f64 > 0.9 * requests as f64
                 && submitting_ns > in_engine_ns + until_polled_ns,
+            off_cpu: (1.0 - tally.on_cpu_ns / tally.timed_ns).max(0.0),
             instances_ns,
             session_ns,
             buffers_ns,

@@ -23,6 +23,7 @@ mod sys;
 mod target;
 mod transcript;
 
+pub use calls::replay_ring;
 pub use error::Error;
 pub use journal::{Journal, Pen};
 pub use launch::run_dormant;

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 use taillight_analysis::offload::{Case, Op, Row, Tally};
 use taillight_capture::clock::now_ns;
 use taillight_capture::{Journal, Pen};
@@ -62,6 +63,11 @@ pub(crate) fn pin(cpu: usize) {
     set.set(cpu);
     // An unpinned thread still measures.
     let _ = sched_setaffinity(None, &set);
+}
+
+fn cpu_ns() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
 }
 
 impl Notes {
@@ -182,7 +188,10 @@ impl Crew<'_> {
             round.first = (done % self.requests as u64) as usize;
             let count = (left.min((self.requests - round.first) as u64) as usize)
                 .min(per_second.map_or(usize::MAX, |rate| (rate * PACED_ROUND_SECONDS).ceil() as usize));
-            let (anchor, result) = ((clock.now(), now_ns()), round.run(&mut *session, count, &mut tally));
+            let (anchor, cpu_before) = ((clock.now(), now_ns()), cpu_ns());
+            let result = round.run(&mut *session, count, &mut tally);
+            tally.on_cpu_ns += cpu_ns() - cpu_before;
+            tally.timed_ns += (now_ns() - anchor.1) as f64;
             self.barrier.wait();
             let times = &round.times[round.first..][..count];
             match result.and_then(|took| {

@@ -107,12 +107,16 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
         (home..CAPACITY).chain(0..home)
     }
 
-    fn pin(&self, slot: usize, suits: impl Fn(u64) -> bool) -> Option<Pin<'_>> {
+    /// `seen` is what its state has just been found to be.
+    fn pin(&self, slot: usize, mut seen: u64, suits: impl Fn(u64) -> bool) -> Option<Pin<'_>> {
         let state = &self.states[slot];
-        state
-            .fetch_update(Acquire, Acquire, |state| suits(state).then_some(state + PIN))
-            .ok()
-            .map(|_| Pin { state, slot })
+        while suits(seen) {
+            match state.compare_exchange(seen, seen + PIN, Acquire, Acquire) {
+                Ok(_) => return Some(Pin { state, slot }),
+                Err(now) => seen = now,
+            }
+        }
+        None
     }
 
     fn with_key<R>(&self, pin: &Pin, read: impl FnOnce(&K) -> R) -> R {
@@ -122,11 +126,10 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
 
     /// The slots that hold `key` in phase `least` or a later one.
     fn copies(&self, key: &K, hash: u64, least: u64) -> impl Iterator<Item = Pin<'_>> {
-        let used = Self::probes(hash)
-            .take(self.reach.load(Acquire))
-            .take_while(|&slot| self.states[slot].load(Acquire) != UNUSED);
-        let pins =
-            used.filter_map(move |slot| self.pin(slot, |state| state & TAG == hash & TAG && state & PHASE >= least));
+        let states =
+            Self::probes(hash).take(self.reach.load(Acquire)).map(|slot| (slot, self.states[slot].load(Acquire)));
+        let suits = move |state| state & TAG == hash & TAG && state & PHASE >= least;
+        let pins = states.take_while(|it| it.1 != UNUSED).filter_map(move |(slot, seen)| self.pin(slot, seen, suits));
         pins.filter(move |pin| self.with_key(pin, |other| other == key))
     }
 
@@ -207,7 +210,7 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
     }
 
     fn all(&self) -> impl Iterator<Item = Pin<'_>> {
-        (0..CAPACITY).filter_map(|slot| self.pin(slot, |state| state & PHASE == LIVE))
+        (0..CAPACITY).filter_map(|slot| self.pin(slot, self.states[slot].load(Acquire), |state| state & PHASE == LIVE))
     }
 
     /// Removes every key, one at a time, and sets the count of drops to 0.

@@ -41,7 +41,7 @@ type Map = map::StaticHashMap<Key, u64, 3>;
 
 fn race<T: 'static>(before: fn(&Map), [first, second]: [fn(&Map) -> T; 2], after: fn(&Map, [T; 2])) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(2);
+    builder.preemption_bound.get_or_insert(2);
     builder.check(move || {
         let map = Arc::new(Map::new());
         before(&map);

@@ -1,8 +1,9 @@
 //! Standard output and standard error.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -11,8 +12,44 @@ use taillight_present::{Format, Screen, printable};
 /// The exit status after Ctrl-C, as a shell has it.
 pub const INTERRUPTED: u8 = 130;
 
+/// What [`start_waiting`] shows.
+static WAITING: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Shows that work goes on, from a second from now until something is printed.
+pub fn start_waiting(message: String) {
+    if io::stderr().is_terminal() {
+        *WAITING.lock().expect("no panic holds the lock") = Some(ProgressBar::hidden());
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_secs(1));
+            if let Some(bar) = &mut *WAITING.lock().expect("no panic holds the lock") {
+                *bar = progress(None, &message);
+                bar.enable_steady_tick(Duration::from_millis(250));
+            }
+        });
+    }
+}
+
+pub fn stop_waiting() {
+    WAITING.lock().expect("no panic holds the lock").take().inspect(|bar| bar.finish_and_clear());
+}
+
+/// Standard output, which first clears what [`start_waiting`] shows.
+pub struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        stop_waiting();
+        io::stdout().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
 /// Tells the user something on standard error.
 pub fn say(message: &str) {
+    stop_waiting();
     // With nowhere to say it, there is nothing more to do.
     let _ = io::stderr().write_all(format!("taillight: {}\n", printable(message)).as_bytes());
 }
@@ -39,10 +76,10 @@ impl Output {
     }
 
     pub fn print(&self, print: impl FnOnce(&mut Screen) -> io::Result<()>) -> io::Result<()> {
-        let stdout = io::stdout().lock();
+        let stdout = io::stdout();
         let width = terminal_size::terminal_size_of(&stdout).map(|(width, _)| width.0.into());
         let colour = stdout.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let mut out = BufWriter::with_capacity(64 << 10, stdout);
+        let mut out = BufWriter::with_capacity(64 << 10, Stdout);
         print(&mut Screen { out: &mut out, format: self.format(), width, colour })?;
         out.flush()
     }

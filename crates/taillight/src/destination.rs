@@ -15,7 +15,7 @@ pub fn write<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>)
         fill(&mut out).and_then(|result| out.flush().map(|()| result))
     };
     if path == Path::new("-") {
-        return Ok(buffered(&mut io::stdout().lock())?);
+        return Ok(buffered(&mut crate::console::Stdout)?);
     }
     let written = Output::create(path)
         .and_then(|(output, mut file)| buffered(&mut file).and_then(|it| output.replace().map(|()| it)));

@@ -59,7 +59,9 @@ impl Input {
         if self.named().is_empty() && !default.exists() {
             bail!("there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`");
         }
-        self.selection.open(&Some(self.named()).filter(|files| !files.is_empty()).unwrap_or_else(|| vec![default]))
+        let files = Some(self.named()).filter(|files| !files.is_empty()).unwrap_or_else(|| vec![default]);
+        crate::console::start_waiting(format!("reading {}", files[0].display()));
+        self.selection.open(&files)
     }
 
     fn named(&self) -> Vec<&Path> {

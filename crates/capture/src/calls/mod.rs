@@ -10,6 +10,7 @@ mod muting;
 mod plain;
 mod probes;
 mod process;
+mod replay;
 mod ring;
 mod scout;
 mod scribe;
@@ -21,5 +22,6 @@ mod thread;
 mod tracer;
 
 pub use invitation::Dormant;
+pub use replay::replay_ring;
 pub use session::Session;
 pub use tracer::Tracer;

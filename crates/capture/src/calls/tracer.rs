@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use taillight_analysis::Patterns;
-use taillight_recording::{Calls, Settings};
+use taillight_recording::{Calls, Run, Settings};
 use taillight_runtime::abi::level;
 
 use super::doorman::{self, Arrival};
@@ -40,6 +40,20 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn new(run: &Run, scribe: &Scribe, counts: bool) -> Self {
+        let (settings, window) = (&run.settings, run.window());
+        Self {
+            settings: settings.clone(),
+            keep: Patterns::new(&settings.keep),
+            skip: Patterns::new(&settings.skip),
+            triggers: Patterns::new(settings.triggers.iter().map(|it| &it.name)),
+            kernel_clock: scribe.clock.uses_kernel_clock,
+            counts,
+            from_ns: window.from,
+            to_ns: window.to,
+        }
+    }
+
     pub fn level_at(&self, now_ns: u64) -> u32 {
         if (self.from_ns..self.to_ns).contains(&now_ns) { level::NORMAL } else { level::OFF }
     }
@@ -72,18 +86,8 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn start(session: &Arc<Session>, commons: &Commons, sampling: &Arc<Sampling>) -> Result<Self, Error> {
-        let (settings, window) = (&commons.run.settings, commons.run.window());
         let scribe = Scribe::new(commons.archive.clone(), commons.namer.clone());
-        let plan = Arc::new(Plan {
-            settings: settings.clone(),
-            keep: Patterns::new(&settings.keep),
-            skip: Patterns::new(&settings.skip),
-            triggers: Patterns::new(settings.triggers.iter().map(|it| &it.name)),
-            kernel_clock: scribe.clock.uses_kernel_clock,
-            counts: sampling.plan.readable_counters().next().is_some(),
-            from_ns: window.from,
-            to_ns: window.to,
-        });
+        let plan = Arc::new(Plan::new(&commons.run, &scribe, sampling.plan.readable_counters().next().is_some()));
         let arrivals = doorman::start(session.clone(), plan.clone(), commons, sampling.clone())
             .map_err(Error::system("start a thread"))?;
         Ok(Self {

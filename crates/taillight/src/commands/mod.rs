@@ -4,6 +4,7 @@ pub mod compare;
 pub mod demo;
 pub mod diff;
 pub mod doctor;
+pub mod documents;
 pub mod export;
 pub mod header;
 pub mod load;

@@ -182,12 +182,16 @@ impl Offload {
         Ok(())
     }
 
-    fn caveats(&self, corpus_bytes: usize) -> Vec<String> {
+    fn caveats(&self, corpus_bytes: usize, rows: &[Row]) -> Vec<String> {
         let has = |prefix: &str| self.engine.iter().any(|name| name.starts_with(prefix));
         let spare = std::thread::available_parallelism().map_or(0, usize::from) as isize - self.threads as isize;
         let all = [
             (has("qat"), "the qat engine has been tested against a test double, and never on hardware"),
             (spare < isize::from(has("worker")), "there are too few cores, so threads took turns on one"),
+            (
+                rows.iter().any(|row| row.off_cpu > 0.1),
+                "the calling thread was off its CPU for over a tenth of a row, which inflates its costs. Give it a core of its own, with taskset",
+            ),
             (
                 self.size.iter().any(|&size| size > corpus_bytes),
                 "a --size is larger than the corpus, so its buffer is only as large as that",
@@ -216,8 +220,11 @@ impl Offload {
             (self.out.as_deref().map(|path| Saved::create(path, None)).transpose()?, Vec::new(), Vec::new());
         let result = self.sweep(&bench, &cases, saved.as_mut(), &mut rows, &mut baseline);
         if !rows.is_empty() {
-            let trust =
-                Trust { complete: rows.len() == cases.len(), warnings: self.caveats(corpus.len()), ..Trust::default() };
+            let trust = Trust {
+                complete: rows.len() == cases.len(),
+                warnings: self.caveats(corpus.len(), &[&rows[..], &baseline].concat()),
+                ..Trust::default()
+            };
             let outcome = Outcome {
                 answers: answers(&rows, &baseline, &self.baseline),
                 rows,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::sandbox::{Report, Running, Sandbox, assert_has, wait_until};
 
 /// Returns it with its address.
-fn sink(sandbox: &Sandbox, arguments: &str) -> (Running, String) {
+pub fn sink(sandbox: &Sandbox, arguments: &str) -> (Running, String) {
     let mut sink = sandbox.start(&format!("sh -c 'echo ready; exec taillight sink --duration 5min {arguments} 2>&1'"));
     let address = sink.line().rsplit(' ').next().unwrap().into();
     (sink, address)

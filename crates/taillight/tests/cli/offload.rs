@@ -93,7 +93,7 @@ fn the_real_qatlib_finds_no_device_and_the_list_says_so() {
         &["never run on hardware. Not usable: QATlib finds no device", "compress_isal, queue pair 0", "ok worker"],
     );
     // The library prints a line of its own.
-assert_has(&sandbox.fails(&format!("{real} --engine qat 2>&1 | tail -1 >&2"), 1), &["no device"]);
+    assert_has(&sandbox.fails(&format!("{real} --engine qat 2>&1 | tail -1 >&2"), 1), &["no device"]);
 }
 
 #[test]

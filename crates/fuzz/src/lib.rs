@@ -1,0 +1,82 @@
+//! Each parser as a function of bytes, which must not panic. `scripts/fuzz` links these with libFuzzer.
+
+#[cfg(not(test))]
+mod libfuzzer;
+#[cfg(not(test))]
+mod reseal;
+
+use std::fs;
+use std::io::{self, Seek};
+
+use taillight_analysis::{Filter, Study, counters, dossier, excerpt, histogram, syscalls};
+use taillight_recording::Reader;
+use taillight_sampler::pflw::LibraryMap;
+
+/// Parts an input that stands for two files.
+const BORDER: &[u8] = b"\n=====\n";
+
+/// Takes it through the analyses too, since they trust what the reader passes on.
+fn analyse(reader: Reader) -> io::Result<()> {
+    let Ok(study) = Study::new(vec![(String::new(), reader)], Filter::default()) else { return Ok(()) };
+    taillight_present::page::view::write(&mut io::sink(), &dossier::dossier(&study))?;
+    (_, _, _) = (counters::counters(&study, false), syscalls::syscalls(&study), histogram::histogram(&study, None));
+    let _ = excerpt(&study, &mut io::sink());
+    Ok(())
+}
+
+/// Writes the two halves of `bytes` to a folder, and opens `entry` there.
+fn open(bytes: &[u8], names: [&str; 2], entry: &str) -> io::Result<Option<Reader>> {
+    let (folder, border) = (tempfile::tempdir()?, bytes.windows(BORDER.len()).position(|it| it == BORDER));
+    fs::write(folder.path().join(names[0]), &bytes[..border.unwrap_or(bytes.len())])?;
+    border.map(|at| fs::write(folder.path().join(names[1]), &bytes[at + BORDER.len()..])).transpose()?;
+    Ok(taillight_formats::open(&folder.path().join(entry), &[]).ok())
+}
+
+/// What Taillight writes must read back undamaged, whatever it was made from.
+fn read_back(reader: Reader) -> io::Result<()> {
+    reader.stored(|_| true).try_for_each(|chunk| chunk.map(|it| it.read(|_, _| {}).expect("the chunk is sound")))
+}
+
+/// # Panics
+/// On a bug in the parser, or if the temporary folder cannot be written.
+pub fn feed(parser: &str, bytes: &[u8]) {
+    let run = || match parser {
+        "tl" => open(bytes, ["input", "rest"], "input")?.map_or(Ok(()), analyse),
+        "ctf" => open(bytes, ["metadata", "stream"], "")?.map_or(Ok(()), read_back),
+        "perf-data" => open(bytes, ["input", "rest"], "input")?.map_or(Ok(()), read_back),
+        "pflw" => {
+            let _ = LibraryMap::decode(bytes);
+            open(bytes, ["0.pflw", "0.libmap"], "0.pflw")?.map_or(Ok(()), read_back)
+        }
+        "payloads" => {
+            let payloads = taillight_load::decode_payloads(bytes, 100).unwrap_or_default();
+            assert!(payloads.iter().all(|it| (1..=100).contains(&it.len())));
+            Ok(())
+        }
+        "rings" => {
+            let mut file = tempfile::tempfile()?;
+            taillight_capture::replay_ring(bytes, file.try_clone()?)?;
+            file.rewind()?;
+            read_back(Reader::new(file).map_err(io::Error::other)?)
+        }
+        _ => panic!("there is no parser {parser}"),
+    };
+    run().unwrap();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is named for its parser and its fault.
+    #[test]
+    fn the_inputs_that_fuzzing_found_are_harmless() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/found");
+        let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+        assert!(!paths.is_empty());
+        for path in paths {
+            println!("{}", path.display());
+            feed(path.extension().unwrap().to_str().unwrap(), &fs::read(&path).unwrap());
+        }
+    }
+}
