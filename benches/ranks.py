@@ -1,6 +1,7 @@
 """The embedded sampler beside libunwind, and merging the ranks of a large job."""
 
 import shutil
+import struct
 
 from harness import FIXTURES, PROGRAMS, ROOT, WORK, Turns, number, peak_mb, report, row, run, seconds
 
@@ -10,15 +11,25 @@ LIBRARY = ROOT / "target/release/libtaillight_sampler"
 def handler() -> None:
     run(f"gcc -O2 -fomit-frame-pointer {PROGRAMS}/handler.c {LIBRARY}.a -lunwind -lm -o handler")
     depths = [run(f"./handler {side}").split()[1] for side in ("taillight", "libunwind")]
-    turns = Turns(5, ours=lambda: number("./handler taillight"), theirs=lambda: number("./handler libunwind"))
+    turns = Turns(9, ours=lambda: number("./handler taillight"), theirs=lambda: number("./handler libunwind"))
     ours, ratio = turns.median("ours"), turns.ratio("ours", "theirs")
     row(f"The sampler's handler, {depths[0]} frames with no frame pointers", f"{ours:.0f} ns", "under 2 µs", ours < 2000)
     measure = f"… against libunwind's {turns.median('theirs'):.0f} ns for {depths[1]} frames"
     row(measure, f"{ratio:.3f}×", "under 1×", ratio < 1)
 
 
+def first_samples(profile: bytes, wanted: int) -> bytes:
+    """A PFLW file, cut to that many samples."""
+    entries, at = [], 64
+    while wanted:
+        depth, count = struct.unpack_from("<QQ", profile, at)
+        entries.append(struct.pack("<QQ", depth, min(count, wanted)) + profile[at + 16 : at + 16 + 8 * depth])
+        at, wanted = at + 16 + 8 * depth, wanted - min(count, wanted)
+    return profile[:8] + struct.pack("<Q", len(entries)) + profile[16:64] + b"".join(entries)
+
+
 def merge() -> None:
-    """Each rank is a copy of one real profile of a program that has hundreds of distinct stacks."""
+    """Each rank is a copy of one real profile of a program that has thousands of distinct stacks."""
     run(f"g++ -O2 {FIXTURES}/hammer.cpp -o hammer && rm -rf rank job")
     settings = "TAILLIGHT_SAMPLER_FREQUENCY=5000 TAILLIGHT_SAMPLER_FOLDER=rank TAILLIGHT_SAMPLER_NAME=one"
     samples, length = 0, 0
@@ -26,7 +37,7 @@ def merge() -> None:
         length += 1
         run(f"{settings} LD_PRELOAD={LIBRARY}.so ./hammer {length}")
         samples = report("rank --view samples")["trust"]["samples"]
-    profile, libraries = (WORK / "rank/one.pflw").read_bytes(), (WORK / "rank/one.libmap").read_bytes()
+    profile, libraries = first_samples((WORK / "rank/one.pflw").read_bytes(), 10_000), (WORK / "rank/one.libmap").read_bytes()
     (WORK / "job").mkdir()
     results = []
     for first, ranks in (0, 400), (400, 4096):
@@ -37,6 +48,6 @@ def merge() -> None:
         results.append((seconds(line), peak_mb(line)))
     shutil.rmtree(WORK / "job")
     (few, _), (many, megabytes) = results
-    measure = f"Merging 4,096 ranks, each of {samples:,} samples in {int.from_bytes(profile[8:16], 'little')} stacks"
+    measure = f"Merging 4,096 ranks, each of 10,000 samples in {int.from_bytes(profile[8:16], 'little')} stacks"
     row(measure, f"{many:.1f} s, {megabytes:.0f} MB", "under 10 s and 1 GB", many < 10 and megabytes < 1000)
     row(f"… against {few:.2f} s for 400 ranks", f"{many / few:.1f}×", "linear, which is 10.2×", many / few < 11.3)

@@ -5,7 +5,7 @@
 #include "../../include/taillight_sampler.h"
 #include <libunwind.h>
 
-enum { SIGNALS = 100000 };
+enum { SIGNALS = 20000 };
 
 static struct sigaction sampler_action;
 static double spent;
@@ -51,6 +51,7 @@ static void note_depth(const uint64_t *addresses, size_t depth, uint64_t count, 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     int is_ours = !strcmp(argv[1], "taillight");
+    unw_set_caching_policy(unw_local_addr_space, UNW_CACHE_PER_THREAD);
     tl_sampler *sampler = tl_sampler_new();
     CHECK(!tl_sampler_set(sampler, "frequency", "1") && !tl_sampler_set(sampler, "name", "handler") && !tl_sampler_start(sampler));
     struct sigaction action = {.sa_sigaction = is_ours ? with_taillight : with_libunwind, .sa_flags = SA_SIGINFO};

@@ -161,6 +161,8 @@ pub(crate) struct Frame {
 
 pub(crate) struct Tallies {
     pub by_symbol: Vec<Tally>,
+    /// Only the summary needs that.
+    counts_paths: bool,
     thread: usize,
     process: usize,
     process_ns: u64,
@@ -168,7 +170,7 @@ pub(crate) struct Tallies {
 
 impl Tallies {
     pub fn new(symbols: usize) -> Self {
-        Self { by_symbol: vec![Tally::default(); symbols], thread: 0, process: 0, process_ns: 0 }
+        Self { by_symbol: vec![Tally::default(); symbols], counts_paths: true, thread: 0, process: 0, process_ns: 0 }
     }
 
     pub fn gather(study: &Study) -> (Self, Pass<'_>) {
@@ -264,7 +266,7 @@ impl Observer for Tallies {
 
     #[inline(always)]
     fn leave(&mut self, call: &Call, frame: Frame, parent: Option<&mut Frame>) {
-        let thread = self.thread;
+        let (thread, counts_paths) = (self.thread, self.counts_paths);
         let tally = self.tally(call.symbol);
         tally.count += u64::from(call.entered);
         tally.self_ns += call.self_ns;
@@ -279,7 +281,7 @@ impl Observer for Tallies {
                 tally.worst = (thread, call.began, call.raw_ns);
             }
             tally.durations.add(call);
-            if call.in_full_sight {
+            if counts_paths && call.in_full_sight {
                 tally.count_path(frame.path);
             }
         } else {
@@ -294,7 +296,8 @@ impl Observer for Tallies {
 }
 
 pub fn calls(study: &Study) -> Calls {
-    let (tallies, pass) = Tallies::gather(study);
+    let mut tallies = Tallies { counts_paths: false, ..Tallies::new(study.catalog.len()) };
+    let pass = study.pair(&mut tallies, Tallies::arrive);
     tallies.calls(&Survey::new(study), &pass)
 }
 

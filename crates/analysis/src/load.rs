@@ -194,6 +194,8 @@ fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = Stri
     let (p50, p99) = row.timing.0.map(|it| (it.0.p50, it.0.p99)).unzip();
     let is_own_tail = row.lateness_p99_ns.zip(p99).is_some_and(|(late, p99)| late > LATE_NS.max(p99 / 2));
     let is_delayed = !terms.is_echo
+        && row.offered_per_s.is_some()
+        && !row.sender_limited
         && row
             .rtt_ns
             .zip(p50)

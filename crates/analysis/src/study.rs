@@ -249,7 +249,13 @@ impl Input {
         window: Window,
     ) -> Facts {
         let mut pairing = Pairing::new(observer, &self.symbols, depths, window, layer);
-        self.reader.read(&[thread], Tracks::Both, window, |_, time, event| pairing.event(time, event));
+        self.reader.read(
+            &[thread],
+            Tracks::Both,
+            window,
+            #[inline(always)]
+            |_, time, event| pairing.event(time, event),
+        );
         pairing.finish()
     }
 

@@ -114,11 +114,10 @@ impl Transcript {
     /// Adds to the thread's track of samples.
     pub fn push(&mut self, pid: u32, tid: u32, time: u64, event: Event) {
         self.cover(time);
-        let archive = self.archive.clone();
         let track = &mut self.seat(pid, tid, time).2;
         track.push(Ticks(time), event);
         if track.is_full() {
-            archive.write(track, &Clock::NANOSECONDS, []);
+            self.rest_thread(pid, tid);
         }
     }
 
@@ -175,7 +174,7 @@ impl Transcript {
     /// An instruction, and then return addresses.
     pub fn stack_of_addresses(&mut self, pid: u32, chain: &[u64], is_cut: bool) -> StackId {
         self.image(pid, 0);
-        let chain = chain.iter().copied().chain(chain.is_empty().then_some(0));
+        let chain = if chain.is_empty() { &[0] } else { chain };
         self.stacks.intern_addresses(chain, is_cut, Scene { pid, space: &self.images[&pid].space, thorough: true })
     }
 

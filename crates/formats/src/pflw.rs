@@ -1,13 +1,14 @@
 //! PerFlow's files, in and out.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use taillight_analysis::{Study, Trust, ranks};
 use taillight_capture::Transcript;
 use taillight_recording::{Definitions, Event, ModuleId, Rank, Reader, Sampler, SamplerId};
-use taillight_sampler::pflw::{Compression, Entry, Library, LibraryMap, MAGIC, Profile, map_path};
+use taillight_sampler::pflw::{Compression, Entry, Flaw, Library, LibraryMap, MAGIC, Profile, map_path};
 use taillight_symbols::{Binary, Search};
 
 use crate::Error;
@@ -34,11 +35,22 @@ pub(crate) fn import(
         is_tally: true,
         ..Sampler::default()
     });
+    // A whole file is checked before any of it is used. These are each entry's count and depth, and all frames.
+    let (mut entries, mut frames) = (Vec::new(), Vec::new());
     for path in paths {
-        let profile = match Profile::read(path) {
-            Ok(profile) => profile,
-            Err(error) => {
-                unreadable(path, error.flaw.to_string())?;
+        entries.clear();
+        frames.clear();
+        let keep = |count, own: &[u64]| {
+            entries.push((count, own.len()));
+            frames.extend_from_slice(own);
+        };
+        let read = File::open(path)
+            .map_err(Flaw::Io)
+            .and_then(|file| Profile::visit(BufReader::with_capacity(64 << 10, file), keep));
+        let header = match read {
+            Ok(header) => header,
+            Err(flaw) => {
+                unreadable(path, flaw.to_string())?;
                 continue;
             }
         };
@@ -51,9 +63,14 @@ pub(crate) fn import(
         transcript.rename(rank, rank, program.and_then(Path::file_name).unwrap_or_default().as_encoded_bytes(), 1);
         transcript.set_rank(rank, Rank { number: rank, ..Rank::default() });
         map.libraries.iter().for_each(|it| transcript.map_code(rank, it.addresses.clone(), &it.path));
-        for Entry { count, frames } in &profile.entries {
-            let stack = transcript.stack_of_addresses(rank, frames, frames.len() >= profile.max_depth as usize);
-            transcript.push(rank, rank, 1, Event::Sample { sampler: SamplerId(0), stack, weight: *count });
+        let mut rest = &frames[..];
+        for &(weight, depth) in &entries {
+            let stack = transcript.stack_of_addresses(
+                rank,
+                rest.split_off(..depth).unwrap_or_default(),
+                depth >= header.max_depth as usize,
+            );
+            transcript.push(rank, rank, 1, Event::Sample { sampler: SamplerId(0), stack, weight });
         }
         transcript.end_process(rank);
     }

@@ -7,15 +7,25 @@ mod reseal;
 
 use std::fs;
 use std::io::{self, Seek};
+use std::ops::ControlFlow;
 
 use taillight_analysis::{Filter, Study, counters, dossier, excerpt, histogram, syscalls};
-use taillight_recording::Reader;
+use taillight_recording::{Reader, Tracks, Window};
 use taillight_sampler::pflw::LibraryMap;
 
 /// Parts an input that stands for two files.
 const BORDER: &[u8] = b"\n=====\n";
 
-/// Takes it through the analyses too, since they trust what the reader passes on.
+/// Whole, and from the middle.
+fn read(reader: Reader) -> io::Result<()> {
+    let (threads, span): (Vec<_>, _) = (reader.definitions.threads.keys().copied().collect(), reader.span());
+    for from in [0, span.from.midpoint(span.to)] {
+        reader.read(&threads, Tracks::Both, Window { from, ..Window::ALL }, |_, _, _| ControlFlow::Continue(()));
+    }
+    Ok(())
+}
+
+/// The analyses trust what the reader passes on.
 fn analyse(reader: Reader) -> io::Result<()> {
     let Ok(study) = Study::new(vec![(String::new(), reader)], Filter::default()) else { return Ok(()) };
     taillight_present::page::view::write(&mut io::sink(), &dossier::dossier(&study))?;
@@ -41,7 +51,8 @@ fn read_back(reader: Reader) -> io::Result<()> {
 /// On a bug in the parser, or if the temporary folder cannot be written.
 pub fn feed(parser: &str, bytes: &[u8]) {
     let run = || match parser {
-        "tl" => open(bytes, ["input", "rest"], "input")?.map_or(Ok(()), analyse),
+        "tl" => open(bytes, ["input", "rest"], "input")?.map_or(Ok(()), read),
+        "analyses" => open(bytes, ["input", "rest"], "input")?.map_or(Ok(()), analyse),
         "ctf" => open(bytes, ["metadata", "stream"], "")?.map_or(Ok(()), read_back),
         "perf-data" => open(bytes, ["input", "rest"], "input")?.map_or(Ok(()), read_back),
         "pflw" => {

@@ -34,7 +34,10 @@ unsafe extern "C" fn LLVMFuzzerCustomMutator(data: *mut u8, size: usize, most: u
     // SAFETY: the caller's promise.
     let mut bytes = unsafe { std::slice::from_raw_parts(data, size) }.to_vec();
     let mut random = fastrand::Rng::with_seed(seed.into());
-    if *PARSER != "tl" || random.u8(..8) == 0 || reseal(&mut bytes, &mut random, mutate).is_none() {
+    if !["tl", "analyses"].contains(&PARSER.as_str())
+        || random.u8(..8) == 0
+        || reseal(&mut bytes, &mut random, mutate).is_none()
+    {
         mutate(&mut bytes, most);
     }
     bytes.truncate(most);

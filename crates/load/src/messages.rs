@@ -5,6 +5,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use bytes::BytesMut;
 use encoding_rs_io::DecodeReaderBytes;
 
 use crate::{Error, Result, cannot};
@@ -54,7 +55,7 @@ impl Messages {
     }
 
     #[inline]
-    pub(crate) fn append(&self, sequence: u64, to: &mut Vec<u8>) {
+    pub(crate) fn append(&self, sequence: u64, to: &mut BytesMut) {
         let start = to.len();
         to.extend_from_slice(self.template(sequence));
         if let (Self::Generated(_), Some(number)) = (self, to[start..].first_chunk_mut()) {

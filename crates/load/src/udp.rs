@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::ops::Range;
 
+use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 use taillight_analysis::load::{Books, Obstacle};
 use taillight_capture::clock::now_ns;
@@ -23,7 +24,7 @@ pub struct Client<'a> {
     sockets: Sockets,
     turn: usize,
     batch: Batch,
-    bytes: Vec<u8>,
+    bytes: BytesMut,
     /// Each run of messages of one size, with that size.
     runs: Vec<(Range<usize>, usize)>,
     has_gso: bool,
@@ -48,7 +49,7 @@ impl<'a> Client<'a> {
             sockets,
             turn,
             batch: Batch::new(),
-            bytes: vec![1; BATCH * largest],
+            bytes: vec![1; BATCH * largest][..].into(),
             runs,
             has_gso: true,
             inbox,

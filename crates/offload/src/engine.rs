@@ -1,7 +1,8 @@
 //! What a compression engine must do. All data is raw deflate, and each request stands alone.
 
-use taillight_analysis::offload::Op;
+use taillight_analysis::offload::{Op, Tally};
 
+use crate::round::Round;
 use crate::{Result, Stopwatch};
 
 pub struct Instance {
@@ -73,6 +74,12 @@ pub trait Session {
 
     /// Passes on the pieces of a slot's destination.
     fn destination(&mut self, tag: u32, each: &mut dyn FnMut(&mut [u8]));
+
+    /// Each engine gets its own copy of the timed loop, so that no indirect call counts as its cost.
+    #[doc(hidden)]
+    fn take_round(&mut self, round: &mut Round, count: usize, tally: &mut Tally) -> Result<u64> {
+        round.run(self, count, tally)
+    }
 }
 
 /// The lengths of about `segments` even pieces of `bytes`, none of them longer than `longest`.

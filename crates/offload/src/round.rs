@@ -53,7 +53,7 @@ impl Round {
     }
 
     /// Runs `count` requests. Returns how many ticks that took.
-    pub fn run(&mut self, session: &mut dyn Session, count: usize, tally: &mut Tally) -> Result<u64> {
+    pub fn run(&mut self, session: &mut (impl Session + ?Sized), count: usize, tally: &mut Tally) -> Result<u64> {
         let (clock, [mut submits, mut polls, mut empty_polls, mut retries]) = (self.stopwatch, [Calls::default(); 4]);
         let (first, count) = (self.first, self.first + count);
         self.times[first..count].fill(Times::default());
@@ -90,7 +90,7 @@ impl Round {
                         (times.submitting, times.submitted) = (submitting, submitted);
                     }
                 }
-                waiting.drain(..taken);
+                if taken == waiting.len() { waiting.clear() } else { drop(waiting.drain(..taken)) }
             }
             if next == done {
                 (now, progress) = (submitting, submitting);
@@ -119,7 +119,7 @@ impl Round {
                     Status::Done(produced) => {
                         // Unless the engine says when it finished, only this poll counts as time until it was polled.
                         let finished = finished.unwrap_or(polling).max(times.submitted).min(now);
-                        *times = Times { finished, polled: now, produced, tag, ..*times };
+                        (times.finished, times.polled, times.produced, times.tag) = (finished, now, produced, tag);
                         (done, tally.prompt) = (done + 1, tally.prompt + u64::from(times.submitted > last_poll));
                         continue;
                     }

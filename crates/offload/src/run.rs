@@ -189,7 +189,7 @@ impl Crew<'_> {
             let count = (left.min((self.requests - round.first) as u64) as usize)
                 .min(per_second.map_or(usize::MAX, |rate| (rate * PACED_ROUND_SECONDS).ceil() as usize));
             let (anchor, cpu_before) = ((clock.now(), now_ns()), cpu_ns());
-            let result = round.run(&mut *session, count, &mut tally);
+            let result = session.take_round(&mut round, count, &mut tally);
             tally.on_cpu_ns += cpu_ns() - cpu_before;
             tally.timed_ns += (now_ns() - anchor.1) as f64;
             self.barrier.wait();

@@ -300,6 +300,7 @@ impl<'a> Cursor<'a> {
         Ok(state.into_iter().try_for_each(|event| each(header.thread, header.first_ns, event)))
     }
 
+    #[inline(never)]
     fn drain(
         &mut self,
         mut decoder: Decoder,

@@ -67,33 +67,46 @@ impl Code {
         module
     }
 
-    /// Leaves are many and seldom recur, so theirs may take only half of the cache.
-    #[inline]
-    pub fn with_rule<T>(
-        &self,
+    fn slots(key: u64) -> impl Iterator<Item = usize> {
+        let home = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RULE_BITS)) as usize;
+        (home..home + PROBES).map(|slot| slot % (1 << RULE_BITS))
+    }
+
+    /// One that is not in the cache is put in `spare`.
+    #[inline(always)]
+    pub fn rule<'a>(
+        &'a self,
         module: &Module,
         address: u64,
         is_leaf: bool,
-        apply: impl FnOnce(Option<&Rule>) -> T,
-    ) -> T {
+        spare: &'a mut Option<Rule>,
+    ) -> Option<&'a Rule> {
         let key = address ^ (module.number + 1) << 48;
-        let home = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RULE_BITS)) as usize;
-        let slots = || (home..home + PROBES).map(|slot| slot % (1 << RULE_BITS));
-        if let Some(rule) =
-            slots().find(|&slot| self.keys[slot].load(Acquire) == key).and_then(|slot| self.rules[slot].get())
+        match Self::slots(key)
+            .find(|&slot| self.keys[slot].load(Acquire) == key)
+            .and_then(|slot| self.rules[slot].get())
         {
-            return apply(rule.as_ref());
+            Some(rule) => rule.as_ref(),
+            None => {
+                *spare = self.learn(module, address, key, is_leaf);
+                spare.as_ref()
+            }
         }
+    }
+
+    /// Leaves are many and seldom recur, so theirs may take only half of the cache.
+    #[cold]
+    fn learn(&self, module: &Module, address: u64, key: u64, is_leaf: bool) -> Option<Rule> {
         let rule = module.table.as_ref().and_then(|table| table.rule(FileAddress::from_run_time(address, module.bias)));
         let has_room = !is_leaf || self.cached.load(Relaxed) < self.keys.len() / 2;
-        if let Some(slot) = slots()
+        if let Some(slot) = Self::slots(key)
             .take_while(|_| has_room)
             .find(|&slot| self.keys[slot].compare_exchange(0, key, AcqRel, Relaxed).is_ok())
         {
             self.cached.fetch_add(1, Relaxed);
             let _ = self.rules[slot].set(rule.clone());
         }
-        apply(rule.as_ref())
+        rule
     }
 
     fn load(&self, mapping: &Mapping, path: &Path) -> Option<(u64, Arc<Table>)> {

@@ -2,16 +2,16 @@
 //!
 //! The signal is `SIGURG`, which few programs use. `SIGPROF` would kill a program that `exec` starts with one pending.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use taillight_symbols::unwind::register::{INSTRUCTION, STACK};
-use taillight_symbols::unwind::{Memory, Registers, Rule, registers_of_signal};
+use taillight_symbols::unwind::{Registers, Rule, registers_of_signal};
 
 use crate::code::{Code, Module};
+use crate::memory::Extents;
 use crate::{CallStack, StaticHashMap};
 
 pub const SIGNAL: c_int = libc::SIGURG;
@@ -21,7 +21,6 @@ const POLL_IN: c_int = 1;
 const CAPACITY: usize = 1 << 16;
 /// In a fuller map, probing would take long.
 const MOST_STACKS: usize = CAPACITY / 8 * 7;
-const SMALLEST_PAGE: u64 = 4096;
 
 /// What the handler fills in.
 pub struct Tally {
@@ -30,6 +29,7 @@ pub struct Tally {
     pub depth: AtomicUsize,
     pub samples: AtomicU64,
     pub dropped: AtomicU64,
+    extents: Extents,
     by_frame_pointer: Rule,
     at_entry: Rule,
 }
@@ -40,30 +40,6 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 static BUSY: AtomicUsize = AtomicUsize::new(0);
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
-/// The interrupted thread's stack. A rule may be wrong, so the kernel is asked about each new page.
-struct Live {
-    pointer: u64,
-    page: Cell<u64>,
-}
-
-impl Memory for Live {
-    #[inline]
-    fn word(&self, address: u64) -> Option<u64> {
-        if self.pointer.wrapping_sub(address).wrapping_sub(1) < SMALLEST_PAGE || !address.is_multiple_of(8) {
-            return None;
-        }
-        // SAFETY: the kernel copies a mask in and then refuses the way to apply it. The word is read only if that copy worked.
-        unsafe {
-            if address / SMALLEST_PAGE != self.page.get() {
-                libc::syscall(libc::SYS_rt_sigprocmask, -1, address, 0_usize, 8_usize);
-                (*libc::__errno_location() == libc::EINVAL && address >= SMALLEST_PAGE)
-                    .then(|| self.page.set(address / SMALLEST_PAGE))?;
-            }
-            Some((address as *const u64).read_volatile())
-        }
-    }
-}
-
 impl Tally {
     pub fn new() -> Self {
         let (stacks, depth, samples, dropped) = Default::default();
@@ -73,15 +49,14 @@ impl Tally {
             depth,
             samples,
             dropped,
+            extents: Extents::new(),
             by_frame_pointer: Rule::by_frame_pointer(),
             at_entry: Rule::at_entry(),
         }
     }
 
     fn unwind(&self, mut registers: Registers, stack: &mut CallStack) {
-        // The kernel has just put the signal's frame below the stack pointer, but may have done so on another stack.
-        let local = 0_u8;
-        let memory = Live { pointer: registers[STACK], page: Cell::new(&raw const local as u64 / SMALLEST_PAGE) };
+        let (memory, mut spare) = (self.extents.stack_at(registers[STACK]), None);
         let (mut module, mut is_exact) = (None::<&Module>, true);
         for depth in 0..self.depth.load(Relaxed) {
             let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
@@ -90,12 +65,12 @@ impl Tally {
                 stack.push(registers[INSTRUCTION]);
             }
             let Some(module) = module else { return };
-            let step = |rule: Option<&Rule>| {
-                let rule = rule.unwrap_or(if is_exact { &self.at_entry } else { &self.by_frame_pointer });
-                rule.step(&mut registers, &memory).map(|()| rule.is_signal_frame)
-            };
-            let Ok(is_interrupted) = self.code.with_rule(module, address, depth == 0, step) else { return };
-            is_exact = is_interrupted;
+            let rule = self.code.rule(module, address, depth == 0, &mut spare);
+            let rule = rule.unwrap_or(if is_exact { &self.at_entry } else { &self.by_frame_pointer });
+            if rule.step(&mut registers, &memory).is_err() {
+                return;
+            }
+            is_exact = rule.is_signal_frame;
         }
     }
 

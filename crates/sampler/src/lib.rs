@@ -24,6 +24,7 @@ mod handler;
 #[doc(hidden)]
 pub mod launcher;
 mod map;
+mod memory;
 pub mod pflw;
 mod preload;
 mod sampler;

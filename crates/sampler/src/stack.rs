@@ -16,7 +16,13 @@ pub struct CallStack<const DEPTH: usize = 128> {
 
 #[inline]
 fn fnv(hash: u64, address: u64) -> u64 {
-    (0..8).fold(hash, |hash, byte| (hash ^ (address >> (8 * byte) & 0xff)).wrapping_mul(FNV_PRIME))
+    let step = |hash: u64, byte: u32| (hash ^ (address >> (8 * byte) & 0xff)).wrapping_mul(FNV_PRIME);
+    if address >> 48 == 0 {
+        // A byte of zero only multiplies, so the last three steps are one.
+        ((0..5).fold(hash, step) ^ address >> 40).wrapping_mul(const { FNV_PRIME.wrapping_pow(3) })
+    } else {
+        (0..8).fold(hash, step)
+    }
 }
 
 impl<const DEPTH: usize> CallStack<DEPTH> {
@@ -101,6 +107,11 @@ mod tests {
         assert!(stack.push(u64::from_le_bytes(*b"chongo w")));
         let one = stack;
         assert_eq!(one.fnv1a(), 0xd1ed_d10b_5073_44d0);
+        let plainly = 0x7f12_3456_789a_u64
+            .to_le_bytes()
+            .iter()
+            .fold(1, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME));
+        assert_eq!(fnv(1, 0x7f12_3456_789a), plainly);
         assert!(stack.push(7) && !stack.push(8) && stack != one);
         assert_eq!((stack.frame(1), stack.frame(2), stack.pop()), (Some(7), None, Some(7)));
         assert_eq!((stack, align_of::<CallStack>()), (one, 64));

@@ -10,8 +10,8 @@ use quinn::rustls::pki_types::pem::PemObject;
 use quinn::{ClientConfig, Endpoint, rustls};
 use tokio::task::JoinSet;
 
-/// The fastest of 64, 256, 1,024 and 2,048.
-const IN_FLIGHT: usize = 1024;
+/// Over both sizes it is faster than 64, 1,024 or 2,048.
+const IN_FLIGHT: usize = 256;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -28,7 +28,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let connection = endpoint.connect_with(config, ([127, 0, 0, 1], numbers[0]).into(), "localhost")?.await?;
 
     let (message, began, mut tasks) = (&*vec![7; numbers[1].into()].leak(), Instant::now(), JoinSet::new());
-    for _ in 0..std::env::var("N").map_or(IN_FLIGHT, |it| it.parse().unwrap()) {
+    for _ in 0..IN_FLIGHT {
         let connection = connection.clone();
         tasks.spawn(async move {
             let (mut count, mut waited) = (0, Duration::ZERO);

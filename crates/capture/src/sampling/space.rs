@@ -69,7 +69,13 @@ impl Space {
 
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Code> {
-        self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, (_, code))| &**code)
+        self.mapping_at(address).map(|it| it.1)
+    }
+
+    #[inline]
+    pub fn mapping_at(&self, address: u64) -> Option<(Range<u64>, &Code)> {
+        let (&start, (end, code)) = self.0.range(..=address).next_back()?;
+        (address < *end).then_some((start..*end, code))
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Arc<ModuleFile>> {

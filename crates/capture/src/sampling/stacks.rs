@@ -32,7 +32,8 @@ enum Owner {
 
 struct Known {
     id: FrameId,
-    rule: Option<Rule>,
+    /// It is large, and most look-ups are for the id alone.
+    rule: Option<Box<Rule>>,
     /// Whether it is in a file, and whether that is where a thread begins.
     in_file: bool,
     is_entry: bool,
@@ -53,6 +54,9 @@ pub struct Stacks {
     frames: FxHashMap<(Owner, u64), Known>,
     /// By the caller, or else by whether the stack is cut, and the frame.
     stacks: FxHashMap<(Result<StackId, bool>, FrameId), StackId>,
+    /// Whole chains of addresses in files, each with its module in the top bits. A job's ranks have mostly the same ones.
+    chains: FxHashMap<Box<[u64]>, StackId>,
+    chain: Vec<u64>,
     next_ids: (u32, u32),
     /// The sample at hand, innermost first.
     path: Vec<FrameId>,
@@ -67,12 +71,14 @@ fn addresses(chain: &[[u8; 8]]) -> impl Iterator<Item = u64> {
 
 impl Stacks {
     pub fn new(archive: Arc<Archive>, namer: Namer) -> Self {
-        let (frames, stacks, next_ids, path) = Default::default();
+        let (frames, stacks, chains, chain, next_ids, path) = Default::default();
         Self {
             archive,
             namer,
             frames,
             stacks,
+            chains,
+            chain,
             next_ids,
             path,
             by_frame_pointer: Rule::by_frame_pointer(),
@@ -81,8 +87,8 @@ impl Stacks {
     }
 
     fn begin(&mut self) {
-        if self.frames.len().max(self.stacks.len()) >= MOST_REMEMBERED {
-            (self.frames, self.stacks) = Default::default();
+        if self.frames.len().max(self.stacks.len()).max(self.chains.len()) >= MOST_REMEMBERED {
+            (self.frames, self.stacks, self.chains) = Default::default();
         }
         self.path.clear();
     }
@@ -116,16 +122,37 @@ impl Stacks {
     }
 
     /// The stack that another tool has unwound: an instruction, and then return addresses. There must be one.
-    pub fn intern_addresses(&mut self, chain: impl IntoIterator<Item = u64>, is_cut: bool, scene: Scene) -> StackId {
+    pub fn intern_addresses(&mut self, chain: &[u64], is_cut: bool, scene: Scene) -> StackId {
         self.begin();
-        let push = |(depth, address): (usize, u64)| {
-            self.push(Some(scene.space), address.wrapping_sub((depth > 0).into()), scene)
-        };
-        let last = chain.into_iter().enumerate().map(push).fold(None, |_, key| Some(key));
+        let addresses = || chain.iter().enumerate().map(|(depth, address)| address.wrapping_sub((depth > 0).into()));
+        let is_in_files = !is_cut && self.relocate(addresses(), scene.space).is_some();
+        if let Some(&stack) = self.chains.get(&self.chain[..]).filter(|_| is_in_files) {
+            return stack;
+        }
+        let last =
+            addresses().map(|address| self.push(Some(scene.space), address, scene)).fold(None, |_, key| Some(key));
         let has_caller = last.is_some_and(|key| {
             key.0 == Owner::Nobody || self.frames[&key].rule.as_ref().is_some_and(|rule| !rule.is_outermost())
         });
-        self.finish(is_cut || has_caller)
+        let stack = self.finish(is_cut || has_caller);
+        self.chains.extend(is_in_files.then(|| (self.chain[..].into(), stack)));
+        stack
+    }
+
+    /// Fills in `chain`, unless an address is in no file.
+    fn relocate(&mut self, addresses: impl Iterator<Item = u64>, space: &Space) -> Option<()> {
+        self.chain.clear();
+        let (mut mapped, mut shift) = (0..0, 0);
+        for address in addresses {
+            if !mapped.contains(&address) {
+                let (extent, Code::File { file, bias, module }) = space.mapping_at(address)? else { return None };
+                let module = u16::try_from(module.get_or_init(|| self.archive.module(file)).0).ok()?;
+                (extent.end.wrapping_sub(*bias) < 1 << 48).then_some(())?;
+                (mapped, shift) = (extent, (u64::from(module) << 48).wrapping_sub(*bias));
+            }
+            self.chain.push(address.wrapping_add(shift));
+        }
+        Some(())
     }
 
     /// The stack of these functions, innermost first. There must be one.
@@ -182,7 +209,7 @@ impl Stacks {
                 self.at_entry.step(&mut caller, &memory).is_ok() && scene.space.find(caller[INSTRUCTION]).is_some()
             };
             let rule = match &known.rule {
-                Some(rule) => rule,
+                Some(rule) => &**rule,
                 None if known.is_entry => return Lost::Outermost,
                 None if known.in_file && is_exact && returns_to_code() => &self.at_entry,
                 None => &self.by_frame_pointer,
@@ -205,7 +232,7 @@ impl Stacks {
             let Some(code) = scene.space.find(address) else { break };
             let key = self.push(Some(scene.space), address, scene);
             let known = &self.frames[&key];
-            if known.is_entry || known.rule.as_ref().is_some_and(Rule::is_outermost) {
+            if known.is_entry || known.rule.as_deref().is_some_and(Rule::is_outermost) {
                 return Lost::Outermost;
             }
             if known.rule.as_ref().is_some_and(|rule| !rule.has_frame_pointer()) {
@@ -245,7 +272,7 @@ impl Stacks {
                 let file = if let Some(Code::File { file, .. }) = code { Some(file) } else { None };
                 let entry_point =
                     file.and_then(|file| Some(file.binary.as_ref().ok()?.entry_point().0)).filter(|&it| it != 0);
-                let rule = file.and_then(|file| file.unwind_rule(FileAddress(address)));
+                let rule = file.and_then(|file| file.unwind_rule(FileAddress(address))).map(Box::new);
                 let is_entry =
                     rule.is_none() && entry_point.is_some_and(|it| address.wrapping_sub(it) < ENTRY_CODE_BYTES);
                 (entry.insert(Known { id, rule, in_file: file.is_some(), is_entry, named_thoroughly: false }), true)

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, ConnectionError, DatagramEvent, Dir, Endpoint, Event, TransportConfig,
     TransportErrorCode,
@@ -21,6 +22,8 @@ use crate::sockets::Sockets;
 use crate::{Error, Plan, Result, cannot};
 
 const BATCH: usize = 256;
+/// About what one system call sends. More would queue inside the connection, and fall out of the cache.
+const BATCH_BYTES: usize = 56 << 10;
 const RETRY: Duration = Duration::from_millis(20);
 const SHORTEST_IDLE: Duration = Duration::from_secs(2);
 const CLOSED: &str = "its port is closed";
@@ -53,7 +56,9 @@ pub struct Client<'a> {
     /// No port's timer is earlier.
     timer: Instant,
     ready: Vec<usize>,
-    message: Vec<u8>,
+    batch: usize,
+    /// Messages are cut from its front, so that many share an allocation.
+    messages: BytesMut,
     /// Outages have been counted up to here, so that those of several connections count once.
     outage_until: u64,
 }
@@ -106,7 +111,7 @@ impl<'a> Client<'a> {
             let endpoint = Endpoint::new(Arc::default(), None, !state.may_fragment(), None);
             Ok(Port { state, endpoint, link: None, timer: now, heard: 0, down_since: None, failure: None })
         };
-        let (ports, (turn, ready, message, outage_until)) =
+        let (ports, (turn, ready, messages, outage_until)) =
             (sockets.all.iter().map(port).collect::<Result<_>>()?, Default::default());
         let mut this = Self {
             plan,
@@ -119,7 +124,8 @@ impl<'a> Client<'a> {
             unflushed: None,
             timer: now,
             ready,
-            message,
+            batch: (BATCH_BYTES / plan.messages.largest()).clamp(1, BATCH),
+            messages,
             outage_until,
         };
         while !this.ports.iter().all(|port| port.link.as_ref().is_some_and(|link| link.is_up)) {
@@ -203,7 +209,7 @@ impl<'a> Client<'a> {
 
 impl Transport for Client<'_> {
     fn batch(&self) -> usize {
-        BATCH
+        self.batch
     }
 
     /// They go out with the next poll, which follows at once.
@@ -213,9 +219,14 @@ impl Transport for Client<'_> {
             self.turn = (self.turn + 1) % self.ports.len();
             let Some(link) = self.ports[self.turn].link.as_mut().filter(|link| link.is_up) else { continue };
             let send = |&index: &u64| {
-                self.message.clear();
-                self.plan.messages.append(ledger.sequence(index), &mut self.message);
-                link.send(direction, index, &self.message)
+                link.send(direction, index, || {
+                    let (messages, sequence) = (&self.plan.messages, ledger.sequence(index));
+                    if self.messages.capacity() < messages.template(sequence).len() {
+                        self.messages.reserve(BATCH_BYTES);
+                    }
+                    messages.append(sequence, &mut self.messages);
+                    self.messages.split().freeze()
+                })
             };
             if let sent @ 1.. = (ledger.next..).take(count).take_while(send).count() {
                 self.unflushed = Some(self.turn);

@@ -35,28 +35,27 @@ impl Link {
         }
     }
 
-    /// Returns how much the stream has taken, or will never take.
-    fn write(&mut self, id: StreamId, bytes: &[u8]) -> usize {
-        let mut stream = self.connection.send_stream(id);
-        let written =
-            stream.write(bytes).unwrap_or_else(|error| if error == WriteError::Blocked { 0 } else { bytes.len() });
-        if written == bytes.len() {
+    /// Keeps in `rest` what the stream cannot take yet.
+    fn write(&mut self, id: StreamId, bytes: Bytes) {
+        let (mut stream, mut chunks) = (self.connection.send_stream(id), [bytes]);
+        if stream
+            .write_chunks(&mut chunks)
+            .map_or_else(|error| error == WriteError::Blocked, |written| written.chunks == 0)
+        {
+            self.rest = Some((id, std::mem::take(&mut chunks[0])));
+        } else {
             // If the peer has stopped the stream, an event says so.
             let _ = stream.finish();
         }
-        written
     }
 
     /// Returns whether the peer's limits let it start.
-    pub fn send(&mut self, direction: Dir, index: u64, bytes: &[u8]) -> bool {
+    pub fn send(&mut self, direction: Dir, index: u64, message: impl FnOnce() -> Bytes) -> bool {
         let Some(id) = self.rest.is_none().then(|| self.connection.streams().open(direction)).flatten() else {
             return false;
         };
         self.streams.insert(id, (index, 0));
-        let written = self.write(id, bytes);
-        if written < bytes.len() {
-            self.rest = Some((id, Bytes::copy_from_slice(&bytes[written..])));
-        }
+        self.write(id, message());
         true
     }
 
@@ -85,7 +84,7 @@ impl Link {
             StreamEvent::Readable { id } => self.read(id).map(|is_whole| (id, is_whole)),
             StreamEvent::Writable { id } => {
                 if let Some((_, bytes)) = self.rest.take_if(|rest| rest.0 == id) {
-                    self.rest = Some((id, bytes.slice(self.write(id, &bytes)..))).filter(|rest| !rest.1.is_empty());
+                    self.write(id, bytes);
                 }
                 None
             }

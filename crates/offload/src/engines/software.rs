@@ -94,7 +94,7 @@ struct InThread {
     stream: Option<Stream>,
     segments: usize,
     slots: Vec<Slot>,
-    done: Vec<Completion>,
+    done: Vec<(u32, Status)>,
 }
 
 impl Engine for Software {
@@ -126,17 +126,21 @@ impl Session for InThread {
         Ok(())
     }
 
+    #[inline]
     fn submit(&mut self, tags: &[u32]) -> Result<usize> {
         for &tag in tags {
             let status =
                 self.stream.as_mut().map_or(Status::Done(0), |stream| stream.run(&mut self.slots[tag as usize]));
-            self.done.push(Completion { tag, status, finished: None });
+            self.done.push((tag, status));
         }
         Ok(tags.len())
     }
 
+    #[inline]
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        std::mem::swap(completions, &mut self.done);
+        while let Some((tag, status)) = self.done.pop() {
+            completions.push(Completion { tag, status, finished: None });
+        }
         Ok(())
     }
 

@@ -91,32 +91,38 @@ impl Profile {
     }
 
     /// As [`Self::read`], from any source.
-    pub fn decode(mut from: impl BufRead) -> Result<Self, Flaw> {
+    pub fn decode(from: impl BufRead) -> Result<Self, Flaw> {
+        let mut entries = Vec::new();
+        let header = Self::visit(from, |count, frames| entries.push(Entry { count, frames: frames.into() }))?;
+        Ok(Self { max_depth: header.max_depth, entries })
+    }
+
+    /// Passes on each entry's count and frames, and keeps none. A flaw may show only after some.
+    pub fn visit(mut from: impl BufRead, each: impl FnMut(u64, &[u64])) -> Result<Header, Flaw> {
         let header = Header::decode(&mut from)?;
         // A plain entry starts with a small depth and a reserved word, as no compressed stream does.
         let is_plain = from.fill_buf()?.iter().skip(2).take(6).all(|&byte| byte == 0);
         match header.compression {
-            Compression::Gzip if !is_plain => Self::decode_entries(header, BufReader::new(GzDecoder::new(from))),
-            Compression::Zlib if !is_plain => Self::decode_entries(header, BufReader::new(ZlibDecoder::new(from))),
-            _ => Self::decode_entries(header, from),
+            Compression::Gzip if !is_plain => Self::visit_entries(header, BufReader::new(GzDecoder::new(from)), each),
+            Compression::Zlib if !is_plain => Self::visit_entries(header, BufReader::new(ZlibDecoder::new(from)), each),
+            _ => Self::visit_entries(header, from, each),
         }
     }
 
-    fn decode_entries(header: Header, mut from: impl Read) -> Result<Self, Flaw> {
-        let (mut entries, mut all_frames, mut samples) = (Vec::new(), 0, 0_u64);
+    fn visit_entries(header: Header, mut from: impl Read, mut each: impl FnMut(u64, &[u64])) -> Result<Header, Flaw> {
+        let (mut words, mut frames, mut all_frames, mut samples) = (Vec::new(), Vec::new(), 0, 0_u64);
         for _ in 0..header.entries {
             let start = bytes::<16>(&mut from)?;
             let (depth, count) = (checked_depth(number(&start[..4]))?, number(&start[8..]));
             all_frames = within(all_frames + u64::from(depth), MOST_FRAMES)?;
             samples = within(samples.saturating_add(count), MOST_SAMPLES)?;
-            let mut words = vec![[0; 8]; depth as usize];
+            words.resize(depth as usize, [0; 8]);
             from.read_exact(words.as_flattened_mut())?;
-            entries.push(Entry {
-                count,
-                frames: words.into_iter().map(|word| u64::from_le_bytes(word).wrapping_add(SKID)).collect(),
-            });
+            frames.clear();
+            frames.extend(words.iter().map(|&word| u64::from_le_bytes(word).wrapping_add(SKID)));
+            each(count, &frames);
         }
-        expect_end(from).map(|()| Self { max_depth: header.max_depth, entries })
+        expect_end(from).map(|()| header)
     }
 
     /// The sum of the entries' counts.

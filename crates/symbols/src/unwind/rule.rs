@@ -85,20 +85,28 @@ impl Rule {
     }
 
     /// Turns `registers` into the caller's.
-    #[inline]
+    #[inline(always)]
     pub fn step(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
         let return_address = self.return_address.ok_or(Lost::Outermost)?;
         let call_frame = self.call_frame.value(registers, 0, memory).ok_or(Lost::TooDeep)?;
         if !self.is_signal_frame && call_frame.wrapping_sub(registers[STACK]) >= 1 << 30 {
             return Err(Lost::Astray);
         }
-        let callee = *registers;
-        registers[INSTRUCTION] =
-            return_address.value(&callee, call_frame, memory).ok_or(Lost::TooDeep)? & self.address_mask;
+        let instruction = return_address.value(registers, call_frame, memory).ok_or(Lost::TooDeep)? & self.address_mask;
+        // Few rules find one register from another, and only those need the callee's kept aside.
+        let callee;
+        let is_simple = self.saved.iter().all(|it| it.1.base == Base::CallFrame);
+        let from = if is_simple {
+            &[0; COUNT]
+        } else {
+            callee = *registers;
+            &callee
+        };
+        registers[INSTRUCTION] = instruction;
         for (number, term) in &self.saved {
             // An epilogue has already restored what now lies below the stack pointer.
             let register = &mut registers[usize::from(*number)];
-            *register = term.value(&callee, call_frame, memory).unwrap_or(*register);
+            *register = term.value(from, call_frame, memory).unwrap_or(*register);
         }
         registers[STACK] = call_frame;
         if registers[INSTRUCTION] == 0 { Err(Lost::Outermost) } else { Ok(()) }

@@ -89,7 +89,7 @@ impl Term {
         stack.pop()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, registers: &Registers, call_frame: u64, memory: &impl Memory) -> Option<u64> {
         let base = match self.base {
             Base::Zero => 0,
