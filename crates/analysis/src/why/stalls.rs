@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use taillight_recording::{Event, State, Tracks, Window};
+use taillight_recording::{Delay, Event, State, Tracks, Window};
 
 use super::pool::{Instance, Pool};
 use super::sweep::Ticker;
@@ -66,6 +66,18 @@ fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
     });
 }
 
+/// When the runtime made the thread's ring. That is told only afterwards, and is no stall of the program's.
+fn set_up(it: &Surveyed) -> Option<Window> {
+    let mut found = None;
+    it.input.reader.read(&[it.thread.id], Tracks::Calls, Window::ALL, |_, to, event| {
+        if let Event::Delay { reason: Delay::Setup, ns } = event {
+            found = Some(Window { from: to.saturating_sub(ns), to });
+        }
+        if found.is_some() || event.is_hook() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    found
+}
+
 pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
     let wanted = |it: &Surveyed| (it.schedule.running_ns + it.schedule.preempted_ns) as f64;
     let busiest = survey.threads.iter().map(wanted).fold(0.0, f64::max);
@@ -77,10 +89,11 @@ pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
             let legs = vec![Leg { from, to, thread: it.thread.id, ..Leg::default() }];
             Instance { input, name: None, id: None, ns: to - from, legs }
         };
-        let mut longest: [Option<Window>; 2] = [None; 2];
+        let (mut longest, set_up) = ([None::<Window>; 2], set_up(it));
         find(it, |time, is_certain| {
             let (rank, window) = (usize::from(!(is_busy && is_certain)), it.input.window);
-            if time.to >= time.from + SHORTEST_NS && window.contains(time.from) && window.contains(time.to) {
+            let is_own = set_up.is_none_or(|it| 2 * it.overlap(time.from, time.to) < time.to - time.from);
+            if is_own && time.to >= time.from + SHORTEST_NS && window.contains(time.from) && window.contains(time.to) {
                 pools[rank].add(time, || instance(time));
                 longest[rank] = longest[rank].filter(|it| it.to - it.from >= time.to - time.from).or(Some(time));
             }

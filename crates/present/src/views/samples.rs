@@ -16,7 +16,8 @@ const DETAILED: usize = 5;
 const PARTS: usize = 10;
 
 pub(super) fn described(sampling: &Sampling) -> String {
-    let event = sampling.event.as_ref().map(|event| format!(" of {event}")).unwrap_or_default();
+    let event =
+        sampling.event.as_ref().filter(|it| *it != "samples").map(|event| format!(" of {event}")).unwrap_or_default();
     let stacks = sampling.complete_stacks.map(|share| format!(", {} with complete stacks", percent(share)));
     format!("{}{event}{}", counted(sampling.samples, "sample", "samples"), stacks.unwrap_or_default())
 }

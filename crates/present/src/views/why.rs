@@ -196,6 +196,9 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
     let Some(subject) = &why.subject else {
         screen
             .line("Nothing to explain: no call, span or request was seen from start to end, and no thread stalled.")?;
+        screen.note(
+            "A function that only samples show has no durations. Trace it, mark it as a span, or use `record --probe`.",
+        )?;
         return screen.warnings(&why.trust);
     };
     screen.heading(&title(subject))?;

@@ -20,7 +20,7 @@ static uint64_t checksum(const uint8_t *packet) {
 
 static void receive(uint8_t *packet, uint64_t *seed) {
     for (int i = 0; i < PACKET_BYTES; i++) {
-        for (int round = 0; round < 4; round++)
+        for (int round = 0; round < 8; round++)
             *seed = (*seed ^ *seed >> 29) * 6364136223846793005 + 1;
         packet[i] = *seed >> 56;
     }
