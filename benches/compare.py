@@ -42,6 +42,11 @@ def emulator() -> None:
         run(f"gcc -O2 {flag} -I{ROOT}/include {ROOT}/examples/emulator.c -o {name}")
     rows = compare("--runs 20 ./plain ./batched ./limited")
     met = rows[0]["verdict"] == "faster" and rows[2]["name"] == "ioctl"
-    row("The emulator with batching", f"{rows[0]['ratio']:.2f}× wall time, led by {rows[2]['name']}", "faster, by ioctl", met)
+    row(
+        "The emulator with batching",
+        f"{rows[0]['ratio']:.2f}× wall time, led by {rows[2]['name']}",
+        "faster, by ioctl",
+        met,
+    )
     cost = next(entry for entry in rows if entry["side"] == 2 and entry["metric"] == "p50_ns")
     row("… and with fewer polls", f"{cost['ratio']:.0f}× p50 latency", "slower", cost["verdict"] == "slower")

@@ -24,7 +24,9 @@ def server(line: str) -> Iterator[int]:
         port = probe.getsockname()[1]
     command = ["timeout", "120", "taskset", "-c", "1", *line.replace("PORT", str(port)).split()]
     with (WORK / "served").open("w") as out:
-        process = subprocess.Popen(command, cwd=WORK, env={**os.environ, "PATH": PATH}, stdout=out, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            command, cwd=WORK, env={**os.environ, "PATH": PATH}, stdout=out, stderr=subprocess.DEVNULL
+        )
     time.sleep(0.5)
     try:
         yield port
@@ -51,7 +53,9 @@ def udp() -> None:
 
     def sockperf(size: int) -> float:
         with server("sockperf server -i 127.0.0.1 -p PORT") as port:
-            return found(r"Message Rate is (\d+)", f"{CLIENT} sockperf throughput -i 127.0.0.1 -p {port} -m {size} -t 2")
+            return found(
+                r"Message Rate is (\d+)", f"{CLIENT} sockperf throughput -i 127.0.0.1 -p {port} -m {size} -t 2"
+            )
 
     def iperf3(size: int) -> float:
         with server("iperf3 -s -B 127.0.0.1 -p PORT") as port:
@@ -59,7 +63,9 @@ def udp() -> None:
         return float(total["packets"] / total["seconds"])
 
     for size in 64, 1232:
-        turns = Turns(3, taillight=partial(taillight, size), sockperf=partial(sockperf, size), iperf3=partial(iperf3, size))
+        turns = Turns(
+            3, taillight=partial(taillight, size), sockperf=partial(sockperf, size), iperf3=partial(iperf3, size)
+        )
         row(f"UDP messages of {size} B received", f"{turns.median('taillight') / 1e6:.2f} M/s")
         for peer in "sockperf", "iperf3":
             ratio = turns.ratio("taillight", peer)
@@ -74,7 +80,9 @@ def quic() -> None:
     build_peers()
     with server("taillight sink quic://127.0.0.1:PORT --write-cert sink.pem") as port:
         for size in 200, 1232:
-            turns = Turns(5, ours=partial(taillight, port, size), theirs=partial(number, f"{CLIENT} streams {port} {size}"))
+            turns = Turns(
+                5, ours=partial(taillight, port, size), theirs=partial(number, f"{CLIENT} streams {port} {size}")
+            )
             ratio = turns.ratio("ours", "theirs")
             measure = f"QUIC streams of {size} B, each timed, against {turns.median('theirs') / 1e3:.0f} k/s with tokio"
             row(measure, f"{turns.median('ours') / 1e3:.0f} k/s, {ratio:.2f}×", "at least 1.5×", ratio >= 1.5)
@@ -84,7 +92,9 @@ def echo() -> None:
     with server("sockperf server -i 127.0.0.1 -p PORT --nonblocked") as port:
         ours = f"udp://127.0.0.1:{port} --header sockperf --mode echo --busy-poll --rate 10k --duration 2s"
         theirs = f"{CLIENT} sockperf ping-pong -i 127.0.0.1 -p {port} -m 64 -t 2 --mps 10000 --nonblocked --full-rtt"
-        turns = Turns(5, ours=lambda: load(ours)["p50_ns"] / 1e3, theirs=lambda: found(r"percentile 50.000 = +([\d.]+)", theirs))
+        turns = Turns(
+            5, ours=lambda: load(ours)["p50_ns"] / 1e3, theirs=lambda: found(r"percentile 50.000 = +([\d.]+)", theirs)
+        )
     ratio = turns.ratio("ours", "theirs")
     measure = f"Echo p50 at 10,000 a second, against sockperf's {turns.median('theirs'):.2f} µs"
     row(measure, f"{turns.median('ours'):.2f} µs, {ratio:.2f}×", "within 10%", abs(ratio - 1) <= 0.1)
@@ -96,7 +106,9 @@ def pacing() -> None:
         late = load(f"udp://127.0.0.1:{port} --rate 100k --duration 5s")["lateness_p50_ns"]
     rate, bare = json.loads((WORK / "served").read_text())["rows"][0]["rate_per_s"], number(f"{CLIENT} ./spin")
     row("The rate that the sink saw of 100,000 a second", f"{rate:,.0f}", "within 0.1%", abs(rate - 1e5) <= 100)
-    row(f"… median lateness, against a bare spin loop's {bare:.0f} ns", f"{late} ns", "within 5 µs", late - bare <= 5000)
+    row(
+        f"… median lateness, against a bare spin loop's {bare:.0f} ns", f"{late} ns", "within 5 µs", late - bare <= 5000
+    )
 
 
 def memory() -> None:
@@ -108,4 +120,9 @@ def memory() -> None:
         with server(line) as port:
             client = f"{CLIENT} taillight load {target.replace('PORT', str(port))} --rate 50k --duration"
             short, long = (peak_mb(f"{client} {length}s") for length in (2, 20))
-        row(f"Memory of `load` for 2 s and 20 s, {name}", f"{short:.0f} MB and {long:.0f} MB", "flat", long < 1.1 * short + 2)
+        row(
+            f"Memory of `load` for 2 s and 20 s, {name}",
+            f"{short:.0f} MB and {long:.0f} MB",
+            "flat",
+            long < 1.1 * short + 2,
+        )

@@ -41,4 +41,9 @@ def harness() -> None:
     each = Turns(5, ours=lambda: 1e9 / offload(line)["rate_per_s"]).median("ours")
     row("A request of an engine that does nothing", f"{each:.0f} ns", "under 100 ns", each < 100)
     short, long = (peak_mb(f"taillight offload {line} --loops {loops}") for loops in (10_000, 100_000))
-    row("Memory of `offload` for 5 and 50 million requests", f"{short:.0f} MB and {long:.0f} MB", "flat", long < 1.1 * short + 2)
+    row(
+        "Memory of `offload` for 5 and 50 million requests",
+        f"{short:.0f} MB and {long:.0f} MB",
+        "flat",
+        long < 1.1 * short + 2,
+    )

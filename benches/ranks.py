@@ -13,7 +13,9 @@ def handler() -> None:
     depths = [run(f"./handler {side}").split()[1] for side in ("taillight", "libunwind")]
     turns = Turns(9, ours=lambda: number("./handler taillight"), theirs=lambda: number("./handler libunwind"))
     ours, ratio = turns.median("ours"), turns.ratio("ours", "theirs")
-    row(f"The sampler's handler, {depths[0]} frames with no frame pointers", f"{ours:.0f} ns", "under 2 µs", ours < 2000)
+    row(
+        f"The sampler's handler, {depths[0]} frames with no frame pointers", f"{ours:.0f} ns", "under 2 µs", ours < 2000
+    )
     measure = f"… against libunwind's {turns.median('theirs'):.0f} ns for {depths[1]} frames"
     row(measure, f"{ratio:.3f}×", "under 1×", ratio < 1)
 
@@ -37,7 +39,10 @@ def merge() -> None:
         length += 1
         run(f"{settings} LD_PRELOAD={LIBRARY}.so ./hammer {length}")
         samples = report("rank --view samples")["trust"]["samples"]
-    profile, libraries = first_samples((WORK / "rank/one.pflw").read_bytes(), 10_000), (WORK / "rank/one.libmap").read_bytes()
+    profile, libraries = (
+        first_samples((WORK / "rank/one.pflw").read_bytes(), 10_000),
+        (WORK / "rank/one.libmap").read_bytes(),
+    )
     (WORK / "job").mkdir()
     results = []
     for first, ranks in (0, 400), (400, 4096):

@@ -20,7 +20,7 @@ def lost_seconds(victim: str, delay: float) -> float:
     """How much of the time before the kill is missing. It is infinite if the file is unreadable or false."""
     taillight = ROOT / "target/release/taillight"
     with tempfile.TemporaryDirectory() as folder:
-        command = [taillight, "record", WORK / "ticks"]
+        command = [str(taillight), "record", str(WORK / "ticks")]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as recorder:
             assert recorder.stdout
             target = int(recorder.stdout.readline())
@@ -35,7 +35,9 @@ def lost_seconds(victim: str, delay: float) -> float:
     report = json.loads(said.stdout)
     counts = {entry["name"]: entry for entry in report["rows"]}
     count = counts.get("tick", {}).get("count", 0)
-    ends_truly = report["run"]["signal"] == "SIGKILL" if victim == "target" else has_run_on and not report["trust"]["complete"]
+    ends_truly = (
+        report["run"]["signal"] == "SIGKILL" if victim == "target" else has_run_on and not report["trust"]["complete"]
+    )
     is_true = count <= sum(tick < killed + 0.1 for tick in ticks) + 1 and counts.get("main", {}).get("max_ns") is None
     return max(0.0, killed - min(ticks[count:], default=killed)) if ends_truly and is_true else float("inf")
 

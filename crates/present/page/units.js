@@ -30,7 +30,7 @@ export function figure(value, unit) {
   if (value === null) return "–";
   if (typeof value === "string") return value;
   if (Array.isArray(value) && typeof value[1] === "string") return value[1];
-if (Array.isArray(value)) return value.map((end) => figure(end, unit)).join(" – ");
+  if (Array.isArray(value)) return value.map((end) => figure(end, unit)).join(" – ");
   if (unit === "ns") return duration(value);
   if (unit === "share") return value > 0 && value < 0.001 ? "<0.1%" : `${(100 * value).toFixed(1)}%`;
   return unit === "ratio" ? `${value.toFixed(3)}×` : value.toLocaleString("en", { maximumFractionDigits: 2 });

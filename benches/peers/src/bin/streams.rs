@@ -18,6 +18,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let numbers: Vec<u16> = std::env::args().skip(1).map(|it| it.parse()).collect::<Result<_, _>>()?;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file("sink.pem")?)?;
+    #[allow(deprecated, reason = "`load` uses it too")]
     let mut provider = rustls::crypto::ring::default_provider();
     provider.cipher_suites = vec![rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
     let builder = rustls::ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
