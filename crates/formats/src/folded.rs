@@ -55,6 +55,9 @@ pub(crate) fn import(file: File) -> Result<Option<Reader>, Error> {
         let line = text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}');
         let (stack, weight) = match split(line).filter(|_| !is_too_long) {
             _ if line.is_empty() || line.starts_with("# ") => continue,
+            Some(_) if line.contains('\r') => {
+                return refuse(format!("line {number} holds a carriage return. End lines with LF or CRLF"));
+            }
             Some(parts) => parts,
             None if !has_begun => return Ok(None),
             None if is_too_long => {

@@ -86,6 +86,9 @@ pub fn decode_payloads(from: impl Read, most_bytes: usize) -> std::result::Resul
         }
         let line =
             String::from_utf8_lossy(&bytes).trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}').to_owned();
+        if line.contains('\r') {
+            return Err(format!("line {number} holds a carriage return. End lines with LF or CRLF"));
+        }
         lines.extend((!line.is_empty() && !line.starts_with('#')).then_some((number, line)));
     }
     let digits = |line: &str| line.strip_prefix("0x").or(line.strip_prefix("0X")).unwrap_or(line).replace(' ', "");
@@ -146,6 +149,7 @@ mod tests {
             ("001\n", "line 1"),
             ("q80=\n?\n", "line 2"),
             ("00112233", "line 1 has 4 bytes"),
+            ("00\r11\r", "carriage return"),
             ("\n", "no payloads"),
         ] {
             assert!(decode_payloads(text.as_bytes(), 3).unwrap_err().contains(cause), "{text}");

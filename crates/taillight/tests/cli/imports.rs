@@ -83,6 +83,7 @@ fn unsupported_variants_and_sizes_past_the_limits_are_refused_by_name() {
     fs::write(sandbox.path("huge"), [&bytes[..32], &(1_u64 << 60).to_le_bytes(), &bytes[40..]].concat()).unwrap();
     fs::write(sandbox.path("deep/metadata"), "struct { ".repeat(100_000)).unwrap();
     fs::write(sandbox.path("tall"), "a;".repeat(5000) + "b 1\n").unwrap();
+    fs::write(sandbox.path("returns"), "a;b 1\ra;c 2\r").unwrap();
     fs::write(sandbox.path("mixed"), "a;b 1\n\na;c\n").unwrap();
     for (file, cause) in [
         ("swapped", "big-endian"),
@@ -92,6 +93,7 @@ fn unsupported_variants_and_sizes_past_the_limits_are_refused_by_name() {
         ("deep", "limit of 32"),
         ("tall", "limit of 4096"),
         ("mixed", "line 3"),
+        ("returns", "carriage return"),
     ] {
         assert_has(&sandbox.fails(&format!("taillight report {file}"), 1), &[file, cause]);
     }
