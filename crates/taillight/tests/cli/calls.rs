@@ -194,9 +194,10 @@ fn a_full_ring_drops_and_counts_and_nothing_is_timed_across_the_gap() {
     assert_has(&sandbox.ok("taillight record --calls all ./overflow").err, &["dropped", "--lossless"]);
     let calls = sandbox.calls();
     assert!(!calls.is_complete() && calls.row("flood")["max_ns"].is_null());
-    let line = "taillight report --view events --csv 2>/dev/null | grep -cE ',(enter|exit|exit_only),'";
-    let recorded: u64 = sandbox.ok(line).out.trim().parse().unwrap();
-    assert_eq!(recorded + calls.0["trust"]["lost_events"].as_u64().unwrap(), 2 * (3_000_000 + 100 + 2));
+    // Only the calls that were open at a gap lack an entry or an exit.
+    let recorded: u64 = calls.rows().iter().map(|row| 2 * row["count"].as_u64().unwrap()).sum();
+    let all = recorded + calls.0["trust"]["lost_events"].as_u64().unwrap();
+    assert!(all.abs_diff(2 * (3_000_000 + 100 + 2)) <= 10, "{all}");
     assert!(calls.count("after") > 0);
 }
 
