@@ -265,7 +265,10 @@ impl<'a, O: Observer> Pairing<'a, O> {
         self.recent_off_ns *= u64::from(!was_busy);
         match was {
             State::Running(_) => {}
-            State::Unknown => self.facts.cpu_unknown |= was_busy || (passed > 0 && !self.open.is_empty()),
+            State::Unknown => {
+                self.facts.cpu_unknown |=
+                    was_busy || (passed > 0 && self.open.first().is_some_and(|it| it.began < time))
+            }
             State::Preempted | State::Blocked | State::Gone => {
                 self.recent_off_ns += passed;
                 self.stall(passed as f64);

@@ -24,7 +24,7 @@ fn the_readmes_commands_run() {
     let (sandbox, text) = (Sandbox::new(), fs::read_to_string(checkout("README.md")).unwrap());
     sandbox.ok("taillight demo --dir . && mv demo server");
     let lines: Vec<_> = text.lines().filter(|line| line.starts_with("taillight ")).map(String::from).collect();
-    assert_has(&follow(&sandbox, &lines), &["handle_packet took", "wrote taillight.html"]);
+    assert_has(&follow(&sandbox, &lines), &["grow_table", "wrote taillight.html"]);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn the_dpdk_guide_runs() {
         sandbox.ok("mkdir dpdk && ln -s /usr/bin/dpdk-testpmd dpdk/testpmd-instrumented && ln -s testpmd-instrumented dpdk/testpmd-plain");
         lines.retain(|line| !line.contains("--name"));
     }
-    assert_has(&follow(&sandbox, &lines), &["eth_memif_rx", "preempted"]);
+    assert_has(&follow(&sandbox, &lines), &["Most samples", "preemptions", "worker"]);
 }
 
 #[test]
