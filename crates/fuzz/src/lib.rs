@@ -2,7 +2,6 @@
 
 #[cfg(not(test))]
 mod libfuzzer;
-#[cfg(not(test))]
 mod reseal;
 
 use std::fs;
@@ -79,15 +78,36 @@ pub fn feed(parser: &str, bytes: &[u8]) {
 mod tests {
     use super::*;
 
-    /// Each is named for its parser and its fault.
     #[test]
-    fn the_inputs_that_fuzzing_found_are_harmless() {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/found");
-        let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-        assert!(!paths.is_empty());
-        for path in paths {
-            println!("{}", path.display());
-            feed(path.extension().unwrap().to_str().unwrap(), &fs::read(&path).unwrap());
+    fn a_resealed_change_passes_the_checksums_and_is_read_without_a_panic() {
+        let sound = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../taillight/tests/fixtures/version-1.tl")).unwrap();
+        for seed in 0..100 {
+            let (mut bytes, mut random) = (sound.clone(), fastrand::Rng::with_seed(seed));
+            reseal::reseal(&mut bytes, &mut random, |bytes, _| {
+                let middle = bytes.len() / 2;
+                bytes[middle] ^= 1
+            })
+            .unwrap();
+            let reader = open(&bytes, ["input", "rest"], "input").unwrap().unwrap();
+            assert!(reader.stored(|_| true).count() > 0);
+            feed("tl", &bytes);
         }
+    }
+
+    #[test]
+    fn a_made_up_ring_reaches_the_recording() {
+        // Two sites, an entry and an exit, and then a thread that passes both.
+        let steps = [
+            [192, 0, 1, 0, 7, 0, 0, 0],
+            [193, 0, 2, 0, 7, 0, 0, 0],
+            [161, 0, 1, 0, 5, 0, 0, 0],
+            [0, 0, 9, 0, 8, 0, 0, 0],
+            [1, 0, 9, 0, 8, 0, 0, 0],
+        ];
+        let mut file = tempfile::tempfile().unwrap();
+        taillight_capture::replay_ring(steps.as_flattened(), file.try_clone().unwrap()).unwrap();
+        file.rewind().unwrap();
+        let study = Study::new(vec![(String::new(), Reader::new(file).unwrap())], Filter::default()).unwrap();
+        assert_eq!(taillight_analysis::calls::calls(&study).rows[0].count, 1);
     }
 }
