@@ -62,6 +62,13 @@ fn above(a: u32, b: u32) -> i32 {
     a.wrapping_sub(b) as i32
 }
 
+impl Frame {
+    #[inline(always)]
+    fn is_just_above(&self, slot: u32) -> bool {
+        self.ceiling.wrapping_sub(slot) < SAME_STACK_BYTES as u32
+    }
+}
+
 impl Entry {
     fn return_slot(&self) -> u32 {
         self.stack.wrapping_add(self.shape.frame_bytes)
@@ -99,7 +106,7 @@ impl Stack {
     #[inline(always)]
     pub fn fits(&self, entry: &Entry) -> bool {
         self.frames.len() < MAX_DEPTH - 1
-            && self.frames.last().is_none_or(|top| above(entry.return_slot(), top.ceiling) <= 0)
+            && self.frames.last().is_none_or(|top| top.is_just_above(entry.return_slot()))
             && self.depth_of_same_site(entry).is_none()
     }
 
@@ -154,6 +161,7 @@ impl Stack {
 
     /// Passes on the entry, after closing the calls that it shows to be over.
     pub fn enter(&mut self, entry: Entry, emit: &mut impl FnMut(Event)) {
+        self.close_on_other_stacks(entry.return_slot(), emit);
         self.close_dead(entry.return_slot(), emit);
         if let Some(depth) = self.depth_of_same_site(&entry) {
             self.close_to(depth, Ending::Inferred, emit);
@@ -164,6 +172,15 @@ impl Stack {
         } else {
             (self.too_deep, self.overflowed) = (self.too_deep + 1, true);
             emit(Event::Close(Ending::Unseen));
+        }
+    }
+
+    /// A call back on an earlier stack shows that a signal handler jumped out, or that a coroutine yielded.
+    fn close_on_other_stacks(&mut self, slot: u32, emit: &mut impl FnMut(Event)) {
+        let Some(host) = self.frames.iter().rposition(|frame| frame.is_just_above(slot)) else { return };
+        let is_elsewhere = |frame: &Frame| self.frames[host].ceiling.wrapping_sub(frame.ceiling) > DYNAMIC_BYTES as u32;
+        if let Some(after) = self.frames[host..].iter().position(is_elsewhere) {
+            self.close_to(host + after, Ending::Inferred, emit);
         }
     }
 

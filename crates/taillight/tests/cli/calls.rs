@@ -106,7 +106,11 @@ fn a_handler_that_jumps_out_of_a_hook_does_not_stall_the_ring() {
     assert_eq!(calls.count("in_handler"), made[0]);
     assert!((made[1]..=made[1] + made[0]).contains(&calls.count("leaf")));
     assert!(calls.row("main")["max_ns"].is_u64());
-    assert!(sandbox.report("--view tree").rows().len() < 20, "the depth is bounded");
+    // On a slow machine a few handlers really nest, as `siglongjmp` unblocks the next signal.
+    let tree = sandbox.report("--view tree");
+    assert!(tree.rows().len() < 300, "3,000 jumps do not pile up");
+    let leaves = tree.rows().iter().filter(|row| row["path"].as_array().unwrap().last().unwrap() == "leaf");
+    assert_eq!(leaves.map(|row| row["path"].to_string()).collect::<Vec<_>>(), [r#"["main","leaf"]"#]);
 }
 
 #[test]

@@ -19,7 +19,7 @@ static void handler(int signal) {
 }
 
 int main(int argc, char **argv) {
-    static char alternate[1 << 16];
+    static char alternate[1 << 20];
     jumps = argc > 1 && argv[1];
     sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof alternate}, NULL);
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, NULL);
