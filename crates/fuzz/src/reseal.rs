@@ -4,7 +4,11 @@ const HEADER_BYTES: usize = 52;
 
 /// Changes one chunk's header or contents. `mutate` may grow its bytes to the size that it is given.
 pub fn reseal(file: &mut Vec<u8>, random: &mut fastrand::Rng, mutate: fn(&mut Vec<u8>, usize)) -> Option<()> {
-    let starts: Vec<_> = (0..file.len()).filter(|&at| file[at..].starts_with(b"TLCK")).collect();
+    // The index holds copies of the headers, which no zstd frame follows.
+    let is_chunk = |rest: &[u8]| {
+        rest.starts_with(b"TLCK") && rest.get(HEADER_BYTES..).is_some_and(|it| it.starts_with(b"\x28\xb5\x2f\xfd"))
+    };
+    let starts: Vec<_> = (0..file.len()).filter(|&at| is_chunk(&file[at..])).collect();
     let start = random.choice(starts)?;
     let mut header = file.get(start..start + HEADER_BYTES)?.to_vec();
     let end = start + HEADER_BYTES + u32::from_le_bytes(*header[24..].first_chunk()?) as usize;

@@ -93,9 +93,7 @@ fn estimate(gaps: &[u64], transcript: &Transcript) -> HookCost {
     let Some(&ns) = gaps.get(gaps.len() / 10).filter(|&&ns| gaps.len() >= FEWEST_GAPS && ns < DEAREST_NS) else {
         return HookCost::default();
     };
-    if gaps[gaps.len() / 4] < 2 * ns {
-        transcript.warn(false, format!("LTTng took about {ns} ns an event, going by the trace. That is most of the recorded time of short functions, which are marked ~. It is subtracted"));
-    }
+    transcript.warn(false, format!("LTTng took about {ns} ns an event, going by the trace's shortest gaps. It is subtracted, and functions whose time is mostly that are marked ~"));
     HookCost { call_ps: 2000 * ns as u32, inside_ps: 1000 * ns as u32 }
 }
 
