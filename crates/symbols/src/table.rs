@@ -20,6 +20,8 @@ struct Entry {
 #[derive(Default)]
 pub struct Table {
     entries: Vec<Entry>,
+    /// Symbols with no type, as assembly often leaves them. They name only what unwind information delimits.
+    labels: Vec<Entry>,
     /// Whole string tables, one after another.
     names: Vec<u8>,
 }
@@ -43,19 +45,22 @@ impl Table {
         self.names.extend(strings.data(endian, elf.data()).ok()?);
         self.names.push(0);
         // An undefined function with an address is a PLT stub, which stands for it in a non-PIE program.
-        let is_function = |symbol: &&elf::Sym64<_>| {
-            matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && symbol.st_value(endian) != 0
-        };
-        for symbol in symbols.iter().filter(is_function) {
+        for symbol in symbols.iter().filter(|symbol| symbol.st_value(endian) != 0) {
             let offset = base.checked_add(symbol.st_name(endian))?;
             let name = self.name(offset);
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            self.entries.push(Entry {
+            let entry = Entry {
                 start: symbol.st_value(endian),
                 size: symbol.st_size(endian).try_into().unwrap_or(u32::MAX),
                 name: (!name.is_empty()).then_some(offset),
                 order: (u8::from(symbol.st_bind() == elf::STB_LOCAL), underscores as u8, name.len() as u16),
-            });
+            };
+            match symbol.st_type() {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => self.entries.push(entry),
+                // Arm's `$x` marks where code begins.
+                elf::STT_NOTYPE if !name.starts_with(b"$") => self.labels.push(entry),
+                _ => {}
+            }
         }
         Some(())
     }
@@ -90,6 +95,12 @@ impl Table {
         // One symbol may span several unwind entries.
         self.entries.dedup_by(|inner, outer| inner.name.is_none() && inner.start - outer.start < outer.size.into());
         self.entries.shrink_to_fit();
+        let mut labels = std::mem::take(&mut self.labels);
+        labels.sort_unstable_by_key(|label| (label.start, label.order, label.name));
+        for entry in self.entries.iter_mut().filter(|entry| entry.name.is_none()) {
+            let label = labels.get(labels.partition_point(|label| label.start < entry.start));
+            entry.name = label.filter(|label| label.start == entry.start).and_then(|label| label.name);
+        }
     }
 
     /// The extent and the mangled name of the function that holds `address`.

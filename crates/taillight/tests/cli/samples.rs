@@ -74,11 +74,12 @@ fn stacks_are_whole_with_each_linker_and_without_names() {
 }
 
 #[test]
-fn unwinding_passes_signal_handlers_realigned_frames_and_the_vdso() {
+fn unwinding_passes_signal_handlers_realigned_frames_assembly_and_the_vdso() {
     let sandbox = stock("frames");
     for (kind, leaf, parts) in [
         ("signal", "spin", ["main;interrupted;", "on_signal;spin;"]),
         ("realigned", "spin", ["main;realigned;", ";spin;"]),
+        ("assembly", "by_label", ["main;", ";run_assembly;by_label;"]),
         ("vdso", "read_clock", ["main;", ";read_clock;"]),
     ] {
         sandbox.ok(&format!("taillight record ./frames {kind}"));

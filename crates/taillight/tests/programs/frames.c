@@ -35,6 +35,15 @@ CALLED void read_clock(void) {
             seconds();
 }
 
+/* Assembly that gives its symbols neither a type nor a size. */
+__asm__(".pushsection .text; by_label: .cfi_startproc; inner_label: dec %rdi; jnz inner_label; ret; .cfi_endproc; .popsection");
+void by_label(long rounds);
+
+CALLED void run_assembly(void) {
+    while (seconds_on(CLOCK_THREAD_CPUTIME_ID) < 0.3)
+        by_label(1000000);
+}
+
 CALLED void run_generated(void) {
     /* push rbp; mov rbp, rsp; loop: dec rdi; jnz loop; pop rbp; ret */
     static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
@@ -81,6 +90,8 @@ int main(int argc, char **argv) {
         roomy();
     else if (!strcmp(argv[1], "vdso"))
         read_clock();
+    else if (!strcmp(argv[1], "assembly"))
+        run_assembly();
     else if (!strcmp(argv[1], "generated"))
         run_generated();
     else
