@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import subprocess
 import tempfile
 import time
@@ -109,5 +110,26 @@ def flight() -> None:
         "flat",
         late < 1.05 * early,
     )
-    growth = sorted(after - before for before, after in zip(sizes, sizes[1:], strict=False))[length // 4]
-    row("… written in a second with no trigger", f"{growth} bytes", "histograms alone", growth < 4096)
+    # A window's events may be written in the second before the line that says why.
+    data = (WORK / "taillight.tl").read_bytes()
+    spans = list(zip(sizes, sizes[1:], strict=False))
+    kinds = [written(data, *span) for span in spans]
+    quiet = [at for at in range(1, len(spans) - 1) if "saved" not in kinds[at] | kinds[at + 1]]
+    found = set().union(*(kinds[at] for at in quiet))
+    most = max(spans[at][1] - spans[at][0] for at in quiet)
+    figure = f"{', '.join(sorted(found))}, at most {most / 1000:.1f} kB a second"
+    row(f"… written in the {len(quiet)} seconds with no trigger", figure, "histograms alone", found == {"histogram"})
+
+
+def written(data: bytes, start: int, end: int) -> set[str]:
+    """What the chunks of a recording that begin in this range hold. An index is left out."""
+    kinds, at = set(), 16
+    while at < end:
+        kind, stored = struct.unpack_from("<4xI16xI", data, at)
+        if at >= start and kind == 1:
+            lines = subprocess.check_output(["zstd", "-d"], input=data[at + 52 : at + 52 + stored]).splitlines()
+            kinds |= {json.loads(line)["kind"] for line in lines}
+        elif at >= start and kind != 2:
+            kinds.add("events")
+        at += 52 + stored
+    return kinds

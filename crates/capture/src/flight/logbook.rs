@@ -1,11 +1,12 @@
 //! The flight recorder's file. When it is full it is written anew, with the windows that matter most.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use taillight_recording::{Chunk, Definition, Reader, Reason, Saved, Window, Writer};
+use taillight_recording::{Chunk, Definition, FunctionId, Reader, Reason, Saved, Window, Writer};
 
 use crate::output::Output;
 
@@ -32,6 +33,8 @@ pub struct Logbook {
     most_bytes: u64,
     /// Definitions that only samples need, which wait for a window.
     held: Vec<Definition>,
+    /// Functions wait for a window too, or for a histogram that names them.
+    held_names: BTreeMap<FunctionId, Definition>,
     /// Each with the bytes of its chunks.
     windows: Vec<(Saved, u64)>,
     /// The worth of the best window that had to go.
@@ -53,6 +56,7 @@ impl Logbook {
             writer,
             most_bytes,
             held: Vec::new(),
+            held_names: BTreeMap::new(),
             windows: Vec::new(),
             floor: None,
             left_out: 0,
@@ -61,17 +65,24 @@ impl Logbook {
     }
 
     pub fn define(&mut self, definition: Definition) -> io::Result<()> {
-        match definition {
+        match &definition {
+            Definition::Function(function) => _ = self.held_names.insert(function.id, definition),
+            Definition::Histogram(histogram) => {
+                let names = histogram.stages.iter().map(|stage| stage.0).chain([histogram.name]);
+                names.filter_map(|id| self.held_names.remove(&id)).try_for_each(|name| self.writer.define(&name))?;
+                self.writer.define(&definition)?
+            }
             Definition::Frame(_) | Definition::Place(_) | Definition::Stack(_) | Definition::Source(_) => {
                 self.held.push(definition)
             }
             _ => self.writer.define(&definition)?,
         }
-        if self.held.len() < MOST_HELD { Ok(()) } else { self.release() }
+        if self.held.len() + self.held_names.len() < MOST_HELD { Ok(()) } else { self.release() }
     }
 
     fn release(&mut self) -> io::Result<()> {
-        self.held.drain(..).try_for_each(|definition| self.writer.define(&definition))
+        let names = std::mem::take(&mut self.held_names).into_values();
+        names.chain(self.held.drain(..)).try_for_each(|definition| self.writer.define(&definition))
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
