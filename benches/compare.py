@@ -27,6 +27,10 @@ def verdicts() -> None:
         theirs += abs(ratio - 1) > spread
     row("`faster` or `slower` in 100 comparisons of a command with itself", f"{ours}", "at most 10", ours <= 10)
     row("… hyperfine's ratio lies outside its ±", f"{theirs}")
+
+
+def slowdown() -> None:
+    run(f"gcc -O2 {FIXTURES}/work.c -o work")
     ours = theirs = 0
     for _ in range(10):
         rows = compare("--runs 30 './work 0' './work 10'")

@@ -11,11 +11,17 @@ LIBRARY = ROOT / "target/release/libtaillight_sampler"
 def handler() -> None:
     run(f"gcc -O2 -fomit-frame-pointer {PROGRAMS}/handler.c {LIBRARY}.a -lunwind -lm -o handler")
     depths = [run(f"./handler {side}").split()[1] for side in ("taillight", "libunwind")]
-    turns = Turns(9, ours=lambda: number("./handler taillight"), theirs=lambda: number("./handler libunwind"))
+    turns = Turns(
+        9,
+        ours=lambda: number("./handler taillight"),
+        theirs=lambda: number("./handler libunwind"),
+        empty=lambda: number("./handler empty"),
+    )
     ours, ratio = turns.median("ours"), turns.ratio("ours", "theirs")
     row(
         f"The sampler's handler, {depths[0]} frames with no frame pointers", f"{ours:.0f} ns", "under 2 µs", ours < 2000
     )
+    row("… of which an empty handler, timed the same way, takes", f"{turns.median('empty'):.0f} ns")
     measure = f"… against libunwind's {turns.median('theirs'):.0f} ns for {depths[1]} frames"
     row(measure, f"{ratio:.3f}×", "under 1×", ratio < 1)
 

@@ -1,4 +1,4 @@
-/* handler taillight|libunwind: prints the nanoseconds that one unwind of 30 frames takes inside a signal
+/* handler taillight|libunwind|empty: prints the nanoseconds that one unwind of 30 frames takes inside a signal
  * handler, and the frames that it found. The kernel's delivery of the signal is left out on both sides. */
 #define UNW_LOCAL_ONLY
 #include "../../crates/taillight/tests/programs/fixture.h"
@@ -19,6 +19,8 @@ static void with_taillight(int number, siginfo_t *info, void *context) {
     sampler_action.sa_sigaction(number, info, context);
     spent += seconds() - began;
 }
+
+static void do_nothing(int number, siginfo_t *info, void *context) { (void)number, (void)info, (void)context; }
 
 static void with_libunwind(int number, siginfo_t *info, void *context) {
     (void)number, (void)info;
@@ -50,12 +52,14 @@ static void note_depth(const uint64_t *addresses, size_t depth, uint64_t count, 
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
-    int is_ours = !strcmp(argv[1], "taillight");
+    int is_ours = strcmp(argv[1], "libunwind");
     unw_set_caching_policy(unw_local_addr_space, UNW_CACHE_PER_THREAD);
     tl_sampler *sampler = tl_sampler_new();
     CHECK(!tl_sampler_set(sampler, "frequency", "1") && !tl_sampler_set(sampler, "name", "handler") && !tl_sampler_start(sampler));
     struct sigaction action = {.sa_sigaction = is_ours ? with_taillight : with_libunwind, .sa_flags = SA_SIGINFO};
     CHECK(!sigaction(SIGURG, NULL, &sampler_action) && !sigaction(SIGUSR1, &action, NULL));
+    if (!strcmp(argv[1], "empty"))
+        sampler_action.sa_sigaction = do_nothing;
     descend(23);
     if (is_ours)
         tl_sampler_each(sampler, note_depth, NULL);

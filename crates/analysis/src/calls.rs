@@ -21,7 +21,7 @@ impl Durations {
     #[inline(always)]
     pub fn add(&mut self, call: &Call) {
         self.corrected.add(call.ns);
-        self.raw.add(call.raw_ns as i64 as f64);
+        self.raw.add_whole(call.raw_ns);
     }
 
     pub fn timing(&self) -> Timing {
@@ -288,8 +288,10 @@ impl Observer for Tallies {
             tally.inferred += u64::from(call.ending == Some(Ending::Inferred));
         }
         if let Some(parent) = parent {
-            let step = frame.path.rotate_left(29) ^ (u64::from(call.symbol.0) + 1);
-            parent.path = (parent.path.rotate_left(7) ^ step).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            if counts_paths {
+                let step = frame.path.rotate_left(29) ^ (u64::from(call.symbol.0) + 1);
+                parent.path = (parent.path.rotate_left(7) ^ step).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            }
             parent.calls_muted |= tally.muted_ns > 0;
         }
     }

@@ -58,23 +58,39 @@ impl Distribution {
     /// Subtracting the hooks' cost can make `ns` negative. It counts so in the mean, and as 0 elsewhere.
     #[inline(always)]
     pub fn add(&mut self, ns: f64) {
-        let whole = ((ns + 0.5) as i64).max(0) as u64;
+        self.add_rounded(ns, ((ns + 0.5) as i64).max(0) as u64);
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_whole(&mut self, ns: u64) {
+        self.add_rounded(ns as i64 as f64, (ns as i64).max(0) as u64);
+    }
+
+    #[inline(always)]
+    fn add_rounded(&mut self, ns: f64, whole: u64) {
         let bucket = bucket_of(whole);
         match self.buckets.get_mut(bucket.wrapping_sub(self.first_bucket)) {
             Some(count) => *count += 1,
             None => self.widen(bucket, ns, whole),
         }
         self.count += 1;
-        (self.min, self.max) = (self.min.min(whole), self.max.max(whole));
+        if whole.wrapping_sub(self.min) > self.max.wrapping_sub(self.min) {
+            self.stretch(whole);
+        }
         let offset = ns - self.origin;
         self.sum += offset;
         self.sum_of_squares += offset * offset;
     }
 
     #[cold]
+    fn stretch(&mut self, whole: u64) {
+        (self.min, self.max) = (self.min.min(whole), self.max.max(whole));
+    }
+
+    #[cold]
     fn widen(&mut self, bucket: usize, ns: f64, whole: u64) {
         if self.count == 0 {
-            (self.first_bucket, self.origin, self.min) = (bucket, ns, whole);
+            (self.first_bucket, self.origin, self.min, self.max) = (bucket, ns, whole, whole);
         }
         let missing = self.first_bucket.saturating_sub(bucket);
         self.buckets.splice(..0, std::iter::repeat_n(0, missing));

@@ -100,6 +100,8 @@ pub struct Pairing<'a, O: Observer> {
     /// How many calls of each symbol are open. All zero between threads.
     depths: &'a mut [u32],
     window: Window,
+    /// Entries and exits take the short way for this long from the window's start, once it has been reached.
+    plain_ns: u64,
     layer: Layer,
     open: Vec<Open<O::Frame>>,
     /// All that measuring has cost the thread so far.
@@ -131,6 +133,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             symbols,
             depths,
             window,
+            plain_ns: 0,
             layer,
             open,
             spent,
@@ -148,20 +151,32 @@ impl<'a, O: Observer> Pairing<'a, O> {
     /// Breaks once the window is over.
     #[inline(always)]
     pub fn event(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        let is_plain = time.wrapping_sub(self.window.from) < self.plain_ns;
         match event {
-            _ if !self.window.contains(time) || self.facts.first_ns.is_none() => return self.at_edge(time, event),
-            Event::Enter { function, .. } if self.layer == Layer::Call => {
+            Event::Enter { function, .. } if is_plain => {
                 self.now = time;
                 self.count_hook();
                 self.open(self.symbols.get(function), true);
             }
-            Event::Exit if self.layer == Layer::Call => {
+            Event::Exit if is_plain => {
                 self.now = time;
                 self.close(None);
                 self.count_hook();
             }
-            _ => self.rare(time, event),
+            // Built anew, so that the short way need not store them.
+            Event::Enter { function, stack } => return self.other(time, Event::Enter { function, stack }),
+            Event::Exit => return self.other(time, Event::Exit),
+            _ => return self.other(time, event),
         }
+        ControlFlow::Continue(())
+    }
+
+    #[inline(never)]
+    fn other(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        if !self.window.contains(time) || self.facts.first_ns.is_none() {
+            return self.at_edge(time, event);
+        }
+        self.rare(time, event);
         ControlFlow::Continue(())
     }
 
@@ -180,7 +195,8 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
         if time >= self.window.from {
             self.facts.first_ns = Some(if self.now == 0 { time } else { self.window.from });
-            return self.event(time, event);
+            self.plain_ns = if self.layer == Layer::Call { self.window.to - self.window.from } else { 0 };
+            return self.other(time, event);
         }
         self.now = self.window.from;
         match (event, self.nesting(event)) {

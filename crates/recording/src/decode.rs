@@ -14,6 +14,7 @@ pub struct Decoder {
     ops_end: usize,
     time_at: usize,
     ticks: u64,
+    span_ticks: u64,
     first_ns: u64,
     span_ns: u64,
     /// Nanoseconds a tick, in fixed point.
@@ -34,13 +35,15 @@ impl Decoder {
             return None;
         }
         let span_ns = header.last_ns - header.first_ns;
-        let scale = (u128::from(span_ns) << SCALE_BITS).div_ceil(span_ticks.max(1).into());
+        let span_ticks = span_ticks.max(1);
+        let scale = (u128::from(span_ns) << SCALE_BITS).div_ceil(span_ticks.into());
         Some(Self {
             op_at: at,
             preamble_end: at + preamble_bytes as usize,
             ops_end: at + ops_bytes as usize,
             time_at: at + ops_bytes as usize,
             ticks: 0,
+            span_ticks,
             first_ns: header.first_ns,
             span_ns,
             scale: u64::try_from(scale).ok()?,
@@ -65,21 +68,27 @@ impl Decoder {
         if self.op_at >= self.ops_end {
             return Ok(None);
         }
-        let step = varint::take(&self.payload, &mut self.time_at).ok_or(Malformed)?;
+        let step = varint::take_noisy(&self.payload, &mut self.time_at).ok_or(Malformed)?;
         self.ticks = self.ticks.checked_add(step).ok_or(Malformed)?;
-        let ns = (u128::from(self.ticks) * u128::from(self.scale)) >> SCALE_BITS;
-        Ok(Some(self.first_ns + ns.min(self.span_ns.into()) as u64))
+        let ns = ((u128::from(self.ticks) * u128::from(self.scale)) >> SCALE_BITS) as u64;
+        Ok(Some(self.first_ns + if self.ticks < self.span_ticks { ns.min(self.span_ns) } else { self.span_ns }))
     }
 
     #[inline(always)]
     pub fn event(&mut self) -> Option<Event> {
-        match self.number()? {
-            op::EXIT => Some(Event::Exit),
+        self.pass_event(|event| event)
+    }
+
+    /// As [`Self::event`]. `each` is inlined apart for entries and exits, which then never go through memory.
+    #[inline(always)]
+    pub fn pass_event<R>(&mut self, mut each: impl FnMut(Event) -> R) -> Option<R> {
+        Some(match self.number()? {
+            op::EXIT => each(Event::Exit),
             code if code >= op::ENTER => {
-                Some(Event::Enter { function: function_id(code - op::ENTER)?, stack: self.stack()? })
+                each(Event::Enter { function: function_id(code - op::ENTER)?, stack: self.stack()? })
             }
-            code => self.rare_event(code),
-        }
+            code => each(self.rare_event(code)?),
+        })
     }
 
     #[inline(never)]

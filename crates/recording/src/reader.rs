@@ -314,7 +314,11 @@ impl<'a> Cursor<'a> {
                 (self.time, self.decoder) = (next, Some(decoder));
                 break;
             }
-            if each(thread, time, decoder.event().ok_or(Malformed)?).is_break() {
+            let flow = decoder.pass_event(
+                #[inline(always)]
+                |event| each(thread, time, event),
+            );
+            if flow.ok_or(Malformed)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
             next = decoder.time()?;

@@ -35,6 +35,19 @@ pub fn take(bytes: &[u8], at: &mut usize) -> Option<u64> {
     None
 }
 
+/// As [`take`], with no branch between one byte and two, which in times follow no pattern.
+#[inline(always)]
+pub fn take_noisy(bytes: &[u8], at: &mut usize) -> Option<u64> {
+    match bytes.get(*at..*at + 2) {
+        Some(&[low, high]) if low & high < 0x80 => {
+            let more = low >> 7;
+            *at += 1 + usize::from(more);
+            Some(u64::from(low & 0x7f) | u64::from(high & more.wrapping_neg()) << 7)
+        }
+        _ => take(bytes, at),
+    }
+}
+
 /// Makes small differences of either sign small numbers.
 #[inline(always)]
 pub fn zigzag(difference: i32) -> u64 {

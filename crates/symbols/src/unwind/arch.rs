@@ -90,6 +90,7 @@ mod aarch64 {
             return_address: Some(saved(register::INSTRUCTION)),
             saved: (0..register::STACK).map(|number| (number as u8, saved(number))).collect(),
             is_signal_frame: true,
+            is_plain: false,
             address_mask: address_mask(),
         };
         Some(("__kernel_rt_sigreturn", rule))

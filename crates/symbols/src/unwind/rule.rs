@@ -49,6 +49,8 @@ pub struct Rule {
     pub(super) address_mask: u64,
     /// Whether the caller was interrupted by a signal, so that its address is not a return address.
     pub is_signal_frame: bool,
+    /// See [`Self::noting_plainness`]. `false` is always safe.
+    pub(super) is_plain: bool,
     pub(super) saved: ArrayVec<(u8, Term), COUNT>,
 }
 
@@ -62,6 +64,7 @@ impl Rule {
             saved: [(FRAME as u8, saved(-16))].into_iter().collect(),
             address_mask: arch::address_mask(),
             is_signal_frame: false,
+            is_plain: false,
         }
     }
 
@@ -73,6 +76,15 @@ impl Rule {
             saved: ArrayVec::new(),
             ..Self::by_frame_pointer()
         }
+    }
+
+    /// Nearly every rule adds to one register and loads the rest from there, which takes far fewer branches.
+    pub(super) fn noting_plainness(self) -> Self {
+        let is_saved = |term: Term| term == Term::word_at(Base::CallFrame, term.offset);
+        let is_plain = matches!(self.call_frame, Term { base: Base::Register(_), load: None, .. })
+            && self.return_address.is_some_and(is_saved)
+            && self.saved.iter().all(|it| is_saved(it.1));
+        Self { is_plain, ..self }
     }
 
     /// Whether the frame pointer leads to this function's caller.
@@ -87,16 +99,23 @@ impl Rule {
     /// Turns `registers` into the caller's.
     #[inline(always)]
     pub fn step(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
-        let return_address = self.return_address.ok_or(Lost::Outermost)?;
-        let call_frame = self.call_frame.value(registers, 0, memory).ok_or(Lost::TooDeep)?;
+        if self.is_plain { self.step_as::<true>(registers, memory) } else { self.step_as::<false>(registers, memory) }
+    }
+
+    #[inline(always)]
+    fn step_as<const PLAIN: bool>(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
+        // These change no term of a plain rule, and let the compiler see that.
+        let known = |term: Term| if PLAIN { Term::word_at(Base::CallFrame, term.offset) } else { term };
+        let call_frame = Term { load: self.call_frame.load.filter(|_| !PLAIN), ..self.call_frame };
+        let return_address = known(self.return_address.ok_or(Lost::Outermost)?);
+        let call_frame = call_frame.value(registers, 0, memory).ok_or(Lost::TooDeep)?;
         if !self.is_signal_frame && call_frame.wrapping_sub(registers[STACK]) >= 1 << 30 {
             return Err(Lost::Astray);
         }
         let instruction = return_address.value(registers, call_frame, memory).ok_or(Lost::TooDeep)? & self.address_mask;
         // Few rules find one register from another, and only those need the callee's kept aside.
         let callee;
-        let is_simple = self.saved.iter().all(|it| it.1.base == Base::CallFrame);
-        let from = if is_simple {
+        let from = if PLAIN {
             &[0; COUNT]
         } else {
             callee = *registers;
@@ -106,7 +125,7 @@ impl Rule {
         for (number, term) in &self.saved {
             // An epilogue has already restored what now lies below the stack pointer.
             let register = &mut registers[usize::from(*number)];
-            *register = term.value(from, call_frame, memory).unwrap_or(*register);
+            *register = known(*term).value(from, call_frame, memory).unwrap_or(*register);
         }
         registers[STACK] = call_frame;
         if registers[INSTRUCTION] == 0 { Err(Lost::Outermost) } else { Ok(()) }

@@ -95,7 +95,7 @@ impl Table {
             )
         };
         let general = row.registers().filter(|(number, _)| usize::from(number.0) < register::INSTRUCTION);
-        Some(Rule {
+        let rule = Rule {
             call_frame: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => Term::of_register(*register, *offset)?,
                 CfaRule::Expression(expression) => reduce(expression)?,
@@ -107,7 +107,9 @@ impl Table {
             },
             saved: general.filter_map(|(number, rule)| Some((number.0 as u8, term(rule)?))).collect(),
             is_signal_frame: entry.is_signal_trampoline(),
+            is_plain: false,
             address_mask: self.address_mask,
-        })
+        };
+        Some(rule.noting_plainness())
     }
 }
