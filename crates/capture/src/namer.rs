@@ -12,6 +12,7 @@ use taillight_symbols::{FileAddress, Lines, Listing, Location, open_regular};
 
 use crate::archive::Archive;
 use crate::modules::ModuleFile;
+use crate::sys;
 
 /// Modules whose debug information stays loaded.
 const LOADED: usize = 16;
@@ -51,6 +52,8 @@ impl Namer {
     pub fn start(archive: Arc<Archive>) -> std::io::Result<(Self, JoinHandle<()>)> {
         let (questions, asked) = channel();
         let serve = move || {
+            // Names can wait, and a filling ring cannot.
+            sys::give_way();
             let (lines, sourced, kernel, jit, unanswered) = Default::default();
             Desk { archive, lines, sourced, kernel, jit, unanswered }.serve(&asked);
         };

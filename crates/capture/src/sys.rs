@@ -206,6 +206,12 @@ pub fn cpus() -> [u64; 16] {
     mask
 }
 
+/// Leaves this thread a quarter of a core that it shares with an ordinary one.
+pub fn give_way() {
+    // SAFETY: touches no memory. On Linux it changes the calling thread alone.
+    unsafe { libc::nice(5) };
+}
+
 pub fn cpu_numbers() -> Vec<u32> {
     let mask = cpus();
     (0..64 * mask.len() as u32).filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1).collect()
