@@ -32,6 +32,9 @@ impl Rate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
     Nothing,
+    /// Nothing, but threads that inherit it keep their own events. Otherwise the kernel may swap two
+    /// threads' events when it switches between them. It needs Linux 6.12.
+    Tether,
     /// No samples, but new threads, names, code and context switches.
     Changes,
     /// Samples of the instruction pointer.
@@ -111,6 +114,7 @@ impl Request {
         }
         match self.contents {
             Contents::Nothing | Contents::Address => {}
+            Contents::Tether => fields |= abi::PERF_SAMPLE_READ,
             Contents::Raw => fields |= abi::PERF_SAMPLE_RAW,
             Contents::Changes => {
                 for set in [

@@ -8,7 +8,7 @@ use std::io;
 use rustc_hash::FxHashMap;
 use taillight_perf::{Contents, Descriptor, Request, Ring, Start};
 
-use super::plan::Plan;
+use super::plan::{Hold, Plan, Purpose};
 
 const SMALL_RING: u64 = 1 << 20;
 /// A large ring holds about this part of a second.
@@ -30,6 +30,9 @@ pub struct Channel {
 pub struct Channels {
     pub by_id: FxHashMap<u64, Channel>,
     descriptors: Vec<(Option<usize>, Descriptor)>,
+    tethers: Vec<Descriptor>,
+    /// By pid.
+    anchors: FxHashMap<u32, Vec<Descriptor>>,
 }
 
 /// A small ring and then a large one for each CPU, as large as locked memory allows.
@@ -53,6 +56,9 @@ pub fn rings(plan: &Plan) -> io::Result<Vec<Ring>> {
 impl Channels {
     /// Opens every event on thread `tid`. `starts` is for the changes, and for the samples.
     pub fn open(&mut self, plan: &Plan, rings: &[Ring], tid: u32, starts: [Start; 2]) -> io::Result<()> {
+        if plan.hold == Some(Hold::Tether) {
+            self.tethers.push(Request::dummy(Contents::Tether).open(tid, plan.cpus[0], Start::Later)?);
+        }
         let changes = Request::dummy(Contents::Changes);
         let sources =
             plan.sources.iter().enumerate().filter_map(|(index, it)| Some((Some(index), it.request.as_ref()?)));
@@ -66,6 +72,20 @@ impl Channels {
             }
         }
         Ok(())
+    }
+
+    /// Anchors the uprobes in these processes and no others, which also puts back any that were taken out.
+    pub fn anchor(&mut self, plan: &Plan, pids: impl Iterator<Item = u32>) {
+        if plan.hold != Some(Hold::Anchors) {
+            return;
+        }
+        let open = |pid| {
+            let probes = plan.sources.iter().filter(|it| matches!(it.purpose, Purpose::Probe(..)));
+            let idle = probes.filter_map(|it| Some(Request { contents: Contents::Nothing, ..it.request.clone()? }));
+            // The process may have ended.
+            idle.filter_map(|request| request.open(pid, plan.cpus[0], Start::Later).ok()).collect()
+        };
+        self.anchors = pids.map(|pid| (pid, self.anchors.remove(&pid).unwrap_or_else(|| open(pid)))).collect();
     }
 
     pub fn start_changes(&self) {

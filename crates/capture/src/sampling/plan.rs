@@ -39,6 +39,15 @@ pub struct Source {
     pub purpose: Purpose,
 }
 
+/// What keeps uprobes in a process. The kernel takes them out if a child ends with its parent's events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    /// An inherited event that stops the swap.
+    Tether,
+    /// An idle copy of each probe, opened on each process once it is seen.
+    Anchors,
+}
+
 pub struct Plan {
     /// By [`SamplerId`].
     pub sources: Vec<Source>,
@@ -53,6 +62,7 @@ pub struct Plan {
     /// Each says whether something that was asked for is missing.
     pub warnings: Vec<(bool, String)>,
     sees_kernel: bool,
+    pub hold: Option<Hold>,
     /// To be dropped once the events are closed.
     pub tracefs: Option<Tracefs>,
 }
@@ -87,6 +97,7 @@ impl Plan {
             bytes_per_second: 0,
             call_graph: settings.call_graph,
             warnings: Vec::new(),
+            hold: None,
             tracefs: None,
         };
         if let Err(cause) = allowed {
@@ -153,6 +164,11 @@ impl Plan {
         if !probes.is_empty() {
             self.bytes_per_second += PROBE_BYTES_PER_SECOND;
             self.warnings.push((false, "--probe traps into the kernel twice a call. That costs microseconds, and about half of them are in the durations".into()));
+            let has_tether = probe(&Request::dummy(Contents::Tether), &self.cpus).is_ok();
+            self.hold = Some(if has_tether { Hold::Tether } else { Hold::Anchors });
+            if !has_tether {
+                self.warnings.push((false, "before Linux 6.12, --probe may miss calls in the first 20 ms of a process, if a child or thread of it ends that soon".into()));
+            }
         }
         for probe in probes {
             let request = Request {

@@ -101,6 +101,7 @@ impl Sampler {
         }
         self.rings = rings;
         self.blind.clear();
+        self.channels.anchor(&self.plan, self.tasks.images.keys().copied());
         self.drain_timers();
         self.tasks.advance(now);
         now

@@ -59,7 +59,7 @@ pub struct Report {
     #[arg(long, value_enum, default_value = "summary")]
     view: View,
     /// Show at most N rows
-    #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=1_000_000_000))]
     top: Option<usize>,
     /// The order of --view calls [default: total] or --view samples [default: self]
     #[arg(long, value_enum)]

@@ -15,6 +15,7 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
     for (name, flags) in [
         ("spin", "-O2 -fomit-frame-pointer"),
         ("marks", "-O2 -I."),
+        ("broods", "-O1 -pthread"),
         ("nested", TRACED),
         ("jumps", TRACED),
         ("hot", TRACED),
@@ -76,6 +77,9 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         };
         assert_eq!(sorted(result(name)), sorted(sandbox.report(&format!("--view {view}"))));
     }
+    // This kernel is too old to forbid swapping events, so it tests the other way of keeping uprobes in.
+    let probed = result("probed");
+    assert!(probed.count("probed") == 63 && probed.warnings().contains("before Linux 6.12"), "{}", probed.0);
     let muted = result("muted");
     assert!(
         muted.row("hot")["muted"] == true && muted.count("cold") == 2 && !muted.warnings().contains("patched"),

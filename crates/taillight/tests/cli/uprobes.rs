@@ -36,6 +36,14 @@ fn a_function_is_timed_and_its_slow_call_is_explained_from_samples() {
 }
 
 #[test]
+fn probes_stay_in_a_process_whose_children_and_threads_end() {
+    let Some(sandbox) = built("") else { return };
+    sandbox.compile("gcc", "broods", "-O1 -pthread");
+    sandbox.ok("taillight record --probe probed ./broods");
+    assert_eq!(sandbox.calls().count("probed"), 63);
+}
+
+#[test]
 fn an_exception_passes_through_a_probed_function_of_a_running_process() {
     let Some(sandbox) = built("-DTHROWS") else { return };
     let mut program = sandbox.start("./probed wait");
