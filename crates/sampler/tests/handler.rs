@@ -50,8 +50,9 @@ fn the_handler_unwinds_without_allocating_or_touching_errno_and_failures_lose_no
         assert!(matches!(Sampler::new(config.clone()).unwrap().start(), Err(Error::AlreadyRunning)));
 
         assert!(std::fs::metadata("/dev/null/x").is_err());
+        let before = sampler.samples();
         IS_GUARDED.set(true);
-        while sampler.samples() < 500 {
+        while sampler.samples() < before + 500 {
             descend(40);
         }
         IS_GUARDED.set(false);

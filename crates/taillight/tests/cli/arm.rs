@@ -77,7 +77,7 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         };
         assert_eq!(sorted(result(name)), sorted(sandbox.report(&format!("--view {view}"))));
     }
-    // This kernel is too old to forbid swapping events, so it tests the other way of keeping uprobes in.
+    // This kernel is too old to forbid swapping events, so the uprobes are anchored.
     let probed = result("probed");
     assert!(probed.count("probed") == 63 && probed.warnings().contains("before Linux 6.12"), "{}", probed.0);
     let muted = result("muted");

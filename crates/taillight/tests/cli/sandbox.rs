@@ -122,7 +122,8 @@ impl Sandbox {
             .env("PROGRAMS", SHARED.join("programs"))
             .env("EXAMPLES", SHARED.join("examples"))
             .env("BUILT", &*SHARED)
-            .env("LC_ALL", "C.UTF-8");
+            .env("LC_ALL", "C.UTF-8")
+            .envs(std::env::vars_os().filter(|(name, _)| name == "ASAN_OPTIONS"));
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

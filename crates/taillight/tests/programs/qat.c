@@ -7,6 +7,7 @@
 #include <cpa_dc_dp.h>
 #include <icp_sal_poll.h>
 #include <icp_sal_user.h>
+#include <malloc.h>
 #include <qae_mem.h>
 #include <zlib.h>
 
@@ -35,7 +36,7 @@ static struct instance {
 
 static int has_fault(const char *name) { return getenv("QAT_FAULT") && !strcmp(getenv("QAT_FAULT"), name); }
 
-void *qaeMemAllocNUMA(size_t size, int node, size_t alignment) { return node < INSTANCES ? aligned_alloc(alignment, size) : NULL; }
+void *qaeMemAllocNUMA(size_t size, int node, size_t alignment) { return node < INSTANCES ? memalign(alignment, size) : NULL; }
 void qaeMemFreeNUMA(void **block) { free(*block), *block = NULL; }
 uint64_t qaeVirtToPhysNUMA(void *address) { return (uintptr_t)address | PHYSICAL; }
 
