@@ -91,8 +91,8 @@ def flight() -> None:
     run(f"gcc -O2 {PROGRAMS}/steady.c -o steady")
     line = f"exec taskset -c 1 taillight record --flight 64M --trigger 'get>4ms' -- taskset -c 0 ./steady {length}"
     recorder = subprocess.Popen(line, shell=True, cwd=WORK, env={**os.environ, "PATH": PATH}, stdout=subprocess.PIPE)
-    resident, sizes = [], []
-    for _ in range(length - 1):
+    resident, sizes, until = [], [], time.monotonic() + length - 2
+    while time.monotonic() < until:
         time.sleep(1)
         resident.append(
             int(Path(f"/proc/{recorder.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
@@ -108,8 +108,11 @@ def flight() -> None:
         "… its memory, a fifth of the way and at the end",
         f"{early:.0f} MB and {late:.0f} MB",
         "flat",
-        late < 1.05 * early,
+        0 < late < 1.05 * early,
     )
+    if sizes != sorted(sizes):
+        row("… written with no trigger", "unknown: other stalls filled the file", "histograms alone", False)
+        return
     # A window's events may be written in the second before the line that says why.
     data = (WORK / "taillight.tl").read_bytes()
     spans = list(zip(sizes, sizes[1:], strict=False))
