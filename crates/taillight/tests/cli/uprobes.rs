@@ -3,12 +3,16 @@
 use crate::sandbox::{Sandbox, assert_has, is_root, skip, wait_until};
 
 /// `None` where uprobes cannot be had.
-fn built(flags: &str) -> Option<Sandbox> {
+fn with_uprobes() -> Option<Sandbox> {
     if !is_root() || !std::path::Path::new("/sys/bus/event_source/devices/uprobe").exists() {
         skip("uprobes need root, and a kernel that has them");
         return None;
     }
-    let sandbox = Sandbox::privileged();
+    Some(Sandbox::privileged())
+}
+
+fn built(flags: &str) -> Option<Sandbox> {
+    let sandbox = with_uprobes()?;
     sandbox.compile("g++", "probed", &format!("-O1 -fno-optimize-sibling-calls {flags}"));
     Some(sandbox)
 }
@@ -37,7 +41,7 @@ fn a_function_is_timed_and_its_slow_call_is_explained_from_samples() {
 
 #[test]
 fn probes_stay_in_a_process_whose_children_and_threads_end() {
-    let Some(sandbox) = built("") else { return };
+    let Some(sandbox) = with_uprobes() else { return };
     sandbox.compile("gcc", "broods", "-O1 -pthread");
     sandbox.ok("taillight record --probe probed ./broods");
     assert_eq!(sandbox.calls().count("probed"), 63);
