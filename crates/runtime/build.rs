@@ -15,7 +15,12 @@ fn main() {
     rustc
         .args(["src/lib.rs", "--crate-name=taillight_runtime"])
         .args(["--crate-type=cdylib", "--edition=2024", "--cfg=preload"])
-        .args(["-Copt-level=3", "-Cpanic=abort", "-Clto", "-Cstrip=debuginfo"])
+        .args([
+            "-Copt-level=3",
+            "-Cpanic=abort",
+            "-Clto",
+            "-Cstrip=debuginfo",
+        ])
         // Bind now: lazy binding would run the dynamic loader inside a hook.
         .arg("-Clink-arg=-Wl,-z,now,-z,nodelete,-Bsymbolic,--build-id")
         .arg("--target")

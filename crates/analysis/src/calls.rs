@@ -35,7 +35,10 @@ pub struct Timing(pub Option<(Spread, Spread)>);
 
 impl Serialize for Timing {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize_spreads(&[("", self.0.map(|it| it.0)), ("raw_", self.0.map(|it| it.1))], serializer)
+        Self::serialize_spreads(
+            &[("", self.0.map(|it| it.0)), ("raw_", self.0.map(|it| it.1))],
+            serializer,
+        )
     }
 }
 
@@ -45,7 +48,10 @@ impl Timing {
         Self(durations.spread().map(|spread| (spread, spread)))
     }
 
-    pub(crate) fn serialize_as_recorded<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize_as_recorded<S: serde::Serializer>(
+        &self,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
         Self::serialize_spreads(&[("", self.0.map(|it| it.1))], serializer)
     }
 
@@ -57,8 +63,14 @@ impl Timing {
         for &(prefix, spread) in spreads {
             let hundredths = |ns: f64| (ns * 100.0).round() / 100.0;
             map.serialize_entry(&format!("{prefix}min_ns"), &spread.map(|it| it.min))?;
-            map.serialize_entry(&format!("{prefix}mean_ns"), &spread.map(|it| hundredths(it.mean)))?;
-            map.serialize_entry(&format!("{prefix}stddev_ns"), &spread.map(|it| hundredths(it.stddev)))?;
+            map.serialize_entry(
+                &format!("{prefix}mean_ns"),
+                &spread.map(|it| hundredths(it.mean)),
+            )?;
+            map.serialize_entry(
+                &format!("{prefix}stddev_ns"),
+                &spread.map(|it| hundredths(it.stddev)),
+            )?;
             for (index, name) in ["p50", "p90", "p99", "p999", "max"].into_iter().enumerate() {
                 let figure = spread.map(|it| [it.p50, it.p90, it.p99, it.p999, it.max][index]);
                 map.serialize_entry(&format!("{prefix}{name}_ns"), &figure)?;
@@ -137,18 +149,29 @@ pub(crate) struct Tally {
 impl Tally {
     /// How many calls made the most common sequence of calls, unless that is none at all.
     pub fn same_path(&self) -> u64 {
-        self.paths.iter().filter(|path| path.0 != 0).map(|path| path.1).max().unwrap_or(0)
+        self.paths
+            .iter()
+            .filter(|path| path.0 != 0)
+            .map(|path| path.1)
+            .max()
+            .unwrap_or(0)
     }
 
     #[inline(always)]
     fn count_path(&mut self, hash: u64) {
         self.calls_in_full_sight += 1;
         // A rare path gives up its place, so the counts are lower bounds.
-        let index = self.paths.iter().position(|path| path.0 == hash).unwrap_or_else(|| {
-            let rarest = (0..PATHS).min_by_key(|&index| self.paths[index].1).unwrap_or(0);
-            self.paths[rarest] = (hash, 0);
-            rarest
-        });
+        let index = self
+            .paths
+            .iter()
+            .position(|path| path.0 == hash)
+            .unwrap_or_else(|| {
+                let rarest = (0..PATHS)
+                    .min_by_key(|&index| self.paths[index].1)
+                    .unwrap_or(0);
+                self.paths[rarest] = (hash, 0);
+                rarest
+            });
         self.paths[index].1 += 1;
     }
 }
@@ -170,7 +193,13 @@ pub(crate) struct Tallies {
 
 impl Tallies {
     pub fn new(symbols: usize) -> Self {
-        Self { by_symbol: vec![Tally::default(); symbols], counts_paths: true, thread: 0, process: 0, process_ns: 0 }
+        Self {
+            by_symbol: vec![Tally::default(); symbols],
+            counts_paths: true,
+            thread: 0,
+            process: 0,
+            process_ns: 0,
+        }
     }
 
     pub fn gather(study: &Study) -> (Self, Pass<'_>) {
@@ -185,7 +214,9 @@ impl Tallies {
             (self.process, self.process_ns) = (self.process + 1, place.coverage.recorded_ns);
             for symbol in place.coverage.muted_symbols() {
                 let tally = self.tally(symbol);
-                tally.muted_ns = tally.muted_ns.saturating_add(place.coverage.muted_ns(symbol));
+                tally.muted_ns = tally
+                    .muted_ns
+                    .saturating_add(place.coverage.muted_ns(symbol));
             }
         }
     }
@@ -194,7 +225,8 @@ impl Tallies {
     fn tally(&mut self, symbol: Symbol) -> &mut Tally {
         let tally = &mut self.by_symbol[symbol.index()];
         if tally.process != self.process {
-            (tally.process, tally.run_ns) = (self.process, tally.run_ns.saturating_add(self.process_ns));
+            (tally.process, tally.run_ns) =
+                (self.process, tally.run_ns.saturating_add(self.process_ns));
         }
         tally
     }
@@ -217,7 +249,9 @@ impl Tallies {
             muted: tally.muted_ns > 0,
             coverage: 1.0 - tally.muted_ns as f64 / tally.run_ns.max(1) as f64,
             calls_muted: tally.calls_muted,
-            too_short: timing.0.is_some_and(|(corrected, _)| corrected.mean < hook_ns),
+            too_short: timing
+                .0
+                .is_some_and(|(corrected, _)| corrected.mean < hook_ns),
             inferred: tally.inferred,
             symbol,
             ..Row::default()
@@ -225,11 +259,18 @@ impl Tallies {
     }
 
     pub fn calls(&self, survey: &Survey, pass: &Pass) -> Calls {
-        let (study, sampled, knows_cpu) = (survey.study, samples::tallies(survey), pass.knows_cpu_time());
+        let (study, sampled, knows_cpu) = (
+            survey.study,
+            samples::tallies(survey),
+            pass.knows_cpu_time(),
+        );
         let events: u64 = pass.threads.iter().map(|it| it.facts.hook_events).sum();
-        let hook_ns =
-            (events > 0).then(|| 2.0 * pass.threads.iter().map(|it| it.facts.hooks_ns).sum::<f64>() / events as f64);
-        let symbols = (0..study.catalog.len() as u32).map(Symbol).filter(|&symbol| study.is_named(symbol));
+        let hook_ns = (events > 0).then(|| {
+            2.0 * pass.threads.iter().map(|it| it.facts.hooks_ns).sum::<f64>() / events as f64
+        });
+        let symbols = (0..study.catalog.len() as u32)
+            .map(Symbol)
+            .filter(|&symbol| study.is_named(symbol));
         let named = |row: Row| {
             let entry = study.catalog.entry(row.symbol).clone();
             Row {
@@ -243,10 +284,18 @@ impl Tallies {
                 ..row
             }
         };
-        let mut rows: Vec<_> =
-            symbols.filter_map(|symbol| self.row(symbol, hook_ns.unwrap_or(0.0))).map(named).collect();
-        rows.sort_by(|a, b| (b.total_ns, b.raw_total_ns, &a.name).cmp(&(a.total_ns, a.raw_total_ns, &b.name)));
-        Calls { rows, hook_ns, trust: study.trust_after(pass) }
+        let mut rows: Vec<_> = symbols
+            .filter_map(|symbol| self.row(symbol, hook_ns.unwrap_or(0.0)))
+            .map(named)
+            .collect();
+        rows.sort_by(|a, b| {
+            (b.total_ns, b.raw_total_ns, &a.name).cmp(&(a.total_ns, a.raw_total_ns, &b.name))
+        });
+        Calls {
+            rows,
+            hook_ns,
+            trust: study.trust_after(pass),
+        }
     }
 }
 
@@ -290,7 +339,8 @@ impl Observer for Tallies {
         if let Some(parent) = parent {
             if counts_paths {
                 let step = frame.path.rotate_left(29) ^ (u64::from(call.symbol.0) + 1);
-                parent.path = (parent.path.rotate_left(7) ^ step).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                parent.path =
+                    (parent.path.rotate_left(7) ^ step).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             }
             parent.calls_muted |= tally.muted_ns > 0;
         }
@@ -298,7 +348,10 @@ impl Observer for Tallies {
 }
 
 pub fn calls(study: &Study) -> Calls {
-    let mut tallies = Tallies { counts_paths: false, ..Tallies::new(study.catalog.len()) };
+    let mut tallies = Tallies {
+        counts_paths: false,
+        ..Tallies::new(study.catalog.len())
+    };
     let pass = study.pair(&mut tallies, Tallies::arrive);
     tallies.calls(&Survey::new(study), &pass)
 }
@@ -313,7 +366,9 @@ mod tests {
     fn rows(events: &[(u64, Event)], window: Window) -> Vec<Row> {
         let mut tallies = Tallies::new(4);
         play(&mut tallies, events, window);
-        (0..4).map(|symbol| tallies.row(Symbol(symbol), 30.0).unwrap_or_default()).collect()
+        (0..4)
+            .map(|symbol| tallies.row(Symbol(symbol), 30.0).unwrap_or_default())
+            .collect()
     }
 
     fn times(row: &Row) -> (u64, u64, u64, u64) {
@@ -322,8 +377,14 @@ mod tests {
 
     #[test]
     fn hooks_and_waits_come_out_of_parents_and_children() {
-        let cost = Event::Cost(HookCost { call_ps: 30_000, inside_ps: 10_000 });
-        let wait = Event::Delay { reason: Delay::Wait, ns: 500 };
+        let cost = Event::Cost(HookCost {
+            call_ps: 30_000,
+            inside_ps: 10_000,
+        });
+        let wait = Event::Delay {
+            reason: Delay::Wait,
+            ns: 500,
+        };
         let events = [
             (1, cost),
             (100, enter(1)),
@@ -343,7 +404,10 @@ mod tests {
     #[test]
     fn cpu_time_leaves_out_sleep_and_counts_a_wait_for_the_recorder_once() {
         let [on, off] = [State::Running(0), State::Blocked].map(Event::State);
-        let wait = Event::Delay { reason: Delay::Wait, ns: 120 };
+        let wait = Event::Delay {
+            reason: Delay::Wait,
+            ns: 120,
+        };
         let events = [
             (1, on),
             (100, enter(1)),
@@ -358,29 +422,63 @@ mod tests {
         ];
         let cpu = |row: &Row| (row.total_ns, row.cpu_ns, row.self_cpu_ns);
         let rows = rows(&events, Window::ALL);
-        assert_eq!((cpu(&rows[1]), cpu(&rows[2])), ((880, Some(580), Some(560)), (320, Some(20), Some(20))));
+        assert_eq!(
+            (cpu(&rows[1]), cpu(&rows[2])),
+            ((880, Some(580), Some(560)), (320, Some(20), Some(20)))
+        );
     }
 
     #[test]
     fn recursion_counts_its_outermost_call_once() {
-        let events = [(10, enter(1)), (20, enter(2)), (30, enter(1)), (60, EXIT), (70, EXIT), (110, EXIT)];
+        let events = [
+            (10, enter(1)),
+            (20, enter(2)),
+            (30, enter(1)),
+            (60, EXIT),
+            (70, EXIT),
+            (110, EXIT),
+        ];
         assert_eq!(times(&rows(&events, Window::ALL)[1]), (2, 100, 80, 100));
     }
 
     #[test]
     fn nothing_is_timed_across_a_gap() {
         for gap in [Event::Lost { events: 7 }, Event::Gap] {
-            let rows =
-                rows(&[(10, enter(1)), (20, enter(2)), (30, EXIT), (200_000, gap), (200_010, EXIT)], Window::ALL);
-            assert_eq!((times(&rows[1]), rows[1].timing), ((1, 20, 10, 20), Timing(None)));
+            let rows = rows(
+                &[
+                    (10, enter(1)),
+                    (20, enter(2)),
+                    (30, EXIT),
+                    (200_000, gap),
+                    (200_010, EXIT),
+                ],
+                Window::ALL,
+            );
+            assert_eq!(
+                (times(&rows[1]), rows[1].timing),
+                ((1, 20, 10, 20), Timing(None))
+            );
         }
     }
 
     #[test]
     fn a_window_clips_the_calls_that_cross_it_and_gives_them_no_duration() {
-        let events = [(10, enter(1)), (20, enter(3)), (30, EXIT), (110, enter(2)), (130, EXIT), (900, EXIT)];
+        let events = [
+            (10, enter(1)),
+            (20, enter(3)),
+            (30, EXIT),
+            (110, enter(2)),
+            (130, EXIT),
+            (900, EXIT),
+        ];
         let rows = rows(&events, Window { from: 100, to: 200 });
-        assert_eq!((times(&rows[1]), rows[1].timing), ((0, 100, 80, 100), Timing(None)));
-        assert_eq!((times(&rows[2]), times(&rows[3])), ((1, 20, 20, 20), (0, 0, 0, 0)));
+        assert_eq!(
+            (times(&rows[1]), rows[1].timing),
+            ((0, 100, 80, 100), Timing(None))
+        );
+        assert_eq!(
+            (times(&rows[2]), times(&rows[3])),
+            ((1, 20, 20, 20), (0, 0, 0, 0))
+        );
     }
 }

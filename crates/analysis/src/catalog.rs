@@ -54,7 +54,9 @@ impl Entry {
     /// Whether it is in the C library, or in the loader or the vDSO, which come with that.
     pub(crate) fn is_in_c_library(&self) -> bool {
         let prefixes = ["libc.", "libc-", "libpthread", "ld-", "[vdso]"];
-        self.module.as_ref().is_some_and(|module| prefixes.iter().any(|prefix| module.starts_with(prefix)))
+        self.module
+            .as_ref()
+            .is_some_and(|module| prefixes.iter().any(|prefix| module.starts_with(prefix)))
     }
 }
 
@@ -79,7 +81,12 @@ impl SymbolMap {
 impl Default for Catalog {
     fn default() -> Self {
         Self {
-            entries: Symbol::NAMES.map(|name| Entry { name: name.into(), ..Entry::default() }).into(),
+            entries: Symbol::NAMES
+                .map(|name| Entry {
+                    name: name.into(),
+                    ..Entry::default()
+                })
+                .into(),
             symbols: FxHashMap::default(),
         }
     }
@@ -87,13 +94,32 @@ impl Default for Catalog {
 
 impl Catalog {
     pub(crate) fn add(&mut self, definitions: &Definitions) -> SymbolMap {
-        let functions = || definitions.functions.values().filter(|function| function.id.0 < MAX_FUNCTIONS);
-        let mut map = vec![0; functions().next_back().map_or(0, |function| function.id.0 as usize + 1)];
+        let functions = || {
+            definitions
+                .functions
+                .values()
+                .filter(|function| function.id.0 < MAX_FUNCTIONS)
+        };
+        let mut map = vec![
+            0;
+            functions()
+                .next_back()
+                .map_or(0, |function| function.id.0 as usize + 1)
+        ];
         // Inlined code counts as the function of its name, where there is one.
         let mut by_name = FxHashMap::default();
-        for function in functions().filter(|it| !it.inlined).chain(functions().filter(|it| it.inlined)) {
-            let unnamed = Entry::unnamed(function.module.and_then(|id| definitions.modules.get(&id)), function.address);
-            let source = definitions.sources.get(&function.id).map(|source| format!("{}:{}", source.file, source.line));
+        for function in functions()
+            .filter(|it| !it.inlined)
+            .chain(functions().filter(|it| it.inlined))
+        {
+            let unnamed = Entry::unnamed(
+                function.module.and_then(|id| definitions.modules.get(&id)),
+                function.address,
+            );
+            let source = definitions
+                .sources
+                .get(&function.id)
+                .map(|source| format!("{}:{}", source.file, source.line));
             let key = (function.module, &function.name);
             let known = by_name.get(&key).copied().filter(|_| function.inlined);
             let symbol = known.unwrap_or_else(|| {
@@ -112,11 +138,18 @@ impl Catalog {
 
     pub(crate) fn intern(&mut self, entry: Entry) -> Symbol {
         // One header is reached by many paths.
-        let place = entry.source.as_ref().and_then(|source| source.rsplit('/').next()).map(String::from);
-        *self.symbols.entry((entry.name.clone(), entry.module.clone(), place, entry.kind)).or_insert_with(|| {
-            self.entries.push(entry);
-            Symbol(self.entries.len() as u32 - 1)
-        })
+        let place = entry
+            .source
+            .as_ref()
+            .and_then(|source| source.rsplit('/').next())
+            .map(String::from);
+        *self
+            .symbols
+            .entry((entry.name.clone(), entry.module.clone(), place, entry.kind))
+            .or_insert_with(|| {
+                self.entries.push(entry);
+                Symbol(self.entries.len() as u32 - 1)
+            })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -134,7 +167,10 @@ impl Catalog {
     /// Whether each symbol matches `glob`.
     pub(crate) fn matching(&self, glob: &str) -> Vec<bool> {
         let patterns = Patterns::new([glob]);
-        self.entries.iter().map(|entry| patterns.matches(&entry.name)).collect()
+        self.entries
+            .iter()
+            .map(|entry| patterns.matches(&entry.name))
+            .collect()
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -148,9 +184,18 @@ impl Catalog {
 
 /// The few of `names` that `typed` most resembles.
 pub fn near<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let likeness = |name: &str| strsim::jaro_winkler(typed, name) + if name.contains(typed) { 0.8 } else { 0.0 };
-    let mut scored: Vec<_> = names.map(|name| (likeness(name), name)).filter(|it| it.0 > 0.75).collect();
+    let likeness = |name: &str| {
+        strsim::jaro_winkler(typed, name) + if name.contains(typed) { 0.8 } else { 0.0 }
+    };
+    let mut scored: Vec<_> = names
+        .map(|name| (likeness(name), name))
+        .filter(|it| it.0 > 0.75)
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
     scored.dedup();
-    scored.into_iter().take(4).map(|it| it.1.to_owned()).collect()
+    scored
+        .into_iter()
+        .take(4)
+        .map(|it| it.1.to_owned())
+        .collect()
 }

@@ -94,12 +94,24 @@ struct Series {
 
 /// The ratios that can be made from `counts`, each with its two parts.
 fn ratios<T>(counts: &BTreeMap<String, T>) -> impl Iterator<Item = (&'static str, &T, &T)> {
-    let find = |name: &str| counts.iter().find(|it| it.0.split(':').next() == Some(name)).map(|it| it.1);
-    RATIOS.into_iter().filter_map(move |[name, above, below]| Some((name, find(above)?, find(below)?)))
+    let find = |name: &str| {
+        counts
+            .iter()
+            .find(|it| it.0.split(':').next() == Some(name))
+            .map(|it| it.1)
+    };
+    RATIOS
+        .into_iter()
+        .filter_map(move |[name, above, below]| Some((name, find(above)?, find(below)?)))
 }
 
 fn counters_of(input: &Input) -> impl Iterator<Item = &Sampler> {
-    input.reader.definitions.samplers.values().filter(|sampler| sampler.role == Role::Counter)
+    input
+        .reader
+        .definitions
+        .samplers
+        .values()
+        .filter(|sampler| sampler.role == Role::Counter)
 }
 
 struct Gatherer<'a> {
@@ -113,38 +125,81 @@ struct Gatherer<'a> {
 impl Gatherer<'_> {
     fn add(&mut self, input: &Input, thread: &Thread, all: &mut BTreeMap<String, Series>) {
         let (from, interval_ns) = (input.origin.saturating_add(self.from_ns), self.interval_ns);
-        let interval = |time: u64| ((time.saturating_sub(from) / interval_ns) as usize).min(INTERVALS - 1);
+        let interval =
+            |time: u64| ((time.saturating_sub(from) / interval_ns) as usize).min(INTERVALS - 1);
         gauges::add(self.study, input, thread, interval, &mut self.gauges);
-        let counters: BTreeMap<_, _> =
-            counters_of(input).filter(|it| it.missing.is_none()).map(|it| (it.id, it)).collect();
+        let counters: BTreeMap<_, _> = counters_of(input)
+            .filter(|it| it.missing.is_none())
+            .map(|it| (it.id, it))
+            .collect();
         for counter in counters.values() {
-            all.entry(counter.event.clone()).or_insert(Series { values: [0.0; INTERVALS], samples: 0 });
+            all.entry(counter.event.clone()).or_insert(Series {
+                values: [0.0; INTERVALS],
+                samples: 0,
+            });
         }
         let mut by_function: BTreeMap<(Symbol, SamplerId), f64> = BTreeMap::new();
-        input.reader.read(&[thread.id], Tracks::Samples, input.window, |_, time, event| {
-            if let Event::Sample { sampler, stack, weight } = event
-                && let Some(counter) = counters.get(&sampler).filter(|_| input.window.contains(time))
-                && let Some(symbol) = Some(input.stacks.leaf(stack)).filter(|&symbol| self.study.is_named(symbol))
-                && let Some(series) = all.get_mut(&counter.event)
-            {
-                let count = weight as f64 / counter.running.unwrap_or(1.0);
-                series.values[interval(time)] += count;
-                series.samples += 1;
-                *by_function.entry((symbol, sampler)).or_default() += count;
-            }
-            ControlFlow::Continue(())
-        });
+        input.reader.read(
+            &[thread.id],
+            Tracks::Samples,
+            input.window,
+            |_, time, event| {
+                if let Event::Sample {
+                    sampler,
+                    stack,
+                    weight,
+                } = event
+                    && let Some(counter) = counters
+                        .get(&sampler)
+                        .filter(|_| input.window.contains(time))
+                    && let Some(symbol) =
+                        Some(input.stacks.leaf(stack)).filter(|&symbol| self.study.is_named(symbol))
+                    && let Some(series) = all.get_mut(&counter.event)
+                {
+                    let count = weight as f64 / counter.running.unwrap_or(1.0);
+                    series.values[interval(time)] += count;
+                    series.samples += 1;
+                    *by_function.entry((symbol, sampler)).or_default() += count;
+                }
+                ControlFlow::Continue(())
+            },
+        );
         for ((symbol, sampler), count) in by_function {
-            *self.functions.entry(symbol).or_default().entry(counters[&sampler].event.clone()).or_default() += count;
+            *self
+                .functions
+                .entry(symbol)
+                .or_default()
+                .entry(counters[&sampler].event.clone())
+                .or_default() += count;
         }
     }
 
-    fn row(&self, name: &str, unit: Unit, total: Option<f64>, values: Vec<Option<f64>>, grain: f64) -> Row {
+    fn row(
+        &self,
+        name: &str,
+        unit: Unit,
+        total: Option<f64>,
+        values: Vec<Option<f64>>,
+        grain: f64,
+    ) -> Row {
         let level = phases::median(values.iter().flatten().copied());
-        let phases = phases::find(&values.iter().map(|value| value.unwrap_or(level)).collect::<Vec<_>>(), grain);
-        let Self { from_ns, interval_ns, .. } = *self;
+        let phases = phases::find(
+            &values
+                .iter()
+                .map(|value| value.unwrap_or(level))
+                .collect::<Vec<_>>(),
+            grain,
+        );
+        let Self {
+            from_ns,
+            interval_ns,
+            ..
+        } = *self;
         let time = |interval: usize| from_ns + interval as u64 * interval_ns;
-        let (steady_from_ns, spikes_ns) = (phases.steady_from.map(time), phases.spikes.into_iter().map(time).collect());
+        let (steady_from_ns, spikes_ns) = (
+            phases.steady_from.map(time),
+            phases.spikes.into_iter().map(time).collect(),
+        );
         Row {
             name: name.into(),
             unit,
@@ -162,7 +217,11 @@ impl Gatherer<'_> {
         let mut rows: Vec<Row> = Vec::new();
         let total = |series: &Series| series.values.iter().sum::<f64>();
         for counter in self.study.inputs.iter().flat_map(counters_of) {
-            let unit = if counter.is_clock { Unit::Ns } else { Unit::Events };
+            let unit = if counter.is_clock {
+                Unit::Ns
+            } else {
+                Unit::Events
+            };
             let row = match all.get(&counter.event) {
                 _ if rows.iter().any(|row| row.name == counter.event) => continue,
                 Some(it) => self.row(
@@ -172,33 +231,64 @@ impl Gatherer<'_> {
                     it.values.map(Some).into(),
                     total(it) / it.samples.max(1) as f64,
                 ),
-                None => {
-                    Row { missing: counter.missing.clone(), ..self.row(&counter.event, unit, None, Vec::new(), 0.0) }
-                }
+                None => Row {
+                    missing: counter.missing.clone(),
+                    ..self.row(&counter.event, unit, None, Vec::new(), 0.0)
+                },
             };
             rows.push(row);
         }
         let divide = |above: f64, below: f64| (below > 0.0).then(|| above / below);
         rows.extend(ratios(all).map(|(name, above, below)| {
-            let values = above.values.iter().zip(below.values).map(|(&above, below)| divide(above, below)).collect();
-            self.row(name, Unit::Ratio, divide(total(above), total(below)), values, 0.0)
+            let values = above
+                .values
+                .iter()
+                .zip(below.values)
+                .map(|(&above, below)| divide(above, below))
+                .collect();
+            self.row(
+                name,
+                Unit::Ratio,
+                divide(total(above), total(below)),
+                values,
+                0.0,
+            )
         }));
         rows.extend(self.gauges.iter().map(|(&name, gauge)| {
-            self.row(self.study.catalog.name(name), Unit::Value, Some(gauge.mean()), gauge.peaks.into(), 1.0)
+            self.row(
+                self.study.catalog.name(name),
+                Unit::Value,
+                Some(gauge.mean()),
+                gauge.peaks.into(),
+                1.0,
+            )
         }));
         rows
     }
 
     fn functions(self) -> Vec<Function> {
         let mut totals: BTreeMap<String, f64> = BTreeMap::new();
-        self.functions.values().flatten().for_each(|(event, count)| *totals.entry(event.clone()).or_default() += count);
+        self.functions
+            .values()
+            .flatten()
+            .for_each(|(event, count)| *totals.entry(event.clone()).or_default() += count);
         let mut functions = Vec::new();
         for (symbol, mut counts) in self.functions {
-            let share = counts.iter().map(|(event, count)| count / totals[event]).fold(0.0, f64::max);
-            let derived: Vec<_> =
-                ratios(&counts).map(|(name, above, below)| (name.to_owned(), above / below)).collect();
+            let share = counts
+                .iter()
+                .map(|(event, count)| count / totals[event])
+                .fold(0.0, f64::max);
+            let derived: Vec<_> = ratios(&counts)
+                .map(|(name, above, below)| (name.to_owned(), above / below))
+                .collect();
             counts.extend(derived);
-            functions.push((share, Function { name: self.study.catalog.name(symbol).into(), counts }));
+            functions.push((
+                share,
+                Function {
+                    name: self.study.catalog.name(symbol).into(),
+                    counts,
+                },
+            ));
         }
         functions.sort_by(|a, b| b.0.total_cmp(&a.0));
         functions.into_iter().map(|it| it.1).collect()
@@ -208,36 +298,45 @@ impl Gatherer<'_> {
 /// A call's first count of an event is from its entry, and its second from its exit.
 fn per_call(study: &Study) -> Vec<PerCall> {
     let mut all: BTreeMap<(Symbol, &str), Distribution> = BTreeMap::new();
-    for input in study.inputs.iter().filter(|input| !input.reader.definitions.run.settings.keep.is_empty()) {
+    for input in study
+        .inputs
+        .iter()
+        .filter(|input| !input.reader.definitions.run.settings.keep.is_empty())
+    {
         for thread in input.threads_with(Tracks::Calls) {
             let mut open: Vec<(Symbol, Vec<(SamplerId, u64)>)> = Vec::new();
-            input.reader.read(&[thread.id], Tracks::Calls, input.window, |_, time, event| {
-                match (event, open.last_mut()) {
-                    (Event::Enter { function, .. } | Event::Resume { function, .. }, _) => {
-                        open.truncate(MAX_DEPTH);
-                        open.push((input.symbols.get(function), Vec::new()));
-                    }
-                    (Event::Exit | Event::Close(_), _) => _ = open.pop(),
-                    (Event::Gap, _) => open.clear(),
-                    (Event::Count { sampler, value }, Some((symbol, counts)))
-                        if input.window.contains(time) && study.is_named(*symbol) =>
-                    {
-                        match (
-                            counts.iter().find(|it| it.0 == sampler),
-                            input.reader.definitions.samplers.get(&sampler),
-                        ) {
-                            (Some(first), Some(it)) => all
-                                .entry((*symbol, &it.event))
-                                .or_default()
-                                .add((value.wrapping_sub(first.1) & COUNT_MASK) as f64),
-                            (None, Some(_)) => counts.push((sampler, value)),
-                            _ => {}
+            input.reader.read(
+                &[thread.id],
+                Tracks::Calls,
+                input.window,
+                |_, time, event| {
+                    match (event, open.last_mut()) {
+                        (Event::Enter { function, .. } | Event::Resume { function, .. }, _) => {
+                            open.truncate(MAX_DEPTH);
+                            open.push((input.symbols.get(function), Vec::new()));
                         }
+                        (Event::Exit | Event::Close(_), _) => _ = open.pop(),
+                        (Event::Gap, _) => open.clear(),
+                        (Event::Count { sampler, value }, Some((symbol, counts)))
+                            if input.window.contains(time) && study.is_named(*symbol) =>
+                        {
+                            match (
+                                counts.iter().find(|it| it.0 == sampler),
+                                input.reader.definitions.samplers.get(&sampler),
+                            ) {
+                                (Some(first), Some(it)) => all
+                                    .entry((*symbol, &it.event))
+                                    .or_default()
+                                    .add((value.wrapping_sub(first.1) & COUNT_MASK) as f64),
+                                (None, Some(_)) => counts.push((sampler, value)),
+                                _ => {}
+                            }
+                        }
+                        _ => {}
                     }
-                    _ => {}
-                }
-                ControlFlow::Continue(())
-            });
+                    ControlFlow::Continue(())
+                },
+            );
         }
     }
     let row = |((symbol, event), counts): ((Symbol, &str), Distribution)| {
@@ -258,8 +357,13 @@ fn per_call(study: &Study) -> Vec<PerCall> {
 pub fn counters(study: &Study, by_thread: bool) -> Counters {
     let span = study.span();
     let interval_ns = (span.to - span.from).div_ceil(INTERVALS as u64).max(1);
-    let mut gatherer =
-        Gatherer { study, from_ns: span.from, interval_ns, functions: BTreeMap::new(), gauges: BTreeMap::new() };
+    let mut gatherer = Gatherer {
+        study,
+        from_ns: span.from,
+        interval_ns,
+        functions: BTreeMap::new(),
+        gauges: BTreeMap::new(),
+    };
     let (mut rows, mut all) = (Vec::new(), BTreeMap::new());
     for input in &study.inputs {
         for thread in input.threads_with(Tracks::Both) {
@@ -267,14 +371,22 @@ pub fn counters(study: &Study, by_thread: bool) -> Counters {
             if by_thread {
                 let own = gatherer.rows(&std::mem::take(&mut all));
                 gatherer.gauges.clear();
-                rows.extend(own.into_iter().map(|row| Row { thread: Some(input.thread_name(thread)), ..row }));
+                rows.extend(own.into_iter().map(|row| Row {
+                    thread: Some(input.thread_name(thread)),
+                    ..row
+                }));
             }
         }
     }
     if !by_thread {
         rows = gatherer.rows(&all);
     }
-    Counters { rows, functions: gatherer.functions(), calls: per_call(study), trust: study.trust(0) }
+    Counters {
+        rows,
+        functions: gatherer.functions(),
+        calls: per_call(study),
+        trust: study.trust(0),
+    }
 }
 
 #[cfg(test)]
@@ -283,8 +395,11 @@ mod tests {
 
     #[test]
     fn a_ratio_needs_both_of_its_counters() {
-        let counts =
-            BTreeMap::from([("cycles:u".into(), 400), ("instructions:u".into(), 900), ("branch-misses".into(), 7)]);
+        let counts = BTreeMap::from([
+            ("cycles:u".into(), 400),
+            ("instructions:u".into(), 900),
+            ("branch-misses".into(), 7),
+        ]);
         assert_eq!(ratios(&counts).collect::<Vec<_>>(), [("IPC", &900, &400)]);
     }
 }

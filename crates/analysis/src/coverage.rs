@@ -36,9 +36,10 @@ impl Coverage {
                 *total += self.normal_ns - since.take().unwrap_or(self.normal_ns);
                 *since = (state == Muting::Muted).then_some(self.normal_ns);
             }
-            Event::Delay { reason: Delay::Patching, ns } if window.contains(time) => {
-                self.patching_ns = self.patching_ns.saturating_add(ns)
-            }
+            Event::Delay {
+                reason: Delay::Patching,
+                ns,
+            } if window.contains(time) => self.patching_ns = self.patching_ns.saturating_add(ns),
             _ => {}
         }
     }
@@ -47,16 +48,29 @@ impl Coverage {
     pub fn advance(&mut self, time: u64, window: Window) {
         let passed = window.overlap(self.now, time);
         self.now = self.now.max(time);
-        self.recorded_ns += if matches!(self.level, Some(Level::Normal | Level::Window)) { passed } else { 0 };
-        self.normal_ns += if self.level == Some(Level::Normal) { passed } else { 0 };
+        self.recorded_ns += if matches!(self.level, Some(Level::Normal | Level::Window)) {
+            passed
+        } else {
+            0
+        };
+        self.normal_ns += if self.level == Some(Level::Normal) {
+            passed
+        } else {
+            0
+        };
     }
 
     pub fn muted_ns(&self, symbol: Symbol) -> u64 {
-        self.muted.get(&symbol).map_or(0, |(total, since)| total + self.normal_ns - since.unwrap_or(self.normal_ns))
+        self.muted.get(&symbol).map_or(0, |(total, since)| {
+            total + self.normal_ns - since.unwrap_or(self.normal_ns)
+        })
     }
 
     pub fn muted_symbols(&self) -> impl Iterator<Item = Symbol> {
-        self.muted.keys().copied().filter(|&symbol| self.muted_ns(symbol) > 0)
+        self.muted
+            .keys()
+            .copied()
+            .filter(|&symbol| self.muted_ns(symbol) > 0)
     }
 }
 
@@ -68,7 +82,10 @@ mod tests {
 
     #[test]
     fn windows_count_as_covered_and_time_switched_off_does_not_count() {
-        let muting = |state| Event::Muting { function: FunctionId(0), state };
+        let muting = |state| Event::Muting {
+            function: FunctionId(0),
+            state,
+        };
         let events = [
             (0, Event::Level(Level::Off)),
             (100, Event::Level(Level::Normal)),
@@ -78,11 +95,19 @@ mod tests {
             (190, muting(Muting::Traced)),
             (200, Event::Level(Level::Off)),
         ];
-        for (window, expected) in [(Window::ALL, (100, 70)), (Window { from: 140, to: 170 }, (30, 20))] {
+        for (window, expected) in [
+            (Window::ALL, (100, 70)),
+            (Window { from: 140, to: 170 }, (30, 20)),
+        ] {
             let mut coverage = Coverage::default();
-            events.iter().for_each(|&(time, event)| coverage.event(time, event, &SymbolMap(vec![1]), window));
+            events.iter().for_each(|&(time, event)| {
+                coverage.event(time, event, &SymbolMap(vec![1]), window)
+            });
             coverage.advance(999, window);
-            assert_eq!((coverage.recorded_ns, coverage.muted_ns(Symbol(1))), expected);
+            assert_eq!(
+                (coverage.recorded_ns, coverage.muted_ns(Symbol(1))),
+                expected
+            );
         }
     }
 }

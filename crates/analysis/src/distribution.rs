@@ -95,15 +95,19 @@ impl Distribution {
         let missing = self.first_bucket.saturating_sub(bucket);
         self.buckets.splice(..0, std::iter::repeat_n(0, missing));
         self.first_bucket -= missing;
-        self.buckets.resize(self.buckets.len().max(bucket - self.first_bucket + 1), 0);
+        self.buckets
+            .resize(self.buckets.len().max(bucket - self.first_bucket + 1), 0);
         self.buckets[bucket - self.first_bucket] = 1;
     }
 
     pub fn merge(&mut self, histogram: &Histogram) {
         let before = self.count;
         // No run is long enough for more, and the limits keep sums from overflowing.
-        for &(ns, count) in
-            histogram.buckets.iter().filter(|it| it.0 < 1 << 60 && (1..1 << 44).contains(&it.1)).take(4096)
+        for &(ns, count) in histogram
+            .buckets
+            .iter()
+            .filter(|it| it.0 < 1 << 60 && (1..1 << 44).contains(&it.1))
+            .take(4096)
         {
             let bucket = bucket_of(ns);
             match self.buckets.get_mut(bucket.wrapping_sub(self.first_bucket)) {
@@ -115,16 +119,37 @@ impl Distribution {
         }
         if let count @ 1.. = self.count - before {
             let (count, offset) = (count as f64, histogram.mean_ns - self.origin);
-            (self.min, self.max) = (self.min.min(histogram.min_ns), self.max.max(histogram.max_ns).max(self.min));
+            (self.min, self.max) = (
+                self.min.min(histogram.min_ns),
+                self.max.max(histogram.max_ns).max(self.min),
+            );
             self.sum += count * offset;
-            self.sum_of_squares += (count - 1.0) * histogram.stddev_ns.powi(2) + count * offset * offset;
+            self.sum_of_squares +=
+                (count - 1.0) * histogram.stddev_ns.powi(2) + count * offset * offset;
         }
     }
 
     pub fn to_histogram(&self) -> Histogram {
-        let Spread { min, max, mean, stddev, .. } = self.spread().unwrap_or_default();
-        let buckets = self.coarse_buckets(0).iter().map(|bucket| (bucket.from_ns, bucket.count)).collect();
-        Histogram { min_ns: min, max_ns: max, mean_ns: mean, stddev_ns: stddev, buckets, ..Histogram::default() }
+        let Spread {
+            min,
+            max,
+            mean,
+            stddev,
+            ..
+        } = self.spread().unwrap_or_default();
+        let buckets = self
+            .coarse_buckets(0)
+            .iter()
+            .map(|bucket| (bucket.from_ns, bucket.count))
+            .collect();
+        Histogram {
+            min_ns: min,
+            max_ns: max,
+            mean_ns: mean,
+            stddev_ns: stddev,
+            buckets,
+            ..Histogram::default()
+        }
     }
 
     pub fn absorb(&mut self, other: &Self) {
@@ -155,7 +180,9 @@ impl Distribution {
                     seen < rank
                 })
                 .count();
-        start_of(bucket).midpoint(start_of(bucket + 1) - 1).clamp(self.min, self.max)
+        start_of(bucket)
+            .midpoint(start_of(bucket + 1) - 1)
+            .clamp(self.min, self.max)
     }
 
     pub fn spread(&self) -> Option<Spread> {
@@ -175,19 +202,29 @@ impl Distribution {
 
     /// The fewest doublings of the buckets' width that leave at most `most` in use.
     pub fn coarseness(&self, most: usize) -> u32 {
-        (0..BITS).find(|&coarseness| self.coarse_buckets(coarseness).len() <= most).unwrap_or(BITS)
+        (0..BITS)
+            .find(|&coarseness| self.coarse_buckets(coarseness).len() <= most)
+            .unwrap_or(BITS)
     }
 
     /// The buckets in use, each 2^`coarseness` times as wide.
     pub fn coarse_buckets(&self, coarseness: u32) -> Vec<Bucket> {
         let mut coarse: Vec<Bucket> = Vec::new();
-        for (bucket, &count) in (self.first_bucket..).zip(&self.buckets).filter(|it| *it.1 > 0) {
+        for (bucket, &count) in (self.first_bucket..)
+            .zip(&self.buckets)
+            .filter(|it| *it.1 > 0)
+        {
             let first = bucket >> coarseness << coarseness;
-            match coarse.last_mut().filter(|last| last.from_ns == start_of(first)) {
+            match coarse
+                .last_mut()
+                .filter(|last| last.from_ns == start_of(first))
+            {
                 Some(last) => last.count += count,
-                None => {
-                    coarse.push(Bucket { from_ns: start_of(first), to_ns: start_of(first + (1 << coarseness)), count })
-                }
+                None => coarse.push(Bucket {
+                    from_ns: start_of(first),
+                    to_ns: start_of(first + (1 << coarseness)),
+                    count,
+                }),
             }
         }
         coarse

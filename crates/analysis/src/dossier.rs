@@ -37,9 +37,17 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
     let (mut chart, span) = (Chart::new(study), study.span());
     let ((summary, tallies, followed, why), (calls, overview)) = std::thread::scope(|scope| {
         let other = scope.spawn(|| {
-            (study.has_calls().then(|| tree::tree(study, false).one_layer()), chart.draw(span, OVERVIEW_SEGMENTS))
+            (
+                study
+                    .has_calls()
+                    .then(|| tree::tree(study, false).one_layer()),
+                chart.draw(span, OVERVIEW_SEGMENTS),
+            )
         });
-        (summarise(study, Some(OUTLIERS)), other.join().expect("no analysis panics"))
+        (
+            summarise(study, Some(OUTLIERS)),
+            other.join().expect("no analysis panics"),
+        )
     });
     let rows = || why.iter().flat_map(|why| &why.rows);
     let around = |row: &crate::why::Row| {
@@ -50,26 +58,55 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
         }
     };
     // Reading a long window again would take long, and show little more than the overview.
-    let is_short = |window: &Window| window.to - window.from < (span.to - span.from) / OUTLIERS as u64 * 2;
-    let details = rows().map(around).filter(|window| overview.grain_ns > 0 && is_short(window));
-    let details: Vec<_> = details.map(|window| chart.draw(window, DETAIL_SEGMENTS)).collect();
+    let is_short =
+        |window: &Window| window.to - window.from < (span.to - span.from) / OUTLIERS as u64 * 2;
+    let details = rows()
+        .map(around)
+        .filter(|window| overview.grain_ns > 0 && is_short(window));
+    let details: Vec<_> = details
+        .map(|window| chart.draw(window, DETAIL_SEGMENTS))
+        .collect();
     let mut canvases: Vec<_> = [overview].into_iter().chain(details).collect();
-    chart.draw_requests(&mut canvases, &rows().map(|row| row.time_ns).collect::<Vec<_>>());
+    chart.draw_requests(
+        &mut canvases,
+        &rows().map(|row| row.time_ns).collect::<Vec<_>>(),
+    );
 
-    let mut requests: Vec<_> = followed.by_name.iter().map(|(&name, it)| (name, &it.durations)).collect();
+    let mut requests: Vec<_> = followed
+        .by_name
+        .iter()
+        .map(|(&name, it)| (name, &it.durations))
+        .collect();
     requests.sort_by_key(|it| (std::cmp::Reverse(it.1.count()), it.0));
-    let functions =
-        summary.calls.rows.iter().map(|row| (row.symbol, &tallies.by_symbol[row.symbol.index()].durations.corrected));
-    let mut timed: Vec<_> = requests.into_iter().chain(functions).filter(|it| it.1.count() > 1).collect();
-    let subject = why.as_ref().and_then(|why| why.subject.as_ref()?.name.as_deref());
-    timed.sort_by_key(|it| (Some(study.catalog.name(it.0)) != subject, it.1.count() < FEWEST_TO_PLOT));
+    let functions = summary.calls.rows.iter().map(|row| {
+        (
+            row.symbol,
+            &tallies.by_symbol[row.symbol.index()].durations.corrected,
+        )
+    });
+    let mut timed: Vec<_> = requests
+        .into_iter()
+        .chain(functions)
+        .filter(|it| it.1.count() > 1)
+        .collect();
+    let subject = why
+        .as_ref()
+        .and_then(|why| why.subject.as_ref()?.name.as_deref());
+    timed.sort_by_key(|it| {
+        (
+            Some(study.catalog.name(it.0)) != subject,
+            it.1.count() < FEWEST_TO_PLOT,
+        )
+    });
     let histograms = timed
         .into_iter()
         .take(HISTOGRAMS)
         .map(|(name, durations)| (study.catalog.name(name).into(), durations.coarse_buckets(2)))
         .collect();
-    let trees =
-        calls.into_iter().chain((summary.sampling.samples > 0).then(|| tree::of_samples(study, false))).collect();
+    let trees = calls
+        .into_iter()
+        .chain((summary.sampling.samples > 0).then(|| tree::of_samples(study, false)))
+        .collect();
     let survey = Survey::new(study);
     Dossier {
         study,

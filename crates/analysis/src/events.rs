@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
-    self as recording, Delay, Ending, Event, Layer, Level, MAX_DEPTH, Muting, Nesting, Role, State, ThreadId, Tracks,
+    self as recording, Delay, Ending, Event, Layer, Level, MAX_DEPTH, Muting, Nesting, Role, State,
+    ThreadId, Tracks,
 };
 
 use crate::study::Input;
@@ -64,7 +65,11 @@ struct Step {
 impl ThreadState {
     fn nest(&mut self, input: &Input, time: u64, layer: Layer, nesting: Nesting) -> Option<Step> {
         let open = &mut self.open[layer as usize];
-        let [enter, exit] = if layer == Layer::Span { ["span_begin", "span_end"] } else { ["enter", "exit"] };
+        let [enter, exit] = if layer == Layer::Span {
+            ["span_begin", "span_end"]
+        } else {
+            ["enter", "exit"]
+        };
         match nesting {
             Nesting::Open(function, entered) => {
                 open.truncate(MAX_DEPTH - 1);
@@ -86,7 +91,14 @@ impl ThreadState {
                     Ending::Unfinished => "unfinished",
                 });
                 let raw_ns = began.filter(|_| ending.is_none()).map(|began| time - began);
-                Some(Step { event, symbol: Some(symbol), raw_ns, lost_events: None, depth: open.len(), layer })
+                Some(Step {
+                    event,
+                    symbol: Some(symbol),
+                    raw_ns,
+                    lost_events: None,
+                    depth: open.len(),
+                    layer,
+                })
             }
         }
     }
@@ -95,12 +107,22 @@ impl ThreadState {
         if let Some((layer, nesting)) = event.nesting() {
             return self.nest(input, time, layer, nesting);
         }
-        for layer in [Layer::Call, Layer::Span, Layer::Probe].into_iter().filter(|&layer| event.forgets(layer)) {
+        for layer in [Layer::Call, Layer::Span, Layer::Probe]
+            .into_iter()
+            .filter(|&layer| event.forgets(layer))
+        {
             self.open[layer as usize].clear();
         }
         let depth = self.open[Layer::Call as usize].len();
-        let plain = |event| Step { event, depth, ..Step::default() };
-        let about = |event, function| Step { symbol: Some(input.symbols.get(function)), ..plain(event) };
+        let plain = |event| Step {
+            event,
+            depth,
+            ..Step::default()
+        };
+        let about = |event, function| Step {
+            symbol: Some(input.symbols.get(function)),
+            ..plain(event)
+        };
         Some(match event {
             Event::Request { step, name, .. } => match step {
                 recording::Step::Begin => about("request_begin", name),
@@ -113,13 +135,37 @@ impl ThreadState {
             Event::Tracepoint { name, .. } => about("tracepoint", name),
             Event::Woken(by) => about("woken", by),
             Event::Stray(function) => about("exit_only", function),
-            Event::Lost { events } => Step { lost_events: Some(events), ..plain("lost") },
-            Event::Gap => plain(if input.saved.is_some() { "not_saved" } else { "damaged" }),
-            Event::Delay { reason: Delay::Wait, ns } => Step { raw_ns: Some(ns), ..plain("recorder_wait") },
-            Event::Delay { reason: Delay::Patching, ns } => Step { raw_ns: Some(ns), ..plain("patching") },
-            Event::Muting { function, state } => {
-                about(if state == Muting::Traced { "unmuted" } else { "muted" }, function)
-            }
+            Event::Lost { events } => Step {
+                lost_events: Some(events),
+                ..plain("lost")
+            },
+            Event::Gap => plain(if input.saved.is_some() {
+                "not_saved"
+            } else {
+                "damaged"
+            }),
+            Event::Delay {
+                reason: Delay::Wait,
+                ns,
+            } => Step {
+                raw_ns: Some(ns),
+                ..plain("recorder_wait")
+            },
+            Event::Delay {
+                reason: Delay::Patching,
+                ns,
+            } => Step {
+                raw_ns: Some(ns),
+                ..plain("patching")
+            },
+            Event::Muting { function, state } => about(
+                if state == Muting::Traced {
+                    "unmuted"
+                } else {
+                    "muted"
+                },
+                function,
+            ),
             Event::Level(Level::Window) => plain("window"),
             Event::Level(Level::Normal) => plain("recording"),
             Event::Level(Level::Off) => plain("stopped"),
@@ -141,11 +187,23 @@ impl ThreadState {
             }
             Event::Sample { sampler, stack, .. } => {
                 let is_fault = input.fault_counter().is_some_and(|it| it.id == sampler);
-                let is_sample = input.sampler().is_some_and(|it| it.id == sampler && it.role != Role::Counter);
-                let event = if is_sample { "sample" } else { is_fault.then_some("page_fault")? };
-                Step { symbol: Some(input.stacks.leaf(stack)), ..plain(event) }
+                let is_sample = input
+                    .sampler()
+                    .is_some_and(|it| it.id == sampler && it.role != Role::Counter);
+                let event = if is_sample {
+                    "sample"
+                } else {
+                    is_fault.then_some("page_fault")?
+                };
+                Step {
+                    symbol: Some(input.stacks.leaf(stack)),
+                    ..plain(event)
+                }
             }
-            Event::Missed { records } => Step { lost_events: Some(records), ..plain("lost") },
+            Event::Missed { records } => Step {
+                lost_events: Some(records),
+                ..plain("lost")
+            },
             _ => return None,
         })
     }
@@ -153,8 +211,18 @@ impl ThreadState {
 
 impl ThreadState {
     fn row<'a>(&'a self, study: &'a Study, time_ns: u64, step: &Step) -> Row<'a> {
-        let caller = step.depth.checked_sub(1).and_then(|depth| self.open[step.layer as usize].get(depth));
-        let Step { event, depth, raw_ns, lost_events, layer, .. } = *step;
+        let caller = step
+            .depth
+            .checked_sub(1)
+            .and_then(|depth| self.open[step.layer as usize].get(depth));
+        let Step {
+            event,
+            depth,
+            raw_ns,
+            lost_events,
+            layer,
+            ..
+        } = *step;
         Row {
             time_ns,
             pid: self.name.pid,
@@ -175,25 +243,48 @@ impl ThreadState {
     /// What was open, and the scheduler's state, as the window began.
     fn restate(&self) -> Vec<Step> {
         let of_layer = |layer: Layer| {
-            self.open[layer as usize].iter().enumerate().map(move |(depth, open)| Step {
-                event: "open",
-                symbol: Some(open.0),
-                depth,
-                layer,
-                ..Step::default()
-            })
+            self.open[layer as usize]
+                .iter()
+                .enumerate()
+                .map(move |(depth, open)| Step {
+                    event: "open",
+                    symbol: Some(open.0),
+                    depth,
+                    layer,
+                    ..Step::default()
+                })
         };
-        let state = self.before.map(|event| Step { event, ..Step::default() });
-        [Layer::Call, Layer::Span, Layer::Probe].into_iter().flat_map(of_layer).chain(state).collect()
+        let state = self.before.map(|event| Step {
+            event,
+            ..Step::default()
+        });
+        [Layer::Call, Layer::Span, Layer::Probe]
+            .into_iter()
+            .flat_map(of_layer)
+            .chain(state)
+            .collect()
     }
 }
 
 fn detailed<'a>(row: Row<'a>, event: Event, study: &'a Study, input: &Input) -> Row<'a> {
-    let unless = |name, other| (other != name).then(|| study.catalog.name(input.symbols.get(other)));
+    let unless =
+        |name, other| (other != name).then(|| study.catalog.name(input.symbols.get(other)));
     match event {
-        Event::Request { name, stage, id, .. } => Row { id: Some(id), stage: unless(name, stage), ..row },
-        Event::Value { value, .. } => Row { value: Some(value), ..row },
-        Event::Tracepoint { name, fields } => Row { fields: unless(name, fields), ..row },
+        Event::Request {
+            name, stage, id, ..
+        } => Row {
+            id: Some(id),
+            stage: unless(name, stage),
+            ..row
+        },
+        Event::Value { value, .. } => Row {
+            value: Some(value),
+            ..row
+        },
+        Event::Tracepoint { name, fields } => Row {
+            fields: unless(name, fields),
+            ..row
+        },
         _ => row,
     }
 }
@@ -202,12 +293,18 @@ fn detailed<'a>(row: Row<'a>, event: Event, study: &'a Study, input: &Input) -> 
 pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> Trust {
     let (mut lost, mut has_stopped) = (0_u64, false);
     let wanted = |step: &Step| {
-        step.symbol
-            .map_or(study.filter.name.is_none() || !STATES.contains(&step.event), |symbol| study.is_named(symbol))
+        step.symbol.map_or(
+            study.filter.name.is_none() || !STATES.contains(&step.event),
+            |symbol| study.is_named(symbol),
+        )
     };
     for input in &study.inputs {
-        let ids: Vec<ThreadId> =
-            input.selected.values().flat_map(|(threads, control)| threads.iter().chain(control)).copied().collect();
+        let ids: Vec<ThreadId> = input
+            .selected
+            .values()
+            .flat_map(|(threads, control)| threads.iter().chain(control))
+            .copied()
+            .collect();
         let state = |id| ThreadState {
             name: input.thread_name(&input.reader.definitions.threads[&id]),
             cpu: None,
@@ -219,31 +316,51 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
             has_stopped = has_stopped || each(row).is_break();
             has_stopped
         };
-        input.reader.read(&ids, Tracks::Both, input.window, |id, time, event| {
-            if time >= input.window.from && !std::mem::replace(&mut has_begun, true) {
-                for id in &ids {
-                    let Some(thread) = threads.get(id) else { continue };
-                    for step in thread.restate().iter().filter(|step| wanted(step)) {
-                        pass_on(&thread.row(study, input.window.from.saturating_sub(input.origin), step));
+        input
+            .reader
+            .read(&ids, Tracks::Both, input.window, |id, time, event| {
+                if time >= input.window.from && !std::mem::replace(&mut has_begun, true) {
+                    for id in &ids {
+                        let Some(thread) = threads.get(id) else {
+                            continue;
+                        };
+                        for step in thread.restate().iter().filter(|step| wanted(step)) {
+                            pass_on(&thread.row(
+                                study,
+                                input.window.from.saturating_sub(input.origin),
+                                step,
+                            ));
+                        }
                     }
                 }
-            }
-            if time > input.window.to {
-                return ControlFlow::Break(());
-            }
-            let thread = threads.entry(id).or_insert_with(|| state(id));
-            let Some(step) = thread.step(input, time, event).filter(wanted) else { return ControlFlow::Continue(()) };
-            if !has_begun {
-                if let Event::State(_) = event {
-                    thread.before = Some(step.event).filter(|state| STATES[..3].contains(state));
+                if time > input.window.to {
+                    return ControlFlow::Break(());
                 }
-                return ControlFlow::Continue(());
-            } else if let Event::Lost { events } = event {
-                lost = lost.saturating_add(events);
-            }
-            let row = detailed(thread.row(study, time.saturating_sub(input.origin), &step), event, study, input);
-            if pass_on(&row) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
+                let thread = threads.entry(id).or_insert_with(|| state(id));
+                let Some(step) = thread.step(input, time, event).filter(wanted) else {
+                    return ControlFlow::Continue(());
+                };
+                if !has_begun {
+                    if let Event::State(_) = event {
+                        thread.before =
+                            Some(step.event).filter(|state| STATES[..3].contains(state));
+                    }
+                    return ControlFlow::Continue(());
+                } else if let Event::Lost { events } = event {
+                    lost = lost.saturating_add(events);
+                }
+                let row = detailed(
+                    thread.row(study, time.saturating_sub(input.origin), &step),
+                    event,
+                    study,
+                    input,
+                );
+                if pass_on(&row) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            });
     }
     study.trust(lost)
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 use taillight_recording::{
-    Clock, Definition, Ending, Event, FunctionId, Layer, Nesting, State, ThreadId, Ticks, Track, Tracks, Warning,
-    Window, Writer,
+    Clock, Definition, Ending, Event, FunctionId, Layer, Nesting, State, ThreadId, Ticks, Track,
+    Tracks, Warning, Window, Writer,
 };
 
 use crate::Study;
@@ -28,14 +28,20 @@ impl Past {
         }
         match (event, event.nesting()) {
             (_, Some((layer, Nesting::Open(name, _)))) => {
-                let stack =
-                    if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event { stack } else { 0 };
+                let stack = if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event
+                {
+                    stack
+                } else {
+                    0
+                };
                 self.open.push((layer, name, stack, is_named(name)));
                 is_named(name)
             }
-            (_, Some((layer, Nesting::Close(_)))) => {
-                self.open.iter().rposition(|open| open.0 == layer).is_some_and(|at| self.open.remove(at).3)
-            }
+            (_, Some((layer, Nesting::Close(_)))) => self
+                .open
+                .iter()
+                .rposition(|open| open.0 == layer)
+                .is_some_and(|at| self.open.remove(at).3),
             (Event::Count { .. }, _) => self.open.last().is_some_and(|open| open.3),
             (
                 Event::Request { name, .. }
@@ -46,17 +52,29 @@ impl Past {
                 _,
             ) => is_named(name),
             (Event::Sample { stack, .. }, _) => {
-                study.filter.name.is_none() || input.stacks.symbols(stack).any(|symbol| study.is_named(symbol))
+                study.filter.name.is_none()
+                    || input
+                        .stacks
+                        .symbols(stack)
+                        .any(|symbol| study.is_named(symbol))
             }
             _ => true,
         }
     }
 
     fn remember(&mut self, event: Event) {
-        if matches!(event, Event::Cost(_) | Event::Sight(_) | Event::State(_) | Event::Level(_) | Event::Muting { .. })
-        {
+        if matches!(
+            event,
+            Event::Cost(_)
+                | Event::Sight(_)
+                | Event::State(_)
+                | Event::Level(_)
+                | Event::Muting { .. }
+        ) {
             self.states.retain(|old| match (*old, event) {
-                (Event::Muting { function: old, .. }, Event::Muting { function, .. }) => old != function,
+                (Event::Muting { function: old, .. }, Event::Muting { function, .. }) => {
+                    old != function
+                }
                 _ => std::mem::discriminant(old) != std::mem::discriminant(&event),
             });
             self.states.push(event);
@@ -64,18 +82,31 @@ impl Past {
     }
 
     fn kept(&self) -> impl DoubleEndedIterator<Item = (Layer, FunctionId, u32)> {
-        self.open.iter().filter(|open| open.3).map(|open| (open.0, open.1, open.2))
+        self.open
+            .iter()
+            .filter(|open| open.3)
+            .map(|open| (open.0, open.1, open.2))
     }
 
     fn calls(&self) -> impl Iterator<Item = (FunctionId, u32)> {
-        self.kept().filter(|open| open.0 == Layer::Call).map(|open| (open.1, open.2))
+        self.kept()
+            .filter(|open| open.0 == Layer::Call)
+            .map(|open| (open.1, open.2))
     }
 
     fn restate(&self, track: &mut Track, time: u64) {
         let open = self.kept().map(|(layer, function, stack)| {
-            if layer == Layer::Call { Event::Resume { function, stack } } else { Event::Continue(layer, function) }
+            if layer == Layer::Call {
+                Event::Resume { function, stack }
+            } else {
+                Event::Continue(layer, function)
+            }
         });
-        self.states.iter().copied().chain(open).for_each(|event| track.push(Ticks(time), event));
+        self.states
+            .iter()
+            .copied()
+            .chain(open)
+            .for_each(|event| track.push(Ticks(time), event));
     }
 }
 
@@ -86,57 +117,95 @@ fn copy<W: Write>(
     tracks: Tracks,
     writer: &mut Writer<W>,
 ) -> io::Result<()> {
-    let mut track = if tracks == Tracks::Calls { Track::of_calls(thread) } else { Track::of_samples(thread) };
-    let (window, mut past, mut has_begun, mut result) = (input.window, Past::default(), false, Ok(()));
-    input.reader.read(&[thread], tracks, window, |_, time, event| {
-        if time >= window.from && !std::mem::replace(&mut has_begun, true) {
-            past.restate(&mut track, window.from);
-        }
-        if time > window.to {
-            if !matches!(event, Event::Lost { .. } | Event::Gap) {
-                let end = |open: (Layer, _, _)| {
-                    if open.0 == Layer::Call {
-                        Event::Close(Ending::Unfinished)
-                    } else {
-                        Event::End(open.0, Some(Ending::Unfinished))
-                    }
-                };
-                let state = (tracks == Tracks::Samples).then_some(Event::State(State::Unknown));
-                past.kept().rev().map(end).chain(state).for_each(|event| track.push(Ticks(window.to), event));
+    let mut track = if tracks == Tracks::Calls {
+        Track::of_calls(thread)
+    } else {
+        Track::of_samples(thread)
+    };
+    let (window, mut past, mut has_begun, mut result) =
+        (input.window, Past::default(), false, Ok(()));
+    input
+        .reader
+        .read(&[thread], tracks, window, |_, time, event| {
+            if time >= window.from && !std::mem::replace(&mut has_begun, true) {
+                past.restate(&mut track, window.from);
             }
-            return ControlFlow::Break(());
-        }
-        match (past.follow(event, study, input), has_begun) {
-            (true, true) => track.push(Ticks(time), event),
-            (_, false) => past.remember(event),
-            _ => {}
-        }
-        if track.is_full() {
-            result = writer.write(&mut track, &Clock::NANOSECONDS, past.calls());
-        }
-        if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
+            if time > window.to {
+                if !matches!(event, Event::Lost { .. } | Event::Gap) {
+                    let end = |open: (Layer, _, _)| {
+                        if open.0 == Layer::Call {
+                            Event::Close(Ending::Unfinished)
+                        } else {
+                            Event::End(open.0, Some(Ending::Unfinished))
+                        }
+                    };
+                    let state = (tracks == Tracks::Samples).then_some(Event::State(State::Unknown));
+                    past.kept()
+                        .rev()
+                        .map(end)
+                        .chain(state)
+                        .for_each(|event| track.push(Ticks(window.to), event));
+                }
+                return ControlFlow::Break(());
+            }
+            match (past.follow(event, study, input), has_begun) {
+                (true, true) => track.push(Ticks(time), event),
+                (_, false) => past.remember(event),
+                _ => {}
+            }
+            if track.is_full() {
+                result = writer.write(&mut track, &Clock::NANOSECONDS, past.calls());
+            }
+            if result.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
     result.and_then(|()| writer.write(&mut track, &Clock::NANOSECONDS, []))
 }
 
 /// Of the study's first recording. Times in it stay as they were.
 pub fn excerpt(study: &Study, out: impl Write) -> io::Result<()> {
     let (input, mut writer) = (&study.inputs[0], Writer::new(out)?);
-    let threads: Vec<_> =
-        input.selected.values().flat_map(|(threads, control)| threads.iter().chain(control)).copied().collect();
+    let threads: Vec<_> = input
+        .selected
+        .values()
+        .flat_map(|(threads, control)| threads.iter().chain(control))
+        .copied()
+        .collect();
     let mut definitions = input.reader.definitions.clone();
     let Window { from, to } = study.span();
     if study.filter.from_ns.or(study.filter.to_ns).is_some() {
-        (definitions.run.settings.delay_ns, definitions.run.settings.duration_ns) = (from, Some(to - from));
-        definitions.end.iter_mut().for_each(|end| end.ended_ns = end.ended_ns.min(input.window.to));
-        definitions.saved.retain(|it| input.window.touches(Window { from: it.from_ns, to: it.to_ns }));
+        (
+            definitions.run.settings.delay_ns,
+            definitions.run.settings.duration_ns,
+        ) = (from, Some(to - from));
+        definitions
+            .end
+            .iter_mut()
+            .for_each(|end| end.ended_ns = end.ended_ns.min(input.window.to));
+        definitions.saved.retain(|it| {
+            input.window.touches(Window {
+                from: it.from_ns,
+                to: it.to_ns,
+            })
+        });
     }
     let whole = input.histograms(study).unwrap_or_default();
-    definitions.histograms.retain(|name, _| whole.iter().any(|it| it.1.name == *name));
-    definitions.processes.retain(|id, _| input.selected.contains_key(id));
-    definitions.threads.retain(|_, thread| input.selected.contains_key(&thread.process));
+    definitions
+        .histograms
+        .retain(|name, _| whole.iter().any(|it| it.1.name == *name));
+    definitions
+        .processes
+        .retain(|id, _| input.selected.contains_key(id));
+    definitions
+        .threads
+        .retain(|_, thread| input.selected.contains_key(&thread.process));
     definitions.warnings.clear();
-    definitions.into_list().try_for_each(|definition| writer.define(&definition))?;
+    definitions
+        .into_list()
+        .try_for_each(|definition| writer.define(&definition))?;
     for thread in threads {
         [Tracks::Calls, Tracks::Samples]
             .into_iter()

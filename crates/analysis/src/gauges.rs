@@ -32,16 +32,26 @@ pub(crate) fn add(
     gauges: &mut BTreeMap<Symbol, Gauge>,
 ) {
     let threads = input.has(Kind::Counter).then_some(thread.id);
-    input.reader.read(threads.as_slice(), Tracks::Calls, input.window, |_, time, event| {
-        if let Event::Value { name, value } = event
-            && input.window.contains(time)
-            && let Some(name) = Some(input.symbols.get(name)).filter(|&name| study.is_named(name))
-        {
-            let gauge = gauges.entry(name).or_insert(Gauge { peaks: [None; INTERVALS], sum: 0.0, count: 0 });
-            let (peak, value) = (&mut gauge.peaks[interval(time)], value as f64);
-            *peak = Some(peak.unwrap_or(value).max(value));
-            (gauge.sum, gauge.count) = (gauge.sum + value, gauge.count + 1);
-        }
-        ControlFlow::Continue(())
-    });
+    input.reader.read(
+        threads.as_slice(),
+        Tracks::Calls,
+        input.window,
+        |_, time, event| {
+            if let Event::Value { name, value } = event
+                && input.window.contains(time)
+                && let Some(name) =
+                    Some(input.symbols.get(name)).filter(|&name| study.is_named(name))
+            {
+                let gauge = gauges.entry(name).or_insert(Gauge {
+                    peaks: [None; INTERVALS],
+                    sum: 0.0,
+                    count: 0,
+                });
+                let (peak, value) = (&mut gauge.peaks[interval(time)], value as f64);
+                *peak = Some(peak.unwrap_or(value).max(value));
+                (gauge.sum, gauge.count) = (gauge.sum + value, gauge.count + 1);
+            }
+            ControlFlow::Continue(())
+        },
+    );
 }

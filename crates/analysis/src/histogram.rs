@@ -75,7 +75,8 @@ impl Observer for Splitter {
         if !self.named[symbol.index()] {
             return around;
         }
-        self.callees.resize_with(self.callees.len().max(around + 1), FxHashSet::default);
+        self.callees
+            .resize_with(self.callees.len().max(around + 1), FxHashSet::default);
         self.callees[around].clear();
         around + 1
     }
@@ -98,7 +99,11 @@ impl Observer for Splitter {
             } else if let Some(path) = split.paths.get_mut(&self.sorted) {
                 path.add(call);
             } else if split.paths.len() < MOST_PATHS {
-                split.paths.entry(self.sorted.clone()).or_default().add(call);
+                split
+                    .paths
+                    .entry(self.sorted.clone())
+                    .or_default()
+                    .add(call);
             } else {
                 split.other.add(call);
             }
@@ -108,19 +113,39 @@ impl Observer for Splitter {
 
 /// Splits the calls of each function that the filter names, or of the `top` most called of those.
 pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
-    let named = (0..study.catalog.len() as u32).map(|symbol| study.is_named(Symbol(symbol))).collect();
-    let mut splitter = Splitter { named, ..Splitter::default() };
+    let named = (0..study.catalog.len() as u32)
+        .map(|symbol| study.is_named(Symbol(symbol)))
+        .collect();
+    let mut splitter = Splitter {
+        named,
+        ..Splitter::default()
+    };
     let pass = study.pair(&mut splitter, |_, _| {});
     let Followed { mut by_name, .. } = Followed::new(study, false, |_, _| {});
     for input in &study.inputs {
-        for (symbol, histogram) in
-            input.histograms(study).into_iter().flatten().filter(|it| study.kind(it.0) != Kind::Request)
+        for (symbol, histogram) in input
+            .histograms(study)
+            .into_iter()
+            .flatten()
+            .filter(|it| study.kind(it.0) != Kind::Request)
         {
-            by_name.entry(symbol).or_default().merge(histogram, &input.symbols);
+            by_name
+                .entry(symbol)
+                .or_default()
+                .merge(histogram, &input.symbols);
         }
     }
     let whole = |(symbol, Latencies { durations, .. })| {
-        (symbol, Split { all: Durations { corrected: durations.clone(), raw: durations }, ..Split::default() })
+        (
+            symbol,
+            Split {
+                all: Durations {
+                    corrected: durations.clone(),
+                    raw: durations,
+                },
+                ..Split::default()
+            },
+        )
     };
     splitter.splits.extend(by_name.into_iter().map(whole));
     let mut splits: Vec<_> = splitter.splits.into_iter().collect();
@@ -143,16 +168,28 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
             timing: durations.timing(),
             buckets: durations.corrected.coarse_buckets(coarseness),
         };
-        let mut paths: Vec<_> =
-            split.paths.iter().map(|(callees, durations)| row(Group::Path, Some(callees), durations)).collect();
+        let mut paths: Vec<_> = split
+            .paths
+            .iter()
+            .map(|(callees, durations)| row(Group::Path, Some(callees), durations))
+            .collect();
         paths.sort_by(|a, b| (b.count, &a.callees).cmp(&(a.count, &b.callees)));
-        let rest = [row(Group::Other, None, &split.other), row(Group::Unknown, None, &split.unknown)];
+        let rest = [
+            row(Group::Other, None, &split.other),
+            row(Group::Unknown, None, &split.unknown),
+        ];
         rows.extend(
-            [row(Group::All, None, &split.all)].into_iter().chain(paths).chain(rest).filter(|row| row.count > 0),
+            [row(Group::All, None, &split.all)]
+                .into_iter()
+                .chain(paths)
+                .chain(rest)
+                .filter(|row| row.count > 0),
         );
     }
     let mut trust = study.trust_after(&pass);
-    trust.warnings.retain(|warning| rows.is_empty() || warning != crate::NO_CALLS);
+    trust
+        .warnings
+        .retain(|warning| rows.is_empty() || warning != crate::NO_CALLS);
     Histogram { rows, trust }
 }
 
@@ -167,14 +204,33 @@ mod tests {
     fn a_call_whose_callees_were_muted_is_not_taken_for_an_empty_one() {
         let events = [
             vec![enter(1), EXIT],
-            vec![enter(1), enter(2), enter(3), EXIT, EXIT, enter(2), EXIT, EXIT],
+            vec![
+                enter(1),
+                enter(2),
+                enter(3),
+                EXIT,
+                EXIT,
+                enter(2),
+                EXIT,
+                EXIT,
+            ],
             vec![Event::Sight(Sight::Partial), enter(1), EXIT],
         ];
         let events: Vec<_> = (1..).zip(events.concat()).collect();
-        let mut splitter = Splitter { named: (0..SYMBOLS).map(|symbol| symbol == 1).collect(), ..Splitter::default() };
+        let mut splitter = Splitter {
+            named: (0..SYMBOLS).map(|symbol| symbol == 1).collect(),
+            ..Splitter::default()
+        };
         play(&mut splitter, &events, Window::ALL);
         let split = &splitter.splits[&Symbol(1)];
-        assert_eq!((split.all.raw.count(), split.unknown.raw.count(), split.paths.len()), (3, 1, 2));
+        assert_eq!(
+            (
+                split.all.raw.count(),
+                split.unknown.raw.count(),
+                split.paths.len()
+            ),
+            (3, 1, 2)
+        );
         assert_eq!(split.paths[&vec![]].raw.max(), 1);
         assert_eq!(split.paths[&vec![Symbol(2), Symbol(3)]].raw.max(), 7);
     }

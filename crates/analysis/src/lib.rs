@@ -50,5 +50,4 @@ pub use study::{Filter, NoMatch, Sampling, Study, ThreadName, Trust};
 pub use taillight_recording::{Kind, Reason, Saved};
 
 /// The hint for a recording without calls.
-pub const NO_CALLS: &str =
-    "no function calls were recorded. To trace them, compile the program with -finstrument-functions";
+pub const NO_CALLS: &str = "no function calls were recorded. To trace them, compile the program with -finstrument-functions";

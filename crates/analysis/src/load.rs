@@ -142,16 +142,33 @@ pub struct Terms {
 }
 
 fn row(offered_per_s: Option<f64>, books: &Books, terms: Terms) -> Row {
-    let (answered, of_quic) =
-        (|figure| (terms.is_quic || terms.is_echo).then_some(figure), |figure| terms.is_quic.then_some(figure));
-    let (lateness, completed) = (books.lateness.spread().filter(|_| offered_per_s.is_some()), books.latency.count());
+    let (answered, of_quic) = (
+        |figure| (terms.is_quic || terms.is_echo).then_some(figure),
+        |figure| terms.is_quic.then_some(figure),
+    );
+    let (lateness, completed) = (
+        books.lateness.spread().filter(|_| offered_per_s.is_some()),
+        books.latency.count(),
+    );
     let is_met = |it: Objective| {
         let share = it.percentile / 100.0 * books.scheduled as f64 / completed as f64;
         share <= 1.0 && books.latency.quantile(share) < it.under_ns
     };
-    let ([unsent_connecting, unsent_no_stream_credit, unsent_socket_full, unsent_sender_behind], lost) =
-        (books.unsent, books.lost.iter().sum());
-    let [lost_timed_out, lost_disconnected, lost_refused, lost_interrupted] = books.lost.map(answered);
+    let (
+        [
+            unsent_connecting,
+            unsent_no_stream_credit,
+            unsent_socket_full,
+            unsent_sender_behind,
+        ],
+        lost,
+    ) = (books.unsent, books.lost.iter().sum());
+    let [
+        lost_timed_out,
+        lost_disconnected,
+        lost_refused,
+        lost_interrupted,
+    ] = books.lost.map(answered);
     let was_free = books.blocked_ns < books.sending_ns / 10;
     Row {
         offered_per_s,
@@ -192,14 +209,16 @@ fn row(offered_per_s: Option<f64>, books: &Books, terms: Terms) -> Row {
 
 fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = String> {
     let (p50, p99) = row.timing.0.map(|it| (it.0.p50, it.0.p99)).unzip();
-    let is_own_tail = row.lateness_p99_ns.zip(p99).is_some_and(|(late, p99)| late > LATE_NS.max(p99 / 2));
+    let is_own_tail = row
+        .lateness_p99_ns
+        .zip(p99)
+        .is_some_and(|(late, p99)| late > LATE_NS.max(p99 / 2));
     let is_delayed = !terms.is_echo
         && row.offered_per_s.is_some()
         && !row.sender_limited
-        && row
-            .rtt_ns
-            .zip(p50)
-            .is_some_and(|(rtt, p50)| p50 > 5 * rtt + 1_000_000 && books.blocked_ns < books.sending_ns / 10);
+        && row.rtt_ns.zip(p50).is_some_and(|(rtt, p50)| {
+            p50 > 5 * rtt + 1_000_000 && books.blocked_ns < books.sending_ns / 10
+        });
     let fixed = [
         (
             row.sender_limited,
@@ -217,23 +236,37 @@ fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = Stri
             books.is_ambiguous && row.lost > Some(0),
             "a payload was in flight twice and some were lost, so a reply may be matched with an earlier copy. Give more distinct payloads",
         ),
-        (books.unreachable > 0, "the target's port was closed for some of the run"),
-        (books.strays > 0, "some replies came after the --timeout, or match no message"),
+        (
+            books.unreachable > 0,
+            "the target's port was closed for some of the run",
+        ),
+        (
+            books.strays > 0,
+            "some replies came after the --timeout, or match no message",
+        ),
     ];
     fixed.into_iter().filter(|it| it.0).map(|it| it.1.into())
 }
 
 /// Each step comes with its offered rate.
 pub fn outcome(steps: &[(Option<f64>, Books)], terms: Terms) -> Outcome {
-    let rows: Vec<_> = steps.iter().map(|(rate, books)| row(*rate, books, terms)).collect();
-    let mut trust = Trust { complete: true, ..Trust::default() };
+    let rows: Vec<_> = steps
+        .iter()
+        .map(|(rate, books)| row(*rate, books, terms))
+        .collect();
+    let mut trust = Trust {
+        complete: true,
+        ..Trust::default()
+    };
     for (row, (_, books)) in rows.iter().zip(steps) {
         for text in warnings(row, books, terms) {
             if !trust.warnings.iter().any(|known| known.ends_with(&text)) {
                 trust.warnings.push(
                     row.offered_per_s
                         .filter(|_| rows.len() > 1)
-                        .map_or(text.clone(), |rate| format!("first at {rate:.0} a second, {text}")),
+                        .map_or(text.clone(), |rate| {
+                            format!("first at {rate:.0} a second, {text}")
+                        }),
                 );
             }
         }
@@ -243,7 +276,11 @@ pub fn outcome(steps: &[(Option<f64>, Books)], terms: Terms) -> Outcome {
         .filter(|row| row.met_slo == Some(true))
         .map(|row| row.offered_per_s.unwrap_or(row.rate_per_s))
         .reduce(f64::max);
-    Outcome { rows, highest_rate_per_s, trust }
+    Outcome {
+        rows,
+        highest_rate_per_s,
+        trust,
+    }
 }
 
 #[cfg(test)]
@@ -253,13 +290,26 @@ mod tests {
     #[test]
     fn messages_that_never_completed_count_against_the_objective() {
         let step = |rate, lost| {
-            let mut books =
-                Books { scheduled: 1000 + lost, sent: 1000 + lost, lost: [lost, 0, 0, 0], ..Books::default() };
+            let mut books = Books {
+                scheduled: 1000 + lost,
+                sent: 1000 + lost,
+                lost: [lost, 0, 0, 0],
+                ..Books::default()
+            };
             (0..1000).for_each(|_| books.latency.add(500.0));
             (Some(rate), books)
         };
-        let terms =
-            Terms { is_quic: false, is_echo: true, objective: Some(Objective { percentile: 99.0, under_ns: 1000 }) };
-        assert_eq!(outcome(&[step(1.0, 0), step(2.0, 9), step(3.0, 11)], terms).highest_rate_per_s, Some(2.0));
+        let terms = Terms {
+            is_quic: false,
+            is_echo: true,
+            objective: Some(Objective {
+                percentile: 99.0,
+                under_ns: 1000,
+            }),
+        };
+        assert_eq!(
+            outcome(&[step(1.0, 0), step(2.0, 9), step(3.0, 11)], terms).highest_rate_per_s,
+            Some(2.0)
+        );
     }
 }

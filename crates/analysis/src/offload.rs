@@ -66,7 +66,8 @@ impl Tally {
             .chain(&mut self.costs_ns)
             .zip(other.stages_ns.iter().chain(&other.costs_ns))
             .for_each(|(sum, more)| *sum += more);
-        self.setup_ns = std::array::from_fn(|phase| self.setup_ns[phase].max(other.setup_ns[phase]));
+        self.setup_ns =
+            std::array::from_fn(|phase| self.setup_ns[phase].max(other.setup_ns[phase]));
     }
 }
 
@@ -111,7 +112,9 @@ pub struct Row {
 
 impl Row {
     pub fn new(case: Case, tally: &Tally, cycles_per_ns: Option<f64>) -> Self {
-        let (requests, tenths) = (tally.latency.count(), |value: f64| (value * 10.0).round() / 10.0);
+        let (requests, tenths) = (tally.latency.count(), |value: f64| {
+            (value * 10.0).round() / 10.0
+        });
         let mean = |sum: f64| tenths(sum.max(0.0) / requests.max(1) as f64);
         let ([waiting_ns, submitting_ns, in_engine_ns, until_polled_ns], costs) =
             (tally.stages_ns.map(mean), tally.costs_ns.map(mean));
@@ -119,8 +122,21 @@ impl Row {
             (costs, tally.setup_ns);
         let [submit_cycles, poll_cycles, empty_poll_cycles, retry_cycles] =
             costs.map(|ns| cycles_per_ns.map(|rate| (rate * ns).round()));
-        let Tally { verified, bytes_in, bytes_out, retries, empty_polls, overflows, verify_failures, .. } = *tally;
-        let (plain, packed) = if case.op == Op::Compress { (bytes_in, bytes_out) } else { (bytes_out, bytes_in) };
+        let Tally {
+            verified,
+            bytes_in,
+            bytes_out,
+            retries,
+            empty_polls,
+            overflows,
+            verify_failures,
+            ..
+        } = *tally;
+        let (plain, packed) = if case.op == Op::Compress {
+            (bytes_in, bytes_out)
+        } else {
+            (bytes_out, bytes_in)
+        };
         Self {
             case,
             requests,
@@ -196,24 +212,53 @@ pub struct Outcome {
 
 impl Case {
     pub fn baseline(&self, engine: &str) -> Self {
-        Self { engine: engine.into(), depth: 1, batch: 1, ..self.clone() }
+        Self {
+            engine: engine.into(),
+            depth: 1,
+            batch: 1,
+            ..self.clone()
+        }
     }
 }
 
 pub fn answers(rows: &[Row], more: &[Row], baseline: &str) -> Vec<Answer> {
-    let base = |row: &Row| more.iter().chain(rows).find(|it| it.case == row.case.baseline(baseline));
+    let base = |row: &Row| {
+        more.iter()
+            .chain(rows)
+            .find(|it| it.case == row.case.baseline(baseline))
+    };
     let mut pairs: Vec<_> = rows
         .iter()
         .filter(|row| row.case.engine != baseline && row.verified > 0)
         .filter_map(|row| Some((row, base(row)?)))
         .collect();
-    let group = |row: &Row| Case { size: 0, ..row.case.clone() };
-    pairs.sort_by_key(|it| (rows.iter().position(|row| group(row) == group(it.0)), it.0.case.size));
+    let group = |row: &Row| Case {
+        size: 0,
+        ..row.case.clone()
+    };
+    pairs.sort_by_key(|it| {
+        (
+            rows.iter().position(|row| group(row) == group(it.0)),
+            it.0.case.size,
+        )
+    });
     let answer = |pairs: &[(&Row, &Row)]| {
         let from = |figure: fn(&Row) -> f64| {
-            pairs.iter().rev().take_while(|it| figure(it.0) < MARGIN * figure(it.1)).last().map(|it| it.0.case.size)
+            pairs
+                .iter()
+                .rev()
+                .take_while(|it| figure(it.0) < MARGIN * figure(it.1))
+                .last()
+                .map(|it| it.0.case.size)
         };
-        let Case { engine, op, depth, batch, level, .. } = pairs[0].0.case.clone();
+        let Case {
+            engine,
+            op,
+            depth,
+            batch,
+            level,
+            ..
+        } = pairs[0].0.case.clone();
         Answer {
             engine,
             op,
@@ -226,7 +271,10 @@ pub fn answers(rows: &[Row], more: &[Row], baseline: &str) -> Vec<Answer> {
             cpu_from_size: from(Row::cpu_ns),
         }
     };
-    pairs.chunk_by(|a, b| group(a.0) == group(b.0)).map(answer).collect()
+    pairs
+        .chunk_by(|a, b| group(a.0) == group(b.0))
+        .map(answer)
+        .collect()
 }
 
 /// An engine, as `offload --list` shows it.
@@ -248,7 +296,11 @@ mod tests {
     #[test]
     fn an_engine_pays_from_the_size_after_which_it_always_wins() {
         let row = |engine: &str, size, latency_ns, submit_ns| {
-            let mut tally = Tally { verified: 1, costs_ns: [submit_ns, 0.0, 1e9, 0.0], ..Tally::default() };
+            let mut tally = Tally {
+                verified: 1,
+                costs_ns: [submit_ns, 0.0, 1e9, 0.0],
+                ..Tally::default()
+            };
             tally.latency.add(latency_ns);
             Row::new(
                 Case {
@@ -266,8 +318,14 @@ mod tests {
             )
         };
         let software = [1, 2, 3, 4].map(|size| row("zlib", size, 100.0, 100.0));
-        let engine = [(4, 50.0), (1, 50.0), (2, 99.0), (3, 90.0)].map(|(size, ns)| row("card", size, ns, 5.0));
-        let [answer] = &answers(&engine, &software, "zlib")[..] else { panic!() };
-        assert_eq!((answer.latency_from_size, answer.cpu_from_size), (Some(3), Some(1)));
+        let engine = [(4, 50.0), (1, 50.0), (2, 99.0), (3, 90.0)]
+            .map(|(size, ns)| row("card", size, ns, 5.0));
+        let [answer] = &answers(&engine, &software, "zlib")[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (answer.latency_from_size, answer.cpu_from_size),
+            (Some(3), Some(1))
+        );
     }
 }

@@ -34,7 +34,12 @@ pub(crate) fn outliers(tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Outl
         let (tally, (corrected, raw)) = (&tallies.by_symbol[row.symbol.index()], row.timing.0?);
         let excess = corrected.max.saturating_sub(corrected.p50);
         let stands_out = corrected.max / RATIO > raw.p50 && excess > EXCESS_NS;
-        (tally.durations.raw.count() >= FEWEST_CALLS && stands_out).then_some((excess, tally.worst, corrected, row))
+        (tally.durations.raw.count() >= FEWEST_CALLS && stands_out).then_some((
+            excess,
+            tally.worst,
+            corrected,
+            row,
+        ))
     };
     let mut candidates: Vec<_> = rows.iter().filter_map(unusual).collect();
     candidates.sort_by_key(|it| std::cmp::Reverse(it.0));
@@ -44,10 +49,19 @@ pub(crate) fn outliers(tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Outl
         let overlaps = |&(other, start, span): &(usize, u64, u64)| {
             other == thread && start <= began + length && began <= start + span
         };
-        let same_stall = candidates.extract_if(.., |it| overlaps(&it.1)).filter(|it| it.0 >= excess / 10 * 8);
-        let Some((_, (_, began, raw_duration_ns), corrected, row)) = same_stall.min_by_key(|it| it.1.2) else { break };
+        let same_stall = candidates
+            .extract_if(.., |it| overlaps(&it.1))
+            .filter(|it| it.0 >= excess / 10 * 8);
+        let Some((_, (_, began, raw_duration_ns), corrected, row)) =
+            same_stall.min_by_key(|it| it.1.2)
+        else {
+            break;
+        };
         let Visited { input, thread, .. } = pass.threads[thread];
-        let (time_ns, thread) = (began.saturating_sub(input.origin), input.thread_name(thread));
+        let (time_ns, thread) = (
+            began.saturating_sub(input.origin),
+            input.thread_name(thread),
+        );
         found.push(Outlier {
             name: row.name.clone(),
             symbol: row.symbol,

@@ -126,8 +126,18 @@ impl<'a, O: Observer> Pairing<'a, O> {
         window: Window,
         layer: Layer,
     ) -> Self {
-        let (open, spent, event_ns, inside_ns, sight, sight_changes, now, facts, state, recent_off_ns) =
-            Default::default();
+        let (
+            open,
+            spent,
+            event_ns,
+            inside_ns,
+            sight,
+            sight_changes,
+            now,
+            facts,
+            state,
+            recent_off_ns,
+        ) = Default::default();
         Self {
             observer,
             symbols,
@@ -164,7 +174,9 @@ impl<'a, O: Observer> Pairing<'a, O> {
                 self.count_hook();
             }
             // Built anew, so that the short way need not store them.
-            Event::Enter { function, stack } => return self.other(time, Event::Enter { function, stack }),
+            Event::Enter { function, stack } => {
+                return self.other(time, Event::Enter { function, stack });
+            }
             Event::Exit => return self.other(time, Event::Exit),
             _ => return self.other(time, event),
         }
@@ -194,8 +206,16 @@ impl<'a, O: Observer> Pairing<'a, O> {
             return ControlFlow::Break(());
         }
         if time >= self.window.from {
-            self.facts.first_ns = Some(if self.now == 0 { time } else { self.window.from });
-            self.plain_ns = if self.layer == Layer::Call { self.window.to - self.window.from } else { 0 };
+            self.facts.first_ns = Some(if self.now == 0 {
+                time
+            } else {
+                self.window.from
+            });
+            self.plain_ns = if self.layer == Layer::Call {
+                self.window.to - self.window.from
+            } else {
+                0
+            };
             return self.other(time, event);
         }
         self.now = self.window.from;
@@ -210,7 +230,10 @@ impl<'a, O: Observer> Pairing<'a, O> {
     }
 
     fn nesting(&self, event: Event) -> Option<Nesting> {
-        event.nesting().filter(|it| it.0 == self.layer).map(|it| it.1)
+        event
+            .nesting()
+            .filter(|it| it.0 == self.layer)
+            .map(|it| it.1)
     }
 
     #[inline(never)]
@@ -224,14 +247,24 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
         if event.forgets(self.layer) {
             self.close_all(Ending::Unseen);
-            self.observer.gap(Window { from: self.now.max(self.facts.first_ns.unwrap_or(time)).min(time), to: time });
+            self.observer.gap(Window {
+                from: self.now.max(self.facts.first_ns.unwrap_or(time)).min(time),
+                to: time,
+            });
         }
         if let Event::Lost { .. } = event {
-            self.facts.lost_ns += time.saturating_sub(self.now.max(self.facts.first_ns.unwrap_or(self.window.from)));
+            self.facts.lost_ns += time.saturating_sub(
+                self.now
+                    .max(self.facts.first_ns.unwrap_or(self.window.from)),
+            );
         }
         self.now = time;
         if let Some(Nesting::Close(ending)) = nesting {
-            if let Some(top) = self.open.last().filter(|_| ending == Some(Ending::Unfinished)) {
+            if let Some(top) = self
+                .open
+                .last()
+                .filter(|_| ending == Some(Ending::Unfinished))
+            {
                 self.facts.unfinished.push(top.symbol);
             }
             self.close(ending);
@@ -243,19 +276,32 @@ impl<'a, O: Observer> Pairing<'a, O> {
             self.open(self.symbols.get(function), entered);
         }
         match event {
-            Event::Lost { events } => self.facts.lost_events = self.facts.lost_events.saturating_add(events),
+            Event::Lost { events } => {
+                self.facts.lost_events = self.facts.lost_events.saturating_add(events)
+            }
             Event::Delay { reason, ns } => {
                 let ns = ns.min(time - self.window.from);
                 self.spent += ns as f64;
                 // A delay is subtracted whole, with any time in it that the thread had no CPU.
-                let overlap = if self.state.2 == self.facts.hook_events { self.recent_off_ns.min(ns) } else { 0 };
+                let overlap = if self.state.2 == self.facts.hook_events {
+                    self.recent_off_ns.min(ns)
+                } else {
+                    0
+                };
                 self.recent_off_ns -= overlap;
                 self.stall(-(overlap as f64));
-                let total = if reason == Delay::Wait { &mut self.facts.waited_ns } else { &mut self.facts.setup_ns };
+                let total = if reason == Delay::Wait {
+                    &mut self.facts.waited_ns
+                } else {
+                    &mut self.facts.setup_ns
+                };
                 *total = total.saturating_add(ns);
             }
             Event::Cost(cost) => {
-                (self.event_ns, self.inside_ns) = (f64::from(cost.call_ps) / 2000.0, f64::from(cost.inside_ps) / 1000.0)
+                (self.event_ns, self.inside_ns) = (
+                    f64::from(cost.call_ps) / 2000.0,
+                    f64::from(cost.inside_ps) / 1000.0,
+                )
             }
             Event::Sight(sight) if self.layer == Layer::Call => {
                 (self.sight, self.sight_changes) = (sight, self.sight_changes.wrapping_add(1))
@@ -271,13 +317,21 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
         matches!(
             event,
-            Event::State(_) | Event::Sample { .. } | Event::Missed { .. } | Event::FaultEnd | Event::Woken(_)
+            Event::State(_)
+                | Event::Sample { .. }
+                | Event::Missed { .. }
+                | Event::FaultEnd
+                | Event::Woken(_)
         ) || (event == Event::SampleGap && self.layer != Layer::Probe)
     }
 
     fn change_state(&mut self, time: u64, state: State) {
-        let (was, since, hook_events) = std::mem::replace(&mut self.state, (state, time, self.facts.hook_events));
-        let (passed, was_busy) = (self.window.overlap(since, time), hook_events != self.facts.hook_events);
+        let (was, since, hook_events) =
+            std::mem::replace(&mut self.state, (state, time, self.facts.hook_events));
+        let (passed, was_busy) = (
+            self.window.overlap(since, time),
+            hook_events != self.facts.hook_events,
+        );
         self.recent_off_ns *= u64::from(!was_busy);
         match was {
             State::Running(_) => {}
@@ -294,8 +348,12 @@ impl<'a, O: Observer> Pairing<'a, O> {
 
     fn stall(&mut self, ns: f64) {
         for (depth, open) in self.open.iter().enumerate().filter(|_| ns != 0.0) {
-            let stall =
-                Stall { symbol: open.symbol, ns, innermost: depth + 1 == self.open.len(), outermost: open.outermost };
+            let stall = Stall {
+                symbol: open.symbol,
+                ns,
+                innermost: depth + 1 == self.open.len(),
+                outermost: open.outermost,
+            };
             self.observer.off_cpu(stall, &open.frame);
         }
     }
@@ -315,7 +373,9 @@ impl<'a, O: Observer> Pairing<'a, O> {
         let depth = &mut self.depths[symbol.index()];
         let outermost = *depth == 0;
         *depth += 1;
-        let frame = self.observer.enter(symbol, self.open.last().map(|parent| &parent.frame));
+        let frame = self
+            .observer
+            .enter(symbol, self.open.last().map(|parent| &parent.frame));
         let sight = (self.sight == Sight::Full).then_some(self.sight_changes);
         self.open.push(Open {
             frame,
@@ -332,14 +392,20 @@ impl<'a, O: Observer> Pairing<'a, O> {
 
     #[inline(always)]
     fn pop(&mut self) -> Option<Open<O::Frame>> {
-        self.open.pop().inspect(|open| self.depths[open.symbol.index()] -= 1)
+        self.open
+            .pop()
+            .inspect(|open| self.depths[open.symbol.index()] -= 1)
     }
 
     #[inline(always)]
     fn close(&mut self, ending: Option<Ending>) {
         let Some(open) = self.pop() else { return };
         let raw_ns = self.now.saturating_sub(open.began);
-        let own_hooks = if ending.is_none() { self.inside_ns } else { 0.0 };
+        let own_hooks = if ending.is_none() {
+            self.inside_ns
+        } else {
+            0.0
+        };
         let ns = raw_ns as i64 as f64 - own_hooks - (self.spent - open.spent_before);
         let call = Call {
             symbol: open.symbol,
@@ -371,6 +437,10 @@ impl<'a, O: Observer> Pairing<'a, O> {
         self.change_state(self.now, State::Unknown);
         self.close_all(Ending::Unfinished);
         let hooks_ns = self.spent - self.facts.setup_ns as f64 - self.facts.waited_ns as f64;
-        Facts { hooks_ns: hooks_ns.max(0.0), last_ns: self.now, ..self.facts }
+        Facts {
+            hooks_ns: hooks_ns.max(0.0),
+            last_ns: self.now,
+            ..self.facts
+        }
     }
 }

@@ -12,20 +12,38 @@ pub struct Patterns(Vec<(String, WildMatch, AtomicBool)>);
 impl Patterns {
     pub fn new<S: AsRef<str>>(globs: impl IntoIterator<Item = S>) -> Self {
         Self(
-            globs.into_iter().map(|glob| (glob.as_ref().into(), WildMatch::new(glob.as_ref()), false.into())).collect(),
+            globs
+                .into_iter()
+                .map(|glob| {
+                    (
+                        glob.as_ref().into(),
+                        WildMatch::new(glob.as_ref()),
+                        false.into(),
+                    )
+                })
+                .collect(),
         )
     }
 
     /// A C++ function matches with or without its parameters.
     pub fn matches(&self, name: &str) -> bool {
         let bare = without_parameters(name);
-        let matching = self.0.iter().filter(|(_, glob, _)| glob.matches(name) || glob.matches(bare));
-        matching.map(|(_, _, matched)| matched.store(true, Relaxed)).count() > 0
+        let matching = self
+            .0
+            .iter()
+            .filter(|(_, glob, _)| glob.matches(name) || glob.matches(bare));
+        matching
+            .map(|(_, _, matched)| matched.store(true, Relaxed))
+            .count()
+            > 0
     }
 
     /// The globs that have matched nothing so far.
     pub fn unmatched(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, _, matched)| !matched.load(Relaxed)).map(|(text, ..)| text.as_str())
+        self.0
+            .iter()
+            .filter(|(_, _, matched)| !matched.load(Relaxed))
+            .map(|(text, ..)| text.as_str())
     }
 }
 
@@ -36,7 +54,9 @@ pub(crate) fn without_parameters(name: &str) -> &str {
         depth += i32::from(character == ')') - i32::from(character == '(');
         depth == 0
     });
-    start.filter(|_| !name[end..].contains("::")).map_or(name, |(at, _)| &name[..at])
+    start
+        .filter(|_| !name[end..].contains("::"))
+        .map_or(name, |(at, _)| &name[..at])
 }
 
 #[cfg(test)]
@@ -45,7 +65,12 @@ mod tests {
 
     #[test]
     fn parameters_are_optional_and_brackets_are_literal() {
-        let patterns = Patterns::new(["Ring::operator[]", "(anonymous namespace)::poll", "rte_*", "unused"]);
+        let patterns = Patterns::new([
+            "Ring::operator[]",
+            "(anonymous namespace)::poll",
+            "rte_*",
+            "unused",
+        ]);
         assert!(patterns.matches("Ring::operator[](unsigned long) const"));
         assert!(patterns.matches("(anonymous namespace)::poll(void (*)(int))"));
         assert!(patterns.matches("rte_rdtsc"));

@@ -31,24 +31,46 @@ pub fn find(values: &[f64], grain: f64) -> Phases {
     }
     let late = &values[values.len() / 2..];
     let level = median(late.iter().copied());
-    let deviation =
-        (1.4826 * median(late.iter().map(|value| (value - level).abs()))).max((level * grain).sqrt()).max(grain);
+    let deviation = (1.4826 * median(late.iter().map(|value| (value - level).abs())))
+        .max((level * grain).sqrt())
+        .max(grain);
 
     // The marginal standard error rule, on a copy without later spikes, which it would take for warm-up.
     let smooth = |index: usize| {
-        if index < 2 { values[index] } else { median(values[index - 2..values.len().min(index + 3)].iter().copied()) }
+        if index < 2 {
+            values[index]
+        } else {
+            median(
+                values[index - 2..values.len().min(index + 3)]
+                    .iter()
+                    .copied(),
+            )
+        }
     };
     let smoothed: Vec<_> = (0..values.len()).map(smooth).collect();
     let error = |from: usize| {
         let (rest, mean) = (&smoothed[from..], mean(&smoothed[from..]));
         rest.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (rest.len() as f64).powi(2)
     };
-    let cut = (0..values.len() / 2).min_by(|&a, &b| error(a).total_cmp(&error(b))).unwrap_or(0);
-    let is_unsteady = |value: f64| (value - level).abs() > (3.0 * deviation).max(WARM_UP_SHARE * level);
-    let steady_from = smoothed[..cut].iter().rposition(|&value| is_unsteady(value)).map(|last| last + 1);
+    let cut = (0..values.len() / 2)
+        .min_by(|&a, &b| error(a).total_cmp(&error(b)))
+        .unwrap_or(0);
+    let is_unsteady =
+        |value: f64| (value - level).abs() > (3.0 * deviation).max(WARM_UP_SHARE * level);
+    let steady_from = smoothed[..cut]
+        .iter()
+        .rposition(|&value| is_unsteady(value))
+        .map(|last| last + 1);
 
-    let is_spike = |&index: &usize| values[index] > (level + SPIKE_DEVIATIONS * deviation).max(SPIKE_RATIO * level);
-    Phases { steady_from, spikes: (steady_from.unwrap_or(0)..values.len()).filter(is_spike).collect() }
+    let is_spike = |&index: &usize| {
+        values[index] > (level + SPIKE_DEVIATIONS * deviation).max(SPIKE_RATIO * level)
+    };
+    Phases {
+        steady_from,
+        spikes: (steady_from.unwrap_or(0)..values.len())
+            .filter(is_spike)
+            .collect(),
+    }
 }
 
 #[cfg(test)]
@@ -56,7 +78,9 @@ mod tests {
     use super::*;
 
     fn noisy(level: f64) -> Vec<f64> {
-        (0..60).map(|index| level + f64::from(index * 7 % 11)).collect()
+        (0..60)
+            .map(|index| level + f64::from(index * 7 % 11))
+            .collect()
     }
 
     #[test]
@@ -70,6 +94,12 @@ mod tests {
         let mut values = noisy(100.0);
         values[..6].fill(900.0);
         (values[20], values[45]) = (5000.0, 400.0);
-        assert_eq!(find(&values, 1.0), Phases { steady_from: Some(6), spikes: vec![20, 45] });
+        assert_eq!(
+            find(&values, 1.0),
+            Phases {
+                steady_from: Some(6),
+                spikes: vec![20, 45]
+            }
+        );
     }
 }

@@ -64,14 +64,30 @@ impl Member {
 
 /// As in `0-3,8`.
 pub fn ranges(numbers: &[u32]) -> String {
-    let range = |run: &[u32]| if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() };
-    numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(range).collect::<Vec<_>>().join(",")
+    let range = |run: &[u32]| {
+        if let [first, .., last] = run {
+            format!("{first}-{last}")
+        } else {
+            run[0].to_string()
+        }
+    };
+    numbers
+        .chunk_by(|a, b| a.checked_add(1) == Some(*b))
+        .map(range)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn is_of_mpi(study: &Study, symbol: Symbol) -> bool {
     let entry = study.catalog.entry(symbol);
-    ["MPI_", "PMPI_", "MPIR_", "pmpi_"].iter().any(|prefix| entry.name.starts_with(prefix))
-        || entry.module.as_ref().is_some_and(|module| MPI_LIBRARIES.iter().any(|prefix| module.starts_with(prefix)))
+    ["MPI_", "PMPI_", "MPIR_", "pmpi_"]
+        .iter()
+        .any(|prefix| entry.name.starts_with(prefix))
+        || entry.module.as_ref().is_some_and(|module| {
+            MPI_LIBRARIES
+                .iter()
+                .any(|prefix| module.starts_with(prefix))
+        })
 }
 
 pub fn ranks(study: &Study) -> Ranks {
@@ -82,29 +98,63 @@ pub fn ranks(study: &Study) -> Ranks {
 pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
     let study = survey.study;
     let member = |input: &Input, rank: &Rank| {
-        let host =
-            rank.host.clone().or(Some(input.reader.definitions.run.host.clone())).filter(|host| !host.is_empty());
-        Member { rank: rank.number, host, samples: 0, mpi_samples: 0, cpu_ns: None, mpi_ns: None }
+        let host = rank
+            .host
+            .clone()
+            .or(Some(input.reader.definitions.run.host.clone()))
+            .filter(|host| !host.is_empty());
+        Member {
+            rank: rank.number,
+            host,
+            samples: 0,
+            mpi_samples: 0,
+            cpu_ns: None,
+            mpi_ns: None,
+        }
     };
     let all = study.inputs.iter().flat_map(|input| {
-        input.selected.keys().filter_map(move |&id| Some(member(input, input.reader.definitions.rank_of(id)?)))
+        input
+            .selected
+            .keys()
+            .filter_map(move |&id| Some(member(input, input.reader.definitions.rank_of(id)?)))
     });
-    let mut ranks: Vec<_> = all.map(|it| (it.rank, it)).collect::<BTreeMap<_, _>>().into_values().collect();
-    let (mut functions, mut known) = (FxHashMap::<Symbol, (Vec<u64>, u64)>::default(), FxHashMap::default());
+    let mut ranks: Vec<_> = all
+        .map(|it| (it.rank, it))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect();
+    let (mut functions, mut known) = (
+        FxHashMap::<Symbol, (Vec<u64>, u64)>::default(),
+        FxHashMap::default(),
+    );
     let (count, mut scheduled_ns) = (ranks.len(), 0);
     for it in &survey.threads {
         let rank = it.input.reader.definitions.rank_of(it.thread.process);
-        let Some(index) = rank.and_then(|rank| ranks.binary_search_by_key(&rank.number, |it| it.rank).ok()) else {
+        let Some(index) =
+            rank.and_then(|rank| ranks.binary_search_by_key(&rank.number, |it| it.rank).ok())
+        else {
             continue;
         };
         let mut classify = |stack| {
-            *known.entry((std::ptr::from_ref(it.input), stack)).or_insert_with(|| {
-                (it.input.stacks.leaf(stack), it.input.stacks.symbols(stack).any(|symbol| is_of_mpi(study, symbol)))
-            })
+            *known
+                .entry((std::ptr::from_ref(it.input), stack))
+                .or_insert_with(|| {
+                    (
+                        it.input.stacks.leaf(stack),
+                        it.input
+                            .stacks
+                            .symbols(stack)
+                            .any(|symbol| is_of_mpi(study, symbol)),
+                    )
+                })
         };
-        let stacks = it.stacks.iter().map(|(&stack, &amount)| (classify(stack), amount));
-        for ((leaf, in_mpi), Amount { samples, .. }) in
-            stacks.chain([((Symbol::IN_KERNEL, false), it.unsampled)]).filter(|it| it.1.samples > 0)
+        let stacks = it
+            .stacks
+            .iter()
+            .map(|(&stack, &amount)| (classify(stack), amount));
+        for ((leaf, in_mpi), Amount { samples, .. }) in stacks
+            .chain([((Symbol::IN_KERNEL, false), it.unsampled)])
+            .filter(|it| it.1.samples > 0)
         {
             let (by_rank, inside) = functions.entry(leaf).or_insert_with(|| (vec![0; count], 0));
             let (member, mpi_samples) = (&mut ranks[index], samples * u64::from(in_mpi));
@@ -120,21 +170,31 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
         scheduled_ns = it.schedule.running_ns.saturating_add(scheduled_ns);
     }
     let samples: f64 = ranks.iter().map(|it| it.samples as f64).sum();
-    let of_cycles =
-        Some(scheduled_ns).filter(|&ns| ns > 0 && survey.sampler().is_some_and(|it| it.event.starts_with("cycles")));
+    let of_cycles = Some(scheduled_ns).filter(|&ns| {
+        ns > 0
+            && survey
+                .sampler()
+                .is_some_and(|it| it.event.starts_with("cycles"))
+    });
     let sample_ns = survey
-        .ns(Amount { samples: 0, weight: survey.weight })
+        .ns(Amount {
+            samples: 0,
+            weight: survey.weight,
+        })
         .or(of_cycles)
         .filter(|_| samples > 0.0)
         .map(|ns| ns as f64 / samples);
     for it in &mut ranks {
-        [it.cpu_ns, it.mpi_ns] =
-            [it.samples, it.mpi_samples].map(|samples| sample_ns.map(|ns| (ns * samples as f64) as u64));
+        [it.cpu_ns, it.mpi_ns] = [it.samples, it.mpi_samples]
+            .map(|samples| sample_ns.map(|ns| (ns * samples as f64) as u64));
     }
     let row = |(symbol, (self_by_rank, inside)): (Symbol, (Vec<u64>, u64))| {
         let sum: f64 = self_by_rank.iter().map(|&it| it as f64).sum();
-        let (max, worst) =
-            self_by_rank.iter().copied().zip(&ranks).max_by_key(|it| (it.0, std::cmp::Reverse(it.1.rank)))?;
+        let (max, worst) = self_by_rank
+            .iter()
+            .copied()
+            .zip(&ranks)
+            .max_by_key(|it| (it.0, std::cmp::Reverse(it.1.rank)))?;
         let (min, mean) = (*self_by_rank.iter().min()?, sum / count as f64);
         Some(Row {
             name: study.catalog.name(symbol).into(),
@@ -147,22 +207,37 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
             self_by_rank,
         })
     };
-    let mut rows: Vec<_> = functions.into_iter().filter(|it| study.is_named(it.0)).filter_map(row).collect();
+    let mut rows: Vec<_> = functions
+        .into_iter()
+        .filter(|it| study.is_named(it.0))
+        .filter_map(row)
+        .collect();
     // A hot function that is even still comes before a rare one that is not.
     let weight = |row: &Row| row.max as f64 - 0.9 * row.mean;
     let least = 0.01 * samples / count as f64;
     rows.sort_by(|a, b| {
         let class = |row: &Row| ((row.max as f64) < least, row.in_mpi);
-        class(a).cmp(&class(b)).then(weight(b).total_cmp(&weight(a))).then_with(|| a.name.cmp(&b.name))
+        class(a)
+            .cmp(&class(b))
+            .then(weight(b).total_cmp(&weight(a)))
+            .then_with(|| a.name.cmp(&b.name))
     });
     rows.truncate(top);
     let usual = -phases::median(ranks.iter().map(|it| -(it.work() as f64)));
     let mut slow: Vec<_> = ranks
         .iter()
-        .filter(|it| it.work() as f64 > (STRAGGLER_RATIO * usual).max(usual + 4.0 * usual.sqrt() + 4.0))
+        .filter(|it| {
+            it.work() as f64 > (STRAGGLER_RATIO * usual).max(usual + 4.0 * usual.sqrt() + 4.0)
+        })
         .collect();
     slow.sort_by_key(|it| std::cmp::Reverse(it.work()));
-    Ranks { rows, stragglers: slow.iter().map(|it| it.rank).collect(), ranks, sample_ns, trust: survey.trust() }
+    Ranks {
+        rows,
+        stragglers: slow.iter().map(|it| it.rank).collect(),
+        ranks,
+        sample_ns,
+        trust: survey.trust(),
+    }
 }
 
 /// The samples of one rank, or of one process that is in no job.
@@ -176,13 +251,26 @@ pub struct Stacks {
 pub fn stacks(study: &Study) -> (Vec<Stacks>, Trust) {
     let (survey, mut all) = (Survey::new(study), BTreeMap::new());
     for it in survey.threads.iter().filter(|it| !it.stacks.is_empty()) {
-        let input = study.inputs.iter().position(|input| std::ptr::eq(input, it.input)).unwrap_or(0);
+        let input = study
+            .inputs
+            .iter()
+            .position(|input| std::ptr::eq(input, it.input))
+            .unwrap_or(0);
         let crate::ThreadName { rank, pid, .. } = it.input.thread_name(it.thread);
-        let own = all.entry((input, rank.ok_or(pid))).or_insert(Stacks { input, rank, stacks: Vec::new() });
+        let own = all.entry((input, rank.ok_or(pid))).or_insert(Stacks {
+            input,
+            rank,
+            stacks: Vec::new(),
+        });
         own.stacks.extend(
             it.stacks
                 .iter()
-                .filter(|(stack, _)| it.input.stacks.symbols(**stack).any(|it| study.is_named(it)))
+                .filter(|(stack, _)| {
+                    it.input
+                        .stacks
+                        .symbols(**stack)
+                        .any(|it| study.is_named(it))
+                })
                 .map(|(&stack, amount)| (stack, amount.samples)),
         );
     }

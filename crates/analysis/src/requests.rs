@@ -70,7 +70,9 @@ struct Collector<'a, F> {
 
 impl<F> Collector<'_, F> {
     fn latencies(&mut self, name: Symbol) -> Option<&mut Latencies> {
-        self.study.is_named(name).then(|| self.by_name.entry(name).or_default())
+        self.study
+            .is_named(name)
+            .then(|| self.by_name.entry(name).or_default())
     }
 }
 
@@ -79,7 +81,11 @@ impl<F: FnMut(&Request)> Sink for Collector<'_, F> {
     fn finished(&mut self, request: &Request) {
         let (from, is_selected) = (self.from, (self.selects)(request.legs));
         if let Some(latencies) = self.latencies(request.name).filter(|_| is_selected) {
-            latencies.add(request.began.saturating_sub(from), request.ended.saturating_sub(from), request.legs);
+            latencies.add(
+                request.began.saturating_sub(from),
+                request.ended.saturating_sub(from),
+                request.legs,
+            );
             (self.each)(request);
         }
     }
@@ -93,7 +99,9 @@ impl<F: FnMut(&Request)> Sink for Collector<'_, F> {
 
     fn unmatched(&mut self, name: Symbol) {
         let counts = !self.is_cut.0;
-        self.latencies(name).into_iter().for_each(|latencies| latencies.unmatched += u64::from(counts));
+        self.latencies(name)
+            .into_iter()
+            .for_each(|latencies| latencies.unmatched += u64::from(counts));
     }
 }
 
@@ -101,56 +109,110 @@ impl Followed {
     /// Passes `each` the requests that lie wholly in the window, with the number of their recording.
     pub fn new(study: &Study, explains: bool, mut each: impl FnMut(usize, &Request)) -> Self {
         let mut this = Self::default();
-        for (number, input) in study.inputs.iter().enumerate().filter(|it| it.1.has(Kind::Request)) {
+        for (number, input) in study
+            .inputs
+            .iter()
+            .enumerate()
+            .filter(|it| it.1.has(Kind::Request))
+        {
             // Histograms hold the saved requests too, so those are not counted again.
             let histograms = input.histograms(study);
-            let before = histograms.as_ref().map(|_| std::mem::take(&mut this.by_name));
+            let before = histograms
+                .as_ref()
+                .map(|_| std::mem::take(&mut this.by_name));
             this.follow(study, input, explains, |request| each(number, request));
             this.by_name = before.unwrap_or(this.by_name);
-            for (name, histogram) in histograms.into_iter().flatten().filter(|it| study.kind(it.0) == Kind::Request) {
-                this.by_name.entry(name).or_default().merge(histogram, &input.symbols);
+            for (name, histogram) in histograms
+                .into_iter()
+                .flatten()
+                .filter(|it| study.kind(it.0) == Kind::Request)
+            {
+                this.by_name
+                    .entry(name)
+                    .or_default()
+                    .merge(histogram, &input.symbols);
             }
         }
         this
     }
 
-    fn follow(&mut self, study: &Study, input: &Input, explains: bool, mut each: impl FnMut(&Request)) {
+    fn follow(
+        &mut self,
+        study: &Study,
+        input: &Input,
+        explains: bool,
+        mut each: impl FnMut(&Request),
+    ) {
         let is_flight = input.saved.is_some();
         let mut threads: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        input.reader.definitions.threads.values().for_each(|it| threads.entry(it.process).or_default().push(it.id));
+        input
+            .reader
+            .definitions
+            .threads
+            .values()
+            .for_each(|it| threads.entry(it.process).or_default().push(it.id));
         for (process, (selected, _)) in &input.selected {
-            let selects =
-                |legs: &[Leg]| study.filter.thread.is_none() || legs.iter().any(|leg| selected.contains(&leg.thread));
+            let selects = |legs: &[Leg]| {
+                study.filter.thread.is_none()
+                    || legs.iter().any(|leg| selected.contains(&leg.thread))
+            };
             let mut sink = Collector {
                 study,
                 by_name: &mut self.by_name,
                 each: &mut each,
                 selects: &selects,
                 from: input.origin.saturating_add(study.span().from),
-                is_cut: (is_flight || study.filter.from_ns.is_some(), is_flight || study.filter.to_ns.is_some()),
+                is_cut: (
+                    is_flight || study.filter.from_ns.is_some(),
+                    is_flight || study.filter.to_ns.is_some(),
+                ),
             };
             for window in input.whole_windows() {
-                let mut tracker = if explains { Tracker::explaining() } else { Tracker::default() };
-                input.reader.read(&threads[process], Tracks::Calls, window, |thread, time, event| {
-                    match event {
-                        _ if time > window.to => return ControlFlow::Break(()),
-                        _ if time < window.from => {}
-                        Event::Request { step, name, stage, id } => {
-                            let leg = Leg { from: time, thread, stage: input.symbols.get(stage), ..Leg::default() };
-                            tracker.step(step, (input.symbols.get(name), id), leg, &mut sink);
+                let mut tracker = if explains {
+                    Tracker::explaining()
+                } else {
+                    Tracker::default()
+                };
+                input.reader.read(
+                    &threads[process],
+                    Tracks::Calls,
+                    window,
+                    |thread, time, event| {
+                        match event {
+                            _ if time > window.to => return ControlFlow::Break(()),
+                            _ if time < window.from => {}
+                            Event::Request {
+                                step,
+                                name,
+                                stage,
+                                id,
+                            } => {
+                                let leg = Leg {
+                                    from: time,
+                                    thread,
+                                    stage: input.symbols.get(stage),
+                                    ..Leg::default()
+                                };
+                                tracker.step(step, (input.symbols.get(name), id), leg, &mut sink);
+                            }
+                            Event::Delay { ns, .. } => tracker.delayed(thread, time, ns),
+                            Event::Lost { events } => {
+                                self.lost_events = self.lost_events.saturating_add(events);
+                                tracker.give_up(time, &mut sink);
+                            }
+                            Event::Gap if !is_flight => tracker.give_up(time, &mut sink),
+                            _ => {}
                         }
-                        Event::Delay { ns, .. } => tracker.delayed(thread, time, ns),
-                        Event::Lost { events } => {
-                            self.lost_events = self.lost_events.saturating_add(events);
-                            tracker.give_up(time, &mut sink);
-                        }
-                        Event::Gap if !is_flight => tracker.give_up(time, &mut sink),
-                        _ => {}
-                    }
-                    ControlFlow::Continue(())
-                });
+                        ControlFlow::Continue(())
+                    },
+                );
                 let ended = input.process(*process).and_then(|it| it.ended_ns);
-                tracker.give_up(window.to.min(ended.unwrap_or_else(|| input.reader.span().to)), &mut sink);
+                tracker.give_up(
+                    window
+                        .to
+                        .min(ended.unwrap_or_else(|| input.reader.span().to)),
+                    &mut sink,
+                );
                 self.overflowed |= tracker.overflowed;
             }
         }
@@ -167,22 +229,35 @@ impl Followed {
 
     pub fn rows(&self, study: &Study) -> Vec<Row> {
         let span = study.span();
-        let mut rows: Vec<_> = self.by_name.iter().map(|(&name, it)| row(study, name, it, span)).collect();
+        let mut rows: Vec<_> = self
+            .by_name
+            .iter()
+            .map(|(&name, it)| row(study, name, it, span))
+            .collect();
         rows.sort_by(|a, b| (b.count, &a.name).cmp(&(a.count, &b.name)));
         rows
     }
 }
 
 pub fn too_many_open() -> String {
-    format!("over {MOST_OPEN} requests and stages were open in one process, so the oldest count as unfinished")
+    format!(
+        "over {MOST_OPEN} requests and stages were open in one process, so the oldest count as unfinished"
+    )
 }
 
 fn row(study: &Study, name: Symbol, latencies: &Latencies, span: Window) -> Row {
-    let (count, length, mut pace) = (latencies.durations.count(), (span.to - span.from).max(1), latencies.pace.clone());
+    let (count, length, mut pace) = (
+        latencies.durations.count(),
+        (span.to - span.from).max(1),
+        latencies.pace.clone(),
+    );
     let used = pace.reach(length - 1) + 1;
     let series = |figure: fn(&(u64, u64)) -> f64| {
         let length_of = |at: u64| pace.interval_ns.min(length - at * pace.interval_ns) as f64;
-        (0..).zip(&pace.intervals[..used]).map(|(at, interval)| thousandths(figure(interval) / length_of(at))).collect()
+        (0..)
+            .zip(&pace.intervals[..used])
+            .map(|(at, interval)| thousandths(figure(interval) / length_of(at)))
+            .collect()
     };
     let stage = |&(stage, waiting, ns): &(Symbol, bool, u64)| Stage {
         name: stage_name(study, name, stage).into(),
@@ -210,7 +285,10 @@ fn thousandths(value: f64) -> f64 {
 
 pub fn requests(study: &Study) -> Requests {
     let followed = Followed::new(study, false, |_, _| {});
-    Requests { rows: followed.rows(study), trust: followed.trust(study) }
+    Requests {
+        rows: followed.rows(study),
+        trust: followed.trust(study),
+    }
 }
 
 /// One request, with times from the start of its recording.
@@ -246,7 +324,11 @@ impl<'a> Finished<'a> {
 }
 
 fn stage_name(study: &Study, request: Symbol, stage: Symbol) -> &str {
-    if stage == request { FIRST_STAGE } else { study.catalog.name(stage) }
+    if stage == request {
+        FIRST_STAGE
+    } else {
+        study.catalog.name(stage)
+    }
 }
 
 /// Passes on each request that the filter leaves, as it ends.
@@ -255,10 +337,23 @@ pub fn each(study: &Study, mut each: impl FnMut(&Finished)) {
     Followed::new(study, false, |number, request| {
         let (input, thread) = (&study.inputs[number], request.legs[0].thread);
         if known.0.replace((number, thread)) != Some((number, thread)) {
-            known.1 = input.process(input.reader.definitions.threads[&thread].process).map_or(0, |it| it.pid);
+            known.1 = input
+                .process(input.reader.definitions.threads[&thread].process)
+                .map_or(0, |it| it.pid);
         }
         let began_ns = request.began.saturating_sub(input.origin);
-        let (name, ended_ns) = (study.catalog.name(request.name), began_ns + (request.ended - request.began));
-        each(&Finished { pid: known.1, name, id: request.id, began_ns, ended_ns, request, study });
+        let (name, ended_ns) = (
+            study.catalog.name(request.name),
+            began_ns + (request.ended - request.began),
+        );
+        each(&Finished {
+            pid: known.1,
+            name,
+            id: request.id,
+            began_ns,
+            ended_ns,
+            request,
+            study,
+        });
     });
 }

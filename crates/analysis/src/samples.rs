@@ -75,7 +75,11 @@ impl<K: Eq + Hash> Parts<K> {
             share: survey.share(*amount),
         };
         let mut parts: Vec<_> = self.0.iter().map(part).collect();
-        parts.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| a.name.cmp(&b.name)));
+        parts.sort_by(|a, b| {
+            b.share
+                .total_cmp(&a.share)
+                .then_with(|| a.name.cmp(&b.name))
+        });
         parts
     }
 }
@@ -95,7 +99,11 @@ pub(crate) fn tallies<'a>(survey: &Survey<'a>) -> FxHashMap<Symbol, Tally<'a>> {
     let study = survey.study;
     let mut tallies: FxHashMap<Symbol, Tally> = FxHashMap::default();
     for (number, (input, stack, amount)) in (1..).zip(survey.stacks()) {
-        let functions: Vec<_> = input.stacks.frames(stack).flat_map(|frame| &frame.functions).collect();
+        let functions: Vec<_> = input
+            .stacks
+            .frames(stack)
+            .flat_map(|frame| &frame.functions)
+            .collect();
         tallies.entry(functions[0].0).or_default().own += amount;
         for (depth, &(symbol, line)) in functions.iter().enumerate() {
             let tally = tallies.entry(*symbol).or_default();
@@ -104,9 +112,18 @@ pub(crate) fn tallies<'a>(survey: &Survey<'a>) -> FxHashMap<Symbol, Tally<'a>> {
             }
             tally.total += amount;
             if study.filter.name.is_some() && study.is_named(*symbol) {
-                let outermost = functions.iter().rposition(|it| it.0 == *symbol).unwrap_or(depth);
-                functions.get(outermost + 1).into_iter().for_each(|caller| tally.callers.add(caller.0, amount));
-                functions[..depth].last().into_iter().for_each(|callee| tally.callees.add(callee.0, amount));
+                let outermost = functions
+                    .iter()
+                    .rposition(|it| it.0 == *symbol)
+                    .unwrap_or(depth);
+                functions
+                    .get(outermost + 1)
+                    .into_iter()
+                    .for_each(|caller| tally.callers.add(caller.0, amount));
+                functions[..depth]
+                    .last()
+                    .into_iter()
+                    .for_each(|callee| tally.callees.add(callee.0, amount));
                 line.iter().for_each(|line| tally.lines.add(line, amount));
             }
         }
@@ -125,7 +142,10 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     };
     let name = |symbol: &Symbol| study.catalog.name(*symbol).to_owned();
     let mut rows = Vec::new();
-    for (symbol, tally) in tallies(survey).into_iter().filter(|it| study.is_named(it.0)) {
+    for (symbol, tally) in tallies(survey)
+        .into_iter()
+        .filter(|it| study.is_named(it.0))
+    {
         let entry = study.catalog.entry(symbol).clone();
         let detail = study.filter.name.as_ref().map(|_| Detail {
             callers: tally.callers.sorted(survey, name),
@@ -143,15 +163,26 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     }
     let unsampled = survey.unsampled();
     if unsampled.samples > 0 && study.filter.name.is_none() {
-        rows.push(Row { name: IN_KERNEL.into(), kernel: true, estimated: true, ..row(unsampled, unsampled) });
+        rows.push(Row {
+            name: IN_KERNEL.into(),
+            kernel: true,
+            estimated: true,
+            ..row(unsampled, unsampled)
+        });
     }
     rows.sort_by(|a, b| {
-        b.self_share.total_cmp(&a.self_share).then(b.total.cmp(&a.total)).then_with(|| a.name.cmp(&b.name))
+        b.self_share
+            .total_cmp(&a.self_share)
+            .then(b.total.cmp(&a.total))
+            .then_with(|| a.name.cmp(&b.name))
     });
     rows
 }
 
 pub fn samples(study: &Study) -> Samples {
     let survey = Survey::new(study);
-    Samples { rows: rows(&survey), trust: survey.trust() }
+    Samples {
+        rows: rows(&survey),
+        trust: survey.trust(),
+    }
 }

@@ -33,23 +33,39 @@ impl StackMap {
         let mut map = Self::default();
         for frame in definitions.frames.values() {
             let module = frame.module.and_then(|id| definitions.modules.get(&id));
-            let place = definitions.places.get(&frame.id).filter(|place| !place.functions.is_empty());
+            let place = definitions
+                .places
+                .get(&frame.id)
+                .filter(|place| !place.functions.is_empty());
             let functions = match place {
-                Some(place) => {
-                    place.functions.iter().map(|spot| (symbols.get(spot.function), spot.source.clone())).collect()
-                }
+                Some(place) => place
+                    .functions
+                    .iter()
+                    .map(|spot| (symbols.get(spot.function), spot.source.clone()))
+                    .collect(),
                 None => vec![(
-                    module.map_or(Symbol::UNKNOWN, |_| catalog.intern(Entry::unnamed(module, frame.address))),
+                    module.map_or(Symbol::UNKNOWN, |_| {
+                        catalog.intern(Entry::unnamed(module, frame.address))
+                    }),
                     None,
                 )],
             };
             let system_call = place.and_then(|place| place.system_call.clone());
-            map.frames
-                .insert(frame.id, Frame { functions, system_call, in_kernel: module.is_some_and(|it| it.kernel) });
+            map.frames.insert(
+                frame.id,
+                Frame {
+                    functions,
+                    system_call,
+                    in_kernel: module.is_some_and(|it| it.kernel),
+                },
+            );
         }
         for stack in definitions.stacks.values() {
-            let is_complete = stack.caller.map_or(!stack.cut, |caller| map.is_complete(caller));
-            map.stacks.insert(stack.id, (stack.caller, stack.frame, is_complete));
+            let is_complete = stack
+                .caller
+                .map_or(!stack.cut, |caller| map.is_complete(caller));
+            map.stacks
+                .insert(stack.id, (stack.caller, stack.frame, is_complete));
         }
         map
     }
@@ -61,14 +77,18 @@ impl StackMap {
     /// The innermost first. There is at least one.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
         let chain = std::iter::successors(Some(stack), |stack| self.stacks.get(stack)?.0);
-        chain
-            .take(DEEPEST)
-            .map(|stack| self.stacks.get(&stack).and_then(|it| self.frames.get(&it.1)).unwrap_or(&UNKNOWN))
+        chain.take(DEEPEST).map(|stack| {
+            self.stacks
+                .get(&stack)
+                .and_then(|it| self.frames.get(&it.1))
+                .unwrap_or(&UNKNOWN)
+        })
     }
 
     /// The innermost first, with the inlined ones.
     pub fn symbols(&self, stack: StackId) -> impl Iterator<Item = Symbol> {
-        self.frames(stack).flat_map(|frame| frame.functions.iter().map(|function| function.0))
+        self.frames(stack)
+            .flat_map(|frame| frame.functions.iter().map(|function| function.0))
     }
 
     pub fn leaf(&self, stack: StackId) -> Symbol {

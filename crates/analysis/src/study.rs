@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use taillight_recording::{
-    Histogram, Kind, Layer, Process, ProcessId, Reader, Role, Sampler, Thread, ThreadId, Tracks, Warning, Window,
+    Histogram, Kind, Layer, Process, ProcessId, Reader, Role, Sampler, Thread, ThreadId, Tracks,
+    Warning, Window,
 };
 
 use crate::catalog::{Catalog, Symbol, SymbolMap, near};
@@ -73,8 +74,15 @@ pub struct ThreadName {
 
 impl std::fmt::Display for ThreadName {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { pid, tid, thread, rank } = self;
-        let rank = rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+        let Self {
+            pid,
+            tid,
+            thread,
+            rank,
+        } = self;
+        let rank = rank
+            .map(|rank| format!("rank {rank}, "))
+            .unwrap_or_default();
         if pid == tid {
             write!(out, "{thread} ({rank}pid {pid})")
         } else {
@@ -152,20 +160,31 @@ impl Input {
             pid: self.process(thread.process).map_or(0, |it| it.pid),
             tid: thread.tid,
             thread: thread.name.clone(),
-            rank: self.reader.definitions.rank_of(thread.process).map(|it| it.number),
+            rank: self
+                .reader
+                .definitions
+                .rank_of(thread.process)
+                .map(|it| it.number),
         }
     }
 
     /// The threads that the filter leaves and that have such a track.
     pub(crate) fn threads_with(&self, tracks: Tracks) -> impl Iterator<Item = &Thread> {
-        let ids = self.selected.values().flat_map(|it| &it.0).filter(move |&&id| self.reader.has(id, tracks));
+        let ids = self
+            .selected
+            .values()
+            .flat_map(|it| &it.0)
+            .filter(move |&&id| self.reader.has(id, tracks));
         ids.map(|id| &self.reader.definitions.threads[id])
     }
 
     /// The thread's rank, if that was on another clock than the recording's.
     pub(crate) fn own_clock(&self, thread: ThreadId) -> Option<u32> {
         let definitions = &self.reader.definitions;
-        definitions.rank_of(definitions.threads[&thread].process).filter(|rank| rank.shifted).map(|rank| rank.number)
+        definitions
+            .rank_of(definitions.threads[&thread].process)
+            .filter(|rank| rank.shifted)
+            .map(|rank| rank.number)
     }
 
     pub(crate) fn has(&self, kind: Kind) -> bool {
@@ -174,7 +193,10 @@ impl Input {
 
     /// The parts of the window in which no thread's events were left out on purpose.
     pub(crate) fn whole_windows(&self) -> Vec<Window> {
-        let inside = |it: &Window| Window { from: self.window.clamp(it.from), to: self.window.clamp(it.to) };
+        let inside = |it: &Window| Window {
+            from: self.window.clamp(it.from),
+            to: self.window.clamp(it.to),
+        };
         self.saved
             .as_deref()
             .unwrap_or(&[Window::ALL])
@@ -186,14 +208,29 @@ impl Input {
 
     /// The named ones of a flight recording, unless the filter asks for less than the whole run.
     pub(crate) fn histograms(&self, study: &Study) -> Option<Vec<(Symbol, &Histogram)>> {
-        let Filter { pid, thread, from_ns, to_ns, .. } = &study.filter;
-        let all = self.reader.definitions.histograms.values().map(|it| (self.symbols.get(it.name), it));
+        let Filter {
+            pid,
+            thread,
+            from_ns,
+            to_ns,
+            ..
+        } = &study.filter;
+        let all = self
+            .reader
+            .definitions
+            .histograms
+            .values()
+            .map(|it| (self.symbols.get(it.name), it));
         (self.saved.is_some() && pid.is_none() && thread.is_none() && from_ns.or(*to_ns).is_none())
             .then(|| all.filter(|it| study.is_named(it.0)).collect())
     }
 
     fn samplers(&self) -> impl Iterator<Item = &Sampler> {
-        self.reader.definitions.samplers.values().filter(|it| it.missing.is_none() && it.role.gives_samples())
+        self.reader
+            .definitions
+            .samplers
+            .values()
+            .filter(|it| it.missing.is_none() && it.role.gives_samples())
     }
 
     /// The sampler that views of samples use. Of those for one event, it has the best stacks.
@@ -209,12 +246,14 @@ impl Input {
 
     /// The sampler that has every page fault.
     pub(crate) fn fault_counter(&self) -> Option<&Sampler> {
-        self.samplers().find(|it| it.role == Role::Counter && it.event == "page-faults")
+        self.samplers()
+            .find(|it| it.role == Role::Counter && it.event == "page-faults")
     }
 
     /// A clock that does not tick in the kernel.
     pub(crate) fn user_clock(&self) -> Option<&Sampler> {
-        self.samplers().find(|it| it.is_clock && !it.sees_kernel && it.role != Role::Counter)
+        self.samplers()
+            .find(|it| it.is_clock && !it.sees_kernel && it.role != Role::Counter)
     }
 
     fn select(&mut self, filter: &Filter) {
@@ -228,11 +267,16 @@ impl Input {
             .filter(|it| filter.pid.is_none_or(|pid| pid == self.thread_name(it).pid))
             .filter(|it| filter.rank.is_none() || filter.rank == self.thread_name(it).rank)
         {
-            let wanted = |typed: &String| names.matches(&thread.name) || *typed == thread.tid.to_string();
+            let wanted =
+                |typed: &String| names.matches(&thread.name) || *typed == thread.tid.to_string();
             if thread.control && thread.tid == 0 {
                 selected.entry(thread.process).or_default().1 = Some(thread.id);
             } else if filter.thread.as_ref().map_or(!thread.control, wanted) {
-                selected.entry(thread.process).or_default().0.push(thread.id);
+                selected
+                    .entry(thread.process)
+                    .or_default()
+                    .0
+                    .push(thread.id);
             }
         }
         selected.retain(|_, (threads, _)| !threads.is_empty());
@@ -261,12 +305,22 @@ impl Input {
 
     fn coverage(&self, process: ProcessId, track: Option<ThreadId>) -> Coverage {
         let mut coverage = Coverage::default();
-        self.reader.read(track.as_slice(), Tracks::Calls, Window { from: 0, ..self.window }, |_, time, event| {
-            coverage.event(time, event, &self.symbols, self.window);
-            ControlFlow::Continue(())
-        });
+        self.reader.read(
+            track.as_slice(),
+            Tracks::Calls,
+            Window {
+                from: 0,
+                ..self.window
+            },
+            |_, time, event| {
+                coverage.event(time, event, &self.symbols, self.window);
+                ControlFlow::Continue(())
+            },
+        );
         coverage.advance(
-            self.process(process).and_then(|it| it.ended_ns).unwrap_or_else(|| self.reader.span().to),
+            self.process(process)
+                .and_then(|it| it.ended_ns)
+                .unwrap_or_else(|| self.reader.span().to),
             self.window,
         );
         coverage
@@ -282,14 +336,25 @@ impl Study {
             let after_origin = |ns: u64| origin.saturating_add(ns);
             let window = Window {
                 from: filter.from_ns.map_or(0, after_origin),
-                to: filter.to_ns.map_or(u64::MAX, after_origin).min(reader.definitions.run.window().to),
+                to: filter
+                    .to_ns
+                    .map_or(u64::MAX, after_origin)
+                    .min(reader.definitions.run.window().to),
             };
             let symbols = catalog.add(&reader.definitions);
             let stacks = StackMap::new(&reader.definitions, &symbols, &mut catalog);
             let saved = reader.definitions.run.settings.flight_bytes.map(|_| {
-                Window::join(reader.definitions.saved.iter().map(|it| Window { from: it.from_ns, to: it.to_ns }))
+                Window::join(reader.definitions.saved.iter().map(|it| Window {
+                    from: it.from_ns,
+                    to: it.to_ns,
+                }))
             });
-            let kinds = reader.definitions.functions.values().map(|function| function.kind).collect();
+            let kinds = reader
+                .definitions
+                .functions
+                .values()
+                .map(|function| function.kind)
+                .collect();
             let mut input = Input {
                 label,
                 reader,
@@ -307,61 +372,135 @@ impl Study {
         };
         let inputs = recordings.into_iter().map(input).collect();
         let named = filter.name.as_ref().map(|name| catalog.matching(name));
-        let study = Self { inputs, catalog, filter, named };
+        let study = Self {
+            inputs,
+            catalog,
+            filter,
+            named,
+        };
         study.mismatch().map_or(Ok(study), Err)
     }
 
     fn mismatch(&self) -> Option<NoMatch> {
         let definitions = || self.inputs.iter().map(|input| &input.reader.definitions);
         let length_ns = self.length_ns();
-        let pids: Vec<u32> = definitions().flat_map(|it| it.processes.values()).map(|process| process.pid).collect();
-        let ranks = || definitions().flat_map(|it| it.processes.keys().filter_map(|&id| Some(it.rank_of(id)?.number)));
+        let pids: Vec<u32> = definitions()
+            .flat_map(|it| it.processes.values())
+            .map(|process| process.pid)
+            .collect();
+        let ranks = || {
+            definitions().flat_map(|it| {
+                it.processes
+                    .keys()
+                    .filter_map(|&id| Some(it.rank_of(id)?.number))
+            })
+        };
         if self.filter.pid.is_some_and(|pid| !pids.contains(&pid)) {
-            Some(NoMatch::Pid { recorded: distinct(pids) })
-        } else if self.filter.rank.is_some_and(|rank| !ranks().any(|it| it == rank)) {
-            Some(NoMatch::Rank { recorded: distinct(ranks().collect()) })
-        } else if self.filter.thread.is_some() && self.inputs.iter().all(|input| input.selected.is_empty()) {
-            let threads = definitions().flat_map(|it| it.threads.values()).filter(|thread| !thread.control);
-            Some(NoMatch::Thread { recorded: distinct(threads.map(|thread| thread.name.clone()).collect()) })
+            Some(NoMatch::Pid {
+                recorded: distinct(pids),
+            })
+        } else if self
+            .filter
+            .rank
+            .is_some_and(|rank| !ranks().any(|it| it == rank))
+        {
+            Some(NoMatch::Rank {
+                recorded: distinct(ranks().collect()),
+            })
+        } else if self.filter.thread.is_some()
+            && self.inputs.iter().all(|input| input.selected.is_empty())
+        {
+            let threads = definitions()
+                .flat_map(|it| it.threads.values())
+                .filter(|thread| !thread.control);
+            Some(NoMatch::Thread {
+                recorded: distinct(threads.map(|thread| thread.name.clone()).collect()),
+            })
         } else if self.filter.from_ns.is_some_and(|from| from > length_ns) {
             Some(NoMatch::Time { length_ns })
-        } else if let Some(name) =
-            self.filter.event.as_ref().filter(|_| self.inputs.iter().all(|it| it.sampler().is_none()))
+        } else if let Some(name) = self
+            .filter
+            .event
+            .as_ref()
+            .filter(|_| self.inputs.iter().all(|it| it.sampler().is_none()))
         {
-            let samplers = || definitions().flat_map(|it| it.samplers.values()).filter(|it| it.role.gives_samples());
-            Some(match samplers().find(|it| it.event.eq_ignore_ascii_case(name)).and_then(|it| it.missing.clone()) {
-                Some(why) => NoMatch::NotMeasured { why },
-                None => NoMatch::Event { recorded: distinct(samplers().map(|it| it.event.clone()).collect()) },
-            })
+            let samplers = || {
+                definitions()
+                    .flat_map(|it| it.samplers.values())
+                    .filter(|it| it.role.gives_samples())
+            };
+            Some(
+                match samplers()
+                    .find(|it| it.event.eq_ignore_ascii_case(name))
+                    .and_then(|it| it.missing.clone())
+                {
+                    Some(why) => NoMatch::NotMeasured { why },
+                    None => NoMatch::Event {
+                        recorded: distinct(samplers().map(|it| it.event.clone()).collect()),
+                    },
+                },
+            )
         } else {
-            let name = self
-                .filter
-                .name
-                .as_ref()
-                .filter(|_| self.named.as_ref().is_some_and(|named| !named.contains(&true)))?;
-            Some(NoMatch::Name { near: near(name, self.catalog.names()) })
+            let name = self.filter.name.as_ref().filter(|_| {
+                self.named
+                    .as_ref()
+                    .is_some_and(|named| !named.contains(&true))
+            })?;
+            Some(NoMatch::Name {
+                near: near(name, self.catalog.names()),
+            })
         }
     }
 
     /// The length of the longest recording.
     pub fn length_ns(&self) -> u64 {
-        self.inputs.iter().map(|input| input.reader.span().to - input.origin).max().unwrap_or(0)
+        self.inputs
+            .iter()
+            .map(|input| input.reader.span().to - input.origin)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The time that is under study, counted from the start of each recording.
     pub(crate) fn span(&self) -> Window {
-        let runs = || self.inputs.iter().map(|input| (input, input.reader.definitions.run.window()));
-        let from =
-            runs().map(|(input, run)| run.from.max(input.window.from).saturating_sub(input.origin)).min().unwrap_or(0);
-        let to =
-            runs().map(|(input, _)| input.reader.span().to.min(input.window.to).saturating_sub(input.origin)).max();
-        Window { from, to: to.unwrap_or(0).max(from) }
+        let runs = || {
+            self.inputs
+                .iter()
+                .map(|input| (input, input.reader.definitions.run.window()))
+        };
+        let from = runs()
+            .map(|(input, run)| run.from.max(input.window.from).saturating_sub(input.origin))
+            .min()
+            .unwrap_or(0);
+        let to = runs()
+            .map(|(input, _)| {
+                input
+                    .reader
+                    .span()
+                    .to
+                    .min(input.window.to)
+                    .saturating_sub(input.origin)
+            })
+            .max();
+        Window {
+            from,
+            to: to.unwrap_or(0).max(from),
+        }
     }
 
     /// Whether there are traced calls, spans or probed calls.
     pub fn has_calls(&self) -> bool {
-        let has_calls = |input: &Input| input.reader.definitions.processes.values().any(|it| it.has_calls);
-        self.inputs.iter().any(|input| has_calls(input) || input.has(Kind::Span) || input.has(Kind::Probed))
+        let has_calls = |input: &Input| {
+            input
+                .reader
+                .definitions
+                .processes
+                .values()
+                .any(|it| it.has_calls)
+        };
+        self.inputs
+            .iter()
+            .any(|input| has_calls(input) || input.has(Kind::Span) || input.has(Kind::Probed))
     }
 
     pub(crate) fn kind(&self, symbol: Symbol) -> Kind {
@@ -370,17 +509,30 @@ impl Study {
 
     /// The functions that were muted at some time.
     pub(crate) fn muted(&self) -> FxHashSet<Symbol> {
-        let processes = self.inputs.iter().flat_map(|input| input.selected.iter().map(move |it| (input, it)));
-        processes.flat_map(|(input, (&id, it))| input.coverage(id, it.1).muted_symbols().collect::<Vec<_>>()).collect()
+        let processes = self
+            .inputs
+            .iter()
+            .flat_map(|input| input.selected.iter().map(move |it| (input, it)));
+        processes
+            .flat_map(|(input, (&id, it))| {
+                input.coverage(id, it.1).muted_symbols().collect::<Vec<_>>()
+            })
+            .collect()
     }
 
     /// Whether the filter's name, if it has one, matches the symbol.
     pub(crate) fn is_named(&self, symbol: Symbol) -> bool {
-        self.named.as_ref().is_none_or(|named| named[symbol.index()])
+        self.named
+            .as_ref()
+            .is_none_or(|named| named[symbol.index()])
     }
 
     /// Shows the observer every selected call, thread by thread. `arrive` precedes each thread.
-    pub(crate) fn pair<O: Observer>(&self, observer: &mut O, mut arrive: impl FnMut(&mut O, Place)) -> Pass<'_> {
+    pub(crate) fn pair<O: Observer>(
+        &self,
+        observer: &mut O,
+        mut arrive: impl FnMut(&mut O, Place),
+    ) -> Pass<'_> {
         let mut pass = Pass::default();
         let mut depths = vec![0; self.catalog.len()];
         for input in &self.inputs {
@@ -390,7 +542,8 @@ impl Study {
                 pass.patching_ns = pass.patching_ns.saturating_add(coverage.patching_ns);
                 let before = pass.threads.len();
                 for &id in threads {
-                    let (thread, number) = (&input.reader.definitions.threads[&id], pass.threads.len());
+                    let (thread, number) =
+                        (&input.reader.definitions.threads[&id], pass.threads.len());
                     let has_hooks = input.reader.has(id, Tracks::Calls);
                     let layers = [
                         (Layer::Call, has_hooks),
@@ -399,11 +552,25 @@ impl Study {
                     ];
                     for (layer, _) in layers.into_iter().filter(|it| it.1) {
                         let first_of_process = pass.threads.len() == before;
-                        arrive(observer, Place { input, thread, coverage: &coverage, first_of_process, number, layer });
+                        arrive(
+                            observer,
+                            Place {
+                                input,
+                                thread,
+                                coverage: &coverage,
+                                first_of_process,
+                                number,
+                                layer,
+                            },
+                        );
                         let facts = input.pair(observer, &mut depths, id, layer, input.window);
                         match pass.threads.get_mut(number) {
                             Some(visited) => visited.facts.cpu_unknown |= facts.cpu_unknown,
-                            None => pass.threads.push(Visited { input, thread, facts }),
+                            None => pass.threads.push(Visited {
+                                input,
+                                thread,
+                                facts,
+                            }),
                         }
                     }
                 }
@@ -414,16 +581,30 @@ impl Study {
 
     /// Call this after reading, when damage has come to light.
     pub fn trust(&self, lost_events: u64) -> Trust {
-        let mut trust = Trust { complete: lost_events == 0, lost_events, ..Trust::default() };
+        let mut trust = Trust {
+            complete: lost_events == 0,
+            lost_events,
+            ..Trust::default()
+        };
         if lost_events > 0 {
-            let is_own = self.inputs.iter().all(|it| it.reader.definitions.run.imported_from.is_none());
-            let remedy = if is_own { ". `record --lossless` waits instead" } else { "" };
+            let is_own = self
+                .inputs
+                .iter()
+                .all(|it| it.reader.definitions.run.imported_from.is_none());
+            let remedy = if is_own {
+                ". `record --lossless` waits instead"
+            } else {
+                ""
+            };
             trust.warnings.push(format!(
                 "{lost_events} events were dropped because a ring was full, and no call is timed across a gap{remedy}"
             ));
         }
         for input in &self.inputs {
-            let flight = input.saved.as_ref().map(|_| Warning { text: FLIGHT.into(), incomplete: false });
+            let flight = input.saved.as_ref().map(|_| Warning {
+                text: FLIGHT.into(),
+                incomplete: false,
+            });
             for warning in input.reader.warnings().into_iter().chain(flight) {
                 trust.complete &= !warning.incomplete;
                 trust.warnings.push(if self.inputs.len() > 1 {
@@ -437,7 +618,11 @@ impl Study {
     }
 
     pub(crate) fn trust_after(&self, pass: &Pass) -> Trust {
-        let mut trust = self.trust(pass.threads.iter().fold(0, |sum, it| it.facts.lost_events.saturating_add(sum)));
+        let mut trust = self.trust(
+            pass.threads
+                .iter()
+                .fold(0, |sum, it| it.facts.lost_events.saturating_add(sum)),
+        );
         if !self.has_calls() {
             trust.warnings.push(crate::NO_CALLS.into());
         }

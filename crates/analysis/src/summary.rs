@@ -107,7 +107,10 @@ pub fn summary(study: &Study) -> Summary {
 }
 
 /// With `top`, that many of the slowest are explained in full.
-pub(crate) fn summarise(study: &Study, top: Option<usize>) -> (Summary, Tallies, Followed, Option<Why>) {
+pub(crate) fn summarise(
+    study: &Study,
+    top: Option<usize>,
+) -> (Summary, Tallies, Followed, Option<Why>) {
     let (tallies, pass) = Tallies::gather(study);
     let survey = Survey::new(study);
     let (mut calls, sampled) = (tallies.calls(&survey, &pass), survey.trust());
@@ -115,13 +118,25 @@ pub(crate) fn summarise(study: &Study, top: Option<usize>) -> (Summary, Tallies,
     let sampling = sampled.sampling.unwrap_or_default();
     let threads = threads::rows(&survey);
     let (followed, why) = why::beside_summary(&survey, &tallies, &pass, &calls.rows, top);
-    for warning in followed.trust(study).warnings.into_iter().filter(|it| *it == requests::too_many_open()) {
+    for warning in followed
+        .trust(study)
+        .warnings
+        .into_iter()
+        .filter(|it| *it == requests::too_many_open())
+    {
         calls.trust.warnings.push(warning);
         calls.trust.complete = false;
     }
     // Samples and requests are answers too, so the lack of calls is then no fault.
-    calls.trust.warnings.retain(|it| (sampling.samples == 0 && followed.by_name.is_empty()) || it != crate::NO_CALLS);
-    let sum = |figure: fn(&threads::Row) -> Option<u64>| threads.iter().filter_map(figure).reduce(u64::saturating_add);
+    calls.trust.warnings.retain(|it| {
+        (sampling.samples == 0 && followed.by_name.is_empty()) || it != crate::NO_CALLS
+    });
+    let sum = |figure: fn(&threads::Row) -> Option<u64>| {
+        threads
+            .iter()
+            .filter_map(figure)
+            .reduce(u64::saturating_add)
+    };
     let summary = Summary {
         scheduling: Scheduling {
             threads: threads.len(),
@@ -139,20 +154,33 @@ pub(crate) fn summarise(study: &Study, top: Option<usize>) -> (Summary, Tallies,
         cost: cost(&pass, calls.hook_ns),
         outliers: outliers(&tallies, &pass, &calls.rows),
         same_path: same_path(&tallies, &calls.rows),
-        last_stacks: pass.threads.iter().filter_map(|thread| last_stack(study, thread)).collect(),
+        last_stacks: pass
+            .threads
+            .iter()
+            .filter_map(|thread| last_stack(study, thread))
+            .collect(),
         calls,
     };
     (summary, tallies, followed, why)
 }
 
 fn saved(study: &Study) -> Option<Vec<Saved>> {
-    let flights = study.inputs.iter().filter(|input| input.saved.is_some()).map(|input| {
-        let since = |ns: u64| ns.saturating_sub(input.origin);
-        let saved = input.reader.definitions.saved.iter().cloned();
-        saved
-            .map(|it| Saved { from_ns: since(it.from_ns), to_ns: since(it.to_ns), time_ns: since(it.time_ns), ..it })
-            .collect()
-    });
+    let flights = study
+        .inputs
+        .iter()
+        .filter(|input| input.saved.is_some())
+        .map(|input| {
+            let since = |ns: u64| ns.saturating_sub(input.origin);
+            let saved = input.reader.definitions.saved.iter().cloned();
+            saved
+                .map(|it| Saved {
+                    from_ns: since(it.from_ns),
+                    to_ns: since(it.to_ns),
+                    time_ns: since(it.time_ns),
+                    ..it
+                })
+                .collect()
+        });
     flights.reduce(|all: Vec<_>, more| [all, more].concat())
 }
 
@@ -177,7 +205,10 @@ fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
             .inputs
             .iter()
             .flat_map(|input| {
-                input.selected.keys().filter_map(|&id| Some(input.reader.definitions.rank_of(id)?.number))
+                input
+                    .selected
+                    .keys()
+                    .filter_map(|&id| Some(input.reader.definitions.rank_of(id)?.number))
             })
             .collect::<FxHashSet<_>>()
             .len(),
@@ -187,13 +218,20 @@ fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
         functions: rows.len(),
         muted_functions: rows.iter().filter(|row| row.muted).count(),
         windows: pass.windows,
-        lost_ns: pass.threads.iter().fold(0, |sum, it| it.facts.lost_ns.saturating_add(sum)),
+        lost_ns: pass
+            .threads
+            .iter()
+            .fold(0, |sum, it| it.facts.lost_ns.saturating_add(sum)),
     }
 }
 
 fn cost(pass: &Pass, hook_ns: Option<f64>) -> Cost {
     let shares = pass.threads.iter().filter_map(|it| {
-        let life = it.facts.last_ns.saturating_sub(it.facts.first_ns?).saturating_sub(it.facts.lost_ns);
+        let life = it
+            .facts
+            .last_ns
+            .saturating_sub(it.facts.first_ns?)
+            .saturating_sub(it.facts.lost_ns);
         (life >= SHORTEST_THREAD_NS).then(|| ((it.facts.hooks_ns / life as f64).min(1.0), it))
     });
     let worst = shares.max_by(|a, b| a.0.total_cmp(&b.0));
@@ -201,14 +239,20 @@ fn cost(pass: &Pass, hook_ns: Option<f64>) -> Cost {
         hook_ns,
         worst_share: worst.map(|it| it.0),
         worst_thread: worst.map(|(_, it)| it.input.thread_name(it.thread)),
-        waited_ns: pass.threads.iter().fold(0, |sum, it| it.facts.waited_ns.saturating_add(sum)),
+        waited_ns: pass
+            .threads
+            .iter()
+            .fold(0, |sum, it| it.facts.waited_ns.saturating_add(sum)),
         patching_ns: pass.patching_ns,
     }
 }
 
 /// Only the repeating function that took the most time is looked at, since helpers often have one path.
 fn same_path(tallies: &Tallies, rows: &[Row]) -> Option<SamePath> {
-    let row = rows.iter().filter(|row| row.count >= IDLE_CALLS).max_by_key(|row| row.raw_total_ns)?;
+    let row = rows
+        .iter()
+        .filter(|row| row.count >= IDLE_CALLS)
+        .max_by_key(|row| row.raw_total_ns)?;
     let tally = &tallies.by_symbol[row.symbol.index()];
     let (count, same) = (tally.calls_in_full_sight, tally.same_path());
     (count >= IDLE_CALLS && same as f64 >= IDLE_SHARE * count as f64).then(|| SamePath {
@@ -219,8 +263,14 @@ fn same_path(tallies: &Tallies, rows: &[Row]) -> Option<SamePath> {
 }
 
 fn last_stack(study: &Study, visited: &Visited) -> Option<LastStack> {
-    let Visited { input, thread, facts } = visited;
-    let process = input.process(thread.process).filter(|process| process.cut_short && !facts.unfinished.is_empty())?;
+    let Visited {
+        input,
+        thread,
+        facts,
+    } = visited;
+    let process = input
+        .process(thread.process)
+        .filter(|process| process.cut_short && !facts.unfinished.is_empty())?;
     // An image that `exec` replaced with another traced one ended as it meant to.
     let replaced = input
         .reader
@@ -230,6 +280,14 @@ fn last_stack(study: &Study, visited: &Visited) -> Option<LastStack> {
         .skip(1)
         .take(256)
         .any(|(_, later)| later.pid == process.pid);
-    let path = facts.unfinished.iter().rev().map(|&symbol| study.catalog.name(symbol).to_owned()).collect();
-    (!replaced).then(|| LastStack { thread: input.thread_name(thread), path })
+    let path = facts
+        .unfinished
+        .iter()
+        .rev()
+        .map(|&symbol| study.catalog.name(symbol).to_owned())
+        .collect();
+    (!replaced).then(|| LastStack {
+        thread: input.thread_name(thread),
+        path,
+    })
 }

@@ -19,7 +19,10 @@ pub(crate) struct Amount {
 
 impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
-        (self.samples, self.weight) = (self.samples.saturating_add(other.samples), self.weight + other.weight);
+        (self.samples, self.weight) = (
+            self.samples.saturating_add(other.samples),
+            self.weight + other.weight,
+        );
     }
 }
 
@@ -42,15 +45,20 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     fn change(&mut self, time: u64, state: State, window: Window) {
-        let (passed, counts) = (window.overlap(self.since, time), u64::from(window.contains(time)));
+        let (passed, counts) = (
+            window.overlap(self.since, time),
+            u64::from(window.contains(time)),
+        );
         match self.state {
             State::Running(cpu) if passed > 0 => {
                 self.running_ns += passed;
                 self.cpus.insert(cpu);
             }
             State::Preempted => {
-                (self.preempted_ns, self.longest_preempted_ns) =
-                    (self.preempted_ns + passed, self.longest_preempted_ns.max(passed))
+                (self.preempted_ns, self.longest_preempted_ns) = (
+                    self.preempted_ns + passed,
+                    self.longest_preempted_ns.max(passed),
+                )
             }
             State::Blocked => self.blocked_ns += passed,
             _ => {}
@@ -59,7 +67,8 @@ impl Schedule {
             (State::Running(_), State::Preempted) => self.preemptions += counts,
             (State::Running(_), State::Blocked) => self.blocks += counts,
             (_, State::Running(cpu)) => {
-                self.migrations += counts * u64::from(self.last_cpu.replace(cpu).is_some_and(|last| last != cpu))
+                self.migrations +=
+                    counts * u64::from(self.last_cpu.replace(cpu).is_some_and(|last| last != cpu))
             }
             _ => {}
         }
@@ -96,37 +105,60 @@ impl<'a> Surveyed<'a> {
             missed: 0,
         };
         let mut ticks = 0;
-        input.reader.read(&[thread.id], Tracks::Samples, input.window, |_, time, event| {
-            match event {
-                Event::State(state) => this.schedule.change(time, state, input.window),
-                _ if !input.window.contains(time) => {}
-                Event::Sample { sampler, stack, weight } => {
-                    let is = |other: Option<&Sampler>| other.is_some_and(|it| it.id == sampler);
-                    if is(chosen) {
-                        *this.stacks.entry(stack).or_default() += Amount {
-                            samples: if chosen.is_some_and(|it| it.is_tally) { weight } else { 1 },
-                            weight: weight as f64,
-                        };
+        input.reader.read(
+            &[thread.id],
+            Tracks::Samples,
+            input.window,
+            |_, time, event| {
+                match event {
+                    Event::State(state) => this.schedule.change(time, state, input.window),
+                    _ if !input.window.contains(time) => {}
+                    Event::Sample {
+                        sampler,
+                        stack,
+                        weight,
+                    } => {
+                        let is = |other: Option<&Sampler>| other.is_some_and(|it| it.id == sampler);
+                        if is(chosen) {
+                            *this.stacks.entry(stack).or_default() += Amount {
+                                samples: if chosen.is_some_and(|it| it.is_tally) {
+                                    weight
+                                } else {
+                                    1
+                                },
+                                weight: weight as f64,
+                            };
+                        }
+                        this.page_faults =
+                            this.page_faults.map(|count| count + u64::from(is(faults)));
+                        ticks += u64::from(is(clock));
                     }
-                    this.page_faults = this.page_faults.map(|count| count + u64::from(is(faults)));
-                    ticks += u64::from(is(clock));
+                    Event::Missed { records } => this.missed = this.missed.saturating_add(records),
+                    _ => {}
                 }
-                Event::Missed { records } => this.missed = this.missed.saturating_add(records),
-                _ => {}
-            }
-            ControlFlow::Continue(())
-        });
-        if let Some(period) = clock.and_then(|clock| clock.period).filter(|&period| period > 0) {
+                ControlFlow::Continue(())
+            },
+        );
+        if let Some(period) = clock
+            .and_then(|clock| clock.period)
+            .filter(|&period| period > 0)
+        {
             // Each CPU has its own timer, and up to a period on each is too short for a tick.
             let missing = (this.schedule.running_ns / period)
                 .saturating_sub(ticks + this.schedule.cpus.len().saturating_sub(1) as u64);
             this.unsampled_ns = Some(missing * period);
             let seen = this.total();
             this.unsampled = match chosen {
-                Some(it) if Some(it) == clock => Amount { samples: missing, weight: (missing * period) as f64 },
+                Some(it) if Some(it) == clock => Amount {
+                    samples: missing,
+                    weight: (missing * period) as f64,
+                },
                 Some(it) if it.event.starts_with("cycles") && !it.sees_kernel => {
                     let scale = missing as f64 / ticks.max(1) as f64;
-                    Amount { samples: (seen.samples as f64 * scale).round() as u64, weight: seen.weight * scale }
+                    Amount {
+                        samples: (seen.samples as f64 * scale).round() as u64,
+                        weight: seen.weight * scale,
+                    }
                 }
                 _ => Amount::default(),
             };
@@ -154,10 +186,17 @@ impl<'a> Survey<'a> {
         let threads: Vec<_> = study
             .inputs
             .iter()
-            .flat_map(|input| input.threads_with(Tracks::Samples).map(move |thread| (input, thread)))
+            .flat_map(|input| {
+                input
+                    .threads_with(Tracks::Samples)
+                    .map(move |thread| (input, thread))
+            })
             .collect();
-        let threads: Vec<_> =
-            threads.into_par_iter().with_min_len(4).map(|(input, thread)| Surveyed::new(input, thread)).collect();
+        let threads: Vec<_> = threads
+            .into_par_iter()
+            .with_min_len(4)
+            .map(|(input, thread)| Surveyed::new(input, thread))
+            .collect();
         let mut stacks = Vec::new();
         for of_input in threads.chunk_by(|a, b| std::ptr::eq(a.input, b.input)) {
             let mut sums: FxHashMap<StackId, Amount> = FxHashMap::default();
@@ -165,9 +204,20 @@ impl<'a> Survey<'a> {
                 .iter()
                 .flat_map(|it| &it.stacks)
                 .for_each(|(&stack, &amount)| *sums.entry(stack).or_default() += amount);
-            stacks.extend(sums.into_iter().map(|(stack, amount)| (of_input[0].input, stack, amount)));
+            stacks.extend(
+                sums.into_iter()
+                    .map(|(stack, amount)| (of_input[0].input, stack, amount)),
+            );
         }
-        Self { study, stacks, weight: threads.iter().map(|it| it.total().weight + it.unsampled.weight).sum(), threads }
+        Self {
+            study,
+            stacks,
+            weight: threads
+                .iter()
+                .map(|it| it.total().weight + it.unsampled.weight)
+                .sum(),
+            threads,
+        }
     }
 
     /// Each recording's distinct stacks.
@@ -182,7 +232,11 @@ impl<'a> Survey<'a> {
     }
 
     pub fn share(&self, amount: Amount) -> f64 {
-        if self.weight > 0.0 { amount.weight / self.weight } else { 0.0 }
+        if self.weight > 0.0 {
+            amount.weight / self.weight
+        } else {
+            0.0
+        }
     }
 
     pub fn sampler(&self) -> Option<&'a Sampler> {
@@ -191,7 +245,9 @@ impl<'a> Survey<'a> {
 
     /// The time that samples stand for, if they are of a clock.
     pub fn ns(&self, amount: Amount) -> Option<u64> {
-        self.sampler().filter(|it| it.is_clock).map(|_| amount.weight as u64)
+        self.sampler()
+            .filter(|it| it.is_clock)
+            .map(|_| amount.weight as u64)
     }
 
     pub fn sampling(&self) -> Sampling {
@@ -211,9 +267,15 @@ impl<'a> Survey<'a> {
 
     pub fn trust(&self) -> Trust {
         let mut trust = self.study.trust(0);
-        trust.lost_events = self.threads.iter().fold(0, |sum, it| it.missed.saturating_add(sum));
+        trust.lost_events = self
+            .threads
+            .iter()
+            .fold(0, |sum, it| it.missed.saturating_add(sum));
         trust.complete &= trust.lost_events == 0;
-        Trust { sampling: Some(self.sampling()), ..trust }
+        Trust {
+            sampling: Some(self.sampling()),
+            ..trust
+        }
     }
 }
 
@@ -225,12 +287,33 @@ mod tests {
     fn time_in_an_unknown_state_or_outside_the_window_counts_as_nothing() {
         let mut schedule = Schedule::default();
         let (on, off) = (State::Running, [State::Preempted, State::Blocked]);
-        for (time, state) in
-            [(0, on(0)), (150, off[0]), (170, on(3)), (200, State::Unknown), (300, off[1]), (900, on(3))]
-        {
+        for (time, state) in [
+            (0, on(0)),
+            (150, off[0]),
+            (170, on(3)),
+            (200, State::Unknown),
+            (300, off[1]),
+            (900, on(3)),
+        ] {
             schedule.change(time, state, Window { from: 100, to: 400 });
         }
-        let Schedule { running_ns, preempted_ns, blocked_ns, preemptions, migrations, .. } = schedule;
-        assert_eq!((running_ns, preempted_ns, blocked_ns, preemptions, migrations), (80, 20, 100, 1, 1));
+        let Schedule {
+            running_ns,
+            preempted_ns,
+            blocked_ns,
+            preemptions,
+            migrations,
+            ..
+        } = schedule;
+        assert_eq!(
+            (
+                running_ns,
+                preempted_ns,
+                blocked_ns,
+                preemptions,
+                migrations
+            ),
+            (80, 20, 100, 1, 1)
+        );
     }
 }

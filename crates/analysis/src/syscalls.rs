@@ -39,29 +39,54 @@ pub struct Syscalls {
 
 /// How a sample with these frames in the kernel, under `site`, got there.
 fn way_in<'a>(study: &'a Study, kernel: &[&Frame], site: Option<&'a str>) -> &'a str {
-    let names = || kernel.iter().rev().map(|frame| study.catalog.name(frame.functions[0].0));
-    let by_handler = || names().find_map(|name| HANDLER_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)));
+    let names = || {
+        kernel
+            .iter()
+            .rev()
+            .map(|frame| study.catalog.name(frame.functions[0].0))
+    };
+    let by_handler = || {
+        names().find_map(|name| {
+            HANDLER_PREFIXES
+                .iter()
+                .find_map(|prefix| name.strip_prefix(prefix))
+        })
+    };
     // Much of a short call is spent on the way in and out, where only the calling code says which it is.
-    site.filter(|name| !name.is_empty()).or_else(by_handler).unwrap_or_else(|| match site {
-        Some(_) => UNNAMED,
-        None if names().any(|name| FAULT_HANDLERS.contains(&name)) => PAGE_FAULTS,
-        None => OTHER,
-    })
+    site.filter(|name| !name.is_empty())
+        .or_else(by_handler)
+        .unwrap_or_else(|| match site {
+            Some(_) => UNNAMED,
+            None if names().any(|name| FAULT_HANDLERS.contains(&name)) => PAGE_FAULTS,
+            None => OTHER,
+        })
 }
 
 /// The system call that a thread went to sleep in, or what else put it to sleep.
 pub(crate) fn sleep_of<'a>(study: &'a Study, frames: &[&'a Frame]) -> Option<&'a str> {
     let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
-    if kernel.iter().any(|frame| study.catalog.name(frame.functions[0].0) == "do_signal_stop") {
+    if kernel
+        .iter()
+        .any(|frame| study.catalog.name(frame.functions[0].0) == "do_signal_stop")
+    {
         return Some(STOPPED);
     }
-    Some(way_in(study, kernel, user.first()?.system_call.as_deref())).filter(|name| !name.starts_with('['))
+    Some(way_in(study, kernel, user.first()?.system_call.as_deref()))
+        .filter(|name| !name.starts_with('['))
 }
 
 /// How a sample got into the kernel, if it is there.
 pub(crate) fn entered<'a>(study: &'a Study, input: &'a Input, stack: StackId) -> Option<&'a str> {
-    let kernel: Vec<_> = input.stacks.frames(stack).take_while(|frame| frame.in_kernel).collect();
-    let site = input.stacks.frames(stack).nth(kernel.len()).and_then(|frame| frame.system_call.as_deref());
+    let kernel: Vec<_> = input
+        .stacks
+        .frames(stack)
+        .take_while(|frame| frame.in_kernel)
+        .collect();
+    let site = input
+        .stacks
+        .frames(stack)
+        .nth(kernel.len())
+        .and_then(|frame| frame.system_call.as_deref());
     (!kernel.is_empty() || (site.is_some() && input.sampler().is_some_and(|it| it.is_signal)))
         .then(|| way_in(study, &kernel, site))
 }
@@ -70,34 +95,58 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     let study = survey.study;
     let mut calls: FxHashMap<&str, (Amount, Parts<Symbol>, Parts<Symbol>)> = FxHashMap::default();
     for (input, stack, amount) in survey.stacks() {
-        let is_named = |_: &&str| input.stacks.symbols(stack).any(|symbol| study.is_named(symbol));
-        let Some(call) = entered(study, input, stack).filter(is_named) else { continue };
+        let is_named = |_: &&str| {
+            input
+                .stacks
+                .symbols(stack)
+                .any(|symbol| study.is_named(symbol))
+        };
+        let Some(call) = entered(study, input, stack).filter(is_named) else {
+            continue;
+        };
         let frames: Vec<_> = input.stacks.frames(stack).collect();
-        let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
+        let (kernel, user) =
+            frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
         let (total, callers, functions) = calls.entry(call).or_default();
         *total += amount;
-        let symbols = || user.iter().flat_map(|frame| &frame.functions).map(|function| function.0);
+        let symbols = || {
+            user.iter()
+                .flat_map(|frame| &frame.functions)
+                .map(|function| function.0)
+        };
         symbols()
             .find(|&symbol| !study.catalog.entry(symbol).is_in_c_library())
             .or(symbols().next())
             .into_iter()
             .for_each(|caller| callers.add(caller, amount));
-        kernel.first().into_iter().for_each(|frame| functions.add(frame.functions[0].0, amount));
+        kernel
+            .first()
+            .into_iter()
+            .for_each(|frame| functions.add(frame.functions[0].0, amount));
     }
     if study.filter.name.is_none() {
         calls.entry(IN_KERNEL).or_default().0 = survey.unsampled();
     }
     let name = |symbol: &Symbol| study.catalog.name(*symbol).to_owned();
-    let row = |(call, (total, callers, functions)): (&str, (Amount, Parts<Symbol>, Parts<Symbol>))| Row {
-        name: call.into(),
-        samples: total.samples,
-        share: survey.share(total),
-        cpu_ns: survey.ns(total),
-        callers: callers.sorted(survey, name),
-        kernel_functions: functions.sorted(survey, name),
-    };
-    let mut rows: Vec<_> = calls.into_iter().map(row).filter(|row| row.samples > 0).collect();
-    rows.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| a.name.cmp(&b.name)));
+    let row =
+        |(call, (total, callers, functions)): (&str, (Amount, Parts<Symbol>, Parts<Symbol>))| Row {
+            name: call.into(),
+            samples: total.samples,
+            share: survey.share(total),
+            cpu_ns: survey.ns(total),
+            callers: callers.sorted(survey, name),
+            kernel_functions: functions.sorted(survey, name),
+        };
+    let mut rows: Vec<_> = calls
+        .into_iter()
+        .map(row)
+        .filter(|row| row.samples > 0)
+        .collect();
+    rows.sort_by(|a, b| {
+        b.share
+            .total_cmp(&a.share)
+            .then_with(|| a.name.cmp(&b.name))
+    });
     rows
 }
 
@@ -107,5 +156,8 @@ pub fn syscalls(study: &Study) -> Syscalls {
     if survey.sampler().is_some_and(|it| !it.sees_kernel) {
         trust.warnings.push(ONE_ROW.into());
     }
-    Syscalls { rows: rows(&survey), trust }
+    Syscalls {
+        rows: rows(&survey),
+        trust,
+    }
 }

@@ -31,18 +31,26 @@ pub struct Threads {
 }
 
 fn row(survey: &Survey, it: &Surveyed) -> Row {
-    let (schedule, total) = (Some(&it.schedule).filter(|schedule| schedule.is_known), it.total());
+    let (schedule, total) = (
+        Some(&it.schedule).filter(|schedule| schedule.is_known),
+        it.total(),
+    );
     let sampled_kernel = schedule.filter(|_| {
         total.samples > 0
-            && it
-                .input
-                .sampler()
-                .is_some_and(|it| it.sees_kernel && !it.is_signal && (it.is_clock || it.event.starts_with("cycles")))
+            && it.input.sampler().is_some_and(|it| {
+                it.sees_kernel && !it.is_signal && (it.is_clock || it.event.starts_with("cycles"))
+            })
     });
     let in_kernel = |schedule: &crate::survey::Schedule| {
-        let inside =
-            it.stacks.iter().filter(|(stack, _)| it.input.stacks.frames(**stack).take(1).any(|frame| frame.in_kernel));
-        (schedule.running_ns as f64 * inside.map(|it| it.1.weight).sum::<f64>() / total.weight) as u64
+        let inside = it.stacks.iter().filter(|(stack, _)| {
+            it.input
+                .stacks
+                .frames(**stack)
+                .take(1)
+                .any(|frame| frame.in_kernel)
+        });
+        (schedule.running_ns as f64 * inside.map(|it| it.1.weight).sum::<f64>() / total.weight)
+            as u64
     };
     Row {
         thread: it.input.thread_name(it.thread),
@@ -61,14 +69,30 @@ fn row(survey: &Survey, it: &Surveyed) -> Row {
 }
 
 pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
-    let lived =
-        |row: &Row| [row.cpu_ns, row.preempted_ns, row.blocked_ns, Some(row.samples)].iter().any(|&it| it > Some(0));
-    let mut rows: Vec<_> = survey.threads.iter().map(|it| row(survey, it)).filter(lived).collect();
+    let lived = |row: &Row| {
+        [
+            row.cpu_ns,
+            row.preempted_ns,
+            row.blocked_ns,
+            Some(row.samples),
+        ]
+        .iter()
+        .any(|&it| it > Some(0))
+    };
+    let mut rows: Vec<_> = survey
+        .threads
+        .iter()
+        .map(|it| row(survey, it))
+        .filter(lived)
+        .collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.cpu_ns));
     rows
 }
 
 pub fn threads(study: &Study) -> Threads {
     let survey = Survey::new(study);
-    Threads { rows: rows(&survey), trust: survey.trust() }
+    Threads {
+        rows: rows(&survey),
+        trust: survey.trust(),
+    }
 }

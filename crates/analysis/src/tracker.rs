@@ -88,7 +88,10 @@ pub struct Tracker {
 impl Tracker {
     /// One that also finds what each wait was behind.
     pub fn explaining() -> Self {
-        Self { workers: Some(FxHashMap::default()), ..Self::default() }
+        Self {
+            workers: Some(FxHashMap::default()),
+            ..Self::default()
+        }
     }
 
     /// `request` is the name and the id.
@@ -99,21 +102,40 @@ impl Tracker {
             self.give_up_on_older_half(leg.from, sink);
         }
         if step == Step::Begin {
-            if let Some(replaced) = self.open.insert(request, Open { leg, earlier: Vec::new() }) {
+            if let Some(replaced) = self.open.insert(
+                request,
+                Open {
+                    leg,
+                    earlier: Vec::new(),
+                },
+            ) {
                 self.abandon(name, &replaced, leg.from, sink);
             }
             return;
         }
-        let Some(Open { leg: mut last, mut earlier }) = self.open.remove(&request) else {
+        let Some(Open {
+            leg: mut last,
+            mut earlier,
+        }) = self.open.remove(&request)
+        else {
             return if step == Step::End {
                 sink.unmatched(name)
             };
         };
-        let leg = Leg { from: leg.from.max(last.from), ..leg };
+        let leg = Leg {
+            from: leg.from.max(last.from),
+            ..leg
+        };
         last.to = leg.from;
         self.leave(request, &mut last, leg.thread);
         if step == Step::End && earlier.is_empty() {
-            return sink.finished(&Request { name, id, began: last.from, ended: last.to, legs: &[last] });
+            return sink.finished(&Request {
+                name,
+                id,
+                began: last.from,
+                ended: last.to,
+                legs: &[last],
+            });
         }
         if earlier.is_empty() {
             earlier = self.spare.pop().unwrap_or_default();
@@ -121,12 +143,22 @@ impl Tracker {
         earlier.push(last);
         self.legs += 1;
         if step == Step::End {
-            sink.finished(&Request { name, id, began: earlier[0].from, ended: last.to, legs: &earlier });
+            sink.finished(&Request {
+                name,
+                id,
+                began: earlier[0].from,
+                ended: last.to,
+                legs: &earlier,
+            });
             self.legs -= earlier.len();
             earlier.clear();
-            self.spare.extend((earlier.capacity() <= 16 && self.spare.len() < 1024).then_some(earlier));
+            self.spare
+                .extend((earlier.capacity() <= 16 && self.spare.len() < 1024).then_some(earlier));
         } else {
-            let mut leg = Leg { waits: step == Step::Wait, ..leg };
+            let mut leg = Leg {
+                waits: step == Step::Wait,
+                ..leg
+            };
             if leg.waits {
                 let queue = self.queues.entry(leg.stage).or_default();
                 (leg.ahead, queue.waiting) = (queue.waiting, queue.waiting + 1);
@@ -141,14 +173,23 @@ impl Tracker {
             let queue = self.queues.entry(leg.stage).or_default();
             queue.waiting -= 1;
             let before = queue.last_out.replace((leg.from, request));
-            leg.behind = before.filter(|it| leg.ahead > 0 && it.0 <= leg.from).map(|it| it.1);
+            leg.behind = before
+                .filter(|it| leg.ahead > 0 && it.0 <= leg.from)
+                .map(|it| it.1);
         }
-        let Some(workers) = &mut self.workers else { return };
-        let Worker { long_jobs, delay } = workers.entry(if leg.waits { next } else { leg.thread }).or_default();
+        let Some(workers) = &mut self.workers else {
+            return;
+        };
+        let Worker { long_jobs, delay } = workers
+            .entry(if leg.waits { next } else { leg.thread })
+            .or_default();
         let length = leg.to - leg.from;
         if leg.waits {
             let overlap = |from: u64, to: u64| to.saturating_sub(from.max(leg.from));
-            let job = long_jobs.iter().filter(|job| job.2 != request).max_by_key(|job| overlap(job.0, job.1));
+            let job = long_jobs
+                .iter()
+                .filter(|job| job.2 != request)
+                .max_by_key(|job| overlap(job.0, job.1));
             let held = job.filter(|job| overlap(job.0, job.1) as f64 > HELD_SHARE * length as f64);
             leg.behind = held.map(|job| job.2).or(leg.behind);
             leg.delayed_ns = overlap(delay.0, delay.1).try_into().unwrap_or(u32::MAX);
@@ -167,8 +208,18 @@ impl Tracker {
     pub fn delayed(&mut self, thread: ThreadId, time: u64, ns: u64) {
         const SAME_RUN_NS: u64 = 100_000;
         if let Some(workers) = &mut self.workers {
-            let (delay, began) = (&mut workers.entry(thread).or_default().delay, time.saturating_sub(ns));
-            *delay = (if began < delay.1 + SAME_RUN_NS { began.min(delay.0) } else { began }, time);
+            let (delay, began) = (
+                &mut workers.entry(thread).or_default().delay,
+                time.saturating_sub(ns),
+            );
+            *delay = (
+                if began < delay.1 + SAME_RUN_NS {
+                    began.min(delay.0)
+                } else {
+                    began
+                },
+                time,
+            );
         }
     }
 
@@ -183,7 +234,11 @@ impl Tracker {
     #[cold]
     fn give_up_on_older_half(&mut self, time: u64, sink: &mut impl Sink) {
         self.overflowed = true;
-        let mut ages: Vec<_> = self.open.iter().map(|(&request, open)| (open.began(), request)).collect();
+        let mut ages: Vec<_> = self
+            .open
+            .iter()
+            .map(|(&request, open)| (open.began(), request))
+            .collect();
         ages.sort_unstable();
         for (_, request) in ages {
             if self.open.len() + self.legs > MOST_OPEN / 2
@@ -215,7 +270,11 @@ mod tests {
 
     impl Sink for Seen {
         fn finished(&mut self, request: &Request) {
-            self.finished.push((request.id, request.ended - request.began, request.legs.into()));
+            self.finished.push((
+                request.id,
+                request.ended - request.began,
+                request.legs.into(),
+            ));
         }
 
         fn unfinished(&mut self, _: Symbol, _: u64, _: u64) {
@@ -231,7 +290,12 @@ mod tests {
     fn play(steps: impl IntoIterator<Item = (u64, u32, Step, u64)>) -> (Tracker, Seen) {
         let (mut tracker, mut seen) = (Tracker::explaining(), Seen::default());
         for (from, thread, step, id) in steps {
-            let leg = Leg { from, thread: ThreadId(thread), stage: Symbol(step as u32), ..Leg::default() };
+            let leg = Leg {
+                from,
+                thread: ThreadId(thread),
+                stage: Symbol(step as u32),
+                ..Leg::default()
+            };
             tracker.step(step, (Symbol(9), id), leg, &mut seen);
         }
         (tracker, seen)
@@ -240,10 +304,26 @@ mod tests {
     #[test]
     fn ends_match_by_id_across_threads_and_ids_come_back() {
         use Step::{Begin, End};
-        let steps =
-            [(0, 0, Begin, 1), (1, 0, Begin, 2), (5, 1, End, 2), (9, 1, End, 1), (9, 1, End, 1), (10, 0, Begin, 1)];
-        let (_, seen) = play(steps.into_iter().chain([(20, 0, Begin, 1), (23, 0, End, 1)]));
-        assert_eq!(seen.finished.iter().map(|it| (it.0, it.1)).collect::<Vec<_>>(), [(2, 4), (1, 9), (1, 3)]);
+        let steps = [
+            (0, 0, Begin, 1),
+            (1, 0, Begin, 2),
+            (5, 1, End, 2),
+            (9, 1, End, 1),
+            (9, 1, End, 1),
+            (10, 0, Begin, 1),
+        ];
+        let (_, seen) = play(
+            steps
+                .into_iter()
+                .chain([(20, 0, Begin, 1), (23, 0, End, 1)]),
+        );
+        assert_eq!(
+            seen.finished
+                .iter()
+                .map(|it| (it.0, it.1))
+                .collect::<Vec<_>>(),
+            [(2, 4), (1, 9), (1, 3)]
+        );
         assert_eq!((seen.unfinished, seen.unmatched), (1, 1));
     }
 
@@ -252,18 +332,33 @@ mod tests {
         use Step::{Begin, End, Stage, Wait};
         let queued = (1..=3).flat_map(|id| [(id, 0, Begin, id), (id, 0, Wait, id)]);
         let served = [(10, 500, 1), (500, 510, 2), (510, 520, 3)];
-        let (_, seen) =
-            play(queued.chain(served.into_iter().flat_map(|(a, z, id)| [(a, 1, Stage, id), (z, 1, End, id)])));
+        let (_, seen) = play(
+            queued.chain(
+                served
+                    .into_iter()
+                    .flat_map(|(a, z, id)| [(a, 1, Stage, id), (z, 1, End, id)]),
+            ),
+        );
         let wait = seen.finished[2].2[1];
-        assert_eq!((wait.waits, wait.to - wait.from, wait.ahead, wait.behind), (true, 507, 2, Some((Symbol(9), 1))));
+        assert_eq!(
+            (wait.waits, wait.to - wait.from, wait.ahead, wait.behind),
+            (true, 507, 2, Some((Symbol(9), 1)))
+        );
     }
 
     #[test]
     fn requests_that_never_end_are_given_up_on_oldest_first() {
         let last = 2 * MOST_OPEN as u64;
-        let (tracker, seen) =
-            play((0..=last).map(|id| (id, 0, Step::Begin, id)).chain([(last, 0, Step::End, last - 9)]));
+        let (tracker, seen) = play((0..=last).map(|id| (id, 0, Step::Begin, id)).chain([(
+            last,
+            0,
+            Step::End,
+            last - 9,
+        )]));
         assert!(tracker.overflowed && tracker.open.len() <= MOST_OPEN);
-        assert_eq!((seen.finished.len(), seen.unfinished + tracker.open.len()), (1, last as usize));
+        assert_eq!(
+            (seen.finished.len(), seen.unfinished + tracker.open.len()),
+            (1, last as usize)
+        );
     }
 }

@@ -73,15 +73,20 @@ impl Builder {
     }
 
     fn add_samples(&mut self, root_first: impl Iterator<Item = Symbol>, amount: Amount) {
-        let mut frame = Frame { node: self.root, folded: false };
+        let mut frame = Frame {
+            node: self.root,
+            folded: false,
+        };
         for symbol in root_first {
             frame = self.enter(symbol, Some(&frame));
             let count = &mut self.nodes[frame.node as usize].count;
             *count = count.saturating_add(if frame.folded { 0 } else { amount.samples });
         }
         let node = &mut self.nodes[frame.node as usize];
-        (node.self_ns, node.raw_self_ns) =
-            (node.self_ns + amount.weight, node.raw_self_ns.saturating_add(amount.weight as u64));
+        (node.self_ns, node.raw_self_ns) = (
+            node.self_ns + amount.weight,
+            node.raw_self_ns.saturating_add(amount.weight as u64),
+        );
     }
 
     /// Totals are sums of self times, so that the tree adds up even where subtraction overshoots.
@@ -96,7 +101,14 @@ impl Builder {
             node.children = children;
             node.total_ns = node.total_ns.saturating_add(node.own_ns());
             node.raw_total_ns = node.raw_total_ns.saturating_add(node.raw_self_ns);
-            let Node { parent, depth, count, total_ns, raw_total_ns, .. } = *node;
+            let Node {
+                parent,
+                depth,
+                count,
+                total_ns,
+                raw_total_ns,
+                ..
+            } = *node;
             if depth > 0 && (count > 0 || raw_total_ns > 0 || !node.children.is_empty()) {
                 let parent = &mut self.nodes[parent as usize];
                 parent.total_ns = parent.total_ns.saturating_add(total_ns);
@@ -118,17 +130,31 @@ impl Observer for Builder {
 
     #[inline]
     fn enter(&mut self, symbol: Symbol, parent: Option<&Frame>) -> Frame {
-        let Frame { node: parent, folded } = parent.copied().unwrap_or(Frame { node: self.root, folded: false });
+        let Frame {
+            node: parent,
+            folded,
+        } = parent.copied().unwrap_or(Frame {
+            node: self.root,
+            folded: false,
+        });
         if let Some(&node) = self.edges.get(&(parent, symbol)).filter(|_| !folded) {
             return Frame { node, folded };
         }
         let depth = self.nodes[parent as usize].depth + 1;
         if depth > DEEPEST || (self.nodes.len() >= MOST_NODES && depth > 1) {
             self.folded = true;
-            return Frame { node: parent, folded: true };
+            return Frame {
+                node: parent,
+                folded: true,
+            };
         }
         let node = self.nodes.len() as u32;
-        self.nodes.push(Node { parent, depth, symbol, ..Node::default() });
+        self.nodes.push(Node {
+            parent,
+            depth,
+            symbol,
+            ..Node::default()
+        });
         self.edges.insert((parent, symbol), node);
         Frame { node, folded }
     }
@@ -158,31 +184,52 @@ pub struct Tree<'a> {
 }
 
 pub fn tree(study: &Study, by_thread: bool) -> Tree<'_> {
-    let (mut builder, mut roots, mut muted) = (Builder::default(), Vec::new(), FxHashSet::default());
+    let (mut builder, mut roots, mut muted) =
+        (Builder::default(), Vec::new(), FxHashSet::default());
     // Each layer covers the same time again, so it is a tree of its own.
     let mut merged = [None; 3];
     let pass = study.pair(&mut builder, |builder, place| {
         let known = merged[place.layer as usize].filter(|_| !by_thread);
         builder.root = *merged[place.layer as usize].insert(known.unwrap_or_else(|| {
-            roots.push((builder.plant(), by_thread.then(|| place.input.thread_name(place.thread))));
+            roots.push((
+                builder.plant(),
+                by_thread.then(|| place.input.thread_name(place.thread)),
+            ));
             builder.root
         }));
-        muted.extend(place.coverage.muted_symbols().take_while(|_| place.first_of_process));
+        muted.extend(
+            place
+                .coverage
+                .muted_symbols()
+                .take_while(|_| place.first_of_process),
+        );
     });
-    Tree { muted, knows_cpu_time: pass.knows_cpu_time(), ..Tree::new(study, builder, roots, study.trust_after(&pass)) }
+    Tree {
+        muted,
+        knows_cpu_time: pass.knows_cpu_time(),
+        ..Tree::new(study, builder, roots, study.trust_after(&pass))
+    }
 }
 
 pub fn of_samples(study: &Study, by_thread: bool) -> Tree<'_> {
     let (survey, mut builder, mut roots) = (Survey::new(study), Builder::default(), Vec::new());
     for it in &survey.threads {
         if by_thread || roots.is_empty() {
-            roots.push((builder.plant(), by_thread.then(|| it.input.thread_name(it.thread))));
+            roots.push((
+                builder.plant(),
+                by_thread.then(|| it.input.thread_name(it.thread)),
+            ));
         }
         let mut stacks: Vec<_> = it.stacks.iter().collect();
         stacks.sort_by_key(|it| it.0);
         for (&stack, &amount) in stacks {
             let is_cut = !it.input.stacks.is_complete(stack);
-            let symbols: Vec<_> = it.input.stacks.symbols(stack).chain(is_cut.then_some(Symbol::CUT)).collect();
+            let symbols: Vec<_> = it
+                .input
+                .stacks
+                .symbols(stack)
+                .chain(is_cut.then_some(Symbol::CUT))
+                .collect();
             builder.add_samples(symbols.into_iter().rev(), amount);
         }
         builder.add_samples([Symbol::IN_KERNEL].into_iter(), it.unsampled);
@@ -195,7 +242,12 @@ pub fn of_samples(study: &Study, by_thread: bool) -> Tree<'_> {
 }
 
 impl<'a> Tree<'a> {
-    fn new(study: &'a Study, mut builder: Builder, roots: Vec<(u32, Option<ThreadName>)>, mut trust: Trust) -> Self {
+    fn new(
+        study: &'a Study,
+        mut builder: Builder,
+        roots: Vec<(u32, Option<ThreadName>)>,
+        mut trust: Trust,
+    ) -> Self {
         builder.add_up();
         if builder.folded {
             trust.warnings.push(format!(
@@ -216,7 +268,8 @@ impl<'a> Tree<'a> {
 
     /// Calls, spans and probed functions cover the same time. This leaves the tree that covers most.
     pub fn one_layer(mut self) -> Self {
-        self.roots.sort_by_key(|root| std::cmp::Reverse(self.nodes[root.0 as usize].raw_total_ns));
+        self.roots
+            .sort_by_key(|root| std::cmp::Reverse(self.nodes[root.0 as usize].raw_total_ns));
         self.roots.truncate(1);
         self
     }
@@ -236,9 +289,18 @@ impl<'a> Tree<'a> {
     ///
     /// With a name in the filter, only the paths that lead to it or on from it.
     pub fn walk<E>(&self, mut each: impl FnMut(&Row) -> Result<(), E>) -> Result<(), E> {
-        let mut leads_to_name: Vec<bool> =
-            self.nodes.iter().map(|node| node.depth > 0 && self.study.is_named(node.symbol)).collect();
-        for (index, node) in self.nodes.iter().enumerate().rev().filter(|it| it.1.depth > 0) {
+        let mut leads_to_name: Vec<bool> = self
+            .nodes
+            .iter()
+            .map(|node| node.depth > 0 && self.study.is_named(node.symbol))
+            .collect();
+        for (index, node) in self
+            .nodes
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|it| it.1.depth > 0)
+        {
             leads_to_name[node.parent as usize] |= leads_to_name[index];
         }
         let mut path = Vec::new();
@@ -247,7 +309,11 @@ impl<'a> Tree<'a> {
             while let Some((index, under_name)) = pending.pop() {
                 let node = &self.nodes[index as usize];
                 let under_name = under_name || (node.depth > 0 && self.study.is_named(node.symbol));
-                let wanted = node.children.iter().rev().filter(|&&child| under_name || leads_to_name[child as usize]);
+                let wanted = node
+                    .children
+                    .iter()
+                    .rev()
+                    .filter(|&&child| under_name || leads_to_name[child as usize]);
                 pending.extend(wanted.map(|&child| (child, under_name)));
                 if node.depth > 0 {
                     path.truncate(node.depth as usize - 1);
@@ -257,16 +323,18 @@ impl<'a> Tree<'a> {
                         thread: thread.as_ref(),
                         path: &path,
                         count: node.count,
-                        own_count: node
-                            .children
-                            .iter()
-                            .fold(node.count, |left, &child| left.saturating_sub(self.nodes[child as usize].count)),
-                        share: node.total_ns as f64 / self.nodes[*root as usize].total_ns.max(1) as f64,
+                        own_count: node.children.iter().fold(node.count, |left, &child| {
+                            left.saturating_sub(self.nodes[child as usize].count)
+                        }),
+                        share: node.total_ns as f64
+                            / self.nodes[*root as usize].total_ns.max(1) as f64,
                         total_ns: time(node.total_ns),
                         self_ns: time(node.own_ns()),
                         raw_total_ns: time(node.raw_total_ns),
                         raw_self_ns: time(node.raw_self_ns),
-                        cpu_ns: self.knows_cpu_time.then(|| node.total_ns.saturating_sub(node.off_ns as u64)),
+                        cpu_ns: self
+                            .knows_cpu_time
+                            .then(|| node.total_ns.saturating_sub(node.off_ns as u64)),
                         weight: node.raw_total_ns,
                         muted: self.muted.contains(&node.symbol),
                     })?;

@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Event, Function, Histogram, Kind, Layer, MAX_DEPTH, Nesting, ProcessId, Reason, Saved, Step, ThreadId, Trigger,
+    Event, Function, Histogram, Kind, Layer, MAX_DEPTH, Nesting, ProcessId, Reason, Saved, Step,
+    ThreadId, Trigger,
 };
 
 use crate::latencies::Latencies;
@@ -58,13 +59,25 @@ impl Names {
     #[inline]
     fn time(&mut self, name: Symbol, from: u64, to: u64, legs: &[Leg]) {
         let (began_ns, ns) = (self.began_ns, to - from);
-        let Some(latencies) = self.latencies(name) else { return };
-        latencies.add(from.saturating_sub(began_ns), to.saturating_sub(began_ns), legs);
+        let Some(latencies) = self.latencies(name) else {
+            return;
+        };
+        latencies.add(
+            from.saturating_sub(began_ns),
+            to.saturating_sub(began_ns),
+            legs,
+        );
         let count = latencies.durations.count();
         let name = &self.all[name.index()];
         if name.over_ns.is_some_and(|limit| ns > limit) {
-            let margin = (to.saturating_sub(began_ns) / count).saturating_mul(CONTROLS).clamp(MARGIN_NS.0, MARGIN_NS.1);
-            let (from_ns, to_ns, name) = (from.saturating_sub(margin), to + MARGIN_NS.0, Some(name.text.clone()));
+            let margin = (to.saturating_sub(began_ns) / count)
+                .saturating_mul(CONTROLS)
+                .clamp(MARGIN_NS.0, MARGIN_NS.1);
+            let (from_ns, to_ns, name) = (
+                from.saturating_sub(margin),
+                to + MARGIN_NS.0,
+                Some(name.text.clone()),
+            );
             self.alarms.push(Saved {
                 from_ns,
                 to_ns,
@@ -84,25 +97,47 @@ impl Sink for Names {
 
     fn unfinished(&mut self, name: Symbol, began: u64, until: u64) {
         let [began, until] = [began, until].map(|time| time.saturating_sub(self.began_ns));
-        self.latencies(name).into_iter().for_each(|latencies| latencies.add_unfinished(began, until));
+        self.latencies(name)
+            .into_iter()
+            .for_each(|latencies| latencies.add_unfinished(began, until));
     }
 
     fn unmatched(&mut self, name: Symbol) {
-        self.latencies(name).into_iter().for_each(|latencies| latencies.unmatched += 1);
+        self.latencies(name)
+            .into_iter()
+            .for_each(|latencies| latencies.unmatched += 1);
     }
 }
 
 /// The window around something that has no duration.
 pub fn moment(reason: Reason, name: Option<String>, time_ns: u64) -> Saved {
-    let from_ns = if reason >= Reason::Signal { 0 } else { time_ns.saturating_sub(BEFORE_MOMENT_NS) };
-    Saved { from_ns, to_ns: time_ns + MARGIN_NS.0, reason, name, time_ns, duration_ns: None }
+    let from_ns = if reason >= Reason::Signal {
+        0
+    } else {
+        time_ns.saturating_sub(BEFORE_MOMENT_NS)
+    };
+    Saved {
+        from_ns,
+        to_ns: time_ns + MARGIN_NS.0,
+        reason,
+        name,
+        time_ns,
+        duration_ns: None,
+    }
 }
 
 impl Watch {
     pub fn new(triggers: &[Trigger], began_ns: u64) -> Self {
         Self {
-            triggers: triggers.iter().map(|it| (it.clone(), Patterns::new([&it.name]))).collect(),
-            names: Names { all: Vec::new(), began_ns, alarms: Vec::new() },
+            triggers: triggers
+                .iter()
+                .map(|it| (it.clone(), Patterns::new([&it.name])))
+                .collect(),
+            names: Names {
+                all: Vec::new(),
+                began_ns,
+                alarms: Vec::new(),
+            },
             stacks: FxHashMap::default(),
             processes: FxHashMap::default(),
             overflowed: false,
@@ -111,16 +146,37 @@ impl Watch {
 
     pub fn define(&mut self, function: Function) {
         let (index, text) = (function.id.0 as usize, function.name.unwrap_or_default());
-        let over_ns = self.triggers.iter().filter(|it| it.1.matches(&text)).map(|it| it.0.over_ns).min();
-        let is_watched = over_ns.is_some() || matches!(function.kind, Kind::Span | Kind::Probed | Kind::Request);
-        self.names.all.resize_with(self.names.all.len().max(index + 1), Name::default);
-        self.names.all[index] = Name { text, over_ns, latencies: is_watched.then(Box::default), has_changed: false };
+        let over_ns = self
+            .triggers
+            .iter()
+            .filter(|it| it.1.matches(&text))
+            .map(|it| it.0.over_ns)
+            .min();
+        let is_watched =
+            over_ns.is_some() || matches!(function.kind, Kind::Span | Kind::Probed | Kind::Request);
+        self.names
+            .all
+            .resize_with(self.names.all.len().max(index + 1), Name::default);
+        self.names.all[index] = Name {
+            text,
+            over_ns,
+            latencies: is_watched.then(Box::default),
+            has_changed: false,
+        };
     }
 
     /// Has `read` pass on the next events of one track.
-    pub fn take(&mut self, process: ProcessId, thread: ThreadId, read: impl FnOnce(&mut dyn FnMut(u64, Event))) {
+    pub fn take(
+        &mut self,
+        process: ProcessId,
+        thread: ThreadId,
+        read: impl FnOnce(&mut dyn FnMut(u64, Event)),
+    ) {
         let mut stacks = self.stacks.remove(&thread).unwrap_or_default();
-        let (names, unordered) = (&mut self.names, &mut self.processes.entry(process).or_default().unordered);
+        let (names, unordered) = (
+            &mut self.names,
+            &mut self.processes.entry(process).or_default().unordered,
+        );
         read(&mut |time, event| match (event, event.nesting()) {
             (_, Some((layer, Nesting::Open(name, _)))) => {
                 stacks[layer as usize].truncate(MAX_DEPTH);
@@ -131,13 +187,35 @@ impl Watch {
                     names.time(name, began, time, &[]);
                 }
             }
-            (Event::Request { step, name, stage, id }, _) => {
-                let leg = Leg { from: time, thread, stage: Symbol(stage.0), ..Leg::default() };
+            (
+                Event::Request {
+                    step,
+                    name,
+                    stage,
+                    id,
+                },
+                _,
+            ) => {
+                let leg = Leg {
+                    from: time,
+                    thread,
+                    stage: Symbol(stage.0),
+                    ..Leg::default()
+                };
                 unordered.push((Some(step), (Symbol(name.0), id), leg));
             }
             (Event::Lost { .. }, _) => {
-                [Layer::Call, Layer::Span].into_iter().for_each(|layer| stacks[layer as usize].clear());
-                unordered.push((None, Default::default(), Leg { from: time, ..Leg::default() }));
+                [Layer::Call, Layer::Span]
+                    .into_iter()
+                    .for_each(|layer| stacks[layer as usize].clear());
+                unordered.push((
+                    None,
+                    Default::default(),
+                    Leg {
+                        from: time,
+                        ..Leg::default()
+                    },
+                ));
             }
             (Event::Trigger(name), _) => {
                 let name = names.all.get(name.0 as usize).map(|name| name.text.clone());
@@ -154,7 +232,9 @@ impl Watch {
     pub fn advance(&mut self, time: u64) -> Vec<Saved> {
         for Process { tracker, unordered } in self.processes.values_mut() {
             unordered.sort_by_key(|it| it.2.from);
-            for (step, request, leg) in unordered.drain(..unordered.partition_point(|it| it.2.from <= time)) {
+            for (step, request, leg) in
+                unordered.drain(..unordered.partition_point(|it| it.2.from <= time))
+            {
                 match step {
                     Some(step) => tracker.step(step, request, leg, &mut self.names),
                     None => tracker.give_up(leg.from, &mut self.names),
@@ -173,23 +253,42 @@ impl Watch {
     }
 
     pub fn end_all(&mut self, time: u64) {
-        self.processes.drain().for_each(|(_, mut process)| process.tracker.give_up(time, &mut self.names));
+        self.processes
+            .drain()
+            .for_each(|(_, mut process)| process.tracker.give_up(time, &mut self.names));
     }
 
     /// Those that have changed since the last call.
     pub fn histograms(&mut self) -> impl Iterator<Item = Histogram> {
         (0..).zip(&mut self.names.all).filter_map(|(id, name)| {
-            Some(name.latencies.as_ref().filter(|_| std::mem::take(&mut name.has_changed))?.to_histogram(Symbol(id)))
+            Some(
+                name.latencies
+                    .as_ref()
+                    .filter(|_| std::mem::take(&mut name.has_changed))?
+                    .to_histogram(Symbol(id)),
+            )
         })
     }
 
     /// The name in each trigger that nothing timed has had, with the names that are near it.
     pub fn unheard_of(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
-        let timed =
-            || self.names.all.iter().filter(|name| name.latencies.as_ref().is_some_and(|it| it.durations.count() > 0));
-        let unheard = self.triggers.iter().filter(move |it| !timed().any(|name| it.1.matches(&name.text)));
+        let timed = || {
+            self.names.all.iter().filter(|name| {
+                name.latencies
+                    .as_ref()
+                    .is_some_and(|it| it.durations.count() > 0)
+            })
+        };
+        let unheard = self
+            .triggers
+            .iter()
+            .filter(move |it| !timed().any(|name| it.1.matches(&name.text)));
         unheard.map(|(trigger, _)| {
-            let names = self.names.all.iter().map(|name| without_parameters(&name.text));
+            let names = self
+                .names
+                .all
+                .iter()
+                .map(|name| without_parameters(&name.text));
             (trigger.name.as_str(), near(&trigger.name, names))
         })
     }

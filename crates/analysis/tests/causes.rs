@@ -26,7 +26,12 @@ fn moves() -> impl Strategy<Value = Vec<(usize, u64, Event)>> {
         State::Preempted,
         State::Unknown,
     ]);
-    let request = |(step, id)| Event::Request { step, name: FunctionId(3), stage: FunctionId(4), id };
+    let request = |(step, id)| Event::Request {
+        step,
+        name: FunctionId(3),
+        stage: FunctionId(4),
+        id,
+    };
     let event = prop_oneof![
         4 => (0..2_u32).prop_map(|id| Event::Enter { function: FunctionId(id), stack: 0 }),
         5 => Just(Event::Exit),
@@ -39,15 +44,33 @@ fn moves() -> impl Strategy<Value = Vec<(usize, u64, Event)>> {
         1 => (0..5000_u64).prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
         1 => (0..90_000_u32).prop_map(|ps| Event::Cost(HookCost { call_ps: ps, inside_ps: ps / 2 })),
     ];
-    prop::collection::vec((0..2_usize, prop_oneof![9 => 1..2000_u64, 1 => 1..5_000_000_u64], event), 100..400)
+    prop::collection::vec(
+        (
+            0..2_usize,
+            prop_oneof![9 => 1..2000_u64, 1 => 1..5_000_000_u64],
+            event,
+        ),
+        100..400,
+    )
 }
 
 fn record(moves: &[(usize, u64, Event)]) -> Reader {
     let mut file = tempfile::tempfile().unwrap();
     let mut writer = Writer::new(&file).unwrap();
-    let threads = (0..2).map(|id| Definition::Thread(Thread { id: ThreadId(id), tid: id + 1, ..Thread::default() }));
+    let threads = (0..2).map(|id| {
+        Definition::Thread(Thread {
+            id: ThreadId(id),
+            tid: id + 1,
+            ..Thread::default()
+        })
+    });
     let names = (0..).zip(NAMES).map(|(id, (name, kind))| {
-        Definition::Function(Function { id: FunctionId(id), name: Some(name.into()), kind, ..Function::default() })
+        Definition::Function(Function {
+            id: FunctionId(id),
+            name: Some(name.into()),
+            kind,
+            ..Function::default()
+        })
     });
     let sampler = |id, event: &str, role| {
         let (is_clock, event) = (role == Role::Profile, event.into());
@@ -61,15 +84,29 @@ fn record(moves: &[(usize, u64, Event)]) -> Reader {
         })
     };
     let rest = [
-        Definition::Process(Process { has_calls: true, ..Process::default() }),
+        Definition::Process(Process {
+            has_calls: true,
+            ..Process::default()
+        }),
         sampler(0, "cpu-clock", Role::Profile),
         sampler(1, "page-faults", Role::Counter),
         Definition::Frame(Frame::default()),
-        Definition::Place(Place { functions: vec![Spot::default()], ..Place::default() }),
+        Definition::Place(Place {
+            functions: vec![Spot::default()],
+            ..Place::default()
+        }),
         Definition::Stack(Stack::default()),
     ];
-    threads.chain(names).chain(rest).for_each(|it| writer.define(&it).unwrap());
-    let mut tracks = [0, 1].map(|id| [Track::of_calls(ThreadId(id)), Track::of_samples(ThreadId(id))]);
+    threads
+        .chain(names)
+        .chain(rest)
+        .for_each(|it| writer.define(&it).unwrap());
+    let mut tracks = [0, 1].map(|id| {
+        [
+            Track::of_calls(ThreadId(id)),
+            Track::of_samples(ThreadId(id)),
+        ]
+    });
     let (mut now, mut depths) = (0, [0_u32; 2]);
     for &(thread, gap, event) in moves.iter() {
         now += gap;
@@ -79,10 +116,16 @@ fn record(moves: &[(usize, u64, Event)]) -> Reader {
             Event::Exit => depths[thread] -= 1,
             _ => {}
         }
-        let is_kernels = matches!(event, Event::State(_) | Event::Sample { .. } | Event::FaultEnd);
+        let is_kernels = matches!(
+            event,
+            Event::State(_) | Event::Sample { .. } | Event::FaultEnd
+        );
         tracks[thread][usize::from(is_kernels)].push(Ticks(now), event);
     }
-    tracks.as_flattened_mut().iter_mut().for_each(|track| writer.write(track, &Clock::NANOSECONDS, []).unwrap());
+    tracks
+        .as_flattened_mut()
+        .iter_mut()
+        .for_each(|track| writer.write(track, &Clock::NANOSECONDS, []).unwrap());
     writer.finish().unwrap();
     file.rewind().unwrap();
     Reader::new(file).unwrap()

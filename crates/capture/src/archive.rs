@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, Function, FunctionId, Kind, MAX_FUNCTIONS, Module, ModuleId, Run, Saved, Track, Warning, Writer,
+    Clock, Definition, Function, FunctionId, Kind, MAX_FUNCTIONS, Module, ModuleId, Run, Saved,
+    Track, Warning, Writer,
 };
 use taillight_symbols::{FileAddress, Stamp};
 
@@ -56,7 +57,9 @@ impl Archive {
     /// `file` is to take the name `path`.
     pub fn new(file: File, path: &Path, run: &Run) -> io::Result<Self> {
         let store = match run.settings.flight_bytes {
-            Some(bytes) => Store::Flight(Flight::start(Logbook::new(path.into(), file, bytes)?, run)?),
+            Some(bytes) => {
+                Store::Flight(Flight::start(Logbook::new(path.into(), file, bytes)?, run)?)
+            }
             None => Store::File(Writer::new(file)?),
         };
         let (modules, functions, warnings) = Default::default();
@@ -100,12 +103,18 @@ impl Archive {
         });
     }
 
-    pub fn write(&self, track: &mut Track, clock: &Clock, open: impl IntoIterator<Item = (FunctionId, u32)>) {
+    pub fn write(
+        &self,
+        track: &mut Track,
+        clock: &Clock,
+        open: impl IntoIterator<Item = (FunctionId, u32)>,
+    ) {
         self.attempt(|store| match store {
             Store::File(writer) => writer.write(track, clock, open),
-            Store::Flight(flight) => {
-                flight.packer.pack(track, clock, open)?.map_or(Ok(()), |chunk| flight.send(Message::Chunk(chunk)))
-            }
+            Store::Flight(flight) => flight
+                .packer
+                .pack(track, clock, open)?
+                .map_or(Ok(()), |chunk| flight.send(Message::Chunk(chunk))),
         });
     }
 
@@ -119,9 +128,13 @@ impl Archive {
 
     /// Has a flight recording keep a window.
     pub fn save(&self, window: Saved) {
-        self.attempt(
-            |store| if let Store::Flight(flight) = store { flight.send(Message::Save(window)) } else { Ok(()) },
-        );
+        self.attempt(|store| {
+            if let Store::Flight(flight) = store {
+                flight.send(Message::Save(window))
+            } else {
+                Ok(())
+            }
+        });
     }
 
     /// `incomplete` says that something is missing from the recording. A repeated text is dropped.
@@ -154,7 +167,11 @@ impl Archive {
             None => ModuleKey::Named(file.path.clone(), file.build_id.clone()),
         };
         let path = file.path.to_string_lossy();
-        let module = || Module { path: path.to_string(), build_id: hex::encode(&file.build_id), ..Module::default() };
+        let module = || Module {
+            path: path.to_string(),
+            build_id: hex::encode(&file.build_id),
+            ..Module::default()
+        };
         let (id, is_new) = self.module_of(key, module);
         if let (true, Err(why)) = (is_new, &file.binary) {
             self.warn(false, format!("{path} gives no names: {why}"));
@@ -185,26 +202,56 @@ impl Archive {
     }
 
     /// The function that starts at `address`.
-    pub fn function(&self, module: Option<ModuleId>, address: FileAddress, name: Option<&str>) -> Option<FunctionId> {
-        let function = Function { module, address: address.0, name: name.map(String::from), ..Function::default() };
+    pub fn function(
+        &self,
+        module: Option<ModuleId>,
+        address: FileAddress,
+        name: Option<&str>,
+    ) -> Option<FunctionId> {
+        let function = Function {
+            module,
+            address: address.0,
+            name: name.map(String::from),
+            ..Function::default()
+        };
         self.function_of(FunctionKey::At(address.0), function)
     }
 
     /// A function that is known by its name alone.
-    pub fn named_function(&self, module: Option<ModuleId>, name: String, inlined: bool) -> Option<FunctionId> {
-        let function = Function { module, name: Some(name.clone()), inlined, ..Function::default() };
+    pub fn named_function(
+        &self,
+        module: Option<ModuleId>,
+        name: String,
+        inlined: bool,
+    ) -> Option<FunctionId> {
+        let function = Function {
+            module,
+            name: Some(name.clone()),
+            inlined,
+            ..Function::default()
+        };
         self.function_of(FunctionKey::Named(name), function)
     }
 
     /// The name of a span, a request or the like.
     pub fn label(&self, kind: Kind, name: String) -> Option<FunctionId> {
-        let function = Function { name: Some(name.clone()), kind, ..Function::default() };
+        let function = Function {
+            name: Some(name.clone()),
+            kind,
+            ..Function::default()
+        };
         self.function_of(FunctionKey::Label(kind, name), function)
     }
 
     pub fn finish(&self) -> io::Result<Landing> {
-        match std::mem::replace(&mut *lock(&self.store), Err(io::ErrorKind::NotConnected.into()))? {
-            Store::File(writer) => Ok(Landing { bytes: writer.finish()?, ..Landing::default() }),
+        match std::mem::replace(
+            &mut *lock(&self.store),
+            Err(io::ErrorKind::NotConnected.into()),
+        )? {
+            Store::File(writer) => Ok(Landing {
+                bytes: writer.finish()?,
+                ..Landing::default()
+            }),
             Store::Flight(flight) => flight.finish(),
         }
     }

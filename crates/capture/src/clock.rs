@@ -22,12 +22,21 @@ pub struct HookClock {
 impl HookClock {
     pub fn start() -> Self {
         // The kernel withdraws the counter from this list when it finds it unsteady or out of step.
-        let sources = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
-        let trusted =
-            sources.is_ok_and(|names| names.split_whitespace().any(|name| name == arch::COUNTER_CLOCK_SOURCE));
+        let sources = std::fs::read_to_string(
+            "/sys/devices/system/clocksource/clocksource0/available_clocksource",
+        );
+        let trusted = sources.is_ok_and(|names| {
+            names
+                .split_whitespace()
+                .any(|name| name == arch::COUNTER_CLOCK_SOURCE)
+        });
         let forced = std::env::var_os("TAILLIGHT_CLOCK").is_some_and(|value| value == "kernel");
-        let mut clock =
-            Self { map: Clock::NANOSECONDS, uses_kernel_clock: forced || !trusted, ns_per_tick: 1.0, synced_ns: 0 };
+        let mut clock = Self {
+            map: Clock::NANOSECONDS,
+            uses_kernel_clock: forced || !trusted,
+            ns_per_tick: 1.0,
+            synced_ns: 0,
+        };
         clock.sync();
         // A first slope, which the next point improves on.
         let until = clock.synced_ns + SYNC_NS / 10;
@@ -38,7 +47,11 @@ impl HookClock {
     }
 
     pub fn now(&self) -> Ticks {
-        Ticks(if self.uses_kernel_clock { now_ns() } else { arch::cycles() })
+        Ticks(if self.uses_kernel_clock {
+            now_ns()
+        } else {
+            arch::cycles()
+        })
     }
 
     /// Adds a sync point, unless there is a recent one.
@@ -48,7 +61,10 @@ impl HookClock {
         }
         let readings = [(); 4].map(|()| (arch::cycles(), now_ns(), arch::cycles()));
         let width = |reading: &(u64, u64, u64)| reading.2.wrapping_sub(reading.0);
-        let best = readings.into_iter().min_by_key(width).expect("there are four");
+        let best = readings
+            .into_iter()
+            .min_by_key(width)
+            .expect("there are four");
         self.map.sync(Ticks(best.0 + width(&best) / 2), best.1);
         (self.synced_ns, self.ns_per_tick) = (best.1, self.map.ns_per_tick());
     }

@@ -10,7 +10,10 @@ pub enum Error {
     #[error("cannot write {path}: {cause}")]
     Output { path: PathBuf, cause: io::Error },
     #[error("cannot {what}: {cause}")]
-    System { what: &'static str, cause: io::Error },
+    System {
+        what: &'static str,
+        cause: io::Error,
+    },
     #[error(transparent)]
     Event(#[from] taillight_perf::EventError),
     /// With the cause and the remedy.

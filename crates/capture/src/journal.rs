@@ -8,7 +8,8 @@ use std::thread::JoinHandle;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, End, Event, FunctionId, Kind, Process, Rank, Run, Settings, Step, Thread, ThreadId, Ticks, Track,
+    Clock, Definition, End, Event, FunctionId, Kind, Process, Rank, Run, Settings, Step, Thread,
+    ThreadId, Ticks, Track,
 };
 
 use crate::archive::Archive;
@@ -37,16 +38,29 @@ pub struct Pen {
 impl Pen {
     #[inline]
     pub fn request(&mut self, time: u64, step: Step, [name, stage]: [FunctionId; 2], id: u64) {
-        self.events.push((time, Event::Request { step, name, stage, id }));
+        self.events.push((
+            time,
+            Event::Request {
+                step,
+                name,
+                stage,
+                id,
+            },
+        ));
         if self.events.len() == BATCH {
-            let _ = self.batches.send((self.thread, std::mem::replace(&mut self.events, Vec::with_capacity(BATCH))));
+            let _ = self.batches.send((
+                self.thread,
+                std::mem::replace(&mut self.events, Vec::with_capacity(BATCH)),
+            ));
         }
     }
 }
 
 impl Drop for Pen {
     fn drop(&mut self) {
-        let _ = self.batches.send((self.thread, std::mem::take(&mut self.events)));
+        let _ = self
+            .batches
+            .send((self.thread, std::mem::take(&mut self.events)));
     }
 }
 
@@ -58,7 +72,13 @@ impl Journal {
             rank,
             settings: Settings::default(),
         };
-        let ((output, file), run) = (Output::create(path)?, Run { target, ..recorder::describe_run(&options) });
+        let ((output, file), run) = (
+            Output::create(path)?,
+            Run {
+                target,
+                ..recorder::describe_run(&options)
+            },
+        );
         let archive = Arc::new(Archive::new(file, path, &run)?);
         archive.define(Definition::Process(Process {
             pid: std::process::id(),
@@ -67,18 +87,32 @@ impl Journal {
             ..Process::default()
         }));
         let ((batches, received), shared) = (channel::<Batch>(), archive.clone());
-        let writing = std::thread::Builder::new().name("journal".into()).spawn(move || {
-            let mut tracks = FxHashMap::default();
-            for (thread, events) in received {
-                let (track, is_last) =
-                    (tracks.entry(thread).or_insert_with(|| Track::of_calls(thread)), events.len() < BATCH);
-                events.into_iter().for_each(|(time, event)| track.push(Ticks(time), event));
-                if track.is_full() || is_last {
-                    shared.write(track, &Clock::NANOSECONDS, []);
+        let writing = std::thread::Builder::new()
+            .name("journal".into())
+            .spawn(move || {
+                let mut tracks = FxHashMap::default();
+                for (thread, events) in received {
+                    let (track, is_last) = (
+                        tracks
+                            .entry(thread)
+                            .or_insert_with(|| Track::of_calls(thread)),
+                        events.len() < BATCH,
+                    );
+                    events
+                        .into_iter()
+                        .for_each(|(time, event)| track.push(Ticks(time), event));
+                    if track.is_full() || is_last {
+                        shared.write(track, &Clock::NANOSECONDS, []);
+                    }
                 }
-            }
-        })?;
-        Ok(Self { archive, output, batches, writing, threads: 0 })
+            })?;
+        Ok(Self {
+            archive,
+            output,
+            batches,
+            writing,
+            threads: 0,
+        })
     }
 
     pub fn label(&self, kind: Kind, name: &str) -> FunctionId {
@@ -94,12 +128,20 @@ impl Journal {
             name,
             ..Thread::default()
         }));
-        Pen { thread, events: Vec::with_capacity(BATCH), batches: self.batches.clone() }
+        Pen {
+            thread,
+            events: Vec::with_capacity(BATCH),
+            batches: self.batches.clone(),
+        }
     }
 
     /// Every pen must have been dropped. Returns the size of the file.
     pub fn finish(self) -> io::Result<u64> {
-        self.archive.define(Definition::End(End { ended_ns: clock::now_ns(), exit_code: Some(0), ..End::default() }));
+        self.archive.define(Definition::End(End {
+            ended_ns: clock::now_ns(),
+            exit_code: Some(0),
+            ..End::default()
+        }));
         drop(self.batches);
         self.writing.join().expect("the journal does not panic");
         let landing = self.archive.finish();

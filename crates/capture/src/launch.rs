@@ -20,13 +20,18 @@ const RUNTIME_NAME: &str = "taillight-runtime";
 const HOOK: &str = "__cyg_profile_func_enter";
 
 fn preloaded(words: &[OsString], session: &str) -> Result<Command, Error> {
-    let runtime = install_runtime().map_err(Error::system("put the runtime in a folder that allows execution"))?;
+    let runtime = install_runtime().map_err(Error::system(
+        "put the runtime in a folder that allows execution",
+    ))?;
     let mut command = plain(words);
     command
         .env(abi::SESSION_VARIABLE, session)
         .env("LD_PRELOAD", prepended(runtime.as_os_str(), "LD_PRELOAD"))
         // AddressSanitizer otherwise aborts when another library is loaded before it.
-        .env("ASAN_OPTIONS", prepended("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS"));
+        .env(
+            "ASAN_OPTIONS",
+            prepended("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS"),
+        );
     Ok(command)
 }
 
@@ -37,21 +42,40 @@ fn plain(words: &[OsString]) -> Command {
 }
 
 fn cannot_run(words: &[OsString], cause: io::Error) -> Error {
-    Error::Launch { command: words[0].to_string_lossy().into(), cause }
+    Error::Launch {
+        command: words[0].to_string_lossy().into(),
+        cause,
+    }
 }
 
 /// `session` is the value for the runtime's environment variable, if it is to be loaded.
-pub fn spawn(words: &[OsString], session: Option<&str>, descriptor_limit: libc::rlimit) -> Result<Launched, Error> {
-    let mut command = session.map_or_else(|| Ok(plain(words)), |session| preloaded(words, session))?;
+pub fn spawn(
+    words: &[OsString],
+    session: Option<&str>,
+    descriptor_limit: libc::rlimit,
+) -> Result<Launched, Error> {
+    let mut command =
+        session.map_or_else(|| Ok(plain(words)), |session| preloaded(words, session))?;
     sys::set_descriptor_limit(&mut command, descriptor_limit);
     let began_ns = clock::now_ns();
-    command.spawn().map(|child| Launched { pid: child.id(), began_ns }).map_err(|cause| cannot_run(words, cause))
+    command
+        .spawn()
+        .map(|child| Launched {
+            pid: child.id(),
+            began_ns,
+        })
+        .map_err(|cause| cannot_run(words, cause))
 }
 
 /// Becomes the command, with the runtime dormant in it. It returns only if it fails.
 pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
-    obstacle(&words[0], false).iter().for_each(|why| say(&format!("warning: {why}")));
-    preloaded(words, "0").map_or_else(|error| error, |mut command| cannot_run(words, command.exec()))
+    obstacle(&words[0], false)
+        .iter()
+        .for_each(|why| say(&format!("warning: {why}")));
+    preloaded(words, "0").map_or_else(
+        |error| error,
+        |mut command| cannot_run(words, command.exec()),
+    )
 }
 
 /// Whether it has hooks or probes.
@@ -77,21 +101,39 @@ pub fn obstacle(program: &OsStr, has_timer: bool) -> Option<String> {
             path.display()
         ));
     }
-    let binary = Binary::open(&path, Search { root: Path::new("/"), path: &path }, &[]).ok()?;
+    let binary = Binary::open(
+        &path,
+        Search {
+            root: Path::new("/"),
+            path: &path,
+        },
+        &[],
+    )
+    .ok()?;
     (binary.is_static() && (has_timer || needs_runtime(&binary))).then(|| is_static(&path))
 }
 
 fn is_static(path: &Path) -> String {
-    format!("{} is statically linked, so Taillight's runtime cannot load into it. Link it dynamically", path.display())
+    format!(
+        "{} is statically linked, so Taillight's runtime cannot load into it. Link it dynamically",
+        path.display()
+    )
 }
 
 /// Why a process that has loaded these files is not traced, if it has hooks and no runtime.
 pub fn why_untraced(files: Vec<&Arc<ModuleFile>>) -> Option<String> {
-    if files.iter().any(|file| file.has_name_starting(RUNTIME_NAME)) {
+    if files
+        .iter()
+        .any(|file| file.has_name_starting(RUNTIME_NAME))
+    {
         return None;
     }
-    let (path, binary) =
-        files.iter().find_map(|file| Some((&file.path, file.binary.as_ref().ok().filter(|it| needs_runtime(it))?)))?;
+    let (path, binary) = files.iter().find_map(|file| {
+        Some((
+            &file.path,
+            file.binary.as_ref().ok().filter(|it| needs_runtime(it))?,
+        ))
+    })?;
     if binary.is_static() {
         return Some(is_static(path));
     }
@@ -107,7 +149,9 @@ pub fn why_untraced(files: Vec<&Arc<ModuleFile>>) -> Option<String> {
 
 /// What keeps a running process's calls and probes from being recorded, if it has any.
 pub fn why_not_dormant(pid: u32, files: &[Arc<ModuleFile>]) -> Option<String> {
-    let file = files.iter().find(|file| file.binary.as_ref().is_ok_and(needs_runtime))?;
+    let file = files
+        .iter()
+        .find(|file| file.binary.as_ref().is_ok_and(needs_runtime))?;
     Some(format!(
         "the calls and probes of {} are not recorded, because `taillight run` did not start process {pid}",
         file.path.display()
@@ -118,9 +162,16 @@ pub fn why_not_dormant(pid: u32, files: &[Arc<ModuleFile>]) -> Option<String> {
 ///
 /// It stays there: a descendant may call `exec` as another user, or after the recorder has gone.
 fn install_runtime() -> io::Result<PathBuf> {
-    let mut result = Err(io::Error::other("/tmp, /var/tmp, /dev/shm, $TMPDIR and $HOME allow none"));
-    let folders = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from).into_iter();
-    for folder in folders.chain([std::env::temp_dir()]).chain(std::env::home_dir()) {
+    let mut result = Err(io::Error::other(
+        "/tmp, /var/tmp, /dev/shm, $TMPDIR and $HOME allow none",
+    ));
+    let folders = ["/tmp", "/var/tmp", "/dev/shm"]
+        .map(PathBuf::from)
+        .into_iter();
+    for folder in folders
+        .chain([std::env::temp_dir()])
+        .chain(std::env::home_dir())
+    {
         // LD_PRELOAD splits at these.
         if sys::allows_execution(&folder) && !folder.to_string_lossy().contains([' ', ':']) {
             result = install_in(&folder.join(format!(".taillight-{}", sys::user())));
@@ -138,13 +189,18 @@ fn install_in(folder: &Path) -> io::Result<PathBuf> {
     }
     let metadata = folder.symlink_metadata()?;
     if !metadata.is_dir() || metadata.uid() != sys::user() || metadata.mode() & 0o022 != 0 {
-        return Err(io::Error::other(format!("another user can write to {}", folder.display())));
+        return Err(io::Error::other(format!(
+            "another user can write to {}",
+            folder.display()
+        )));
     }
     let path = folder.join(format!("{RUNTIME_NAME}-{:08x}.so", crc32fast::hash(IMAGE)));
     if !fs::read(&path).is_ok_and(|bytes| bytes == IMAGE) {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(IMAGE)?;
-        draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(0o755))?;
         draft.persist(&path)?;
     }
     Ok(path)

@@ -55,9 +55,20 @@ impl Namer {
             // Names can wait, and a filling ring cannot.
             sys::give_way();
             let (lines, sourced, kernel, jit, unanswered) = Default::default();
-            Desk { archive, lines, sourced, kernel, jit, unanswered }.serve(&asked);
+            Desk {
+                archive,
+                lines,
+                sourced,
+                kernel,
+                jit,
+                unanswered,
+            }
+            .serve(&asked);
         };
-        Ok((Self(questions), thread::Builder::new().name("namer".into()).spawn(serve)?))
+        Ok((
+            Self(questions),
+            thread::Builder::new().name("namer".into()).spawn(serve)?,
+        ))
     }
 
     /// The function at `address` of `file`, or with no file at that run-time address, and its name. Its source comes later.
@@ -68,9 +79,17 @@ impl Namer {
         address: FileAddress,
     ) -> Option<(FunctionId, Option<String>)> {
         let name = file.and_then(|file| file.name_at(address));
-        let function = archive.function(file.map(|file| archive.module(file)), address, name.as_deref())?;
+        let function = archive.function(
+            file.map(|file| archive.module(file)),
+            address,
+            name.as_deref(),
+        )?;
         if let Some(file) = file {
-            self.ask(Question::Source { function, file: file.clone(), address });
+            self.ask(Question::Source {
+                function,
+                file: file.clone(),
+                address,
+            });
         }
         Some((function, name))
     }
@@ -97,12 +116,23 @@ impl Desk {
     fn serve(&mut self, asked: &Receiver<Question>) {
         for question in asked {
             match question {
-                Question::Source { function, file, address } => self.source(function, &file, address, true),
-                Question::InFile { frame, file, address, thorough } => {
-                    _ = self.in_file(frame, &file, address, thorough)
-                }
+                Question::Source {
+                    function,
+                    file,
+                    address,
+                } => self.source(function, &file, address, true),
+                Question::InFile {
+                    frame,
+                    file,
+                    address,
+                    thorough,
+                } => _ = self.in_file(frame, &file, address, thorough),
                 Question::InKernel { frame, address } => self.in_kernel(frame, address),
-                Question::InJit { frame, map, address } => self.in_jit(frame, map, address),
+                Question::InJit {
+                    frame,
+                    map,
+                    address,
+                } => self.in_jit(frame, map, address),
                 Question::Finish => break,
             }
         }
@@ -116,8 +146,16 @@ impl Desk {
     }
 
     fn lines(&mut self, file: &Arc<ModuleFile>, thorough: bool) -> Option<&Lines> {
-        let binary = file.binary.as_ref().ok().filter(|binary| thorough || binary.has_own_lines())?;
-        let entry = match self.lines.iter().position(|entry| Arc::ptr_eq(&entry.0, file)) {
+        let binary = file
+            .binary
+            .as_ref()
+            .ok()
+            .filter(|binary| thorough || binary.has_own_lines())?;
+        let entry = match self
+            .lines
+            .iter()
+            .position(|entry| Arc::ptr_eq(&entry.0, file))
+        {
             Some(index) => self.lines.remove(index),
             None => (file.clone(), Lines::load(binary)),
         };
@@ -128,24 +166,51 @@ impl Desk {
         self.lines.last()?.1.as_ref()
     }
 
-    fn source(&mut self, function: FunctionId, file: &Arc<ModuleFile>, address: FileAddress, thorough: bool) {
+    fn source(
+        &mut self,
+        function: FunctionId,
+        file: &Arc<ModuleFile>,
+        address: FileAddress,
+        thorough: bool,
+    ) {
         if !self.sourced.contains(&function)
-            && let Some(Location { file, line }) = self.lines(file, thorough).and_then(|lines| lines.find(address))
+            && let Some(Location { file, line }) = self
+                .lines(file, thorough)
+                .and_then(|lines| lines.find(address))
         {
             self.sourced.insert(function);
-            self.archive.define(Definition::Source(Source { function, file, line }));
+            self.archive.define(Definition::Source(Source {
+                function,
+                file,
+                line,
+            }));
         }
     }
 
-    fn in_file(&mut self, frame: FrameId, file: &Arc<ModuleFile>, address: FileAddress, thorough: bool) -> Option<()> {
+    fn in_file(
+        &mut self,
+        frame: FrameId,
+        file: &Arc<ModuleFile>,
+        address: FileAddress,
+        thorough: bool,
+    ) -> Option<()> {
         let module = self.archive.module(file);
         let host = file.binary.as_ref().ok()?.function_at(address);
         let (start, name) = host.map_or((address, None), |host| (host.extent.start, host.name));
-        let host = self.archive.function(Some(module), start, name.as_deref())?;
+        let host = self
+            .archive
+            .function(Some(module), start, name.as_deref())?;
         self.source(host, file, start, thorough);
-        let mut inlined = self.lines(file, thorough).map(|lines| lines.inlined(address)).unwrap_or_default();
-        let source = |location: Option<Location>| location.map(|it| format!("{}:{}", it.file, it.line));
-        let outermost = Spot { function: host, source: source(inlined.pop().and_then(|it| it.location)) };
+        let mut inlined = self
+            .lines(file, thorough)
+            .map(|lines| lines.inlined(address))
+            .unwrap_or_default();
+        let source =
+            |location: Option<Location>| location.map(|it| format!("{}:{}", it.file, it.line));
+        let outermost = Spot {
+            function: host,
+            source: source(inlined.pop().and_then(|it| it.location)),
+        };
         let inner = inlined.into_iter().filter_map(|it| {
             Some(Spot {
                 function: self.archive.named_function(Some(module), it.name?, true)?,
@@ -162,13 +227,16 @@ impl Desk {
     }
 
     fn in_kernel(&mut self, frame: FrameId, address: u64) {
-        let listing =
-            self.kernel.get_or_insert_with(|| Listing::of_kernel(&std::fs::read("/proc/kallsyms").unwrap_or_default()));
+        let listing = self.kernel.get_or_insert_with(|| {
+            Listing::of_kernel(&std::fs::read("/proc/kallsyms").unwrap_or_default())
+        });
         if listing.is_empty() {
             let why = "kernel functions have no names, because /proc/kallsyms hides their addresses. `sysctl kernel.kptr_restrict=0` shows them";
             self.archive.warn(false, why.into());
         }
-        let (name, module) = listing.find(address).map_or((KERNEL.into(), None), |it| (it.name, it.module));
+        let (name, module) = listing
+            .find(address)
+            .map_or((KERNEL.into(), None), |it| (it.name, it.module));
         self.name(frame, module.as_deref().unwrap_or(KERNEL), true, name);
     }
 
@@ -180,17 +248,23 @@ impl Desk {
             *read += listing.add_perf_map(BufReader::new(file));
         }
         let name = listing.find(address).map(|it| it.name);
-        self.unanswered.extend(name.is_none().then_some((frame, map, address)));
+        self.unanswered
+            .extend(name.is_none().then_some((frame, map, address)));
         self.name(frame, JIT, false, name.unwrap_or(JIT.into()));
     }
 
     fn name(&self, frame: FrameId, module: &str, kernel: bool, name: String) {
-        if let Some(function) =
-            self.archive.named_function(Some(self.archive.fileless_module(module, kernel)), name, false)
-        {
+        if let Some(function) = self.archive.named_function(
+            Some(self.archive.fileless_module(module, kernel)),
+            name,
+            false,
+        ) {
             self.archive.define(Definition::Place(Place {
                 frame,
-                functions: vec![Spot { function, source: None }],
+                functions: vec![Spot {
+                    function,
+                    source: None,
+                }],
                 system_call: None,
             }));
         }

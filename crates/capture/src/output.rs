@@ -15,15 +15,34 @@ pub struct Output {
 impl Output {
     pub fn create(path: &Path) -> io::Result<(Self, File)> {
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Ok((Self { path: path.into(), draft: None }, File::options().write(true).open(path)?));
+            return Ok((
+                Self {
+                    path: path.into(),
+                    draft: None,
+                },
+                File::options().write(true).open(path)?,
+            ));
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().unwrap_or(&path);
         let create = |draft: &Path| {
-            std::os::unix::fs::OpenOptionsExt::mode(File::options().write(true).create_new(true), 0o600).open(draft)
+            std::os::unix::fs::OpenOptionsExt::mode(
+                File::options().write(true).create_new(true),
+                0o600,
+            )
+            .open(draft)
         };
-        let (file, draft) = tempfile::Builder::new().prefix(".taillight").make_in(folder, create)?.into_parts();
-        Ok((Self { path, draft: Some(draft) }, file))
+        let (file, draft) = tempfile::Builder::new()
+            .prefix(".taillight")
+            .make_in(folder, create)?
+            .into_parts();
+        Ok((
+            Self {
+                path,
+                draft: Some(draft),
+            },
+            file,
+        ))
     }
 
     /// Sets an earlier file aside.
@@ -37,7 +56,9 @@ impl Output {
     }
 
     pub fn replace(self) -> io::Result<()> {
-        let Some(draft) = self.draft else { return Ok(()) };
+        let Some(draft) = self.draft else {
+            return Ok(());
+        };
         Ok(draft.persist(&self.path)?)
     }
 }

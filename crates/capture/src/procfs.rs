@@ -12,8 +12,13 @@ pub fn command(pid: u32) -> Vec<String> {
 }
 
 pub fn threads(pid: u32) -> Vec<u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 pub struct Status {
@@ -25,7 +30,10 @@ pub struct Status {
 
 pub fn status(pid: u32, tid: u32) -> Option<Status> {
     let text = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
-    let (open, close) = (text.iter().position(|&byte| byte == b'(')?, text.iter().rposition(|&byte| byte == b')')?);
+    let (open, close) = (
+        text.iter().position(|&byte| byte == b'(')?,
+        text.iter().rposition(|&byte| byte == b')')?,
+    );
     let mut fields = str::from_utf8(&text[close + 1..]).ok()?.split_whitespace();
     Some(Status {
         name: text.get(open + 1..close)?.into(),
@@ -35,14 +43,21 @@ pub fn status(pid: u32, tid: u32) -> Option<Status> {
 }
 
 pub fn is_alive(pid: u32) -> bool {
-    threads(pid).into_iter().any(|tid| status(pid, tid).is_some_and(|status| !matches!(status.state, b'Z' | b'X')))
+    threads(pid)
+        .into_iter()
+        .any(|tid| status(pid, tid).is_some_and(|status| !matches!(status.state, b'Z' | b'X')))
 }
 
 /// The last number on the line of `/proc/PID/status` that has this key.
 pub fn fact(pid: u32, key: &str) -> Option<u32> {
     let text = fs::read(format!("/proc/{pid}/status")).ok()?;
     let text = String::from_utf8_lossy(&text);
-    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.split_whitespace().last()?.parse().ok()
+    text.lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?
+        .split_whitespace()
+        .last()?
+        .parse()
+        .ok()
 }
 
 /// The ids of the System V segments that it has attached.
@@ -50,7 +65,14 @@ pub fn segments(pid: u32) -> Vec<u32> {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let id = |line: &str| {
         let mut fields = line.split_whitespace().skip(4);
-        fields.next()?.parse().ok().filter(|_| fields.next() == Some("/SYSV00000000"))
+        fields
+            .next()?
+            .parse()
+            .ok()
+            .filter(|_| fields.next() == Some("/SYSV00000000"))
     };
-    String::from_utf8_lossy(&maps).lines().filter_map(id).collect()
+    String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(id)
+        .collect()
 }

@@ -72,32 +72,53 @@ pub struct Commons {
 
 /// Records the command, or the pids. `say` gets what the user should hear before it ends.
 pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
-    let Options { settings, command: words, .. } = options;
+    let Options {
+        settings,
+        command: words,
+        ..
+    } = options;
     if settings.bare {
         return time(options);
     }
-    let cannot_write = |cause| Error::Output { path: options.output.clone(), cause };
+    let cannot_write = |cause| Error::Output {
+        path: options.output.clone(),
+        cause,
+    };
     let launches = settings.pids.is_empty();
 
     // A write past the limit on file size then fails, as on a full disk, and does not kill.
-    signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(Error::system("handle signals"))?;
+    signal_hook::flag::register(SIGXFSZ, Arc::default())
+        .map_err(Error::system("handle signals"))?;
     let descriptor_limit = sys::raise_descriptor_limit();
     let save = Arc::<AtomicBool>::default();
     if settings.flight_bytes.is_some() {
-        signal_hook::flag::register(SIGUSR1, save.clone()).map_err(Error::system("handle signals"))?;
+        signal_hook::flag::register(SIGUSR1, save.clone())
+            .map_err(Error::system("handle signals"))?;
     }
     let files = Arc::<ModuleFiles>::default();
-    let dormant: Vec<_> = settings.pids.iter().map(|&pid| (pid, Dormant::find(pid))).collect();
+    let dormant: Vec<_> = settings
+        .pids
+        .iter()
+        .map(|&pid| (pid, Dormant::find(pid)))
+        .collect();
     let plan = Plan::new(options, &files, dormant.iter().any(|it| it.1.is_some()))?;
     let (output, file) = Output::create(&options.output).map_err(cannot_write)?;
     let run = describe_run(options);
     let archive = Arc::new(Archive::new(file, &options.output, &run).map_err(cannot_write)?);
     let (namer, naming) = Namer::start(archive.clone()).map_err(Error::system("start a thread"))?;
-    let commons = Commons { roster: Roster::new(archive.clone()), files, archive, namer, run };
+    let commons = Commons {
+        roster: Roster::new(archive.clone()),
+        files,
+        archive,
+        namer,
+        run,
+    };
     let archive = &commons.archive;
 
     let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
-    let lifeline = session.hold_lifeline().map_err(Error::system("register a robust futex"))?;
+    let lifeline = session
+        .hold_lifeline()
+        .map_err(Error::system("register a robust futex"))?;
     let timer_ns = plan.timer.map(|timer| timer.1);
     let variable = launches.then(|| session.variable(timer_ns));
     let sampling = Sampling::new(plan, &commons, launches && settings.calls != Calls::Off)?;
@@ -111,15 +132,22 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     }
     archive.reached(Side::Tracer, 0);
 
-    if let Some(obstacle) = variable.as_ref().and_then(|_| launch::obstacle(&words[0], timer_ns.is_some())) {
+    if let Some(obstacle) = variable
+        .as_ref()
+        .and_then(|_| launch::obstacle(&words[0], timer_ns.is_some()))
+    {
         archive.warn(true, obstacle);
     }
     let (follower, spawned) = (launches.then(|| sampling.clone()), words.clone());
     let spawn = move || {
-        follower.map_or(Ok(()), |it| it.follow_children()).map_err(Error::system("open perf events"))?;
+        follower
+            .map_or(Ok(()), |it| it.follow_children())
+            .map_err(Error::system("open perf events"))?;
         launch::spawn(&spawned, variable.as_deref(), descriptor_limit)
     };
-    let command = (!words.is_empty()).then(|| Command::launch(spawn, session.clone())).transpose()?;
+    let command = (!words.is_empty())
+        .then(|| Command::launch(spawn, session.clone()))
+        .transpose()?;
     let signals = Signals::watch().map_err(Error::system("handle signals"))?;
     let named = output.take_name();
     if named.is_ok() {
@@ -144,26 +172,45 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         archive.save(moment(Reason::CutShort, None, clock::now_ns()));
     }
     let status = || command.as_ref().and_then(Command::status);
-    let end = command.as_ref().filter(|_| launches).and_then(Command::end).unwrap_or_default();
-    archive.define(Definition::End(End { ended_ns: clock::now_ns(), ..end }));
+    let end = command
+        .as_ref()
+        .filter(|_| launches)
+        .and_then(Command::end)
+        .unwrap_or_default();
+    archive.define(Definition::End(End {
+        ended_ns: clock::now_ns(),
+        ..end
+    }));
     commons.namer.ask(Question::Finish);
     naming.join().expect("the namer does not panic");
     let landing = named.and_then(|()| archive.finish()).map_err(cannot_write);
     if let Err(error) = &landing {
-        say(&format!("{error}. Recording has stopped, and what was written can be read"));
+        say(&format!(
+            "{error}. Recording has stopped, and what was written can be read"
+        ));
         while command.is_some() && status().is_none() && signals.last().is_none() {
             session.doze(archive.patience());
         }
     }
-    let totals = landing.ok().map(|Landing { bytes, windows, warnings }| Totals {
-        bytes,
-        windows,
-        samples,
-        calls: totals.calls + probed_calls,
-        warnings: [archive.warnings(), warnings].concat(),
-        ..totals
-    });
-    Ok(Outcome { command: command.as_ref().map(|command| (command.pid, status())), signal: signals.last(), totals })
+    let totals = landing.ok().map(
+        |Landing {
+             bytes,
+             windows,
+             warnings,
+         }| Totals {
+            bytes,
+            windows,
+            samples,
+            calls: totals.calls + probed_calls,
+            warnings: [archive.warnings(), warnings].concat(),
+            ..totals
+        },
+    );
+    Ok(Outcome {
+        command: command.as_ref().map(|command| (command.pid, status())),
+        signal: signals.last(),
+        totals,
+    })
 }
 
 /// Asks a running process for its calls and probes, or says why it cannot give them.
@@ -175,7 +222,8 @@ fn invite(pid: u32, process: Option<&Dormant>, session: &Session, commons: &Comm
         None if commons.run.settings.calls == Calls::Off => None,
         None => launch::why_not_dormant(pid, &sampling::files_of(pid, &commons.files)),
     };
-    why.into_iter().for_each(|why| commons.archive.warn(process.is_some(), why));
+    why.into_iter()
+        .for_each(|why| commons.archive.warn(process.is_some(), why));
 }
 
 /// Decides when the recording is over.
@@ -201,7 +249,9 @@ impl Watch<'_> {
         while !self.commons.archive.has_failed() && !self.is_over(tracer) {
             let pause = tracer.poll();
             if self.save.swap(false, Relaxed) {
-                self.commons.archive.save(moment(Reason::Signal, None, clock::now_ns()));
+                self.commons
+                    .archive
+                    .save(moment(Reason::Signal, None, clock::now_ns()));
             }
             if flushed.elapsed() >= self.commons.archive.patience() {
                 flushed = Instant::now();
@@ -222,8 +272,11 @@ impl Watch<'_> {
         };
         if command.status().is_some() {
             let since = self.ended.get_or_insert_with(Instant::now).elapsed();
-            let may_start =
-                || since < STARTING && run.settings.calls != Calls::Off && self.sampling.has_live_processes();
+            let may_start = || {
+                since < STARTING
+                    && run.settings.calls != Calls::Off
+                    && self.sampling.has_live_processes()
+            };
             if !run.settings.pids.is_empty() || !(tracer.has_live_processes() || may_start()) {
                 return true;
             }
@@ -233,7 +286,8 @@ impl Watch<'_> {
                 );
             }
         }
-        is_signalled && (self.explained || self.signalled.get_or_insert_with(Instant::now).elapsed() > GRACE)
+        is_signalled
+            && (self.explained || self.signalled.get_or_insert_with(Instant::now).elapsed() > GRACE)
     }
 }
 
@@ -247,13 +301,24 @@ fn time(options: &Options) -> Result<Outcome, Error> {
         archive.define(Definition::End(end));
         archive.finish().and_then(|_| output.take_name())
     });
-    written.map_err(|cause| Error::Output { path: options.output.clone(), cause })?;
-    Ok(Outcome { command: Some((pid, Some(status))), signal: None, totals: Some(Totals::default()) })
+    written.map_err(|cause| Error::Output {
+        path: options.output.clone(),
+        cause,
+    })?;
+    Ok(Outcome {
+        command: Some((pid, Some(status))),
+        signal: None,
+        totals: Some(Totals::default()),
+    })
 }
 
 pub(crate) fn describe_run(options: &Options) -> Run {
-    let kernel_fact =
-        |name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned();
+    let kernel_fact = |name| {
+        std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+            .unwrap_or_default()
+            .trim()
+            .to_owned()
+    };
     Run {
         writer: concat!("taillight ", env!("CARGO_PKG_VERSION")).into(),
         imported_from: None,
@@ -261,7 +326,11 @@ pub(crate) fn describe_run(options: &Options) -> Run {
         rank: options.rank.clone(),
         command: match options.settings.pids.first() {
             Some(&pid) => procfs::command(pid),
-            None => options.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+            None => options
+                .command
+                .iter()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
         },
         host: kernel_fact("hostname"),
         kernel: kernel_fact("osrelease"),

@@ -49,18 +49,45 @@ struct Seat {
 
 impl Roster {
     pub fn new(archive: Arc<Archive>) -> Arc<Self> {
-        Arc::new(Self { archive, processes: 0.into(), threads: 0.into(), images: Mutex::default() })
+        Arc::new(Self {
+            archive,
+            processes: 0.into(),
+            threads: 0.into(),
+            images: Mutex::default(),
+        })
     }
 
     /// The image that `pid` runs now. A side that asks again about a pid has seen it call `exec`.
-    pub fn process(self: &Arc<Self>, side: Side, pid: u32, command: Vec<String>, began_ns: u64) -> Arc<Member> {
+    pub fn process(
+        self: &Arc<Self>,
+        side: Side,
+        pid: u32,
+        command: Vec<String>,
+        began_ns: u64,
+    ) -> Arc<Member> {
         let mut images = lock(&self.images);
-        let known = images.get(&pid).and_then(Weak::upgrade).filter(|it| !lock(&it.state).met_by[side as usize]);
+        let known = images
+            .get(&pid)
+            .and_then(Weak::upgrade)
+            .filter(|it| !lock(&it.state).met_by[side as usize]);
         let member = known.unwrap_or_else(|| {
             let id = ProcessId(self.processes.fetch_add(1, Relaxed));
-            let definition = Process { id, pid, began_ns, ..Process::default() };
-            let state = Mutex::new(State { definition, met_by: [false; 2], threads: FxHashMap::default() });
-            Arc::new(Member { roster: self.clone(), id, state })
+            let definition = Process {
+                id,
+                pid,
+                began_ns,
+                ..Process::default()
+            };
+            let state = Mutex::new(State {
+                definition,
+                met_by: [false; 2],
+                threads: FxHashMap::default(),
+            });
+            Arc::new(Member {
+                roster: self.clone(),
+                id,
+                state,
+            })
         });
         if images.len() == images.capacity() {
             images.retain(|_, image| image.strong_count() > 0);
@@ -80,7 +107,9 @@ impl Member {
     fn change(&self, change: impl FnOnce(&mut Process)) {
         let definition = &mut lock(&self.state).definition;
         change(definition);
-        self.roster.archive.define(Definition::Process(definition.clone()));
+        self.roster
+            .archive
+            .define(Definition::Process(definition.clone()));
     }
 
     pub fn command(&self) -> Vec<String> {
@@ -126,11 +155,24 @@ impl Member {
             threads.retain(|_, seat| is_recent(seat));
             threads.reserve(threads.len());
         }
-        let known = threads.remove(&tid).filter(|seat| !seat.met_by[side as usize] && is_recent(seat));
+        let known = threads
+            .remove(&tid)
+            .filter(|seat| !seat.met_by[side as usize] && is_recent(seat));
         let mut seat = known.unwrap_or_else(|| {
-            let definition = Thread { id: self.roster.new_thread(), process: self.id, tid, ..Thread::default() };
-            self.roster.archive.define(Definition::Thread(definition.clone()));
-            Seat { definition, met_by: [false; 2], ended_ns: None }
+            let definition = Thread {
+                id: self.roster.new_thread(),
+                process: self.id,
+                tid,
+                ..Thread::default()
+            };
+            self.roster
+                .archive
+                .define(Definition::Thread(definition.clone()));
+            Seat {
+                definition,
+                met_by: [false; 2],
+                ended_ns: None,
+            }
         });
         seat.met_by[side as usize] = true;
         threads.entry(tid).or_insert(seat).definition.id
@@ -139,15 +181,28 @@ impl Member {
     /// The sampler hears of every change of name, so it has the last word.
     pub fn rename(&self, side: Side, tid: u32, name: &[u8]) {
         let (mut state, text) = (lock(&self.state), String::from_utf8_lossy(name));
-        let listens = |seat: &&mut Seat| side == Side::Sampler || !seat.met_by[Side::Sampler as usize];
-        if let Some(seat) = state.threads.get_mut(&tid).filter(listens).filter(|seat| seat.definition.name != text) {
-            (seat.definition.name, seat.definition.control) = (text.into(), name == AGENT_NAME.to_bytes());
-            self.roster.archive.define(Definition::Thread(seat.definition.clone()));
+        let listens =
+            |seat: &&mut Seat| side == Side::Sampler || !seat.met_by[Side::Sampler as usize];
+        if let Some(seat) = state
+            .threads
+            .get_mut(&tid)
+            .filter(listens)
+            .filter(|seat| seat.definition.name != text)
+        {
+            (seat.definition.name, seat.definition.control) =
+                (text.into(), name == AGENT_NAME.to_bytes());
+            self.roster
+                .archive
+                .define(Definition::Thread(seat.definition.clone()));
         }
     }
 
     pub fn end_thread(&self, tid: u32, id: ThreadId, now_ns: u64) {
-        if let Some(seat) = lock(&self.state).threads.get_mut(&tid).filter(|seat| seat.definition.id == id) {
+        if let Some(seat) = lock(&self.state)
+            .threads
+            .get_mut(&tid)
+            .filter(|seat| seat.definition.id == id)
+        {
             seat.ended_ns.get_or_insert(now_ns);
         }
     }

@@ -57,7 +57,11 @@ impl Segment {
         if address == -1 {
             return Err(io::Error::last_os_error());
         }
-        let mut segment = Self { id: id as i32, address: address as usize, bytes: 0 };
+        let mut segment = Self {
+            id: id as i32,
+            address: address as usize,
+            bytes: 0,
+        };
         segment.bytes = segment.status()?.shm_segsz;
         Ok(segment)
     }
@@ -65,7 +69,10 @@ impl Segment {
     fn status(&self) -> io::Result<libc::shmid_ds> {
         let mut status = MaybeUninit::zeroed();
         // SAFETY: IPC_STAT fills the buffer, for which zeroes are valid too.
-        unsafe { check(libc::shmctl(self.id, libc::IPC_STAT, status.as_mut_ptr())).map(|_| status.assume_init()) }
+        unsafe {
+            check(libc::shmctl(self.id, libc::IPC_STAT, status.as_mut_ptr()))
+                .map(|_| status.assume_init())
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -88,14 +95,22 @@ impl Segment {
         match self.bytes.saturating_sub(offset) / size_of::<T>() {
             0 => &[],
             // SAFETY: in bounds and aligned, mapped while `self` lives, and `T: Shared`.
-            count => unsafe { std::slice::from_raw_parts((self.address + offset) as *const T, count) },
+            count => unsafe {
+                std::slice::from_raw_parts((self.address + offset) as *const T, count)
+            },
         }
     }
 
     /// Maps every page now, which is far cheaper than a fault for each. Linux before 5.14 declines.
     pub fn populate(&self) {
         // SAFETY: changes no contents.
-        unsafe { libc::madvise(self.address as *mut _, self.bytes, libc::MADV_POPULATE_WRITE) };
+        unsafe {
+            libc::madvise(
+                self.address as *mut _,
+                self.bytes,
+                libc::MADV_POPULATE_WRITE,
+            )
+        };
     }
 
     pub fn view<T: Shared>(&self) -> Option<&T> {
@@ -111,14 +126,29 @@ impl Drop for Segment {
 }
 
 pub fn check(result: i32) -> io::Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 /// Sleeps while `word` holds `value`, for at most `timeout`.
 pub fn wait(word: &AtomicU32, value: u32, timeout: Duration) {
-    let timeout = libc::timespec { tv_sec: timeout.as_secs() as i64, tv_nsec: timeout.subsec_nanos().into() };
+    let timeout = libc::timespec {
+        tv_sec: timeout.as_secs() as i64,
+        tv_nsec: timeout.subsec_nanos().into(),
+    };
     // SAFETY: reads the word and the timeout.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, value, &timeout) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            word.as_ptr(),
+            libc::FUTEX_WAIT,
+            value,
+            &timeout,
+        )
+    };
 }
 
 pub fn wake(word: &AtomicU32) {
@@ -145,11 +175,20 @@ impl<'a> Lifeline<'a> {
         let mut replaced = (0_usize, 0_usize);
         // SAFETY: the list outlives its registration, and this thread takes no other robust lock.
         unsafe {
-            libc::syscall(libc::SYS_get_robust_list, 0, &raw mut replaced.0, &raw mut replaced.1);
+            libc::syscall(
+                libc::SYS_get_robust_list,
+                0,
+                &raw mut replaced.0,
+                &raw mut replaced.1,
+            );
             check(libc::syscall(libc::SYS_set_robust_list, head, 3 * size_of::<usize>()) as i32)?;
             word.store(libc::syscall(libc::SYS_gettid) as u32, Release);
         }
-        Ok(Self { word, _list: list, replaced })
+        Ok(Self {
+            word,
+            _list: list,
+            replaced,
+        })
     }
 }
 
@@ -162,7 +201,10 @@ impl Drop for Lifeline<'_> {
 }
 
 pub fn clock_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: writes one timespec.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -214,15 +256,20 @@ pub fn give_way() {
 
 pub fn cpu_numbers() -> Vec<u32> {
     let mask = cpus();
-    (0..64 * mask.len() as u32).filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1).collect()
+    (0..64 * mask.len() as u32)
+        .filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 == 1)
+        .collect()
 }
 
 pub fn allows_execution(folder: &Path) -> bool {
-    let Ok(path) = std::ffi::CString::new(folder.as_os_str().as_bytes()) else { return false };
+    let Ok(path) = std::ffi::CString::new(folder.as_os_str().as_bytes()) else {
+        return false;
+    };
     let mut status = MaybeUninit::zeroed();
     // SAFETY: fills the buffer, for which zeroes are valid too.
     unsafe {
-        libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0 && status.assume_init().f_flag & libc::ST_NOEXEC == 0
+        libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0
+            && status.assume_init().f_flag & libc::ST_NOEXEC == 0
     }
 }
 
@@ -236,7 +283,10 @@ pub fn is_ignored(signal: i32) -> bool {
 }
 
 pub fn limit(resource: libc::__rlimit_resource_t) -> libc::rlimit {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: writes only `limit`.
     unsafe { libc::getrlimit(resource, &mut limit) };
     limit
@@ -246,11 +296,21 @@ pub fn limit(resource: libc::__rlimit_resource_t) -> libc::rlimit {
 pub fn raise_descriptor_limit() -> libc::rlimit {
     let old = limit(libc::RLIMIT_NOFILE);
     // SAFETY: reads only the limit.
-    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: old.rlim_max, ..old }) };
+    unsafe {
+        libc::setrlimit(
+            libc::RLIMIT_NOFILE,
+            &libc::rlimit {
+                rlim_cur: old.rlim_max,
+                ..old
+            },
+        )
+    };
     old
 }
 
 pub fn set_descriptor_limit(command: &mut Command, limit: libc::rlimit) {
     // SAFETY: one system call, which is safe between `fork` and `exec`.
-    unsafe { command.pre_exec(move || check(libc::setrlimit(libc::RLIMIT_NOFILE, &limit)).map(drop)) };
+    unsafe {
+        command.pre_exec(move || check(libc::setrlimit(libc::RLIMIT_NOFILE, &limit)).map(drop))
+    };
 }

@@ -25,7 +25,8 @@ impl Launched {
         let (status, cpu_ns) = sys::reap(self.pid);
         let (status, ended_ns) = (ExitStatus::from_raw(status), clock::now_ns());
         let name = |signal| {
-            signal_hook::low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), String::from)
+            signal_hook::low_level::signal_name(signal)
+                .map_or_else(|| format!("signal {signal}"), String::from)
         };
         (
             status,
@@ -62,8 +63,14 @@ impl Command {
             }
             Err(error) => _ = launched.send(Err(error)),
         };
-        thread::Builder::new().name("wait".into()).spawn(run).map_err(Error::system("start a thread"))?;
-        Ok(Self { pid: outcome.recv().expect("the thread answers")?, status })
+        thread::Builder::new()
+            .name("wait".into())
+            .spawn(run)
+            .map_err(Error::system("start a thread"))?;
+        Ok(Self {
+            pid: outcome.recv().expect("the thread answers")?,
+            status,
+        })
     }
 
     pub fn status(&self) -> Option<ExitStatus> {
@@ -81,7 +88,10 @@ impl Signals {
     /// Call this after the launch, so that the command inherits what the recorder did.
     pub fn watch() -> io::Result<Self> {
         let last = Arc::<AtomicUsize>::default();
-        for signal in [SIGINT, SIGTERM].into_iter().chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP)) {
+        for signal in [SIGINT, SIGTERM]
+            .into_iter()
+            .chain((!sys::is_ignored(SIGHUP)).then_some(SIGHUP))
+        {
             signal_hook::flag::register_usize(signal, last.clone(), signal as usize)?;
         }
         Ok(Self(last))

@@ -10,7 +10,8 @@ use std::thread::JoinHandle;
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
 use taillight_recording::{
-    Clock, Definition, End, Event, FunctionId, Kind, Rank, Reader, Run, Sampler, StackId, ThreadId, Ticks, Track,
+    Clock, Definition, End, Event, FunctionId, Kind, Rank, Reader, Run, Sampler, StackId, ThreadId,
+    Ticks, Track,
 };
 use taillight_symbols::{Binary, FileAddress};
 
@@ -45,8 +46,14 @@ impl Transcript {
     /// It is written to a temporary file. A program that has moved is looked for in `folders`.
     pub fn new(imported_from: &str, folders: Vec<PathBuf>) -> io::Result<Self> {
         let writer = concat!("taillight ", env!("CARGO_PKG_VERSION")).into();
-        let (file, run) =
-            (tempfile::tempfile()?, Run { writer, imported_from: Some(imported_from.into()), ..Run::default() });
+        let (file, run) = (
+            tempfile::tempfile()?,
+            Run {
+                writer,
+                imported_from: Some(imported_from.into()),
+                ..Run::default()
+            },
+        );
         let archive = Arc::new(Archive::new(file.try_clone()?, Path::new(""), &run)?);
         let (namer, naming) = Namer::start(archive.clone())?;
         Ok(Self {
@@ -73,7 +80,10 @@ impl Transcript {
 
     /// Has the run reach this time.
     pub fn cover(&mut self, time: u64) {
-        self.span = Some(self.span.map_or((time, time), |(from, to)| (from.min(time), to.max(time))));
+        self.span = Some(
+            self.span
+                .map_or((time, time), |(from, to)| (from.min(time), to.max(time))),
+        );
     }
 
     fn image(&mut self, pid: u32, time: u64) -> &mut Image {
@@ -86,7 +96,9 @@ impl Transcript {
     }
 
     fn seat(&mut self, pid: u32, tid: u32, time: u64) -> &mut (ThreadId, Vec<u8>, Track) {
-        let Image { member, threads, .. } = self.image(pid, time);
+        let Image {
+            member, threads, ..
+        } = self.image(pid, time);
         threads.entry(tid).or_insert_with(|| {
             let id = member.thread(Side::Sampler, tid, time);
             (id, Vec::new(), Track::of_samples(id))
@@ -108,7 +120,11 @@ impl Transcript {
     }
 
     pub fn write(&self, track: &mut Track, open: impl IntoIterator<Item = FunctionId>) {
-        self.archive.write(track, &Clock::NANOSECONDS, open.into_iter().map(|function| (function, 0)));
+        self.archive.write(
+            track,
+            &Clock::NANOSECONDS,
+            open.into_iter().map(|function| (function, 0)),
+        );
     }
 
     /// Adds to the thread's track of samples.
@@ -123,8 +139,14 @@ impl Transcript {
 
     /// The thread or process `child` starts with what `parent` has. Each is a pid and a tid.
     pub fn fork(&mut self, parent: (u32, u32), child: (u32, u32), time: u64) {
-        let Some(image) = self.images.get(&parent.0) else { return };
-        let name = image.threads.get(&parent.1).map(|seat| seat.1.clone()).unwrap_or_default();
+        let Some(image) = self.images.get(&parent.0) else {
+            return;
+        };
+        let name = image
+            .threads
+            .get(&parent.1)
+            .map(|seat| seat.1.clone())
+            .unwrap_or_default();
         if parent.0 != child.0 {
             let space = image.space.clone();
             self.end_process(child.0);
@@ -134,19 +156,35 @@ impl Transcript {
     }
 
     pub fn end_process(&mut self, pid: u32) {
-        for (_, (.., mut track)) in self.images.remove(&pid).into_iter().flat_map(|image| image.threads) {
+        for (_, (.., mut track)) in self
+            .images
+            .remove(&pid)
+            .into_iter()
+            .flat_map(|image| image.threads)
+        {
             self.write(&mut track, []);
         }
     }
 
     /// Samples may still follow, as they do while the kernel tears a process down.
     pub fn rest_thread(&mut self, pid: u32, tid: u32) {
-        if let Some(seat) = self.images.get_mut(&pid).and_then(|image| image.threads.get_mut(&tid)) {
+        if let Some(seat) = self
+            .images
+            .get_mut(&pid)
+            .and_then(|image| image.threads.get_mut(&tid))
+        {
             self.archive.write(&mut seat.2, &Clock::NANOSECONDS, []);
         }
     }
 
-    pub fn map(&mut self, pid: u32, addresses: Range<u64>, offset: u64, path: &[u8], build_id: &[u8]) {
+    pub fn map(
+        &mut self,
+        pid: u32,
+        addresses: Range<u64>,
+        offset: u64,
+        path: &[u8],
+        build_id: &[u8],
+    ) {
         self.image(pid, 0);
         let space = &mut self.images.get_mut(&pid).expect("it was just added").space;
         space.map(pid, addresses, offset, path, build_id, &self.files);
@@ -154,7 +192,10 @@ impl Transcript {
 
     /// As [`Self::map`], with no offset or build id. Only its size can then show that the file is another build.
     pub fn map_code(&mut self, pid: u32, addresses: Range<u64>, path: &Path) {
-        let (file, length) = (self.files.open(0, path, &[], None), addresses.end - addresses.start);
+        let (file, length) = (
+            self.files.open(0, path, &[], None),
+            addresses.end - addresses.start,
+        );
         let fitting = |binary: &Binary| {
             [4, 16, 64]
                 .into_iter()
@@ -162,9 +203,18 @@ impl Transcript {
                 .find(|it| it.1.end.wrapping_sub(it.1.start) == length)
                 .map(|it| it.0)
         };
-        let (offset, suffix) =
-            file.binary.as_ref().map_or(Some(0), fitting).map_or((0, " (of another size here)"), |offset| (offset, ""));
-        self.map(pid, addresses, offset, &[path.as_os_str().as_encoded_bytes(), suffix.as_bytes()].concat(), &[]);
+        let (offset, suffix) = file
+            .binary
+            .as_ref()
+            .map_or(Some(0), fitting)
+            .map_or((0, " (of another size here)"), |offset| (offset, ""));
+        self.map(
+            pid,
+            addresses,
+            offset,
+            &[path.as_os_str().as_encoded_bytes(), suffix.as_bytes()].concat(),
+            &[],
+        );
     }
 
     pub fn set_rank(&mut self, pid: u32, rank: Rank) {
@@ -175,23 +225,45 @@ impl Transcript {
     pub fn stack_of_addresses(&mut self, pid: u32, chain: &[u64], is_cut: bool) -> StackId {
         self.image(pid, 0);
         let chain = if chain.is_empty() { &[0] } else { chain };
-        self.stacks.intern_addresses(chain, is_cut, Scene { pid, space: &self.images[&pid].space, thorough: true })
+        self.stacks.intern_addresses(
+            chain,
+            is_cut,
+            Scene {
+                pid,
+                space: &self.images[&pid].space,
+                thorough: true,
+            },
+        )
     }
 
     pub fn stack_of(&mut self, pid: u32, sample: &Sample, time: u64) -> StackId {
         self.image(pid, time);
-        self.stacks.intern(sample, Scene { pid, space: &self.images[&pid].space, thorough: true }).0
+        self.stacks
+            .intern(
+                sample,
+                Scene {
+                    pid,
+                    space: &self.images[&pid].space,
+                    thorough: true,
+                },
+            )
+            .0
     }
 
     /// Innermost first. There must be one.
-    pub fn stack_of_functions(&mut self, functions: impl IntoIterator<Item = FunctionId>) -> StackId {
+    pub fn stack_of_functions(
+        &mut self,
+        functions: impl IntoIterator<Item = FunctionId>,
+    ) -> StackId {
         self.stacks.intern_functions(functions)
     }
 
     /// `module` is a path and a build id. With one, the address is as in that file's program headers.
     pub fn function(&self, module: Option<(&Path, &[u8])>, address: u64) -> Option<FunctionId> {
         let file = module.map(|(path, build_id)| self.files.open(0, path, build_id, None));
-        self.namer.function(&self.archive, file.as_ref(), FileAddress(address)).map(|it| it.0)
+        self.namer
+            .function(&self.archive, file.as_ref(), FileAddress(address))
+            .map(|it| it.0)
     }
 
     pub fn label(&self, kind: Kind, name: String) -> Option<FunctionId> {
@@ -199,10 +271,21 @@ impl Transcript {
     }
 
     pub fn finish(mut self) -> io::Result<Reader> {
-        self.images.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.end_process(pid));
+        self.images
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|pid| self.end_process(pid));
         let (began_ns, ended_ns) = self.span.unwrap_or_default();
-        self.archive.define(Definition::Run(Box::new(Run { began_ns, ..self.run.clone() })));
-        self.archive.define(Definition::End(End { ended_ns, ..End::default() }));
+        self.archive.define(Definition::Run(Box::new(Run {
+            began_ns,
+            ..self.run.clone()
+        })));
+        self.archive.define(Definition::End(End {
+            ended_ns,
+            ..End::default()
+        }));
         self.namer.ask(Question::Finish);
         self.naming.join().expect("the namer does not panic");
         self.archive.finish()?;

@@ -52,16 +52,23 @@ struct Table {
 impl Table {
     /// A column is a whole number, unless its name ends in `:text`, `:real` or `:unsigned`.
     fn create(folder: &Path, name: &str, columns: &'static str) -> Result<Self> {
-        let columns: Vec<_> = columns.split(' ').map(|column| column.split_once(':').unwrap_or((column, ""))).collect();
+        let columns: Vec<_> = columns
+            .split(' ')
+            .map(|column| column.split_once(':').unwrap_or((column, "")))
+            .collect();
         let field = |&(name, kind): &(&str, &str)| match kind {
             "text" => format!("optional binary {name} (STRING);"),
             "real" => format!("optional double {name};"),
             "unsigned" => format!("optional int64 {name} (INTEGER(64, false));"),
             _ => format!("optional int64 {name};"),
         };
-        let schema =
-            parse_message_type(&format!("message {name} {{ {} }}", columns.iter().map(field).collect::<String>()))?;
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let schema = parse_message_type(&format!(
+            "message {name} {{ {} }}",
+            columns.iter().map(field).collect::<String>()
+        ))?;
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .build();
         let writer = SerializedFileWriter::new(
             File::create(folder.join(format!("{name}.parquet")))?,
             Arc::new(schema),
@@ -82,9 +89,9 @@ impl Table {
                 Cell::Real(value) => value.map(|value| column.reals.push(value)),
                 Cell::Text(value) => value.map(|text| {
                     let known = self.texts.get(text).cloned();
-                    column
-                        .texts
-                        .push(known.unwrap_or_else(|| self.texts.entry(text.into()).or_insert(text.into()).clone()));
+                    column.texts.push(known.unwrap_or_else(|| {
+                        self.texts.entry(text.into()).or_insert(text.into()).clone()
+                    }));
                 }),
             };
             column.present.push(present.is_some().into());
@@ -96,16 +103,28 @@ impl Table {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let columns: Vec<_> = self.columns.iter_mut().map(|(kind, column)| (*kind, std::mem::take(column))).collect();
+        let columns: Vec<_> = self
+            .columns
+            .iter_mut()
+            .map(|(kind, column)| (*kind, std::mem::take(column)))
+            .collect();
         self.texts.clear();
         let mut group = self.writer.next_row_group()?;
         for (kind, column) in columns {
-            let (mut writer, present) =
-                (group.next_column()?.expect("the schema has each column"), Some(column.present.as_slice()));
+            let (mut writer, present) = (
+                group.next_column()?.expect("the schema has each column"),
+                Some(column.present.as_slice()),
+            );
             match kind {
-                "text" => writer.typed::<ByteArrayType>().write_batch(&column.texts, present, None),
-                "real" => writer.typed::<DoubleType>().write_batch(&column.reals, present, None),
-                _ => writer.typed::<Int64Type>().write_batch(&column.wholes, present, None),
+                "text" => writer
+                    .typed::<ByteArrayType>()
+                    .write_batch(&column.texts, present, None),
+                "real" => writer
+                    .typed::<DoubleType>()
+                    .write_batch(&column.reals, present, None),
+                _ => writer
+                    .typed::<Int64Type>()
+                    .write_batch(&column.wholes, present, None),
             }?;
             writer.close()?;
         }
@@ -144,11 +163,16 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
             text(it.fields),
         ]);
         left -= 1;
-        if left > 0 && table.result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if left > 0 && table.result.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
-    trust
-        .warnings
-        .extend((left == 0).then(|| format!("the table of events stops at --max-events, which is {most_events}")));
+    trust.warnings.extend(
+        (left == 0)
+            .then(|| format!("the table of events stops at --max-events, which is {most_events}")),
+    );
     table.finish()?;
 
     let mut table = Table::create(
@@ -174,10 +198,18 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
     }
     table.finish()?;
 
-    let mut table = Table::create(folder, "stacks", "pid tid name:text stack:text samples cpu_ns")?;
+    let mut table = Table::create(
+        folder,
+        "stacks",
+        "pid tid name:text stack:text samples cpu_ns",
+    )?;
     tree::of_samples(study, true).walk(|it| {
         if let Some(thread) = it.thread.filter(|_| it.own_count > 0) {
-            let (pid, tid, stack) = (u64::from(thread.pid), u64::from(thread.tid), it.path.join(";"));
+            let (pid, tid, stack) = (
+                u64::from(thread.pid),
+                u64::from(thread.tid),
+                it.path.join(";"),
+            );
             table.push(&[
                 whole(pid),
                 whole(tid),
@@ -191,7 +223,11 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
     })?;
     table.finish()?;
 
-    let mut table = Table::create(folder, "requests", "pid name:text id:unsigned time_ns duration_ns")?;
+    let mut table = Table::create(
+        folder,
+        "requests",
+        "pid name:text id:unsigned time_ns duration_ns",
+    )?;
     requests::each(study, |it| {
         table.push(&[
             whole(u64::from(it.pid)),

@@ -50,12 +50,26 @@ struct Profile {
 
 pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
     let mut out = GzEncoder::new(out, Compression::fast());
-    let [counted, timed] = if tree.is_of_samples { ["samples", "cpu"] } else { ["calls", "wall"] };
+    let [counted, timed] = if tree.is_of_samples {
+        ["samples", "cpu"]
+    } else {
+        ["calls", "wall"]
+    };
     let strings = ["", counted, "count", timed, "nanoseconds"].map(String::from);
     let (columns, first_name) = (if tree.has_times { 2 } else { 1 }, strings.len() as u64);
-    let sample_types =
-        [(1, 2), (3, 4)].into_iter().take(columns).map(|(first, second)| Pair { first, second }).collect();
-    out.write_all(&Profile { sample_types, strings: strings.into(), ..Profile::default() }.encode_to_vec())?;
+    let sample_types = [(1, 2), (3, 4)]
+        .into_iter()
+        .take(columns)
+        .map(|(first, second)| Pair { first, second })
+        .collect();
+    out.write_all(
+        &Profile {
+            sample_types,
+            strings: strings.into(),
+            ..Profile::default()
+        }
+        .encode_to_vec(),
+    )?;
     let (mut ids, mut path) = (FxHashMap::default(), Vec::new());
     tree.walk(|row| {
         let (mut part, next) = (Profile::default(), first_name + ids.len() as u64);
@@ -64,15 +78,33 @@ pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
         let id = *ids.entry(name.to_owned()).or_insert(next);
         if id == next {
             part.strings.push(name.into());
-            part.functions.push(Pair { first: id, second: id });
-            part.locations.push(Location { id, lines: vec![Pair { first: id, second: 0 }] });
+            part.functions.push(Pair {
+                first: id,
+                second: id,
+            });
+            part.locations.push(Location {
+                id,
+                lines: vec![Pair {
+                    first: id,
+                    second: 0,
+                }],
+            });
         }
         path.truncate(row.path.len() - 1);
         path.push(id);
-        let values = [if tree.is_of_samples { row.own_count } else { row.count }, row.self_ns.unwrap_or(0)];
+        let values = [
+            if tree.is_of_samples {
+                row.own_count
+            } else {
+                row.count
+            },
+            row.self_ns.unwrap_or(0),
+        ];
         if values != [0, 0] {
-            part.samples
-                .push(Sample { locations: path.iter().rev().copied().collect(), values: values[..columns].into() });
+            part.samples.push(Sample {
+                locations: path.iter().rev().copied().collect(),
+                values: values[..columns].into(),
+            });
         }
         out.write_all(&part.encode_to_vec())
     })?;

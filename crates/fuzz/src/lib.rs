@@ -17,33 +17,60 @@ const BORDER: &[u8] = b"\n=====\n";
 
 /// Whole, and from the middle.
 fn read(reader: Reader) -> io::Result<()> {
-    let (threads, span): (Vec<_>, _) = (reader.definitions.threads.keys().copied().collect(), reader.span());
+    let (threads, span): (Vec<_>, _) = (
+        reader.definitions.threads.keys().copied().collect(),
+        reader.span(),
+    );
     for from in [0, span.from.midpoint(span.to)] {
-        reader.read(&threads, Tracks::Both, Window { from, ..Window::ALL }, |_, _, _| ControlFlow::Continue(()));
+        reader.read(
+            &threads,
+            Tracks::Both,
+            Window {
+                from,
+                ..Window::ALL
+            },
+            |_, _, _| ControlFlow::Continue(()),
+        );
     }
     Ok(())
 }
 
 /// The analyses trust what the reader passes on.
 fn analyse(reader: Reader) -> io::Result<()> {
-    let Ok(study) = Study::new(vec![(String::new(), reader)], Filter::default()) else { return Ok(()) };
+    let Ok(study) = Study::new(vec![(String::new(), reader)], Filter::default()) else {
+        return Ok(());
+    };
     taillight_present::page::view::write(&mut io::sink(), &dossier::dossier(&study))?;
-    (_, _, _) = (counters::counters(&study, false), syscalls::syscalls(&study), histogram::histogram(&study, None));
+    (_, _, _) = (
+        counters::counters(&study, false),
+        syscalls::syscalls(&study),
+        histogram::histogram(&study, None),
+    );
     let _ = excerpt(&study, &mut io::sink());
     Ok(())
 }
 
 /// Writes the two halves of `bytes` to a folder, and opens `entry` there.
 fn open(bytes: &[u8], names: [&str; 2], entry: &str) -> io::Result<Option<Reader>> {
-    let (folder, border) = (tempfile::tempdir()?, bytes.windows(BORDER.len()).position(|it| it == BORDER));
-    fs::write(folder.path().join(names[0]), &bytes[..border.unwrap_or(bytes.len())])?;
-    border.map(|at| fs::write(folder.path().join(names[1]), &bytes[at + BORDER.len()..])).transpose()?;
+    let (folder, border) = (
+        tempfile::tempdir()?,
+        bytes.windows(BORDER.len()).position(|it| it == BORDER),
+    );
+    fs::write(
+        folder.path().join(names[0]),
+        &bytes[..border.unwrap_or(bytes.len())],
+    )?;
+    border
+        .map(|at| fs::write(folder.path().join(names[1]), &bytes[at + BORDER.len()..]))
+        .transpose()?;
     Ok(taillight_formats::open(&folder.path().join(entry), &[]).ok())
 }
 
 /// What Taillight writes must read back undamaged, whatever it was made from.
 fn read_back(reader: Reader) -> io::Result<()> {
-    reader.stored(|_| true).try_for_each(|chunk| chunk.map(|it| it.read(|_, _| {}).expect("the chunk is sound")))
+    reader
+        .stored(|_| true)
+        .try_for_each(|chunk| chunk.map(|it| it.read(|_, _| {}).expect("the chunk is sound")))
 }
 
 /// # Panics
@@ -80,7 +107,11 @@ mod tests {
 
     #[test]
     fn a_resealed_change_passes_the_checksums_and_is_read_without_a_panic() {
-        let sound = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../taillight/tests/fixtures/version-1.tl")).unwrap();
+        let sound = fs::read(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../taillight/tests/fixtures/version-1.tl"
+        ))
+        .unwrap();
         for seed in 0..100 {
             let (mut bytes, mut random) = (sound.clone(), fastrand::Rng::with_seed(seed));
             reseal::reseal(&mut bytes, &mut random, |bytes, _| {
@@ -107,7 +138,11 @@ mod tests {
         let mut file = tempfile::tempfile().unwrap();
         taillight_capture::replay_ring(steps.as_flattened(), file.try_clone().unwrap()).unwrap();
         file.rewind().unwrap();
-        let study = Study::new(vec![(String::new(), Reader::new(file).unwrap())], Filter::default()).unwrap();
+        let study = Study::new(
+            vec![(String::new(), Reader::new(file).unwrap())],
+            Filter::default(),
+        )
+        .unwrap();
         assert_eq!(taillight_analysis::calls::calls(&study).rows[0].count, 1);
     }
 }

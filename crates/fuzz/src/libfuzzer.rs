@@ -30,7 +30,12 @@ unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> i32
 /// # Safety
 /// `data` has `size` bytes, and room for `most`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn LLVMFuzzerCustomMutator(data: *mut u8, size: usize, most: usize, seed: u32) -> usize {
+unsafe extern "C" fn LLVMFuzzerCustomMutator(
+    data: *mut u8,
+    size: usize,
+    most: usize,
+    seed: u32,
+) -> usize {
     // SAFETY: the caller's promise.
     let mut bytes = unsafe { std::slice::from_raw_parts(data, size) }.to_vec();
     let mut random = fastrand::Rng::with_seed(seed.into());

@@ -39,10 +39,21 @@ pub struct Lane<'a> {
 }
 
 impl Lane<'_> {
-    pub fn step(&mut self, pace: Pace, began: u64, stop: &AtomicBool, progress: &Mutex<Progress>) -> Result<Books> {
-        let Self { plan, transport, ledger } = self;
+    pub fn step(
+        &mut self,
+        pace: Pace,
+        began: u64,
+        stop: &AtomicBool,
+        progress: &Mutex<Progress>,
+    ) -> Result<Books> {
+        let Self {
+            plan,
+            transport,
+            ledger,
+        } = self;
         let mut schedule = Schedule::new(pace, began, ledger.sender, ledger.senders);
-        let (mut obstacle, mut free_since, mut last_sent, mut deadline) = (None, 0, began, u64::MAX);
+        let (mut obstacle, mut free_since, mut last_sent, mut deadline) =
+            (None, 0, began, u64::MAX);
         let (mut last, mut shown, mut last_obstacle) = (now_ns(), 0, None);
         loop {
             let now = now_ns();
@@ -54,9 +65,18 @@ impl Lane<'_> {
                 schedule.cut(now);
                 deadline = now + GRACE_NS;
             }
-            let overdue = if now > deadline { u64::MAX } else { now.saturating_sub(plan.timeout_ns) };
+            let overdue = if now > deadline {
+                u64::MAX
+            } else {
+                now.saturating_sub(plan.timeout_ns)
+            };
             while let Some(due) = schedule.next(now).filter(|&due| due < overdue) {
-                ledger.skip(due, last_obstacle.filter(|_| due <= free_since).unwrap_or(Obstacle::SenderBehind));
+                ledger.skip(
+                    due,
+                    last_obstacle
+                        .filter(|_| due <= free_since)
+                        .unwrap_or(Obstacle::SenderBehind),
+                );
                 schedule.advance();
             }
             let due_count = schedule.count_due(now, transport.batch().min(ledger.room()));
@@ -75,14 +95,27 @@ impl Lane<'_> {
                     last_sent = now;
                 }
             }
-            let oldest = ledger.expire(overdue, if now > deadline { Loss::Interrupted } else { Loss::TimedOut });
+            let oldest = ledger.expire(
+                overdue,
+                if now > deadline {
+                    Loss::Interrupted
+                } else {
+                    Loss::TimedOut
+                },
+            );
             let until = match schedule.next(now) {
                 None if oldest.is_none() => break,
                 Some(due) if obstacle.is_none() => due.saturating_sub(SPIN_NS),
                 _ => now + 1_000_000,
             };
-            transport
-                .poll(if plan.busy_polls { 0 } else { until.saturating_sub(now).min(LONGEST_SLEEP_NS) }, ledger)?;
+            transport.poll(
+                if plan.busy_polls {
+                    0
+                } else {
+                    until.saturating_sub(now).min(LONGEST_SLEEP_NS)
+                },
+                ledger,
+            )?;
             if now >= shown + PROGRESS_NS
                 && let Ok(mut progress) = progress.try_lock()
             {

@@ -61,7 +61,14 @@ impl Ledger {
             books: Books::default(),
             sender,
             senders,
-            slots: vec![Slot { due: 1, sent: 1, fate: Fate::GivenUp }; slots],
+            slots: vec![
+                Slot {
+                    due: 1,
+                    sent: 1,
+                    fate: Fate::GivenUp
+                };
+                slots
+            ],
             next: 0,
             oldest: 0,
             notes,
@@ -75,13 +82,17 @@ impl Ledger {
 
     #[inline]
     pub fn index_of(&self, sequence: u64) -> Option<u64> {
-        sequence.checked_sub(self.sender).filter(|it| it % self.senders == 0).map(|it| it / self.senders)
+        sequence
+            .checked_sub(self.sender)
+            .filter(|it| it % self.senders == 0)
+            .map(|it| it / self.senders)
     }
 
     #[inline]
     fn slot(&mut self, index: u64) -> Option<&mut Slot> {
         let count = self.slots.len() as u64;
-        (index < self.next && self.next - index <= count).then(|| &mut self.slots[(index & (count - 1)) as usize])
+        (index < self.next && self.next - index <= count)
+            .then(|| &mut self.slots[(index & (count - 1)) as usize])
     }
 
     pub fn is_open(&mut self, index: u64) -> bool {
@@ -95,28 +106,47 @@ impl Ledger {
 
     /// How many more may be in flight.
     pub fn room(&self) -> usize {
-        if self.slots.is_empty() { usize::MAX } else { self.slots.len() - self.in_flight() }
+        if self.slots.is_empty() {
+            usize::MAX
+        } else {
+            self.slots.len() - self.in_flight()
+        }
     }
 
     #[inline]
     fn schedule(&mut self, slot: Slot) {
         let id = self.sequence(self.next);
         (self.books.scheduled, self.next) = (self.books.scheduled + 1, self.next + 1);
-        self.slot(self.next - 1).into_iter().for_each(|place| *place = slot);
-        if let Some(Notes { schedule, sender, names: [name, before, after] }) = &mut self.notes {
+        self.slot(self.next - 1)
+            .into_iter()
+            .for_each(|place| *place = slot);
+        if let Some(Notes {
+            schedule,
+            sender,
+            names: [name, before, after],
+        }) = &mut self.notes
+        {
             schedule.request(slot.due, Step::Begin, [*name; 2], id);
             schedule.request(slot.due, Step::Wait, [*name, *before], id);
-            (slot.fate == Fate::Open)
-                .then(|| sender.request(slot.sent.max(slot.due + 1), Step::Wait, [*name, *after], id));
+            (slot.fate == Fate::Open).then(|| {
+                sender.request(slot.sent.max(slot.due + 1), Step::Wait, [*name, *after], id)
+            });
         }
     }
 
     /// The next message is sent. Nothing had stood in its way since `free_since`.
     #[inline]
     pub fn send(&mut self, due: u64, free_since: u64, now: u64, bytes: usize) {
-        (self.books.sent, self.books.bytes) = (self.books.sent + 1, self.books.bytes + bytes as u64);
-        self.books.lateness.add(now.saturating_sub(due.max(free_since)) as f64);
-        self.schedule(Slot { due, sent: now, fate: Fate::Open });
+        (self.books.sent, self.books.bytes) =
+            (self.books.sent + 1, self.books.bytes + bytes as u64);
+        self.books
+            .lateness
+            .add(now.saturating_sub(due.max(free_since)) as f64);
+        self.schedule(Slot {
+            due,
+            sent: now,
+            fate: Fate::Open,
+        });
     }
 
     /// The next message will not be sent.
@@ -126,7 +156,11 @@ impl Ledger {
             self.lose(self.oldest, Loss::TimedOut);
             self.oldest += 1;
         }
-        self.schedule(Slot { due, sent: due, fate: Fate::GivenUp });
+        self.schedule(Slot {
+            due,
+            sent: due,
+            fate: Fate::GivenUp,
+        });
     }
 
     /// `latest` is the highest index that its connection has completed.
@@ -139,7 +173,9 @@ impl Ledger {
                 self.books.latency.add(now.saturating_sub(due) as f64);
                 self.books.reordered += u64::from(index < *latest);
                 *latest = index.max(*latest);
-                self.notes.iter_mut().for_each(|it| it.sender.request(now, Step::End, [it.names[0]; 2], id));
+                self.notes
+                    .iter_mut()
+                    .for_each(|it| it.sender.request(now, Step::End, [it.names[0]; 2], id));
             }
             Some((_, slot)) if slot.fate == Fate::Completed => self.books.duplicates += 1,
             _ => self.books.strays += 1,
@@ -179,10 +215,27 @@ mod tests {
         [7, 4, 4, 1, 5, 400]
             .into_iter()
             .for_each(|sequence| ledger.complete(ledger.index_of(sequence), &mut latest, 100));
-        assert_eq!((ledger.expire(u64::MAX, Loss::Interrupted), ledger.room()), (None, 8));
-        let Books { latency, lost, duplicates, reordered, strays, .. } = ledger.books;
         assert_eq!(
-            (latency.count(), latency.max(), lost, duplicates, reordered, strays),
+            (ledger.expire(u64::MAX, Loss::Interrupted), ledger.room()),
+            (None, 8)
+        );
+        let Books {
+            latency,
+            lost,
+            duplicates,
+            reordered,
+            strays,
+            ..
+        } = ledger.books;
+        assert_eq!(
+            (
+                latency.count(),
+                latency.max(),
+                lost,
+                duplicates,
+                reordered,
+                strays
+            ),
             (2, 99, [1, 0, 0, 1], 1, 1, 3)
         );
     }

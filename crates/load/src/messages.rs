@@ -40,8 +40,9 @@ impl Messages {
         fastrand::Rng::with_seed(1).fill(&mut bytes);
         if sockperf {
             let flags = u16::from(FROM_CLIENT | if is_echo { WANTS_REPLY } else { 0 });
-            bytes[8..SOCKPERF_BYTES]
-                .copy_from_slice(&[&flags.to_be_bytes()[..], &(size as u32).to_be_bytes()].concat());
+            bytes[8..SOCKPERF_BYTES].copy_from_slice(
+                &[&flags.to_be_bytes()[..], &(size as u32).to_be_bytes()].concat(),
+            );
         }
         Ok(Self::Generated(bytes))
     }
@@ -72,44 +73,76 @@ impl Messages {
 }
 
 /// A file is hex or base64 throughout, as most of its lines are, since some hex is valid base64 too.
-pub fn decode_payloads(from: impl Read, most_bytes: usize) -> std::result::Result<Vec<Vec<u8>>, String> {
+pub fn decode_payloads(
+    from: impl Read,
+    most_bytes: usize,
+) -> std::result::Result<Vec<Vec<u8>>, String> {
     let (mut from, mut lines) = (BufReader::new(DecodeReaderBytes::new(from)), Vec::new());
     for number in 1_u64.. {
         let mut bytes = Vec::new();
         let longest = 3 * most_bytes as u64 + 256;
-        match (&mut from).take(longest).read_until(b'\n', &mut bytes).map_err(|error| error.to_string())? as u64 {
+        match (&mut from)
+            .take(longest)
+            .read_until(b'\n', &mut bytes)
+            .map_err(|error| error.to_string())? as u64
+        {
             0 => break,
             length if length == longest => {
-                return Err(format!("line {number} is longer than the limit of {most_bytes} bytes a message"));
+                return Err(format!(
+                    "line {number} is longer than the limit of {most_bytes} bytes a message"
+                ));
             }
             _ => {}
         }
-        let line =
-            String::from_utf8_lossy(&bytes).trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}').to_owned();
+        let line = String::from_utf8_lossy(&bytes)
+            .trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}')
+            .to_owned();
         if line.contains('\r') {
-            return Err(format!("line {number} holds a carriage return. End lines with LF or CRLF"));
+            return Err(format!(
+                "line {number} holds a carriage return. End lines with LF or CRLF"
+            ));
         }
         lines.extend((!line.is_empty() && !line.starts_with('#')).then_some((number, line)));
     }
-    let digits = |line: &str| line.strip_prefix("0x").or(line.strip_prefix("0X")).unwrap_or(line).replace(' ', "");
-    let hex_lines = lines.iter().filter(|it| digits(&it.1).bytes().all(|byte| byte.is_ascii_hexdigit())).count();
+    let digits = |line: &str| {
+        line.strip_prefix("0x")
+            .or(line.strip_prefix("0X"))
+            .unwrap_or(line)
+            .replace(' ', "")
+    };
+    let hex_lines = lines
+        .iter()
+        .filter(|it| digits(&it.1).bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .count();
     let is_hex = 2 * hex_lines >= lines.len();
     let decode = |(number, line): &(u64, String)| {
         let bytes = if is_hex {
-            hex::decode(digits(line))
-                .map_err(|why| format!("line {number} is not hex, as the file's other lines are: {why}"))?
+            hex::decode(digits(line)).map_err(|why| {
+                format!("line {number} is not hex, as the file's other lines are: {why}")
+            })?
         } else {
             STANDARD_NO_PAD
-                .decode(line.trim_end_matches('=').replace('-', "+").replace('_', "/"))
+                .decode(
+                    line.trim_end_matches('=')
+                        .replace('-', "+")
+                        .replace('_', "/"),
+                )
                 .map_err(|why| format!("line {number} is neither hex nor base64: {why}"))?
         };
         if (1..=most_bytes).contains(&bytes.len()) {
             Ok(bytes)
         } else {
-            Err(format!("line {number} has {} bytes, and a message may have from 1 to {most_bytes}", bytes.len()))
+            Err(format!(
+                "line {number} has {} bytes, and a message may have from 1 to {most_bytes}",
+                bytes.len()
+            ))
         }
     };
-    if lines.is_empty() { Err("it has no payloads".into()) } else { lines.iter().map(decode).collect() }
+    if lines.is_empty() {
+        Err("it has no payloads".into())
+    } else {
+        lines.iter().map(decode).collect()
+    }
 }
 
 pub fn read_payloads(path: &Path, most_bytes: usize) -> Result<Messages> {
@@ -120,7 +153,9 @@ pub fn read_payloads(path: &Path, most_bytes: usize) -> Result<Messages> {
         }
         decode_payloads(file.take(MOST_FILE_BYTES), most_bytes)
     };
-    read().map(Messages::Replayed).map_err(cannot(format!("read {}", path.display())))
+    read()
+        .map(Messages::Replayed)
+        .map_err(cannot(format!("read {}", path.display())))
 }
 
 #[cfg(test)]
@@ -129,7 +164,10 @@ mod tests {
 
     #[test]
     fn files_read_the_same_however_they_were_saved() {
-        let wide: Vec<u8> = "\u{feff}00ff10\r\nabcd".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let wide: Vec<u8> = "\u{feff}00ff10\r\nabcd"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         for text in [
             &b"00ff10\nabcd\n"[..],
             b"\xef\xbb\xbf00FF10\r\n\r\n AbCd ",
@@ -138,7 +176,10 @@ mod tests {
             b"AP8Q\nq80",
             &wide,
         ] {
-            assert_eq!(decode_payloads(text, 9), Ok(vec![vec![0, 0xff, 0x10], vec![0xab, 0xcd]]));
+            assert_eq!(
+                decode_payloads(text, 9),
+                Ok(vec![vec![0, 0xff, 0x10], vec![0xab, 0xcd]])
+            );
         }
     }
 
@@ -152,7 +193,12 @@ mod tests {
             ("00\r11\r", "carriage return"),
             ("\n", "no payloads"),
         ] {
-            assert!(decode_payloads(text.as_bytes(), 3).unwrap_err().contains(cause), "{text}");
+            assert!(
+                decode_payloads(text.as_bytes(), 3)
+                    .unwrap_err()
+                    .contains(cause),
+                "{text}"
+            );
         }
     }
 }

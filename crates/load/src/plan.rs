@@ -18,9 +18,16 @@ impl std::str::FromStr for Address {
     fn from_str(text: &str) -> Result<Self> {
         let parsed = || {
             let (scheme, rest) = text.trim().trim_end_matches('/').split_once("://")?;
-            let is_quic = ["udp", "quic"].iter().position(|it| it.eq_ignore_ascii_case(scheme))? == 1;
+            let is_quic = ["udp", "quic"]
+                .iter()
+                .position(|it| it.eq_ignore_ascii_case(scheme))?
+                == 1;
             let (host, port) = rest.rsplit_once(':').filter(|it| !it.0.is_empty())?;
-            Some(Self { is_quic, host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+            Some(Self {
+                is_quic,
+                host: host.trim_matches(['[', ']']).into(),
+                port: port.parse().ok()?,
+            })
         };
         parsed().ok_or_else(|| Error("write udp://HOST:PORT or quic://HOST:PORT".into()))
     }
@@ -28,16 +35,28 @@ impl std::str::FromStr for Address {
 
 impl std::fmt::Display for Address {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
-        write!(out, "{}://{host}:{}", if self.is_quic { "quic" } else { "udp" }, self.port)
+        let host = if self.host.contains(':') {
+            format!("[{}]", self.host)
+        } else {
+            self.host.clone()
+        };
+        write!(
+            out,
+            "{}://{host}:{}",
+            if self.is_quic { "quic" } else { "udp" },
+            self.port
+        )
     }
 }
 
 impl Address {
     /// A name that has both kinds of address gets its IPv4 one, on both sides.
     pub(crate) fn resolve(&self) -> Result<SocketAddr> {
-        let all = (self.host.as_str(), self.port).to_socket_addrs().map_err(cannot(format!("find {}", self.host)))?;
-        all.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| Error(format!("{} has no address", self.host)))
+        let all = (self.host.as_str(), self.port)
+            .to_socket_addrs()
+            .map_err(cannot(format!("find {}", self.host)))?;
+        all.min_by_key(SocketAddr::is_ipv6)
+            .ok_or_else(|| Error(format!("{} has no address", self.host)))
     }
 }
 

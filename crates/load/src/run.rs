@@ -50,23 +50,51 @@ impl Progress {
 }
 
 fn lane<'a>(plan: &'a Plan, thread: usize, journal: Option<&mut Journal>) -> Result<Lane<'a>> {
-    let (sender, senders) = (plan.shard.0 + plan.shard.1 * thread as u64, plan.shard.1 * plan.threads as u64);
+    let (sender, senders) = (
+        plan.shard.0 + plan.shard.1 * thread as u64,
+        plan.shard.1 * plan.threads as u64,
+    );
     let fastest = plan
         .steps
         .iter()
-        .map(|step| step.per_second.map_or(FASTEST_PER_SECOND, |rate| rate / senders as f64))
+        .map(|step| {
+            step.per_second
+                .map_or(FASTEST_PER_SECOND, |rate| rate / senders as f64)
+        })
         .fold(0.0, f64::max);
-    let slots = ((1.25e-9 * fastest * plan.timeout_ns as f64) as u64).clamp(SLOTS.0, SLOTS.1).next_power_of_two();
-    let slots = if plan.is_echo || plan.target.is_quic { slots as usize } else { 0 };
-    let mut ledger = Ledger::new(sender, senders, slots, journal.map(|journal| Notes::new(journal, thread)));
-    let (address, connections) =
-        (plan.target.resolve()?, (plan.connections + plan.threads - 1 - thread) / plan.threads);
+    let slots = ((1.25e-9 * fastest * plan.timeout_ns as f64) as u64)
+        .clamp(SLOTS.0, SLOTS.1)
+        .next_power_of_two();
+    let slots = if plan.is_echo || plan.target.is_quic {
+        slots as usize
+    } else {
+        0
+    };
+    let mut ledger = Ledger::new(
+        sender,
+        senders,
+        slots,
+        journal.map(|journal| Notes::new(journal, thread)),
+    );
+    let (address, connections) = (
+        plan.target.resolve()?,
+        (plan.connections + plan.threads - 1 - thread) / plan.threads,
+    );
     let transport: Box<dyn Transport> = if plan.target.is_quic {
-        Box::new(quic::Client::connect(plan, address, connections, &mut ledger)?)
+        Box::new(quic::Client::connect(
+            plan,
+            address,
+            connections,
+            &mut ledger,
+        )?)
     } else {
         Box::new(udp::Client::connect(plan, address, connections)?)
     };
-    Ok(Lane { plan, transport, ledger })
+    Ok(Lane {
+        plan,
+        transport,
+        ledger,
+    })
 }
 
 /// Adds each step's books to `steps`, until `stop` is set. `show` gets the step's number and how far it has got.
@@ -77,18 +105,27 @@ pub fn run(
     mut show: impl FnMut(usize, Progress),
     steps: &mut Vec<(Option<f64>, Books)>,
 ) -> Result<()> {
-    let mut lanes =
-        (0..plan.threads).map(|thread| lane(plan, thread, journal.as_deref_mut())).collect::<Result<Vec<_>>>()?;
-    for (number, &pace) in plan.steps.iter().enumerate().take_while(|it| it.0 == 0 || !stop.load(Relaxed)) {
-        let (boards, began): (Vec<Mutex<Progress>>, _) =
-            (lanes.iter().map(|_| Mutex::default()).collect(), now_ns() + LEAD_NS);
+    let mut lanes = (0..plan.threads)
+        .map(|thread| lane(plan, thread, journal.as_deref_mut()))
+        .collect::<Result<Vec<_>>>()?;
+    for (number, &pace) in plan
+        .steps
+        .iter()
+        .enumerate()
+        .take_while(|it| it.0 == 0 || !stop.load(Relaxed))
+    {
+        let (boards, began): (Vec<Mutex<Progress>>, _) = (
+            lanes.iter().map(|_| Mutex::default()).collect(),
+            now_ns() + LEAD_NS,
+        );
         let (working, ended) = std::sync::mpsc::channel::<()>();
         let all = std::thread::scope(|scope| {
             let start = |(lane, board): (_, _)| {
                 let working = working.clone();
                 scope.spawn(move || {
                     (
-                        Lane::step(lane, pace, began, stop, board).inspect_err(|_| stop.store(true, Relaxed)),
+                        Lane::step(lane, pace, began, stop, board)
+                            .inspect_err(|_| stop.store(true, Relaxed)),
                         drop(working),
                     )
                         .0
@@ -96,7 +133,9 @@ pub fn run(
             };
             let threads: Vec<_> = lanes.iter_mut().zip(&boards).map(start).collect();
             drop(working);
-            while ended.recv_timeout(Duration::from_millis(500)) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            while ended.recv_timeout(Duration::from_millis(500))
+                == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+            {
                 show(
                     number,
                     boards
@@ -105,7 +144,10 @@ pub fn run(
                         .fold(Progress::default(), Progress::plus),
                 );
             }
-            threads.into_iter().map(|thread| thread.join().expect("no lane panics")).collect::<Result<Vec<_>>>()
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("no lane panics"))
+                .collect::<Result<Vec<_>>>()
         })?;
         let mut sum = Books::default();
         all.iter().for_each(|books| sum.absorb(books));

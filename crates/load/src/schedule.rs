@@ -29,7 +29,9 @@ impl Schedule {
 
     #[inline]
     fn place(&mut self) {
-        let Some(gap_ns) = self.pace.per_second.map(|rate| 1e9 / rate) else { return };
+        let Some(gap_ns) = self.pace.per_second.map(|rate| 1e9 / rate) else {
+            return;
+        };
         self.offset_ns = if self.pace.is_poisson {
             self.offset_ns - (1.0 - self.random.f64()).ln() * gap_ns * self.senders as f64
         } else {
@@ -45,8 +47,9 @@ impl Schedule {
         } else {
             now.max(self.began)
         };
-        (due - self.began < self.pace.duration_ns && self.pace.count.is_none_or(|count| self.turn < count))
-            .then_some(due)
+        (due - self.began < self.pace.duration_ns
+            && self.pace.count.is_none_or(|count| self.turn < count))
+        .then_some(due)
     }
 
     #[inline]
@@ -60,7 +63,13 @@ impl Schedule {
     pub fn count_due(&self, now: u64, most: usize) -> usize {
         let mut ahead = self.clone();
         (0..most)
-            .take_while(|_| ahead.next(now).is_some_and(|due| due <= now).then(|| ahead.advance()).is_some())
+            .take_while(|_| {
+                ahead
+                    .next(now)
+                    .is_some_and(|due| due <= now)
+                    .then(|| ahead.advance())
+                    .is_some()
+            })
             .count()
     }
 
@@ -72,7 +81,10 @@ impl Schedule {
     /// How long it was planned to last, if it has a rate.
     pub fn length_ns(&self) -> Option<u64> {
         self.pace.per_second.map(|rate| {
-            self.pace.count.map_or(u64::MAX, |count| (count as f64 * 1e9 / rate) as u64).min(self.pace.duration_ns)
+            self.pace
+                .count
+                .map_or(u64::MAX, |count| (count as f64 * 1e9 / rate) as u64)
+                .min(self.pace.duration_ns)
         })
     }
 }
@@ -83,7 +95,12 @@ mod tests {
 
     fn times(is_poisson: bool, sender: u64, senders: u64) -> Vec<u64> {
         let mut schedule = Schedule::new(
-            Pace { per_second: Some(30_000.0), is_poisson, duration_ns: 1_000_000_000, count: None },
+            Pace {
+                per_second: Some(30_000.0),
+                is_poisson,
+                duration_ns: 1_000_000_000,
+                count: None,
+            },
             5,
             sender,
             senders,
@@ -101,7 +118,11 @@ mod tests {
     #[test]
     fn poisson_gaps_are_exponential() {
         let times = times(true, 1, 3);
-        let long = times.windows(2).filter(|pair| pair[1] - pair[0] > 100_000).count() as f64 / times.len() as f64;
+        let long = times
+            .windows(2)
+            .filter(|pair| pair[1] - pair[0] > 100_000)
+            .count() as f64
+            / times.len() as f64;
         assert!(times.len().abs_diff(10_000) < 300 && (long - (-1.0_f64).exp()).abs() < 0.02);
     }
 }

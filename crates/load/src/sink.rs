@@ -42,14 +42,28 @@ pub struct Counts {
 
 impl Counts {
     pub(crate) fn note(&mut self, messages: u64, were_echoed: bool) {
-        (self.received, self.echoed) = (self.received + messages, self.echoed + if were_echoed { messages } else { 0 });
+        (self.received, self.echoed) = (
+            self.received + messages,
+            self.echoed + if were_echoed { messages } else { 0 },
+        );
     }
 }
 
 /// At a low rate the next datagram is asked for alone, which answers it sooner.
-fn serve_udp(socket: &UdpSocket, inbox: &mut Inbox, options: &Options, was_idle: bool, counts: &mut Counts) -> bool {
+fn serve_udp(
+    socket: &UdpSocket,
+    inbox: &mut Inbox,
+    options: &Options,
+    was_idle: bool,
+    counts: &mut Counts,
+) -> bool {
     let (mut chosen, before) = (0, counts.received);
-    for (index, datagram) in inbox.receive(socket, if was_idle { 1 } else { BATCH }).into_iter().flatten().enumerate() {
+    for (index, datagram) in inbox
+        .receive(socket, if was_idle { 1 } else { BATCH })
+        .into_iter()
+        .flatten()
+        .enumerate()
+    {
         counts.note(1, false);
         counts.bytes += datagram.len() as u64;
         let mut wants_reply = options.is_echo;
@@ -72,9 +86,14 @@ pub fn serve(
     listening: impl FnOnce(SocketAddr),
     mut show: impl FnMut(&Counts),
 ) -> Result<Counts> {
-    let socket = sockets::bind(options.address.resolve()?).and_then(|socket| Ok((socket.local_addr()?, socket)));
+    let socket = sockets::bind(options.address.resolve()?)
+        .and_then(|socket| Ok((socket.local_addr()?, socket)));
     let (address, socket) = socket.map_err(cannot(format!("listen on {}", options.address)))?;
-    let wait_ns = if options.busy_polls { 0 } else { LONGEST_SLEEP_NS };
+    let wait_ns = if options.busy_polls {
+        0
+    } else {
+        LONGEST_SLEEP_NS
+    };
     let mut poll: Box<dyn FnMut(&mut Counts)> = if options.address.is_quic {
         let mut server = quic::Server::new(socket, options)?;
         Box::new(move |counts| server.poll(wait_ns, counts))
@@ -86,7 +105,10 @@ pub fn serve(
         })
     };
     listening(address);
-    let mut counts = Counts { connections: options.address.is_quic.then_some(0), ..Counts::default() };
+    let mut counts = Counts {
+        connections: options.address.is_quic.then_some(0),
+        ..Counts::default()
+    };
     let (began, mut first, mut shown) = (now_ns(), None, 0);
     while !stop.load(Relaxed) {
         let before = counts.received;
@@ -103,7 +125,7 @@ pub fn serve(
             break;
         }
     }
-    counts.rate_per_s =
-        (counts.duration_ns > 0).then(|| (counts.received as f64 * 1e9 / counts.duration_ns as f64).round());
+    counts.rate_per_s = (counts.duration_ns > 0)
+        .then(|| (counts.received as f64 * 1e9 / counts.duration_ns as f64).round());
     Ok(counts)
 }

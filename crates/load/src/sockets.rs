@@ -23,9 +23,15 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
 /// Sleeps until there is something to read, for at most `ns`.
 pub fn wait(descriptor: impl AsFd, ns: u64) {
     if ns > 0 {
-        let timeout = Timespec { tv_sec: (ns / 1_000_000_000) as i64, tv_nsec: (ns % 1_000_000_000) as i64 };
+        let timeout = Timespec {
+            tv_sec: (ns / 1_000_000_000) as i64,
+            tv_nsec: (ns % 1_000_000_000) as i64,
+        };
         // A signal only ends the wait early.
-        let _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&timeout));
+        let _ = poll(
+            &mut [PollFd::new(&descriptor, PollFlags::IN)],
+            Some(&timeout),
+        );
     }
 }
 
@@ -37,12 +43,24 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn connect(target: SocketAddr, count: usize) -> io::Result<Self> {
-        let any = if target.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
-        let connect = |_| bind((any, 0).into()).and_then(|socket| socket.connect(target).map(|()| socket));
+        let any = if target.is_ipv4() {
+            IpAddr::from(Ipv4Addr::UNSPECIFIED)
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let connect =
+            |_| bind((any, 0).into()).and_then(|socket| socket.connect(target).map(|()| socket));
         let all = (0..count).map(connect).collect::<io::Result<Vec<_>>>()?;
-        let epoll = (count > 1).then(|| epoll::create(epoll::CreateFlags::CLOEXEC)).transpose()?;
+        let epoll = (count > 1)
+            .then(|| epoll::create(epoll::CreateFlags::CLOEXEC))
+            .transpose()?;
         for (epoll, (index, socket)) in epoll.iter().cycle().zip((0..).zip(&all)) {
-            epoll::add(epoll, socket, epoll::EventData::new_u64(index), epoll::EventFlags::IN)?;
+            epoll::add(
+                epoll,
+                socket,
+                epoll::EventData::new_u64(index),
+                epoll::EventFlags::IN,
+            )?;
         }
         Ok(Self { all, epoll })
     }
@@ -50,10 +68,20 @@ impl Sockets {
     /// Puts in `ready` the sockets that may have something to read, after waiting for up to `wait_ns` for one.
     pub fn ready(&mut self, wait_ns: u64, ready: &mut Vec<usize>) {
         ready.clear();
-        wait(self.epoll.as_ref().map_or(self.all[0].as_fd(), AsFd::as_fd), wait_ns);
-        let Some(epoll) = &self.epoll else { return ready.push(0) };
+        wait(
+            self.epoll.as_ref().map_or(self.all[0].as_fd(), AsFd::as_fd),
+            wait_ns,
+        );
+        let Some(epoll) = &self.epoll else {
+            return ready.push(0);
+        };
         let mut room = [MaybeUninit::uninit(); 64];
         let events = epoll::wait(epoll, &mut room, Some(&Timespec::default()));
-        ready.extend(events.iter().flat_map(|it| &*it.0).map(|event| event.data.u64() as usize));
+        ready.extend(
+            events
+                .iter()
+                .flat_map(|it| &*it.0)
+                .map(|event| event.data.u64() as usize),
+        );
     }
 }

@@ -33,30 +33,59 @@ fn count(result: i32) -> io::Result<usize> {
 impl Batch {
     pub fn new() -> Self {
         // SAFETY: zeroes are valid for both.
-        unsafe { Self { headers: Box::new(std::mem::zeroed()), envelopes: Box::new(std::mem::zeroed()) } }
+        unsafe {
+            Self {
+                headers: Box::new(std::mem::zeroed()),
+                envelopes: Box::new(std::mem::zeroed()),
+            }
+        }
     }
 
     fn describe(&mut self, index: usize, bytes: *const [u8]) -> (&mut libc::msghdr, &mut Envelope) {
         let (header, envelope) = (&mut self.headers[index].msg_hdr, &mut self.envelopes[index]);
-        envelope.part = libc::iovec { iov_base: bytes.cast_mut().cast(), iov_len: bytes.len() };
-        (header.msg_iov, header.msg_iovlen, header.msg_namelen, header.msg_controllen) = (&mut envelope.part, 1, 0, 0);
+        envelope.part = libc::iovec {
+            iov_base: bytes.cast_mut().cast(),
+            iov_len: bytes.len(),
+        };
+        (
+            header.msg_iov,
+            header.msg_iovlen,
+            header.msg_namelen,
+            header.msg_controllen,
+        ) = (&mut envelope.part, 1, 0, 0);
         (header, envelope)
     }
 
     /// Sends runs of `bytes` on a connected socket. The kernel cuts each into datagrams of its size. Returns how many runs went.
-    pub fn send(&mut self, socket: &UdpSocket, bytes: &[u8], runs: &[(Range<usize>, usize)]) -> io::Result<usize> {
+    pub fn send(
+        &mut self,
+        socket: &UdpSocket,
+        bytes: &[u8],
+        runs: &[(Range<usize>, usize)],
+    ) -> io::Result<usize> {
         for (index, (run, size)) in runs.iter().enumerate() {
             let (header, envelope) = self.describe(index, &bytes[run.clone()]);
             if run.len() > *size {
                 let length = size_of::<libc::cmsghdr>() + size_of::<u16>();
-                (envelope.control.cmsg_len, envelope.control.cmsg_level, envelope.control.cmsg_type) =
-                    (length as _, libc::SOL_UDP, libc::UDP_SEGMENT);
+                (
+                    envelope.control.cmsg_len,
+                    envelope.control.cmsg_level,
+                    envelope.control.cmsg_type,
+                ) = (length as _, libc::SOL_UDP, libc::UDP_SEGMENT);
                 envelope.segment_bytes = *size as u16;
-                (header.msg_control, header.msg_controllen) = ((&raw mut envelope.control).cast(), length as _);
+                (header.msg_control, header.msg_controllen) =
+                    ((&raw mut envelope.control).cast(), length as _);
             }
         }
         // SAFETY: each header has just been pointed at live memory.
-        count(unsafe { libc::sendmmsg(socket.as_raw_fd(), self.headers.as_mut_ptr(), runs.len() as u32, 0) })
+        count(unsafe {
+            libc::sendmmsg(
+                socket.as_raw_fd(),
+                self.headers.as_mut_ptr(),
+                runs.len() as u32,
+                0,
+            )
+        })
     }
 }
 
@@ -70,15 +99,31 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(size: usize) -> Self {
-        Self { batch: Batch::new(), bytes: vec![0; BATCH * size], size, received: BATCH }
+        Self {
+            batch: Batch::new(),
+            bytes: vec![0; BATCH * size],
+            size,
+            received: BATCH,
+        }
     }
 
     /// Takes in up to `most` of those that are waiting. It is not an error that there is none.
-    pub fn receive(&mut self, socket: &UdpSocket, most: usize) -> io::Result<impl Iterator<Item = &mut [u8]>> {
-        for (index, room) in self.bytes.chunks_mut(self.size).enumerate().take(std::mem::take(&mut self.received)) {
+    pub fn receive(
+        &mut self,
+        socket: &UdpSocket,
+        most: usize,
+    ) -> io::Result<impl Iterator<Item = &mut [u8]>> {
+        for (index, room) in self
+            .bytes
+            .chunks_mut(self.size)
+            .enumerate()
+            .take(std::mem::take(&mut self.received))
+        {
             let (header, envelope) = self.batch.describe(index, room);
-            (header.msg_name, header.msg_namelen) =
-                ((&raw mut envelope.peer).cast(), size_of::<libc::sockaddr_in6>() as u32);
+            (header.msg_name, header.msg_namelen) = (
+                (&raw mut envelope.peer).cast(),
+                size_of::<libc::sockaddr_in6>() as u32,
+            );
         }
         // SAFETY: each header points into this inbox.
         self.received = match count(unsafe {
@@ -90,7 +135,14 @@ impl Inbox {
                 std::ptr::null_mut(),
             )
         }) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => 0,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                ) =>
+            {
+                0
+            }
             result => result?,
         };
         Ok(self
@@ -109,6 +161,14 @@ impl Inbox {
             used += 1;
         }
         // SAFETY: that many headers are written, and point into this inbox.
-        count(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), used as u32, 0) }).unwrap_or(0)
+        count(unsafe {
+            libc::sendmmsg(
+                socket.as_raw_fd(),
+                headers.as_mut_ptr().cast(),
+                used as u32,
+                0,
+            )
+        })
+        .unwrap_or(0)
     }
 }

@@ -42,8 +42,13 @@ impl<'a> Client<'a> {
     pub fn connect(plan: &'a Plan, address: SocketAddr, connections: usize) -> Result<Self> {
         let (largest, (turn, runs, ready, awaited, first_sent, was_open)) =
             (plan.messages.largest(), Default::default());
-        let sockets = Sockets::connect(address, connections).map_err(cannot(format!("connect to {}", plan.target)))?;
-        let inbox = Inbox::new(if matches!(plan.messages, Messages::Replayed(_)) { largest + 1 } else { 8 });
+        let sockets = Sockets::connect(address, connections)
+            .map_err(cannot(format!("connect to {}", plan.target)))?;
+        let inbox = Inbox::new(if matches!(plan.messages, Messages::Replayed(_)) {
+            largest + 1
+        } else {
+            8
+        });
         Ok(Self {
             plan,
             sockets,
@@ -66,13 +71,13 @@ impl<'a> Client<'a> {
         self.runs.clear();
         for index in (ledger.next..).take(count) {
             let start = self.bytes.len();
-            self.plan.messages.append(ledger.sequence(index), &mut self.bytes);
+            self.plan
+                .messages
+                .append(ledger.sequence(index), &mut self.bytes);
             let (size, end) = (self.bytes.len() - start, self.bytes.len());
-            match self
-                .runs
-                .last_mut()
-                .filter(|run| self.has_gso && run.1 == size && end - run.0.start <= LARGEST_DATAGRAM)
-            {
+            match self.runs.last_mut().filter(|run| {
+                self.has_gso && run.1 == size && end - run.0.start <= LARGEST_DATAGRAM
+            }) {
                 Some(run) => run.0.end = end,
                 None => self.runs.push((start..end, size)),
             }
@@ -82,10 +87,13 @@ impl<'a> Client<'a> {
     /// The kernel reports an earlier message's fate on a later call.
     fn fail(&mut self, error: io::Error, books: &mut Books) -> Result<()> {
         match error.kind() {
-            ErrorKind::ConnectionRefused if !self.was_open => {
-                Err(Error(format!("nothing listens on {}: its port is closed", self.plan.target)))
-            }
-            ErrorKind::ConnectionRefused | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable
+            ErrorKind::ConnectionRefused if !self.was_open => Err(Error(format!(
+                "nothing listens on {}: its port is closed",
+                self.plan.target
+            ))),
+            ErrorKind::ConnectionRefused
+            | ErrorKind::HostUnreachable
+            | ErrorKind::NetworkUnreachable
                 if self.was_open =>
             {
                 books.unreachable += 1;
@@ -104,14 +112,27 @@ impl Transport for Client<'_> {
     fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<Obstacle>)> {
         self.pack(count, ledger);
         self.turn = (self.turn + 1) % self.sockets.all.len();
-        let sent = match self.batch.send(&self.sockets.all[self.turn], &self.bytes, &self.runs) {
-            Ok(runs) => self.runs[..runs].iter().map(|(run, size)| run.len() / size).sum(),
-            Err(error) if error.kind() == ErrorKind::WouldBlock || error.raw_os_error() == Some(libc::ENOBUFS) => {
+        let sent = match self
+            .batch
+            .send(&self.sockets.all[self.turn], &self.bytes, &self.runs)
+        {
+            Ok(runs) => self.runs[..runs]
+                .iter()
+                .map(|(run, size)| run.len() / size)
+                .sum(),
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock
+                    || error.raw_os_error() == Some(libc::ENOBUFS) =>
+            {
                 return Ok((0, Some(Obstacle::SocketFull)));
             }
             // The device may not segment, or not at this size.
             Err(error)
-                if self.has_gso && matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE)) =>
+                if self.has_gso
+                    && matches!(
+                        error.raw_os_error(),
+                        Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE)
+                    ) =>
             {
                 self.has_gso = false;
                 0
@@ -124,8 +145,14 @@ impl Transport for Client<'_> {
         }
         if self.plan.is_echo && matches!(self.plan.messages, Messages::Replayed(_)) {
             for index in (ledger.next..).take(sent) {
-                let copies = self.awaited.entry(self.plan.messages.template(ledger.sequence(index))).or_default();
-                while copies.front().is_some_and(|&old| old < ledger.next && !ledger.is_open(old)) {
+                let copies = self
+                    .awaited
+                    .entry(self.plan.messages.template(ledger.sequence(index)))
+                    .or_default();
+                while copies
+                    .front()
+                    .is_some_and(|&old| old < ledger.next && !ledger.is_open(old))
+                {
                     copies.pop_front();
                 }
                 ledger.books.is_ambiguous |= !copies.is_empty();
@@ -144,21 +171,22 @@ impl Transport for Client<'_> {
         for &socket in &self.ready {
             // Asking for one alone spares a second look at the socket, when only one is awaited.
             let most = if ledger.in_flight() == 1 { 1 } else { BATCH };
-            let Ok(replies) =
-                self.inbox.receive(&self.sockets.all[socket], most).map_err(|error| failure = Some(error))
+            let Ok(replies) = self
+                .inbox
+                .receive(&self.sockets.all[socket], most)
+                .map_err(|error| failure = Some(error))
             else {
                 continue;
             };
             let now = now_ns();
             for reply in replies.filter(|_| self.plan.is_echo) {
                 let index = match self.plan.messages {
-                    Messages::Generated(_) => {
-                        reply.first_chunk().and_then(|number| ledger.index_of(u64::from_be_bytes(*number)))
-                    }
-                    Messages::Replayed(_) => self
-                        .awaited
-                        .get_mut(&*reply)
-                        .and_then(|copies| std::iter::from_fn(|| copies.pop_front()).find(|&it| ledger.is_open(it))),
+                    Messages::Generated(_) => reply
+                        .first_chunk()
+                        .and_then(|number| ledger.index_of(u64::from_be_bytes(*number))),
+                    Messages::Replayed(_) => self.awaited.get_mut(&*reply).and_then(|copies| {
+                        std::iter::from_fn(|| copies.pop_front()).find(|&it| ledger.is_open(it))
+                    }),
                 };
                 ledger.complete(index, &mut self.latest[socket], now);
                 self.was_open = true;
@@ -168,7 +196,11 @@ impl Transport for Client<'_> {
     }
 
     fn account(&mut self, books: &mut Books) -> Result<()> {
-        let error = self.sockets.all.iter().find_map(|socket| socket.take_error().ok()?);
+        let error = self
+            .sockets
+            .all
+            .iter()
+            .find_map(|socket| socket.take_error().ok()?);
         error.map_or(Ok(()), |error| self.fail(error, books))
     }
 }

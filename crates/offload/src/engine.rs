@@ -85,5 +85,7 @@ pub trait Session {
 /// The lengths of about `segments` even pieces of `bytes`, none of them longer than `longest`.
 pub fn pieces(bytes: usize, segments: usize, longest: usize) -> impl Iterator<Item = usize> {
     let each = bytes.div_ceil(segments).clamp(1, longest);
-    (0..bytes).step_by(each).map(move |start| each.min(bytes - start))
+    (0..bytes)
+        .step_by(each)
+        .map(move |start| each.min(bytes - start))
 }

@@ -49,20 +49,34 @@ impl Calls {
 
 impl Round {
     fn request(&self, tag: u32) -> usize {
-        (if tag >= self.cramped { tag - self.cramped } else { tag }) as usize
+        (if tag >= self.cramped {
+            tag - self.cramped
+        } else {
+            tag
+        }) as usize
     }
 
     /// Runs `count` requests. Returns how many ticks that took.
-    pub fn run(&mut self, session: &mut (impl Session + ?Sized), count: usize, tally: &mut Tally) -> Result<u64> {
-        let (clock, [mut submits, mut polls, mut empty_polls, mut retries]) = (self.stopwatch, [Calls::default(); 4]);
+    pub fn run(
+        &mut self,
+        session: &mut (impl Session + ?Sized),
+        count: usize,
+        tally: &mut Tally,
+    ) -> Result<u64> {
+        let (clock, [mut submits, mut polls, mut empty_polls, mut retries]) =
+            (self.stopwatch, [Calls::default(); 4]);
         let (first, count) = (self.first, self.first + count);
         self.times[first..count].fill(Times::default());
         // The tags that are due and that the engine has yet to take. They count towards the depth.
-        let (mut waiting, mut next, mut done) = (Vec::<u32>::with_capacity(self.depth), first, first);
+        let (mut waiting, mut next, mut done) =
+            (Vec::<u32>::with_capacity(self.depth), first, first);
         let began = clock.now();
         let (mut now, mut progress, mut last_poll) = (began, began, began);
         while done < count {
-            let due = |request: usize| self.gap.map(|gap| began + (gap * (request - first) as f64) as u64);
+            let due = |request: usize| {
+                self.gap
+                    .map(|gap| began + (gap * (request - first) as f64) as u64)
+            };
             let wanted = self.batch.min(count - next);
             // A batch is whole, unless waiting for that would hold a due request back.
             if waiting.is_empty() && (next - done + wanted <= self.depth || self.gap.is_some()) {
@@ -78,7 +92,12 @@ impl Round {
             if !waiting.is_empty() {
                 let taken = session.submit(&waiting[..waiting.len().min(self.batch)])?;
                 let submitted = *polling.insert(clock.now());
-                if taken == 0 { &mut retries } else { &mut submits }.add(submitting, submitted);
+                if taken == 0 {
+                    &mut retries
+                } else {
+                    &mut submits
+                }
+                .add(submitting, submitted);
                 tally.retries += u64::from(taken < waiting.len().min(self.batch));
                 for (index, &tag) in waiting.iter().enumerate() {
                     let request = self.request(tag);
@@ -90,28 +109,48 @@ impl Round {
                         (times.submitting, times.submitted) = (submitting, submitted);
                     }
                 }
-                if taken == waiting.len() { waiting.clear() } else { drop(waiting.drain(..taken)) }
+                if taken == waiting.len() {
+                    waiting.clear()
+                } else {
+                    drop(waiting.drain(..taken))
+                }
             }
             if next == done {
                 (now, progress) = (submitting, submitting);
                 continue;
             }
             // Noting one request takes less than reading the clock again would.
-            let polling = if self.batch > 1 && polling.is_some() { clock.now() } else { polling.unwrap_or(submitting) };
+            let polling = if self.batch > 1 && polling.is_some() {
+                clock.now()
+            } else {
+                polling.unwrap_or(submitting)
+            };
             session.poll(&mut self.completions)?;
             now = clock.now();
             if self.completions.is_empty() {
                 empty_polls.add(polling, now);
                 if now.saturating_sub(progress) > self.patience {
-                    return fail(format!("{} requests did not complete within the --timeout", next - done));
+                    return fail(format!(
+                        "{} requests did not complete within the --timeout",
+                        next - done
+                    ));
                 }
             } else {
                 polls.add(polling, now);
                 progress = now;
             }
-            while let Some(Completion { tag, status, finished }) = self.completions.pop() {
+            while let Some(Completion {
+                tag,
+                status,
+                finished,
+            }) = self.completions.pop()
+            {
                 let request = self.request(tag);
-                let Some(times) = self.times.get_mut(request).filter(|it| it.submitted > 0 && it.polled == 0) else {
+                let Some(times) = self
+                    .times
+                    .get_mut(request)
+                    .filter(|it| it.submitted > 0 && it.polled == 0)
+                else {
                     return fail(format!("it returned the tag {tag}, which is not in flight"));
                 };
                 times.attempts += 1;
@@ -119,27 +158,47 @@ impl Round {
                     Status::Done(produced) => {
                         // Unless the engine says when it finished, only this poll counts as time until it was polled.
                         let finished = finished.unwrap_or(polling).max(times.submitted).min(now);
-                        (times.finished, times.polled, times.produced, times.tag) = (finished, now, produced, tag);
-                        (done, tally.prompt) = (done + 1, tally.prompt + u64::from(times.submitted > last_poll));
+                        (times.finished, times.polled, times.produced, times.tag) =
+                            (finished, now, produced, tag);
+                        (done, tally.prompt) = (
+                            done + 1,
+                            tally.prompt + u64::from(times.submitted > last_poll),
+                        );
                         continue;
                     }
                     Status::Overflow if tag != request as u32 => tally.overflows += 1,
-                    Status::Unverified if times.attempts < MOST_ATTEMPTS => tally.verify_failures += 1,
-                    Status::Overflow => return fail("it overflowed a destination that is large enough"),
-                    Status::Unverified => {
-                        return fail(format!("its own check of an output failed {MOST_ATTEMPTS} times in a row"));
+                    Status::Unverified if times.attempts < MOST_ATTEMPTS => {
+                        tally.verify_failures += 1
                     }
-                    Status::Failed(code) => return fail(format!("a request failed with status {code}")),
+                    Status::Overflow => {
+                        return fail("it overflowed a destination that is large enough");
+                    }
+                    Status::Unverified => {
+                        return fail(format!(
+                            "its own check of an output failed {MOST_ATTEMPTS} times in a row"
+                        ));
+                    }
+                    Status::Failed(code) => {
+                        return fail(format!("a request failed with status {code}"));
+                    }
                 }
                 times.submitted = 0;
                 waiting.push(request as u32);
             }
             last_poll = now;
         }
-        for (cost, Calls(calls, ticks)) in tally.costs_ns.iter_mut().zip([submits, polls, empty_polls, retries]) {
+        for (cost, Calls(calls, ticks)) in
+            tally
+                .costs_ns
+                .iter_mut()
+                .zip([submits, polls, empty_polls, retries])
+        {
             *cost += (ticks as f64 - calls as f64 * clock.cost) * clock.ns_per_tick;
         }
         tally.empty_polls += empty_polls.0;
-        Ok((now - began).max(self.gap.map_or(0, |gap| (gap * (count - first) as f64) as u64)))
+        Ok((now - began).max(
+            self.gap
+                .map_or(0, |gap| (gap * (count - first) as f64) as u64),
+        ))
     }
 }

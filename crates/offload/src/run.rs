@@ -71,7 +71,12 @@ fn cpu_ns() -> f64 {
 }
 
 impl Notes {
-    fn write(&mut self, times: &[Times], ids: impl Iterator<Item = u64>, to_ns: impl Fn(u64) -> u64) {
+    fn write(
+        &mut self,
+        times: &[Times],
+        ids: impl Iterator<Item = u64>,
+        to_ns: impl Fn(u64) -> u64,
+    ) {
         let [name, waiting, submit, engine, polled] = self.1;
         let mut events: Vec<_> = times
             .iter()
@@ -89,20 +94,29 @@ impl Notes {
             })
             .collect();
         events.sort_by_key(|it| it.0.0);
-        events.into_iter().for_each(|((ticks, step, stage), id)| self.0.request(to_ns(ticks), step, [name, stage], id));
+        events.into_iter().for_each(|((ticks, step, stage), id)| {
+            self.0.request(to_ns(ticks), step, [name, stage], id)
+        });
     }
 }
 
 impl Crew<'_> {
     fn open(&self, thread: usize, tally: &mut Tally) -> Result<Box<dyn Session + '_>> {
         let (began, workload) = (Instant::now(), &self.workload);
-        let mut session = self.engine.open(if self.engine.is_shared() { 0 } else { thread }, &self.setup)?;
+        let mut session = self.engine.open(
+            if self.engine.is_shared() { 0 } else { thread },
+            &self.setup,
+        )?;
         tally.setup_ns[1] = began.elapsed().as_nanos() as u64;
         for slot in 0..self.setup.slots {
             let buffer = slot % workload.plain.len();
             session.load(
                 workload.source(buffer),
-                if slot < self.requests { workload.room(buffer) } else { workload.too_little_room(buffer) },
+                if slot < self.requests {
+                    workload.room(buffer)
+                } else {
+                    workload.too_little_room(buffer)
+                },
             )?;
         }
         tally.setup_ns[2] = began.elapsed().as_nanos() as u64 - tally.setup_ns[1];
@@ -118,12 +132,26 @@ impl Crew<'_> {
         checker: &mut Checker,
         tally: &mut Tally,
     ) -> Result<()> {
-        let (mut output, ns) =
-            (Vec::new(), |from: u64, to: u64| to.saturating_sub(from) as f64 * self.setup.stopwatch.ns_per_tick);
-        for (buffer, it) in (first..).map(|request| request % self.workload.plain.len()).zip(all) {
+        let (mut output, ns) = (Vec::new(), |from: u64, to: u64| {
+            to.saturating_sub(from) as f64 * self.setup.stopwatch.ns_per_tick
+        });
+        for (buffer, it) in (first..)
+            .map(|request| request % self.workload.plain.len())
+            .zip(all)
+        {
             tally.latency.add(ns(it.first_attempt, it.polled));
-            let moments = [it.first_attempt, it.submitting, it.submitted, it.finished, it.polled];
-            tally.stages_ns.iter_mut().zip(moments.windows(2)).for_each(|(sum, pair)| *sum += ns(pair[0], pair[1]));
+            let moments = [
+                it.first_attempt,
+                it.submitting,
+                it.submitted,
+                it.finished,
+                it.polled,
+            ];
+            tally
+                .stages_ns
+                .iter_mut()
+                .zip(moments.windows(2))
+                .for_each(|(sum, pair)| *sum += ns(pair[0], pair[1]));
             tally.bytes_in += self.workload.source(buffer).len() as u64;
             if !self.engine.does_work() {
                 continue;
@@ -140,7 +168,8 @@ impl Crew<'_> {
                     buffer * self.case.size
                 ));
             }
-            (tally.verified, tally.bytes_out) = (tally.verified + 1, tally.bytes_out + it.produced as u64);
+            (tally.verified, tally.bytes_out) =
+                (tally.verified + 1, tally.bytes_out + it.produced as u64);
         }
         Ok(())
     }
@@ -155,8 +184,11 @@ impl Crew<'_> {
     }
 
     fn work(&self, thread: usize, mut notes: Option<Notes>) -> Result<Tally> {
-        let (Self { bench, case, .. }, clock, mut tally) = (self, self.setup.stopwatch, Tally::default());
-        let mut session = self.open(thread, &mut tally).inspect_err(|_| _ = self.agree(false))?;
+        let (Self { bench, case, .. }, clock, mut tally) =
+            (self, self.setup.stopwatch, Tally::default());
+        let mut session = self
+            .open(thread, &mut tally)
+            .inspect_err(|_| _ = self.agree(false))?;
         let per_second = bench.rate.map(|rate| rate as f64 / case.threads as f64);
         let mut round = Round {
             stopwatch: clock,
@@ -173,7 +205,9 @@ impl Crew<'_> {
         loop {
             let done = tally.latency.count();
             let left = match bench.length {
-                Length::Loops(loops) => loops.saturating_mul(self.workload.plain.len() as u64) - done,
+                Length::Loops(loops) => {
+                    loops.saturating_mul(self.workload.plain.len() as u64) - done
+                }
                 Length::Lasting(length) => {
                     if done == 0 || began.elapsed() < length {
                         u64::MAX
@@ -186,8 +220,11 @@ impl Crew<'_> {
                 break;
             }
             round.first = (done % self.requests as u64) as usize;
-            let count = (left.min((self.requests - round.first) as u64) as usize)
-                .min(per_second.map_or(usize::MAX, |rate| (rate * PACED_ROUND_SECONDS).ceil() as usize));
+            let count = (left.min((self.requests - round.first) as u64) as usize).min(
+                per_second.map_or(usize::MAX, |rate| {
+                    (rate * PACED_ROUND_SECONDS).ceil() as usize
+                }),
+            );
             let (anchor, cpu_before) = ((clock.now(), now_ns()), cpu_ns());
             let result = session.take_round(&mut round, count, &mut tally);
             tally.on_cpu_ns += cpu_ns() - cpu_before;
@@ -195,7 +232,8 @@ impl Crew<'_> {
             self.barrier.wait();
             let times = &round.times[round.first..][..count];
             match result.and_then(|took| {
-                self.settle(&mut *session, round.first, times, &mut checker, &mut tally).map(|()| took)
+                self.settle(&mut *session, round.first, times, &mut checker, &mut tally)
+                    .map(|()| took)
             }) {
                 Ok(took) => ticks += took,
                 Err(error) => {
@@ -212,26 +250,46 @@ impl Crew<'_> {
                 })
             });
         }
-        let plain_bytes = if case.op == Op::Compress { tally.bytes_in } else { tally.bytes_out };
-        Ok(Tally { bytes_per_ns: plain_bytes as f64 / (ticks.max(1) as f64 * clock.ns_per_tick), ..tally })
+        let plain_bytes = if case.op == Op::Compress {
+            tally.bytes_in
+        } else {
+            tally.bytes_out
+        };
+        Ok(Tally {
+            bytes_per_ns: plain_bytes as f64 / (ticks.max(1) as f64 * clock.ns_per_tick),
+            ..tally
+        })
     }
 }
 
 impl Bench<'_> {
     /// `name` is what the journal calls the requests.
-    pub fn row(&self, engine: &dyn Engine, case: &Case, mut journal: Option<(&mut Journal, String)>) -> Result<Row> {
+    pub fn row(
+        &self,
+        engine: &dyn Engine,
+        case: &Case,
+        mut journal: Option<(&mut Journal, String)>,
+    ) -> Result<Row> {
         let began = Instant::now();
-        let (instances, instances_ns) = (engine.instances().len(), began.elapsed().as_nanos() as u64);
+        let (instances, instances_ns) =
+            (engine.instances().len(), began.elapsed().as_nanos() as u64);
         if instances < case.threads && !engine.is_shared() {
-            return fail(format!("each of the {} threads needs an instance, and it has {instances}", case.threads));
+            return fail(format!(
+                "each of the {} threads needs an instance, and it has {instances}",
+                case.threads
+            ));
         }
         let workload = Workload::new(self.corpus, case, self.overflows)?;
         let repeats = (DEPTHS_PER_ROUND * case.depth)
             .div_ceil(workload.plain.len())
             .min(MOST_REPEATED_BYTES / self.corpus.len())
             .max(1);
-        let allowed = sched_getaffinity(None).map_err(|error| Error(format!("cannot find its CPUs: {error}")))?;
-        let cpus: Vec<_> = (0..CpuSet::MAX_CPU).rev().filter(|&cpu| allowed.is_set(cpu)).collect();
+        let allowed = sched_getaffinity(None)
+            .map_err(|error| Error(format!("cannot find its CPUs: {error}")))?;
+        let cpus: Vec<_> = (0..CpuSet::MAX_CPU)
+            .rev()
+            .filter(|&cpu| allowed.is_set(cpu))
+            .collect();
         let requests = repeats * workload.plain.len();
         let setup = Setup {
             op: case.op,
@@ -281,7 +339,10 @@ impl Bench<'_> {
                 .map(|thread| thread.join().expect("no engine panics"))
                 .collect::<Result<Vec<_>>>()
         })?;
-        let mut sum = Tally { setup_ns: [instances_ns, 0, 0], ..Tally::default() };
+        let mut sum = Tally {
+            setup_ns: [instances_ns, 0, 0],
+            ..Tally::default()
+        };
         tallies.iter().for_each(|tally| sum.absorb(tally));
         Ok(Row::new(case.clone(), &sum, self.stopwatch.cycles_per_ns()))
     }

@@ -17,13 +17,22 @@ impl Stopwatch {
         clock.sync();
         // Arm's counter may tick too slowly to be worth it.
         let uses_counter = cfg!(target_arch = "x86_64") && !clock.uses_kernel_clock;
-        let this = Self { uses_counter, ns_per_tick: if uses_counter { clock.ns_per_tick } else { 1.0 }, cost: 0.0 };
+        let this = Self {
+            uses_counter,
+            ns_per_tick: if uses_counter { clock.ns_per_tick } else { 1.0 },
+            cost: 0.0,
+        };
         let mut bursts = [(); 101].map(|()| {
             let began = this.now();
-            (0..100).fold(began, |_, _| std::hint::black_box(this.now())).saturating_sub(began)
+            (0..100)
+                .fold(began, |_, _| std::hint::black_box(this.now()))
+                .saturating_sub(began)
         });
         bursts.sort_unstable();
-        Self { cost: bursts[50] as f64 / 100.0, ..this }
+        Self {
+            cost: bursts[50] as f64 / 100.0,
+            ..this
+        }
     }
 
     #[inline(always)]

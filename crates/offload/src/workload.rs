@@ -20,19 +20,37 @@ pub struct Workload<'a> {
 impl<'a> Workload<'a> {
     pub fn new(corpus: &'a [u8], case: &Case, overflows: bool) -> Result<Self> {
         if corpus.len().div_ceil(case.size) > MOST_BUFFERS {
-            return fail(format!("--size {} cuts the corpus into over the limit of {MOST_BUFFERS} buffers", case.size));
+            return fail(format!(
+                "--size {} cuts the corpus into over the limit of {MOST_BUFFERS} buffers",
+                case.size
+            ));
         }
         let plain: Vec<_> = corpus.chunks(case.size).collect();
         let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(case.level));
         let pack = |buffer: &&[u8]| {
-            encoder.write_all(buffer).and_then(|()| encoder.reset(Vec::new())).expect("memory takes any bytes")
+            encoder
+                .write_all(buffer)
+                .and_then(|()| encoder.reset(Vec::new()))
+                .expect("memory takes any bytes")
         };
-        let packed = plain.iter().filter(|_| overflows || case.op == Op::Decompress).map(pack).collect();
-        Ok(Self { op: case.op, plain, packed })
+        let packed = plain
+            .iter()
+            .filter(|_| overflows || case.op == Op::Decompress)
+            .map(pack)
+            .collect();
+        Ok(Self {
+            op: case.op,
+            plain,
+            packed,
+        })
     }
 
     pub fn source(&self, buffer: usize) -> &[u8] {
-        if self.op == Op::Compress { self.plain[buffer] } else { &self.packed[buffer] }
+        if self.op == Op::Compress {
+            self.plain[buffer]
+        } else {
+            &self.packed[buffer]
+        }
     }
 
     /// Enough for any deflate encoder, and for QuickAssist's least.
@@ -41,7 +59,12 @@ impl<'a> Workload<'a> {
     }
 
     pub fn too_little_room(&self, buffer: usize) -> usize {
-        (if self.op == Op::Compress { self.packed[buffer].len() } else { self.plain[buffer].len() } / 2).max(1)
+        (if self.op == Op::Compress {
+            self.packed[buffer].len()
+        } else {
+            self.plain[buffer].len()
+        } / 2)
+            .max(1)
     }
 }
 
@@ -55,7 +78,11 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(workload: &Workload) -> Self {
-        Self { known: vec![Vec::new(); workload.plain.len()], decoder: Decompress::new(false), decoded: Vec::new() }
+        Self {
+            known: vec![Vec::new(); workload.plain.len()],
+            decoder: Decompress::new(false),
+            decoded: Vec::new(),
+        }
     }
 
     pub fn is_sound(&mut self, workload: &Workload, buffer: usize, output: &[u8]) -> bool {
@@ -66,7 +93,8 @@ impl Checker {
         self.decoder.reset(false);
         self.decoded.resize(plain.len() + 1, 0);
         let has_ended = matches!(
-            self.decoder.decompress(output, &mut self.decoded, FlushDecompress::Finish),
+            self.decoder
+                .decompress(output, &mut self.decoded, FlushDecompress::Finish),
             Ok(flate2::Status::StreamEnd)
         );
         let is_sound = has_ended

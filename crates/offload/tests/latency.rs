@@ -8,7 +8,9 @@ use std::time::Duration;
 use taillight_analysis::offload::{Case, Op};
 use taillight_capture::Journal;
 use taillight_capture::clock::now_ns;
-use taillight_offload::{Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, Stopwatch};
+use taillight_offload::{
+    Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, Stopwatch,
+};
 use taillight_recording::{Event, Reader, Step, ThreadId, Tracks, Window};
 
 const REQUESTS: usize = 60;
@@ -33,7 +35,11 @@ fn refused_ns(tag: u32) -> u64 {
 
 impl Engine for Delayed {
     fn instances(&self) -> Vec<Instance> {
-        vec![Instance { name: "delayed".into(), numa_node: None, is_polled: true }]
+        vec![Instance {
+            name: "delayed".into(),
+            numa_node: None,
+            is_polled: true,
+        }]
     }
 
     fn does_work(&self) -> bool {
@@ -41,7 +47,10 @@ impl Engine for Delayed {
     }
 
     fn open(&self, _: usize, _: &Setup) -> Result<Box<dyn Session + '_>> {
-        Ok(Box::new(Open { engine: self, due: Vec::new() }))
+        Ok(Box::new(Open {
+            engine: self,
+            due: Vec::new(),
+        }))
     }
 }
 
@@ -63,7 +72,11 @@ impl Session for Open<'_> {
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
         for (tag, _) in self.due.extract_if(.., |it| it.1 <= now_ns()) {
             self.engine.0.lock().unwrap()[tag as usize].1 = now_ns();
-            completions.push(Completion { tag, status: Status::Done(0), finished: None });
+            completions.push(Completion {
+                tag,
+                status: Status::Done(0),
+                finished: None,
+            });
         }
         Ok(())
     }
@@ -97,7 +110,9 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         segments: 1,
         threads: 1,
     };
-    let row = bench.row(&engine, &case, Some((&mut journal, "request".into()))).unwrap();
+    let row = bench
+        .row(&engine, &case, Some((&mut journal, "request".into())))
+        .unwrap();
     journal.finish().unwrap();
 
     let (mut times, mut order) = ([(0, 0); REQUESTS], Vec::new());
@@ -107,8 +122,16 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         Window::ALL,
         |_, time, event| {
             match event {
-                Event::Request { step: Step::Begin, id, .. } => times[id as usize].0 = time,
-                Event::Request { step: Step::End, id, .. } => {
+                Event::Request {
+                    step: Step::Begin,
+                    id,
+                    ..
+                } => times[id as usize].0 = time,
+                Event::Request {
+                    step: Step::End,
+                    id,
+                    ..
+                } => {
                     times[id as usize].1 = time;
                     order.push(id);
                 }
@@ -125,7 +148,13 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         .collect();
     errors.sort_unstable();
     // The thread may be preempted between the harness's clock and the engine's.
-    assert!(errors[REQUESTS * 8 / 10] < 200_000 && !order.is_sorted(), "{errors:?}");
+    assert!(
+        errors[REQUESTS * 8 / 10] < 200_000 && !order.is_sorted(),
+        "{errors:?}"
+    );
     assert!((0..).zip(times).all(|(tag, (began, ended))| ended - began + 100_000 >= delay_ns(tag) + refused_ns(tag)));
-    assert!(row.retries >= 12 && row.waiting_ns >= 1.39e6 && !row.works_in_submit, "{row:?}");
+    assert!(
+        row.retries >= 12 && row.waiting_ns >= 1.39e6 && !row.works_in_submit,
+        "{row:?}"
+    );
 }

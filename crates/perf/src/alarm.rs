@@ -21,10 +21,21 @@ impl Alarm {
             let descriptor = event.as_fd().as_raw_fd();
             // SAFETY: the calls read only the owner, and a new mapping overlaps nothing.
             let page = unsafe {
-                check(libc::fcntl(descriptor, F_SETOWN_EX, [F_OWNER_TID, tid as i32].as_ptr()))?;
+                check(libc::fcntl(
+                    descriptor,
+                    F_SETOWN_EX,
+                    [F_OWNER_TID, tid as i32].as_ptr(),
+                ))?;
                 check(libc::fcntl(descriptor, F_SETSIG, signal))?;
                 check(libc::fcntl(descriptor, libc::F_SETFL, libc::O_ASYNC))?;
-                libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, libc::MAP_SHARED, descriptor, 0)
+                libc::mmap(
+                    std::ptr::null_mut(),
+                    1,
+                    libc::PROT_READ,
+                    libc::MAP_SHARED,
+                    descriptor,
+                    0,
+                )
             };
             if page == libc::MAP_FAILED {
                 return Err(io::Error::last_os_error());

@@ -10,7 +10,8 @@ mod x86_64 {
     /// The general registers and the instruction pointer, by perf's numbers.
     pub const REGISTER_MASK: u64 = 0xff_01ff;
     /// DWARF's number for each of those, in the order that a sample has them.
-    pub const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+    pub const DWARF_NUMBERS: [usize; 17] =
+        [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -18,7 +19,7 @@ mod aarch64 {
     /// The general registers, the stack pointer and the program counter, which perf numbers as DWARF does.
     pub const REGISTER_MASK: u64 = (1 << 33) - 1;
     pub const DWARF_NUMBERS: [usize; 33] = [
-        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29,
-        30, 31, 32,
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31, 32,
     ];
 }

@@ -26,7 +26,9 @@ pub fn cpu_list(text: &str) -> Vec<u32> {
 
 fn file_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort();
     names
 }
@@ -42,7 +44,12 @@ impl Machine {
 
     /// The text of a file, without the space around it.
     pub fn read(&self, path: &str) -> Option<String> {
-        Some(fs::read_to_string(self.root.join(path)).ok()?.trim().to_owned())
+        Some(
+            fs::read_to_string(self.root.join(path))
+                .ok()?
+                .trim()
+                .to_owned(),
+        )
     }
 
     pub fn number(&self, path: &str) -> Option<i64> {
@@ -55,7 +62,11 @@ impl Machine {
     }
 
     pub fn online_cpus(&self) -> Vec<u32> {
-        cpu_list(&self.read("sys/devices/system/cpu/online").unwrap_or_default())
+        cpu_list(
+            &self
+                .read("sys/devices/system/cpu/online")
+                .unwrap_or_default(),
+        )
     }
 
     pub fn paranoia(&self) -> Option<i64> {
@@ -66,17 +77,28 @@ impl Machine {
     pub fn cpu_fact(&self, key: &str) -> Option<String> {
         let text = self.read("proc/cpuinfo")?;
         let mut facts = text.lines().filter_map(|line| line.split_once(':'));
-        facts.find(|fact| fact.0.trim() == key).map(|fact| fact.1.trim().into())
+        facts
+            .find(|fact| fact.0.trim() == key)
+            .map(|fact| fact.1.trim().into())
     }
 
     pub(crate) fn pmus(&self) -> Vec<Pmu> {
         let devices = self.root.join("sys/bus/event_source/devices");
-        file_names(&devices).into_iter().map(|name| Pmu { folder: devices.join(&name), name }).collect()
+        file_names(&devices)
+            .into_iter()
+            .map(|name| Pmu {
+                folder: devices.join(&name),
+                name,
+            })
+            .collect()
     }
 
     /// The PMUs inside the cores. A hybrid processor has one for each kind of core.
     pub(crate) fn core_pmus(&self) -> Vec<Pmu> {
-        self.pmus().into_iter().filter(|pmu| pmu.name == "cpu" || pmu.read("cpus").is_some()).collect()
+        self.pmus()
+            .into_iter()
+            .filter(|pmu| pmu.name == "cpu" || pmu.read("cpus").is_some())
+            .collect()
     }
 
     pub fn core_pmu_names(&self) -> Vec<String> {
@@ -85,19 +107,33 @@ impl Machine {
 
     pub(crate) fn tracepoint(&self, group: &str, name: &str) -> Option<u64> {
         let id = |folder| self.number(&format!("sys/kernel/{folder}/events/{group}/{name}/id"));
-        id("tracing").or_else(|| id("debug/tracing")).map(|id| id as u64)
+        id("tracing")
+            .or_else(|| id("debug/tracing"))
+            .map(|id| id as u64)
     }
 }
 
 impl Pmu {
     fn read(&self, file: &str) -> Option<String> {
-        Some(fs::read_to_string(self.folder.join(file)).ok()?.trim().to_owned())
+        Some(
+            fs::read_to_string(self.folder.join(file))
+                .ok()?
+                .trim()
+                .to_owned(),
+        )
     }
 
     /// An event of this PMU that is yet to be filled in.
     pub fn code(&self) -> Code {
-        let kind = self.read("type").and_then(|text| text.parse().ok()).unwrap_or(u32::MAX);
-        Code { kind, config: [0; 3], cpus: self.read("cpus").map(|list| cpu_list(&list)) }
+        let kind = self
+            .read("type")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(u32::MAX);
+        Code {
+            kind,
+            config: [0; 3],
+            cpus: self.read("cpus").map(|list| cpu_list(&list)),
+        }
     }
 
     /// Whether it counts for a whole socket, and not for a thread.
@@ -115,8 +151,15 @@ impl Pmu {
     /// Encodes a list such as `event=0x3c,umask=1,edge`, in which an event's name stands for its own terms.
     pub fn encode(&self, terms: &str) -> Result<Code, String> {
         let mut code = self.code();
-        for term in terms.split(',').map(str::trim).filter(|term| !term.is_empty()) {
-            let known = self.event_names().into_iter().find(|name| name.eq_ignore_ascii_case(term));
+        for term in terms
+            .split(',')
+            .map(str::trim)
+            .filter(|term| !term.is_empty())
+        {
+            let known = self
+                .event_names()
+                .into_iter()
+                .find(|name| name.eq_ignore_ascii_case(term));
             let expanded = known.and_then(|name| self.read(&format!("events/{name}")));
             for term in expanded.as_deref().unwrap_or(term).split(',') {
                 self.set(term, &mut code)?;
@@ -127,24 +170,34 @@ impl Pmu {
 
     fn set(&self, term: &str, code: &mut Code) -> Result<(), String> {
         let (key, text) = term.split_once('=').unwrap_or((term, "1"));
-        let value = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
+        let value = text
+            .strip_prefix("0x")
+            .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
         let mut value = value.map_err(|_| format!("{key} needs a number, not {text}"))?;
         let whole = matches!(key, "config" | "config1" | "config2").then(|| format!("{key}:0-63"));
-        let format = whole.or_else(|| self.read(&format!("format/{key}"))).ok_or_else(|| {
-            format!(
-                "{} has no event or term {key}. Its terms are {}",
-                self.name,
-                file_names(&self.folder.join("format")).join(", ")
-            )
-        })?;
+        let format = whole
+            .or_else(|| self.read(&format!("format/{key}")))
+            .ok_or_else(|| {
+                format!(
+                    "{} has no event or term {key}. Its terms are {}",
+                    self.name,
+                    file_names(&self.folder.join("format")).join(", ")
+                )
+            })?;
         // As in `config:0-7,32-35`: the value's low bits fill the first range.
         let (field, bits) = format.split_once(':').unwrap_or_default();
-        let index = ["config", "config1", "config2"].iter().position(|&name| name == field);
-        let config =
-            &mut code.config[index.ok_or_else(|| format!("{key} is in {field}, which Taillight cannot set"))?];
+        let index = ["config", "config1", "config2"]
+            .iter()
+            .position(|&name| name == field);
+        let config = &mut code.config
+            [index.ok_or_else(|| format!("{key} is in {field}, which Taillight cannot set"))?];
         for bit in cpu_list(bits).into_iter().filter(|&bit| bit < 64) {
             (*config, value) = (*config & !(1 << bit) | (value & 1) << bit, value >> 1);
         }
-        if value == 0 { Ok(()) } else { Err(format!("{text} does not fit in {key}")) }
+        if value == 0 {
+            Ok(())
+        } else {
+            Err(format!("{text} does not fit in {key}"))
+        }
     }
 }

@@ -31,9 +31,20 @@ const SOFTWARE: [&[&str]; 9] = [
     &["alignment-faults"],
     &["emulation-faults"],
 ];
-const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"];
-const CACHE_OPERATIONS: [[&str; 2]; 3] =
-    [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
+const CACHES: [&str; 7] = [
+    "L1-dcache",
+    "L1-icache",
+    "LLC",
+    "dTLB",
+    "iTLB",
+    "branch",
+    "node",
+];
+const CACHE_OPERATIONS: [[&str; 2]; 3] = [
+    ["loads", "load-misses"],
+    ["stores", "store-misses"],
+    ["prefetches", "prefetch-misses"],
+];
 
 /// Events that the kernel has no common number for, with Intel's, AMD's and Arm's own.
 const BY_VENDOR: [(&str, [u64; 3]); 3] = [
@@ -46,18 +57,29 @@ const BY_VENDOR: [(&str, [u64; 3]); 3] = [
 pub fn generic() -> impl Iterator<Item = (String, String, u32, u64)> {
     let listed = |table: &'static [&'static [&'static str]], kind| {
         (0..).zip(table).flat_map(move |(config, names)| {
-            names.iter().map(move |&name| (name.into(), names[0].into(), kind, config))
+            names
+                .iter()
+                .map(move |&name| (name.into(), names[0].into(), kind, config))
         })
     };
     let caches = (0..).zip(CACHES).flat_map(|(cache, cache_name)| {
-        (0..).zip(CACHE_OPERATIONS).flat_map(move |(operation, results)| {
-            (0..).zip(results).map(move |(result, words)| {
-                let name = format!("{cache_name}-{words}");
-                (name.clone(), name, PERF_TYPE_HW_CACHE, cache | operation << 8 | result << 16)
+        (0..)
+            .zip(CACHE_OPERATIONS)
+            .flat_map(move |(operation, results)| {
+                (0..).zip(results).map(move |(result, words)| {
+                    let name = format!("{cache_name}-{words}");
+                    (
+                        name.clone(),
+                        name,
+                        PERF_TYPE_HW_CACHE,
+                        cache | operation << 8 | result << 16,
+                    )
+                })
             })
-        })
     });
-    listed(&HARDWARE, PERF_TYPE_HARDWARE).chain(listed(&SOFTWARE, PERF_TYPE_SOFTWARE)).chain(caches)
+    listed(&HARDWARE, PERF_TYPE_HARDWARE)
+        .chain(listed(&SOFTWARE, PERF_TYPE_SOFTWARE))
+        .chain(caches)
 }
 
 pub fn by_vendor() -> impl Iterator<Item = &'static str> {
@@ -66,17 +88,24 @@ pub fn by_vendor() -> impl Iterator<Item = &'static str> {
 
 /// The raw number of one of [`by_vendor`] on the core PMU of this name, if it is known.
 pub fn vendor_number(event: &str, pmu: &str, machine: &Machine) -> Option<u64> {
-    let family = machine.cpu_fact("cpu family").and_then(|number| number.parse::<u32>().ok());
+    let family = machine
+        .cpu_fact("cpu family")
+        .and_then(|number| number.parse::<u32>().ok());
     let vendor = match machine.cpu_fact("vendor_id").as_deref() {
         _ if pmu.starts_with("armv") => 2,
         Some("GenuineIntel") if pmu != "cpu_atom" => 0,
         Some("AuthenticAMD") if family >= Some(0x17) => 1,
         _ => return None,
     };
-    BY_VENDOR.iter().find(|known| known.0 == event).map(|known| known.1[vendor])
+    BY_VENDOR
+        .iter()
+        .find(|known| known.0 == event)
+        .map(|known| known.1[vendor])
 }
 
 /// The usual name of the event with this type and number.
 pub fn name_of(kind: u32, config: u64) -> Option<String> {
-    generic().find(|known| (known.2, known.3) == (kind, config)).map(|known| known.1)
+    generic()
+        .find(|known| (known.2, known.3) == (kind, config))
+        .map(|known| known.1)
 }

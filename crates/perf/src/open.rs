@@ -67,12 +67,23 @@ pub struct Request {
 pub struct Descriptor(File);
 
 pub(crate) fn check(result: i32) -> io::Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 impl Request {
     pub fn dummy(contents: Contents) -> Self {
-        Self { event: Event { kernel: false, ..Event::software("dummy") }, rate: Rate::Period(1), contents }
+        Self {
+            event: Event {
+                kernel: false,
+                ..Event::software("dummy")
+            },
+            rate: Rate::Period(1),
+            contents,
+        }
     }
 
     /// Whether the event exists on this CPU.
@@ -81,12 +92,18 @@ impl Request {
     }
 
     fn code(&self, cpu: u32) -> Option<&Code> {
-        self.event.codes.iter().find(|code| code.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)))
+        self.event
+            .codes
+            .iter()
+            .find(|code| code.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)))
     }
 
     fn attributes(&self, code: &Code, start: Start) -> perf_event_attr {
-        let mut attr =
-            perf_event_attr { type_: code.kind, size: size_of::<perf_event_attr>() as u32, ..Default::default() };
+        let mut attr = perf_event_attr {
+            type_: code.kind,
+            size: size_of::<perf_event_attr>() as u32,
+            ..Default::default()
+        };
         [attr.config, attr.config1, attr.config2] = code.config;
         attr.set_disabled(1);
         attr.set_enable_on_exec((start == Start::AtExec).into());
@@ -98,11 +115,14 @@ impl Request {
         attr.set_precise_ip(self.event.precision.into());
         attr.set_use_clockid(1);
         attr.clockid = libc::CLOCK_MONOTONIC_RAW;
-        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        attr.read_format =
+            (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
         attr.set_sample_id_all(1);
 
-        let mut fields =
-            abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME;
+        let mut fields = abi::PERF_SAMPLE_IDENTIFIER
+            | abi::PERF_SAMPLE_IP
+            | abi::PERF_SAMPLE_TID
+            | abi::PERF_SAMPLE_TIME;
         // With the period among its fields, a software event of fixed period samples every occurrence.
         match self.rate {
             Rate::Period(period) => attr.sample_period = period,
@@ -128,8 +148,13 @@ impl Request {
                     set(&mut attr, 1);
                 }
             }
-            Contents::Stack { bytes, frame_pointers } => {
-                fields |= abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+            Contents::Stack {
+                bytes,
+                frame_pointers,
+            } => {
+                fields |= abi::PERF_SAMPLE_CALLCHAIN
+                    | abi::PERF_SAMPLE_REGS_USER
+                    | abi::PERF_SAMPLE_STACK_USER;
                 attr.set_exclude_callchain_user((!frame_pointers).into());
                 (attr.sample_regs_user, attr.sample_stack_user) = (arch::REGISTER_MASK, bytes);
             }
@@ -154,7 +179,10 @@ impl Request {
 
     /// Opens the event for thread `tid` alone, on whichever CPU, once for each kind of core.
     pub(crate) fn open_anywhere(&self, tid: u32) -> impl Iterator<Item = io::Result<Descriptor>> {
-        self.event.codes.iter().map(move |code| Descriptor::open(self.attributes(code, Start::Later), tid, u32::MAX))
+        self.event
+            .codes
+            .iter()
+            .map(move |code| Descriptor::open(self.attributes(code, Start::Later), tid, u32::MAX))
     }
 
     /// An idle event of this thread, whose ring others can share. It is ready when `watermark` bytes wait.
@@ -171,8 +199,13 @@ impl Descriptor {
     fn open(mut attr: perf_event_attr, tid: u32, cpu: u32) -> io::Result<Self> {
         // SAFETY: the attributes have their own size in them, and the new descriptor has no other owner.
         unsafe {
-            let descriptor =
-                check(perf_event_open(&mut attr, tid as i32, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()))?;
+            let descriptor = check(perf_event_open(
+                &mut attr,
+                tid as i32,
+                cpu as i32,
+                -1,
+                abi::PERF_FLAG_FD_CLOEXEC.into(),
+            ))?;
             Ok(Self(File::from_raw_fd(descriptor)))
         }
     }
@@ -212,9 +245,22 @@ impl AsFd for Descriptor {
 
 /// Sleeps until one of the descriptors can be read, for at most `timeout`. Returns whether the last was closed.
 pub fn wait<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) -> bool {
-    let mut entries: Vec<_> =
-        descriptors.map(|it| libc::pollfd { fd: it.as_raw_fd(), events: libc::POLLIN, revents: 0 }).collect();
+    let mut entries: Vec<_> = descriptors
+        .map(|it| libc::pollfd {
+            fd: it.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        })
+        .collect();
     // SAFETY: touches only the entries.
-    unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, timeout.as_micros().div_ceil(1000) as i32) };
-    entries.last().is_some_and(|entry| entry.revents & libc::POLLHUP != 0)
+    unsafe {
+        libc::poll(
+            entries.as_mut_ptr(),
+            entries.len() as _,
+            timeout.as_micros().div_ceil(1000) as i32,
+        )
+    };
+    entries
+        .last()
+        .is_some_and(|entry| entry.revents & libc::POLLHUP != 0)
 }

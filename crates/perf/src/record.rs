@@ -95,27 +95,60 @@ impl<'a> Cursor<'a> {
 /// `None` for a kind of record that is of no use.
 pub fn parse(bytes: &[u8]) -> Option<(Origin, Record<'_>)> {
     let mut cursor = Cursor(bytes);
-    let (kind, flags) = (cursor.half()?, u32::from(u16::from_ne_bytes(*cursor.bytes(4)?.first_chunk()?)));
+    let (kind, flags) = (
+        cursor.half()?,
+        u32::from(u16::from_ne_bytes(*cursor.bytes(4)?.first_chunk()?)),
+    );
     if kind == abi::PERF_RECORD_SAMPLE {
         let (id, address) = (cursor.word()?, cursor.word()?);
-        let origin = Origin { id, pid: cursor.half()?, tid: cursor.half()?, time: cursor.word()? };
+        let origin = Origin {
+            id,
+            pid: cursor.half()?,
+            tid: cursor.half()?,
+            time: cursor.word()?,
+        };
         let in_kernel = flags & abi::PERF_RECORD_MISC_CPUMODE_MASK != abi::PERF_RECORD_MISC_USER;
-        return Some((origin, Record::Sample(Body { in_kernel, address, rest: cursor.0 })));
+        return Some((
+            origin,
+            Record::Sample(Body {
+                in_kernel,
+                address,
+                rest: cursor.0,
+            }),
+        ));
     }
     let mut trailer = Cursor(cursor.0.split_off(cursor.0.len().checked_sub(24)?..)?);
-    let mut origin = Origin { pid: trailer.half()?, tid: trailer.half()?, time: trailer.word()?, id: trailer.word()? };
+    let mut origin = Origin {
+        pid: trailer.half()?,
+        tid: trailer.half()?,
+        time: trailer.word()?,
+        id: trailer.word()?,
+    };
     let record = side_band(kind, flags, cursor, &mut origin)?;
     Some((origin, record))
 }
 
 /// A record that is not a sample, without its header and trailer.
-pub fn side_band<'a>(kind: u32, flags: u32, mut cursor: Cursor<'a>, origin: &mut Origin) -> Option<Record<'a>> {
+pub fn side_band<'a>(
+    kind: u32,
+    flags: u32,
+    mut cursor: Cursor<'a>,
+    origin: &mut Origin,
+) -> Option<Record<'a>> {
     Some(match kind {
         abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
             (origin.pid, origin.tid) = (cursor.half()?, cursor.half()?);
             let (start, length, offset) = (cursor.word()?, cursor.word()?, cursor.word()?);
-            let file = if kind == abi::PERF_RECORD_MMAP { &[0; 24] } else { &cursor.bytes(32)?[..24] };
-            let id_bytes = if flags & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 { file[0].into() } else { 0 };
+            let file = if kind == abi::PERF_RECORD_MMAP {
+                &[0; 24]
+            } else {
+                &cursor.bytes(32)?[..24]
+            };
+            let id_bytes = if flags & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+                file[0].into()
+            } else {
+                0
+            };
             Record::Mapped {
                 addresses: start..start.checked_add(length)?,
                 offset,
@@ -138,13 +171,17 @@ pub fn side_band<'a>(kind: u32, flags: u32, mut cursor: Cursor<'a>, origin: &mut
                 Record::Ended
             }
         }
-        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => {
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE
+            if flags & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 =>
+        {
             Record::SwitchedIn
         }
-        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
-            Record::SwitchedOut { preempted: flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0 }
-        }
-        abi::PERF_RECORD_LOST => Record::Lost { records: cursor.word().and(cursor.word())? },
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => Record::SwitchedOut {
+            preempted: flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
+        },
+        abi::PERF_RECORD_LOST => Record::Lost {
+            records: cursor.word().and(cursor.word())?,
+        },
         abi::PERF_RECORD_THROTTLE => Record::Throttled,
         _ => return None,
     })
@@ -153,8 +190,17 @@ pub fn side_band<'a>(kind: u32, flags: u32, mut cursor: Cursor<'a>, origin: &mut
 impl<'a> Body<'a> {
     pub fn read(&self, request: &Request) -> Option<Sample<'a>> {
         let mut cursor = Cursor(self.rest);
-        let weight = if let Rate::Period(period) = request.rate { period } else { cursor.word()? };
-        let mut sample = Sample { weight, address: self.address, in_kernel: self.in_kernel, ..Sample::default() };
+        let weight = if let Rate::Period(period) = request.rate {
+            period
+        } else {
+            cursor.word()?
+        };
+        let mut sample = Sample {
+            weight,
+            address: self.address,
+            in_kernel: self.in_kernel,
+            ..Sample::default()
+        };
         if request.contents == Contents::Raw {
             let size = cursor.half()?;
             sample.raw = cursor.bytes(size.into())?;
@@ -175,7 +221,10 @@ impl<'a> Sample<'a> {
         let chain = cursor.bytes(count.checked_mul(8)?)?.as_chunks().0;
         let is_marker = |word: &[u8; 8]| u64::from_ne_bytes(*word) >= abi::PERF_CONTEXT_MAX;
         let after = |marker: u64| {
-            let rest = &chain[chain.iter().position(|word| *word == marker.to_ne_bytes())? + 1..];
+            let rest = &chain[chain
+                .iter()
+                .position(|word| *word == marker.to_ne_bytes())?
+                + 1..];
             rest.split(is_marker).next()
         };
         self.kernel_frames = after(abi::PERF_CONTEXT_KERNEL).unwrap_or_default();
@@ -186,8 +235,14 @@ impl<'a> Sample<'a> {
     /// `mask` has perf's numbers of the registers that were asked for.
     pub fn read_registers(&mut self, cursor: &mut Cursor, mask: u64) -> Option<()> {
         if cursor.word()? != abi::PERF_SAMPLE_REGS_ABI_NONE.into() {
-            let (registers, mut numbers) = (self.registers.insert([0; _]), arch::DWARF_NUMBERS.into_iter());
-            for bit in (0..64).map(|bit| 1 << bit).filter(|bit| (mask | arch::REGISTER_MASK) & bit != 0) {
+            let (registers, mut numbers) = (
+                self.registers.insert([0; _]),
+                arch::DWARF_NUMBERS.into_iter(),
+            );
+            for bit in (0..64)
+                .map(|bit| 1 << bit)
+                .filter(|bit| (mask | arch::REGISTER_MASK) & bit != 0)
+            {
                 let value = if mask & bit != 0 { cursor.word()? } else { 0 };
                 if arch::REGISTER_MASK & bit != 0 {
                     registers[numbers.next()?] = value;

@@ -30,14 +30,34 @@ impl Ring {
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let bytes = bytes.max(page);
         let owner = Request::open_ring_owner(cpu, bytes as u32 / 4)?;
-        let (access, descriptor) = (libc::PROT_READ | libc::PROT_WRITE, owner.as_fd().as_raw_fd());
+        let (access, descriptor) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            owner.as_fd().as_raw_fd(),
+        );
         // SAFETY: a new mapping overlaps nothing.
-        let address =
-            unsafe { libc::mmap(std::ptr::null_mut(), page + bytes, access, libc::MAP_SHARED, descriptor, 0) };
+        let address = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                page + bytes,
+                access,
+                libc::MAP_SHARED,
+                descriptor,
+                0,
+            )
+        };
         if address == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self { owner, cpu, address: address as usize, page, bytes, position: 0, head: 0, joined: Vec::new() })
+        Ok(Self {
+            owner,
+            cpu,
+            address: address as usize,
+            page,
+            bytes,
+            position: 0,
+            head: 0,
+            joined: Vec::new(),
+        })
     }
 
     /// Has an event of the same CPU write here.
@@ -52,21 +72,30 @@ impl Ring {
 
     /// Looks for new records, and returns how many bytes the kernel has left to write in.
     pub fn refresh(&mut self) -> usize {
-        self.head = self.word(offset_of!(perf_event_mmap_page, data_head)).load(Acquire);
-        self.bytes.saturating_sub((self.head - self.position) as usize)
+        self.head = self
+            .word(offset_of!(perf_event_mmap_page, data_head))
+            .load(Acquire);
+        self.bytes
+            .saturating_sub((self.head - self.position) as usize)
     }
 
     /// The written bytes from `offset` past the position on, as far as `most` or the ring's end.
     fn piece(&self, offset: usize, most: usize) -> &[u8] {
         let start = (self.position as usize + offset) % self.bytes;
-        let length = most.min(self.bytes - start).min(((self.head - self.position) as usize).saturating_sub(offset));
+        let length = most
+            .min(self.bytes - start)
+            .min(((self.head - self.position) as usize).saturating_sub(offset));
         // SAFETY: the kernel leaves the bytes between the tail and the head alone.
-        unsafe { std::slice::from_raw_parts((self.address + self.page + start) as *const u8, length) }
+        unsafe {
+            std::slice::from_raw_parts((self.address + self.page + start) as *const u8, length)
+        }
     }
 
     /// The size of the next record. Records are aligned, so no header wraps.
     fn size(&self) -> Option<usize> {
-        let size = usize::from(u16::from_ne_bytes(*self.piece(0, 8).get(6..)?.first_chunk()?));
+        let size = usize::from(u16::from_ne_bytes(
+            *self.piece(0, 8).get(6..)?.first_chunk()?,
+        ));
         (size >= 8).then_some(size)
     }
 
@@ -79,7 +108,11 @@ impl Ring {
         }
         let mut joined = std::mem::take(&mut self.joined);
         joined.clear();
-        joined.extend(self.piece(0, size).iter().chain(self.piece(first, size - first)));
+        joined.extend(
+            self.piece(0, size)
+                .iter()
+                .chain(self.piece(first, size - first)),
+        );
         self.joined = joined;
         Some(&self.joined)
     }
@@ -87,7 +120,8 @@ impl Ring {
     /// Gives the next record's room back to the kernel.
     pub fn pop(&mut self) {
         self.position += self.size().unwrap_or(0) as u64;
-        self.word(offset_of!(perf_event_mmap_page, data_tail)).store(self.position, Release);
+        self.word(offset_of!(perf_event_mmap_page, data_tail))
+            .store(self.position, Release);
     }
 }
 

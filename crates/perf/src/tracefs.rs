@@ -19,12 +19,34 @@ pub struct Tracefs {
 fn mount() -> io::Result<OwnedFd> {
     const CREATE: libc::c_uint = 6;
     const CLOSE_ON_EXEC: libc::c_uint = 1;
-    let check = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) };
+    let check = |result| {
+        if result < 0 {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(result as i32)
+        }
+    };
     // SAFETY: the calls read only the name, and the new descriptors have no other owner.
     unsafe {
-        let context = OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?);
-        check(libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), CREATE, 0_usize, 0_usize, 0))?;
-        Ok(OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOSE_ON_EXEC, 0))?))
+        let context = OwnedFd::from_raw_fd(check(libc::syscall(
+            libc::SYS_fsopen,
+            c"tracefs".as_ptr(),
+            CLOSE_ON_EXEC,
+        ))?);
+        check(libc::syscall(
+            libc::SYS_fsconfig,
+            context.as_raw_fd(),
+            CREATE,
+            0_usize,
+            0_usize,
+            0,
+        ))?;
+        Ok(OwnedFd::from_raw_fd(check(libc::syscall(
+            libc::SYS_fsmount,
+            context.as_raw_fd(),
+            CLOSE_ON_EXEC,
+            0,
+        ))?))
     }
 }
 
@@ -36,15 +58,26 @@ impl Tracefs {
     pub fn open() -> io::Result<Self> {
         let usual = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"].map(PathBuf::from);
         match usual.into_iter().find(|root| root.join("events").exists()) {
-            Some(root) => Ok(Self { root, _mount: None, uprobes: 0 }),
-            None => mount().map(|mount| Self { root: path_of(&mount).into(), _mount: Some(mount), uprobes: 0 }),
+            Some(root) => Ok(Self {
+                root,
+                _mount: None,
+                uprobes: 0,
+            }),
+            None => mount().map(|mount| Self {
+                root: path_of(&mount).into(),
+                _mount: Some(mount),
+                uprobes: 0,
+            }),
         }
     }
 
     /// `name` is as in `sched/sched_waking`.
     pub fn event(&self, name: &str) -> io::Result<Event> {
         let id = fs::read_to_string(self.root.join("events").join(name).join("id"))?;
-        Ok(Event::tracepoint(name.replace('/', ":"), id.trim().parse().map_err(io::Error::other)?))
+        Ok(Event::tracepoint(
+            name.replace('/', ":"),
+            id.trim().parse().map_err(io::Error::other)?,
+        ))
     }
 
     /// Where a field is in the tracepoint's records.
@@ -55,7 +88,10 @@ impl Tracefs {
     }
 
     fn command(&self, line: &str) -> io::Result<()> {
-        File::options().append(true).open(self.root.join("uprobe_events"))?.write_all(line.as_bytes())
+        File::options()
+            .append(true)
+            .open(self.root.join("uprobe_events"))?
+            .write_all(line.as_bytes())
     }
 
     /// Defines a probe at `offset` of `file`, or on the return of the function there. It is removed with `self`.
@@ -64,19 +100,32 @@ impl Tracefs {
     /// definition, but its events make `fork` fail in a process that inherits them.
     pub fn uprobe(&mut self, file: &File, offset: u64, on_return: bool) -> io::Result<Event> {
         if self.uprobes == 0 {
-            self.remove(|pid| pid == std::process::id() || !Path::new(&format!("/proc/{pid}")).exists());
+            self.remove(|pid| {
+                pid == std::process::id() || !Path::new(&format!("/proc/{pid}")).exists()
+            });
         }
         self.uprobes += 1;
         let name = format!("{GROUP}{}/p{}", std::process::id(), self.uprobes);
-        self.command(&format!("{}:{name} {}:{offset:#x}\n", if on_return { 'r' } else { 'p' }, path_of(file)))?;
+        self.command(&format!(
+            "{}:{name} {}:{offset:#x}\n",
+            if on_return { 'r' } else { 'p' },
+            path_of(file)
+        ))?;
         self.event(&name)
     }
 
     /// Removes the probes that these recorders defined. The kernel keeps any that is in use.
     fn remove(&self, is_chosen: impl Fn(u32) -> bool) {
         let defined = fs::read_to_string(self.root.join("uprobe_events")).unwrap_or_default();
-        for name in defined.lines().filter_map(|line| line.split([':', ' ']).nth(1)) {
-            if name.strip_prefix(GROUP).and_then(|rest| rest.split('/').next()?.parse().ok()).is_some_and(&is_chosen) {
+        for name in defined
+            .lines()
+            .filter_map(|line| line.split([':', ' ']).nth(1))
+        {
+            if name
+                .strip_prefix(GROUP)
+                .and_then(|rest| rest.split('/').next()?.parse().ok())
+                .is_some_and(&is_chosen)
+            {
                 let _ = self.command(&format!("-:{name}\n"));
             }
         }

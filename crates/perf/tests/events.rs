@@ -7,7 +7,9 @@ use tempfile::TempDir;
 
 fn machine(cpuinfo: &str, files: &[(&str, &str)]) -> (TempDir, Machine) {
     let root = tempfile::tempdir().unwrap();
-    let devices = files.iter().map(|(path, text)| (format!("sys/bus/event_source/devices/{path}"), *text));
+    let devices = files
+        .iter()
+        .map(|(path, text)| (format!("sys/bus/event_source/devices/{path}"), *text));
     for (path, text) in devices.chain([("proc/cpuinfo".into(), cpuinfo)]) {
         let path = root.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -35,7 +37,12 @@ fn amd() -> (TempDir, Machine) {
 }
 
 fn codes(name: &str, machine: &Machine) -> Vec<(u32, [u64; 3])> {
-    Event::parse(name, machine).unwrap().codes.iter().map(|code| (code.kind, code.config)).collect()
+    Event::parse(name, machine)
+        .unwrap()
+        .codes
+        .iter()
+        .map(|code| (code.kind, code.config))
+        .collect()
 }
 
 #[test]
@@ -55,14 +62,20 @@ fn each_way_to_name_an_event_gives_the_kernels_numbers() {
         assert_eq!(codes(name, &amd), [(kind, [config, 0, 0])], "{name}");
     }
     assert_eq!(codes("mem-loads", &amd), [(4, [0x1cd, 3, 0])]);
-    assert_eq!(codes("cpu/mem-loads,ldlat=30/", &amd), [(4, [0x1cd, 30, 0])]);
+    assert_eq!(
+        codes("cpu/mem-loads,ldlat=30/", &amd),
+        [(4, [0x1cd, 30, 0])]
+    );
 }
 
 #[test]
 fn modifiers_and_lists_read_as_in_perf() {
     let (_root, amd) = amd();
-    let events = split_list("cpu-cycles:upp, cpu/event=1,umask=2/k,cs").map(|name| Event::parse(name, &amd).unwrap());
-    let facts: Vec<_> = events.map(|it| (it.name, it.user, it.kernel, it.precision)).collect();
+    let events = split_list("cpu-cycles:upp, cpu/event=1,umask=2/k,cs")
+        .map(|name| Event::parse(name, &amd).unwrap());
+    let facts: Vec<_> = events
+        .map(|it| (it.name, it.user, it.kernel, it.precision))
+        .collect();
     assert_eq!(
         facts,
         [
@@ -75,19 +88,35 @@ fn modifiers_and_lists_read_as_in_perf() {
 
 #[test]
 fn a_hybrid_processor_gets_the_event_on_each_kind_of_core() {
-    let files = [("cpu_core/type", "4"), ("cpu_core/cpus", "0-1"), ("cpu_atom/type", "10"), ("cpu_atom/cpus", "2,3")];
+    let files = [
+        ("cpu_core/type", "4"),
+        ("cpu_core/cpus", "0-1"),
+        ("cpu_atom/type", "10"),
+        ("cpu_atom/cpus", "2,3"),
+    ];
     let (_root, hybrid) = machine("vendor_id : GenuineIntel", &files);
-    assert_eq!(codes("instructions", &hybrid), [(0, [10 << 32 | 1, 0, 0]), (0, [4 << 32 | 1, 0, 0])]);
-    assert_eq!(Event::parse("r3c", &hybrid).unwrap().codes[0].cpus, Some(vec![2, 3]));
+    assert_eq!(
+        codes("instructions", &hybrid),
+        [(0, [10 << 32 | 1, 0, 0]), (0, [4 << 32 | 1, 0, 0])]
+    );
+    assert_eq!(
+        Event::parse("r3c", &hybrid).unwrap().codes[0].cpus,
+        Some(vec![2, 3])
+    );
     assert_eq!(codes("L2-misses", &hybrid), [(4, [0x3f24, 0, 0])]);
 }
 
 #[test]
 fn arm_has_its_own_numbers() {
-    let (_root, arm) =
-        machine("CPU implementer : 0x41", &[("armv8_pmuv3_0/type", "8"), ("armv8_pmuv3_0/cpus", "0-63")]);
+    let (_root, arm) = machine(
+        "CPU implementer : 0x41",
+        &[("armv8_pmuv3_0/type", "8"), ("armv8_pmuv3_0/cpus", "0-63")],
+    );
     let numbers = ["L2-accesses", "L2-misses", "memory-accesses"].map(|name| codes(name, &arm));
-    assert_eq!(numbers, [0x16, 0x17, 0x13].map(|number| vec![(8, [number, 0, 0])]));
+    assert_eq!(
+        numbers,
+        [0x16, 0x17, 0x13].map(|number| vec![(8, [number, 0, 0])])
+    );
 }
 
 #[test]
@@ -105,5 +134,7 @@ fn what_cannot_be_used_says_why() {
         assert!(error.contains(why), "{error}");
     }
     let unknown = Event::parse("mem-load", &amd);
-    assert!(matches!(unknown, Err(EventError::Unknown { known, .. }) if known.contains(&"mem-loads".into())));
+    assert!(
+        matches!(unknown, Err(EventError::Unknown { known, .. }) if known.contains(&"mem-loads".into()))
+    );
 }

@@ -9,8 +9,14 @@ use taillight_analysis::Trust;
 use crate::screen::{Format, Screen, printable};
 
 pub enum Rows<'a> {
-    Json { out: &'a mut dyn Write, started: bool },
-    Csv { out: Box<csv::Writer<&'a mut dyn Write>>, started: bool },
+    Json {
+        out: &'a mut dyn Write,
+        started: bool,
+    },
+    Csv {
+        out: Box<csv::Writer<&'a mut dyn Write>>,
+        started: bool,
+    },
 }
 
 impl<'a> Rows<'a> {
@@ -18,23 +24,36 @@ impl<'a> Rows<'a> {
     pub fn begin(screen: &'a mut Screen) -> Option<Self> {
         match screen.format {
             Format::Text => None,
-            Format::Json => Some(Self::Json { out: screen.out, started: false }),
-            Format::Csv => Some(Self::Csv { out: Box::new(csv::Writer::from_writer(screen.out)), started: false }),
+            Format::Json => Some(Self::Json {
+                out: screen.out,
+                started: false,
+            }),
+            Format::Csv => Some(Self::Csv {
+                out: Box::new(csv::Writer::from_writer(screen.out)),
+                started: false,
+            }),
         }
     }
 
     pub fn push(&mut self, row: &impl Serialize) -> io::Result<()> {
         match self {
             Self::Json { out, started } => {
-                out.write_all(if std::mem::replace(started, true) { b",\n" } else { b"{\"rows\":[\n" })?;
+                out.write_all(if std::mem::replace(started, true) {
+                    b",\n"
+                } else {
+                    b"{\"rows\":[\n"
+                })?;
                 Ok(serde_json::to_writer(out, row)?)
             }
             Self::Csv { out, started } => {
-                let Value::Object(fields) = serde_json::to_value(row)? else { unreachable!("rows are structs") };
+                let Value::Object(fields) = serde_json::to_value(row)? else {
+                    unreachable!("rows are structs")
+                };
                 if !std::mem::replace(started, true) {
                     out.write_record(fields.keys()).map_err(io_error)?;
                 }
-                out.write_record(fields.values().map(cell)).map_err(io_error)
+                out.write_record(fields.values().map(cell))
+                    .map_err(io_error)
             }
         }
     }
@@ -44,17 +63,20 @@ impl<'a> Rows<'a> {
         match self {
             Self::Json { out, started } => {
                 write!(out, "{}]", if started { "\n" } else { "{\"rows\":[" })?;
-                for (key, value) in serde_json::to_value(more)?.as_object().into_iter().flatten() {
+                for (key, value) in serde_json::to_value(more)?
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                {
                     write!(out, ",\n\"{key}\":{value}")?;
                 }
                 writeln!(out, ",\n\"trust\":{}}}", serde_json::to_string(trust)?)
             }
             Self::Csv { mut out, .. } => {
                 out.flush()?;
-                trust
-                    .warnings
-                    .iter()
-                    .try_for_each(|warning| writeln!(io::stderr(), "taillight: warning: {}", printable(warning)))
+                trust.warnings.iter().try_for_each(|warning| {
+                    writeln!(io::stderr(), "taillight: warning: {}", printable(warning))
+                })
             }
         }
     }
@@ -93,5 +115,9 @@ fn cell(value: &Value) -> String {
         other => return other.to_string(),
     };
     // A spreadsheet would run it as a formula.
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}")
+    } else {
+        text
+    }
 }

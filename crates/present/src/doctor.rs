@@ -10,9 +10,22 @@ use crate::data::Rows;
 
 pub fn print(screen: &mut Screen, findings: &[Finding]) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
-        return rows.all(findings, &Trust { complete: true, ..Trust::default() }, &());
+        return rows.all(
+            findings,
+            &Trust {
+                complete: true,
+                ..Trust::default()
+            },
+            &(),
+        );
     }
-    for Finding { name, status, finding, remedy } in findings {
+    for Finding {
+        name,
+        status,
+        finding,
+        remedy,
+    } in findings
+    {
         let mark = match status {
             Status::Good => "ok",
             Status::Limited => "!",

@@ -22,11 +22,20 @@ pub struct Screen<'a> {
 
 /// Users' text, without the characters that would steer a terminal or reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(steers) {
         return text.into();
     }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if steers(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 impl Screen<'_> {
@@ -58,6 +67,9 @@ impl Screen<'_> {
         if !trust.warnings.is_empty() {
             self.line("")?;
         }
-        trust.warnings.iter().try_for_each(|warning| self.styled("33", &format!("warning: {warning}")))
+        trust
+            .warnings
+            .iter()
+            .try_for_each(|warning| self.styled("33", &format!("warning: {warning}")))
     }
 }

@@ -53,7 +53,11 @@ macro_rules! span {
 #[macro_export]
 macro_rules! request {
     ($name:literal, $id:expr) => {
-        $crate::Request::begin($crate::site!(RequestBegin, $name, ""), $crate::site!(RequestEnd, $name, ""), $id)
+        $crate::Request::begin(
+            $crate::site!(RequestBegin, $name, ""),
+            $crate::site!(RequestEnd, $name, ""),
+            $id,
+        )
     };
 }
 

@@ -28,8 +28,15 @@ type Entry = Option<extern "C" fn(&Site, u64)>;
 
 impl Site {
     pub const fn new(kind: Kind, name: &'static str, stage: &'static str) -> Self {
-        assert!(matches!((name.as_bytes(), stage.as_bytes()), ([.., 0], [.., 0])));
-        Self { kind, name: name.as_ptr(), stage: stage.as_ptr() }
+        assert!(matches!(
+            (name.as_bytes(), stage.as_bytes()),
+            ([.., 0], [.., 0])
+        ));
+        Self {
+            kind,
+            name: name.as_ptr(),
+            stage: stage.as_ptr(),
+        }
     }
 
     #[inline(always)]
@@ -41,7 +48,11 @@ impl Site {
 }
 
 /// Each object file gets a word of its own, and a note through which the runtime finds and sets it.
-#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+#[cfg(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(miri)
+))]
 #[inline(always)]
 fn entry() -> Entry {
     macro_rules! load {
@@ -73,10 +84,17 @@ fn entry() -> Entry {
     #[cfg(target_arch = "x86_64")]
     return load!("mov {0}, [rip + taillight_entry]");
     #[cfg(target_arch = "aarch64")]
-    return load!("adrp {0}, taillight_entry", "ldr {0}, [{0}, :lo12:taillight_entry]");
+    return load!(
+        "adrp {0}, taillight_entry",
+        "ldr {0}, [{0}, :lo12:taillight_entry]"
+    );
 }
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"), not(miri))))]
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(miri)
+)))]
 fn entry() -> Entry {
     None
 }

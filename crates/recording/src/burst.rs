@@ -14,7 +14,10 @@ pub struct BurstBuffers {
 
 impl BurstBuffers {
     pub fn boxed() -> Box<Self> {
-        Box::new(Self { ops: [0; _], times: [0; _] })
+        Box::new(Self {
+            ops: [0; _],
+            times: [0; _],
+        })
     }
 }
 
@@ -43,7 +46,13 @@ impl<'a> Burst<'a> {
 
     #[inline(always)]
     pub(crate) fn new(buffers: &'a mut BurstBuffers, last: Ticks, last_stack: u32) -> Self {
-        Self { buffers, ops_len: 0, times_len: 0, last, last_stack }
+        Self {
+            buffers,
+            ops_len: 0,
+            times_len: 0,
+            last,
+            last_stack,
+        }
     }
 
     /// Whether an event at `time` may come next: not before the last, and not long after it.
@@ -54,14 +63,22 @@ impl<'a> Burst<'a> {
 
     #[inline(always)]
     fn put_time(&mut self, time: Ticks) {
-        put(&mut self.buffers.times, &mut self.times_len, time.0.wrapping_sub(self.last.0) as u32);
+        put(
+            &mut self.buffers.times,
+            &mut self.times_len,
+            time.0.wrapping_sub(self.last.0) as u32,
+        );
         self.last = time;
     }
 
     #[inline(always)]
     pub fn enter(&mut self, time: Ticks, function: FunctionId, stack: u32) {
         self.put_time(time);
-        put(&mut self.buffers.ops, &mut self.ops_len, op::ENTER as u32 + function.0);
+        put(
+            &mut self.buffers.ops,
+            &mut self.ops_len,
+            op::ENTER as u32 + function.0,
+        );
         put(
             &mut self.buffers.ops,
             &mut self.ops_len,
@@ -78,6 +95,9 @@ impl<'a> Burst<'a> {
 
     #[inline(always)]
     pub(crate) fn columns(&self) -> (&[u8], &[u8]) {
-        (&self.buffers.ops[..self.ops_len.into()], &self.buffers.times[..self.times_len.into()])
+        (
+            &self.buffers.ops[..self.ops_len.into()],
+            &self.buffers.times[..self.times_len.into()],
+        )
     }
 }

@@ -39,7 +39,10 @@ impl Header {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = CHUNK_MAGIC.to_vec();
         let sizes = [self.unpacked_bytes, self.stored_bytes, self.payload_crc];
-        for word in [self.kind, self.thread.0, self.sequence, self.events].iter().chain(&sizes) {
+        for word in [self.kind, self.thread.0, self.sequence, self.events]
+            .iter()
+            .chain(&sizes)
+        {
             bytes.extend(word.to_le_bytes());
         }
         bytes.extend(self.first_ns.to_le_bytes());
@@ -50,7 +53,9 @@ impl Header {
 
     /// The header at the start of `bytes`, if it is whole and within the limits.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let bytes = bytes.get(..Self::BYTES).filter(|bytes| bytes.starts_with(&CHUNK_MAGIC))?;
+        let bytes = bytes
+            .get(..Self::BYTES)
+            .filter(|bytes| bytes.starts_with(&CHUNK_MAGIC))?;
         let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
         let long = |at: usize| u64::from(word(at)) | u64::from(word(at + 4)) << 32;
         let header = Self {
@@ -83,7 +88,8 @@ impl Entry {
     pub const BYTES: usize = 8 + Header::BYTES;
 
     pub fn end(&self) -> u64 {
-        self.offset.saturating_add(Header::BYTES as u64 + u64::from(self.header.stored_bytes))
+        self.offset
+            .saturating_add(Header::BYTES as u64 + u64::from(self.header.stored_bytes))
     }
 
     pub fn encode(&self, into: &mut Vec<u8>) {
@@ -93,6 +99,9 @@ impl Entry {
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (offset, header) = bytes.split_first_chunk()?;
-        Some(Self { offset: u64::from_le_bytes(*offset), header: Header::decode(header)? })
+        Some(Self {
+            offset: u64::from_le_bytes(*offset),
+            header: Header::decode(header)?,
+        })
     }
 }

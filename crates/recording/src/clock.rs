@@ -17,11 +17,17 @@ pub struct Clock {
 
 impl Clock {
     /// The clock of a track whose ticks are nanoseconds already.
-    pub const NANOSECONDS: Self = Self { points: VecDeque::new() };
+    pub const NANOSECONDS: Self = Self {
+        points: VecDeque::new(),
+    };
 
     /// Ignores a point that is not later than the last on both clocks.
     pub fn sync(&mut self, ticks: Ticks, ns: u64) {
-        if self.points.back().is_none_or(|last| ticks > last.0 && ns > last.1) {
+        if self
+            .points
+            .back()
+            .is_none_or(|last| ticks > last.0 && ns > last.1)
+        {
             if self.points.len() == HISTORY {
                 // The first point stays, as the far end of the longest baseline.
                 self.points.remove(1);
@@ -40,7 +46,9 @@ impl Clock {
 
     pub fn nanoseconds(&self, ticks: Ticks) -> u64 {
         let after = self.points.partition_point(|point| point.0 <= ticks);
-        let Some(from) = self.points.get(after.saturating_sub(1)) else { return ticks.0 };
+        let Some(from) = self.points.get(after.saturating_sub(1)) else {
+            return ticks.0;
+        };
         let slope = match self.points.get(after) {
             Some(to) if after > 0 => slope(from, to),
             _ => self.ns_per_tick(),
@@ -72,6 +80,9 @@ mod tests {
 
     #[test]
     fn nanosecond_ticks_pass_through() {
-        assert_eq!(Clock::NANOSECONDS.nanoseconds(Ticks(u64::MAX - 1)), u64::MAX - 1);
+        assert_eq!(
+            Clock::NANOSECONDS.nanoseconds(Ticks(u64::MAX - 1)),
+            u64::MAX - 1
+        );
     }
 }

@@ -7,7 +7,10 @@ pub(crate) trait Coded: Copy + PartialEq + 'static {
     const ALL: &[Self];
 
     fn code(self) -> u64 {
-        Self::ALL.iter().position(|&value| value == self).expect("ALL holds every value") as u64
+        Self::ALL
+            .iter()
+            .position(|&value| value == self)
+            .expect("ALL holds every value") as u64
     }
 
     fn decode(code: u64) -> Option<Self> {
@@ -20,7 +23,12 @@ impl Coded for Ending {
 }
 
 impl Coded for Option<Ending> {
-    const ALL: &[Self] = &[None, Some(Ending::Inferred), Some(Ending::Unseen), Some(Ending::Unfinished)];
+    const ALL: &[Self] = &[
+        None,
+        Some(Ending::Inferred),
+        Some(Ending::Unseen),
+        Some(Ending::Unfinished),
+    ];
 }
 
 impl Coded for Layer {

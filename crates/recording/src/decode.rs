@@ -71,7 +71,14 @@ impl Decoder {
         let step = varint::take_noisy(&self.payload, &mut self.time_at).ok_or(Malformed)?;
         self.ticks = self.ticks.checked_add(step).ok_or(Malformed)?;
         let ns = ((u128::from(self.ticks) * u128::from(self.scale)) >> SCALE_BITS) as u64;
-        Ok(Some(self.first_ns + if self.ticks < self.span_ticks { ns.min(self.span_ns) } else { self.span_ns }))
+        Ok(Some(
+            self.first_ns
+                + if self.ticks < self.span_ticks {
+                    ns.min(self.span_ns)
+                } else {
+                    self.span_ns
+                },
+        ))
     }
 
     #[inline(always)]
@@ -84,9 +91,10 @@ impl Decoder {
     pub fn pass_event<R>(&mut self, mut each: impl FnMut(Event) -> R) -> Option<R> {
         Some(match self.number()? {
             op::EXIT => each(Event::Exit),
-            code if code >= op::ENTER => {
-                each(Event::Enter { function: function_id(code - op::ENTER)?, stack: self.stack()? })
-            }
+            code if code >= op::ENTER => each(Event::Enter {
+                function: function_id(code - op::ENTER)?,
+                stack: self.stack()?,
+            }),
             code => each(self.rare_event(code)?),
         })
     }
@@ -95,21 +103,42 @@ impl Decoder {
     fn rare_event(&mut self, code: u64) -> Option<Event> {
         Some(match code {
             op::CLOSE => Event::Close(self.coded()?),
-            op::RESUME => Event::Resume { function: self.function()?, stack: self.stack()? },
+            op::RESUME => Event::Resume {
+                function: self.function()?,
+                stack: self.stack()?,
+            },
             op::STRAY => Event::Stray(self.function()?),
-            op::LOST => Event::Lost { events: self.number()? },
+            op::LOST => Event::Lost {
+                events: self.number()?,
+            },
             op::GAP => Event::Gap,
-            op::DELAY => Event::Delay { reason: self.coded()?, ns: self.number()? },
-            op::COST => Event::Cost(HookCost { call_ps: self.word()?, inside_ps: self.word()? }),
+            op::DELAY => Event::Delay {
+                reason: self.coded()?,
+                ns: self.number()?,
+            },
+            op::COST => Event::Cost(HookCost {
+                call_ps: self.word()?,
+                inside_ps: self.word()?,
+            }),
             op::SIGHT => Event::Sight(self.coded()?),
-            op::MUTING => Event::Muting { function: self.function()?, state: self.coded()? },
+            op::MUTING => Event::Muting {
+                function: self.function()?,
+                state: self.coded()?,
+            },
             op::LEVEL => Event::Level(self.coded()?),
-            op::COUNT => Event::Count { sampler: SamplerId(self.word()?), value: self.number()? },
-            op::SAMPLE => {
-                Event::Sample { sampler: SamplerId(self.word()?), stack: StackId(self.word()?), weight: self.number()? }
-            }
+            op::COUNT => Event::Count {
+                sampler: SamplerId(self.word()?),
+                value: self.number()?,
+            },
+            op::SAMPLE => Event::Sample {
+                sampler: SamplerId(self.word()?),
+                stack: StackId(self.word()?),
+                weight: self.number()?,
+            },
             op::STATE => Event::State(State::decode(self.word()?)),
-            op::MISSED => Event::Missed { records: self.number()? },
+            op::MISSED => Event::Missed {
+                records: self.number()?,
+            },
             op::SAMPLE_GAP => Event::SampleGap,
             op::FAULT_END => Event::FaultEnd,
             op::WOKEN => Event::Woken(self.function()?),
@@ -118,13 +147,30 @@ impl Decoder {
             op::END => Event::End(self.coded()?, self.coded()?),
             op::REQUEST..op::VALUE => {
                 let (step, name) = (Step::decode(code - op::REQUEST)?, self.function()?);
-                let stage = if matches!(step, Step::Wait | Step::Stage) { self.function()? } else { name };
-                self.last_id = self.last_id.wrapping_add_signed(varint::wide_unzigzag(self.number()?));
-                Event::Request { step, name, stage, id: self.last_id }
+                let stage = if matches!(step, Step::Wait | Step::Stage) {
+                    self.function()?
+                } else {
+                    name
+                };
+                self.last_id = self
+                    .last_id
+                    .wrapping_add_signed(varint::wide_unzigzag(self.number()?));
+                Event::Request {
+                    step,
+                    name,
+                    stage,
+                    id: self.last_id,
+                }
             }
-            op::VALUE => Event::Value { name: self.function()?, value: varint::wide_unzigzag(self.number()?) },
+            op::VALUE => Event::Value {
+                name: self.function()?,
+                value: varint::wide_unzigzag(self.number()?),
+            },
             op::TRIGGER => Event::Trigger(self.function()?),
-            op::TRACEPOINT => Event::Tracepoint { name: self.function()?, fields: self.function()? },
+            op::TRACEPOINT => Event::Tracepoint {
+                name: self.function()?,
+                fields: self.function()?,
+            },
             _ => return None,
         })
     }
@@ -148,7 +194,9 @@ impl Decoder {
 
     #[inline(always)]
     fn stack(&mut self) -> Option<u32> {
-        self.last_stack = self.last_stack.wrapping_add_signed(varint::unzigzag(self.number()?));
+        self.last_stack = self
+            .last_stack
+            .wrapping_add_signed(varint::unzigzag(self.number()?));
         Some(self.last_stack)
     }
 }

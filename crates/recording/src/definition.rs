@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Frame, FrameId, FunctionId, Histogram, ModuleId, Place, ProcessId, Sampler, SamplerId, Saved, Stack, StackId,
-    ThreadId, Trigger, Window,
+    Frame, FrameId, FunctionId, Histogram, ModuleId, Place, ProcessId, Sampler, SamplerId, Saved,
+    Stack, StackId, ThreadId, Trigger, Window,
 };
 
 /// A later definition with the same id replaces an earlier one.
@@ -35,7 +35,10 @@ pub enum Definition {
 impl Definition {
     /// Reads one line. The kinds that come by the thousand go straight to their types, which is several times faster.
     pub(crate) fn parse(line: &[u8]) -> serde_json::Result<Self> {
-        match line.strip_prefix(br#"{"kind":""#).and_then(|rest| rest.split(|&byte| byte == b'"').next()) {
+        match line
+            .strip_prefix(br#"{"kind":""#)
+            .and_then(|rest| rest.split(|&byte| byte == b'"').next())
+        {
             Some(b"stack") => serde_json::from_slice(line).map(Self::Stack),
             Some(b"frame") => serde_json::from_slice(line).map(Self::Frame),
             Some(b"place") => serde_json::from_slice(line).map(Self::Place),
@@ -137,7 +140,10 @@ impl Run {
     /// The time that `--delay` and `--duration` leave.
     pub fn window(&self) -> Window {
         let from = self.began_ns.saturating_add(self.settings.delay_ns);
-        Window { from, to: from.saturating_add(self.settings.duration_ns.unwrap_or(u64::MAX)) }
+        Window {
+            from,
+            to: from.saturating_add(self.settings.duration_ns.unwrap_or(u64::MAX)),
+        }
     }
 }
 
@@ -277,7 +283,10 @@ pub struct Definitions {
 
 impl Definitions {
     pub fn rank_of(&self, process: ProcessId) -> Option<&Rank> {
-        self.processes.get(&process).and_then(|it| it.rank.as_ref()).or(self.run.rank.as_ref())
+        self.processes
+            .get(&process)
+            .and_then(|it| it.rank.as_ref())
+            .or(self.run.rank.as_ref())
     }
 
     /// Each comes after those that it refers to.
@@ -313,7 +322,9 @@ impl Definitions {
             Definition::Stack(stack) if stack.caller >= Some(stack.id) => {}
             Definition::Stack(stack) => _ = self.stacks.insert(stack.id, stack),
             Definition::Saved(saved) => self.saved.push(saved),
-            Definition::Histogram(histogram) => drop(self.histograms.insert(histogram.name, histogram)),
+            Definition::Histogram(histogram) => {
+                drop(self.histograms.insert(histogram.name, histogram))
+            }
             Definition::Warning(warning) => self.warnings.push(warning),
             Definition::End(end) => self.end = Some(end),
             Definition::Unknown => {}

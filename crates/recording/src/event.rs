@@ -204,12 +204,18 @@ impl State {
     pub(crate) fn code(self) -> u64 {
         match self {
             Self::Running(cpu) => Self::IDLE.len() as u64 + u64::from(cpu),
-            idle => Self::IDLE.iter().take_while(|&&state| state != idle).count() as u64,
+            idle => Self::IDLE
+                .iter()
+                .take_while(|&&state| state != idle)
+                .count() as u64,
         }
     }
 
     pub(crate) fn decode(code: u32) -> Self {
-        Self::IDLE.get(code as usize).copied().unwrap_or_else(|| Self::Running(code - Self::IDLE.len() as u32))
+        Self::IDLE
+            .get(code as usize)
+            .copied()
+            .unwrap_or_else(|| Self::Running(code - Self::IDLE.len() as u32))
     }
 }
 

@@ -22,7 +22,11 @@ pub struct Index {
 impl Index {
     pub fn load(file: &File, size: u64) -> io::Result<Self> {
         match follow_trailer(file, size) {
-            Some(entries) => Ok(Self { entries, finished: true, holes: 0 }),
+            Some(entries) => Ok(Self {
+                entries,
+                finished: true,
+                holes: 0,
+            }),
             None => walk(file, size),
         }
     }
@@ -31,7 +35,10 @@ impl Index {
 pub fn chunk(file: &File, entry: &Entry) -> io::Result<Chunk> {
     let mut bytes = vec![0; Header::BYTES + entry.header.stored_bytes as usize];
     file.read_exact_at(&mut bytes, entry.offset)?;
-    Ok(Chunk { header: entry.header, bytes })
+    Ok(Chunk {
+        header: entry.header,
+        bytes,
+    })
 }
 
 /// A chunk's contents, unless it is damaged.
@@ -42,7 +49,11 @@ pub fn payload(file: &File, entry: &Entry) -> Option<Vec<u8>> {
 fn entry_at(file: &File, offset: u64, size: u64) -> Option<Entry> {
     let mut bytes = [0; Header::BYTES];
     file.read_exact_at(&mut bytes, offset).ok()?;
-    Some(Entry { offset, header: Header::decode(&bytes)? }).filter(|entry| entry.end() <= size)
+    Some(Entry {
+        offset,
+        header: Header::decode(&bytes)?,
+    })
+    .filter(|entry| entry.end() <= size)
 }
 
 fn follow_trailer(file: &File, size: u64) -> Option<Vec<Entry>> {
@@ -53,10 +64,14 @@ fn follow_trailer(file: &File, size: u64) -> Option<Vec<Entry>> {
     let mut entries = Vec::new();
     // Last to first, each chunk must end where the next starts. That bounds the list by the file.
     loop {
-        let index = entry_at(file, offset, size).filter(|entry| entry.header.kind == kind::INDEX)?;
+        let index =
+            entry_at(file, offset, size).filter(|entry| entry.header.kind == kind::INDEX)?;
         let payload = payload(file, &index)?;
         let (previous, listed) = payload.split_first_chunk()?;
-        for entry in [Some(index)].into_iter().chain(listed.chunks(Entry::BYTES).rev().map(Entry::decode)) {
+        for entry in [Some(index)]
+            .into_iter()
+            .chain(listed.chunks(Entry::BYTES).rev().map(Entry::decode))
+        {
             let entry = entry.filter(|entry| entry.end() == before)?;
             before = entry.offset;
             entries.push(entry);
@@ -79,7 +94,9 @@ fn walk(file: &File, size: u64) -> io::Result<Index> {
             continue;
         }
         // Bytes may have gone missing from the last chunk, so the next may start inside it.
-        let broken = index.entries.pop_if(|last| last.end() == offset && payload(file, last).is_none());
+        let broken = index
+            .entries
+            .pop_if(|last| last.end() == offset && payload(file, last).is_none());
         match search(file, broken.map_or(offset, |entry| entry.offset) + 1, size)? {
             Some(next) => (index.holes, offset) = (index.holes + 1, next),
             None => {
@@ -99,7 +116,10 @@ fn search(file: &File, mut from: u64, size: u64) -> io::Result<Option<u64>> {
     while size.saturating_sub(from) >= Header::BYTES as u64 {
         block.resize((size - from).min(bytes as u64) as usize, 0);
         file.read_exact_at(&mut block, from)?;
-        if let Some(at) = block.windows(Header::BYTES).position(|bytes| Header::decode(bytes).is_some()) {
+        if let Some(at) = block
+            .windows(Header::BYTES)
+            .position(|bytes| Header::decode(bytes).is_some())
+        {
             return Ok(Some(from + at as u64));
         }
         from += (block.len() - Header::BYTES + 1) as u64;

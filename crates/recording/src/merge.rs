@@ -54,16 +54,26 @@ fn intern<K: Eq + Hash>(
 
 impl Ids {
     fn function(&self, old: FunctionId) -> FunctionId {
-        self.functions.get(&old).copied().unwrap_or(FunctionId(MAX_FUNCTIONS - 1))
+        self.functions
+            .get(&old)
+            .copied()
+            .unwrap_or(FunctionId(MAX_FUNCTIONS - 1))
     }
 
     #[inline(always)]
     fn translate(&self, mut event: Event) -> Event {
-        let new_sampler = |old: &SamplerId| self.samplers.get(old).copied().unwrap_or(SamplerId(u32::MAX));
+        let new_sampler = |old: &SamplerId| {
+            self.samplers
+                .get(old)
+                .copied()
+                .unwrap_or(SamplerId(u32::MAX))
+        };
         match &mut event {
             Event::Sample { sampler, stack, .. } => {
-                (*sampler, *stack) =
-                    (new_sampler(sampler), self.stacks.get(stack).copied().unwrap_or(StackId(u32::MAX)))
+                (*sampler, *stack) = (
+                    new_sampler(sampler),
+                    self.stacks.get(stack).copied().unwrap_or(StackId(u32::MAX)),
+                )
             }
             Event::Count { sampler, .. } => *sampler = new_sampler(sampler),
             Event::Enter { function: name, .. }
@@ -75,9 +85,13 @@ impl Ids {
             | Event::Continue(_, name)
             | Event::Value { name, .. }
             | Event::Trigger(name) => *name = self.function(*name),
-            Event::Request { name, stage: other, .. } | Event::Tracepoint { name, fields: other } => {
-                (*name, *other) = (self.function(*name), self.function(*other))
+            Event::Request {
+                name, stage: other, ..
             }
+            | Event::Tracepoint {
+                name,
+                fields: other,
+            } => (*name, *other) = (self.function(*name), self.function(*other)),
             _ => {}
         }
         event
@@ -90,33 +104,59 @@ impl<W: Write> Tables<W> {
         let mut define = |definition| writer.define(&definition);
         let (mut modules, mut frames) = (FxHashMap::default(), FxHashMap::default());
         for module in from.modules.values() {
-            let key = Module { id: ModuleId(0), ..module.clone() };
+            let key = Module {
+                id: ModuleId(0),
+                ..module.clone()
+            };
             modules.insert(
                 module.id,
                 ModuleId(intern(&mut self.modules, key, |id, it| {
-                    define(Definition::Module(Module { id: ModuleId(id), ..it.clone() }))
+                    define(Definition::Module(Module {
+                        id: ModuleId(id),
+                        ..it.clone()
+                    }))
                 })?),
             );
         }
         let module = |old: Option<ModuleId>| modules.get(&old?).copied();
         for function in from.functions.values() {
-            let key = Function { id: FunctionId(0), module: module(function.module), ..function.clone() };
+            let key = Function {
+                id: FunctionId(0),
+                module: module(function.module),
+                ..function.clone()
+            };
             let id = intern(&mut self.functions, key, |id, it| {
-                define(Definition::Function(Function { id: FunctionId(id), ..it.clone() }))?;
-                from.sources
-                    .get(&function.id)
-                    .map_or(Ok(()), |it| define(Definition::Source(Source { function: FunctionId(id), ..it.clone() })))
+                define(Definition::Function(Function {
+                    id: FunctionId(id),
+                    ..it.clone()
+                }))?;
+                from.sources.get(&function.id).map_or(Ok(()), |it| {
+                    define(Definition::Source(Source {
+                        function: FunctionId(id),
+                        ..it.clone()
+                    }))
+                })
             })?;
             ids.functions.insert(function.id, FunctionId(id));
         }
         for sampler in from.samplers.values() {
-            let id = intern(&mut self.samplers, (sampler.event.clone(), sampler.role), |id, _| {
-                define(Definition::Sampler(Sampler { id: SamplerId(id), ..sampler.clone() }))
-            })?;
+            let id = intern(
+                &mut self.samplers,
+                (sampler.event.clone(), sampler.role),
+                |id, _| {
+                    define(Definition::Sampler(Sampler {
+                        id: SamplerId(id),
+                        ..sampler.clone()
+                    }))
+                },
+            )?;
             ids.samplers.insert(sampler.id, SamplerId(id));
         }
         for frame in from.frames.values() {
-            let mut place = from.places.get(&frame.id).map(|it| Place { frame: FrameId(0), ..it.clone() });
+            let mut place = from.places.get(&frame.id).map(|it| Place {
+                frame: FrameId(0),
+                ..it.clone()
+            });
             place
                 .iter_mut()
                 .flat_map(|it| &mut it.functions)
@@ -125,10 +165,17 @@ impl<W: Write> Tables<W> {
                 &mut self.frames,
                 (module(frame.module), frame.address, place),
                 |id, (module, address, place)| {
-                    define(Definition::Frame(Frame { id: FrameId(id), module: *module, address: *address }))?;
-                    place
-                        .iter()
-                        .try_for_each(|it| define(Definition::Place(Place { frame: FrameId(id), ..it.clone() })))
+                    define(Definition::Frame(Frame {
+                        id: FrameId(id),
+                        module: *module,
+                        address: *address,
+                    }))?;
+                    place.iter().try_for_each(|it| {
+                        define(Definition::Place(Place {
+                            frame: FrameId(id),
+                            ..it.clone()
+                        }))
+                    })
                 },
             )?;
             frames.insert(frame.id, FrameId(id));
@@ -137,11 +184,19 @@ impl<W: Write> Tables<W> {
             let caller = stack.caller.and_then(|old| ids.stacks.get(&old)).copied();
             let key = (
                 caller,
-                frames.get(&stack.frame).copied().unwrap_or(FrameId(u32::MAX)),
+                frames
+                    .get(&stack.frame)
+                    .copied()
+                    .unwrap_or(FrameId(u32::MAX)),
                 stack.cut || caller.is_some() != stack.caller.is_some(),
             );
             let id = intern(&mut self.stacks, key, |id, &(caller, frame, cut)| {
-                define(Definition::Stack(Stack { id: StackId(id), caller, frame, cut }))
+                define(Definition::Stack(Stack {
+                    id: StackId(id),
+                    caller,
+                    frame,
+                    cut,
+                }))
             })?;
             ids.stacks.insert(stack.id, StackId(id));
         }
@@ -153,7 +208,10 @@ impl<W: Write> Merger<W> {
     /// `first` is the first rank's run. Ranks that share its clock keep their times.
     pub fn new(out: W, first: &Run) -> io::Result<Self> {
         let (modules, functions, samplers, frames, stacks, processes, threads) = Default::default();
-        let span = Window { from: first.began_ns, to: first.began_ns };
+        let span = Window {
+            from: first.began_ns,
+            to: first.began_ns,
+        };
         let tables = Tables {
             writer: Writer::new(out)?,
             modules,
@@ -165,7 +223,13 @@ impl<W: Write> Merger<W> {
             threads,
             span,
         };
-        Ok(Self { run: Run { rank: None, ..first.clone() }, tables: Mutex::new(tables) })
+        Ok(Self {
+            run: Run {
+                rank: None,
+                ..first.clone()
+            },
+            tables: Mutex::new(tables),
+        })
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables<W>> {
@@ -175,17 +239,36 @@ impl<W: Write> Merger<W> {
     pub fn add(&self, reader: &Reader) -> io::Result<()> {
         let (from, span) = (&reader.definitions, reader.span());
         let shifted = from.run.boot_id != self.run.boot_id || from.run.boot_id.is_empty();
-        let shift = |ns: u64| if shifted { ns.saturating_sub(span.from).saturating_add(self.run.began_ns) } else { ns };
+        let shift = |ns: u64| {
+            if shifted {
+                ns.saturating_sub(span.from)
+                    .saturating_add(self.run.began_ns)
+            } else {
+                ns
+            }
+        };
         let mut tables = self.tables();
         let mut ids = tables.add_code(from)?;
-        tables.span = Window { from: tables.span.from.min(shift(span.from)), to: tables.span.to.max(shift(span.to)) };
+        tables.span = Window {
+            from: tables.span.from.min(shift(span.from)),
+            to: tables.span.to.max(shift(span.to)),
+        };
         let mut processes = FxHashMap::default();
         for thread in from.threads.values() {
             if let Entry::Vacant(entry) = processes.entry(thread.process) {
-                let (id, old) =
-                    (ProcessId(tables.processes), from.processes.get(&thread.process).cloned().unwrap_or_default());
+                let (id, old) = (
+                    ProcessId(tables.processes),
+                    from.processes
+                        .get(&thread.process)
+                        .cloned()
+                        .unwrap_or_default(),
+                );
                 let host = Some(from.run.host.clone()).filter(|host| !host.is_empty());
-                let rank = from.rank_of(thread.process).map(|it| Rank { host, shifted, ..it.clone() });
+                let rank = from.rank_of(thread.process).map(|it| Rank {
+                    host,
+                    shifted,
+                    ..it.clone()
+                });
                 tables.writer.define(&Definition::Process(Process {
                     id,
                     began_ns: shift(old.began_ns),
@@ -214,9 +297,10 @@ impl<W: Write> Merger<W> {
                 .map_or(Ok(()), |chunk| self.tables().writer.append(&chunk))
         };
         for &(old, new) in &ids.threads {
-            for (tracks, mut track) in
-                [(Tracks::Calls, Track::of_calls(new)), (Tracks::Samples, Track::of_samples(new))]
-            {
+            for (tracks, mut track) in [
+                (Tracks::Calls, Track::of_calls(new)),
+                (Tracks::Samples, Track::of_samples(new)),
+            ] {
                 let (mut open, mut result) = (Vec::new(), Ok(()));
                 reader.read(&[old], tracks, Window::ALL, |_, time, event| {
                     let event = ids.translate(event);
@@ -234,7 +318,11 @@ impl<W: Write> Merger<W> {
                     if track.is_full() {
                         result = write(&mut track, &open);
                     }
-                    if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                    if result.is_ok() {
+                        ControlFlow::Continue(())
+                    } else {
+                        ControlFlow::Break(())
+                    }
                 });
                 result.and_then(|()| write(&mut track, &[]))?;
             }
@@ -244,9 +332,19 @@ impl<W: Write> Merger<W> {
 
     /// `end` says how the job ended.
     pub fn finish(self, end: End) -> io::Result<()> {
-        let Tables { mut writer, span, .. } = self.tables.into_inner().expect("no panic holds the lock");
-        writer.define(&Definition::Run(Box::new(Run { began_ns: span.from, ..self.run })))?;
-        writer.define(&Definition::End(End { ended_ns: span.to, wall_ns: None, cpu_ns: None, ..end }))?;
+        let Tables {
+            mut writer, span, ..
+        } = self.tables.into_inner().expect("no panic holds the lock");
+        writer.define(&Definition::Run(Box::new(Run {
+            began_ns: span.from,
+            ..self.run
+        })))?;
+        writer.define(&Definition::End(End {
+            ended_ns: span.to,
+            wall_ns: None,
+            cpu_ns: None,
+            ..end
+        }))?;
         writer.finish().map(drop)
     }
 }

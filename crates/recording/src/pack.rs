@@ -33,7 +33,10 @@ impl Chunk {
     }
 
     pub fn span(&self) -> Window {
-        Window { from: self.header.first_ns, to: self.header.last_ns }
+        Window {
+            from: self.header.first_ns,
+            to: self.header.last_ns,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -42,9 +45,14 @@ impl Chunk {
 
     /// Its contents, unless it is damaged.
     pub(crate) fn payload(&self) -> Option<Vec<u8>> {
-        let stored = self.bytes.get(Header::BYTES..).filter(|it| crc32fast::hash(it) == self.header.payload_crc)?;
+        let stored = self
+            .bytes
+            .get(Header::BYTES..)
+            .filter(|it| crc32fast::hash(it) == self.header.payload_crc)?;
         let bytes = self.header.unpacked_bytes as usize;
-        DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(stored, bytes)).ok()
+        DECOMPRESSOR
+            .with_borrow_mut(|decompressor| decompressor.decompress(stored, bytes))
+            .ok()
     }
 
     /// Passes on its events, without the state that it starts from. `None` if it is damaged.
@@ -69,7 +77,10 @@ impl Packer {
         // Searching times for repeats costs much and finds little, so they are only entropy-coded.
         let mut noisy = Compressor::new(-1000)?;
         noisy.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
-        Ok(Self { compressors: [Compressor::new(1)?, noisy], buffer: Vec::new() })
+        Ok(Self {
+            compressors: [Compressor::new(1)?, noisy],
+            buffer: Vec::new(),
+        })
     }
 
     /// The track's pending events, if it has any. They leave the track even on failure.
@@ -82,26 +93,45 @@ impl Packer {
         open: impl IntoIterator<Item = (FunctionId, u32)>,
     ) -> io::Result<Option<Chunk>> {
         let pack = |header, [layout, ops, times]: [&[u8]; 3]| {
-            self.pack_parts(header, &[(layout, Texture::Noisy), (ops, Texture::Repeating), (times, Texture::Noisy)])
+            self.pack_parts(
+                header,
+                &[
+                    (layout, Texture::Noisy),
+                    (ops, Texture::Repeating),
+                    (times, Texture::Noisy),
+                ],
+            )
         };
-        (track.pending() > 0).then(|| track.take_chunk(clock, open, pack)).transpose()
+        (track.pending() > 0)
+            .then(|| track.take_chunk(clock, open, pack))
+            .transpose()
     }
 
     /// Each part is a Zstandard frame of its own, with statistics of its own.
-    pub(crate) fn pack_parts(&mut self, mut header: Header, parts: &[(&[u8], Texture)]) -> io::Result<Chunk> {
+    pub(crate) fn pack_parts(
+        &mut self,
+        mut header: Header,
+        parts: &[(&[u8], Texture)],
+    ) -> io::Result<Chunk> {
         self.buffer.clear();
         for &(part, texture) in parts {
-            self.buffer.reserve(zstd::zstd_safe::compress_bound(part.len()));
+            self.buffer
+                .reserve(zstd::zstd_safe::compress_bound(part.len()));
             let mut end = io::Cursor::new(&mut self.buffer);
             end.set_position(end.get_ref().len() as u64);
             self.compressors[texture as usize].compress_to_buffer(part, &mut end)?;
         }
         let unpacked: usize = parts.iter().map(|part| part.0.len()).sum();
         if unpacked.max(self.buffer.len()) > MAX_PAYLOAD {
-            return Err(io::Error::other("a chunk would pass the format's limit of 16 MiB"));
+            return Err(io::Error::other(
+                "a chunk would pass the format's limit of 16 MiB",
+            ));
         }
         (header.unpacked_bytes, header.stored_bytes) = (unpacked as u32, self.buffer.len() as u32);
         header.payload_crc = crc32fast::hash(&self.buffer);
-        Ok(Chunk { header, bytes: [header.encode().as_slice(), &self.buffer].concat() })
+        Ok(Chunk {
+            header,
+            bytes: [header.encode().as_slice(), &self.buffer].concat(),
+        })
     }
 }

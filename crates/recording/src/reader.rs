@@ -21,7 +21,9 @@ pub enum OpenError {
     Empty,
     #[error("not a Taillight recording, nor a perf.data file, PFLW or folded stacks")]
     OtherKind,
-    #[error("it has format version {0}, and this Taillight reads up to {VERSION}: upgrade Taillight")]
+    #[error(
+        "it has format version {0}, and this Taillight reads up to {VERSION}: upgrade Taillight"
+    )]
     NewerVersion(u32),
 }
 
@@ -33,7 +35,10 @@ pub struct Window {
 }
 
 impl Window {
-    pub const ALL: Self = Self { from: 0, to: u64::MAX };
+    pub const ALL: Self = Self {
+        from: 0,
+        to: u64::MAX,
+    };
 
     #[inline]
     pub fn contains(self, time: u64) -> bool {
@@ -77,8 +82,16 @@ pub enum Tracks {
 
 impl Tracks {
     fn of(self, thread: ThreadId) -> RangeInclusive<(ThreadId, u32)> {
-        let first = if self == Self::Samples { kind::SAMPLES } else { kind::CALLS };
-        let last = if self == Self::Calls { kind::CALLS } else { kind::SAMPLES };
+        let first = if self == Self::Samples {
+            kind::SAMPLES
+        } else {
+            kind::CALLS
+        };
+        let last = if self == Self::Calls {
+            kind::CALLS
+        } else {
+            kind::SAMPLES
+        };
         (thread, first)..=(thread, last)
     }
 }
@@ -102,8 +115,13 @@ impl Reader {
     /// `file` must be at its start.
     pub fn new(file: File) -> Result<Self, OpenError> {
         let mut header = Vec::new();
-        (&file).take(FILE_HEADER_BYTES as u64).read_to_end(&mut header)?;
-        let version = match header.strip_prefix(&FILE_MAGIC).and_then(<[u8]>::first_chunk) {
+        (&file)
+            .take(FILE_HEADER_BYTES as u64)
+            .read_to_end(&mut header)?;
+        let version = match header
+            .strip_prefix(&FILE_MAGIC)
+            .and_then(<[u8]>::first_chunk)
+        {
             Some(version) => u32::from_le_bytes(*version),
             None if header.is_empty() => return Err(OpenError::Empty),
             None => return Err(OpenError::OtherKind),
@@ -113,11 +131,22 @@ impl Reader {
         }
         let metadata = file.metadata()?;
 
-        let Index { mut entries, finished, holes } = Index::load(&file, metadata.len())?;
+        let Index {
+            mut entries,
+            finished,
+            holes,
+        } = Index::load(&file, metadata.len())?;
         // The flight recorder may save an earlier chunk after a later one. Definitions keep their order.
         entries.sort_by_key(|entry| (entry.header.first_ns, entry.header.sequence));
         let (definitions, tracks, damaged) = Default::default();
-        let mut reader = Self { file, definitions, tracks, finished, holes, damaged };
+        let mut reader = Self {
+            file,
+            definitions,
+            tracks,
+            finished,
+            holes,
+            damaged,
+        };
         entries.iter().for_each(|entry| reader.add(entry));
         reader.fill_in();
         Ok(reader)
@@ -126,12 +155,23 @@ impl Reader {
     fn add(&mut self, entry: &Entry) {
         let sound = match entry.header.kind {
             kind::DEFINITIONS => index::payload(&self.file, entry).is_some_and(|lines| {
-                let mut lines = lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-                lines.all(|line| Definition::parse(line).map(|it| self.definitions.add(it)).is_ok())
+                let mut lines = lines
+                    .split(|&byte| byte == b'\n')
+                    .filter(|line| !line.is_empty());
+                lines.all(|line| {
+                    Definition::parse(line)
+                        .map(|it| self.definitions.add(it))
+                        .is_ok()
+                })
             }),
             kind::CALLS | kind::SAMPLES => {
-                let track = self.tracks.entry((entry.header.thread, entry.header.kind)).or_default();
-                let in_order = track.last().is_none_or(|last| last.header.last_ns <= entry.header.first_ns);
+                let track = self
+                    .tracks
+                    .entry((entry.header.thread, entry.header.kind))
+                    .or_default();
+                let in_order = track
+                    .last()
+                    .is_none_or(|last| last.header.last_ns <= entry.header.first_ns);
                 track.extend(in_order.then_some(*entry));
                 in_order
             }
@@ -145,11 +185,19 @@ impl Reader {
     /// Stands in for definitions that were damaged.
     fn fill_in(&mut self) {
         for &(id, _) in self.tracks.keys() {
-            let unknown = || Thread { id, name: "unknown".into(), ..Thread::default() };
+            let unknown = || Thread {
+                id,
+                name: "unknown".into(),
+                ..Thread::default()
+            };
             self.definitions.threads.entry(id).or_insert_with(unknown);
         }
         if self.definitions.run.began_ns == 0 {
-            self.definitions.run.began_ns = self.chunks().map(|entry| entry.header.first_ns).min().unwrap_or(0);
+            self.definitions.run.began_ns = self
+                .chunks()
+                .map(|entry| entry.header.first_ns)
+                .min()
+                .unwrap_or(0);
         }
     }
 
@@ -158,13 +206,26 @@ impl Reader {
     }
 
     /// The chunks of events whose times are `wanted`, as they are stored.
-    pub fn stored(&self, wanted: impl Fn(Window) -> bool) -> impl Iterator<Item = io::Result<Chunk>> {
-        let is_wanted = move |entry: &&Entry| wanted(Window { from: entry.header.first_ns, to: entry.header.last_ns });
-        self.chunks().filter(is_wanted).map(|entry| index::chunk(&self.file, entry))
+    pub fn stored(
+        &self,
+        wanted: impl Fn(Window) -> bool,
+    ) -> impl Iterator<Item = io::Result<Chunk>> {
+        let is_wanted = move |entry: &&Entry| {
+            wanted(Window {
+                from: entry.header.first_ns,
+                to: entry.header.last_ns,
+            })
+        };
+        self.chunks()
+            .filter(is_wanted)
+            .map(|entry| index::chunk(&self.file, entry))
     }
 
     fn note_damage(&self, entry: &Entry) {
-        self.damaged.lock().expect("no panic holds the lock").insert(entry.offset);
+        self.damaged
+            .lock()
+            .expect("no panic holds the lock")
+            .insert(entry.offset);
     }
 
     pub fn has(&self, thread: ThreadId, tracks: Tracks) -> bool {
@@ -183,20 +244,34 @@ impl Reader {
     pub fn span(&self) -> Window {
         let from = self.definitions.run.began_ns;
         let end = self.definitions.end.as_ref().map(|end| end.ended_ns);
-        Window { from, to: self.chunks().map(|entry| entry.header.last_ns).chain(end).fold(from, u64::max) }
+        Window {
+            from,
+            to: self
+                .chunks()
+                .map(|entry| entry.header.last_ns)
+                .chain(end)
+                .fold(from, u64::max),
+        }
     }
 
     /// The recorder's warnings, and what is wrong with the parts of the file read so far.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.definitions.warnings.clone();
-        let mut add = |text| warnings.push(Warning { text, incomplete: true });
+        let mut add = |text| {
+            warnings.push(Warning {
+                text,
+                incomplete: true,
+            })
+        };
         if !self.finished {
             add("the file has no end: it was cut short, or is still being written. Its whole chunks were read".into());
         }
         match self.holes + self.damaged.lock().expect("no panic holds the lock").len() {
             0 => {}
             1 => add("the file is damaged in 1 place. Its other chunks were read".into()),
-            places => add(format!("the file is damaged in {places} places. Its other chunks were read")),
+            places => add(format!(
+                "the file is damaged in {places} places. Its other chunks were read"
+            )),
         }
         warnings
     }
@@ -212,10 +287,17 @@ impl Reader {
         window: Window,
         mut each: impl FnMut(ThreadId, u64, Event) -> ControlFlow<()>,
     ) {
-        let tracks = threads.iter().flat_map(|&thread| self.tracks.range(tracks.of(thread)));
-        let mut cursors: Vec<_> = tracks.map(|(_, chunks)| Cursor::new(chunks, window)).collect();
-        let mut queue: BinaryHeap<_> =
-            cursors.iter().zip(0..).filter_map(|(cursor, index)| Some(Reverse((cursor.time?, index)))).collect();
+        let tracks = threads
+            .iter()
+            .flat_map(|&thread| self.tracks.range(tracks.of(thread)));
+        let mut cursors: Vec<_> = tracks
+            .map(|(_, chunks)| Cursor::new(chunks, window))
+            .collect();
+        let mut queue: BinaryHeap<_> = cursors
+            .iter()
+            .zip(0..)
+            .filter_map(|(cursor, index)| Some(Reverse((cursor.time?, index))))
+            .collect();
         while let Some(Reverse((_, index))) = queue.pop() {
             let until = queue.peek().map_or(u64::MAX, |next| next.0.0);
             let cursor: &mut Cursor = &mut cursors[index];
@@ -243,11 +325,19 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     fn new(all: &'a [Entry], window: Window) -> Self {
         // The chunks on either side say what was open when the window has no event of its own.
-        let first = all.partition_point(|entry| entry.header.first_ns < window.from).saturating_sub(1);
+        let first = all
+            .partition_point(|entry| entry.header.first_ns < window.from)
+            .saturating_sub(1);
         let last = all.partition_point(|entry| entry.header.first_ns <= window.to);
         let chunks = &all[first.min(last)..all.len().min(last + 1)];
         let time = chunks.first().map(|entry| entry.header.first_ns);
-        Self { chunks, decoder: None, time, expected: (first == 0).then_some(0), left_at: None }
+        Self {
+            chunks,
+            decoder: None,
+            time,
+            expected: (first == 0).then_some(0),
+            left_at: None,
+        }
     }
 
     fn advance(
@@ -280,7 +370,8 @@ impl<'a> Cursor<'a> {
     ) -> Result<ControlFlow<()>, Malformed> {
         let header = &self.chunks[0].header;
         let follows_on = self.expected == Some(header.sequence);
-        let decoder = index::payload(&reader.file, &self.chunks[0]).and_then(|payload| Decoder::new(header, payload));
+        let decoder = index::payload(&reader.file, &self.chunks[0])
+            .and_then(|payload| Decoder::new(header, payload));
         // The last known state must not last through what is missing.
         if header.kind == kind::SAMPLES
             && (!follows_on || decoder.is_none())
@@ -291,13 +382,19 @@ impl<'a> Cursor<'a> {
         }
         let mut decoder = decoder.ok_or(Malformed)?;
         self.left_at = Some(header.last_ns);
-        let gap = if header.kind == kind::CALLS { Event::Gap } else { Event::SampleGap };
+        let gap = if header.kind == kind::CALLS {
+            Event::Gap
+        } else {
+            Event::SampleGap
+        };
         let mut state = Vec::from_iter((!follows_on && self.expected.is_some()).then_some(gap));
         decoder.preamble(|event| state.extend((!follows_on).then_some(event)))?;
         self.expected = Some(header.sequence.wrapping_add(1));
         self.time = decoder.time()?;
         self.decoder = self.time.map(|_| decoder);
-        Ok(state.into_iter().try_for_each(|event| each(header.thread, header.first_ns, event)))
+        Ok(state
+            .into_iter()
+            .try_for_each(|event| each(header.thread, header.first_ns, event)))
     }
 
     #[inline(never)]

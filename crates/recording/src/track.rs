@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use crate::chunk::{Header, kind};
 use crate::code::{Coded, op};
 use crate::{
-    Burst, BurstBuffers, Clock, Ending, Event, FunctionId, HookCost, Layer, Level, MAX_DEPTH, Muting, Sight, State,
-    Step, ThreadId, Ticks, varint,
+    Burst, BurstBuffers, Clock, Ending, Event, FunctionId, HookCost, Layer, Level, MAX_DEPTH,
+    Muting, Sight, State, Step, ThreadId, Ticks, varint,
 };
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
@@ -69,7 +69,10 @@ impl Track {
 
     /// A track for a thread's samples and states.
     pub fn of_samples(thread: ThreadId) -> Self {
-        Self { kind: kind::SAMPLES, ..Self::of_calls(thread) }
+        Self {
+            kind: kind::SAMPLES,
+            ..Self::of_calls(thread)
+        }
     }
 
     /// The time of the last event.
@@ -98,8 +101,12 @@ impl Track {
             Event::State(state) => self.state = state,
             Event::Level(level) => self.level = Some(level),
             Event::Muting { function, state } => _ = self.muted.insert(function, state),
-            Event::Begin(..) | Event::Continue(..) if self.open.len() == MAX_DEPTH - 1 => return self.too_deep += 1,
-            Event::Begin(layer, name) | Event::Continue(layer, name) => self.open.push((layer, name)),
+            Event::Begin(..) | Event::Continue(..) if self.open.len() == MAX_DEPTH - 1 => {
+                return self.too_deep += 1;
+            }
+            Event::Begin(layer, name) | Event::Continue(layer, name) => {
+                self.open.push((layer, name))
+            }
             Event::End(..) if self.too_deep > 0 => return self.too_deep -= 1,
             Event::End(..) if self.open.pop().is_none() => return,
             _ => {}
@@ -124,7 +131,11 @@ impl Track {
 
     /// Lets `fill` add events by the fast way. It returns how many it added, and so does this.
     #[inline(always)]
-    pub fn burst(&mut self, buffers: &mut BurstBuffers, fill: impl FnOnce(&mut Burst) -> usize) -> usize {
+    pub fn burst(
+        &mut self,
+        buffers: &mut BurstBuffers,
+        fill: impl FnOnce(&mut Burst) -> usize,
+    ) -> usize {
         // A chunk's first event sets its base time.
         if self.events == 0 {
             return 0;
@@ -134,7 +145,8 @@ impl Track {
         let (ops, times) = burst.columns();
         self.ops.extend_from_slice(ops);
         self.times.extend_from_slice(times);
-        (self.events, self.last, self.last_stack) = (self.events + events, burst.last, burst.last_stack);
+        (self.events, self.last, self.last_stack) =
+            (self.events + events, burst.last, burst.last_stack);
         events
     }
 
@@ -154,7 +166,11 @@ impl Track {
             Event::Muting { function, state } => &[op::MUTING, function.0.into(), state.code()],
             Event::Level(level) => &[op::LEVEL, level.code()],
             Event::Count { sampler, value } => &[op::COUNT, sampler.0.into(), value],
-            Event::Sample { sampler, stack, weight } => &[op::SAMPLE, sampler.0.into(), stack.0.into(), weight],
+            Event::Sample {
+                sampler,
+                stack,
+                weight,
+            } => &[op::SAMPLE, sampler.0.into(), stack.0.into(), weight],
             Event::State(state) => &[op::STATE, state.code()],
             Event::Missed { records } => &[op::MISSED, records],
             Event::SampleGap => &[op::SAMPLE_GAP],
@@ -163,10 +179,22 @@ impl Track {
             Event::Begin(layer, name) => &[op::BEGIN, layer.code(), name.0.into()],
             Event::Continue(layer, name) => &[op::CONTINUE, layer.code(), name.0.into()],
             Event::End(layer, ending) => &[op::END, layer.code(), ending.code()],
-            Event::Request { step, name, stage, id } => {
-                let change = varint::wide_zigzag(id.wrapping_sub(std::mem::replace(&mut self.last_id, id)) as i64);
+            Event::Request {
+                step,
+                name,
+                stage,
+                id,
+            } => {
+                let change = varint::wide_zigzag(
+                    id.wrapping_sub(std::mem::replace(&mut self.last_id, id)) as i64,
+                );
                 match step {
-                    Step::Wait | Step::Stage => &[op::REQUEST + step.code(), name.0.into(), stage.0.into(), change],
+                    Step::Wait | Step::Stage => &[
+                        op::REQUEST + step.code(),
+                        name.0.into(),
+                        stage.0.into(),
+                        change,
+                    ],
                     Step::Begin | Step::End => &[op::REQUEST + step.code(), name.0.into(), change],
                 }
             }
@@ -174,9 +202,14 @@ impl Track {
             Event::Trigger(name) => &[op::TRIGGER, name.0.into()],
             Event::Tracepoint { name, fields } => &[op::TRACEPOINT, name.0.into(), fields.0.into()],
         };
-        numbers.iter().for_each(|&number| varint::put(&mut self.ops, number));
+        numbers
+            .iter()
+            .for_each(|&number| varint::put(&mut self.ops, number));
         if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event {
-            varint::put(&mut self.ops, varint::zigzag(stack.wrapping_sub(self.last_stack) as i32));
+            varint::put(
+                &mut self.ops,
+                varint::zigzag(stack.wrapping_sub(self.last_stack) as i32),
+            );
             self.last_stack = stack;
         }
     }
@@ -188,8 +221,12 @@ impl Track {
         open: impl IntoIterator<Item = (FunctionId, u32)>,
         write: impl FnOnce(Header, [&[u8]; 3]) -> T,
     ) -> T {
-        let first_ns = clock.nanoseconds(self.first).clamp(self.last_ns, i64::MAX as u64);
-        self.last_ns = clock.nanoseconds(self.last).clamp(first_ns, i64::MAX as u64);
+        let first_ns = clock
+            .nanoseconds(self.first)
+            .clamp(self.last_ns, i64::MAX as u64);
+        self.last_ns = clock
+            .nanoseconds(self.last)
+            .clamp(first_ns, i64::MAX as u64);
         let header = Header {
             kind: self.kind,
             thread: self.thread,
@@ -200,7 +237,11 @@ impl Track {
             ..Header::default()
         };
         let mut layout = Vec::new();
-        for number in [self.last.0 - self.first.0, self.preamble_bytes as u64, self.ops.len() as u64] {
+        for number in [
+            self.last.0 - self.first.0,
+            self.preamble_bytes as u64,
+            self.ops.len() as u64,
+        ] {
             varint::put(&mut layout, number);
         }
         let result = write(header, [&layout, &self.ops, &self.times]);
@@ -223,9 +264,20 @@ impl Track {
             self.level.map(Event::Level),
         ];
         let state: Vec<_> = (settings.into_iter().flatten())
-            .chain(self.muted.iter().map(|(&function, &state)| Event::Muting { function, state }))
-            .chain(open.into_iter().map(|(function, stack)| Event::Resume { function, stack }))
-            .chain(self.open.iter().map(|&(layer, name)| Event::Continue(layer, name)))
+            .chain(
+                self.muted
+                    .iter()
+                    .map(|(&function, &state)| Event::Muting { function, state }),
+            )
+            .chain(
+                open.into_iter()
+                    .map(|(function, stack)| Event::Resume { function, stack }),
+            )
+            .chain(
+                self.open
+                    .iter()
+                    .map(|&(layer, name)| Event::Continue(layer, name)),
+            )
             .collect();
         state.into_iter().for_each(|event| self.put(event));
         (self.preamble_bytes, self.last_stack) = (self.ops.len(), 0);

@@ -65,7 +65,9 @@ impl<W: Write> Writer<W> {
         clock: &Clock,
         open: impl IntoIterator<Item = (FunctionId, u32)>,
     ) -> io::Result<()> {
-        self.packer.pack(track, clock, open)?.map_or(Ok(()), |chunk| self.append(&chunk))
+        self.packer
+            .pack(track, clock, open)?
+            .map_or(Ok(()), |chunk| self.append(&chunk))
     }
 
     pub fn append(&mut self, chunk: &Chunk) -> io::Result<()> {
@@ -90,19 +92,30 @@ impl<W: Write> Writer<W> {
 
     fn write_index(&mut self) -> io::Result<()> {
         let mut payload = self.last_index.to_le_bytes().to_vec();
-        self.unindexed.drain(..).for_each(|entry| entry.encode(&mut payload));
+        self.unindexed
+            .drain(..)
+            .for_each(|entry| entry.encode(&mut payload));
         let chunk = self.pack(kind::INDEX, &payload)?;
         self.last_index = self.put(&chunk)?.offset;
         Ok(())
     }
 
     fn pack(&mut self, kind: u32, payload: &[u8]) -> io::Result<Chunk> {
-        self.packer.pack_parts(Header { kind, ..Header::default() }, &[(payload, Texture::Repeating)])
+        self.packer.pack_parts(
+            Header {
+                kind,
+                ..Header::default()
+            },
+            &[(payload, Texture::Repeating)],
+        )
     }
 
     fn put(&mut self, chunk: &Chunk) -> io::Result<Entry> {
         self.output.write_all(&chunk.bytes)?;
-        let entry = Entry { offset: self.offset, header: chunk.header };
+        let entry = Entry {
+            offset: self.offset,
+            header: chunk.header,
+        };
         self.offset = entry.end();
         Ok(entry)
     }

@@ -24,12 +24,22 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             1 => any::<u64>().prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
             1 => function().prop_map(|function| Event::Muting { function, state: Muting::Muted }),
         ];
-    prop::collection::vec((0..2_u32, prop_oneof![1..100_u64, 1..1_u64 << 32], event, prop::bool::weighted(0.1)), 1..200)
+    prop::collection::vec(
+        (
+            0..2_u32,
+            prop_oneof![1..100_u64, 1..1_u64 << 32],
+            event,
+            prop::bool::weighted(0.1),
+        ),
+        1..200,
+    )
 }
 
 fn nest(open: &mut Vec<(FunctionId, u32)>, event: Event) {
     match event {
-        Event::Enter { function, stack } | Event::Resume { function, stack } => open.push((function, stack)),
+        Event::Enter { function, stack } | Event::Resume { function, stack } => {
+            open.push((function, stack))
+        }
         Event::Exit | Event::Close(_) => drop(open.pop()),
         Event::Gap => open.clear(),
         _ => {}
@@ -39,8 +49,11 @@ fn nest(open: &mut Vec<(FunctionId, u32)>, event: Event) {
 fn write(steps: &[Step]) -> (Vec<u8>, Vec<Timed>) {
     let (mut bytes, mut events, mut now) = (Vec::new(), Vec::new(), 0);
     let mut writer = Writer::new(&mut bytes).unwrap();
-    let (mut tracks, mut open, mut buffers) =
-        (THREADS.map(Track::of_calls), [Vec::new(), Vec::new()], BurstBuffers::boxed());
+    let (mut tracks, mut open, mut buffers) = (
+        THREADS.map(Track::of_calls),
+        [Vec::new(), Vec::new()],
+        BurstBuffers::boxed(),
+    );
     for &(thread, gap, event, cut) in steps {
         now += gap;
         let (track, open) = (&mut tracks[thread as usize], &mut open[thread as usize]);
@@ -60,10 +73,14 @@ fn write(steps: &[Step]) -> (Vec<u8>, Vec<Timed>) {
         nest(open, event);
         events.push((ThreadId(thread), now, event));
         if cut {
-            writer.write(track, &Clock::NANOSECONDS, open.clone()).unwrap();
+            writer
+                .write(track, &Clock::NANOSECONDS, open.clone())
+                .unwrap();
         }
     }
-    tracks.iter_mut().for_each(|track| writer.write(track, &Clock::NANOSECONDS, []).unwrap());
+    tracks
+        .iter_mut()
+        .for_each(|track| writer.write(track, &Clock::NANOSECONDS, []).unwrap());
     writer.finish().unwrap();
     (bytes, events)
 }
@@ -72,10 +89,15 @@ fn read(bytes: &[u8], window: Window) -> (Vec<Timed>, Vec<Warning>) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let (reader, mut events) = (Reader::open(file.path()).unwrap(), Vec::new());
-    reader.read(&THREADS, taillight_recording::Tracks::Both, window, |thread, time, event| {
-        events.push((thread, time, event));
-        ControlFlow::Continue(())
-    });
+    reader.read(
+        &THREADS,
+        taillight_recording::Tracks::Both,
+        window,
+        |thread, time, event| {
+            events.push((thread, time, event));
+            ControlFlow::Continue(())
+        },
+    );
     (events, reader.warnings())
 }
 
@@ -88,8 +110,14 @@ fn in_context(events: &[Timed], window: Window) -> Vec<(Timed, Vec<(FunctionId, 
         (timed, before)
     });
     // After a seek or a gap, these restate what came before.
-    let restates = |event: &Event| matches!(event, Event::Resume { .. } | Event::Gap | Event::Muting { .. });
-    all.filter(|((_, time, event), _)| window.contains(*time) && !restates(event)).collect()
+    let restates = |event: &Event| {
+        matches!(
+            event,
+            Event::Resume { .. } | Event::Gap | Event::Muting { .. }
+        )
+    };
+    all.filter(|((_, time, event), _)| window.contains(*time) && !restates(event))
+        .collect()
 }
 
 proptest! {

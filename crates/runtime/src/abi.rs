@@ -282,7 +282,11 @@ impl Patch {
     }
 
     pub const fn unpack(word: u64) -> Self {
-        Self { address: word & ((1 << 48) - 1), module: (word >> 48) as u16 & 0x3fff, rank: (word >> 62) as u32 }
+        Self {
+            address: word & ((1 << 48) - 1),
+            module: (word >> 48) as u16 & 0x3fff,
+            rank: (word >> 62) as u32,
+        }
     }
 }
 
@@ -381,7 +385,11 @@ pub struct SampleSlot {
     pub periods: AtomicU32,
     pub name: [AtomicU32; 4],
     /// By DWARF's numbers.
-    pub registers: [AtomicU64; if cfg!(target_arch = "aarch64") { 33 } else { 17 }],
+    pub registers: [AtomicU64; if cfg!(target_arch = "aarch64") {
+        33
+    } else {
+        17
+    }],
     pub stack_words: AtomicU64,
     pub stack: [AtomicU64; 4096],
 }

@@ -21,7 +21,9 @@ struct Status {
 
 impl Handle {
     fn attempt<T>(&mut self, action: impl FnOnce(&mut Sampler) -> Result<T, Error>) -> c_int {
-        let Err(error) = action(&mut self.sampler) else { return 0 };
+        let Err(error) = action(&mut self.sampler) else {
+            return 0;
+        };
         self.error = CString::new(error.to_string()).unwrap_or_default();
         -1
     }
@@ -30,19 +32,29 @@ impl Handle {
 #[unsafe(no_mangle)]
 extern "C" fn tl_sampler_new() -> Option<Box<Handle>> {
     let (error, event) = Default::default();
-    Some(Box::new(Handle { sampler: Sampler::new(Config::default()).ok()?, error, event }))
+    Some(Box::new(Handle {
+        sampler: Sampler::new(Config::default()).ok()?,
+        error,
+        event,
+    }))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn tl_sampler_free(_: Option<Box<Handle>>) {}
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tl_sampler_set(handle: &mut Handle, key: *const c_char, value: *const c_char) -> c_int {
+unsafe extern "C" fn tl_sampler_set(
+    handle: &mut Handle,
+    key: *const c_char,
+    value: *const c_char,
+) -> c_int {
     // SAFETY: the header asks for C strings.
     let [key, value] = [key, value].map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy());
     handle.attempt(|sampler| {
         let mut config = sampler.config().clone();
-        config.set(&key, &value).and_then(|()| sampler.configure(config))
+        config
+            .set(&key, &value)
+            .and_then(|()| sampler.configure(config))
     })
 }
 
@@ -50,7 +62,12 @@ unsafe extern "C" fn tl_sampler_set(handle: &mut Handle, key: *const c_char, val
 extern "C" fn tl_sampler_start(handle: &mut Handle) -> c_int {
     let result = handle.attempt(Sampler::start);
     if result == 0 {
-        handle.event = handle.sampler.status().event.and_then(|name| CString::new(name).ok()).unwrap_or_default();
+        handle.event = handle
+            .sampler
+            .status()
+            .event
+            .and_then(|name| CString::new(name).ok())
+            .unwrap_or_default();
     }
     result
 }
@@ -72,7 +89,12 @@ extern "C" fn tl_sampler_error(handle: &Handle) -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn tl_sampler_status(handle: &Handle) -> Status {
-    let crate::Status { running, dropped, missed_threads, .. } = handle.sampler.status();
+    let crate::Status {
+        running,
+        dropped,
+        missed_threads,
+        ..
+    } = handle.sampler.status();
     Status {
         running: running.into(),
         event: handle.event.as_ptr(),
@@ -88,5 +110,8 @@ extern "C" fn tl_sampler_each(
     visit: extern "C" fn(*const u64, usize, u64, *mut c_void),
     data: *mut c_void,
 ) {
-    handle.sampler.stacks().for_each(|(stack, count)| visit(stack.frames().as_ptr(), stack.depth(), count, data));
+    handle
+        .sampler
+        .stacks()
+        .for_each(|(stack, count)| visit(stack.frames().as_ptr(), stack.depth(), count, data));
 }

@@ -59,7 +59,9 @@ impl Code {
     }
 
     pub fn find(&self, address: u64) -> Option<&Module> {
-        let module = self.modules().find(|it| it.addresses.contains(&address) && it.is_loaded.load(Relaxed));
+        let module = self
+            .modules()
+            .find(|it| it.addresses.contains(&address) && it.is_loaded.load(Relaxed));
         let flag = module.map_or(&self.is_stale, |it| &it.was_sampled);
         if !flag.load(Relaxed) {
             flag.store(true, Relaxed);
@@ -97,12 +99,16 @@ impl Code {
     /// Leaves are many and seldom recur, so theirs may take only half of the cache.
     #[cold]
     fn learn(&self, module: &Module, address: u64, key: u64, is_leaf: bool) -> Option<Rule> {
-        let rule = module.table.as_ref().and_then(|table| table.rule(FileAddress::from_run_time(address, module.bias)));
+        let rule = module
+            .table
+            .as_ref()
+            .and_then(|table| table.rule(FileAddress::from_run_time(address, module.bias)));
         let has_room = !is_leaf || self.cached.load(Relaxed) < self.keys.len() / 2;
-        if let Some(slot) = Self::slots(key)
-            .take_while(|_| has_room)
-            .find(|&slot| self.keys[slot].compare_exchange(0, key, AcqRel, Relaxed).is_ok())
-        {
+        if let Some(slot) = Self::slots(key).take_while(|_| has_room).find(|&slot| {
+            self.keys[slot]
+                .compare_exchange(0, key, AcqRel, Relaxed)
+                .is_ok()
+        }) {
             self.cached.fetch_add(1, Relaxed);
             let _ = self.rules[slot].set(rule.clone());
         }
@@ -113,28 +119,46 @@ impl Code {
         let Range { start, end } = mapping.addresses;
         if mapping.path == b"[vdso]" {
             // SAFETY: the kernel keeps it mapped and readable.
-            let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+            let image =
+                unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
             return Some((start, Table::of_image(image)?.into()));
         }
-        let binary = Binary::open(path, Search { root: Path::new("/"), path }, &[]).ok()?;
-        let known = self.modules().find(|it| it.path == path).and_then(|it| it.table.clone());
-        Some((binary.bias(&mapping.addresses, mapping.offset)?, known.or_else(|| Table::load(&binary).map(Arc::new))?))
+        let binary = Binary::open(
+            path,
+            Search {
+                root: Path::new("/"),
+                path,
+            },
+            &[],
+        )
+        .ok()?;
+        let known = self
+            .modules()
+            .find(|it| it.path == path)
+            .and_then(|it| it.table.clone());
+        Some((
+            binary.bias(&mapping.addresses, mapping.offset)?,
+            known.or_else(|| Table::load(&binary).map(Arc::new))?,
+        ))
     }
 
     /// Brings the list up to date, and returns whether it changed. One thread at a time may call this.
     pub fn refresh(&self) -> bool {
         let (mappings, mut has_changed) = (code_of(std::process::id()), false);
         let is = |module: &Module, mapping: &Mapping| {
-            module.addresses == mapping.addresses && mapping.path.starts_with(module.path.as_os_str().as_bytes())
+            module.addresses == mapping.addresses
+                && mapping.path.starts_with(module.path.as_os_str().as_bytes())
         };
         for module in self.modules() {
             let is_loaded = mappings.iter().any(|mapping| is(module, mapping));
             has_changed |= module.is_loaded.swap(is_loaded, Relaxed) != is_loaded;
         }
-        let new = mappings
-            .iter()
-            .filter(|mapping| !mapping.path.is_empty() && !self.modules().any(|module| is(module, mapping)));
-        for (mapping, (number, slot)) in new.zip((0..).zip(&self.modules).skip(self.modules().count())) {
+        let new = mappings.iter().filter(|mapping| {
+            !mapping.path.is_empty() && !self.modules().any(|module| is(module, mapping))
+        });
+        for (mapping, (number, slot)) in
+            new.zip((0..).zip(&self.modules).skip(self.modules().count()))
+        {
             let path = Path::new(OsStr::from_bytes(&mapping.path));
             let (bias, table) = self.load(mapping, path).unzip();
             let module = Module {
@@ -153,15 +177,23 @@ impl Code {
 
     /// The format has no times, so libraries that were sampled at one address are left out, and get no wrong names.
     pub fn libraries(&self) -> Vec<Library> {
-        let overlap =
-            |a: &Module, b: &Module| a.addresses.start < b.addresses.end && b.addresses.start < a.addresses.end;
-        let is_clear = |it: &&Module| {
-            !self
-                .modules()
-                .any(|other| other.number != it.number && other.was_sampled.load(Relaxed) && overlap(it, other))
+        let overlap = |a: &Module, b: &Module| {
+            a.addresses.start < b.addresses.end && b.addresses.start < a.addresses.end
         };
-        let listed =
-            self.modules().filter(|it| it.is_loaded.load(Relaxed) || it.was_sampled.load(Relaxed)).filter(is_clear);
-        listed.map(|it| Library { addresses: it.addresses.clone(), path: it.path.clone() }).collect()
+        let is_clear = |it: &&Module| {
+            !self.modules().any(|other| {
+                other.number != it.number && other.was_sampled.load(Relaxed) && overlap(it, other)
+            })
+        };
+        let listed = self
+            .modules()
+            .filter(|it| it.is_loaded.load(Relaxed) || it.was_sampled.load(Relaxed))
+            .filter(is_clear);
+        listed
+            .map(|it| Library {
+                addresses: it.addresses.clone(),
+                path: it.path.clone(),
+            })
+            .collect()
     }
 }

@@ -8,7 +8,16 @@ use crate::{Error, launcher};
 
 pub const DEEPEST: usize = 128;
 /// What [`Config::set`] takes.
-pub const KEYS: [&str; 8] = ["event", "frequency", "period", "depth", "folder", "name", "compression", "flush_ms"];
+pub const KEYS: [&str; 8] = [
+    "event",
+    "frequency",
+    "period",
+    "depth",
+    "folder",
+    "name",
+    "compression",
+    "flush_ms",
+];
 
 /// How often to sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +56,9 @@ impl Default for Config {
             rate: Rate::Frequency(999),
             depth: DEEPEST,
             folder: ".".into(),
-            name: launcher::place().map_or("taillight_{pid}", |_| "perflow_mpi_rank_{rank}").into(),
+            name: launcher::place()
+                .map_or("taillight_{pid}", |_| "perflow_mpi_rank_{rank}")
+                .into(),
             compression: Compression::None,
             flush_interval: Some(Duration::from_secs(10)),
         }
@@ -58,7 +69,11 @@ impl Config {
     /// Changes one setting, as the C interface and the environment name it.
     pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<(), Error> {
         let refuse = |wanted: &str| Error::Setting(format!("{key} must be {wanted}, not {text:?}"));
-        let number = || text.trim().parse::<u64>().map_err(|_| refuse("a whole number"));
+        let number = || {
+            text.trim()
+                .parse::<u64>()
+                .map_err(|_| refuse("a whole number"))
+        };
         match key {
             "event" => self.event = Some(text.trim().into()),
             "frequency" => self.rate = Rate::Frequency(number()?),
@@ -74,19 +89,39 @@ impl Config {
                     _ => return Err(refuse("none, gzip or zlib")),
                 }
             }
-            "flush_ms" => self.flush_interval = Some(Duration::from_millis(number()?)).filter(|it| !it.is_zero()),
-            _ => return Err(Error::Setting(format!("there is no setting {key}. There are {}", KEYS.join(", ")))),
+            "flush_ms" => {
+                self.flush_interval =
+                    Some(Duration::from_millis(number()?)).filter(|it| !it.is_zero())
+            }
+            _ => {
+                return Err(Error::Setting(format!(
+                    "there is no setting {key}. There are {}",
+                    KEYS.join(", ")
+                )));
+            }
         }
         Ok(())
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         let rules = [
-            ((1..=DEEPEST).contains(&self.depth), "depth must be from 1 to 128"),
-            (!matches!(self.rate, Rate::Frequency(0 | 100_001..)), "frequency must be from 1 to 100000"),
+            (
+                (1..=DEEPEST).contains(&self.depth),
+                "depth must be from 1 to 128",
+            ),
+            (
+                !matches!(self.rate, Rate::Frequency(0 | 100_001..)),
+                "frequency must be from 1 to 100000",
+            ),
             (self.rate != Rate::Period(0), "period must be at least 1"),
-            (!self.name.is_empty() && !self.name.contains('/'), "name must be a file's name, without a folder"),
+            (
+                !self.name.is_empty() && !self.name.contains('/'),
+                "name must be a file's name, without a folder",
+            ),
         ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(Error::Setting(rule.1.into())))
+        rules
+            .iter()
+            .find(|rule| !rule.0)
+            .map_or(Ok(()), |rule| Err(Error::Setting(rule.1.into())))
     }
 }

@@ -60,13 +60,19 @@ impl Tally {
         let (mut module, mut is_exact) = (None::<&Module>, true);
         for depth in 0..self.depth.load(Relaxed) {
             let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
-            module = module.filter(|it| it.addresses.contains(&address)).or_else(|| self.code.find(address));
+            module = module
+                .filter(|it| it.addresses.contains(&address))
+                .or_else(|| self.code.find(address));
             if module.is_some() || is_exact {
                 stack.push(registers[INSTRUCTION]);
             }
             let Some(module) = module else { return };
             let rule = self.code.rule(module, address, depth == 0, &mut spare);
-            let rule = rule.unwrap_or(if is_exact { &self.at_entry } else { &self.by_frame_pointer });
+            let rule = rule.unwrap_or(if is_exact {
+                &self.at_entry
+            } else {
+                &self.by_frame_pointer
+            });
             if rule.step(&mut registers, &memory).is_err() {
                 return;
             }
@@ -79,7 +85,12 @@ impl Tally {
         self.unwind(registers, &mut stack);
         let has_room = self.stacks.len() < MOST_STACKS || self.stacks.find(&stack).is_some();
         let is_counted = has_room && self.stacks.increment(&stack, samples).is_ok();
-        if is_counted { &self.samples } else { &self.dropped }.fetch_add(samples, Relaxed);
+        if is_counted {
+            &self.samples
+        } else {
+            &self.dropped
+        }
+        .fetch_add(samples, Relaxed);
     }
 }
 
@@ -90,7 +101,9 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
     unsafe {
         let samples = match (*info).si_code {
             POLL_IN => 1,
-            libc::SI_TIMER if (*info).si_value().sival_ptr as usize == TIMER_VALUE => 1 + (*info).si_overrun() as u64,
+            libc::SI_TIMER if (*info).si_value().sival_ptr as usize == TIMER_VALUE => {
+                1 + (*info).si_overrun() as u64
+            }
             _ => return pass_on(signal, info, context),
         };
         let errno = *libc::__errno_location();
@@ -106,12 +119,16 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 /// # Safety
 /// As for [`on_signal`].
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    if let Some(action) = PREVIOUS.get().filter(|it| ![libc::SIG_DFL, libc::SIG_IGN].contains(&it.sa_sigaction)) {
+    if let Some(action) = PREVIOUS
+        .get()
+        .filter(|it| ![libc::SIG_DFL, libc::SIG_IGN].contains(&it.sa_sigaction))
+    {
         // SAFETY: it is the program's handler. One that takes only the signal ignores the other registers.
         unsafe {
-            std::mem::transmute::<usize, unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)>(
-                action.sa_sigaction,
-            )(signal, info, context)
+            std::mem::transmute::<
+                usize,
+                unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void),
+            >(action.sa_sigaction)(signal, info, context)
         };
     }
 }
@@ -130,8 +147,10 @@ impl Listener {
         // SAFETY: zeroes are a valid action, and the handler has the type that the flags say.
         unsafe {
             let [mut action, mut previous] = [std::mem::zeroed::<libc::sigaction>(); 2];
-            (action.sa_sigaction, action.sa_flags) =
-                (on_signal as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+            (action.sa_sigaction, action.sa_flags) = (
+                on_signal as *const () as usize,
+                libc::SA_SIGINFO | libc::SA_RESTART,
+            );
             libc::sigfillset(&mut action.sa_mask);
             libc::sigaction(SIGNAL, &action, &mut previous);
             PREVIOUS.get_or_init(|| previous);
@@ -143,7 +162,12 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let _ = ACTIVE.compare_exchange(Arc::as_ptr(&self.0).cast_mut(), std::ptr::null_mut(), SeqCst, SeqCst);
+        let _ = ACTIVE.compare_exchange(
+            Arc::as_ptr(&self.0).cast_mut(),
+            std::ptr::null_mut(),
+            SeqCst,
+            SeqCst,
+        );
         while BUSY.load(SeqCst) > 0 {
             std::thread::yield_now();
         }

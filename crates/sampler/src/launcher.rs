@@ -22,13 +22,22 @@ pub fn place() -> Option<Place> {
         let is_slurm = rank.starts_with("SLURM");
         // A batch script and an interactive shell are Slurm's task 0 too.
         let is_alone = is_slurm
-            && number(ranks)
-                .map_or(std::env::var_os("SLURM_JOB_ID").is_some() && number(rank) == Some(0), |ranks| ranks < 2);
-        Some((number(rank).filter(|_| !is_alone)?, number(ranks).or(number("SLURM_NTASKS").filter(|_| is_slurm))))
+            && number(ranks).map_or(
+                std::env::var_os("SLURM_JOB_ID").is_some() && number(rank) == Some(0),
+                |ranks| ranks < 2,
+            );
+        Some((
+            number(rank).filter(|_| !is_alone)?,
+            number(ranks).or(number("SLURM_NTASKS").filter(|_| is_slurm)),
+        ))
     })?;
     Some(Place {
         rank,
         ranks,
-        job: JOB.iter().filter_map(|name| std::env::var(name).ok()).collect::<Vec<_>>().join(" "),
+        job: JOB
+            .iter()
+            .filter_map(|name| std::env::var(name).ok())
+            .collect::<Vec<_>>()
+            .join(" "),
     })
 }

@@ -77,7 +77,10 @@ impl Pin<'_> {
     /// The error is the phase that the slot is in.
     fn turn(&self, from: u64, to: u64) -> Result<(), u64> {
         let turned = |state| (state & PHASE == from).then_some(state & !PHASE | to);
-        self.state.fetch_update(AcqRel, Acquire, turned).map(drop).map_err(|state| state & PHASE)
+        self.state
+            .fetch_update(AcqRel, Acquire, turned)
+            .map(drop)
+            .map_err(|state| state & PHASE)
     }
 }
 
@@ -126,10 +129,13 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
 
     /// The slots that hold `key` in phase `least` or a later one.
     fn copies(&self, key: &K, hash: u64, least: u64) -> impl Iterator<Item = Pin<'_>> {
-        let states =
-            Self::probes(hash).take(self.reach.load(Acquire)).map(|slot| (slot, self.states[slot].load(Acquire)));
+        let states = Self::probes(hash)
+            .take(self.reach.load(Acquire))
+            .map(|slot| (slot, self.states[slot].load(Acquire)));
         let suits = move |state| state & TAG == hash & TAG && state & PHASE >= least;
-        let pins = states.take_while(|it| it.1 != UNUSED).filter_map(move |(slot, seen)| self.pin(slot, seen, suits));
+        let pins = states
+            .take_while(|it| it.1 != UNUSED)
+            .filter_map(move |(slot, seen)| self.pin(slot, seen, suits));
         pins.filter(move |pin| self.with_key(pin, |other| other == key))
     }
 
@@ -139,16 +145,21 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
 
     fn propose(&self, key: &K, hash: u64, value: V) -> Option<Pin<'_>> {
         let claimed = |state| (state & !TAG <= FREE).then_some(hash & TAG | PIN | WRITING);
-        let (distance, slot) = Self::probes(hash)
-            .enumerate()
-            .find(|it| self.states[it.1].fetch_update(AcqRel, Acquire, claimed).is_ok())?;
+        let (distance, slot) = Self::probes(hash).enumerate().find(|it| {
+            self.states[it.1]
+                .fetch_update(AcqRel, Acquire, claimed)
+                .is_ok()
+        })?;
         // SAFETY: nobody else had a pin, or can get one in this phase.
         self.keys[slot].with_mut(|cell| unsafe { cell.write(MaybeUninit::new(*key)) });
         self.values[slot].store(value.to_word(), Relaxed);
         self.reach.fetch_max(distance + 1, AcqRel);
         self.states[slot].store(hash & TAG | PIN | PROPOSED, Release);
         fence(SeqCst);
-        Some(Pin { state: &self.states[slot], slot })
+        Some(Pin {
+            state: &self.states[slot],
+            slot,
+        })
     }
 
     /// The key's slot, or `None` once the key has been added with `value`.
@@ -186,22 +197,30 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
 
     /// Sets the key's value, and returns the one that it had.
     pub fn insert(&self, key: &K, value: V) -> Result<Option<V>, Full> {
-        Ok(self.entry(key, value)?.map(|pin| V::from_word(self.values[pin.slot].swap(value.to_word(), AcqRel))))
+        Ok(self
+            .entry(key, value)?
+            .map(|pin| V::from_word(self.values[pin.slot].swap(value.to_word(), AcqRel))))
     }
 
     /// The key's value, which is `value` if it had none.
     pub fn insert_or_get(&self, key: &K, value: V) -> Result<V, Full> {
-        Ok(self.entry(key, value)?.map_or(value, |pin| self.value(&pin)))
+        Ok(self
+            .entry(key, value)?
+            .map_or(value, |pin| self.value(&pin)))
     }
 
     /// Adds to the key's value, which starts from 0 and wraps around, and returns the sum.
     pub fn increment(&self, key: &K, by: V) -> Result<V, Full> {
-        let before = self.entry(key, by)?.map_or(0, |pin| self.values[pin.slot].fetch_add(by.to_word(), AcqRel));
+        let before = self.entry(key, by)?.map_or(0, |pin| {
+            self.values[pin.slot].fetch_add(by.to_word(), AcqRel)
+        });
         Ok(V::from_word(before.wrapping_add(by.to_word())))
     }
 
     fn remove(&self, pin: Pin) -> bool {
-        pin.turn(LIVE, FREE).map(|()| self.len.fetch_sub(1, Relaxed)).is_ok()
+        pin.turn(LIVE, FREE)
+            .map(|()| self.len.fetch_sub(1, Relaxed))
+            .is_ok()
     }
 
     /// Removes the key, and returns whether it was there.
@@ -210,7 +229,11 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
     }
 
     fn all(&self) -> impl Iterator<Item = Pin<'_>> {
-        (0..CAPACITY).filter_map(|slot| self.pin(slot, self.states[slot].load(Acquire), |state| state & PHASE == LIVE))
+        (0..CAPACITY).filter_map(|slot| {
+            self.pin(slot, self.states[slot].load(Acquire), |state| {
+                state & PHASE == LIVE
+            })
+        })
     }
 
     /// Removes every key, one at a time, and sets the count of drops to 0.
@@ -221,7 +244,8 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
 
     /// Each key with its value. Those that are added or removed meanwhile may or may not be among them.
     pub fn iter(&self) -> impl Iterator<Item = (K, V)> {
-        self.all().map(|pin| (self.with_key(&pin, |key| *key), self.value(&pin)))
+        self.all()
+            .map(|pin| (self.with_key(&pin, |key| *key), self.value(&pin)))
     }
 
     /// The number of keys.
@@ -241,7 +265,9 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
     }
 }
 
-impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> Default for StaticHashMap<K, V, CAPACITY> {
+impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> Default
+    for StaticHashMap<K, V, CAPACITY>
+{
     fn default() -> Self {
         Self::new()
     }

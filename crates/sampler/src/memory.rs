@@ -35,7 +35,13 @@ pub struct Stack {
 fn is_readable(page: u64) -> bool {
     // SAFETY: the kernel copies a mask in, and then refuses the way to apply it.
     unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, -1, page * SMALLEST_PAGE, 0_usize, 8_usize);
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            -1,
+            page * SMALLEST_PAGE,
+            0_usize,
+            8_usize,
+        );
         *libc::__errno_location() == libc::EINVAL && page > 0
     }
 }
@@ -44,40 +50,69 @@ impl Extents {
     pub fn new() -> Self {
         // SAFETY: it has no preconditions.
         let first_top = unsafe { libc::getauxval(libc::AT_RANDOM) };
-        Self { slots: (0..1 << SLOT_BITS).map(|_| AtomicU64::new(0)).collect(), first_top }
+        Self {
+            slots: (0..1 << SLOT_BITS).map(|_| AtomicU64::new(0)).collect(),
+            first_top,
+        }
     }
 
     /// The calling thread's.
     pub fn stack_at(&self, pointer: u64) -> Stack {
         // SAFETY: it reads a register. The C library puts every later thread's descriptor at the top of its stack.
         let descriptor = unsafe { libc::pthread_self() };
-        let [bottom, top] =
-            [pointer, if pointer < descriptor { descriptor } else { self.first_top }].map(|it| it / SMALLEST_PAGE);
-        let slot = &self.slots[(top.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize];
-        let known =
-            top - Some(slot.load(Relaxed) ^ top << COUNT_BITS).filter(|&it| it < top.min(1 << COUNT_BITS)).unwrap_or(0);
-        let is_new = (1..=LONGEST_STEP).contains(&known.wrapping_sub(bottom)) && (bottom..known).all(is_readable);
+        let [bottom, top] = [
+            pointer,
+            if pointer < descriptor {
+                descriptor
+            } else {
+                self.first_top
+            },
+        ]
+        .map(|it| it / SMALLEST_PAGE);
+        let slot =
+            &self.slots[(top.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize];
+        let known = top
+            - Some(slot.load(Relaxed) ^ top << COUNT_BITS)
+                .filter(|&it| it < top.min(1 << COUNT_BITS))
+                .unwrap_or(0);
+        let is_new = (1..=LONGEST_STEP).contains(&known.wrapping_sub(bottom))
+            && (bottom..known).all(is_readable);
         if is_new {
-            slot.store(top << COUNT_BITS | (top - bottom).min((1 << COUNT_BITS) - 1), Relaxed);
+            slot.store(
+                top << COUNT_BITS | (top - bottom).min((1 << COUNT_BITS) - 1),
+                Relaxed,
+            );
         }
-        let end = if is_new || (known..=top).contains(&bottom) { (top + 1) * SMALLEST_PAGE } else { 0 };
-        Stack { pointer, readable: pointer..end, page: Cell::new(u64::MAX) }
+        let end = if is_new || (known..=top).contains(&bottom) {
+            (top + 1) * SMALLEST_PAGE
+        } else {
+            0
+        };
+        Stack {
+            pointer,
+            readable: pointer..end,
+            page: Cell::new(u64::MAX),
+        }
     }
 }
 
 impl Stack {
     #[cold]
     fn ask(&self, address: u64) -> bool {
-        let (page, is_dead) =
-            (address / SMALLEST_PAGE, self.pointer.wrapping_sub(address).wrapping_sub(1) < SMALLEST_PAGE);
-        !is_dead && (page == self.page.get() || is_readable(page).then(|| self.page.set(page)).is_some())
+        let (page, is_dead) = (
+            address / SMALLEST_PAGE,
+            self.pointer.wrapping_sub(address).wrapping_sub(1) < SMALLEST_PAGE,
+        );
+        !is_dead
+            && (page == self.page.get() || is_readable(page).then(|| self.page.set(page)).is_some())
     }
 }
 
 impl Memory for Stack {
     #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
-        let is_safe = address.is_multiple_of(8) && (self.readable.contains(&address) || self.ask(address));
+        let is_safe =
+            address.is_multiple_of(8) && (self.readable.contains(&address) || self.ask(address));
         // SAFETY: its page is readable, and it does not cross into the next.
         is_safe.then(|| unsafe { (address as *const u64).read_volatile() })
     }
@@ -93,8 +128,16 @@ mod tests {
         let address = std::hint::black_box(&raw const local) as u64;
         for stack in [extents.stack_at(address), extents.stack_at(address)] {
             assert!(stack.readable.contains(&address));
-            assert_eq!([address, 8, 1 << 60, address - 8].map(|it| stack.word(it)), [Some(7), None, None, None]);
+            assert_eq!(
+                [address, 8, 1 << 60, address - 8].map(|it| stack.word(it)),
+                [Some(7), None, None, None]
+            );
         }
-        assert!(extents.stack_at(Box::into_raw(Box::new(0_u64)) as u64).readable.is_empty());
+        assert!(
+            extents
+                .stack_at(Box::into_raw(Box::new(0_u64)) as u64)
+                .readable
+                .is_empty()
+        );
     }
 }

@@ -34,19 +34,29 @@ fn is_preloaded() -> Option<bool> {
             .then(|| CStr::from_ptr(info.dli_fname))?
     };
     let own = path.to_str().ok()?.rsplit('/').next();
-    Some(list.split([':', ' ']).any(|entry| entry.rsplit('/').next() == own))
+    Some(
+        list.split([':', ' '])
+            .any(|entry| entry.rsplit('/').next() == own),
+    )
 }
 
 fn start() -> Result<Sampler, Error> {
     let mut config = Config::default();
     for key in KEYS {
         let value = std::env::var(format!("TAILLIGHT_SAMPLER_{}", key.to_uppercase()));
-        value.iter().filter(|value| !value.is_empty()).try_for_each(|value| config.set(key, value))?;
+        value
+            .iter()
+            .filter(|value| !value.is_empty())
+            .try_for_each(|value| config.set(key, value))?;
     }
     let mut sampler = Sampler::new(config)?;
     sampler.yield_to_busier_processes();
     sampler.start()?;
-    if sampler.config().event.as_deref().is_some_and(|asked| asked != taillight_perf::TIMER)
+    if sampler
+        .config()
+        .event
+        .as_deref()
+        .is_some_and(|asked| asked != taillight_perf::TIMER)
         && sampler.status().event.as_deref() == Some(taillight_perf::TIMER)
     {
         say(&"perf events are denied here, so samples come from a timer");
@@ -57,7 +67,9 @@ fn start() -> Result<Sampler, Error> {
 extern "C" fn on_load() {
     if let (Some(true), Ok(mut slot)) = (is_preloaded(), SAMPLER.lock()) {
         PID.store(std::process::id(), Relaxed);
-        *slot = start().inspect_err(|error| say(&format!("{error}. The program runs unsampled"))).ok();
+        *slot = start()
+            .inspect_err(|error| say(&format!("{error}. The program runs unsampled")))
+            .ok();
     }
 }
 
@@ -67,7 +79,9 @@ extern "C" fn on_exit() {
     {
         sampler.stop().unwrap_or_else(|error| say(&error));
         if let missed @ 1.. = sampler.status().missed_threads {
-            say(&format!("{missed} threads were not sampled. Raise `ulimit -l`"));
+            say(&format!(
+                "{missed} threads were not sampled. Raise `ulimit -l`"
+            ));
         }
     }
 }

@@ -101,28 +101,65 @@ impl Shared {
     }
 
     fn flush(&self) -> Result<PathBuf, Error> {
-        let (Config { folder, name, compression, depth, .. }, rank) =
-            (&self.config, launcher::place().map_or(0, |place| place.rank));
-        let name = name.replace("{rank}", &rank.to_string()).replace("{pid}", &std::process::id().to_string());
-        let path =
-            folder.join(format!("{name}.{}", if *compression == pflw::Compression::Gzip { "pflw.gz" } else { "pflw" }));
+        let (
+            Config {
+                folder,
+                name,
+                compression,
+                depth,
+                ..
+            },
+            rank,
+        ) = (
+            &self.config,
+            launcher::place().map_or(0, |place| place.rank),
+        );
+        let name = name
+            .replace("{rank}", &rank.to_string())
+            .replace("{pid}", &std::process::id().to_string());
+        let path = folder.join(format!(
+            "{name}.{}",
+            if *compression == pflw::Compression::Gzip {
+                "pflw.gz"
+            } else {
+                "pflw"
+            }
+        ));
         self.refresh_code();
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let dropped =
-            Some(Entry { count: self.tally.dropped.load(Relaxed), frames: vec![0] }).filter(|it| it.count > 0);
-        let entries = self.tally.stacks.iter().map(|(stack, count)| Entry { count, frames: stack.frames().into() });
-        let profile = Profile { max_depth: *depth as u32, entries: entries.chain(dropped).collect() };
-        let is_newer = |since| path.metadata().and_then(|it| it.modified()).is_ok_and(|time| time >= since);
+        let dropped = Some(Entry {
+            count: self.tally.dropped.load(Relaxed),
+            frames: vec![0],
+        })
+        .filter(|it| it.count > 0);
+        let entries = self.tally.stacks.iter().map(|(stack, count)| Entry {
+            count,
+            frames: stack.frames().into(),
+        });
+        let profile = Profile {
+            max_depth: *depth as u32,
+            entries: entries.chain(dropped).collect(),
+        };
+        let is_newer = |since| {
+            path.metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|time| time >= since)
+        };
         if self.yields_since.is_some_and(is_newer)
             && Profile::read(&path).is_ok_and(|other| other.samples() > profile.samples())
         {
             return Ok(path);
         }
-        let map = LibraryMap { rank, libraries: self.tally.code.libraries() };
+        let map = LibraryMap {
+            rank,
+            libraries: self.tally.code.libraries(),
+        };
         let written = std::fs::create_dir_all(folder)
             .and_then(|()| map.write(&pflw::map_path(&path)))
             .and_then(|()| profile.write(&path, *compression));
-        written.map(|()| path.clone()).map_err(|cause| Error::Write { path, cause })
+        written
+            .map(|()| path.clone())
+            .map_err(|cause| Error::Write { path, cause })
     }
 
     /// The sampler's thread. It drops `ready` once the threads that run now are armed.
@@ -136,11 +173,21 @@ impl Shared {
                 return;
             }
             rounds += 1;
-            if rounds >= ROUNDS_UNASKED || (rounds >= patience && self.tally.code.is_stale.swap(false, Relaxed)) {
-                patience = if self.refresh_code() || rounds >= ROUNDS_UNASKED { 0 } else { ROUNDS_IN_VAIN };
+            if rounds >= ROUNDS_UNASKED
+                || (rounds >= patience && self.tally.code.is_stale.swap(false, Relaxed))
+            {
+                patience = if self.refresh_code() || rounds >= ROUNDS_UNASKED {
+                    0
+                } else {
+                    ROUNDS_IN_VAIN
+                };
                 rounds = 0;
             }
-            if self.config.flush_interval.is_some_and(|interval| flushed.elapsed() >= interval) {
+            if self
+                .config
+                .flush_interval
+                .is_some_and(|interval| flushed.elapsed() >= interval)
+            {
                 // The samples stay, and stopping reports a failure that lasts.
                 let _ = self.flush();
                 flushed = Instant::now();
@@ -168,7 +215,13 @@ impl Sampler {
         config.check()?;
         let (turn, missed_threads) = Default::default();
         Ok(Self {
-            shared: Shared { tally: Arc::new(Tally::new()), config, turn, missed_threads, yields_since: None },
+            shared: Shared {
+                tally: Arc::new(Tally::new()),
+                config,
+                turn,
+                missed_threads,
+                yields_since: None,
+            },
             running: None,
             event: None,
         })
@@ -201,17 +254,30 @@ impl Sampler {
         let writable = std::fs::create_dir_all(&folder)
             .and_then(|()| tempfile::tempfile_in(&folder))
             .and_then(|_| std::path::absolute(&folder));
-        *folder = writable.map_err(|cause| Error::Write { path: folder.clone(), cause })?;
+        *folder = writable.map_err(|cause| Error::Write {
+            path: folder.clone(),
+            cause,
+        })?;
         self.shared.refresh_code();
-        self.shared.tally.depth.store(self.shared.config.depth, Relaxed);
+        self.shared
+            .tally
+            .depth
+            .store(self.shared.config.depth, Relaxed);
         let source = Source::choose(&self.shared.config)?;
         self.event = Some(source.name().into());
-        let (shared, (stop, stopped), (ready, is_ready)) = (self.shared.clone(), channel(), channel());
+        let (shared, (stop, stopped), (ready, is_ready)) =
+            (self.shared.clone(), channel(), channel());
         let builder = std::thread::Builder::new().name("taillight".into());
-        let thread = without_signals(|| builder.spawn(move || shared.keep_up(source, ready, &stopped)))
-            .map_err(Error::Thread)?;
+        let thread =
+            without_signals(|| builder.spawn(move || shared.keep_up(source, ready, &stopped)))
+                .map_err(Error::Thread)?;
         let _ = is_ready.recv();
-        self.running = Some(Running { pid: std::process::id(), stop, thread, _listener: listener });
+        self.running = Some(Running {
+            pid: std::process::id(),
+            stop,
+            thread,
+            _listener: listener,
+        });
         Ok(())
     }
 
@@ -226,7 +292,15 @@ impl Sampler {
     /// Stops sampling, and writes the files. It does nothing to a sampler that is not running.
     pub fn stop(&mut self) -> Result<(), Error> {
         self.forget_parents();
-        let Some(Running { stop, thread, _listener, .. }) = self.running.take() else { return Ok(()) };
+        let Some(Running {
+            stop,
+            thread,
+            _listener,
+            ..
+        }) = self.running.take()
+        else {
+            return Ok(());
+        };
         drop((_listener, stop));
         let _ = thread.join();
         self.shared.flush().map(drop)
@@ -241,7 +315,10 @@ impl Sampler {
     /// What it is doing, and what it has missed.
     pub fn status(&self) -> Status {
         Status {
-            running: self.running.as_ref().is_some_and(|it| it.pid == std::process::id()),
+            running: self
+                .running
+                .as_ref()
+                .is_some_and(|it| it.pid == std::process::id()),
             event: self.event.clone(),
             dropped: self.shared.tally.dropped.load(Relaxed),
             missed_threads: self.shared.missed_threads.load(Relaxed),

@@ -16,7 +16,8 @@ pub struct CallStack<const DEPTH: usize = 128> {
 
 #[inline]
 fn fnv(hash: u64, address: u64) -> u64 {
-    let step = |hash: u64, byte: u32| (hash ^ (address >> (8 * byte) & 0xff)).wrapping_mul(FNV_PRIME);
+    let step =
+        |hash: u64, byte: u32| (hash ^ (address >> (8 * byte) & 0xff)).wrapping_mul(FNV_PRIME);
     if address >> 48 == 0 {
         // A byte of zero only multiplies, so the last three steps are one.
         ((0..5).fold(hash, step) ^ address >> 40).wrapping_mul(const { FNV_PRIME.wrapping_pow(3) })
@@ -28,13 +29,19 @@ fn fnv(hash: u64, address: u64) -> u64 {
 impl<const DEPTH: usize> CallStack<DEPTH> {
     /// An empty stack.
     pub const fn new() -> Self {
-        Self { hash: FNV_BASIS, depth: 0, frames: [0; DEPTH] }
+        Self {
+            hash: FNV_BASIS,
+            depth: 0,
+            frames: [0; DEPTH],
+        }
     }
 
     /// Adds a caller. Returns `false`, and changes nothing, if the stack is full.
     #[inline]
     pub fn push(&mut self, address: u64) -> bool {
-        let Some(frame) = self.frames.get_mut(self.depth) else { return false };
+        let Some(frame) = self.frames.get_mut(self.depth) else {
+            return false;
+        };
         (*frame, self.depth, self.hash) = (address, self.depth + 1, fnv(self.hash, address));
         true
     }
@@ -79,7 +86,11 @@ impl<const DEPTH: usize> PartialEq for CallStack<DEPTH> {
     fn eq(&self, other: &Self) -> bool {
         // Not `==` on the slices, which would call the program's `memcmp`.
         (self.hash, self.depth) == (other.hash, other.depth)
-            && self.frames().iter().zip(other.frames()).all(|(a, b)| a == b)
+            && self
+                .frames()
+                .iter()
+                .zip(other.frames())
+                .all(|(a, b)| a == b)
     }
 }
 
@@ -110,10 +121,15 @@ mod tests {
         let plainly = 0x7f12_3456_789a_u64
             .to_le_bytes()
             .iter()
-            .fold(1, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME));
+            .fold(1, |hash, &byte| {
+                (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME)
+            });
         assert_eq!(fnv(1, 0x7f12_3456_789a), plainly);
         assert!(stack.push(7) && !stack.push(8) && stack != one);
-        assert_eq!((stack.frame(1), stack.frame(2), stack.pop()), (Some(7), None, Some(7)));
+        assert_eq!(
+            (stack.frame(1), stack.frame(2), stack.pop()),
+            (Some(7), None, Some(7))
+        );
         assert_eq!((stack, align_of::<CallStack>()), (one, 64));
     }
 }

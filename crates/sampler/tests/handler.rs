@@ -35,19 +35,29 @@ static ALLOCATOR: Guarded = Guarded;
 
 #[inline(never)]
 fn descend(depth: u32) -> u64 {
-    if depth == 0 { (0..100_000).map(black_box).sum() } else { black_box(descend(black_box(depth - 1))) }
+    if depth == 0 {
+        (0..100_000).map(black_box).sum()
+    } else {
+        black_box(descend(black_box(depth - 1)))
+    }
 }
 
 #[test]
 fn the_handler_unwinds_without_allocating_or_touching_errno_and_failures_lose_nothing() {
     for event in [None, Some("cpu-timer")] {
         let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-        (config.event, config.rate, config.folder) =
-            (event.map(String::from), Rate::Frequency(2000), folder.path().join("out"));
+        (config.event, config.rate, config.folder) = (
+            event.map(String::from),
+            Rate::Frequency(2000),
+            folder.path().join("out"),
+        );
         let mut sampler = Sampler::new(config.clone()).unwrap();
         sampler.start().unwrap();
         assert!(matches!(sampler.start(), Err(Error::AlreadyRunning)) && sampler.status().running);
-        assert!(matches!(Sampler::new(config.clone()).unwrap().start(), Err(Error::AlreadyRunning)));
+        assert!(matches!(
+            Sampler::new(config.clone()).unwrap().start(),
+            Err(Error::AlreadyRunning)
+        ));
 
         assert!(std::fs::metadata("/dev/null/x").is_err());
         let before = sampler.samples();
@@ -57,17 +67,33 @@ fn the_handler_unwinds_without_allocating_or_touching_errno_and_failures_lose_no
         }
         IS_GUARDED.set(false);
         assert_eq!(
-            (TRESPASSES.load(Relaxed), std::io::Error::last_os_error().raw_os_error()),
+            (
+                TRESPASSES.load(Relaxed),
+                std::io::Error::last_os_error().raw_os_error()
+            ),
             (0, Some(libc::ENOTDIR))
         );
 
-        std::fs::remove_dir(&config.folder).and_then(|()| std::fs::write(&config.folder, "")).unwrap();
+        std::fs::remove_dir(&config.folder)
+            .and_then(|()| std::fs::write(&config.folder, ""))
+            .unwrap();
         assert!(
-            matches!(sampler.stop(), Err(Error::Write { .. })) && matches!(sampler.start(), Err(Error::Write { .. }))
+            matches!(sampler.stop(), Err(Error::Write { .. }))
+                && matches!(sampler.start(), Err(Error::Write { .. }))
         );
         config.folder = folder.path().into();
         sampler.configure(config).unwrap();
-        assert_eq!(Profile::read(&sampler.flush().unwrap()).unwrap().samples(), sampler.samples());
-        assert!(sampler.stacks().filter(|it| it.0.depth() > 42).map(|it| it.1).sum::<u64>() > 450);
+        assert_eq!(
+            Profile::read(&sampler.flush().unwrap()).unwrap().samples(),
+            sampler.samples()
+        );
+        assert!(
+            sampler
+                .stacks()
+                .filter(|it| it.0.depth() > 42)
+                .map(|it| it.1)
+                .sum::<u64>()
+                > 450
+        );
     }
 }

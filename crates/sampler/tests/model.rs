@@ -13,7 +13,9 @@ mod sync {
 
     impl<T> Cell<T> {
         pub fn many(count: usize) -> Box<[Self]> {
-            (0..count).map(|_| Self(UnsafeCell::new(MaybeUninit::uninit()))).collect()
+            (0..count)
+                .map(|_| Self(UnsafeCell::new(MaybeUninit::uninit())))
+                .collect()
         }
 
         pub fn with<R>(&self, read: impl FnOnce(*const MaybeUninit<T>) -> R) -> R {
@@ -39,7 +41,11 @@ impl std::hash::Hash for Key {
 
 type Map = map::StaticHashMap<Key, u64, 3>;
 
-fn race<T: 'static>(before: fn(&Map), [first, second]: [fn(&Map) -> T; 2], after: fn(&Map, [T; 2])) {
+fn race<T: 'static>(
+    before: fn(&Map),
+    [first, second]: [fn(&Map) -> T; 2],
+    after: fn(&Map, [T; 2]),
+) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(2);
     builder.check(move || {
@@ -55,9 +61,15 @@ fn race<T: 'static>(before: fn(&Map), [first, second]: [fn(&Map) -> T; 2], after
 fn two_increments_of_a_new_key_make_one_entry() {
     race(
         |_| {},
-        [|map| map.increment(&Key(1), 1), |map| map.increment(&Key(1), 2)],
+        [
+            |map| map.increment(&Key(1), 1),
+            |map| map.increment(&Key(1), 2),
+        ],
         |map, sums| {
-            assert_eq!((map.iter().collect::<Vec<_>>(), map.len(), map.dropped()), (vec![(Key(1), 3)], 1, 0));
+            assert_eq!(
+                (map.iter().collect::<Vec<_>>(), map.len(), map.dropped()),
+                (vec![(Key(1), 3)], 1, 0)
+            );
             assert!(sums.contains(&Ok(3)));
         },
     );
@@ -70,7 +82,10 @@ fn a_slot_that_is_freed_meanwhile_does_not_give_a_key_two() {
         |map| _ = map.insert(&Key(0), 0),
         [erase_and_add, |map| map.insert_or_get(&Key(1), 20)],
         |map, [first, second]| {
-            assert_eq!((first, map.iter().collect::<Vec<_>>()), (second, vec![(Key(1), second.unwrap())]));
+            assert_eq!(
+                (first, map.iter().collect::<Vec<_>>()),
+                (second, vec![(Key(1), second.unwrap())])
+            );
         },
     );
 }

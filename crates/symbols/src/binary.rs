@@ -66,20 +66,37 @@ impl Binary {
             return Err(OpenError::OtherBuild);
         }
         let endian = elf.endian();
-        let loaded = elf.elf_program_headers().iter().filter(|header| header.p_type(endian) == elf::PT_LOAD);
+        let loaded = elf
+            .elf_program_headers()
+            .iter()
+            .filter(|header| header.p_type(endian) == elf::PT_LOAD);
         let segments = loaded
             .map(|header| Segment {
-                addresses: header.p_vaddr(endian)..header.p_vaddr(endian).saturating_add(header.p_filesz(endian)),
+                addresses: header.p_vaddr(endian)
+                    ..header
+                        .p_vaddr(endian)
+                        .saturating_add(header.p_filesz(endian)),
                 offset: header.p_offset(endian),
                 executable: header.p_flags(endian) & elf::PF_X != 0,
             })
             .collect();
 
         let has_lines = elf.section_by_name(".debug_line").is_some();
-        let debug_file = if has_lines { None } else { debug_file::find(&elf, search) };
+        let debug_file = if has_lines {
+            None
+        } else {
+            debug_file::find(&elf, search)
+        };
         let entry = FileAddress(elf.entry());
         drop(cache);
-        Ok(Self { file, debug_file, build_id: own_id, segments, entry, table: OnceLock::new() })
+        Ok(Self {
+            file,
+            debug_file,
+            build_id: own_id,
+            segments,
+            entry,
+            table: OnceLock::new(),
+        })
     }
 
     /// Reads the symbols now, so that no later question has to.
@@ -92,7 +109,13 @@ impl Binary {
             let mut table = Table::default();
             self.with_elf(|elf| {
                 table.add_symbols(elf);
-                if let Some(Ok(debug)) = self.debug_file.as_ref().map(Shared::cached).as_ref().map(Elf::parse) {
+                if let Some(Ok(debug)) = self
+                    .debug_file
+                    .as_ref()
+                    .map(Shared::cached)
+                    .as_ref()
+                    .map(Elf::parse)
+                {
                     table.add_symbols(&debug);
                 } else if let Some(Ok(mini)) = mini_debug_info(elf).as_deref().map(Elf::parse) {
                     table.add_symbols(&mini);
@@ -111,11 +134,17 @@ impl Binary {
     ) -> Option<T> {
         let cache = Shared::cached(&self.file);
         let elf = Elf::parse(&cache).ok()?;
-        read(Some(&elf).filter(|elf| elf.build_id().is_ok_and(|id| id.unwrap_or_default() == self.build_id))?)
+        read(Some(&elf).filter(|elf| {
+            elf.build_id()
+                .is_ok_and(|id| id.unwrap_or_default() == self.build_id)
+        })?)
     }
 
     pub fn stamp(&self) -> Option<Stamp> {
-        self.file.metadata().ok().map(|it| (it.ino(), it.size(), it.mtime(), it.mtime_nsec()))
+        self.file
+            .metadata()
+            .ok()
+            .map(|it| (it.ino(), it.size(), it.mtime(), it.mtime_nsec()))
     }
 
     pub fn entry_point(&self) -> FileAddress {
@@ -130,7 +159,9 @@ impl Binary {
     /// Whether it imports the function `name`, or is a static program that holds it.
     pub fn uses(&self, name: &str) -> bool {
         let uses = self.with_elf(|elf| {
-            let imports = elf.dynamic_symbols().any(|symbol| symbol.is_undefined() && symbol.name() == Ok(name));
+            let imports = elf
+                .dynamic_symbols()
+                .any(|symbol| symbol.is_undefined() && symbol.name() == Ok(name));
             Some(imports || (is_static(elf) && elf.symbol_by_name(name).is_some()))
         });
         uses == Some(true)
@@ -139,11 +170,25 @@ impl Binary {
     /// What the loader added to the file's addresses, if it mapped code from `offset` at `mapped`.
     pub fn bias(&self, mapped: &Range<u64>, offset: u64) -> Option<u64> {
         let end = offset.saturating_add(mapped.end - mapped.start);
-        let overlaps =
-            |it: &&Segment| it.offset < end && offset < it.offset.saturating_add(it.addresses.end - it.addresses.start);
+        let overlaps = |it: &&Segment| {
+            it.offset < end
+                && offset
+                    < it.offset
+                        .saturating_add(it.addresses.end - it.addresses.start)
+        };
         // Segments may share a page of the file.
-        let segment = self.segments.iter().filter(overlaps).min_by_key(|it| !it.executable)?;
-        Some(mapped.start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.addresses.start))
+        let segment = self
+            .segments
+            .iter()
+            .filter(overlaps)
+            .min_by_key(|it| !it.executable)?;
+        Some(
+            mapped
+                .start
+                .wrapping_sub(offset)
+                .wrapping_add(segment.offset)
+                .wrapping_sub(segment.addresses.start),
+        )
     }
 
     /// The file offset and addresses of each mapping that the loader would make of its code, with pages of this size.
@@ -152,7 +197,12 @@ impl Binary {
         self.segments
             .iter()
             .filter(|it| it.executable)
-            .map(move |it| (down(it.offset), down(it.addresses.start)..down(it.addresses.end.saturating_add(page - 1))))
+            .map(move |it| {
+                (
+                    down(it.offset),
+                    down(it.addresses.start)..down(it.addresses.end.saturating_add(page - 1)),
+                )
+            })
     }
 
     /// Whether the dynamic loader plays no part in running it.
@@ -166,26 +216,39 @@ impl Binary {
 
     pub fn function_at(&self, address: FileAddress) -> Option<Function> {
         let (extent, name) = self.table().find(address.0)?;
-        Some(Function { extent: FileAddress(extent.start)..FileAddress(extent.end), name: name.map(demangle) })
+        Some(Function {
+            extent: FileAddress(extent.start)..FileAddress(extent.end),
+            name: name.map(demangle),
+        })
     }
 
     pub fn extent_at(&self, address: FileAddress) -> Option<Range<FileAddress>> {
-        self.table().find(address.0).map(|(extent, _)| FileAddress(extent.start)..FileAddress(extent.end))
+        self.table()
+            .find(address.0)
+            .map(|(extent, _)| FileAddress(extent.start)..FileAddress(extent.end))
     }
 
     /// Each function that has a name.
     pub fn functions(&self) -> impl Iterator<Item = (FileAddress, String)> {
-        self.table().named().map(|(start, name)| (FileAddress(start), demangle(name)))
+        self.table()
+            .named()
+            .map(|(start, name)| (FileAddress(start), demangle(name)))
     }
 
     pub fn has_section(&self, name: &str) -> bool {
-        self.with_elf(|elf| elf.section_by_name(name).map(drop)).is_some()
+        self.with_elf(|elf| elf.section_by_name(name).map(drop))
+            .is_some()
     }
 
     /// Where in the file the byte is that is loaded at `address`.
     pub fn offset_of(&self, address: FileAddress) -> Option<u64> {
-        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address.0))?;
-        segment.offset.checked_add(address.0 - segment.addresses.start)
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| segment.addresses.contains(&address.0))?;
+        segment
+            .offset
+            .checked_add(address.0 - segment.addresses.start)
     }
 
     pub fn file(&self) -> &File {
@@ -195,9 +258,18 @@ impl Binary {
     /// The bytes that are loaded at `extent`.
     pub fn code(&self, extent: &Range<FileAddress>) -> Option<Vec<u8>> {
         let (start, end) = (extent.start.0, extent.end.0);
-        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&start))?;
-        let mut code = vec![0; (end.min(segment.addresses.end).checked_sub(start)?).min(LARGEST_FUNCTION) as usize];
-        self.file.read_exact_at(&mut code, self.offset_of(extent.start)?).ok()?;
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| segment.addresses.contains(&start))?;
+        let mut code = vec![
+            0;
+            (end.min(segment.addresses.end).checked_sub(start)?).min(LARGEST_FUNCTION)
+                as usize
+        ];
+        self.file
+            .read_exact_at(&mut code, self.offset_of(extent.start)?)
+            .ok()?;
         Some(code)
     }
 
@@ -208,7 +280,9 @@ impl Binary {
 
 fn is_static<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> bool {
     // The loader itself has no interpreter, but has a name as a library.
-    elf.elf_program_headers().iter().all(|header| header.p_type(elf.endian()) != elf::PT_INTERP)
+    elf.elf_program_headers()
+        .iter()
+        .all(|header| header.p_type(elf.endian()) != elf::PT_INTERP)
         && elf.exports().is_ok_and(|exports| exports.is_empty())
 }
 

@@ -24,7 +24,8 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// The binary's path as this process can open it.
     pub fn full_path(&self) -> PathBuf {
-        self.root.join(self.path.strip_prefix("/").unwrap_or(self.path))
+        self.root
+            .join(self.path.strip_prefix("/").unwrap_or(self.path))
     }
 }
 
@@ -34,12 +35,19 @@ pub fn open_regular(path: &Path) -> std::io::Result<File> {
     if !path.metadata()?.is_file() {
         return Err(std::io::Error::other("not a regular file"));
     }
-    File::options().read(true).custom_flags(O_NONBLOCK).open(path)
+    File::options()
+        .read(true)
+        .custom_flags(O_NONBLOCK)
+        .open(path)
 }
 
 fn build_id_path(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = build_id.split_at_checked(1)?;
-    Some(folder.join(format!(".build-id/{}/{}.debug", hex::encode(first), hex::encode(rest))))
+    Some(folder.join(format!(
+        ".build-id/{}/{}.debug",
+        hex::encode(first),
+        hex::encode(rest)
+    )))
 }
 
 fn has_build_id(file: &File, build_id: &[u8]) -> bool {
@@ -50,18 +58,37 @@ fn has_build_id(file: &File, build_id: &[u8]) -> bool {
 /// Looks where gdb does: by build id, and by the name in `.gnu_debuglink`.
 pub fn find<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>, search: Search) -> Option<File> {
     let build_id = elf.build_id().ok().flatten();
-    let systems = [search.root.join(SYSTEM_FOLDER), Path::new("/").join(SYSTEM_FOLDER)];
-    let mut paths: Vec<_> = systems.iter().filter_map(|folder| build_id_path(folder, build_id?)).collect();
+    let systems = [
+        search.root.join(SYSTEM_FOLDER),
+        Path::new("/").join(SYSTEM_FOLDER),
+    ];
+    let mut paths: Vec<_> = systems
+        .iter()
+        .filter_map(|folder| build_id_path(folder, build_id?))
+        .collect();
     let link = elf.gnu_debuglink().ok().flatten();
     if let (Some((name, _)), Some(folder)) = (link, search.full_path().parent()) {
-        let mirrored = Search { root: &systems[0], ..search }.full_path().with_file_name("");
-        paths.extend([folder, &folder.join(".debug"), &mirrored].map(|folder| folder.join(OsStr::from_bytes(name))));
+        let mirrored = Search {
+            root: &systems[0],
+            ..search
+        }
+        .full_path()
+        .with_file_name("");
+        paths.extend(
+            [folder, &folder.join(".debug"), &mirrored]
+                .map(|folder| folder.join(OsStr::from_bytes(name))),
+        );
     }
     paths.retain(|path| *path != search.full_path());
     paths.iter().find_map(|path| {
         open_regular(path).ok().filter(|file| match build_id {
             Some(build_id) => has_build_id(file, build_id),
-            None => std::fs::read(path).ok().map(|bytes| crc32fast::hash(&bytes)) == link.map(|link| link.1),
+            None => {
+                std::fs::read(path)
+                    .ok()
+                    .map(|bytes| crc32fast::hash(&bytes))
+                    == link.map(|link| link.1)
+            }
         })
     })
 }
@@ -70,6 +97,12 @@ pub fn find<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>, search: Search) -> Option<File
 ///
 /// It may be filed by build id, or named as the binary is, with or without `.debug`.
 pub fn find_by_build_id(folder: &Path, file_name: &str, build_id: &[u8]) -> Option<PathBuf> {
-    let paths = [build_id_path(folder, build_id)?, folder.join(format!("{file_name}.debug")), folder.join(file_name)];
-    paths.into_iter().find(|path| open_regular(path).is_ok_and(|file| has_build_id(&file, build_id)))
+    let paths = [
+        build_id_path(folder, build_id)?,
+        folder.join(format!("{file_name}.debug")),
+        folder.join(file_name),
+    ];
+    paths
+        .into_iter()
+        .find(|path| open_regular(path).is_ok_and(|file| has_build_id(&file, build_id)))
 }

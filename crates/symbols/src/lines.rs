@@ -30,28 +30,47 @@ impl Lines {
     pub fn load(binary: &Binary) -> Option<Self> {
         let section = |id: gimli::SectionId| {
             // Locations of variables are large, and of no use here.
-            let wanted = !matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
+            let wanted = !matches!(
+                id,
+                gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists
+            );
             // A cache for each section, so that only one is ever held twice.
             let cache = Shared::cached(binary.file_with_lines());
             let elf = Elf::parse(&cache)?;
             if elf.build_id()?.is_some_and(|id| id != binary.build_id()) {
                 return Ok(EndianArcSlice::new(Arc::from([]), NativeEndian));
             }
-            let data = elf.section_by_name(id.name()).filter(|_| wanted).map(|section| section.uncompressed_data());
+            let data = elf
+                .section_by_name(id.name())
+                .filter(|_| wanted)
+                .map(|section| section.uncompressed_data());
             let bytes = Arc::from(&*data.transpose()?.unwrap_or_default());
             Ok::<_, object::Error>(EndianArcSlice::new(bytes, NativeEndian))
         };
-        Some(Self { context: addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()? })
+        Some(Self {
+            context: addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?,
+        })
     }
 
     /// The innermost function first. The last is the one that the others were inlined into.
     pub fn inlined(&self, address: FileAddress) -> Vec<Inlined> {
-        let Ok(mut frames) = self.context.find_frames(address.0).skip_all_loads() else { return Vec::new() };
-        let inlined = |frame: addr2line::Frame<_>| Inlined {
-            name: frame.function.and_then(|function| Some(demangle(function.raw_name().ok()?.as_bytes()))),
-            location: frame.location.and_then(|it| Some(Location { file: it.file?.to_owned(), line: it.line? })),
+        let Ok(mut frames) = self.context.find_frames(address.0).skip_all_loads() else {
+            return Vec::new();
         };
-        std::iter::from_fn(|| frames.next().ok()?).map(inlined).collect()
+        let inlined = |frame: addr2line::Frame<_>| Inlined {
+            name: frame
+                .function
+                .and_then(|function| Some(demangle(function.raw_name().ok()?.as_bytes()))),
+            location: frame.location.and_then(|it| {
+                Some(Location {
+                    file: it.file?.to_owned(),
+                    line: it.line?,
+                })
+            }),
+        };
+        std::iter::from_fn(|| frames.next().ok()?)
+            .map(inlined)
+            .collect()
     }
 
     /// The line in the outermost function, since that may start with code that was inlined into it.

@@ -17,7 +17,15 @@ pub fn code_of(pid: u32) -> Vec<Mapping> {
         let number = |digits| u64::from_str_radix(digits, 16).ok();
         let ((start, end), rights, offset) = (text()?.split_once('-')?, text()?, number(text()?)?);
         let path = fields.nth(2).unwrap_or_default().trim_ascii_start().into();
-        rights.contains('x').then_some(Mapping { addresses: number(start)?..number(end)?, offset, path })
+        rights.contains('x').then_some(Mapping {
+            addresses: number(start)?..number(end)?,
+            offset,
+            path,
+        })
     };
-    fs::read(format!("/proc/{pid}/maps")).unwrap_or_default().split(|&byte| byte == b'\n').filter_map(mapping).collect()
+    fs::read(format!("/proc/{pid}/maps"))
+        .unwrap_or_default()
+        .split(|&byte| byte == b'\n')
+        .filter_map(mapping)
+        .collect()
 }

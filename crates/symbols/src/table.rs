@@ -40,7 +40,10 @@ impl Table {
         symbols: &SymbolTable<'a, elf::FileHeader64<object::Endianness>, R>,
     ) -> Option<()> {
         let endian = elf.endian();
-        let strings = elf.elf_section_table().section(symbols.string_section()).ok()?;
+        let strings = elf
+            .elf_section_table()
+            .section(symbols.string_section())
+            .ok()?;
         let base = u32::try_from(self.names.len()).ok()?;
         self.names.extend(strings.data(endian, elf.data()).ok()?);
         self.names.push(0);
@@ -53,7 +56,11 @@ impl Table {
                 start: symbol.st_value(endian),
                 size: symbol.st_size(endian).try_into().unwrap_or(u32::MAX),
                 name: (!name.is_empty()).then_some(offset),
-                order: (u8::from(symbol.st_bind() == elf::STB_LOCAL), underscores as u8, name.len() as u16),
+                order: (
+                    u8::from(symbol.st_bind() == elf::STB_LOCAL),
+                    underscores as u8,
+                    name.len() as u16,
+                ),
             };
             match symbol.st_type() {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => self.entries.push(entry),
@@ -76,7 +83,12 @@ impl Table {
                 && let Ok(frame) = partial.parse(gimli::EhFrame::cie_from_offset)
             {
                 let size = frame.len().try_into().unwrap_or(u32::MAX);
-                self.entries.push(Entry { start: frame.initial_address(), size, name: None, order: (2, 0, 0) });
+                self.entries.push(Entry {
+                    start: frame.initial_address(),
+                    size,
+                    name: None,
+                    order: (2, 0, 0),
+                });
             }
         }
         Some(())
@@ -84,7 +96,8 @@ impl Table {
 
     /// Call this after adding and before finding.
     pub fn sort(&mut self) {
-        self.entries.sort_unstable_by_key(|entry| (entry.start, entry.order, entry.name));
+        self.entries
+            .sort_unstable_by_key(|entry| (entry.start, entry.order, entry.name));
         self.entries.dedup_by(|other, best| {
             let same = other.start == best.start;
             if same && best.size == 0 {
@@ -93,26 +106,37 @@ impl Table {
             same
         });
         // One symbol may span several unwind entries.
-        self.entries.dedup_by(|inner, outer| inner.name.is_none() && inner.start - outer.start < outer.size.into());
+        self.entries.dedup_by(|inner, outer| {
+            inner.name.is_none() && inner.start - outer.start < outer.size.into()
+        });
         self.entries.shrink_to_fit();
         let mut labels = std::mem::take(&mut self.labels);
         labels.sort_unstable_by_key(|label| (label.start, label.order, label.name));
         for entry in self.entries.iter_mut().filter(|entry| entry.name.is_none()) {
             let label = labels.get(labels.partition_point(|label| label.start < entry.start));
-            entry.name = label.filter(|label| label.start == entry.start).and_then(|label| label.name);
+            entry.name = label
+                .filter(|label| label.start == entry.start)
+                .and_then(|label| label.name);
         }
     }
 
     /// The extent and the mangled name of the function that holds `address`.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
-        let entry = &self.entries[self.entries.partition_point(|entry| entry.start <= address).checked_sub(1)?];
+        let entry = &self.entries[self
+            .entries
+            .partition_point(|entry| entry.start <= address)
+            .checked_sub(1)?];
         let extent = entry.start..entry.start.saturating_add(entry.size.max(1).into());
-        extent.contains(&address).then(|| (extent, entry.name.map(|offset| self.name(offset))))
+        extent
+            .contains(&address)
+            .then(|| (extent, entry.name.map(|offset| self.name(offset))))
     }
 
     /// The start and the mangled name of each function that has one.
     pub fn named(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.entries.iter().filter_map(|entry| Some((entry.start, self.name(entry.name?))))
+        self.entries
+            .iter()
+            .filter_map(|entry| Some((entry.start, self.name(entry.name?))))
     }
 
     fn name(&self, offset: u32) -> &[u8] {

@@ -30,7 +30,11 @@ pub fn start_waiting(message: String) {
 }
 
 pub fn stop_waiting() {
-    WAITING.lock().expect("no panic holds the lock").take().inspect(|bar| bar.finish_and_clear());
+    WAITING
+        .lock()
+        .expect("no panic holds the lock")
+        .take()
+        .inspect(|bar| bar.finish_and_clear());
 }
 
 /// Standard output, which first clears what [`start_waiting`] shows.
@@ -78,16 +82,26 @@ impl Output {
     pub fn print(&self, print: impl FnOnce(&mut Screen) -> io::Result<()>) -> io::Result<()> {
         let stdout = io::stdout();
         let width = terminal_size::terminal_size_of(&stdout).map(|(width, _)| width.0.into());
-        let colour = stdout.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let colour = stdout.is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let mut out = BufWriter::with_capacity(64 << 10, Stdout);
-        print(&mut Screen { out: &mut out, format: self.format(), width, colour })?;
+        print(&mut Screen {
+            out: &mut out,
+            format: self.format(),
+            width,
+            colour,
+        })?;
         out.flush()
     }
 }
 
 /// A line on a terminal's standard error, which is cleared when this is dropped. With `steps` it has a bar.
 pub fn progress(steps: Option<u64>, message: &str) -> ProgressBar {
-    let template = if steps.is_some() { "{bar:24} {pos}/{len} {elapsed} {wide_msg}" } else { "{elapsed} {wide_msg}" };
+    let template = if steps.is_some() {
+        "{bar:24} {pos}/{len} {elapsed} {wide_msg}"
+    } else {
+        "{elapsed} {wide_msg}"
+    };
     let bar = ProgressBar::with_draw_target(steps, ProgressDrawTarget::stderr_with_hz(4))
         .with_finish(ProgressFinish::AndClear);
     bar.with_style(ProgressStyle::with_template(template).expect("it is well formed"))
@@ -97,6 +111,8 @@ pub fn progress(steps: Option<u64>, message: &str) -> ProgressBar {
 /// A flag that Ctrl-C and SIGTERM set, in place of ending the program.
 pub fn interruption() -> io::Result<Arc<AtomicBool>> {
     let flag = Arc::<AtomicBool>::default();
-    [SIGINT, SIGTERM].into_iter().try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))?;
+    [SIGINT, SIGTERM]
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))?;
     Ok(flag)
 }

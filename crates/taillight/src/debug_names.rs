@@ -9,9 +9,20 @@ use taillight_symbols::{Binary, FileAddress, Lines, Search, find_by_build_id};
 pub fn add_names(definitions: &mut Definitions, folders: &[PathBuf]) {
     for module in definitions.modules.values() {
         let build_id = hex::decode(&module.build_id).unwrap_or_default();
-        let found = folders.iter().find_map(|folder| find_by_build_id(folder, module.file_name(), &build_id));
-        let binary =
-            found.and_then(|path| Binary::open(&path, Search { root: Path::new("/"), path: &path }, &build_id).ok());
+        let found = folders
+            .iter()
+            .find_map(|folder| find_by_build_id(folder, module.file_name(), &build_id));
+        let binary = found.and_then(|path| {
+            Binary::open(
+                &path,
+                Search {
+                    root: Path::new("/"),
+                    path: &path,
+                },
+                &build_id,
+            )
+            .ok()
+        });
         let mut functions = definitions
             .functions
             .values_mut()
@@ -33,11 +44,19 @@ pub fn add_names(definitions: &mut Definitions, folders: &[PathBuf]) {
         let lines = Lines::load(&binary);
         for function in functions {
             let address = FileAddress(function.address);
-            function.name = function.name.take().or_else(|| binary.function_at(address)?.name);
+            function.name = function
+                .name
+                .take()
+                .or_else(|| binary.function_at(address)?.name);
             if let Some(location) = lines.as_ref().and_then(|lines| lines.find(address)) {
-                definitions
-                    .sources
-                    .insert(function.id, Source { function: function.id, file: location.file, line: location.line });
+                definitions.sources.insert(
+                    function.id,
+                    Source {
+                        function: function.id,
+                        file: location.file,
+                        line: location.line,
+                    },
+                );
             }
         }
     }

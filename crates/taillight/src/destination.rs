@@ -17,31 +17,48 @@ pub fn write<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>)
     if path == Path::new("-") {
         return Ok(buffered(&mut crate::console::Stdout)?);
     }
-    let written = Output::create(path)
-        .and_then(|(output, mut file)| buffered(&mut file).and_then(|it| output.replace().map(|()| it)));
+    let written = Output::create(path).and_then(|(output, mut file)| {
+        buffered(&mut file).and_then(|it| output.replace().map(|()| it))
+    });
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn ensure_not_input(path: &Path, study: &Study) -> Result<()> {
-    let is_read =
-        |real| study.inputs.iter().any(|input| Path::new(&input.label).canonicalize().is_ok_and(|it| it == real));
-    ensure!(!path.canonicalize().is_ok_and(is_read), "{} is being read, so name another -o", path.display());
+    let is_read = |real| {
+        study.inputs.iter().any(|input| {
+            Path::new(&input.label)
+                .canonicalize()
+                .is_ok_and(|it| it == real)
+        })
+    };
+    ensure!(
+        !path.canonicalize().is_ok_and(is_read),
+        "{} is being read, so name another -o",
+        path.display()
+    );
     Ok(())
 }
 
 /// Under a parallel launcher, `path` is a folder in which each rank has a recording.
 pub fn of_rank(path: &Path) -> Result<(PathBuf, Option<Rank>)> {
-    let Some(place) = taillight_sampler::launcher::place().filter(|_| !path.starts_with("/dev")) else {
+    let Some(place) = taillight_sampler::launcher::place().filter(|_| !path.starts_with("/dev"))
+    else {
         return Ok((path.into(), None));
     };
     if path.is_file() {
         // Another rank may get there first.
         let _ = std::fs::rename(path, format!("{}.old", path.display()));
     }
-    std::fs::create_dir_all(path).with_context(|| format!("cannot make the folder {}", path.display()))?;
+    std::fs::create_dir_all(path)
+        .with_context(|| format!("cannot make the folder {}", path.display()))?;
     Ok((
         path.join(format!("rank-{}.tl", place.rank)),
-        Some(Rank { number: place.rank, of: place.ranks, job: place.job, ..Rank::default() }),
+        Some(Rank {
+            number: place.rank,
+            of: place.ranks,
+            job: place.job,
+            ..Rank::default()
+        }),
     ))
 }
 
@@ -62,8 +79,15 @@ impl Saved {
     }
 
     pub fn finish(self) -> Result<()> {
-        let size = self.journal.finish().with_context(|| format!("cannot write {}", self.path.display()))?;
-        crate::console::say(&format!("wrote {} ({})", self.path.display(), taillight_present::units::bytes(size)));
+        let size = self
+            .journal
+            .finish()
+            .with_context(|| format!("cannot write {}", self.path.display()))?;
+        crate::console::say(&format!(
+            "wrote {} ({})",
+            self.path.display(),
+            taillight_present::units::bytes(size)
+        ));
         Ok(())
     }
 }

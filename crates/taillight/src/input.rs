@@ -57,22 +57,37 @@ impl Input {
     pub fn open(&self) -> Result<Study> {
         let default = Path::new(DEFAULT_FILE);
         if self.named().is_empty() && !default.exists() {
-            bail!("there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`");
+            bail!(
+                "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
+            );
         }
-        let files = Some(self.named()).filter(|files| !files.is_empty()).unwrap_or_else(|| vec![default]);
+        let files = Some(self.named())
+            .filter(|files| !files.is_empty())
+            .unwrap_or_else(|| vec![default]);
         crate::console::start_waiting(format!("reading {}", files[0].display()));
         self.selection.open(&files)
     }
 
     fn named(&self) -> Vec<&Path> {
-        self.input.iter().chain(&self.files).map(PathBuf::as_path).collect()
+        self.input
+            .iter()
+            .chain(&self.files)
+            .map(PathBuf::as_path)
+            .collect()
     }
 
     /// The arguments that name the same recordings again.
     pub fn words(&self) -> Vec<String> {
-        let folders =
-            self.selection.debug_dir.iter().flat_map(|folder| ["--debug-dir".into(), folder.display().to_string()]);
-        self.named().iter().map(|path| path.display().to_string()).chain(folders).collect()
+        let folders = self
+            .selection
+            .debug_dir
+            .iter()
+            .flat_map(|folder| ["--debug-dir".into(), folder.display().to_string()]);
+        self.named()
+            .iter()
+            .map(|path| path.display().to_string())
+            .chain(folders)
+            .collect()
     }
 }
 
@@ -86,7 +101,9 @@ impl Selection {
         }
         let mut recordings = taillight_formats::open_all(paths, &self.debug_dir)?;
         if !self.debug_dir.is_empty() {
-            recordings.iter_mut().for_each(|(_, reader)| add_names(&mut reader.definitions, &self.debug_dir));
+            recordings
+                .iter_mut()
+                .for_each(|(_, reader)| add_names(&mut reader.definitions, &self.debug_dir));
         }
         let filter = Filter {
             name: self.name.clone(),
@@ -108,28 +125,57 @@ impl Selection {
                 .map(T::to_string)
                 .chain((values.len() > LISTED).then(|| "…".into()))
                 .collect();
-            if first.is_empty() { String::new() } else { format!(". {lead}: {}", first.join(", ")) }
+            if first.is_empty() {
+                String::new()
+            } else {
+                format!(". {lead}: {}", first.join(", "))
+            }
         }
         let typed = |value: &Option<String>| value.clone().unwrap_or_default();
         match mismatch {
             NoMatch::Name { near } => {
-                anyhow!("nothing recorded is named {}{}", typed(&self.name), listed("Near names", &near))
+                anyhow!(
+                    "nothing recorded is named {}{}",
+                    typed(&self.name),
+                    listed("Near names", &near)
+                )
             }
             NoMatch::Pid { recorded } => {
-                anyhow!("no recorded process has pid {}{}", self.pid.unwrap_or(0), listed("Recorded", &recorded))
+                anyhow!(
+                    "no recorded process has pid {}{}",
+                    self.pid.unwrap_or(0),
+                    listed("Recorded", &recorded)
+                )
             }
             NoMatch::Rank { recorded } => {
-                anyhow!("rank {} was not recorded{}", self.rank.unwrap_or(0), listed("Recorded", &recorded))
+                anyhow!(
+                    "rank {} was not recorded{}",
+                    self.rank.unwrap_or(0),
+                    listed("Recorded", &recorded)
+                )
             }
             NoMatch::Thread { recorded } => {
-                anyhow!("no recorded thread matches {}{}", typed(&self.thread), listed("Recorded", &recorded))
+                anyhow!(
+                    "no recorded thread matches {}{}",
+                    typed(&self.thread),
+                    listed("Recorded", &recorded)
+                )
             }
             NoMatch::Event { recorded } => {
-                anyhow!("{} was not sampled{}", typed(&self.event), listed("Recorded", &recorded))
+                anyhow!(
+                    "{} was not sampled{}",
+                    typed(&self.event),
+                    listed("Recorded", &recorded)
+                )
             }
-            NoMatch::NotMeasured { why } => anyhow!("{} was not measured: {why}", typed(&self.event)),
+            NoMatch::NotMeasured { why } => {
+                anyhow!("{} was not measured: {why}", typed(&self.event))
+            }
             NoMatch::Time { length_ns } => {
-                anyhow!("--from is past the end of the recording, which is {} long", duration(length_ns as f64))
+                anyhow!(
+                    "--from is past the end of the recording, which is {} long",
+                    duration(length_ns as f64)
+                )
             }
         }
     }

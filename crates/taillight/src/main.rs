@@ -67,7 +67,10 @@ fn main() -> ExitCode {
     };
     console::stop_waiting();
     result.unwrap_or_else(|error| {
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
         console::say(&format!("{error:#}"));
@@ -83,19 +86,39 @@ mod tests {
     #[test]
     fn every_command_keeps_its_flags_and_has_an_example() {
         let mut listing = String::new();
-        for command in Arguments::command().get_subcommands().filter(|it| !it.is_hide_set()) {
+        for command in Arguments::command()
+            .get_subcommands()
+            .filter(|it| !it.is_hide_set())
+        {
             let name = command.get_name();
-            assert!(command.get_after_help().is_some_and(|it| it.to_string().contains(&format!("taillight {name}"))));
+            assert!(
+                command
+                    .get_after_help()
+                    .is_some_and(|it| it.to_string().contains(&format!("taillight {name}")))
+            );
             for flag in command.get_arguments().filter(|it| !it.is_hide_set()) {
-                let names = [flag.get_short().map(|it| format!("-{it}")), flag.get_long().map(|it| format!("--{it}"))];
-                let values = flag.get_value_names().filter(|_| flag.get_action().takes_values()).unwrap_or_default();
-                let choices = flag.get_possible_values().into_iter().filter(|_| !values.is_empty());
+                let names = [
+                    flag.get_short().map(|it| format!("-{it}")),
+                    flag.get_long().map(|it| format!("--{it}")),
+                ];
+                let values = flag
+                    .get_value_names()
+                    .filter(|_| flag.get_action().takes_values())
+                    .unwrap_or_default();
+                let choices = flag
+                    .get_possible_values()
+                    .into_iter()
+                    .filter(|_| !values.is_empty());
                 let words = names
                     .into_iter()
                     .flatten()
                     .chain(values.iter().map(ToString::to_string))
                     .chain(choices.map(|it| it.get_name().into()))
-                    .chain(flag.get_default_values().iter().map(|it| format!("[{}]", it.display())));
+                    .chain(
+                        flag.get_default_values()
+                            .iter()
+                            .map(|it| format!("[{}]", it.display())),
+                    );
                 listing += &format!("{name} {}\n", words.collect::<Vec<_>>().join(" "));
             }
         }

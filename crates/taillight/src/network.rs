@@ -53,11 +53,27 @@ impl Network {
 
     /// `has_quic_flags` says that the command was given some of its own.
     pub fn tls(&self, address: &Address, has_quic_flags: bool) -> Result<Tls> {
-        ensure!(address.is_quic || !(has_quic_flags || self.alpn.is_some()), "flags for QUIC need a quic:// address");
-        ensure!(!address.is_quic || self.header.is_none(), "--header needs a udp:// address");
-        let alpn =
-            self.alpn.clone().unwrap_or(self.preset.map_or("taillight", |Preset::SolanaTpu| "solana-tpu").into());
-        ensure!((1..=255).contains(&alpn.len()), "--alpn must have from 1 to 255 bytes");
-        Ok(Tls { alpn, is_solana: self.preset.is_some(), ..Tls::default() })
+        ensure!(
+            address.is_quic || !(has_quic_flags || self.alpn.is_some()),
+            "flags for QUIC need a quic:// address"
+        );
+        ensure!(
+            !address.is_quic || self.header.is_none(),
+            "--header needs a udp:// address"
+        );
+        let alpn = self.alpn.clone().unwrap_or(
+            self.preset
+                .map_or("taillight", |Preset::SolanaTpu| "solana-tpu")
+                .into(),
+        );
+        ensure!(
+            (1..=255).contains(&alpn.len()),
+            "--alpn must have from 1 to 255 bytes"
+        );
+        Ok(Tls {
+            alpn,
+            is_solana: self.preset.is_some(),
+            ..Tls::default()
+        })
     }
 }

@@ -71,7 +71,11 @@ pub struct Flags {
 }
 
 fn frequency(text: &str) -> Result<u64, String> {
-    if text == "max" { Ok(u32::MAX.into()) } else { values::number(text) }
+    if text == "max" {
+        Ok(u32::MAX.into())
+    } else {
+        values::number(text)
+    }
 }
 
 fn flight_size(text: &str) -> Result<u64, String> {
@@ -82,13 +86,22 @@ fn flight_size(text: &str) -> Result<u64, String> {
 
 fn trigger(text: &str) -> Result<Trigger, String> {
     // A C++ name may hold the sign too.
-    let parts = text.rsplit_once('>').filter(|parts| !parts.0.trim().is_empty());
-    let (name, limit) = parts.ok_or("write 'NAME>2ms', in quotes, or the shell takes > for a redirection")?;
-    Ok(Trigger { name: name.trim().into(), over_ns: values::duration(limit.trim_start_matches('='))? })
+    let parts = text
+        .rsplit_once('>')
+        .filter(|parts| !parts.0.trim().is_empty());
+    let (name, limit) =
+        parts.ok_or("write 'NAME>2ms', in quotes, or the shell takes > for a redirection")?;
+    Ok(Trigger {
+        name: name.trim().into(),
+        over_ns: values::duration(limit.trim_start_matches('='))?,
+    })
 }
 
 fn call_graph(text: &str) -> Result<CallGraph, String> {
-    match text.split_once(',').map_or((text, None), |(how, bytes)| (how, Some(bytes))) {
+    match text
+        .split_once(',')
+        .map_or((text, None), |(how, bytes)| (how, Some(bytes)))
+    {
         ("fp", None) => Ok(CallGraph::Fp),
         ("dwarf", None) => Ok(CallGraph::Dwarf),
         ("dwarf", Some(bytes)) => match values::number(bytes)? {
@@ -119,7 +132,9 @@ impl Flags {
             call_graph: self.call_graph,
             counters: self.counters,
             probes: self.probe,
-            flight_bytes: self.flight.or((!self.trigger.is_empty()).then_some(FLIGHT_BYTES)),
+            flight_bytes: self
+                .flight
+                .or((!self.trigger.is_empty()).then_some(FLIGHT_BYTES)),
             triggers: self.trigger,
             ..Settings::default()
         }

@@ -18,18 +18,31 @@ const TIMED_OUT: u8 = 124;
 
 pub enum Stop {
     Interrupted,
-    Failed { status: u8, how: String, last_lines: Vec<String> },
+    Failed {
+        status: u8,
+        how: String,
+        last_lines: Vec<String>,
+    },
 }
 
 fn last_lines(mut output: File) -> io::Result<Vec<String>> {
     let mut bytes = Vec::new();
-    output.seek(SeekFrom::Start(output.metadata()?.len().saturating_sub(KEPT_BYTES)))?;
+    output.seek(SeekFrom::Start(
+        output.metadata()?.len().saturating_sub(KEPT_BYTES),
+    ))?;
     output.read_to_end(&mut bytes)?;
-    let mut lines: Vec<_> = String::from_utf8_lossy(&bytes).lines().map(String::from).collect();
+    let mut lines: Vec<_> = String::from_utf8_lossy(&bytes)
+        .lines()
+        .map(String::from)
+        .collect();
     Ok(lines.split_off(lines.len().saturating_sub(KEPT_LINES)))
 }
 
-pub fn run(mut command: Command, timeout_ns: u64, interrupted: &AtomicBool) -> io::Result<Result<(), Stop>> {
+pub fn run(
+    mut command: Command,
+    timeout_ns: u64,
+    interrupted: &AtomicBool,
+) -> io::Result<Result<(), Stop>> {
     let (output, began) = (tempfile::tempfile()?, Instant::now());
     let mut child = command
         .stdin(Stdio::null())
@@ -41,10 +54,15 @@ pub fn run(mut command: Command, timeout_ns: u64, interrupted: &AtomicBool) -> i
         match child.try_wait()? {
             Some(status) if status.success() => return Ok(Ok(())),
             Some(status) => {
-                let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+                let code = status
+                    .code()
+                    .or(status.signal().map(|signal| 128 + signal))
+                    .unwrap_or(1);
                 break (code as u8, format!("failed with status {code}"));
             }
-            None if interrupted.load(Relaxed) || began.elapsed() > Duration::from_nanos(timeout_ns) => {
+            None if interrupted.load(Relaxed)
+                || began.elapsed() > Duration::from_nanos(timeout_ns) =>
+            {
                 kill_process_group(Pid::from_child(&child), Signal::KILL)?;
                 child.wait()?;
                 break (
@@ -61,6 +79,10 @@ pub fn run(mut command: Command, timeout_ns: u64, interrupted: &AtomicBool) -> i
     Ok(Err(if interrupted.load(Relaxed) {
         Stop::Interrupted
     } else {
-        Stop::Failed { status, how, last_lines: last_lines(output)? }
+        Stop::Failed {
+            status,
+            how,
+            last_lines: last_lines(output)?,
+        }
     }))
 }

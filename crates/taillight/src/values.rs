@@ -3,7 +3,10 @@
 /// The number at the start of `text`, and the unit after it.
 fn split(text: &str) -> Option<(f64, &str)> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     Some((number.parse().ok()?, unit.trim_start()))
 }
 
@@ -37,15 +40,23 @@ pub fn percentage(text: &str) -> Result<f64, String> {
 
 /// A whole number, from `100000`, `100k` or `1.5M`.
 pub fn number(text: &str) -> Result<u64, String> {
-    let scale = |unit| [("", 1.0), ("k", 1e3), ("K", 1e3), ("M", 1e6), ("G", 1e9)].into_iter().find(|it| it.0 == unit);
+    let scale = |unit| {
+        [("", 1.0), ("k", 1e3), ("K", 1e3), ("M", 1e6), ("G", 1e9)]
+            .into_iter()
+            .find(|it| it.0 == unit)
+    };
     let value = split(text)
         .and_then(|(number, unit)| Some(number * scale(unit)?.1))
         .filter(|value| (value - value.round()).abs() < 1e-6);
-    Ok(value.ok_or("write a whole number, such as 4000 or 20k")?.round() as u64)
+    Ok(value
+        .ok_or("write a whole number, such as 4000 or 20k")?
+        .round() as u64)
 }
 
 pub fn positive(text: &str) -> Result<u64, String> {
-    Some(number(text)?).filter(|number| (1..1 << 63).contains(number)).ok_or_else(|| "write a number from 1 up".into())
+    Some(number(text)?)
+        .filter(|number| (1..1 << 63).contains(number))
+        .ok_or_else(|| "write a number from 1 up".into())
 }
 
 /// Bytes, from `4096`, `64k`, `64 MB` or `1GiB`. Each unit is 1024 times the last.
@@ -53,8 +64,14 @@ pub fn size(text: &str) -> Result<u64, String> {
     let help = "write a size such as 4096, 64k or 256M";
     let (number, unit) = split(text).ok_or(help)?;
     let unit = unit.to_lowercase();
-    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
-    let power = ["", "k", "m", "g"].iter().position(|&name| name == unit).ok_or(help)?;
+    let unit = unit
+        .strip_suffix("ib")
+        .or(unit.strip_suffix('b'))
+        .unwrap_or(&unit);
+    let power = ["", "k", "m", "g"]
+        .iter()
+        .position(|&name| name == unit)
+        .ok_or(help)?;
     Ok((number * 1024_f64.powi(power as i32)).round() as u64)
 }
 
@@ -64,9 +81,30 @@ mod tests {
 
     #[test]
     fn durations_read_as_people_type_them() {
-        let typed = ["2ms", "2 ms", " 2MS", "1.5s", ".5s", "200us", "200µs", "200μs", "0", "1.234567891s"];
-        let expected =
-            [2_000_000, 2_000_000, 2_000_000, 1_500_000_000, 500_000_000, 200_000, 200_000, 200_000, 0, 1_234_567_891];
+        let typed = [
+            "2ms",
+            "2 ms",
+            " 2MS",
+            "1.5s",
+            ".5s",
+            "200us",
+            "200µs",
+            "200μs",
+            "0",
+            "1.234567891s",
+        ];
+        let expected = [
+            2_000_000,
+            2_000_000,
+            2_000_000,
+            1_500_000_000,
+            500_000_000,
+            200_000,
+            200_000,
+            200_000,
+            0,
+            1_234_567_891,
+        ];
         assert_eq!(typed.map(|text| duration(text).unwrap()), expected);
     }
 
@@ -74,7 +112,14 @@ mod tests {
     fn sizes_read_as_people_type_them() {
         assert_eq!(
             ["512", "512B", "4k", "4 KB", "1.5MiB", "2x"].map(|text| size(text).ok()),
-            [Some(512), Some(512), Some(4096), Some(4096), Some(3 << 19), None]
+            [
+                Some(512),
+                Some(512),
+                Some(4096),
+                Some(4096),
+                Some(3 << 19),
+                None
+            ]
         );
     }
 
@@ -86,7 +131,15 @@ mod tests {
             ["499", "20k", "1.5M", "1.5", "5m"].map(|text| number(text).ok()),
             [Some(499), Some(20_000), Some(1_500_000), None, None]
         );
-        assert!(["1,5s", "-1s", "fast", "1..2s", ""].iter().all(|text| duration(text).is_err()));
-        assert!(["0%", "101%", "%"].iter().all(|text| percentage(text).is_err()));
+        assert!(
+            ["1,5s", "-1s", "fast", "1..2s", ""]
+                .iter()
+                .all(|text| duration(text).is_err())
+        );
+        assert!(
+            ["0%", "101%", "%"]
+                .iter()
+                .all(|text| percentage(text).is_err())
+        );
     }
 }

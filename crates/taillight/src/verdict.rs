@@ -53,7 +53,11 @@ impl Judging {
     }
 
     pub fn deliver(&self, comparison: &Comparison) -> Result<ExitCode> {
-        let labels: Vec<_> = comparison.sides.iter().map(|side| side.label.as_str()).collect();
+        let labels: Vec<_> = comparison
+            .sides
+            .iter()
+            .map(|side| side.label.as_str())
+            .collect();
         ensure!(
             !comparison.rows.is_empty(),
             "{} have nothing in common: they measured different things",
@@ -70,14 +74,24 @@ impl Judging {
             destination::write(path, |out| page::compare::write(out, comparison))?;
             commands::view::announce(path, false);
         }
-        let Some(limit) = self.fail_if_slower else { return Ok(ExitCode::SUCCESS) };
-        ensure!(comparison.verdicts().any(|row| row.ci.is_some()), "--fail-if-slower needs at least two runs a side");
-        let Some(row) =
-            comparison.verdicts().find(|row| row.verdict == Verdict::Slower && row.after > (1.0 + limit) * row.before)
+        let Some(limit) = self.fail_if_slower else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        ensure!(
+            comparison.verdicts().any(|row| row.ci.is_some()),
+            "--fail-if-slower needs at least two runs a side"
+        );
+        let Some(row) = comparison
+            .verdicts()
+            .find(|row| row.verdict == Verdict::Slower && row.after > (1.0 + limit) * row.before)
         else {
             return Ok(ExitCode::SUCCESS);
         };
-        say(&format!("{} is over {}% slower", labels[row.side], 100.0 * limit));
+        say(&format!(
+            "{} is over {}% slower",
+            labels[row.side],
+            100.0 * limit
+        ));
         Ok(ExitCode::from(TOO_SLOW))
     }
 }

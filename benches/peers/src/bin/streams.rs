@@ -15,20 +15,30 @@ const IN_FLIGHT: usize = 256;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let numbers: Vec<u16> = std::env::args().skip(1).map(|it| it.parse()).collect::<Result<_, _>>()?;
+    let numbers: Vec<u16> = std::env::args()
+        .skip(1)
+        .map(|it| it.parse())
+        .collect::<Result<_, _>>()?;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file("sink.pem")?)?;
     #[allow(deprecated, reason = "`load` uses it too")]
     let mut provider = rustls::crypto::ring::default_provider();
     provider.cipher_suites = vec![rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
-    let builder = rustls::ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+    let builder = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?;
     let mut tls = builder.with_root_certificates(roots).with_no_client_auth();
     tls.alpn_protocols = vec![b"taillight".into()];
     let config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     let endpoint = Endpoint::client(([127, 0, 0, 1], 0).into())?;
-    let connection = endpoint.connect_with(config, ([127, 0, 0, 1], numbers[0]).into(), "localhost")?.await?;
+    let connection = endpoint
+        .connect_with(config, ([127, 0, 0, 1], numbers[0]).into(), "localhost")?
+        .await?;
 
-    let (message, began, mut tasks) = (&*vec![7; numbers[1].into()].leak(), Instant::now(), JoinSet::new());
+    let (message, began, mut tasks) = (
+        &*vec![7; numbers[1].into()].leak(),
+        Instant::now(),
+        JoinSet::new(),
+    );
     for _ in 0..IN_FLIGHT {
         let connection = connection.clone();
         tasks.spawn(async move {
@@ -45,8 +55,16 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             (count, waited)
         });
     }
-    let (count, waited) = tasks.join_all().await.into_iter().fold((0, Duration::ZERO), |a, b| (a.0 + b.0, a.1 + b.1));
-    println!("{} {:?}", f64::from(count) / began.elapsed().as_secs_f64(), waited / count);
+    let (count, waited) = tasks
+        .join_all()
+        .await
+        .into_iter()
+        .fold((0, Duration::ZERO), |a, b| (a.0 + b.0, a.1 + b.1));
+    println!(
+        "{} {:?}",
+        f64::from(count) / began.elapsed().as_secs_f64(),
+        waited / count
+    );
     connection.close(0_u8.into(), b"");
     endpoint.wait_idle().await;
     Ok(())

@@ -31,7 +31,11 @@ fn absorb(last: &mut Segment, next: &Segment, grain_ns: u64) -> bool {
         if last.name == next.name {
             last.lead += next.lead;
         } else {
-            last.name = if next.lead > last.lead { next.name } else { last.name };
+            last.name = if next.lead > last.lead {
+                next.name
+            } else {
+                last.name
+            };
             last.lead = last.lead.abs_diff(next.lead);
         }
     }
@@ -40,14 +44,30 @@ fn absorb(last: &mut Segment, next: &Segment, grain_ns: u64) -> bool {
 
 impl Canvas {
     pub fn new(window: Window, most: usize) -> Self {
-        Self { window, grain_ns: 0, rows: Vec::new(), count: 0, most }
+        Self {
+            window,
+            grain_ns: 0,
+            rows: Vec::new(),
+            count: 0,
+            most,
+        }
     }
 
     /// Each row's segments must come in order.
     #[inline(always)]
     pub fn add(&mut self, lane: usize, depth: usize, time: Window, name: u32) {
-        let segment = Segment { from: time.from, to: time.to, name, count: 1, lead: time.to - time.from };
-        let last = self.rows.get_mut(lane).and_then(|lane| lane.get_mut(depth)).and_then(|row| row.last_mut());
+        let segment = Segment {
+            from: time.from,
+            to: time.to,
+            name,
+            count: 1,
+            lead: time.to - time.from,
+        };
+        let last = self
+            .rows
+            .get_mut(lane)
+            .and_then(|lane| lane.get_mut(depth))
+            .and_then(|row| row.last_mut());
         if !last.is_some_and(|last| absorb(last, &segment, self.grain_ns)) {
             self.push(lane, depth, segment);
         }
@@ -55,13 +75,16 @@ impl Canvas {
 
     #[inline(never)]
     fn push(&mut self, lane: usize, depth: usize, segment: Segment) {
-        self.rows.resize_with(self.rows.len().max(lane + 1), Vec::new);
+        self.rows
+            .resize_with(self.rows.len().max(lane + 1), Vec::new);
         let lane = &mut self.rows[lane];
         lane.resize_with(lane.len().max(depth + 1), Vec::new);
         lane[depth].push(segment);
         self.count += 1;
         if self.count > self.most {
-            while self.count > self.most * 3 / 4 && self.grain_ns <= self.window.to - self.window.from {
+            while self.count > self.most * 3 / 4
+                && self.grain_ns <= self.window.to - self.window.from
+            {
                 self.grain_ns = (2 * self.grain_ns).max(64);
                 self.rows
                     .iter_mut()
@@ -81,7 +104,13 @@ mod tests {
 
     #[test]
     fn a_long_segment_survives_among_a_million_short_ones() {
-        let mut canvas = Canvas::new(Window { from: 0, to: 20_000_000 }, 1000);
+        let mut canvas = Canvas::new(
+            Window {
+                from: 0,
+                to: 20_000_000,
+            },
+            1000,
+        );
         let mut now = 0;
         for index in 0..1_000_000 {
             let (length, name) = if index == 4242 {
@@ -91,13 +120,24 @@ mod tests {
             } else {
                 (10, 2)
             };
-            canvas.add(0, 0, Window { from: now, to: now + length }, name);
+            canvas.add(
+                0,
+                0,
+                Window {
+                    from: now,
+                    to: now + length,
+                },
+                name,
+            );
             now += length;
         }
         let row = &canvas.rows[0][0];
         assert!(row.len() <= 1000 && row.iter().map(|it| it.count).sum::<u64>() == 1_000_000);
         assert_eq!(
-            row.iter().filter(|it| it.name != 2).map(|it| (it.to - it.from, it.count)).collect::<Vec<_>>(),
+            row.iter()
+                .filter(|it| it.name != 2)
+                .map(|it| (it.to - it.from, it.count))
+                .collect::<Vec<_>>(),
             [(500_000, 1)]
         );
     }

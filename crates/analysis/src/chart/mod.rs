@@ -32,8 +32,14 @@ pub enum Content {
     Requests,
 }
 
-const OF_A_THREAD: [Content; 6] =
-    [Content::States, Content::Gaps, Content::Calls, Content::Spans, Content::Probed, Content::Samples];
+const OF_A_THREAD: [Content; 6] = [
+    Content::States,
+    Content::Gaps,
+    Content::Calls,
+    Content::Spans,
+    Content::Probed,
+    Content::Samples,
+];
 
 pub struct Lane {
     pub content: Content,
@@ -61,7 +67,15 @@ impl Painter<'_> {
         let [from, to] = [from, to].map(|time| time.saturating_sub(self.origin));
         let window = self.canvas.window;
         if depth < DEEPEST && window.touches(Window { from, to }) {
-            self.canvas.add(lane, depth, Window { from: window.clamp(from), to: window.clamp(to) }, name);
+            self.canvas.add(
+                lane,
+                depth,
+                Window {
+                    from: window.clamp(from),
+                    to: window.clamp(to),
+                },
+                name,
+            );
         }
     }
 }
@@ -76,7 +90,13 @@ impl Observer for Painter<'_> {
 
     #[inline(always)]
     fn leave(&mut self, call: &Call, depth: usize, _: Option<&mut usize>) {
-        self.paint(self.lane, depth, call.began, call.began + call.raw_ns, call.symbol.0);
+        self.paint(
+            self.lane,
+            depth,
+            call.began,
+            call.began + call.raw_ns,
+            call.symbol.0,
+        );
     }
 
     fn gap(&mut self, time: Window) {
@@ -87,50 +107,87 @@ impl Observer for Painter<'_> {
 }
 
 /// A sample is drawn from the one before it, or from when its thread got a CPU.
-fn paint_samples(painter: &mut Painter, input: &Input, thread: &Thread, first: usize, window: Window) {
+fn paint_samples(
+    painter: &mut Painter,
+    input: &Input,
+    thread: &Thread,
+    first: usize,
+    window: Window,
+) {
     const LONGEST_NS: u64 = 20_000_000;
     let sampler = input.sampler().filter(|it| !it.is_tally);
     let (mut state, mut since, mut open) = (None, 0, Vec::<(Symbol, u64)>::new());
     let close = |painter: &mut Painter, open: &mut Vec<(Symbol, u64)>, from: usize, time| {
-        (from..).zip(open.drain(from..)).for_each(|(depth, it)| painter.paint(first + 5, depth, it.1, time, it.0.0));
+        (from..)
+            .zip(open.drain(from..))
+            .for_each(|(depth, it)| painter.paint(first + 5, depth, it.1, time, it.0.0));
     };
-    input.reader.read(&[thread.id], Tracks::Samples, window, |_, time, event| {
-        match event {
-            Event::State(next) => {
-                let code = match next {
-                    State::Running(_) => Some(0),
-                    State::Preempted => Some(1),
-                    State::Blocked => Some(2),
-                    _ => None,
-                };
-                if state.map(|it: (u32, u64)| it.0) != code {
-                    std::mem::replace(&mut state, code.map(|code| (code, time)))
-                        .into_iter()
-                        .for_each(|it| painter.paint(first, 0, it.1, time, it.0));
-                    close(painter, &mut open, 0, since);
+    input
+        .reader
+        .read(&[thread.id], Tracks::Samples, window, |_, time, event| {
+            match event {
+                Event::State(next) => {
+                    let code = match next {
+                        State::Running(_) => Some(0),
+                        State::Preempted => Some(1),
+                        State::Blocked => Some(2),
+                        _ => None,
+                    };
+                    if state.map(|it: (u32, u64)| it.0) != code {
+                        std::mem::replace(&mut state, code.map(|code| (code, time)))
+                            .into_iter()
+                            .for_each(|it| painter.paint(first, 0, it.1, time, it.0));
+                        close(painter, &mut open, 0, since);
+                        since = time;
+                    }
+                }
+                Event::Sample {
+                    sampler: id,
+                    stack,
+                    weight,
+                } if sampler.is_some_and(|it| it.id == id) => {
+                    let length = if sampler.is_some_and(|it| it.is_clock) {
+                        weight.saturating_mul(2)
+                    } else {
+                        LONGEST_NS
+                    };
+                    if time.saturating_sub(since) > length {
+                        close(painter, &mut open, 0, since);
+                        since = time.saturating_sub(length / 2);
+                    }
+                    let symbols: Vec<_> = input.stacks.symbols(stack).collect();
+                    let shared = open
+                        .iter()
+                        .zip(symbols.iter().rev())
+                        .take_while(|(open, symbol)| open.0 == **symbol)
+                        .count();
+                    close(painter, &mut open, shared, since);
+                    open.extend(
+                        symbols
+                            .iter()
+                            .rev()
+                            .skip(shared)
+                            .map(|&symbol| (symbol, since)),
+                    );
                     since = time;
                 }
+                _ => {}
             }
-            Event::Sample { sampler: id, stack, weight } if sampler.is_some_and(|it| it.id == id) => {
-                let length = if sampler.is_some_and(|it| it.is_clock) { weight.saturating_mul(2) } else { LONGEST_NS };
-                if time.saturating_sub(since) > length {
-                    close(painter, &mut open, 0, since);
-                    since = time.saturating_sub(length / 2);
-                }
-                let symbols: Vec<_> = input.stacks.symbols(stack).collect();
-                let shared =
-                    open.iter().zip(symbols.iter().rev()).take_while(|(open, symbol)| open.0 == **symbol).count();
-                close(painter, &mut open, shared, since);
-                open.extend(symbols.iter().rev().skip(shared).map(|&symbol| (symbol, since)));
-                since = time;
+            if time > window.to {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
-            _ => {}
-        }
-        if time > window.to { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
+        });
     close(painter, &mut open, 0, since);
     state.into_iter().for_each(|it| {
-        painter.paint(first, 0, it.1, if since > window.to { window.to } else { since }.max(it.1), it.0)
+        painter.paint(
+            first,
+            0,
+            it.1,
+            if since > window.to { window.to } else { since }.max(it.1),
+            it.0,
+        )
     });
 }
 
@@ -139,28 +196,52 @@ impl<'a> Chart<'a> {
         let mut threads: Vec<_> = study
             .inputs
             .iter()
-            .flat_map(|input| input.threads_with(Tracks::Both).map(move |thread| (input, thread)))
+            .flat_map(|input| {
+                input
+                    .threads_with(Tracks::Both)
+                    .map(move |thread| (input, thread))
+            })
             .collect();
-        threads.sort_by_cached_key(|(input, thread)| std::cmp::Reverse(input.reader.events(thread.id)));
+        threads.sort_by_cached_key(|(input, thread)| {
+            std::cmp::Reverse(input.reader.events(thread.id))
+        });
         let threads_left_out = threads.split_off(MOST_THREADS.min(threads.len())).len();
         // The busiest process comes first, with all its threads.
         let busiest = threads.clone();
         threads.sort_by_key(|it| {
-            busiest.iter().position(|other| std::ptr::eq(it.0, other.0) && it.1.process == other.1.process)
+            busiest
+                .iter()
+                .position(|other| std::ptr::eq(it.0, other.0) && it.1.process == other.1.process)
         });
-        let lanes = threads
-            .iter()
-            .flat_map(|(input, thread)| OF_A_THREAD.map(|content| Lane { content, thread: input.thread_name(thread) }));
-        Self { study, lanes: lanes.collect(), threads, threads_left_out }
+        let lanes = threads.iter().flat_map(|(input, thread)| {
+            OF_A_THREAD.map(|content| Lane {
+                content,
+                thread: input.thread_name(thread),
+            })
+        });
+        Self {
+            study,
+            lanes: lanes.collect(),
+            threads,
+            threads_left_out,
+        }
     }
 
     /// All but the requests, with at most about `most` segments. Times count from the start of each recording.
     pub fn draw(&self, window: Window, most: usize) -> Canvas {
-        let (mut canvas, mut depths) = (Canvas::new(window, most), vec![0; self.study.catalog.len()]);
+        let (mut canvas, mut depths) =
+            (Canvas::new(window, most), vec![0; self.study.catalog.len()]);
         for (first, &(input, thread)) in (0..).step_by(OF_A_THREAD.len()).zip(&self.threads) {
-            let window =
-                Window { from: input.origin.saturating_add(window.from), to: input.origin.saturating_add(window.to) };
-            let mut painter = Painter { canvas: &mut canvas, origin: input.origin, lane: 0, gaps: first + 1 };
+            let window = Window {
+                from: input.origin.saturating_add(window.from),
+                to: input.origin.saturating_add(window.to),
+            };
+            let mut painter = Painter {
+                canvas: &mut canvas,
+                origin: input.origin,
+                lane: 0,
+                gaps: first + 1,
+            };
             for (lane, layer, has) in [
                 (2, Layer::Call, true),
                 (3, Layer::Span, input.has(Kind::Span)),
@@ -176,17 +257,24 @@ impl<'a> Chart<'a> {
 
     /// A request that began at one of the `pinned` times gets a row even where all are taken.
     pub fn draw_requests(&mut self, canvases: &mut [Canvas], pinned: &[u64]) {
-        let mut known: FxHashMap<(u32, Symbol), (usize, [u64; REQUEST_ROWS])> = FxHashMap::default();
+        let mut known: FxHashMap<(u32, Symbol), (usize, [u64; REQUEST_ROWS])> =
+            FxHashMap::default();
         requests::each(self.study, |it| {
             let key = (it.pid, it.request.name);
             if !known.contains_key(&key) && known.len() < MOST_REQUESTS {
                 known.insert(key, (self.lanes.len(), [0; _]));
                 self.lanes.push(Lane {
                     content: Content::Requests,
-                    thread: ThreadName { pid: it.pid, thread: it.name.into(), ..ThreadName::default() },
+                    thread: ThreadName {
+                        pid: it.pid,
+                        thread: it.name.into(),
+                        ..ThreadName::default()
+                    },
                 });
             }
-            let Some((lane, free)) = known.get_mut(&key) else { return };
+            let Some((lane, free)) = known.get_mut(&key) else {
+                return;
+            };
             let Some(depth) = free
                 .iter()
                 .position(|&time| time <= it.began_ns)
@@ -194,13 +282,25 @@ impl<'a> Chart<'a> {
             else {
                 return;
             };
-            free.get_mut(depth).into_iter().for_each(|free| *free = it.ended_ns);
-            for canvas in canvases
-                .iter_mut()
-                .filter(|canvas| canvas.window.touches(Window { from: it.began_ns, to: it.ended_ns }))
-            {
-                let mut painter = Painter { canvas, origin: it.request.began - it.began_ns, lane: *lane, gaps: 0 };
-                it.request.legs.iter().for_each(|leg| painter.paint(*lane, depth, leg.from, leg.to, leg.stage.0));
+            free.get_mut(depth)
+                .into_iter()
+                .for_each(|free| *free = it.ended_ns);
+            for canvas in canvases.iter_mut().filter(|canvas| {
+                canvas.window.touches(Window {
+                    from: it.began_ns,
+                    to: it.ended_ns,
+                })
+            }) {
+                let mut painter = Painter {
+                    canvas,
+                    origin: it.request.began - it.began_ns,
+                    lane: *lane,
+                    gaps: 0,
+                };
+                it.request
+                    .legs
+                    .iter()
+                    .for_each(|leg| painter.paint(*lane, depth, leg.from, leg.to, leg.stage.0));
             }
         });
     }

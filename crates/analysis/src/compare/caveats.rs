@@ -26,21 +26,43 @@ fn differing_flags(a: &Settings, b: &Settings) -> Vec<&'static str> {
 }
 
 fn muted(side: &Side) -> std::collections::BTreeSet<&str> {
-    side.muted.iter().chain(side.settings.iter().flat_map(|it| it.muted.iter().flatten())).map(String::as_str).collect()
+    side.muted
+        .iter()
+        .chain(
+            side.settings
+                .iter()
+                .flat_map(|it| it.muted.iter().flatten()),
+        )
+        .map(String::as_str)
+        .collect()
 }
 
 fn of_pair(before: &Side, after: &Side) -> Vec<String> {
-    let mut flags: Vec<_> =
-        before.settings.iter().chain(&after.settings).flat_map(|it| differing_flags(it, &before.settings[0])).collect();
+    let mut flags: Vec<_> = before
+        .settings
+        .iter()
+        .chain(&after.settings)
+        .flat_map(|it| differing_flags(it, &before.settings[0]))
+        .collect();
     flags.sort_unstable();
     flags.dedup();
     let (ours, theirs) = (muted(before), muted(after));
-    let names: Vec<_> = ours.symmetric_difference(&theirs).copied().take(NAMES_LISTED).collect();
-    let own = |key: &&super::side::Key| matches!(key.0, Of::Function | Of::Request) && !key.1.starts_with('[');
+    let names: Vec<_> = ours
+        .symmetric_difference(&theirs)
+        .copied()
+        .take(NAMES_LISTED)
+        .collect();
+    let own = |key: &&super::side::Key| {
+        matches!(key.0, Of::Function | Of::Request) && !key.1.starts_with('[')
+    };
     let has_any = |side: &Side| side.figures.keys().any(|key| own(&key));
     let is_apart = has_any(before)
         && has_any(after)
-        && !before.figures.keys().filter(own).any(|key| after.figures.keys().any(|it| it.1 == key.1));
+        && !before
+            .figures
+            .keys()
+            .filter(own)
+            .any(|key| after.figures.keys().any(|it| it.1 == key.1));
     let is_single = before.runs().min(after.runs()) == 1;
     [
         is_apart.then(|| format!("{} and {} have nothing in common: no function or request has the same name", before.label, after.label)),
@@ -52,16 +74,28 @@ fn of_pair(before: &Side, after: &Side) -> Vec<String> {
 }
 
 pub fn trust(sides: &[Side]) -> Trust {
-    let mut trust = Trust { complete: true, ..Trust::default() };
-    let pairs = sides[1..].iter().filter(|_| !sides[0].settings[0].bare).flat_map(|after| of_pair(&sides[0], after));
+    let mut trust = Trust {
+        complete: true,
+        ..Trust::default()
+    };
+    let pairs = sides[1..]
+        .iter()
+        .filter(|_| !sides[0].settings[0].bare)
+        .flat_map(|after| of_pair(&sides[0], after));
     let mut warnings: Vec<_> = pairs.collect();
     for side in sides {
         let lacking = side.trusts.iter().filter(|it| !it.complete).count();
         trust.complete &= lacking == 0;
-        trust.lost_events = side.trusts.iter().fold(trust.lost_events, |sum, it| sum.saturating_add(it.lost_events));
-        warnings.extend(
-            (lacking > 0).then(|| format!("{lacking} of the {} runs of {} lost data", side.runs(), side.label)),
-        );
+        trust.lost_events = side.trusts.iter().fold(trust.lost_events, |sum, it| {
+            sum.saturating_add(it.lost_events)
+        });
+        warnings.extend((lacking > 0).then(|| {
+            format!(
+                "{lacking} of the {} runs of {} lost data",
+                side.runs(),
+                side.label
+            )
+        }));
         warnings.extend(
             side.trusts
                 .iter()

@@ -22,7 +22,9 @@ const LEAST_SHARE: f64 = 0.005;
 
 /// The looks share half of the error rate. The other half is for when the time is up.
 pub fn error_rate_of_look(rounds: usize) -> Option<f64> {
-    LOOKS.contains(&rounds).then_some(ERROR_RATE / 2.0 / LOOKS.len() as f64)
+    LOOKS
+        .contains(&rounds)
+        .then_some(ERROR_RATE / 2.0 / LOOKS.len() as f64)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -63,7 +65,10 @@ pub struct Comparison<'a> {
 /// Whether the runs were made in rounds of one a side.
 fn is_paired(before: &Side, after: &Side) -> bool {
     let rounds: Vec<_> = before.began.iter().zip(&after.began).collect();
-    before.runs() == after.runs() && rounds.windows(2).all(|it| it[0].0.max(it[0].1) < it[1].0.min(it[1].1))
+    before.runs() == after.runs()
+        && rounds
+            .windows(2)
+            .all(|it| it[0].0.max(it[0].1) < it[1].0.min(it[1].1))
 }
 
 fn is_part(key: &Key) -> bool {
@@ -73,31 +78,59 @@ fn is_part(key: &Key) -> bool {
 /// A run that lacks a function spent nothing in it. A run that lacks anything else did not measure it.
 fn values(side: &Side, key: &Key) -> Option<(Vec<f64>, f64)> {
     let found = side.figures.get(key);
-    let each = (0..side.runs()).map(|run| found.and_then(|it| it.0.get(&run).copied()).or(is_part(key).then_some(0.0)));
+    let each = (0..side.runs()).map(|run| {
+        found
+            .and_then(|it| it.0.get(&run).copied())
+            .or(is_part(key).then_some(0.0))
+    });
     let values: Vec<_> = each.flatten().collect();
     (!values.is_empty()).then(|| (values, found.map_or(0.0, |it| it.1)))
 }
 
 fn keys<'a>(before: &'a Side, after: &'a Side) -> BTreeSet<&'a Key> {
     let sum = |side: &Side, key| side.figures[key].0.values().sum::<f64>();
-    let mut keys =
-        BTreeSet::from_iter(before.figures.keys().filter(|key| !is_part(key) && after.figures.contains_key(key)));
+    let mut keys = BTreeSet::from_iter(
+        before
+            .figures
+            .keys()
+            .filter(|key| !is_part(key) && after.figures.contains_key(key)),
+    );
     for metric in [Metric::CpuNs, Metric::Samples, Metric::SelfNs] {
-        let parts = |side: &'a Side| side.figures.keys().filter(move |key| is_part(key) && key.2 == metric);
-        let wholes = [before, after].map(|side| (side, parts(side).map(|key| sum(side, key)).sum::<f64>()));
-        let is_muted =
-            |key: &Key| metric == Metric::SelfNs && (before.muted.contains(&key.1) || after.muted.contains(&key.1));
-        for (side, whole) in wholes.into_iter().filter(|_| wholes.iter().all(|it| it.1 > 0.0)) {
-            keys.extend(parts(side).filter(|key| sum(side, key) >= LEAST_SHARE * whole && !is_muted(key)));
+        let parts = |side: &'a Side| {
+            side.figures
+                .keys()
+                .filter(move |key| is_part(key) && key.2 == metric)
+        };
+        let wholes =
+            [before, after].map(|side| (side, parts(side).map(|key| sum(side, key)).sum::<f64>()));
+        let is_muted = |key: &Key| {
+            metric == Metric::SelfNs
+                && (before.muted.contains(&key.1) || after.muted.contains(&key.1))
+        };
+        for (side, whole) in wholes
+            .into_iter()
+            .filter(|_| wholes.iter().all(|it| it.1 > 0.0))
+        {
+            keys.extend(
+                parts(side).filter(|key| sum(side, key) >= LEAST_SHARE * whole && !is_muted(key)),
+            );
         }
     }
     keys
 }
 
 fn row(sides: &[Side], side: usize, key: &Key, threshold: f64, error_rate: f64) -> Option<Row> {
-    let ((before, first_grain), (after, grain)) = (values(&sides[0], key)?, values(&sides[side], key)?);
-    let is_paired = is_paired(&sides[0], &sides[side]) && before.len() + after.len() == 2 * sides[0].runs();
-    let it = interval::estimate(&before, &after, is_paired, grain.max(first_grain), error_rate);
+    let ((before, first_grain), (after, grain)) =
+        (values(&sides[0], key)?, values(&sides[side], key)?);
+    let is_paired =
+        is_paired(&sides[0], &sides[side]) && before.len() + after.len() == 2 * sides[0].runs();
+    let it = interval::estimate(
+        &before,
+        &after,
+        is_paired,
+        grain.max(first_grain),
+        error_rate,
+    );
     let ratio = (it.before > 0.0).then(|| it.after / it.before);
     let verdict = match it.interval {
         Some([low, high]) if low >= 1.0 - threshold && high <= 1.0 + threshold => Verdict::Same,
@@ -108,12 +141,14 @@ fn row(sides: &[Side], side: usize, key: &Key, threshold: f64, error_rate: f64) 
     };
     let needed = |(ratio, [low, high]): (f64, [f64; 2])| {
         let (runs, change) = (before.len().min(after.len()) as f64, (ratio - 1.0).abs());
-        let runs = (runs * ((high - low) / 2.0 / change.max(threshold - change)).powi(2)).max(1.5 * runs);
+        let runs =
+            (runs * ((high - low) / 2.0 / change.max(threshold - change)).powi(2)).max(1.5 * runs);
         (verdict == Verdict::Inconclusive && runs.is_finite()).then_some(runs.ceil() as u64)
     };
     let (runs_needed, ci) = (
         ratio.zip(it.interval).and_then(needed),
-        it.interval.map(|[low, high]| (low, high.is_finite().then_some(high))),
+        it.interval
+            .map(|[low, high]| (low, high.is_finite().then_some(high))),
     );
     let row = Row {
         name: key.1.clone(),
@@ -137,16 +172,34 @@ pub fn compare(sides: &[Side], threshold: f64, error_rate: f64) -> Comparison<'_
     let (error_rate, mut rows) = (error_rate / (sides.len() - 1) as f64, Vec::new());
     for side in 1..sides.len() {
         let keys = keys(&sides[0], &sides[side]);
-        let rate = |index| if index == 0 { error_rate } else { error_rate / (keys.len() - 1) as f64 };
-        let mut own: Vec<_> =
-            keys.iter().enumerate().filter_map(|(index, key)| row(sides, side, key, threshold, rate(index))).collect();
+        let rate = |index| {
+            if index == 0 {
+                error_rate
+            } else {
+                error_rate / (keys.len() - 1) as f64
+            }
+        };
+        let mut own: Vec<_> = keys
+            .iter()
+            .enumerate()
+            .filter_map(|(index, key)| row(sides, side, key, threshold, rate(index)))
+            .collect();
         own.sort_by_key(|row| match row.of {
-            Of::Function | Of::Syscall => (Of::Function, !row.has_changed(), -((row.after - row.before).abs() as i64)),
+            Of::Function | Of::Syscall => (
+                Of::Function,
+                !row.has_changed(),
+                -((row.after - row.before).abs() as i64),
+            ),
             of => (of, false, 0),
         });
         rows.extend(own);
     }
-    Comparison { sides, threshold, rows, trust: caveats::trust(sides) }
+    Comparison {
+        sides,
+        threshold,
+        rows,
+        trust: caveats::trust(sides),
+    }
 }
 
 impl Row {
@@ -163,6 +216,8 @@ impl Comparison<'_> {
 
     /// The row that has each side's verdict.
     pub fn verdicts(&self) -> impl Iterator<Item = &Row> {
-        self.by_side().map(|rows| &rows[0]).filter(|row| row.of == Of::Run)
+        self.by_side()
+            .map(|rows| &rows[0])
+            .filter(|row| row.of == Of::Run)
     }
 }

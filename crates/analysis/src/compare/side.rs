@@ -64,7 +64,10 @@ pub struct Side {
 
 impl Side {
     pub fn new(label: String) -> Self {
-        Self { label, ..Self::default() }
+        Self {
+            label,
+            ..Self::default()
+        }
     }
 
     pub fn runs(&self) -> usize {
@@ -80,27 +83,44 @@ impl Side {
 
     fn note_durations(&mut self, name: &str, durations: &Distribution) {
         let buckets = self.durations.entry(name.into()).or_default();
-        durations
-            .coarse_buckets(3)
-            .into_iter()
-            .for_each(|it| buckets.entry(it.from_ns).or_insert(Bucket { count: 0, ..it }).count += it.count);
+        durations.coarse_buckets(3).into_iter().for_each(|it| {
+            buckets
+                .entry(it.from_ns)
+                .or_insert(Bucket { count: 0, ..it })
+                .count += it.count
+        });
     }
 
     /// Each sample goes to its system call, or else to its innermost function.
     fn note_samples(&mut self, survey: &Survey, cpu_ns: Option<u64>) {
         let samples = survey.sampling().samples + survey.unsampled().samples;
-        let is_time = survey.sampler().is_some_and(|it| it.is_clock || it.event.starts_with("cycles"));
-        let whole_ns = survey.ns(Amount { samples, weight: survey.weight }).or(cpu_ns.filter(|_| is_time));
-        let (metric, whole) = whole_ns.map_or((Metric::Samples, samples as f64), |ns| (Metric::CpuNs, ns as f64));
+        let is_time = survey
+            .sampler()
+            .is_some_and(|it| it.is_clock || it.event.starts_with("cycles"));
+        let whole_ns = survey
+            .ns(Amount {
+                samples,
+                weight: survey.weight,
+            })
+            .or(cpu_ns.filter(|_| is_time));
+        let (metric, whole) = whole_ns.map_or((Metric::Samples, samples as f64), |ns| {
+            (Metric::CpuNs, ns as f64)
+        });
         let grain = whole / samples.max(1) as f64;
         if metric == Metric::Samples && samples > 0 {
             self.note(Of::Run, super::RUN, metric, whole, grain);
         }
-        for (input, stack, amount) in
-            survey.stacks().filter(|it| it.0.stacks.symbols(it.1).any(|it| survey.study.is_named(it)))
-        {
-            let leaf = (Of::Function, survey.study.catalog.name(input.stacks.leaf(stack)));
-            let (of, name) = syscalls::entered(survey.study, input, stack).map_or(leaf, |call| (Of::Syscall, call));
+        for (input, stack, amount) in survey.stacks().filter(|it| {
+            it.0.stacks
+                .symbols(it.1)
+                .any(|it| survey.study.is_named(it))
+        }) {
+            let leaf = (
+                Of::Function,
+                survey.study.catalog.name(input.stacks.leaf(stack)),
+            );
+            let (of, name) = syscalls::entered(survey.study, input, stack)
+                .map_or(leaf, |call| (Of::Syscall, call));
             self.note(of, name, metric, whole * survey.share(amount), grain);
         }
         if survey.unsampled().samples > 0 {
@@ -116,14 +136,33 @@ impl Side {
 
     fn note_requests(&mut self, study: &Study) {
         let followed = Followed::new(study, false, |_, _| {});
-        followed.by_name.iter().for_each(|(&name, it)| self.note_durations(study.catalog.name(name), &it.durations));
+        followed
+            .by_name
+            .iter()
+            .for_each(|(&name, it)| self.note_durations(study.catalog.name(name), &it.durations));
         for row in followed.rows(study) {
-            let Some((spread, _)) = row.timing.0 else { continue };
-            self.note(Of::Request, &row.name, Metric::RatePerS, row.rate_per_s, 0.0);
-            for (metric, ns) in
-                [(Metric::P50Ns, spread.p50), (Metric::P99Ns, spread.p99), (Metric::P999Ns, spread.p999)]
-            {
-                self.note(Of::Request, &row.name, metric, ns as f64, BUCKET_SHARE * ns as f64);
+            let Some((spread, _)) = row.timing.0 else {
+                continue;
+            };
+            self.note(
+                Of::Request,
+                &row.name,
+                Metric::RatePerS,
+                row.rate_per_s,
+                0.0,
+            );
+            for (metric, ns) in [
+                (Metric::P50Ns, spread.p50),
+                (Metric::P99Ns, spread.p99),
+                (Metric::P999Ns, spread.p999),
+            ] {
+                self.note(
+                    Of::Request,
+                    &row.name,
+                    metric,
+                    ns as f64,
+                    BUCKET_SHARE * ns as f64,
+                );
             }
         }
     }
@@ -131,12 +170,23 @@ impl Side {
     /// For a flame graph. Add the same run with [`Self::add`] too.
     pub fn add_paths(&mut self, study: &Study) {
         let tree = tree::of_samples(study, false);
-        let is_sampled = tree.trust.sampling.as_ref().is_some_and(|it| it.samples > 0);
-        let tree = if is_sampled { tree } else { tree::tree(study, false).one_layer() };
+        let is_sampled = tree
+            .trust
+            .sampling
+            .as_ref()
+            .is_some_and(|it| it.samples > 0);
+        let tree = if is_sampled {
+            tree
+        } else {
+            tree::tree(study, false).one_layer()
+        };
         self.has_times = tree.has_times;
         let Ok(()) = tree.walk(|row| {
             if let own @ 1.. = row.self_ns.unwrap_or(row.own_count) {
-                *self.paths.entry(row.path.iter().map(|&name| name.into()).collect()).or_default() += own as f64;
+                *self
+                    .paths
+                    .entry(row.path.iter().map(|&name| name.into()).collect())
+                    .or_default() += own as f64;
             }
             Ok::<_, Infallible>(())
         });
@@ -144,19 +194,33 @@ impl Side {
 
     /// The study is one run.
     pub fn add(&mut self, study: &Study) {
-        let (survey, (tallies, pass), first) =
-            (Survey::new(study), Tallies::gather(study), &study.inputs[0].reader.definitions);
+        let (survey, (tallies, pass), first) = (
+            Survey::new(study),
+            Tallies::gather(study),
+            &study.inputs[0].reader.definitions,
+        );
         let (span, filter) = (study.span(), &study.filter);
         let is_whole = filter.from_ns.or(filter.to_ns).is_none()
             && first.run.settings.delay_ns == 0
             && first.run.settings.duration_ns.is_none();
-        let end = first.end.as_ref().filter(|_| is_whole && study.inputs.len() == 1);
-        let wall_ns = end.and_then(|end| end.wall_ns).or(Some(span.to - span.from).filter(|&ns| ns > 0));
-        let scheduled_ns = threads::rows(&survey).iter().filter_map(|row| row.cpu_ns).reduce(u64::saturating_add);
-        let cpu_ns =
-            end.and_then(|end| end.cpu_ns).filter(|_| filter.pid.is_none() && filter.thread.is_none()).or(scheduled_ns);
+        let end = first
+            .end
+            .as_ref()
+            .filter(|_| is_whole && study.inputs.len() == 1);
+        let wall_ns = end
+            .and_then(|end| end.wall_ns)
+            .or(Some(span.to - span.from).filter(|&ns| ns > 0));
+        let scheduled_ns = threads::rows(&survey)
+            .iter()
+            .filter_map(|row| row.cpu_ns)
+            .reduce(u64::saturating_add);
+        let cpu_ns = end
+            .and_then(|end| end.cpu_ns)
+            .filter(|_| filter.pid.is_none() && filter.thread.is_none())
+            .or(scheduled_ns);
         for (metric, ns) in [(Metric::WallNs, wall_ns), (Metric::CpuNs, cpu_ns)] {
-            ns.into_iter().for_each(|ns| self.note(Of::Run, super::RUN, metric, ns as f64, 0.0));
+            ns.into_iter()
+                .for_each(|ns| self.note(Of::Run, super::RUN, metric, ns as f64, 0.0));
         }
         self.note_samples(&survey, scheduled_ns);
         let calls = tallies.calls(&survey, &pass);
@@ -164,10 +228,19 @@ impl Side {
             if row.muted {
                 self.muted.insert(row.name.clone());
             } else {
-                self.note(Of::Function, &row.name, Metric::SelfNs, row.self_ns as f64, 0.0);
+                self.note(
+                    Of::Function,
+                    &row.name,
+                    Metric::SelfNs,
+                    row.self_ns as f64,
+                    0.0,
+                );
             }
             if index < TIMED_FUNCTIONS && row.count > 1 {
-                self.note_durations(&row.name, &tallies.by_symbol[row.symbol.index()].durations.corrected);
+                self.note_durations(
+                    &row.name,
+                    &tallies.by_symbol[row.symbol.index()].durations.corrected,
+                );
             }
         }
         self.note_requests(study);
@@ -180,7 +253,9 @@ impl Side {
         }
         let mut trust = calls.trust;
         trust.warnings.retain(|warning| warning != crate::NO_CALLS);
-        trust.warnings.extend((survey.unsampled().weight > 0.1 * survey.weight).then(|| syscalls::ONE_ROW.into()));
+        trust.warnings.extend(
+            (survey.unsampled().weight > 0.1 * survey.weight).then(|| syscalls::ONE_ROW.into()),
+        );
         trust.complete &= survey.trust().complete;
         self.trusts.push(trust);
         self.settings.push(first.run.settings.clone());

@@ -132,7 +132,10 @@ fn row(study: &Study, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) 
     let input = &study.inputs[instance.input];
     let thread = input.thread_name(&input.reader.definitions.threads[&instance.legs[0].thread]);
     Row {
-        name: instance.name.map_or_else(|| thread.thread.clone(), |name| study.catalog.name(name).into()),
+        name: instance.name.map_or_else(
+            || thread.thread.clone(),
+            |name| study.catalog.name(name).into(),
+        ),
         id: instance.id,
         duration_ns: instance.ns,
         typical_ns,
@@ -143,15 +146,31 @@ fn row(study: &Study, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) 
 }
 
 fn shortened(mut causes: Vec<Cause>) -> Vec<Cause> {
-    let order = |cause: &Cause| (-cause.excess_ns, std::cmp::Reverse(cause.ns), cause.kind, cause.place.clone());
+    let order = |cause: &Cause| {
+        (
+            -cause.excess_ns,
+            std::cmp::Reverse(cause.ns),
+            cause.kind,
+            cause.place.clone(),
+        )
+    };
     causes.retain(|cause| cause.ns > 0);
-    causes
-        .sort_by_cached_key(|cause| (std::cmp::Reverse(cause.excess_ns.abs().max(cause.ns as i64 / 4)), order(cause)));
+    causes.sort_by_cached_key(|cause| {
+        (
+            std::cmp::Reverse(cause.excess_ns.abs().max(cause.ns as i64 / 4)),
+            order(cause),
+        )
+    });
     let mut rest: Vec<Cause> = Vec::new();
     for cause in causes.split_off(CAUSES.min(causes.len())) {
         match rest.iter_mut().find(|it| it.kind == cause.kind) {
             Some(it) => {
-                *it = Cause::plain(it.kind, "elsewhere".into(), it.ns + cause.ns, it.excess_ns + cause.excess_ns)
+                *it = Cause::plain(
+                    it.kind,
+                    "elsewhere".into(),
+                    it.ns + cause.ns,
+                    it.excess_ns + cause.excess_ns,
+                )
             }
             None => rest.push(cause),
         }
@@ -163,7 +182,15 @@ fn shortened(mut causes: Vec<Cause>) -> Vec<Cause> {
 
 impl Cause {
     fn plain(kind: Kind, place: String, ns: u64, excess_ns: i64) -> Self {
-        Self { kind, place, ns, excess_ns, count: None, by: None, detail: None }
+        Self {
+            kind,
+            place,
+            ns,
+            excess_ns,
+            count: None,
+            by: None,
+            detail: None,
+        }
     }
 }
 
@@ -173,37 +200,82 @@ fn mean<'a>(weighted: impl Iterator<Item = (f64, &'a Vec<Cause>)>) -> Vec<Cause>
         total += weight;
         for cause in causes {
             let sum = sums.entry((cause.kind, &cause.place)).or_default();
-            *sum = (sum.0 + weight * cause.ns as f64, sum.1 + weight * cause.excess_ns as f64);
+            *sum = (
+                sum.0 + weight * cause.ns as f64,
+                sum.1 + weight * cause.excess_ns as f64,
+            );
         }
     }
     let cause = |((kind, place), (ns, excess)): ((Kind, &String), (f64, f64))| {
-        Cause::plain(kind, place.clone(), (ns / total).round() as u64, (excess / total).round() as i64)
+        Cause::plain(
+            kind,
+            place.clone(),
+            (ns / total).round() as u64,
+            (excess / total).round() as i64,
+        )
     };
     shortened(sums.into_iter().map(cause).collect())
 }
 
 fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
-    let Found { of, name, pool, whole, others, trust } = found;
+    let Found {
+        of,
+        name,
+        pool,
+        whole,
+        others,
+        trust,
+    } = found;
     let durations = whole.as_ref().unwrap_or(&pool.durations);
     let (count, is_stalls) = (durations.count(), of == Of::Stalls);
-    let typical_ns = if is_stalls { 0 } else { durations.quantile(0.5) };
-    let share = [0.001, 0.01].into_iter().find(|share| share * count as f64 >= FEWEST_IN_TAIL).unwrap_or(0.1);
-    let from_ns = if is_stalls { 0 } else { durations.quantile(1.0 - share) };
+    let typical_ns = if is_stalls {
+        0
+    } else {
+        durations.quantile(0.5)
+    };
+    let share = [0.001, 0.01]
+        .into_iter()
+        .find(|share| share * count as f64 >= FEWEST_IN_TAIL)
+        .unwrap_or(0.1);
+    let from_ns = if is_stalls {
+        0
+    } else {
+        durations.quantile(1.0 - share)
+    };
 
     let slowest = pool.slowest(top);
-    let tail = if with_tail { pool.tail(from_ns) } else { Vec::new() };
-    let typical = if is_stalls { Vec::new() } else { pool.typical(typical_ns) };
-    let all = slowest.iter().copied().chain(tail.iter().map(|it| it.1)).chain(typical.iter().copied());
+    let tail = if with_tail {
+        pool.tail(from_ns)
+    } else {
+        Vec::new()
+    };
+    let typical = if is_stalls {
+        Vec::new()
+    } else {
+        pool.typical(typical_ns)
+    };
+    let all = slowest
+        .iter()
+        .copied()
+        .chain(tail.iter().map(|it| it.1))
+        .chain(typical.iter().copied());
     let outliers = pool.outliers(typical_ns);
     let (tabs, context) = sweep::follow(study, &all.collect::<Vec<_>>(), &outliers);
     let judge = Judge::new(study, &context, &tabs[slowest.len() + tail.len()..]);
     let mut causes: Vec<_> = tabs.iter().map(|tab| judge.causes(tab)).collect();
 
-    let (usual, in_tail) = (causes.split_off(slowest.len() + tail.len()), causes.split_off(slowest.len()));
+    let (usual, in_tail) = (
+        causes.split_off(slowest.len() + tail.len()),
+        causes.split_off(slowest.len()),
+    );
     let origin = study.inputs[0].origin;
     let is_one_run = study.inputs.len() == 1;
     Why {
-        rows: slowest.iter().zip(causes).map(|(instance, causes)| row(study, instance, typical_ns, causes)).collect(),
+        rows: slowest
+            .iter()
+            .zip(causes)
+            .map(|(instance, causes)| row(study, instance, typical_ns, causes))
+            .collect(),
         subject: Some(Subject {
             name: name.map(|name| study.catalog.name(name).into()),
             of,
@@ -212,7 +284,11 @@ fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
         }),
         typical: mean(usual.iter().map(|causes| (1.0, causes))),
         tail: (!tail.is_empty()).then(|| Tail {
-            percentile: if is_stalls { 0.0 } else { 100.0 - 100.0 * share },
+            percentile: if is_stalls {
+                0.0
+            } else {
+                100.0 - 100.0 * share
+            },
             from_ns,
             count: tail.iter().map(|it| it.0).sum::<f64>().round() as u64,
             causes: mean(tail.iter().map(|it| it.0).zip(&in_tail)),
@@ -222,7 +298,10 @@ fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
                 .map(|ns| ns.saturating_sub(origin)),
         }),
         others,
-        points: pool.points().map(|it| (it.from.saturating_sub(origin), it.to - it.from)).collect(),
+        points: pool
+            .points()
+            .map(|it| (it.from.saturating_sub(origin), it.to - it.from))
+            .collect(),
         trust,
     }
 }
@@ -233,13 +312,27 @@ pub fn why(study: &Study, top: usize) -> Why {
     let found = subject::of_requests(study, &followed, pools).or_else(|| {
         let (tallies, pass) = Tallies::gather(study);
         let survey = Survey::new(study);
-        subject::otherwise(&survey, &tallies, &pass, &tallies.calls(&survey, &pass).rows, Some(top))
+        subject::otherwise(
+            &survey,
+            &tallies,
+            &pass,
+            &tallies.calls(&survey, &pass).rows,
+            Some(top),
+        )
     });
     match found {
         Some(found) => explain(study, found, top, true),
         None => {
             let (rows, typical, others, points) = Default::default();
-            Why { rows, subject: None, typical, tail: None, others, points, trust: followed.trust(study) }
+            Why {
+                rows,
+                subject: None,
+                typical,
+                tail: None,
+                others,
+                points,
+                trust: followed.trust(study),
+            }
         }
     }
 }
@@ -254,8 +347,8 @@ pub(crate) fn beside_summary(
 ) -> (Followed, Option<Why>) {
     let (study, count) = (survey.study, top.unwrap_or(1));
     let (followed, pools) = subject::requests(study, count);
-    let found =
-        subject::of_requests(study, &followed, pools).or_else(|| subject::otherwise(survey, tallies, pass, rows, top));
+    let found = subject::of_requests(study, &followed, pools)
+        .or_else(|| subject::otherwise(survey, tallies, pass, rows, top));
     let why = found.map(|found| explain(study, found, count, top.is_some()));
     (followed, why)
 }
@@ -263,7 +356,9 @@ pub(crate) fn beside_summary(
 impl Why {
     /// The slowest, if it stands out.
     pub fn top_finding(&self) -> Option<&Row> {
-        self.rows.first().filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS)
+        self.rows
+            .first()
+            .filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS)
     }
 }
 

@@ -46,7 +46,11 @@ struct Largest<T> {
 
 impl<T> Largest<T> {
     fn new(most: usize) -> Self {
-        Self { most, least: 0, kept: Vec::new() }
+        Self {
+            most,
+            least: 0,
+            kept: Vec::new(),
+        }
     }
 
     #[inline]
@@ -65,7 +69,10 @@ impl<T> Largest<T> {
     fn sorted(&self, most: usize) -> Vec<&T> {
         let mut kept: Vec<_> = self.kept.iter().collect();
         kept.sort_by_key(|it| Reverse(it.0));
-        kept.into_iter().take(most.min(self.most)).map(|it| &it.1).collect()
+        kept.into_iter()
+            .take(most.min(self.most))
+            .map(|it| &it.1)
+            .collect()
     }
 }
 
@@ -88,7 +95,10 @@ impl Pool {
     pub fn new(top: usize) -> Self {
         Self {
             durations: Distribution::default(),
-            span: Window { from: u64::MAX, to: 0 },
+            span: Window {
+                from: u64::MAX,
+                to: 0,
+            },
             slowest: Largest::new(top.max(EXACT)),
             pinned: Vec::new(),
             marks: Largest::new(MARKS),
@@ -102,7 +112,10 @@ impl Pool {
     pub fn add(&mut self, time: Window, make: impl Fn() -> Instance) {
         let ns = time.to - time.from;
         self.durations.add(ns as f64);
-        self.span = Window { from: self.span.from.min(time.from), to: self.span.to.max(time.to) };
+        self.span = Window {
+            from: self.span.from.min(time.from),
+            to: self.span.to.max(time.to),
+        };
         self.slowest.offer(ns, &make);
         self.marks.offer(ns, || time);
         let stratum = bucket_of(ns) >> COARSENESS;
@@ -111,17 +124,22 @@ impl Pool {
         }
         let (count, kept) = &mut self.strata[stratum];
         *count += 1;
-        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         if self.scattered.len() < SCATTERED {
             self.scattered.push(time);
-        } else if let Some(slot) =
-            self.scattered.get_mut(((u128::from(self.random) * u128::from(self.durations.count())) >> 64) as usize)
-        {
+        } else if let Some(slot) = self.scattered.get_mut(
+            ((u128::from(self.random) * u128::from(self.durations.count())) >> 64) as usize,
+        ) {
             *slot = time;
         }
         if kept.len() < PER_STRATUM {
             kept.push(make());
-        } else if let Some(slot) = kept.get_mut(((u128::from(self.random) * u128::from(*count)) >> 64) as usize) {
+        } else if let Some(slot) =
+            kept.get_mut(((u128::from(self.random) * u128::from(*count)) >> 64) as usize)
+        {
             *slot = make();
         }
     }
@@ -130,7 +148,12 @@ impl Pool {
         let is_pinned = |it: &&Instance| self.pinned.iter().any(|pinned| pinned.legs == it.legs);
         let mut chosen: Vec<_> = self.pinned.iter().collect();
         chosen.sort_by_key(|it| Reverse(it.ns));
-        chosen.extend(self.slowest.sorted(top).into_iter().filter(|it| !is_pinned(it)));
+        chosen.extend(
+            self.slowest
+                .sorted(top)
+                .into_iter()
+                .filter(|it| !is_pinned(it)),
+        );
         chosen.truncate(top);
         chosen.sort_by_key(|it| Reverse(it.ns));
         chosen
@@ -139,10 +162,18 @@ impl Pool {
     /// Instances of at least `from_ns`, each with how many it stands for.
     pub fn tail(&self, from_ns: u64) -> Vec<(f64, &Instance)> {
         let exact = self.slowest.sorted(EXACT);
-        let below = exact.last().filter(|_| exact.len() == EXACT).map_or(0, |it| it.ns);
-        let sampled =
-            self.strata.iter().flat_map(|(count, kept)| kept.iter().map(|it| (*count as f64 / kept.len() as f64, it)));
-        let all = exact.into_iter().map(|it| (1.0, it)).chain(sampled.filter(|it| it.1.ns < below));
+        let below = exact
+            .last()
+            .filter(|_| exact.len() == EXACT)
+            .map_or(0, |it| it.ns);
+        let sampled = self.strata.iter().flat_map(|(count, kept)| {
+            kept.iter()
+                .map(|it| (*count as f64 / kept.len() as f64, it))
+        });
+        let all = exact
+            .into_iter()
+            .map(|it| (1.0, it))
+            .chain(sampled.filter(|it| it.1.ns < below));
         all.filter(|it| it.1.ns >= from_ns).collect()
     }
 
@@ -151,7 +182,10 @@ impl Pool {
         let mut near: Vec<_> = self.strata.iter().flat_map(|stratum| &stratum.1).collect();
         near.sort_by_key(|it| it.ns.abs_diff(median_ns));
         let limit = near.first().map_or(0, |it| it.ns.abs_diff(median_ns)) + median_ns / 5;
-        near.into_iter().take(TYPICAL).take_while(|it| it.ns.abs_diff(median_ns) <= limit).collect()
+        near.into_iter()
+            .take(TYPICAL)
+            .take_while(|it| it.ns.abs_diff(median_ns) <= limit)
+            .collect()
     }
 
     /// The times of the slowest that stand out, slowest first.
@@ -165,7 +199,10 @@ impl Pool {
     }
 
     pub fn points(&self) -> impl Iterator<Item = Window> {
-        self.scattered.iter().chain(self.marks.sorted(MARKS)).copied()
+        self.scattered
+            .iter()
+            .chain(self.marks.sorted(MARKS))
+            .copied()
     }
 
     /// The mean time from one instance to the next.
@@ -181,17 +218,33 @@ mod tests {
     #[test]
     fn a_tail_too_large_to_keep_is_weighted_to_its_size_and_mean() {
         let mut pool = Pool::new(3);
-        let ns = |index: u64| if index.is_multiple_of(50) { 10_000 + index % 9973 } else { 100 + index % 7 };
+        let ns = |index: u64| {
+            if index.is_multiple_of(50) {
+                10_000 + index % 9973
+            } else {
+                100 + index % 7
+            }
+        };
         for index in 0..500_000 {
-            pool.add(Window { from: index, to: index + ns(index) }, || Instance {
-                ns: ns(index),
-                ..Instance::default()
-            });
+            pool.add(
+                Window {
+                    from: index,
+                    to: index + ns(index),
+                },
+                || Instance {
+                    ns: ns(index),
+                    ..Instance::default()
+                },
+            );
         }
         let tail = pool.tail(10_000);
         let count: f64 = tail.iter().map(|it| it.0).sum();
         let mean = tail.iter().map(|it| it.0 * it.1.ns as f64).sum::<f64>() / count;
-        assert!(tail.len() < 200 && (count / 10_000.0 - 1.0).abs() < 0.05 && (mean / 15_000.0 - 1.0).abs() < 0.03);
+        assert!(
+            tail.len() < 200
+                && (count / 10_000.0 - 1.0).abs() < 0.05
+                && (mean / 15_000.0 - 1.0).abs() < 0.03
+        );
         assert_eq!(pool.slowest(3)[0].ns, (0..500_000).map(ns).max().unwrap());
         assert!(pool.typical(103).iter().all(|it| it.ns < 107));
     }

@@ -15,10 +15,16 @@ const SERVING_SHARE: f64 = 0.125;
 
 /// The threads that may have served the messages of recording `input`, each with its own recording.
 pub fn threads(study: &Study, input: usize) -> Vec<(usize, ThreadId)> {
-    let (load, span) = (&study.inputs[input].reader.definitions.run, study.inputs[input].reader.span());
+    let (load, span) = (
+        &study.inputs[input].reader.definitions.run,
+        study.inputs[input].reader.span(),
+    );
     let servers = study.inputs.iter().enumerate().filter(|(_, it)| {
         let run = &it.reader.definitions.run;
-        load.target.is_some() && run.target.is_none() && run.boot_id == load.boot_id && it.reader.span().touches(span)
+        load.target.is_some()
+            && run.target.is_none()
+            && run.boot_id == load.boot_id
+            && it.reader.span().touches(span)
     });
     let mut threads: Vec<_> = servers
         .flat_map(|(number, it)| {
@@ -27,21 +33,29 @@ pub fn threads(study: &Study, input: usize) -> Vec<(usize, ThreadId)> {
                 .map(move |thread| (number, thread.id))
         })
         .collect();
-    threads.sort_by_cached_key(|&(number, thread)| std::cmp::Reverse(study.inputs[number].reader.events(thread)));
+    threads.sort_by_cached_key(|&(number, thread)| {
+        std::cmp::Reverse(study.inputs[number].reader.events(thread))
+    });
     threads.truncate(MOST_THREADS);
     threads
 }
 
 fn has_run(tab: &Tab) -> bool {
-    tab.charges
-        .keys()
-        .any(|charge| matches!(charge, Charge::Code(_) | Charge::Bare(_) | Charge::Faults(_) | Charge::Unsampled(..)))
+    tab.charges.keys().any(|charge| {
+        matches!(
+            charge,
+            Charge::Code(_) | Charge::Bare(_) | Charge::Faults(_) | Charge::Unsampled(..)
+        )
+    })
 }
 
 fn held_ns(tab: &Tab, context: &Context) -> f64 {
     let weight = |charge: &Charge| match charge {
         Charge::Code(spot)
-            if context.paths.nodes(spot.path).any(|node| node.is_sampled && context.ordinary.is_rare(node.symbol)) =>
+            if context
+                .paths
+                .nodes(spot.path)
+                .any(|node| node.is_sampled && context.ordinary.is_rare(node.symbol)) =>
         {
             1.0
         }
@@ -49,15 +63,22 @@ fn held_ns(tab: &Tab, context: &Context) -> f64 {
         Charge::Recorder(_) => 0.0,
         _ => 1.0,
     };
-    tab.charges.iter().map(|(charge, amount)| weight(charge) * amount.ns).sum()
+    tab.charges
+        .iter()
+        .map(|(charge, amount)| weight(charge) * amount.ns)
+        .sum()
 }
 
 /// Each of `versions` is the number of one of `tabs`, and that tab as one of the server's threads has it.
 pub fn choose<'a>(tabs: &mut [Tab<'a>], mut versions: Vec<(usize, Tab<'a>)>, context: &Context) {
     versions.retain(|it| has_run(&it.1));
     let mut runs = rustc_hash::FxHashMap::<_, f64>::default();
-    versions.iter().for_each(|it| *runs.entry((it.1.input, it.1.server)).or_default() += 1.0);
+    versions
+        .iter()
+        .for_each(|it| *runs.entry((it.1.input, it.1.server)).or_default() += 1.0);
     let serves = |tab: &Tab| runs[&(tab.input, tab.server)] >= SERVING_SHARE * tabs.len() as f64;
     versions.sort_by_cached_key(|it| (serves(&it.1), held_ns(&it.1, context) as u64));
-    versions.into_iter().for_each(|(number, tab)| tabs[number] = tab);
+    versions
+        .into_iter()
+        .for_each(|(number, tab)| tabs[number] = tab);
 }

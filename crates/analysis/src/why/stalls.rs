@@ -69,12 +69,28 @@ fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
 /// When the runtime made the thread's ring. That is told only afterwards, and is no stall of the program's.
 fn set_up(it: &Surveyed) -> Option<Window> {
     let mut found = None;
-    it.input.reader.read(&[it.thread.id], Tracks::Calls, Window::ALL, |_, to, event| {
-        if let Event::Delay { reason: Delay::Setup, ns } = event {
-            found = Some(Window { from: to.saturating_sub(ns), to });
-        }
-        if found.is_some() || event.is_hook() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
+    it.input.reader.read(
+        &[it.thread.id],
+        Tracks::Calls,
+        Window::ALL,
+        |_, to, event| {
+            if let Event::Delay {
+                reason: Delay::Setup,
+                ns,
+            } = event
+            {
+                found = Some(Window {
+                    from: to.saturating_sub(ns),
+                    to,
+                });
+            }
+            if found.is_some() || event.is_hook() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        },
+    );
     found
 }
 
@@ -83,22 +99,47 @@ pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
     let busiest = survey.threads.iter().map(wanted).fold(0.0, f64::max);
     let mut pools = [Pool::new(top), Pool::new(top)];
     for it in &survey.threads {
-        let input = survey.study.inputs.iter().position(|input| std::ptr::eq(input, it.input))?;
+        let input = survey
+            .study
+            .inputs
+            .iter()
+            .position(|input| std::ptr::eq(input, it.input))?;
         let is_busy = wanted(it) >= BUSY_SHARE * busiest && it.schedule.running_ns >= 2 * BUSY_NS;
         let instance = |Window { from, to }| {
-            let legs = vec![Leg { from, to, thread: it.thread.id, ..Leg::default() }];
-            Instance { input, name: None, id: None, ns: to - from, legs }
+            let legs = vec![Leg {
+                from,
+                to,
+                thread: it.thread.id,
+                ..Leg::default()
+            }];
+            Instance {
+                input,
+                name: None,
+                id: None,
+                ns: to - from,
+                legs,
+            }
         };
         let (mut longest, set_up) = ([None::<Window>; 2], set_up(it));
         find(it, |time, is_certain| {
             let (rank, window) = (usize::from(!(is_busy && is_certain)), it.input.window);
-            let is_own = set_up.is_none_or(|it| 2 * it.overlap(time.from, time.to) < time.to - time.from);
-            if is_own && time.to >= time.from + SHORTEST_NS && window.contains(time.from) && window.contains(time.to) {
+            let is_own =
+                set_up.is_none_or(|it| 2 * it.overlap(time.from, time.to) < time.to - time.from);
+            if is_own
+                && time.to >= time.from + SHORTEST_NS
+                && window.contains(time.from)
+                && window.contains(time.to)
+            {
                 pools[rank].add(time, || instance(time));
-                longest[rank] = longest[rank].filter(|it| it.to - it.from >= time.to - time.from).or(Some(time));
+                longest[rank] = longest[rank]
+                    .filter(|it| it.to - it.from >= time.to - time.from)
+                    .or(Some(time));
             }
         });
-        pools.iter_mut().zip(longest).for_each(|(pool, longest)| pool.pinned.extend(longest.map(instance)));
+        pools
+            .iter_mut()
+            .zip(longest)
+            .for_each(|(pool, longest)| pool.pinned.extend(longest.map(instance)));
     }
     pools.into_iter().find(|pool| pool.durations.count() > 0)
 }

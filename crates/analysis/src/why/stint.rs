@@ -56,7 +56,13 @@ pub struct Stint {
 
 impl Stint {
     pub fn new(tab: usize, instance: &Instance, leg: Leg) -> Self {
-        Self { tab, leg, name: instance.name, now: leg.from, slice: Slice::default() }
+        Self {
+            tab,
+            leg,
+            name: instance.name,
+            now: leg.from,
+            slice: Slice::default(),
+        }
     }
 
     /// Lets time pass until the event, which the scene has yet to follow. Returns whether the stint goes on.
@@ -85,7 +91,11 @@ impl Stint {
             }
             Event::Delay { reason, ns } => {
                 tab.charge(
-                    if reason == Delay::Wait { tab::FULL_RING } else { tab::SETUP },
+                    if reason == Delay::Wait {
+                        tab::FULL_RING
+                    } else {
+                        tab::SETUP
+                    },
                     self.slice.give(ns) as f64,
                     0,
                 );
@@ -97,7 +107,10 @@ impl Stint {
             }
             Event::Sample { sampler, stack, .. } if scene.is_fault(sampler) => {
                 let faults = &mut self.slice.faults;
-                let known = faults.iter().rposition(|it| it.0 == stack).map_or((stack, 0, 0), |at| faults.remove(at));
+                let known = faults
+                    .iter()
+                    .rposition(|it| it.0 == stack)
+                    .map_or((stack, 0, 0), |at| faults.remove(at));
                 faults.push((stack, known.1, known.2 + 1));
                 self.slice.fault_entry_ns = FAULT_ENTRY_NS;
             }
@@ -105,13 +118,25 @@ impl Stint {
                 self.slice.fault_stacks.push(stack)
             }
             // The sample that ends a stall says nothing of it.
-            Event::Sample { sampler, stack, weight } if !scene.in_fault && self.name.is_some() => {
+            Event::Sample {
+                sampler,
+                stack,
+                weight,
+            } if !scene.in_fault && self.name.is_some() => {
                 if let Some(ticker) = scene.ticker {
-                    self.slice.stacks.extend((ticker.stacks == Some(sampler)).then_some(stack));
+                    self.slice
+                        .stacks
+                        .extend((ticker.stacks == Some(sampler)).then_some(stack));
                     if ticker.clock == sampler {
-                        let ns = if ticker.is_weighed { weight } else { ticker.period_ns };
-                        (self.slice.ticks, self.slice.ticked_ns) =
-                            (self.slice.ticks + 1, self.slice.ticked_ns.saturating_add(ns));
+                        let ns = if ticker.is_weighed {
+                            weight
+                        } else {
+                            ticker.period_ns
+                        };
+                        (self.slice.ticks, self.slice.ticked_ns) = (
+                            self.slice.ticks + 1,
+                            self.slice.ticked_ns.saturating_add(ns),
+                        );
                     }
                 }
             }
@@ -124,7 +149,13 @@ impl Stint {
     }
 
     fn pass(&mut self, until: u64, is_lost: bool, scene: &Scene) {
-        let (time, slice) = (Window { from: std::mem::replace(&mut self.now, until), to: until }, &mut self.slice);
+        let (time, slice) = (
+            Window {
+                from: std::mem::replace(&mut self.now, until),
+                to: until,
+            },
+            &mut self.slice,
+        );
         let ns = time.to - time.from;
         let in_fault = slice.faults.last_mut().filter(|_| scene.in_fault);
         match (scene.state, in_fault) {
@@ -136,7 +167,11 @@ impl Stint {
                 was_woken: scene.was_woken,
             })),
             (State::Running(_) | State::Blocked, Some(fault)) => fault.1 += ns,
-            (State::Blocked, None) => slice.pauses.push(Pause::Blocked(time, scene.switch_stack, None)),
+            (State::Blocked, None) => {
+                slice
+                    .pauses
+                    .push(Pause::Blocked(time, scene.switch_stack, None))
+            }
             (State::Unknown | State::Gone, _) if scene.is_scheduled => slice.lost_ns += ns,
             _ if is_lost => slice.lost_ns += ns,
             _ => {
@@ -153,15 +188,25 @@ impl Stint {
 
     /// Where the thread is, and whether that is in a call or span of the instance.
     fn spot(&self, scene: &mut Scene, is_server: bool, paths: &mut Paths) -> (Spot, bool) {
-        let is_framed = scene.frames.last().is_some_and(|frame| is_server || frame.began >= self.leg.from);
+        let is_framed = scene
+            .frames
+            .last()
+            .is_some_and(|frame| is_server || frame.began >= self.leg.from);
         let path = scene.path(paths);
         let spot = match self.name {
             _ if is_framed => Spot { path, is_own: true },
-            Some(name) if self.leg.stage != name => {
-                Spot { path: paths.child(path, self.leg.stage, false), is_own: true }
-            }
-            Some(name) if scene.frames.is_empty() => Spot { path: paths.child(path, name, false), is_own: false },
-            _ => Spot { path, is_own: false },
+            Some(name) if self.leg.stage != name => Spot {
+                path: paths.child(path, self.leg.stage, false),
+                is_own: true,
+            },
+            Some(name) if scene.frames.is_empty() => Spot {
+                path: paths.child(path, name, false),
+                is_own: false,
+            },
+            _ => Spot {
+                path,
+                is_own: false,
+            },
         };
         (spot, is_framed)
     }
@@ -170,12 +215,22 @@ impl Stint {
         let (spot, is_framed) = self.spot(scene, tab.server.is_some(), paths);
         let slice = std::mem::take(&mut self.slice);
         let (study, stacks) = (scene.study, &scene.input.stacks);
-        let innermost =
-            scene.frames.iter().rfind(|frame| frame.layer != Layer::Span).map(|it| study.catalog.name(it.symbol));
+        let innermost = scene
+            .frames
+            .iter()
+            .rfind(|frame| frame.layer != Layer::Span)
+            .map(|it| study.catalog.name(it.symbol));
         let mut under = |stack: StackId| {
-            let symbols: Vec<_> =
-                stacks.symbols(stack).take_while(|&it| Some(study.catalog.name(it)) != innermost).collect();
-            Spot { path: symbols.iter().rfold(spot.path, |path, &symbol| paths.child(path, symbol, true)), ..spot }
+            let symbols: Vec<_> = stacks
+                .symbols(stack)
+                .take_while(|&it| Some(study.catalog.name(it)) != innermost)
+                .collect();
+            Spot {
+                path: symbols
+                    .iter()
+                    .rfold(spot.path, |path, &symbol| paths.child(path, symbol, true)),
+                ..spot
+            }
         };
         // A stall is where the thread was last seen.
         let seen = scene.last_stack.filter(|_| self.name.is_none());
@@ -185,8 +240,9 @@ impl Stint {
             match pause {
                 Pause::Preempted(preemption) => tab.preemptions.push(preemption),
                 Pause::Blocked(time, stack, waker) => {
-                    let call =
-                        stack.and_then(|stack| syscalls::sleep_of(study, &stacks.frames(stack).collect::<Vec<_>>()));
+                    let call = stack.and_then(|stack| {
+                        syscalls::sleep_of(study, &stacks.frames(stack).collect::<Vec<_>>())
+                    });
                     tab.charge(
                         Charge::Blocked(stack.or(seen).map_or(spot, &mut under), call, waker),
                         (time.to - time.from) as f64,
@@ -196,9 +252,18 @@ impl Stint {
             }
         }
         for (stack, ns, count) in slice.faults {
-            let has_leaf = |whole: &StackId| stacks.symbols(*whole).take(8).any(|it| it == stacks.leaf(stack));
+            let has_leaf = |whole: &StackId| {
+                stacks
+                    .symbols(*whole)
+                    .take(8)
+                    .any(|it| it == stacks.leaf(stack))
+            };
             let whole = slice.fault_stacks.iter().copied().find(has_leaf);
-            tab.charge(Charge::Faults(under(whole.unwrap_or(stack))), ns as f64, count);
+            tab.charge(
+                Charge::Faults(under(whole.unwrap_or(stack))),
+                ns as f64,
+                count,
+            );
         }
 
         let (mut ns, ticked_ns) = (slice.running_ns as f64, slice.ticked_ns as f64);
@@ -208,21 +273,39 @@ impl Stint {
                 Some("no sample shows it running, and the scheduler was not recorded")
             }
             _ if ns <= ticked_ns + MISSING_PERIODS * period_ns => None,
-            Some(ticker) if !ticker.sees_kernel => {
-                Some("samples were due and none came: in the kernel, or the hypervisor took the CPU")
-            }
+            Some(ticker) if !ticker.sees_kernel => Some(
+                "samples were due and none came: in the kernel, or the hypervisor took the CPU",
+            ),
             _ => Some("samples were due and none came, as when the hypervisor takes the CPU"),
         };
         if let Some(why) = lack {
-            tab.charge(Charge::Unsampled(seen.map_or(spot, &mut under), why), ns - ticked_ns, 0);
+            tab.charge(
+                Charge::Unsampled(seen.map_or(spot, &mut under), why),
+                ns - ticked_ns,
+                0,
+            );
             ns = ns.min(ticked_ns);
         }
         if slice.running_ns as f64 >= period_ns / 2.0 && !slice.stacks.is_empty() {
-            let each = Amount { ns: ns / slice.stacks.len() as f64, samples: 1, ..Amount::default() };
-            slice.stacks.iter().for_each(|&stack| *tab.charges.entry(Charge::Code(under(stack))).or_default() += each);
+            let each = Amount {
+                ns: ns / slice.stacks.len() as f64,
+                samples: 1,
+                ..Amount::default()
+            };
+            slice.stacks.iter().for_each(|&stack| {
+                *tab.charges.entry(Charge::Code(under(stack))).or_default() += each
+            });
         } else if ns > 0.0 {
-            let charge = if is_framed { Charge::Code(spot) } else { Charge::Bare(spot) };
-            *tab.charges.entry(charge).or_default() += Amount { ns, interrupts: slice.ticks, ..Amount::default() };
+            let charge = if is_framed {
+                Charge::Code(spot)
+            } else {
+                Charge::Bare(spot)
+            };
+            *tab.charges.entry(charge).or_default() += Amount {
+                ns,
+                interrupts: slice.ticks,
+                ..Amount::default()
+            };
         }
     }
 }
@@ -236,13 +319,22 @@ impl Slice {
             (left, *from) = (left - taken, *from - taken);
         };
         let end = self.pauses.last_mut().map_or(0, |pause| pause.time().to);
-        for time in self.pauses.iter_mut().rev().map(Pause::time).take_while(|time| end - time.from <= ns) {
+        for time in self
+            .pauses
+            .iter_mut()
+            .rev()
+            .map(Pause::time)
+            .take_while(|time| end - time.from <= ns)
+        {
             let mut length = time.to - time.from;
             take(&mut length);
             time.to = time.from + length;
         }
         take(&mut self.running_ns);
-        self.faults.iter_mut().rev().for_each(|fault| take(&mut fault.1));
+        self.faults
+            .iter_mut()
+            .rev()
+            .for_each(|fault| take(&mut fault.1));
         ns - left
     }
 }

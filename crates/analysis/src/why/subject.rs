@@ -39,46 +39,99 @@ pub fn requests(study: &Study, top: usize) -> (Followed, Pools) {
     let mut pools = Pools::default();
     let followed = Followed::new(study, true, |input, request| {
         let (name, ns) = (request.name, request.ended - request.began);
-        let make = || Instance { input, name: Some(name), id: Some(request.id), ns, legs: request.legs.into() };
-        pools
-            .entry(name)
-            .or_insert_with(|| Pool::new(top))
-            .add(Window { from: request.began, to: request.ended }, make);
+        let make = || Instance {
+            input,
+            name: Some(name),
+            id: Some(request.id),
+            ns,
+            legs: request.legs.into(),
+        };
+        pools.entry(name).or_insert_with(|| Pool::new(top)).add(
+            Window {
+                from: request.began,
+                to: request.ended,
+            },
+            make,
+        );
     });
     (followed, pools)
 }
 
 pub fn of_requests(study: &Study, followed: &Followed, pools: Pools) -> Option<Found> {
     let mut pools: Vec<_> = pools.into_iter().collect();
-    let is_of_load =
-        |pool: &Pool| pool.slowest(1).iter().any(|it| study.inputs[it.input].reader.definitions.run.target.is_some());
+    let is_of_load = |pool: &Pool| {
+        pool.slowest(1).iter().any(|it| {
+            study.inputs[it.input]
+                .reader
+                .definitions
+                .run
+                .target
+                .is_some()
+        })
+    };
     pools.sort_by_cached_key(|(name, pool)| {
-        (!is_of_load(pool), Reverse(pool.durations.max() - pool.durations.quantile(0.5)), *name)
+        (
+            !is_of_load(pool),
+            Reverse(pool.durations.max() - pool.durations.quantile(0.5)),
+            *name,
+        )
     });
-    let others = pools.iter().skip(1).take(OTHERS).map(|it| study.catalog.name(it.0).into()).collect();
+    let others = pools
+        .iter()
+        .skip(1)
+        .take(OTHERS)
+        .map(|it| study.catalog.name(it.0).into())
+        .collect();
     let (name, pool) = pools.into_iter().next()?;
-    let whole =
-        followed.by_name.get(&name).map(|it| it.durations.clone()).filter(|it| it.count() > pool.durations.count());
-    Some(Found { of: Of::Requests, name: Some(name), pool, whole, others, trust: followed.trust(study) })
+    let whole = followed
+        .by_name
+        .get(&name)
+        .map(|it| it.durations.clone())
+        .filter(|it| it.count() > pool.durations.count());
+    Some(Found {
+        of: Of::Requests,
+        name: Some(name),
+        pool,
+        whole,
+        others,
+        trust: followed.trust(study),
+    })
 }
 
 /// The rows that may be explained, the likeliest first.
 fn candidates(study: &Study, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Symbol> {
     let by_tail = |wanted: &dyn Fn(&Row) -> bool| {
-        let mut timed: Vec<_> =
-            rows.iter().filter(|row| wanted(row)).filter_map(|row| Some((row.timing.0?.0, row))).collect();
+        let mut timed: Vec<_> = rows
+            .iter()
+            .filter(|row| wanted(row))
+            .filter_map(|row| Some((row.timing.0?.0, row)))
+            .collect();
         timed.sort_by_key(|(spread, _)| Reverse((spread.max - spread.p50, spread.max)));
         timed.into_iter().map(|it| it.1.symbol).collect::<Vec<_>>()
     };
     let mut symbols = by_tail(&|row| study.filter.name.is_some() || !row.kind.is_code());
     symbols.extend(
-        outliers(tallies, pass, rows).iter().map(|it| it.symbol).filter(|it| !symbols.contains(it)).collect::<Vec<_>>(),
+        outliers(tallies, pass, rows)
+            .iter()
+            .map(|it| it.symbol)
+            .filter(|it| !symbols.contains(it))
+            .collect::<Vec<_>>(),
     );
-    if symbols.is_empty() { by_tail(&|row| row.count >= FEWEST_CALLS) } else { symbols }
+    if symbols.is_empty() {
+        by_tail(&|row| row.count >= FEWEST_CALLS)
+    } else {
+        symbols
+    }
 }
 
 /// Without `top`, only the neighbourhood of the slowest is read.
-pub fn otherwise(survey: &Survey, tallies: &Tallies, pass: &Pass, rows: &[Row], top: Option<usize>) -> Option<Found> {
+pub fn otherwise(
+    survey: &Survey,
+    tallies: &Tallies,
+    pass: &Pass,
+    rows: &[Row],
+    top: Option<usize>,
+) -> Option<Found> {
     let study = survey.study;
     let symbols = candidates(study, tallies, pass, rows);
     let cpu_ns: u64 = survey.threads.iter().map(|it| it.schedule.running_ns).sum();
@@ -91,12 +144,26 @@ pub fn otherwise(survey: &Survey, tallies: &Tallies, pass: &Pass, rows: &[Row], 
     let name = symbols.first().copied();
     let mut trust = study.trust_after(pass);
     trust.warnings.retain(|warning| warning != crate::NO_CALLS);
-    let others = |skipped| symbols.iter().skip(skipped).take(OTHERS).map(|&it| study.catalog.name(it).into()).collect();
+    let others = |skipped| {
+        symbols
+            .iter()
+            .skip(skipped)
+            .take(OTHERS)
+            .map(|&it| study.catalog.name(it).into())
+            .collect()
+    };
     if study.filter.name.is_none()
         && name.is_none_or(|name| is_blind && study.kind(name).is_code())
         && let Some(pool) = stalls::gather(survey, top.unwrap_or(1))
     {
-        return Some(Found { of: Of::Stalls, name: None, pool, whole: None, others: others(0), trust });
+        return Some(Found {
+            of: Of::Stalls,
+            name: None,
+            pool,
+            whole: None,
+            others: others(0),
+            trust,
+        });
     }
     let name = name?;
     let (of, layer) = match study.kind(name) {
@@ -105,22 +172,51 @@ pub fn otherwise(survey: &Survey, tallies: &Tallies, pass: &Pass, rows: &[Row], 
         _ => (Of::Calls, Layer::Call),
     };
     let tally = &tallies.by_symbol[name.index()];
-    let mut gatherer = Gatherer { name, pool: Pool::new(top.unwrap_or(1)), input: 0, thread: ThreadId(0) };
+    let mut gatherer = Gatherer {
+        name,
+        pool: Pool::new(top.unwrap_or(1)),
+        input: 0,
+        thread: ThreadId(0),
+    };
     let mut depths = vec![0; study.catalog.len()];
     let (worst, began, ns) = tally.worst;
-    for (_, visited) in pass.threads.iter().enumerate().filter(|it| top.is_some() || it.0 == worst) {
+    for (_, visited) in pass
+        .threads
+        .iter()
+        .enumerate()
+        .filter(|it| top.is_some() || it.0 == worst)
+    {
         let mut window = visited.input.window;
         if top.is_none() {
-            let life = visited.facts.last_ns.saturating_sub(visited.facts.first_ns.unwrap_or(0));
+            let life = visited
+                .facts
+                .last_ns
+                .saturating_sub(visited.facts.first_ns.unwrap_or(0));
             let reach = (life / tally.durations.raw.count().max(1)).saturating_mul(NEIGHBOURS);
-            window = Window { from: window.clamp(began.saturating_sub(reach)), to: window.clamp(began + ns + reach) };
+            window = Window {
+                from: window.clamp(began.saturating_sub(reach)),
+                to: window.clamp(began + ns + reach),
+            };
         }
-        gatherer.input = study.inputs.iter().position(|input| std::ptr::eq(input, visited.input))?;
+        gatherer.input = study
+            .inputs
+            .iter()
+            .position(|input| std::ptr::eq(input, visited.input))?;
         gatherer.thread = visited.thread.id;
-        visited.input.pair(&mut gatherer, &mut depths, visited.thread.id, layer, window);
+        visited
+            .input
+            .pair(&mut gatherer, &mut depths, visited.thread.id, layer, window);
     }
-    let whole = of_flight(study, name).or_else(|| top.is_none().then(|| tally.durations.raw.clone()));
-    Some(Found { of, name: Some(name), pool: gatherer.pool, whole, others: others(1), trust })
+    let whole =
+        of_flight(study, name).or_else(|| top.is_none().then(|| tally.durations.raw.clone()));
+    Some(Found {
+        of,
+        name: Some(name),
+        pool: gatherer.pool,
+        whole,
+        others: others(1),
+        trust,
+    })
 }
 
 fn of_flight(study: &Study, name: Symbol) -> Option<Distribution> {
@@ -152,8 +248,21 @@ impl Observer for Gatherer {
     fn leave(&mut self, call: &Call, (): (), _: Option<&mut ()>) {
         if call.symbol == self.name && call.is_whole() {
             let (from, to) = (call.began, call.began + call.raw_ns);
-            let Self { name, input, thread, .. } = *self;
-            let legs = || vec![Leg { from, to, thread, stage: name, ..Leg::default() }];
+            let Self {
+                name,
+                input,
+                thread,
+                ..
+            } = *self;
+            let legs = || {
+                vec![Leg {
+                    from,
+                    to,
+                    thread,
+                    stage: name,
+                    ..Leg::default()
+                }]
+            };
             self.pool.add(Window { from, to }, || Instance {
                 input,
                 name: Some(name),

@@ -36,12 +36,29 @@ impl Ticker {
     pub fn of(input: &Input) -> Option<Self> {
         let definitions = &input.reader.definitions;
         let settings = &definitions.run.settings;
-        let profiles = || definitions.samplers.values().filter(|it| it.role == Role::Profile && it.missing.is_none());
+        let profiles = || {
+            definitions
+                .samplers
+                .values()
+                .filter(|it| it.role == Role::Profile && it.missing.is_none())
+        };
         let profile = profiles().find(|it| it.is_clock || it.event.starts_with("cycles"));
-        let clock = input.user_clock().or(profile.filter(|it| it.is_clock || it.period.is_none()))?;
-        let period_ns = clock.period.or(1_000_000_000_u64.checked_div(settings.frequency))?.clamp(1, 1 << 40);
-        let (is_weighed, sees_kernel, stacks) = (clock.is_clock, clock.sees_kernel, profile.map(|it| it.id));
-        Some(Self { clock: clock.id, period_ns, is_weighed, sees_kernel, stacks })
+        let clock = input
+            .user_clock()
+            .or(profile.filter(|it| it.is_clock || it.period.is_none()))?;
+        let period_ns = clock
+            .period
+            .or(1_000_000_000_u64.checked_div(settings.frequency))?
+            .clamp(1, 1 << 40);
+        let (is_weighed, sees_kernel, stacks) =
+            (clock.is_clock, clock.sees_kernel, profile.map(|it| it.id));
+        Some(Self {
+            clock: clock.id,
+            period_ns,
+            is_weighed,
+            sees_kernel,
+            stacks,
+        })
     }
 }
 
@@ -73,17 +90,26 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     pub fn role(&self, sampler: SamplerId) -> Role {
-        self.input.reader.definitions.samplers.get(&sampler).map_or(Role::Unknown, |it| it.role)
+        self.input
+            .reader
+            .definitions
+            .samplers
+            .get(&sampler)
+            .map_or(Role::Unknown, |it| it.role)
     }
 
     pub fn is_fault(&self, sampler: SamplerId) -> bool {
-        self.input.fault_counter().is_some_and(|it| it.id == sampler)
+        self.input
+            .fault_counter()
+            .is_some_and(|it| it.id == sampler)
     }
 
     /// The path of the open frames.
     pub fn path(&mut self, paths: &mut Paths) -> Path {
         let known = self.frames.iter().rposition(|frame| frame.path.is_some());
-        let mut path = known.and_then(|at| self.frames[at].path).unwrap_or_default();
+        let mut path = known
+            .and_then(|at| self.frames[at].path)
+            .unwrap_or_default();
         for frame in &mut self.frames[known.map_or(0, |at| at + 1)..] {
             path = *frame.path.insert(paths.child(path, frame.symbol, false));
         }
@@ -94,14 +120,22 @@ impl Scene<'_> {
     fn follow(&mut self, time: u64, event: Event) {
         match event.nesting() {
             Some((layer, Nesting::Open(name, entered))) => {
-                let (symbol, began) = (self.input.symbols.get(name), if entered { time } else { 0 });
+                let (symbol, began) =
+                    (self.input.symbols.get(name), if entered { time } else { 0 });
                 self.frames.truncate(2 * MAX_DEPTH);
-                self.frames.push(Frame { layer, symbol, began, path: None });
+                self.frames.push(Frame {
+                    layer,
+                    symbol,
+                    began,
+                    path: None,
+                });
             }
             Some((layer, Nesting::Close(_))) => {
                 if let Some(at) = self.frames.iter().rposition(|frame| frame.layer == layer) {
                     self.frames.remove(at);
-                    self.frames[at..].iter_mut().for_each(|frame| frame.path = None);
+                    self.frames[at..]
+                        .iter_mut()
+                        .for_each(|frame| frame.path = None);
                 }
             }
             None => self.follow_rare(event),
@@ -121,7 +155,13 @@ impl Scene<'_> {
             Event::Cost(cost) => self.hook_ns = f64::from(cost.call_ps) / 2000.0,
             Event::FaultEnd | Event::Missed { .. } => self.in_fault = false,
             Event::Sample { sampler, .. } if self.is_fault(sampler) => {
-                self.in_fault = self.input.reader.definitions.samplers.values().any(|it| it.role == Role::FaultEnds);
+                self.in_fault = self
+                    .input
+                    .reader
+                    .definitions
+                    .samplers
+                    .values()
+                    .any(|it| it.role == Role::FaultEnds);
             }
             Event::Sample { sampler, stack, .. } if self.role(sampler) == Role::Switches => {
                 self.switch_stack = Some(stack)
@@ -146,30 +186,62 @@ pub struct Context {
 }
 
 /// A tab for each instance. `outliers` are the times whose samples are not ordinary.
-pub fn follow<'a>(study: &'a Study, instances: &[&Instance], outliers: &[Window]) -> (Vec<Tab<'a>>, Context) {
-    let mut tabs: Vec<_> = instances.iter().map(|it| Tab { input: it.input, ns: it.ns, ..Tab::default() }).collect();
+pub fn follow<'a>(
+    study: &'a Study,
+    instances: &[&Instance],
+    outliers: &[Window],
+) -> (Vec<Tab<'a>>, Context) {
+    let mut tabs: Vec<_> = instances
+        .iter()
+        .map(|it| Tab {
+            input: it.input,
+            ns: it.ns,
+            ..Tab::default()
+        })
+        .collect();
     let mut by_thread: BTreeMap<(usize, ThreadId), Vec<Stint>> = BTreeMap::new();
     for (number, instance) in instances.iter().enumerate() {
         for &leg in &instance.legs {
             if leg.waits {
                 tabs[number].wait(leg);
             } else {
-                by_thread.entry((instance.input, leg.thread)).or_default().push(Stint::new(number, instance, leg));
+                by_thread
+                    .entry((instance.input, leg.thread))
+                    .or_default()
+                    .push(Stint::new(number, instance, leg));
             }
         }
     }
-    let (servers, mut owners): (Vec<_>, _) =
-        ((0..study.inputs.len()).map(|input| server::threads(study, input)).collect(), Vec::new());
+    let (servers, mut owners): (Vec<_>, _) = (
+        (0..study.inputs.len())
+            .map(|input| server::threads(study, input))
+            .collect(),
+        Vec::new(),
+    );
     for (number, instance) in instances.iter().enumerate() {
-        let Some((&last, earlier)) = instance.legs.split_last() else { continue };
+        let Some((&last, earlier)) = instance.legs.split_last() else {
+            continue;
+        };
         for &(input, thread) in &servers[instance.input] {
-            let mut tab = Tab { input, server: Some(thread), ns: instance.ns, ..Tab::default() };
+            let mut tab = Tab {
+                input,
+                server: Some(thread),
+                ns: instance.ns,
+                ..Tab::default()
+            };
             earlier.iter().for_each(|&leg| tab.wait(leg));
-            by_thread.entry((input, thread)).or_default().push(Stint::new(
-                tabs.len(),
-                instance,
-                Leg { thread, waits: false, ..last },
-            ));
+            by_thread
+                .entry((input, thread))
+                .or_default()
+                .push(Stint::new(
+                    tabs.len(),
+                    instance,
+                    Leg {
+                        thread,
+                        waits: false,
+                        ..last
+                    },
+                ));
             tabs.push(tab);
             owners.push(number);
         }
@@ -179,12 +251,30 @@ pub fn follow<'a>(study: &'a Study, instances: &[&Instance], outliers: &[Window]
     for ((input, thread), mut stints) in by_thread {
         stints.sort_by_key(|stint| std::cmp::Reverse(stint.leg.from));
         while !stints.is_empty() {
-            sweep(study, &study.inputs[input], thread, &mut stints, &mut tabs, &mut paths);
+            sweep(
+                study,
+                &study.inputs[input],
+                thread,
+                &mut stints,
+                &mut tabs,
+                &mut paths,
+            );
         }
     }
     let ordinary = company::survey(study, &mut tabs, &threads, outliers);
-    let (context, versions) = (Context { paths, ordinary, muted: study.muted() }, tabs.split_off(instances.len()));
-    server::choose(&mut tabs, owners.into_iter().zip(versions).collect(), &context);
+    let (context, versions) = (
+        Context {
+            paths,
+            ordinary,
+            muted: study.muted(),
+        },
+        tabs.split_off(instances.len()),
+    );
+    server::choose(
+        &mut tabs,
+        owners.into_iter().zip(versions).collect(),
+        &context,
+    );
     (tabs, context)
 }
 
@@ -213,20 +303,32 @@ fn sweep<'a>(
         last_stack: None,
     };
     let (mut active, mut idle, count) = (Vec::new(), 0, ahead.len());
-    let window = Window { from: ahead.last().map_or(0, |stint| stint.leg.from), ..Window::ALL };
+    let window = Window {
+        from: ahead.last().map_or(0, |stint| stint.leg.from),
+        ..Window::ALL
+    };
     let mut has_ended = true;
-    input.reader.read(&[thread], Tracks::Both, window, |_, time, event| {
-        while let Some(stint) = ahead.pop_if(|stint| stint.leg.from < time) {
-            active.push(stint);
-        }
-        idle = if active.is_empty() { idle + 1 } else { 0 };
-        if idle == 0 {
-            active.retain_mut(|stint| stint.take(time, Some(event), &mut scene, &mut tabs[stint.tab], paths));
-        }
-        scene.follow(time, event);
-        has_ended = !(active.is_empty() && ahead.len() < count && (ahead.is_empty() || idle > FAR));
-        if has_ended { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
+    input
+        .reader
+        .read(&[thread], Tracks::Both, window, |_, time, event| {
+            while let Some(stint) = ahead.pop_if(|stint| stint.leg.from < time) {
+                active.push(stint);
+            }
+            idle = if active.is_empty() { idle + 1 } else { 0 };
+            if idle == 0 {
+                active.retain_mut(|stint| {
+                    stint.take(time, Some(event), &mut scene, &mut tabs[stint.tab], paths)
+                });
+            }
+            scene.follow(time, event);
+            has_ended =
+                !(active.is_empty() && ahead.len() < count && (ahead.is_empty() || idle > FAR));
+            if has_ended {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
     if has_ended {
         for mut stint in active.into_iter().chain(ahead.drain(..)) {
             stint.take(u64::MAX, None, &mut scene, &mut tabs[stint.tab], paths);

@@ -114,14 +114,22 @@ pub struct Tab<'a> {
 impl<'a> Tab<'a> {
     pub fn charge(&mut self, charge: Charge<'a>, ns: f64, count: u64) {
         if ns > 0.0 || count > 0 {
-            *self.charges.entry(charge).or_default() += Amount { ns, count, ..Amount::default() };
+            *self.charges.entry(charge).or_default() += Amount {
+                ns,
+                count,
+                ..Amount::default()
+            };
         }
     }
 
     pub fn wait(&mut self, leg: Leg) {
         let delayed = u64::from(leg.delayed_ns).min(leg.to - leg.from);
         self.charge(SETUP, delayed as f64, 0);
-        self.charge(Charge::Queued(leg.stage), (leg.to - leg.from - delayed) as f64, 0);
+        self.charge(
+            Charge::Queued(leg.stage),
+            (leg.to - leg.from - delayed) as f64,
+            0,
+        );
         let longest = self.waits.entry(leg.stage).or_insert(leg);
         if longest.to - longest.from < leg.to - leg.from {
             *longest = leg;

@@ -30,6 +30,9 @@ pub struct Body {
 
 impl Body {
     pub fn call_returning_to(&self, address: FileAddress) -> Option<FileAddress> {
-        self.calls.binary_search_by_key(&address, |call| call.0).ok().map(|index| self.calls[index].1)
+        self.calls
+            .binary_search_by_key(&address, |call| call.0)
+            .ok()
+            .map(|index| self.calls[index].1)
     }
 }

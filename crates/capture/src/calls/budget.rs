@@ -62,22 +62,30 @@ impl Spending {
         if tally.calls == 0 {
             self.tallied.push(group);
         }
-        *tally = Tally { calls: tally.calls + calls, height: tally.height.max(height) };
+        *tally = Tally {
+            calls: tally.calls + calls,
+            height: tally.height.max(height),
+        };
         self.calls += calls;
     }
 
     /// Settles the account for the `elapsed_ns` since the last review, which leaves out muted functions' hooks.
     pub fn review(&mut self, elapsed_ns: f64, call_ns: f64) -> Option<Verdict> {
         let full = self.share * SAVINGS_NS;
-        self.credit_ns += self.share * elapsed_ns - std::mem::take(&mut self.calls) as f64 * call_ns;
+        self.credit_ns +=
+            self.share * elapsed_ns - std::mem::take(&mut self.calls) as f64 * call_ns;
         self.tallied_ns += elapsed_ns;
         if (0.0..full).contains(&self.credit_ns) {
             return None;
         }
-        let verdict = (self.credit_ns < 0.0)
-            .then(|| Verdict { mute: self.choose(self.tallied_ns, call_ns), debt_ns: full / 4.0 - self.credit_ns });
+        let verdict = (self.credit_ns < 0.0).then(|| Verdict {
+            mute: self.choose(self.tallied_ns, call_ns),
+            debt_ns: full / 4.0 - self.credit_ns,
+        });
         self.credit_ns = if verdict.is_some() { full / 4.0 } else { full };
-        self.tallied.drain(..).for_each(|group| self.tallies[group as usize] = Tally::default());
+        self.tallied
+            .drain(..)
+            .for_each(|group| self.tallies[group as usize] = Tally::default());
         self.tallied_ns = 0.0;
         verdict
     }
@@ -128,13 +136,23 @@ pub struct Windows {
 impl Windows {
     pub fn new(budget: f64, now_ns: u64) -> Self {
         let (length_ns, random) = (*WINDOW_NS.start(), fastrand::Rng::with_seed(now_ns));
-        Self { share: budget * WINDOWS, length_ns, paid_up_ns: now_ns, earliest_ns: now_ns, random }
+        Self {
+            share: budget * WINDOWS,
+            length_ns,
+            paid_up_ns: now_ns,
+            earliest_ns: now_ns,
+            random,
+        }
     }
 
     pub fn charge(&mut self, cost_ns: f64, now_ns: u64) {
         // A large debt would leave a short run with no window at all.
         let longest_wait = now_ns + (5.0 * WINDOW_COST_NS / self.share) as u64;
-        self.paid_up_ns = longest_wait.min(self.paid_up_ns.max(now_ns).saturating_add((cost_ns / self.share) as u64));
+        self.paid_up_ns = longest_wait.min(
+            self.paid_up_ns
+                .max(now_ns)
+                .saturating_add((cost_ns / self.share) as u64),
+        );
     }
 
     /// Notes what the last window's hooks cost the busiest thread.
@@ -162,7 +180,10 @@ mod tests {
         for (group, &(calls, height)) in (0..).zip(groups) {
             spending.count(group, calls, height);
         }
-        let hooks_ns = groups.iter().map(|group| group.0 as f64 * CALL_NS).sum::<f64>();
+        let hooks_ns = groups
+            .iter()
+            .map(|group| group.0 as f64 * CALL_NS)
+            .sum::<f64>();
         let mut mute = spending.review(work_ns + hooks_ns, CALL_NS)?.mute;
         mute.sort();
         Some(mute)
@@ -176,23 +197,35 @@ mod tests {
     #[test]
     fn the_outermost_repeating_function_outlasts_its_leaves() {
         // 10,000 polls of 2 µs, each with one header parse and 32 copies.
-        assert_eq!(muted(&[(1, 3), (10_000, 2), (10_000, 0), (320_000, 0)], 20e6), Some(vec![2, 3]));
+        assert_eq!(
+            muted(&[(1, 3), (10_000, 2), (10_000, 0), (320_000, 0)], 20e6),
+            Some(vec![2, 3])
+        );
     }
 
     #[test]
     fn it_goes_too_when_it_alone_is_over_the_budget() {
-        assert_eq!(muted(&[(1, 2), (200_000, 1), (200_000, 0)], 4e6), Some(vec![1, 2]));
+        assert_eq!(
+            muted(&[(1, 2), (200_000, 1), (200_000, 0)], 4e6),
+            Some(vec![1, 2])
+        );
     }
 
     #[test]
     fn a_rarely_called_leaf_stays() {
-        assert_eq!(muted(&[(5, 0), (3_000, 0), (400_000, 1)], 8e6), Some(vec![2]));
+        assert_eq!(
+            muted(&[(5, 0), (3_000, 0), (400_000, 1)], 8e6),
+            Some(vec![2])
+        );
     }
 
     #[test]
     fn windows_wait_until_they_are_paid_for() {
         let mut windows = Windows::new(0.04, 0);
         windows.charge(500e3, 0);
-        assert_eq!((windows.due(49_000_000), windows.due(50_000_000)), (None, Some(300_000)));
+        assert_eq!(
+            (windows.due(49_000_000), windows.due(50_000_000)),
+            (None, Some(300_000))
+        );
     }
 }

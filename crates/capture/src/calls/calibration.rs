@@ -32,7 +32,10 @@ impl Calibration {
         if self.inside.len() < CALIBRATION_CALLS {
             return false;
         }
-        let (inside, between) = (undisturbed_mean(&mut self.inside), undisturbed_mean(&mut self.between));
+        let (inside, between) = (
+            undisturbed_mean(&mut self.inside),
+            undisturbed_mean(&mut self.between),
+        );
         self.bursts = MEMORY.min(self.bursts + 1);
         self.inside_ticks += (inside - self.inside_ticks) / f64::from(self.bursts);
         self.call_ticks += (inside + between - self.call_ticks) / f64::from(self.bursts);
@@ -41,7 +44,10 @@ impl Calibration {
 
     pub fn cost(&self, ns_per_tick: f64) -> HookCost {
         let ps = |ticks: f64| (ticks * ns_per_tick * 1000.0).round() as u32;
-        HookCost { call_ps: ps(self.call_ticks), inside_ps: ps(self.inside_ticks) }
+        HookCost {
+            call_ps: ps(self.call_ticks),
+            inside_ps: ps(self.inside_ticks),
+        }
     }
 }
 
@@ -50,7 +56,9 @@ impl Calibration {
 /// Some counters advance in steps as long as a gap, so neither the least nor the median would do.
 fn undisturbed_mean(gaps: &mut Vec<u64>) -> f64 {
     gaps.sort_unstable();
-    let limit = gaps.get(gaps.len() * 3 / 4).map_or(0, |gap| gap.saturating_mul(2).max(1));
+    let limit = gaps
+        .get(gaps.len() * 3 / 4)
+        .map_or(0, |gap| gap.saturating_mul(2).max(1));
     gaps.retain(|&gap| gap <= limit);
     let count = gaps.len().max(1);
     gaps.drain(..).map(|gap| gap as f64).sum::<f64>() / count as f64
@@ -69,6 +77,12 @@ mod tests {
             time += if call == 7 { 50_000 } else { 20 };
             assert_eq!(calibration.exit(Ticks(time)), call == CALIBRATION_CALLS - 1);
         }
-        assert_eq!(calibration.cost(0.5), HookCost { call_ps: 25_000, inside_ps: 10_000 });
+        assert_eq!(
+            calibration.cost(0.5),
+            HookCost {
+                call_ps: 25_000,
+                inside_ps: 10_000
+            }
+        );
     }
 }

@@ -62,7 +62,9 @@ pub fn start(
         sampling,
         cpus: sys::cpus(),
     };
-    std::thread::Builder::new().name("doorman".into()).spawn(move || doorman.serve())?;
+    std::thread::Builder::new()
+        .name("doorman".into())
+        .spawn(move || doorman.serve())?;
     Ok(receiver)
 }
 
@@ -89,10 +91,15 @@ impl Doorman {
             return Some(());
         }
         let segment = Segment::attach(id).ok()?;
-        let header = segment.view::<Header>().filter(|header| header.secret.load(Relaxed) == self.session.secret)?;
+        let header = segment
+            .view::<Header>()
+            .filter(|header| header.secret.load(Relaxed) == self.session.secret)?;
         let arrival = match header.magic.load(Acquire) {
             CONTROL_MAGIC => self.admit_process(Image::new(segment)?),
-            RING_MAGIC => Arrival::Ring(segment.view::<abi::Ring>()?.control.load(Relaxed), RingReader::new(segment)?),
+            RING_MAGIC => Arrival::Ring(
+                segment.view::<abi::Ring>()?.control.load(Relaxed),
+                RingReader::new(segment)?,
+            ),
             SAMPLES_MAGIC => {
                 self.sampling.admit(segment);
                 return None;
@@ -106,23 +113,53 @@ impl Doorman {
         let began_ns = clock::now_ns();
         let level = self.plan.level_at(began_ns);
         let settings = &image.control().settings;
-        settings.lossless.store(self.plan.settings.lossless.into(), Relaxed);
-        settings.kernel_clock.store(self.plan.kernel_clock.into(), Relaxed);
+        settings
+            .lossless
+            .store(self.plan.settings.lossless.into(), Relaxed);
+        settings
+            .kernel_clock
+            .store(self.plan.kernel_clock.into(), Relaxed);
         settings.level.store(level, Relaxed);
-        settings.cpus.iter().zip(self.cpus).for_each(|(word, bits)| word.store(bits, Relaxed));
-        for (counter, (sampler, event)) in settings.counters.iter().zip(self.sampling.plan.readable_counters()) {
+        settings
+            .cpus
+            .iter()
+            .zip(self.cpus)
+            .for_each(|(word, bits)| word.store(bits, Relaxed));
+        for (counter, (sampler, event)) in settings
+            .counters
+            .iter()
+            .zip(self.sampling.plan.readable_counters())
+        {
             counter.sampler.store(sampler.0, Relaxed);
             counter.kind.store(event.codes[0].kind, Relaxed);
-            counter.config.iter().zip(event.codes[0].config).for_each(|(word, bits)| word.store(bits, Relaxed));
-            counter.modes.store(u32::from(event.user) | u32::from(event.kernel) << 1, Relaxed);
+            counter
+                .config
+                .iter()
+                .zip(event.codes[0].config)
+                .for_each(|(word, bits)| word.store(bits, Relaxed));
+            counter.modes.store(
+                u32::from(event.user) | u32::from(event.kernel) << 1,
+                Relaxed,
+            );
         }
         settings.ring_bytes.store(self.plan.ring_bytes(), Release);
 
         self.sampling.catch_up();
-        let member = self.roster.process(Side::Tracer, image.pid, procfs::command(image.pid), began_ns);
+        let member = self.roster.process(
+            Side::Tracer,
+            image.pid,
+            procfs::command(image.pid),
+            began_ns,
+        );
         let image = Arc::new(image);
         self.images.retain(|_, image| image.strong_count() > 0);
-        self.images.insert(image.segment.id(), Arc::downgrade(&image));
-        Arrival::Process { image, member, began_ns, level }
+        self.images
+            .insert(image.segment.id(), Arc::downgrade(&image));
+        Arrival::Process {
+            image,
+            member,
+            began_ns,
+            level,
+        }
     }
 }

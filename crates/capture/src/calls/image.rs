@@ -29,7 +29,11 @@ pub struct Image {
 impl Image {
     pub fn new(segment: Segment) -> Option<Self> {
         segment.view::<Control>()?;
-        Some(Self { pid: segment.creator(), segment, modules: Mutex::default() })
+        Some(Self {
+            pid: segment.creator(),
+            segment,
+            modules: Mutex::default(),
+        })
     }
 
     pub fn control(&self) -> &Control {
@@ -42,7 +46,13 @@ impl Image {
     }
 
     pub fn warn_of_scribbling(&self, archive: &Archive) {
-        archive.warn(true, format!("process {} overwrote Taillight's memory, so its figures may be wrong", self.pid));
+        archive.warn(
+            true,
+            format!(
+                "process {} overwrote Taillight's memory, so its figures may be wrong",
+                self.pid
+            ),
+        );
     }
 
     fn modules(&self) -> MutexGuard<'_, FxHashMap<u16, Loaded>> {
@@ -56,18 +66,34 @@ impl Image {
     /// Opens the modules that were published since the last call.
     pub fn open_modules(&self, files: &ModuleFiles) {
         let control = self.control();
-        let listed = (0..).zip(&control.modules).take(control.module_count.load(Acquire) as usize);
-        for (index, module) in
-            listed.filter(|(index, it)| it.published.load(Acquire) != 0 && self.module(*index).is_none())
+        let listed = (0..)
+            .zip(&control.modules)
+            .take(control.module_count.load(Acquire) as usize);
+        for (index, module) in listed
+            .filter(|(index, it)| it.published.load(Acquire) != 0 && self.module(*index).is_none())
         {
-            let path: Vec<u8> =
-                module.path.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0).collect();
-            let build_id = module.build_id.iter().take(module.build_id_len.load(Relaxed) as usize);
+            let path: Vec<u8> = module
+                .path
+                .iter()
+                .map(|byte| byte.load(Relaxed))
+                .take_while(|&byte| byte != 0)
+                .collect();
+            let build_id = module
+                .build_id
+                .iter()
+                .take(module.build_id_len.load(Relaxed) as usize);
             let build_id: Vec<u8> = build_id.map(|byte| byte.load(Relaxed)).collect();
-            let path: std::path::PathBuf = Path::new(OsStr::from_bytes(&path)).components().collect();
+            let path: std::path::PathBuf =
+                Path::new(OsStr::from_bytes(&path)).components().collect();
             let file = files.open(self.pid, &path, &build_id, None);
             file.binary.iter().for_each(Binary::load_symbols);
-            self.modules().insert(index, Loaded { file, bias: module.bias.load(Relaxed) });
+            self.modules().insert(
+                index,
+                Loaded {
+                    file,
+                    bias: module.bias.load(Relaxed),
+                },
+            );
         }
     }
 }

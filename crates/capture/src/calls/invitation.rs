@@ -19,21 +19,34 @@ impl Dormant {
     pub fn find(pid: u32) -> Option<Self> {
         let is_its_mailbox = |segment: &Segment| {
             segment.creator() == pid
-                && segment.view::<Mailbox>().is_some_and(|it| it.magic.load(Acquire) == MAILBOX_MAGIC)
+                && segment
+                    .view::<Mailbox>()
+                    .is_some_and(|it| it.magic.load(Acquire) == MAILBOX_MAGIC)
         };
-        procfs::segments(pid).into_iter().filter_map(|id| Segment::attach(id).ok()).find(is_its_mailbox).map(Self)
+        procfs::segments(pid)
+            .into_iter()
+            .filter_map(|id| Segment::attach(id).ok())
+            .find(is_its_mailbox)
+            .map(Self)
     }
 
     /// Returns `false` if another recorder has the process.
     pub fn invite(&self, session: &Session) -> bool {
-        let (mailbox, began) = (self.0.view::<Mailbox>().expect("`find` checked the size"), Instant::now());
+        let (mailbox, began) = (
+            self.0.view::<Mailbox>().expect("`find` checked the size"),
+            Instant::now(),
+        );
         while mailbox.engaged.load(Acquire) != 0 {
             if began.elapsed() > PATIENCE {
                 return false;
             }
             std::thread::sleep(Duration::from_millis(2));
         }
-        mailbox.session.iter().zip(session.address()).for_each(|(word, number)| word.store(number, Relaxed));
+        mailbox
+            .session
+            .iter()
+            .zip(session.address())
+            .for_each(|(word, number)| word.store(number, Relaxed));
         mailbox.invitation.fetch_add(1, SeqCst);
         sys::wake(&mailbox.invitation);
         true

@@ -17,12 +17,28 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(reader: RingReader) -> Self {
-        Self { reader, thread: None, drops_seen: 0 }
+        Self {
+            reader,
+            thread: None,
+            drops_seen: 0,
+        }
     }
 
     pub fn read(&mut self, overdue: Ticks, context: &mut Context) -> usize {
-        let Self { reader, thread, drops_seen } = self;
-        reader.read(BATCH, overdue, &mut Reading { thread, drops_seen, context })
+        let Self {
+            reader,
+            thread,
+            drops_seen,
+        } = self;
+        reader.read(
+            BATCH,
+            overdue,
+            &mut Reading {
+                thread,
+                drops_seen,
+                context,
+            },
+        )
     }
 
     /// Reads what is left. A writer that is still running gets one more lap, and no more.
@@ -37,7 +53,9 @@ impl Lane {
         }
         if let Some(mut thread) = self.thread.take() {
             match self.reader.dropped().saturating_sub(self.drops_seen) {
-                events @ 1.. if context.image.is_intact() => thread.lose(events, ended, context.scribe),
+                events @ 1.. if context.image.is_intact() => {
+                    thread.lose(events, ended, context.scribe)
+                }
                 _ => {}
             }
             thread.end(ended, context);
@@ -54,7 +72,9 @@ struct Reading<'a, 'b> {
 
 impl Sink for Reading<'_, '_> {
     fn take_plain(&mut self, records: &[Record]) -> usize {
-        self.thread.as_mut().map_or(0, |thread| thread.take_plain(records, self.context))
+        self.thread
+            .as_mut()
+            .map_or(0, |thread| thread.take_plain(records, self.context))
     }
 
     fn take(&mut self, entry: Entry) {

@@ -86,43 +86,71 @@ impl Muter {
         clock: &HookClock,
         now_ns: u64,
     ) {
-        let Some(pending) = self.pending.take() else { return };
+        let Some(pending) = self.pending.take() else {
+            return;
+        };
         let reply = &control.reply;
         let now = clock.now();
         let [began, opened, settled, ended] =
-            [&reply.began, &reply.opened, &reply.settled, &reply.ended].map(|time| Ticks(time.load(Relaxed)).min(now));
+            [&reply.began, &reply.opened, &reply.settled, &reply.ended]
+                .map(|time| Ticks(time.load(Relaxed)).min(now));
         let span_ns = |from: Ticks, to: Ticks| clock.span_ns(to.0.saturating_sub(from.0));
-        let patching = |ns: f64| Event::Delay { reason: Delay::Patching, ns: ns as u64 };
+        let patching = |ns: f64| Event::Delay {
+            reason: Delay::Patching,
+            ns: ns as u64,
+        };
 
         self.track.push(opened, patching(span_ns(began, opened)));
-        for group in pending.changed.iter().map(|&group| &sites.groups[group as usize]) {
-            let state = if group.rank.latest == rank::MUTED { Muting::Muted } else { Muting::Traced };
-            group.functions.iter().for_each(|&function| self.track.push(opened, Event::Muting { function, state }));
+        for group in pending
+            .changed
+            .iter()
+            .map(|&group| &sites.groups[group as usize])
+        {
+            let state = if group.rank.latest == rank::MUTED {
+                Muting::Muted
+            } else {
+                Muting::Traced
+            };
+            group
+                .functions
+                .iter()
+                .for_each(|&function| self.track.push(opened, Event::Muting { function, state }));
         }
         if pending.window {
             self.track.push(opened, Event::Level(Level::Window));
         }
         if pending.window || pending.level != self.level {
-            self.track.push(settled, Event::Level(recorded(pending.level)));
+            self.track
+                .push(settled, Event::Level(recorded(pending.level)));
         }
         self.track.push(ended, patching(span_ns(settled, ended)));
         self.level = pending.level;
 
         let hooks_ns = muted_calls as f64 * call_ns;
-        self.windows.charge(hooks_ns + span_ns(began, opened) + span_ns(settled, ended), now_ns);
+        self.windows.charge(
+            hooks_ns + span_ns(began, opened) + span_ns(settled, ended),
+            now_ns,
+        );
         if pending.window {
             self.windows.closed(hooks_ns, now_ns);
             let open_ns = span_ns(opened, settled);
-            self.windows_seen =
-                (self.windows_seen.0 + 1, self.windows_seen.1 + (open_ns - hooks_ns).max(open_ns / 20.0));
+            self.windows_seen = (
+                self.windows_seen.0 + 1,
+                self.windows_seen.1 + (open_ns - hooks_ns).max(open_ns / 20.0),
+            );
             self.find_cooled(sites, call_ns);
         }
     }
 
     fn find_cooled(&mut self, sites: &mut Sites, call_ns: f64) {
         let mut shares = Vec::new();
-        for (id, group) in (0..).zip(&mut sites.groups).filter(|(_, group)| group.rank.latest == rank::MUTED) {
-            if self.windows_seen.0 - group.windows_before.0 >= QUIET_WINDOWS << (group.times_muted - 1).min(16) {
+        for (id, group) in (0..)
+            .zip(&mut sites.groups)
+            .filter(|(_, group)| group.rank.latest == rank::MUTED)
+        {
+            if self.windows_seen.0 - group.windows_before.0
+                >= QUIET_WINDOWS << (group.times_muted - 1).min(16)
+            {
                 let work_ns = self.windows_seen.1 - group.windows_before.1;
                 shares.push((group.window_calls as f64 * call_ns / work_ns, id));
                 (group.window_calls, group.windows_before) = (0, self.windows_seen);
@@ -134,22 +162,34 @@ impl Muter {
             left -= share;
             left > 0.0
         };
-        self.to_unmute.extend(shares.into_iter().take_while(fits).map(|it| it.1));
+        self.to_unmute
+            .extend(shares.into_iter().take_while(fits).map(|it| it.1));
     }
 
     /// Asks the process for whatever has become due, unless it is still busy with the last request.
-    pub fn request(&mut self, control: &Control, sites: &mut Sites, level: u32, caught_up: bool, now_ns: u64) {
+    pub fn request(
+        &mut self,
+        control: &Control,
+        sites: &mut Sites,
+        level: u32,
+        caught_up: bool,
+        now_ns: u64,
+    ) {
         if self.pending.is_some() {
             return;
         }
         let epoch = 2 * self.number + 1;
         let mut changed = self.change_ranks(sites, epoch);
-        let unsent = sites.places[self.places_sent..].iter().map(|place| place.group);
-        let unsent: Vec<u32> =
-            unsent.filter(|&group| sites.groups[group as usize].rank.latest > level.min(rank::TRACED)).collect();
+        let unsent = sites.places[self.places_sent..]
+            .iter()
+            .map(|place| place.group);
+        let unsent: Vec<u32> = unsent
+            .filter(|&group| sites.groups[group as usize].rank.latest > level.min(rank::TRACED))
+            .collect();
         let resend = !changed.is_empty() || !unsent.is_empty() || level != self.level;
         self.places_sent = sites.places.len();
-        let may_open = caught_up && level == level::NORMAL && sites.any_muted.latest && changed.is_empty();
+        let may_open =
+            caught_up && level == level::NORMAL && sites.any_muted.latest && changed.is_empty();
         let window_ns = self.windows.due(now_ns).filter(|_| may_open);
         if !resend && window_ns.is_none() {
             return;
@@ -158,12 +198,20 @@ impl Muter {
             self.send_ranks(control, sites, level);
         }
         // A muted function may have turned up at a new address.
-        changed.extend(unsent.into_iter().filter(|&group| sites.groups[group as usize].rank.latest == rank::MUTED));
+        changed.extend(
+            unsent
+                .into_iter()
+                .filter(|&group| sites.groups[group as usize].rank.latest == rank::MUTED),
+        );
         changed.sort_unstable();
         changed.dedup();
         sites.off.change(level == level::OFF, epoch);
         self.number += 1;
-        self.pending = Some(Pending { window: window_ns.is_some(), level, changed });
+        self.pending = Some(Pending {
+            window: window_ns.is_some(),
+            level,
+            changed,
+        });
         let request = &control.request;
         request.level.store(level, Relaxed);
         request.window_ns.store(window_ns.unwrap_or(0), Relaxed);
@@ -186,7 +234,13 @@ impl Muter {
             }
         }
         if !changed.is_empty() {
-            sites.any_muted.change(sites.groups.iter().any(|group| group.rank.latest == rank::MUTED), epoch);
+            sites.any_muted.change(
+                sites
+                    .groups
+                    .iter()
+                    .any(|group| group.rank.latest == rank::MUTED),
+                epoch,
+            );
         }
         changed
     }
@@ -199,7 +253,10 @@ impl Muter {
             control.sites[place.slot].wanted.store(rank, Relaxed);
             self.checks_in_hook |= place.unpatchable && rank > rank::TRACED;
             for &address in &place.instructions {
-                ranks.entry((place.module, address)).and_modify(|least| *least = rank.min(*least)).or_insert(rank);
+                ranks
+                    .entry((place.module, address))
+                    .and_modify(|least| *least = rank.min(*least))
+                    .or_insert(rank);
             }
         }
         for (key @ (module, address), rank) in ranks {
@@ -208,13 +265,27 @@ impl Muter {
                 self.patch_indices.entry(key).or_insert(next);
             }
             if let Some(&index) = self.patch_indices.get(&key) {
-                control.patches[index].store(Patch { address, module, rank }.pack(), Relaxed);
+                control.patches[index].store(
+                    Patch {
+                        address,
+                        module,
+                        rank,
+                    }
+                    .pack(),
+                    Relaxed,
+                );
             }
         }
-        control.patch_count.store(self.patch_indices.len() as u32, Release);
+        control
+            .patch_count
+            .store(self.patch_indices.len() as u32, Release);
     }
 }
 
 fn recorded(level: u32) -> Level {
-    if level == level::OFF { Level::Off } else { Level::Normal }
+    if level == level::OFF {
+        Level::Off
+    } else {
+        Level::Normal
+    }
 }

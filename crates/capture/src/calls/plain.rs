@@ -39,13 +39,20 @@ fn step<'a>(
     counts: &mut [Count],
     burst: &mut Burst,
 ) -> Option<&'a [Record]> {
-    let [record, next_record, after_both @ ..] = records else { return None };
+    let [record, next_record, after_both @ ..] = records else {
+        return None;
+    };
     let Entry { time, what, value } = Entry::peek(record);
     let site = Site::of(what, table).filter(|_| burst.accepts(time))?;
-    let count = counts.get_mut(site.group as usize).filter(|count| count.entries > 0)?;
+    let count = counts
+        .get_mut(site.group as usize)
+        .filter(|count| count.entries > 0)?;
     if site.hook != hook::ENTER {
         site.is_exit().then_some(())?;
-        count.height = count.height.max(stack.try_exit(site.function, value, site.hook == hook::TAIL_EXIT)?);
+        count.height =
+            count
+                .height
+                .max(stack.try_exit(site.function, value, site.hook == hook::TAIL_EXIT)?);
         burst.exit(time);
         erase(record);
         return Some(&records[1..]);
@@ -57,8 +64,9 @@ fn step<'a>(
 
     // Most calls are leaves, which need never go on the stack.
     let next = Entry::peek(next_record);
-    let ends_it =
-        |site: Site| site.is_exit() && entry.is_left_by(site.function, next.value, site.hook == hook::TAIL_EXIT);
+    let ends_it = |site: Site| {
+        site.is_exit() && entry.is_left_by(site.function, next.value, site.hook == hook::TAIL_EXIT)
+    };
     if Site::of(next.what, table).is_some_and(ends_it) && burst.accepts(next.time) {
         stack.pass_leaf();
         burst.exit(next.time);

@@ -91,7 +91,10 @@ impl Process {
     /// Reads each ring once, and acts on what it cost. Returns the most records that one ring had.
     pub fn poll(&mut self, plan: &Plan, scribe: &mut Scribe) -> usize {
         let (now, now_ns) = (scribe.clock.now(), clock::now_ns());
-        let overdue = Ticks(now.0.saturating_sub((HOLE_NS / scribe.clock.ns_per_tick) as u64));
+        let overdue = Ticks(
+            now.0
+                .saturating_sub((HOLE_NS / scribe.clock.ns_per_tick) as u64),
+        );
         // Before reading, so that what the request brought is in the rings.
         let replied = self.muter.has_reply(self.image.control());
         let (lanes, muter, mut context) = self.parts(plan, scribe);
@@ -107,10 +110,17 @@ impl Process {
                 read_until = read_until.min(thread.track.last());
             }
             if let Some(budget) = plan.budget().filter(|_| count >= BATCH && muter.is_idle()) {
-                muter.overspent(scout::hot_groups(&lane.reader, budget, &mut context).unwrap_or_default(), 0.0, now_ns);
+                muter.overspent(
+                    scout::hot_groups(&lane.reader, budget, &mut context).unwrap_or_default(),
+                    0.0,
+                    now_ns,
+                );
             }
-            if let Some(verdict) =
-                lane.thread.as_mut().filter(|_| count > 0).and_then(|thread| thread.review(&mut context))
+            if let Some(verdict) = lane
+                .thread
+                .as_mut()
+                .filter(|_| count > 0)
+                .and_then(|thread| thread.review(&mut context))
             {
                 muter.overspent(verdict.mute, verdict.debt_ns, now_ns);
             }
@@ -122,13 +132,31 @@ impl Process {
         most
     }
 
-    fn steer(&mut self, replied: bool, caught_up: bool, plan: &Plan, scribe: &mut Scribe, now_ns: u64) {
+    fn steer(
+        &mut self,
+        replied: bool,
+        caught_up: bool,
+        plan: &Plan,
+        scribe: &mut Scribe,
+        now_ns: u64,
+    ) {
         let image = self.image.clone();
         let level = plan.level_at(now_ns);
         if replied {
-            let muted_calls = self.threads().map(|thread| std::mem::take(&mut thread.muted_calls)).max().unwrap_or(0);
+            let muted_calls = self
+                .threads()
+                .map(|thread| std::mem::take(&mut thread.muted_calls))
+                .max()
+                .unwrap_or(0);
             let call_ns = f64::from(self.cost.call_ps) / 1000.0;
-            self.muter.settle(image.control(), &mut self.sites, muted_calls, call_ns, &scribe.clock, now_ns);
+            self.muter.settle(
+                image.control(),
+                &mut self.sites,
+                muted_calls,
+                call_ns,
+                &scribe.clock,
+                now_ns,
+            );
         }
         if caught_up && !self.over && plan.is_over(now_ns) {
             // A thread that makes few calls would not notice for a long time.
@@ -143,11 +171,14 @@ impl Process {
         if level == level::OFF {
             self.sites.catch_up(&image, plan, scribe);
         }
-        self.muter.request(image.control(), &mut self.sites, level, caught_up, now_ns);
+        self.muter
+            .request(image.control(), &mut self.sites, level, caught_up, now_ns);
     }
 
     fn threads(&mut self) -> impl Iterator<Item = &mut Thread> {
-        self.lanes.iter_mut().filter_map(|lane| lane.thread.as_mut())
+        self.lanes
+            .iter_mut()
+            .filter_map(|lane| lane.thread.as_mut())
     }
 
     /// Writes out what is pending.
@@ -174,11 +205,19 @@ impl Process {
         }
         let check = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
         if let Some(why) = failure(&control.reply.unwritable) {
-            archive
-                .warn(false, format!("the code of process {pid} cannot be patched ({why}), so its functions {check}"));
+            archive.warn(
+                false,
+                format!(
+                    "the code of process {pid} cannot be patched ({why}), so its functions {check}"
+                ),
+            );
         } else if self.muter.checks_in_hook {
-            archive
-                .warn(false, format!("some hook calls in process {pid} cannot be patched, so those functions {check}"));
+            archive.warn(
+                false,
+                format!(
+                    "some hook calls in process {pid} cannot be patched, so those functions {check}"
+                ),
+            );
         }
         if let Some(why) = failure(&control.uncounted) {
             archive.warn(false, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
@@ -197,18 +236,29 @@ impl Process {
     pub fn end(mut self, gone: bool, plan: &Plan, scribe: &mut Scribe) {
         scribe.clock.sync();
         let now = scribe.clock.now();
-        let exited = Some(Ticks(self.image.control().exited.load(Acquire))).filter(|&time| time.0 != 0 && time <= now);
+        let exited = Some(Ticks(self.image.control().exited.load(Acquire)))
+            .filter(|&time| time.0 != 0 && time <= now);
         let ended = exited.unwrap_or(now);
         let (lanes, _, mut context) = self.parts(plan, scribe);
-        lanes.drain(..).for_each(|mut lane| lane.close(ended, &mut context));
+        lanes
+            .drain(..)
+            .for_each(|mut lane| lane.close(ended, &mut context));
         if self.muter.has_reply(self.image.control()) {
-            self.muter.settle(self.image.control(), &mut self.sites, 0, 0.0, &scribe.clock, clock::now_ns());
+            self.muter.settle(
+                self.image.control(),
+                &mut self.sites,
+                0,
+                0.0,
+                &scribe.clock,
+                clock::now_ns(),
+            );
         }
         self.muter.track.push(ended, Event::Level(Level::Off));
         self.flush(scribe);
 
         if gone {
-            self.member.end(scribe.clock.map.nanoseconds(ended), exited.is_none());
+            self.member
+                .end(scribe.clock.map.nanoseconds(ended), exited.is_none());
         } else {
             // Its agent then sees at once that the recorder has gone.
             sys::wake(&self.image.control().request.number);
@@ -218,5 +268,6 @@ impl Process {
 
 /// The last reason, if it ever failed.
 pub fn failure(failures: &Failures) -> Option<std::io::Error> {
-    (failures.count.load(Relaxed) > 0).then(|| std::io::Error::from_raw_os_error(failures.errno.load(Relaxed)))
+    (failures.count.load(Relaxed) > 0)
+        .then(|| std::io::Error::from_raw_os_error(failures.errno.load(Relaxed)))
 }

@@ -24,28 +24,53 @@ const SLOTS: usize = 4096;
 
 /// Each eight bytes are a step: what to write, how to change the time, a detail, and a value.
 pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
-    let run = Run { settings: Settings { budget: 0.05, ..Settings::default() }, ..Run::default() };
+    let run = Run {
+        settings: Settings {
+            budget: 0.05,
+            ..Settings::default()
+        },
+        ..Run::default()
+    };
     let archive = Arc::new(Archive::new(file, Path::new(""), &run)?);
     let (namer, naming) = Namer::start(archive.clone())?;
     let mut scribe = Scribe::new(archive.clone(), namer.clone());
     let plan = Plan::new(&run, &scribe, true);
-    let image = Arc::new(Image::new(Segment::create(size_of::<Control>(), 0o600)?).expect("it has that size"));
-    let (control, ring) = (image.control(), Segment::create(Ring::RECORDS_AT + SLOTS * size_of::<Record>(), 0o600)?);
+    let image = Arc::new(
+        Image::new(Segment::create(size_of::<Control>(), 0o600)?).expect("it has that size"),
+    );
+    let (control, ring) = (
+        image.control(),
+        Segment::create(Ring::RECORDS_AT + SLOTS * size_of::<Record>(), 0o600)?,
+    );
     let member = Roster::new(archive.clone()).process(Side::Tracer, image.pid, Vec::new(), 0);
     let mut process = Process::new(image.clone(), member, 0, level::NORMAL, &plan, &mut scribe);
     process.add_ring(RingReader::new(Segment::attach(ring.id())?).expect("it has enough slots"));
     control.header.magic.store(CONTROL_MAGIC, Relaxed);
-    let (header, records) = (ring.view::<Ring>().expect("it has that size"), ring.slice::<Record>(Ring::RECORDS_AT));
+    let (header, records) = (
+        ring.view::<Ring>().expect("it has that size"),
+        ring.slice::<Record>(Ring::RECORDS_AT),
+    );
     let (mut time, mut slot) = (scribe.clock.now().0, 0);
     for &[action, shift, low, high, value @ ..] in bytes.as_chunks::<8>().0 {
-        let (detail, value, site) = (u16::from_le_bytes([low, high]), u32::from_le_bytes(value), action % SITES);
-        let (shared, wide) = (&control.sites[usize::from(site)], u64::from(value).rotate_left(shift.into()));
+        let (detail, value, site) = (
+            u16::from_le_bytes([low, high]),
+            u32::from_le_bytes(value),
+            action % SITES,
+        );
+        let (shared, wide) = (
+            &control.sites[usize::from(site)],
+            u64::from(value).rotate_left(shift.into()),
+        );
         time = time.wrapping_add_signed(i64::from(detail.cast_signed()) << (shift % 64));
         let mut write = |what| {
             records[slot].what.store(what, Relaxed);
             records[slot].value.store(value, Relaxed);
             records[slot].time.store(time, Relaxed);
-            slot = if what == marker::WRAP { 0 } else { (slot + 1) % SLOTS };
+            slot = if what == marker::WRAP {
+                0
+            } else {
+                (slot + 1) % SLOTS
+            };
         };
         match action {
             0..160 => write(u32::from(site) * Record::SITE_STEP),

@@ -60,7 +60,12 @@ pub struct RingReader {
 impl RingReader {
     pub fn new(segment: Segment) -> Option<Self> {
         segment.populate();
-        let reader = Self { segment, lap_start: 0, index: 0, earliest: 1 };
+        let reader = Self {
+            segment,
+            lap_start: 0,
+            index: 0,
+            earliest: 1,
+        };
         (reader.records().len() >= FEWEST_SLOTS).then_some(reader)
     }
 
@@ -90,10 +95,15 @@ impl RingReader {
         let records = self.records();
         let ahead = move |by: usize| Entry::peek(&records[(self.index + by) % records.len()]);
         // The slots after a wrap stay empty, so two that are far apart are looked at.
-        let blocks = (1..records.len() / count)
-            .take_while(|block| ahead(block * count).time.0 != 0 || ahead(block * count + count / 2).time.0 != 0);
+        let blocks = (1..records.len() / count).take_while(|block| {
+            ahead(block * count).time.0 != 0 || ahead(block * count + count / 2).time.0 != 0
+        });
         let end = blocks.last().filter(|&block| block >= 4)? * count;
-        Some((end - count..end).map(ahead).filter(|entry| entry.time.0 != 0))
+        Some(
+            (end - count..end)
+                .map(ahead)
+                .filter(|entry| entry.time.0 != 0),
+        )
     }
 
     /// Passes about `most` records to `sink`, frees their slots, and returns how many there were.
@@ -109,32 +119,47 @@ impl RingReader {
             match run.get(plain).map(|record| (record, Entry::peek(record))) {
                 None => {}
                 Some((_, entry)) if entry.time.0 < self.earliest => {
-                    let Some((index, time)) = self.end_of_hole(records, overdue) else { break };
+                    let Some((index, time)) = self.end_of_hole(records, overdue) else {
+                        break;
+                    };
                     (self.index, self.earliest) = (index, time.min(overdue.0).max(1));
                 }
                 Some((record, entry)) => {
                     erase(record);
                     (count, self.index) = (count + 1, self.index + 1);
-                    if entry.what == marker::WRAP { self.index = records.len() } else { sink.take(entry) }
+                    if entry.what == marker::WRAP {
+                        self.index = records.len()
+                    } else {
+                        sink.take(entry)
+                    }
                 }
             }
             if self.index == records.len() {
                 (self.lap_start, self.index) = (self.lap_start + records.len() as u64, 0);
             }
         }
-        self.header().tail.position.store(self.lap_start + self.index as u64, Release);
+        self.header()
+            .tail
+            .position
+            .store(self.lap_start + self.index as u64, Release);
         count
     }
 
     /// The index and time of the record after the empty slot here, if it is time to pass over it.
     #[cold]
     fn end_of_hole(&self, records: &[Record], overdue: Ticks) -> Option<(usize, u64)> {
-        let written =
-            |index: usize| records.get(index).map(|it| it.time.load(Acquire)).filter(|&time| time >= self.earliest);
-        let (index, time) =
-            (self.index + 1..=self.index + WIDEST_HOLE).find_map(|index| Some((index, written(index)?)))?;
-        let given_up = time < overdue.0 || written((index + RECORDS_PAST_HOLE) % records.len()).is_some();
+        let written = |index: usize| {
+            records
+                .get(index)
+                .map(|it| it.time.load(Acquire))
+                .filter(|&time| time >= self.earliest)
+        };
+        let (index, time) = (self.index + 1..=self.index + WIDEST_HOLE)
+            .find_map(|index| Some((index, written(index)?)))?;
+        let given_up =
+            time < overdue.0 || written((index + RECORDS_PAST_HOLE) % records.len()).is_some();
         // The writer may simply have caught up meanwhile.
-        (given_up && (self.index..index).all(|index| written(index).is_none())).then_some((index, time))
+        (given_up && (self.index..index).all(|index| written(index).is_none()))
+            .then_some((index, time))
     }
 }

@@ -22,7 +22,12 @@ pub fn hot_groups(reader: &RingReader, budget: f64, context: &mut Context) -> Op
     for entry in reader.newest(SAMPLE)? {
         span = Some((span.map_or(entry.time, |(first, _)| first), entry.time));
         if Site::of(entry.what, &context.sites.table).is_some_and(|site| site.hook == 0) {
-            context.sites.learn((entry.what / Record::SITE_STEP) as usize, context.image, context.plan, context.scribe);
+            context.sites.learn(
+                (entry.what / Record::SITE_STEP) as usize,
+                context.image,
+                context.plan,
+                context.scribe,
+            );
         }
         let site = Site::of(entry.what, &context.sites.table).unwrap_or_default();
         if site.hook == hook::ENTER {
@@ -39,6 +44,9 @@ pub fn hot_groups(reader: &RingReader, budget: f64, context: &mut Context) -> Op
             }
         }
     }
-    let elapsed_ns = context.scribe.clock.span_ns(span?.1.0.checked_sub(span?.0.0)?);
+    let elapsed_ns = context
+        .scribe
+        .clock
+        .span_ns(span?.1.0.checked_sub(span?.0.0)?);
     Some(spending.choose(elapsed_ns - muted_calls * call_ns, call_ns))
 }

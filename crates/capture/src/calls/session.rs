@@ -19,7 +19,11 @@ impl Session {
         // Root's descendants may become anyone. The secret keeps other users' segments out.
         let mode = if sys::user() == 0 { 0o666 } else { 0o600 };
         let segment = Segment::create(size_of::<abi::Session>(), mode)?;
-        let session = Self { segment, tag: sys::random()? | 1, secret: sys::random()? };
+        let session = Self {
+            segment,
+            tag: sys::random()? | 1,
+            secret: sys::random()?,
+        };
         session.shared().tag.store(session.tag, Release);
         Ok(session)
     }

@@ -31,11 +31,15 @@ impl Site {
     /// The site that a record names. One that is yet to be learned has no hook.
     #[inline(always)]
     pub fn of(what: u32, table: &SiteTable) -> Option<Self> {
-        let &[function, group, frame_bytes, flags] = table.get((what / Record::SITE_STEP) as usize)?;
+        let &[function, group, frame_bytes, flags] =
+            table.get((what / Record::SITE_STEP) as usize)?;
         Some(Self {
             function: FunctionId(function),
             group,
-            shape: Shape { frame_bytes, play: flags >> 8 },
+            shape: Shape {
+                frame_bytes,
+                play: flags >> 8,
+            },
             hook: flags as u8,
         })
     }
@@ -52,7 +56,13 @@ impl Site {
 
     #[inline(always)]
     pub fn entry(&self, what: u32, stack: u32) -> Entry {
-        Entry { function: self.function, group: self.group, site: what, shape: self.shape, stack }
+        Entry {
+            function: self.function,
+            group: self.group,
+            site: what,
+            shape: self.shape,
+            stack,
+        }
     }
 }
 
@@ -109,7 +119,9 @@ impl Sites {
 
     /// Learns the sites that the process has met but may not have recorded.
     pub fn catch_up(&mut self, image: &Image, plan: &Plan, scribe: &Scribe) {
-        let listed = image.control().site_order[self.listed..].iter().map(|entry| entry.load(Acquire));
+        let listed = image.control().site_order[self.listed..]
+            .iter()
+            .map(|entry| entry.load(Acquire));
         for slot in listed.map_while(|entry| entry.checked_sub(1)) {
             self.listed += 1;
             self.learn(slot as usize, image, plan, scribe);
@@ -117,19 +129,37 @@ impl Sites {
     }
 
     #[cold]
-    pub fn learn(&mut self, slot: usize, image: &Image, plan: &Plan, scribe: &Scribe) -> Option<()> {
-        let shared = image.control().sites.get(slot).filter(|_| self.table[slot][3] == 0)?;
-        let mut site = Site { hook: shared.hook.load(Relaxed), shape: Shape::inlined(false), ..Site::default() };
+    pub fn learn(
+        &mut self,
+        slot: usize,
+        image: &Image,
+        plan: &Plan,
+        scribe: &Scribe,
+    ) -> Option<()> {
+        let shared = image
+            .control()
+            .sites
+            .get(slot)
+            .filter(|_| self.table[slot][3] == 0)?;
+        let mut site = Site {
+            hook: shared.hook.load(Relaxed),
+            shape: Shape::inlined(false),
+            ..Site::default()
+        };
         if matches!(site.hook, hook::ENTER | hook::EXIT | hook::TAIL_EXIT) {
             let module = shared.function_module.load(Relaxed);
             let loaded = image.module(module);
             let file = loaded.as_ref().map(|loaded| &loaded.file);
-            let address =
-                FileAddress::from_run_time(shared.function.load(Relaxed), loaded.as_ref().map_or(0, |it| it.bias));
+            let address = FileAddress::from_run_time(
+                shared.function.load(Relaxed),
+                loaded.as_ref().map_or(0, |it| it.bias),
+            );
             let name;
             (site.function, name) = scribe.namer.function(&scribe.archive, file, address)?;
             let name = name.unwrap_or_else(|| {
-                let file_name = file.and_then(|file| file.path.file_name()).unwrap_or_default();
+                let file_name = file
+                    .and_then(|file| file.path.file_name())
+                    .unwrap_or_default();
                 format!("{}+{:#x}", file_name.display(), address.0)
             });
             site.group = self.group(module, &name, site.function, plan);
@@ -139,8 +169,17 @@ impl Sites {
 
             let module = shared.address_module.load(Relaxed);
             let unpatchable = site.hook != hook::TAIL_EXIT;
-            let mut place = Place { slot, group: site.group, module, instructions: Vec::new(), unpatchable };
-            if let Some(host) = image.module(module).filter(|_| site.hook != hook::TAIL_EXIT) {
+            let mut place = Place {
+                slot,
+                group: site.group,
+                module,
+                instructions: Vec::new(),
+                unpatchable,
+            };
+            if let Some(host) = image
+                .module(module)
+                .filter(|_| site.hook != hook::TAIL_EXIT)
+            {
                 inspect(shared, &host, &name, &mut site.shape, &mut place);
             }
             self.places.push(place);
@@ -149,20 +188,36 @@ impl Sites {
         } else if !matches!(site.hook, hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT) {
             return None;
         }
-        self.table[slot] =
-            [site.function.0, site.group, site.shape.frame_bytes, site.shape.play << 8 | u32::from(site.hook)];
+        self.table[slot] = [
+            site.function.0,
+            site.group,
+            site.shape.frame_bytes,
+            site.shape.play << 8 | u32::from(site.hook),
+        ];
         Some(())
     }
 
     fn group(&mut self, module: u16, name: &str, function: FunctionId, plan: &Plan) -> u32 {
-        let id = *self.group_ids.entry((module, name.to_owned())).or_insert_with(|| {
-            let kept = plan.keep.matches(name) | plan.triggers.matches(name);
-            let is_listed = plan.settings.muted.iter().flatten().any(|it| it == name);
-            let is_skipped = !kept && (plan.skip.matches(name) || is_listed || plan.settings.calls == Calls::Off);
-            let rank = if is_skipped { rank::SKIPPED } else { rank::TRACED };
-            self.groups.push(Group { rank: Staged::new(rank), kept, ..Group::default() });
-            self.groups.len() as u32 - 1
-        });
+        let id = *self
+            .group_ids
+            .entry((module, name.to_owned()))
+            .or_insert_with(|| {
+                let kept = plan.keep.matches(name) | plan.triggers.matches(name);
+                let is_listed = plan.settings.muted.iter().flatten().any(|it| it == name);
+                let is_skipped = !kept
+                    && (plan.skip.matches(name) || is_listed || plan.settings.calls == Calls::Off);
+                let rank = if is_skipped {
+                    rank::SKIPPED
+                } else {
+                    rank::TRACED
+                };
+                self.groups.push(Group {
+                    rank: Staged::new(rank),
+                    kept,
+                    ..Group::default()
+                });
+                self.groups.len() as u32 - 1
+            });
         let functions = &mut self.groups[id as usize].functions;
         if !functions.contains(&function) {
             functions.push(function);
@@ -172,7 +227,13 @@ impl Sites {
 }
 
 /// Reads the code around a hook call.
-fn inspect(shared: &abi::Site, host: &Loaded, name: &str, shape: &mut Shape, place: &mut Place) -> Option<()> {
+fn inspect(
+    shared: &abi::Site,
+    host: &Loaded,
+    name: &str,
+    shape: &mut Shape,
+    place: &mut Place,
+) -> Option<()> {
     let after = FileAddress::from_run_time(
         shared.address.load(Acquire) & !(abi::Site::RETIRED | abi::Site::COUNTED),
         host.bias,
@@ -183,16 +244,22 @@ fn inspect(shared: &abi::Site, host: &Loaded, name: &str, shape: &mut Shape, pla
         place.instructions.push(call.at_run_time(host.bias));
         place.unpatchable = false;
     }
-    (_, shape.frame_bytes) =
-        body.first_call.filter(|call| call.0 == after && shared.hook.load(Relaxed) == hook::ENTER)?;
+    (_, shape.frame_bytes) = body
+        .first_call
+        .filter(|call| call.0 == after && shared.hook.load(Relaxed) == hook::ENTER)?;
     // A tail call of the exit hook belongs to the function that the code is, or is a clone of.
     let is_clone = || {
-        host.file
-            .name_at(start)
-            .is_some_and(|it| it.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' '])))
+        host.file.name_at(start).is_some_and(|it| {
+            it.strip_prefix(name)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
+        })
     };
     if start.at_run_time(host.bias) == shared.function.load(Relaxed) || is_clone() {
-        place.instructions.extend(body.jumps_out.iter().map(|jump| jump.at_run_time(host.bias)));
+        place.instructions.extend(
+            body.jumps_out
+                .iter()
+                .map(|jump| jump.at_run_time(host.bias)),
+        );
     }
     Some(())
 }

@@ -30,7 +30,14 @@ pub struct Shape {
 
 impl Shape {
     pub fn inlined(moves_stack: bool) -> Self {
-        Self { frame_bytes: 0, play: if moves_stack { DYNAMIC_BYTES } else { ARGUMENT_BYTES } as u32 }
+        Self {
+            frame_bytes: 0,
+            play: if moves_stack {
+                DYNAMIC_BYTES
+            } else {
+                ARGUMENT_BYTES
+            } as u32,
+        }
     }
 }
 
@@ -106,7 +113,10 @@ impl Stack {
     #[inline(always)]
     pub fn fits(&self, entry: &Entry) -> bool {
         self.frames.len() < MAX_DEPTH - 1
-            && self.frames.last().is_none_or(|top| top.is_just_above(entry.return_slot()))
+            && self
+                .frames
+                .last()
+                .is_none_or(|top| top.is_just_above(entry.return_slot()))
             && self.depth_of_same_site(entry).is_none()
     }
 
@@ -121,7 +131,8 @@ impl Stack {
     /// Closes the innermost call if this is plainly its exit, and returns as [`Self::exit`] does.
     #[inline(always)]
     pub fn try_exit(&mut self, function: FunctionId, stack: u32, tail: bool) -> Option<u32> {
-        (self.frames.last()?.entry.is_left_by(function, stack, tail) && self.frames.len() > self.floor)
+        (self.frames.last()?.entry.is_left_by(function, stack, tail)
+            && self.frames.len() > self.floor)
             .then(|| self.pop())
     }
 
@@ -129,8 +140,12 @@ impl Stack {
     #[inline(always)]
     fn depth_of_same_site(&self, entry: &Entry) -> Option<usize> {
         let same_frame = |frame: &&Frame| entry.is_inlined() && frame.entry.stack == entry.stack;
-        let from_top =
-            self.frames.iter().rev().take_while(same_frame).position(|frame| frame.entry.site == entry.site)?;
+        let from_top = self
+            .frames
+            .iter()
+            .rev()
+            .take_while(same_frame)
+            .position(|frame| frame.entry.site == entry.site)?;
         Some(self.frames.len() - 1 - from_top)
     }
 
@@ -139,10 +154,18 @@ impl Stack {
         let mut room = 0;
         if entry.is_inlined() {
             // It dies with its host. On another stack than the top frame's, the difference is huge.
-            room =
-                self.frames.last().map_or(u32::MAX, |top| top.ceiling.wrapping_sub(entry.stack)).min(entry.shape.play);
+            room = self
+                .frames
+                .last()
+                .map_or(u32::MAX, |top| top.ceiling.wrapping_sub(entry.stack))
+                .min(entry.shape.play);
         }
-        self.frames.push(Frame { entry, ceiling: entry.stack.wrapping_add(room), height: 0, unseen: false });
+        self.frames.push(Frame {
+            entry,
+            ceiling: entry.stack.wrapping_add(room),
+            height: 0,
+            unseen: false,
+        });
     }
 
     #[inline(always)]
@@ -156,7 +179,9 @@ impl Stack {
 
     /// The function and stack position of each open call, outermost first.
     pub fn open_calls(&self) -> impl Iterator<Item = (FunctionId, u32)> {
-        self.frames.iter().map(|frame| (frame.entry.function, frame.entry.position()))
+        self.frames
+            .iter()
+            .map(|frame| (frame.entry.function, frame.entry.position()))
     }
 
     /// Passes on the entry, after closing the calls that it shows to be over.
@@ -166,7 +191,10 @@ impl Stack {
         if let Some(depth) = self.depth_of_same_site(&entry) {
             self.close_to(depth, Ending::Inferred, emit);
         }
-        emit(Event::Enter { function: entry.function, stack: entry.position() });
+        emit(Event::Enter {
+            function: entry.function,
+            stack: entry.position(),
+        });
         if self.frames.len() < MAX_DEPTH - 1 {
             self.push(entry);
         } else {
@@ -177,33 +205,63 @@ impl Stack {
 
     /// A call back on an earlier stack shows that a signal handler jumped out, or that a coroutine yielded.
     fn close_on_other_stacks(&mut self, slot: u32, emit: &mut impl FnMut(Event)) {
-        let Some(host) = self.frames.iter().rposition(|frame| frame.is_just_above(slot)) else { return };
-        let is_elsewhere = |frame: &Frame| self.frames[host].ceiling.wrapping_sub(frame.ceiling) > DYNAMIC_BYTES as u32;
+        let Some(host) = self
+            .frames
+            .iter()
+            .rposition(|frame| frame.is_just_above(slot))
+        else {
+            return;
+        };
+        let is_elsewhere = |frame: &Frame| {
+            self.frames[host].ceiling.wrapping_sub(frame.ceiling) > DYNAMIC_BYTES as u32
+        };
         if let Some(after) = self.frames[host..].iter().position(is_elsewhere) {
             self.close_to(host + after, Ending::Inferred, emit);
         }
     }
 
     fn close_dead(&mut self, slot: u32, emit: &mut impl FnMut(Event)) {
-        let below = self.frames.iter().enumerate().rev().take_while(|it| above(slot, it.1.ceiling) > 0);
+        let below = self
+            .frames
+            .iter()
+            .enumerate()
+            .rev()
+            .take_while(|it| above(slot, it.1.ceiling) > 0);
         // A large frame may hold a coroutine's or a signal handler's stack.
-        let holds_stack =
-            |entry: &Entry| entry.shape.frame_bytes > SMALLEST_STACK_BYTES && above(entry.return_slot(), slot) > 0;
+        let holds_stack = |entry: &Entry| {
+            entry.shape.frame_bytes > SMALLEST_STACK_BYTES && above(entry.return_slot(), slot) > 0
+        };
         let replaced = below
-            .filter(|it| above(slot, it.1.entry.return_slot()) < SAME_STACK_BYTES && !holds_stack(&it.1.entry))
+            .filter(|it| {
+                above(slot, it.1.entry.return_slot()) < SAME_STACK_BYTES
+                    && !holds_stack(&it.1.entry)
+            })
             .last();
         if let Some((depth, _)) = replaced {
             // A function that calls `setjmp` is never inlined, so a jump leaves the inlined calls too.
-            let host = self.frames[..depth].iter().rposition(|frame| !frame.entry.is_inlined());
-            let in_host = |host: &usize| self.frames[*host].entry.stack == self.frames[depth - 1].entry.stack;
-            self.close_to(host.filter(in_host).map_or(depth, |host| host + 1), Ending::Inferred, emit);
+            let host = self.frames[..depth]
+                .iter()
+                .rposition(|frame| !frame.entry.is_inlined());
+            let in_host =
+                |host: &usize| self.frames[*host].entry.stack == self.frames[depth - 1].entry.stack;
+            self.close_to(
+                host.filter(in_host).map_or(depth, |host| host + 1),
+                Ending::Inferred,
+                emit,
+            );
         }
     }
 
     /// Passes on an exit. With `tail`, the hook was jumped to, and `stack` holds the return address.
     ///
     /// Returns how many levels of calls were made under the one that ended.
-    pub fn exit(&mut self, function: FunctionId, stack: u32, tail: bool, emit: &mut impl FnMut(Event)) -> u32 {
+    pub fn exit(
+        &mut self,
+        function: FunctionId,
+        stack: u32,
+        tail: bool,
+        emit: &mut impl FnMut(Event),
+    ) -> u32 {
         if let Some(height) = self.try_exit(function, stack, tail) {
             emit(Event::Exit);
             return height;
@@ -230,14 +288,23 @@ impl Stack {
         let named = |it: &(usize, &Frame)| it.1.entry.function == function && !it.1.unseen;
         let found = if tail {
             // A prologue that aligns or probes the stack is longer than it reads.
-            let left = frames().take_while(|it| above(stack, it.1.entry.stack) > 0).filter(named);
-            let outermost = left.filter(|it| above(stack, it.1.entry.return_slot()) < DYNAMIC_BYTES).last();
-            outermost.or_else(|| frames().filter(named).find(|it| it.1.entry.return_slot() == stack))
+            let left = frames()
+                .take_while(|it| above(stack, it.1.entry.stack) > 0)
+                .filter(named);
+            let outermost = left
+                .filter(|it| above(stack, it.1.entry.return_slot()) < DYNAMIC_BYTES)
+                .last();
+            outermost.or_else(|| {
+                frames()
+                    .filter(named)
+                    .find(|it| it.1.entry.return_slot() == stack)
+            })
         } else {
             let offset = |it: &(usize, &Frame)| above(it.1.entry.stack, stack);
             // Only an inlined call can have begun with arguments pushed that are popped by now.
             let fits = |it: &(usize, &Frame)| {
-                offset(it).unsigned_abs() <= it.1.entry.shape.play && (offset(it) >= 0 || it.1.entry.is_inlined())
+                offset(it).unsigned_abs() <= it.1.entry.shape.play
+                    && (offset(it) >= 0 || it.1.entry.is_inlined())
             };
             frames().filter(named).find(fits)
         };
@@ -248,9 +315,15 @@ impl Stack {
     fn close_to(&mut self, depth: usize, ending: Ending, emit: &mut impl FnMut(Event)) {
         loop {
             let deeper = self.frames.len() > depth;
-            let Some(frame) = self.frames.pop_if(|top| deeper || top.unseen) else { break };
+            let Some(frame) = self.frames.pop_if(|top| deeper || top.unseen) else {
+                break;
+            };
             self.too_deep = 0;
-            emit(Event::Close(if frame.unseen { Ending::Unseen } else { ending }));
+            emit(Event::Close(if frame.unseen {
+                Ending::Unseen
+            } else {
+                ending
+            }));
         }
         if self.floor > self.frames.len() {
             self.find_floor();
@@ -258,7 +331,11 @@ impl Stack {
     }
 
     fn find_floor(&mut self) {
-        self.floor = self.frames.iter().rposition(|frame| frame.unseen).map_or(0, |depth| depth + 2);
+        self.floor = self
+            .frames
+            .iter()
+            .rposition(|frame| frame.unseen)
+            .map_or(0, |depth| depth + 2);
     }
 
     pub fn close_all(&mut self, ending: Ending, emit: &mut impl FnMut(Event)) {
@@ -267,7 +344,11 @@ impl Stack {
 
     /// Gives up on the exits of the open calls whose group `is_hidden`.
     pub fn forget(&mut self, is_hidden: impl Fn(u32) -> bool, emit: &mut impl FnMut(Event)) {
-        for frame in self.frames.iter_mut().filter(|frame| !frame.unseen && is_hidden(frame.entry.group)) {
+        for frame in self
+            .frames
+            .iter_mut()
+            .filter(|frame| !frame.unseen && is_hidden(frame.entry.group))
+        {
             frame.unseen = true;
         }
         self.find_floor();

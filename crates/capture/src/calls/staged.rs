@@ -10,12 +10,20 @@ pub struct Staged<T> {
 
 impl<T: Copy + PartialEq> Staged<T> {
     pub fn new(value: T) -> Self {
-        Self { latest: value, since: 0, earlier: Vec::new() }
+        Self {
+            latest: value,
+            since: 0,
+            earlier: Vec::new(),
+        }
     }
 
     #[inline(always)]
     pub fn at(&self, epoch: u32) -> T {
-        if epoch >= self.since { self.latest } else { self.earlier_at(epoch) }
+        if epoch >= self.since {
+            self.latest
+        } else {
+            self.earlier_at(epoch)
+        }
     }
 
     #[inline(never)]
@@ -25,8 +33,15 @@ impl<T: Copy + PartialEq> Staged<T> {
 
     /// Whether it had `value` at any time from the start of epoch `from` to the end of epoch `to`.
     pub fn was(&self, value: T, from: u32, to: u32) -> bool {
-        let ends = self.earlier.iter().map(|it| it.0).filter(|&end| from < end && end <= to);
-        [from].into_iter().chain(ends).any(|epoch| self.at(epoch) == value)
+        let ends = self
+            .earlier
+            .iter()
+            .map(|it| it.0)
+            .filter(|&end| from < end && end <= to);
+        [from]
+            .into_iter()
+            .chain(ends)
+            .any(|epoch| self.at(epoch) == value)
     }
 
     pub fn change(&mut self, value: T, epoch: u32) {
@@ -46,7 +61,10 @@ mod tests {
         let mut muted = Staged::new(false);
         muted.change(true, 3);
         muted.change(false, 7);
-        assert_eq!([2, 3, 6, 7].map(|epoch| muted.at(epoch)), [false, true, true, false]);
+        assert_eq!(
+            [2, 3, 6, 7].map(|epoch| muted.at(epoch)),
+            [false, true, true, false]
+        );
         assert_eq!(
             [(0, 2), (2, 8), (6, 8), (7, 9)].map(|(from, to)| muted.was(true, from, to)),
             [false, true, true, false]

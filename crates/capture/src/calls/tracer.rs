@@ -55,7 +55,11 @@ impl Plan {
     }
 
     pub fn level_at(&self, now_ns: u64) -> u32 {
-        if (self.from_ns..self.to_ns).contains(&now_ns) { level::NORMAL } else { level::OFF }
+        if (self.from_ns..self.to_ns).contains(&now_ns) {
+            level::NORMAL
+        } else {
+            level::OFF
+        }
     }
 
     pub fn is_over(&self, now_ns: u64) -> bool {
@@ -63,12 +67,17 @@ impl Plan {
     }
 
     pub fn budget(&self) -> Option<f64> {
-        (self.settings.calls == Calls::Auto && self.settings.muted.is_none()).then_some(self.settings.budget)
+        (self.settings.calls == Calls::Auto && self.settings.muted.is_none())
+            .then_some(self.settings.budget)
     }
 
     /// At full speed, a megabyte lasts about a millisecond.
     pub fn ring_bytes(&self) -> u32 {
-        if self.settings.calls == Calls::Auto { 16 << 20 } else { 64 << 20 }
+        if self.settings.calls == Calls::Auto {
+            16 << 20
+        } else {
+            64 << 20
+        }
     }
 }
 
@@ -85,9 +94,17 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(session: &Arc<Session>, commons: &Commons, sampling: &Arc<Sampling>) -> Result<Self, Error> {
+    pub fn start(
+        session: &Arc<Session>,
+        commons: &Commons,
+        sampling: &Arc<Sampling>,
+    ) -> Result<Self, Error> {
         let scribe = Scribe::new(commons.archive.clone(), commons.namer.clone());
-        let plan = Arc::new(Plan::new(&commons.run, &scribe, sampling.plan.readable_counters().next().is_some()));
+        let plan = Arc::new(Plan::new(
+            &commons.run,
+            &scribe,
+            sampling.plan.readable_counters().next().is_some(),
+        ));
         let arrivals = doorman::start(session.clone(), plan.clone(), commons, sampling.clone())
             .map_err(Error::system("start a thread"))?;
         Ok(Self {
@@ -113,13 +130,19 @@ impl Tracer {
             self.call_roll();
         }
         self.admit();
-        let most =
-            self.processes.iter_mut().map(|process| process.poll(&self.plan, &mut self.scribe)).max().unwrap_or(0);
+        let most = self
+            .processes
+            .iter_mut()
+            .map(|process| process.poll(&self.plan, &mut self.scribe))
+            .max()
+            .unwrap_or(0);
         if most >= BUSY_RECORDS {
             self.busy = Some(Instant::now());
         }
         let now_ns = clock::now_ns();
-        let next_change = [self.plan.from_ns, self.plan.to_ns].into_iter().find_map(|time| time.checked_sub(now_ns));
+        let next_change = [self.plan.from_ns, self.plan.to_ns]
+            .into_iter()
+            .find_map(|time| time.checked_sub(now_ns));
         match most {
             BATCH.. => Duration::ZERO,
             _ if self.busy.is_some_and(|since| since.elapsed() < DOZE / 2) => POLL,
@@ -128,18 +151,38 @@ impl Tracer {
     }
 
     pub fn rest(&self, pause: Duration) {
-        if pause > POLL { self.session.doze(pause) } else { std::thread::sleep(pause) }
+        if pause > POLL {
+            self.session.doze(pause)
+        } else {
+            std::thread::sleep(pause)
+        }
     }
 
     fn admit(&mut self) {
         for arrival in self.arrivals.try_iter() {
             match arrival {
-                Arrival::Process { image, member, began_ns, level } => {
+                Arrival::Process {
+                    image,
+                    member,
+                    began_ns,
+                    level,
+                } => {
                     self.admitted += 1;
-                    self.processes.push(Process::new(image, member, began_ns, level, &self.plan, &mut self.scribe));
+                    self.processes.push(Process::new(
+                        image,
+                        member,
+                        began_ns,
+                        level,
+                        &self.plan,
+                        &mut self.scribe,
+                    ));
                 }
                 Arrival::Ring(control, reader) => {
-                    if let Some(process) = self.processes.iter_mut().find(|it| it.image.segment.id() == control) {
+                    if let Some(process) = self
+                        .processes
+                        .iter_mut()
+                        .find(|it| it.image.segment.id() == control)
+                    {
                         process.add_ring(reader);
                     }
                 }
@@ -151,19 +194,31 @@ impl Tracer {
     fn call_roll(&mut self) {
         self.roll_called = Instant::now();
         self.admit();
-        let gone: Vec<_> =
-            (0..self.processes.len()).filter(|&index| !self.processes[index].image.segment.has_other_users()).collect();
+        let gone: Vec<_> = (0..self.processes.len())
+            .filter(|&index| !self.processes[index].image.segment.has_other_users())
+            .collect();
         // A ring may have arrived just before its process ended.
         self.admit();
         for index in gone.into_iter().rev() {
-            self.processes.remove(index).end(true, &self.plan, &mut self.scribe);
+            self.processes
+                .remove(index)
+                .end(true, &self.plan, &mut self.scribe);
         }
     }
 
     pub fn flush(&mut self) {
-        self.processes.iter_mut().for_each(|process| process.flush(&mut self.scribe));
-        let until = self.processes.iter().map(|process| process.read_until).min().unwrap_or(self.scribe.clock.now());
-        self.scribe.archive.reached(Side::Tracer, self.scribe.clock.map.nanoseconds(until));
+        self.processes
+            .iter_mut()
+            .for_each(|process| process.flush(&mut self.scribe));
+        let until = self
+            .processes
+            .iter()
+            .map(|process| process.read_until)
+            .min()
+            .unwrap_or(self.scribe.clock.now());
+        self.scribe
+            .archive
+            .reached(Side::Tracer, self.scribe.clock.map.nanoseconds(until));
     }
 
     pub fn finish(mut self) -> Totals {
@@ -178,7 +233,10 @@ impl Tracer {
         }
         for (flag, patterns) in [("--keep", &self.plan.keep), ("--skip", &self.plan.skip)] {
             for pattern in patterns.unmatched() {
-                self.scribe.archive.warn(false, format!("{flag} {pattern} matched no function that was called"));
+                self.scribe.archive.warn(
+                    false,
+                    format!("{flag} {pattern} matched no function that was called"),
+                );
             }
         }
         Totals {

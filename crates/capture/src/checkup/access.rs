@@ -21,7 +21,10 @@ pub fn findings(machine: &Machine) -> Vec<Finding> {
             rate: Rate::Frequency(999),
             contents: Contents::Address,
         };
-        probe(&request(Event::parse(name, machine).expect("it is a common event")), &cpus)
+        probe(
+            &request(Event::parse(name, machine).expect("it is a common event")),
+            &cpus,
+        )
     };
     let allowed = opens("cpu-clock", false);
     let pmu = match machine.core_pmu_names() {
@@ -51,7 +54,10 @@ pub fn findings(machine: &Machine) -> Vec<Finding> {
             "user stacks and scheduling work, but the kernel's time is one row",
             "sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0",
         ),
-        _ => good("permissions", "user and kernel stacks and scheduling all work"),
+        _ => good(
+            "permissions",
+            "user and kernel stacks and scheduling all work",
+        ),
     };
     let clock = if HookClock::start().uses_kernel_clock {
         limited(
@@ -67,11 +73,24 @@ pub fn findings(machine: &Machine) -> Vec<Finding> {
 
 fn locked_memory(machine: &Machine) -> Finding {
     let cpus = machine.online_cpus().len().max(1) as u64;
-    let free = machine.number("proc/sys/kernel/perf_event_mlock_kb").unwrap_or(0) as u64 * 1024;
+    let free = machine
+        .number("proc/sys/kernel/perf_event_mlock_kb")
+        .unwrap_or(0) as u64
+        * 1024;
     let each = free.saturating_add(sys::limit(libc::RLIMIT_MEMLOCK).rlim_cur / cpus);
     if sys::user() == 0 || each >= NEEDED_BYTES_PER_CPU {
         return good("memlock", "there is enough locked memory for perf buffers");
     }
-    let remedy = format!("sudo sysctl kernel.perf_event_mlock_kb={}", WANTED_BYTES_PER_CPU / 1024 + 64);
-    limited("memlock", format!("perf buffers get only {} kB for each CPU, and may drop samples", each / 1000), remedy)
+    let remedy = format!(
+        "sudo sysctl kernel.perf_event_mlock_kb={}",
+        WANTED_BYTES_PER_CPU / 1024 + 64
+    );
+    limited(
+        "memlock",
+        format!(
+            "perf buffers get only {} kB for each CPU, and may drop samples",
+            each / 1000
+        ),
+        remedy,
+    )
 }

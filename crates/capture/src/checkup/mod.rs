@@ -9,17 +9,34 @@ use taillight_perf::Machine;
 
 pub fn findings() -> Vec<Finding> {
     let machine = Machine::this();
-    [access::findings(&machine), tuning::findings(&machine), vec![stalls::measure()]].concat()
+    [
+        access::findings(&machine),
+        tuning::findings(&machine),
+        vec![stalls::measure()],
+    ]
+    .concat()
 }
 
 fn good(name: &'static str, finding: impl Into<String>) -> Finding {
-    Finding { name, status: Status::Good, finding: finding.into(), remedy: None }
+    Finding {
+        name,
+        status: Status::Good,
+        finding: finding.into(),
+        remedy: None,
+    }
 }
 
 fn unknown(name: &'static str, finding: &str) -> Finding {
-    Finding { status: Status::Unknown, ..good(name, finding) }
+    Finding {
+        status: Status::Unknown,
+        ..good(name, finding)
+    }
 }
 
 fn limited(name: &'static str, finding: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding { status: Status::Limited, remedy: Some(remedy.into()), ..good(name, finding) }
+    Finding {
+        status: Status::Limited,
+        remedy: Some(remedy.into()),
+        ..good(name, finding)
+    }
 }

@@ -8,11 +8,15 @@ use super::{good, limited, unknown};
 const CPUS: &str = "sys/devices/system/cpu";
 
 pub fn findings(machine: &Machine) -> Vec<Finding> {
-    [governor, isolation, interrupts, numa, huge_pages].map(|look| look(machine)).into()
+    [governor, isolation, interrupts, numa, huge_pages]
+        .map(|look| look(machine))
+        .into()
 }
 
 fn isolated(machine: &Machine) -> String {
-    machine.read(&format!("{CPUS}/isolated")).unwrap_or_default()
+    machine
+        .read(&format!("{CPUS}/isolated"))
+        .unwrap_or_default()
 }
 
 fn governor(machine: &Machine) -> Finding {
@@ -27,7 +31,9 @@ fn governor(machine: &Machine) -> Finding {
             format!("it is {name}, so speed varies with load"),
             "sudo cpupower frequency-set -g performance",
         ),
-        None if governors.is_empty() => unknown("governor", "the kernel does not control the frequency here"),
+        None if governors.is_empty() => {
+            unknown("governor", "the kernel does not control the frequency here")
+        }
         None => good("governor", "every CPU is set to performance"),
     }
 }
@@ -35,13 +41,20 @@ fn governor(machine: &Machine) -> Finding {
 fn isolation(machine: &Machine) -> Finding {
     let list = isolated(machine);
     if !list.is_empty() {
-        return good("isolated cores", format!("the scheduler leaves CPUs {list} alone"));
+        return good(
+            "isolated cores",
+            format!("the scheduler leaves CPUs {list} alone"),
+        );
     }
     let last = machine.online_cpus().last().copied().unwrap_or(1);
     let remedy = format!(
         "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX isolcpus={last} nohz_full={last}\"' | sudo tee -a /etc/default/grub && sudo update-grub  # then reboot"
     );
-    limited("isolated cores", "there are none, so other tasks can preempt any thread", remedy)
+    limited(
+        "isolated cores",
+        "there are none, so other tasks can preempt any thread",
+        remedy,
+    )
 }
 
 fn interrupts(machine: &Machine) -> Finding {
@@ -55,23 +68,52 @@ fn interrupts(machine: &Machine) -> Finding {
         .iter()
         .filter_map(|irq| machine.read(&format!("proc/irq/{irq}/smp_affinity_list")))
         .collect();
-    let joined = |cpus: &[u32]| cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-    let others: Vec<_> = online.into_iter().filter(|cpu| !quiet.contains(cpu)).collect();
-    match allowed.iter().filter(|list| cpu_list(list).iter().any(|cpu| quiet.contains(cpu))).count() {
-        _ if allowed.is_empty() || others.is_empty() => {
-            unknown("IRQ affinity", "no interrupt can be seen, or moved to another CPU")
-        }
-        0 => good("IRQ affinity", format!("no device interrupts CPU {}", joined(&quiet))),
+    let joined = |cpus: &[u32]| {
+        cpus.iter()
+            .map(u32::to_string)
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let others: Vec<_> = online
+        .into_iter()
+        .filter(|cpu| !quiet.contains(cpu))
+        .collect();
+    match allowed
+        .iter()
+        .filter(|list| cpu_list(list).iter().any(|cpu| quiet.contains(cpu)))
+        .count()
+    {
+        _ if allowed.is_empty() || others.is_empty() => unknown(
+            "IRQ affinity",
+            "no interrupt can be seen, or moved to another CPU",
+        ),
+        0 => good(
+            "IRQ affinity",
+            format!("no device interrupts CPU {}", joined(&quiet)),
+        ),
         count => limited(
             "IRQ affinity",
-            format!("{count} of {} interrupts may land on CPU {}", allowed.len(), joined(&quiet)),
-            format!("echo {} | sudo tee /proc/irq/*/smp_affinity_list", joined(&others)),
+            format!(
+                "{count} of {} interrupts may land on CPU {}",
+                allowed.len(),
+                joined(&quiet)
+            ),
+            format!(
+                "echo {} | sudo tee /proc/irq/*/smp_affinity_list",
+                joined(&others)
+            ),
         ),
     }
 }
 
 fn numa(machine: &Machine) -> Finding {
-    match cpu_list(&machine.read("sys/devices/system/node/online").unwrap_or_default()).len() {
+    match cpu_list(
+        &machine
+            .read("sys/devices/system/node/online")
+            .unwrap_or_default(),
+    )
+    .len()
+    {
         0 | 1 => good("NUMA", "all memory is on one node"),
         nodes if machine.number("proc/sys/kernel/numa_balancing") > Some(0) => limited(
             "NUMA",
@@ -80,7 +122,9 @@ fn numa(machine: &Machine) -> Finding {
         ),
         nodes => good(
             "NUMA",
-            format!("there are {nodes} nodes, without balancing. `numactl -N 0 -m 0 COMMAND` keeps a program on one"),
+            format!(
+                "there are {nodes} nodes, without balancing. `numactl -N 0 -m 0 COMMAND` keeps a program on one"
+            ),
         ),
     }
 }
@@ -88,13 +132,22 @@ fn numa(machine: &Machine) -> Finding {
 fn huge_pages(machine: &Machine) -> Finding {
     const TRANSPARENT: &str = "sys/kernel/mm/transparent_hugepage";
     let sizes = machine.list("sys/kernel/mm/hugepages");
-    let reserved: i64 =
-        sizes.iter().filter_map(|size| machine.number(&format!("sys/kernel/mm/hugepages/{size}/nr_hugepages"))).sum();
-    if machine.read(&format!("{TRANSPARENT}/enabled")).is_some_and(|modes| modes.contains("[always]")) {
+    let reserved: i64 = sizes
+        .iter()
+        .filter_map(|size| machine.number(&format!("sys/kernel/mm/hugepages/{size}/nr_hugepages")))
+        .sum();
+    if machine
+        .read(&format!("{TRANSPARENT}/enabled"))
+        .is_some_and(|modes| modes.contains("[always]"))
+    {
         let finding = format!(
             "{reserved} are reserved, and transparent ones are always on, so one page fault can take milliseconds"
         );
-        limited("huge pages", finding, format!("echo madvise | sudo tee /{TRANSPARENT}/enabled"))
+        limited(
+            "huge pages",
+            finding,
+            format!("echo madvise | sudo tee /{TRANSPARENT}/enabled"),
+        )
     } else if reserved == 0 {
         limited(
             "huge pages",
@@ -112,14 +165,21 @@ mod tests {
 
     fn remedies(files: &[(&str, &str)]) -> Vec<Option<String>> {
         let root = tempfile::tempdir().unwrap();
-        for (path, text) in
-            [("sys/devices/system/cpu/online", "0-3"), ("sys/devices/system/node/online", "0-1")].iter().chain(files)
+        for (path, text) in [
+            ("sys/devices/system/cpu/online", "0-3"),
+            ("sys/devices/system/node/online", "0-1"),
+        ]
+        .iter()
+        .chain(files)
         {
             let path = root.path().join(path);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        findings(&Machine::at(root.path())).into_iter().map(|finding| finding.remedy).collect()
+        findings(&Machine::at(root.path()))
+            .into_iter()
+            .map(|finding| finding.remedy)
+            .collect()
     }
 
     #[test]
@@ -131,10 +191,23 @@ mod tests {
             "proc/sys/kernel/numa_balancing",
             "sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages",
         ];
-        let with = |texts: [&'static str; 5]| remedies(&paths.into_iter().zip(texts).collect::<Vec<_>>());
-        assert_eq!(with(["performance", "2-3", "0-1", "0", "64"]), [None, None, None, None, None]);
-        let commands = ["-g performance", "isolcpus=3", "echo 0,1,2 |", "numa_balancing=0", "nr_hugepages"];
-        for (remedy, command) in with(["powersave", "", "0-3", "1", "0"]).into_iter().zip(commands) {
+        let with =
+            |texts: [&'static str; 5]| remedies(&paths.into_iter().zip(texts).collect::<Vec<_>>());
+        assert_eq!(
+            with(["performance", "2-3", "0-1", "0", "64"]),
+            [None, None, None, None, None]
+        );
+        let commands = [
+            "-g performance",
+            "isolcpus=3",
+            "echo 0,1,2 |",
+            "numa_balancing=0",
+            "nr_hugepages",
+        ];
+        for (remedy, command) in with(["powersave", "", "0-3", "1", "0"])
+            .into_iter()
+            .zip(commands)
+        {
             assert!(remedy.unwrap().contains(command), "{command}");
         }
     }

@@ -6,7 +6,9 @@ use std::io;
 use rustc_hash::FxHashMap;
 use taillight_analysis::requests::too_many_open;
 use taillight_analysis::watch::{Watch, moment};
-use taillight_recording::{Chunk, Definition, ProcessId, Reason, Run, Saved, ThreadId, Warning, Window};
+use taillight_recording::{
+    Chunk, Definition, ProcessId, Reason, Run, Saved, ThreadId, Warning, Window,
+};
 
 use super::logbook::{Logbook, window_of};
 use super::{Landing, Message};
@@ -80,14 +82,23 @@ impl Cockpit {
             Definition::Function(function) => self.watch.define(function.clone()),
             Definition::Thread(thread) => _ = self.processes.insert(thread.id, thread.process),
             Definition::Process(process) => {
-                self.ended.extend(process.ended_ns.map(|ns| (process.id, ns)));
+                self.ended
+                    .extend(process.ended_ns.map(|ns| (process.id, ns)));
                 if let Some(ns) = process.ended_ns.filter(|_| process.cut_short) {
-                    self.raise(moment(Reason::CutShort, Some(format!("pid {}", process.pid)), ns));
+                    self.raise(moment(
+                        Reason::CutShort,
+                        Some(format!("pid {}", process.pid)),
+                        ns,
+                    ));
                 }
             }
             Definition::End(end) => {
                 self.ended_ns = Some(end.ended_ns);
-                if let Some(signal) = end.signal.clone().filter(|name| !POLITE_SIGNALS.contains(&name.as_str())) {
+                if let Some(signal) = end
+                    .signal
+                    .clone()
+                    .filter(|name| !POLITE_SIGNALS.contains(&name.as_str()))
+                {
                     self.raise(moment(Reason::Crash, Some(signal), end.ended_ns));
                 }
             }
@@ -96,24 +107,37 @@ impl Cockpit {
     }
 
     fn hold(&mut self, chunk: Chunk) {
-        let process = self.processes.get(&chunk.thread()).copied().unwrap_or_default();
-        self.watch.take(process, chunk.thread(), |each| _ = chunk.read(each));
+        let process = self
+            .processes
+            .get(&chunk.thread())
+            .copied()
+            .unwrap_or_default();
+        self.watch
+            .take(process, chunk.thread(), |each| _ = chunk.read(each));
         let cost = |chunk: &Chunk| (chunk.size() as u64 + CHUNK_OVERHEAD) as i64;
         self.room -= cost(&chunk);
         self.past.push_back((chunk, None));
         while self.room < 0
             && let Some((oldest, _)) = self.past.pop_front()
         {
-            (self.room, self.whole_from) = (self.room + cost(&oldest), self.whole_from.max(oldest.span().to));
+            (self.room, self.whole_from) = (
+                self.room + cost(&oldest),
+                self.whole_from.max(oldest.span().to),
+            );
         }
     }
 
     fn raise(&mut self, alarm: Saved) {
-        let union = |other: &Saved| (other.from_ns.min(alarm.from_ns), other.to_ns.max(alarm.to_ns));
+        let union = |other: &Saved| {
+            (
+                other.from_ns.min(alarm.from_ns),
+                other.to_ns.max(alarm.to_ns),
+            )
+        };
         let merges = |other: &&mut Saved| {
             let (from, to) = union(other);
-            let is_short =
-                to - from <= LONGEST_MERGED_NS.max(other.to_ns - other.from_ns) || alarm.reason == Reason::Asked;
+            let is_short = to - from <= LONGEST_MERGED_NS.max(other.to_ns - other.from_ns)
+                || alarm.reason == Reason::Asked;
             other.reason == alarm.reason
                 && window_of(other).touches(window_of(&alarm))
                 && is_short
@@ -125,7 +149,11 @@ impl Cockpit {
                 *other = Saved {
                     from_ns,
                     to_ns,
-                    ..if alarm.duration_ns > other.duration_ns { alarm } else { other.clone() }
+                    ..if alarm.duration_ns > other.duration_ns {
+                        alarm
+                    } else {
+                        other.clone()
+                    }
                 };
             }
             None => self.alarms.push(alarm),
@@ -134,11 +162,18 @@ impl Cockpit {
 
     /// Every event up to `time` has come.
     fn advance(&mut self, time: u64) -> io::Result<()> {
-        self.watch.advance(time).into_iter().for_each(|alarm| self.raise(alarm));
+        self.watch
+            .advance(time)
+            .into_iter()
+            .for_each(|alarm| self.raise(alarm));
         for (process, ns) in self.ended.extract_if(.., |it| it.1 < time) {
             self.watch.end(process, ns);
         }
-        for alarm in self.alarms.extract_if(.., |alarm| alarm.to_ns <= time).collect::<Vec<_>>() {
+        for alarm in self
+            .alarms
+            .extract_if(.., |alarm| alarm.to_ns <= time)
+            .collect::<Vec<_>>()
+        {
             self.save(alarm)?;
         }
         if time >= self.histograms_ns.saturating_add(HISTOGRAM_NS) {
@@ -149,16 +184,28 @@ impl Cockpit {
     }
 
     fn write_histograms(&mut self) -> io::Result<()> {
-        self.watch.histograms().try_for_each(|histogram| self.logbook.define(Definition::Histogram(histogram)))?;
+        self.watch
+            .histograms()
+            .try_for_each(|histogram| self.logbook.define(Definition::Histogram(histogram)))?;
         self.logbook.flush()
     }
 
     fn save(&mut self, alarm: Saved) -> io::Result<()> {
-        self.clipped |= alarm.reason == Reason::Slow && self.whole_from > alarm.time_ns.max(self.began_ns);
+        self.clipped |=
+            alarm.reason == Reason::Slow && self.whole_from > alarm.time_ns.max(self.began_ns);
         let to_ns = alarm.to_ns.min(self.ended_ns.unwrap_or(u64::MAX));
-        let saved = Saved { from_ns: alarm.from_ns.max(self.whole_from).min(to_ns), to_ns, ..alarm };
+        let saved = Saved {
+            from_ns: alarm.from_ns.max(self.whole_from).min(to_ns),
+            to_ns,
+            ..alarm
+        };
         let window: Window = window_of(&saved);
-        self.logbook.save(saved, self.past.iter_mut().filter(|it| it.0.span().touches(window)))
+        self.logbook.save(
+            saved,
+            self.past
+                .iter_mut()
+                .filter(|it| it.0.span().touches(window)),
+        )
     }
 
     pub fn land(mut self) -> io::Result<Landing> {
@@ -168,7 +215,11 @@ impl Cockpit {
         self.write_histograms()?;
         let mut warnings = Vec::new();
         for (name, near) in self.watch.unheard_of() {
-            let near = if near.is_empty() { String::new() } else { format!(". Near names: {}", near.join(", ")) };
+            let near = if near.is_empty() {
+                String::new()
+            } else {
+                format!(". Near names: {}", near.join(", "))
+            };
             warnings.push((
                 false,
                 format!("no call, span or request is named {name}, so its --trigger could not fire{near}"),
@@ -180,9 +231,14 @@ impl Cockpit {
         }));
         warnings.extend(self.logbook.left_out().map(|text| (false, text)));
         for (incomplete, text) in warnings.clone() {
-            self.logbook.define(Definition::Warning(Warning { text, incomplete }))?;
+            self.logbook
+                .define(Definition::Warning(Warning { text, incomplete }))?;
         }
         let (bytes, windows) = self.logbook.finish()?;
-        Ok(Landing { bytes, windows: Some(windows), warnings: warnings.into_iter().map(|it| it.1).collect() })
+        Ok(Landing {
+            bytes,
+            windows: Some(windows),
+            warnings: warnings.into_iter().map(|it| it.1).collect(),
+        })
     }
 }

@@ -18,7 +18,10 @@ const MOST_OF_ROUTINE_REASON: usize = 100;
 const MOST_HELD: usize = 200_000;
 
 pub fn window_of(saved: &Saved) -> Window {
-    Window { from: saved.from_ns, to: saved.to_ns }
+    Window {
+        from: saved.from_ns,
+        to: saved.to_ns,
+    }
 }
 
 /// Windows with no duration are worth more the later they are.
@@ -47,9 +50,14 @@ pub struct Logbook {
 impl Logbook {
     pub fn new(path: PathBuf, file: File, memory_bytes: u64) -> io::Result<Self> {
         if !file.metadata()?.is_file() {
-            return Err(io::Error::other("a flight recording must be a regular file"));
+            return Err(io::Error::other(
+                "a flight recording must be a regular file",
+            ));
         }
-        let (writer, most_bytes) = (Writer::new(file.try_clone()?)?, MOST_BYTES.max(memory_bytes.saturating_mul(4)));
+        let (writer, most_bytes) = (
+            Writer::new(file.try_clone()?)?,
+            MOST_BYTES.max(memory_bytes.saturating_mul(4)),
+        );
         Ok(Self {
             path,
             file,
@@ -68,26 +76,43 @@ impl Logbook {
         match &definition {
             Definition::Function(function) => _ = self.held_names.insert(function.id, definition),
             Definition::Histogram(histogram) => {
-                let names = histogram.stages.iter().map(|stage| stage.0).chain([histogram.name]);
-                names.filter_map(|id| self.held_names.remove(&id)).try_for_each(|name| self.writer.define(&name))?;
+                let names = histogram
+                    .stages
+                    .iter()
+                    .map(|stage| stage.0)
+                    .chain([histogram.name]);
+                names
+                    .filter_map(|id| self.held_names.remove(&id))
+                    .try_for_each(|name| self.writer.define(&name))?;
                 self.writer.define(&definition)?
             }
-            Definition::Frame(_) | Definition::Place(_) | Definition::Stack(_) | Definition::Source(_) => {
-                self.held.push(definition)
-            }
+            Definition::Frame(_)
+            | Definition::Place(_)
+            | Definition::Stack(_)
+            | Definition::Source(_) => self.held.push(definition),
             _ => self.writer.define(&definition)?,
         }
-        if self.held.len() + self.held_names.len() < MOST_HELD { Ok(()) } else { self.release() }
+        if self.held.len() + self.held_names.len() < MOST_HELD {
+            Ok(())
+        } else {
+            self.release()
+        }
     }
 
     fn release(&mut self) -> io::Result<()> {
         let names = std::mem::take(&mut self.held_names).into_values();
-        names.chain(self.held.drain(..)).try_for_each(|definition| self.writer.define(&definition))
+        names
+            .chain(self.held.drain(..))
+            .try_for_each(|definition| self.writer.define(&definition))
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
         self.writer.flush_definitions()?;
-        if self.windows.len() > MOST_WINDOWS || self.writer.size() > self.most_bytes { self.thin_out() } else { Ok(()) }
+        if self.windows.len() > MOST_WINDOWS || self.writer.size() > self.most_bytes {
+            self.thin_out()
+        } else {
+            Ok(())
+        }
     }
 
     /// Each chunk comes with the edition that it was last written to.
@@ -99,7 +124,12 @@ impl Logbook {
         let is_routine = matches!(saved.reason, Reason::Asked | Reason::CutShort);
         if Some(worth(&saved)) <= self.floor
             || (is_routine
-                && self.windows.iter().filter(|it| it.0.reason == saved.reason).count() >= MOST_OF_ROUTINE_REASON)
+                && self
+                    .windows
+                    .iter()
+                    .filter(|it| it.0.reason == saved.reason)
+                    .count()
+                    >= MOST_OF_ROUTINE_REASON)
         {
             self.left_out += 1;
             return Ok(());
@@ -107,8 +137,15 @@ impl Logbook {
         self.release()?;
         let mut bytes = 0;
         for (chunk, edition) in chunks {
-            let was_kept = || self.windows.iter().any(|it| window_of(&it.0).touches(chunk.span()));
-            if !edition.replace(self.edition).is_some_and(|edition| edition == self.edition || was_kept()) {
+            let was_kept = || {
+                self.windows
+                    .iter()
+                    .any(|it| window_of(&it.0).touches(chunk.span()))
+            };
+            if !edition
+                .replace(self.edition)
+                .is_some_and(|edition| edition == self.edition || was_kept())
+            {
                 self.writer.append(chunk)?;
             }
             bytes += chunk.size() as u64;
@@ -119,27 +156,40 @@ impl Logbook {
     }
 
     fn thin_out(&mut self) -> io::Result<()> {
-        self.windows.sort_by_key(|it| std::cmp::Reverse(worth(&it.0)));
+        self.windows
+            .sort_by_key(|it| std::cmp::Reverse(worth(&it.0)));
         let mut bytes = 0;
         let fits = |it: &&(Saved, u64)| {
             bytes += it.1;
             bytes <= self.most_bytes / 2
         };
-        let dropped = self.windows.split_off(self.windows.iter().take(MOST_WINDOWS * 3 / 4).take_while(fits).count());
+        let dropped = self.windows.split_off(
+            self.windows
+                .iter()
+                .take(MOST_WINDOWS * 3 / 4)
+                .take_while(fits)
+                .count(),
+        );
         self.floor = self.floor.max(dropped.first().map(|it| worth(&it.0)));
         self.left_out += dropped.len() as u64;
         self.windows.sort_by_key(|it| it.0.from_ns);
 
-        let mut reader =
-            Reader::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()).as_ref()).map_err(io::Error::other)?;
+        let mut reader = Reader::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()).as_ref())
+            .map_err(io::Error::other)?;
         let (output, file) = Output::create(&self.path)?;
         let mut writer = Writer::new(file.try_clone()?)?;
         reader.definitions.saved = self.windows.iter().map(|it| it.0.clone()).collect();
-        std::mem::take(&mut reader.definitions).into_list().try_for_each(|definition| writer.define(&definition))?;
+        std::mem::take(&mut reader.definitions)
+            .into_list()
+            .try_for_each(|definition| writer.define(&definition))?;
         let kept = Window::join(self.windows.iter().map(|it| window_of(&it.0)));
-        let is_kept =
-            |span: Window| kept.get(kept.partition_point(|it| it.to < span.from)).is_some_and(|it| it.touches(span));
-        reader.stored(is_kept).try_for_each(|chunk| writer.append(&chunk?))?;
+        let is_kept = |span: Window| {
+            kept.get(kept.partition_point(|it| it.to < span.from))
+                .is_some_and(|it| it.touches(span))
+        };
+        reader
+            .stored(is_kept)
+            .try_for_each(|chunk| writer.append(&chunk?))?;
         writer.flush_definitions()?;
         output.replace()?;
         // Names alone may fill it, and it must not then be written anew each time.
@@ -149,8 +199,12 @@ impl Logbook {
     }
 
     pub fn left_out(&self) -> Option<String> {
-        (self.left_out > 0)
-            .then(|| format!("{} windows were left out to keep the file small. The slowest were kept", self.left_out))
+        (self.left_out > 0).then(|| {
+            format!(
+                "{} windows were left out to keep the file small. The slowest were kept",
+                self.left_out
+            )
+        })
     }
 
     /// Returns the size of the file, and the number of its windows.
@@ -179,7 +233,13 @@ mod tests {
         let slowness = |time: u64| time * 7919 % 3001;
         for time in 1..=3000 {
             track.push(Ticks(time), Event::Exit);
-            let mut held = [(packer.pack(&mut track, &Clock::NANOSECONDS, []).unwrap().unwrap(), None)];
+            let mut held = [(
+                packer
+                    .pack(&mut track, &Clock::NANOSECONDS, [])
+                    .unwrap()
+                    .unwrap(),
+                None,
+            )];
             let saved = Saved {
                 from_ns: time,
                 to_ns: time,
@@ -192,12 +252,29 @@ mod tests {
         let (_, windows) = logbook.finish().unwrap();
 
         let (reader, mut times) = (Reader::open(&path).unwrap(), Vec::new());
-        reader.read(&[ThreadId(0)], Tracks::Calls, Window::ALL, |_, time, event| {
-            times.extend((event == Event::Exit).then_some(time));
-            ControlFlow::Continue(())
-        });
+        reader.read(
+            &[ThreadId(0)],
+            Tracks::Calls,
+            Window::ALL,
+            |_, time, event| {
+                times.extend((event == Event::Exit).then_some(time));
+                ControlFlow::Continue(())
+            },
+        );
         assert!(windows <= MOST_WINDOWS && reader.warnings().is_empty());
-        assert_eq!(times, reader.definitions.saved.iter().map(|it| it.from_ns).collect::<Vec<_>>());
-        assert!((1..=3000).filter(|&time| slowness(time) > 2250).all(|time| times.contains(&time)));
+        assert_eq!(
+            times,
+            reader
+                .definitions
+                .saved
+                .iter()
+                .map(|it| it.from_ns)
+                .collect::<Vec<_>>()
+        );
+        assert!(
+            (1..=3000)
+                .filter(|&time| slowness(time) > 2250)
+                .all(|time| times.contains(&time))
+        );
     }
 }

@@ -41,19 +41,35 @@ pub struct Flight {
 }
 
 fn join(thread: Option<JoinHandle<io::Result<Landing>>>) -> io::Result<Landing> {
-    thread.ok_or(io::ErrorKind::NotConnected)?.join().expect("the flight recorder does not panic")
+    thread
+        .ok_or(io::ErrorKind::NotConnected)?
+        .join()
+        .expect("the flight recorder does not panic")
 }
 
 impl Flight {
     pub fn start(logbook: Logbook, run: &taillight_recording::Run) -> io::Result<Self> {
         let ((messages, received), mut cockpit) = (sync_channel(QUEUE), Cockpit::new(logbook, run));
-        let fly = move || received.iter().try_for_each(|message| cockpit.take(message)).and_then(|()| cockpit.land());
-        let thread = std::thread::Builder::new().name("flight".into()).spawn(fly)?;
-        Ok(Self { packer: Packer::new()?, messages, thread: Some(thread) })
+        let fly = move || {
+            received
+                .iter()
+                .try_for_each(|message| cockpit.take(message))
+                .and_then(|()| cockpit.land())
+        };
+        let thread = std::thread::Builder::new()
+            .name("flight".into())
+            .spawn(fly)?;
+        Ok(Self {
+            packer: Packer::new()?,
+            messages,
+            thread: Some(thread),
+        })
     }
 
     pub fn send(&mut self, message: Message) -> io::Result<()> {
-        self.messages.send(message).or_else(|_| join(self.thread.take()).map(drop))
+        self.messages
+            .send(message)
+            .or_else(|_| join(self.thread.take()).map(drop))
     }
 
     pub fn finish(self) -> io::Result<Landing> {

@@ -22,8 +22,14 @@ impl Sampler {
                     "cannot attach to {typed}: no such process is running. `pgrep -a NAME` finds a pid"
                 ))
             })?;
-            for tid in (0..ROUNDS).flat_map(|_| procfs::threads(pid)).filter(|&tid| seen.insert(tid)) {
-                match self.channels.open(&self.plan, &self.rings, tid, [Start::Later; 2]) {
+            for tid in (0..ROUNDS)
+                .flat_map(|_| procfs::threads(pid))
+                .filter(|&tid| seen.insert(tid))
+            {
+                match self
+                    .channels
+                    .open(&self.plan, &self.rings, tid, [Start::Later; 2])
+                {
                     Ok(()) => attached.push((pid, tid)),
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     Err(error) => return Err(explain(pid, &error)),
@@ -34,11 +40,17 @@ impl Sampler {
         let now = clock::now_ns();
         self.tasks.advance(now);
         for (pid, tid) in attached {
-            if let Some(status) = procfs::status(pid, tid).filter(|status| !matches!(status.state, b'Z' | b'X')) {
+            if let Some(status) =
+                procfs::status(pid, tid).filter(|status| !matches!(status.state, b'Z' | b'X'))
+            {
                 self.tasks.add_thread(pid, tid, &status.name, tid, now);
                 self.tasks.set_state(
                     tid,
-                    if status.state == b'R' { State::Running(status.cpu) } else { State::Blocked },
+                    if status.state == b'R' {
+                        State::Running(status.cpu)
+                    } else {
+                        State::Blocked
+                    },
                     now,
                 );
             }
@@ -53,7 +65,8 @@ fn explain(pid: u32, error: &io::Error) -> Error {
             format!("it belongs to user {owner}. Run taillight as that user, or with sudo")
         }
         (Some(libc::EACCES | libc::EPERM), _) => {
-            "it has changed its privileges, or forbids being looked at. Run taillight with sudo".into()
+            "it has changed its privileges, or forbids being looked at. Run taillight with sudo"
+                .into()
         }
         (Some(libc::EMFILE), _) => {
             "each of its threads takes a few descriptors for each CPU. Raise `ulimit -Hn`".into()

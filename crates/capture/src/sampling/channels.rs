@@ -37,8 +37,14 @@ pub struct Channels {
 
 /// A small ring and then a large one for each CPU, as large as locked memory allows.
 pub fn rings(plan: &Plan) -> io::Result<Vec<Ring>> {
-    let most = 1 << (ALL_RINGS / plan.cpus.len() as u64).max(SMALLEST_LARGE_RING).ilog2();
-    let mut large = (plan.bytes_per_second / LARGE_RING_PARTS).max(SMALL_RING).next_power_of_two().min(most);
+    let most = 1
+        << (ALL_RINGS / plan.cpus.len() as u64)
+            .max(SMALLEST_LARGE_RING)
+            .ilog2();
+    let mut large = (plan.bytes_per_second / LARGE_RING_PARTS)
+        .max(SMALL_RING)
+        .next_power_of_two()
+        .min(most);
     loop {
         let sizes = [SMALL_RING.min(large / 2), large];
         let rings = plan
@@ -55,19 +61,44 @@ pub fn rings(plan: &Plan) -> io::Result<Vec<Ring>> {
 
 impl Channels {
     /// Opens every event on thread `tid`. `starts` is for the changes, and for the samples.
-    pub fn open(&mut self, plan: &Plan, rings: &[Ring], tid: u32, starts: [Start; 2]) -> io::Result<()> {
+    pub fn open(
+        &mut self,
+        plan: &Plan,
+        rings: &[Ring],
+        tid: u32,
+        starts: [Start; 2],
+    ) -> io::Result<()> {
         if plan.hold == Some(Hold::Tether) {
-            self.tethers.push(Request::dummy(Contents::Tether).open(tid, plan.cpus[0], Start::Later)?);
+            self.tethers.push(Request::dummy(Contents::Tether).open(
+                tid,
+                plan.cpus[0],
+                Start::Later,
+            )?);
         }
         let changes = Request::dummy(Contents::Changes);
-        let sources =
-            plan.sources.iter().enumerate().filter_map(|(index, it)| Some((Some(index), it.request.as_ref()?)));
+        let sources = plan
+            .sources
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| Some((Some(index), it.request.as_ref()?)));
         for (source, request) in [(None, &changes)].into_iter().chain(sources) {
             let is_large = matches!(request.contents, Contents::Stack { .. });
-            for ring in rings.iter().skip(is_large.into()).step_by(2).filter(|ring| request.suits(ring.cpu)) {
-                let descriptor = request.open(tid, ring.cpu, starts[usize::from(source.is_some())])?;
+            for ring in rings
+                .iter()
+                .skip(is_large.into())
+                .step_by(2)
+                .filter(|ring| request.suits(ring.cpu))
+            {
+                let descriptor =
+                    request.open(tid, ring.cpu, starts[usize::from(source.is_some())])?;
                 ring.take_in(&descriptor)?;
-                self.by_id.insert(descriptor.id()?, Channel { source, family: tid });
+                self.by_id.insert(
+                    descriptor.id()?,
+                    Channel {
+                        source,
+                        family: tid,
+                    },
+                );
                 self.descriptors.push((source, descriptor));
             }
         }
@@ -80,24 +111,45 @@ impl Channels {
             return;
         }
         let open = |pid| {
-            let probes = plan.sources.iter().filter(|it| matches!(it.purpose, Purpose::Probe(..)));
-            let idle = probes.filter_map(|it| Some(Request { contents: Contents::Nothing, ..it.request.clone()? }));
+            let probes = plan
+                .sources
+                .iter()
+                .filter(|it| matches!(it.purpose, Purpose::Probe(..)));
+            let idle = probes.filter_map(|it| {
+                Some(Request {
+                    contents: Contents::Nothing,
+                    ..it.request.clone()?
+                })
+            });
             // The process may have ended.
-            idle.filter_map(|request| request.open(pid, plan.cpus[0], Start::Later).ok()).collect()
+            idle.filter_map(|request| request.open(pid, plan.cpus[0], Start::Later).ok())
+                .collect()
         };
-        self.anchors = pids.map(|pid| (pid, self.anchors.remove(&pid).unwrap_or_else(|| open(pid)))).collect();
+        self.anchors = pids
+            .map(|pid| (pid, self.anchors.remove(&pid).unwrap_or_else(|| open(pid))))
+            .collect();
     }
 
     pub fn start_changes(&self) {
-        self.descriptors.iter().filter(|it| it.0.is_none()).for_each(|it| it.1.enable(true));
+        self.descriptors
+            .iter()
+            .filter(|it| it.0.is_none())
+            .for_each(|it| it.1.enable(true));
     }
 
     pub fn enable_samples(&self, on: bool) {
-        self.descriptors.iter().filter(|it| it.0.is_some()).for_each(|it| it.1.enable(on));
+        self.descriptors
+            .iter()
+            .filter(|it| it.0.is_some())
+            .for_each(|it| it.1.enable(on));
     }
 
     /// For how long a source has been counting, over all threads.
     pub fn time_running(&self, source: usize) -> u64 {
-        self.descriptors.iter().filter(|it| it.0 == Some(source)).filter_map(|it| it.1.time_running().ok()).sum()
+        self.descriptors
+            .iter()
+            .filter(|it| it.0 == Some(source))
+            .filter_map(|it| it.1.time_running().ok())
+            .sum()
     }
 }

@@ -69,7 +69,10 @@ pub struct Plan {
 
 /// Whether this thread could open the request.
 pub fn probe(request: &Request, cpus: &[u32]) -> io::Result<()> {
-    let cpu = cpus.iter().find(|&&cpu| request.suits(cpu)).ok_or(io::ErrorKind::NotFound)?;
+    let cpu = cpus
+        .iter()
+        .find(|&&cpu| request.suits(cpu))
+        .ok_or(io::ErrorKind::NotFound)?;
     request.open(0, *cpu, Start::Later).map(drop)
 }
 
@@ -85,9 +88,14 @@ impl Plan {
     /// `is_awaited` says that a process to attach to has the runtime in it.
     pub fn new(options: &Options, files: &ModuleFiles, is_awaited: bool) -> Result<Self, Error> {
         let (settings, machine) = (&options.settings, Machine::this());
-        let cpus = Some(machine.online_cpus()).filter(|cpus| !cpus.is_empty()).unwrap_or_else(sys::cpu_numbers);
+        let cpus = Some(machine.online_cpus())
+            .filter(|cpus| !cpus.is_empty())
+            .unwrap_or_else(sys::cpu_numbers);
         let allowed = probe(&Request::dummy(Contents::Changes), &cpus);
-        let in_kernel = Request { event: Event::software("dummy"), ..Request::dummy(Contents::Nothing) };
+        let in_kernel = Request {
+            event: Event::software("dummy"),
+            ..Request::dummy(Contents::Nothing)
+        };
         let mut plan = Self {
             sources: Vec::new(),
             has_perf: allowed.is_ok(),
@@ -124,10 +132,17 @@ impl Plan {
         let faults = Event::software("page-faults");
         let by_default = (plan.has_perf && !asked.contains(&faults)).then(|| faults.clone());
         for event in asked.into_iter().chain(by_default) {
-            let rate = if event.is_occurrence() { Rate::Period(1) } else { Rate::Frequency(COUNTER_FREQUENCY) };
+            let rate = if event.is_occurrence() {
+                Rate::Period(1)
+            } else {
+                Rate::Frequency(COUNTER_FREQUENCY)
+            };
             plan.add(Role::Counter, event, rate, Contents::Address);
         }
-        if plan.has_perf && settings.frequency > 0 && !plan.profiles().any(|it| it.event == faults.name) {
+        if plan.has_perf
+            && settings.frequency > 0
+            && !plan.profiles().any(|it| it.event == faults.name)
+        {
             plan.add(
                 Role::Faults,
                 faults,
@@ -144,28 +159,61 @@ impl Plan {
     /// What only `why` needs. It does without any that cannot be had.
     fn add_causes(&mut self, settings: &Settings) {
         for name in ["minor-faults", "major-faults"] {
-            let _ = self.add_each(Role::FaultEnds, Event::software(name), Contents::Address, Purpose::FaultEnd);
+            let _ = self.add_each(
+                Role::FaultEnds,
+                Event::software(name),
+                Contents::Address,
+                Purpose::FaultEnd,
+            );
         }
-        if settings.frequency > 0 && !self.sources.iter().any(|it| it.definition.event == "context-switches") {
-            let stack = Contents::Stack { bytes: SWITCH_STACK_BYTES, frame_pointers: false };
-            let _ = self.add_each(Role::Switches, Event::software("context-switches"), stack, Purpose::Sample);
+        if settings.frequency > 0
+            && !self
+                .sources
+                .iter()
+                .any(|it| it.definition.event == "context-switches")
+        {
+            let stack = Contents::Stack {
+                bytes: SWITCH_STACK_BYTES,
+                frame_pointers: false,
+            };
+            let _ = self.add_each(
+                Role::Switches,
+                Event::software("context-switches"),
+                stack,
+                Purpose::Sample,
+            );
         }
-        if let Some((event, offset)) = self.tracefs.as_ref().filter(|_| settings.frequency > 0).and_then(wakes::event) {
+        if let Some((event, offset)) = self
+            .tracefs
+            .as_ref()
+            .filter(|_| settings.frequency > 0)
+            .and_then(wakes::event)
+        {
             self.push_each(
                 Role::Wakes,
-                Request { event, rate: Rate::Period(1), contents: Contents::Raw },
+                Request {
+                    event,
+                    rate: Rate::Period(1),
+                    contents: Contents::Raw,
+                },
                 Purpose::Wake(offset),
             );
         }
     }
 
     fn add_probes(&mut self, options: &Options, files: &ModuleFiles) -> Result<(), Error> {
-        let probes = uprobes::define(options, files, self.tracefs.as_mut(), |text| self.warnings.push((false, text)))?;
+        let probes = uprobes::define(options, files, self.tracefs.as_mut(), |text| {
+            self.warnings.push((false, text))
+        })?;
         if !probes.is_empty() {
             self.bytes_per_second += PROBE_BYTES_PER_SECOND;
             self.warnings.push((false, "--probe traps into the kernel twice a call. That costs microseconds, and about half of them are in the durations".into()));
             let has_tether = probe(&Request::dummy(Contents::Tether), &self.cpus).is_ok();
-            self.hold = Some(if has_tether { Hold::Tether } else { Hold::Anchors });
+            self.hold = Some(if has_tether {
+                Hold::Tether
+            } else {
+                Hold::Anchors
+            });
             if !has_tether {
                 self.warnings.push((false, "before Linux 6.12, --probe may miss calls in the first 20 ms of a process, if a child or thread of it ends that soon".into()));
             }
@@ -174,16 +222,30 @@ impl Plan {
             let request = Request {
                 event: probe.event,
                 rate: Rate::Period(1),
-                contents: Contents::Stack { bytes: 8, frame_pointers: false },
+                contents: Contents::Stack {
+                    bytes: 8,
+                    frame_pointers: false,
+                },
             };
-            self.push_each(Role::Probe, request, Purpose::Probe(probe.function, probe.edge));
+            self.push_each(
+                Role::Probe,
+                request,
+                Purpose::Probe(probe.function, probe.edge),
+            );
         }
         Ok(())
     }
 
     /// Adds a source that has every occurrence of its event.
-    fn add_each(&mut self, role: Role, event: Event, contents: Contents, purpose: Purpose) -> Result<(), String> {
-        self.attempt(event, Rate::Period(1), contents).map(|request| self.push_each(role, request, purpose))
+    fn add_each(
+        &mut self,
+        role: Role,
+        event: Event,
+        contents: Contents,
+        purpose: Purpose,
+    ) -> Result<(), String> {
+        self.attempt(event, Rate::Period(1), contents)
+            .map(|request| self.push_each(role, request, purpose))
     }
 
     /// Tracepoints come straight here, since closing a trial one would take tens of milliseconds.
@@ -196,7 +258,11 @@ impl Plan {
             sees_kernel: request.event.kernel,
             ..Sampler::default()
         };
-        self.sources.push(Source { definition, request: Some(request), purpose });
+        self.sources.push(Source {
+            definition,
+            request: Some(request),
+            purpose,
+        });
     }
 
     fn profiles(&self) -> impl Iterator<Item = &Sampler> {
@@ -211,14 +277,23 @@ impl Plan {
             CallGraph::Fp => REPAIR_BYTES,
             CallGraph::DwarfSized(bytes) => bytes,
             CallGraph::Dwarf => {
-                1 << (STACK_BYTES_PER_SECOND / per_second.max(1)).clamp(STACK_BYTES.0, STACK_BYTES.1).ilog2()
+                1 << (STACK_BYTES_PER_SECOND / per_second.max(1))
+                    .clamp(STACK_BYTES.0, STACK_BYTES.1)
+                    .ilog2()
             }
         };
-        Contents::Stack { bytes, frame_pointers: self.call_graph == CallGraph::Fp }
+        Contents::Stack {
+            bytes,
+            frame_pointers: self.call_graph == CallGraph::Fp,
+        }
     }
 
     fn add_profiles(&mut self, settings: &Settings, machine: &Machine) -> Result<(), Error> {
-        let names: Vec<_> = settings.events.iter().flat_map(|list| split_list(list)).collect();
+        let names: Vec<_> = settings
+            .events
+            .iter()
+            .flat_map(|list| split_list(list))
+            .collect();
         let events: Vec<_> = names
             .iter()
             .filter(|&&name| name != TIMER)
@@ -227,13 +302,24 @@ impl Plan {
         if settings.frequency == 0 || !(self.has_perf || settings.pids.is_empty()) {
             return Ok(());
         }
-        let most = machine.number("proc/sys/kernel/perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate as u64);
+        let most = machine
+            .number("proc/sys/kernel/perf_event_max_sample_rate")
+            .map_or(u64::MAX, |rate| rate as u64);
         if settings.frequency > most && settings.period.is_none() {
-            self.warnings.push((false, format!("-F is lowered to {most}, which is kernel.perf_event_max_sample_rate")));
+            self.warnings.push((
+                false,
+                format!("-F is lowered to {most}, which is kernel.perf_event_max_sample_rate"),
+            ));
         }
         let frequency = settings.frequency.min(most);
-        let rate = settings.period.map_or(Rate::Frequency(frequency), Rate::Period);
-        let stack = self.stack(if settings.period.is_some() { u64::MAX } else { frequency });
+        let rate = settings
+            .period
+            .map_or(Rate::Frequency(frequency), Rate::Period);
+        let stack = self.stack(if settings.period.is_some() {
+            u64::MAX
+        } else {
+            frequency
+        });
         if names.contains(&TIMER) && !settings.pids.is_empty() {
             return Err(Error::Refused(format!(
                 "{TIMER} runs inside the program, so it cannot go with -p. Start the program with `taillight record`"
@@ -243,7 +329,11 @@ impl Plan {
             self.add(Role::Profile, event, rate, stack);
         }
         // The period of an event that is missing would mean nothing for another.
-        let rate = if names.is_empty() || names == [TIMER] { rate } else { Rate::Frequency(frequency) };
+        let rate = if names.is_empty() || names == [TIMER] {
+            rate
+        } else {
+            Rate::Frequency(frequency)
+        };
         if names.contains(&TIMER) || !self.has_perf {
             let id = SamplerId(self.sources.len() as u32);
             self.timer = Some((id, rate.clock_period()));
@@ -255,11 +345,24 @@ impl Plan {
                 is_signal: true,
                 ..Sampler::default()
             };
-            self.sources.push(Source { definition, request: None, purpose: Purpose::Sample });
+            self.sources.push(Source {
+                definition,
+                request: None,
+                purpose: Purpose::Sample,
+            });
         } else if self.profiles().next().is_none() {
             let cycles = Event::parse("cycles", machine)?;
             let has_pmu = self.attempt(cycles.clone(), rate, stack).is_ok();
-            self.add(Role::Profile, if has_pmu { cycles } else { Event::software("cpu-clock") }, rate, stack);
+            self.add(
+                Role::Profile,
+                if has_pmu {
+                    cycles
+                } else {
+                    Event::software("cpu-clock")
+                },
+                rate,
+                stack,
+            );
         }
         if self.has_perf && !self.sees_kernel && !self.profiles().any(|it| it.is_clock) {
             self.add(
@@ -277,33 +380,61 @@ impl Plan {
         if !self.has_perf {
             return Err("perf events are denied".into());
         } else if !self.sees_kernel && event.needs_kernel() {
-            return Err("it counts in the kernel, which needs root or kernel.perf_event_paranoid=1".into());
+            return Err(
+                "it counts in the kernel, which needs root or kernel.perf_event_paranoid=1".into(),
+            );
         }
         event.kernel &= self.sees_kernel;
-        let rate = if event.is_clock() { Rate::Period(rate.clock_period()) } else { rate };
-        let request = Request { event, rate, contents };
+        let rate = if event.is_clock() {
+            Rate::Period(rate.clock_period())
+        } else {
+            rate
+        };
+        let request = Request {
+            event,
+            rate,
+            contents,
+        };
         match probe(&request, &self.cpus) {
             Ok(()) => Ok(request),
-            Err(_) if Machine::this().core_pmu_names().is_empty() && !request.event.name.contains('/') => {
+            Err(_)
+                if Machine::this().core_pmu_names().is_empty()
+                    && !request.event.name.contains('/') =>
+            {
                 Err("this machine has no PMU".into())
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err("this processor does not count it".into()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err("this processor does not count it".into())
+            }
             Err(error) => Err(format!("the kernel cannot sample it for a thread: {error}")),
         }
     }
 
     fn add(&mut self, role: Role, event: Event, rate: Rate, contents: Contents) {
         let id = SamplerId(self.sources.len() as u32);
-        let mut definition =
-            Sampler { id, event: event.name.clone(), role, is_clock: event.is_clock(), ..Sampler::default() };
-        if self.sources.iter().any(|it| it.definition.role == role && it.definition.event == event.name) {
+        let mut definition = Sampler {
+            id,
+            event: event.name.clone(),
+            role,
+            is_clock: event.is_clock(),
+            ..Sampler::default()
+        };
+        if self
+            .sources
+            .iter()
+            .any(|it| it.definition.role == role && it.definition.event == event.name)
+        {
             return;
         }
         let request = self.attempt(event, rate, contents);
         match &request {
             Ok(request) => {
                 definition.sees_kernel = request.event.kernel;
-                definition.period = if let Rate::Period(period) = request.rate { Some(period) } else { None };
+                definition.period = if let Rate::Period(period) = request.rate {
+                    Some(period)
+                } else {
+                    None
+                };
                 let per_second = match request.rate {
                     Rate::Frequency(frequency) => frequency,
                     Rate::Period(ns) if definition.is_clock => 1_000_000_000 / ns,
@@ -314,11 +445,16 @@ impl Plan {
                 }
             }
             Err(why) => {
-                self.warnings.push((true, format!("{} is not measured: {why}", definition.event)));
+                self.warnings
+                    .push((true, format!("{} is not measured: {why}", definition.event)));
                 definition.missing = Some(why.clone());
             }
         }
-        self.sources.push(Source { definition, request: request.ok(), purpose: Purpose::Sample });
+        self.sources.push(Source {
+            definition,
+            request: request.ok(),
+            purpose: Purpose::Sample,
+        });
     }
 
     pub fn largest_sample(&self) -> usize {
@@ -331,7 +467,10 @@ impl Plan {
 
     /// The counters that the processor counts, which a thread could read for itself.
     pub fn readable_counters(&self) -> impl Iterator<Item = (SamplerId, &Event)> {
-        let counters = self.sources.iter().filter(|source| source.definition.role == Role::Counter);
+        let counters = self
+            .sources
+            .iter()
+            .filter(|source| source.definition.role == Role::Counter);
         counters
             .filter_map(|it| Some((it.definition.id, &it.request.as_ref()?.event)))
             .filter(|it| !it.1.is_occurrence())

@@ -17,22 +17,47 @@ struct Open {
 pub struct Probed(Vec<Open>);
 
 impl Probed {
-    pub fn hit(&mut self, function: FunctionId, edge: Edge, sample: &Sample, mut emit: impl FnMut(Event)) {
-        let Some(registers) = sample.registers else { return };
-        let stack = registers[STACK].wrapping_sub(if let Edge::Exit(popped) = edge { popped } else { 0 });
-        let same = self.0.iter().rposition(|open| (open.function, open.stack) == (function, stack));
+    pub fn hit(
+        &mut self,
+        function: FunctionId,
+        edge: Edge,
+        sample: &Sample,
+        mut emit: impl FnMut(Event),
+    ) {
+        let Some(registers) = sample.registers else {
+            return;
+        };
+        let stack = registers[STACK].wrapping_sub(if let Edge::Exit(popped) = edge {
+            popped
+        } else {
+            0
+        });
+        let same = self
+            .0
+            .iter()
+            .rposition(|open| (open.function, open.stack) == (function, stack));
         let alive = match (edge, same) {
             (Edge::Exit(_), None) => return,
             (Edge::Exit(_), Some(depth)) => depth + 1,
             (Edge::Entry, Some(depth)) => depth,
-            (Edge::Entry, None) => self.0.iter().rposition(|open| open.stack >= stack).map_or(0, |depth| depth + 1),
+            (Edge::Entry, None) => self
+                .0
+                .iter()
+                .rposition(|open| open.stack >= stack)
+                .map_or(0, |depth| depth + 1),
         };
-        self.0.drain(alive..).for_each(|_| emit(Event::End(Layer::Probe, Some(Ending::Inferred))));
+        self.0
+            .drain(alive..)
+            .for_each(|_| emit(Event::End(Layer::Probe, Some(Ending::Inferred))));
         if edge != Edge::Entry {
             self.0.pop();
             emit(Event::End(Layer::Probe, None));
         } else if self.0.len() < MAX_DEPTH - 1 {
-            self.0.push(Open { function, stack, returns_to: sample.stack.first_chunk().copied() });
+            self.0.push(Open {
+                function,
+                stack,
+                returns_to: sample.stack.first_chunk().copied(),
+            });
             emit(Event::Begin(Layer::Probe, function));
         }
     }
@@ -42,8 +67,12 @@ impl Probed {
         let start = sample.registers.filter(|_| !self.0.is_empty())?[STACK];
         let mut stack = sample.stack.to_vec();
         for open in self.0.iter().rev() {
-            let slot = stack.get_mut(open.stack.wrapping_sub(start) as usize..).and_then(<[u8]>::first_chunk_mut);
-            slot.zip(open.returns_to).into_iter().for_each(|(slot, word)| *slot = word);
+            let slot = stack
+                .get_mut(open.stack.wrapping_sub(start) as usize..)
+                .and_then(<[u8]>::first_chunk_mut);
+            slot.zip(open.returns_to)
+                .into_iter()
+                .for_each(|(slot, word)| *slot = word);
         }
         Some(stack)
     }

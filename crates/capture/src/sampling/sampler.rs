@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use taillight_perf::Ring;
 use taillight_perf::record::{self, Origin, Record, Sample};
-use taillight_recording::{CallGraph, Definition, Ending, Event, FunctionId, Kind, Role, SamplerId, State};
+use taillight_recording::{
+    CallGraph, Definition, Ending, Event, FunctionId, Kind, Role, SamplerId, State,
+};
 use taillight_symbols::unwind::Lost;
 
 use super::channels::Channels;
@@ -76,8 +78,11 @@ impl Sampler {
             .map(|(index, room)| self.is_tight(index, room))
             .collect();
         self.counts.overflowed |= is_tight.contains(&true);
-        let mut queue: BinaryHeap<_> =
-            rings.iter_mut().enumerate().filter_map(|(index, ring)| Some(Reverse((next_time(ring)?, index)))).collect();
+        let mut queue: BinaryHeap<_> = rings
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(index, ring)| Some(Reverse((next_time(ring)?, index))))
+            .collect();
         while let Some(Reverse((time, index))) = queue.pop().filter(|next| next.0.0 <= now) {
             let (ring, is_large) = (&mut rings[index], index % 2 == 1);
             let cpu = ring.cpu;
@@ -90,47 +95,81 @@ impl Sampler {
                 // Time without samples would otherwise be taken for time in the kernel.
                 None if is_tight[index] && is_large => {
                     self.blind.push(cpu);
-                    self.tasks.lose_sight(|state| state == State::Running(cpu), time);
+                    self.tasks
+                        .lose_sight(|state| state == State::Running(cpu), time);
                 }
                 // Any thread may have come to this CPU unseen.
-                None if is_tight[index] => {
-                    self.tasks.lose_sight(|state| !matches!(state, State::Running(other) if other != cpu), time)
-                }
+                None if is_tight[index] => self.tasks.lose_sight(
+                    |state| !matches!(state, State::Running(other) if other != cpu),
+                    time,
+                ),
                 None => {}
             }
         }
         self.rings = rings;
         self.blind.clear();
-        self.channels.anchor(&self.plan, self.tasks.images.keys().copied());
+        self.channels
+            .anchor(&self.plan, self.tasks.images.keys().copied());
         self.drain_timers();
         self.tasks.advance(now);
         now
     }
 
     fn is_tight(&self, ring: usize, room: usize) -> bool {
-        room < TIGHT_BYTES + if ring % 2 == 1 { self.plan.largest_sample() } else { 0 }
+        room < TIGHT_BYTES
+            + if ring % 2 == 1 {
+                self.plan.largest_sample()
+            } else {
+                0
+            }
     }
 
-    fn take(&mut self, Origin { id, pid, tid, time }: Origin, record: Record, cpu: u32, is_large: bool) {
+    fn take(
+        &mut self,
+        Origin { id, pid, tid, time }: Origin,
+        record: Record,
+        cpu: u32,
+        is_large: bool,
+    ) {
         self.tasks.advance(time);
         if let Record::Lost { records } = record {
             self.counts.missed += records;
             self.tasks.push(tid, Event::Missed { records }, time);
-            self.tasks.threads.values_mut().for_each(|task| task.end_probed(time, Ending::Unseen));
+            self.tasks
+                .threads
+                .values_mut()
+                .for_each(|task| task.end_probed(time, Ending::Unseen));
             if !is_large {
                 // Mappings may have been among them.
-                self.tasks.images.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.reread_code(pid));
+                self.tasks
+                    .images
+                    .keys()
+                    .copied()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|pid| self.reread_code(pid));
             }
             return;
         }
-        let Some(&channel) = self.channels.by_id.get(&id) else { return };
+        let Some(&channel) = self.channels.by_id.get(&id) else {
+            return;
+        };
         let plan = self.plan.clone();
         let source = channel.source.map(|index| &plan.sources[index]);
         let sample = match &record {
-            Record::Sample(body) => source.and_then(|it| Some((it, body.read(it.request.as_ref()?)?))),
+            Record::Sample(body) => {
+                source.and_then(|it| Some((it, body.read(it.request.as_ref()?)?)))
+            }
             _ => None,
         };
-        if let Some((Source { purpose: Purpose::Wake(offset), .. }, sample)) = &sample {
+        if let Some((
+            Source {
+                purpose: Purpose::Wake(offset),
+                ..
+            },
+            sample,
+        )) = &sample
+        {
             self.wake(pid, tid, sample.raw, *offset, time);
             return;
         } else if pid == std::process::id() {
@@ -141,12 +180,18 @@ impl Sampler {
             (Some(_), _) | (None, Record::Named { by_exec: true, .. }) => {}
             // Its start was lost. Other records may trail behind a thread's end.
             (None, Record::SwitchedIn) => {
-                let name = procfs::status(pid, tid).map(|status| status.name).unwrap_or_default();
+                let name = procfs::status(pid, tid)
+                    .map(|status| status.name)
+                    .unwrap_or_default();
                 self.tasks.add_thread(pid, tid, &name, channel.family, time);
             }
             (None, _) => return,
         }
-        let running = if self.blind.contains(&cpu) { State::Unknown } else { State::Running(cpu) };
+        let running = if self.blind.contains(&cpu) {
+            State::Unknown
+        } else {
+            State::Running(cpu)
+        };
         match record {
             Record::Sample(_) => {
                 if let Some((source, sample)) = sample {
@@ -154,13 +199,26 @@ impl Sampler {
                     self.take_sample(source, pid, tid, &sample, time);
                 }
             }
-            Record::Mapped { path: b"[uprobes]", .. } => {}
-            Record::Mapped { addresses, offset, build_id, path } => {
+            Record::Mapped {
+                path: b"[uprobes]", ..
+            } => {}
+            Record::Mapped {
+                addresses,
+                offset,
+                build_id,
+                path,
+            } => {
                 if let Some(image) = self.tasks.images.get_mut(&pid) {
-                    image.space.map(pid, addresses, offset, path, build_id, &self.tasks.files);
+                    image
+                        .space
+                        .map(pid, addresses, offset, path, build_id, &self.tasks.files);
                 }
             }
-            Record::Named { name, by_exec: true, .. } => {
+            Record::Named {
+                name,
+                by_exec: true,
+                ..
+            } => {
                 self.tasks.exec(pid, name, channel.family, time);
                 self.tasks.set_state(tid, running, time);
             }
@@ -168,9 +226,15 @@ impl Sampler {
             Record::Started { pid, tid: child } => self.tasks.fork(tid, pid, child, time),
             Record::Ended => self.tasks.end_thread(tid, time),
             Record::SwitchedIn => self.tasks.set_state(tid, running, time),
-            Record::SwitchedOut { preempted } => {
-                self.tasks.set_state(tid, if preempted { State::Preempted } else { State::Blocked }, time)
-            }
+            Record::SwitchedOut { preempted } => self.tasks.set_state(
+                tid,
+                if preempted {
+                    State::Preempted
+                } else {
+                    State::Blocked
+                },
+                time,
+            ),
             Record::Throttled => self.counts.throttled = true,
             Record::Lost { .. } => {}
         }
@@ -181,14 +245,25 @@ impl Sampler {
             Purpose::FaultEnd => self.tasks.push(tid, Event::FaultEnd, time),
             Purpose::Probe(name, edge) => {
                 let label = || self.archive.label(Kind::Probed, name.clone());
-                if let Some(function) = *self.probed.entry(source.definition.id).or_insert_with(label) {
+                if let Some(function) = *self
+                    .probed
+                    .entry(source.definition.id)
+                    .or_insert_with(label)
+                {
                     self.counts.probed_calls += u64::from(*edge == Edge::Entry);
                     self.tasks.hit(tid, function, *edge, sample, time);
                 }
             }
             Purpose::Sample | Purpose::Wake(_) => {
-                let mended = self.tasks.threads.get(&tid).and_then(|task| task.probed.mend(sample));
-                let sample = Sample { stack: mended.as_deref().unwrap_or(sample.stack), ..*sample };
+                let mended = self
+                    .tasks
+                    .threads
+                    .get(&tid)
+                    .and_then(|task| task.probed.mend(sample));
+                let sample = Sample {
+                    stack: mended.as_deref().unwrap_or(sample.stack),
+                    ..*sample
+                };
                 self.sample(source.definition.id, pid, tid, &sample, time);
             }
         }
@@ -196,16 +271,43 @@ impl Sampler {
 
     pub fn reread_code(&mut self, pid: u32) {
         let space = Space::of_running(pid, &self.tasks.files);
-        if let Some(image) = self.tasks.images.get_mut(&pid).filter(|_| space.files().next().is_some()) {
+        if let Some(image) = self
+            .tasks
+            .images
+            .get_mut(&pid)
+            .filter(|_| space.files().next().is_some())
+        {
             image.space = space;
         }
     }
 
     pub fn sample(&mut self, sampler: SamplerId, pid: u32, tid: u32, sample: &Sample, time: u64) {
-        let Some(image) = self.tasks.images.get(&pid).filter(|_| self.tasks.is_recording()) else { return };
+        let Some(image) = self
+            .tasks
+            .images
+            .get(&pid)
+            .filter(|_| self.tasks.is_recording())
+        else {
+            return;
+        };
         let is_profile = self.plan.sources[sampler.0 as usize].definition.role == Role::Profile;
-        let (stack, end) = self.stacks.intern(sample, Scene { pid, space: &image.space, thorough: is_profile });
-        self.tasks.push(tid, Event::Sample { sampler, stack, weight: sample.weight }, time);
+        let (stack, end) = self.stacks.intern(
+            sample,
+            Scene {
+                pid,
+                space: &image.space,
+                thorough: is_profile,
+            },
+        );
+        self.tasks.push(
+            tid,
+            Event::Sample {
+                sampler,
+                stack,
+                weight: sample.weight,
+            },
+            time,
+        );
         if is_profile {
             self.counts.samples += 1;
             self.counts.too_deep += u64::from(end == Lost::TooDeep);
@@ -215,8 +317,18 @@ impl Sampler {
 
     /// Notes which counters had to take turns. The page faults' counter never has to.
     pub fn weigh_counters(&self) {
-        let is_steady = |source: &Source| source.request.as_ref().is_some_and(|it| it.event.is_occurrence());
-        let whole = self.plan.sources.iter().position(is_steady).map_or(0, |index| self.channels.time_running(index));
+        let is_steady = |source: &Source| {
+            source
+                .request
+                .as_ref()
+                .is_some_and(|it| it.event.is_occurrence())
+        };
+        let whole = self
+            .plan
+            .sources
+            .iter()
+            .position(is_steady)
+            .map_or(0, |index| self.channels.time_running(index));
         for (index, source) in self
             .plan
             .sources
@@ -243,14 +355,29 @@ impl Sampler {
     }
 
     pub fn explain(&self) {
-        let Counts { samples, too_deep, astray, missed, overflowed, throttled, .. } = self.counts;
+        let Counts {
+            samples,
+            too_deep,
+            astray,
+            missed,
+            overflowed,
+            throttled,
+            ..
+        } = self.counts;
         if missed > 0 || overflowed {
-            let missed = if missed > 0 { missed.to_string() } else { "some".into() };
+            let missed = if missed > 0 {
+                missed.to_string()
+            } else {
+                "some".into()
+            };
             self.archive.warn(true, format!("{missed} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
         }
         if throttled {
-            self.archive
-                .warn(true, "the kernel held samples back, because they came too fast. Lower -F, or raise -c".into());
+            self.archive.warn(
+                true,
+                "the kernel held samples back, because they came too fast. Lower -F, or raise -c"
+                    .into(),
+            );
         }
         let complete = 1.0 - (too_deep + astray) as f64 / samples as f64;
         if samples >= ENOUGH_SAMPLES && complete < ENOUGH_COMPLETE {
@@ -267,7 +394,10 @@ impl Sampler {
             };
             self.archive.warn(
                 false,
-                format!("only {:.0}% of stacks are complete, because {remedy}", (100.0 * complete).floor()),
+                format!(
+                    "only {:.0}% of stacks are complete, because {remedy}",
+                    (100.0 * complete).floor()
+                ),
             );
         }
     }

@@ -33,14 +33,32 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn new(mut plan: Plan, commons: &Commons, expects_runtime: bool) -> Result<Arc<Self>, Error> {
-        let Commons { archive, roster, files, namer, run } = commons;
-        let rings = if plan.has_perf { channels::rings(&plan) } else { Ok(Vec::new()) };
+    pub fn new(
+        mut plan: Plan,
+        commons: &Commons,
+        expects_runtime: bool,
+    ) -> Result<Arc<Self>, Error> {
+        let Commons {
+            archive,
+            roster,
+            files,
+            namer,
+            run,
+        } = commons;
+        let rings = if plan.has_perf {
+            channels::rings(&plan)
+        } else {
+            Ok(Vec::new())
+        };
         let rings = rings.map_err(Error::system(
             "lock memory for perf buffers, within `ulimit -l` and kernel.perf_event_mlock_kb",
         ))?;
-        plan.sources.iter().for_each(|source| archive.define(Definition::Sampler(source.definition.clone())));
-        plan.warnings.iter().for_each(|(incomplete, text)| archive.warn(*incomplete, text.clone()));
+        plan.sources
+            .iter()
+            .for_each(|source| archive.define(Definition::Sampler(source.definition.clone())));
+        plan.warnings
+            .iter()
+            .for_each(|(incomplete, text)| archive.warn(*incomplete, text.clone()));
         let tracefs = Mutex::new(plan.tracefs.take());
         let plan = Arc::new(plan);
         let sampler = Sampler {
@@ -49,7 +67,13 @@ impl Sampling {
             channels: Default::default(),
             rings,
             timers: Vec::new(),
-            tasks: Tasks::new(archive.clone(), roster.clone(), files.clone(), run.window(), expects_runtime),
+            tasks: Tasks::new(
+                archive.clone(),
+                roster.clone(),
+                files.clone(),
+                run.window(),
+                expects_runtime,
+            ),
             stacks: Stacks::new(archive.clone(), namer.clone()),
             counts: Default::default(),
             blind: Vec::new(),
@@ -67,8 +91,22 @@ impl Sampling {
 
     /// Has the processes that this thread starts from now on be sampled.
     pub fn follow_children(&self) -> io::Result<()> {
-        let Sampler { channels, rings, .. } = &mut *lock(&self.sampler);
-        channels.open(&self.plan, rings, 0, [Start::AtExec, if self.is_delayed { Start::Later } else { Start::AtExec }])
+        let Sampler {
+            channels, rings, ..
+        } = &mut *lock(&self.sampler);
+        channels.open(
+            &self.plan,
+            rings,
+            0,
+            [
+                Start::AtExec,
+                if self.is_delayed {
+                    Start::Later
+                } else {
+                    Start::AtExec
+                },
+            ],
+        )
     }
 
     pub fn attach(&self, pids: &[u32]) -> Result<(), Error> {
@@ -88,14 +126,23 @@ impl Sampling {
             .iter()
             .map(|ring| ring.as_fd().try_clone_to_owned())
             .collect::<io::Result<Vec<_>>>()?;
-        let (this, watched) = (self.clone(), rings.into_iter().chain([stopped.into()]).collect::<Vec<_>>());
-        let thread = thread::Builder::new().name("sampler".into()).spawn(move || this.serve(&watched))?;
+        let (this, watched) = (
+            self.clone(),
+            rings
+                .into_iter()
+                .chain([stopped.into()])
+                .collect::<Vec<_>>(),
+        );
+        let thread = thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || this.serve(&watched))?;
         *lock(&self.thread) = Some((stop, thread));
         Ok(())
     }
 
     fn serve(&self, watched: &[OwnedFd]) {
-        let (mut flushed, mut is_on, mut pause) = (Instant::now(), !self.is_delayed, Duration::ZERO);
+        let (mut flushed, mut is_on, mut pause) =
+            (Instant::now(), !self.is_delayed, Duration::ZERO);
         while !taillight_perf::wait(watched.iter().map(AsFd::as_fd), pause) {
             let mut sampler = lock(&self.sampler);
             let (now, window) = (clock::now_ns(), sampler.tasks.window);
@@ -108,7 +155,10 @@ impl Sampling {
                 flushed = Instant::now();
                 sampler.tasks.flush(until);
             }
-            pause = window.from.checked_sub(now).map_or(PAUSE, |ns| PAUSE.min(Duration::from_nanos(ns)));
+            pause = window
+                .from
+                .checked_sub(now)
+                .map_or(PAUSE, |ns| PAUSE.min(Duration::from_nanos(ns)));
         }
     }
 

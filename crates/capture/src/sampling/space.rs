@@ -30,7 +30,14 @@ impl Space {
     pub fn of_running(pid: u32, files: &ModuleFiles) -> Self {
         let mut space = Self::default();
         for mapping in taillight_symbols::code_of(pid) {
-            space.map(pid, mapping.addresses, mapping.offset, &mapping.path, &[], files);
+            space.map(
+                pid,
+                mapping.addresses,
+                mapping.offset,
+                &mapping.path,
+                &[],
+                files,
+            );
         }
         space
     }
@@ -45,26 +52,54 @@ impl Space {
         files: &ModuleFiles,
     ) {
         let is_file = path.starts_with(b"/")
-            && ![&b"//"[..], b"/memfd:", b"/dev/zero", b"/SYSV"].iter().any(|it| path.starts_with(it));
+            && ![&b"//"[..], b"/memfd:", b"/dev/zero", b"/SYSV"]
+                .iter()
+                .any(|it| path.starts_with(it));
         let file = match path {
             b"[vdso]" => files.vdso(),
-            _ => is_file.then(|| files.open(pid, Path::new(OsStr::from_bytes(path)), build_id, Some(&addresses))),
+            _ => is_file.then(|| {
+                files.open(
+                    pid,
+                    Path::new(OsStr::from_bytes(path)),
+                    build_id,
+                    Some(&addresses),
+                )
+            }),
         };
         let code = match file {
             Some(file) => {
-                let bias = file.binary.as_ref().ok().and_then(|binary| binary.bias(&addresses, offset));
-                Code::File { bias: bias.unwrap_or(addresses.start.wrapping_sub(offset)), file, module: OnceLock::new() }
+                let bias = file
+                    .binary
+                    .as_ref()
+                    .ok()
+                    .and_then(|binary| binary.bias(&addresses, offset));
+                Code::File {
+                    bias: bias.unwrap_or(addresses.start.wrapping_sub(offset)),
+                    file,
+                    module: OnceLock::new(),
+                }
             }
             None => generated(pid),
         };
         // What it covers of older mappings is gone. The rest of them stays.
-        let overlapped = self.0.range(..addresses.end).rev().take_while(|(_, (end, _))| *end > addresses.start);
-        for (start, (end, old)) in overlapped.map(|(&start, rest)| (start, rest.clone())).collect::<Vec<_>>() {
+        let overlapped = self
+            .0
+            .range(..addresses.end)
+            .rev()
+            .take_while(|(_, (end, _))| *end > addresses.start);
+        for (start, (end, old)) in overlapped
+            .map(|(&start, rest)| (start, rest.clone()))
+            .collect::<Vec<_>>()
+        {
             self.0.remove(&start);
-            let rests = [start..addresses.start, addresses.end..end].into_iter().filter(|rest| !rest.is_empty());
-            self.0.extend(rests.map(|rest| (rest.start, (rest.end, old.clone()))));
+            let rests = [start..addresses.start, addresses.end..end]
+                .into_iter()
+                .filter(|rest| !rest.is_empty());
+            self.0
+                .extend(rests.map(|rest| (rest.start, (rest.end, old.clone()))));
         }
-        self.0.insert(addresses.start, (addresses.end, Arc::new(code)));
+        self.0
+            .insert(addresses.start, (addresses.end, Arc::new(code)));
     }
 
     #[inline]
@@ -79,7 +114,13 @@ impl Space {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Arc<ModuleFile>> {
-        self.0.values().filter_map(|(_, code)| if let Code::File { file, .. } = &**code { Some(file) } else { None })
+        self.0.values().filter_map(|(_, code)| {
+            if let Code::File { file, .. } = &**code {
+                Some(file)
+            } else {
+                None
+            }
+        })
     }
 }
 
@@ -90,5 +131,8 @@ pub fn files_of(pid: u32, files: &ModuleFiles) -> Vec<Arc<ModuleFile>> {
 
 fn generated(pid: u32) -> Code {
     let name = format!("tmp/perf-{}.map", procfs::fact(pid, "NSpid").unwrap_or(pid));
-    Code::Generated(Arc::new([format!("/proc/{pid}/root/{name}").into(), format!("/tmp/perf-{pid}.map").into()]))
+    Code::Generated(Arc::new([
+        format!("/proc/{pid}/root/{name}").into(),
+        format!("/tmp/perf-{pid}.map").into(),
+    ]))
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
-use taillight_recording::{Definition, Frame, FrameId, FunctionId, ModuleId, Place, Spot, Stack, StackId};
+use taillight_recording::{
+    Definition, Frame, FrameId, FunctionId, ModuleId, Place, Spot, Stack, StackId,
+};
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
 use taillight_symbols::unwind::{Lost, Registers, Rule, Snapshot};
@@ -66,7 +68,10 @@ pub struct Stacks {
 
 /// A return address may be past the end of its function, so a caller is known by the byte before.
 fn addresses(chain: &[[u8; 8]]) -> impl Iterator<Item = u64> {
-    chain.iter().enumerate().map(|(depth, word)| u64::from_ne_bytes(*word).wrapping_sub((depth > 0).into()))
+    chain
+        .iter()
+        .enumerate()
+        .map(|(depth, word)| u64::from_ne_bytes(*word).wrapping_sub((depth > 0).into()))
 }
 
 impl Stacks {
@@ -87,7 +92,13 @@ impl Stacks {
     }
 
     fn begin(&mut self) {
-        if self.frames.len().max(self.stacks.len()).max(self.chains.len()) >= MOST_REMEMBERED {
+        if self
+            .frames
+            .len()
+            .max(self.stacks.len())
+            .max(self.chains.len())
+            >= MOST_REMEMBERED
+        {
             (self.frames, self.stacks, self.chains) = Default::default();
         }
         self.path.clear();
@@ -102,10 +113,17 @@ impl Stacks {
         let end = match sample.registers {
             Some(registers) => self.unwind(registers, sample, scene),
             None if !sample.user_frames.is_empty() => {
-                let key = self.push(Some(scene.space), u64::from_ne_bytes(sample.user_frames[0]), scene);
+                let key = self.push(
+                    Some(scene.space),
+                    u64::from_ne_bytes(sample.user_frames[0]),
+                    scene,
+                );
                 // The chain skips the caller of a function that has no frame.
                 if sample.user_frames.len() > 1
-                    && self.frames[&key].rule.as_ref().is_some_and(|it| !it.has_frame_pointer())
+                    && self.frames[&key]
+                        .rule
+                        .as_ref()
+                        .is_some_and(|it| !it.has_frame_pointer())
                 {
                     self.push(Some(scene.space), 0, scene);
                 }
@@ -114,7 +132,11 @@ impl Stacks {
             // An ending thread has nothing left but its kernel stack.
             None if !self.path.is_empty() => Lost::Outermost,
             None => {
-                self.push((!sample.in_kernel).then_some(scene.space), sample.address, scene);
+                self.push(
+                    (!sample.in_kernel).then_some(scene.space),
+                    sample.address,
+                    scene,
+                );
                 Lost::TooDeep
             }
         };
@@ -124,18 +146,29 @@ impl Stacks {
     /// The stack that another tool has unwound: an instruction, and then return addresses. There must be one.
     pub fn intern_addresses(&mut self, chain: &[u64], is_cut: bool, scene: Scene) -> StackId {
         self.begin();
-        let addresses = || chain.iter().enumerate().map(|(depth, address)| address.wrapping_sub((depth > 0).into()));
+        let addresses = || {
+            chain
+                .iter()
+                .enumerate()
+                .map(|(depth, address)| address.wrapping_sub((depth > 0).into()))
+        };
         let is_in_files = !is_cut && self.relocate(addresses(), scene.space).is_some();
         if let Some(&stack) = self.chains.get(&self.chain[..]).filter(|_| is_in_files) {
             return stack;
         }
-        let last =
-            addresses().map(|address| self.push(Some(scene.space), address, scene)).fold(None, |_, key| Some(key));
+        let last = addresses()
+            .map(|address| self.push(Some(scene.space), address, scene))
+            .fold(None, |_, key| Some(key));
         let has_caller = last.is_some_and(|key| {
-            key.0 == Owner::Nobody || self.frames[&key].rule.as_ref().is_some_and(|rule| !rule.is_outermost())
+            key.0 == Owner::Nobody
+                || self.frames[&key]
+                    .rule
+                    .as_ref()
+                    .is_some_and(|rule| !rule.is_outermost())
         });
         let stack = self.finish(is_cut || has_caller);
-        self.chains.extend(is_in_files.then(|| (self.chain[..].into(), stack)));
+        self.chains
+            .extend(is_in_files.then(|| (self.chain[..].into(), stack)));
         stack
     }
 
@@ -145,8 +178,11 @@ impl Stacks {
         let (mut mapped, mut shift) = (0..0, 0);
         for address in addresses {
             if !mapped.contains(&address) {
-                let (extent, Code::File { file, bias, module }) = space.mapping_at(address)? else { return None };
-                let module = u16::try_from(module.get_or_init(|| self.archive.module(file)).0).ok()?;
+                let (extent, Code::File { file, bias, module }) = space.mapping_at(address)? else {
+                    return None;
+                };
+                let module =
+                    u16::try_from(module.get_or_init(|| self.archive.module(file)).0).ok()?;
                 (extent.end.wrapping_sub(*bias) < 1 << 48).then_some(())?;
                 (mapped, shift) = (extent, (u64::from(module) << 48).wrapping_sub(*bias));
             }
@@ -159,17 +195,33 @@ impl Stacks {
     pub fn intern_functions(&mut self, functions: impl IntoIterator<Item = FunctionId>) -> StackId {
         self.begin();
         for function in functions {
-            let known = self.frames.entry((Owner::Named, function.0.into())).or_insert_with(|| {
-                let id = FrameId(self.next_ids.0);
-                self.next_ids.0 += 1;
-                self.archive.define(Definition::Frame(Frame { id, module: None, address: 0 }));
-                self.archive.define(Definition::Place(Place {
-                    frame: id,
-                    functions: vec![Spot { function, source: None }],
-                    system_call: None,
-                }));
-                Known { id, rule: None, in_file: false, is_entry: false, named_thoroughly: true }
-            });
+            let known = self
+                .frames
+                .entry((Owner::Named, function.0.into()))
+                .or_insert_with(|| {
+                    let id = FrameId(self.next_ids.0);
+                    self.next_ids.0 += 1;
+                    self.archive.define(Definition::Frame(Frame {
+                        id,
+                        module: None,
+                        address: 0,
+                    }));
+                    self.archive.define(Definition::Place(Place {
+                        frame: id,
+                        functions: vec![Spot {
+                            function,
+                            source: None,
+                        }],
+                        system_call: None,
+                    }));
+                    Known {
+                        id,
+                        rule: None,
+                        in_file: false,
+                        is_entry: false,
+                        named_thoroughly: true,
+                    }
+                });
             self.path.push(known.id);
         }
         self.finish(false)
@@ -194,8 +246,13 @@ impl Stacks {
     }
 
     fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> Lost {
-        let (memory, first_frame_pointer) =
-            (Snapshot { start: registers[STACK], bytes: sample.stack }, registers[FRAME]);
+        let (memory, first_frame_pointer) = (
+            Snapshot {
+                start: registers[STACK],
+                bytes: sample.stack,
+            },
+            registers[FRAME],
+        );
         let mut is_exact = true;
         for depth in 0..DEEPEST {
             let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
@@ -206,7 +263,8 @@ impl Stacks {
             let known = &self.frames[&key];
             let returns_to_code = || {
                 let mut caller = registers;
-                self.at_entry.step(&mut caller, &memory).is_ok() && scene.space.find(caller[INSTRUCTION]).is_some()
+                self.at_entry.step(&mut caller, &memory).is_ok()
+                    && scene.space.find(caller[INSTRUCTION]).is_some()
             };
             let rule = match &known.rule {
                 Some(rule) => &**rule,
@@ -215,12 +273,19 @@ impl Stacks {
                 None => &self.by_frame_pointer,
             };
             // The kernel's walk starts at this frame, and goes further than the copy of the stack.
-            if sample.user_frames.len() > 1 && rule.has_frame_pointer() && registers[FRAME] == first_frame_pointer {
+            if sample.user_frames.len() > 1
+                && rule.has_frame_pointer()
+                && registers[FRAME] == first_frame_pointer
+            {
                 return self.follow_frame_pointers(sample.user_frames, scene);
             }
             is_exact = rule.is_signal_frame;
             if let Err(lost) = rule.step(&mut registers, &memory) {
-                return if known.rule.is_some() { lost } else { Lost::Astray };
+                return if known.rule.is_some() {
+                    lost
+                } else {
+                    Lost::Astray
+                };
             }
         }
         Lost::TooDeep
@@ -229,15 +294,25 @@ impl Stacks {
     /// Takes the chain for as long as unwind information says that it can be believed.
     fn follow_frame_pointers(&mut self, chain: &[[u8; 8]], scene: Scene) -> Lost {
         for address in addresses(chain).skip(1) {
-            let Some(code) = scene.space.find(address) else { break };
+            let Some(code) = scene.space.find(address) else {
+                break;
+            };
             let key = self.push(Some(scene.space), address, scene);
             let known = &self.frames[&key];
             if known.is_entry || known.rule.as_deref().is_some_and(Rule::is_outermost) {
                 return Lost::Outermost;
             }
-            if known.rule.as_ref().is_some_and(|rule| !rule.has_frame_pointer()) {
+            if known
+                .rule
+                .as_ref()
+                .is_some_and(|rule| !rule.has_frame_pointer())
+            {
                 let is_base = matches!(code, Code::File { file, .. } if file.starts_threads_at(FileAddress(key.1)));
-                return if is_base { Lost::Outermost } else { Lost::Astray };
+                return if is_base {
+                    Lost::Outermost
+                } else {
+                    Lost::Astray
+                };
             }
         }
         Lost::Astray
@@ -261,21 +336,51 @@ impl Stacks {
                 let id = FrameId(self.next_ids.0);
                 self.next_ids.0 += 1;
                 let frame = match owner {
-                    Owner::Kernel => Frame { id, module: Some(self.archive.fileless_module(KERNEL, true)), address: 0 },
-                    Owner::File(module) => Frame { id, module: Some(module), address },
-                    Owner::Generated(_) => {
-                        Frame { id, module: Some(self.archive.fileless_module(JIT, false)), address }
-                    }
-                    Owner::Named | Owner::Nobody => Frame { id, module: None, address },
+                    Owner::Kernel => Frame {
+                        id,
+                        module: Some(self.archive.fileless_module(KERNEL, true)),
+                        address: 0,
+                    },
+                    Owner::File(module) => Frame {
+                        id,
+                        module: Some(module),
+                        address,
+                    },
+                    Owner::Generated(_) => Frame {
+                        id,
+                        module: Some(self.archive.fileless_module(JIT, false)),
+                        address,
+                    },
+                    Owner::Named | Owner::Nobody => Frame {
+                        id,
+                        module: None,
+                        address,
+                    },
                 };
                 self.archive.define(Definition::Frame(frame));
-                let file = if let Some(Code::File { file, .. }) = code { Some(file) } else { None };
-                let entry_point =
-                    file.and_then(|file| Some(file.binary.as_ref().ok()?.entry_point().0)).filter(|&it| it != 0);
-                let rule = file.and_then(|file| file.unwind_rule(FileAddress(address))).map(Box::new);
-                let is_entry =
-                    rule.is_none() && entry_point.is_some_and(|it| address.wrapping_sub(it) < ENTRY_CODE_BYTES);
-                (entry.insert(Known { id, rule, in_file: file.is_some(), is_entry, named_thoroughly: false }), true)
+                let file = if let Some(Code::File { file, .. }) = code {
+                    Some(file)
+                } else {
+                    None
+                };
+                let entry_point = file
+                    .and_then(|file| Some(file.binary.as_ref().ok()?.entry_point().0))
+                    .filter(|&it| it != 0);
+                let rule = file
+                    .and_then(|file| file.unwind_rule(FileAddress(address)))
+                    .map(Box::new);
+                let is_entry = rule.is_none()
+                    && entry_point.is_some_and(|it| address.wrapping_sub(it) < ENTRY_CODE_BYTES);
+                (
+                    entry.insert(Known {
+                        id,
+                        rule,
+                        in_file: file.is_some(),
+                        is_entry,
+                        named_thoroughly: false,
+                    }),
+                    true,
+                )
             }
         };
         let (frame, thorough) = (known.id, scene.thorough);
@@ -288,8 +393,14 @@ impl Stacks {
                     address: FileAddress(address),
                     thorough,
                 }),
-                Some(Code::Generated(map)) => self.namer.ask(Question::InJit { frame, map: map.clone(), address }),
-                None if owner == Owner::Kernel => self.namer.ask(Question::InKernel { frame, address }),
+                Some(Code::Generated(map)) => self.namer.ask(Question::InJit {
+                    frame,
+                    map: map.clone(),
+                    address,
+                }),
+                None if owner == Owner::Kernel => {
+                    self.namer.ask(Question::InKernel { frame, address })
+                }
                 None => {}
             }
         }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
-use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, Track, Window};
+use taillight_recording::{
+    Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, Track, Window,
+};
 
 use super::probed::Probed;
 use super::space::Space;
@@ -61,21 +63,32 @@ impl Tasks {
         expects_runtime: bool,
     ) -> Self {
         let (images, threads) = Default::default();
-        Self { archive, roster, files, images, threads, window, is_recording: false, expects_runtime }
+        Self {
+            archive,
+            roster,
+            files,
+            images,
+            threads,
+            window,
+            is_recording: false,
+            expects_runtime,
+        }
     }
 
     /// Lets time pass. States are followed all along, and written only within the window.
     pub fn advance(&mut self, time: u64) {
         if !self.is_recording && self.window.contains(time) {
             self.is_recording = true;
-            self.threads
-                .values_mut()
-                .for_each(|task| task.track.push(Ticks(self.window.from), Event::State(task.state)));
+            self.threads.values_mut().for_each(|task| {
+                task.track
+                    .push(Ticks(self.window.from), Event::State(task.state))
+            });
         } else if self.is_recording && time > self.window.to {
             self.is_recording = false;
             for task in self.threads.values_mut() {
                 task.end_probed(self.window.to, Ending::Unfinished);
-                task.track.push(Ticks(self.window.to), Event::State(State::Unknown));
+                task.track
+                    .push(Ticks(self.window.to), Event::State(State::Unknown));
             }
         }
     }
@@ -84,15 +97,36 @@ impl Tasks {
         self.is_recording
     }
 
-    fn add_image(&mut self, pid: u32, command: Vec<String>, space: Space, is_fresh: bool, time: u64) {
+    fn add_image(
+        &mut self,
+        pid: u32,
+        command: Vec<String>,
+        space: Space,
+        is_fresh: bool,
+        time: u64,
+    ) {
         self.end_process(pid, time);
         let member = self.roster.process(Side::Sampler, pid, command, time);
-        self.images.insert(pid, Image { member, space, threads: 0, is_fresh });
+        self.images.insert(
+            pid,
+            Image {
+                member,
+                space,
+                threads: 0,
+                is_fresh,
+            },
+        );
     }
 
     /// Takes in a process whose start was not seen, in place of any other with its pid.
     pub fn adopt(&mut self, pid: u32, time: u64) {
-        self.add_image(pid, procfs::command(pid), Space::of_running(pid, &self.files), false, time);
+        self.add_image(
+            pid,
+            procfs::command(pid),
+            Space::of_running(pid, &self.files),
+            false,
+            time,
+        );
     }
 
     pub fn add_thread(&mut self, pid: u32, tid: u32, name: &[u8], family: u32, time: u64) {
@@ -119,14 +153,26 @@ impl Tasks {
     }
 
     pub fn fork(&mut self, parent_tid: u32, pid: u32, tid: u32, time: u64) {
-        let Some(parent) = self.threads.get(&parent_tid) else { return };
+        let Some(parent) = self.threads.get(&parent_tid) else {
+            return;
+        };
         let (name, family) = (parent.name.clone(), parent.family);
         // Attaching may have found it first.
-        if self.threads.get(&tid).is_some_and(|task| task.family == tid) {
+        if self
+            .threads
+            .get(&tid)
+            .is_some_and(|task| task.family == tid)
+        {
             return;
         }
         if let Some(image) = self.images.get(&parent.pid).filter(|_| parent.pid != pid) {
-            self.add_image(pid, image.member.command(), image.space.clone(), false, time);
+            self.add_image(
+                pid,
+                image.member.command(),
+                image.space.clone(),
+                false,
+                time,
+            );
         }
         self.add_thread(pid, tid, &name, family, time);
         self.set_state(tid, State::Preempted, time);
@@ -135,8 +181,13 @@ impl Tasks {
     pub fn exec(&mut self, pid: u32, name: &[u8], family: u32, time: u64) {
         // By now it may have ended, or run something else.
         let command = procfs::command(pid);
-        let is_current = !command.is_empty() && procfs::status(pid, pid).is_some_and(|status| status.name == name);
-        let command = if is_current { command } else { vec![String::from_utf8_lossy(name).into()] };
+        let is_current = !command.is_empty()
+            && procfs::status(pid, pid).is_some_and(|status| status.name == name);
+        let command = if is_current {
+            command
+        } else {
+            vec![String::from_utf8_lossy(name).into()]
+        };
         self.add_image(pid, command, Space::default(), true, time);
         self.add_thread(pid, pid, name, family, time);
     }
@@ -144,7 +195,9 @@ impl Tasks {
     pub fn rename(&mut self, tid: u32, name: &[u8]) {
         if let Some(task) = self.threads.get_mut(&tid).filter(|task| task.name != name) {
             task.name = name.into();
-            self.images[&task.pid].member.rename(Side::Sampler, tid, name);
+            self.images[&task.pid]
+                .member
+                .rename(Side::Sampler, tid, name);
         }
     }
 
@@ -162,11 +215,19 @@ impl Tasks {
     }
 
     pub fn hit(&mut self, tid: u32, function: FunctionId, edge: Edge, sample: &Sample, time: u64) {
-        self.record(tid, |task| task.probed.hit(function, edge, sample, |event| task.track.push(Ticks(time), event)));
+        self.record(tid, |task| {
+            task.probed.hit(function, edge, sample, |event| {
+                task.track.push(Ticks(time), event)
+            })
+        });
     }
 
     pub fn set_state(&mut self, tid: u32, state: State, time: u64) {
-        if self.threads.get_mut(&tid).is_some_and(|task| std::mem::replace(&mut task.state, state) != state) {
+        if self
+            .threads
+            .get_mut(&tid)
+            .is_some_and(|task| std::mem::replace(&mut task.state, state) != state)
+        {
             self.record(tid, |task| {
                 match state {
                     State::Unknown => task.end_probed(time, Ending::Unseen),
@@ -180,16 +241,27 @@ impl Tasks {
 
     /// Records may be missing from here on, for the threads whose state `is_affected`.
     pub fn lose_sight(&mut self, is_affected: impl Fn(State) -> bool, time: u64) {
-        let affected: Vec<_> =
-            self.threads.iter().filter(|(_, task)| is_affected(task.state)).map(|it| *it.0).collect();
-        affected.into_iter().for_each(|tid| self.set_state(tid, State::Unknown, time));
+        let affected: Vec<_> = self
+            .threads
+            .iter()
+            .filter(|(_, task)| is_affected(task.state))
+            .map(|it| *it.0)
+            .collect();
+        affected
+            .into_iter()
+            .for_each(|tid| self.set_state(tid, State::Unknown, time));
     }
 
     pub fn end_thread(&mut self, tid: u32, time: u64) {
         self.set_state(tid, State::Gone, time);
-        let Some(mut task) = self.threads.remove(&tid) else { return };
+        let Some(mut task) = self.threads.remove(&tid) else {
+            return;
+        };
         self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
-        let image = self.images.get_mut(&task.pid).expect("it outlives its threads");
+        let image = self
+            .images
+            .get_mut(&task.pid)
+            .expect("it outlives its threads");
         image.member.end_thread(tid, task.id, time);
         image.threads -= 1;
         if image.threads == 0 {
@@ -200,15 +272,25 @@ impl Tasks {
 
     pub fn end_process(&mut self, pid: u32, time: u64) {
         if self.images.contains_key(&pid) {
-            let tids: Vec<_> = self.threads.iter().filter(|(_, task)| task.pid == pid).map(|it| *it.0).collect();
+            let tids: Vec<_> = self
+                .threads
+                .iter()
+                .filter(|(_, task)| task.pid == pid)
+                .map(|it| *it.0)
+                .collect();
             tids.into_iter().for_each(|tid| self.end_thread(tid, time));
             self.forget(pid);
         }
     }
 
     fn forget(&mut self, pid: u32) {
-        let image = self.images.remove(&pid).filter(|image| image.is_fresh && self.expects_runtime);
-        if let Some(why) = image.and_then(|image| launch::why_untraced(image.space.files().collect())) {
+        let image = self
+            .images
+            .remove(&pid)
+            .filter(|image| image.is_fresh && self.expects_runtime);
+        if let Some(why) =
+            image.and_then(|image| launch::why_untraced(image.space.files().collect()))
+        {
             self.archive.warn(true, why);
         }
     }
@@ -217,8 +299,12 @@ impl Tasks {
     pub fn flush(&mut self, time: u64) {
         for task in self.threads.values_mut() {
             // The flight recorder saves only the chunks that reach into a window, so they must cover a quiet run too.
-            let repeats = self.is_recording && self.archive.is_flight && matches!(task.state, State::Running(_));
-            let mark = |task: &mut Task| repeats.then(|| task.track.push(Ticks(time), Event::State(task.state)));
+            let repeats = self.is_recording
+                && self.archive.is_flight
+                && matches!(task.state, State::Running(_));
+            let mark = |task: &mut Task| {
+                repeats.then(|| task.track.push(Ticks(time), Event::State(task.state)))
+            };
             mark(task);
             self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
             mark(task);
@@ -232,6 +318,11 @@ impl Tasks {
         self.lose_sight(|_| true, time);
         self.flush(time);
         self.threads.clear();
-        self.images.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.forget(pid));
+        self.images
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|pid| self.forget(pid));
     }
 }

@@ -18,25 +18,53 @@ const MOST_WAKERS: usize = 4096;
 
 /// The event, and where its records have the thread that is woken.
 pub fn event(tracefs: &Tracefs) -> Option<(PerfEvent, usize)> {
-    std::fs::metadata("/proc/self/ns/pid").ok().filter(|namespace| namespace.ino() == FIRST_NAMESPACE)?;
-    tracefs.event(TRACEPOINT).ok().zip(tracefs.offset(TRACEPOINT, "pid"))
+    std::fs::metadata("/proc/self/ns/pid")
+        .ok()
+        .filter(|namespace| namespace.ino() == FIRST_NAMESPACE)?;
+    tracefs
+        .event(TRACEPOINT)
+        .ok()
+        .zip(tracefs.offset(TRACEPOINT, "pid"))
 }
 
 impl Sampler {
     pub fn wake(&mut self, pid: u32, tid: u32, raw: &[u8], offset: usize, time: u64) -> Option<()> {
         let woken = u32::from_ne_bytes(*raw.get(offset..)?.first_chunk()?);
-        self.tasks.threads.get(&woken).filter(|task| task.state == State::Blocked)?;
-        let tid = if raw.get(2)? & IN_INTERRUPT == 0 { tid } else { 0 };
+        self.tasks
+            .threads
+            .get(&woken)
+            .filter(|task| task.state == State::Blocked)?;
+        let tid = if raw.get(2)? & IN_INTERRUPT == 0 {
+            tid
+        } else {
+            0
+        };
         if self.wakers.len() == MOST_WAKERS {
             self.wakers.clear();
         }
         let name = || {
             let name = self.tasks.threads.get(&tid).map(|task| task.name.clone());
-            let name = name.or_else(|| Some(procfs::status(pid, tid)?.name)).unwrap_or_else(|| b"a thread".into());
-            ThreadName { pid, tid, thread: String::from_utf8_lossy(&name).into(), rank: None }.to_string()
+            let name = name
+                .or_else(|| Some(procfs::status(pid, tid)?.name))
+                .unwrap_or_else(|| b"a thread".into());
+            ThreadName {
+                pid,
+                tid,
+                thread: String::from_utf8_lossy(&name).into(),
+                rank: None,
+            }
+            .to_string()
         };
-        let label =
-            || self.archive.label(Kind::Waker, if tid == 0 { "a timer or another interrupt".into() } else { name() });
+        let label = || {
+            self.archive.label(
+                Kind::Waker,
+                if tid == 0 {
+                    "a timer or another interrupt".into()
+                } else {
+                    name()
+                },
+            )
+        };
         let waker = (*self.wakers.entry(tid).or_insert_with(label))?;
         self.tasks.push(woken, Event::Woken(waker), time);
         self.tasks.set_state(woken, State::Preempted, time);

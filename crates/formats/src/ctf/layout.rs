@@ -74,7 +74,9 @@ impl Slots {
     ) -> Result<u32, String> {
         self.steps += 1;
         if self.steps > MOST_STEPS || depth > DEEPEST {
-            return Err(format!("its types have over {MOST_STEPS} fields, or nest over {DEEPEST} deep"));
+            return Err(format!(
+                "its types have over {MOST_STEPS} fields, or nest over {DEEPEST} deep"
+            ));
         }
         let next = self.known.len();
         let slot = *self.known.entry((scope, bare(name).into())).or_insert(next);
@@ -90,11 +92,18 @@ impl Slots {
                     self.labels.insert(slot, labels.clone());
                 }
                 let is_clock = scope == "header" && (number.is_clock || name == "timestamp");
-                let is_plain = number.align == 8 && number.bits % 8 == 0 && !number.is_big_endian && !is_clock;
+                let is_plain =
+                    number.align == 8 && number.bits % 8 == 0 && !number.is_big_endian && !is_clock;
                 let step = if is_plain {
                     Step::Plain(slot, 64 - number.bits)
                 } else {
-                    Step::Number(slot, Number { is_clock, ..*number })
+                    Step::Number(
+                        slot,
+                        Number {
+                            is_clock,
+                            ..*number
+                        },
+                    )
                 };
                 (step, Show::Number(*number), number.align)
             }
@@ -105,16 +114,30 @@ impl Slots {
                     align = align.max(self.compile(scope, name, kind, into, depth + 1)?);
                 }
                 // Most steps align themselves to a byte.
-                if align > 8 || (align > 1 && !matches!(into.steps.get(start), Some(Step::Plain(..)))) {
+                if align > 8
+                    || (align > 1 && !matches!(into.steps.get(start), Some(Step::Plain(..))))
+                {
                     into.steps.insert(start, Step::Align(align));
                 }
                 return Ok(align);
             }
             Type::Array(element, length) => {
-                let length = tsdl::number(length)
-                    .map_or_else(|| earlier(length).map(Length::Slot), |length| Ok(Length::Fixed(length as u64)))?;
-                if let Type::Number(Number { bits: 8, align: 8, is_text, .. }) = **element {
-                    (Step::Bytes(slot, length), if is_text { Show::Text } else { Show::Bytes }, 8)
+                let length = tsdl::number(length).map_or_else(
+                    || earlier(length).map(Length::Slot),
+                    |length| Ok(Length::Fixed(length as u64)),
+                )?;
+                if let Type::Number(Number {
+                    bits: 8,
+                    align: 8,
+                    is_text,
+                    ..
+                }) = **element
+                {
+                    (
+                        Step::Bytes(slot, length),
+                        if is_text { Show::Text } else { Show::Bytes },
+                        8,
+                    )
                 } else {
                     let mut inner = Layout::default();
                     let align = self.compile(scope, name, element, &mut inner, depth + 1)?;
@@ -126,7 +149,10 @@ impl Slots {
                 let (tag, mut arms) = (earlier(tag)?, Vec::new());
                 for (label, first, last) in self.labels.get(&tag).cloned().unwrap_or_default() {
                     let mut inner = Layout::default();
-                    if let Some((name, kind)) = options.iter().find(|option| bare(&option.0) == bare(&label)) {
+                    if let Some((name, kind)) = options
+                        .iter()
+                        .find(|option| bare(&option.0) == bare(&label))
+                    {
                         self.compile(scope, name, kind, &mut inner, depth + 1)?;
                     }
                     arms.push((first, last, inner.steps));
@@ -146,7 +172,8 @@ impl Slots {
         scope: &'static str,
         kind: Option<&std::rc::Rc<Type>>,
     ) -> Result<(), String> {
-        kind.map_or(Ok(0), |kind| self.compile(scope, "", kind, layout, 0)).map(drop)
+        kind.map_or(Ok(0), |kind| self.compile(scope, "", kind, layout, 0))
+            .map(drop)
     }
 }
 
@@ -163,17 +190,25 @@ pub struct Decoding {
 
 impl Decoding {
     pub fn bytes(&self, slot: usize) -> &[u8] {
-        let (start, length) = ((self.values[slot] >> 32) as usize, self.values[slot] as u32 as usize);
+        let (start, length) = (
+            (self.values[slot] >> 32) as usize,
+            self.values[slot] as u32 as usize,
+        );
         self.packet.get(start..start + length).unwrap_or_default()
     }
 
     pub fn text(&self, slot: usize) -> &[u8] {
-        self.bytes(slot).split(|&byte| byte == 0).next().unwrap_or_default()
+        self.bytes(slot)
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default()
     }
 
     #[inline(always)]
     fn word(&self) -> Option<u64> {
-        Some(u64::from_le_bytes(*self.packet.get(self.bit / 8..)?.first_chunk()?))
+        Some(u64::from_le_bytes(
+            *self.packet.get(self.bit / 8..)?.first_chunk()?,
+        ))
     }
 
     #[inline(always)]
@@ -197,8 +232,11 @@ impl Decoding {
 
     #[inline(always)]
     fn align(&mut self, bits: u32) {
-        self.bit =
-            if bits.is_power_of_two() { (self.bit + bits as usize - 1) & !(bits as usize - 1) } else { self.bit };
+        self.bit = if bits.is_power_of_two() {
+            (self.bit + bits as usize - 1) & !(bits as usize - 1)
+        } else {
+            self.bit
+        };
     }
 
     fn length(&self, length: Length) -> Option<usize> {
@@ -222,11 +260,19 @@ impl Decoding {
                     0
                 };
                 let value = (self.word()? >> shift | ninth) & mask;
-                let value = if number.is_big_endian { value.swap_bytes() >> (64 - number.bits) } else { value };
+                let value = if number.is_big_endian {
+                    value.swap_bytes() >> (64 - number.bits)
+                } else {
+                    value
+                };
                 (self.values[*slot], self.bit) = (value, self.bit + number.bits as usize);
                 if number.is_clock {
                     // A short timestamp gives the low bits, and has wrapped if they went down.
-                    let wrap = if value < self.clock & mask { mask.wrapping_add(1) } else { 0 };
+                    let wrap = if value < self.clock & mask {
+                        mask.wrapping_add(1)
+                    } else {
+                        0
+                    };
                     self.clock = (self.clock & !mask | value).wrapping_add(wrap);
                 }
             }
@@ -234,9 +280,16 @@ impl Decoding {
                 let start = self.bit.div_ceil(8);
                 let length = match step {
                     Step::Bytes(_, length) => self.length(*length)?,
-                    _ => self.packet.get(start..)?.iter().position(|&byte| byte == 0)? + 1,
+                    _ => {
+                        self.packet
+                            .get(start..)?
+                            .iter()
+                            .position(|&byte| byte == 0)?
+                            + 1
+                    }
                 };
-                (self.values[*slot], self.bit) = ((start as u64) << 32 | length as u64, 8 * (start + length));
+                (self.values[*slot], self.bit) =
+                    ((start as u64) << 32 | length as u64, 8 * (start + length));
             }
             Step::Repeat(length, steps) => {
                 for _ in 0..self.length(*length)? {
@@ -267,17 +320,26 @@ impl Decoding {
                 Show::Text => format!("\"{}\"", String::from_utf8_lossy(self.text(*slot))),
                 Show::Bytes => hex::encode(self.bytes(*slot)),
                 Show::Other => "…".into(),
-                Show::Number(Number { is_float: true, bits: 32, .. }) => f32::from_bits(value as u32).to_string(),
+                Show::Number(Number {
+                    is_float: true,
+                    bits: 32,
+                    ..
+                }) => f32::from_bits(value as u32).to_string(),
                 Show::Number(Number { is_float: true, .. }) => f64::from_bits(value).to_string(),
                 Show::Number(Number { is_hex: true, .. }) => format!("{value:#x}"),
-                Show::Number(Number { signed: true, bits, .. }) => {
-                    ((value as i64) << (64 - bits) >> (64 - bits)).to_string()
-                }
+                Show::Number(Number {
+                    signed: true, bits, ..
+                }) => ((value as i64) << (64 - bits) >> (64 - bits)).to_string(),
                 Show::Number(_) => value.to_string(),
             };
             format!("{name} = {text}")
         };
         // LTTng's own lengths of sequences have an underscore.
-        fields.iter().filter(|field| !field.0.starts_with('_')).map(field).collect::<Vec<_>>().join(", ")
+        fields
+            .iter()
+            .filter(|field| !field.0.starts_with('_'))
+            .map(field)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }

@@ -36,7 +36,9 @@ pub fn traces(folder: &Path, depth: usize) -> Vec<PathBuf> {
     if folder.join("metadata").is_file() {
         return vec![folder.into()];
     }
-    let inner = listing(folder).into_iter().filter(|path| depth < DEEPEST && path.is_dir() && !path.is_symlink());
+    let inner = listing(folder)
+        .into_iter()
+        .filter(|path| depth < DEEPEST && path.is_dir() && !path.is_symlink());
     inner.flat_map(|path| traces(&path, depth + 1)).collect()
 }
 
@@ -46,13 +48,18 @@ fn merge<'a>(
     mut each: impl FnMut(&mut [Stream<'a>], usize, &'a Class) -> ControlFlow<()>,
 ) -> Vec<Stream<'a>> {
     let of_trace = |(folder, metadata): &'a (PathBuf, Metadata)| {
-        let files = listing(folder).into_iter().filter(|path| path.is_file() && !path.ends_with("metadata"));
+        let files = listing(folder)
+            .into_iter()
+            .filter(|path| path.is_file() && !path.ends_with("metadata"));
         files.map(move |path| Stream::new(path, metadata))
     };
     let mut streams: Vec<_> = traces.iter().flat_map(of_trace).collect();
     let mut classes: Vec<_> = streams.iter_mut().map(Stream::advance).collect();
-    let mut queue: BinaryHeap<_> =
-        streams.iter().enumerate().map(|(index, stream)| Reverse((stream.time, index))).collect();
+    let mut queue: BinaryHeap<_> = streams
+        .iter()
+        .enumerate()
+        .map(|(index, stream)| Reverse((stream.time, index)))
+        .collect();
     while let Some(Reverse((_, index))) = queue.pop() {
         let until = queue.peek().map_or(u64::MAX, |next| next.0.0);
         while let Some(class) = classes[index] {
@@ -70,19 +77,30 @@ fn merge<'a>(
 
 /// The first modules of each process, and the times between a thread's entries and exits, in order of length.
 fn preview(traces: &[(PathBuf, Metadata)]) -> (FxHashMap<u32, Process>, Vec<u64>) {
-    let (mut processes, mut last, mut gaps, mut count) =
-        (FxHashMap::<_, Process>::default(), FxHashMap::default(), Vec::new(), 0);
+    let (mut processes, mut last, mut gaps, mut count) = (
+        FxHashMap::<_, Process>::default(),
+        FxHashMap::default(),
+        Vec::new(),
+        0,
+    );
     merge(traces, |streams, index, class| {
         let (stream, who) = (&streams[index], who(&streams[index]));
         match class.meaning {
-            Meaning::Enter(_) | Meaning::Exit(_) => {
-                gaps.extend(last.insert(who, stream.time).map(|last| stream.time.saturating_sub(last)))
+            Meaning::Enter(_) | Meaning::Exit(_) => gaps.extend(
+                last.insert(who, stream.time)
+                    .map(|last| stream.time.saturating_sub(last)),
+            ),
+            _ if class.name.contains("statedump") => {
+                processes.entry(who.0).or_default().take(class, &stream.at)
             }
-            _ if class.name.contains("statedump") => processes.entry(who.0).or_default().take(class, &stream.at),
             _ => {}
         }
         count += 1;
-        if count < PREVIEW { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if count < PREVIEW {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
     gaps.sort_unstable();
     (processes, gaps)
@@ -90,11 +108,17 @@ fn preview(traces: &[(PathBuf, Metadata)]) -> (FxHashMap<u32, Process>, Vec<u64>
 
 /// The shortest gaps hold little but the tracer.
 fn estimate(gaps: &[u64], transcript: &Transcript) -> HookCost {
-    let Some(&ns) = gaps.get(gaps.len() / 10).filter(|&&ns| gaps.len() >= FEWEST_GAPS && ns < DEAREST_NS) else {
+    let Some(&ns) = gaps
+        .get(gaps.len() / 10)
+        .filter(|&&ns| gaps.len() >= FEWEST_GAPS && ns < DEAREST_NS)
+    else {
         return HookCost::default();
     };
     transcript.warn(false, format!("LTTng took about {ns} ns an event, going by the trace's shortest gaps. It is subtracted, and functions whose time is mostly that are marked ~"));
-    HookCost { call_ps: 2000 * ns as u32, inside_ps: 1000 * ns as u32 }
+    HookCost {
+        call_ps: 2000 * ns as u32,
+        inside_ps: 1000 * ns as u32,
+    }
 }
 
 pub fn import(folder: &Path, folders: Vec<PathBuf>) -> Result<Reader, Error> {
@@ -105,13 +129,26 @@ pub fn import(folder: &Path, folders: Vec<PathBuf>) -> Result<Reader, Error> {
         .position(|folder| folder.ends_with("kernel"))
         .filter(|_| found.len() > 1)
         .map(|at| found.remove(at));
-    let traces = found.into_iter().map(read).collect::<Result<Vec<_>, Error>>()?;
-    let Some((_, first)) = traces.first() else { return refuse("the folder holds no recording, and no LTTng trace") };
+    let traces = found
+        .into_iter()
+        .map(read)
+        .collect::<Result<Vec<_>, Error>>()?;
+    let Some((_, first)) = traces.first() else {
+        return refuse("the folder holds no recording, and no LTTng trace");
+    };
     let mut transcript = Transcript::new("LTTng", folders)?;
-    transcript.run.host = first.env.values.get("hostname").cloned().unwrap_or_default();
+    transcript.run.host = first
+        .env
+        .values
+        .get("hostname")
+        .cloned()
+        .unwrap_or_default();
     transcript.run.command = Vec::from_iter(first.env.values.get("trace_name").cloned());
     kernel.iter().for_each(|_| {
-        transcript.warn(false, "the kernel's trace was left out, since only LTTng-UST's are supported".into())
+        transcript.warn(
+            false,
+            "the kernel's trace was left out, since only LTTng-UST's are supported".into(),
+        )
     });
     for error in traces.iter().filter_map(|trace| trace.1.error.as_ref()) {
         transcript.warn(true, format!("{} ({error})", cut_short("the metadata")));
@@ -122,7 +159,11 @@ pub fn import(folder: &Path, folders: Vec<PathBuf>) -> Result<Reader, Error> {
         threads.take(streams, index, class);
         ControlFlow::Continue(())
     });
-    let transcript = threads.finish(streams.iter().fold(0, |sum, stream| stream.lost.saturating_add(sum)));
+    let transcript = threads.finish(
+        streams
+            .iter()
+            .fold(0, |sum, stream| stream.lost.saturating_add(sum)),
+    );
     for stream in streams.iter().filter(|stream| stream.is_damaged) {
         transcript.warn(true, cut_short(&stream.path.display().to_string()));
     }

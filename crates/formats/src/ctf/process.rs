@@ -28,29 +28,52 @@ pub struct Process {
 
 impl Process {
     pub fn take(&mut self, class: &Class, at: &Decoding) {
-        let slot =
-            |name: &str| class.layout.fields[class.payload..].iter().find(|field| field.0 == name).map(|field| field.1);
+        let slot = |name: &str| {
+            class.layout.fields[class.payload..]
+                .iter()
+                .find(|field| field.0 == name)
+                .map(|field| field.1)
+        };
         let number = |name| slot(name).map(|slot| at.values[slot]);
-        match (class.meaning, number("baddr"), slot("path"), slot("build_id")) {
+        match (
+            class.meaning,
+            number("baddr"),
+            slot("path"),
+            slot("build_id"),
+        ) {
             (Meaning::Load, Some(base), Some(path), _) => {
-                let (bytes, bias) = (number("memsz").unwrap_or(0), if number("is_pic") == Some(0) { 0 } else { base });
-                self.modules.retain(|&start, _| start.wrapping_sub(base) >= bytes);
+                let (bytes, bias) = (
+                    number("memsz").unwrap_or(0),
+                    if number("is_pic") == Some(0) { 0 } else { base },
+                );
+                self.modules
+                    .retain(|&start, _| start.wrapping_sub(base) >= bytes);
                 self.modules.insert(
                     base,
-                    Module { bytes, bias, path: OsStr::from_bytes(at.text(path)).into(), build_id: Vec::new() },
+                    Module {
+                        bytes,
+                        bias,
+                        path: OsStr::from_bytes(at.text(path)).into(),
+                        build_id: Vec::new(),
+                    },
                 );
                 self.functions.clear();
             }
-            (Meaning::BuildId, Some(base), _, Some(id)) => {
-                self.modules.get_mut(&base).into_iter().for_each(|it| it.build_id = at.bytes(id).into())
-            }
+            (Meaning::BuildId, Some(base), _, Some(id)) => self
+                .modules
+                .get_mut(&base)
+                .into_iter()
+                .for_each(|it| it.build_id = at.bytes(id).into()),
             _ => {}
         }
     }
 
     #[inline(always)]
     pub fn function(&mut self, address: u64, transcript: &Transcript) -> FunctionId {
-        self.functions.get(&address).copied().unwrap_or_else(|| self.learn(address, transcript))
+        self.functions
+            .get(&address)
+            .copied()
+            .unwrap_or_else(|| self.learn(address, transcript))
     }
 
     #[cold]
@@ -65,8 +88,9 @@ impl Process {
             transcript.warn(false, "some functions have no names, because no state dump covers them. Enable 'lttng_ust_statedump:*' and 'lttng_ust_lib:*'".into());
         }
         let file = module.map(|it| (it.path.as_path(), it.build_id.as_slice()));
-        let function =
-            transcript.function(file, address.wrapping_sub(module.map_or(0, |it| it.bias))).unwrap_or_default();
+        let function = transcript
+            .function(file, address.wrapping_sub(module.map_or(0, |it| it.bias)))
+            .unwrap_or_default();
         *self.functions.entry(address).or_insert(function)
     }
 }

@@ -41,7 +41,10 @@ impl<'a> Stream<'a> {
         Self {
             path,
             metadata,
-            at: Decoding { values: vec![0; metadata.slots.count()], ..Decoding::default() },
+            at: Decoding {
+                values: vec![0; metadata.slots.count()],
+                ..Decoding::default()
+            },
             time: 0,
             channel: &metadata.channels[0],
             cpu: 0,
@@ -68,15 +71,22 @@ impl<'a> Stream<'a> {
     fn fill(&mut self, file: &File, bytes: u64) -> Option<()> {
         self.at.packet.resize(bytes as usize + 8, 0);
         self.at.end_bit = 8 * bytes as usize;
-        file.read_exact_at(&mut self.at.packet[..bytes as usize], self.offset).ok()
+        file.read_exact_at(&mut self.at.packet[..bytes as usize], self.offset)
+            .ok()
     }
 
     fn fact(&self, name: &str) -> Option<u64> {
-        self.metadata.slots.find("packet", name).map(|slot| self.at.values[slot])
+        self.metadata
+            .slots
+            .find("packet", name)
+            .map(|slot| self.at.values[slot])
     }
 
     fn defer(&mut self, loss: Option<(u64, u64)>) {
-        self.due = [self.due, loss].into_iter().flatten().reduce(|a, b| (a.0.max(b.0), a.1.saturating_add(b.1)));
+        self.due = [self.due, loss]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| (a.0.max(b.0), a.1.saturating_add(b.1)));
     }
 
     /// `Some(false)` at the end of the file. A file is open only meanwhile, since a trace may have thousands.
@@ -94,23 +104,38 @@ impl<'a> Stream<'a> {
         self.at
             .decode(&self.metadata.packet_header)
             .filter(|()| self.fact("magic").is_none_or(|magic| magic == MAGIC))?;
-        self.channel = self.metadata.channels.iter().find(|it| self.fact("stream_id").is_none_or(|id| id == it.id))?;
+        self.channel = self
+            .metadata
+            .channels
+            .iter()
+            .find(|it| self.fact("stream_id").is_none_or(|id| id == it.id))?;
         self.at.decode(&self.channel.packet)?;
         let size = self.fact("packet_size").map_or(left, |bits| bits / 8);
         let bits = self.fact("content_size").unwrap_or(size.saturating_mul(8));
-        (size <= LARGEST_PACKET && (self.at.bit as u64..=8 * size).contains(&bits) && size > 0).then_some(())?;
+        (size <= LARGEST_PACKET && (self.at.bit as u64..=8 * size).contains(&bits) && size > 0)
+            .then_some(())?;
         self.fill(&file, bits.div_ceil(8).min(left))?;
         self.is_damaged |= bits.div_ceil(8) > left;
         (self.at.end_bit, self.offset) = (self.at.end_bit.min(bits as usize), self.offset + size);
-        (self.at.clock, self.cpu) =
-            (self.fact("timestamp_begin").unwrap_or(self.at.clock), self.fact("cpu_id").unwrap_or(0) as u32);
+        (self.at.clock, self.cpu) = (
+            self.fact("timestamp_begin").unwrap_or(self.at.clock),
+            self.fact("cpu_id").unwrap_or(0) as u32,
+        );
 
         let (discarded, sequence) = (self.fact("events_discarded"), self.fact("packet_seq_num"));
         // A file that starts in the middle of a stream counts losses from before its time.
-        let before = std::mem::replace(&mut self.discarded, discarded).or(discarded.filter(|_| sequence > Some(0)));
+        let before = std::mem::replace(&mut self.discarded, discarded)
+            .or(discarded.filter(|_| sequence > Some(0)));
         let lost = discarded.unwrap_or(0).saturating_sub(before.unwrap_or(0));
-        self.ahead = (lost > 0).then(|| (self.nanoseconds(self.fact("timestamp_end").unwrap_or(0)), lost));
-        if std::mem::replace(&mut self.sequence, sequence).is_some_and(|last| Some(last.wrapping_add(1)) != sequence) {
+        self.ahead = (lost > 0).then(|| {
+            (
+                self.nanoseconds(self.fact("timestamp_end").unwrap_or(0)),
+                lost,
+            )
+        });
+        if std::mem::replace(&mut self.sequence, sequence)
+            .is_some_and(|last| Some(last.wrapping_add(1)) != sequence)
+        {
             self.defer(Some((self.nanoseconds(self.at.clock), 1)));
         }
         Some(true)
@@ -125,8 +150,13 @@ impl<'a> Stream<'a> {
         }
         let (start, channel) = (self.at.bit, self.channel);
         self.at.decode(&channel.header)?;
-        let class = channel.classes.get(self.id_slot.map_or(0, |slot| self.at.values[slot] as usize))?.as_ref()?;
-        self.at.decode(&class.layout).filter(|()| self.at.bit > start)?;
+        let class = channel
+            .classes
+            .get(self.id_slot.map_or(0, |slot| self.at.values[slot] as usize))?
+            .as_ref()?;
+        self.at
+            .decode(&class.layout)
+            .filter(|()| self.at.bit > start)?;
         self.time = self.nanoseconds(self.at.clock).max(self.time);
         Some(Some(class))
     }
@@ -141,7 +171,10 @@ impl<'a> Stream<'a> {
         let next = self.try_advance();
         self.is_damaged |= next.is_none();
         if let Some((until, events)) = self.due.take() {
-            (self.blind_until, self.lost) = (self.blind_until.max(until), self.lost.saturating_add(events));
+            (self.blind_until, self.lost) = (
+                self.blind_until.max(until),
+                self.lost.saturating_add(events),
+            );
         }
         if next.is_none() {
             self.blind_until = u64::MAX;

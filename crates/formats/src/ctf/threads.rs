@@ -20,8 +20,14 @@ const LONGEST_TEXT: usize = 512;
 /// The event's pid and tid. Without a tid, its CPU has to do.
 #[inline(always)]
 pub fn who(stream: &Stream) -> (u32, u32) {
-    let [pid, tid, _] = stream.channel.who.map(|slot| slot.map(|slot| stream.at.values[slot] as u32));
-    (pid.unwrap_or_else(|| stream.metadata.env.number("vpid").unwrap_or(0) as u32), tid.unwrap_or(stream.cpu + 1))
+    let [pid, tid, _] = stream
+        .channel
+        .who
+        .map(|slot| slot.map(|slot| stream.at.values[slot] as u32));
+    (
+        pid.unwrap_or_else(|| stream.metadata.env.number("vpid").unwrap_or(0) as u32),
+        tid.unwrap_or(stream.cpu + 1),
+    )
 }
 
 struct Thread {
@@ -49,7 +55,9 @@ pub struct Threads {
 
 impl Thread {
     fn close_to(&mut self, depth: usize, time: u64, ending: Ending) {
-        self.open.drain(depth..).for_each(|_| self.track.push(Ticks(time), Event::Close(ending)));
+        self.open
+            .drain(depth..)
+            .for_each(|_| self.track.push(Ticks(time), Event::Close(ending)));
     }
 
     fn lose(&mut self, events: u64, time: u64) {
@@ -61,7 +69,15 @@ impl Thread {
 impl Threads {
     pub fn new(cost: HookCost, transcript: Transcript, processes: FxHashMap<u32, Process>) -> Self {
         let (threads, by_id, counters, texts) = Default::default();
-        Self { transcript, cost, processes: processes.into_iter().collect(), threads, by_id, counters, texts }
+        Self {
+            transcript,
+            cost,
+            processes: processes.into_iter().collect(),
+            threads,
+            by_id,
+            counters,
+            texts,
+        }
     }
 
     #[cold]
@@ -69,22 +85,39 @@ impl Threads {
         if stream.channel.who[1].is_none() {
             self.transcript.warn(true, "the trace does not say which thread made each call, so each CPU stands for one. Use `lttng add-context -u -t vpid -t vtid -t procname`".into());
         }
-        let process = self.processes.iter().rposition(|it| it.0 == who.0).unwrap_or_else(|| {
-            self.processes.push((who.0, Process::default()));
-            self.processes.len() - 1
-        });
+        let process = self
+            .processes
+            .iter()
+            .rposition(|it| it.0 == who.0)
+            .unwrap_or_else(|| {
+                self.processes.push((who.0, Process::default()));
+                self.processes.len() - 1
+            });
         let mut track = self.transcript.calls_of(who.0, who.1, stream.time);
         track.push(Ticks(stream.time), Event::Cost(self.cost));
         self.transcript.cover(stream.time);
         let (name, open, has_calls, counted) = Default::default();
-        self.threads.push(Thread { who, process, name, track, open, has_calls, last: (index, stream.time), counted });
+        self.threads.push(Thread {
+            who,
+            process,
+            name,
+            track,
+            open,
+            has_calls,
+            last: (index, stream.time),
+            counted,
+        });
         *self.by_id.entry(who).or_insert(self.threads.len() - 1)
     }
 
     #[inline(always)]
     pub fn take(&mut self, streams: &mut [Stream], index: usize, class: &Class) {
         let (who, time) = (who(&streams[index]), streams[index].time);
-        let number = self.by_id.get(&who).copied().unwrap_or_else(|| self.add(who, &streams[index], index));
+        let number = self
+            .by_id
+            .get(&who)
+            .copied()
+            .unwrap_or_else(|| self.add(who, &streams[index], index));
         let thread = &mut self.threads[number];
         let (before, since) = thread.last;
         let is_blind = |stream: &Stream| stream.blind_until > since;
@@ -96,9 +129,12 @@ impl Threads {
         }
         thread.last = (index, time);
         let (stream, process) = (&streams[index], &mut self.processes[thread.process].1);
-        if let Some(slot) = stream.channel.who[2].filter(|&slot| stream.at.bytes(slot) != thread.name) {
+        if let Some(slot) =
+            stream.channel.who[2].filter(|&slot| stream.at.bytes(slot) != thread.name)
+        {
             thread.name = stream.at.bytes(slot).into();
-            self.transcript.rename(who.0, who.1, stream.at.text(slot), time);
+            self.transcript
+                .rename(who.0, who.1, stream.at.text(slot), time);
         }
         match class.meaning {
             Meaning::Enter(slot) => {
@@ -110,12 +146,19 @@ impl Threads {
                 }
                 let function = process.function(stream.at.values[slot], &self.transcript);
                 thread.open.push(function);
-                thread.track.push(Ticks(time), Event::Enter { function, stack: 0 });
+                thread
+                    .track
+                    .push(Ticks(time), Event::Enter { function, stack: 0 });
                 self.count(number, stream);
             }
             Meaning::Exit(slot) => {
-                let function = slot.map(|slot| process.function(stream.at.values[slot], &self.transcript));
-                match thread.open.iter().rposition(|&open| function.is_none_or(|it| it == open)) {
+                let function =
+                    slot.map(|slot| process.function(stream.at.values[slot], &self.transcript));
+                match thread
+                    .open
+                    .iter()
+                    .rposition(|&open| function.is_none_or(|it| it == open))
+                {
                     Some(depth) => {
                         thread.close_to(depth + 1, time, Ending::Inferred);
                         self.count(number, stream);
@@ -124,7 +167,10 @@ impl Threads {
                     }
                     None => {
                         let unknown = || self.transcript.label(Kind::Function, "[unknown]".into());
-                        thread.track.push(Ticks(time), Event::Stray(function.or_else(unknown).unwrap_or_default()));
+                        thread.track.push(
+                            Ticks(time),
+                            Event::Stray(function.or_else(unknown).unwrap_or_default()),
+                        );
                     }
                 }
             }
@@ -135,65 +181,98 @@ impl Threads {
         }
         let thread = &mut self.threads[number];
         if thread.track.is_full() {
-            self.transcript.write(&mut thread.track, thread.open.iter().copied());
+            self.transcript
+                .write(&mut thread.track, thread.open.iter().copied());
         }
     }
 
     #[inline(always)]
     fn count(&mut self, number: usize, stream: &Stream) {
-        stream
-            .channel
-            .counters
-            .iter()
-            .for_each(|(name, slot)| self.count_one(number, name, stream.at.values[*slot], stream.time));
+        stream.channel.counters.iter().for_each(|(name, slot)| {
+            self.count_one(number, name, stream.at.values[*slot], stream.time)
+        });
     }
 
     fn count_one(&mut self, number: usize, name: &str, value: u64, time: u64) {
-        let sampler = SamplerId(self.counters.iter().position(|known| known == name).unwrap_or_else(|| {
-            let (id, is_clock) = (SamplerId(self.counters.len() as u32), name.ends_with("-clock"));
-            self.transcript.define_sampler(Sampler {
-                id,
-                event: name.into(),
-                role: Role::Counter,
-                is_clock,
-                ..Sampler::default()
-            });
-            self.transcript.run.settings.keep = vec!["*".into()];
-            self.counters.push(name.into());
-            self.counters.len() - 1
-        }) as u32);
+        let sampler = SamplerId(
+            self.counters
+                .iter()
+                .position(|known| known == name)
+                .unwrap_or_else(|| {
+                    let (id, is_clock) = (
+                        SamplerId(self.counters.len() as u32),
+                        name.ends_with("-clock"),
+                    );
+                    self.transcript.define_sampler(Sampler {
+                        id,
+                        event: name.into(),
+                        role: Role::Counter,
+                        is_clock,
+                        ..Sampler::default()
+                    });
+                    self.transcript.run.settings.keep = vec!["*".into()];
+                    self.counters.push(name.into());
+                    self.counters.len() - 1
+                }) as u32,
+        );
         let thread = &mut self.threads[number];
-        thread.track.push(Ticks(time), Event::Count { sampler, value });
+        thread
+            .track
+            .push(Ticks(time), Event::Count { sampler, value });
         let last = thread.counted.entry(sampler).or_insert((value, time));
         if time >= last.1 + COUNTER_NS {
             let weight = value.saturating_sub(std::mem::replace(last, (value, time)).0);
-            let stack = self.transcript.stack_of_functions(thread.open.last().copied());
-            self.transcript.push(thread.who.0, thread.who.1, time, Event::Sample { sampler, stack, weight });
+            let stack = self
+                .transcript
+                .stack_of_functions(thread.open.last().copied());
+            self.transcript.push(
+                thread.who.0,
+                thread.who.1,
+                time,
+                Event::Sample {
+                    sampler,
+                    stack,
+                    weight,
+                },
+            );
         }
     }
 
     fn tracepoint(&mut self, number: usize, stream: &Stream, class: &Class) {
-        let name = self.transcript.label(Kind::Tracepoint, class.name.clone()).unwrap_or_default();
-        let text: String =
-            stream.at.describe(&class.layout.fields[class.payload..]).chars().take(LONGEST_TEXT).collect();
+        let name = self
+            .transcript
+            .label(Kind::Tracepoint, class.name.clone())
+            .unwrap_or_default();
+        let text: String = stream
+            .at
+            .describe(&class.layout.fields[class.payload..])
+            .chars()
+            .take(LONGEST_TEXT)
+            .collect();
         let fields = match self.texts.get(&text) {
             Some(&fields) => fields,
             None if text.is_empty() => name,
             None if self.texts.len() == MOST_TEXTS => {
-                self.transcript
-                    .warn(false, format!("tracepoints have their fields only up to {MOST_TEXTS} distinct texts"));
+                self.transcript.warn(
+                    false,
+                    format!("tracepoints have their fields only up to {MOST_TEXTS} distinct texts"),
+                );
                 name
             }
-            None => {
-                *self.texts.entry(text.clone()).or_insert(self.transcript.label(Kind::Fields, text).unwrap_or(name))
-            }
+            None => *self
+                .texts
+                .entry(text.clone())
+                .or_insert(self.transcript.label(Kind::Fields, text).unwrap_or(name)),
         };
-        self.threads[number].track.push(Ticks(stream.time), Event::Tracepoint { name, fields });
+        self.threads[number]
+            .track
+            .push(Ticks(stream.time), Event::Tracepoint { name, fields });
     }
 
     /// `lost` events were discarded after all that any thread saw.
     pub fn finish(mut self, mut lost: u64) -> Transcript {
-        self.threads.sort_by_key(|thread| std::cmp::Reverse(thread.last.1));
+        self.threads
+            .sort_by_key(|thread| std::cmp::Reverse(thread.last.1));
         for mut thread in self.threads {
             if lost > 0 {
                 thread.lose(std::mem::take(&mut lost), thread.last.1);

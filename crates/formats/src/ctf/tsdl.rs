@@ -47,9 +47,13 @@ impl Block {
 }
 
 pub fn number(text: &str) -> Option<i128> {
-    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    let (sign, digits) = text
+        .strip_prefix('-')
+        .map_or((1, text), |digits| (-1, digits));
     let digits = digits.trim_end_matches(['u', 'U', 'l', 'L']);
-    let value = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+    let value = digits
+        .strip_prefix("0x")
+        .map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
     value.ok().map(|value| sign * i128::from(value))
 }
 
@@ -63,14 +67,27 @@ fn tokens(mut text: &str) -> Vec<&str> {
         text = text.trim_start();
         text.chars().next()
     } {
-        let past = |end: &str| text[2..].find(end).map_or(text.len(), |at| 2 + at + end.len());
+        let past = |end: &str| {
+            text[2..]
+                .find(end)
+                .map_or(text.len(), |at| 2 + at + end.len())
+        };
         let mut escaped = false;
-        let closes = |character| (character == '"' && !escaped, escaped = character == '\\' && !escaped).0;
+        let closes = |character| {
+            (
+                character == '"' && !escaped,
+                escaped = character == '\\' && !escaped,
+            )
+                .0
+        };
         let (length, is_comment) = match first {
             _ if text.starts_with("/*") => (past("*/"), true),
             _ if text.starts_with("//") => (past("\n"), true),
             _ if text.starts_with(":=") => (2, false),
-            '"' => (text[1..].find(closes).map_or(text.len(), |at| at + 2), false),
+            '"' => (
+                text[1..].find(closes).map_or(text.len(), |at| at + 2),
+                false,
+            ),
             _ if text.starts_with("...") => (3, false),
             _ if is_word(first) => {
                 let word = &text[..text.find(|it| !is_word(it)).unwrap_or(text.len())];
@@ -94,7 +111,10 @@ type Parsed<T> = Result<T, String>;
 
 impl<'a> Parser<'a> {
     fn next(&mut self) -> Parsed<&'a str> {
-        self.rest.split_off_first().copied().ok_or_else(|| "it ends too soon".into())
+        self.rest
+            .split_off_first()
+            .copied()
+            .ok_or_else(|| "it ends too soon".into())
     }
 
     fn eat(&mut self, token: &str) -> bool {
@@ -102,13 +122,24 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, token: &str) -> Parsed<()> {
-        if self.eat(token) { Ok(()) } else { Err(format!("{token} is missing before {}", self.next()?)) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(format!("{token} is missing before {}", self.next()?))
+        }
     }
 
     /// The words that come next, but for the last `spare` of them.
     fn words(&mut self, spare: usize) -> String {
-        let count = self.rest.iter().take_while(|token| token.starts_with(is_word)).count();
-        self.rest.split_off(..count.saturating_sub(spare)).unwrap_or_default().join(" ")
+        let count = self
+            .rest
+            .iter()
+            .take_while(|token| token.starts_with(is_word))
+            .count();
+        self.rest
+            .split_off(..count.saturating_sub(spare))
+            .unwrap_or_default()
+            .join(" ")
     }
 
     fn value(&mut self) -> Parsed<String> {
@@ -154,7 +185,9 @@ impl<'a> Parser<'a> {
             lengths.push(self.value()?);
             self.expect("]")?;
         }
-        kind = lengths.into_iter().rfold(kind, |kind, length| Rc::new(Type::Array(kind, length)));
+        kind = lengths
+            .into_iter()
+            .rfold(kind, |kind, length| Rc::new(Type::Array(kind, length)));
         Ok((name, kind))
     }
 
@@ -171,11 +204,23 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self, is_float: bool) -> Parsed<Number> {
         let block = self.block()?;
-        let is = |key: &str, values: &[&str]| block.values.get(key).is_some_and(|it| values.contains(&it.as_str()));
-        let bits: i128 = ["size", "exp_dig", "mant_dig"].iter().filter_map(|key| block.number(key)).sum();
-        let align = block.number("align").unwrap_or(if bits % 8 == 0 { 8 } else { 1 });
+        let is = |key: &str, values: &[&str]| {
+            block
+                .values
+                .get(key)
+                .is_some_and(|it| values.contains(&it.as_str()))
+        };
+        let bits: i128 = ["size", "exp_dig", "mant_dig"]
+            .iter()
+            .filter_map(|key| block.number(key))
+            .sum();
+        let align = block
+            .number("align")
+            .unwrap_or(if bits % 8 == 0 { 8 } else { 1 });
         if !(1..=64).contains(&bits) || !(1..=512).contains(&align) {
-            return Err(format!("a number has {bits} bits aligned to {align}, and the limits are 64 and 512"));
+            return Err(format!(
+                "a number has {bits} bits aligned to {align}, and the limits are 64 and 512"
+            ));
         }
         Ok(Number {
             bits: bits as u32,
@@ -210,13 +255,28 @@ impl<'a> Parser<'a> {
 
     /// A struct, an enum or a variant, which may define a name or use one.
     fn compound(&mut self, keyword: &str) -> Parsed<Rc<Type>> {
-        let name = self.rest.first().filter(|token| token.starts_with(is_word)).map(|name| format!("{keyword} {name}"));
+        let name = self
+            .rest
+            .first()
+            .filter(|token| token.starts_with(is_word))
+            .map(|name| format!("{keyword} {name}"));
         name.iter().try_for_each(|_| self.next().map(drop))?;
-        let container = if self.eat(":") { Some(self.kind(0)?) } else { self.named.get("int").cloned() };
-        let tag = if self.eat("<") { (self.value()?, self.expect(">")?).0 } else { String::new() };
+        let container = if self.eat(":") {
+            Some(self.kind(0)?)
+        } else {
+            self.named.get("int").cloned()
+        };
+        let tag = if self.eat("<") {
+            (self.value()?, self.expect(">")?).0
+        } else {
+            String::new()
+        };
         if !self.eat("{") {
             let name = name.unwrap_or_default();
-            let known = self.named.get(&name).ok_or_else(|| format!("{name} is not defined"))?;
+            let known = self
+                .named
+                .get(&name)
+                .ok_or_else(|| format!("{name} is not defined"))?;
             return Ok(if let Type::Variant(_, options) = &**known {
                 Rc::new(Type::Variant(tag, options.clone()))
             } else {
@@ -245,11 +305,16 @@ impl<'a> Parser<'a> {
     fn kind(&mut self, spare: usize) -> Parsed<Rc<Type>> {
         self.depth += 1;
         let kind = match self.rest.first().copied().unwrap_or_default() {
-            _ if self.depth > DEEPEST => return Err(format!("types nest deeper than the limit of {DEEPEST}")),
-            keyword @ ("struct" | "enum" | "variant") => self.next().and_then(|_| self.compound(keyword))?,
-            keyword @ ("integer" | "floating_point") => {
-                Rc::new(Type::Number(self.next().and_then(|_| self.number(keyword != "integer"))?))
+            _ if self.depth > DEEPEST => {
+                return Err(format!("types nest deeper than the limit of {DEEPEST}"));
             }
+            keyword @ ("struct" | "enum" | "variant") => {
+                self.next().and_then(|_| self.compound(keyword))?
+            }
+            keyword @ ("integer" | "floating_point") => Rc::new(Type::Number(
+                self.next()
+                    .and_then(|_| self.number(keyword != "integer"))?,
+            )),
             "string" => {
                 self.next()?;
                 if self.rest.first() == Some(&"{") {
@@ -259,7 +324,10 @@ impl<'a> Parser<'a> {
             }
             _ => {
                 let name = self.words(spare);
-                self.named.get(&name).cloned().ok_or_else(|| format!("the type {name} is not defined"))?
+                self.named
+                    .get(&name)
+                    .cloned()
+                    .ok_or_else(|| format!("the type {name} is not defined"))?
             }
         };
         self.depth -= 1;
@@ -270,7 +338,11 @@ impl<'a> Parser<'a> {
 /// The blocks up to the first error, and that error.
 pub fn parse(text: &str) -> (Vec<Block>, Option<String>) {
     let (tokens, mut blocks) = (tokens(text), Vec::new());
-    let mut parser = Parser { rest: &tokens, named: FxHashMap::default(), depth: 0 };
+    let mut parser = Parser {
+        rest: &tokens,
+        named: FxHashMap::default(),
+        depth: 0,
+    };
     let mut all = || {
         while let Some(&keyword) = parser.rest.first() {
             if parser.alias()? {
@@ -278,7 +350,10 @@ pub fn parse(text: &str) -> (Vec<Block>, Option<String>) {
             } else if ["struct", "enum", "variant"].contains(&keyword) {
                 parser.kind(0)?;
             } else {
-                blocks.push(Block { kind: parser.value()?, ..parser.block()? });
+                blocks.push(Block {
+                    kind: parser.value()?,
+                    ..parser.block()?
+                });
             }
             parser.expect(";")?;
         }

@@ -35,7 +35,11 @@ pub struct Attr {
 impl Attr {
     /// Fields that an older, shorter one lacks are 0.
     pub fn new(bytes: &[u8]) -> Self {
-        let word = |at: usize| Cursor(bytes.get(at..).unwrap_or_default()).word().unwrap_or(0);
+        let word = |at: usize| {
+            Cursor(bytes.get(at..).unwrap_or_default())
+                .word()
+                .unwrap_or(0)
+        };
         Self {
             name: None,
             kind: word(0) as u32,
@@ -51,7 +55,9 @@ impl Attr {
 
     pub fn sampler(&self, id: SamplerId) -> Sampler {
         let usual = || taillight_perf::name_of(self.kind, self.config);
-        let event = usual().or_else(|| self.name.clone()).unwrap_or_else(|| format!("r{:x}", self.config));
+        let event = usual()
+            .or_else(|| self.name.clone())
+            .unwrap_or_else(|| format!("r{:x}", self.config));
         Sampler {
             id,
             event,
@@ -67,7 +73,12 @@ impl Attr {
     }
 
     /// Reads the fields in `order` that it has, and returns the CPU too.
-    fn origin(&self, cursor: &mut Cursor, order: &[u64], sample: &mut Sample) -> Option<(Origin, Option<u32>)> {
+    fn origin(
+        &self,
+        cursor: &mut Cursor,
+        order: &[u64],
+        sample: &mut Sample,
+    ) -> Option<(Origin, Option<u32>)> {
         let (mut origin, mut cpu) = (Origin::default(), None);
         for &field in order.iter().filter(|&field| self.fields & field != 0) {
             let word = cursor.word()?;
@@ -86,7 +97,11 @@ impl Attr {
 
     /// The event's id in a record, where the events' layouts differ.
     pub fn identifier(&self, body: &[u8], is_sample: bool) -> Option<u64> {
-        let word = if is_sample { body.first_chunk() } else { body.last_chunk() };
+        let word = if is_sample {
+            body.first_chunk()
+        } else {
+            body.last_chunk()
+        };
         match self.fields & IDENTIFIER {
             0 if is_sample => Some(self.head(&mut Cursor(body), &mut Sample::default())?.0.id),
             0 => Some(self.trailer(body)?.0.id),
@@ -95,15 +110,36 @@ impl Attr {
     }
 
     pub fn head(&self, cursor: &mut Cursor, sample: &mut Sample) -> Option<(Origin, Option<u32>)> {
-        sample.weight = if self.flags & 1 << 10 == 0 { self.period } else { 1 };
-        self.origin(cursor, &[IDENTIFIER, IP, TID, TIME, ADDRESS, ID, STREAM_ID, CPU, PERIOD], sample)
+        sample.weight = if self.flags & 1 << 10 == 0 {
+            self.period
+        } else {
+            1
+        };
+        self.origin(
+            cursor,
+            &[
+                IDENTIFIER, IP, TID, TIME, ADDRESS, ID, STREAM_ID, CPU, PERIOD,
+            ],
+            sample,
+        )
     }
 
     /// What ends a record that is not a sample.
     pub fn trailer(&self, body: &[u8]) -> Option<(Origin, Option<u32>)> {
-        let order = if self.flags & 1 << 18 != 0 { &[TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER][..] } else { &[] };
-        let bytes = 8 * order.iter().filter(|&field| self.fields & field != 0).count();
-        self.origin(&mut Cursor(&body[body.len().checked_sub(bytes)?..]), order, &mut Sample::default())
+        let order = if self.flags & 1 << 18 != 0 {
+            &[TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER][..]
+        } else {
+            &[]
+        };
+        let bytes = 8 * order
+            .iter()
+            .filter(|&field| self.fields & field != 0)
+            .count();
+        self.origin(
+            &mut Cursor(&body[body.len().checked_sub(bytes)?..]),
+            order,
+            &mut Sample::default(),
+        )
     }
 
     /// Reads what follows the head of a sample.
@@ -111,8 +147,16 @@ impl Attr {
         let has = |field| self.fields & field != 0;
         if has(READ) {
             let words = |bits: u64| u64::from((self.read_format & bits).count_ones());
-            let values = if self.reads_group() { cursor.word()? } else { 1 };
-            cursor.bytes(values.checked_mul(8 + 8 * words(4 | 16))?.checked_add(8 * words(1 | 2))?)?;
+            let values = if self.reads_group() {
+                cursor.word()?
+            } else {
+                1
+            };
+            cursor.bytes(
+                values
+                    .checked_mul(8 + 8 * words(4 | 16))?
+                    .checked_add(8 * words(1 | 2))?,
+            )?;
         }
         if has(CALL_CHAIN) {
             sample.read_chain(cursor)?;
@@ -122,8 +166,18 @@ impl Attr {
             cursor.bytes(bytes.into())?;
         }
         if has(BRANCHES) {
-            let bytes = cursor.word()?.checked_mul(if self.branch_format & 1 << 19 != 0 { 32 } else { 24 })?;
-            cursor.bytes(bytes.checked_add(if self.branch_format & 1 << 17 != 0 { 8 } else { 0 })?)?;
+            let bytes = cursor
+                .word()?
+                .checked_mul(if self.branch_format & 1 << 19 != 0 {
+                    32
+                } else {
+                    24
+                })?;
+            cursor.bytes(bytes.checked_add(if self.branch_format & 1 << 17 != 0 {
+                8
+            } else {
+                0
+            })?)?;
         }
         if has(REGISTERS) && has(STACK) {
             sample.read_registers(cursor, self.register_mask)?;

@@ -28,11 +28,15 @@ pub type Each<'a> = &'a mut dyn FnMut(u32, u32, &[u8]) -> Result<(), Error>;
 
 /// The bytes of the section whose offset and size come next. `None` if the file lacks them.
 fn section(file: &File, cursor: &mut Cursor) -> Result<Option<Vec<u8>>, Error> {
-    let Some((offset, size)) = cursor.word().zip(cursor.word()) else { return Ok(None) };
+    let Some((offset, size)) = cursor.word().zip(cursor.word()) else {
+        return Ok(None);
+    };
     if offset.saturating_add(size) > file.metadata()?.len() {
         return Ok(None);
     } else if size > LARGEST_SECTION {
-        return refuse(format!("a section of its header has {size} bytes, and the limit is {LARGEST_SECTION}"));
+        return refuse(format!(
+            "a section of its header has {size} bytes, and the limit is {LARGEST_SECTION}"
+        ));
     }
     let mut bytes = vec![0; size as usize];
     Ok(file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes))
@@ -42,7 +46,11 @@ fn section(file: &File, cursor: &mut Cursor) -> Result<Option<Vec<u8>>, Error> {
 fn header(file: &File, each: Each) -> Result<(u64, u64, bool), Error> {
     let mut bytes = Vec::new();
     file.take(104).read_to_end(&mut bytes)?;
-    let word = |at: usize| Cursor(bytes.get(at..).unwrap_or_default()).word().unwrap_or(0);
+    let word = |at: usize| {
+        Cursor(bytes.get(at..).unwrap_or_default())
+            .word()
+            .unwrap_or(0)
+    };
     if word(8) == PIPE_HEADER_BYTES {
         return Ok((PIPE_HEADER_BYTES, u64::MAX, true));
     }
@@ -51,23 +59,40 @@ fn header(file: &File, each: Each) -> Result<(u64, u64, bool), Error> {
         return refuse("it is cut short or damaged before its list of events");
     };
     if attrs.len() as u64 / word(16) > MOST_EVENTS {
-        return refuse(format!("it has more events than the limit of {MOST_EVENTS}"));
+        return refuse(format!(
+            "it has more events than the limit of {MOST_EVENTS}"
+        ));
     }
     for entry in attrs.chunks_exact(word(16) as usize) {
         let (attr, ids) = entry.split_at(entry.len() - 16);
         let ids = section(file, &mut Cursor(ids))?.unwrap_or_default();
-        each(ATTR, 0, &[&attr[..4], &(attr.len() as u32).to_le_bytes(), &attr[8..], &ids].concat())?;
+        each(
+            ATTR,
+            0,
+            &[
+                &attr[..4],
+                &(attr.len() as u32).to_le_bytes(),
+                &attr[8..],
+                &ids,
+            ]
+            .concat(),
+        )?;
     }
     // A perf that was killed leaves the size 0, and no features.
     let (start, size) = (word(40), word(48));
     let mut is_whole = size > 0;
     for (index, feature) in (0..).zip((0..64).filter(|bit| size > 0 && word(72) >> bit & 1 == 1)) {
         if feature == DIRECTORY_FEATURE {
-            return refuse("it is part of a folder that `perf record --threads` wrote, which is not supported");
+            return refuse(
+                "it is part of a folder that `perf record --threads` wrote, which is not supported",
+            );
         }
         let mut place = [0; 16];
         let place = file
-            .read_exact_at(&mut place, start.saturating_add(size).saturating_add(16 * index))
+            .read_exact_at(
+                &mut place,
+                start.saturating_add(size).saturating_add(16 * index),
+            )
             .map_or([0xff; 16], |()| place);
         match section(file, &mut Cursor(&place))? {
             Some(bytes) => each(FEATURE, 0, &[&feature.to_le_bytes()[..], &bytes].concat())?,
@@ -80,7 +105,11 @@ fn header(file: &File, each: Each) -> Result<(u64, u64, bool), Error> {
 /// A record's kind, flags and size.
 fn heading(bytes: &[u8]) -> Option<(u32, u32, usize)> {
     let word = Cursor(bytes).word()?;
-    Some((word as u32, (word >> 32) as u32 & 0xffff, (word >> 48) as usize))
+    Some((
+        word as u32,
+        (word >> 32) as u32 & 0xffff,
+        (word >> 48) as usize,
+    ))
 }
 
 struct Unpacker {
@@ -94,12 +123,16 @@ impl Unpacker {
     /// Returns whether it was sound.
     fn take(&mut self, mut packed: &[u8], each: Each) -> Result<bool, Error> {
         loop {
-            let Ok(status) = self.decoder.run_on_buffers(packed, &mut self.buffer) else { return Ok(false) };
+            let Ok(status) = self.decoder.run_on_buffers(packed, &mut self.buffer) else {
+                return Ok(false);
+            };
             packed = &packed[status.bytes_read..];
             self.pending.extend(&self.buffer[..status.bytes_written]);
             let mut rest = self.pending.as_slice();
             while let Some((kind, flags, size)) = heading(rest).filter(|it| it.2 <= rest.len()) {
-                let Some(body) = rest.get(8..size) else { return Ok(false) };
+                let Some(body) = rest.get(8..size) else {
+                    return Ok(false);
+                };
                 each(kind, flags, body)?;
                 rest = &rest[size..];
             }
@@ -116,11 +149,20 @@ pub fn read(mut file: File, each: Each) -> Result<bool, Error> {
     let (start, size, is_whole) = header(&file, each)?;
     file.seek(SeekFrom::Start(start.min(file.metadata()?.len())))?;
     let mut records = BufReader::with_capacity(1 << 20, file.take(size));
-    let mut unpacker = Unpacker { decoder: Decoder::new()?, buffer: vec![0; 1 << 18], pending: Vec::new() };
+    let mut unpacker = Unpacker {
+        decoder: Decoder::new()?,
+        buffer: vec![0; 1 << 18],
+        pending: Vec::new(),
+    };
     let mut body = vec![0; 1 << 16];
     while !io::BufRead::fill_buf(&mut records)?.is_empty() {
-        let heading = records.read_exact(&mut body[..8]).ok().and_then(|()| heading(&body));
-        let Some((kind, flags, size @ 8..)) = heading else { return Ok(false) };
+        let heading = records
+            .read_exact(&mut body[..8])
+            .ok()
+            .and_then(|()| heading(&body));
+        let Some((kind, flags, size @ 8..)) = heading else {
+            return Ok(false);
+        };
         let body = &mut body[..size - 8];
         let is_sound = records.read_exact(body).is_ok()
             && match kind {
@@ -137,7 +179,9 @@ pub fn read(mut file: File, each: Each) -> Result<bool, Error> {
                     io::copy(&mut (&mut records).take(size), &mut io::sink())? == size
                 }
                 AUX_TRACE => {
-                    return refuse("it holds a hardware trace, such as Intel PT or Arm SPE, which is not supported");
+                    return refuse(
+                        "it holds a hardware trace, such as Intel PT or Arm SPE, which is not supported",
+                    );
                 }
                 _ => each(kind, flags, body).map(|()| true)?,
             };

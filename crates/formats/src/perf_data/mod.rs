@@ -58,9 +58,15 @@ fn string(cursor: &mut Cursor) -> Option<String> {
 /// Where the running kernel has this symbol.
 fn kernel_address(name: &[u8]) -> Option<u64> {
     use std::io::BufRead;
-    let lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
-    let line = lines.into_iter().find(|line| line.as_bytes().rsplit(|&byte| byte == b' ').next() == Some(name))?;
-    u64::from_str_radix(line.split(' ').next()?, 16).ok().filter(|&address| address > 0)
+    let lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?)
+        .lines()
+        .map_while(Result::ok);
+    let line = lines
+        .into_iter()
+        .find(|line| line.as_bytes().rsplit(|&byte| byte == b' ').next() == Some(name))?;
+    u64::from_str_radix(line.split(' ').next()?, 16)
+        .ok()
+        .filter(|&address| address > 0)
 }
 
 impl Importer {
@@ -69,10 +75,18 @@ impl Importer {
             container::ATTR => {
                 let size = Cursor(body).word().map_or(0, |word| word >> 32) as usize;
                 let (attr, ids) = body.split_at(size.min(body.len()));
-                self.by_id.extend(ids.as_chunks().0.iter().map(|id| (u64::from_le_bytes(*id), self.attrs.len())));
+                self.by_id.extend(
+                    ids.as_chunks()
+                        .0
+                        .iter()
+                        .map(|id| (u64::from_le_bytes(*id), self.attrs.len())),
+                );
                 self.attrs.push((Attr::new(attr), false));
                 if Attr::new(attr).reads_group() {
-                    self.transcript.warn(true, "of a group that is sampled together, only the leader was read".into());
+                    self.transcript.warn(
+                        true,
+                        "of a group that is sampled together, only the leader was read".into(),
+                    );
                 }
             }
             container::FEATURE => _ = self.feature(Cursor(body)),
@@ -81,10 +95,12 @@ impl Importer {
                 let until = std::mem::replace(&mut self.latest.0, self.latest.1);
                 self.release(until);
             }
-            ..container::ATTR if self.attrs.is_empty() => return refuse("it has records before its list of events"),
-            ..container::ATTR => {
-                self.queue(kind, flags, body).unwrap_or_else(|| self.transcript.warn(true, cut_short("a record")))
+            ..container::ATTR if self.attrs.is_empty() => {
+                return refuse("it has records before its list of events");
             }
+            ..container::ATTR => self
+                .queue(kind, flags, body)
+                .unwrap_or_else(|| self.transcript.warn(true, cut_short("a record"))),
             _ => {}
         }
         Ok(())
@@ -94,13 +110,20 @@ impl Importer {
         match cursor.word()? {
             2 => {
                 while let Some(heading) = cursor.word() {
-                    self.build_id((heading >> 32) as u32, cursor.bytes((heading >> 48).checked_sub(8)?)?);
+                    self.build_id(
+                        (heading >> 32) as u32,
+                        cursor.bytes((heading >> 48).checked_sub(8)?)?,
+                    );
                 }
             }
             3 => self.transcript.run.host = string(&mut cursor)?,
             4 => self.transcript.run.kernel = string(&mut cursor)?,
             6 => self.is_foreign = string(&mut cursor)? != std::env::consts::ARCH,
-            11 => self.transcript.run.command = (0..cursor.half()?).map_while(|_| string(&mut cursor)).collect(),
+            11 => {
+                self.transcript.run.command = (0..cursor.half()?)
+                    .map_while(|_| string(&mut cursor))
+                    .collect()
+            }
             12 => {
                 let (count, attr_bytes) = (cursor.half()?, cursor.half()?);
                 for (attr, _) in self.attrs.iter_mut().take(count as usize) {
@@ -116,8 +139,11 @@ impl Importer {
 
     fn build_id(&mut self, flags: u32, body: &[u8]) -> Option<()> {
         let (id, path) = (body.get(4..28)?, Cursor(body.get(28..)?).text()?);
-        let length =
-            if flags & 1 << 15 != 0 { id[20].into() } else { id[..20].iter().rposition(|&byte| byte != 0)? + 1 };
+        let length = if flags & 1 << 15 != 0 {
+            id[20].into()
+        } else {
+            id[..20].iter().rposition(|&byte| byte != 0)? + 1
+        };
         self.build_ids.insert(path.into(), id.get(..length)?.into());
         Some(())
     }
@@ -128,12 +154,22 @@ impl Importer {
             .and_then(|first| first.identifier(body, kind == SAMPLE));
         let attr = id.and_then(|id| self.by_id.get(&id)).copied().unwrap_or(0);
         let layout = &self.attrs[attr].0;
-        let (mut origin, cpu) =
-            if kind == SAMPLE { layout.head(&mut Cursor(body), &mut Sample::default()) } else { layout.trailer(body) }?;
+        let (mut origin, cpu) = if kind == SAMPLE {
+            layout.head(&mut Cursor(body), &mut Sample::default())
+        } else {
+            layout.trailer(body)
+        }?;
         origin.time = origin.time.min(i64::MAX as u64);
         self.latest.1 = self.latest.1.max(origin.time);
         self.waiting_bytes += body.len() + size_of::<Waiting>();
-        self.waiting.push(Waiting { origin, cpu, attr, kind, flags, body: body.into() });
+        self.waiting.push(Waiting {
+            origin,
+            cpu,
+            attr,
+            kind,
+            flags,
+            body: body.into(),
+        });
         if self.waiting_bytes > MOST_WAITING_BYTES {
             self.waiting.sort_by_key(|it| it.origin.time);
             self.release(self.waiting[self.waiting.len() / 2].origin.time);
@@ -156,29 +192,62 @@ impl Importer {
     }
 
     fn sample(&mut self, record: &Waiting) -> Option<()> {
-        let (Origin { pid, tid, time, .. }, sampler) = (record.origin, SamplerId(record.attr as u32));
+        let (Origin { pid, tid, time, .. }, sampler) =
+            (record.origin, SamplerId(record.attr as u32));
         let (attr, is_defined) = &mut self.attrs[record.attr];
         if !std::mem::replace(is_defined, true) {
             self.transcript.define_sampler(attr.sampler(sampler));
         }
-        let (mut cursor, mut sample) =
-            (Cursor(&record.body), Sample { in_kernel: record.flags & 7 != 2, ..Sample::default() });
-        attr.head(&mut cursor, &mut sample).and(attr.rest(&mut cursor, &mut sample))?;
+        let (mut cursor, mut sample) = (
+            Cursor(&record.body),
+            Sample {
+                in_kernel: record.flags & 7 != 2,
+                ..Sample::default()
+            },
+        );
+        attr.head(&mut cursor, &mut sample)
+            .and(attr.rest(&mut cursor, &mut sample))?;
         if self.is_foreign && sample.registers.take().is_some() {
-            self.transcript.warn(true, "DWARF stacks of another architecture cannot be unwound here".into());
+            self.transcript.warn(
+                true,
+                "DWARF stacks of another architecture cannot be unwound here".into(),
+            );
         }
         // No function of this machine's kernel is at address 1.
-        let shifted = |address: u64| self.kernel_shift.map_or(1, |shift| address.wrapping_add(shift));
-        let mut kernel: Vec<_> =
-            sample.kernel_frames.iter().map(|word| shifted(u64::from_le_bytes(*word)).to_le_bytes()).collect();
+        let shifted = |address: u64| {
+            self.kernel_shift
+                .map_or(1, |shift| address.wrapping_add(shift))
+        };
+        let mut kernel: Vec<_> = sample
+            .kernel_frames
+            .iter()
+            .map(|word| shifted(u64::from_le_bytes(*word)).to_le_bytes())
+            .collect();
         if sample.in_kernel && kernel.is_empty() {
             sample.address = shifted(sample.address);
             kernel.extend(
-                (sample.registers.is_some() || !sample.user_frames.is_empty()).then_some(sample.address.to_le_bytes()),
+                (sample.registers.is_some() || !sample.user_frames.is_empty())
+                    .then_some(sample.address.to_le_bytes()),
             );
         }
-        let stack = self.transcript.stack_of(pid, &Sample { kernel_frames: &kernel, ..sample }, time);
-        self.transcript.push(pid, tid, time, Event::Sample { sampler, stack, weight: sample.weight });
+        let stack = self.transcript.stack_of(
+            pid,
+            &Sample {
+                kernel_frames: &kernel,
+                ..sample
+            },
+            time,
+        );
+        self.transcript.push(
+            pid,
+            tid,
+            time,
+            Event::Sample {
+                sampler,
+                stack,
+                weight: sample.weight,
+            },
+        );
         Some(())
     }
 
@@ -189,12 +258,18 @@ impl Importer {
         match parsed {
             Record::Mapped { path, offset, .. } if path.starts_with(KERNEL_PREFIX) => {
                 let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
-                let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-                let is_same = match self.build_ids.get(KERNEL_PREFIX).filter(|id| !id.is_empty()) {
+                let release =
+                    std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+                let is_same = match self
+                    .build_ids
+                    .get(KERNEL_PREFIX)
+                    .filter(|id| !id.is_empty())
+                {
                     Some(id) => notes.windows(id.len()).any(|bytes| bytes == id),
                     None => release.trim() == transcript.run.kernel,
                 };
-                let here = kernel_address(&path[KERNEL_PREFIX.len()..]).filter(|_| is_same && offset > 0);
+                let here =
+                    kernel_address(&path[KERNEL_PREFIX.len()..]).filter(|_| is_same && offset > 0);
                 self.kernel_shift = here.map(|address| address.wrapping_sub(offset));
                 if !is_same {
                     transcript.warn(
@@ -203,13 +278,21 @@ impl Importer {
                     );
                 }
             }
-            Record::Mapped { addresses, offset, build_id, path }
-                if pid != u32::MAX && record.flags & DATA_MAPPING == 0 =>
-            {
+            Record::Mapped {
+                addresses,
+                offset,
+                build_id,
+                path,
+            } if pid != u32::MAX && record.flags & DATA_MAPPING == 0 => {
                 let build_id = self.build_ids.get(path).map_or(build_id, Vec::as_slice);
                 transcript.map(pid, addresses, offset, path, build_id);
             }
-            Record::Named { pid, tid, name, by_exec } => {
+            Record::Named {
+                pid,
+                tid,
+                name,
+                by_exec,
+            } => {
                 if by_exec {
                     transcript.end_process(pid);
                 }
@@ -224,13 +307,19 @@ impl Importer {
                 }
             }
             Record::Ended => transcript.rest_thread(pid, tid),
-            Record::SwitchedIn => transcript.push(pid, tid, time, Event::State(State::Running(record.cpu?))),
+            Record::SwitchedIn => {
+                transcript.push(pid, tid, time, Event::State(State::Running(record.cpu?)))
+            }
             Record::SwitchedOut { preempted } if record.cpu.is_some() => {
                 transcript.push(
                     pid,
                     tid,
                     time,
-                    Event::State(if preempted { State::Preempted } else { State::Blocked }),
+                    Event::State(if preempted {
+                        State::Preempted
+                    } else {
+                        State::Blocked
+                    }),
                 );
             }
             Record::Lost { records } => {
@@ -244,7 +333,8 @@ impl Importer {
 }
 
 pub fn import(file: File, folders: Vec<PathBuf>) -> Result<Reader, Error> {
-    let (attrs, by_id, build_ids, kernel_shift, is_foreign, waiting, waiting_bytes, latest, lost) = Default::default();
+    let (attrs, by_id, build_ids, kernel_shift, is_foreign, waiting, waiting_bytes, latest, lost) =
+        Default::default();
     let transcript = Transcript::new("perf.data", folders)?;
     let mut it = Importer {
         transcript,
@@ -263,7 +353,10 @@ pub fn import(file: File, folders: Vec<PathBuf>) -> Result<Reader, Error> {
     }
     it.release(u64::MAX);
     if it.lost > 0 {
-        it.transcript.warn(true, format!("perf dropped {} records because a buffer was full", it.lost));
+        it.transcript.warn(
+            true,
+            format!("perf dropped {} records because a buffer was full", it.lost),
+        );
     }
     Ok(it.transcript.finish()?)
 }

@@ -11,7 +11,9 @@ use taillight_analysis::events::{Row, events};
 use taillight_analysis::{Study, Trust, requests};
 use taillight_recording::Layer;
 
-use self::schema::{Argument, BEGIN, COUNTER, END, Event, INSTANT, Interned, Name, Packet, Process, Thread, Track};
+use self::schema::{
+    Argument, BEGIN, COUNTER, END, Event, INSTANT, Interned, Name, Packet, Process, Thread, Track,
+};
 
 /// With more of one name in flight, the rest are left out.
 const MOST_LANES: usize = 256;
@@ -30,7 +32,14 @@ type Key = (u64, u64, u64);
 impl Trace<'_> {
     fn packet(&mut self, packet: Packet) {
         self.buffer.clear();
-        prost::encoding::message::encode(1, &Packet { sequence: 1, ..packet }, &mut self.buffer);
+        prost::encoding::message::encode(
+            1,
+            &Packet {
+                sequence: 1,
+                ..packet
+            },
+            &mut self.buffer,
+        );
         if self.result.is_ok() {
             self.result = self.out.write_all(&self.buffer);
         }
@@ -42,7 +51,12 @@ impl Trace<'_> {
             self.names.insert(text.into(), id);
             let flags = schema::NEEDS_STATE | if id == 1 { schema::STATE_CLEARED } else { 0 };
             self.packet(Packet {
-                interned: Some(Interned { names: vec![Name { id, text: text.into() }] }),
+                interned: Some(Interned {
+                    names: vec![Name {
+                        id,
+                        text: text.into(),
+                    }],
+                }),
                 flags,
                 ..Packet::default()
             });
@@ -54,14 +68,24 @@ impl Trace<'_> {
         if !self.tracks.contains_key(&key) {
             let id = self.tracks.len() as u64 + 1;
             self.tracks.insert(key, (id, 0));
-            self.packet(Packet { track: Some(Track { id, parent: key.0, ..describe() }), ..Packet::default() });
+            self.packet(Packet {
+                track: Some(Track {
+                    id,
+                    parent: key.0,
+                    ..describe()
+                }),
+                ..Packet::default()
+            });
         }
         key
     }
 
     fn process(&mut self, pid: u32, name: &str) -> Key {
         self.track((0, 0, pid.into()), || Track {
-            process: Some(Process { pid, name: name.into() }),
+            process: Some(Process {
+                pid,
+                name: name.into(),
+            }),
             ..Track::default()
         })
     }
@@ -69,7 +93,11 @@ impl Trace<'_> {
     fn thread(&mut self, pid: u32, tid: u32, name: &str) -> Key {
         let process = self.process(pid, name);
         self.track((self.tracks[&process].0, 0, tid.into()), || Track {
-            thread: Some(Thread { pid, tid, name: name.into() }),
+            thread: Some(Thread {
+                pid,
+                tid,
+                name: name.into(),
+            }),
             ..Track::default()
         })
     }
@@ -77,11 +105,19 @@ impl Trace<'_> {
     /// Number 0 is a counter.
     fn child(&mut self, parent: Key, name: &str, number: u64) -> Key {
         let key = (self.tracks[&parent].0, self.name(name), number);
-        self.track(key, || Track { name: name.into(), counter: (number == 0).then_some(()), ..Track::default() })
+        self.track(key, || Track {
+            name: name.into(),
+            counter: (number == 0).then_some(()),
+            ..Track::default()
+        })
     }
 
     fn emit(&mut self, key: Key, time: u64, name: &str, event: Event) {
-        let name = if matches!(event.kind, BEGIN | INSTANT) { self.name(name) } else { 0 };
+        let name = if matches!(event.kind, BEGIN | INSTANT) {
+            self.name(name)
+        } else {
+            0
+        };
         let (track, open) = self.tracks.get_mut(&key).expect("it was described");
         match event.kind {
             END if *open == 0 => return,
@@ -89,17 +125,43 @@ impl Trace<'_> {
             BEGIN => *open += 1,
             _ => {}
         }
-        let event = Some(Event { name, track: *track, ..event });
+        let event = Some(Event {
+            name,
+            track: *track,
+            ..event
+        });
 
-        self.packet(Packet { timestamp: Some(time), event, flags: schema::NEEDS_STATE, ..Packet::default() });
+        self.packet(Packet {
+            timestamp: Some(time),
+            event,
+            flags: schema::NEEDS_STATE,
+            ..Packet::default()
+        });
     }
 
     fn mark(&mut self, key: Key, time: u64, kind: i32, name: &str) {
-        self.emit(key, time, name, Event { kind, ..Event::default() });
+        self.emit(
+            key,
+            time,
+            name,
+            Event {
+                kind,
+                ..Event::default()
+            },
+        );
     }
 
     fn count(&mut self, key: Key, time: u64, value: f64) {
-        self.emit(key, time, "", Event { kind: COUNTER, value: Some(value), ..Event::default() });
+        self.emit(
+            key,
+            time,
+            "",
+            Event {
+                kind: COUNTER,
+                value: Some(value),
+                ..Event::default()
+            },
+        );
     }
 
     fn end_all(&mut self, key: Key, time: u64) {
@@ -107,15 +169,28 @@ impl Trace<'_> {
     }
 
     fn event(&mut self, row: &Row) {
-        let (thread, time, name) =
-            (self.thread(row.pid, row.tid, row.thread), row.time_ns, row.name.unwrap_or(row.event));
+        let (thread, time, name) = (
+            self.thread(row.pid, row.tid, row.thread),
+            row.time_ns,
+            row.name.unwrap_or(row.event),
+        );
         let track = match row.layer {
             Layer::Call => thread,
-            layer => self.child(thread, if layer == Layer::Span { "spans" } else { "probed" }, 1),
+            layer => self.child(
+                thread,
+                if layer == Layer::Span {
+                    "spans"
+                } else {
+                    "probed"
+                },
+                1,
+            ),
         };
         match row.event {
             "enter" | "span_begin" | "open" => self.mark(track, time, BEGIN, name),
-            "exit" | "span_end" | "exit_inferred" | "exit_unseen" | "unfinished" => self.mark(track, time, END, ""),
+            "exit" | "span_end" | "exit_inferred" | "exit_unseen" | "unfinished" => {
+                self.mark(track, time, END, "")
+            }
             "running" | "preempted" | "blocked" | "ended" | "unknown" => {
                 let states = self.child(thread, "state", 1);
                 self.mark(states, time, END, "");
@@ -133,9 +208,20 @@ impl Trace<'_> {
                     self.end_all(thread, time);
                 }
                 let marks = self.child(thread, row.event, 1);
-                let arguments =
-                    Vec::from_iter(row.fields.map(|text| Argument { name: "fields".into(), value: text.into() }));
-                self.emit(marks, time, name, Event { kind: INSTANT, arguments, ..Event::default() });
+                let arguments = Vec::from_iter(row.fields.map(|text| Argument {
+                    name: "fields".into(),
+                    value: text.into(),
+                }));
+                self.emit(
+                    marks,
+                    time,
+                    name,
+                    Event {
+                        kind: INSTANT,
+                        arguments,
+                        ..Event::default()
+                    },
+                );
             }
             _ => {}
         }
@@ -144,31 +230,63 @@ impl Trace<'_> {
 
 /// It stops at about `most_events`, and then says where in the warnings.
 pub fn export(study: &Study, most_events: u64, out: &mut dyn Write) -> io::Result<Trust> {
-    let mut trace =
-        Trace { out, buffer: Vec::new(), result: Ok(()), names: FxHashMap::default(), tracks: FxHashMap::default() };
+    let mut trace = Trace {
+        out,
+        buffer: Vec::new(),
+        result: Ok(()),
+        names: FxHashMap::default(),
+        tracks: FxHashMap::default(),
+    };
     trace.name("taillight");
     let (mut last, mut left, mut crowded) = (0, most_events, 0);
     let mut trust = events(study, |row| {
         trace.event(row);
         (last, left) = (last.max(row.time_ns), left.saturating_sub(1));
-        if left > 0 && trace.result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if left > 0 && trace.result.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
-    trace.tracks.keys().copied().collect::<Vec<_>>().into_iter().for_each(|key| trace.end_all(key, last));
+    trace
+        .tracks
+        .keys()
+        .copied()
+        .collect::<Vec<_>>()
+        .into_iter()
+        .for_each(|key| trace.end_all(key, last));
     let until = if left == 0 { last } else { u64::MAX };
 
     // When each lane of each process and name is free.
     let mut lanes: FxHashMap<Key, Vec<u64>> = FxHashMap::default();
     requests::each(study, |request| {
         let process = trace.process(request.pid, request.name);
-        let free = lanes.entry((process.2, trace.name(request.name), 0)).or_default();
-        let lane = free.iter().position(|&time| time <= request.began_ns).unwrap_or(free.len());
+        let free = lanes
+            .entry((process.2, trace.name(request.name), 0))
+            .or_default();
+        let lane = free
+            .iter()
+            .position(|&time| time <= request.began_ns)
+            .unwrap_or(free.len());
         crowded += u64::from(lane == MOST_LANES);
         if lane < MOST_LANES && request.ended_ns <= until {
             free.resize(free.len().max(lane + 1), 0);
             free[lane] = request.ended_ns;
             let track = trace.child(process, request.name, lane as u64 + 1);
-            let arguments = vec![Argument { name: "id".into(), value: request.id.to_string() }];
-            trace.emit(track, request.began_ns, request.name, Event { kind: BEGIN, arguments, ..Event::default() });
+            let arguments = vec![Argument {
+                name: "id".into(),
+                value: request.id.to_string(),
+            }];
+            trace.emit(
+                track,
+                request.began_ns,
+                request.name,
+                Event {
+                    kind: BEGIN,
+                    arguments,
+                    ..Event::default()
+                },
+            );
             for stage in request.stages().filter(|_| request.has_stages()) {
                 trace.mark(track, stage.from_ns, BEGIN, stage.name);
                 trace.mark(track, stage.to_ns, END, "");
@@ -176,19 +294,33 @@ pub fn export(study: &Study, most_events: u64, out: &mut dyn Write) -> io::Resul
             trace.mark(track, request.ended_ns, END, "");
         }
     });
-    for row in counters(study, true).rows.iter().filter(|row| row.unit != Unit::Value && row.total > Some(0.0)) {
-        let Some(thread) = row.thread.as_ref().map(|it| trace.thread(it.pid, it.tid, &it.thread)) else { continue };
+    for row in counters(study, true)
+        .rows
+        .iter()
+        .filter(|row| row.unit != Unit::Value && row.total > Some(0.0))
+    {
+        let Some(thread) = row
+            .thread
+            .as_ref()
+            .map(|it| trace.thread(it.pid, it.tid, &it.thread))
+        else {
+            continue;
+        };
         let track = trace.child(thread, &row.name, 0);
-        let times = (0..).map(|index| row.from_ns + index * row.interval_ns).take_while(|&time| time <= until);
-        times.zip(&row.values).for_each(|(time, value)| trace.count(track, time, value.unwrap_or(0.0)));
+        let times = (0..)
+            .map(|index| row.from_ns + index * row.interval_ns)
+            .take_while(|&time| time <= until);
+        times
+            .zip(&row.values)
+            .for_each(|(time, value)| trace.count(track, time, value.unwrap_or(0.0)));
     }
     let cut = format!(
         "all after {:.6}s was left out, to stay within {most_events} events. Use --from and --to, or --max-events",
         last as f64 / 1e9
     );
     trust.warnings.extend((left == 0).then_some(cut));
-    trust.warnings.extend(
-        (crowded > 0).then(|| format!("{crowded} requests were left out, because over {MOST_LANES} were in flight")),
-    );
+    trust.warnings.extend((crowded > 0).then(|| {
+        format!("{crowded} requests were left out, because over {MOST_LANES} were in flight")
+    }));
     trace.result.map(|()| trust)
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use quinn_proto::{
-    AckFrequencyConfig, ClientConfig, ConnectionError, DatagramEvent, Dir, Endpoint, Event, TransportConfig,
-    TransportErrorCode,
+    AckFrequencyConfig, ClientConfig, ConnectionError, DatagramEvent, Dir, Endpoint, Event,
+    TransportConfig, TransportErrorCode,
 };
 use quinn_udp::UdpSocketState;
 use taillight_analysis::load::{Books, Loss, Obstacle};
@@ -68,14 +68,18 @@ fn explain(error: &ConnectionError, alpn: &str) -> String {
     match error {
         ConnectionError::TimedOut => "it does not answer".into(),
         ConnectionError::ConnectionClosed(it)
-            if is(it.error_code, NO_APPLICATION_PROTOCOL) || is(it.error_code, HANDSHAKE_FAILURE) =>
+            if is(it.error_code, NO_APPLICATION_PROTOCOL)
+                || is(it.error_code, HANDSHAKE_FAILURE) =>
         {
             format!(
                 "it refused the handshake, as when it does not speak the ALPN {alpn}. Give --alpn or --preset ({error})"
             )
         }
         ConnectionError::TransportError(it) if it.reason.contains("certificate") => {
-            format!("{}. Name its certificate or authority with --ca, or use --insecure", it.reason)
+            format!(
+                "{}. Name its certificate or authority with --ca, or use --insecure",
+                it.reason
+            )
         }
         _ => error.to_string(),
     }
@@ -83,7 +87,12 @@ fn explain(error: &ConnectionError, alpn: &str) -> String {
 
 impl<'a> Client<'a> {
     /// Returns once every connection is up.
-    pub fn connect(plan: &'a Plan, address: SocketAddr, connections: usize, ledger: &mut Ledger) -> Result<Self> {
+    pub fn connect(
+        plan: &'a Plan,
+        address: SocketAddr,
+        connections: usize,
+        ledger: &mut Ledger,
+    ) -> Result<Self> {
         let (mut transport, mut acks, idle) = (
             TransportConfig::default(),
             AckFrequencyConfig::default(),
@@ -103,16 +112,27 @@ impl<'a> Client<'a> {
         let mut config = ClientConfig::new(Arc::new(tls::client(&plan.tls)?));
         config.transport_config(transport.into());
         let (sockets, now) = (
-            Sockets::connect(address, connections).map_err(cannot(format!("connect to {}", plan.target)))?,
+            Sockets::connect(address, connections)
+                .map_err(cannot(format!("connect to {}", plan.target)))?,
             Instant::now(),
         );
         let port = |socket: &std::net::UdpSocket| {
             let state = UdpSocketState::new(socket.into()).map_err(cannot("set up a socket"))?;
             let endpoint = Endpoint::new(Arc::default(), None, !state.may_fragment(), None);
-            Ok(Port { state, endpoint, link: None, timer: now, heard: 0, down_since: None, failure: None })
+            Ok(Port {
+                state,
+                endpoint,
+                link: None,
+                timer: now,
+                heard: 0,
+                down_since: None,
+                failure: None,
+            })
         };
-        let (ports, (turn, ready, messages, outage_until)) =
-            (sockets.all.iter().map(port).collect::<Result<_>>()?, Default::default());
+        let (ports, (turn, ready, messages, outage_until)) = (
+            sockets.all.iter().map(port).collect::<Result<_>>()?,
+            Default::default(),
+        );
         let mut this = Self {
             plan,
             address,
@@ -128,7 +148,11 @@ impl<'a> Client<'a> {
             messages,
             outage_until,
         };
-        while !this.ports.iter().all(|port| port.link.as_ref().is_some_and(|link| link.is_up)) {
+        while !this
+            .ports
+            .iter()
+            .all(|port| port.link.as_ref().is_some_and(|link| link.is_up))
+        {
             this.poll(1_000_000, ledger)?;
             if let Some(why) = this.ports.iter().find_map(|port| port.failure.as_ref()) {
                 return Err(Error(format!("cannot connect to {}: {why}", plan.target)));
@@ -140,14 +164,17 @@ impl<'a> Client<'a> {
     fn count_packets(link: &mut Link, books: &mut Books) {
         let path = link.connection.stats().path;
         let before = std::mem::replace(&mut link.accounted, (path.sent_packets, path.lost_packets));
-        (books.packets_sent, books.packets_lost) =
-            (books.packets_sent + path.sent_packets - before.0, books.packets_lost + path.lost_packets - before.1);
+        (books.packets_sent, books.packets_lost) = (
+            books.packets_sent + path.sent_packets - before.0,
+            books.packets_lost + path.lost_packets - before.1,
+        );
     }
 
     fn count_outage(&mut self, since: Option<u64>, books: &mut Books) {
         if let Some(since) = since {
             let (from, now) = (since.max(self.outage_until), now_ns());
-            (books.outage_ns, self.outage_until) = (books.outage_ns + now.saturating_sub(from), now);
+            (books.outage_ns, self.outage_until) =
+                (books.outage_ns + now.saturating_sub(from), now);
         }
     }
 
@@ -155,7 +182,8 @@ impl<'a> Client<'a> {
     fn hang_up(&mut self, index: usize, why: String, ledger: &mut Ledger) {
         let port = &mut self.ports[index];
         if let Some(mut link) = port.link.take() {
-            link.messages().for_each(|message| ledger.lose(message, Loss::Disconnected));
+            link.messages()
+                .for_each(|message| ledger.lose(message, Loss::Disconnected));
             Self::count_packets(&mut link, &mut ledger.books);
             port.down_since = port.down_since.or(link.is_up.then_some(port.heard));
         }
@@ -168,7 +196,12 @@ impl<'a> Client<'a> {
     fn drive(&mut self, index: usize, ledger: &mut Ledger) {
         let (port, now, instant) = (&mut self.ports[index], now_ns(), Instant::now());
         if port.link.is_none() && port.timer <= instant {
-            match port.endpoint.connect(instant, self.config.clone(), self.address, &self.plan.target.host) {
+            match port.endpoint.connect(
+                instant,
+                self.config.clone(),
+                self.address,
+                &self.plan.target.host,
+            ) {
                 Ok((handle, connection)) => port.link = Some(Link::new(handle, connection, now)),
                 Err(error) => return self.hang_up(index, error.to_string(), ledger),
             }
@@ -192,12 +225,25 @@ impl<'a> Client<'a> {
                     ledger.books.handshakes.add((now - link.began) as f64);
                     ledger.books.reconnects += u64::from(was_down_since.is_some());
                 }
-                Event::ConnectionLost { reason } => failure = Some(explain(&reason, &self.plan.tls.alpn)),
+                Event::ConnectionLost { reason } => {
+                    failure = Some(explain(&reason, &self.plan.tls.alpn))
+                }
                 _ => {}
             }
         }
-        let is_closed = self.wire.flush(&self.sockets.all[index], &port.state, &mut link.connection, instant).is_err();
-        port.timer = link.connection.poll_timeout().unwrap_or(instant + SHORTEST_IDLE);
+        let is_closed = self
+            .wire
+            .flush(
+                &self.sockets.all[index],
+                &port.state,
+                &mut link.connection,
+                instant,
+            )
+            .is_err();
+        port.timer = link
+            .connection
+            .poll_timeout()
+            .unwrap_or(instant + SHORTEST_IDLE);
         self.timer = self.timer.min(port.timer);
         self.count_outage(was_down_since, &mut ledger.books);
         failure
@@ -214,10 +260,19 @@ impl Transport for Client<'_> {
 
     /// They go out with the next poll, which follows at once.
     fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<Obstacle>)> {
-        let (direction, mut obstacle) = (if self.plan.is_echo { Dir::Bi } else { Dir::Uni }, Obstacle::Connecting);
+        let (direction, mut obstacle) = (
+            if self.plan.is_echo { Dir::Bi } else { Dir::Uni },
+            Obstacle::Connecting,
+        );
         for _ in 0..self.ports.len() {
             self.turn = (self.turn + 1) % self.ports.len();
-            let Some(link) = self.ports[self.turn].link.as_mut().filter(|link| link.is_up) else { continue };
+            let Some(link) = self.ports[self.turn]
+                .link
+                .as_mut()
+                .filter(|link| link.is_up)
+            else {
+                continue;
+            };
             let send = |&index: &u64| {
                 link.send(direction, index, || {
                     let (messages, sequence) = (&self.plan.messages, ledger.sequence(index));
@@ -238,22 +293,40 @@ impl Transport for Client<'_> {
     }
 
     fn poll(&mut self, wait_ns: u64, ledger: &mut Ledger) -> Result<()> {
-        self.unflushed.take().into_iter().for_each(|index| self.drive(index, ledger));
+        self.unflushed
+            .take()
+            .into_iter()
+            .for_each(|index| self.drive(index, ledger));
         let wait_ns = if wait_ns > 0 {
-            wait_ns.min(self.timer.saturating_duration_since(Instant::now()).as_nanos() as u64)
+            wait_ns.min(
+                self.timer
+                    .saturating_duration_since(Instant::now())
+                    .as_nanos() as u64,
+            )
         } else {
             0
         };
         let mut ready = std::mem::take(&mut self.ready);
         self.sockets.ready(wait_ns, &mut ready);
         for &index in &ready {
-            let Port { state, endpoint, link, heard, .. } = &mut self.ports[index];
+            let Port {
+                state,
+                endpoint,
+                link,
+                heard,
+                ..
+            } = &mut self.ports[index];
             let deliver = |event, _| {
-                if let (DatagramEvent::ConnectionEvent(_, event), Some(link)) = (event, link.as_mut()) {
+                if let (DatagramEvent::ConnectionEvent(_, event), Some(link)) =
+                    (event, link.as_mut())
+                {
                     link.connection.handle_event(event)
                 }
             };
-            match self.wire.receive(&self.sockets.all[index], state, endpoint, deliver) {
+            match self
+                .wire
+                .receive(&self.sockets.all[index], state, endpoint, deliver)
+            {
                 Ok(true) => {
                     *heard = now_ns();
                     self.drive(index, ledger);
@@ -270,16 +343,31 @@ impl Transport for Client<'_> {
                     self.drive(index, ledger)
                 }
             });
-            self.timer = self.ports.iter().map(|port| port.timer).min().unwrap_or(now);
+            self.timer = self
+                .ports
+                .iter()
+                .map(|port| port.timer)
+                .min()
+                .unwrap_or(now);
         }
         Ok(())
     }
 
     fn account(&mut self, books: &mut Books) -> Result<()> {
-        self.count_outage(self.ports.iter().filter_map(|port| port.down_since).min(), books);
-        for link in self.ports.iter_mut().filter_map(|port| port.link.as_mut()).filter(|link| link.is_up) {
+        self.count_outage(
+            self.ports.iter().filter_map(|port| port.down_since).min(),
+            books,
+        );
+        for link in self
+            .ports
+            .iter_mut()
+            .filter_map(|port| port.link.as_mut())
+            .filter(|link| link.is_up)
+        {
             Self::count_packets(link, books);
-            books.round_trips.add(link.connection.rtt().as_nanos() as f64);
+            books
+                .round_trips
+                .add(link.connection.rtt().as_nanos() as f64);
         }
         Ok(())
     }
@@ -288,7 +376,9 @@ impl Transport for Client<'_> {
 impl Drop for Client<'_> {
     fn drop(&mut self) {
         for (Port { link, state, .. }, socket) in self.ports.iter_mut().zip(&self.sockets.all) {
-            let Some(Link { connection, .. }) = link else { continue };
+            let Some(Link { connection, .. }) = link else {
+                continue;
+            };
             connection.close(Instant::now(), 0_u8.into(), Default::default());
             let _ = self.wire.flush(socket, state, connection, Instant::now());
         }

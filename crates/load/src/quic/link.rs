@@ -1,7 +1,9 @@
 //! One of the client's connections, and the messages that are in flight on it.
 
 use bytes::Bytes;
-use quinn_proto::{Connection, ConnectionHandle, Dir, ReadError, StreamEvent, StreamId, WriteError};
+use quinn_proto::{
+    Connection, ConnectionHandle, Dir, ReadError, StreamEvent, StreamId, WriteError,
+};
 use rustc_hash::FxHashMap;
 use taillight_analysis::load::Loss;
 
@@ -38,10 +40,10 @@ impl Link {
     /// Keeps in `rest` what the stream cannot take yet.
     fn write(&mut self, id: StreamId, bytes: Bytes) {
         let (mut stream, mut chunks) = (self.connection.send_stream(id), [bytes]);
-        if stream
-            .write_chunks(&mut chunks)
-            .map_or_else(|error| error == WriteError::Blocked, |written| written.chunks == 0)
-        {
+        if stream.write_chunks(&mut chunks).map_or_else(
+            |error| error == WriteError::Blocked,
+            |written| written.chunks == 0,
+        ) {
             self.rest = Some((id, std::mem::take(&mut chunks[0])));
         } else {
             // If the peer has stopped the stream, an event says so.
@@ -51,7 +53,12 @@ impl Link {
 
     /// Returns whether the peer's limits let it start.
     pub fn send(&mut self, direction: Dir, index: u64, message: impl FnOnce() -> Bytes) -> bool {
-        let Some(id) = self.rest.is_none().then(|| self.connection.streams().open(direction)).flatten() else {
+        let Some(id) = self
+            .rest
+            .is_none()
+            .then(|| self.connection.streams().open(direction))
+            .flatten()
+        else {
             return false;
         };
         self.streams.insert(id, (index, 0));

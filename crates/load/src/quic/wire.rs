@@ -21,19 +21,45 @@ pub struct Wire {
 
 impl Wire {
     pub fn new() -> Self {
-        Self { incoming: vec![1; BATCH * JOINED_BYTES], outgoing: Vec::with_capacity(JOINED_BYTES) }
+        Self {
+            incoming: vec![1; BATCH * JOINED_BYTES],
+            outgoing: Vec::with_capacity(JOINED_BYTES),
+        }
     }
 
     /// A full socket drops it, as the network might.
-    pub fn send(&mut self, socket: &UdpSocket, state: &UdpSocketState, transmit: &Transmit) -> io::Result<()> {
-        let Transmit { destination, ecn, size, segment_size, src_ip } = *transmit;
+    pub fn send(
+        &mut self,
+        socket: &UdpSocket,
+        state: &UdpSocketState,
+        transmit: &Transmit,
+    ) -> io::Result<()> {
+        let Transmit {
+            destination,
+            ecn,
+            size,
+            segment_size,
+            src_ip,
+        } = *transmit;
         let ecn = ecn.and_then(|it| quinn_udp::EcnCodepoint::from_bits(it as u8));
         let result = state.try_send(
             socket.into(),
-            &quinn_udp::Transmit { destination, ecn, contents: &self.outgoing[..size], segment_size, src_ip },
+            &quinn_udp::Transmit {
+                destination,
+                ecn,
+                contents: &self.outgoing[..size],
+                segment_size,
+                src_ip,
+            },
         );
         self.outgoing.clear();
-        result.or_else(|error| if error.kind() == ErrorKind::ConnectionRefused { Err(error) } else { Ok(()) })
+        result.or_else(|error| {
+            if error.kind() == ErrorKind::ConnectionRefused {
+                Err(error)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     /// Sends all that the connection has.
@@ -44,9 +70,11 @@ impl Wire {
         connection: &mut Connection,
         now: Instant,
     ) -> io::Result<()> {
-        while let Some(transmit) =
-            connection.poll_transmit(now, state.max_gso_segments().min(SEGMENTS), &mut self.outgoing)
-        {
+        while let Some(transmit) = connection.poll_transmit(
+            now,
+            state.max_gso_segments().min(SEGMENTS),
+            &mut self.outgoing,
+        ) {
             self.send(socket, state, &transmit)?;
         }
         Ok(())
@@ -60,8 +88,12 @@ impl Wire {
         endpoint: &mut Endpoint,
         mut each: impl FnMut(DatagramEvent, Instant),
     ) -> io::Result<bool> {
-        let (mut rooms, mut facts) = (self.incoming.chunks_mut(JOINED_BYTES), [RecvMeta::default(); BATCH]);
-        let mut rooms: [_; BATCH] = std::array::from_fn(|_| IoSliceMut::new(rooms.next().unwrap_or_default()));
+        let (mut rooms, mut facts) = (
+            self.incoming.chunks_mut(JOINED_BYTES),
+            [RecvMeta::default(); BATCH],
+        );
+        let mut rooms: [_; BATCH] =
+            std::array::from_fn(|_| IoSliceMut::new(rooms.next().unwrap_or_default()));
         let count = match state.recv(socket.into(), &mut rooms, &mut facts) {
             Err(error) if error.kind() != ErrorKind::ConnectionRefused => return Ok(false),
             result => result?,
@@ -74,8 +106,17 @@ impl Wire {
                     joined.split_to(fact.stride.clamp(1, joined.len())),
                     fact.ecn.and_then(|it| EcnCodepoint::from_bits(it as u8)),
                 );
-                match endpoint.handle(now, fact.addr, fact.dst_ip, ecn, datagram, &mut self.outgoing) {
-                    Some(DatagramEvent::Response(transmit)) => self.send(socket, state, &transmit)?,
+                match endpoint.handle(
+                    now,
+                    fact.addr,
+                    fact.dst_ip,
+                    ecn,
+                    datagram,
+                    &mut self.outgoing,
+                ) {
+                    Some(DatagramEvent::Response(transmit)) => {
+                        self.send(socket, state, &transmit)?
+                    }
                     event => event.into_iter().for_each(|event| each(event, now)),
                 }
             }

@@ -54,7 +54,14 @@ struct Queue<'a> {
 /// `why` is null, or a C string.
 unsafe fn check(why: *const c_char, what: &str) -> Result<()> {
     // SAFETY: the caller's promise.
-    if why.is_null() { Ok(()) } else { fail(format!("{what}: {}", unsafe { CStr::from_ptr(why) }.to_string_lossy())) }
+    if why.is_null() {
+        Ok(())
+    } else {
+        fail(format!(
+            "{what}: {}",
+            unsafe { CStr::from_ptr(why) }.to_string_lossy()
+        ))
+    }
 }
 
 fn compile() -> Result<Shim> {
@@ -62,9 +69,14 @@ fn compile() -> Result<Shim> {
     let run = || {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("dpdk.c"), SOURCE)?;
-        Command::new("sh").args(["-c", line]).current_dir(&folder).output().map(|output| (folder, output))
+        Command::new("sh")
+            .args(["-c", line])
+            .current_dir(&folder)
+            .output()
+            .map(|output| (folder, output))
     };
-    let (folder, output) = run().map_err(|error| Error(format!("cannot compile its part in C: {error}")))?;
+    let (folder, output) =
+        run().map_err(|error| Error(format!("cannot compile its part in C: {error}")))?;
     if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr);
         return fail(format!(
@@ -83,9 +95,15 @@ impl Dpdk {
     /// Once in a process.
     pub fn start(eal: &str) -> Result<Self> {
         let words = shlex::split(eal).ok_or(Error("--eal has an open quote".into()))?;
-        let (shim, mut pairs, mut count) = (compile()?, vec![Pair::default(); MOST_INSTANCES], MOST_INSTANCES as i32);
+        let (shim, mut pairs, mut count) = (
+            compile()?,
+            vec![Pair::default(); MOST_INSTANCES],
+            MOST_INSTANCES as i32,
+        );
         let start = || {
-            let words = ["taillight".into(), "--log-level=error".into()].into_iter().chain(words);
+            let words = ["taillight".into(), "--log-level=error".into()]
+                .into_iter()
+                .chain(words);
             let arguments = words
                 .filter_map(|word: String| CString::new(word).ok())
                 .map(CString::into_raw)
@@ -95,7 +113,12 @@ impl Dpdk {
             // SAFETY: the arguments live for good, and `pairs` has room for `count`.
             unsafe {
                 check(
-                    (shim.start)(arguments.len() as i32 - 1, arguments.as_mut_ptr(), pairs.as_mut_ptr(), &mut count),
+                    (shim.start)(
+                        arguments.len() as i32 - 1,
+                        arguments.as_mut_ptr(),
+                        pairs.as_mut_ptr(),
+                        &mut count,
+                    ),
                     "DPDK cannot start with these --eal arguments",
                 )
             }
@@ -106,7 +129,9 @@ impl Dpdk {
         // Threads take different devices first.
         pairs.sort_by_key(|it| it.pair);
         if pairs.is_empty() {
-            fail("DPDK found no compression device. Name one in --eal, as with --vdev=compress_isal")
+            fail(
+                "DPDK found no compression device. Name one in --eal, as with --vdev=compress_isal",
+            )
         } else {
             Ok(Self { shim, pairs })
         }
@@ -122,12 +147,18 @@ impl Engine for Dpdk {
         };
         self.pairs
             .iter()
-            .map(|it| Instance { name: name(it), numa_node: it.node.try_into().ok(), is_polled: true })
+            .map(|it| Instance {
+                name: name(it),
+                numa_node: it.node.try_into().ok(),
+                is_polled: true,
+            })
             .collect()
     }
 
     fn open(&self, instance: usize, setup: &Setup) -> Result<Box<dyn Session + '_>> {
-        let longest = pieces(setup.largest, setup.segments, LONGEST_PIECE).next().unwrap_or(1);
+        let longest = pieces(setup.largest, setup.segments, LONGEST_PIECE)
+            .next()
+            .unwrap_or(1);
         let all = 2 * setup.slots * setup.segments.max(setup.largest.div_ceil(longest));
         let mut queue = Queue {
             shim: &self.shim,
@@ -136,7 +167,10 @@ impl Engine for Dpdk {
             destinations: Vec::new(),
             results: Box::new([[0; 3]; BURST]),
         };
-        let (compresses, all) = ((setup.op == Op::Compress).into(), all.try_into().unwrap_or(u32::MAX));
+        let (compresses, all) = (
+            (setup.op == Op::Compress).into(),
+            all.try_into().unwrap_or(u32::MAX),
+        );
         // SAFETY: it sets the session, which the queue closes.
         unsafe {
             check(
@@ -160,14 +194,17 @@ impl Queue<'_> {
     fn list(&mut self, is_source: bool, bytes: usize) -> Result<Vec<*mut [u8]>> {
         let add = |length: usize| {
             // SAFETY: the session is open, and has a slot left.
-            let start = unsafe { (self.shim.add_piece)(self.session, is_source.into(), length as u16) };
+            let start =
+                unsafe { (self.shim.add_piece)(self.session, is_source.into(), length as u16) };
             if start.is_null() {
                 fail("its pools have run out")
             } else {
                 Ok(std::ptr::slice_from_raw_parts_mut(start, length))
             }
         };
-        pieces(bytes, self.segments, LONGEST_PIECE).map(add).collect()
+        pieces(bytes, self.segments, LONGEST_PIECE)
+            .map(add)
+            .collect()
     }
 }
 
@@ -176,9 +213,9 @@ impl Session for Queue<'_> {
         let (sources, destinations) = (self.list(true, source.len())?, self.list(false, room)?);
         // SAFETY: the pieces are this slot's, and nothing is in flight.
         unsafe {
-            sources
-                .into_iter()
-                .for_each(|piece| (*piece).copy_from_slice(source.split_off(..piece.len()).unwrap_or_default()));
+            sources.into_iter().for_each(|piece| {
+                (*piece).copy_from_slice(source.split_off(..piece.len()).unwrap_or_default())
+            });
             destinations.iter().for_each(|&piece| (*piece).fill(0xff));
             (self.shim.finish_slot)(self.session);
         }
@@ -195,19 +232,29 @@ impl Session for Queue<'_> {
         // SAFETY: it writes at most a burst.
         let count = unsafe { (self.shim.collect)(self.session, &mut *self.results) } as usize;
         let status = |outcome: u32, value: u32| {
-            [Status::Done(value as usize), Status::Overflow, Status::Failed(value as i32)][outcome as usize]
+            [
+                Status::Done(value as usize),
+                Status::Overflow,
+                Status::Failed(value as i32),
+            ][outcome as usize]
         };
-        completions.extend(self.results[..count].iter().map(|&[tag, outcome, value]| Completion {
-            tag,
-            status: status(outcome, value),
-            finished: None,
-        }));
+        completions.extend(
+            self.results[..count]
+                .iter()
+                .map(|&[tag, outcome, value]| Completion {
+                    tag,
+                    status: status(outcome, value),
+                    finished: None,
+                }),
+        );
         Ok(())
     }
 
     fn destination(&mut self, tag: u32, each: &mut dyn FnMut(&mut [u8])) {
         // SAFETY: the slot is not in flight.
-        self.destinations[tag as usize].iter().for_each(|&piece| each(unsafe { &mut *piece }));
+        self.destinations[tag as usize]
+            .iter()
+            .for_each(|&piece| each(unsafe { &mut *piece }));
     }
 }
 

@@ -57,7 +57,9 @@ functions!(Isal {
 
 pub fn library() -> Result<&'static Isal> {
     static ISAL: OnceLock<Result<Isal>> = OnceLock::new();
-    ISAL.get_or_init(|| Isal::find(load("libisal.so.2", "Install libisal2")?)).as_ref().map_err(Clone::clone)
+    ISAL.get_or_init(|| Isal::find(load("libisal.so.2", "Install libisal2")?))
+        .as_ref()
+        .map_err(Clone::clone)
 }
 
 struct Stream {
@@ -68,20 +70,31 @@ struct Stream {
 }
 
 pub fn codec(setup: &Setup) -> Result<Box<dyn Codec>> {
-    let (isal, mut state, mut buffer) =
-        (library()?, Box::new_uninit_slice(STATE_WORDS), Box::new_uninit_slice(LEVEL_BYTES));
+    let (isal, mut state, mut buffer) = (
+        library()?,
+        Box::new_uninit_slice(STATE_WORDS),
+        Box::new_uninit_slice(LEVEL_BYTES),
+    );
     // SAFETY: the state has room, and its start is valid once it is initialised.
     unsafe {
         if setup.op == Op::Compress {
             (isal.isal_deflate_init)(state.as_mut_ptr().cast());
             let stream = &mut *state.as_mut_ptr().cast::<Deflate>();
-            (stream.level, stream.level_buf, stream.level_buf_size) =
-                (setup.level.min(HIGHEST_LEVEL), buffer.as_mut_ptr(), LEVEL_BYTES as u32);
+            (stream.level, stream.level_buf, stream.level_buf_size) = (
+                setup.level.min(HIGHEST_LEVEL),
+                buffer.as_mut_ptr(),
+                LEVEL_BYTES as u32,
+            );
         } else {
             (isal.isal_inflate_init)(state.as_mut_ptr().cast());
         }
     }
-    Ok(Box::new(Stream { isal, op: setup.op, state, _level_buffer: buffer }))
+    Ok(Box::new(Stream {
+        isal,
+        op: setup.op,
+        state,
+        _level_buffer: buffer,
+    }))
 }
 
 impl Codec for Stream {
@@ -97,28 +110,59 @@ impl Codec for Stream {
         }
     }
 
-    fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], is_last: bool, is_whole: bool) -> Flow {
+    fn step(
+        &mut self,
+        input: &mut &[u8],
+        output: &mut &mut [u8],
+        is_last: bool,
+        is_whole: bool,
+    ) -> Flow {
         let (state, isal, buffers) = (
             self.state.as_mut_ptr(),
             self.isal,
-            (input.as_ptr(), input.len() as u32, output.as_mut_ptr(), output.len() as u32),
+            (
+                input.as_ptr(),
+                input.len() as u32,
+                output.as_mut_ptr(),
+                output.len() as u32,
+            ),
         );
         // SAFETY: the state is initialised for this direction, and the library stays within the two buffers.
         let (code, left, overflow) = unsafe {
             if self.op == Op::Compress {
                 let it = state.cast::<Deflate>();
-                (((*it).next_in, (*it).avail_in, (*it).next_out, (*it).avail_out), (*it).end_of_stream) =
-                    (buffers, is_last.into());
                 (
-                    if is_whole { isal.isal_deflate_stateless } else { isal.isal_deflate }(it),
+                    (
+                        (*it).next_in,
+                        (*it).avail_in,
+                        (*it).next_out,
+                        (*it).avail_out,
+                    ),
+                    (*it).end_of_stream,
+                ) = (buffers, is_last.into());
+                (
+                    if is_whole {
+                        isal.isal_deflate_stateless
+                    } else {
+                        isal.isal_deflate
+                    }(it),
                     ((*it).avail_in, (*it).avail_out),
                     STATELESS_OVERFLOW,
                 )
             } else {
                 let it = state.cast::<Inflate>();
-                ((*it).next_in, (*it).avail_in, (*it).next_out, (*it).avail_out) = buffers;
                 (
-                    if is_whole { isal.isal_inflate_stateless } else { isal.isal_inflate }(it),
+                    (*it).next_in,
+                    (*it).avail_in,
+                    (*it).next_out,
+                    (*it).avail_out,
+                ) = buffers;
+                (
+                    if is_whole {
+                        isal.isal_inflate_stateless
+                    } else {
+                        isal.isal_inflate
+                    }(it),
                     ((*it).avail_in, (*it).avail_out),
                     OUT_OVERFLOW,
                 )

@@ -17,9 +17,18 @@ pub const ENGINES: [(&str, &str); 7] = [
     ("worker", "zlib on other cores, behind bounded rings"),
     ("zlib", "zlib in the calling thread"),
     ("isal", "ISA-L in the calling thread"),
-    ("dpdk", "DPDK's compressdev, with the devices that --eal gives"),
-    ("qat", "QuickAssist through QATlib's traditional API. This engine has never run on hardware"),
-    ("qat-dp", "QuickAssist through QATlib's data-plane API. This engine has never run on hardware"),
+    (
+        "dpdk",
+        "DPDK's compressdev, with the devices that --eal gives",
+    ),
+    (
+        "qat",
+        "QuickAssist through QATlib's traditional API. This engine has never run on hardware",
+    ),
+    (
+        "qat-dp",
+        "QuickAssist through QATlib's data-plane API. This engine has never run on hardware",
+    ),
     ("none", "does nothing, and so shows what the harness costs"),
 ];
 
@@ -51,7 +60,11 @@ pub fn list(eal: &str) -> Vec<Listing> {
             })
             .collect(),
         Err(why) => {
-            vec![Listing { engine: name.into(), note: format!("{what}. Not usable: {why}"), ..Listing::default() }]
+            vec![Listing {
+                engine: name.into(),
+                note: format!("{what}. Not usable: {why}"),
+                ..Listing::default()
+            }]
         }
     };
     ENGINES.into_iter().flat_map(rows).collect()
@@ -60,7 +73,8 @@ pub fn list(eal: &str) -> Vec<Listing> {
 /// A library that stays loaded.
 fn load(path: impl AsRef<std::ffi::OsStr>, remedy: &str) -> Result<&'static libloading::Library> {
     // SAFETY: these libraries' constructors are sound.
-    let library = unsafe { libloading::Library::new(path) }.map_err(|error| Error(format!("{error}. {remedy}")))?;
+    let library = unsafe { libloading::Library::new(path) }
+        .map_err(|error| Error(format!("{error}. {remedy}")))?;
     Ok(Box::leak(Box::new(library)))
 }
 

@@ -15,7 +15,13 @@ pub trait Codec {
     fn reset(&mut self);
 
     /// Moves both past what it has used. `is_last` says that no input follows, and `is_whole` that there are no other pieces at all.
-    fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], is_last: bool, is_whole: bool) -> Flow;
+    fn step(
+        &mut self,
+        input: &mut &[u8],
+        output: &mut &mut [u8],
+        is_last: bool,
+        is_whole: bool,
+    ) -> Flow;
 }
 
 pub type MakeCodec = fn(&Setup) -> Result<Box<dyn Codec>>;
@@ -40,14 +46,19 @@ impl Slot {
                 .map(Vec::from)
                 .collect(),
             // Not zeroes, whose pages would first be touched in the timed part.
-            destination: pieces(room, segments, usize::MAX).map(|length| vec![0xff; length]).collect(),
+            destination: pieces(room, segments, usize::MAX)
+                .map(|length| vec![0xff; length])
+                .collect(),
         }
     }
 }
 
 impl Stream {
     pub fn new(make: MakeCodec, setup: &Setup) -> Result<Self> {
-        Ok(Self { codec: make(setup)?, fresh: setup.fresh_stream.then(|| (make, setup.clone())) })
+        Ok(Self {
+            codec: make(setup)?,
+            fresh: setup.fresh_stream.then(|| (make, setup.clone())),
+        })
     }
 
     pub fn run(&mut self, slot: &mut Slot) -> Status {
@@ -64,11 +75,15 @@ impl Stream {
                 input = inputs.next().map_or(&[], Vec::as_slice);
             }
             if output.is_empty() {
-                let Some(next) = outputs.next() else { return Status::Overflow };
+                let Some(next) = outputs.next() else {
+                    return Status::Overflow;
+                };
                 output = next;
             }
             let before = (input.len(), output.len());
-            let flow = self.codec.step(&mut input, &mut output, inputs.len() == 0, is_whole);
+            let flow = self
+                .codec
+                .step(&mut input, &mut output, inputs.len() == 0, is_whole);
             produced += before.1 - output.len();
             match flow {
                 Flow::End => return Status::Done(produced),
@@ -99,7 +114,11 @@ struct InThread {
 
 impl Engine for Software {
     fn instances(&self) -> Vec<Instance> {
-        vec![Instance { name: "the calling thread".into(), numa_node: None, is_polled: false }]
+        vec![Instance {
+            name: "the calling thread".into(),
+            numa_node: None,
+            is_polled: false,
+        }]
     }
 
     fn is_shared(&self) -> bool {
@@ -129,8 +148,9 @@ impl Session for InThread {
     #[inline]
     fn submit(&mut self, tags: &[u32]) -> Result<usize> {
         for &tag in tags {
-            let status =
-                self.stream.as_mut().map_or(Status::Done(0), |stream| stream.run(&mut self.slots[tag as usize]));
+            let status = self.stream.as_mut().map_or(Status::Done(0), |stream| {
+                stream.run(&mut self.slots[tag as usize])
+            });
             self.done.push((tag, status));
         }
         Ok(tags.len())
@@ -139,12 +159,19 @@ impl Session for InThread {
     #[inline]
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
         while let Some((tag, status)) = self.done.pop() {
-            completions.push(Completion { tag, status, finished: None });
+            completions.push(Completion {
+                tag,
+                status,
+                finished: None,
+            });
         }
         Ok(())
     }
 
     fn destination(&mut self, tag: u32, each: &mut dyn FnMut(&mut [u8])) {
-        self.slots[tag as usize].destination.iter_mut().for_each(|piece| each(piece));
+        self.slots[tag as usize]
+            .destination
+            .iter_mut()
+            .for_each(|piece| each(piece));
     }
 }

@@ -42,23 +42,40 @@ impl Shared {
     }
 
     fn work(&self, worker: usize, setup: &Setup) {
-        setup.spare_cpus.iter().cycle().nth(worker).into_iter().for_each(|&cpu| crate::run::pin(cpu));
-        let (mut stream, (requests, completions)) = (Stream::new(zlib::codec, setup), &self.rings[worker]);
+        setup
+            .spare_cpus
+            .iter()
+            .cycle()
+            .nth(worker)
+            .into_iter()
+            .for_each(|&cpu| crate::run::pin(cpu));
+        let (mut stream, (requests, completions)) =
+            (Stream::new(zlib::codec, setup), &self.rings[worker]);
         while !self.stop.load(Relaxed) {
             let Some(tag) = requests.pop() else {
                 std::thread::yield_now();
                 continue;
             };
-            let status = stream.as_mut().map_or(Status::Failed(-1), |stream| stream.run(&mut self.slot(tag)));
+            let status = stream
+                .as_mut()
+                .map_or(Status::Failed(-1), |stream| stream.run(&mut self.slot(tag)));
             // The caller never lets it hold more than fits.
-            completions.force_push(Completion { tag, status, finished: Some(setup.stopwatch.now()) });
+            completions.force_push(Completion {
+                tag,
+                status,
+                finished: Some(setup.stopwatch.now()),
+            });
         }
     }
 }
 
 impl Engine for Workers {
     fn instances(&self) -> Vec<Instance> {
-        vec![Instance { name: "2 to 4 threads a caller".into(), numa_node: None, is_polled: true }]
+        vec![Instance {
+            name: "2 to 4 threads a caller".into(),
+            numa_node: None,
+            is_polled: true,
+        }]
     }
 
     fn is_shared(&self) -> bool {
@@ -67,9 +84,14 @@ impl Engine for Workers {
 
     fn open(&self, _: usize, setup: &Setup) -> Result<Box<dyn Session>> {
         let count = setup.spare_cpus.len().clamp(WORKERS.0, WORKERS.1);
-        let rings = (0..count).map(|_| (ArrayQueue::new(RING), ArrayQueue::new(RING))).collect();
-        let shared =
-            Arc::new(Shared { slots: (0..setup.slots).map(|_| Mutex::default()).collect(), rings, stop: false.into() });
+        let rings = (0..count)
+            .map(|_| (ArrayQueue::new(RING), ArrayQueue::new(RING)))
+            .collect();
+        let shared = Arc::new(Shared {
+            slots: (0..setup.slots).map(|_| Mutex::default()).collect(),
+            rings,
+            stop: false.into(),
+        });
         let mut pool = Pool {
             shared,
             threads: Vec::new(),
@@ -81,8 +103,11 @@ impl Engine for Workers {
         };
         for worker in 0..count {
             let (shared, setup) = (pool.shared.clone(), setup.clone());
-            let thread = std::thread::Builder::new().name("worker".into()).spawn(move || shared.work(worker, &setup));
-            pool.threads.push(thread.map_err(|error| Error(format!("cannot start a worker: {error}")))?);
+            let thread = std::thread::Builder::new()
+                .name("worker".into())
+                .spawn(move || shared.work(worker, &setup));
+            pool.threads
+                .push(thread.map_err(|error| Error(format!("cannot start a worker: {error}")))?);
         }
         Ok(Box::new(pool))
     }
@@ -109,7 +134,13 @@ impl Session for Pool {
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        for ((_, ring), held) in self.shared.rings.iter().zip(&mut self.held).filter(|it| *it.1 > 0) {
+        for ((_, ring), held) in self
+            .shared
+            .rings
+            .iter()
+            .zip(&mut self.held)
+            .filter(|it| *it.1 > 0)
+        {
             completions.extend(std::iter::from_fn(|| ring.pop()).inspect(|_| *held -= 1));
         }
         if self.is_crowded && completions.is_empty() {
@@ -119,7 +150,11 @@ impl Session for Pool {
     }
 
     fn destination(&mut self, tag: u32, each: &mut dyn FnMut(&mut [u8])) {
-        self.shared.slot(tag).destination.iter_mut().for_each(|piece| each(piece));
+        self.shared
+            .slot(tag)
+            .destination
+            .iter_mut()
+            .for_each(|piece| each(piece));
     }
 }
 

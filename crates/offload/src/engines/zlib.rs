@@ -16,8 +16,10 @@ const MEMORY_LEVEL: i32 = 8;
 struct Zlib(*mut z::z_stream, Op);
 
 pub fn codec(setup: &Setup) -> Result<Box<dyn Codec>> {
-    let (stream, bytes) =
-        (Box::into_raw(Box::new(MaybeUninit::<z::z_stream>::zeroed())).cast(), size_of::<z::z_stream>() as i32);
+    let (stream, bytes) = (
+        Box::into_raw(Box::new(MaybeUninit::<z::z_stream>::zeroed())).cast(),
+        size_of::<z::z_stream>() as i32,
+    );
     let codec = Zlib(stream, setup.op);
     // SAFETY: a zeroed stream asks for the default allocator.
     let code = unsafe {
@@ -35,13 +37,23 @@ pub fn codec(setup: &Setup) -> Result<Box<dyn Codec>> {
             Op::Decompress => z::inflateInit2_(stream, WINDOW_BITS, z::zlibVersion(), bytes),
         }
     };
-    if code == z::Z_OK { Ok(Box::new(codec)) } else { fail(format!("zlib cannot make a stream: error {code}")) }
+    if code == z::Z_OK {
+        Ok(Box::new(codec))
+    } else {
+        fail(format!("zlib cannot make a stream: error {code}"))
+    }
 }
 
 impl Codec for Zlib {
     fn reset(&mut self) {
         // SAFETY: the stream is initialised.
-        unsafe { if self.1 == Op::Compress { z::deflateReset(self.0) } else { z::inflateReset(self.0) } };
+        unsafe {
+            if self.1 == Op::Compress {
+                z::deflateReset(self.0)
+            } else {
+                z::inflateReset(self.0)
+            }
+        };
     }
 
     fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], is_last: bool, _: bool) -> Flow {
@@ -52,7 +64,11 @@ impl Codec for Zlib {
             (stream.next_in, stream.avail_in) = (input.as_ptr().cast_mut(), input.len() as u32);
             (stream.next_out, stream.avail_out) = (output.as_mut_ptr(), output.len() as u32);
             (
-                if self.1 == Op::Compress { z::deflate(stream, flush) } else { z::inflate(stream, flush) },
+                if self.1 == Op::Compress {
+                    z::deflate(stream, flush)
+                } else {
+                    z::inflate(stream, flush)
+                },
                 (stream.avail_in, stream.avail_out),
             )
         };

@@ -44,7 +44,10 @@ impl Names {
     pub fn index(&mut self, name: &str) -> u64 {
         self.indices.get(name).copied().unwrap_or_else(|| {
             self.list.push(shortened(name));
-            *self.indices.entry(name.into()).or_insert(self.list.len() as u64 - 1)
+            *self
+                .indices
+                .entry(name.into())
+                .or_insert(self.list.len() as u64 - 1)
         })
     }
 }
@@ -89,6 +92,12 @@ pub struct Series {
 
 impl Series {
     pub fn new(label: &str, buckets: &[Bucket]) -> Self {
-        Self { label: shortened(label), buckets: buckets.iter().map(|it| [it.from_ns, it.to_ns, it.count]).collect() }
+        Self {
+            label: shortened(label),
+            buckets: buckets
+                .iter()
+                .map(|it| [it.from_ns, it.to_ns, it.count])
+                .collect(),
+        }
     }
 }

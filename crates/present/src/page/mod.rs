@@ -21,9 +21,16 @@ fn write(out: &mut dyn Write, page: &data::Page) -> io::Result<()> {
     let [frame, style] = files!("index.html" "style.css");
     // In JSON the sign occurs only in strings. Without it, no text can end the element.
     let data = serde_json::to_string(page)?.replace('<', "\\u003c");
-    writeln!(out, "{frame}<style>\n{style}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>")?;
+    writeln!(
+        out,
+        "{frame}<style>\n{style}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>"
+    )?;
     writeln!(out, "<script type=\"module\">")?;
-    for line in SCRIPTS.iter().flat_map(|script| script.lines()).filter(|line| !line.starts_with("import ")) {
+    for line in SCRIPTS
+        .iter()
+        .flat_map(|script| script.lines())
+        .filter(|line| !line.starts_with("import "))
+    {
         writeln!(out, "{}", line.strip_prefix("export ").unwrap_or(line))?;
     }
     writeln!(out, "</script>")

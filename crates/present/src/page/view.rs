@@ -15,7 +15,14 @@ use crate::views::{ranks, summary, why};
 
 const MOST_GRAPHS: usize = 24;
 
-fn findings(Dossier { summary, why, ranks: job, .. }: &Dossier) -> Vec<String> {
+fn findings(
+    Dossier {
+        summary,
+        why,
+        ranks: job,
+        ..
+    }: &Dossier,
+) -> Vec<String> {
     let slowest = summary.why.iter().filter_map(|row| {
         let cause = row.causes.first()?;
         Some(format!(
@@ -31,18 +38,38 @@ fn findings(Dossier { summary, why, ranks: job, .. }: &Dossier) -> Vec<String> {
         .filter(|_| summary.why.is_some())
         .flat_map(|it| it.subject.iter().zip(&it.tail))
         .flat_map(|it| why::tail(it.0, it.1));
-    let busiest =
-        summary.calls.rows.iter().filter(|row| !row.muted && summary.samples.is_empty()).max_by_key(|row| row.self_ns);
+    let busiest = summary
+        .calls
+        .rows
+        .iter()
+        .filter(|row| !row.muted && summary.samples.is_empty())
+        .max_by_key(|row| row.self_ns);
     let busiest = busiest.map(|row| {
-        format!("The most self time is in {}: {}.", row.name, estimate(row.self_ns as f64, row.raw_self_ns as f64))
+        format!(
+            "The most self time is in {}: {}.",
+            row.name,
+            estimate(row.self_ns as f64, row.raw_self_ns as f64)
+        )
     });
-    let hottest = summary
-        .samples
-        .first()
-        .map(|row| format!("The most samples are in {}: {}.", row.name, percent(row.self_share)));
-    let path = summary.same_path.as_ref().map(|path| summary::one_path(path).join(" "));
-    let is_other = |it: &&taillight_analysis::Outlier| summary.why.as_ref().is_none_or(|row| row.name != it.name);
-    let outliers = summary.outliers.iter().filter(is_other).map(|it| summary::outlier(it) + ".");
+    let hottest = summary.samples.first().map(|row| {
+        format!(
+            "The most samples are in {}: {}.",
+            row.name,
+            percent(row.self_share)
+        )
+    });
+    let path = summary
+        .same_path
+        .as_ref()
+        .map(|path| summary::one_path(path).join(" "));
+    let is_other = |it: &&taillight_analysis::Outlier| {
+        summary.why.as_ref().is_none_or(|row| row.name != it.name)
+    };
+    let outliers = summary
+        .outliers
+        .iter()
+        .filter(is_other)
+        .map(|it| summary::outlier(it) + ".");
     (job.ranks.len() > 1)
         .then(|| ranks::sentences(job))
         .into_iter()
@@ -72,15 +99,35 @@ fn explained(it: &Why) -> Option<Value> {
     }))
 }
 
-fn timeline(Dossier { study, chart, canvases, counters, .. }: &Dossier, names: &mut Names) -> Option<Value> {
-    canvases.first().filter(|overview| !overview.rows.is_empty() && overview.window.to > overview.window.from)?;
+fn timeline(
+    Dossier {
+        study,
+        chart,
+        canvases,
+        counters,
+        ..
+    }: &Dossier,
+    names: &mut Names,
+) -> Option<Value> {
+    canvases.first().filter(|overview| {
+        !overview.rows.is_empty() && overview.window.to > overview.window.from
+    })?;
     let mut row = |content: Content, segments: &[Segment]| {
         let (mut numbers, mut last) = (Vec::new(), 0);
         for it in segments {
             let is_named = !matches!(content, Content::States | Content::Gaps);
-            let name = if is_named { names.index(study.catalog.name(Symbol(it.name))) } else { it.name.into() };
+            let name = if is_named {
+                names.index(study.catalog.name(Symbol(it.name)))
+            } else {
+                it.name.into()
+            };
             let from = it.from.max(last);
-            numbers.extend([from - std::mem::replace(&mut last, from), it.to.saturating_sub(from), name, it.count]);
+            numbers.extend([
+                from - std::mem::replace(&mut last, from),
+                it.to.saturating_sub(from),
+                name,
+                it.count,
+            ]);
         }
         numbers
     };
@@ -105,11 +152,21 @@ fn timeline(Dossier { study, chart, canvases, counters, .. }: &Dossier, names: &
 
 fn heat(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
     let values = |samples: &[u64]| {
-        samples.iter().map(|&it| (it as f64 * job.sample_ns.unwrap_or(1.0)) as u64).collect::<Vec<_>>()
+        samples
+            .iter()
+            .map(|&it| (it as f64 * job.sample_ns.unwrap_or(1.0)) as u64)
+            .collect::<Vec<_>>()
     };
-    let rows: Value =
-        job.rows.iter().map(|row| json!({"name": shortened(&row.name), "values": values(&row.self_by_rank)})).collect();
-    let labels: Value = job.ranks.iter().map(|it| shortened(&ranks::named(it))).collect();
+    let rows: Value = job
+        .rows
+        .iter()
+        .map(|row| json!({"name": shortened(&row.name), "values": values(&row.self_by_rank)}))
+        .collect();
+    let labels: Value = job
+        .ranks
+        .iter()
+        .map(|it| shortened(&ranks::named(it)))
+        .collect();
     (job.ranks.len() > 1 && !job.rows.is_empty())
         .then(|| json!({"ranks": labels, "rows": rows, "unit": job.sample_ns.map_or(Unit::Count, |_| Unit::Ns)}))
 }
@@ -118,19 +175,46 @@ fn weighted(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
     let (least, mut nodes) = (tree.least_weight(MOST_NODES), Vec::new());
     tree.walk(|row| {
         if row.weight >= least && nodes.len() < 2 * MOST_NODES {
-            let (depth, total, own) =
-                (row.path.len() - 1, row.total_ns.unwrap_or(row.count), row.self_ns.unwrap_or(row.own_count));
-            nodes.push((depth, names.index(row.path[depth]), row.count, total, own, None));
+            let (depth, total, own) = (
+                row.path.len() - 1,
+                row.total_ns.unwrap_or(row.count),
+                row.self_ns.unwrap_or(row.own_count),
+            );
+            nodes.push((
+                depth,
+                names.index(row.path[depth]),
+                row.count,
+                total,
+                own,
+                None,
+            ));
         }
         io::Result::Ok(())
     })?;
-    let (title, counted) = if tree.is_of_samples { ("From samples", "samples") } else { ("From calls", "calls") };
-    Ok(Tree { title: title.into(), counted, unit: if tree.has_times { Unit::Ns } else { Unit::Count }, nodes })
+    let (title, counted) = if tree.is_of_samples {
+        ("From samples", "samples")
+    } else {
+        ("From calls", "calls")
+    };
+    Ok(Tree {
+        title: title.into(),
+        counted,
+        unit: if tree.has_times {
+            Unit::Ns
+        } else {
+            Unit::Count
+        },
+        nodes,
+    })
 }
 
 pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
     let (summary, mut names) = (&dossier.summary, Names::default());
-    let mut trees = dossier.trees.iter().map(|tree| weighted(tree, &mut names)).collect::<io::Result<Vec<_>>>()?;
+    let mut trees = dossier
+        .trees
+        .iter()
+        .map(|tree| weighted(tree, &mut names))
+        .collect::<io::Result<Vec<_>>>()?;
     trees.retain(|tree| !tree.nodes.is_empty());
     // With functions muted, samples say more of where the time went.
     if summary.run.muted_functions > 0 {
@@ -140,8 +224,16 @@ pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
         name: shortened(name),
         series: vec![Series::new(name, buckets)],
     };
-    let files: Vec<_> = dossier.study.inputs.iter().map(|input| input.label.as_str()).take(3).collect();
-    let host = Some(&summary.run.host).filter(|host| !host.is_empty()).map(|host| format!(", recorded on {host}"));
+    let files: Vec<_> = dossier
+        .study
+        .inputs
+        .iter()
+        .map(|input| input.label.as_str())
+        .take(3)
+        .collect();
+    let host = Some(&summary.run.host)
+        .filter(|host| !host.is_empty())
+        .map(|host| format!(", recorded on {host}"));
     let page = Page {
         title: shortened(&summary::title(&summary.run)),
         subtitle: shortened(&(files.join(", ") + &host.unwrap_or_default())),

@@ -24,7 +24,11 @@ fn figure(row: &Row, value: f64) -> String {
 }
 
 fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
-    let thread = row.thread.as_ref().map(|thread| format!(" on {thread}")).unwrap_or_default();
+    let thread = row
+        .thread
+        .as_ref()
+        .map(|thread| format!(" on {thread}"))
+        .unwrap_or_default();
     let Some(total) = row.total else {
         return screen.heading(&format!(
             "{}{thread}: not measured, as {}",
@@ -32,8 +36,16 @@ fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
             row.missing.as_deref().unwrap_or("its parts were 0")
         ));
     };
-    let mean = if row.unit == Unit::Value { " on average" } else { "" };
-    screen.heading(&format!("{}{thread}: {}{mean}", row.name, figure(row, total)))?;
+    let mean = if row.unit == Unit::Value {
+        " on average"
+    } else {
+        ""
+    };
+    screen.heading(&format!(
+        "{}{thread}: {}{mean}",
+        row.name,
+        figure(row, total)
+    ))?;
     let peak = row.values.iter().flatten().copied().fold(0.0, f64::max);
     screen.line(&format!(
         "  {}  at most {} in {}",
@@ -54,13 +66,23 @@ fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
         .chain((row.spikes_ns.len() > SPIKES).then(|| "…".into()))
         .collect();
     let notes = [
-        row.steady_from_ns.map(|ns| format!("· warm-up, until {}", moment(ns, 3))),
+        row.steady_from_ns
+            .map(|ns| format!("· warm-up, until {}", moment(ns, 3))),
         (!spikes.is_empty()).then(|| format!("^ spikes at {}", spikes.join(", "))),
     ];
     if notes.iter().any(Option::is_some) {
-        screen.line(format!("  {}", (0..row.values.len() as u64).map(mark).collect::<String>()).trim_end())?;
+        screen.line(
+            format!(
+                "  {}",
+                (0..row.values.len() as u64).map(mark).collect::<String>()
+            )
+            .trim_end(),
+        )?;
     }
-    notes.iter().flatten().try_for_each(|note| screen.note(&format!("  {note}")))
+    notes
+        .iter()
+        .flatten()
+        .try_for_each(|note| screen.note(&format!("  {note}")))
 }
 
 pub fn print(screen: &mut Screen, counters: &Counters, top: Option<usize>) -> io::Result<()> {
@@ -74,28 +96,46 @@ pub fn print(screen: &mut Screen, counters: &Counters, top: Option<usize>) -> io
     for row in &counters.rows {
         over_time(screen, row)?;
         columns.extend(
-            (row.total.is_some() && row.unit != Unit::Value && columns.iter().all(|it| it.name != row.name))
-                .then_some(row),
+            (row.total.is_some()
+                && row.unit != Unit::Value
+                && columns.iter().all(|it| it.name != row.name))
+            .then_some(row),
         );
     }
     if !counters.functions.is_empty() {
         screen.section("By function")?;
-        let mut table =
-            Table::new(&columns.iter().map(|it| it.name.as_str()).chain(["function"]).collect::<Vec<_>>(), &[]);
-        for function in counters.functions.iter().take(top.unwrap_or(FUNCTIONS)) {
-            let cells = columns
+        let mut table = Table::new(
+            &columns
                 .iter()
-                .map(|&column| measured(function.counts.get(&column.name), |&value| figure(column, value)));
+                .map(|it| it.name.as_str())
+                .chain(["function"])
+                .collect::<Vec<_>>(),
+            &[],
+        );
+        for function in counters.functions.iter().take(top.unwrap_or(FUNCTIONS)) {
+            let cells = columns.iter().map(|&column| {
+                measured(function.counts.get(&column.name), |&value| {
+                    figure(column, value)
+                })
+            });
             table.row(cells.chain([function.name.clone()]));
         }
         table.print(screen)?;
     }
     if !counters.calls.is_empty() {
         screen.section("In each call of a kept function, with a little of its hooks")?;
-        let mut table = Table::new(&["event", "calls", "min", "mean", "p99", "max", "function"], &["p99"]);
+        let mut table = Table::new(
+            &["event", "calls", "min", "mean", "p99", "max", "function"],
+            &["p99"],
+        );
         for it in &counters.calls {
             let figures = [it.count, it.min, it.mean.round() as u64, it.p99, it.max].map(count);
-            table.row([it.event.clone()].into_iter().chain(figures).chain([it.name.clone()]));
+            table.row(
+                [it.event.clone()]
+                    .into_iter()
+                    .chain(figures)
+                    .chain([it.name.clone()]),
+            );
         }
         table.print(screen)?;
     }

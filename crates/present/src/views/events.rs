@@ -26,11 +26,19 @@ pub fn print(screen: &mut Screen, study: &Study, top: Option<usize>) -> io::Resu
     screen.warnings(&trust)
 }
 
-fn stream(study: &Study, top: Option<usize>, mut each: impl FnMut(&Row) -> io::Result<()>) -> io::Result<Trust> {
+fn stream(
+    study: &Study,
+    top: Option<usize>,
+    mut each: impl FnMut(&Row) -> io::Result<()>,
+) -> io::Result<Trust> {
     let (mut result, mut left) = (Ok(()), top.unwrap_or(usize::MAX));
     let trust = events(study, |row| {
         (result, left) = (each(row), left.saturating_sub(1));
-        if result.is_ok() && left > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if result.is_ok() && left > 0 {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
     result.map(|()| trust)
 }
@@ -45,14 +53,25 @@ fn line(row: &Row) -> String {
             ];
             format!("{name}{}", parts.into_iter().flatten().collect::<String>())
         }
-        (Some(name), ..) if row.fields.is_some() => format!("{name}: {}", row.fields.unwrap_or_default()),
+        (Some(name), ..) if row.fields.is_some() => {
+            format!("{name}: {}", row.fields.unwrap_or_default())
+        }
         (Some(name), Some(caller), _) => format!("{name} < {caller}"),
         (Some(name), None, _) => name.into(),
         (None, _, Some(events)) => counted(events, "event", "events"),
         (None, _, None) => String::new(),
     };
-    let (time, length) = (moment(row.time_ns, 9), row.raw_ns.map(|ns| duration(ns as f64)).unwrap_or_default());
-    let (Row { pid, tid, event, .. }, thread, indent) = (row, printable(row.thread), 2 * row.depth.min(INDENTS));
+    let (time, length) = (
+        moment(row.time_ns, 9),
+        row.raw_ns.map(|ns| duration(ns as f64)).unwrap_or_default(),
+    );
+    let (
+        Row {
+            pid, tid, event, ..
+        },
+        thread,
+        indent,
+    ) = (row, printable(row.thread), 2 * row.depth.min(INDENTS));
     let cpu = row.cpu.map(|cpu| cpu.to_string()).unwrap_or_default();
     format!("{time:>14} {pid:>8} {tid:>8}  {thread:<15} {cpu:>3}  {event:<13} {length:>9}  {:indent$}{what}", "")
         .trim_end()

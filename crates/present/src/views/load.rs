@@ -19,9 +19,16 @@ fn offered(row: &Row) -> String {
 
 /// The total, and the reasons that have a part in it.
 fn reasons(total: u64, parts: [(u64, &str); 4]) -> String {
-    let parts: Vec<_> =
-        parts.iter().filter(|part| part.0 > 0).map(|(number, why)| format!("{} {why}", count(*number))).collect();
-    if parts.is_empty() { count(total) } else { format!("{} ({})", count(total), parts.join(", ")) }
+    let parts: Vec<_> = parts
+        .iter()
+        .filter(|part| part.0 > 0)
+        .map(|(number, why)| format!("{} {why}", count(*number)))
+        .collect();
+    if parts.is_empty() {
+        count(total)
+    } else {
+        format!("{} ({})", count(total), parts.join(", "))
+    }
 }
 
 fn facts(row: &Row) -> Vec<(&'static str, String)> {
@@ -38,15 +45,17 @@ fn facts(row: &Row) -> Vec<(&'static str, String)> {
         (row.lost_refused, "refused"),
         (row.lost_interrupted, "interrupted"),
     ];
-    let completed =
-        row.completed.map_or("not measured: one-way UDP has no reply. --mode echo has".into(), |completed| {
+    let completed = row.completed.map_or(
+        "not measured: one-way UDP has no reply. --mode echo has".into(),
+        |completed| {
             format!(
                 "{}, with {} and {} out of order",
                 count(completed),
                 counted(row.duplicates.unwrap_or(0), "duplicate", "duplicates"),
                 count(row.reordered.unwrap_or(0))
             )
-        });
+        },
+    );
     let latency = row.timing.0.map_or("not measured".into(), |(it, _)| {
         format!(
             "p50 {}, p99 {}, p99.9 {}, max {}, from when each was due",
@@ -57,7 +66,10 @@ fn facts(row: &Row) -> Vec<(&'static str, String)> {
         )
     });
     let facts = [
-        ("Scheduled", Some(format!("{} at {}", count(row.scheduled), offered(row)))),
+        (
+            "Scheduled",
+            Some(format!("{} at {}", count(row.scheduled), offered(row))),
+        ),
         (
             "Sent",
             Some(format!(
@@ -72,10 +84,9 @@ fn facts(row: &Row) -> Vec<(&'static str, String)> {
         ("Completed", Some(completed)),
         (
             "Lost",
-            Some(
-                row.lost
-                    .map_or("not measured".into(), |total| reasons(total, lost.map(|it| (it.0.unwrap_or(0), it.1)))),
-            ),
+            Some(row.lost.map_or("not measured".into(), |total| {
+                reasons(total, lost.map(|it| (it.0.unwrap_or(0), it.1)))
+            })),
         ),
         ("Latency", Some(latency)),
         (
@@ -112,12 +123,17 @@ fn facts(row: &Row) -> Vec<(&'static str, String)> {
             }),
         ),
     ];
-    facts.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+    facts
+        .into_iter()
+        .filter_map(|(label, text)| Some((label, text?)))
+        .collect()
 }
 
 fn sweep(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     let mut table = Table::new(
-        &["offered", "sent", "unsent", "lost", "p50", "p99", "p99.9", "max", "late p99", ""],
+        &[
+            "offered", "sent", "unsent", "lost", "p50", "p99", "p99.9", "max", "late p99", "",
+        ],
         &["p99.9", "max", "late p99"],
     );
     for row in rows {
@@ -147,20 +163,28 @@ fn sweep(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
 }
 
 /// `objective` is as it was typed.
-pub fn print(screen: &mut Screen, outcome: &Outcome, title: &str, objective: Option<&str>) -> io::Result<()> {
+pub fn print(
+    screen: &mut Screen,
+    outcome: &Outcome,
+    title: &str,
+    objective: Option<&str>,
+) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(&outcome.rows, &outcome.trust, outcome);
     }
     screen.heading(title)?;
     match &outcome.rows[..] {
-        [row] => facts(row).iter().try_for_each(|(label, text)| screen.line(&format!("  {label:<10} {text}")))?,
+        [row] => facts(row)
+            .iter()
+            .try_for_each(|(label, text)| screen.line(&format!("  {label:<10} {text}")))?,
         rows => sweep(screen, rows)?,
     }
     screen.warnings(&outcome.trust)?;
     match (objective, outcome.highest_rate_per_s) {
-        (Some(objective), Some(highest)) => {
-            screen.section(&format!("The highest rate that met {objective} is {}", rate(highest)))
-        }
+        (Some(objective), Some(highest)) => screen.section(&format!(
+            "The highest rate that met {objective} is {}",
+            rate(highest)
+        )),
         (Some(objective), None) => screen.section(&format!("No rate met {objective}")),
         (None, _) => Ok(()),
     }
@@ -169,7 +193,14 @@ pub fn print(screen: &mut Screen, outcome: &Outcome, title: &str, objective: Opt
 /// What a sink counted.
 pub fn sunk(screen: &mut Screen, counts: &impl Serialize, sentence: &str) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
-        return rows.all([counts], &Trust { complete: true, ..Trust::default() }, &());
+        return rows.all(
+            [counts],
+            &Trust {
+                complete: true,
+                ..Trust::default()
+            },
+            &(),
+        );
     }
     screen.line(sentence)
 }

@@ -12,11 +12,29 @@ use crate::table::Table;
 use crate::units::{count, duration, moment, percent, rate, sparkline};
 
 pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
-    let headings =
-        ["count", "unfinished", "unmatched", "rate", "min", "mean", "p50", "p90", "p99", "p99.9", "max", "request"];
+    let headings = [
+        "count",
+        "unfinished",
+        "unmatched",
+        "rate",
+        "min",
+        "mean",
+        "p50",
+        "p90",
+        "p99",
+        "p99.9",
+        "max",
+        "request",
+    ];
     let mut table = Table::new(&headings, &["min", "p90", "mean", "rate"]);
     for row in rows {
-        let unless_zero = |value| if value > 0 { count(value) } else { String::new() };
+        let unless_zero = |value| {
+            if value > 0 {
+                count(value)
+            } else {
+                String::new()
+            }
+        };
         let timing = &row.timing;
         table.row([
             count(row.count),
@@ -42,15 +60,27 @@ fn detail(screen: &mut Screen, row: &Row) -> io::Result<()> {
         let whole: f64 = row.stages.iter().map(|stage| stage.mean_ns).sum();
         let mut table = Table::new(&["mean", "share", "stage"], &[]);
         for stage in &row.stages {
-            let name = format!("{}{}", stage.name, if stage.waiting { " (waiting)" } else { "" });
-            table.row([duration(stage.mean_ns), percent(stage.mean_ns / whole.max(1e-9)), name]);
+            let name = format!(
+                "{}{}",
+                stage.name,
+                if stage.waiting { " (waiting)" } else { "" }
+            );
+            table.row([
+                duration(stage.mean_ns),
+                percent(stage.mean_ns / whole.max(1e-9)),
+                name,
+            ]);
         }
         table.print(screen)?;
     }
     let peak = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
     for (label, values, peak) in [
         ("ended", &row.throughput, rate(peak(&row.throughput))),
-        ("in flight", &row.in_flight, format!("{:.2}", peak(&row.in_flight))),
+        (
+            "in flight",
+            &row.in_flight,
+            format!("{:.2}", peak(&row.in_flight)),
+        ),
     ] {
         let line = sparkline(&values.iter().copied().map(Some).collect::<Vec<_>>());
         screen.line(&format!("  {label:<9} {line}  up to {peak}"))?;
@@ -75,6 +105,9 @@ pub fn print(screen: &mut Screen, requests: &Requests, top: Option<usize>) -> io
         table(screen, shown)?;
     }
     left_out(screen, requests.rows.len() - shown.len())?;
-    shown.iter().take(DETAILED).try_for_each(|row| detail(screen, row))?;
+    shown
+        .iter()
+        .take(DETAILED)
+        .try_for_each(|row| detail(screen, row))?;
     screen.warnings(&requests.trust)
 }

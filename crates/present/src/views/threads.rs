@@ -29,14 +29,44 @@ pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::
         "on CPUs",
         "thread",
     ];
-    let mut table = Table::new(&headings, &["moves", "sleeps", "preemptions", "on CPUs", "longest", "in kernel"]);
+    let mut table = Table::new(
+        &headings,
+        &[
+            "moves",
+            "sleeps",
+            "preemptions",
+            "on CPUs",
+            "longest",
+            "in kernel",
+        ],
+    );
     for row in shown {
-        let times = [row.cpu_ns, row.kernel_ns, row.preempted_ns, row.longest_preempted_ns, row.blocked_ns];
-        let counts = [row.preemptions, row.blocks, row.migrations, row.page_faults].map(|it| measured(it, count));
-        let rest = [measured(row.cpus.as_deref(), ranges), row.thread.to_string()];
-        table.row(times.into_iter().map(|it| measured(it, |ns| duration(ns as f64))).chain(counts).chain(rest));
+        let times = [
+            row.cpu_ns,
+            row.kernel_ns,
+            row.preempted_ns,
+            row.longest_preempted_ns,
+            row.blocked_ns,
+        ];
+        let counts = [row.preemptions, row.blocks, row.migrations, row.page_faults]
+            .map(|it| measured(it, count));
+        let rest = [
+            measured(row.cpus.as_deref(), ranges),
+            row.thread.to_string(),
+        ];
+        table.row(
+            times
+                .into_iter()
+                .map(|it| measured(it, |ns| duration(ns as f64)))
+                .chain(counts)
+                .chain(rest),
+        );
     }
-    if shown.is_empty() { screen.line("No thread was seen.") } else { table.print(screen) }?;
+    if shown.is_empty() {
+        screen.line("No thread was seen.")
+    } else {
+        table.print(screen)
+    }?;
     screen.line("")?;
     left_out(screen, threads.rows.len() - shown.len())?;
     screen.note("  A dash means not measured. Time in the kernel is estimated from samples.")?;

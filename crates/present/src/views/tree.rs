@@ -22,19 +22,32 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
         tree.walk(|row| if shown(row) { rows.push(row) } else { Ok(()) })?;
         return rows.finish(&tree.trust, &());
     }
-    let counted_as = if tree.is_of_samples { "samples" } else { "calls" };
-    let mut table = Table::new(&["share", "total", "cpu", "self", counted_as, "", "function"], &["cpu", "self"]);
+    let counted_as = if tree.is_of_samples {
+        "samples"
+    } else {
+        "calls"
+    };
+    let mut table = Table::new(
+        &["share", "total", "cpu", "self", counted_as, "", "function"],
+        &["cpu", "self"],
+    );
     let (mut current, mut any_muted, mut any_range) = (None, false, false);
     let (mut paths, mut hidden) = (0, 0);
     tree.walk(|row| {
         (paths, hidden) = (paths + 1, hidden + u64::from(!shown(row)));
         if shown(row) {
-            if let Some(thread) = row.thread.filter(|&thread| current.as_ref() != Some(thread)) {
+            if let Some(thread) = row
+                .thread
+                .filter(|&thread| current.as_ref() != Some(thread))
+            {
                 current = Some(thread.clone());
                 table.row(std::iter::repeat_n(String::new(), 6).chain([format!("[{thread}]")]));
             }
             any_muted |= row.muted;
-            any_range |= row.self_ns.zip(row.raw_self_ns).is_some_and(|(ns, raw)| is_range(ns as f64, raw as f64));
+            any_range |= row
+                .self_ns
+                .zip(row.raw_self_ns)
+                .is_some_and(|(ns, raw)| is_range(ns as f64, raw as f64));
             table.row(cells(row));
         }
         io::Result::Ok(())
@@ -64,10 +77,16 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
 
 fn cells(row: &Row) -> [String; 7] {
     let time = |ns: Option<u64>, raw| {
-        ns.zip(raw).map(|(ns, raw): (u64, u64)| estimate(ns as f64, raw as f64)).unwrap_or_default()
+        ns.zip(raw)
+            .map(|(ns, raw): (u64, u64)| estimate(ns as f64, raw as f64))
+            .unwrap_or_default()
     };
     let depth = row.path.len() - 1;
-    let number = if depth > INDENTS { format!("[{depth}] ") } else { String::new() };
+    let number = if depth > INDENTS {
+        format!("[{depth}] ")
+    } else {
+        String::new()
+    };
     [
         percent(row.share),
         time(row.total_ns, row.raw_total_ns),
@@ -75,6 +94,10 @@ fn cells(row: &Row) -> [String; 7] {
         time(row.self_ns, row.raw_self_ns),
         count(row.count),
         if row.muted { "*" } else { "" }.into(),
-        format!("{}{number}{}", "  ".repeat(depth.min(INDENTS) + usize::from(row.thread.is_some())), row.path[depth]),
+        format!(
+            "{}{number}{}",
+            "  ".repeat(depth.min(INDENTS) + usize::from(row.thread.is_some())),
+            row.path[depth]
+        ),
     ]
 }

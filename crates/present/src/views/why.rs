@@ -48,7 +48,9 @@ pub fn label(kind: Kind) -> &'static str {
 
 /// Where it was, and what else is known of it.
 pub fn described(cause: &Cause) -> String {
-    let Cause { place, by, detail, .. } = cause;
+    let Cause {
+        place, by, detail, ..
+    } = cause;
     let number = cause.count.unwrap_or(0);
     let times = (number > 1).then(|| format!("{} times", count(number)));
     let by = |words: &str| by.as_ref().map(|by| format!("{words} {by}"));
@@ -56,20 +58,45 @@ pub fn described(cause: &Cause) -> String {
         Kind::Blocked => ("in ", [times, by("woken by")]),
         Kind::Preempted if place == "waking up" => ("while ", [times, None]),
         Kind::Preempted => ("by ", [times, None]),
-        Kind::PageFaults => ("in ", [(number > 0).then(|| counted(number, "fault", "faults")), None]),
-        Kind::Queued => ("in ", [by("behind"), (number > 0).then(|| format!("with {} ahead", count(number)))]),
+        Kind::PageFaults => (
+            "in ",
+            [
+                (number > 0).then(|| counted(number, "fault", "faults")),
+                None,
+            ],
+        ),
+        Kind::Queued => (
+            "in ",
+            [
+                by("behind"),
+                (number > 0).then(|| format!("with {} ahead", count(number))),
+            ],
+        ),
         Kind::Recorder => ("", [None, None]),
         Kind::Code | Kind::Unexplained => ("in ", [None, None]),
     };
-    let more: Vec<_> = detail.iter().cloned().chain(more.into_iter().flatten()).collect();
-    if more.is_empty() { format!("{lead}{place}") } else { format!("{lead}{place} ({})", more.join(", ")) }
+    let more: Vec<_> = detail
+        .iter()
+        .cloned()
+        .chain(more.into_iter().flatten())
+        .collect();
+    if more.is_empty() {
+        format!("{lead}{place}")
+    } else {
+        format!("{lead}{place} ({})", more.join(", "))
+    }
 }
 
 pub fn headline(row: &Row) -> String {
     let took = duration(row.duration_ns as f64);
     let when = moment(row.time_ns, 6);
-    match (row.typical_ns, row.id.map(|id| format!(" {id}")).unwrap_or_default()) {
-        (0, _) if row.name == row.thread.thread => format!("{} stalled for {took} at {when}", row.thread),
+    match (
+        row.typical_ns,
+        row.id.map(|id| format!(" {id}")).unwrap_or_default(),
+    ) {
+        (0, _) if row.name == row.thread.thread => {
+            format!("{} stalled for {took} at {when}", row.thread)
+        }
         (usual, id) => format!(
             "{}{id} took {took}, not the usual {}, at {when} on {}",
             row.name,
@@ -80,9 +107,13 @@ pub fn headline(row: &Row) -> String {
 }
 
 pub(super) fn causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
-    let (whole, excess) = (row.duration_ns as f64, row.duration_ns.saturating_sub(row.typical_ns) as f64);
+    let (whole, excess) = (
+        row.duration_ns as f64,
+        row.duration_ns.saturating_sub(row.typical_ns) as f64,
+    );
     let matters = |cause: &&Cause| {
-        cause.excess_ns.abs() as f64 >= SHOWN_SHARE * excess || cause.ns as f64 >= 5.0 * SHOWN_SHARE * whole
+        cause.excess_ns.abs() as f64 >= SHOWN_SHARE * excess
+            || cause.ns as f64 >= 5.0 * SHOWN_SHARE * whole
     };
     let (shown, rest): (Vec<_>, Vec<_>) = row.causes.iter().partition(matters);
     let mut table = Table::new(&["time", "excess", "cause"], &[]);
@@ -95,7 +126,11 @@ pub(super) fn causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
     }
     if !rest.is_empty() {
         let sum = |figure: fn(&Cause) -> f64| rest.iter().copied().map(figure).sum();
-        table.row([duration(sum(|it| it.ns as f64)), change(sum(|it| it.excess_ns as f64)), "all else".into()]);
+        table.row([
+            duration(sum(|it| it.ns as f64)),
+            change(sum(|it| it.excess_ns as f64)),
+            "all else".into(),
+        ]);
     }
     table.print(screen)
 }
@@ -117,22 +152,49 @@ fn parts(tail: &Tail) -> String {
     }
     parts.sort_by_key(|part| -part.1);
     let least = SHOWN_SHARE * parts.iter().map(|part| part.1.max(0) as f64).sum::<f64>();
-    let large = parts.iter().take(TAIL_PARTS).filter(|part| part.1 as f64 > least);
-    large.map(|(name, ns)| format!("{} {name}", duration(*ns as f64))).collect::<Vec<_>>().join(", ")
+    let large = parts
+        .iter()
+        .take(TAIL_PARTS)
+        .filter(|part| part.1 as f64 > least);
+    large
+        .map(|(name, ns)| format!("{} {name}", duration(*ns as f64)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// What the whole tail has in common, as sentences.
 pub fn tail(subject: &Subject, tail: &Tail) -> Vec<String> {
-    let excess = duration(tail.causes.iter().map(|cause| cause.excess_ns).sum::<i64>().max(0) as f64);
+    let excess = duration(
+        tail.causes
+            .iter()
+            .map(|cause| cause.excess_ns)
+            .sum::<i64>()
+            .max(0) as f64,
+    );
     let lead = match subject.of {
         Of::Stalls => format!("The mean stall is {excess}"),
-        _ => format!("From p{} up, the mean is {excess} over the median", tail.percentile),
+        _ => format!(
+            "From p{} up, the mean is {excess} over the median",
+            tail.percentile
+        ),
     };
-    let parts = Some(parts(tail)).filter(|parts| !parts.is_empty()).map(|parts| format!(": {parts}"));
+    let parts = Some(parts(tail))
+        .filter(|parts| !parts.is_empty())
+        .map(|parts| format!(": {parts}"));
     [
         Some(format!("{lead}{}.", parts.unwrap_or_default())),
-        tail.period_ns.map(|ns| format!("The outliers are periodic, and come every {}.", duration(ns as f64))),
-        tail.warm_up_until_ns.map(|ns| format!("The worst outliers are all in warm-up, before {}.", moment(ns, 3))),
+        tail.period_ns.map(|ns| {
+            format!(
+                "The outliers are periodic, and come every {}.",
+                duration(ns as f64)
+            )
+        }),
+        tail.warm_up_until_ns.map(|ns| {
+            format!(
+                "The worst outliers are all in warm-up, before {}.",
+                moment(ns, 3)
+            )
+        }),
     ]
     .into_iter()
     .flatten()
@@ -151,17 +213,35 @@ pub fn title(subject: &Subject) -> String {
         Of::Requests => "request",
         Of::Stalls => "stall",
     };
-    let name = subject.name.as_deref().unwrap_or("With no calls or requests to go by");
-    format!("{name}: {}, p50 {p50}, p99 {p99}, max {max}", counted(subject.count, noun, &format!("{noun}s")))
+    let name = subject
+        .name
+        .as_deref()
+        .unwrap_or("With no calls or requests to go by");
+    format!(
+        "{name}: {}, p50 {p50}, p99 {p99}, max {max}",
+        counted(subject.count, noun, &format!("{noun}s"))
+    )
 }
 
 fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
     let around = why.rows.first().map(|row| {
-        let (from, to) = (moment(row.time_ns, 6), moment(row.time_ns + row.duration_ns + 1000, 6));
+        let (from, to) = (
+            moment(row.time_ns, 6),
+            moment(row.time_ns + row.duration_ns + 1000, 6),
+        );
         command(
             "report",
             files,
-            &["--view", "events", "--pid", &row.thread.pid.to_string(), "--from", &from, "--to", &to],
+            &[
+                "--view",
+                "events",
+                "--pid",
+                &row.thread.pid.to_string(),
+                "--from",
+                &from,
+                "--to",
+                &to,
+            ],
         )
     });
     let warm = why.tail.as_ref().and_then(|tail| tail.warm_up_until_ns);
@@ -169,7 +249,11 @@ fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
     steady
         .into_iter()
         .chain(around)
-        .chain(why.others.iter().map(|name| command("why", files, &["--name", name])))
+        .chain(
+            why.others
+                .iter()
+                .map(|name| command("why", files, &["--name", name])),
+        )
         .collect()
 }
 
@@ -178,19 +262,36 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
     let (is_csv, commands) = (screen.format == Format::Csv, next_commands(why, files));
     match Rows::begin(screen) {
         Some(rows) if is_csv => {
-            let flat = why.rows.iter().flat_map(|row @ &Row { id, time_ns, duration_ns, typical_ns, .. }| {
-                row.causes.iter().map(move |cause| CsvRow {
-                    name: &row.name,
-                    id,
-                    time_ns,
-                    duration_ns,
-                    typical_ns,
-                    cause,
-                })
-            });
+            let flat = why.rows.iter().flat_map(
+                |row @ &Row {
+                     id,
+                     time_ns,
+                     duration_ns,
+                     typical_ns,
+                     ..
+                 }| {
+                    row.causes.iter().map(move |cause| CsvRow {
+                        name: &row.name,
+                        id,
+                        time_ns,
+                        duration_ns,
+                        typical_ns,
+                        cause,
+                    })
+                },
+            );
             return rows.all(flat, &why.trust, &());
         }
-        Some(rows) => return rows.all(&why.rows, &why.trust, &More { why, next: &commands }),
+        Some(rows) => {
+            return rows.all(
+                &why.rows,
+                &why.trust,
+                &More {
+                    why,
+                    next: &commands,
+                },
+            );
+        }
         None => {}
     }
     let Some(subject) = &why.subject else {
@@ -202,7 +303,10 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
         return screen.warnings(&why.trust);
     };
     screen.heading(&title(subject))?;
-    why.tail.iter().flat_map(|it| tail(subject, it)).try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
+    why.tail
+        .iter()
+        .flat_map(|it| tail(subject, it))
+        .try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
     for row in &why.rows {
         screen.section(&headline(row))?;
         causes(screen, row)?;

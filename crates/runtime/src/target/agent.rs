@@ -25,7 +25,11 @@ pub fn is_needed(control: &Control) -> bool {
 
 /// Signals must be blocked. The new thread inherits that, and so never takes one of the program's.
 pub fn start(cpus: &[AtomicU64; 16]) -> sys::Result<()> {
-    if PROCESS.agent_started.swap(true, SeqCst) { Ok(()) } else { sys::spawn(main, cpus) }
+    if PROCESS.agent_started.swap(true, SeqCst) {
+        Ok(())
+    } else {
+        sys::spawn(main, cpus)
+    }
 }
 
 extern "C" fn main() {
@@ -58,7 +62,11 @@ fn serve(control: &Control, number: u32) {
     reply.began.store(PROCESS.now(), Relaxed);
 
     let mut patcher = Patcher::new(control);
-    patcher.restore(if window_ns > 0 { level::WINDOW } else { settle_at });
+    patcher.restore(if window_ns > 0 {
+        level::WINDOW
+    } else {
+        settle_at
+    });
     for site in changed_sites() {
         site.rank.fetch_min(site.wanted.load(Relaxed), SeqCst);
     }

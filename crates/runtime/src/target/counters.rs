@@ -76,11 +76,17 @@ impl Counters {
     /// Appends each count, and the time that this took. There must be room.
     pub fn note(&self, control: &Control, writer: &Writer) {
         let began = PROCESS.now();
-        let wanted = control.settings.counters.iter().take_while(|counter| counter.modes.load(Relaxed) != 0);
+        let wanted = control
+            .settings
+            .counters
+            .iter()
+            .take_while(|counter| counter.modes.load(Relaxed) != 0);
         for (counter, page) in wanted.zip(&self.0) {
             if page.load(Relaxed) == UNOPENED {
                 page.store(
-                    open(counter).inspect_err(|why| why.count_in(&control.uncounted)).unwrap_or(REFUSED),
+                    open(counter)
+                        .inspect_err(|why| why.count_in(&control.uncounted))
+                        .unwrap_or(REFUSED),
                     Relaxed,
                 );
             }
@@ -89,7 +95,10 @@ impl Counters {
             match (address != REFUSED).then(|| unsafe { &*(address as *const Page) }.read()) {
                 Some(Some(count)) => {
                     let sampler = counter.sampler.load(Relaxed) & 0xff;
-                    writer.append(marker::COUNT | sampler << 16 | u32::from((count >> 32) as u16), count as u32);
+                    writer.append(
+                        marker::COUNT | sampler << 16 | u32::from((count >> 32) as u16),
+                        count as u32,
+                    );
                 }
                 Some(None) => Errno::NOT_SUPPORTED.count_in(&control.uncounted),
                 None => {}
@@ -100,7 +109,12 @@ impl Counters {
 
     /// Their thread must be gone.
     pub fn close(&self) {
-        for address in self.0.iter().map(|page| page.swap(UNOPENED, Relaxed)).filter(|&address| address > REFUSED) {
+        for address in self
+            .0
+            .iter()
+            .map(|page| page.swap(UNOPENED, Relaxed))
+            .filter(|&address| address > REFUSED)
+        {
             // SAFETY: only that thread used the page.
             unsafe { sys::unmap(address, arch::PAGE) };
         }

@@ -17,7 +17,11 @@ pub struct Ready {
 
 /// `None` if the event is not to be recorded, or has to be dropped. `insert` adds a new site.
 #[inline(always)]
-pub fn prepare(address: usize, function: usize, insert: impl FnOnce(&Control) -> Option<usize>) -> Option<Ready> {
+pub fn prepare(
+    address: usize,
+    function: usize,
+    insert: impl FnOnce(&Control) -> Option<usize>,
+) -> Option<Ready> {
     let control = loader::is_ready().then(|| PROCESS.join())??;
     let thread = Thread::current(control)?;
     let writer = &thread.writer;
@@ -36,15 +40,27 @@ pub fn prepare(address: usize, function: usize, insert: impl FnOnce(&Control) ->
     if let (true, Some(ticks)) = (has_room, setup_ticks) {
         writer.note_delay(marker::SETUP, ticks);
     }
-    let site = Some(&control.sites[index]).filter(|site| site.rank.load(Relaxed) <= writer.level.load(Relaxed))?;
+    let site = Some(&control.sites[index])
+        .filter(|site| site.rank.load(Relaxed) <= writer.level.load(Relaxed))?;
     if !has_room && function != arch::calibration_function() {
         writer.count_drop();
     }
-    has_room.then_some(Ready { control, thread, site, what: index as u32 * Record::SITE_STEP })
+    has_room.then_some(Ready {
+        control,
+        thread,
+        site,
+        what: index as u32 * Record::SITE_STEP,
+    })
 }
 
 /// `address` and `stack` are the hook's return address and stack pointer.
-pub extern "C" fn slow_path(function: usize, call_site: usize, hook: u8, address: usize, stack: usize) {
+pub extern "C" fn slow_path(
+    function: usize,
+    call_site: usize,
+    hook: u8,
+    address: usize,
+    stack: usize,
+) {
     let insert = |control: &Control| {
         let hook = match (hook, function == arch::calibration_function()) {
             (hook::ENTER, true) => hook::CALIBRATE_ENTER,
@@ -54,7 +70,15 @@ pub extern "C" fn slow_path(function: usize, call_site: usize, hook: u8, address
         };
         sites::insert(control, address, function, hook, 0)
     };
-    let Some(Ready { control, thread, site, what }) = prepare(address, function, insert) else { return };
+    let Some(Ready {
+        control,
+        thread,
+        site,
+        what,
+    }) = prepare(address, function, insert)
+    else {
+        return;
+    };
     // Counters are read inside the call.
     let is_counted = site.address.load(Relaxed) & Site::COUNTED != 0;
     if is_counted && hook != hook::ENTER {

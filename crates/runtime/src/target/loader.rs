@@ -50,7 +50,9 @@ pub extern "C" fn __gmon_start__() {
 }
 
 fn start() {
-    let Some(value) = variable(SESSION_VARIABLE) else { return };
+    let Some(value) = variable(SESSION_VARIABLE) else {
+        return;
+    };
     session::configure(value);
     PROCESS.prepare_for_forks();
     mailbox::open();
@@ -150,7 +152,9 @@ fn variable(name: &str) -> Option<&'static [u8]> {
 pub unsafe fn c_string<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise. Volatile reads keep this from becoming a call to `strlen`.
     unsafe {
-        let len = (0..).take_while(|&index| text.add(index).read_volatile() != 0).count();
+        let len = (0..)
+            .take_while(|&index| text.add(index).read_volatile() != 0)
+            .count();
         core::slice::from_raw_parts(text.cast(), len)
     }
 }

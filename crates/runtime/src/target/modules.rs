@@ -47,7 +47,9 @@ fn entries() -> &'static [Entry] {
 }
 
 pub fn is_unloaded(module: u16) -> bool {
-    entries().get(module as usize).is_some_and(|entry| !entry.loaded.load(Acquire))
+    entries()
+        .get(module as usize)
+        .is_some_and(|entry| !entry.loaded.load(Acquire))
 }
 
 /// A loaded module's patchable code, and how often it has been loaded.
@@ -59,8 +61,11 @@ pub fn code(module: u16) -> Option<(Range<usize>, u32)> {
 
 /// The module that holds `address`. With `publish_in`, the recorder has its file on return.
 pub fn locate(address: usize, publish_in: Option<&Control>) -> u16 {
-    let holds = |entry: &Entry| entry.loaded.load(Acquire) && entry.identity.span.contains(&address);
-    let Some(index) = entries().iter().position(holds) else { return NO_MODULE };
+    let holds =
+        |entry: &Entry| entry.loaded.load(Acquire) && entry.identity.span.contains(&address);
+    let Some(index) = entries().iter().position(holds) else {
+        return NO_MODULE;
+    };
     if let Some(control) = publish_in {
         publish(control, index, &entries()[index].identity);
     }
@@ -70,13 +75,17 @@ pub fn locate(address: usize, publish_in: Option<&Control>) -> u16 {
 /// Threads that get here together write the same bytes, and each waits for the recorder.
 fn publish(control: &Control, index: usize, identity: &Identity) {
     const ANNOUNCED: u32 = 2;
-    let Some(module) = control.modules.get(index) else { return };
+    let Some(module) = control.modules.get(index) else {
+        return;
+    };
     if module.published.load(Acquire) == ANNOUNCED {
         return;
     }
     let _blocked = sys::SignalsBlocked::new();
     module.bias.store(identity.bias as u64, Relaxed);
-    module.build_id_len.store(identity.build_id_len as u32, Relaxed);
+    module
+        .build_id_len
+        .store(identity.build_id_len as u32, Relaxed);
     let build_id = module.build_id.iter().zip(&identity.build_id);
     for (to, &byte) in build_id.chain(module.path.iter().zip(&identity.path)) {
         to.store(byte, Relaxed);
@@ -122,7 +131,10 @@ pub fn refresh() {
         let scan = first.loads + first.unloads;
         if SCANNED.swap(scan, Relaxed) != scan {
             dl_iterate_phdr(note, core::ptr::null_mut());
-            for entry in entries().iter().filter(|entry| entry.seen_in_scan.load(Relaxed) != scan) {
+            for entry in entries()
+                .iter()
+                .filter(|entry| entry.seen_in_scan.load(Relaxed) != scan)
+            {
                 entry.loaded.store(false, Release);
             }
             if let Some(control) = PROCESS.control().filter(|_| first.unloads > 0) {
@@ -151,11 +163,19 @@ extern "C" fn note(loaded: &Loaded, _: usize, _: *mut c_void) -> c_int {
 fn add(identity: Identity) -> Option<&'static Entry> {
     let count = COUNT.load(Relaxed);
     if count == 0 {
-        ENTRIES.store(sys::map(MODULES * size_of::<Entry>()).ok()? as *mut Entry, Relaxed);
+        ENTRIES.store(
+            sys::map(MODULES * size_of::<Entry>()).ok()? as *mut Entry,
+            Relaxed,
+        );
     } else if count == MODULES {
         return None;
     }
-    let entry = Entry { loaded: false.into(), loads: 0.into(), seen_in_scan: 0.into(), identity };
+    let entry = Entry {
+        loaded: false.into(),
+        loads: 0.into(),
+        seen_in_scan: 0.into(),
+        identity,
+    };
     // SAFETY: the slot is mapped, and no reader looks past `COUNT`.
     unsafe { ENTRIES.load(Relaxed).add(count).write(entry) };
     COUNT.store(count + 1, Release);
@@ -179,7 +199,11 @@ impl Loaded {
         self.headers(NOTE).flat_map(move |header| {
             let start = self.bias.wrapping_add(header.address) as *const u8;
             // SAFETY: notes lie in a loaded segment.
-            notes::find(unsafe { core::slice::from_raw_parts(start, header.bytes) }, owner, kind)
+            notes::find(
+                unsafe { core::slice::from_raw_parts(start, header.bytes) },
+                owner,
+                kind,
+            )
         })
     }
 
@@ -189,18 +213,29 @@ impl Loaded {
 
     fn key(&self) -> u64 {
         let bytes = self.name().iter().chain(self.build_id());
-        bytes.fold(self.bias as u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+        bytes.fold(self.bias as u64, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        })
     }
 
     fn identity(&self) -> Identity {
         const LOAD: u32 = 1;
         const EXECUTABLE: u32 = 1;
         const READ_EXECUTE: u32 = 5;
-        let code = || self.headers(LOAD).filter(|header| header.flags & EXECUTABLE != 0);
+        let code = || {
+            self.headers(LOAD)
+                .filter(|header| header.flags & EXECUTABLE != 0)
+        };
         let span = |flags: u32| {
-            let parts = || self.headers(LOAD).filter(|header| header.flags & flags == flags);
+            let parts = || {
+                self.headers(LOAD)
+                    .filter(|header| header.flags & flags == flags)
+            };
             let start = parts().map(|header| header.address).min().unwrap_or(0);
-            let end = parts().map(|header| header.address + header.bytes).max().unwrap_or(0);
+            let end = parts()
+                .map(|header| header.address + header.bytes)
+                .max()
+                .unwrap_or(0);
             self.bias.wrapping_add(start)..self.bias.wrapping_add(end)
         };
         let mut identity = Identity {
@@ -213,7 +248,11 @@ impl Loaded {
             build_id: [0; 32],
             path: [0; PATH_BYTES],
         };
-        identity.build_id.iter_mut().zip(self.build_id()).for_each(|(to, &byte)| *to = byte);
+        identity
+            .build_id
+            .iter_mut()
+            .zip(self.build_id())
+            .for_each(|(to, &byte)| *to = byte);
         let path = &mut identity.path[..PATH_BYTES - 1];
         let (used, separator): (usize, &[u8]) = match self.name() {
             [] => (sys::executable_path(path), b""),
@@ -221,7 +260,10 @@ impl Loaded {
             _ => (sys::working_directory(path), b"/"),
         };
         let rest = separator.iter().chain(self.name());
-        path.iter_mut().skip(used).zip(rest).for_each(|(to, &byte)| *to = byte);
+        path.iter_mut()
+            .skip(used)
+            .zip(rest)
+            .for_each(|(to, &byte)| *to = byte);
         identity
     }
 }

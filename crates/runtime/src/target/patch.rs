@@ -26,7 +26,10 @@ static PROVEN_COUNT: AtomicUsize = AtomicUsize::new(0);
 /// Runs `unload` while no code is being patched, and keeps patching off until it returns.
 pub fn hold_off<T>(unload: impl FnOnce() -> T) -> T {
     let users = &PROCESS.code_users;
-    while users.fetch_update(SeqCst, SeqCst, |n| (n >= 0).then_some(n + 1)).is_err() {
+    while users
+        .fetch_update(SeqCst, SeqCst, |n| (n >= 0).then_some(n + 1))
+        .is_err()
+    {
         sys::sleep(100_000);
     }
     let result = unload();
@@ -54,10 +57,19 @@ pub struct Patcher<'a> {
 
 impl<'a> Patcher<'a> {
     fn lock(failures: Option<&'a Failures>) -> Self {
-        while PROCESS.code_users.compare_exchange(0, -1, SeqCst, SeqCst).is_err() {
+        while PROCESS
+            .code_users
+            .compare_exchange(0, -1, SeqCst, SeqCst)
+            .is_err()
+        {
             sys::sleep(100_000);
         }
-        let mut patcher = Self { failures, proven: &mut [], spans: [const { (0, 0..0, false) }; 256], span_count: 0 };
+        let mut patcher = Self {
+            failures,
+            proven: &mut [],
+            spans: [const { (0, 0..0, false) }; 256],
+            span_count: 0,
+        };
         patcher.borrow_list();
         patcher
     }
@@ -66,7 +78,8 @@ impl<'a> Patcher<'a> {
         let list = PROVEN.load(Acquire);
         if !list.is_null() {
             // SAFETY: that many entries are initialised, and the lock makes this their only user.
-            self.proven = unsafe { core::slice::from_raw_parts_mut(list, PROVEN_COUNT.load(Relaxed)) };
+            self.proven =
+                unsafe { core::slice::from_raw_parts_mut(list, PROVEN_COUNT.load(Relaxed)) };
         }
     }
 
@@ -89,7 +102,10 @@ impl<'a> Patcher<'a> {
 
     fn grow(&mut self, count: usize) -> sys::Result<()> {
         if PROVEN.load(Relaxed).is_null() {
-            PROVEN.store(sys::map(SITES * size_of::<Option<Proven>>())? as *mut _, Release);
+            PROVEN.store(
+                sys::map(SITES * size_of::<Option<Proven>>())? as *mut _,
+                Release,
+            );
         }
         for index in self.proven.len()..count {
             // SAFETY: the mapping has room for `SITES` entries.
@@ -113,8 +129,12 @@ impl<'a> Patcher<'a> {
     /// `wanted` says, from a patch's rank, whether it should be muted.
     fn apply(&mut self, wanted: impl Fn(u32) -> Option<bool>) {
         for index in 0..self.proven.len() {
-            let Some(mut entry) = self.proven[index] else { continue };
-            let Some((_, load)) = modules::code(entry.patch.module) else { continue };
+            let Some(mut entry) = self.proven[index] else {
+                continue;
+            };
+            let Some((_, load)) = modules::code(entry.patch.module) else {
+                continue;
+            };
             let was_muted = entry.muted && entry.load == load;
             if let Some(muted) = wanted(entry.patch.rank).filter(|&muted| muted != was_muted)
                 && self.make_writable(entry.patch.module)
@@ -130,14 +150,22 @@ impl<'a> Patcher<'a> {
     }
 
     fn make_writable(&mut self, module: u16) -> bool {
-        let known = self.spans.iter().take(self.span_count).find(|span| span.0 == module);
+        let known = self
+            .spans
+            .iter()
+            .take(self.span_count)
+            .find(|span| span.0 == module);
         if let Some((_, _, writable)) = known {
             return *writable;
         }
         if self.span_count == self.spans.len() {
             self.protect_again();
         }
-        let addresses = self.proven.iter().flatten().filter(|entry| entry.patch.module == module);
+        let addresses = self
+            .proven
+            .iter()
+            .flatten()
+            .filter(|entry| entry.patch.module == module);
         let addresses = addresses.map(|entry| entry.patch.address as usize);
         let span = addresses.clone().min().unwrap_or(0)..addresses.max().unwrap_or(0) + 1;
         // SAFETY: this only adds a right.
@@ -151,7 +179,12 @@ impl<'a> Patcher<'a> {
     }
 
     fn protect_again(&mut self) {
-        for (_, span, _) in self.spans.iter().take(self.span_count).filter(|span| span.2) {
+        for (_, span, _) in self
+            .spans
+            .iter()
+            .take(self.span_count)
+            .filter(|span| span.2)
+        {
             // SAFETY: the loader maps code with these rights.
             let _ = unsafe { sys::protect(span, sys::READ | sys::EXECUTE) };
         }
@@ -170,5 +203,10 @@ fn prove(patch: Patch) -> Option<Proven> {
     let (code, load) = modules::code(patch.module)?;
     // SAFETY: the module is loaded, and the recorder found the instruction by decoding its file.
     let instruction = unsafe { Instruction::recognise(patch.address as usize, &code) }?;
-    Some(Proven { patch, instruction, muted: false, load })
+    Some(Proven {
+        patch,
+        instruction,
+        muted: false,
+        load,
+    })
 }

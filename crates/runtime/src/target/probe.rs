@@ -21,9 +21,11 @@ pub struct Site {
 /// Points a module's probes at the runtime. `note` holds the distance from itself to their word.
 pub fn connect(note: &[u8]) {
     if let Some(&distance) = note.first_chunk() {
-        let word = (note.as_ptr() as usize).wrapping_add_signed(i32::from_ne_bytes(distance) as isize);
+        let word =
+            (note.as_ptr() as usize).wrapping_add_signed(i32::from_ne_bytes(distance) as isize);
         // SAFETY: the header put an aligned, writable word there.
-        unsafe { AtomicUsize::from_ptr(word as *mut usize) }.store(arch::probe as *const () as usize, Relaxed);
+        unsafe { AtomicUsize::from_ptr(word as *mut usize) }
+            .store(arch::probe as *const () as usize, Relaxed);
     }
 }
 
@@ -36,14 +38,25 @@ pub extern "C" fn slow_path(site: &Site, value: u64) {
 
 fn insert(control: &Control, site: &Site) -> Option<usize> {
     let next = |count: u32| ((count as usize) < control.probes.len()).then_some(count + 1);
-    let index = control.probe_count.fetch_update(Relaxed, Relaxed, next).ok()?;
+    let index = control
+        .probe_count
+        .fetch_update(Relaxed, Relaxed, next)
+        .ok()?;
     let probe = control.probes.get(index as usize)?;
     let copy = |room: &[AtomicU8], text: *const c_char| {
         // SAFETY: the header takes only string literals.
-        room.iter().zip(unsafe { loader::c_string(text) }).for_each(|(to, &byte)| to.store(byte, Relaxed));
+        room.iter()
+            .zip(unsafe { loader::c_string(text) })
+            .for_each(|(to, &byte)| to.store(byte, Relaxed));
     };
     copy(&probe.name, site.name);
     copy(&probe.stage, site.stage);
     let address = &raw const *site as usize;
-    sites::insert(control, address, address, hook::PROBE | site.kind as u8, index as u16)
+    sites::insert(
+        control,
+        address,
+        address,
+        hook::PROBE | site.kind as u8,
+        index as u16,
+    )
 }

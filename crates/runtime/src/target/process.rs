@@ -66,7 +66,11 @@ impl Process {
     #[cold]
     fn join_once(&self) {
         let _blocked = sys::SignalsBlocked::new();
-        if self.state.compare_exchange(NEW, JOINING, SeqCst, SeqCst).is_ok() {
+        if self
+            .state
+            .compare_exchange(NEW, JOINING, SeqCst, SeqCst)
+            .is_ok()
+        {
             self.connect();
             if let Some(mailbox) = mailbox::get() {
                 let _ = agent::start(&mailbox.cpus);
@@ -81,18 +85,23 @@ impl Process {
     /// Shows the process to the recorder, if there is one. No thread may be recording.
     pub fn connect(&self) {
         mailbox::read();
-        let joined =
-            session::join().is_some() && self.register().inspect_err(|&why| session::report_refusal(why)).is_ok();
+        let joined = session::join().is_some()
+            && self
+                .register()
+                .inspect_err(|&why| session::report_refusal(why))
+                .is_ok();
         if joined {
             patch::undo_inherited();
             self.generation.fetch_add(1, SeqCst);
             mailbox::get().inspect(|mailbox| mailbox.engaged.store(1, Release));
         }
-        self.state.store(if joined { TRACED } else { UNTRACED }, Release);
+        self.state
+            .store(if joined { TRACED } else { UNTRACED }, Release);
     }
 
     fn register(&self) -> sys::Result<()> {
-        let (segment, address) = sys::create_segment(size_of::<Control>(), self.control.load(Relaxed) as usize)?;
+        let (segment, address) =
+            sys::create_segment(size_of::<Control>(), self.control.load(Relaxed) as usize)?;
         // SAFETY: a zeroed segment of that size, which stays mapped.
         let control = unsafe { &*(address as *const Control) };
         session::sign(&control.header, CONTROL_MAGIC);
@@ -101,8 +110,10 @@ impl Process {
         if settings.ring_bytes.load(Acquire) == 0 {
             return Err(Errno::NO_SUCH_PROCESS);
         }
-        self.kernel_clock.store(settings.kernel_clock.load(Relaxed) != 0, Relaxed);
-        self.mode.store(Mode::new(0, settings.level.load(Relaxed)).0, Relaxed);
+        self.kernel_clock
+            .store(settings.kernel_clock.load(Relaxed) != 0, Relaxed);
+        self.mode
+            .store(Mode::new(0, settings.level.load(Relaxed)).0, Relaxed);
         self.control_segment.store(segment, Relaxed);
         self.sites.store(control.sites.as_ptr() as usize, Relaxed);
         self.control.store(address as *mut Control, Relaxed);
@@ -135,6 +146,10 @@ impl Process {
 
     /// The time in ticks.
     pub fn now(&self) -> u64 {
-        if self.uses_kernel_clock() { loader::kernel_time() } else { arch::cycles() }
+        if self.uses_kernel_clock() {
+            loader::kernel_time()
+        } else {
+            arch::cycles()
+        }
     }
 }

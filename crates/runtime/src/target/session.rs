@@ -22,7 +22,9 @@ const RECHECK_NS: u64 = 10_000_000;
 pub fn configure(value: &[u8]) {
     let mut numbers = value.split(|&byte| byte == b':').map(|digits| {
         let value = |digit: u8| u64::from((digit as char).to_digit(16).unwrap_or(0));
-        digits.iter().fold(0, |number, &digit| number << 4 | value(digit))
+        digits
+            .iter()
+            .fold(0, |number, &digit| number << 4 | value(digit))
     });
     let [segment, tag, secret, timer_ns] = core::array::from_fn(|_| numbers.next().unwrap_or(0));
     AWAITS.store(tag == 0, Relaxed);
@@ -54,12 +56,16 @@ pub fn joined() -> Option<&'static Session> {
 pub fn join() -> Option<&'static Session> {
     let (segment, tag) = (SEGMENT.load(Relaxed), TAG.load(Acquire));
     let is_chosen = |session: &Session| session.tag.load(Acquire) == tag;
-    if !joined().is_some_and(is_chosen) && tag != 0 && sys::segment_bytes(segment).ok()? == size_of::<Session>() {
+    if !joined().is_some_and(is_chosen)
+        && tag != 0
+        && sys::segment_bytes(segment).ok()? == size_of::<Session>()
+    {
         let trial = sys::attach_segment(segment, 0).ok()?;
         // SAFETY: the segment is of a session's size, and any bytes are a valid one.
         let is_right = is_chosen(unsafe { &*(trial as *const Session) });
         // It takes an earlier session's place, since another thread may still be looking there.
-        let address = is_right.then(|| sys::attach_segment(segment, ADDRESS.load(Acquire) as usize).ok());
+        let address =
+            is_right.then(|| sys::attach_segment(segment, ADDRESS.load(Acquire) as usize).ok());
         // SAFETY: nothing else has seen the address.
         unsafe { sys::detach_segment(trial) };
         ADDRESS.store(address?? as u64, Release);
@@ -87,7 +93,8 @@ pub fn announce(segment: u32) -> sys::Result<()> {
     let mut posted: Option<&AtomicU32> = None;
     for _ in 0..PATIENCE_NS / RECHECK_NS {
         if posted.is_none() {
-            let claim = |slot: &&AtomicU32| slot.compare_exchange(0, message, SeqCst, Relaxed).is_ok();
+            let claim =
+                |slot: &&AtomicU32| slot.compare_exchange(0, message, SeqCst, Relaxed).is_ok();
             posted = session.inbox.iter().find(claim);
             session.doorbell.fetch_add(1, SeqCst);
             sys::wake(&session.doorbell);

@@ -59,14 +59,24 @@ pub fn sleep(ns: u64) {
 /// Sleeps while `word` holds `value`, for at most `ns`.
 pub fn wait(word: &AtomicU32, value: u32, ns: u64) {
     let timeout = timespec(ns);
-    let args = [word.as_ptr() as usize, 0, value as usize, timeout.as_ptr() as usize];
+    let args = [
+        word.as_ptr() as usize,
+        0,
+        value as usize,
+        timeout.as_ptr() as usize,
+    ];
     // SAFETY: FUTEX_WAIT reads the word and one timespec.
     let _ = unsafe { call(number::FUTEX, args) };
 }
 
 pub fn wake(word: &AtomicU32) {
     // SAFETY: FUTEX_WAKE touches no memory.
-    let _ = unsafe { call(number::FUTEX, [word.as_ptr() as usize, 1, i32::MAX as usize]) };
+    let _ = unsafe {
+        call(
+            number::FUTEX,
+            [word.as_ptr() as usize, 1, i32::MAX as usize],
+        )
+    };
 }
 
 /// Holds back this thread's signals until dropped.
@@ -96,7 +106,12 @@ impl Drop for SignalsBlocked {
 pub fn map(bytes: usize) -> Result<usize> {
     const PRIVATE_ANONYMOUS: usize = 0x22;
     // SAFETY: a new mapping overlaps nothing.
-    unsafe { call(number::MMAP, [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX]) }
+    unsafe {
+        call(
+            number::MMAP,
+            [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX],
+        )
+    }
 }
 
 /// # Safety
@@ -122,9 +137,22 @@ pub fn start_timer(signal: usize, ns: u64) -> Result<u32> {
     let (mut timer, times, mask) = (0_u32, [timespec(ns); 2], 1_u64 << (signal - 1));
     // SAFETY: these read a `sigevent`, an `itimerspec` and a mask, and write the timer's id.
     unsafe {
-        call(number::TIMER_CREATE, [THREAD_CPU_TIME, event.as_ptr() as usize, &raw mut timer as usize])?;
-        call(number::TIMER_SETTIME, [timer as usize, 0, times.as_ptr() as usize])?;
-        call(number::SIGPROCMASK, [UNBLOCK, &raw const mask as usize, 0, 8])?;
+        call(
+            number::TIMER_CREATE,
+            [
+                THREAD_CPU_TIME,
+                event.as_ptr() as usize,
+                &raw mut timer as usize,
+            ],
+        )?;
+        call(
+            number::TIMER_SETTIME,
+            [timer as usize, 0, times.as_ptr() as usize],
+        )?;
+        call(
+            number::SIGPROCMASK,
+            [UNBLOCK, &raw const mask as usize, 0, 8],
+        )?;
     }
     Ok(timer)
 }
@@ -140,8 +168,16 @@ pub fn map_perf_event(attributes: &[u64; 9]) -> Result<usize> {
     const SHARED: usize = 1;
     // SAFETY: the attributes have their own size in them, and a new mapping overlaps nothing.
     unsafe {
-        let event =
-            call(number::PERF_EVENT_OPEN, [attributes.as_ptr() as usize, 0, usize::MAX, usize::MAX, CLOSE_ON_EXEC])?;
+        let event = call(
+            number::PERF_EVENT_OPEN,
+            [
+                attributes.as_ptr() as usize,
+                0,
+                usize::MAX,
+                usize::MAX,
+                CLOSE_ON_EXEC,
+            ],
+        )?;
         let page = call(number::MMAP, [0, arch::PAGE, READ, SHARED, event]);
         let _ = call(number::CLOSE, [event]);
         page
@@ -164,7 +200,8 @@ pub fn populate(address: usize, bytes: usize) {
         // Linux before 5.14.
         for page in (address..address + bytes).step_by(arch::PAGE) {
             // SAFETY: the caller mapped this range, and adding zero changes nothing.
-            unsafe { AtomicU8::from_ptr(page as *mut u8) }.fetch_add(core::hint::black_box(0), Relaxed);
+            unsafe { AtomicU8::from_ptr(page as *mut u8) }
+                .fetch_add(core::hint::black_box(0), Relaxed);
         }
     }
 }
@@ -189,13 +226,27 @@ pub unsafe fn protect(range: &Range<usize>, protection: usize) -> Result<()> {
 pub fn attach_segment(id: u32, replaced: usize) -> Result<usize> {
     const SHM_REMAP: usize = 0o40000;
     // SAFETY: any bytes are valid in a segment, and a new mapping overlaps nothing else.
-    unsafe { call(number::SHMAT, [id as usize, replaced, if replaced == 0 { 0 } else { SHM_REMAP }]) }
+    unsafe {
+        call(
+            number::SHMAT,
+            [
+                id as usize,
+                replaced,
+                if replaced == 0 { 0 } else { SHM_REMAP },
+            ],
+        )
+    }
 }
 
 pub fn segment_bytes(id: u32) -> Result<usize> {
     let mut status = [0_usize; 16];
     // SAFETY: IPC_STAT writes a `shmid64_ds`, which is smaller than `status`.
-    unsafe { call(number::SHMCTL, [id as usize, 2, status.as_mut_ptr() as usize]) }?;
+    unsafe {
+        call(
+            number::SHMCTL,
+            [id as usize, 2, status.as_mut_ptr() as usize],
+        )
+    }?;
     Ok(status[6])
 }
 
@@ -229,7 +280,9 @@ pub fn thread_id() -> u32 {
 
 pub fn thread_is_gone(id: u32) -> bool {
     // SAFETY: signal 0 is only a question.
-    let answer = unsafe { call(number::GETPID, []).and_then(|pid| call(number::TGKILL, [pid, id as usize, 0])) };
+    let answer = unsafe {
+        call(number::GETPID, []).and_then(|pid| call(number::TGKILL, [pid, id as usize, 0]))
+    };
     answer == Err(Errno::NO_SUCH_PROCESS)
 }
 
@@ -247,7 +300,12 @@ pub fn set_thread_name(name: &CStr) {
 
 pub fn read_cpus(cpus: &[AtomicU64; 16]) {
     // SAFETY: writes at most `cpus`.
-    let _ = unsafe { call(number::SCHED_GETAFFINITY, [0, size_of_val(cpus), cpus.as_ptr() as usize]) };
+    let _ = unsafe {
+        call(
+            number::SCHED_GETAFFINITY,
+            [0, size_of_val(cpus), cpus.as_ptr() as usize],
+        )
+    };
 }
 
 /// Starts a thread that the C library does not know of. `main` must not use TLS.
@@ -259,7 +317,10 @@ pub fn spawn(main: extern "C" fn(), cpus: &[AtomicU64; 16]) -> Result<()> {
     // SAFETY: the stack is new, and the affinity call reads `cpus`.
     unsafe {
         let id = checked(arch::spawn(FLAGS, stack + STACK, main))?;
-        let _ = call(number::SCHED_SETAFFINITY, [id, size_of_val(cpus), cpus.as_ptr() as usize]);
+        let _ = call(
+            number::SCHED_SETAFFINITY,
+            [id, size_of_val(cpus), cpus.as_ptr() as usize],
+        );
         Ok(())
     }
 }
@@ -273,7 +334,11 @@ pub fn follow_process_user() {
     let mut stat = [0_u64; 18];
     // SAFETY: `stat` is as large as `struct stat`, and the other calls touch no memory.
     unsafe {
-        let args = [CURRENT_DIRECTORY, c"/proc/self".as_ptr() as usize, stat.as_mut_ptr() as usize];
+        let args = [
+            CURRENT_DIRECTORY,
+            c"/proc/self".as_ptr() as usize,
+            stat.as_mut_ptr() as usize,
+        ];
         if call(number::GETEUID, []) != Ok(0) || call(number::FSTATAT, args).is_err() {
             return;
         }
@@ -292,7 +357,12 @@ pub fn follow_process_user() {
 /// Writes the executable's path, and returns its length.
 pub fn executable_path(into: &mut [u8]) -> usize {
     let link = c"/proc/self/exe".as_ptr() as usize;
-    let args = [CURRENT_DIRECTORY, link, into.as_mut_ptr() as usize, into.len()];
+    let args = [
+        CURRENT_DIRECTORY,
+        link,
+        into.as_mut_ptr() as usize,
+        into.len(),
+    ];
     // SAFETY: writes at most `into.len()` bytes.
     unsafe { call(number::READLINKAT, args) }.unwrap_or(0)
 }

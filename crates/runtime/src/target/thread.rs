@@ -55,7 +55,9 @@ impl Thread {
         if arch::thread_slot() == &raw const REFUSED as usize {
             return None;
         }
-        Self::own().filter(|thread| thread.is_current()).or_else(|| Self::adopt(control))
+        Self::own()
+            .filter(|thread| thread.is_current())
+            .or_else(|| Self::adopt(control))
     }
 
     fn is_current(&self) -> bool {
@@ -64,7 +66,8 @@ impl Thread {
 
     fn open(&self, control: &Control) -> sys::Result<&Self> {
         self.writer.open(control)?;
-        self.generation.store(PROCESS.generation.load(Relaxed), Relaxed);
+        self.generation
+            .store(PROCESS.generation.load(Relaxed), Relaxed);
         Ok(self)
     }
 
@@ -77,10 +80,18 @@ impl Thread {
         }
         let thread = Self::own()
             .or_else(|| {
-                Self::all().find(|thread| thread.claim_if_ended(|it| !it.is_current() || it.writer.is_worth_reusing()))
+                Self::all().find(|thread| {
+                    thread.claim_if_ended(|it| !it.is_current() || it.writer.is_worth_reusing())
+                })
             })
             .map_or_else(|| Self::with_new_ring(control), Ok)
-            .and_then(|thread| if thread.is_current() { Ok(thread) } else { thread.open(control) })
+            .and_then(|thread| {
+                if thread.is_current() {
+                    Ok(thread)
+                } else {
+                    thread.open(control)
+                }
+            })
             .inspect_err(|&why| session::report_refusal(why))
             .ok();
         arch::set_thread_slot(&raw const *thread.unwrap_or(&REFUSED) as usize);
@@ -88,7 +99,9 @@ impl Thread {
         thread.counters.close();
         thread.id.store(sys::thread_id(), Relaxed);
         thread.writer.begin_thread(thread.id.load(Relaxed));
-        thread.writer.note_delay(marker::SETUP, PROCESS.now().wrapping_sub(began));
+        thread
+            .writer
+            .note_delay(marker::SETUP, PROCESS.now().wrapping_sub(began));
         if !loader::call_at_thread_exit() {
             thread.state.store(LEAVING, Release);
         }
@@ -102,7 +115,10 @@ impl Thread {
         }
         let id = self.id.load(Relaxed);
         // Taking the id is the claim, so that it cannot succeed against a later owner.
-        if id == 0 || !sys::thread_is_gone(id) || self.id.compare_exchange(id, 0, SeqCst, Relaxed).is_err() {
+        if id == 0
+            || !sys::thread_is_gone(id)
+            || self.id.compare_exchange(id, 0, SeqCst, Relaxed).is_err()
+        {
             return false;
         }
         let suits = suits(self);
@@ -115,9 +131,16 @@ impl Thread {
     }
 
     fn with_new_ring(control: &Control) -> sys::Result<&'static Self> {
-        let claim = |thread: &&Self| thread.state.compare_exchange(VACANT, IN_USE, SeqCst, Relaxed).is_ok();
+        let claim = |thread: &&Self| {
+            thread
+                .state
+                .compare_exchange(VACANT, IN_USE, SeqCst, Relaxed)
+                .is_ok()
+        };
         let thread = Self::all().find(claim).map_or_else(Self::allocate, Ok)?;
-        thread.open(control).inspect_err(|_| thread.state.store(VACANT, Release))
+        thread
+            .open(control)
+            .inspect_err(|_| thread.state.store(VACANT, Release))
     }
 
     fn allocate() -> sys::Result<&'static Self> {
@@ -139,7 +162,10 @@ impl Thread {
     pub fn sign_off(ends: bool) {
         let Some(thread) = Self::own() else { return };
         let _blocked = sys::SignalsBlocked::new();
-        if PROCESS.control().is_some_and(|control| thread.is_current() && thread.writer.make_room(control)) {
+        if PROCESS
+            .control()
+            .is_some_and(|control| thread.is_current() && thread.writer.make_room(control))
+        {
             thread.writer.note_name();
             if ends {
                 thread.writer.append(marker::LEAVE, 0);
@@ -153,7 +179,10 @@ impl Thread {
 
     fn free_surplus_rings() {
         let leaving = Self::all().filter(|thread| thread.state.load(Relaxed) == LEAVING);
-        for thread in leaving.skip(SPARE_RINGS).filter(|thread| thread.claim_if_ended(|_| true)) {
+        for thread in leaving
+            .skip(SPARE_RINGS)
+            .filter(|thread| thread.claim_if_ended(|_| true))
+        {
             thread.writer.close();
             thread.counters.close();
             thread.state.store(VACANT, Release);

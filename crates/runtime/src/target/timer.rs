@@ -57,7 +57,9 @@ impl Buffer {
 
     fn get(&self) -> Option<&'static Samples> {
         if !self.is_claimed.swap(true, SeqCst) && session::join().is_some() {
-            let _ = self.create().inspect_err(|&why| session::report_refusal(why));
+            let _ = self
+                .create()
+                .inspect_err(|&why| session::report_refusal(why));
         }
         // SAFETY: null, or a segment that stays mapped.
         let samples = unsafe { self.samples.load(Acquire).as_ref() }?;
@@ -70,7 +72,10 @@ impl Buffer {
     fn create(&self) -> sys::Result<()> {
         let (segment, address) = sys::create_segment(size_of::<Samples>(), 0)?;
         // SAFETY: a zeroed segment of that size.
-        session::sign(&unsafe { &*(address as *const Samples) }.header, SAMPLES_MAGIC);
+        session::sign(
+            &unsafe { &*(address as *const Samples) }.header,
+            SAMPLES_MAGIC,
+        );
         self.has_new_code.store(false, Relaxed);
         session::announce(segment)?;
         self.segment.store(segment, Relaxed);
@@ -87,7 +92,12 @@ pub fn start(main_stack_top: usize) {
         MAIN_STACK_TOP.store(main_stack_top, Relaxed);
         sigaction(
             SIGURG,
-            &Action { handler: on_signal, mask: [u64::MAX; 16], flags: INFO_ON_STACK_RESTART, restorer: 0 },
+            &Action {
+                handler: on_signal,
+                mask: [u64::MAX; 16],
+                flags: INFO_ON_STACK_RESTART,
+                restorer: 0,
+            },
             0,
         );
         arm();
@@ -144,13 +154,17 @@ pub unsafe extern "C" fn pthread_create(
 extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     const FROM_TIMER: c_int = -2;
     let time = loader::kernel_time();
-    let Some(samples) =
-        (signal.code == FROM_TIMER).then(|| PROCESS.timer.get()).flatten().filter(|_| session::recorder_lives())
+    let Some(samples) = (signal.code == FROM_TIMER)
+        .then(|| PROCESS.timer.get())
+        .flatten()
+        .filter(|_| session::recorder_lives())
     else {
         return;
     };
     let claim = |(_, state): &(&SampleSlot, &AtomicU32)| {
-        state.compare_exchange(slot::FREE, slot::TAKEN, Acquire, Relaxed).is_ok()
+        state
+            .compare_exchange(slot::FREE, slot::TAKEN, Acquire, Relaxed)
+            .is_ok()
     };
     let Some((sample, state)) = samples.slots.iter().zip(&samples.states).find(claim) else {
         samples.dropped.fetch_add(1, Relaxed);
@@ -159,19 +173,36 @@ extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     let registers = arch::registers(context);
     sample.time.store(time, Relaxed);
     sample.tid.store(sys::thread_id(), Relaxed);
-    sample.periods.store(signal.overruns.saturating_add(1), Relaxed);
-    sample.name.iter().zip(sys::thread_name()).for_each(|(to, word)| to.store(word, Relaxed));
-    sample.registers.iter().zip(registers).for_each(|(to, word)| to.store(word, Relaxed));
-    sample.stack_words.store(copy_stack(registers[arch::STACK_REGISTER] as usize, sample) as u64, Relaxed);
+    sample
+        .periods
+        .store(signal.overruns.saturating_add(1), Relaxed);
+    sample
+        .name
+        .iter()
+        .zip(sys::thread_name())
+        .for_each(|(to, word)| to.store(word, Relaxed));
+    sample
+        .registers
+        .iter()
+        .zip(registers)
+        .for_each(|(to, word)| to.store(word, Relaxed));
+    sample.stack_words.store(
+        copy_stack(registers[arch::STACK_REGISTER] as usize, sample) as u64,
+        Relaxed,
+    );
     state.store(slot::FULL, Release);
 }
 
 /// Returns the number of words. A coroutine's stack may end anywhere, so each page is tried first.
 fn copy_stack(start: usize, sample: &SampleSlot) -> usize {
-    let top = [arch::thread_pointer(), MAIN_STACK_TOP.load(Relaxed)].into_iter().filter(|&top| top > start).min();
+    let top = [arch::thread_pointer(), MAIN_STACK_TOP.load(Relaxed)]
+        .into_iter()
+        .filter(|&top| top > start)
+        .min();
     let addresses = (start & !7..top.unwrap_or(usize::MAX)).step_by(8);
-    let readable =
-        addresses.take_while(|&address| (address > start && address % arch::PAGE != 0) || sys::is_readable(address));
+    let readable = addresses.take_while(|&address| {
+        (address > start && address % arch::PAGE != 0) || sys::is_readable(address)
+    });
     // SAFETY: the word is aligned, in a page that can be read.
     sample
         .stack

@@ -47,14 +47,19 @@ pub struct Writer {
 impl Writer {
     /// For a later recorder, a new ring takes the place of the old. A late store then does no harm.
     pub fn open(&self, control: &Control) -> sys::Result<()> {
-        let (old, mut bytes) = (self.ring.load(Relaxed), control.settings.ring_bytes.load(Relaxed) as usize);
+        let (old, mut bytes) = (
+            self.ring.load(Relaxed),
+            control.settings.ring_bytes.load(Relaxed) as usize,
+        );
         if old != 0 {
             bytes = self.slots.load(Relaxed) * RECORD;
         } else if PROCESS.ring_bytes.load(Relaxed) + bytes > FULL_SIZE_UP_TO.max(bytes) {
             bytes = bytes.min(SMALL_RING);
         }
         let (segment, address) = sys::create_segment(Ring::RECORDS_AT + bytes, old)?;
-        PROCESS.ring_bytes.fetch_add(if old == 0 { bytes } else { 0 }, Relaxed);
+        PROCESS
+            .ring_bytes
+            .fetch_add(if old == 0 { bytes } else { 0 }, Relaxed);
         self.ring.store(address, Relaxed);
         self.slots.store(bytes / RECORD, Relaxed);
         self.laps.store(0, Relaxed);
@@ -64,7 +69,9 @@ impl Writer {
         self.cursor.store(self.records(), Relaxed);
 
         sys::populate(address, Ring::RECORDS_AT + bytes);
-        self.ring().control.store(PROCESS.control_segment.load(Relaxed), Relaxed);
+        self.ring()
+            .control
+            .store(PROCESS.control_segment.load(Relaxed), Relaxed);
         session::sign(&self.ring().header, RING_MAGIC);
         session::announce(segment).inspect_err(|_| self.close())
     }
@@ -72,7 +79,9 @@ impl Writer {
     /// Lets go of the ring, whose thread must be gone.
     pub fn close(&self) {
         self.ring().retired.store(1, Release);
-        PROCESS.ring_bytes.fetch_sub(self.slots.load(Relaxed) * RECORD, Relaxed);
+        PROCESS
+            .ring_bytes
+            .fetch_sub(self.slots.load(Relaxed) * RECORD, Relaxed);
         // SAFETY: only the thread that is gone used the ring.
         unsafe { sys::detach_segment(self.ring.swap(0, Relaxed)) };
     }
@@ -189,10 +198,19 @@ impl Writer {
 
     fn step(&self, old_limit: usize) {
         let cursor = self.cursor.load(Relaxed);
-        let room = self.free().min(self.before_end()).saturating_sub(SLACK).min(STEP);
+        let room = self
+            .free()
+            .min(self.before_end())
+            .saturating_sub(SLACK)
+            .min(STEP);
         let last = self.records() + (self.slots.load(Relaxed) - SLACK) * RECORD;
         // This fails if a signal handler moved the limit, or another thread interrupted this one.
-        let _ = self.limit.compare_exchange(old_limit, last.min(cursor + room * RECORD), SeqCst, SeqCst);
+        let _ = self.limit.compare_exchange(
+            old_limit,
+            last.min(cursor + room * RECORD),
+            SeqCst,
+            SeqCst,
+        );
         if self.mode.load(Relaxed) != PROCESS.mode().0 {
             return self.interrupt();
         }
@@ -204,13 +222,19 @@ impl Writer {
         }
         let steps = self.steps.fetch_add(1, Relaxed);
         if steps.is_multiple_of(STEPS_PER_CALIBRATION) && room == STEP {
-            arch::calibrate(if steps == 0 { FIRST_CALIBRATION_CALLS } else { CALIBRATION_CALLS });
+            arch::calibrate(if steps == 0 {
+                FIRST_CALIBRATION_CALLS
+            } else {
+                CALIBRATION_CALLS
+            });
         }
     }
 
     /// Dropping lasts until a quarter of the ring is free, which makes gaps few and long.
     fn keeps_dropping(&self) -> bool {
-        self.dropping.load(Relaxed) && self.free() < self.slots.load(Relaxed) / 4 && session::recorder_lives()
+        self.dropping.load(Relaxed)
+            && self.free() < self.slots.load(Relaxed) / 4
+            && session::recorder_lives()
     }
 
     #[cold]
@@ -220,7 +244,8 @@ impl Writer {
         let mut reason = marker::SETUP;
         self.interrupt();
         if agent::is_needed(control) {
-            let _ = agent::start(&control.settings.cpus).inspect_err(|why| why.count_in(&control.reply.no_agent));
+            let _ = agent::start(&control.settings.cpus)
+                .inspect_err(|why| why.count_in(&control.reply.no_agent));
         }
         // Wrapping gives up at most 5 * SLACK slots, and a step needs 4 * SLACK.
         while self.free() < 10 * SLACK {

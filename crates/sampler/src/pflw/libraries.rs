@@ -41,15 +41,24 @@ impl LibraryMap {
         let (header, mut libraries) = (header(&mut from, MAGIC)?, Vec::new());
         for _ in 0..within(number(&header[12..16]), MOST_LIBRARIES)? {
             let row = bytes::<32>(&mut from)?;
-            let (addresses, length) = (number(&row[..8])..number(&row[8..16]), number(&row[24..28]));
+            let (addresses, length) =
+                (number(&row[..8])..number(&row[8..16]), number(&row[24..28]));
             if length > LONGEST_NAME || addresses.is_empty() {
-                return Err(Flaw::Damaged("a library has no extent, or a name that is too long"));
+                return Err(Flaw::Damaged(
+                    "a library has no extent, or a name that is too long",
+                ));
             }
             let mut name = vec![0; length as usize];
             from.read_exact(&mut name)?;
-            libraries.extend((row[16] != 0).then(|| Library { addresses, path: OsString::from_vec(name).into() }));
+            libraries.extend((row[16] != 0).then(|| Library {
+                addresses,
+                path: OsString::from_vec(name).into(),
+            }));
         }
-        expect_end(from).map(|()| Self { rank: number(&header[8..12]) as u32, libraries })
+        expect_end(from).map(|()| Self {
+            rank: number(&header[8..12]) as u32,
+            libraries,
+        })
     }
 
     /// Replaces the file atomically.
@@ -57,18 +66,26 @@ impl LibraryMap {
         write_atomically(
             path,
             MAGIC,
-            &[&[0; 2], &self.rank.to_le_bytes(), &(self.libraries.len() as u32).to_le_bytes()],
+            &[
+                &[0; 2],
+                &self.rank.to_le_bytes(),
+                &(self.libraries.len() as u32).to_le_bytes(),
+            ],
             |out| {
-                self.libraries.iter().try_for_each(|Library { addresses, path }| {
-                    let name = path.as_os_str().as_encoded_bytes();
-                    out.write_all(
-                        &[
-                            [addresses.start, addresses.end, 1, name.len() as u64].map(u64::to_le_bytes).as_flattened(),
-                            name,
-                        ]
-                        .concat(),
-                    )
-                })
+                self.libraries
+                    .iter()
+                    .try_for_each(|Library { addresses, path }| {
+                        let name = path.as_os_str().as_encoded_bytes();
+                        out.write_all(
+                            &[
+                                [addresses.start, addresses.end, 1, name.len() as u64]
+                                    .map(u64::to_le_bytes)
+                                    .as_flattened(),
+                                name,
+                            ]
+                            .concat(),
+                        )
+                    })
             },
         )
     }

@@ -55,21 +55,32 @@ pub enum Flaw {
 
 impl From<io::Error> for Flaw {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::UnexpectedEof { Self::CutShort } else { Self::Io(error) }
+        if error.kind() == io::ErrorKind::UnexpectedEof {
+            Self::CutShort
+        } else {
+            Self::Io(error)
+        }
     }
 }
 
 /// The `.libmap` that belongs to a `.pflw` or `.pflw.gz`.
 pub fn map_path(profile: &Path) -> PathBuf {
-    if profile.extension().is_some_and(|it| it == "gz") { profile.with_extension("") } else { profile.into() }
-        .with_extension("libmap")
+    if profile.extension().is_some_and(|it| it == "gz") {
+        profile.with_extension("")
+    } else {
+        profile.into()
+    }
+    .with_extension("libmap")
 }
 
 fn open<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T, Flaw>) -> Result<T, Error> {
     File::open(path)
         .map_err(Flaw::Io)
         .and_then(|file| read(BufReader::new(file)))
-        .map_err(|flaw| Error { path: path.into(), flaw })
+        .map_err(|flaw| Error {
+            path: path.into(),
+            flaw,
+        })
 }
 
 fn bytes<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
@@ -79,11 +90,17 @@ fn bytes<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
 
 /// The little-endian number in up to eight bytes.
 fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+    bytes
+        .iter()
+        .rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 fn within(count: u64, most: u64) -> Result<u64, Flaw> {
-    if count <= most { Ok(count) } else { Err(Flaw::Count(count, most)) }
+    if count <= most {
+        Ok(count)
+    } else {
+        Err(Flaw::Count(count, most))
+    }
 }
 
 fn header(from: &mut impl Read, magic: &[u8; 4]) -> Result<Vec<u8>, Flaw> {
@@ -98,7 +115,11 @@ fn header(from: &mut impl Read, magic: &[u8; 4]) -> Result<Vec<u8>, Flaw> {
 }
 
 fn expect_end(mut from: impl Read) -> Result<(), Flaw> {
-    if from.read(&mut [0])? == 0 { Ok(()) } else { Err(Flaw::Damaged("it holds more than its header says")) }
+    if from.read(&mut [0])? == 0 {
+        Ok(())
+    } else {
+        Err(Flaw::Damaged("it holds more than its header says"))
+    }
 }
 
 /// `fields` come between the version and the time.
@@ -108,12 +129,24 @@ fn write_atomically(
     fields: &[&[u8]],
     body: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let mut header = [magic, &VERSION.to_le_bytes()[..], &fields.concat(), &seconds.to_le_bytes()].concat();
+    let seconds = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
+    let mut header = [
+        magic,
+        &VERSION.to_le_bytes()[..],
+        &fields.concat(),
+        &seconds.to_le_bytes(),
+    ]
+    .concat();
     header.resize(HEADER_BYTES, 0);
     let folder = std::path::absolute(path)?.with_file_name("");
-    let mut out =
-        BufWriter::new(tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?);
+    let mut out = BufWriter::new(
+        tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?,
+    );
     out.write_all(&header).and_then(|()| body(&mut out))?;
     out.into_inner()?.persist(path)?;
     Ok(())

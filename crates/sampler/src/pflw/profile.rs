@@ -62,7 +62,11 @@ pub struct Profile {
 }
 
 fn checked_depth(depth: u64) -> Result<u32, Flaw> {
-    if depth <= DEEPEST.into() { Ok(depth as u32) } else { Err(Flaw::Depth(depth as u32)) }
+    if depth <= DEEPEST.into() {
+        Ok(depth as u32)
+    } else {
+        Err(Flaw::Depth(depth as u32))
+    }
 }
 
 impl Header {
@@ -73,10 +77,12 @@ impl Header {
 
     fn decode(from: &mut impl Read) -> Result<Self, Flaw> {
         let header = header(from, MAGIC)?;
-        let compression =
-            [Compression::None, Compression::Gzip, Compression::Zlib].get(usize::from(header[6])).copied();
+        let compression = [Compression::None, Compression::Gzip, Compression::Zlib]
+            .get(usize::from(header[6]))
+            .copied();
         Ok(Self {
-            compression: compression.ok_or(Flaw::Damaged("its kind of compression is not known"))?,
+            compression: compression
+                .ok_or(Flaw::Damaged("its kind of compression is not known"))?,
             entries: within(number(&header[8..16]), MOST_ENTRIES)?,
             max_depth: checked_depth(number(&header[16..20]))?,
             unix_seconds: number(&header[24..32]),
@@ -93,24 +99,46 @@ impl Profile {
     /// As [`Self::read`], from any source.
     pub fn decode(from: impl BufRead) -> Result<Self, Flaw> {
         let mut entries = Vec::new();
-        let header = Self::visit(from, |count, frames| entries.push(Entry { count, frames: frames.into() }))?;
-        Ok(Self { max_depth: header.max_depth, entries })
+        let header = Self::visit(from, |count, frames| {
+            entries.push(Entry {
+                count,
+                frames: frames.into(),
+            })
+        })?;
+        Ok(Self {
+            max_depth: header.max_depth,
+            entries,
+        })
     }
 
     /// Passes on each entry's count and frames, and keeps none. A flaw may show only after some.
     pub fn visit(mut from: impl BufRead, each: impl FnMut(u64, &[u64])) -> Result<Header, Flaw> {
         let header = Header::decode(&mut from)?;
         // A plain entry starts with a small depth and a reserved word, as no compressed stream does.
-        let is_plain = from.fill_buf()?.iter().skip(2).take(6).all(|&byte| byte == 0);
+        let is_plain = from
+            .fill_buf()?
+            .iter()
+            .skip(2)
+            .take(6)
+            .all(|&byte| byte == 0);
         match header.compression {
-            Compression::Gzip if !is_plain => Self::visit_entries(header, BufReader::new(GzDecoder::new(from)), each),
-            Compression::Zlib if !is_plain => Self::visit_entries(header, BufReader::new(ZlibDecoder::new(from)), each),
+            Compression::Gzip if !is_plain => {
+                Self::visit_entries(header, BufReader::new(GzDecoder::new(from)), each)
+            }
+            Compression::Zlib if !is_plain => {
+                Self::visit_entries(header, BufReader::new(ZlibDecoder::new(from)), each)
+            }
             _ => Self::visit_entries(header, from, each),
         }
     }
 
-    fn visit_entries(header: Header, mut from: impl Read, mut each: impl FnMut(u64, &[u64])) -> Result<Header, Flaw> {
-        let (mut words, mut frames, mut all_frames, mut samples) = (Vec::new(), Vec::new(), 0, 0_u64);
+    fn visit_entries(
+        header: Header,
+        mut from: impl Read,
+        mut each: impl FnMut(u64, &[u64]),
+    ) -> Result<Header, Flaw> {
+        let (mut words, mut frames, mut all_frames, mut samples) =
+            (Vec::new(), Vec::new(), 0, 0_u64);
         for _ in 0..header.entries {
             let start = bytes::<16>(&mut from)?;
             let (depth, count) = (checked_depth(number(&start[..4]))?, number(&start[8..]));
@@ -119,7 +147,11 @@ impl Profile {
             words.resize(depth as usize, [0; 8]);
             from.read_exact(words.as_flattened_mut())?;
             frames.clear();
-            frames.extend(words.iter().map(|&word| u64::from_le_bytes(word).wrapping_add(SKID)));
+            frames.extend(
+                words
+                    .iter()
+                    .map(|&word| u64::from_le_bytes(word).wrapping_add(SKID)),
+            );
             each(count, &frames);
         }
         expect_end(from).map(|()| header)
@@ -139,12 +171,14 @@ impl Profile {
         ];
         write_atomically(path, MAGIC, &fields, |out| match compression {
             Compression::None => self.encode_entries(out).map(drop),
-            Compression::Gzip => {
-                self.encode_entries(GzEncoder::new(out, flate2::Compression::fast()))?.finish().map(drop)
-            }
-            Compression::Zlib => {
-                self.encode_entries(ZlibEncoder::new(out, flate2::Compression::fast()))?.finish().map(drop)
-            }
+            Compression::Gzip => self
+                .encode_entries(GzEncoder::new(out, flate2::Compression::fast()))?
+                .finish()
+                .map(drop),
+            Compression::Zlib => self
+                .encode_entries(ZlibEncoder::new(out, flate2::Compression::fast()))?
+                .finish()
+                .map(drop),
         })
     }
 

@@ -24,7 +24,10 @@ mod x86_64 {
 
     /// `context` is the start of a `ucontext_t`.
     pub fn registers_of_signal(context: &[u64; 22]) -> Registers {
-        [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21].map(|word| context[word])
+        [
+            18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
+        ]
+        .map(|word| context[word])
     }
 
     pub fn address_mask() -> u64 {
@@ -72,8 +75,17 @@ mod aarch64 {
 
     /// Compilers go on describing the frame by the stack pointer, so look for the pair that they save.
     pub fn has_frame_record(rule: &Rule) -> bool {
-        let saved = rule.saved.iter().find(|it| usize::from(it.0) == register::FRAME);
-        saved.is_some_and(|it| rule.return_address == Some(Term { offset: it.1.offset.wrapping_add(8), ..it.1 }))
+        let saved = rule
+            .saved
+            .iter()
+            .find(|it| usize::from(it.0) == register::FRAME);
+        saved.is_some_and(|it| {
+            rule.return_address
+                == Some(Term {
+                    offset: it.1.offset.wrapping_add(8),
+                    ..it.1
+                })
+        })
     }
 
     /// The code in the vDSO that a signal handler returns to has no unwind information.
@@ -88,7 +100,9 @@ mod aarch64 {
         let rule = Rule {
             call_frame: saved(register::STACK),
             return_address: Some(saved(register::INSTRUCTION)),
-            saved: (0..register::STACK).map(|number| (number as u8, saved(number))).collect(),
+            saved: (0..register::STACK)
+                .map(|number| (number as u8, saved(number)))
+                .collect(),
             is_signal_frame: true,
             is_plain: false,
             address_mask: address_mask(),

@@ -23,7 +23,9 @@ pub struct Snapshot<'a> {
 impl Memory for Snapshot<'_> {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        let bytes = self.bytes.get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?;
+        let bytes = self
+            .bytes
+            .get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?;
         Some(u64::from_ne_bytes(*bytes.first_chunk()?))
     }
 }
@@ -81,8 +83,14 @@ impl Rule {
     /// Nearly every rule adds to one register and loads the rest from there, which takes far fewer branches.
     pub(super) fn noting_plainness(self) -> Self {
         let is_saved = |term: Term| term == Term::word_at(Base::CallFrame, term.offset);
-        let is_plain = matches!(self.call_frame, Term { base: Base::Register(_), load: None, .. })
-            && self.return_address.is_some_and(is_saved)
+        let is_plain = matches!(
+            self.call_frame,
+            Term {
+                base: Base::Register(_),
+                load: None,
+                ..
+            }
+        ) && self.return_address.is_some_and(is_saved)
             && self.saved.iter().all(|it| is_saved(it.1));
         Self { is_plain, ..self }
     }
@@ -99,20 +107,42 @@ impl Rule {
     /// Turns `registers` into the caller's.
     #[inline(always)]
     pub fn step(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
-        if self.is_plain { self.step_as::<true>(registers, memory) } else { self.step_as::<false>(registers, memory) }
+        if self.is_plain {
+            self.step_as::<true>(registers, memory)
+        } else {
+            self.step_as::<false>(registers, memory)
+        }
     }
 
     #[inline(always)]
-    fn step_as<const PLAIN: bool>(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
+    fn step_as<const PLAIN: bool>(
+        &self,
+        registers: &mut Registers,
+        memory: &impl Memory,
+    ) -> Result<(), Lost> {
         // These change no term of a plain rule, and let the compiler see that.
-        let known = |term: Term| if PLAIN { Term::word_at(Base::CallFrame, term.offset) } else { term };
-        let call_frame = Term { load: self.call_frame.load.filter(|_| !PLAIN), ..self.call_frame };
+        let known = |term: Term| {
+            if PLAIN {
+                Term::word_at(Base::CallFrame, term.offset)
+            } else {
+                term
+            }
+        };
+        let call_frame = Term {
+            load: self.call_frame.load.filter(|_| !PLAIN),
+            ..self.call_frame
+        };
         let return_address = known(self.return_address.ok_or(Lost::Outermost)?);
-        let call_frame = call_frame.value(registers, 0, memory).ok_or(Lost::TooDeep)?;
+        let call_frame = call_frame
+            .value(registers, 0, memory)
+            .ok_or(Lost::TooDeep)?;
         if !self.is_signal_frame && call_frame.wrapping_sub(registers[STACK]) >= 1 << 30 {
             return Err(Lost::Astray);
         }
-        let instruction = return_address.value(registers, call_frame, memory).ok_or(Lost::TooDeep)? & self.address_mask;
+        let instruction = return_address
+            .value(registers, call_frame, memory)
+            .ok_or(Lost::TooDeep)?
+            & self.address_mask;
         // Few rules find one register from another, and only those need the callee's kept aside.
         let callee;
         let from = if PLAIN {
@@ -125,9 +155,15 @@ impl Rule {
         for (number, term) in &self.saved {
             // An epilogue has already restored what now lies below the stack pointer.
             let register = &mut registers[usize::from(*number)];
-            *register = known(*term).value(from, call_frame, memory).unwrap_or(*register);
+            *register = known(*term)
+                .value(from, call_frame, memory)
+                .unwrap_or(*register);
         }
         registers[STACK] = call_frame;
-        if registers[INSTRUCTION] == 0 { Err(Lost::Outermost) } else { Ok(()) }
+        if registers[INSTRUCTION] == 0 {
+            Err(Lost::Outermost)
+        } else {
+            Ok(())
+        }
     }
 }

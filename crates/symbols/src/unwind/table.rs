@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CallFrameInstruction, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+    BaseAddresses, CallFrameInstruction, CfaRule, EhFrame, EhFrameHdr, NativeEndian, Register,
+    RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
 };
 use object::{Object, ObjectSection, ObjectSymbol, ReadRef};
 
@@ -31,7 +31,10 @@ pub struct Table {
 }
 
 impl Table {
-    #[expect(clippy::redundant_closure, reason = "only a closure takes any lifetime")]
+    #[expect(
+        clippy::redundant_closure,
+        reason = "only a closure takes any lifetime"
+    )]
     pub fn load(binary: &Binary) -> Option<Self> {
         binary.with_elf(|elf| Self::new(elf))
     }
@@ -43,14 +46,22 @@ impl Table {
 
     fn new<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<Self> {
         let section = |name| {
-            elf.section_by_name(name).and_then(|it| Some((it.address(), it.data().ok()?.to_vec()))).unwrap_or_default()
+            elf.section_by_name(name)
+                .and_then(|it| Some((it.address(), it.data().ok()?.to_vec())))
+                .unwrap_or_default()
         };
-        let ((frames_at, frames), (index_at, index)) = (section(".eh_frame"), section(".eh_frame_hdr"));
+        let ((frames_at, frames), (index_at, index)) =
+            (section(".eh_frame"), section(".eh_frame_hdr"));
         let signal_return = arch::signal_return().and_then(|(name, rule)| {
-            let start = elf.dynamic_symbols().find(|symbol| symbol.name() == Ok(name))?.address();
+            let start = elf
+                .dynamic_symbols()
+                .find(|symbol| symbol.name() == Ok(name))?
+                .address();
             Some((start.saturating_sub(1)..start.saturating_add(8), rule))
         });
-        let bases = BaseAddresses::default().set_eh_frame(frames_at).set_eh_frame_hdr(index_at);
+        let bases = BaseAddresses::default()
+            .set_eh_frame(frames_at)
+            .set_eh_frame_hdr(index_at);
         (!frames.is_empty() || signal_return.is_some()).then(|| Self {
             frames,
             index,
@@ -61,21 +72,33 @@ impl Table {
     }
 
     pub fn rule(&self, FileAddress(address): FileAddress) -> Option<Rule> {
-        if let Some((_, rule)) = self.signal_return.as_ref().filter(|it| it.0.contains(&address)) {
+        if let Some((_, rule)) = self
+            .signal_return
+            .as_ref()
+            .filter(|it| it.0.contains(&address))
+        {
             return Some(rule.clone());
         }
         let mut frames = EhFrame::new(&self.frames, NativeEndian);
         frames.set_vendor(arch::VENDOR);
-        let index = EhFrameHdr::new(&self.index, NativeEndian).parse(&self.bases, 8).ok();
+        let index = EhFrameHdr::new(&self.index, NativeEndian)
+            .parse(&self.bases, 8)
+            .ok();
         let entry = match index.as_ref().and_then(|index| index.table()) {
-            Some(table) => table.fde_for_address(&frames, &self.bases, address, EhFrame::cie_from_offset),
+            Some(table) => {
+                table.fde_for_address(&frames, &self.bases, address, EhFrame::cie_from_offset)
+            }
             None => frames.fde_for_address(&self.bases, address, EhFrame::cie_from_offset),
         }
         .ok()?;
         let mut context = UnwindContext::<_, OnStack>::new_in();
-        let row = entry.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;
+        let row = entry
+            .unwind_info_for_address(&frames, &self.bases, &mut context, address)
+            .ok()?;
 
-        let reduce = |expression: &gimli::UnwindExpression<usize>| Term::reduce(expression.get(&frames).ok()?, address);
+        let reduce = |expression: &gimli::UnwindExpression<usize>| {
+            Term::reduce(expression.get(&frames).ok()?, address)
+        };
         let term = |rule: &RegisterRule<usize>| match rule {
             RegisterRule::Offset(offset) => Term::of(Base::CallFrame, *offset)?.loaded(),
             RegisterRule::ValOffset(offset) => Term::of(Base::CallFrame, *offset),
@@ -87,17 +110,24 @@ impl Table {
         // A return address with no rule is still in its register, unless the code says that there is none.
         let link = entry.cie().return_address_register();
         let has_no_caller = || {
-            [entry.cie().instructions(&frames, &self.bases), entry.instructions(&frames, &self.bases)].into_iter().any(
-                |mut all| {
-                    std::iter::from_fn(|| all.next().ok()?)
-                        .any(|it| it == CallFrameInstruction::Undefined { register: link })
-                },
-            )
+            [
+                entry.cie().instructions(&frames, &self.bases),
+                entry.instructions(&frames, &self.bases),
+            ]
+            .into_iter()
+            .any(|mut all| {
+                std::iter::from_fn(|| all.next().ok()?)
+                    .any(|it| it == CallFrameInstruction::Undefined { register: link })
+            })
         };
-        let general = row.registers().filter(|(number, _)| usize::from(number.0) < register::INSTRUCTION);
+        let general = row
+            .registers()
+            .filter(|(number, _)| usize::from(number.0) < register::INSTRUCTION);
         let rule = Rule {
             call_frame: match row.cfa() {
-                CfaRule::RegisterAndOffset { register, offset } => Term::of_register(*register, *offset)?,
+                CfaRule::RegisterAndOffset { register, offset } => {
+                    Term::of_register(*register, *offset)?
+                }
                 CfaRule::Expression(expression) => reduce(expression)?,
             },
             return_address: match row.register(link) {
@@ -105,7 +135,9 @@ impl Table {
                 RegisterRule::Undefined | RegisterRule::SameValue => Some(arch::CALL.1),
                 rule => Some(term(&rule)?),
             },
-            saved: general.filter_map(|(number, rule)| Some((number.0 as u8, term(rule)?))).collect(),
+            saved: general
+                .filter_map(|(number, rule)| Some((number.0 as u8, term(rule)?)))
+                .collect(),
             is_signal_frame: entry.is_signal_trampoline(),
             is_plain: false,
             address_mask: self.address_mask,

@@ -77,7 +77,10 @@ type Halt = (Stop, String);
 
 fn make_folders(folder: &Path, contenders: &[Contender]) -> Result<()> {
     let is_ours = |folder: &Path| {
-        folder.join(LISTING).exists() || folder.read_dir().map_or(!folder.exists(), |mut it| it.next().is_none())
+        folder.join(LISTING).exists()
+            || folder
+                .read_dir()
+                .map_or(!folder.exists(), |mut it| it.next().is_none())
     };
     let old = PathBuf::from(format!("{}.old", folder.components().as_path().display()));
     if folder.join(LISTING).exists() {
@@ -86,10 +89,14 @@ fn make_folders(folder: &Path, contenders: &[Contender]) -> Result<()> {
         fs::rename(folder, old)?;
     }
     ensure!(is_ours(folder), "it holds other files, so name another -o");
-    (1..=contenders.len()).try_for_each(|side| fs::create_dir_all(folder.join(side.to_string())))?;
+    (1..=contenders.len())
+        .try_for_each(|side| fs::create_dir_all(folder.join(side.to_string())))?;
     Ok(fs::write(
         folder.join(LISTING),
-        (1..).zip(contenders).map(|(side, it)| format!("{side}: {}\n", it.label)).collect::<String>(),
+        (1..)
+            .zip(contenders)
+            .map(|(side, it)| format!("{side}: {}\n", it.label))
+            .collect::<String>(),
     )?)
 }
 
@@ -109,7 +116,10 @@ impl Compare {
         for [name, values] in self.parameter_list.as_chunks().0 {
             let slot = format!("{{{name}}}");
             ensure!(
-                self.commands.iter().chain(&self.prepare).any(|it| it.contains(&slot)),
+                self.commands
+                    .iter()
+                    .chain(&self.prepare)
+                    .any(|it| it.contains(&slot)),
                 "no command has {slot} in it"
             );
             let with = |it: &Contender, value: &str| Contender {
@@ -135,25 +145,49 @@ impl Compare {
                 0,
                 Contender {
                     label: format!("{label} alone"),
-                    settings: Settings { bare: true, ..Settings::default() },
+                    settings: Settings {
+                        bare: true,
+                        ..Settings::default()
+                    },
                     ..all[0].clone()
                 },
             );
         }
-        ensure!(all.len() > 1, "name a second command, or use -L or --overhead");
-        ensure!(all.len() <= MOST_SIDES, "that makes over the limit of {MOST_SIDES} commands");
+        ensure!(
+            all.len() > 1,
+            "name a second command, or use -L or --overhead"
+        );
+        ensure!(
+            all.len() <= MOST_SIDES,
+            "that makes over the limit of {MOST_SIDES} commands"
+        );
         Ok(all)
     }
 
-    fn record(&self, contender: &Contender, file: &Path, interrupted: &AtomicBool) -> Result<Result<(), Halt>> {
-        let (mut shell, mut recorder) = (Command::new("sh"), Command::new(std::env::current_exe()?));
+    fn record(
+        &self,
+        contender: &Contender,
+        file: &Path,
+        interrupted: &AtomicBool,
+    ) -> Result<Result<(), Halt>> {
+        let (mut shell, mut recorder) =
+            (Command::new("sh"), Command::new(std::env::current_exe()?));
         shell.arg("-c").args(&contender.prepare);
-        recorder.args(["record", "--settings", &serde_json::to_string(&contender.settings)?, "-o"]).arg(file).args([
-            "sh",
-            "-c",
-            &contender.command,
-        ]);
-        for (line, command) in contender.prepare.iter().zip([shell]).chain([(&contender.command, recorder)]) {
+        recorder
+            .args([
+                "record",
+                "--settings",
+                &serde_json::to_string(&contender.settings)?,
+                "-o",
+            ])
+            .arg(file)
+            .args(["sh", "-c", &contender.command]);
+        for (line, command) in contender
+            .prepare
+            .iter()
+            .zip([shell])
+            .chain([(&contender.command, recorder)])
+        {
             if let Err(stop) = trial::run(command, self.timeout, interrupted)? {
                 return Ok(Err((stop, line.clone())));
             }
@@ -162,34 +196,60 @@ impl Compare {
     }
 
     /// Fills `sides` with whole rounds. Returns the error rate that is left for the verdict.
-    fn play(&self, mut contenders: Vec<Contender>, sides: &mut [Side]) -> Result<(f64, Option<Halt>)> {
+    fn play(
+        &self,
+        mut contenders: Vec<Contender>,
+        sides: &mut [Side],
+    ) -> Result<(f64, Option<Halt>)> {
         let (interrupted, drafts) = (interruption()?, tempfile::tempdir_in(&self.output)?);
-        let last_rate = if self.runs.is_some() { ERROR_RATE } else { ERROR_RATE / 2.0 };
+        let last_rate = if self.runs.is_some() {
+            ERROR_RATE
+        } else {
+            ERROR_RATE / 2.0
+        };
         let mutes = !self.overhead && contenders[0].settings.calls == Calls::Auto;
-        let (warmup, rounds) =
-            (self.warmup.max(mutes.into()), self.runs.map_or(LOOKS[LOOKS.len() - 1], |runs| runs as usize));
-        let bar = progress(self.runs.map(|_| (contenders.len() * (warmup + rounds)) as u64), "");
-        let (mut order, mut trials, mut began) = (Vec::from_iter(0..contenders.len()), Side::default(), Instant::now());
+        let (warmup, rounds) = (
+            self.warmup.max(mutes.into()),
+            self.runs
+                .map_or(LOOKS[LOOKS.len() - 1], |runs| runs as usize),
+        );
+        let bar = progress(
+            self.runs
+                .map(|_| (contenders.len() * (warmup + rounds)) as u64),
+            "",
+        );
+        let (mut order, mut trials, mut began) = (
+            Vec::from_iter(0..contenders.len()),
+            Side::default(),
+            Instant::now(),
+        );
         for turn in 0..warmup + rounds {
-            let (round, draft) =
-                (turn.checked_sub(warmup).map(|done| done + 1), |side: usize| drafts.path().join(format!("{side}.tl")));
+            let (round, draft) = (
+                turn.checked_sub(warmup).map(|done| done + 1),
+                |side: usize| drafts.path().join(format!("{side}.tl")),
+            );
             fastrand::shuffle(&mut order);
             for &side in &order {
                 let stage = round.map_or("warming up".into(), |round| format!("round {round}"));
-                bar.set_message(format!("{stage}: {}", taillight_present::printable(&contenders[side].label)));
+                bar.set_message(format!(
+                    "{stage}: {}",
+                    taillight_present::printable(&contenders[side].label)
+                ));
                 if let Err(halt) = self.record(&contenders[side], &draft(side), &interrupted)? {
                     return Ok((last_rate, Some(halt)));
                 }
                 bar.inc(1);
             }
             let Some(round) = round else {
-                order
-                    .iter()
-                    .try_for_each(|&side| Selection::default().open(&[&draft(side)]).map(|run| trials.add(&run)))?;
+                order.iter().try_for_each(|&side| {
+                    Selection::default()
+                        .open(&[&draft(side)])
+                        .map(|run| trials.add(&run))
+                })?;
                 if mutes && turn + 1 == warmup {
-                    contenders
-                        .iter_mut()
-                        .for_each(|it| it.settings.muted = Some(trials.muted.iter().cloned().collect()));
+                    contenders.iter_mut().for_each(|it| {
+                        it.settings.muted = Some(trials.muted.iter().cloned().collect())
+                    });
                 }
                 began = Instant::now();
                 continue;
@@ -197,10 +257,13 @@ impl Compare {
             for (index, side) in sides.iter_mut().enumerate() {
                 let file = self.output.join(format!("{}/{round:06}.tl", index + 1));
                 fs::rename(draft(index), &file)?;
-                self.judging.add(side, &Selection::default().open(&[&file])?);
+                self.judging
+                    .add(side, &Selection::default().open(&[&file])?);
             }
             let is_settled = |&rate: &f64| {
-                compare(sides, self.judging.threshold, rate).verdicts().all(|row| row.verdict != Verdict::Inconclusive)
+                compare(sides, self.judging.threshold, rate)
+                    .verdicts()
+                    .all(|row| row.verdict != Verdict::Inconclusive)
             };
             match error_rate_of_look(round).filter(|rate| self.runs.is_none() && is_settled(rate)) {
                 Some(rate) => return Ok((rate, None)),
@@ -218,21 +281,48 @@ impl Compare {
 
     pub fn run(self) -> Result<ExitCode> {
         let (contenders, folder) = (self.contenders()?, self.output.display());
-        make_folders(&self.output, &contenders).with_context(|| format!("cannot keep the recordings in {folder}"))?;
-        let mut sides: Vec<_> = contenders.iter().map(|it| Side::new(it.label.clone())).collect();
+        make_folders(&self.output, &contenders)
+            .with_context(|| format!("cannot keep the recordings in {folder}"))?;
+        let mut sides: Vec<_> = contenders
+            .iter()
+            .map(|it| Side::new(it.label.clone()))
+            .collect();
         let (error_rate, halt) = self.play(contenders, &mut sides)?;
-        let kept =
-            format!("{} finished runs of each command are in {folder}/1 to {folder}/{}", sides[0].runs(), sides.len());
-        if let Some((Stop::Failed { status, how, last_lines }, command)) = &halt {
-            say(&format!("{command} {how}{}", if last_lines.is_empty() { "" } else { ". Its output ended:" }));
+        let kept = format!(
+            "{} finished runs of each command are in {folder}/1 to {folder}/{}",
+            sides[0].runs(),
+            sides.len()
+        );
+        if let Some((
+            Stop::Failed {
+                status,
+                how,
+                last_lines,
+            },
+            command,
+        )) = &halt
+        {
+            say(&format!(
+                "{command} {how}{}",
+                if last_lines.is_empty() {
+                    ""
+                } else {
+                    ". Its output ended:"
+                }
+            ));
             last_lines.iter().for_each(|line| say(&format!("  {line}")));
             say(&kept);
             return Ok(ExitCode::from(*status));
         }
         say(&kept);
         let status = (sides[0].runs() > 0)
-            .then(|| self.judging.deliver(&compare(&sides, self.judging.threshold, error_rate)))
+            .then(|| {
+                self.judging
+                    .deliver(&compare(&sides, self.judging.threshold, error_rate))
+            })
             .transpose()?;
-        Ok(status.filter(|_| halt.is_none()).unwrap_or(ExitCode::from(INTERRUPTED)))
+        Ok(status
+            .filter(|_| halt.is_none())
+            .unwrap_or(ExitCode::from(INTERRUPTED)))
     }
 }

@@ -39,17 +39,27 @@ impl Demo {
             .and_then(|()| std::fs::write(&source, SOURCE))
             .with_context(|| format!("cannot write {}", source.display()))?;
 
-        let compiler =
-            std::env::var("CC").ok().and_then(|words| shlex::split(&words)).filter(|words| !words.is_empty());
+        let compiler = std::env::var("CC")
+            .ok()
+            .and_then(|words| shlex::split(&words))
+            .filter(|words| !words.is_empty());
         let compiler = compiler.unwrap_or_else(|| vec!["cc".into()]);
         let compile: Vec<_> = compiler
             .iter()
             .map(String::as_str)
-            .chain(["-O2", "-g", "-finstrument-functions", "demo.c", "-o", "demo"])
+            .chain([
+                "-O2",
+                "-g",
+                "-finstrument-functions",
+                "demo.c",
+                "-o",
+                "demo",
+            ])
             .collect();
         let this = std::env::current_exe().context("cannot find the taillight program")?;
         show(&["cd", &folder.to_string_lossy()])?;
-        step(&folder, compile[0].as_ref(), &compile).context("the demo needs a C compiler, such as gcc or clang")?;
+        step(&folder, compile[0].as_ref(), &compile)
+            .context("the demo needs a C compiler, such as gcc or clang")?;
         step(&folder, &this, &["taillight", "record", "--", "./demo"])?;
         step(&folder, &this, &["taillight", "report"])?;
         Ok(ExitCode::SUCCESS)
@@ -57,7 +67,11 @@ impl Demo {
 }
 
 fn show(words: &[&str]) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "$ {}", taillight_present::printable(&shlex::try_join(words.iter().copied())?))?)
+    Ok(writeln!(
+        std::io::stdout(),
+        "$ {}",
+        taillight_present::printable(&shlex::try_join(words.iter().copied())?)
+    )?)
 }
 
 /// Prints `words`, and runs `program` with all but the first.

@@ -28,8 +28,13 @@ pub struct Diff {
 
 impl Diff {
     fn side(&self, path: &Path) -> Result<Side> {
-        let (mut side, runs) = (Side::new(path.display().to_string()), taillight_formats::runs(path));
-        for run in progress(Some(runs.len() as u64), &format!("reading {}", side.label)).wrap_iter(runs.iter()) {
+        let (mut side, runs) = (
+            Side::new(path.display().to_string()),
+            taillight_formats::runs(path),
+        );
+        for run in progress(Some(runs.len() as u64), &format!("reading {}", side.label))
+            .wrap_iter(runs.iter())
+        {
             self.judging.add(&mut side, &self.selection.open(&[run])?);
         }
         Ok(side)
@@ -37,6 +42,7 @@ impl Diff {
 
     pub fn run(self) -> Result<ExitCode> {
         let sides = [self.side(&self.before)?, self.side(&self.after)?];
-        self.judging.deliver(&compare(&sides, self.judging.threshold, ERROR_RATE))
+        self.judging
+            .deliver(&compare(&sides, self.judging.threshold, ERROR_RATE))
     }
 }

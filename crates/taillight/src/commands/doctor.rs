@@ -19,7 +19,8 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         let findings = taillight_capture::checkup::findings();
-        self.output.print(|screen| taillight_present::doctor::print(screen, &findings))?;
+        self.output
+            .print(|screen| taillight_present::doctor::print(screen, &findings))?;
         Ok(ExitCode::SUCCESS)
     }
 }

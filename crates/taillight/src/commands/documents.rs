@@ -16,7 +16,8 @@ pub struct Documents {
 
 impl Documents {
     pub fn run(self, mut command: clap::Command) -> Result<ExitCode> {
-        let folder = |name| fs::create_dir_all(self.share.join(name)).map(|()| self.share.join(name));
+        let folder =
+            |name| fs::create_dir_all(self.share.join(name)).map(|()| self.share.join(name));
         clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
         for (shell, place, name) in [
             (Shell::Bash, "bash-completion/completions", "taillight"),

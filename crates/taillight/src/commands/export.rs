@@ -32,7 +32,9 @@ enum Format {
 
 /// Write a recording, or the part that the filters leave, in another format
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  taillight export --format perfetto --from 2s --to 2.1s -o stall.pftrace")]
+#[command(
+    after_help = "Example:\n  taillight export --format perfetto --from 2s --to 2.1s -o stall.pftrace"
+)]
 pub struct Export {
     /// What to write
     #[arg(long, value_enum)]
@@ -52,9 +54,17 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { format, output, max_events, .. } = &self;
+        let Self {
+            format,
+            output,
+            max_events,
+            ..
+        } = &self;
         let is_tree = matches!(format, Format::Pprof | Format::Folded);
-        ensure!(!self.samples || is_tree, "--samples goes with --format pprof or folded");
+        ensure!(
+            !self.samples || is_tree,
+            "--samples goes with --format pprof or folded"
+        );
         ensure!(
             max_events.is_none() || matches!(format, Format::Perfetto | Format::Parquet),
             "--max-events goes with --format perfetto or parquet"
@@ -62,11 +72,14 @@ impl Export {
         let study = self.input.open()?;
         destination::ensure_not_input(output, &study)?;
         let trust: Trust = match format {
-            Format::Perfetto => {
-                destination::write(output, |out| perfetto::export(&study, max_events.unwrap_or(PERFETTO_EVENTS), out))?
-            }
+            Format::Perfetto => destination::write(output, |out| {
+                perfetto::export(&study, max_events.unwrap_or(PERFETTO_EVENTS), out)
+            })?,
             Format::Parquet | Format::Pflw => {
-                ensure!(output.as_os_str() != "-", "that format writes a folder, so name one with -o");
+                ensure!(
+                    output.as_os_str() != "-",
+                    "that format writes a folder, so name one with -o"
+                );
                 let written = if *format == Format::Pflw {
                     pflw::export(&study, output)
                 } else {
@@ -75,20 +88,34 @@ impl Export {
                 written.with_context(|| format!("cannot write {}", output.display()))?
             }
             Format::Pprof | Format::Folded => {
-                let is_of_samples = self.samples || self.input.selection.event.is_some() || !study.has_calls();
-                let tree =
-                    if is_of_samples { tree::of_samples(&study, false) } else { tree::tree(&study, false).one_layer() };
-                let export = if *format == Format::Pprof { pprof::export } else { folded::export };
+                let is_of_samples =
+                    self.samples || self.input.selection.event.is_some() || !study.has_calls();
+                let tree = if is_of_samples {
+                    tree::of_samples(&study, false)
+                } else {
+                    tree::tree(&study, false).one_layer()
+                };
+                let export = if *format == Format::Pprof {
+                    pprof::export
+                } else {
+                    folded::export
+                };
                 destination::write(output, |out| export(&tree, out))?;
                 tree.trust
             }
             Format::Tl => {
-                ensure!(study.inputs.len() == 1, "--format tl takes one recording at a time");
+                ensure!(
+                    study.inputs.len() == 1,
+                    "--format tl takes one recording at a time"
+                );
                 destination::write(output, |out| excerpt(&study, out))?;
                 study.trust(0)
             }
         };
-        trust.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+        trust
+            .warnings
+            .iter()
+            .for_each(|warning| say(&format!("warning: {warning}")));
         Ok(ExitCode::SUCCESS)
     }
 }

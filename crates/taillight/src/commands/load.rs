@@ -89,17 +89,21 @@ pub struct Load {
 
 fn rates(text: &str) -> Result<Rates, String> {
     let rate = |text: &str| {
-        values::positive(text.trim().trim_end_matches("/s"))
-            .and_then(|it| if it <= FASTEST { Ok(it) } else { Err("the limit is 100M, or write max".into()) })
+        values::positive(text.trim().trim_end_matches("/s")).and_then(|it| {
+            if it <= FASTEST {
+                Ok(it)
+            } else {
+                Err("the limit is 100M, or write max".into())
+            }
+        })
     };
     let Some((from, rest)) = text.split_once("..") else {
         if text.split(',').skip(1).any(|part| {
             part.starts_with('0')
                 || (part.len() == 3
-                    && text
-                        .split(',')
-                        .next()
-                        .is_some_and(|first| first.len() < 3 && first.bytes().all(|it| it.is_ascii_digit())))
+                    && text.split(',').next().is_some_and(|first| {
+                        first.len() < 3 && first.bytes().all(|it| it.is_ascii_digit())
+                    }))
         }) {
             return Err(
                 "a comma parts the steps of a sweep, so write 100000 or 100k, or 10/s,500/s for two steps".into()
@@ -107,19 +111,30 @@ fn rates(text: &str) -> Result<Rates, String> {
         }
         return text
             .split(',')
-            .map(|part| (!part.trim().eq_ignore_ascii_case("max")).then(|| rate(part)).transpose())
+            .map(|part| {
+                (!part.trim().eq_ignore_ascii_case("max"))
+                    .then(|| rate(part))
+                    .transpose()
+            })
             .collect::<Result<_, _>>()
             .map(Rates);
     };
-    let (to, step) = rest.split_once(':').map_or((rest, None), |(to, step)| (to, Some(step)));
+    let (to, step) = rest
+        .split_once(':')
+        .map_or((rest, None), |(to, step)| (to, Some(step)));
     let (from, to) = (rate(from)?, rate(to)?);
-    let span = to.checked_sub(from).filter(|&span| span > 0).ok_or("a sweep goes from a lower rate to a higher one")?;
+    let span = to
+        .checked_sub(from)
+        .filter(|&span| span > 0)
+        .ok_or("a sweep goes from a lower rate to a higher one")?;
     let rates: Vec<_> = match step.map(rate).transpose()? {
         Some(step) if span / step >= MOST_STEPS => {
             return Err(format!("that makes over the limit of {MOST_STEPS} steps"));
         }
         Some(step) => (from..=to).step_by(step as usize).collect(),
-        None => (0..SWEEP_STEPS).map(|index| from + span * index / (SWEEP_STEPS - 1)).collect(),
+        None => (0..SWEEP_STEPS)
+            .map(|index| from + span * index / (SWEEP_STEPS - 1))
+            .collect(),
     };
     Ok(Rates(rates.into_iter().map(Some).collect()))
 }
@@ -130,16 +145,24 @@ fn objective(text: &str) -> Result<(Objective, String), String> {
     let percentile = match name.trim().to_lowercase().as_str() {
         "max" => Some(100.0),
         "p999" => Some(99.9),
-        name => name.strip_prefix('p').and_then(|number| number.parse().ok()).filter(|&it| it > 0.0 && it <= 100.0),
+        name => name
+            .strip_prefix('p')
+            .and_then(|number| number.parse().ok())
+            .filter(|&it| it > 0.0 && it <= 100.0),
     };
     Ok((
-        Objective { percentile: percentile.ok_or(help)?, under_ns: values::duration(limit.trim_start_matches('='))? },
+        Objective {
+            percentile: percentile.ok_or(help)?,
+            under_ns: values::duration(limit.trim_start_matches('='))?,
+        },
         text.trim().into(),
     ))
 }
 
 fn shard(text: &str) -> Result<(u64, u64), String> {
-    let parts = text.split_once('/').and_then(|(own, all)| Some((own.trim().parse().ok()?, all.trim().parse().ok()?)));
+    let parts = text
+        .split_once('/')
+        .and_then(|(own, all)| Some((own.trim().parse().ok()?, all.trim().parse().ok()?)));
     parts
         .filter(|&(own, all)| own < all && all <= 1 << 24)
         .ok_or_else(|| "write I/N, where I is from 0 to N - 1".into())
@@ -148,7 +171,10 @@ fn shard(text: &str) -> Result<(u64, u64), String> {
 impl Load {
     fn plan(&self, shard: (u64, u64)) -> Result<Plan> {
         let (is_echo, rates) = (self.network.is_echo(), &self.rate.0);
-        let tls = self.network.tls(&self.target, self.ca.is_some() || self.insecure || self.keypair.is_some())?;
+        let tls = self.network.tls(
+            &self.target,
+            self.ca.is_some() || self.insecure || self.keypair.is_some(),
+        )?;
         let (most_bytes, of) = if tls.is_solana {
             (4096, "a Solana transaction")
         } else if self.target.is_quic {
@@ -156,7 +182,11 @@ impl Load {
         } else {
             (65_507, "a UDP datagram")
         };
-        ensure!(self.size <= most_bytes, "--size {} is over the limit of {most_bytes} bytes for {of}", self.size);
+        ensure!(
+            self.size <= most_bytes,
+            "--size {} is over the limit of {most_bytes} bytes for {of}",
+            self.size
+        );
         ensure!(
             is_echo || self.target.is_quic || (self.slo.is_none() && self.out.is_none()),
             "one-way UDP has no latency for --slo or -o. Use --mode echo"
@@ -169,11 +199,13 @@ impl Load {
             self.duration != Some(0) && (1..=3_600_000_000_000).contains(&self.timeout),
             "--duration and --timeout must be above 0, and --timeout at most an hour"
         );
-        let duration_ns = self.duration.unwrap_or(if self.count.is_some() && !rates.contains(&None) {
-            u64::MAX
-        } else {
-            DEFAULT_NS / rates.len() as u64
-        });
+        let duration_ns =
+            self.duration
+                .unwrap_or(if self.count.is_some() && !rates.contains(&None) {
+                    u64::MAX
+                } else {
+                    DEFAULT_NS / rates.len() as u64
+                });
         Ok(Plan {
             target: self.target.clone(),
             steps: rates
@@ -199,7 +231,12 @@ impl Load {
             shard,
             timeout_ns: self.timeout,
             busy_polls: self.network.busy_poll,
-            tls: Tls { authorities: self.ca.clone(), is_insecure: self.insecure, keypair: self.keypair.clone(), ..tls },
+            tls: Tls {
+                authorities: self.ca.clone(),
+                is_insecure: self.insecure,
+                keypair: self.keypair.clone(),
+                ..tls
+            },
         })
     }
 
@@ -212,17 +249,36 @@ impl Load {
                     .context("the launcher does not say how many ranks there are, so give --shard")
             })
             .transpose()?;
-        let plan =
-            self.plan(self.shard.or(place.map(|(rank, ranks)| (rank.into(), ranks.into()))).unwrap_or((0, 1)))?;
-        let mut saved =
-            self.out.as_deref().map(|path| Saved::create(path, Some(plan.target.to_string()))).transpose()?;
-        let shards = place.map(|(rank, ranks)| Shards::new(self.out.as_deref().unwrap_or(Path::new(".")), rank, ranks));
+        let plan = self.plan(
+            self.shard
+                .or(place.map(|(rank, ranks)| (rank.into(), ranks.into())))
+                .unwrap_or((0, 1)),
+        )?;
+        let mut saved = self
+            .out
+            .as_deref()
+            .map(|path| Saved::create(path, Some(plan.target.to_string())))
+            .transpose()?;
+        let shards = place.map(|(rank, ranks)| {
+            Shards::new(self.out.as_deref().unwrap_or(Path::new(".")), rank, ranks)
+        });
         taillight_capture::raise_descriptor_limit();
 
         let (stop, bar, mut steps) = (interruption()?, progress(None, "connecting"), Vec::new());
-        let show = |step: usize, Progress { sent, completed, failed, p99_ns }| {
-            let answers =
-                (completed > 0).then(|| format!(", {} completed, p99 {}", count(completed), duration(p99_ns as f64)));
+        let show = |step: usize,
+                    Progress {
+                        sent,
+                        completed,
+                        failed,
+                        p99_ns,
+                    }| {
+            let answers = (completed > 0).then(|| {
+                format!(
+                    ", {} completed, p99 {}",
+                    count(completed),
+                    duration(p99_ns as f64)
+                )
+            });
             bar.set_message(format!(
                 "step {} of {}: {} sent{}, {} unsent or lost",
                 step + 1,
@@ -232,7 +288,13 @@ impl Load {
                 count(failed)
             ));
         };
-        let result = taillight_load::run(&plan, saved.as_mut().map(|it| &mut it.journal), &stop, show, &mut steps);
+        let result = taillight_load::run(
+            &plan,
+            saved.as_mut().map(|it| &mut it.journal),
+            &stop,
+            show,
+            &mut steps,
+        );
         drop(bar);
         if steps.is_empty() {
             return Ok(result.map(|()| ExitCode::SUCCESS)?);
@@ -248,11 +310,15 @@ impl Load {
                 },
             );
             outcome.trust.complete = missing.is_empty();
-            outcome.trust.warnings.extend(
-                (!missing.is_empty()).then(|| {
-                    format!("these ranks left no results in a folder that rank 0 can see: {}", ranges(&missing))
-                }),
-            );
+            outcome
+                .trust
+                .warnings
+                .extend((!missing.is_empty()).then(|| {
+                    format!(
+                        "these ranks left no results in a folder that rank 0 can see: {}",
+                        ranges(&missing)
+                    )
+                }));
             let shared = place
                 .map(|it| format!(", from {}", counted(it.1.into(), "rank", "ranks")))
                 .or(self.shard.map(|(own, all)| format!(", shard {own}/{all}")));
@@ -263,11 +329,20 @@ impl Load {
                 shared.unwrap_or_default()
             );
             self.output.print(|screen| {
-                views::load::print(screen, &outcome, &title, self.slo.as_ref().map(|it| it.1.as_str()))
+                views::load::print(
+                    screen,
+                    &outcome,
+                    &title,
+                    self.slo.as_ref().map(|it| it.1.as_str()),
+                )
             })?;
         }
         kept.and(result.map_err(Into::into))?;
-        Ok(if stop.load(Relaxed) { ExitCode::from(INTERRUPTED) } else { ExitCode::SUCCESS })
+        Ok(if stop.load(Relaxed) {
+            ExitCode::from(INTERRUPTED)
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
@@ -275,14 +350,24 @@ impl Load {
 mod tests {
     #[test]
     fn rates_read_as_people_type_them() {
-        let read =
-            |text| super::rates(text).map(|rates| rates.0.iter().map(|it| it.unwrap_or(0)).collect::<Vec<_>>()).ok();
-        assert_eq!(["100k", "100000", "0.1M", "100K/s"].map(read), [(); 4].map(|()| Some(vec![100_000])));
+        let read = |text| {
+            super::rates(text)
+                .map(|rates| rates.0.iter().map(|it| it.unwrap_or(0)).collect::<Vec<_>>())
+                .ok()
+        };
+        assert_eq!(
+            ["100k", "100000", "0.1M", "100K/s"].map(read),
+            [(); 4].map(|()| Some(vec![100_000]))
+        );
         assert_eq!(
             ["1.5M, max", "1k..3k:1k", "100,500"].map(read),
             [vec![1_500_000, 0], vec![1000, 2000, 3000], vec![100, 500]].map(Some)
         );
         assert_eq!(read("10k..100k").unwrap()[1], 20_000);
-        assert!(["100,000", "1,500", "0", "5k..1k", "fast"].iter().all(|text| read(text).is_none()));
+        assert!(
+            ["100,000", "1,500", "0", "5k..1k", "fast"]
+                .iter()
+                .all(|text| read(text).is_none())
+        );
     }
 }

@@ -30,7 +30,9 @@ enum Direction {
 ///
 /// Lists sweep, with a row for each combination. Every output is checked, outside the timed part.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  taillight offload corpus/ --engine worker,dpdk --size 1k,4k,64k --depth 1,32")]
+#[command(
+    after_help = "Example:\n  taillight offload corpus/ --engine worker,dpdk --size 1k,4k,64k --depth 1,32"
+)]
 pub struct Offload {
     /// The corpus: files or folders [default: 2 MB of generated text]
     #[arg(value_name = "FILE")]
@@ -111,7 +113,11 @@ fn vary<T>(cases: Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Vec<C
         set(&mut case, value);
         case
     };
-    cases.iter().flat_map(|case| values.iter().map(|value| with(case, value))).take(MOST_ROWS + 1).collect()
+    cases
+        .iter()
+        .flat_map(|case| values.iter().map(|value| with(case, value)))
+        .take(MOST_ROWS + 1)
+        .collect()
 }
 
 impl Offload {
@@ -126,19 +132,30 @@ impl Offload {
             segments: self.segments.into(),
             threads: self.threads.into(),
         };
-        let cases = vary(vec![first], &self.engine, |case, engine| case.engine = engine.clone());
+        let cases = vary(vec![first], &self.engine, |case, engine| {
+            case.engine = engine.clone()
+        });
         let cases = vary(cases, &self.op, |case, op| {
-            case.op = if let Direction::Compress = op { Op::Compress } else { Op::Decompress }
+            case.op = if let Direction::Compress = op {
+                Op::Compress
+            } else {
+                Op::Decompress
+            }
         });
         let cases = vary(cases, &self.level, |case, &level| case.level = level);
-        let cases = vary(cases, &self.batch, |case, &batch| (case.batch, case.depth) = (batch.into(), batch.into()));
+        let cases = vary(cases, &self.batch, |case, &batch| {
+            (case.batch, case.depth) = (batch.into(), batch.into())
+        });
         let cases = if self.depth.is_empty() {
             cases
         } else {
             vary(cases, &self.depth, |case, &depth| case.depth = depth.into())
         };
         let mut cases = vary(cases, &self.size, |case, &size| case.size = size);
-        ensure!(cases.len() <= MOST_ROWS, "that makes over the limit of {MOST_ROWS} rows");
+        ensure!(
+            cases.len() <= MOST_ROWS,
+            "that makes over the limit of {MOST_ROWS} rows"
+        );
         cases.retain(|case| case.batch <= case.depth);
         ensure!(!cases.is_empty(), "--batch is larger than --depth");
         Ok(cases)
@@ -154,21 +171,44 @@ impl Offload {
         baseline: &mut Vec<Row>,
     ) -> Result<()> {
         let mut engines = BTreeMap::new();
-        for name in self.engine.iter().chain([&self.baseline]).collect::<std::collections::BTreeSet<_>>() {
+        for name in self
+            .engine
+            .iter()
+            .chain([&self.baseline])
+            .collect::<std::collections::BTreeSet<_>>()
+        {
             let (began, engine) = (
                 Instant::now(),
-                engines::start(name, &self.eal).with_context(|| format!("the engine {name} is not usable"))?,
+                engines::start(name, &self.eal)
+                    .with_context(|| format!("the engine {name} is not usable"))?,
             );
             engines.insert(name, (engine, began.elapsed().as_nanos() as u64));
         }
-        let (bar, plain) =
-            (progress(Some(cases.len() as u64), ""), Bench { overflows: false, fresh_stream: false, ..*bench });
-        for case in bar.wrap_iter(cases.iter()).take_while(|_| !bench.stop.load(Relaxed)) {
+        let (bar, plain) = (
+            progress(Some(cases.len() as u64), ""),
+            Bench {
+                overflows: false,
+                fresh_stream: false,
+                ..*bench
+            },
+        );
+        for case in bar
+            .wrap_iter(cases.iter())
+            .take_while(|_| !bench.stop.load(Relaxed))
+        {
             let ((engine, start_ns), name) = (&engines[&case.engine], views::offload::name(case));
             bar.set_message(name.clone());
-            let row =
-                bench.row(&**engine, case, saved.as_mut().map(|it| (&mut it.journal, name.clone()))).context(name)?;
-            rows.push(Row { instances_ns: row.instances_ns + start_ns, ..row });
+            let row = bench
+                .row(
+                    &**engine,
+                    case,
+                    saved.as_mut().map(|it| (&mut it.journal, name.clone())),
+                )
+                .context(name)?;
+            rows.push(Row {
+                instances_ns: row.instances_ns + start_ns,
+                ..row
+            });
             let base = case.baseline(&self.baseline);
             let is_a_row = cases.contains(&base) && !self.overflow && !self.fresh_stream;
             if case.engine != self.baseline
@@ -184,10 +224,17 @@ impl Offload {
 
     fn caveats(&self, corpus_bytes: usize, rows: &[Row]) -> Vec<String> {
         let has = |prefix: &str| self.engine.iter().any(|name| name.starts_with(prefix));
-        let spare = std::thread::available_parallelism().map_or(0, usize::from) as isize - self.threads as isize;
+        let spare = std::thread::available_parallelism().map_or(0, usize::from) as isize
+            - self.threads as isize;
         let all = [
-            (has("qat"), "the qat engine has been tested against a test double, and never on hardware"),
-            (spare < isize::from(has("worker")), "there are too few cores, so threads took turns on one"),
+            (
+                has("qat"),
+                "the qat engine has been tested against a test double, and never on hardware",
+            ),
+            (
+                spare < isize::from(has("worker")),
+                "there are too few cores, so threads took turns on one",
+            ),
             (
                 rows.iter().any(|row| row.off_cpu > 0.1),
                 "the calling thread was off its CPU for over a tenth of a row, which inflates its costs. Give it a core of its own, with taskset",
@@ -197,18 +244,25 @@ impl Offload {
                 "a --size is larger than the corpus, so its buffer is only as large as that",
             ),
         ];
-        all.into_iter().filter(|it| it.0).map(|it| it.1.into()).collect()
+        all.into_iter()
+            .filter(|it| it.0)
+            .map(|it| it.1.into())
+            .collect()
     }
 
     pub fn run(self) -> Result<ExitCode> {
         if self.list {
-            self.output.print(|screen| views::offload::list(screen, &engines::list(&self.eal)))?;
+            self.output
+                .print(|screen| views::offload::list(screen, &engines::list(&self.eal)))?;
             return Ok(ExitCode::SUCCESS);
         }
         let (cases, corpus, stop) = (self.cases()?, corpus(&self.files)?, interruption()?);
         let bench = Bench {
             corpus: &corpus,
-            length: self.loops.map_or(Length::Lasting(Duration::from_nanos(self.duration)), Length::Loops),
+            length: self.loops.map_or(
+                Length::Lasting(Duration::from_nanos(self.duration)),
+                Length::Loops,
+            ),
             rate: self.rate,
             overflows: self.overflow,
             fresh_stream: self.fresh_stream,
@@ -216,8 +270,14 @@ impl Offload {
             stopwatch: Stopwatch::calibrate(),
             stop: &stop,
         };
-        let (mut saved, mut rows, mut baseline) =
-            (self.out.as_deref().map(|path| Saved::create(path, None)).transpose()?, Vec::new(), Vec::new());
+        let (mut saved, mut rows, mut baseline) = (
+            self.out
+                .as_deref()
+                .map(|path| Saved::create(path, None))
+                .transpose()?,
+            Vec::new(),
+            Vec::new(),
+        );
         let result = self.sweep(&bench, &cases, saved.as_mut(), &mut rows, &mut baseline);
         if !rows.is_empty() {
             let trust = Trust {
@@ -233,9 +293,16 @@ impl Offload {
                 trust,
             };
             let kept = saved.map_or(Ok(()), Saved::finish);
-            self.output.print(|screen| views::offload::print(screen, &outcome))?;
+            self.output
+                .print(|screen| views::offload::print(screen, &outcome))?;
             kept?;
         }
-        result.map(|()| if stop.load(Relaxed) { ExitCode::from(INTERRUPTED) } else { ExitCode::SUCCESS })
+        result.map(|()| {
+            if stop.load(Relaxed) {
+                ExitCode::from(INTERRUPTED)
+            } else {
+                ExitCode::SUCCESS
+            }
+        })
     }
 }

@@ -47,25 +47,48 @@ pub fn failure(error: Error) -> Result<ExitCode> {
         // As a shell would exit.
         Error::Launch { ref cause, .. } => {
             say(&error.to_string());
-            Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+            Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }))
         }
-        Error::Event(EventError::Unknown { name, known }) => match near(&name, known.iter().map(String::as_str)) {
-            near if near.is_empty() => {
-                bail!("no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults")
+        Error::Event(EventError::Unknown { name, known }) => {
+            match near(&name, known.iter().map(String::as_str)) {
+                near if near.is_empty() => {
+                    bail!(
+                        "no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults"
+                    )
+                }
+                near => bail!("no event is named {name}. Near names: {}", near.join(", ")),
             }
-            near => bail!("no event is named {name}. Near names: {}", near.join(", ")),
-        },
+        }
         error => Err(error.into()),
     }
 }
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
-        let passed = self.settings.as_deref().map(serde_json::from_str).transpose()?;
-        let settings = passed.unwrap_or_else(|| Settings { pids: self.pid, ..self.flags.settings() });
-        let (output, rank) =
-            if self.settings.is_some() { (self.output, None) } else { crate::destination::of_rank(&self.output)? };
-        let options = Options { command: self.command, output, rank, settings };
+        let passed = self
+            .settings
+            .as_deref()
+            .map(serde_json::from_str)
+            .transpose()?;
+        let settings = passed.unwrap_or_else(|| Settings {
+            pids: self.pid,
+            ..self.flags.settings()
+        });
+        let (output, rank) = if self.settings.is_some() {
+            (self.output, None)
+        } else {
+            crate::destination::of_rank(&self.output)?
+        };
+        let options = Options {
+            command: self.command,
+            output,
+            rank,
+            settings,
+        };
         let outcome = match taillight_capture::record(&options, &say) {
             Ok(outcome) => outcome,
             Err(error) => return failure(error),
@@ -74,14 +97,23 @@ impl Record {
             announce(totals, &options);
         }
         let code = match outcome.command {
-            Some((_, Some(status))) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1),
+            Some((_, Some(status))) => status
+                .code()
+                .or(status.signal().map(|signal| 128 + signal))
+                .unwrap_or(1),
             Some((pid, None)) => {
-                say(&format!("the command is still running, untraced, as pid {pid}"));
+                say(&format!(
+                    "the command is still running, untraced, as pid {pid}"
+                ));
                 outcome.signal.map_or(1, |signal| 128 + signal)
             }
             None => 0,
         };
-        Ok(ExitCode::from(if code == 0 && outcome.totals.is_none() { 1 } else { code as u8 }))
+        Ok(ExitCode::from(if code == 0 && outcome.totals.is_none() {
+            1
+        } else {
+            code as u8
+        }))
     }
 }
 
@@ -90,7 +122,9 @@ fn announce(totals: &Totals, options: &Options) {
         // One rank speaks for all, and the report has each one's warnings.
         let folder = options.output.parent().unwrap_or(&options.output).display();
         return if rank.number == 0 {
-            say(&format!("each rank wrote its recording to {folder}. Next: taillight report {folder} --view ranks"))
+            say(&format!(
+                "each rank wrote its recording to {folder}. Next: taillight report {folder} --view ranks"
+            ))
         };
     }
 
@@ -121,7 +155,14 @@ fn announce(totals: &Totals, options: &Options) {
     ];
     let all = parts.into_iter().flatten().collect::<String>();
     let what = totals.windows.map_or(all.clone(), |windows| {
-        format!("histograms and {}, out of {all},", counted(windows as u64, "window", "windows"))
+        format!(
+            "histograms and {}, out of {all},",
+            counted(windows as u64, "window", "windows")
+        )
     });
-    say(&format!("wrote {what} to {} ({})", options.output.display(), bytes(totals.bytes)));
+    say(&format!(
+        "wrote {what} to {} ({})",
+        options.output.display(),
+        bytes(totals.bytes)
+    ));
 }

@@ -53,7 +53,9 @@ enum Order {
 
 /// Print what a recording shows
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  taillight report --view histogram --name eth_memif_rx --from 1s")]
+#[command(
+    after_help = "Example:\n  taillight report --view histogram --name eth_memif_rx --from 1s"
+)]
 pub struct Report {
     /// What to show
     #[arg(long, value_enum, default_value = "summary")]
@@ -83,7 +85,9 @@ impl Report {
     pub fn run(self) -> Result<ExitCode> {
         match self.view {
             View::Histogram if self.input.selection.name.is_none() => {
-                bail!("--view histogram needs --name. --view calls and --view requests list the names")
+                bail!(
+                    "--view histogram needs --name. --view calls and --view requests list the names"
+                )
             }
             View::Samples if !matches!(self.sort, None | Some(Order::Total | Order::Own)) => {
                 bail!("--view samples sorts by self or total")
@@ -98,27 +102,44 @@ impl Report {
             _ => {}
         }
         let study = self.input.open()?;
-        let bounded = self.top.or((self.output.format() == Format::Text).then_some(TEXT_ROWS));
+        let bounded = self
+            .top
+            .or((self.output.format() == Format::Text).then_some(TEXT_ROWS));
         self.output.print(|screen| match self.view {
-            View::Summary => views::summary::print(screen, &summary::summary(&study), &self.input.words(), self.top),
+            View::Summary => views::summary::print(
+                screen,
+                &summary::summary(&study),
+                &self.input.words(),
+                self.top,
+            ),
             View::Requests => views::requests::print(screen, &requests::requests(&study), self.top),
             View::Calls => views::calls::print(screen, &self.calls(&study)),
-            View::Tree if self.samples || self.input.selection.event.is_some() || !study.has_calls() => {
+            View::Tree
+                if self.samples || self.input.selection.event.is_some() || !study.has_calls() =>
+            {
                 views::tree::print(screen, &tree::of_samples(&study, self.by_thread), bounded)
             }
             View::Tree => views::tree::print(screen, &tree::tree(&study, self.by_thread), bounded),
             View::Samples => {
                 let mut samples = samples::samples(&study);
                 if let Some(Order::Total) = self.sort {
-                    samples.rows.sort_by(|a, b| b.total_share.total_cmp(&a.total_share));
+                    samples
+                        .rows
+                        .sort_by(|a, b| b.total_share.total_cmp(&a.total_share));
                 }
                 views::samples::print(screen, &samples, bounded)
             }
             View::Ranks => views::ranks::print(screen, &ranks::ranks(&study), self.top),
             View::Threads => views::threads::print(screen, &threads::threads(&study), bounded),
-            View::Counters => views::counters::print(screen, &counters::counters(&study, self.by_thread), self.top),
+            View::Counters => views::counters::print(
+                screen,
+                &counters::counters(&study, self.by_thread),
+                self.top,
+            ),
             View::Syscalls => views::syscalls::print(screen, &syscalls::syscalls(&study), self.top),
-            View::Histogram => views::histogram::print(screen, &histogram::histogram(&study, self.top)),
+            View::Histogram => {
+                views::histogram::print(screen, &histogram::histogram(&study, self.top))
+            }
             View::Events => views::events::print(screen, &study, self.top),
         })?;
         Ok(ExitCode::SUCCESS)

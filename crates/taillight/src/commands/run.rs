@@ -12,7 +12,9 @@ use crate::console::say;
 ///
 /// The command takes this process's place, and keeps its pid.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  taillight run -- ./server &\n  taillight record -p $! --duration 10s")]
+#[command(
+    after_help = "Example:\n  taillight run -- ./server &\n  taillight record -p $! --duration 10s"
+)]
 pub struct Run {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]

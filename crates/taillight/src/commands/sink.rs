@@ -36,7 +36,12 @@ pub struct Sink {
     #[arg(long, value_name = "FILE", requires = "cert", help_heading = "QUIC")]
     key: Option<PathBuf>,
     /// Write the self-signed certificate here, for `load --ca`
-    #[arg(long, value_name = "FILE", conflicts_with = "cert", help_heading = "QUIC")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with = "cert",
+        help_heading = "QUIC"
+    )]
     write_cert: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
@@ -44,9 +49,15 @@ pub struct Sink {
 
 fn described(counts: &Counts) -> String {
     let parts = [
-        Some(format!("Received {} ({})", counted(counts.received, "message", "messages"), bytes(counts.bytes))),
+        Some(format!(
+            "Received {} ({})",
+            counted(counts.received, "message", "messages"),
+            bytes(counts.bytes)
+        )),
         counts.rate_per_s.map(|it| format!(" at {}", rate(it))),
-        counts.connections.map(|it| format!(" over {}", counted(it, "connection", "connections"))),
+        counts
+            .connections
+            .map(|it| format!(" over {}", counted(it, "connection", "connections"))),
         (counts.echoed > 0).then(|| format!(", and echoed {}", count(counts.echoed))),
     ];
     parts.into_iter().flatten().collect()
@@ -54,7 +65,10 @@ fn described(counts: &Counts) -> String {
 
 impl Sink {
     pub fn run(self) -> Result<ExitCode> {
-        let tls = self.network.tls(&self.address, self.retry || self.cert.is_some() || self.write_cert.is_some())?;
+        let tls = self.network.tls(
+            &self.address,
+            self.retry || self.cert.is_some() || self.write_cert.is_some(),
+        )?;
         let options = Options {
             address: self.address,
             is_echo: self.network.is_echo(),
@@ -68,11 +82,20 @@ impl Sink {
         };
         let (stop, bar) = (interruption()?, progress(None, ""));
         let listening = |address: std::net::SocketAddr| {
-            say(&format!("listening on {}", Address { port: address.port(), ..options.address.clone() }))
+            say(&format!(
+                "listening on {}",
+                Address {
+                    port: address.port(),
+                    ..options.address.clone()
+                }
+            ))
         };
-        let counts = serve(&options, &stop, listening, |counts| bar.set_message(described(counts)))?;
+        let counts = serve(&options, &stop, listening, |counts| {
+            bar.set_message(described(counts))
+        })?;
         drop(bar);
-        self.output.print(|screen| views::load::sunk(screen, &counts, &described(&counts)))?;
+        self.output
+            .print(|screen| views::load::sunk(screen, &counts, &described(&counts)))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -41,9 +41,13 @@ impl View {
 }
 
 pub fn announce(page: &Path, opens: bool) {
-    let Some(file) = page.metadata().ok().filter(|it| it.is_file()) else { return };
+    let Some(file) = page.metadata().ok().filter(|it| it.is_file()) else {
+        return;
+    };
     say(&format!("wrote {} ({})", page.display(), bytes(file.len())));
-    let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+    let has_display = ["DISPLAY", "WAYLAND_DISPLAY"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
     if opens
         && has_display
         && std::io::stderr().is_terminal()

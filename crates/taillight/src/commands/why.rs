@@ -28,7 +28,8 @@ pub struct Why {
 impl Why {
     pub fn run(self) -> Result<ExitCode> {
         let why = why(&self.input.open()?, self.top as usize);
-        self.output.print(|screen| views::why::print(screen, &why, &self.input.words()))?;
+        self.output
+            .print(|screen| views::why::print(screen, &why, &self.input.words()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

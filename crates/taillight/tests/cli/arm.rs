@@ -7,7 +7,10 @@ use crate::sandbox::{Report, Sandbox, TRACED, skip};
 #[test]
 fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
     let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/arm");
-    if !std::path::Path::new(built).join("aarch64-unknown-linux-gnu/debug/taillight").exists() {
+    if !std::path::Path::new(built)
+        .join("aarch64-unknown-linux-gnu/debug/taillight")
+        .exists()
+    {
         return skip("scripts/test has not made the AArch64 build");
     }
     let sandbox = Sandbox::privileged();
@@ -33,8 +36,10 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
          timeout 400 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -icount shift=0,sleep=off -nic none -m 1G -nographic -no-reboot \
            -kernel {built}/guest/boot/vmlinuz* -initrd initrd -append 'quiet loglevel=0 panic=-1 PATH=/bin'"
     )).out;
-    let results: HashMap<_, _> =
-        console.lines().filter_map(|line| line.strip_prefix("result ")?.split_once(' ')).collect();
+    let results: HashMap<_, _> = console
+        .lines()
+        .filter_map(|line| line.strip_prefix("result ")?.split_once(' '))
+        .collect();
     let result = |name: &str| {
         Report(
             results
@@ -44,23 +49,41 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         )
     };
     let share = |tree: &Report, end: &str| -> f64 {
-        let rows =
-            tree.rows().iter().filter(|row| row["path"][0] == "_start" && row["path"].to_string().ends_with(end));
+        let rows = tree
+            .rows()
+            .iter()
+            .filter(|row| row["path"][0] == "_start" && row["path"].to_string().ends_with(end));
         rows.map(|row| row["share"].as_f64().unwrap()).sum()
     };
 
-    for name in ["record-cycles", "record-instructions", "embedded-cycles", "embedded-instructions", "timer"] {
+    for name in [
+        "record-cycles",
+        "record-instructions",
+        "embedded-cycles",
+        "embedded-instructions",
+        "timer",
+    ] {
         let tree = result(name);
         assert!(
-            share(&tree, r#""main","outer","inner","loop"]"#) > 0.5 && share(&tree, r#""on_signal","loop"]"#) > 0.03,
+            share(&tree, r#""main","outer","inner","loop"]"#) > 0.5
+                && share(&tree, r#""on_signal","loop"]"#) > 0.03,
             "{name}: {}",
             tree.0
         );
-        assert!(name.strip_prefix("record-").is_none_or(|event| tree.0["trust"]["event"] == event));
+        assert!(
+            name.strip_prefix("record-")
+                .is_none_or(|event| tree.0["trust"]["event"] == event)
+        );
     }
     let counters = result("counters");
-    let counted = counters.0["functions"][0]["counts"]["instructions"].as_f64().unwrap();
-    assert!(counters.0["functions"][0]["name"] == "loop" && (counted / 400e6 - 1.0).abs() < 0.05, "{}", counters.0);
+    let counted = counters.0["functions"][0]["counts"]["instructions"]
+        .as_f64()
+        .unwrap();
+    assert!(
+        counters.0["functions"][0]["name"] == "loop" && (counted / 400e6 - 1.0).abs() < 0.05,
+        "{}",
+        counters.0
+    );
 
     // The same programs, built for this machine, are the reference.
     for (name, view, fields) in [
@@ -72,17 +95,29 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         sandbox.record_all(&format!("./{name}"));
         let sorted = |report: Report| {
             std::collections::BTreeSet::from_iter(
-                report.rows().iter().map(|row| fields.map(|field| row[field].to_string())),
+                report
+                    .rows()
+                    .iter()
+                    .map(|row| fields.map(|field| row[field].to_string())),
             )
         };
-        assert_eq!(sorted(result(name)), sorted(sandbox.report(&format!("--view {view}"))));
+        assert_eq!(
+            sorted(result(name)),
+            sorted(sandbox.report(&format!("--view {view}")))
+        );
     }
     // This kernel is too old to forbid swapping events, so the uprobes are anchored.
     let probed = result("probed");
-    assert!(probed.count("probed") == 63 && probed.warnings().contains("before Linux 6.12"), "{}", probed.0);
+    assert!(
+        probed.count("probed") == 63 && probed.warnings().contains("before Linux 6.12"),
+        "{}",
+        probed.0
+    );
     let muted = result("muted");
     assert!(
-        muted.row("hot")["muted"] == true && muted.count("cold") == 2 && !muted.warnings().contains("patched"),
+        muted.row("hot")["muted"] == true
+            && muted.count("cold") == 2
+            && !muted.warnings().contains("patched"),
         "{}",
         muted.0
     );

@@ -8,24 +8,47 @@ fn every_thread_of_each_process_is_sampled_and_detaching_leaves_them_as_they_wer
     sandbox.compile("gcc", "storm", "-O2");
     let mut storms = [(); 2].map(|()| sandbox.start("./storm"));
     let [first, second] = storms.each_ref().map(|storm| storm.child.id());
-    let look = format!("cd /proc/{first}; cat maps; ls fd task; grep -E '^(Sig[BIC]|Tracer|Cpus)' status");
+    let look =
+        format!("cd /proc/{first}; cat maps; ls fd task; grep -E '^(Sig[BIC]|Tracer|Cpus)' status");
     let before = sandbox.ok(&look).out;
-    sandbox.ok(&format!("taillight record -p {first},{second} -- sleep 0.5"));
+    sandbox.ok(&format!(
+        "taillight record -p {first},{second} -- sleep 0.5"
+    ));
     assert_eq!(sandbox.ok(&look).out, before);
 
     let threads = sandbox.report("--view threads");
     let mut seen: Vec<_> = threads
         .rows()
         .iter()
-        .map(|row| (row["pid"].as_u64().unwrap() as u32, row["thread"].as_str().unwrap()))
+        .map(|row| {
+            (
+                row["pid"].as_u64().unwrap() as u32,
+                row["thread"].as_str().unwrap(),
+            )
+        })
         .collect();
     seen.sort_by_key(|it| (it.0 == second, it.1));
-    assert_eq!(seen, [(first, "poller"), (first, "storm"), (second, "poller"), (second, "storm")]);
+    assert_eq!(
+        seen,
+        [
+            (first, "poller"),
+            (first, "storm"),
+            (second, "poller"),
+            (second, "storm")
+        ]
+    );
     assert!(threads.rows()[3]["blocked_ns"].as_u64() > Some(400_000_000));
 
     // Names outlast the file.
-    sandbox.ok(&format!("rm storm; taillight record -p {second} --duration 300ms"));
-    assert!(sandbox.report("--view samples").figure("poll_device", "total") > 0.0);
+    sandbox.ok(&format!(
+        "rm storm; taillight record -p {second} --duration 300ms"
+    ));
+    assert!(
+        sandbox
+            .report("--view samples")
+            .figure("poll_device", "total")
+            > 0.0
+    );
     for storm in &mut storms {
         storm.release();
         assert_eq!((storm.line().as_str(), storm.code()), ("done", Some(0)));
@@ -37,22 +60,35 @@ fn what_an_attached_process_starts_is_followed_and_its_end_ends_the_recording() 
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "frames", "-O2");
     let mut program = sandbox.start("./frames others wait");
-    let mut recorder = sandbox.start(&format!("sh -c 'echo ready; exec taillight record -p {}'", program.child.id()));
+    let mut recorder = sandbox.start(&format!(
+        "sh -c 'echo ready; exec taillight record -p {}'",
+        program.child.id()
+    ));
     wait_until(|| sandbox.path("taillight.tl").exists());
     program.release();
     assert_eq!(recorder.code(), Some(0));
     let samples = sandbox.report("--view samples");
-    assert!(["in_thread", "in_child"].iter().all(|name| samples.figure(name, "total_share") > 0.3));
+    assert!(
+        ["in_thread", "in_child"]
+            .iter()
+            .all(|name| samples.figure(name, "total_share") > 0.3)
+    );
 }
 
 #[test]
 fn a_missing_or_forbidden_pid_gives_the_cause_and_the_remedy() {
     let sandbox = Sandbox::new();
-    assert_has(&sandbox.fails("taillight record -p 4194304", 1), &["no such process", "pgrep"]);
+    assert_has(
+        &sandbox.fails("taillight record -p 4194304", 1),
+        &["no such process", "pgrep"],
+    );
     if !is_root() {
         return skip("only root can start another user's process");
     }
     let other = Sandbox::privileged().start("sh -c 'echo ready; exec cat'");
-    assert_has(&sandbox.fails(&format!("taillight record -p {}", other.child.id()), 1), &["belongs to user 0", "sudo"]);
+    assert_has(
+        &sandbox.fails(&format!("taillight record -p {}", other.child.id()), 1),
+        &["belongs to user 0", "sudo"],
+    );
     assert!(!sandbox.path("taillight.tl").exists());
 }

@@ -8,7 +8,10 @@ use crate::sandbox::{Report, Sandbox, assert_has, fields, wait_until};
 
 #[track_caller]
 fn row<'a>(report: &'a Report, side: u64, name: &str, metric: &str) -> &'a Value {
-    let found = report.rows().iter().find(|row| row["side"] == side && row["name"] == name && row["metric"] == metric);
+    let found = report
+        .rows()
+        .iter()
+        .find(|row| row["side"] == side && row["name"] == name && row["metric"] == metric);
     found.unwrap_or_else(|| panic!("no {name} {metric} in {}", report.0))
 }
 
@@ -16,24 +19,46 @@ fn row<'a>(report: &'a Report, side: u64, name: &str, metric: &str) -> &'a Value
 fn batching_takes_time_out_of_ioctl_and_limiting_polls_costs_latency() {
     let sandbox = Sandbox::new();
     sandbox.ok("taillight header >taillight.h");
-    for (name, flags) in [("plain", ""), ("batched", "-DBATCH=32"), ("limited", "-DPOLL_US=20000")] {
-        sandbox.ok(&format!("gcc -O2 -Wall -Wextra -Werror -I. {flags} $EXAMPLES/emulator.c -o {name}"));
+    for (name, flags) in [
+        ("plain", ""),
+        ("batched", "-DBATCH=32"),
+        ("limited", "-DPOLL_US=20000"),
+    ] {
+        sandbox.ok(&format!(
+            "gcc -O2 -Wall -Wextra -Werror -I. {flags} $EXAMPLES/emulator.c -o {name}"
+        ));
     }
-    let report =
-        sandbox.json("compare --runs 12 -e cpu-timer -L build plain,batched,limited './{build}' --html out.html");
-    assert_eq!(fields(&report.rows()[0]), "name metric before after ratio ci verdict runs_needed of side");
+    let report = sandbox.json(
+        "compare --runs 12 -e cpu-timer -L build plain,batched,limited './{build}' --html out.html",
+    );
+    assert_eq!(
+        fields(&report.rows()[0]),
+        "name metric before after ratio ci verdict runs_needed of side"
+    );
     assert_eq!(row(&report, 1, "run", "cpu_ns")["verdict"], "faster");
     assert_eq!(
-        (&report.rows()[2]["name"], &report.rows()[2]["of"], &report.rows()[2]["verdict"]),
+        (
+            &report.rows()[2]["name"],
+            &report.rows()[2]["of"],
+            &report.rows()[2]["verdict"]
+        ),
         (&"ioctl".into(), &"syscall".into(), &"faster".into())
     );
     assert_eq!(row(&report, 2, "interrupt", "p50_ns")["verdict"], "slower");
     let again = sandbox.json("diff taillight-compare/1 taillight-compare/2");
-    assert_eq!(row(&again, 1, "run", "wall_ns")["ratio"], row(&report, 1, "run", "wall_ns")["ratio"]);
+    assert_eq!(
+        row(&again, 1, "run", "wall_ns")["ratio"],
+        row(&report, 1, "run", "wall_ns")["ratio"]
+    );
     assert!(!again.warnings().contains("take turns"));
     assert_has(
         &sandbox.consume("page.js", &["out.html", "read"]),
-        &["./batched", "ioctl (system call)", "much less after", "./plain: "],
+        &[
+            "./batched",
+            "ioctl (system call)",
+            "much less after",
+            "./plain: ",
+        ],
     );
     sandbox.ok("taillight view taillight-compare/1");
 }
@@ -44,11 +69,22 @@ fn a_clear_verdict_stops_the_runs_and_sets_the_exit_status() {
     let ran = sandbox
         .run("taillight compare --fail-if-slower 5% --markdown -p 'echo >>prepared' -w 2 'true | true' 'sleep 0.3'");
     assert_eq!(ran.code, Some(3), "{}", ran.err);
-    assert_has(&ran.out, &["**sleep 0.3 is slower than true \\| true.**", "| wall time |"]);
-    let runs = sandbox.number("ls taillight-compare/1 | wc -l");
-    assert!([7.0, 14.0, 28.0].contains(&runs) && sandbox.number("wc -l <prepared") == 2.0 * (runs + 2.0));
     assert_has(
-        &sandbox.ok("taillight diff taillight-compare/2 taillight-compare/1 --fail-if-slower 5%").out,
+        &ran.out,
+        &[
+            "**sleep 0.3 is slower than true \\| true.**",
+            "| wall time |",
+        ],
+    );
+    let runs = sandbox.number("ls taillight-compare/1 | wc -l");
+    assert!(
+        [7.0, 14.0, 28.0].contains(&runs)
+            && sandbox.number("wc -l <prepared") == 2.0 * (runs + 2.0)
+    );
+    assert_has(
+        &sandbox
+            .ok("taillight diff taillight-compare/2 taillight-compare/1 --fail-if-slower 5%")
+            .out,
         &["is faster than"],
     );
 }
@@ -57,7 +93,11 @@ fn a_clear_verdict_stops_the_runs_and_sets_the_exit_status() {
 fn every_side_mutes_the_same_functions() {
     let sandbox = Sandbox::with("hot");
     let report = sandbox.json("compare --runs 2 './hot timed 0.2' './hot timed 0.0001'");
-    assert!(!report.warnings().contains("different"), "{}", report.warnings());
+    assert!(
+        !report.warnings().contains("different"),
+        "{}",
+        report.warnings()
+    );
     for side in ["1", "2"] {
         let calls = sandbox.report(&format!("taillight-compare/{side} --view calls"));
         assert!(calls.count("cold") == 4 && !calls.names().contains(&"hot"));
@@ -78,20 +118,35 @@ fn a_command_that_fails_or_hangs_stops_it_and_the_finished_runs_are_kept() {
     let ran = sandbox
         .run("taillight compare true 'echo >>runs; test $(wc -l <runs) -lt 4 || { seq 99; echo broken; exit 7; }'");
     assert_eq!(ran.code, Some(7));
-    assert_has(&ran.err, &["status 7", "  99\n", "broken", "2 finished runs"]);
-    assert_eq!(sandbox.json("diff taillight-compare/1 taillight-compare/2").0["sides"][1]["runs"], 2);
+    assert_has(
+        &ran.err,
+        &["status 7", "  99\n", "broken", "2 finished runs"],
+    );
+    assert_eq!(
+        sandbox
+            .json("diff taillight-compare/1 taillight-compare/2")
+            .0["sides"][1]["runs"],
+        2
+    );
     let ran = sandbox.run("taillight compare --timeout 3s true 'echo stuck; sleep 600'");
     assert_eq!(ran.code, Some(124));
     assert_has(&ran.err, &["--timeout", "stuck"]);
     assert!(sandbox.path("taillight-compare.old/2/000002.tl").exists());
-    assert_has(&sandbox.fails("taillight compare -o . true true", 1), &["holds other files"]);
-    assert_has(&sandbox.fails("taillight compare -L n 1,2 true", 1), &["{n}"]);
+    assert_has(
+        &sandbox.fails("taillight compare -o . true true", 1),
+        &["holds other files"],
+    );
+    assert_has(
+        &sandbox.fails("taillight compare -L n 1,2 true", 1),
+        &["{n}"],
+    );
 }
 
 #[test]
 fn ctrl_c_reports_the_rounds_so_far() {
     let sandbox = Sandbox::new();
-    let mut running = sandbox.start("sh -c 'echo ready; exec taillight compare --runs 10000 true true'");
+    let mut running =
+        sandbox.start("sh -c 'echo ready; exec taillight compare --runs 10000 true true'");
     wait_until(|| sandbox.path("taillight-compare/2/000003.tl").exists());
     running.signal("INT");
     assert_has(&running.line(), &["true"]);
@@ -105,18 +160,42 @@ fn diff_says_what_makes_a_comparison_unsure_or_unfair() {
     sandbox.ok("taillight record -o a ./work 0 && taillight record -F 499 -o b ./work 300");
     let report = sandbox.json("diff a b");
     assert_eq!(
-        (&report.rows()[0]["verdict"], &report.rows()[0]["ci"], &report.rows()[2]["name"]),
+        (
+            &report.rows()[0]["verdict"],
+            &report.rows()[0]["ci"],
+            &report.rows()[2]["name"]
+        ),
         (&"inconclusive".into(), &Value::Null, &"parse".into())
     );
-    assert_has(&report.warnings(), &["noise between runs is unknown", "different settings: -F"]);
-    assert_eq!(sandbox.run("taillight diff a b --fail-if-slower 5%").code, Some(1));
-    for (side, name, count) in [("old", "f", 1000), ("same", "f", 1005), ("other", "g", 2000)] {
+    assert_has(
+        &report.warnings(),
+        &["noise between runs is unknown", "different settings: -F"],
+    );
+    assert_eq!(
+        sandbox.run("taillight diff a b --fail-if-slower 5%").code,
+        Some(1)
+    );
+    for (side, name, count) in [
+        ("old", "f", 1000),
+        ("same", "f", 1005),
+        ("other", "g", 2000),
+    ] {
         fs::create_dir(sandbox.path(side)).unwrap();
         (0..5).for_each(|run| {
-            fs::write(sandbox.path(&format!("{side}/{run}")), format!("main;{name} {}\n", count + run)).unwrap()
+            fs::write(
+                sandbox.path(&format!("{side}/{run}")),
+                format!("main;{name} {}\n", count + run),
+            )
+            .unwrap()
         });
     }
     assert_eq!(sandbox.json("diff old same").rows()[0]["verdict"], "same");
-    assert_has(&sandbox.json("diff old other").warnings(), &["nothing in common"]);
-    assert_has(&sandbox.fails("taillight diff a old", 1), &["nothing in common"]);
+    assert_has(
+        &sandbox.json("diff old other").warnings(),
+        &["nothing in common"],
+    );
+    assert_has(
+        &sandbox.fails("taillight diff a old", 1),
+        &["nothing in common"],
+    );
 }

@@ -27,12 +27,27 @@ fn perfetto_finds_the_calls_requests_counters_and_states() {
         "select count(*) from stats where severity != 'info' and value > 0",
     ];
     let (calls, threads) = (sandbox.calls(), sandbox.report("--view threads"));
-    let running = threads.rows().iter().map(|row| row["cpu_ns"].as_f64().unwrap()).sum();
-    let slowest = sandbox.report("--view requests").figure("compress", "max_ns");
-    let expected = [calls.figure("heavy", "count"), calls.figure("heavy", "raw_total_ns"), slowest, running, 1.0, 0.0];
+    let running = threads
+        .rows()
+        .iter()
+        .map(|row| row["cpu_ns"].as_f64().unwrap())
+        .sum();
+    let slowest = sandbox
+        .report("--view requests")
+        .figure("compress", "max_ns");
+    let expected = [
+        calls.figure("heavy", "count"),
+        calls.figure("heavy", "raw_total_ns"),
+        slowest,
+        running,
+        1.0,
+        0.0,
+    ];
     assert_eq!(numbers(&sandbox.consume("perfetto.js", &queries)), expected);
     assert_has(
-        &sandbox.ok("taillight export --format perfetto --max-events 100 -o trace").err,
+        &sandbox
+            .ok("taillight export --format perfetto --max-events 100 -o trace")
+            .err,
         &["left out", "100 events"],
     );
 }
@@ -43,17 +58,35 @@ fn pprof_and_speedscope_agree_with_the_report() {
     sandbox
         .ok("taillight export --format pprof -o calls.pb && taillight export --format pprof --samples -o samples.pb");
     let flat = |flags: &str| {
-        sandbox.number(&format!("go tool pprof -top {flags} | awk '$6 == \"heavy\" {{ printf \"%d\", $1 }}'"))
+        sandbox.number(&format!(
+            "go tool pprof -top {flags} | awk '$6 == \"heavy\" {{ printf \"%d\", $1 }}'"
+        ))
     };
-    let (calls, own) = (sandbox.calls(), sandbox.report("--view samples").figure("heavy", "self"));
-    assert_eq!(flat("-sample_index calls calls.pb"), calls.figure("heavy", "count"));
-    assert_eq!(flat("-sample_index wall -unit ns calls.pb"), calls.figure("heavy", "self_ns"));
+    let (calls, own) = (
+        sandbox.calls(),
+        sandbox.report("--view samples").figure("heavy", "self"),
+    );
+    assert_eq!(
+        flat("-sample_index calls calls.pb"),
+        calls.figure("heavy", "count")
+    );
+    assert_eq!(
+        flat("-sample_index wall -unit ns calls.pb"),
+        calls.figure("heavy", "self_ns")
+    );
     assert_eq!(flat("-sample_index samples samples.pb"), own);
     sandbox.ok("taillight export --format folded --samples -o stacks.txt");
-    assert_eq!(sandbox.report("stacks.txt --view samples").figure("heavy", "self"), own);
+    assert_eq!(
+        sandbox
+            .report("stacks.txt --view samples")
+            .figure("heavy", "self"),
+        own
+    );
     let table = sandbox.consume("speedscope.js", &["stacks.txt"]);
     assert!(
-        table.lines().any(|row| row.ends_with(" heavy") && row.contains(&format!(") {own} ("))),
+        table
+            .lines()
+            .any(|row| row.ends_with(" heavy") && row.contains(&format!(") {own} ("))),
         "{own} in {table}"
     );
 }
@@ -69,8 +102,17 @@ fn duckdb_reads_the_tables_and_the_filters_apply() {
         "select max(id) from 'all/requests.parquet'",
         "select count(distinct name) from 'part/events.parquet'",
     ];
-    let (calls, own) = (sandbox.calls(), sandbox.report("--view samples").figure("heavy", "self"));
-    let expected = [calls.figure("heavy", "raw_total_ns"), calls.figure("heavy", "count"), own, u64::MAX as f64, 1.0];
+    let (calls, own) = (
+        sandbox.calls(),
+        sandbox.report("--view samples").figure("heavy", "self"),
+    );
+    let expected = [
+        calls.figure("heavy", "raw_total_ns"),
+        calls.figure("heavy", "count"),
+        own,
+        u64::MAX as f64,
+        1.0,
+    ];
     assert_eq!(numbers(&sandbox.consume("query.py", &queries)), expected);
 }
 
@@ -81,7 +123,10 @@ fn a_window_cut_into_a_recording_reports_as_the_window_did() {
     let window = format!("--from {half}ns --to {}ns", half + half / 2);
     sandbox.ok(&format!("taillight export --format tl -o whole.tl && taillight export --format tl {window} -o cut.tl"));
     for view in ["calls", "samples", "requests", "threads"] {
-        assert_eq!(sandbox.report(&format!("--view {view} whole.tl")).0, sandbox.report(&format!("--view {view}")).0);
+        assert_eq!(
+            sandbox.report(&format!("--view {view} whole.tl")).0,
+            sandbox.report(&format!("--view {view}")).0
+        );
     }
     for view in ["calls", "samples", "threads"] {
         assert_eq!(

@@ -5,7 +5,13 @@ use serde_json::Value;
 use crate::sandbox::{Sandbox, TRACED, assert_has, wait_until};
 
 fn saved(sandbox: &Sandbox, reason: &str) -> Vec<Value> {
-    sandbox.report("").0["saved"].as_array().unwrap().iter().filter(|it| it["reason"] == reason).cloned().collect()
+    sandbox.report("").0["saved"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["reason"] == reason)
+        .cloned()
+        .collect()
 }
 
 #[test]
@@ -14,17 +20,25 @@ fn slow_ones_are_saved_with_controls_and_the_histogram_has_all() {
     let said = sandbox
         .ok("taillight record --lossless --flight 8M --trigger 'get > 25 ms' --trigger 'handel>1s' ./service 10000")
         .err;
-    assert_has(&said, &["named handel", "Near names: handle", "wrote histograms and"]);
+    assert_has(
+        &said,
+        &["named handel", "Near names: handle", "wrote histograms and"],
+    );
     assert_eq!(sandbox.report("--view requests").count("get"), 30_000);
     let why = sandbox.json("why --top 1000");
     for id in [10_000, 20_000, 30_000] {
         let row = why.rows().iter().find(|row| row["id"] == id).unwrap();
         assert_has(&row["causes"].to_string(), &["blocked", "sync_disk"]);
     }
-    assert!(!why.0["typical"].as_array().unwrap().is_empty() && why.0["subject"]["count"] == 30_000);
+    assert!(
+        !why.0["typical"].as_array().unwrap().is_empty() && why.0["subject"]["count"] == 30_000
+    );
 
     sandbox.ok("taillight record --lossless --trigger 'leaf>100s' ./service 99999");
-    assert_eq!((sandbox.calls().rows().len(), saved(&sandbox, "slow").len()), (0, 0));
+    assert_eq!(
+        (sandbox.calls().rows().len(), saved(&sandbox, "slow").len()),
+        (0, 0)
+    );
     assert!(sandbox.report("--view histogram --name leaf").count("leaf") >= 30_000);
     assert!(sandbox.path("taillight.tl").metadata().unwrap().len() < 100_000);
 }
@@ -33,7 +47,12 @@ fn slow_ones_are_saved_with_controls_and_the_histogram_has_all() {
 fn a_signal_the_program_and_a_crash_each_save_a_window() {
     let sandbox = Sandbox::with_probes("service", TRACED);
     let mut recorder = sandbox.start("taillight record --flight 4M ./service");
-    wait_until(|| sandbox.run("taillight report --view requests | grep get").code == Some(0));
+    wait_until(|| {
+        sandbox
+            .run("taillight report --view requests | grep get")
+            .code
+            == Some(0)
+    });
     recorder.signal("USR1");
     wait_until(|| saved(&sandbox, "signal").len() == 1);
     recorder.tell("t");
@@ -42,7 +61,10 @@ fn a_signal_the_program_and_a_crash_each_save_a_window() {
     recorder.tell("c");
     assert_eq!(recorder.code(), Some(134));
     assert_eq!(saved(&sandbox, "crash")[0]["name"], "SIGABRT");
-    assert_has(&sandbox.ok("taillight report").out, &["a crash: SIGABRT", "cut short", "main"]);
+    assert_has(
+        &sandbox.ok("taillight report").out,
+        &["a crash: SIGABRT", "cut short", "main"],
+    );
 }
 
 #[test]
@@ -58,5 +80,8 @@ fn a_bad_trigger_says_how_to_write_one() {
         assert_eq!(ran.code, Some(2));
         assert_has(&ran.err, &[help]);
     }
-    assert_has(&sandbox.fails("taillight record --flight 1M -o /dev/null true", 1), &["regular file"]);
+    assert_has(
+        &sandbox.fails("taillight record --flight 1M -o /dev/null true", 1),
+        &["regular file"],
+    );
 }

@@ -13,7 +13,11 @@ fn samples(report: &Report) -> f64 {
 
 fn with_split() -> Sandbox {
     let sandbox = Sandbox::privileged();
-    sandbox.compile("gcc", "split", "-O2 -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer");
+    sandbox.compile(
+        "gcc",
+        "split",
+        "-O2 -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer",
+    );
     sandbox
 }
 
@@ -29,33 +33,55 @@ fn perf_data_of_each_kind_has_the_samples_that_perf_reports() {
         "--call-graph dwarf -z -o - >",
         "-e page-faults:u --switch-events -d",
     ] {
-        let (flags, output) =
-            flags.split_once("-o").map_or((flags, "-o ".into()), |(flags, rest)| (flags, format!("-o {rest}")));
-        sandbox.ok(&format!("{PERF} {flags} {output}perf.data sh -c './split 0.1 3; ./split 0.1 3'"));
+        let (flags, output) = flags
+            .split_once("-o")
+            .map_or((flags, "-o ".into()), |(flags, rest)| {
+                (flags, format!("-o {rest}"))
+            });
+        sandbox.ok(&format!(
+            "{PERF} {flags} {output}perf.data sh -c './split 0.1 3; ./split 0.1 3'"
+        ));
         let (ours, theirs) = (
             sandbox.report("perf.data --view samples"),
-            sandbox.ok("perf report -i perf.data --stdio -n --no-children -g none --sort sym").out,
+            sandbox
+                .ok("perf report -i perf.data --stdio -n --no-children -g none --sort sym")
+                .out,
         );
-        let counts =
-            theirs.split("page-faults").next().unwrap().lines().filter(|line| !line.starts_with('#')).filter_map(
-                |line| {
-                    let words: Vec<_> = line.split_whitespace().collect();
-                    Some((*words.last()?, words.get(1)?.parse::<f64>().ok()?))
-                },
-            );
-        assert_eq!(samples(&ours), counts.clone().map(|it| it.1).sum::<f64>(), "{flags}");
+        let counts = theirs
+            .split("page-faults")
+            .next()
+            .unwrap()
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .filter_map(|line| {
+                let words: Vec<_> = line.split_whitespace().collect();
+                Some((*words.last()?, words.get(1)?.parse::<f64>().ok()?))
+            });
+        assert_eq!(
+            samples(&ours),
+            counts.clone().map(|it| it.1).sum::<f64>(),
+            "{flags}"
+        );
         assert!(
-            counts.clone().any(|it| it == ("heavy", ours.figure("heavy", "self"))) && ours.is_complete(),
+            counts
+                .clone()
+                .any(|it| it == ("heavy", ours.figure("heavy", "self")))
+                && ours.is_complete(),
             "{flags}"
         );
         if flags.contains("-g") {
             assert!(
-                ours.figure("main", "total") >= ours.figure("heavy", "self") + ours.figure("light", "self"),
+                ours.figure("main", "total")
+                    >= ours.figure("heavy", "self") + ours.figure("light", "self"),
                 "{flags}"
             );
         }
     }
-    let piped = sandbox.ok(&format!("{PERF} -g -o - ./split 0.1 | taillight report - --view tree")).out;
+    let piped = sandbox
+        .ok(&format!(
+            "{PERF} -g -o - ./split 0.1 | taillight report - --view tree"
+        ))
+        .out;
     assert_has(&piped, &["main", "heavy"]);
 }
 
@@ -65,11 +91,17 @@ fn a_cut_perf_data_file_gives_what_is_whole_and_a_rebuilt_program_gives_no_names
     sandbox.ok(&format!(
         "{PERF} --call-graph dwarf -o perf.data ./split 0.3 && head -c $(($(stat -c %s perf.data) / 2)) perf.data >cut"
     ));
-    let (whole, cut) = (sandbox.report("perf.data --view samples"), sandbox.report("cut --view samples"));
+    let (whole, cut) = (
+        sandbox.report("perf.data --view samples"),
+        sandbox.report("cut --view samples"),
+    );
     assert!((0.3..0.7).contains(&(samples(&cut) / samples(&whole))) && !cut.is_complete());
     assert_has(&cut.warnings(), &["cut short"]);
     sandbox.compile("gcc", "split", "-O1");
-    assert_has(&sandbox.report("perf.data --view samples").warnings(), &["split gives no names", "another build id"]);
+    assert_has(
+        &sandbox.report("perf.data --view samples").warnings(),
+        &["split gives no names", "another build id"],
+    );
 }
 
 #[test]
@@ -80,7 +112,11 @@ fn unsupported_variants_and_sizes_past_the_limits_are_refused_by_name() {
     ));
     let bytes = fs::read(sandbox.path("perf.data")).unwrap();
     fs::write(sandbox.path("swapped"), [b"2ELIFREP", &bytes[8..]].concat()).unwrap();
-    fs::write(sandbox.path("huge"), [&bytes[..32], &(1_u64 << 60).to_le_bytes(), &bytes[40..]].concat()).unwrap();
+    fs::write(
+        sandbox.path("huge"),
+        [&bytes[..32], &(1_u64 << 60).to_le_bytes(), &bytes[40..]].concat(),
+    )
+    .unwrap();
     fs::write(sandbox.path("deep/metadata"), "struct { ".repeat(100_000)).unwrap();
     fs::write(sandbox.path("tall"), "a;".repeat(5000) + "b 1\n").unwrap();
     fs::write(sandbox.path("returns"), "a;b 1\ra;c 2\r").unwrap();
@@ -95,7 +131,10 @@ fn unsupported_variants_and_sizes_past_the_limits_are_refused_by_name() {
         ("mixed", "line 3"),
         ("returns", "carriage return"),
     ] {
-        assert_has(&sandbox.fails(&format!("taillight report {file}"), 1), &[file, cause]);
+        assert_has(
+            &sandbox.fails(&format!("taillight report {file}"), 1),
+            &[file, cause],
+        );
     }
 }
 
@@ -104,7 +143,12 @@ fn events(sandbox: &Sandbox, trace: &str) -> (f64, f64) {
     let read = sandbox.number(&format!(
         "taillight report {trace} --view events --csv | cut -d, -f6 | grep -cxE 'enter|exit|exit_only|tracepoint'"
     ));
-    (read, sandbox.report(trace).0["trust"]["lost_events"].as_f64().unwrap())
+    (
+        read,
+        sandbox.report(trace).0["trust"]["lost_events"]
+            .as_f64()
+            .unwrap(),
+    )
 }
 
 #[test]
@@ -112,17 +156,32 @@ fn an_lttng_trace_has_the_events_that_babeltrace_reads_and_the_calls_that_record
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "images", "-O1 -finstrument-functions -DSIDE=48 -w");
     sandbox.record_all("sh -c './images; ./images'");
-    let counts =
-        |report: &Report| report.names().iter().map(|name| (name.to_string(), report.count(name))).collect::<Vec<_>>();
+    let counts = |report: &Report| {
+        report
+            .names()
+            .iter()
+            .map(|name| (name.to_string(), report.count(name)))
+            .collect::<Vec<_>>()
+    };
     for library in ["cyg-profile", "cyg-profile-fast"] {
-        sandbox.ok(&format!("$PROGRAMS/lttng {library} {library} {BLOCKING} sh -c './images; ./images'"));
-        assert_eq!(events(&sandbox, library), (sandbox.number(&format!("babeltrace2 {library} | wc -l")), 0.0));
+        sandbox.ok(&format!(
+            "$PROGRAMS/lttng {library} {library} {BLOCKING} sh -c './images; ./images'"
+        ));
+        assert_eq!(
+            events(&sandbox, library),
+            (
+                sandbox.number(&format!("babeltrace2 {library} | wc -l")),
+                0.0
+            )
+        );
         let calls = sandbox.report(&format!("{library} --view calls"));
         assert_eq!(counts(&calls), counts(&sandbox.calls()));
         assert_has(&calls.warnings(), &["LTTng took about"]);
     }
     assert_has(
-        &sandbox.ok("taillight report cyg-profile --view events --name '*bin_info'").out,
+        &sandbox
+            .ok("taillight report cyg-profile --view events --name '*bin_info'")
+            .out,
         &["lttng_ust_statedump:bin_info: baddr = 0x", "/images\""],
     );
     sandbox.ok("for file in $(find cyg-profile -name 'calls_*' -size +64k); do truncate -s 50000 $file; done");
@@ -137,7 +196,8 @@ fn events_that_lttng_discarded_are_counted_and_are_gaps() {
     sandbox.compile("gcc", "images", "-O1 -finstrument-functions -DSIDE=128 -w");
     sandbox.ok("$PROGRAMS/lttng trace cyg-profile '--subbuf-size=64k --num-subbuf=2 --read-timer=5000' ./images");
     let read = sandbox.number("babeltrace2 trace 2>discarded | wc -l");
-    let lost = sandbox.number("grep -oP 'discarded \\K\\d+' discarded | awk '{ sum += $1 } END { print sum }'");
+    let lost = sandbox
+        .number("grep -oP 'discarded \\K\\d+' discarded | awk '{ sum += $1 } END { print sum }'");
     assert_eq!(events(&sandbox, "trace"), (read, lost));
     let calls = sandbox.report("trace --view calls");
     assert!(lost > 0.0 && calls.row("main")["max_ns"].is_null() && !calls.is_complete());
@@ -147,17 +207,33 @@ fn events_that_lttng_discarded_are_counted_and_are_gaps() {
 fn lttng_contexts_are_read_in_any_order_and_counters_among_them() {
     let sandbox = Sandbox::with("nested");
     let contexts = "-t procname -t pthread_id -t perf:thread:page-fault -t vtid -t ip -t vpid";
-    sandbox.ok(&format!("CONTEXTS='{contexts}' $PROGRAMS/lttng trace cyg-profile {BLOCKING} ./nested"));
-    assert_eq!(sandbox.report("trace --view calls --thread nested").count("leaf"), 3);
+    sandbox.ok(&format!(
+        "CONTEXTS='{contexts}' $PROGRAMS/lttng trace cyg-profile {BLOCKING} ./nested"
+    ));
+    assert_eq!(
+        sandbox
+            .report("trace --view calls --thread nested")
+            .count("leaf"),
+        3
+    );
     let counters = sandbox.report("trace --view counters --name leaf").0;
-    assert_eq!((&counters["calls"][0]["event"], &counters["calls"][0]["count"]), (&"page-fault".into(), &3.into()));
+    assert_eq!(
+        (
+            &counters["calls"][0]["event"],
+            &counters["calls"][0]["count"]
+        ),
+        (&"page-fault".into(), &3.into())
+    );
 }
 
 #[test]
 fn folded_stacks_read_the_same_however_they_were_saved() {
     let sandbox = Sandbox::new();
     let clean = "main;operator new(unsigned long) 3\nmain;work 5\nmain;work 2\n";
-    let wide = [0xff, 0xfe].into_iter().chain(clean.encode_utf16().flat_map(u16::to_le_bytes)).collect();
+    let wide = [0xff, 0xfe]
+        .into_iter()
+        .chain(clean.encode_utf16().flat_map(u16::to_le_bytes))
+        .collect();
     let texts = [
         clean.into(),
         clean.replace('\n', "\r\n"),
@@ -168,8 +244,12 @@ fn folded_stacks_read_the_same_however_they_were_saved() {
         fs::write(sandbox.path("stacks"), bytes).unwrap();
         let report = sandbox.report("stacks --view samples");
         assert_eq!(
-            [("main", "total"), ("work", "self"), ("operator new(unsigned long)", "self")]
-                .map(|it| report.figure(it.0, it.1)),
+            [
+                ("main", "total"),
+                ("work", "self"),
+                ("operator new(unsigned long)", "self")
+            ]
+            .map(|it| report.figure(it.0, it.1)),
             [10.0, 7.0, 3.0]
         );
     }

@@ -8,7 +8,9 @@ use crate::sandbox::{Report, Running, Sandbox, assert_has, wait_until};
 
 /// Returns it with its address.
 pub fn sink(sandbox: &Sandbox, arguments: &str) -> (Running, String) {
-    let mut sink = sandbox.start(&format!("sh -c 'echo ready; exec taillight sink --duration 5min {arguments} 2>&1'"));
+    let mut sink = sandbox.start(&format!(
+        "sh -c 'echo ready; exec taillight sink --duration 5min {arguments} 2>&1'"
+    ));
     let address = sink.line().rsplit(' ').next().unwrap().into();
     (sink, address)
 }
@@ -34,11 +36,15 @@ fn balanced(report: &Report) -> &Value {
     };
     assert_eq!(
         (sum("scheduled"), json!(sum("unsent_"))),
-        (row["sent"].as_u64().unwrap() + sum("unsent_"), row["unsent"].clone()),
+        (
+            row["sent"].as_u64().unwrap() + sum("unsent_"),
+            row["unsent"].clone()
+        ),
         "{row}"
     );
     assert!(
-        row["lost"].is_null() || (row["sent"] == sum("completed") + sum("lost_") && row["lost"] == sum("lost_")),
+        row["lost"].is_null()
+            || (row["sent"] == sum("completed") + sum("lost_") && row["lost"] == sum("lost_")),
         "{row}"
     );
     row
@@ -55,25 +61,40 @@ fn the_sink_gets_every_message_over_each_transport_and_mode() {
     for (scheme, server, client) in [
         ("udp", "", ""),
         ("udp", "--mode echo", "--mode echo --poisson"),
-        ("quic", "--retry --write-cert c.pem", "--ca c.pem --size 5000"),
+        (
+            "quic",
+            "--retry --write-cert c.pem",
+            "--ca c.pem --size 5000",
+        ),
         ("quic", "", "--insecure --mode echo"),
         ("quic", "--preset solana-tpu", "--preset solana-tpu"),
     ] {
         let (mut sink, address) = sink(&sandbox, &format!("{scheme}://127.0.0.1:0 {server}"));
         let row = load(
             &sandbox,
-            &format!("{address} --rate 1k --count 200 --threads 2 --connections 5 --timeout 20s {client}"),
+            &format!(
+                "{address} --rate 1k --count 200 --threads 2 --connections 5 --timeout 20s {client}"
+            ),
         );
         assert_eq!(
             (&row["sent"], &row["completed"]),
-            (&json!(200), &if (scheme, client) == ("udp", "") { Value::Null } else { json!(200) }),
+            (
+                &json!(200),
+                &if (scheme, client) == ("udp", "") {
+                    Value::Null
+                } else {
+                    json!(200)
+                }
+            ),
             "{client}"
         );
         assert_eq!(
             (row["p50_ns"].is_null(), row["handshake_ns"].is_null()),
             (row["completed"].is_null(), scheme == "udp")
         );
-        std::thread::sleep(std::time::Duration::from_millis(if row["completed"].is_null() { 1000 } else { 0 }));
+        std::thread::sleep(std::time::Duration::from_millis(
+            if row["completed"].is_null() { 1000 } else { 0 },
+        ));
         sink.signal("INT");
         assert_has(&sink.line(), &["Received 200 messages"]);
     }
@@ -100,25 +121,46 @@ fn streams_larger_than_the_windows_and_as_fast_as_possible_all_come_back() {
 fn aioquic_gets_every_payload_byte_for_byte_after_a_retry() {
     let sandbox = Sandbox::privileged();
     let payloads: Vec<_> = (1..=300_usize)
-        .map(|length| hex::encode((0..4 * length).map(|at| (at * length) as u8).collect::<Vec<_>>()))
+        .map(|length| {
+            hex::encode(
+                (0..4 * length)
+                    .map(|at| (at * length) as u8)
+                    .collect::<Vec<_>>(),
+            )
+        })
         .collect();
-    fs::write(sandbox.path("payloads"), format!("\u{feff}{}\r\n", payloads.join("\r\n\r\n").to_uppercase())).unwrap();
+    fs::write(
+        sandbox.path("payloads"),
+        format!("\u{feff}{}\r\n", payloads.join("\r\n\r\n").to_uppercase()),
+    )
+    .unwrap();
     // The first test vector of RFC 8032.
     let (seed, public) = (
         "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60",
         "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a",
     );
-    fs::write(sandbox.path("id.json"), json!(hex::decode(format!("{seed}{public}")).unwrap()).to_string()).unwrap();
-    for (alpn, flags, key) in
-        [("other", "--alpn other --ca cert.pem", ""), ("solana-tpu", "--preset solana-tpu --keypair id.json", public)]
-    {
+    fs::write(
+        sandbox.path("id.json"),
+        json!(hex::decode(format!("{seed}{public}")).unwrap()).to_string(),
+    )
+    .unwrap();
+    for (alpn, flags, key) in [
+        ("other", "--alpn other --ca cert.pem", ""),
+        (
+            "solana-tpu",
+            "--preset solana-tpu --keypair id.json",
+            public,
+        ),
+    ] {
         let line = format!(
             "{alpn} {} load quic://127.0.0.1:PORT {flags} --payloads payloads --count 300 --timeout 20s --json",
             env!("CARGO_BIN_EXE_taillight")
         );
         let said = sandbox.consume("quic_server.py", &line.split(' ').collect::<Vec<_>>());
-        let (report, (streams, keys)) =
-            said.split_once("streams").map(|(report, rest)| (report, rest.split_once("keys").unwrap())).unwrap();
+        let (report, (streams, keys)) = said
+            .split_once("streams")
+            .map(|(report, rest)| (report, rest.split_once("keys").unwrap()))
+            .unwrap();
         let mut streams: Vec<_> = streams.split_whitespace().collect();
         streams.sort_by_key(|it| it.len());
         assert!(
@@ -136,16 +178,24 @@ fn sockperfs_server_answers_and_its_client_is_answered() {
     let (mut sink, address) = sink(&sandbox, "udp://127.0.0.1:0 --header sockperf");
     let port = address.rsplit(':').next().unwrap();
     assert_has(
-        &sandbox.ok(&format!("sockperf ping-pong -i 127.0.0.1 -p {port} -t 1 --mps 200")).out,
+        &sandbox
+            .ok(&format!(
+                "sockperf ping-pong -i 127.0.0.1 -p {port} -t 1 --mps 200"
+            ))
+            .out,
         &["dropped messages = 0", "Summary: Latency"],
     );
     sink.signal("INT");
     sink.code();
-    let mut server =
-        sandbox.start(&format!("sh -c 'echo ready; exec stdbuf -oL sockperf server -i 127.0.0.1 -p {port}'"));
+    let mut server = sandbox.start(&format!(
+        "sh -c 'echo ready; exec stdbuf -oL sockperf server -i 127.0.0.1 -p {port}'"
+    ));
     while !server.line().contains("to block on socket") {}
     assert_eq!(
-        load(&sandbox, &format!("{address} --header sockperf --mode echo --count 200 --timeout 20s"))["completed"],
+        load(
+            &sandbox,
+            &format!("{address} --header sockperf --mode echo --count 200 --timeout 20s")
+        )["completed"],
         200
     );
 }
@@ -155,7 +205,10 @@ fn a_stall_shows_as_the_schedule_implies_and_drops_and_repeats_are_counted_exact
     let sandbox = Sandbox::new();
     let against = |fault: &str, flags: &str| {
         let (_server, address) = echo(&sandbox, &format!("./echo {fault}"));
-        load(&sandbox, &format!("{address} --mode echo --rate 500 --count 1000 {flags}"))
+        load(
+            &sandbox,
+            &format!("{address} --mode echo --rate 500 --count 1000 {flags}"),
+        )
     };
     // A tenth of the messages come during the stall, so the slowest hundredth waits for nine tenths of it.
     let stalled = against("stall", "--timeout 20s");
@@ -167,10 +220,19 @@ fn a_stall_shows_as_the_schedule_implies_and_drops_and_repeats_are_counted_exact
     );
     assert!(stalled["p50_ns"].as_u64() < Some(100_000_000));
     let dropped = against("drop", "--timeout 3s");
-    assert_eq!((&dropped["lost_timed_out"], &dropped["completed"]), (&json!(10), &json!(990)));
-    assert!(matches!(against("twice", "--timeout 20s")["duplicates"].as_u64(), Some(9 | 10)));
+    assert_eq!(
+        (&dropped["lost_timed_out"], &dropped["completed"]),
+        (&json!(10), &json!(990))
+    );
+    assert!(matches!(
+        against("twice", "--timeout 20s")["duplicates"].as_u64(),
+        Some(9 | 10)
+    ));
     fs::write(sandbox.path("payloads"), "AAECAw==\nBAUG\n").unwrap();
-    assert_eq!(against("none", "--payloads payloads --timeout 20s")["completed"], 1000);
+    assert_eq!(
+        against("none", "--payloads payloads --timeout 20s")["completed"],
+        1000
+    );
 }
 
 #[test]
@@ -185,14 +247,25 @@ fn a_server_that_is_restarted_is_reconnected_to_and_ctrl_c_gives_the_books() {
     drop(first);
     std::thread::sleep(std::time::Duration::from_millis(300));
     let (mut second, _) = sink(&sandbox, &address);
-    let switches = || sandbox.number(&format!("awk '/^voluntary/ {{print $2}}' /proc/{}/status", second.child.id()));
+    let switches = || {
+        sandbox.number(&format!(
+            "awk '/^voluntary/ {{print $2}}' /proc/{}/status",
+            second.child.id()
+        ))
+    };
     wait_until(|| switches() > 500.0);
     client.signal("INT");
     assert_eq!(client.code(), Some(130));
     let books = Report(serde_json::from_slice(&fs::read(sandbox.path("books")).unwrap()).unwrap());
     let row = balanced(&books);
-    assert!(row["reconnects"] == 1 && row["outage_ns"].as_u64() >= Some(300_000_000), "{row}");
-    assert_eq!(sandbox.report("out.tl --view requests").row("message")["count"], row["completed"]);
+    assert!(
+        row["reconnects"] == 1 && row["outage_ns"].as_u64() >= Some(300_000_000),
+        "{row}"
+    );
+    assert_eq!(
+        sandbox.report("out.tl --view requests").row("message")["count"],
+        row["completed"]
+    );
     second.signal("INT");
     assert_has(&second.line(), &["over 1 connection"]);
 }
@@ -206,7 +279,10 @@ fn a_sweep_ends_with_the_highest_rate_that_met_its_objective() {
             "taillight load {address} --mode echo --rate 100..300:100 --count 45 --timeout 3s --slo 'p99 < 3s'"
         ))
         .out;
-    assert_has(&said, &["missed", "The highest rate that met p99 < 3s is 200/s"]);
+    assert_has(
+        &said,
+        &["missed", "The highest rate that met p99 < 3s is 200/s"],
+    );
 }
 
 #[test]
@@ -218,13 +294,22 @@ fn ranks_share_out_the_messages_and_their_results_merge() {
             "mpirun --oversubscribe -n 3 taillight load {address} --mode echo --count 100 --timeout 20s -o run --json"
         ))
         .out;
-    assert_eq!(balanced(&Report(serde_json::from_str(&said).unwrap()))["completed"], 100);
+    assert_eq!(
+        balanced(&Report(serde_json::from_str(&said).unwrap()))["completed"],
+        100
+    );
     let events = sandbox.report("run --view events --rank 1");
     assert!(
-        events.rows().iter().all(|row| row["id"].as_u64().unwrap() % 3 == 1)
+        events
+            .rows()
+            .iter()
+            .all(|row| row["id"].as_u64().unwrap() % 3 == 1)
             && sandbox.report("run --view requests").count("message") == 100
     );
-    assert_eq!(load(&sandbox, &format!("{address} --count 100 --shard 2/3"))["sent"], 33);
+    assert_eq!(
+        load(&sandbox, &format!("{address} --count 100 --shard 2/3"))["sent"],
+        33
+    );
 }
 
 #[test]
@@ -233,12 +318,24 @@ fn why_explains_a_slow_message_by_what_the_server_did() {
     let (mut server, address) = echo(&sandbox, "taillight record -o server.tl ./echo work");
     sandbox.ok(&format!("taillight load {address} --mode echo --rate 500 --count 800 --timeout 20s -o load.tl; taillight load {address} --size 1 --count 1"));
     assert_eq!(server.code(), Some(0));
-    let (alone, both) = (sandbox.json("why load.tl"), sandbox.json("why load.tl server.tl"));
+    let (alone, both) = (
+        sandbox.json("why load.tl"),
+        sandbox.json("why load.tl server.tl"),
+    );
     assert_eq!(alone.rows()[0]["causes"][0]["where"], "target");
     let causes = both.rows()[0]["causes"].as_array().unwrap();
     let cause = causes.iter().find(|it| it["kind"] == "code").unwrap();
-    assert_has(&cause.to_string(), &["rebuild_index", "on the server's echo"]);
-    assert_eq!(both.rows()[0]["duration_ns"], causes.iter().map(|it| it["ns"].as_u64().unwrap()).sum::<u64>());
+    assert_has(
+        &cause.to_string(),
+        &["rebuild_index", "on the server's echo"],
+    );
+    assert_eq!(
+        both.rows()[0]["duration_ns"],
+        causes
+            .iter()
+            .map(|it| it["ns"].as_u64().unwrap())
+            .sum::<u64>()
+    );
     sandbox.ok("taillight view load.tl server.tl && taillight diff load.tl load.tl");
 }
 
@@ -248,20 +345,29 @@ fn each_mistake_gives_its_cause() {
     let (mut sink, quic) = sink(&sandbox, "quic://127.0.0.1:0");
     fs::write(sandbox.path("bad"), "00ff\n\n0x0g\n").unwrap();
     let refuses = |arguments: String, parts: &[&str]| {
-        assert_has(&sandbox.fails(&format!("taillight load {arguments}"), 1), parts)
+        assert_has(
+            &sandbox.fails(&format!("taillight load {arguments}"), 1),
+            parts,
+        )
     };
     refuses(format!("{quic} --insecure --alpn h3"), &["ALPN h3"]);
     refuses(quic.clone(), &["certificate", "--ca"]);
     refuses(format!("{quic} --preset solana-tpu --size 5000"), &["4096"]);
     refuses(format!("{quic} --payloads bad"), &["bad", "line 3"]);
-    refuses(format!("{quic} --preset solana-tpu --keypair bad"), &["bad", "64 bytes"]);
+    refuses(
+        format!("{quic} --preset solana-tpu --keypair bad"),
+        &["bad", "64 bytes"],
+    );
     sink.signal("INT");
     sink.code();
     let udp = quic.replace("quic", "udp");
     refuses(format!("{udp} --size 64k"), &["65507"]);
-    for arguments in
-        [format!("{quic} --insecure"), udp.clone(), format!("{udp} --mode echo --rate 1"), format!("{udp} --rate max")]
-    {
+    for arguments in [
+        format!("{quic} --insecure"),
+        udp.clone(),
+        format!("{udp} --mode echo --rate 1"),
+        format!("{udp} --rate max"),
+    ] {
         refuses(arguments, &["port is closed"]);
     }
     assert_eq!(sandbox.run("taillight load").code, Some(2));

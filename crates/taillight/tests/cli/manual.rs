@@ -8,7 +8,10 @@ use crate::sandbox::{Sandbox, assert_has, checkout, skip};
 /// The lines after a prompt.
 fn commands(guide: &str) -> Vec<String> {
     let text = fs::read_to_string(checkout(&format!("docs/guides/{guide}.md"))).unwrap();
-    text.lines().filter_map(|line| line.strip_prefix("$ ")).map(String::from).collect()
+    text.lines()
+        .filter_map(|line| line.strip_prefix("$ "))
+        .map(String::from)
+        .collect()
 }
 
 /// Returns what they print. Jobs that they leave behind are ended.
@@ -21,43 +24,75 @@ fn follow(sandbox: &Sandbox, lines: &[String]) -> String {
 
 #[test]
 fn the_readmes_commands_run() {
-    let (sandbox, text) = (Sandbox::new(), fs::read_to_string(checkout("README.md")).unwrap());
+    let (sandbox, text) = (
+        Sandbox::new(),
+        fs::read_to_string(checkout("README.md")).unwrap(),
+    );
     sandbox.ok("taillight demo --dir . && mv demo server");
-    let lines: Vec<_> = text.lines().filter(|line| line.starts_with("taillight ")).map(String::from).collect();
-    assert_has(&follow(&sandbox, &lines), &["grow_table", "wrote taillight.html"]);
+    let lines: Vec<_> = text
+        .lines()
+        .filter(|line| line.starts_with("taillight "))
+        .map(String::from)
+        .collect();
+    assert_has(
+        &follow(&sandbox, &lines),
+        &["grow_table", "wrote taillight.html"],
+    );
 }
 
 #[test]
 fn the_dpdk_guide_runs() {
-    let (sandbox, mut lines, built) = (Sandbox::privileged(), commands("dpdk"), checkout("target/bench/dpdk"));
+    let (sandbox, mut lines, built) = (
+        Sandbox::privileged(),
+        commands("dpdk"),
+        checkout("target/bench/dpdk"),
+    );
     sandbox.ok(&format!("ln -s {} .", checkout("benches")));
     if Path::new(&built).join("testpmd-instrumented").exists() {
         sandbox.ok(&format!("ln -s {built} dpdk"));
     } else {
-        skip("Debian's testpmd stands in, with no calls. `benches/run dpdk` builds the guide's, in several minutes");
+        skip(
+            "Debian's testpmd stands in, with no calls. `benches/run dpdk` builds the guide's, in several minutes",
+        );
         sandbox.ok("mkdir dpdk && ln -s /usr/bin/dpdk-testpmd dpdk/testpmd-instrumented && ln -s testpmd-instrumented dpdk/testpmd-plain");
         lines.retain(|line| !line.contains("--name"));
     }
-    assert_has(&follow(&sandbox, &lines), &["Most samples", "preemptions", "worker"]);
+    assert_has(
+        &follow(&sandbox, &lines),
+        &["Most samples", "preemptions", "worker"],
+    );
 }
 
 #[test]
 fn the_compare_guide_runs() {
-    assert_has(&follow(&Sandbox::new(), &commands("compare")), &["write_bus", "faster"]);
+    assert_has(
+        &follow(&Sandbox::new(), &commands("compare")),
+        &["write_bus", "faster"],
+    );
 }
 
 #[test]
 fn the_mpi_guide_runs() {
-    let lines = [vec!["export OMPI_MCA_rmaps_base_oversubscribe=1 LIB=$BUILT".into()], commands("mpi")].concat();
+    let lines = [
+        vec!["export OMPI_MCA_rmaps_base_oversubscribe=1 LIB=$BUILT".into()],
+        commands("mpi"),
+    ]
+    .concat();
     assert_has(&follow(&Sandbox::new(), &lines), &["relax", "rank 1"]);
 }
 
 #[test]
 fn the_load_guide_runs() {
-    assert_has(&follow(&Sandbox::new(), &commands("load")), &["Completed", "message ", "p99<"]);
+    assert_has(
+        &follow(&Sandbox::new(), &commands("load")),
+        &["Completed", "message ", "p99<"],
+    );
 }
 
 #[test]
 fn the_offload_guide_runs() {
-    assert_has(&follow(&Sandbox::new(), &commands("offload")), &["Is it worth it?", "777"]);
+    assert_has(
+        &follow(&Sandbox::new(), &commands("offload")),
+        &["Is it worth it?", "777"],
+    );
 }

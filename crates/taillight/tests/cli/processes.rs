@@ -15,8 +15,17 @@ fn streams_and_exit_status_pass_through() {
 fn the_command_inherits_no_descriptor_and_no_change_to_its_signals() {
     let sandbox = Sandbox::new();
     let look = "sh -c 'ls /proc/$$/fd; ulimit -n; exec grep ^Sig[BI] /proc/self/status'";
-    let alone = sandbox.ok(&format!("trap '' HUP; ulimit -Sn 500; {look}")).out;
-    assert_eq!(sandbox.ok(&format!("trap '' HUP; ulimit -Sn 500; taillight record -- {look}")).out, alone);
+    let alone = sandbox
+        .ok(&format!("trap '' HUP; ulimit -Sn 500; {look}"))
+        .out;
+    assert_eq!(
+        sandbox
+            .ok(&format!(
+                "trap '' HUP; ulimit -Sn 500; taillight record -- {look}"
+            ))
+            .out,
+        alone
+    );
 }
 
 #[test]
@@ -31,14 +40,23 @@ fn no_kind_of_child_writes_into_its_parents_ring() {
             .map(|row| row["pid"].as_u64().unwrap())
             .collect::<Vec<_>>()
     };
-    let mut distinct = ["in_parent", "in_fork", "in_clone", "in_new_image"].map(pids).concat();
+    let mut distinct = ["in_parent", "in_fork", "in_clone", "in_new_image"]
+        .map(pids)
+        .concat();
     distinct.sort_unstable();
     distinct.dedup();
     assert_eq!(distinct.len(), 5);
     assert_eq!(pids("in_vfork"), pids("in_parent"));
     let calls = sandbox.calls();
     assert_eq!(
-        ["in_parent", "in_fork", "in_clone", "in_vfork", "in_new_image"].map(|name| calls.count(name)),
+        [
+            "in_parent",
+            "in_fork",
+            "in_clone",
+            "in_vfork",
+            "in_new_image"
+        ]
+        .map(|name| calls.count(name)),
         [5000, 5000, 5000, 1, 2]
     );
     assert!(calls.is_complete());
@@ -49,17 +67,34 @@ fn exec_closes_open_calls_and_starts_a_new_image() {
     let sandbox = Sandbox::with("exec");
     sandbox.record_all("./exec keep");
     let tree = sandbox.report("--view tree");
-    let mut paths: Vec<_> = tree.rows().iter().map(|row| row["path"].to_string()).collect();
+    let mut paths: Vec<_> = tree
+        .rows()
+        .iter()
+        .map(|row| row["path"].to_string())
+        .collect();
     paths.sort();
-    assert_eq!(paths, [r#"["main","in_new_image"]"#, r#"["main","replace"]"#, r#"["main"]"#]);
-    assert_eq!((tree.warnings(), &sandbox.report("").0["last_stacks"]), ("[]".into(), &json!([])));
+    assert_eq!(
+        paths,
+        [
+            r#"["main","in_new_image"]"#,
+            r#"["main","replace"]"#,
+            r#"["main"]"#
+        ]
+    );
+    assert_eq!(
+        (tree.warnings(), &sandbox.report("").0["last_stacks"]),
+        ("[]".into(), &json!([]))
+    );
 }
 
 #[test]
 fn exec_with_an_empty_environment_says_that_tracing_did_not_carry_over() {
     let sandbox = Sandbox::with("exec");
     for command in ["./exec clear", "env -i ./exec"] {
-        assert_has(&sandbox.record_all(command).err, &["/exec", "ran untraced", "LD_PRELOAD"]);
+        assert_has(
+            &sandbox.record_all(command).err,
+            &["/exec", "ran untraced", "LD_PRELOAD"],
+        );
         assert!(!sandbox.calls().is_complete());
     }
 }
@@ -97,7 +132,12 @@ fn sigint_and_sigterm_finish_the_file_and_the_target_runs_on() {
 fn after_sigkill_the_file_opens_and_even_a_lossless_target_runs_on() {
     let sandbox = Sandbox::with("waits");
     let mut recorder = sandbox.start("taillight record --calls all --lossless ./waits");
-    wait_until(|| sandbox.run("taillight report --view calls --csv").out.contains("before,function,1000,"));
+    wait_until(|| {
+        sandbox
+            .run("taillight report --view calls --csv")
+            .out
+            .contains("before,function,1000,")
+    });
     recorder.signal("KILL");
     assert_eq!(recorder.code(), None);
     recorder.release();
@@ -111,10 +151,19 @@ fn after_sigkill_the_file_opens_and_even_a_lossless_target_runs_on() {
 fn a_crash_shows_where_each_thread_was() {
     let sandbox = Sandbox::with("crash");
     for (signal, name) in [(11, "SIGSEGV"), (9, "SIGKILL")] {
-        assert_eq!(sandbox.run(&format!("ulimit -c 0; taillight record ./crash {signal}")).code, Some(128 + signal));
+        assert_eq!(
+            sandbox
+                .run(&format!("ulimit -c 0; taillight record ./crash {signal}"))
+                .code,
+            Some(128 + signal)
+        );
         assert_has(
             &sandbox.ok("taillight report").out,
-            &[&format!("killed by {name}"), "die < main", "wait_for_ever < thread"],
+            &[
+                &format!("killed by {name}"),
+                "die < main",
+                "wait_for_ever < thread",
+            ],
         );
     }
 }
@@ -122,18 +171,38 @@ fn a_crash_shows_where_each_thread_was() {
 #[test]
 fn thousands_of_short_threads_all_appear_and_leave_no_rings_behind() {
     let sandbox = Sandbox::with("threads");
-    let segments: u32 = sandbox.ok("ulimit -n 64; taillight record ./threads").out.trim().parse().unwrap();
+    let segments: u32 = sandbox
+        .ok("ulimit -n 64; taillight record ./threads")
+        .out
+        .trim()
+        .parse()
+        .unwrap();
     assert!(segments <= 12, "{segments} segments are still mapped");
-    assert_eq!((sandbox.calls().count("task"), &sandbox.report("").0["run"]["threads"]), (3040, &3041.into()));
-    assert_eq!(sandbox.report("--view calls --thread crowd").count("task"), 40);
+    assert_eq!(
+        (
+            sandbox.calls().count("task"),
+            &sandbox.report("").0["run"]["threads"]
+        ),
+        (3040, &3041.into())
+    );
+    assert_eq!(
+        sandbox.report("--view calls --thread crowd").count("task"),
+        40
+    );
 
     // The others are named `=1+1` and an escape sequence.
     for view in ["tree --by-thread --top 9999", "events"] {
         let (text, csv) = (
             sandbox.ok(&format!("taillight report --view {view}")).out,
-            sandbox.ok(&format!("taillight report --view {view} --csv")).out,
+            sandbox
+                .ok(&format!("taillight report --view {view} --csv"))
+                .out,
         );
-        assert!(text.contains(r"=1+1\u{1b}[2J") && csv.contains(",'=1+1") && !(text + &csv).contains('\x1b'));
+        assert!(
+            text.contains(r"=1+1\u{1b}[2J")
+                && csv.contains(",'=1+1")
+                && !(text + &csv).contains('\x1b')
+        );
     }
 }
 
@@ -143,7 +212,10 @@ fn a_static_program_is_not_an_empty_trace_in_silence() {
     for flag in ["-static", "-static-pie"] {
         sandbox.compile("gcc", "nested", &format!("{TRACED} {flag}"));
         for command in ["./nested", "sh -c './nested; true'"] {
-            assert_has(&sandbox.record_all(command).err, &["nested is statically linked"]);
+            assert_has(
+                &sandbox.record_all(command).err,
+                &["nested is statically linked"],
+            );
             assert_has(&sandbox.calls().warnings(), &["statically linked"]);
         }
     }
@@ -152,7 +224,10 @@ fn a_static_program_is_not_an_empty_trace_in_silence() {
 #[test]
 fn a_setuid_program_is_not_an_empty_trace_in_silence() {
     // Any setuid program will do, and this one changes nothing.
-    assert_has(&Sandbox::new().record_all("mount --version").err, &["mount is setuid"]);
+    assert_has(
+        &Sandbox::new().record_all("mount --version").err,
+        &["mount is setuid"],
+    );
 }
 
 #[test]
@@ -175,7 +250,9 @@ fn a_target_that_scribbles_over_shared_memory_neither_crashes_nor_hangs_the_reco
     let sandbox = Sandbox::with("scribble");
     for seed in 1..4 {
         assert_has(
-            &sandbox.ok(&format!("timeout 120 taillight record ./scribble {seed}")).err,
+            &sandbox
+                .ok(&format!("timeout 120 taillight record ./scribble {seed}"))
+                .err,
             &["overwrote Taillight's memory"],
         );
         assert!(!sandbox.calls().is_complete());

@@ -11,16 +11,21 @@ use crate::sandbox::{Sandbox, checkout};
 
 fn with_fixtures() -> Sandbox {
     let sandbox = Sandbox::privileged();
-    sandbox.ok(&format!("cp {}/* .", checkout("crates/taillight/tests/fixtures")));
+    sandbox.ok(&format!(
+        "cp {}/* .",
+        checkout("crates/taillight/tests/fixtures")
+    ));
     sandbox
 }
 
 fn add_paths(value: &Value, path: String, paths: &mut BTreeSet<String>) {
     match value {
-        Value::Object(fields) => fields.iter().for_each(|(key, it)| add_paths(it, format!("{path}.{key}"), paths)),
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().for_each(|it| add_paths(it, format!("{path}[]"), paths))
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, it)| add_paths(it, format!("{path}.{key}"), paths)),
+        Value::Array(items) if !items.is_empty() => items
+            .iter()
+            .for_each(|it| add_paths(it, format!("{path}[]"), paths)),
         _ => _ = paths.insert(path),
     }
 }
@@ -29,18 +34,29 @@ fn add_paths(value: &Value, path: String, paths: &mut BTreeSet<String>) {
 fn a_recording_of_each_format_version_opens_whole() {
     let (sandbox, mut listing) = (with_fixtures(), String::new());
     for version in 1..=taillight_recording::VERSION {
-        for file in [format!("version-{version}.tl"), format!("version-{version}-flight.tl")] {
-            let (events, mut counts) = (sandbox.report(&format!("{file} --view events")), BTreeMap::new());
+        for file in [
+            format!("version-{version}.tl"),
+            format!("version-{version}-flight.tl"),
+        ] {
+            let (events, mut counts) = (
+                sandbox.report(&format!("{file} --view events")),
+                BTreeMap::new(),
+            );
             assert!(events.is_complete(), "{}", events.warnings());
             for row in events.rows() {
-                let (count, times) = counts.entry(format!("{} {}", row["event"], row["name"])).or_insert((0, 0));
+                let (count, times) = counts
+                    .entry(format!("{} {}", row["event"], row["name"]))
+                    .or_insert((0, 0));
                 (*count, *times) = (*count + 1, *times + row["time_ns"].as_u64().unwrap());
             }
-            listing.extend(
-                counts.iter().map(|(what, (count, times))| format!("{file} {what}: {count}, at {times} ns in all\n")),
-            );
+            listing.extend(counts.iter().map(|(what, (count, times))| {
+                format!("{file} {what}: {count}, at {times} ns in all\n")
+            }));
             for row in sandbox.report(&format!("{file} --view requests")).rows() {
-                listing += &format!("{file} {}: {} requests, up to {} ns\n", row["name"], row["count"], row["max_ns"]);
+                listing += &format!(
+                    "{file} {}: {} requests, up to {} ns\n",
+                    row["name"], row["count"], row["max_ns"]
+                );
             }
         }
     }
@@ -52,7 +68,10 @@ fn the_json_of_every_command_keeps_its_fields() {
     let (sandbox, mut listing) = (with_fixtures(), String::new());
     let (_sink, address) = crate::load::sink(&sandbox, "udp://127.0.0.1:0 --mode echo");
     sandbox.ok("mv version-1.tl taillight.tl && taillight export --format pflw -o job");
-    let views = ["summary", "calls", "tree", "events", "samples", "threads", "counters", "syscalls", "requests"];
+    let views = [
+        "summary", "calls", "tree", "events", "samples", "threads", "counters", "syscalls",
+        "requests",
+    ];
     let others = [
         "report --view histogram --name parse",
         "report --view samples --name parse",
@@ -65,12 +84,24 @@ fn the_json_of_every_command_keeps_its_fields() {
         "offload --size 4k --loops 1",
         "offload --list",
     ];
-    for line in views.map(|view| format!("report --view {view}")).into_iter().chain(others.map(String::from)) {
+    for line in views
+        .map(|view| format!("report --view {view}"))
+        .into_iter()
+        .chain(others.map(String::from))
+    {
         let mut paths = BTreeSet::new();
-        add_paths(&sandbox.json(&line.replace("ADDRESS", &address)).0, String::new(), &mut paths);
+        add_paths(
+            &sandbox.json(&line.replace("ADDRESS", &address)).0,
+            String::new(),
+            &mut paths,
+        );
         listing += &format!("taillight {line}\n");
-        listing
-            .extend(paths.iter().filter(|it| !it.starts_with(".trust.warnings")).map(|it| format!("  {}\n", &it[1..])));
+        listing.extend(
+            paths
+                .iter()
+                .filter(|it| !it.starts_with(".trust.warnings"))
+                .map(|it| format!("  {}\n", &it[1..])),
+        );
     }
     expect_file!["../snapshots/json.txt"].assert_eq(&listing);
 }

@@ -4,18 +4,29 @@ use serde_json::json;
 
 use crate::sandbox::{Sandbox, assert_has, fields, shared_data};
 
-const MPIRUN: &str = "mpirun --oversubscribe --bind-to none --mca btl self,vader --mca mpi_yield_when_idle 0 -n 2";
+const MPIRUN: &str =
+    "mpirun --oversubscribe --bind-to none --mca btl self,vader --mca mpi_yield_when_idle 0 -n 2";
 
 #[test]
 fn perflows_own_files_read_with_their_exact_counts() {
-    let (Some(folder), sandbox) = (shared_data("pflw"), Sandbox::privileged()) else { return };
+    let (Some(folder), sandbox) = (shared_data("pflw"), Sandbox::privileged()) else {
+        return;
+    };
     let ranks = sandbox.report(&format!("{folder} --view ranks"));
-    assert_eq!((&ranks.rows()[0]["name"], &ranks.rows()[0]["self_by_rank"]), (&json!("relax"), &json!([350, 1059])));
-    assert_eq!([0, 1].map(|rank| ranks.0["ranks"][rank]["samples"].clone()), [1346, 1343]);
+    assert_eq!(
+        (&ranks.rows()[0]["name"], &ranks.rows()[0]["self_by_rank"]),
+        (&json!("relax"), &json!([350, 1059]))
+    );
+    assert_eq!(
+        [0, 1].map(|rank| ranks.0["ranks"][rank]["samples"].clone()),
+        [1346, 1343]
+    );
     let entries = |rank| {
-        taillight_sampler::pflw::Header::read(format!("{folder}/perflow_mpi_rank_{rank}.pflw").as_ref())
-            .unwrap()
-            .entries
+        taillight_sampler::pflw::Header::read(
+            format!("{folder}/perflow_mpi_rank_{rank}.pflw").as_ref(),
+        )
+        .unwrap()
+        .entries
     };
     assert_eq!([0, 1].map(entries), [103, 39]);
 }
@@ -31,14 +42,23 @@ fn a_three_to_one_imbalance_under_open_mpi_is_measured_within_a_tenth() {
     for folder in ["run", "embedded"] {
         let ranks = sandbox.report(&format!("{folder} --view ranks"));
         let row = &ranks.rows()[0];
-        assert_eq!(fields(row), "name self_by_rank min mean max imbalance max_rank in_mpi");
-        let ratio = row["self_by_rank"][1].as_f64().unwrap() / row["self_by_rank"][0].as_f64().unwrap();
+        assert_eq!(
+            fields(row),
+            "name self_by_rank min mean max imbalance max_rank in_mpi"
+        );
+        let ratio =
+            row["self_by_rank"][1].as_f64().unwrap() / row["self_by_rank"][0].as_f64().unwrap();
         assert!(
-            row["name"] == "relax" && (2.7..=3.3).contains(&ratio) && ranks.0["stragglers"] == json!([1]),
+            row["name"] == "relax"
+                && (2.7..=3.3).contains(&ratio)
+                && ranks.0["stragglers"] == json!([1]),
             "{}",
             ranks.0
         );
-        assert!(ranks.0["ranks"][0]["mpi_samples"].as_u64() > ranks.0["ranks"][1]["mpi_samples"].as_u64());
+        assert!(
+            ranks.0["ranks"][0]["mpi_samples"].as_u64()
+                > ranks.0["ranks"][1]["mpi_samples"].as_u64()
+        );
     }
     let host = sandbox.ok("uname -n").out;
     assert_has(
@@ -46,7 +66,10 @@ fn a_three_to_one_imbalance_under_open_mpi_is_measured_within_a_tenth() {
         &[&format!("rank 1 on {}", host.trim()), "inside MPI"],
     );
     sandbox.ok("taillight view run");
-    assert_has(&sandbox.consume("page.js", &["taillight.html", "read"]), &["Ranks", "The slowest is rank 1"]);
+    assert_has(
+        &sandbox.consume("page.js", &["taillight.html", "read"]),
+        &["Ranks", "The slowest is rank 1"],
+    );
 }
 
 #[test]
@@ -57,7 +80,11 @@ fn a_fortran_job_is_recorded_too() {
     ));
     let ranks = sandbox.report("--view ranks");
     assert!(
-        ranks.rows()[0]["name"].as_str().unwrap().starts_with("relax") && ranks.rows()[0]["max_rank"] == 1,
+        ranks.rows()[0]["name"]
+            .as_str()
+            .unwrap()
+            .starts_with("relax")
+            && ranks.rows()[0]["max_rank"] == 1,
         "{}",
         ranks.0
     );
@@ -66,11 +93,17 @@ fn a_fortran_job_is_recorded_too() {
 #[test]
 fn missing_cut_and_stale_ranks_are_named_and_the_rest_are_merged() {
     let sandbox = Sandbox::with("nested");
-    sandbox.ok("for rank in 0 1 3 4; do PMI_RANK=$rank PMI_SIZE=7 taillight record -o run ./nested; done");
+    sandbox.ok(
+        "for rank in 0 1 3 4; do PMI_RANK=$rank PMI_SIZE=7 taillight record -o run ./nested; done",
+    );
     sandbox.ok("SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=9 taillight record -o run ./nested && truncate -s 5 run/rank-3.tl && truncate -s -20 run/rank-4.tl");
     let calls = sandbox.report("run --view calls");
     assert_eq!(
-        (calls.count("leaf"), calls.is_complete(), sandbox.report("run --view calls --rank 1").count("leaf")),
+        (
+            calls.count("leaf"),
+            calls.is_complete(),
+            sandbox.report("run --view calls --rank 1").count("leaf")
+        ),
         (9, false, 3)
     );
     assert_has(
@@ -82,7 +115,10 @@ fn missing_cut_and_stale_ranks_are_named_and_the_rest_are_merged() {
             "rank-5.tl is left out: it is of another run",
         ],
     );
-    assert_has(&sandbox.fails("taillight report run --rank 2", 1), &["0, 1, 4"]);
+    assert_has(
+        &sandbox.fails("taillight report run --rank 2", 1),
+        &["0, 1, 4"],
+    );
     sandbox.ok("SLURM_PROCID=0 SLURM_JOB_ID=1 taillight record -o batch true && test -f batch");
 }
 
@@ -91,14 +127,22 @@ fn another_hosts_times_are_not_taken_for_this_ones() {
     use taillight_recording::{Definition, Reader, Writer};
     let sandbox = Sandbox::with("nested");
     sandbox.ok("PMI_RANK=0 taillight record -o run ./nested && sleep 2 && PMI_RANK=1 taillight record -o run ./nested");
-    let length = || sandbox.report("run").0["run"]["duration_ns"].as_u64().unwrap();
+    let length = || {
+        sandbox.report("run").0["run"]["duration_ns"]
+            .as_u64()
+            .unwrap()
+    };
     let (on_one_clock, path) = (length(), sandbox.path("run/rank-1.tl"));
     let reader = Reader::open(&path).unwrap();
     let (mut definitions, mut bytes) = (reader.definitions.clone(), Vec::new());
     definitions.run.boot_id = "another".into();
     let mut writer = Writer::new(&mut bytes).unwrap();
-    definitions.into_list().for_each(|it: Definition| writer.define(&it).unwrap());
-    reader.stored(|_| true).for_each(|chunk| writer.append(&chunk.unwrap()).unwrap());
+    definitions
+        .into_list()
+        .for_each(|it: Definition| writer.define(&it).unwrap());
+    reader
+        .stored(|_| true)
+        .for_each(|chunk| writer.append(&chunk.unwrap()).unwrap());
     writer.finish().unwrap();
     std::fs::write(path, bytes).unwrap();
     assert!(length() + 2_000_000_000 <= on_one_clock);

@@ -23,7 +23,10 @@ pub fn is_root() -> bool {
 
 /// Says why a test does nothing here. The harness would hide `eprintln!`.
 pub fn skip(why: &str) {
-    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap());
+    let line = format!(
+        "SKIPPED {}: {why}\n",
+        std::thread::current().name().unwrap()
+    );
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
@@ -33,7 +36,8 @@ pub fn checkout(path: &str) -> String {
 
 /// Public test data, which lies beside the checkout if anywhere.
 pub fn shared_data(name: &str) -> Option<String> {
-    let path = Some(checkout(&format!("../shared/data/{name}"))).filter(|path| Path::new(path).exists());
+    let path =
+        Some(checkout(&format!("../shared/data/{name}"))).filter(|path| Path::new(path).exists());
     path.or_else(|| {
         skip(&format!("there is no ../shared/data/{name}"));
         None
@@ -43,8 +47,10 @@ pub fn shared_data(name: &str) -> Option<String> {
 /// A copy of the command and the programs, since `nobody` may not be able to read the checkout.
 static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     let built = Path::new(env!("CARGO_BIN_EXE_taillight"));
-    let folder =
-        std::env::temp_dir().join(format!("taillight-tests-{}", built.parent().unwrap().metadata().unwrap().ino()));
+    let folder = std::env::temp_dir().join(format!(
+        "taillight-tests-{}",
+        built.parent().unwrap().metadata().unwrap().ino()
+    ));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir(&folder).unwrap();
     let programs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
@@ -52,13 +58,23 @@ static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
     assert!(
         Command::new("cp")
             .args(["-r", programs, &checkout("examples"), &checkout("include")])
-            .args(["a", "so"].map(|kind| built.with_file_name(format!("deps/libtaillight_sampler.{kind}"))))
+            .args(
+                ["a", "so"]
+                    .map(|kind| built.with_file_name(format!("deps/libtaillight_sampler.{kind}")))
+            )
             .args([built, &folder])
             .status()
             .unwrap()
             .success()
     );
-    assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(&folder).status().unwrap().success());
+    assert!(
+        Command::new("chmod")
+            .args(["-R", "a+rX"])
+            .arg(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
     folder
 });
 
@@ -110,13 +126,21 @@ impl Sandbox {
     /// A later `-o` in `flags` wins.
     pub fn compile(&self, compiler: &str, name: &str, flags: &str) {
         let extension = if compiler.contains("++") { "cpp" } else { "c" };
-        self.ok(&format!("{compiler} -Wall -Wextra -Werror -o {name} $PROGRAMS/{name}.{extension} {flags} -lm"));
+        self.ok(&format!(
+            "{compiler} -Wall -Wextra -Werror -o {name} $PROGRAMS/{name}.{extension} {flags} -lm"
+        ));
     }
 
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new("bash");
-        command.args(["-o", "pipefail", "-c", line]).current_dir(self.folder.path()).stdin(Stdio::null());
-        command.env_clear().env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin", SHARED.display()));
+        command
+            .args(["-o", "pipefail", "-c", line])
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null());
+        command.env_clear().env(
+            "PATH",
+            format!("{}:/usr/bin:/bin:/usr/sbin", SHARED.display()),
+        );
         command
             .env("HOME", self.folder.path())
             .env("PROGRAMS", SHARED.join("programs"))
@@ -134,7 +158,11 @@ impl Sandbox {
     pub fn run(&self, line: &str) -> Ran {
         let output = self.command(line).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        Ran {
+            code: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -148,8 +176,11 @@ impl Sandbox {
     #[track_caller]
     pub fn consume(&self, script: &str, arguments: &[&str]) -> String {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let runner =
-            if script.ends_with(".js") { "node".into() } else { folder.join("../../target/python/bin/python") };
+        let runner = if script.ends_with(".js") {
+            "node".into()
+        } else {
+            folder.join("../../target/python/bin/python")
+        };
         let mut command = Command::new(runner);
         let output = command
             .arg(folder.join("tests/consumers").join(script))
@@ -157,7 +188,11 @@ impl Sandbox {
             .current_dir(self.folder.path())
             .output();
         let output = output.expect("scripts/install has run");
-        assert!(output.status.success(), "{script} {arguments:?}\n{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{script} {arguments:?}\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
@@ -165,15 +200,27 @@ impl Sandbox {
     #[track_caller]
     pub fn fails(&self, line: &str, code: i32) -> String {
         let ran = self.run(line);
-        assert_eq!((ran.code, ran.err.lines().count()), (Some(code), 1), "{line}\n{}", ran.err);
+        assert_eq!(
+            (ran.code, ran.err.lines().count()),
+            (Some(code), 1),
+            "{line}\n{}",
+            ran.err
+        );
         ran.err
     }
 
     /// Starts a command, and returns once it has printed `ready`.
     pub fn start(&self, line: &str) -> Running {
         let mut command = self.command(&format!("exec {line}"));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let mut running = Running { out: BufReader::new(child.stdout.take().unwrap()), child };
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut running = Running {
+            out: BufReader::new(child.stdout.take().unwrap()),
+            child,
+        };
         assert_eq!(running.line(), "ready");
         running
     }
@@ -181,7 +228,9 @@ impl Sandbox {
     /// Records every call of a command, with none lost.
     #[track_caller]
     pub fn record_all(&self, command: &str) -> Ran {
-        self.ok(&format!("taillight record --calls all --lossless -- {command}"))
+        self.ok(&format!(
+            "taillight record --calls all --lossless -- {command}"
+        ))
     }
 
     #[track_caller]
@@ -191,7 +240,9 @@ impl Sandbox {
 
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Report {
-        Report(serde_json::from_str(&self.ok(&format!("taillight {arguments} --json")).out).unwrap())
+        Report(
+            serde_json::from_str(&self.ok(&format!("taillight {arguments} --json")).out).unwrap(),
+        )
     }
 
     /// The number that a line of shell prints.
@@ -208,13 +259,22 @@ impl Sandbox {
     /// The calls of each thread, as in `main(a b(c!))`. `!` marks an inferred end, and `?` any other missing one.
     pub fn sequences(&self, filters: &str) -> Vec<String> {
         let mut threads: Vec<(Value, String)> = Vec::new();
-        for row in self.report(&format!("--view events {filters}")).rows().iter().filter(|row| row["tid"] != 0) {
+        for row in self
+            .report(&format!("--view events {filters}"))
+            .rows()
+            .iter()
+            .filter(|row| row["tid"] != 0)
+        {
             let text = match row["event"].as_str().unwrap() {
-                "enter" => format!(" {}(", row["name"].as_str().unwrap().split('(').next().unwrap()),
+                "enter" => format!(
+                    " {}(",
+                    row["name"].as_str().unwrap().split('(').next().unwrap()
+                ),
                 "exit" => ")".into(),
                 "exit_inferred" => ")!".into(),
                 "exit_unseen" | "unfinished" => ")?".into(),
-                "running" | "preempted" | "blocked" | "ended" | "unknown" | "sample" | "page_fault" | "woken" => {
+                "running" | "preempted" | "blocked" | "ended" | "unknown" | "sample"
+                | "page_fault" | "woken" => {
                     continue;
                 }
                 other => format!(" <{other}>"),
@@ -224,7 +284,17 @@ impl Sandbox {
                 None => threads.push((row["tid"].clone(), text)),
             }
         }
-        threads.iter().map(|thread| thread.1.replace("()", "").replace("( ", "(").trim().to_owned()).collect()
+        threads
+            .iter()
+            .map(|thread| {
+                thread
+                    .1
+                    .replace("()", "")
+                    .replace("( ", "(")
+                    .trim()
+                    .to_owned()
+            })
+            .collect()
     }
 }
 
@@ -251,7 +321,11 @@ impl Running {
 
     pub fn signal(&self, name: &str) {
         assert!(
-            Command::new("bash").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
+            Command::new("bash")
+                .args(["-c", &format!("kill -{name} {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
         );
     }
 
@@ -288,7 +362,11 @@ impl Report {
     }
 
     pub fn names(&self) -> Vec<&str> {
-        let mut names: Vec<_> = self.rows().iter().map(|row| row["name"].as_str().unwrap()).collect();
+        let mut names: Vec<_> = self
+            .rows()
+            .iter()
+            .map(|row| row["name"].as_str().unwrap())
+            .collect();
         names.sort_unstable();
         names
     }
@@ -296,7 +374,11 @@ impl Report {
     /// The one row with this name.
     #[track_caller]
     pub fn row(&self, name: &str) -> &Value {
-        let rows: Vec<_> = self.rows().iter().filter(|row| row["name"] == name).collect();
+        let rows: Vec<_> = self
+            .rows()
+            .iter()
+            .filter(|row| row["name"] == name)
+            .collect();
         assert_eq!(rows.len(), 1, "rows named {name} among {:?}", self.names());
         rows[0]
     }
@@ -328,5 +410,10 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 }
 
 pub fn fields(row: &Value) -> String {
-    row.as_object().unwrap().keys().map(String::as_str).collect::<Vec<_>>().join(" ")
+    row.as_object()
+        .unwrap()
+        .keys()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(" ")
 }

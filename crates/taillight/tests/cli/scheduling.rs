@@ -10,11 +10,23 @@ fn calls_have_cpu_time_beside_wall_time_and_events_have_the_cpu() {
     assert!(calls.figure("doze", "total_ns") > 0.6e9 && calls.figure("doze", "cpu_ns") < 0.06e9);
     assert!(calls.figure("work", "cpu_ns") > 0.23e9);
     let tree = sandbox.report("--view tree --name doze");
-    assert_eq!(tree.rows().last().unwrap()["cpu_ns"], calls.row("doze")["cpu_ns"]);
+    assert_eq!(
+        tree.rows().last().unwrap()["cpu_ns"],
+        calls.row("doze")["cpu_ns"]
+    );
     let events = sandbox.report("--view events --name work");
-    assert!(events.rows().iter().filter(|row| row["event"] == "enter").all(|row| row["cpu"] == 0));
+    assert!(
+        events
+            .rows()
+            .iter()
+            .filter(|row| row["event"] == "enter")
+            .all(|row| row["cpu"] == 0)
+    );
     let thread = sandbox.report("--view threads --thread phases").rows()[0].clone();
-    assert!(thread["blocks"].as_u64() >= Some(60) && thread["blocked_ns"].as_f64() > Some(0.6e9), "{thread}");
+    assert!(
+        thread["blocks"].as_u64() >= Some(60) && thread["blocked_ns"].as_f64() > Some(0.6e9),
+        "{thread}"
+    );
 
     sandbox.compile("gcc", "deny", "");
     sandbox.ok("./deny perf taillight record ./phases");
@@ -29,8 +41,15 @@ fn two_threads_on_one_cpu_are_preempted_and_not_blocked() {
     let threads = sandbox.report("--view threads --thread split");
     assert_eq!(threads.rows().len(), 2);
     for row in threads.rows() {
-        assert!(row["preempted_ns"].as_f64() > Some(0.1e9) && row["cpu_ns"].as_f64() > Some(0.29e9), "{row}");
-        assert!(row["blocks"].as_u64() < row["preemptions"].as_u64() && row["cpus"] == serde_json::json!([0]), "{row}");
+        assert!(
+            row["preempted_ns"].as_f64() > Some(0.1e9) && row["cpu_ns"].as_f64() > Some(0.29e9),
+            "{row}"
+        );
+        assert!(
+            row["blocks"].as_u64() < row["preemptions"].as_u64()
+                && row["cpus"] == serde_json::json!([0]),
+            "{row}"
+        );
     }
 }
 
@@ -41,13 +60,30 @@ fn page_faults_are_counted_exactly_and_have_stacks_a_warm_up_and_a_spike() {
     sandbox.ok("taillight record ./phases");
     let counters = sandbox.report("--view counters --name touch");
     let faults = counters.row("page-faults");
-    assert_eq!((&faults["total"], &counters.0["functions"][0]["name"]), (&6000.0.into(), &"touch".into()));
+    assert_eq!(
+        (&faults["total"], &counters.0["functions"][0]["name"]),
+        (&6000.0.into(), &"touch".into())
+    );
     assert!(
         faults["steady_from_ns"].as_u64().unwrap()
-            < faults["spikes_ns"].as_array().unwrap().last().unwrap().as_u64().unwrap()
+            < faults["spikes_ns"]
+                .as_array()
+                .unwrap()
+                .last()
+                .unwrap()
+                .as_u64()
+                .unwrap()
     );
-    assert_has(&sandbox.ok("taillight report --view counters").out, &["warm-up, until", "spikes at"]);
-    assert!(sandbox.report("--view samples --event page-faults").figure("warm_up", "total") > 0.0);
+    assert_has(
+        &sandbox.ok("taillight report --view counters").out,
+        &["warm-up, until", "spikes at"],
+    );
+    assert!(
+        sandbox
+            .report("--view samples --event page-faults")
+            .figure("warm_up", "total")
+            > 0.0
+    );
 
     sandbox.ok("taillight record -e page-faults -c 100 ./phases");
     let samples = sandbox.report("--view samples");
@@ -63,11 +99,19 @@ fn a_window_holds_only_its_own_samples() {
     sandbox.compile("gcc", "split", "-O2");
     sandbox.ok("taillight record --delay 200ms --duration 300ms ./split 0.8");
     let events = sandbox.report("--view events");
-    assert!(events.rows().iter().all(|row| (200_000_000..=500_000_000).contains(&row["time_ns"].as_u64().unwrap())));
+    assert!(
+        events
+            .rows()
+            .iter()
+            .all(|row| (200_000_000..=500_000_000).contains(&row["time_ns"].as_u64().unwrap()))
+    );
     assert!(events.rows().iter().any(|row| row["event"] == "sample"));
     let thread = sandbox.report("--view threads").rows()[0].clone();
     assert_eq!(
-        ["cpu_ns", "preempted_ns", "blocked_ns"].iter().map(|field| thread[field].as_u64().unwrap()).sum::<u64>(),
+        ["cpu_ns", "preempted_ns", "blocked_ns"]
+            .iter()
+            .map(|field| thread[field].as_u64().unwrap())
+            .sum::<u64>(),
         300_000_000
     );
 }
@@ -90,22 +134,38 @@ fn hardware_counters_give_ipc_or_are_named_as_missing() {
 fn a_kept_function_gets_exact_counts_from_a_stand_in_pmu_and_a_reason_without_one() {
     let sandbox = Sandbox::with("fake_pmu");
     sandbox.compile("gcc", "phases", TRACED);
-    assert_has(&sandbox.ok("taillight record --keep work --counters task-clock ./phases").err, &["lack exact counts"]);
-    if sandbox.ok("cat /sys/bus/event_source/devices/cpu*/rdpmc || true").out.contains('2') {
+    assert_has(
+        &sandbox
+            .ok("taillight record --keep work --counters task-clock ./phases")
+            .err,
+        &["lack exact counts"],
+    );
+    if sandbox
+        .ok("cat /sys/bus/event_source/devices/cpu*/rdpmc || true")
+        .out
+        .contains('2')
+    {
         return skip("rdpmc is allowed to everyone here, so it cannot be stood in for");
     }
     sandbox.ok("taillight record --keep counted --counters task-clock ./fake_pmu");
     let calls = sandbox.report("--view counters").0["calls"].clone();
-    assert_eq!((calls.as_array().unwrap().len(), &calls[0]["name"]), (1, &"counted".into()));
-    assert_eq!((&calls[0]["min"], &calls[0]["max"]), (&1000.into(), &1000.into()));
+    assert_eq!(
+        (calls.as_array().unwrap().len(), &calls[0]["name"]),
+        (1, &"counted".into())
+    );
+    assert_eq!(
+        (&calls[0]["min"], &calls[0]["max"]),
+        (&1000.into(), &1000.into())
+    );
 }
 
 #[test]
 fn doctor_looks_at_everything_and_each_limit_has_its_remedy() {
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "deny", "");
-    let report =
-        crate::sandbox::Report(serde_json::from_str(&sandbox.ok("./deny perf taillight doctor --json").out).unwrap());
+    let report = crate::sandbox::Report(
+        serde_json::from_str(&sandbox.ok("./deny perf taillight doctor --json").out).unwrap(),
+    );
     assert_eq!(
         report.names(),
         [
@@ -121,6 +181,14 @@ fn doctor_looks_at_everything_and_each_limit_has_its_remedy() {
             "stalls"
         ]
     );
-    assert!(report.rows().iter().all(|row| (row["status"] == "limited") == row["remedy"].is_string()));
-    assert_has(report.row("permissions")["finding"].as_str().unwrap(), &["denied"]);
+    assert!(
+        report
+            .rows()
+            .iter()
+            .all(|row| (row["status"] == "limited") == row["remedy"].is_string())
+    );
+    assert_has(
+        report.row("permissions")["finding"].as_str().unwrap(),
+        &["denied"],
+    );
 }

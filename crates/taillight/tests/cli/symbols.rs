@@ -5,7 +5,11 @@ use crate::sandbox::{Sandbox, TRACED, assert_has, skip};
 const NAMES: [&str; 5] = ["branch", "grows", "inlined", "leaf", "main"];
 
 fn compile_plugin(sandbox: &Sandbox, name: &str, file: &str) {
-    sandbox.compile("gcc", "plugin", &format!("{TRACED} -shared -fPIC -DNAME={name} -o {file}"));
+    sandbox.compile(
+        "gcc",
+        "plugin",
+        &format!("{TRACED} -shared -fPIC -DNAME={name} -o {file}"),
+    );
 }
 
 #[test]
@@ -14,7 +18,12 @@ fn two_processes_of_one_binary_give_one_row_with_its_source_line() {
     sandbox.record_all("sh -c './nested; ./nested'");
     let calls = sandbox.calls();
     assert_eq!((calls.names(), calls.count("leaf")), (NAMES.into(), 6));
-    assert!(calls.row("leaf")["source"].as_str().unwrap().ends_with("/nested.c:5"));
+    assert!(
+        calls.row("leaf")["source"]
+            .as_str()
+            .unwrap()
+            .ends_with("/nested.c:5")
+    );
 }
 
 #[test]
@@ -24,16 +33,40 @@ fn another_library_at_the_same_address_gets_its_own_names() {
     compile_plugin(&sandbox, "first", "drivers/a.so");
     compile_plugin(&sandbox, "other", "drivers/b.so");
     // The libraries are found through $ORIGIN, which a wrapper of dlopen would break.
-    sandbox.compile("gcc", "plugins", &format!("{TRACED} -Wl,-rpath,'$ORIGIN/drivers'"));
-    let places = sandbox.record_all(&format!("./plugins 3 {} a.so", "a.so b.so ".repeat(100))).out;
-    assert!(places.lines().all(|place| Some(place) == places.lines().next()), "the loader reused the address");
+    sandbox.compile(
+        "gcc",
+        "plugins",
+        &format!("{TRACED} -Wl,-rpath,'$ORIGIN/drivers'"),
+    );
+    let places = sandbox
+        .record_all(&format!("./plugins 3 {} a.so", "a.so b.so ".repeat(100)))
+        .out;
+    assert!(
+        places
+            .lines()
+            .all(|place| Some(place) == places.lines().next()),
+        "the loader reused the address"
+    );
     let calls = sandbox.calls();
     assert_eq!([calls.count("first"), calls.count("other")], [303, 300]);
-    assert_eq!(calls.rows().iter().filter(|row| row["name"] == "on_load").count(), 2);
+    assert_eq!(
+        calls
+            .rows()
+            .iter()
+            .filter(|row| row["name"] == "on_load")
+            .count(),
+        2
+    );
 
     // Libraries come and go while their code is being patched.
-    sandbox.ok(&format!("taillight record ./plugins 300000 {}", "a.so b.so ".repeat(200)));
-    assert!(sandbox.calls().row("first")["muted"] == true && sandbox.calls().row("other")["muted"] == true);
+    sandbox.ok(&format!(
+        "taillight record ./plugins 300000 {}",
+        "a.so b.so ".repeat(200)
+    ));
+    assert!(
+        sandbox.calls().row("first")["muted"] == true
+            && sandbox.calls().row("other")["muted"] == true
+    );
 }
 
 #[test]
@@ -49,7 +82,11 @@ fn a_file_that_is_rebuilt_during_the_run_never_lends_its_names() {
     let build = |name: &str| {
         sandbox.ok("rm -f late libplugin.so");
         compile_plugin(&sandbox, name, "libplugin.so");
-        sandbox.compile("gcc", "late", &format!("{TRACED} -Din_program={name}_program -L. -lplugin -Wl,-rpath,$PWD"));
+        sandbox.compile(
+            "gcc",
+            "late",
+            &format!("{TRACED} -Din_program={name}_program -L. -lplugin -Wl,-rpath,$PWD"),
+        );
     };
     build("first");
     // With no constructor, the library's first call comes after the rebuild.
@@ -92,7 +129,11 @@ fn every_linker_gives_the_same_names_pie_or_not() {
     let sandbox = Sandbox::new();
     for linker in ["bfd", "gold", "lld", "mold"] {
         for placement in ["-pie -fPIE", "-no-pie -fno-PIE"] {
-            sandbox.compile("gcc", "nested", &format!("{TRACED} -fuse-ld={linker} {placement}"));
+            sandbox.compile(
+                "gcc",
+                "nested",
+                &format!("{TRACED} -fuse-ld={linker} {placement}"),
+            );
             sandbox.record_all("./nested");
             assert_eq!(sandbox.calls().names(), NAMES, "{linker} {placement}");
         }
@@ -101,13 +142,18 @@ fn every_linker_gives_the_same_names_pie_or_not() {
 
 #[test]
 fn split_and_compressed_debug_information_gives_the_same_names() {
-    let split = "objcopy --only-keep-debug --compress-debug-sections nested nested.debug && strip nested";
+    let split =
+        "objcopy --only-keep-debug --compress-debug-sections nested nested.debug && strip nested";
     let mini = "objcopy -S -K leaf -K main -K branch -K grows -K inlined nested.debug mini && xz mini && objcopy --add-section .gnu_debugdata=mini.xz nested";
     let link = "objcopy --add-gnu-debuglink nested.debug nested";
     for (flags, then, has_lines) in [
         ("", link, true),
         ("-Wl,--build-id=none", link, true),
-        ("", &format!("{link} && mkdir .debug && mv nested.debug .debug"), true),
+        (
+            "",
+            &format!("{link} && mkdir .debug && mv nested.debug .debug"),
+            true,
+        ),
         ("", mini, false),
     ] {
         let sandbox = Sandbox::new();
@@ -115,15 +161,23 @@ fn split_and_compressed_debug_information_gives_the_same_names() {
         sandbox.ok(&format!("{split} && {then}"));
         sandbox.record_all("./nested");
         let calls = sandbox.calls();
-        assert_eq!((calls.names(), calls.row("leaf")["source"].is_string()), (NAMES.into(), has_lines), "{then}");
+        assert_eq!(
+            (calls.names(), calls.row("leaf")["source"].is_string()),
+            (NAMES.into(), has_lines),
+            "{then}"
+        );
     }
 }
 
 #[test]
 fn a_stripped_program_is_named_by_offset_until_its_build_id_folder_is_given() {
     let sandbox = Sandbox::with("nested");
-    let leaf = sandbox.ok("printf nested+%#x 0x$(nm nested | awk '$3 == \"leaf\" {print $1}')").out;
-    let id = sandbox.ok("readelf -n nested | awk '/Build ID/ {print $3}'").out;
+    let leaf = sandbox
+        .ok("printf nested+%#x 0x$(nm nested | awk '$3 == \"leaf\" {print $1}')")
+        .out;
+    let id = sandbox
+        .ok("readelf -n nested | awk '/Build ID/ {print $3}'")
+        .out;
     let (folder, rest) = (format!("right/.build-id/{}", &id[..2]), id[2..].trim());
     sandbox.ok(&format!(
         "mkdir -p {folder} wrong && objcopy --only-keep-debug nested {folder}/{rest}.debug && strip nested"
@@ -131,7 +185,10 @@ fn a_stripped_program_is_named_by_offset_until_its_build_id_folder_is_given() {
     sandbox.compile("gcc", "nested", "-O0 -g -o wrong/nested");
     sandbox.record_all("./nested");
     assert_eq!(sandbox.calls().count(&leaf), 3);
-    assert_eq!(sandbox.report("--view calls --debug-dir right").names(), NAMES);
+    assert_eq!(
+        sandbox.report("--view calls --debug-dir right").names(),
+        NAMES
+    );
     let refused = sandbox.report("--view calls --debug-dir wrong");
     assert_eq!(refused.count(&leaf), 3);
     assert_has(&refused.warnings(), &["/nested", id.trim()]);

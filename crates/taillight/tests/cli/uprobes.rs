@@ -13,18 +13,26 @@ fn with_uprobes() -> Option<Sandbox> {
 
 fn built(flags: &str) -> Option<Sandbox> {
     let sandbox = with_uprobes()?;
-    sandbox.compile("g++", "probed", &format!("-O1 -fno-optimize-sibling-calls {flags}"));
+    sandbox.compile(
+        "g++",
+        "probed",
+        &format!("-O1 -fno-optimize-sibling-calls {flags}"),
+    );
     Some(sandbox)
 }
 
 #[test]
 fn a_function_is_timed_and_its_slow_call_is_explained_from_samples() {
     let Some(sandbox) = built("") else { return };
-    let ran = sandbox.ok("taillight record --probe dispatch --probe 'desc*@./probed' --probe printf ./probed");
+    let ran = sandbox
+        .ok("taillight record --probe dispatch --probe 'desc*@./probed' --probe printf ./probed");
     assert_eq!(ran.out, "499500\n");
     assert_has(&ran.err, &["costs microseconds"]);
     let calls = sandbox.calls();
-    assert_eq!(["dispatch", "descend", "printf"].map(|name| calls.count(name)), [1000, 5, 1]);
+    assert_eq!(
+        ["dispatch", "descend", "printf"].map(|name| calls.count(name)),
+        [1000, 5, 1]
+    );
     assert!(calls.figure("dispatch", "max_ns") > 50e6 && calls.is_complete());
     let why = sandbox.json("why --name dispatch --top 1");
     assert!(
@@ -35,13 +43,23 @@ fn a_function_is_timed_and_its_slow_call_is_explained_from_samples() {
             .any(|it| it["kind"] == "code" && it["where"].as_str().unwrap().contains("slow_part"))
     );
     // The probe on the return hides the caller from the stack.
-    assert_eq!(sandbox.report("--view samples --name dispatch").row("dispatch")["callers"][0]["name"], "main");
-    assert_has(&sandbox.fails("taillight record --probe dispach ./probed", 1), &["Near names: dispatch"]);
+    assert_eq!(
+        sandbox
+            .report("--view samples --name dispatch")
+            .row("dispatch")["callers"][0]["name"],
+        "main"
+    );
+    assert_has(
+        &sandbox.fails("taillight record --probe dispach ./probed", 1),
+        &["Near names: dispatch"],
+    );
 }
 
 #[test]
 fn probes_stay_in_a_process_whose_children_and_threads_end() {
-    let Some(sandbox) = with_uprobes() else { return };
+    let Some(sandbox) = with_uprobes() else {
+        return;
+    };
     sandbox.compile("gcc", "broods", "-O1 -pthread");
     sandbox.ok("taillight record --probe probed ./broods");
     assert_eq!(sandbox.calls().count("probed"), 63);
@@ -49,17 +67,27 @@ fn probes_stay_in_a_process_whose_children_and_threads_end() {
 
 #[test]
 fn an_exception_passes_through_a_probed_function_of_a_running_process() {
-    let Some(sandbox) = built("-DTHROWS") else { return };
+    let Some(sandbox) = built("-DTHROWS") else {
+        return;
+    };
     let mut program = sandbox.start("./probed wait");
-    let mut recorder =
-        sandbox.start(&format!("sh -c 'echo ready; exec taillight record --probe dispatch -p {}'", program.child.id()));
+    let mut recorder = sandbox.start(&format!(
+        "sh -c 'echo ready; exec taillight record --probe dispatch -p {}'",
+        program.child.id()
+    ));
     wait_until(|| sandbox.path("taillight.tl").exists());
     program.release();
-    assert_eq!((program.line().as_str(), program.code(), recorder.code()), ("499500", Some(0), Some(0)));
+    assert_eq!(
+        (program.line().as_str(), program.code(), recorder.code()),
+        ("499500", Some(0), Some(0))
+    );
     assert_eq!(sandbox.calls().count("dispatch"), 1000);
 }
 
 #[test]
 fn without_root_it_is_refused_with_the_reason() {
-    assert_has(&Sandbox::new().fails("taillight record --probe main true", 1), &["uprobes", "need root", "sudo"]);
+    assert_has(
+        &Sandbox::new().fails("taillight record --probe main true", 1),
+        &["uprobes", "need root", "sudo"],
+    );
 }

@@ -7,7 +7,14 @@ use crate::sandbox::{ONE_CPU, Sandbox, TRACED, assert_has, fields, is_root, skip
 /// A busy machine may preempt anything for any time, so preemptions count only where one was planted.
 fn first_cause<'a>(row: &'a Value, planted: &str) -> &'a Value {
     let causes = row["causes"].as_array().unwrap();
-    assert_eq!(causes.iter().map(|cause| cause["ns"].as_u64().unwrap()).sum::<u64>(), row["duration_ns"], "{row}");
+    assert_eq!(
+        causes
+            .iter()
+            .map(|cause| cause["ns"].as_u64().unwrap())
+            .sum::<u64>(),
+        row["duration_ns"],
+        "{row}"
+    );
     let counts = |cause: &&Value| {
         !["preempted", "unexplained"].contains(&cause["kind"].as_str().unwrap())
             || cause["where"].as_str().unwrap().contains(planted)
@@ -17,24 +24,54 @@ fn first_cause<'a>(row: &'a Value, planted: &str) -> &'a Value {
 
 fn finds_planted_faults(flags: &str) {
     let sandbox = Sandbox::with_probes("planted", flags);
-    let planted = sandbox.ok("taillight record --lossless ./planted 3 10 100 150").out;
+    let planted = sandbox
+        .ok("taillight record --lossless ./planted 3 10 100 150")
+        .out;
     let why = sandbox.json("why --name get --top 200");
     assert_eq!(planted.lines().count(), 10);
     for line in planted.lines() {
-        let [id, kind, place] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let row = why.rows().iter().find(|row| row["id"] == id.parse::<u64>().unwrap()).unwrap();
+        let [id, kind, place] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        let row = why
+            .rows()
+            .iter()
+            .find(|row| row["id"] == id.parse::<u64>().unwrap())
+            .unwrap();
         let cause = first_cause(row, "hog");
         // With no calls or spans, and no root, a sleep is known only by its stage.
-        let place = if kind == "blocked" && flags == "-O2" { "serve" } else { place };
-        assert!(cause["kind"] == kind && cause["where"].as_str().unwrap().contains(place), "{line}: {row}");
-        assert!(kind != "queued" || cause["by"] == format!("compact {id}"), "{row}");
+        let place = if kind == "blocked" && flags == "-O2" {
+            "serve"
+        } else {
+            place
+        };
+        assert!(
+            cause["kind"] == kind && cause["where"].as_str().unwrap().contains(place),
+            "{line}: {row}"
+        );
+        assert!(
+            kind != "queued" || cause["by"] == format!("compact {id}"),
+            "{row}"
+        );
     }
-    assert_eq!(fields(&why.rows()[0]), "name id duration_ns typical_ns time_ns pid tid thread rank causes");
-    assert_eq!(fields(&why.rows()[0]["causes"][0]), "kind where ns excess_ns count by detail");
-    assert_has(&sandbox.ok("taillight why --name get").out, &["From p99.9 up", "over the median", "queued", "blocked"]);
+    assert_eq!(
+        fields(&why.rows()[0]),
+        "name id duration_ns typical_ns time_ns pid tid thread rank causes"
+    );
+    assert_eq!(
+        fields(&why.rows()[0]["causes"][0]),
+        "kind where ns excess_ns count by detail"
+    );
+    assert_has(
+        &sandbox.ok("taillight why --name get").out,
+        &["From p99.9 up", "over the median", "queued", "blocked"],
+    );
     assert_has(
         &sandbox.ok("taillight why --name get --top 20 --csv").out,
-        &["name,id,time_ns,duration_ns,typical_ns,kind,where", ",page_faults,"],
+        &[
+            "name,id,time_ns,duration_ns,typical_ns,kind,where",
+            ",page_faults,",
+        ],
     );
 }
 
@@ -61,11 +98,21 @@ fn root_sees_the_system_call_of_a_sleep_and_who_ended_it() {
     let sandbox = Sandbox::privileged();
     sandbox.ok("taillight header > taillight.h");
     sandbox.compile("gcc", "planted", "-O2 -I.");
-    let planted = sandbox.ok("taillight record ./planted 3 2 100 150 | tail -1 | cut -d' ' -f1").out;
+    let planted = sandbox
+        .ok("taillight record ./planted 3 2 100 150 | tail -1 | cut -d' ' -f1")
+        .out;
     let why = sandbox.json("why --name get --top 100");
-    let cause =
-        first_cause(why.rows().iter().find(|row| row["id"] == planted.trim().parse::<u64>().unwrap()).unwrap(), "hog");
-    assert_has(&cause.to_string(), &["blocked", "flush_log", "in clock_nanosleep"]);
+    let cause = first_cause(
+        why.rows()
+            .iter()
+            .find(|row| row["id"] == planted.trim().parse::<u64>().unwrap())
+            .unwrap(),
+        "hog",
+    );
+    assert_has(
+        &cause.to_string(),
+        &["blocked", "flush_log", "in clock_nanosleep"],
+    );
     if sandbox.ok("stat -Lc %i /proc/self/ns/pid").out != "4026531836\n" {
         return skip("wakers are known only in the first pid namespace");
     }
@@ -81,9 +128,17 @@ fn a_call_is_explained_by_name_and_a_wrong_name_gets_the_near_ones() {
         .rows()
         .iter()
         .map(|row| first_cause(row, "hog"))
-        .filter(|it| it["kind"] == "blocked" && it["where"].as_str().unwrap().starts_with("sync_disk"));
-    assert_eq!((slept.count(), &why.0["subject"]["count"]), (3, &30_000.into()));
-    assert_has(&sandbox.fails("taillight why --name handel", 1), &["Near names: handle"]);
+        .filter(|it| {
+            it["kind"] == "blocked" && it["where"].as_str().unwrap().starts_with("sync_disk")
+        });
+    assert_eq!(
+        (slept.count(), &why.0["subject"]["count"]),
+        (3, &30_000.into())
+    );
+    assert_has(
+        &sandbox.fails("taillight why --name handel", 1),
+        &["Near names: handle"],
+    );
 }
 
 #[test]
@@ -94,18 +149,20 @@ fn with_nothing_to_go_by_a_stop_is_told_from_a_rival() {
         .ok(r#"taillight record -- bash -c './split 1 & sleep 0.3; kill -STOP $!; sleep 0.5; kill -CONT $!; wait $!'"#);
     let why = sandbox.json("why --thread split");
     assert_eq!(
-        (&why.0["subject"]["of"], &first_cause(&why.rows()[0], "hog")["kind"]),
+        (
+            &why.0["subject"]["of"],
+            &first_cause(&why.rows()[0], "hog")["kind"]
+        ),
         (&"stalls".into(), &"blocked".into())
     );
     assert!(why.rows()[0]["duration_ns"].as_u64() > Some(450_000_000));
 
-    sandbox.ok(&format!("cp split hog; taillight record -- {ONE_CPU} bash -c './split 0.5 & ./hog 0.5; wait'"));
+    sandbox.ok(&format!(
+        "cp split hog; taillight record -- {ONE_CPU} bash -c './split 0.5 & ./hog 0.5; wait'"
+    ));
     let why = sandbox.json("why --thread split");
     let causes = why.0["tail"]["causes"].as_array().unwrap();
-    assert!(
-        causes
-            .iter()
-            .any(|cause| cause["kind"] == "preempted" && cause["where"].as_str().unwrap().starts_with("hog (pid"))
-    );
+    assert!(causes.iter().any(|cause| cause["kind"] == "preempted"
+        && cause["where"].as_str().unwrap().starts_with("hog (pid")));
     assert!(causes.iter().all(|cause| cause["kind"] != "blocked"));
 }

@@ -119,15 +119,25 @@ mod tests {
     #[test]
     fn every_type_and_number_is_as_in_qatlibs_headers() {
         let folder = tempfile::tempdir().unwrap();
-        let asserts: String = super::facts().iter().map(|fact| format!("_Static_assert({fact}, \"\");\n")).collect();
+        let asserts: String = super::facts()
+            .iter()
+            .map(|fact| format!("_Static_assert({fact}, \"\");\n"))
+            .collect();
         std::fs::write(
             folder.path().join("facts.c"),
             format!("#include <stddef.h>\n#include <cpa.h>\n#include <cpa_dc.h>\n#include <cpa_dc_dp.h>\n{asserts}"),
         )
         .unwrap();
-        let headers = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../../target/qatlib/usr/include/qat");
-        let output =
-            Command::new("gcc").args(["-fsyntax-only", headers, "facts.c"]).current_dir(&folder).output().unwrap();
+        let headers = concat!(
+            "-I",
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../target/qatlib/usr/include/qat"
+        );
+        let output = Command::new("gcc")
+            .args(["-fsyntax-only", headers, "facts.c"])
+            .current_dir(&folder)
+            .output()
+            .unwrap();
         assert!(
             output.status.success(),
             "scripts/install unpacks the headers\n{}",

@@ -26,27 +26,49 @@ pub struct Qat {
 }
 
 fn check(status: i32, call: &str) -> Result<()> {
-    if status == CPA_STATUS_SUCCESS { Ok(()) } else { fail(format!("{call} failed with status {status}")) }
+    if status == CPA_STATUS_SUCCESS {
+        Ok(())
+    } else {
+        fail(format!("{call} failed with status {status}"))
+    }
 }
 
 impl Service {
     fn start() -> Result<Self> {
-        let (memory, library) =
-            (Memory::find(load("libusdm.so.0", REMEDY)?)?, Library::find(load("libqat.so.4", REMEDY)?)?);
+        let (memory, library) = (
+            Memory::find(load("libusdm.so.0", REMEDY)?)?,
+            Library::find(load("libqat.so.4", REMEDY)?)?,
+        );
         // SAFETY: the calls come in the order that the library asks for, and `instances` has room for `count`.
         unsafe {
             if (library.icp_sal_userIsQatAvailable)() == 0 {
                 return fail("QATlib finds no device");
             }
-            check((library.icp_sal_userStart)(c"SSL".as_ptr()), "icp_sal_userStart")?;
-            let (mut this, mut count) = (Self { library, memory, instances: Vec::new() }, 0);
-            check((this.library.cpaDcGetNumInstances)(&mut count), "cpaDcGetNumInstances")?;
+            check(
+                (library.icp_sal_userStart)(c"SSL".as_ptr()),
+                "icp_sal_userStart",
+            )?;
+            let (mut this, mut count) = (
+                Self {
+                    library,
+                    memory,
+                    instances: Vec::new(),
+                },
+                0,
+            );
+            check(
+                (this.library.cpaDcGetNumInstances)(&mut count),
+                "cpaDcGetNumInstances",
+            )?;
             if count == 0 {
                 return fail("no device is set up for compression");
             }
             this.instances.resize(count.into(), 0);
-            check((this.library.cpaDcGetInstances)(count, this.instances.as_mut_ptr()), "cpaDcGetInstances")
-                .map(|()| this)
+            check(
+                (this.library.cpaDcGetInstances)(count, this.instances.as_mut_ptr()),
+                "cpaDcGetInstances",
+            )
+            .map(|()| this)
         }
     }
 
@@ -54,9 +76,17 @@ impl Service {
         let mut info = CpaInstanceInfo2::default();
         // SAFETY: the handle is the library's own.
         let is_known =
-            unsafe { (self.library.cpaDcInstanceGetInfo2)(instance as Handle, &mut info) } == CPA_STATUS_SUCCESS;
-        let name = CStr::from_bytes_until_nul(&info.instID).unwrap_or_default().to_string_lossy().into();
-        Instance { name, numa_node: is_known.then_some(info.nodeAffinity), is_polled: info.isPolled != 0 }
+            unsafe { (self.library.cpaDcInstanceGetInfo2)(instance as Handle, &mut info) }
+                == CPA_STATUS_SUCCESS;
+        let name = CStr::from_bytes_until_nul(&info.instID)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into();
+        Instance {
+            name,
+            numa_node: is_known.then_some(info.nodeAffinity),
+            is_polled: info.isPolled != 0,
+        }
     }
 }
 
@@ -71,20 +101,33 @@ impl Qat {
     pub fn start(is_data_plane: bool) -> Result<Self> {
         static SERVICE: Mutex<Weak<Service>> = Mutex::new(Weak::new());
         let mut known = SERVICE.lock().expect("no panic holds the lock");
-        let service = known.upgrade().map_or_else(|| Service::start().map(Arc::new), Ok)?;
+        let service = known
+            .upgrade()
+            .map_or_else(|| Service::start().map(Arc::new), Ok)?;
         *known = Arc::downgrade(&service);
-        Ok(Self { service, is_data_plane })
+        Ok(Self {
+            service,
+            is_data_plane,
+        })
     }
 }
 
 impl Engine for Qat {
     fn instances(&self) -> Vec<Instance> {
-        self.service.instances.iter().map(|&it| self.service.describe(it)).collect()
+        self.service
+            .instances
+            .iter()
+            .map(|&it| self.service.describe(it))
+            .collect()
     }
 
     fn open(&self, instance: usize, setup: &Setup) -> Result<Box<dyn Session + '_>> {
         let handle = self.service.instances[instance];
-        let Instance { numa_node, is_polled, name } = self.service.describe(handle);
+        let Instance {
+            numa_node,
+            is_polled,
+            name,
+        } = self.service.describe(handle);
         if !is_polled {
             return fail(format!("the instance {name} is not set up for polling"));
         }

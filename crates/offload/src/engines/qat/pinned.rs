@@ -1,6 +1,8 @@
 //! Memory that a device can reach, and the two kinds of list that describe it.
 
-use super::api::{CPA_DP_BUFLIST, CpaBufferList, CpaFlatBuffer, CpaPhysBufferList, CpaPhysFlatBuffer, Handle};
+use super::api::{
+    CPA_DP_BUFLIST, CpaBufferList, CpaFlatBuffer, CpaPhysBufferList, CpaPhysFlatBuffer, Handle,
+};
 use super::{Service, check};
 use crate::engine::pieces;
 use crate::{Result, fail};
@@ -18,14 +20,22 @@ pub struct Pinned<'a> {
 
 impl<'a> Pinned<'a> {
     pub fn new(service: &'a Service, node: u32) -> Self {
-        Self { service, node, blocks: Vec::new() }
+        Self {
+            service,
+            node,
+            blocks: Vec::new(),
+        }
     }
 
     pub fn bytes(&mut self, count: usize) -> Result<*mut u8> {
         // SAFETY: it has no preconditions.
-        let block = unsafe { (self.service.memory.qaeMemAllocNUMA)(count.max(1), self.node as i32, ALIGNMENT) };
+        let block = unsafe {
+            (self.service.memory.qaeMemAllocNUMA)(count.max(1), self.node as i32, ALIGNMENT)
+        };
         if block.is_null() {
-            return fail("there is no more pinned memory. Raise `ulimit -l`, or use a smaller corpus");
+            return fail(
+                "there is no more pinned memory. Raise `ulimit -l`, or use a smaller corpus",
+            );
         }
         self.blocks.push(block);
         // SAFETY: the block is new, and that long.
@@ -35,11 +45,16 @@ impl<'a> Pinned<'a> {
 
     /// `head`, with `tail` right after it.
     pub fn place<H, T>(&mut self, head: H, tail: Vec<T>) -> Result<*mut H> {
-        let block = self.bytes(size_of::<H>() + size_of_val(&*tail))?.cast::<H>();
+        let block = self
+            .bytes(size_of::<H>() + size_of_val(&*tail))?
+            .cast::<H>();
         // SAFETY: the block is aligned, and has room for both.
         unsafe {
             block.write(head);
-            block.add(1).cast::<T>().copy_from(tail.as_ptr(), tail.len());
+            block
+                .add(1)
+                .cast::<T>()
+                .copy_from(tail.as_ptr(), tail.len());
         }
         Ok(block)
     }
@@ -51,7 +66,12 @@ impl<'a> Pinned<'a> {
 
     pub fn pieces(&mut self, bytes: usize, segments: usize) -> Result<Vec<*mut [u8]>> {
         pieces(bytes, segments, LONGEST_PIECE)
-            .map(|length| Ok(std::ptr::slice_from_raw_parts_mut(self.bytes(length)?, length)))
+            .map(|length| {
+                Ok(std::ptr::slice_from_raw_parts_mut(
+                    self.bytes(length)?,
+                    length,
+                ))
+            })
             .collect()
     }
 
@@ -59,11 +79,16 @@ impl<'a> Pinned<'a> {
     pub fn list(&mut self, instance: Handle, pieces: &[*mut [u8]]) -> Result<*mut CpaBufferList> {
         let (count, mut bytes) = (pieces.len() as u32, 0);
         // SAFETY: it writes only the size.
-        let status = unsafe { (self.service.library.cpaDcBufferListGetMetaSize)(instance, count, &mut bytes) };
+        let status = unsafe {
+            (self.service.library.cpaDcBufferListGetMetaSize)(instance, count, &mut bytes)
+        };
         check(status, "cpaDcBufferListGetMetaSize")?;
         let buffers = pieces
             .iter()
-            .map(|piece| CpaFlatBuffer { dataLenInBytes: piece.len() as u32, pData: piece.cast() })
+            .map(|piece| CpaFlatBuffer {
+                dataLenInBytes: piece.len() as u32,
+                pData: piece.cast(),
+            })
             .collect();
         let list = CpaBufferList {
             numBuffers: count,
@@ -85,7 +110,13 @@ impl<'a> Pinned<'a> {
         if let [only] = &buffers[..] {
             return Ok((only.bufferPhysAddr, only.dataLenInBytes));
         }
-        let list = self.place(CpaPhysBufferList { numBuffers: buffers.len() as u32, ..Default::default() }, buffers)?;
+        let list = self.place(
+            CpaPhysBufferList {
+                numBuffers: buffers.len() as u32,
+                ..Default::default()
+            },
+            buffers,
+        )?;
         Ok((self.physical(list), CPA_DP_BUFLIST))
     }
 }
@@ -93,6 +124,8 @@ impl<'a> Pinned<'a> {
 impl Drop for Pinned<'_> {
     fn drop(&mut self) {
         // SAFETY: nothing is in flight.
-        self.blocks.iter_mut().for_each(|block| unsafe { (self.service.memory.qaeMemFreeNUMA)(block) });
+        self.blocks
+            .iter_mut()
+            .for_each(|block| unsafe { (self.service.memory.qaeMemFreeNUMA)(block) });
     }
 }

@@ -34,11 +34,19 @@ global_asm!(
 #[inline(always)]
 fn ready(address: usize) -> Option<(&'static Writer, &'static Site, u32)> {
     // A library's IFUNC resolver can call a hook before this object is relocated, so the table is looked at first.
-    let (sites, index) = (PROCESS.sites.load(Relaxed) as *const Site, address / Record::SITE_STEP as usize % SITES);
+    let (sites, index) = (
+        PROCESS.sites.load(Relaxed) as *const Site,
+        address / Record::SITE_STEP as usize % SITES,
+    );
     // SAFETY: the table stays mapped, and the thread's word is null or a writer that does too.
-    let (site, writer) =
-        unsafe { ((!sites.is_null()).then(|| &*sites.add(index))?, (thread_slot() as *const Writer).as_ref()?) };
-    (writer.cursor.load(Relaxed) < writer.limit.load(Relaxed) && site.address.load(Acquire) == address as u64)
+    let (site, writer) = unsafe {
+        (
+            (!sites.is_null()).then(|| &*sites.add(index))?,
+            (thread_slot() as *const Writer).as_ref()?,
+        )
+    };
+    (writer.cursor.load(Relaxed) < writer.limit.load(Relaxed)
+        && site.address.load(Acquire) == address as u64)
         .then_some((writer, site, index as u32 * Record::SITE_STEP))
 }
 
@@ -57,7 +65,9 @@ extern "C" fn fast_path(function: usize, call_site: usize, hook: u8, address: us
         Some((writer, site, what)) if site.rank.load(Relaxed) <= writer.level.load(Relaxed) => {
             append(writer, what, stack as u32)
         }
-        None if PROCESS.state.load(Relaxed) != UNTRACED => slow_path(function, call_site, hook, address, stack),
+        None if PROCESS.state.load(Relaxed) != UNTRACED => {
+            slow_path(function, call_site, hook, address, stack)
+        }
         _ => {}
     }
 }
@@ -104,7 +114,8 @@ pub extern "C" fn probe(site: &probe::Site, value: u64) {
     }
 }
 
-static HOOKS: [unsafe extern "C" fn(usize, usize); 2] = [__cyg_profile_func_enter, __cyg_profile_func_exit];
+static HOOKS: [unsafe extern "C" fn(usize, usize); 2] =
+    [__cyg_profile_func_enter, __cyg_profile_func_exit];
 
 /// Whether `address` is one of the hooks.
 pub fn is_hook(address: usize) -> bool {

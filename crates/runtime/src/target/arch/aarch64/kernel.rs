@@ -104,7 +104,9 @@ pub fn registers(context: &Context) -> [u64; 33] {
 pub fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: reads a register.
-    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    unsafe {
+        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags))
+    };
     pointer
 }
 

@@ -34,7 +34,8 @@ impl Instruction {
     pub unsafe fn recognise(address: usize, code: &Range<usize>) -> Option<Self> {
         // SAFETY: checked to lie in `code`.
         let word = |at: usize| {
-            (at.is_multiple_of(4) && code.contains(&at)).then(|| unsafe { (at as *const u32).read_volatile() })
+            (at.is_multiple_of(4) && code.contains(&at))
+                .then(|| unsafe { (at as *const u32).read_volatile() })
         };
         let live = word(address).filter(|live| matches!(live & !DISTANCE, B | BL))?;
         let stub = address.wrapping_add_signed(((live << 6) as i32 >> 4) as isize);
@@ -44,7 +45,8 @@ impl Instruction {
             word(stub + 4).filter(|it| it & 0xffc0_03ff == LDR_X17)?,
         );
         let pages = ((adrp >> 3 & 0x1f_fffc | adrp >> 29 & 3) << 11) as i32 >> 11;
-        let slot = (stub & !0xfff).wrapping_add_signed((pages as isize) << 12) + 8 * (load >> 10 & 0xfff) as usize;
+        let slot = (stub & !0xfff).wrapping_add_signed((pages as isize) << 12)
+            + 8 * (load >> 10 & 0xfff) as usize;
         // SAFETY: the stub itself reads that slot.
         is_hook(unsafe { (slot as *const usize).read_volatile() }).then_some(())?;
         if live & !DISTANCE == BL {
@@ -53,7 +55,10 @@ impl Instruction {
         let distance = (1..FURTHEST_RET)
             .flat_map(|words| [words, -words])
             .find(|words| word(address.wrapping_add_signed(4 * words)) == Some(RET))?;
-        Some(Self { live, muted: B | distance as u32 & DISTANCE })
+        Some(Self {
+            live,
+            muted: B | distance as u32 & DISTANCE,
+        })
     }
 
     /// # Safety

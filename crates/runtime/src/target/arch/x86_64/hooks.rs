@@ -165,7 +165,8 @@ pub extern "C" fn probe(site: usize, value: u64) {
     )
 }
 
-static HOOKS: [unsafe extern "C" fn(usize, usize); 2] = [__cyg_profile_func_enter, __cyg_profile_func_exit];
+static HOOKS: [unsafe extern "C" fn(usize, usize); 2] =
+    [__cyg_profile_func_enter, __cyg_profile_func_exit];
 
 /// Whether `address` is one of the hooks.
 pub fn is_hook(address: usize) -> bool {

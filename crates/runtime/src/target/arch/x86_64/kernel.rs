@@ -97,14 +97,19 @@ pub const STACK_REGISTER: usize = 7;
 
 /// The registers in a `ucontext_t`, by DWARF's numbers.
 pub fn registers(context: &Context) -> [u64; 17] {
-    [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21].map(|word| context[word])
+    [
+        18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
+    ]
+    .map(|word| context[word])
 }
 
 /// The C library keeps a thread's descriptor at the top of its stack.
 pub fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: the descriptor's first word is its own address.
-    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags))
+    };
     pointer
 }
 

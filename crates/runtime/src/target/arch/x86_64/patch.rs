@@ -27,7 +27,11 @@ impl Instruction {
         // SAFETY: the caller's promise. Such an instruction's target or GOT slot is mapped.
         unsafe {
             let (live, muted, target) = match bytes(address, code)? {
-                [0xe8, _] => (0xe8, TEST_EAX, through_plt(relative(address + 1, code)?, code)?),
+                [0xe8, _] => (
+                    0xe8,
+                    TEST_EAX,
+                    through_plt(relative(address + 1, code)?, code)?,
+                ),
                 [0xe9, _] => (0xe9, RET, through_plt(relative(address + 1, code)?, code)?),
                 [0xff, 0x15] => (0xff, TEST_MEMORY, got_slot(address + 2, code)?),
                 [0xff, 0x25] => (0xff, RET, got_slot(address + 2, code)?),
@@ -49,7 +53,8 @@ impl Instruction {
 /// `code` must be mapped.
 unsafe fn bytes<const N: usize>(address: usize, code: &Range<usize>) -> Option<[u8; N]> {
     // SAFETY: checked to lie in `code`.
-    (code.contains(&address) && N <= code.end - address).then(|| unsafe { (address as *const [u8; N]).read() })
+    (code.contains(&address) && N <= code.end - address)
+        .then(|| unsafe { (address as *const [u8; N]).read() })
 }
 
 /// Where the displacement at `address`, which ends its instruction, points.
