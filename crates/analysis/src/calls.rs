@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::ser::SerializeMap;
-use taillight_recording::{Ending, Kind};
+use taillight_recording::{Ending, NameKind};
 
 use crate::distribution::{Distribution, Spread};
 use crate::pairing::{Call, Observer, Stall};
@@ -83,7 +83,7 @@ impl Timing {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
     pub name: String,
-    pub kind: Kind,
+    pub kind: NameKind,
     /// Entries seen.
     pub count: u64,
     pub total_ns: u64,
@@ -358,12 +358,12 @@ pub fn calls(study: &Study) -> Calls {
 
 #[cfg(test)]
 mod tests {
-    use taillight_recording::{Delay, Event, HookCost, State, Window};
+    use taillight_recording::{Delay, Event, HookCost, State, TimeRange};
 
     use super::*;
     use crate::timeline::{EXIT, enter, play};
 
-    fn rows(events: &[(u64, Event)], window: Window) -> Vec<Row> {
+    fn rows(events: &[(u64, Event)], window: TimeRange) -> Vec<Row> {
         let mut tallies = Tallies::new(4);
         play(&mut tallies, events, window);
         (0..4)
@@ -395,7 +395,7 @@ mod tests {
             (915, EXIT),
             (1100, EXIT),
         ];
-        let rows = rows(&events, Window::ALL);
+        let rows = rows(&events, TimeRange::ALL);
         assert_eq!(times(&rows[1]), (1, 430, 420, 1000));
         assert_eq!(times(&rows[2]), (2, 10, 10, 30));
         assert_eq!((rows[1].too_short, rows[2].too_short), (false, true));
@@ -421,7 +421,7 @@ mod tests {
             (1100, EXIT),
         ];
         let cpu = |row: &Row| (row.total_ns, row.cpu_ns, row.self_cpu_ns);
-        let rows = rows(&events, Window::ALL);
+        let rows = rows(&events, TimeRange::ALL);
         assert_eq!(
             (cpu(&rows[1]), cpu(&rows[2])),
             ((880, Some(580), Some(560)), (320, Some(20), Some(20)))
@@ -438,7 +438,7 @@ mod tests {
             (70, EXIT),
             (110, EXIT),
         ];
-        assert_eq!(times(&rows(&events, Window::ALL)[1]), (2, 100, 80, 100));
+        assert_eq!(times(&rows(&events, TimeRange::ALL)[1]), (2, 100, 80, 100));
     }
 
     #[test]
@@ -452,7 +452,7 @@ mod tests {
                     (200_000, gap),
                     (200_010, EXIT),
                 ],
-                Window::ALL,
+                TimeRange::ALL,
             );
             assert_eq!(
                 (times(&rows[1]), rows[1].timing),
@@ -471,7 +471,7 @@ mod tests {
             (130, EXIT),
             (900, EXIT),
         ];
-        let rows = rows(&events, Window { from: 100, to: 200 });
+        let rows = rows(&events, TimeRange { from: 100, to: 200 });
         assert_eq!(
             (times(&rows[1]), rows[1].timing),
             ((0, 100, 80, 100), Timing(None))

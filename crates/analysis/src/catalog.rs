@@ -1,7 +1,7 @@
 //! Functions as users think of them, across processes and recordings.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definitions, FunctionId, Kind, MAX_FUNCTIONS, Module};
+use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind};
 
 use crate::patterns::{Patterns, without_parameters};
 use crate::samples::IN_KERNEL;
@@ -33,7 +33,7 @@ pub struct Entry {
     /// As `file:line`.
     pub source: Option<String>,
     pub kernel: bool,
-    pub kind: Kind,
+    pub kind: NameKind,
 }
 
 impl Entry {
@@ -47,7 +47,7 @@ impl Entry {
             module: module.map(|it| it.file_name().into()),
             source: None,
             kernel: module.is_some_and(|it| it.kernel),
-            kind: Kind::Function,
+            kind: NameKind::Function,
         }
     }
 
@@ -64,7 +64,7 @@ impl Entry {
 /// where debug information tells them apart.
 pub struct Catalog {
     entries: Vec<Entry>,
-    symbols: FxHashMap<(String, Option<String>, Option<String>, Kind), Symbol>,
+    symbols: FxHashMap<(String, Option<String>, Option<String>, NameKind), Symbol>,
 }
 
 /// One recording's functions, as symbols.
@@ -177,7 +177,7 @@ impl Catalog {
         self.entries
             .iter()
             .skip(Symbol::NAMES.len())
-            .filter(|entry| !matches!(entry.kind, Kind::Waker | Kind::Fields))
+            .filter(|entry| !matches!(entry.kind, NameKind::Waker | NameKind::Fields))
             .map(|entry| without_parameters(&entry.name))
     }
 }

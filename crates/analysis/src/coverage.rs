@@ -1,7 +1,7 @@
 //! For how long each function of a process was muted.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Delay, Event, Level, Muting, Window};
+use taillight_recording::{Delay, Event, Muting, TimeRange, TraceLevel};
 
 use crate::catalog::{Symbol, SymbolMap};
 
@@ -14,21 +14,21 @@ pub struct Coverage {
     pub patching_ns: u64,
     /// The part of `recorded_ns` outside windows.
     normal_ns: u64,
-    level: Option<Level>,
+    level: Option<TraceLevel>,
     now: u64,
     /// For each symbol, its time muted so far, and `normal_ns` when it was muted if it is now.
     muted: FxHashMap<Symbol, (u64, Option<u64>)>,
 }
 
 impl Coverage {
-    pub fn event(&mut self, time: u64, event: Event, symbols: &SymbolMap, window: Window) {
+    pub fn event(&mut self, time: u64, event: Event, symbols: &SymbolMap, window: TimeRange) {
         if event == Event::Gap {
             self.level = None;
         }
         self.advance(time, window);
         match event {
             Event::Level(level) => {
-                self.windows += u64::from(level == Level::Window && window.contains(time));
+                self.windows += u64::from(level == TraceLevel::Unmuted && window.contains(time));
                 self.level = Some(level);
             }
             Event::Muting { function, state } => {
@@ -45,15 +45,16 @@ impl Coverage {
     }
 
     /// Lets time pass until `time`.
-    pub fn advance(&mut self, time: u64, window: Window) {
+    pub fn advance(&mut self, time: u64, window: TimeRange) {
         let passed = window.overlap(self.now, time);
         self.now = self.now.max(time);
-        self.recorded_ns += if matches!(self.level, Some(Level::Normal | Level::Window)) {
+        self.recorded_ns += if matches!(self.level, Some(TraceLevel::Normal | TraceLevel::Unmuted))
+        {
             passed
         } else {
             0
         };
-        self.normal_ns += if self.level == Some(Level::Normal) {
+        self.normal_ns += if self.level == Some(TraceLevel::Normal) {
             passed
         } else {
             0
@@ -87,17 +88,17 @@ mod tests {
             state,
         };
         let events = [
-            (0, Event::Level(Level::Off)),
-            (100, Event::Level(Level::Normal)),
+            (0, Event::Level(TraceLevel::Off)),
+            (100, Event::Level(TraceLevel::Normal)),
             (110, muting(Muting::Muted)),
-            (150, Event::Level(Level::Window)),
-            (160, Event::Level(Level::Normal)),
+            (150, Event::Level(TraceLevel::Unmuted)),
+            (160, Event::Level(TraceLevel::Normal)),
             (190, muting(Muting::Traced)),
-            (200, Event::Level(Level::Off)),
+            (200, Event::Level(TraceLevel::Off)),
         ];
         for (window, expected) in [
-            (Window::ALL, (100, 70)),
-            (Window { from: 140, to: 170 }, (30, 20)),
+            (TimeRange::ALL, (100, 70)),
+            (TimeRange { from: 140, to: 170 }, (30, 20)),
         ] {
             let mut coverage = Coverage::default();
             events.iter().for_each(|&(time, event)| {

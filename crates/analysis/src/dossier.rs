@@ -1,6 +1,6 @@
 //! All that one page shows of a study, gathered on two threads.
 
-use taillight_recording::Window;
+use taillight_recording::TimeRange;
 
 use crate::chart::{Canvas, Chart};
 use crate::counters::{Counters, counters};
@@ -52,14 +52,14 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
     let rows = || why.iter().flat_map(|why| &why.rows);
     let around = |row: &crate::why::Row| {
         let margin = row.duration_ns / MARGIN;
-        Window {
+        TimeRange {
             from: span.clamp(row.time_ns.saturating_sub(margin)),
             to: span.clamp(row.time_ns + row.duration_ns + margin),
         }
     };
     // Reading a long window again would take long, and show little more than the overview.
     let is_short =
-        |window: &Window| window.to - window.from < (span.to - span.from) / OUTLIERS as u64 * 2;
+        |window: &TimeRange| window.to - window.from < (span.to - span.from) / OUTLIERS as u64 * 2;
     let details = rows()
         .map(around)
         .filter(|window| overview.grain_ns > 0 && is_short(window));

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
-    self as recording, Delay, Ending, Event, Layer, Level, MAX_DEPTH, Muting, Nesting, Role, State,
-    ThreadId, Tracks,
+    self as recording, Delay, Ending, Event, Layer, MAX_DEPTH, Muting, Nesting, Role, State,
+    ThreadId, TraceLevel, Tracks,
 };
 
 use crate::study::Input;
@@ -107,7 +107,7 @@ impl ThreadState {
         if let Some((layer, nesting)) = event.nesting() {
             return self.nest(input, time, layer, nesting);
         }
-        for layer in [Layer::Call, Layer::Span, Layer::Probe]
+        for layer in [Layer::Call, Layer::Span, Layer::Uprobe]
             .into_iter()
             .filter(|&layer| event.forgets(layer))
         {
@@ -166,9 +166,9 @@ impl ThreadState {
                 },
                 function,
             ),
-            Event::Level(Level::Window) => plain("window"),
-            Event::Level(Level::Normal) => plain("recording"),
-            Event::Level(Level::Off) => plain("stopped"),
+            Event::Level(TraceLevel::Unmuted) => plain("window"),
+            Event::Level(TraceLevel::Normal) => plain("recording"),
+            Event::Level(TraceLevel::Off) => plain("stopped"),
             Event::State(state) => {
                 self.cpu = match state {
                     State::Running(cpu) => Some(cpu),
@@ -258,7 +258,7 @@ impl ThreadState {
             event,
             ..Step::default()
         });
-        [Layer::Call, Layer::Span, Layer::Probe]
+        [Layer::Call, Layer::Span, Layer::Uprobe]
             .into_iter()
             .flat_map(of_layer)
             .chain(state)

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 use taillight_recording::{
-    Clock, Definition, Ending, Event, FunctionId, Layer, Nesting, State, ThreadId, Ticks, Track,
-    Tracks, Warning, Window, Writer,
+    Clock, Definition, Ending, Event, FunctionId, Layer, Nesting, State, ThreadId, Ticks,
+    TimeRange, Track, Tracks, Warning, Writer,
 };
 
 use crate::Study;
@@ -66,7 +66,7 @@ impl Past {
         if matches!(
             event,
             Event::Cost(_)
-                | Event::Sight(_)
+                | Event::Visibility(_)
                 | Event::State(_)
                 | Event::Level(_)
                 | Event::Muting { .. }
@@ -99,7 +99,10 @@ impl Past {
             if layer == Layer::Call {
                 Event::Resume { function, stack }
             } else {
-                Event::Continue(layer, function)
+                Event::Continue {
+                    layer,
+                    name: function,
+                }
             }
         });
         self.states
@@ -136,7 +139,10 @@ fn copy<W: Write>(
                         if open.0 == Layer::Call {
                             Event::Close(Ending::Unfinished)
                         } else {
-                            Event::End(open.0, Some(Ending::Unfinished))
+                            Event::End {
+                                layer: open.0,
+                                ending: Some(Ending::Unfinished),
+                            }
                         }
                     };
                     let state = (tracks == Tracks::Samples).then_some(Event::State(State::Unknown));
@@ -175,7 +181,7 @@ pub fn excerpt(study: &Study, out: impl Write) -> io::Result<()> {
         .copied()
         .collect();
     let mut definitions = input.reader.definitions.clone();
-    let Window { from, to } = study.span();
+    let TimeRange { from, to } = study.span();
     if study.filter.from_ns.or(study.filter.to_ns).is_some() {
         (
             definitions.run.settings.delay_ns,
@@ -185,8 +191,8 @@ pub fn excerpt(study: &Study, out: impl Write) -> io::Result<()> {
             .end
             .iter_mut()
             .for_each(|end| end.ended_ns = end.ended_ns.min(input.window.to));
-        definitions.saved.retain(|it| {
-            input.window.touches(Window {
+        definitions.snapshots.retain(|it| {
+            input.window.touches(TimeRange {
                 from: it.from_ns,
                 to: it.to_ns,
             })

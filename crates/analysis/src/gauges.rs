@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use taillight_recording::{Event, Kind, Thread, Tracks};
+use taillight_recording::{Event, NameKind, Thread, Tracks};
 
 use crate::counters::INTERVALS;
 use crate::study::Input;
@@ -31,7 +31,7 @@ pub(crate) fn add(
     interval: impl Fn(u64) -> usize,
     gauges: &mut BTreeMap<Symbol, Gauge>,
 ) {
-    let threads = input.has(Kind::Counter).then_some(thread.id);
+    let threads = input.has(NameKind::Counter).then_some(thread.id);
     input.reader.read(
         threads.as_slice(),
         Tracks::Calls,

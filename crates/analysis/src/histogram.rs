@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use taillight_recording::Kind;
+use taillight_recording::NameKind;
 
 use crate::calls::{Durations, Timing};
 use crate::latencies::Latencies;
@@ -29,7 +29,7 @@ pub enum Group {
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub name: String,
-    pub kind: Kind,
+    pub kind: NameKind,
     pub group: Group,
     /// For a path, all that ran under the call, sorted.
     pub callees: Option<Vec<String>>,
@@ -127,7 +127,7 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
             .histograms(study)
             .into_iter()
             .flatten()
-            .filter(|it| study.kind(it.0) != Kind::Request)
+            .filter(|it| study.kind(it.0) != NameKind::Request)
         {
             by_name
                 .entry(symbol)
@@ -195,7 +195,7 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
 
 #[cfg(test)]
 mod tests {
-    use taillight_recording::{Event, Sight, Window};
+    use taillight_recording::{Event, TimeRange, Visibility};
 
     use super::*;
     use crate::timeline::{EXIT, SYMBOLS, enter, play};
@@ -214,14 +214,14 @@ mod tests {
                 EXIT,
                 EXIT,
             ],
-            vec![Event::Sight(Sight::Partial), enter(1), EXIT],
+            vec![Event::Visibility(Visibility::Partial), enter(1), EXIT],
         ];
         let events: Vec<_> = (1..).zip(events.concat()).collect();
         let mut splitter = Splitter {
             named: (0..SYMBOLS).map(|symbol| symbol == 1).collect(),
             ..Splitter::default()
         };
-        play(&mut splitter, &events, Window::ALL);
+        play(&mut splitter, &events, TimeRange::ALL);
         let split = &splitter.splits[&Symbol(1)];
         assert_eq!(
             (

@@ -47,7 +47,7 @@ pub use excerpt::excerpt;
 pub use outliers::Outlier;
 pub use patterns::Patterns;
 pub use study::{Filter, NoMatch, Sampling, Study, ThreadName, Trust};
-pub use taillight_recording::{Kind, Reason, Saved};
+pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
 
 /// The hint for a recording without calls.
 pub const NO_CALLS: &str = "no function calls were recorded. To trace them, compile the program with -finstrument-functions";

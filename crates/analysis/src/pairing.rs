@@ -6,7 +6,9 @@
 
 use std::ops::ControlFlow;
 
-use taillight_recording::{Delay, Ending, Event, Layer, MAX_DEPTH, Nesting, Sight, State, Window};
+use taillight_recording::{
+    Delay, Ending, Event, Layer, MAX_DEPTH, Nesting, State, TimeRange, Visibility,
+};
 
 use crate::catalog::{Symbol, SymbolMap};
 
@@ -51,7 +53,7 @@ pub trait Observer {
     fn off_cpu(&mut self, _stall: Stall, _frame: &Self::Frame) {}
 
     /// Events are missing in this time.
-    fn gap(&mut self, _time: Window) {}
+    fn gap(&mut self, _time: TimeRange) {}
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +91,7 @@ struct Open<F> {
     outermost: bool,
     spent_before: f64,
     /// The count of changes of sight at entry, if sight was full then.
-    sight: Option<u32>,
+    visibility: Option<u32>,
     children_raw_ns: u64,
     children_ns: f64,
 }
@@ -99,7 +101,7 @@ pub struct Pairing<'a, O: Observer> {
     symbols: &'a SymbolMap,
     /// How many calls of each symbol are open. All zero between threads.
     depths: &'a mut [u32],
-    window: Window,
+    window: TimeRange,
     /// Entries and exits take the short way for this long from the window's start, once it has been reached.
     plain_ns: u64,
     layer: Layer,
@@ -108,7 +110,7 @@ pub struct Pairing<'a, O: Observer> {
     spent: f64,
     event_ns: f64,
     inside_ns: f64,
-    sight: Sight,
+    visibility: Visibility,
     sight_changes: u32,
     now: u64,
     facts: Facts,
@@ -123,7 +125,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
         observer: &'a mut O,
         symbols: &'a SymbolMap,
         depths: &'a mut [u32],
-        window: Window,
+        window: TimeRange,
         layer: Layer,
     ) -> Self {
         let (
@@ -131,7 +133,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             spent,
             event_ns,
             inside_ns,
-            sight,
+            visibility,
             sight_changes,
             now,
             facts,
@@ -149,7 +151,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             spent,
             event_ns,
             inside_ns,
-            sight,
+            visibility,
             sight_changes,
             now,
             facts,
@@ -223,7 +225,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             (_, Some(Nesting::Open(function, _))) => self.open(self.symbols.get(function), false),
             (_, Some(Nesting::Close(_))) => drop(self.pop()),
             _ if event.forgets(self.layer) => while self.pop().is_some() {},
-            (Event::Cost(_) | Event::Sight(_), _) => self.rare(self.now, event),
+            (Event::Cost(_) | Event::Visibility(_), _) => self.rare(self.now, event),
             _ => {}
         }
         ControlFlow::Continue(())
@@ -247,7 +249,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
         if event.forgets(self.layer) {
             self.close_all(Ending::Unseen);
-            self.observer.gap(Window {
+            self.observer.gap(TimeRange {
                 from: self.now.max(self.facts.first_ns.unwrap_or(time)).min(time),
                 to: time,
             });
@@ -303,8 +305,9 @@ impl<'a, O: Observer> Pairing<'a, O> {
                     f64::from(cost.inside_ps) / 1000.0,
                 )
             }
-            Event::Sight(sight) if self.layer == Layer::Call => {
-                (self.sight, self.sight_changes) = (sight, self.sight_changes.wrapping_add(1))
+            Event::Visibility(visibility) if self.layer == Layer::Call => {
+                (self.visibility, self.sight_changes) =
+                    (visibility, self.sight_changes.wrapping_add(1))
             }
             _ => {}
         }
@@ -322,7 +325,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
                 | Event::Missed { .. }
                 | Event::FaultEnd
                 | Event::Woken(_)
-        ) || (event == Event::SampleGap && self.layer != Layer::Probe)
+        ) || (event == Event::SampleGap && self.layer != Layer::Uprobe)
     }
 
     fn change_state(&mut self, time: u64, state: State) {
@@ -376,7 +379,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
         let frame = self
             .observer
             .enter(symbol, self.open.last().map(|parent| &parent.frame));
-        let sight = (self.sight == Sight::Full).then_some(self.sight_changes);
+        let visibility = (self.visibility == Visibility::Full).then_some(self.sight_changes);
         self.open.push(Open {
             frame,
             symbol,
@@ -384,7 +387,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             entered,
             outermost,
             spent_before: self.spent,
-            sight,
+            visibility,
             children_raw_ns: 0,
             children_ns: 0.0,
         });
@@ -417,7 +420,7 @@ impl<'a, O: Observer> Pairing<'a, O> {
             entered: open.entered,
             ending,
             outermost: open.outermost,
-            in_full_sight: open.sight == Some(self.sight_changes),
+            in_full_sight: open.visibility == Some(self.sight_changes),
         };
         let parent = self.open.last_mut().map(|parent| {
             parent.children_raw_ns += raw_ns;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use taillight_recording::{Event, Kind, Tracks, Window};
+use taillight_recording::{Event, NameKind, TimeRange, Tracks};
 
 use crate::calls::Timing;
 use crate::latencies::Latencies;
@@ -113,7 +113,7 @@ impl Followed {
             .inputs
             .iter()
             .enumerate()
-            .filter(|it| it.1.has(Kind::Request))
+            .filter(|it| it.1.has(NameKind::Request))
         {
             // Histograms hold the saved requests too, so those are not counted again.
             let histograms = input.histograms(study);
@@ -125,7 +125,7 @@ impl Followed {
             for (name, histogram) in histograms
                 .into_iter()
                 .flatten()
-                .filter(|it| study.kind(it.0) == Kind::Request)
+                .filter(|it| study.kind(it.0) == NameKind::Request)
             {
                 this.by_name
                     .entry(name)
@@ -210,7 +210,7 @@ impl Followed {
                 tracker.give_up(
                     window
                         .to
-                        .min(ended.unwrap_or_else(|| input.reader.span().to)),
+                        .min(ended.unwrap_or_else(|| input.reader.time_range().to)),
                     &mut sink,
                 );
                 self.overflowed |= tracker.overflowed;
@@ -245,7 +245,7 @@ pub fn too_many_open() -> String {
     )
 }
 
-fn row(study: &Study, name: Symbol, latencies: &Latencies, span: Window) -> Row {
+fn row(study: &Study, name: Symbol, latencies: &Latencies, span: TimeRange) -> Row {
     let (count, length, mut pace) = (
         latencies.durations.count(),
         (span.to - span.from).max(1),

@@ -34,7 +34,7 @@ impl StackMap {
         for frame in definitions.frames.values() {
             let module = frame.module.and_then(|id| definitions.modules.get(&id));
             let place = definitions
-                .places
+                .frame_names
                 .get(&frame.id)
                 .filter(|place| !place.functions.is_empty());
             let functions = match place {

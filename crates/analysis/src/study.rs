@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use taillight_recording::{
-    Histogram, Kind, Layer, Process, ProcessId, Reader, Role, Sampler, Thread, ThreadId, Tracks,
-    Warning, Window,
+    EventSource, Histogram, Layer, NameKind, Process, ProcessId, Role, Sampler, Thread, ThreadId,
+    TimeRange, Tracks, Warning,
 };
 
 use crate::catalog::{Catalog, Symbol, SymbolMap, near};
@@ -94,16 +94,16 @@ impl std::fmt::Display for ThreadName {
 /// One recording.
 pub struct Input {
     pub label: String,
-    pub reader: Reader,
+    pub reader: EventSource,
     pub(crate) symbols: SymbolMap,
     pub(crate) stacks: StackMap,
     event: Option<String>,
     /// When it began.
     pub origin: u64,
-    pub(crate) window: Window,
+    pub(crate) window: TimeRange,
     /// In a flight recording, the windows that hold every thread's events, in order.
-    pub(crate) saved: Option<Vec<Window>>,
-    kinds: FxHashSet<Kind>,
+    pub(crate) saved: Option<Vec<TimeRange>>,
+    kinds: FxHashSet<NameKind>,
     /// The program's threads that the filter leaves, and each process's control track.
     pub(crate) selected: BTreeMap<ProcessId, (Vec<ThreadId>, Option<ThreadId>)>,
 }
@@ -187,19 +187,19 @@ impl Input {
             .map(|rank| rank.number)
     }
 
-    pub(crate) fn has(&self, kind: Kind) -> bool {
+    pub(crate) fn has(&self, kind: NameKind) -> bool {
         self.kinds.contains(&kind)
     }
 
     /// The parts of the window in which no thread's events were left out on purpose.
-    pub(crate) fn whole_windows(&self) -> Vec<Window> {
-        let inside = |it: &Window| Window {
+    pub(crate) fn whole_windows(&self) -> Vec<TimeRange> {
+        let inside = |it: &TimeRange| TimeRange {
             from: self.window.clamp(it.from),
             to: self.window.clamp(it.to),
         };
         self.saved
             .as_deref()
-            .unwrap_or(&[Window::ALL])
+            .unwrap_or(&[TimeRange::ALL])
             .iter()
             .filter(|it| it.touches(self.window))
             .map(inside)
@@ -290,7 +290,7 @@ impl Input {
         depths: &mut [u32],
         thread: ThreadId,
         layer: Layer,
-        window: Window,
+        window: TimeRange,
     ) -> Facts {
         let mut pairing = Pairing::new(observer, &self.symbols, depths, window, layer);
         self.reader.read(
@@ -308,7 +308,7 @@ impl Input {
         self.reader.read(
             track.as_slice(),
             Tracks::Calls,
-            Window {
+            TimeRange {
                 from: 0,
                 ..self.window
             },
@@ -320,7 +320,7 @@ impl Input {
         coverage.advance(
             self.process(process)
                 .and_then(|it| it.ended_ns)
-                .unwrap_or_else(|| self.reader.span().to),
+                .unwrap_or_else(|| self.reader.time_range().to),
             self.window,
         );
         coverage
@@ -329,22 +329,22 @@ impl Input {
 
 impl Study {
     /// Each recording comes with what to call it in messages.
-    pub fn new(recordings: Vec<(String, Reader)>, filter: Filter) -> Result<Self, NoMatch> {
+    pub fn new(recordings: Vec<(String, EventSource)>, filter: Filter) -> Result<Self, NoMatch> {
         let mut catalog = Catalog::default();
-        let input = |(label, reader): (String, Reader)| {
-            let origin = reader.span().from;
+        let input = |(label, reader): (String, EventSource)| {
+            let origin = reader.time_range().from;
             let after_origin = |ns: u64| origin.saturating_add(ns);
-            let window = Window {
+            let window = TimeRange {
                 from: filter.from_ns.map_or(0, after_origin),
                 to: filter
                     .to_ns
                     .map_or(u64::MAX, after_origin)
-                    .min(reader.definitions.run.window().to),
+                    .min(reader.definitions.run.recorded_range().to),
             };
             let symbols = catalog.add(&reader.definitions);
             let stacks = StackMap::new(&reader.definitions, &symbols, &mut catalog);
             let saved = reader.definitions.run.settings.flight_bytes.map(|_| {
-                Window::join(reader.definitions.saved.iter().map(|it| Window {
+                TimeRange::join(reader.definitions.snapshots.iter().map(|it| TimeRange {
                     from: it.from_ns,
                     to: it.to_ns,
                 }))
@@ -456,17 +456,17 @@ impl Study {
     pub fn length_ns(&self) -> u64 {
         self.inputs
             .iter()
-            .map(|input| input.reader.span().to - input.origin)
+            .map(|input| input.reader.time_range().to - input.origin)
             .max()
             .unwrap_or(0)
     }
 
     /// The time that is under study, counted from the start of each recording.
-    pub(crate) fn span(&self) -> Window {
+    pub(crate) fn span(&self) -> TimeRange {
         let runs = || {
             self.inputs
                 .iter()
-                .map(|input| (input, input.reader.definitions.run.window()))
+                .map(|input| (input, input.reader.definitions.run.recorded_range()))
         };
         let from = runs()
             .map(|(input, run)| run.from.max(input.window.from).saturating_sub(input.origin))
@@ -476,13 +476,13 @@ impl Study {
             .map(|(input, _)| {
                 input
                     .reader
-                    .span()
+                    .time_range()
                     .to
                     .min(input.window.to)
                     .saturating_sub(input.origin)
             })
             .max();
-        Window {
+        TimeRange {
             from,
             to: to.unwrap_or(0).max(from),
         }
@@ -498,12 +498,12 @@ impl Study {
                 .values()
                 .any(|it| it.has_calls)
         };
-        self.inputs
-            .iter()
-            .any(|input| has_calls(input) || input.has(Kind::Span) || input.has(Kind::Probed))
+        self.inputs.iter().any(|input| {
+            has_calls(input) || input.has(NameKind::Span) || input.has(NameKind::Uprobed)
+        })
     }
 
-    pub(crate) fn kind(&self, symbol: Symbol) -> Kind {
+    pub(crate) fn kind(&self, symbol: Symbol) -> NameKind {
         self.catalog.entry(symbol).kind
     }
 
@@ -547,8 +547,8 @@ impl Study {
                     let has_hooks = input.reader.has(id, Tracks::Calls);
                     let layers = [
                         (Layer::Call, has_hooks),
-                        (Layer::Span, has_hooks && input.has(Kind::Span)),
-                        (Layer::Probe, input.has(Kind::Probed)),
+                        (Layer::Span, has_hooks && input.has(NameKind::Span)),
+                        (Layer::Uprobe, input.has(NameKind::Uprobed)),
                     ];
                     for (layer, _) in layers.into_iter().filter(|it| it.1) {
                         let first_of_process = pass.threads.len() == before;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
-use taillight_recording::Saved;
+use taillight_recording::Snapshot;
 
 use crate::calls::{Calls, Row, Tallies};
 use crate::outliers::{Outlier, outliers};
@@ -86,7 +86,7 @@ pub struct Summary {
     pub cost: Cost,
     pub requests: Vec<requests::Row>,
     /// For a flight recording, the windows that it saved. Times are from its start.
-    pub saved: Option<Vec<Saved>>,
+    pub saved: Option<Vec<Snapshot>>,
     pub outliers: Vec<Outlier>,
     /// The slowest of whatever has the worst tail.
     pub why: Option<why::Row>,
@@ -164,16 +164,16 @@ pub(crate) fn summarise(
     (summary, tallies, followed, why)
 }
 
-fn saved(study: &Study) -> Option<Vec<Saved>> {
+fn saved(study: &Study) -> Option<Vec<Snapshot>> {
     let flights = study
         .inputs
         .iter()
         .filter(|input| input.saved.is_some())
         .map(|input| {
             let since = |ns: u64| ns.saturating_sub(input.origin);
-            let saved = input.reader.definitions.saved.iter().cloned();
+            let saved = input.reader.definitions.snapshots.iter().cloned();
             saved
-                .map(|it| Saved {
+                .map(|it| Snapshot {
                     from_ns: since(it.from_ns),
                     to_ns: since(it.to_ns),
                     time_ns: since(it.time_ns),

@@ -5,7 +5,7 @@ use std::ops::{AddAssign, ControlFlow};
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use taillight_recording::{Event, Role, Sampler, StackId, State, Thread, Tracks, Window};
+use taillight_recording::{Event, Role, Sampler, StackId, State, Thread, TimeRange, Tracks};
 
 use crate::study::{Input, Sampling};
 use crate::{Study, Trust};
@@ -44,7 +44,7 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    fn change(&mut self, time: u64, state: State, window: Window) {
+    fn change(&mut self, time: u64, state: State, window: TimeRange) {
         let (passed, counts) = (
             window.overlap(self.since, time),
             u64::from(window.contains(time)),
@@ -295,7 +295,7 @@ mod tests {
             (300, off[1]),
             (900, on(3)),
         ] {
-            schedule.change(time, state, Window { from: 100, to: 400 });
+            schedule.change(time, state, TimeRange { from: 100, to: 400 });
         }
         let Schedule {
             running_ns,

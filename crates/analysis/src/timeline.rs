@@ -1,7 +1,7 @@
 //! Hand-built timelines for the tests, in which function `n` is symbol `n`.
 
 use proptest::test_runner::{Config, RngSeed};
-use taillight_recording::{Event, FunctionId, Layer, Window};
+use taillight_recording::{Event, FunctionId, Layer, TimeRange};
 
 use crate::catalog::SymbolMap;
 use crate::pairing::{Observer, Pairing};
@@ -16,7 +16,7 @@ pub fn enter(function: u32) -> Event {
     }
 }
 
-pub fn play(observer: &mut impl Observer, events: &[(u64, Event)], window: Window) {
+pub fn play(observer: &mut impl Observer, events: &[(u64, Event)], window: TimeRange) {
     let (symbols, mut depths) = (SymbolMap((0..SYMBOLS as u32).collect()), [0; SYMBOLS]);
     let mut pairing = Pairing::new(observer, &symbols, &mut depths, window, Layer::Call);
     let _ = events

@@ -348,7 +348,7 @@ impl<'a> Tree<'a> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use taillight_recording::{Event, HookCost, Window};
+    use taillight_recording::{Event, HookCost, TimeRange};
 
     use super::*;
     use crate::timeline::{EXIT, SYMBOLS, enter, play, seeded};
@@ -371,7 +371,7 @@ mod tests {
             }
             let mut builder = Builder::default();
             builder.plant();
-            play(&mut builder, &events, Window::ALL);
+            play(&mut builder, &events, TimeRange::ALL);
             builder.add_up();
             prop_assert_eq!(builder.nodes[0].raw_total_ns, busy);
             prop_assert_eq!(builder.nodes.iter().map(|node| node.count).sum::<u64>(), entries);

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Event, Function, Histogram, Kind, Layer, MAX_DEPTH, Nesting, ProcessId, Reason, Saved, Step,
-    ThreadId, Trigger,
+    Event, Function, Histogram, Layer, MAX_DEPTH, NameKind, Nesting, ProcessId, Snapshot,
+    SnapshotReason, Step, ThreadId, Trigger,
 };
 
 use crate::latencies::Latencies;
@@ -30,7 +30,7 @@ struct Name {
 struct Names {
     all: Vec<Name>,
     began_ns: u64,
-    alarms: Vec<Saved>,
+    alarms: Vec<Snapshot>,
 }
 
 #[derive(Default)]
@@ -78,10 +78,10 @@ impl Names {
                 to + MARGIN_NS.0,
                 Some(name.text.clone()),
             );
-            self.alarms.push(Saved {
+            self.alarms.push(Snapshot {
                 from_ns,
                 to_ns,
-                reason: Reason::Slow,
+                reason: SnapshotReason::Slow,
                 name,
                 time_ns: from,
                 duration_ns: Some(ns),
@@ -110,13 +110,13 @@ impl Sink for Names {
 }
 
 /// The window around something that has no duration.
-pub fn moment(reason: Reason, name: Option<String>, time_ns: u64) -> Saved {
-    let from_ns = if reason >= Reason::Signal {
+pub fn moment(reason: SnapshotReason, name: Option<String>, time_ns: u64) -> Snapshot {
+    let from_ns = if reason >= SnapshotReason::Signal {
         0
     } else {
         time_ns.saturating_sub(BEFORE_MOMENT_NS)
     };
-    Saved {
+    Snapshot {
         from_ns,
         to_ns: time_ns + MARGIN_NS.0,
         reason,
@@ -152,8 +152,11 @@ impl Watch {
             .filter(|it| it.1.matches(&text))
             .map(|it| it.0.over_ns)
             .min();
-        let is_watched =
-            over_ns.is_some() || matches!(function.kind, Kind::Span | Kind::Probed | Kind::Request);
+        let is_watched = over_ns.is_some()
+            || matches!(
+                function.kind,
+                NameKind::Span | NameKind::Uprobed | NameKind::Request
+            );
         self.names
             .all
             .resize_with(self.names.all.len().max(index + 1), Name::default);
@@ -219,7 +222,7 @@ impl Watch {
             }
             (Event::Trigger(name), _) => {
                 let name = names.all.get(name.0 as usize).map(|name| name.text.clone());
-                names.alarms.push(moment(Reason::Asked, name, time));
+                names.alarms.push(moment(SnapshotReason::Asked, name, time));
             }
             _ => {}
         });
@@ -229,7 +232,7 @@ impl Watch {
     }
 
     /// Every event up to `time` has been taken. Returns the windows that are worth saving.
-    pub fn advance(&mut self, time: u64) -> Vec<Saved> {
+    pub fn advance(&mut self, time: u64) -> Vec<Snapshot> {
         for Process { tracker, unordered } in self.processes.values_mut() {
             unordered.sort_by_key(|it| it.2.from);
             for (step, request, leg) in

@@ -35,8 +35,8 @@ fn moves() -> impl Strategy<Value = Vec<(usize, u64, Event)>> {
     let event = prop_oneof![
         4 => (0..2_u32).prop_map(|id| Event::Enter { function: FunctionId(id), stack: 0 }),
         5 => Just(Event::Exit),
-        2 => Just(Event::Begin(Layer::Span, FunctionId(2))),
-        2 => Just(Event::End(Layer::Span, None)),
+        2 => Just(Event::Begin { layer: Layer::Span, name: FunctionId(2) }),
+        2 => Just(Event::End { layer: Layer::Span, ending: None }),
         8 => (step, 0..3_u64).prop_map(request),
         4 => state.prop_map(Event::State),
         3 => (0..2_u32).prop_map(|id| Event::Sample { sampler: SamplerId(id), stack: StackId(0), weight: 1000 }),
@@ -91,7 +91,7 @@ fn record(moves: &[(usize, u64, Event)]) -> Reader {
         sampler(0, "cpu-clock", Role::Profile),
         sampler(1, "page-faults", Role::Counter),
         Definition::Frame(Frame::default()),
-        Definition::Place(Place {
+        Definition::FrameName(Place {
             functions: vec![Spot::default()],
             ..Place::default()
         }),

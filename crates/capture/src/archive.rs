@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, Function, FunctionId, Kind, MAX_FUNCTIONS, Module, ModuleId, Run, Saved,
-    Track, Warning, Writer,
+    Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, NameKind, Run,
+    Snapshot, Track, Warning, Writer,
 };
 use taillight_symbols::{FileAddress, Stamp};
 
@@ -36,7 +36,7 @@ enum ModuleKey {
 enum FunctionKey {
     At(u64),
     Named(String),
-    Label(Kind, String),
+    Label(NameKind, String),
 }
 
 enum Store {
@@ -127,7 +127,7 @@ impl Archive {
     }
 
     /// Has a flight recording keep a window.
-    pub fn save(&self, window: Saved) {
+    pub fn save(&self, window: Snapshot) {
         self.attempt(|store| {
             if let Store::Flight(flight) = store {
                 flight.send(Message::Save(window))
@@ -234,7 +234,7 @@ impl Archive {
     }
 
     /// The name of a span, a request or the like.
-    pub fn label(&self, kind: Kind, name: String) -> Option<FunctionId> {
+    pub fn label(&self, kind: NameKind, name: String) -> Option<FunctionId> {
         let function = Function {
             name: Some(name.clone()),
             kind,

@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, End, Event, FunctionId, Kind, Process, Rank, Run, Settings, Step, Thread,
-    ThreadId, Ticks, Track,
+    Clock, Definition, End, Event, FunctionId, NameKind, Process, Rank, Run, Settings, Step,
+    Thread, ThreadId, Ticks, Track,
 };
 
 use crate::archive::Archive;
@@ -115,7 +115,7 @@ impl Journal {
         })
     }
 
-    pub fn label(&self, kind: Kind, name: &str) -> FunctionId {
+    pub fn label(&self, kind: NameKind, name: &str) -> FunctionId {
         self.archive.label(kind, name.into()).unwrap_or_default()
     }
 

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_recording::{Definition, FrameId, FunctionId, Place, Source, Spot};
+use taillight_recording::{Definition, FrameId, FrameName, FunctionId, Source, SourceFunction};
 use taillight_symbols::{FileAddress, Lines, Listing, Location, open_regular};
 
 use crate::archive::Archive;
@@ -207,18 +207,18 @@ impl Desk {
             .unwrap_or_default();
         let source =
             |location: Option<Location>| location.map(|it| format!("{}:{}", it.file, it.line));
-        let outermost = Spot {
+        let outermost = SourceFunction {
             function: host,
             source: source(inlined.pop().and_then(|it| it.location)),
         };
         let inner = inlined.into_iter().filter_map(|it| {
-            Some(Spot {
+            Some(SourceFunction {
                 function: self.archive.named_function(Some(module), it.name?, true)?,
                 source: source(it.location),
             })
         });
         let functions = inner.chain([outermost]).collect();
-        self.archive.define(Definition::Place(Place {
+        self.archive.define(Definition::FrameName(FrameName {
             frame,
             functions,
             system_call: file.system_call_before(address),
@@ -259,9 +259,9 @@ impl Desk {
             name,
             false,
         ) {
-            self.archive.define(Definition::Place(Place {
+            self.archive.define(Definition::FrameName(FrameName {
                 frame,
-                functions: vec![Spot {
+                functions: vec![SourceFunction {
                     function,
                     source: None,
                 }],

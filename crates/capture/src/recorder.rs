@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGUSR1, SIGXFSZ};
 use taillight_analysis::watch::moment;
-use taillight_recording::{Calls, Definition, End, Rank, Reason, Run, Settings};
+use taillight_recording::{Calls, Definition, End, Rank, Run, Settings, SnapshotReason};
 
 use crate::archive::Archive;
 use crate::calls::{Dormant, Session, Tracer};
@@ -169,7 +169,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let totals = tracer.finish();
     let (samples, probed_calls) = sampling.finish();
     if !launches && !settings.pids.iter().any(|&pid| procfs::is_alive(pid)) {
-        archive.save(moment(Reason::CutShort, None, clock::now_ns()));
+        archive.save(moment(SnapshotReason::CutShort, None, clock::now_ns()));
     }
     let status = || command.as_ref().and_then(Command::status);
     let end = command
@@ -251,7 +251,7 @@ impl Watch<'_> {
             if self.save.swap(false, Relaxed) {
                 self.commons
                     .archive
-                    .save(moment(Reason::Signal, None, clock::now_ns()));
+                    .save(moment(SnapshotReason::Signal, None, clock::now_ns()));
             }
             if flushed.elapsed() >= self.commons.archive.patience() {
                 flushed = Instant::now();
@@ -267,7 +267,7 @@ impl Watch<'_> {
         let (run, is_signalled) = (&self.commons.run, self.signals.last().is_some());
         let Some(command) = self.command else {
             return is_signalled
-                || clock::now_ns() > run.window().to
+                || clock::now_ns() > run.recorded_range().to
                 || !run.settings.pids.iter().any(|&pid| procfs::is_alive(pid));
         };
         if command.status().is_some() {

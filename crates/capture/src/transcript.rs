@@ -10,8 +10,8 @@ use std::thread::JoinHandle;
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
 use taillight_recording::{
-    Clock, Definition, End, Event, FunctionId, Kind, Rank, Reader, Run, Sampler, StackId, ThreadId,
-    Ticks, Track,
+    Clock, Definition, End, Event, EventSource, FunctionId, NameKind, Rank, Run, Sampler, StackId,
+    ThreadId, Ticks, Track,
 };
 use taillight_symbols::{Binary, FileAddress};
 
@@ -266,11 +266,11 @@ impl Transcript {
             .map(|it| it.0)
     }
 
-    pub fn label(&self, kind: Kind, name: String) -> Option<FunctionId> {
+    pub fn label(&self, kind: NameKind, name: String) -> Option<FunctionId> {
         self.archive.label(kind, name)
     }
 
-    pub fn finish(mut self) -> io::Result<Reader> {
+    pub fn finish(mut self) -> io::Result<EventSource> {
         self.images
             .keys()
             .copied()
@@ -290,6 +290,6 @@ impl Transcript {
         self.naming.join().expect("the namer does not panic");
         self.archive.finish()?;
         self.file.rewind()?;
-        Reader::new(self.file).map_err(io::Error::other)
+        EventSource::new(self.file).map_err(io::Error::other)
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use taillight_recording::{FILE_MAGIC, OpenError, Reader};
+use taillight_recording::{EventSource, FILE_MAGIC, OpenError};
 
 use crate::{Error, ctf, folded, perf_data, pflw, refuse};
 
@@ -65,7 +65,7 @@ pub fn places(path: &Path, folders: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// Opens a recording of any kind, or with `-` standard input.
-pub fn open(path: &Path, folders: &[PathBuf]) -> Result<Reader, Error> {
+pub fn open(path: &Path, folders: &[PathBuf]) -> Result<EventSource, Error> {
     let folders = places(path, folders);
     let mut file = match path.metadata().map(|it| it.file_type()) {
         _ if path == Path::new("-") => spooled(io::stdin())?,
@@ -83,7 +83,7 @@ pub fn open(path: &Path, folders: &[PathBuf]) -> Result<Reader, Error> {
     file.rewind()?;
     match REFUSED.iter().find(|it| start.starts_with(it.0)) {
         Some((_, why)) => refuse(*why),
-        None if FILE_MAGIC.starts_with(&start) => Ok(Reader::new(file)?),
+        None if FILE_MAGIC.starts_with(&start) => Ok(EventSource::new(file)?),
         None if pflw::is_profile(path) => {
             pflw::import(&[path.into()], folders, |_, why| refuse(why))
         }

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use rustc_hash::FxHashMap;
 use taillight_analysis::tree::Tree;
 use taillight_capture::Transcript;
-use taillight_recording::{Event, Kind, Reader, Sampler, SamplerId};
+use taillight_recording::{Event, EventSource, NameKind, Sampler, SamplerId};
 
 use crate::{Error, cut_short, refuse};
 
@@ -39,7 +39,7 @@ pub(crate) fn may_be(path: &Path) -> bool {
 }
 
 /// `None` if its first line is not a folded stack.
-pub(crate) fn import(file: File) -> Result<Option<Reader>, Error> {
+pub(crate) fn import(file: File) -> Result<Option<EventSource>, Error> {
     let mut lines = BufReader::new(DecodeReaderBytes::new(file));
     let mut transcript = Transcript::new("folded stacks", Vec::new())?;
     transcript.define_sampler(Sampler {
@@ -102,7 +102,7 @@ pub(crate) fn import(file: File) -> Result<Option<Reader>, Error> {
             functions.get(name).copied().unwrap_or_else(|| {
                 *functions
                     .entry(name.to_owned())
-                    .or_insert(transcript.label(Kind::Function, name.into()))
+                    .or_insert(transcript.label(NameKind::Function, name.into()))
             })
         };
         let Some(ids) = names.map(function).collect::<Option<Vec<_>>>() else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use taillight_recording::Reader;
+use taillight_recording::EventSource;
 
 use crate::{Error, ctf, job, open, pflw, refuse};
 
@@ -89,7 +89,7 @@ pub fn runs(path: &Path) -> Vec<PathBuf> {
 }
 
 /// Opens each recording, with what to call it. The ranks in one folder become one recording.
-pub fn open_all(paths: &[&Path], folders: &[PathBuf]) -> Result<Vec<(String, Reader)>, Error> {
+pub fn open_all(paths: &[&Path], folders: &[PathBuf]) -> Result<Vec<(String, EventSource)>, Error> {
     let (mut singles, mut jobs) = (Vec::new(), BTreeMap::<PathBuf, (Vec<PathBuf>, bool)>::new());
     for run in paths.iter().flat_map(|path| runs(path)) {
         let ranks: Vec<_> = if run.is_dir() {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use taillight_analysis::ranks::ranges;
-use taillight_recording::{End, Merger, Reader, Warning};
+use taillight_recording::{End, EventSource, Merger, Warning};
 
 use crate::folder::number_in;
 use crate::{Error, detect, pflw, refuse};
@@ -98,7 +98,11 @@ fn warnings(all: &[Read], count: Option<u32>, is_whole: bool) -> Vec<Warning> {
 }
 
 /// `is_whole` says that every rank should be among `paths`. Flight recordings stay apart.
-pub fn open(paths: &[PathBuf], folders: &[PathBuf], is_whole: bool) -> Result<Vec<Reader>, Error> {
+pub fn open(
+    paths: &[PathBuf],
+    folders: &[PathBuf],
+    is_whole: bool,
+) -> Result<Vec<EventSource>, Error> {
     let (profiles, recordings): (Vec<_>, Vec<_>) = paths
         .iter()
         .cloned()
@@ -109,7 +113,7 @@ pub fn open(paths: &[PathBuf], folders: &[PathBuf], is_whole: bool) -> Result<Ve
     let first = recordings
         .iter()
         .find_map(|path| {
-            Reader::open(path)
+            EventSource::open(path)
                 .ok()
                 .filter(|it| it.definitions.run.rank.is_some())
         })
@@ -137,7 +141,7 @@ pub fn open(paths: &[PathBuf], folders: &[PathBuf], is_whole: bool) -> Result<Ve
     .collect();
     let read = |batch: &[PathBuf], failures: &mut Vec<_>| {
         if profiles.is_empty() {
-            Ok(Reader::open(&batch[0])?)
+            Ok(EventSource::open(&batch[0])?)
         } else {
             pflw::import(batch, detect::places(&batch[0], folders), |path, why| {
                 failures.push(failure(path, why));
@@ -211,7 +215,7 @@ pub fn open(paths: &[PathBuf], folders: &[PathBuf], is_whole: bool) -> Result<Ve
             .unwrap_or_default(),
     )?;
     file.rewind()?;
-    let mut reader = Reader::new(file)?;
+    let mut reader = EventSource::new(file)?;
     let definitions = &mut reader.definitions;
     definitions.warnings = warnings(&all, run.rank.and_then(|it| it.of), is_whole);
     if definitions.run.command.is_empty() {

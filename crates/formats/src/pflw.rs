@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use taillight_analysis::{Study, Trust, ranks};
 use taillight_capture::Transcript;
-use taillight_recording::{Definitions, Event, ModuleId, Rank, Reader, Sampler, SamplerId};
+use taillight_recording::{Definitions, Event, EventSource, ModuleId, Rank, Sampler, SamplerId};
 use taillight_sampler::pflw::{
     Compression, Entry, Flaw, Library, LibraryMap, MAGIC, Profile, map_path,
 };
@@ -31,7 +31,7 @@ pub(crate) fn import(
     paths: &[PathBuf],
     folders: Vec<PathBuf>,
     mut unreadable: impl FnMut(&Path, String) -> Result<(), Error>,
-) -> Result<Reader, Error> {
+) -> Result<EventSource, Error> {
     let mut transcript = Transcript::new("PFLW", folders)?;
     transcript.define_sampler(Sampler {
         event: "samples".into(),

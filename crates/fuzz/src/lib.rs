@@ -9,25 +9,25 @@ use std::io::{self, Seek};
 use std::ops::ControlFlow;
 
 use taillight_analysis::{Filter, Study, counters, dossier, excerpt, histogram, syscalls};
-use taillight_recording::{Reader, Tracks, Window};
+use taillight_recording::{EventSource, TimeRange, Tracks};
 use taillight_sampler::pflw::LibraryMap;
 
 /// Parts an input that stands for two files.
 const BORDER: &[u8] = b"\n=====\n";
 
 /// Whole, and from the middle.
-fn read(reader: Reader) -> io::Result<()> {
+fn read(reader: EventSource) -> io::Result<()> {
     let (threads, span): (Vec<_>, _) = (
         reader.definitions.threads.keys().copied().collect(),
-        reader.span(),
+        reader.time_range(),
     );
     for from in [0, span.from.midpoint(span.to)] {
         reader.read(
             &threads,
             Tracks::Both,
-            Window {
+            TimeRange {
                 from,
-                ..Window::ALL
+                ..TimeRange::ALL
             },
             |_, _, _| ControlFlow::Continue(()),
         );
@@ -36,7 +36,7 @@ fn read(reader: Reader) -> io::Result<()> {
 }
 
 /// The analyses trust what the reader passes on.
-fn analyse(reader: Reader) -> io::Result<()> {
+fn analyse(reader: EventSource) -> io::Result<()> {
     let Ok(study) = Study::new(vec![(String::new(), reader)], Filter::default()) else {
         return Ok(());
     };
@@ -51,7 +51,7 @@ fn analyse(reader: Reader) -> io::Result<()> {
 }
 
 /// Writes the two halves of `bytes` to a folder, and opens `entry` there.
-fn open(bytes: &[u8], names: [&str; 2], entry: &str) -> io::Result<Option<Reader>> {
+fn open(bytes: &[u8], names: [&str; 2], entry: &str) -> io::Result<Option<EventSource>> {
     let (folder, border) = (
         tempfile::tempdir()?,
         bytes.windows(BORDER.len()).position(|it| it == BORDER),
@@ -67,7 +67,7 @@ fn open(bytes: &[u8], names: [&str; 2], entry: &str) -> io::Result<Option<Reader
 }
 
 /// What Taillight writes must read back undamaged, whatever it was made from.
-fn read_back(reader: Reader) -> io::Result<()> {
+fn read_back(reader: EventSource) -> io::Result<()> {
     reader
         .stored(|_| true)
         .try_for_each(|chunk| chunk.map(|it| it.read(|_, _| {}).expect("the chunk is sound")))
@@ -94,7 +94,7 @@ pub fn feed(parser: &str, bytes: &[u8]) {
             let mut file = tempfile::tempfile()?;
             taillight_capture::replay_ring(bytes, file.try_clone()?)?;
             file.rewind()?;
-            read_back(Reader::new(file).map_err(io::Error::other)?)
+            read_back(EventSource::new(file).map_err(io::Error::other)?)
         }
         _ => panic!("there is no parser {parser}"),
     };
@@ -139,7 +139,7 @@ mod tests {
         taillight_capture::replay_ring(steps.as_flattened(), file.try_clone().unwrap()).unwrap();
         file.rewind().unwrap();
         let study = Study::new(
-            vec![(String::new(), Reader::new(file).unwrap())],
+            vec![(String::new(), EventSource::new(file).unwrap())],
             Filter::default(),
         )
         .unwrap();

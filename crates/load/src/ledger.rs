@@ -2,7 +2,7 @@
 
 use taillight_analysis::load::{Books, Loss, Obstacle};
 use taillight_capture::{Journal, Pen};
-use taillight_recording::{FunctionId, Kind, Step};
+use taillight_recording::{FunctionId, NameKind, Step};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
@@ -29,9 +29,9 @@ pub struct Notes {
 impl Notes {
     pub fn new(journal: &mut Journal, thread: usize) -> Self {
         let names = [
-            journal.label(Kind::Request, "message"),
-            journal.label(Kind::Stage, "sender"),
-            journal.label(Kind::Stage, "target"),
+            journal.label(NameKind::Request, "message"),
+            journal.label(NameKind::Stage, "sender"),
+            journal.label(NameKind::Stage, "target"),
         ];
         Self {
             schedule: journal.pen(format!("schedule {thread}")),

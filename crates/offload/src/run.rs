@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use taillight_analysis::offload::{Case, Op, Row, Tally};
 use taillight_capture::clock::now_ns;
 use taillight_capture::{Journal, Pen};
-use taillight_recording::{FunctionId, Kind, Step};
+use taillight_recording::{FunctionId, NameKind, Step};
 
 use crate::round::{Round, Times};
 use crate::workload::{Checker, Workload};
@@ -315,11 +315,11 @@ impl Bench<'_> {
             let start = |thread: usize| {
                 let notes = journal.as_mut().map(|(journal, name)| {
                     let labels = [
-                        (Kind::Request, name.as_str()),
-                        (Kind::Stage, "waiting for room"),
-                        (Kind::Stage, "submit"),
-                        (Kind::Stage, "in the engine"),
-                        (Kind::Stage, "until polled"),
+                        (NameKind::Request, name.as_str()),
+                        (NameKind::Stage, "waiting for room"),
+                        (NameKind::Stage, "submit"),
+                        (NameKind::Stage, "in the engine"),
+                        (NameKind::Stage, "until polled"),
                     ];
                     Notes(
                         journal.pen(format!("offload {thread}")),

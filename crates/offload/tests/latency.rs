@@ -11,7 +11,7 @@ use taillight_capture::clock::now_ns;
 use taillight_offload::{
     Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, Stopwatch,
 };
-use taillight_recording::{Event, Reader, Step, ThreadId, Tracks, Window};
+use taillight_recording::{Event, EventSource, Step, ThreadId, TimeRange, Tracks};
 
 const REQUESTS: usize = 60;
 
@@ -116,30 +116,32 @@ fn each_request_gets_its_own_latency_with_its_retries() {
     journal.finish().unwrap();
 
     let (mut times, mut order) = ([(0, 0); REQUESTS], Vec::new());
-    Reader::open(&folder.path().join("out.tl")).unwrap().read(
-        &[ThreadId(1)],
-        Tracks::Calls,
-        Window::ALL,
-        |_, time, event| {
-            match event {
-                Event::Request {
-                    step: Step::Begin,
-                    id,
-                    ..
-                } => times[id as usize].0 = time,
-                Event::Request {
-                    step: Step::End,
-                    id,
-                    ..
-                } => {
-                    times[id as usize].1 = time;
-                    order.push(id);
+    EventSource::open(&folder.path().join("out.tl"))
+        .unwrap()
+        .read(
+            &[ThreadId(1)],
+            Tracks::Calls,
+            TimeRange::ALL,
+            |_, time, event| {
+                match event {
+                    Event::Request {
+                        step: Step::Begin,
+                        id,
+                        ..
+                    } => times[id as usize].0 = time,
+                    Event::Request {
+                        step: Step::End,
+                        id,
+                        ..
+                    } => {
+                        times[id as usize].1 = time;
+                        order.push(id);
+                    }
+                    _ => {}
                 }
-                _ => {}
-            }
-            ControlFlow::Continue(())
-        },
-    );
+                ControlFlow::Continue(())
+            },
+        );
     let truth = engine.0.into_inner().unwrap();
     let mut errors: Vec<_> = times
         .iter()

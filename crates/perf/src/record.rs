@@ -20,24 +20,24 @@ pub struct Origin {
 pub enum Record<'a> {
     Sample(Body<'a>),
     /// Code was mapped. The build id may be empty.
-    Mapped {
+    Mmap {
         addresses: Range<u64>,
         offset: u64,
         build_id: &'a [u8],
         path: &'a [u8],
     },
-    Named {
+    Comm {
         pid: u32,
         tid: u32,
         name: &'a [u8],
         by_exec: bool,
     },
     /// The record's thread started this one.
-    Started {
+    Fork {
         pid: u32,
         tid: u32,
     },
-    Ended,
+    Exit,
     SwitchedIn,
     SwitchedOut {
         preempted: bool,
@@ -79,11 +79,11 @@ impl<'a> Cursor<'a> {
         self.0.split_off(..usize::try_from(count).ok()?)
     }
 
-    pub fn word(&mut self) -> Option<u64> {
+    pub fn read_u64(&mut self) -> Option<u64> {
         Some(u64::from_ne_bytes(*self.bytes(8)?.first_chunk()?))
     }
 
-    pub fn half(&mut self) -> Option<u32> {
+    pub fn read_u32(&mut self) -> Option<u32> {
         Some(u32::from_ne_bytes(*self.bytes(4)?.first_chunk()?))
     }
 
@@ -96,16 +96,16 @@ impl<'a> Cursor<'a> {
 pub fn parse(bytes: &[u8]) -> Option<(Origin, Record<'_>)> {
     let mut cursor = Cursor(bytes);
     let (kind, flags) = (
-        cursor.half()?,
+        cursor.read_u32()?,
         u32::from(u16::from_ne_bytes(*cursor.bytes(4)?.first_chunk()?)),
     );
     if kind == abi::PERF_RECORD_SAMPLE {
-        let (id, address) = (cursor.word()?, cursor.word()?);
+        let (id, address) = (cursor.read_u64()?, cursor.read_u64()?);
         let origin = Origin {
             id,
-            pid: cursor.half()?,
-            tid: cursor.half()?,
-            time: cursor.word()?,
+            pid: cursor.read_u32()?,
+            tid: cursor.read_u32()?,
+            time: cursor.read_u64()?,
         };
         let in_kernel = flags & abi::PERF_RECORD_MISC_CPUMODE_MASK != abi::PERF_RECORD_MISC_USER;
         return Some((
@@ -119,10 +119,10 @@ pub fn parse(bytes: &[u8]) -> Option<(Origin, Record<'_>)> {
     }
     let mut trailer = Cursor(cursor.0.split_off(cursor.0.len().checked_sub(24)?..)?);
     let mut origin = Origin {
-        pid: trailer.half()?,
-        tid: trailer.half()?,
-        time: trailer.word()?,
-        id: trailer.word()?,
+        pid: trailer.read_u32()?,
+        tid: trailer.read_u32()?,
+        time: trailer.read_u64()?,
+        id: trailer.read_u64()?,
     };
     let record = side_band(kind, flags, cursor, &mut origin)?;
     Some((origin, record))
@@ -137,8 +137,9 @@ pub fn side_band<'a>(
 ) -> Option<Record<'a>> {
     Some(match kind {
         abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
-            (origin.pid, origin.tid) = (cursor.half()?, cursor.half()?);
-            let (start, length, offset) = (cursor.word()?, cursor.word()?, cursor.word()?);
+            (origin.pid, origin.tid) = (cursor.read_u32()?, cursor.read_u32()?);
+            let (start, length, offset) =
+                (cursor.read_u64()?, cursor.read_u64()?, cursor.read_u64()?);
             let file = if kind == abi::PERF_RECORD_MMAP {
                 &[0; 24]
             } else {
@@ -149,26 +150,26 @@ pub fn side_band<'a>(
             } else {
                 0
             };
-            Record::Mapped {
+            Record::Mmap {
                 addresses: start..start.checked_add(length)?,
                 offset,
                 build_id: file[4..].get(..id_bytes)?,
                 path: cursor.text()?,
             }
         }
-        abi::PERF_RECORD_COMM => Record::Named {
-            pid: cursor.half()?,
-            tid: cursor.half()?,
+        abi::PERF_RECORD_COMM => Record::Comm {
+            pid: cursor.read_u32()?,
+            tid: cursor.read_u32()?,
             name: cursor.text()?,
             by_exec: flags & abi::PERF_RECORD_MISC_COMM_EXEC != 0,
         },
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
-            let (pid, _, tid) = (cursor.half()?, cursor.half()?, cursor.half()?);
+            let (pid, _, tid) = (cursor.read_u32()?, cursor.read_u32()?, cursor.read_u32()?);
             if kind == abi::PERF_RECORD_FORK {
-                Record::Started { pid, tid }
+                Record::Fork { pid, tid }
             } else {
                 (origin.pid, origin.tid) = (pid, tid);
-                Record::Ended
+                Record::Exit
             }
         }
         abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE
@@ -180,7 +181,7 @@ pub fn side_band<'a>(
             preempted: flags & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
         },
         abi::PERF_RECORD_LOST => Record::Lost {
-            records: cursor.word().and(cursor.word())?,
+            records: cursor.read_u64().and(cursor.read_u64())?,
         },
         abi::PERF_RECORD_THROTTLE => Record::Throttled,
         _ => return None,
@@ -193,7 +194,7 @@ impl<'a> Body<'a> {
         let weight = if let Rate::Period(period) = request.rate {
             period
         } else {
-            cursor.word()?
+            cursor.read_u64()?
         };
         let mut sample = Sample {
             weight,
@@ -202,7 +203,7 @@ impl<'a> Body<'a> {
             ..Sample::default()
         };
         if request.contents == Contents::Raw {
-            let size = cursor.half()?;
+            let size = cursor.read_u32()?;
             sample.raw = cursor.bytes(size.into())?;
         }
         if !matches!(request.contents, Contents::Stack { .. }) {
@@ -217,13 +218,13 @@ impl<'a> Body<'a> {
 
 impl<'a> Sample<'a> {
     pub fn read_chain(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
-        let count = cursor.word()?;
+        let count = cursor.read_u64()?;
         let chain = cursor.bytes(count.checked_mul(8)?)?.as_chunks().0;
-        let is_marker = |word: &[u8; 8]| u64::from_ne_bytes(*word) >= abi::PERF_CONTEXT_MAX;
+        let is_marker = |read_u64: &[u8; 8]| u64::from_ne_bytes(*read_u64) >= abi::PERF_CONTEXT_MAX;
         let after = |marker: u64| {
             let rest = &chain[chain
                 .iter()
-                .position(|word| *word == marker.to_ne_bytes())?
+                .position(|read_u64| *read_u64 == marker.to_ne_bytes())?
                 + 1..];
             rest.split(is_marker).next()
         };
@@ -234,7 +235,7 @@ impl<'a> Sample<'a> {
 
     /// `mask` has perf's numbers of the registers that were asked for.
     pub fn read_registers(&mut self, cursor: &mut Cursor, mask: u64) -> Option<()> {
-        if cursor.word()? != abi::PERF_SAMPLE_REGS_ABI_NONE.into() {
+        if cursor.read_u64()? != abi::PERF_SAMPLE_REGS_ABI_NONE.into() {
             let (registers, mut numbers) = (
                 self.registers.insert([0; _]),
                 arch::DWARF_NUMBERS.into_iter(),
@@ -243,7 +244,11 @@ impl<'a> Sample<'a> {
                 .map(|bit| 1 << bit)
                 .filter(|bit| (mask | arch::REGISTER_MASK) & bit != 0)
             {
-                let value = if mask & bit != 0 { cursor.word()? } else { 0 };
+                let value = if mask & bit != 0 {
+                    cursor.read_u64()?
+                } else {
+                    0
+                };
                 if arch::REGISTER_MASK & bit != 0 {
                     registers[numbers.next()?] = value;
                 }
@@ -253,8 +258,8 @@ impl<'a> Sample<'a> {
     }
 
     pub fn read_stack(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
-        if let room @ 1.. = cursor.word()? {
-            self.stack = cursor.bytes(room)?.get(..cursor.word()? as usize)?;
+        if let room @ 1.. = cursor.read_u64()? {
+            self.stack = cursor.bytes(room)?.get(..cursor.read_u64()? as usize)?;
         }
         Some(())
     }

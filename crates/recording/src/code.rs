@@ -1,6 +1,6 @@
 //! The numbers that stand for events in a chunk.
 
-use crate::{Delay, Ending, Layer, Level, Muting, Sight, Step};
+use crate::{Delay, Ending, Layer, Muting, Step, TraceLevel, Visibility};
 
 /// An enum that the file holds as its position in `ALL`.
 pub(crate) trait Coded: Copy + PartialEq + 'static {
@@ -32,7 +32,7 @@ impl Coded for Option<Ending> {
 }
 
 impl Coded for Layer {
-    const ALL: &[Self] = &[Self::Call, Self::Span, Self::Probe];
+    const ALL: &[Self] = &[Self::Call, Self::Span, Self::Uprobe];
 }
 
 impl Coded for Step {
@@ -43,7 +43,7 @@ impl Coded for Delay {
     const ALL: &[Self] = &[Self::Setup, Self::Wait, Self::Patching];
 }
 
-impl Coded for Sight {
+impl Coded for Visibility {
     const ALL: &[Self] = &[Self::Full, Self::Partial, Self::Off];
 }
 
@@ -51,8 +51,8 @@ impl Coded for Muting {
     const ALL: &[Self] = &[Self::Traced, Self::Muted, Self::Skipped];
 }
 
-impl Coded for Level {
-    const ALL: &[Self] = &[Self::Off, Self::Normal, Self::Window];
+impl Coded for TraceLevel {
+    const ALL: &[Self] = &[Self::Off, Self::Normal, Self::Unmuted];
 }
 
 /// The number that starts each event in a chunk.
@@ -65,7 +65,7 @@ pub(crate) mod op {
     pub const GAP: u64 = 5;
     pub const DELAY: u64 = 6;
     pub const COST: u64 = 7;
-    pub const SIGHT: u64 = 8;
+    pub const VISIBILITY: u64 = 8;
     pub const MUTING: u64 = 9;
     pub const LEVEL: u64 = 10;
     pub const COUNT: u64 = 11;

@@ -120,7 +120,7 @@ impl Decoder {
                 call_ps: self.word()?,
                 inside_ps: self.word()?,
             }),
-            op::SIGHT => Event::Sight(self.coded()?),
+            op::VISIBILITY => Event::Visibility(self.coded()?),
             op::MUTING => Event::Muting {
                 function: self.function()?,
                 state: self.coded()?,
@@ -142,9 +142,18 @@ impl Decoder {
             op::SAMPLE_GAP => Event::SampleGap,
             op::FAULT_END => Event::FaultEnd,
             op::WOKEN => Event::Woken(self.function()?),
-            op::BEGIN => Event::Begin(self.coded()?, self.function()?),
-            op::CONTINUE => Event::Continue(self.coded()?, self.function()?),
-            op::END => Event::End(self.coded()?, self.coded()?),
+            op::BEGIN => Event::Begin {
+                layer: self.coded()?,
+                name: self.function()?,
+            },
+            op::CONTINUE => Event::Continue {
+                layer: self.coded()?,
+                name: self.function()?,
+            },
+            op::END => Event::End {
+                layer: self.coded()?,
+                ending: self.coded()?,
+            },
             op::REQUEST..op::VALUE => {
                 let (step, name) = (Step::decode(code - op::REQUEST)?, self.function()?);
                 let stage = if matches!(step, Step::Wait | Step::Stage) {

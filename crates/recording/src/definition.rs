@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Frame, FrameId, FunctionId, Histogram, ModuleId, Place, ProcessId, Sampler, SamplerId, Saved,
-    Stack, StackId, ThreadId, Trigger, Window,
+    Frame, FrameId, FrameName, FunctionId, Histogram, ModuleId, ProcessId, Sampler, SamplerId,
+    Snapshot, Stack, StackId, ThreadId, TimeRange, Trigger,
 };
 
 /// A later definition with the same id replaces an earlier one.
@@ -21,9 +21,11 @@ pub enum Definition {
     Source(Source),
     Sampler(Sampler),
     Frame(Frame),
-    Place(Place),
+    #[serde(rename = "place")]
+    FrameName(FrameName),
     Stack(Stack),
-    Saved(Saved),
+    #[serde(rename = "saved")]
+    Snapshot(Snapshot),
     Histogram(Histogram),
     Warning(Warning),
     End(End),
@@ -41,7 +43,7 @@ impl Definition {
         {
             Some(b"stack") => serde_json::from_slice(line).map(Self::Stack),
             Some(b"frame") => serde_json::from_slice(line).map(Self::Frame),
-            Some(b"place") => serde_json::from_slice(line).map(Self::Place),
+            Some(b"place") => serde_json::from_slice(line).map(Self::FrameName),
             Some(b"function") => serde_json::from_slice(line).map(Self::Function),
             _ => serde_json::from_slice(line),
         }
@@ -138,9 +140,9 @@ pub enum CallGraph {
 
 impl Run {
     /// The time that `--delay` and `--duration` leave.
-    pub fn window(&self) -> Window {
+    pub fn recorded_range(&self) -> TimeRange {
         let from = self.began_ns.saturating_add(self.settings.delay_ns);
-        Window {
+        TimeRange {
             from,
             to: from.saturating_add(self.settings.duration_ns.unwrap_or(u64::MAX)),
         }
@@ -202,19 +204,20 @@ pub struct Function {
     /// Whether it is known only as code inside other functions. It then has no address.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
-    #[serde(default, skip_serializing_if = "Kind::is_code", rename = "of")]
-    pub kind: Kind,
+    #[serde(default, skip_serializing_if = "NameKind::is_code", rename = "of")]
+    pub kind: NameKind,
 }
 
 /// What a [`Function`] names. All that events call by name share its ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum NameKind {
     #[default]
     Function,
     Span,
     /// A function that uprobes time.
-    Probed,
+    #[serde(rename = "probed")]
+    Uprobed,
     Request,
     Stage,
     Counter,
@@ -228,7 +231,7 @@ pub enum Kind {
     Unknown,
 }
 
-impl Kind {
+impl NameKind {
     pub fn is_code(&self) -> bool {
         *self == Self::Function
     }
@@ -273,9 +276,9 @@ pub struct Definitions {
     pub sources: BTreeMap<FunctionId, Source>,
     pub samplers: BTreeMap<SamplerId, Sampler>,
     pub frames: BTreeMap<FrameId, Frame>,
-    pub places: BTreeMap<FrameId, Place>,
+    pub frame_names: BTreeMap<FrameId, FrameName>,
     pub stacks: BTreeMap<StackId, Stack>,
-    pub saved: Vec<Saved>,
+    pub snapshots: Vec<Snapshot>,
     pub histograms: BTreeMap<FunctionId, Histogram>,
     pub warnings: Vec<Warning>,
     pub end: Option<End>,
@@ -299,9 +302,9 @@ impl Definitions {
             .chain(self.sources.into_values().map(Definition::Source))
             .chain(self.samplers.into_values().map(Definition::Sampler))
             .chain(self.frames.into_values().map(Definition::Frame))
-            .chain(self.places.into_values().map(Definition::Place))
+            .chain(self.frame_names.into_values().map(Definition::FrameName))
             .chain(self.stacks.into_values().map(Definition::Stack))
-            .chain(self.saved.into_iter().map(Definition::Saved))
+            .chain(self.snapshots.into_iter().map(Definition::Snapshot))
             .chain(self.histograms.into_values().map(Definition::Histogram))
             .chain(self.warnings.into_iter().map(Definition::Warning))
             .chain(self.end.map(Definition::End))
@@ -317,11 +320,11 @@ impl Definitions {
             Definition::Source(source) => drop(self.sources.insert(source.function, source)),
             Definition::Sampler(sampler) => drop(self.samplers.insert(sampler.id, sampler)),
             Definition::Frame(frame) => _ = self.frames.insert(frame.id, frame),
-            Definition::Place(place) => drop(self.places.insert(place.frame, place)),
+            Definition::FrameName(place) => drop(self.frame_names.insert(place.frame, place)),
             // A stack comes after its caller, so no chain of them is a loop.
             Definition::Stack(stack) if stack.caller >= Some(stack.id) => {}
             Definition::Stack(stack) => _ = self.stacks.insert(stack.id, stack),
-            Definition::Saved(saved) => self.saved.push(saved),
+            Definition::Snapshot(saved) => self.snapshots.push(saved),
             Definition::Histogram(histogram) => {
                 drop(self.histograms.insert(histogram.name, histogram))
             }

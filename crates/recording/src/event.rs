@@ -59,14 +59,14 @@ pub enum Event {
     /// What hooks cost from here on.
     Cost(HookCost),
     /// Which of the thread's calls are recorded from here on.
-    Sight(Sight),
+    Visibility(Visibility),
     /// On a process's control track: what happens to a function's calls from here on.
     Muting {
         function: FunctionId,
         state: Muting,
     },
     /// On a process's control track: which calls are recorded from here on.
-    Level(Level),
+    Level(TraceLevel),
     /// The thread's own count of a sampler's event so far, read just inside a call's entry or exit.
     Count {
         sampler: SamplerId,
@@ -91,9 +91,18 @@ pub enum Event {
     /// Who or what woke the thread.
     Woken(FunctionId),
     /// As `Enter`, `Resume`, and `Exit` or `Close`, for a layer that nests apart from calls.
-    Begin(Layer, FunctionId),
-    Continue(Layer, FunctionId),
-    End(Layer, Option<Ending>),
+    Begin {
+        layer: Layer,
+        name: FunctionId,
+    },
+    Continue {
+        layer: Layer,
+        name: FunctionId,
+    },
+    End {
+        layer: Layer,
+        ending: Option<Ending>,
+    },
     /// Only waits and stages have a `stage`. Elsewhere it repeats the name.
     Request {
         step: Step,
@@ -122,7 +131,7 @@ pub enum Layer {
     Call,
     Span,
     /// Calls that the kernel's uprobes time.
-    Probe,
+    Uprobe,
 }
 
 /// What an event does to its layer's stack.
@@ -151,9 +160,9 @@ impl Event {
             Self::Resume { function, .. } => (Layer::Call, Nesting::Open(function, false)),
             Self::Exit => (Layer::Call, Nesting::Close(None)),
             Self::Close(ending) => (Layer::Call, Nesting::Close(Some(ending))),
-            Self::Begin(layer, name) => (layer, Nesting::Open(name, true)),
-            Self::Continue(layer, name) => (layer, Nesting::Open(name, false)),
-            Self::End(layer, ending) => (layer, Nesting::Close(ending)),
+            Self::Begin { layer, name } => (layer, Nesting::Open(name, true)),
+            Self::Continue { layer, name } => (layer, Nesting::Open(name, false)),
+            Self::End { layer, ending } => (layer, Nesting::Close(ending)),
             _ => return None,
         })
     }
@@ -161,8 +170,8 @@ impl Event {
     /// Whether nothing of `layer` stays open across it.
     pub fn forgets(self, layer: Layer) -> bool {
         match self {
-            Self::Lost { .. } | Self::Gap => layer != Layer::Probe,
-            Self::SampleGap => layer == Layer::Probe,
+            Self::Lost { .. } | Self::Gap => layer != Layer::Uprobe,
+            Self::SampleGap => layer == Layer::Uprobe,
             _ => false,
         }
     }
@@ -175,8 +184,14 @@ impl Event {
             Self::Enter { .. }
                 | Self::Exit
                 | Self::Stray(_)
-                | Self::Begin(Layer::Span, _)
-                | Self::End(Layer::Span, None)
+                | Self::Begin {
+                    layer: Layer::Span,
+                    name: _
+                }
+                | Self::End {
+                    layer: Layer::Span,
+                    ending: None
+                }
                 | Self::Request { .. }
                 | Self::Value { .. }
                 | Self::Trigger(_)
@@ -250,7 +265,7 @@ pub struct HookCost {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Sight {
+pub enum Visibility {
     /// Every call but those of skipped functions.
     #[default]
     Full,
@@ -271,10 +286,10 @@ pub enum Muting {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Level {
+pub enum TraceLevel {
     Off,
     #[default]
     Normal,
     /// Muted functions are recorded too.
-    Window,
+    Unmuted,
 }

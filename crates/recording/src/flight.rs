@@ -14,10 +14,10 @@ pub struct Trigger {
 /// A window in which the file has the events of every thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Saved {
+pub struct Snapshot {
     pub from_ns: u64,
     pub to_ns: u64,
-    pub reason: Reason,
+    pub reason: SnapshotReason,
     /// Of what was slow, or of the `TL_TRIGGER`.
     pub name: Option<String>,
     /// When that began or happened.
@@ -28,7 +28,7 @@ pub struct Saved {
 /// Windows for a later reason are kept longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum SnapshotReason {
     Slow,
     Asked,
     /// A process ended without running its exit handlers.

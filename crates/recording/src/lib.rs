@@ -29,7 +29,7 @@ pub use event::*;
 pub use flight::*;
 pub use merge::Merger;
 pub use pack::{Chunk, Packer};
-pub use reader::{OpenError, Reader, Tracks, Window};
+pub use reader::{EventSource, OpenError, TimeRange, Tracks};
 pub use sampling::*;
 pub use track::Track;
 pub use writer::Writer;

@@ -17,11 +17,11 @@ struct Tables<W> {
     modules: FxHashMap<Module, u32>,
     functions: FxHashMap<Function, u32>,
     samplers: FxHashMap<(String, Role), u32>,
-    frames: FxHashMap<(Option<ModuleId>, u64, Option<Place>), u32>,
+    frames: FxHashMap<(Option<ModuleId>, u64, Option<FrameName>), u32>,
     stacks: FxHashMap<(Option<StackId>, FrameId, bool), u32>,
     processes: u32,
     threads: u32,
-    span: Window,
+    span: TimeRange,
 }
 
 /// One recording's ids, in the merged one.
@@ -81,8 +81,8 @@ impl Ids {
             | Event::Muting { function: name, .. }
             | Event::Stray(name)
             | Event::Woken(name)
-            | Event::Begin(_, name)
-            | Event::Continue(_, name)
+            | Event::Begin { layer: _, name }
+            | Event::Continue { layer: _, name }
             | Event::Value { name, .. }
             | Event::Trigger(name) => *name = self.function(*name),
             Event::Request {
@@ -153,7 +153,7 @@ impl<W: Write> Tables<W> {
             ids.samplers.insert(sampler.id, SamplerId(id));
         }
         for frame in from.frames.values() {
-            let mut place = from.places.get(&frame.id).map(|it| Place {
+            let mut place = from.frame_names.get(&frame.id).map(|it| FrameName {
                 frame: FrameId(0),
                 ..it.clone()
             });
@@ -171,7 +171,7 @@ impl<W: Write> Tables<W> {
                         address: *address,
                     }))?;
                     place.iter().try_for_each(|it| {
-                        define(Definition::Place(Place {
+                        define(Definition::FrameName(FrameName {
                             frame: FrameId(id),
                             ..it.clone()
                         }))
@@ -208,7 +208,7 @@ impl<W: Write> Merger<W> {
     /// `first` is the first rank's run. Ranks that share its clock keep their times.
     pub fn new(out: W, first: &Run) -> io::Result<Self> {
         let (modules, functions, samplers, frames, stacks, processes, threads) = Default::default();
-        let span = Window {
+        let span = TimeRange {
             from: first.began_ns,
             to: first.began_ns,
         };
@@ -236,8 +236,8 @@ impl<W: Write> Merger<W> {
         self.tables.lock().expect("no panic holds the lock")
     }
 
-    pub fn add(&self, reader: &Reader) -> io::Result<()> {
-        let (from, span) = (&reader.definitions, reader.span());
+    pub fn add(&self, reader: &EventSource) -> io::Result<()> {
+        let (from, span) = (&reader.definitions, reader.time_range());
         let shifted = from.run.boot_id != self.run.boot_id || from.run.boot_id.is_empty();
         let shift = |ns: u64| {
             if shifted {
@@ -249,7 +249,7 @@ impl<W: Write> Merger<W> {
         };
         let mut tables = self.tables();
         let mut ids = tables.add_code(from)?;
-        tables.span = Window {
+        tables.span = TimeRange {
             from: tables.span.from.min(shift(span.from)),
             to: tables.span.to.max(shift(span.to)),
         };
@@ -302,7 +302,7 @@ impl<W: Write> Merger<W> {
                 (Tracks::Samples, Track::of_samples(new)),
             ] {
                 let (mut open, mut result) = (Vec::new(), Ok(()));
-                reader.read(&[old], tracks, Window::ALL, |_, time, event| {
+                reader.read(&[old], tracks, TimeRange::ALL, |_, time, event| {
                     let event = ids.translate(event);
                     match event {
                         Event::Enter { function, stack } | Event::Resume { function, stack }

@@ -8,14 +8,14 @@ use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::chunk::{Header, MAX_PAYLOAD};
 use crate::decode::Decoder;
-use crate::{Clock, Event, FunctionId, ThreadId, Track, Window};
+use crate::{Clock, Event, FunctionId, ThreadId, TimeRange, Track};
 
 thread_local! {
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Texture {
+pub(crate) enum Compression {
     Repeating,
     Noisy,
 }
@@ -32,8 +32,8 @@ impl Chunk {
         self.header.thread
     }
 
-    pub fn span(&self) -> Window {
-        Window {
+    pub fn time_range(&self) -> TimeRange {
+        TimeRange {
             from: self.header.first_ns,
             to: self.header.last_ns,
         }
@@ -67,7 +67,7 @@ impl Chunk {
 }
 
 pub struct Packer {
-    /// By [`Texture`].
+    /// By [`Compression`].
     compressors: [Compressor<'static>; 2],
     buffer: Vec<u8>,
 }
@@ -96,9 +96,9 @@ impl Packer {
             self.pack_parts(
                 header,
                 &[
-                    (layout, Texture::Noisy),
-                    (ops, Texture::Repeating),
-                    (times, Texture::Noisy),
+                    (layout, Compression::Noisy),
+                    (ops, Compression::Repeating),
+                    (times, Compression::Noisy),
                 ],
             )
         };
@@ -111,7 +111,7 @@ impl Packer {
     pub(crate) fn pack_parts(
         &mut self,
         mut header: Header,
-        parts: &[(&[u8], Texture)],
+        parts: &[(&[u8], Compression)],
     ) -> io::Result<Chunk> {
         self.buffer.clear();
         for &(part, texture) in parts {

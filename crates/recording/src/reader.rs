@@ -29,12 +29,12 @@ pub enum OpenError {
 
 /// A stretch of time, with both ends in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct TimeRange {
     pub from: u64,
     pub to: u64,
 }
 
-impl Window {
+impl TimeRange {
     pub const ALL: Self = Self {
         from: 0,
         to: u64::MAX,
@@ -96,7 +96,7 @@ impl Tracks {
     }
 }
 
-pub struct Reader {
+pub struct EventSource {
     file: File,
     pub definitions: Definitions,
     /// Each track's chunks, in order of time.
@@ -107,7 +107,7 @@ pub struct Reader {
     damaged: Mutex<BTreeSet<u64>>,
 }
 
-impl Reader {
+impl EventSource {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         Self::new(File::open(path)?)
     }
@@ -208,10 +208,10 @@ impl Reader {
     /// The chunks of events whose times are `wanted`, as they are stored.
     pub fn stored(
         &self,
-        wanted: impl Fn(Window) -> bool,
+        wanted: impl Fn(TimeRange) -> bool,
     ) -> impl Iterator<Item = io::Result<Chunk>> {
         let is_wanted = move |entry: &&Entry| {
-            wanted(Window {
+            wanted(TimeRange {
                 from: entry.header.first_ns,
                 to: entry.header.last_ns,
             })
@@ -241,10 +241,10 @@ impl Reader {
     }
 
     /// From the start of the run to its end, or to the last event of one that did not end.
-    pub fn span(&self) -> Window {
+    pub fn time_range(&self) -> TimeRange {
         let from = self.definitions.run.began_ns;
         let end = self.definitions.end.as_ref().map(|end| end.ended_ns);
-        Window {
+        TimeRange {
             from,
             to: self
                 .chunks()
@@ -284,7 +284,7 @@ impl Reader {
         &self,
         threads: &[ThreadId],
         tracks: Tracks,
-        window: Window,
+        window: TimeRange,
         mut each: impl FnMut(ThreadId, u64, Event) -> ControlFlow<()>,
     ) {
         let tracks = threads
@@ -323,7 +323,7 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn new(all: &'a [Entry], window: Window) -> Self {
+    fn new(all: &'a [Entry], window: TimeRange) -> Self {
         // The chunks on either side say what was open when the window has no event of its own.
         let first = all
             .partition_point(|entry| entry.header.first_ns < window.from)
@@ -342,7 +342,7 @@ impl<'a> Cursor<'a> {
 
     fn advance(
         &mut self,
-        reader: &Reader,
+        reader: &EventSource,
         until: u64,
         each: &mut impl FnMut(ThreadId, u64, Event) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
@@ -365,7 +365,7 @@ impl<'a> Cursor<'a> {
 
     fn enter(
         &mut self,
-        reader: &Reader,
+        reader: &EventSource,
         each: &mut impl FnMut(ThreadId, u64, Event) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Malformed> {
         let header = &self.chunks[0].header;

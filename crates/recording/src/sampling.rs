@@ -47,7 +47,8 @@ pub enum Role {
     /// Gives the `Woken` events, and no samples.
     Wakes,
     /// Gives the calls of `--probe` functions, and no samples.
-    Probe,
+    #[serde(rename = "probe")]
+    Uprobe,
     /// Written by a later release.
     #[serde(other)]
     Unknown,
@@ -55,7 +56,7 @@ pub enum Role {
 
 impl Role {
     pub fn gives_samples(self) -> bool {
-        !matches!(self, Self::FaultEnds | Self::Wakes | Self::Probe)
+        !matches!(self, Self::FaultEnds | Self::Wakes | Self::Uprobe)
     }
 }
 
@@ -70,17 +71,17 @@ pub struct Frame {
 
 /// What a frame is called. It is apart from [`Frame`] because it takes longer to find.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Place {
+pub struct FrameName {
     pub frame: FrameId,
     /// The innermost inlined function first.
-    pub functions: Vec<Spot>,
+    pub functions: Vec<SourceFunction>,
     /// Set if the instruction before this one makes a system call. Empty if it may be any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system_call: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Spot {
+pub struct SourceFunction {
     pub function: FunctionId,
     /// As `file:line`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

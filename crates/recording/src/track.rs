@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use crate::chunk::{Header, kind};
 use crate::code::{Coded, op};
 use crate::{
-    Burst, BurstBuffers, Clock, Ending, Event, FunctionId, HookCost, Layer, Level, MAX_DEPTH,
-    Muting, Sight, State, Step, ThreadId, Ticks, varint,
+    Burst, BurstBuffers, Clock, Ending, Event, FunctionId, HookCost, Layer, MAX_DEPTH, Muting,
+    State, Step, ThreadId, Ticks, TraceLevel, Visibility, varint,
 };
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
@@ -31,9 +31,9 @@ pub struct Track {
     last_stack: u32,
     last_id: u64,
     cost: Option<HookCost>,
-    sight: Sight,
+    visibility: Visibility,
     state: State,
-    level: Option<Level>,
+    level: Option<TraceLevel>,
     muted: BTreeMap<FunctionId, Muting>,
     /// The open spans or probed calls. A track has only one of those layers.
     open: Vec<(Layer, FunctionId)>,
@@ -58,7 +58,7 @@ impl Track {
             last_stack: 0,
             last_id: 0,
             cost: None,
-            sight: Sight::default(),
+            visibility: Visibility::default(),
             state: State::default(),
             level: None,
             muted: BTreeMap::new(),
@@ -97,18 +97,18 @@ impl Track {
     pub fn push(&mut self, time: Ticks, event: Event) {
         match event {
             Event::Cost(cost) => self.cost = Some(cost),
-            Event::Sight(sight) => self.sight = sight,
+            Event::Visibility(visibility) => self.visibility = visibility,
             Event::State(state) => self.state = state,
             Event::Level(level) => self.level = Some(level),
             Event::Muting { function, state } => _ = self.muted.insert(function, state),
-            Event::Begin(..) | Event::Continue(..) if self.open.len() == MAX_DEPTH - 1 => {
+            Event::Begin { .. } | Event::Continue { .. } if self.open.len() == MAX_DEPTH - 1 => {
                 return self.too_deep += 1;
             }
-            Event::Begin(layer, name) | Event::Continue(layer, name) => {
+            Event::Begin { layer, name } | Event::Continue { layer, name } => {
                 self.open.push((layer, name))
             }
-            Event::End(..) if self.too_deep > 0 => return self.too_deep -= 1,
-            Event::End(..) if self.open.pop().is_none() => return,
+            Event::End { .. } if self.too_deep > 0 => return self.too_deep -= 1,
+            Event::End { .. } if self.open.pop().is_none() => return,
             _ => {}
         }
         let time = time.max(self.last);
@@ -125,7 +125,13 @@ impl Track {
     pub fn end_all(&mut self, time: Ticks, ending: Ending) {
         self.too_deep = 0;
         while let Some(&(layer, _)) = self.open.last() {
-            self.push(time, Event::End(layer, Some(ending)));
+            self.push(
+                time,
+                Event::End {
+                    layer,
+                    ending: Some(ending),
+                },
+            );
         }
     }
 
@@ -162,7 +168,7 @@ impl Track {
             Event::Gap => &[op::GAP],
             Event::Delay { reason, ns } => &[op::DELAY, reason.code(), ns],
             Event::Cost(cost) => &[op::COST, cost.call_ps.into(), cost.inside_ps.into()],
-            Event::Sight(sight) => &[op::SIGHT, sight.code()],
+            Event::Visibility(visibility) => &[op::VISIBILITY, visibility.code()],
             Event::Muting { function, state } => &[op::MUTING, function.0.into(), state.code()],
             Event::Level(level) => &[op::LEVEL, level.code()],
             Event::Count { sampler, value } => &[op::COUNT, sampler.0.into(), value],
@@ -176,9 +182,9 @@ impl Track {
             Event::SampleGap => &[op::SAMPLE_GAP],
             Event::FaultEnd => &[op::FAULT_END],
             Event::Woken(by) => &[op::WOKEN, by.0.into()],
-            Event::Begin(layer, name) => &[op::BEGIN, layer.code(), name.0.into()],
-            Event::Continue(layer, name) => &[op::CONTINUE, layer.code(), name.0.into()],
-            Event::End(layer, ending) => &[op::END, layer.code(), ending.code()],
+            Event::Begin { layer, name } => &[op::BEGIN, layer.code(), name.0.into()],
+            Event::Continue { layer, name } => &[op::CONTINUE, layer.code(), name.0.into()],
+            Event::End { layer, ending } => &[op::END, layer.code(), ending.code()],
             Event::Request {
                 step,
                 name,
@@ -259,7 +265,8 @@ impl Track {
         (self.events, self.last_stack, self.last_id) = (0, 0, 0);
         let settings = [
             self.cost.map(Event::Cost),
-            (self.sight != Sight::default()).then_some(Event::Sight(self.sight)),
+            (self.visibility != Visibility::default())
+                .then_some(Event::Visibility(self.visibility)),
             (self.state != State::default()).then_some(Event::State(self.state)),
             self.level.map(Event::Level),
         ];
@@ -276,7 +283,7 @@ impl Track {
             .chain(
                 self.open
                     .iter()
-                    .map(|&(layer, name)| Event::Continue(layer, name)),
+                    .map(|&(layer, name)| Event::Continue { layer, name }),
             )
             .collect();
         state.into_iter().for_each(|event| self.put(event));

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, Header, TRAILER_MAGIC, kind};
-use crate::pack::Texture;
+use crate::pack::Compression;
 use crate::{Chunk, Clock, Definition, FunctionId, Packer, Track, VERSION};
 
 const DEFINITION_BYTES_PER_CHUNK: usize = 1 << 20;
@@ -106,7 +106,7 @@ impl<W: Write> Writer<W> {
                 kind,
                 ..Header::default()
             },
-            &[(payload, Texture::Repeating)],
+            &[(payload, Compression::Repeating)],
         )
     }
 

@@ -85,10 +85,10 @@ fn write(steps: &[Step]) -> (Vec<u8>, Vec<Timed>) {
     (bytes, events)
 }
 
-fn read(bytes: &[u8], window: Window) -> (Vec<Timed>, Vec<Warning>) {
+fn read(bytes: &[u8], window: TimeRange) -> (Vec<Timed>, Vec<Warning>) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    let (reader, mut events) = (Reader::open(file.path()).unwrap(), Vec::new());
+    let (reader, mut events) = (EventSource::open(file.path()).unwrap(), Vec::new());
     reader.read(
         &THREADS,
         taillight_recording::Tracks::Both,
@@ -102,7 +102,7 @@ fn read(bytes: &[u8], window: Window) -> (Vec<Timed>, Vec<Warning>) {
 }
 
 /// Each event of a window, with the calls that were open before it.
-fn in_context(events: &[Timed], window: Window) -> Vec<(Timed, Vec<(FunctionId, u32)>)> {
+fn in_context(events: &[Timed], window: TimeRange) -> Vec<(Timed, Vec<(FunctionId, u32)>)> {
     let mut open = [Vec::new(), Vec::new()];
     let all = events.iter().map(|&timed| {
         let before = open[timed.0.0 as usize].clone();
@@ -126,14 +126,14 @@ proptest! {
     #[test]
     fn events_come_back_merged_by_time(steps in steps()) {
         let (bytes, events) = write(&steps);
-        prop_assert_eq!(read(&bytes, Window::ALL), (events, vec![]));
+        prop_assert_eq!(read(&bytes, TimeRange::ALL), (events, vec![]));
     }
 
     #[test]
     fn a_seek_finds_the_same_events_and_open_calls(steps in steps(), a: prop::sample::Index, b: prop::sample::Index) {
         let (bytes, events) = write(&steps);
         let (a, b) = (a.get(&events).1, b.get(&events).1);
-        let window = Window { from: a.min(b), to: a.max(b) };
+        let window = TimeRange { from: a.min(b), to: a.max(b) };
         prop_assert_eq!(in_context(&read(&bytes, window).0, window), in_context(&events, window));
     }
 
@@ -142,8 +142,8 @@ proptest! {
         let (mut bytes, events) = write(&steps);
         let place = 16 + place.index(bytes.len() - 16);
         if cut { bytes.truncate(place) } else { bytes[place] ^= 0x55 }
-        let (left, warnings) = read(&bytes, Window::ALL);
-        let (left, all) = (in_context(&left, Window::ALL), in_context(&events, Window::ALL));
+        let (left, warnings) = read(&bytes, TimeRange::ALL);
+        let (left, all) = (in_context(&left, TimeRange::ALL), in_context(&events, TimeRange::ALL));
         prop_assert!(left.iter().all(|event| all.contains(event)), "nothing false is read");
         prop_assert!(left == all || !warnings.is_empty());
         let step_at = |time| steps[events.partition_point(|event| event.1 < time)];

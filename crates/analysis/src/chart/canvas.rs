@@ -1,6 +1,6 @@
 //! Rows of segments in a bounded space. When it is full, segments that are short and close together become one.
 
-use taillight_recording::Window;
+use taillight_recording::TimeRange;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
@@ -14,7 +14,7 @@ pub struct Segment {
 }
 
 pub struct Canvas {
-    pub window: Window,
+    pub window: TimeRange,
     /// Whatever is shorter than this may have been merged.
     pub grain_ns: u64,
     /// By lane and depth.
@@ -43,7 +43,7 @@ fn absorb(last: &mut Segment, next: &Segment, grain_ns: u64) -> bool {
 }
 
 impl Canvas {
-    pub fn new(window: Window, most: usize) -> Self {
+    pub fn new(window: TimeRange, most: usize) -> Self {
         Self {
             window,
             grain_ns: 0,
@@ -55,7 +55,7 @@ impl Canvas {
 
     /// Each row's segments must come in order.
     #[inline(always)]
-    pub fn add(&mut self, lane: usize, depth: usize, time: Window, name: u32) {
+    pub fn add(&mut self, lane: usize, depth: usize, time: TimeRange, name: u32) {
         let segment = Segment {
             from: time.from,
             to: time.to,
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn a_long_segment_survives_among_a_million_short_ones() {
         let mut canvas = Canvas::new(
-            Window {
+            TimeRange {
                 from: 0,
                 to: 20_000_000,
             },
@@ -123,7 +123,7 @@ mod tests {
             canvas.add(
                 0,
                 0,
-                Window {
+                TimeRange {
                     from: now,
                     to: now + length,
                 },

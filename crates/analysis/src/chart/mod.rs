@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use taillight_recording::{Event, Kind, Layer, State, Thread, Tracks, Window};
+use taillight_recording::{Event, Layer, NameKind, State, Thread, TimeRange, Tracks};
 
 pub use self::canvas::{Canvas, Segment};
 use crate::pairing::{Call, Observer};
@@ -66,11 +66,11 @@ impl Painter<'_> {
     fn paint(&mut self, lane: usize, depth: usize, from: u64, to: u64, name: u32) {
         let [from, to] = [from, to].map(|time| time.saturating_sub(self.origin));
         let window = self.canvas.window;
-        if depth < DEEPEST && window.touches(Window { from, to }) {
+        if depth < DEEPEST && window.touches(TimeRange { from, to }) {
             self.canvas.add(
                 lane,
                 depth,
-                Window {
+                TimeRange {
                     from: window.clamp(from),
                     to: window.clamp(to),
                 },
@@ -99,7 +99,7 @@ impl Observer for Painter<'_> {
         );
     }
 
-    fn gap(&mut self, time: Window) {
+    fn gap(&mut self, time: TimeRange) {
         if self.lane == self.gaps + 1 {
             self.paint(self.gaps, 0, time.from, time.to, 0);
         }
@@ -112,7 +112,7 @@ fn paint_samples(
     input: &Input,
     thread: &Thread,
     first: usize,
-    window: Window,
+    window: TimeRange,
 ) {
     const LONGEST_NS: u64 = 20_000_000;
     let sampler = input.sampler().filter(|it| !it.is_tally);
@@ -228,11 +228,11 @@ impl<'a> Chart<'a> {
     }
 
     /// All but the requests, with at most about `most` segments. Times count from the start of each recording.
-    pub fn draw(&self, window: Window, most: usize) -> Canvas {
+    pub fn draw(&self, window: TimeRange, most: usize) -> Canvas {
         let (mut canvas, mut depths) =
             (Canvas::new(window, most), vec![0; self.study.catalog.len()]);
         for (first, &(input, thread)) in (0..).step_by(OF_A_THREAD.len()).zip(&self.threads) {
-            let window = Window {
+            let window = TimeRange {
                 from: input.origin.saturating_add(window.from),
                 to: input.origin.saturating_add(window.to),
             };
@@ -244,8 +244,8 @@ impl<'a> Chart<'a> {
             };
             for (lane, layer, has) in [
                 (2, Layer::Call, true),
-                (3, Layer::Span, input.has(Kind::Span)),
-                (4, Layer::Probe, input.has(Kind::Probed)),
+                (3, Layer::Span, input.has(NameKind::Span)),
+                (4, Layer::Uprobe, input.has(NameKind::Uprobed)),
             ] {
                 painter.lane = first + lane;
                 has.then(|| input.pair(&mut painter, &mut depths, thread.id, layer, window));
@@ -286,7 +286,7 @@ impl<'a> Chart<'a> {
                 .into_iter()
                 .for_each(|free| *free = it.ended_ns);
             for canvas in canvases.iter_mut().filter(|canvas| {
-                canvas.window.touches(Window {
+                canvas.window.touches(TimeRange {
                     from: it.began_ns,
                     to: it.ended_ns,
                 })

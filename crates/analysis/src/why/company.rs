@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_recording::{Event, StackId, State, ThreadId, Tracks, Window};
+use taillight_recording::{Event, StackId, State, ThreadId, TimeRange, Tracks};
 
 use super::sweep::Ticker;
 use super::tab::{self, Charge, Tab};
@@ -38,9 +38,12 @@ pub fn survey(
     study: &Study,
     tabs: &mut [Tab],
     threads: &FxHashSet<(usize, ThreadId)>,
-    outliers: &[Window],
+    outliers: &[TimeRange],
 ) -> Ordinary {
-    let (outliers, mut ordinary) = (Window::join(outliers.iter().copied()), Ordinary::default());
+    let (outliers, mut ordinary) = (
+        TimeRange::join(outliers.iter().copied()),
+        Ordinary::default(),
+    );
     let is_outlying = |time: u64| {
         outliers
             .get(outliers.partition_point(|it| it.to < time))

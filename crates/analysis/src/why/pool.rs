@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use taillight_recording::Window;
+use taillight_recording::TimeRange;
 
 use crate::Symbol;
 use crate::distribution::{Distribution, bucket_of};
@@ -79,13 +79,13 @@ impl<T> Largest<T> {
 pub struct Pool {
     pub durations: Distribution,
     /// From the first beginning to the last end.
-    pub span: Window,
+    pub span: TimeRange,
     slowest: Largest<Instance>,
     /// Instances that are among the slowest whatever their durations.
     pub pinned: Vec<Instance>,
-    marks: Largest<Window>,
+    marks: Largest<TimeRange>,
     /// A fair sample of all.
-    scattered: Vec<Window>,
+    scattered: Vec<TimeRange>,
     /// By duration: how many there were, and a random few.
     strata: Vec<(u64, Vec<Instance>)>,
     random: u64,
@@ -95,7 +95,7 @@ impl Pool {
     pub fn new(top: usize) -> Self {
         Self {
             durations: Distribution::default(),
-            span: Window {
+            span: TimeRange {
                 from: u64::MAX,
                 to: 0,
             },
@@ -109,10 +109,10 @@ impl Pool {
     }
 
     #[inline]
-    pub fn add(&mut self, time: Window, make: impl Fn() -> Instance) {
+    pub fn add(&mut self, time: TimeRange, make: impl Fn() -> Instance) {
         let ns = time.to - time.from;
         self.durations.add(ns as f64);
-        self.span = Window {
+        self.span = TimeRange {
             from: self.span.from.min(time.from),
             to: self.span.to.max(time.to),
         };
@@ -189,7 +189,7 @@ impl Pool {
     }
 
     /// The times of the slowest that stand out, slowest first.
-    pub fn outliers(&self, median_ns: u64) -> Vec<Window> {
+    pub fn outliers(&self, median_ns: u64) -> Vec<TimeRange> {
         self.marks
             .sorted(MARKS)
             .into_iter()
@@ -198,7 +198,7 @@ impl Pool {
             .collect()
     }
 
-    pub fn points(&self) -> impl Iterator<Item = Window> {
+    pub fn points(&self) -> impl Iterator<Item = TimeRange> {
         self.scattered
             .iter()
             .chain(self.marks.sorted(MARKS))
@@ -227,7 +227,7 @@ mod tests {
         };
         for index in 0..500_000 {
             pool.add(
-                Window {
+                TimeRange {
                     from: index,
                     to: index + ns(index),
                 },

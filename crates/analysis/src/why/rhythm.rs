@@ -1,6 +1,6 @@
 //! Finds outliers that come regularly, or only at the start. They are given slowest first.
 
-use taillight_recording::Window;
+use taillight_recording::TimeRange;
 
 const FEWEST_PERIODS: usize = 5;
 /// A gap is regular within this share of the period, and this share of gaps must be.
@@ -10,13 +10,13 @@ const REGULAR_SHARE: f64 = 0.75;
 const WARM_UP_DEPTH: u64 = 10;
 
 /// `spacing_ns` is the mean time from any instance to the next.
-pub fn period(outliers: &[Window], spacing_ns: u64) -> Option<u64> {
+pub fn period(outliers: &[TimeRange], spacing_ns: u64) -> Option<u64> {
     // Lesser outliers, with other causes, are left out a few at a time.
     let counts = std::iter::successors(Some(outliers.len()), |count| Some(count * 7 / 8));
     counts
         .take_while(|&count| count > FEWEST_PERIODS)
         .find_map(|count| {
-            let starts: Vec<_> = Window::join(outliers[..count].iter().copied())
+            let starts: Vec<_> = TimeRange::join(outliers[..count].iter().copied())
                 .iter()
                 .map(|it| it.from)
                 .collect();
@@ -37,7 +37,7 @@ pub fn period(outliers: &[Window], spacing_ns: u64) -> Option<u64> {
 }
 
 /// When the last of the worst outliers ended, if all began in the first tenth of `span`.
-pub fn warm_up(outliers: &[Window], span: Window) -> Option<u64> {
+pub fn warm_up(outliers: &[TimeRange], span: TimeRange) -> Option<u64> {
     let least = outliers
         .first()
         .map(|it| (it.to - it.from) / WARM_UP_DEPTH)?;
@@ -45,7 +45,7 @@ pub fn warm_up(outliers: &[Window], span: Window) -> Option<u64> {
     // The outliers' own time does not count, since they may take much of a short run.
     let (ended, own) = (
         worst.iter().map(|it| it.to).max()?,
-        Window::join(worst.iter().copied()),
+        TimeRange::join(worst.iter().copied()),
     );
     let before = (ended - span.from).saturating_sub(own.iter().map(|it| it.to - it.from).sum());
     (worst.len() >= 3 && 9 * before < span.to - ended).then_some(ended)
@@ -55,10 +55,10 @@ pub fn warm_up(outliers: &[Window], span: Window) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn outliers(starts: impl IntoIterator<Item = u64>) -> Vec<Window> {
+    fn outliers(starts: impl IntoIterator<Item = u64>) -> Vec<TimeRange> {
         starts
             .into_iter()
-            .map(|from| Window {
+            .map(|from| TimeRange {
                 from,
                 to: from + 500,
             })
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn a_warm_up_is_all_at_the_start() {
-        let span = Window {
+        let span = TimeRange {
             from: 0,
             to: 1_000_000,
         };

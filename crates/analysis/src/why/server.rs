@@ -17,14 +17,14 @@ const SERVING_SHARE: f64 = 0.125;
 pub fn threads(study: &Study, input: usize) -> Vec<(usize, ThreadId)> {
     let (load, span) = (
         &study.inputs[input].reader.definitions.run,
-        study.inputs[input].reader.span(),
+        study.inputs[input].reader.time_range(),
     );
     let servers = study.inputs.iter().enumerate().filter(|(_, it)| {
         let run = &it.reader.definitions.run;
         load.target.is_some()
             && run.target.is_none()
             && run.boot_id == load.boot_id
-            && it.reader.span().touches(span)
+            && it.reader.time_range().touches(span)
     });
     let mut threads: Vec<_> = servers
         .flat_map(|(number, it)| {

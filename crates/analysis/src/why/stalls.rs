@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use taillight_recording::{Delay, Event, State, Tracks, Window};
+use taillight_recording::{Delay, Event, State, TimeRange, Tracks};
 
 use super::pool::{Instance, Pool};
 use super::sweep::Ticker;
@@ -21,18 +21,18 @@ const BUSY_SHARE: f64 = 0.25;
 const MISSING_TICKS: u64 = 4;
 
 /// Whether a stretch without sleep is long enough to make this sleep beside it a stall.
-fn outweighs(awake_ns: u64, sleep: Window) -> bool {
+fn outweighs(awake_ns: u64, sleep: TimeRange) -> bool {
     awake_ns >= ((sleep.to - sleep.from) / 4).clamp(BUSY_NS, 10 * BUSY_NS)
 }
 
 /// Passes on each stall, with whether it is certain to be one.
-fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
+fn find(it: &Surveyed, mut each: impl FnMut(TimeRange, bool)) {
     let ticker = Ticker::of(it.input);
     // When the thread last woke, and last was seen to run. `away` is since when it has not, whether it sleeps,
     // and for how long it had been awake.
     let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, u64)>);
     // A sleep that followed a busy stretch.
-    let mut pending: Option<Window> = None;
+    let mut pending: Option<TimeRange> = None;
     it.input.reader.read(&[it.thread.id], Tracks::Samples, it.input.window, |_, time, event| {
         let awake_ns = woke.filter(|_| away.is_none()).map_or(0, |woke| time.saturating_sub(woke));
         pending.take_if(|sleep| outweighs(awake_ns, *sleep)).into_iter().for_each(|sleep| each(sleep, true));
@@ -40,14 +40,14 @@ fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
         if let Some((from, ticker)) = seen.zip(ticker).filter(|_| is_tick || matches!(event, Event::State(_)))
             && time.saturating_sub(from) > MISSING_TICKS * ticker.period_ns
         {
-            each(Window { from, to: time }, true);
+            each(TimeRange { from, to: time }, true);
         }
         match event {
             Event::State(State::Running(_)) => {
                 match away.take() {
-                    Some((from, false, _)) => each(Window { from, to: time }, true),
+                    Some((from, false, _)) => each(TimeRange { from, to: time }, true),
                     Some((from, true, awake_ns)) => {
-                        let sleep = Window { from, to: time };
+                        let sleep = TimeRange { from, to: time };
                         each(sleep, false);
                         (pending, woke) = (outweighs(awake_ns, sleep).then_some(sleep), None);
                     }
@@ -67,19 +67,19 @@ fn find(it: &Surveyed, mut each: impl FnMut(Window, bool)) {
 }
 
 /// When the runtime made the thread's ring. That is told only afterwards, and is no stall of the program's.
-fn set_up(it: &Surveyed) -> Option<Window> {
+fn set_up(it: &Surveyed) -> Option<TimeRange> {
     let mut found = None;
     it.input.reader.read(
         &[it.thread.id],
         Tracks::Calls,
-        Window::ALL,
+        TimeRange::ALL,
         |_, to, event| {
             if let Event::Delay {
                 reason: Delay::Setup,
                 ns,
             } = event
             {
-                found = Some(Window {
+                found = Some(TimeRange {
                     from: to.saturating_sub(ns),
                     to,
                 });
@@ -105,7 +105,7 @@ pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
             .iter()
             .position(|input| std::ptr::eq(input, it.input))?;
         let is_busy = wanted(it) >= BUSY_SHARE * busiest && it.schedule.running_ns >= 2 * BUSY_NS;
-        let instance = |Window { from, to }| {
+        let instance = |TimeRange { from, to }| {
             let legs = vec![Leg {
                 from,
                 to,
@@ -120,7 +120,7 @@ pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
                 legs,
             }
         };
-        let (mut longest, set_up) = ([None::<Window>; 2], set_up(it));
+        let (mut longest, set_up) = ([None::<TimeRange>; 2], set_up(it));
         find(it, |time, is_certain| {
             let (rank, window) = (usize::from(!(is_busy && is_certain)), it.input.window);
             let is_own =

@@ -3,7 +3,7 @@
 //! The time is cut into slices at each hook or probe. Within a slice the thread is in one call, so
 //! only the kernel's records tell its parts apart: switches, faults and samples.
 
-use taillight_recording::{Delay, Event, Layer, Role, StackId, State, Window};
+use taillight_recording::{Delay, Event, Layer, Role, StackId, State, TimeRange};
 
 use super::pool::Instance;
 use super::sweep::Scene;
@@ -19,12 +19,12 @@ const MISSING_PERIODS: f64 = 1.5;
 const UNSCHEDULED_NS: f64 = 100e3;
 
 enum Pause {
-    Blocked(Window, Option<StackId>, Option<Symbol>),
+    Blocked(TimeRange, Option<StackId>, Option<Symbol>),
     Preempted(Preemption),
 }
 
 impl Pause {
-    fn time(&mut self) -> &mut Window {
+    fn time(&mut self) -> &mut TimeRange {
         match self {
             Self::Blocked(time, ..) | Self::Preempted(Preemption { time, .. }) => time,
         }
@@ -86,7 +86,9 @@ impl Stint {
             tab.charge(tab::HOOKS, ns as f64, 0);
         }
         match event {
-            Event::Enter { function: name, .. } | Event::Begin(_, name) if time < self.leg.to => {
+            Event::Enter { function: name, .. } | Event::Begin { layer: _, name }
+                if time < self.leg.to =>
+            {
                 *tab.calls.entry(scene.input.symbols.get(name)).or_default() += 1;
             }
             Event::Delay { reason, ns } => {
@@ -150,7 +152,7 @@ impl Stint {
 
     fn pass(&mut self, until: u64, is_lost: bool, scene: &Scene) {
         let (time, slice) = (
-            Window {
+            TimeRange {
                 from: std::mem::replace(&mut self.now, until),
                 to: until,
             },

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use taillight_recording::{Kind, Layer, ThreadId, Window};
+use taillight_recording::{Layer, NameKind, ThreadId, TimeRange};
 
 use super::pool::{Instance, Pool};
 use super::{Of, Pools, stalls};
@@ -47,7 +47,7 @@ pub fn requests(study: &Study, top: usize) -> (Followed, Pools) {
             legs: request.legs.into(),
         };
         pools.entry(name).or_insert_with(|| Pool::new(top)).add(
-            Window {
+            TimeRange {
                 from: request.began,
                 to: request.ended,
             },
@@ -167,8 +167,8 @@ pub fn otherwise(
     }
     let name = name?;
     let (of, layer) = match study.kind(name) {
-        Kind::Span => (Of::Spans, Layer::Span),
-        Kind::Probed => (Of::Calls, Layer::Probe),
+        NameKind::Span => (Of::Spans, Layer::Span),
+        NameKind::Uprobed => (Of::Calls, Layer::Uprobe),
         _ => (Of::Calls, Layer::Call),
     };
     let tally = &tallies.by_symbol[name.index()];
@@ -193,7 +193,7 @@ pub fn otherwise(
                 .last_ns
                 .saturating_sub(visited.facts.first_ns.unwrap_or(0));
             let reach = (life / tally.durations.raw.count().max(1)).saturating_mul(NEIGHBOURS);
-            window = Window {
+            window = TimeRange {
                 from: window.clamp(began.saturating_sub(reach)),
                 to: window.clamp(began + ns + reach),
             };
@@ -263,7 +263,7 @@ impl Observer for Gatherer {
                     ..Leg::default()
                 }]
             };
-            self.pool.add(Window { from, to }, || Instance {
+            self.pool.add(TimeRange { from, to }, || Instance {
                 input,
                 name: Some(name),
                 id: None,

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use rustc_hash::FxHashSet;
 use taillight_recording::{
-    Event, Layer, MAX_DEPTH, Nesting, Role, SamplerId, StackId, State, ThreadId, Tracks, Window,
+    Event, Layer, MAX_DEPTH, Nesting, Role, SamplerId, StackId, State, ThreadId, TimeRange, Tracks,
 };
 
 use super::company::{self, Ordinary};
@@ -189,7 +189,7 @@ pub struct Context {
 pub fn follow<'a>(
     study: &'a Study,
     instances: &[&Instance],
-    outliers: &[Window],
+    outliers: &[TimeRange],
 ) -> (Vec<Tab<'a>>, Context) {
     let mut tabs: Vec<_> = instances
         .iter()
@@ -303,9 +303,9 @@ fn sweep<'a>(
         last_stack: None,
     };
     let (mut active, mut idle, count) = (Vec::new(), 0, ahead.len());
-    let window = Window {
+    let window = TimeRange {
         from: ahead.last().map_or(0, |stint| stint.leg.from),
-        ..Window::ALL
+        ..TimeRange::ALL
     };
     let mut has_ended = true;
     input

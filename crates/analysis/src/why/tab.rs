@@ -1,7 +1,7 @@
 //! What one instance's time is charged to, before it is set against a typical one.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{ThreadId, Window};
+use taillight_recording::{ThreadId, TimeRange};
 
 use crate::Symbol;
 use crate::tracker::Leg;
@@ -93,7 +93,7 @@ pub struct Preemption {
     /// The rank whose own clock its time is on, if that is not the recording's.
     pub own_clock: Option<u32>,
     pub cpu: Option<u32>,
-    pub time: Window,
+    pub time: TimeRange,
     pub was_woken: bool,
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Delay, Event, Level, Muting, Ticks, Track};
+use taillight_recording::{Delay, Event, Muting, Ticks, TraceLevel, Track};
 use taillight_runtime::abi::{Control, Patch, SITES, level, rank};
 
 use super::budget::Windows;
@@ -117,7 +117,7 @@ impl Muter {
                 .for_each(|&function| self.track.push(opened, Event::Muting { function, state }));
         }
         if pending.window {
-            self.track.push(opened, Event::Level(Level::Window));
+            self.track.push(opened, Event::Level(TraceLevel::Unmuted));
         }
         if pending.window || pending.level != self.level {
             self.track
@@ -282,10 +282,10 @@ impl Muter {
     }
 }
 
-fn recorded(level: u32) -> Level {
+fn recorded(level: u32) -> TraceLevel {
     if level == level::OFF {
-        Level::Off
+        TraceLevel::Off
     } else {
-        Level::Normal
+        TraceLevel::Normal
     }
 }

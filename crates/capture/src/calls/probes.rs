@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use taillight_recording::{Event, FunctionId, Kind, Layer, Step, Track};
+use taillight_recording::{Event, FunctionId, Layer, NameKind, Step, Track};
 use taillight_runtime::abi::{self, Record, hook, marker};
 
 use super::image::Image;
@@ -27,15 +27,15 @@ pub fn learn(site: &mut Site, shared: &abi::Site, image: &Image, archive: &Archi
     };
     let kind = match site.hook {
         hook::SPAN_END => return Some(()),
-        hook::SPAN_BEGIN => Kind::Span,
-        hook::COUNTER => Kind::Counter,
-        hook::TRIGGER => Kind::Trigger,
-        _ => Kind::Request,
+        hook::SPAN_BEGIN => NameKind::Span,
+        hook::COUNTER => NameKind::Counter,
+        hook::TRIGGER => NameKind::Trigger,
+        _ => NameKind::Request,
     };
     site.function = label(kind, &probe.name)?;
     let has_stage = matches!(site.hook, hook::REQUEST_WAIT | hook::REQUEST_STAGE);
     site.group = if has_stage {
-        label(Kind::Stage, &probe.stage)?
+        label(NameKind::Stage, &probe.stage)?
     } else {
         site.function
     }
@@ -58,8 +58,20 @@ pub fn push(track: &mut Track, site: Site, entry: Entry, high: u32) -> bool {
     };
     // A call for each kind lets each be encoded without a second look at what it is.
     match site.hook {
-        hook::SPAN_BEGIN => track.push(entry.time, Event::Begin(Layer::Span, name)),
-        hook::SPAN_END => track.push(entry.time, Event::End(Layer::Span, None)),
+        hook::SPAN_BEGIN => track.push(
+            entry.time,
+            Event::Begin {
+                layer: Layer::Span,
+                name,
+            },
+        ),
+        hook::SPAN_END => track.push(
+            entry.time,
+            Event::End {
+                layer: Layer::Span,
+                ending: None,
+            },
+        ),
         hook::REQUEST_BEGIN => track.push(entry.time, request(Step::Begin)),
         hook::REQUEST_WAIT => track.push(entry.time, request(Step::Wait)),
         hook::REQUEST_STAGE => track.push(entry.time, request(Step::Stage)),

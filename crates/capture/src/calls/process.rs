@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use taillight_recording::{Event, HookCost, Level, Ticks, Track};
+use taillight_recording::{Event, HookCost, Ticks, TraceLevel, Track};
 use taillight_runtime::abi::{Failures, Mode, level};
 
 use super::image::Image;
@@ -163,7 +163,7 @@ impl Process {
             self.over = true;
             let now = scribe.clock.now();
             let (lanes, muter, mut context) = self.parts(plan, scribe);
-            muter.track.push(now, Event::Level(Level::Off));
+            muter.track.push(now, Event::Level(TraceLevel::Off));
             for thread in lanes.iter_mut().filter_map(|lane| lane.thread.as_mut()) {
                 thread.change_mode(Mode::new(0, level::OFF), now, &mut context);
             }
@@ -253,7 +253,7 @@ impl Process {
                 clock::now_ns(),
             );
         }
-        self.muter.track.push(ended, Event::Level(Level::Off));
+        self.muter.track.push(ended, Event::Level(TraceLevel::Off));
         self.flush(scribe);
 
         if gone {

@@ -1,7 +1,8 @@
 //! Turns one thread's records into its track.
 
 use taillight_recording::{
-    self as recording, Delay, Ending, Event, HookCost, SamplerId, Sight, ThreadId, Ticks, Track,
+    self as recording, Delay, Ending, Event, HookCost, SamplerId, ThreadId, Ticks, Track,
+    Visibility,
 };
 use taillight_runtime::abi::{CALIBRATION_CALLS, Mode, Record, hook, level, marker, rank};
 
@@ -38,7 +39,7 @@ pub struct Thread {
     pub track: Track,
     stack: Stack,
     mode: Mode,
-    sight: Sight,
+    visibility: Visibility,
     calibration: Calibration,
     spending: Option<Spending>,
     /// The time up to which spending has been reviewed.
@@ -72,7 +73,7 @@ impl Thread {
             track,
             stack: Stack::default(),
             mode: Mode::new(0, level::NORMAL),
-            sight: Sight::Full,
+            visibility: Visibility::Full,
             calibration: Calibration::default(),
             spending: context.plan.budget().map(Spending::new),
             reviewed: began,
@@ -106,7 +107,7 @@ impl Thread {
                 )
             });
             if self.high != 0
-                || self.sight == Sight::Off
+                || self.visibility == Visibility::Off
                 || !records.get(taken).is_some_and(is_probe)
             {
                 return taken;
@@ -226,7 +227,8 @@ impl Thread {
             _ if site.is_probe() => {
                 let high = std::mem::take(&mut self.high);
                 context.scribe.probes += u64::from(
-                    self.sight != Sight::Off && probes::push(&mut self.track, site, entry, high),
+                    self.visibility != Visibility::Off
+                        && probes::push(&mut self.track, site, entry, high),
                 );
             }
             (_, hook::CALIBRATE_ENTER) => self.calibration.enter(entry.time),
@@ -252,7 +254,7 @@ impl Thread {
             Delay::Setup
         };
         self.reviewed.0 = self.reviewed.0.saturating_add(ticks);
-        if self.sight != Sight::Off {
+        if self.visibility != Visibility::Off {
             self.track.push(
                 entry.time,
                 Event::Delay {
@@ -307,13 +309,13 @@ impl Thread {
         if was_off {
             self.track.end_all(last, Ending::Unseen);
         }
-        let sight = match mode.level() {
-            level::OFF => Sight::Off,
-            level::NORMAL if context.sites.any_muted.at(mode.epoch()) => Sight::Partial,
-            _ => Sight::Full,
+        let visibility = match mode.level() {
+            level::OFF => Visibility::Off,
+            level::NORMAL if context.sites.any_muted.at(mode.epoch()) => Visibility::Partial,
+            _ => Visibility::Full,
         };
-        if std::mem::replace(&mut self.sight, sight) != sight {
-            self.track.push(time, Event::Sight(sight));
+        if std::mem::replace(&mut self.visibility, visibility) != visibility {
+            self.track.push(time, Event::Visibility(visibility));
         }
     }
 

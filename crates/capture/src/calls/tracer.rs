@@ -41,7 +41,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(run: &Run, scribe: &Scribe, counts: bool) -> Self {
-        let (settings, window) = (&run.settings, run.window());
+        let (settings, window) = (&run.settings, run.recorded_range());
         Self {
             settings: settings.clone(),
             keep: Patterns::new(&settings.keep),

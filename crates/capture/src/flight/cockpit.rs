@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use taillight_analysis::requests::too_many_open;
 use taillight_analysis::watch::{Watch, moment};
 use taillight_recording::{
-    Chunk, Definition, ProcessId, Reason, Run, Saved, ThreadId, Warning, Window,
+    Chunk, Definition, ProcessId, Run, Snapshot, SnapshotReason, ThreadId, TimeRange, Warning,
 };
 
 use super::logbook::{Logbook, window_of};
@@ -33,7 +33,7 @@ pub struct Cockpit {
     processes: FxHashMap<ThreadId, ProcessId>,
     ended: Vec<(ProcessId, u64)>,
     /// Windows whose events have not all come yet.
-    alarms: Vec<Saved>,
+    alarms: Vec<Snapshot>,
     /// By side.
     reached: [u64; 2],
     histograms_ns: u64,
@@ -43,7 +43,7 @@ pub struct Cockpit {
 
 impl Cockpit {
     pub fn new(logbook: Logbook, run: &Run) -> Self {
-        let began_ns = run.window().from;
+        let began_ns = run.recorded_range().from;
         Self {
             logbook,
             watch: Watch::new(&run.settings.triggers, began_ns),
@@ -86,7 +86,7 @@ impl Cockpit {
                     .extend(process.ended_ns.map(|ns| (process.id, ns)));
                 if let Some(ns) = process.ended_ns.filter(|_| process.cut_short) {
                     self.raise(moment(
-                        Reason::CutShort,
+                        SnapshotReason::CutShort,
                         Some(format!("pid {}", process.pid)),
                         ns,
                     ));
@@ -99,7 +99,7 @@ impl Cockpit {
                     .clone()
                     .filter(|name| !POLITE_SIGNALS.contains(&name.as_str()))
                 {
-                    self.raise(moment(Reason::Crash, Some(signal), end.ended_ns));
+                    self.raise(moment(SnapshotReason::Crash, Some(signal), end.ended_ns));
                 }
             }
             _ => {}
@@ -122,22 +122,22 @@ impl Cockpit {
         {
             (self.room, self.whole_from) = (
                 self.room + cost(&oldest),
-                self.whole_from.max(oldest.span().to),
+                self.whole_from.max(oldest.time_range().to),
             );
         }
     }
 
-    fn raise(&mut self, alarm: Saved) {
-        let union = |other: &Saved| {
+    fn raise(&mut self, alarm: Snapshot) {
+        let union = |other: &Snapshot| {
             (
                 other.from_ns.min(alarm.from_ns),
                 other.to_ns.max(alarm.to_ns),
             )
         };
-        let merges = |other: &&mut Saved| {
+        let merges = |other: &&mut Snapshot| {
             let (from, to) = union(other);
             let is_short = to - from <= LONGEST_MERGED_NS.max(other.to_ns - other.from_ns)
-                || alarm.reason == Reason::Asked;
+                || alarm.reason == SnapshotReason::Asked;
             other.reason == alarm.reason
                 && window_of(other).touches(window_of(&alarm))
                 && is_short
@@ -146,7 +146,7 @@ impl Cockpit {
         match self.alarms.iter_mut().rev().take(8).find(merges) {
             Some(other) => {
                 let (from_ns, to_ns) = union(other);
-                *other = Saved {
+                *other = Snapshot {
                     from_ns,
                     to_ns,
                     ..if alarm.duration_ns > other.duration_ns {
@@ -190,21 +190,21 @@ impl Cockpit {
         self.logbook.flush()
     }
 
-    fn save(&mut self, alarm: Saved) -> io::Result<()> {
-        self.clipped |=
-            alarm.reason == Reason::Slow && self.whole_from > alarm.time_ns.max(self.began_ns);
+    fn save(&mut self, alarm: Snapshot) -> io::Result<()> {
+        self.clipped |= alarm.reason == SnapshotReason::Slow
+            && self.whole_from > alarm.time_ns.max(self.began_ns);
         let to_ns = alarm.to_ns.min(self.ended_ns.unwrap_or(u64::MAX));
-        let saved = Saved {
+        let saved = Snapshot {
             from_ns: alarm.from_ns.max(self.whole_from).min(to_ns),
             to_ns,
             ..alarm
         };
-        let window: Window = window_of(&saved);
+        let window: TimeRange = window_of(&saved);
         self.logbook.save(
             saved,
             self.past
                 .iter_mut()
-                .filter(|it| it.0.span().touches(window)),
+                .filter(|it| it.0.time_range().touches(window)),
         )
     }
 

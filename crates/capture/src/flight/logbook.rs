@@ -6,7 +6,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use taillight_recording::{Chunk, Definition, FunctionId, Reader, Reason, Saved, Window, Writer};
+use taillight_recording::{
+    Chunk, Definition, EventSource, FunctionId, Snapshot, SnapshotReason, TimeRange, Writer,
+};
 
 use crate::output::Output;
 
@@ -17,15 +19,15 @@ const MOST_BYTES: u64 = 256 << 20;
 const MOST_OF_ROUTINE_REASON: usize = 100;
 const MOST_HELD: usize = 200_000;
 
-pub fn window_of(saved: &Saved) -> Window {
-    Window {
+pub fn window_of(saved: &Snapshot) -> TimeRange {
+    TimeRange {
         from: saved.from_ns,
         to: saved.to_ns,
     }
 }
 
 /// Windows with no duration are worth more the later they are.
-fn worth(saved: &Saved) -> (Reason, u64) {
+fn worth(saved: &Snapshot) -> (SnapshotReason, u64) {
     (saved.reason, saved.duration_ns.unwrap_or(saved.time_ns))
 }
 
@@ -39,9 +41,9 @@ pub struct Logbook {
     /// Functions wait for a window too, or for a histogram that names them.
     held_names: BTreeMap<FunctionId, Definition>,
     /// Each with the bytes of its chunks.
-    windows: Vec<(Saved, u64)>,
+    windows: Vec<(Snapshot, u64)>,
     /// The worth of the best window that had to go.
-    floor: Option<(Reason, u64)>,
+    floor: Option<(SnapshotReason, u64)>,
     left_out: u64,
     /// How often it has been written anew.
     edition: u32,
@@ -87,7 +89,7 @@ impl Logbook {
                 self.writer.define(&definition)?
             }
             Definition::Frame(_)
-            | Definition::Place(_)
+            | Definition::FrameName(_)
             | Definition::Stack(_)
             | Definition::Source(_) => self.held.push(definition),
             _ => self.writer.define(&definition)?,
@@ -118,10 +120,13 @@ impl Logbook {
     /// Each chunk comes with the edition that it was last written to.
     pub fn save<'a>(
         &mut self,
-        saved: Saved,
+        saved: Snapshot,
         chunks: impl Iterator<Item = &'a mut (Chunk, Option<u32>)>,
     ) -> io::Result<()> {
-        let is_routine = matches!(saved.reason, Reason::Asked | Reason::CutShort);
+        let is_routine = matches!(
+            saved.reason,
+            SnapshotReason::Asked | SnapshotReason::CutShort
+        );
         if Some(worth(&saved)) <= self.floor
             || (is_routine
                 && self
@@ -140,7 +145,7 @@ impl Logbook {
             let was_kept = || {
                 self.windows
                     .iter()
-                    .any(|it| window_of(&it.0).touches(chunk.span()))
+                    .any(|it| window_of(&it.0).touches(chunk.time_range()))
             };
             if !edition
                 .replace(self.edition)
@@ -150,7 +155,7 @@ impl Logbook {
             }
             bytes += chunk.size() as u64;
         }
-        self.writer.define(&Definition::Saved(saved.clone()))?;
+        self.writer.define(&Definition::Snapshot(saved.clone()))?;
         self.windows.push((saved, bytes));
         self.flush()
     }
@@ -159,7 +164,7 @@ impl Logbook {
         self.windows
             .sort_by_key(|it| std::cmp::Reverse(worth(&it.0)));
         let mut bytes = 0;
-        let fits = |it: &&(Saved, u64)| {
+        let fits = |it: &&(Snapshot, u64)| {
             bytes += it.1;
             bytes <= self.most_bytes / 2
         };
@@ -174,16 +179,17 @@ impl Logbook {
         self.left_out += dropped.len() as u64;
         self.windows.sort_by_key(|it| it.0.from_ns);
 
-        let mut reader = Reader::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()).as_ref())
-            .map_err(io::Error::other)?;
+        let mut reader =
+            EventSource::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()).as_ref())
+                .map_err(io::Error::other)?;
         let (output, file) = Output::create(&self.path)?;
         let mut writer = Writer::new(file.try_clone()?)?;
-        reader.definitions.saved = self.windows.iter().map(|it| it.0.clone()).collect();
+        reader.definitions.snapshots = self.windows.iter().map(|it| it.0.clone()).collect();
         std::mem::take(&mut reader.definitions)
             .into_list()
             .try_for_each(|definition| writer.define(&definition))?;
-        let kept = Window::join(self.windows.iter().map(|it| window_of(&it.0)));
-        let is_kept = |span: Window| {
+        let kept = TimeRange::join(self.windows.iter().map(|it| window_of(&it.0)));
+        let is_kept = |span: TimeRange| {
             kept.get(kept.partition_point(|it| it.to < span.from))
                 .is_some_and(|it| it.touches(span))
         };
@@ -240,22 +246,22 @@ mod tests {
                     .unwrap(),
                 None,
             )];
-            let saved = Saved {
+            let saved = Snapshot {
                 from_ns: time,
                 to_ns: time,
-                reason: Reason::Slow,
+                reason: SnapshotReason::Slow,
                 duration_ns: Some(slowness(time)),
-                ..Saved::default()
+                ..Snapshot::default()
             };
             logbook.save(saved, held.iter_mut()).unwrap();
         }
         let (_, windows) = logbook.finish().unwrap();
 
-        let (reader, mut times) = (Reader::open(&path).unwrap(), Vec::new());
+        let (reader, mut times) = (EventSource::open(&path).unwrap(), Vec::new());
         reader.read(
             &[ThreadId(0)],
             Tracks::Calls,
-            Window::ALL,
+            TimeRange::ALL,
             |_, time, event| {
                 times.extend((event == Event::Exit).then_some(time));
                 ControlFlow::Continue(())
@@ -266,7 +272,7 @@ mod tests {
             times,
             reader
                 .definitions
-                .saved
+                .snapshots
                 .iter()
                 .map(|it| it.from_ns)
                 .collect::<Vec<_>>()

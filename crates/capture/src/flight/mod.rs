@@ -10,7 +10,7 @@ use std::io;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
-use taillight_recording::{Chunk, Definition, Packer, Saved};
+use taillight_recording::{Chunk, Definition, Packer, Snapshot};
 
 use self::cockpit::Cockpit;
 pub use self::logbook::Logbook;
@@ -23,7 +23,7 @@ pub enum Message {
     Chunk(Chunk),
     /// That side has sent all its events up to this time.
     Reached(Side, u64),
-    Save(Saved),
+    Save(Snapshot),
 }
 
 /// How a recording ended.

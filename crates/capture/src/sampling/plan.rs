@@ -228,7 +228,7 @@ impl Plan {
                 },
             };
             self.push_each(
-                Role::Probe,
+                Role::Uprobe,
                 request,
                 Purpose::Probe(probe.function, probe.edge),
             );

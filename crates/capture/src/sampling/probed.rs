@@ -46,19 +46,28 @@ impl Probed {
                 .rposition(|open| open.stack >= stack)
                 .map_or(0, |depth| depth + 1),
         };
-        self.0
-            .drain(alive..)
-            .for_each(|_| emit(Event::End(Layer::Probe, Some(Ending::Inferred))));
+        self.0.drain(alive..).for_each(|_| {
+            emit(Event::End {
+                layer: Layer::Uprobe,
+                ending: Some(Ending::Inferred),
+            })
+        });
         if edge != Edge::Entry {
             self.0.pop();
-            emit(Event::End(Layer::Probe, None));
+            emit(Event::End {
+                layer: Layer::Uprobe,
+                ending: None,
+            });
         } else if self.0.len() < MAX_DEPTH - 1 {
             self.0.push(Open {
                 function,
                 stack,
                 returns_to: sample.stack.first_chunk().copied(),
             });
-            emit(Event::Begin(Layer::Probe, function));
+            emit(Event::Begin {
+                layer: Layer::Uprobe,
+                name: function,
+            });
         }
     }
 

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use taillight_perf::Ring;
 use taillight_perf::record::{self, Origin, Record, Sample};
 use taillight_recording::{
-    CallGraph, Definition, Ending, Event, FunctionId, Kind, Role, SamplerId, State,
+    CallGraph, Definition, Ending, Event, FunctionId, NameKind, Role, SamplerId, State,
 };
-use taillight_symbols::unwind::Lost;
+use taillight_symbols::unwind::StopReason;
 
 use super::channels::Channels;
 use super::plan::{Plan, Purpose, Source};
@@ -177,7 +177,7 @@ impl Sampler {
         }
         match (self.tasks.threads.get(&tid), &record) {
             (Some(task), _) if task.family != channel.family => return,
-            (Some(_), _) | (None, Record::Named { by_exec: true, .. }) => {}
+            (Some(_), _) | (None, Record::Comm { by_exec: true, .. }) => {}
             // Its start was lost. Other records may trail behind a thread's end.
             (None, Record::SwitchedIn) => {
                 let name = procfs::status(pid, tid)
@@ -199,10 +199,10 @@ impl Sampler {
                     self.take_sample(source, pid, tid, &sample, time);
                 }
             }
-            Record::Mapped {
+            Record::Mmap {
                 path: b"[uprobes]", ..
             } => {}
-            Record::Mapped {
+            Record::Mmap {
                 addresses,
                 offset,
                 build_id,
@@ -214,7 +214,7 @@ impl Sampler {
                         .map(pid, addresses, offset, path, build_id, &self.tasks.files);
                 }
             }
-            Record::Named {
+            Record::Comm {
                 name,
                 by_exec: true,
                 ..
@@ -222,9 +222,9 @@ impl Sampler {
                 self.tasks.exec(pid, name, channel.family, time);
                 self.tasks.set_state(tid, running, time);
             }
-            Record::Named { tid, name, .. } => self.tasks.rename(tid, name),
-            Record::Started { pid, tid: child } => self.tasks.fork(tid, pid, child, time),
-            Record::Ended => self.tasks.end_thread(tid, time),
+            Record::Comm { tid, name, .. } => self.tasks.rename(tid, name),
+            Record::Fork { pid, tid: child } => self.tasks.fork(tid, pid, child, time),
+            Record::Exit => self.tasks.end_thread(tid, time),
             Record::SwitchedIn => self.tasks.set_state(tid, running, time),
             Record::SwitchedOut { preempted } => self.tasks.set_state(
                 tid,
@@ -244,7 +244,7 @@ impl Sampler {
         match &source.purpose {
             Purpose::FaultEnd => self.tasks.push(tid, Event::FaultEnd, time),
             Purpose::Probe(name, edge) => {
-                let label = || self.archive.label(Kind::Probed, name.clone());
+                let label = || self.archive.label(NameKind::Uprobed, name.clone());
                 if let Some(function) = *self
                     .probed
                     .entry(source.definition.id)
@@ -310,8 +310,8 @@ impl Sampler {
         );
         if is_profile {
             self.counts.samples += 1;
-            self.counts.too_deep += u64::from(end == Lost::TooDeep);
-            self.counts.astray += u64::from(end == Lost::Astray);
+            self.counts.too_deep += u64::from(end == StopReason::TooDeep);
+            self.counts.astray += u64::from(end == StopReason::BadRule);
         }
     }
 

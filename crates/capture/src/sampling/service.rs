@@ -71,7 +71,7 @@ impl Sampling {
                 archive.clone(),
                 roster.clone(),
                 files.clone(),
-                run.window(),
+                run.recorded_range(),
                 expects_runtime,
             ),
             stacks: Stacks::new(archive.clone(), namer.clone()),

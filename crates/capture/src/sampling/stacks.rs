@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
 use taillight_recording::{
-    Definition, Frame, FrameId, FunctionId, ModuleId, Place, Spot, Stack, StackId,
+    Definition, Frame, FrameId, FrameName, FunctionId, ModuleId, SourceFunction, Stack, StackId,
 };
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
-use taillight_symbols::unwind::{Lost, Registers, Rule, Snapshot};
+use taillight_symbols::unwind::{Registers, Rule, StackCopy, StopReason};
 
 use super::space::{Code, Space};
 use crate::archive::Archive;
@@ -105,7 +105,7 @@ impl Stacks {
     }
 
     /// The sample's stack, and why it ends where it does.
-    pub fn intern(&mut self, sample: &Sample, scene: Scene) -> (StackId, Lost) {
+    pub fn intern(&mut self, sample: &Sample, scene: Scene) -> (StackId, StopReason) {
         self.begin();
         for address in addresses(sample.kernel_frames) {
             self.push(None, address, scene);
@@ -130,17 +130,17 @@ impl Stacks {
                 self.follow_frame_pointers(sample.user_frames, scene)
             }
             // An ending thread has nothing left but its kernel stack.
-            None if !self.path.is_empty() => Lost::Outermost,
+            None if !self.path.is_empty() => StopReason::Complete,
             None => {
                 self.push(
                     (!sample.in_kernel).then_some(scene.space),
                     sample.address,
                     scene,
                 );
-                Lost::TooDeep
+                StopReason::TooDeep
             }
         };
-        (self.finish(end != Lost::Outermost), end)
+        (self.finish(end != StopReason::Complete), end)
     }
 
     /// The stack that another tool has unwound: an instruction, and then return addresses. There must be one.
@@ -206,9 +206,9 @@ impl Stacks {
                         module: None,
                         address: 0,
                     }));
-                    self.archive.define(Definition::Place(Place {
+                    self.archive.define(Definition::FrameName(FrameName {
                         frame: id,
-                        functions: vec![Spot {
+                        functions: vec![SourceFunction {
                             function,
                             source: None,
                         }],
@@ -245,9 +245,9 @@ impl Stacks {
         caller.expect("a path has a frame")
     }
 
-    fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> Lost {
+    fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> StopReason {
         let (memory, first_frame_pointer) = (
-            Snapshot {
+            StackCopy {
                 start: registers[STACK],
                 bytes: sample.stack,
             },
@@ -257,7 +257,7 @@ impl Stacks {
         for depth in 0..DEEPEST {
             let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
             if depth > 0 && scene.space.find(address).is_none() {
-                return Lost::Astray;
+                return StopReason::BadRule;
             }
             let key = self.push(Some(scene.space), address, scene);
             let known = &self.frames[&key];
@@ -268,7 +268,7 @@ impl Stacks {
             };
             let rule = match &known.rule {
                 Some(rule) => &**rule,
-                None if known.is_entry => return Lost::Outermost,
+                None if known.is_entry => return StopReason::Complete,
                 None if known.in_file && is_exact && returns_to_code() => &self.at_entry,
                 None => &self.by_frame_pointer,
             };
@@ -284,15 +284,15 @@ impl Stacks {
                 return if known.rule.is_some() {
                     lost
                 } else {
-                    Lost::Astray
+                    StopReason::BadRule
                 };
             }
         }
-        Lost::TooDeep
+        StopReason::TooDeep
     }
 
     /// Takes the chain for as long as unwind information says that it can be believed.
-    fn follow_frame_pointers(&mut self, chain: &[[u8; 8]], scene: Scene) -> Lost {
+    fn follow_frame_pointers(&mut self, chain: &[[u8; 8]], scene: Scene) -> StopReason {
         for address in addresses(chain).skip(1) {
             let Some(code) = scene.space.find(address) else {
                 break;
@@ -300,7 +300,7 @@ impl Stacks {
             let key = self.push(Some(scene.space), address, scene);
             let known = &self.frames[&key];
             if known.is_entry || known.rule.as_deref().is_some_and(Rule::is_outermost) {
-                return Lost::Outermost;
+                return StopReason::Complete;
             }
             if known
                 .rule
@@ -309,13 +309,13 @@ impl Stacks {
             {
                 let is_base = matches!(code, Code::File { file, .. } if file.starts_threads_at(FileAddress(key.1)));
                 return if is_base {
-                    Lost::Outermost
+                    StopReason::Complete
                 } else {
-                    Lost::Astray
+                    StopReason::BadRule
                 };
             }
         }
-        Lost::Astray
+        StopReason::BadRule
     }
 
     /// Adds the frame at `address` of `space`, or with none of the kernel, and returns its key.

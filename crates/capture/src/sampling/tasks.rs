@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
 use taillight_recording::{
-    Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, Track, Window,
+    Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange, Track,
 };
 
 use super::probed::Probed;
@@ -48,7 +48,7 @@ pub struct Tasks {
     pub files: Arc<ModuleFiles>,
     pub images: FxHashMap<u32, Image>,
     pub threads: FxHashMap<u32, Task>,
-    pub window: Window,
+    pub window: TimeRange,
     /// Whether the window is open at the time of the last record.
     is_recording: bool,
     expects_runtime: bool,
@@ -59,7 +59,7 @@ impl Tasks {
         archive: Arc<Archive>,
         roster: Arc<Roster>,
         files: Arc<ModuleFiles>,
-        window: Window,
+        window: TimeRange,
         expects_runtime: bool,
     ) -> Self {
         let (images, threads) = Default::default();

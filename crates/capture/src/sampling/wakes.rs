@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use taillight_analysis::ThreadName;
 use taillight_perf::{Event as PerfEvent, Tracefs};
-use taillight_recording::{Event, Kind, State};
+use taillight_recording::{Event, NameKind, State};
 
 use super::sampler::Sampler;
 use crate::procfs;
@@ -57,7 +57,7 @@ impl Sampler {
         };
         let label = || {
             self.archive.label(
-                Kind::Waker,
+                NameKind::Waker,
                 if tid == 0 {
                     "a timer or another interrupt".into()
                 } else {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use taillight_capture::Transcript;
-use taillight_recording::{HookCost, Reader};
+use taillight_recording::{EventSource, HookCost};
 
 use self::metadata::{Class, Meaning, Metadata};
 use self::process::Process;
@@ -121,7 +121,7 @@ fn estimate(gaps: &[u64], transcript: &Transcript) -> HookCost {
     }
 }
 
-pub fn import(folder: &Path, folders: Vec<PathBuf>) -> Result<Reader, Error> {
+pub fn import(folder: &Path, folders: Vec<PathBuf>) -> Result<EventSource, Error> {
     let read = |folder: PathBuf| Ok((folder.clone(), metadata::read(&folder.join("metadata"))?));
     let mut found = traces(folder, 0);
     let kernel = found

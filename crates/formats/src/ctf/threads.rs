@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use taillight_capture::Transcript;
 use taillight_recording::{
-    Ending, Event, FunctionId, HookCost, Kind, MAX_DEPTH, Role, Sampler, SamplerId, Ticks, Track,
+    Ending, Event, FunctionId, HookCost, MAX_DEPTH, NameKind, Role, Sampler, SamplerId, Ticks,
+    Track,
 };
 
 use super::metadata::{Class, Meaning};
@@ -166,7 +167,10 @@ impl Threads {
                         self.threads[number].track.push(Ticks(time), Event::Exit);
                     }
                     None => {
-                        let unknown = || self.transcript.label(Kind::Function, "[unknown]".into());
+                        let unknown = || {
+                            self.transcript
+                                .label(NameKind::Function, "[unknown]".into())
+                        };
                         thread.track.push(
                             Ticks(time),
                             Event::Stray(function.or_else(unknown).unwrap_or_default()),
@@ -241,7 +245,7 @@ impl Threads {
     fn tracepoint(&mut self, number: usize, stream: &Stream, class: &Class) {
         let name = self
             .transcript
-            .label(Kind::Tracepoint, class.name.clone())
+            .label(NameKind::Tracepoint, class.name.clone())
             .unwrap_or_default();
         let text: String = stream
             .at
@@ -259,10 +263,11 @@ impl Threads {
                 );
                 name
             }
-            None => *self
-                .texts
-                .entry(text.clone())
-                .or_insert(self.transcript.label(Kind::Fields, text).unwrap_or(name)),
+            None => *self.texts.entry(text.clone()).or_insert(
+                self.transcript
+                    .label(NameKind::Fields, text)
+                    .unwrap_or(name),
+            ),
         };
         self.threads[number]
             .track

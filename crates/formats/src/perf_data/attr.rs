@@ -37,7 +37,7 @@ impl Attr {
     pub fn new(bytes: &[u8]) -> Self {
         let word = |at: usize| {
             Cursor(bytes.get(at..).unwrap_or_default())
-                .word()
+                .read_u64()
                 .unwrap_or(0)
         };
         Self {
@@ -81,7 +81,7 @@ impl Attr {
     ) -> Option<(Origin, Option<u32>)> {
         let (mut origin, mut cpu) = (Origin::default(), None);
         for &field in order.iter().filter(|&field| self.fields & field != 0) {
-            let word = cursor.word()?;
+            let word = cursor.read_u64()?;
             match field {
                 IDENTIFIER | ID => origin.id = word,
                 IP => sample.address = word,
@@ -148,7 +148,7 @@ impl Attr {
         if has(READ) {
             let words = |bits: u64| u64::from((self.read_format & bits).count_ones());
             let values = if self.reads_group() {
-                cursor.word()?
+                cursor.read_u64()?
             } else {
                 1
             };
@@ -162,12 +162,12 @@ impl Attr {
             sample.read_chain(cursor)?;
         }
         if has(RAW) {
-            let bytes = cursor.half()?;
+            let bytes = cursor.read_u32()?;
             cursor.bytes(bytes.into())?;
         }
         if has(BRANCHES) {
             let bytes = cursor
-                .word()?
+                .read_u64()?
                 .checked_mul(if self.branch_format & 1 << 19 != 0 {
                     32
                 } else {

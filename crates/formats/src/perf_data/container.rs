@@ -28,7 +28,7 @@ pub type Each<'a> = &'a mut dyn FnMut(u32, u32, &[u8]) -> Result<(), Error>;
 
 /// The bytes of the section whose offset and size come next. `None` if the file lacks them.
 fn section(file: &File, cursor: &mut Cursor) -> Result<Option<Vec<u8>>, Error> {
-    let Some((offset, size)) = cursor.word().zip(cursor.word()) else {
+    let Some((offset, size)) = cursor.read_u64().zip(cursor.read_u64()) else {
         return Ok(None);
     };
     if offset.saturating_add(size) > file.metadata()?.len() {
@@ -48,7 +48,7 @@ fn header(file: &File, each: Each) -> Result<(u64, u64, bool), Error> {
     file.take(104).read_to_end(&mut bytes)?;
     let word = |at: usize| {
         Cursor(bytes.get(at..).unwrap_or_default())
-            .word()
+            .read_u64()
             .unwrap_or(0)
     };
     if word(8) == PIPE_HEADER_BYTES {
@@ -104,7 +104,7 @@ fn header(file: &File, each: Each) -> Result<(u64, u64, bool), Error> {
 
 /// A record's kind, flags and size.
 fn heading(bytes: &[u8]) -> Option<(u32, u32, usize)> {
-    let word = Cursor(bytes).word()?;
+    let word = Cursor(bytes).read_u64()?;
     Some((
         word as u32,
         (word >> 32) as u32 & 0xffff,
@@ -170,12 +170,12 @@ pub fn read(mut file: File, each: Each) -> Result<bool, Error> {
                 COMPRESSED_ALIGNED => {
                     let mut cursor = Cursor(body);
                     cursor
-                        .word()
+                        .read_u64()
                         .and_then(|size| cursor.bytes(size))
                         .map_or(Ok(false), |packed| unpacker.take(packed, each))?
                 }
                 TRACING_DATA => {
-                    let size = Cursor(body).half().unwrap_or(0).into();
+                    let size = Cursor(body).read_u32().unwrap_or(0).into();
                     io::copy(&mut (&mut records).take(size), &mut io::sink())? == size
                 }
                 AUX_TRACE => {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 use taillight_capture::Transcript;
 use taillight_perf::record::{Cursor, Origin, Record, Sample, side_band};
-use taillight_recording::{Event, Reader, SamplerId, State};
+use taillight_recording::{Event, EventSource, SamplerId, State};
 
 use self::attr::Attr;
 use crate::{Error, cut_short, refuse};
@@ -51,7 +51,7 @@ struct Importer {
 }
 
 fn string(cursor: &mut Cursor) -> Option<String> {
-    let length = cursor.half()?;
+    let length = cursor.read_u32()?;
     Some(String::from_utf8_lossy(Cursor(cursor.bytes(length.into())?).text()?).into())
 }
 
@@ -73,7 +73,7 @@ impl Importer {
     fn take(&mut self, kind: u32, flags: u32, body: &[u8]) -> Result<(), Error> {
         match kind {
             container::ATTR => {
-                let size = Cursor(body).word().map_or(0, |word| word >> 32) as usize;
+                let size = Cursor(body).read_u64().map_or(0, |word| word >> 32) as usize;
                 let (attr, ids) = body.split_at(size.min(body.len()));
                 self.by_id.extend(
                     ids.as_chunks()
@@ -107,9 +107,9 @@ impl Importer {
     }
 
     fn feature(&mut self, mut cursor: Cursor) -> Option<()> {
-        match cursor.word()? {
+        match cursor.read_u64()? {
             2 => {
-                while let Some(heading) = cursor.word() {
+                while let Some(heading) = cursor.read_u64() {
                     self.build_id(
                         (heading >> 32) as u32,
                         cursor.bytes((heading >> 48).checked_sub(8)?)?,
@@ -120,14 +120,14 @@ impl Importer {
             4 => self.transcript.run.kernel = string(&mut cursor)?,
             6 => self.is_foreign = string(&mut cursor)? != std::env::consts::ARCH,
             11 => {
-                self.transcript.run.command = (0..cursor.half()?)
+                self.transcript.run.command = (0..cursor.read_u32()?)
                     .map_while(|_| string(&mut cursor))
                     .collect()
             }
             12 => {
-                let (count, attr_bytes) = (cursor.half()?, cursor.half()?);
+                let (count, attr_bytes) = (cursor.read_u32()?, cursor.read_u32()?);
                 for (attr, _) in self.attrs.iter_mut().take(count as usize) {
-                    let ids = cursor.bytes(attr_bytes.into()).and(cursor.half())?;
+                    let ids = cursor.bytes(attr_bytes.into()).and(cursor.read_u32())?;
                     attr.name = string(&mut cursor);
                     cursor.bytes(8 * u64::from(ids))?;
                 }
@@ -256,7 +256,7 @@ impl Importer {
         let parsed = side_band(record.kind, record.flags, Cursor(&record.body), &mut origin)?;
         let (Origin { pid, tid, time, .. }, transcript) = (origin, &mut self.transcript);
         match parsed {
-            Record::Mapped { path, offset, .. } if path.starts_with(KERNEL_PREFIX) => {
+            Record::Mmap { path, offset, .. } if path.starts_with(KERNEL_PREFIX) => {
                 let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
                 let release =
                     std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
@@ -278,7 +278,7 @@ impl Importer {
                     );
                 }
             }
-            Record::Mapped {
+            Record::Mmap {
                 addresses,
                 offset,
                 build_id,
@@ -287,7 +287,7 @@ impl Importer {
                 let build_id = self.build_ids.get(path).map_or(build_id, Vec::as_slice);
                 transcript.map(pid, addresses, offset, path, build_id);
             }
-            Record::Named {
+            Record::Comm {
                 pid,
                 tid,
                 name,
@@ -298,15 +298,18 @@ impl Importer {
                 }
                 transcript.rename(pid, tid, name, time);
             }
-            Record::Started { pid, tid } => {
+            Record::Fork { pid, tid } => {
                 let mut cursor = Cursor(&record.body);
-                let parent = ((cursor.word()? >> 32) as u32, (cursor.word()? >> 32) as u32);
+                let parent = (
+                    (cursor.read_u64()? >> 32) as u32,
+                    (cursor.read_u64()? >> 32) as u32,
+                );
                 // perf describes what already ran as forks, which are not to copy any mappings.
                 if record.flags & DATA_MAPPING == 0 {
                     transcript.fork(parent, (pid, tid), time);
                 }
             }
-            Record::Ended => transcript.rest_thread(pid, tid),
+            Record::Exit => transcript.rest_thread(pid, tid),
             Record::SwitchedIn => {
                 transcript.push(pid, tid, time, Event::State(State::Running(record.cpu?)))
             }
@@ -332,7 +335,7 @@ impl Importer {
     }
 }
 
-pub fn import(file: File, folders: Vec<PathBuf>) -> Result<Reader, Error> {
+pub fn import(file: File, folders: Vec<PathBuf>) -> Result<EventSource, Error> {
     let (attrs, by_id, build_ids, kernel_shift, is_foreign, waiting, waiting_bytes, latest, lost) =
         Default::default();
     let transcript = Transcript::new("perf.data", folders)?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use taillight_analysis::calls::{Calls, Row, Timing};
-use taillight_analysis::{Kind, Spread};
+use taillight_analysis::{NameKind, Spread};
 
 use super::{RANGE_NOTE, measured};
 use crate::Screen;
@@ -89,8 +89,8 @@ pub(super) fn table(
                 .and_then(|source| source.rsplit('/').next()),
         ];
         let name = match namesakes[row.name.as_str()] {
-            _ if row.kind == Kind::Span => format!("{} (span)", row.name),
-            _ if row.kind == Kind::Probed => format!("{} (probed)", row.name),
+            _ if row.kind == NameKind::Span => format!("{} (span)", row.name),
+            _ if row.kind == NameKind::Uprobed => format!("{} (probed)", row.name),
             1 => row.name.clone(),
             _ => format!(
                 "{} ({})",

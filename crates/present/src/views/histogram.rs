@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 use taillight_analysis::histogram::{Group, Histogram, Row};
-use taillight_analysis::{Bucket, Kind};
+use taillight_analysis::{Bucket, NameKind};
 
 use super::RANGE_NOTE;
 use super::calls::figure;
@@ -51,8 +51,8 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
     for function in histogram.rows.chunk_by(|_, next| next.group != Group::All) {
         let (all, groups) = (&function[0], &function[1..]);
         let noun = match all.kind {
-            Kind::Request => "requests",
-            Kind::Span => "spans",
+            NameKind::Request => "requests",
+            NameKind::Span => "spans",
             _ => "calls",
         };
         screen.heading(&format!(

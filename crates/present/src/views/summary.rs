@@ -6,7 +6,7 @@ use serde::Serialize;
 use taillight_analysis::calls::Row;
 use taillight_analysis::samples::Row as SampledRow;
 use taillight_analysis::summary::{Run, SamePath, Summary};
-use taillight_analysis::{Outlier, Reason, Saved};
+use taillight_analysis::{Outlier, Snapshot, SnapshotReason};
 
 use super::{calls, command, requests, samples, shell_words, syscalls, why};
 use crate::Screen;
@@ -117,7 +117,7 @@ pub fn print(
     super::next(screen, &next)
 }
 
-fn saved(screen: &mut Screen, windows: &[Saved]) -> io::Result<()> {
+fn saved(screen: &mut Screen, windows: &[Snapshot]) -> io::Result<()> {
     screen.section(&format!(
         "The flight recorder saved {}",
         counted(windows.len() as u64, "window", "windows")
@@ -127,15 +127,15 @@ fn saved(screen: &mut Screen, windows: &[Saved]) -> io::Result<()> {
     for it in windows.iter().take(STACKS) {
         let name = it.name.as_deref().unwrap_or("a process");
         let reason = match it.reason {
-            Reason::Slow => format!(
+            SnapshotReason::Slow => format!(
                 "{name} took {}",
                 duration(it.duration_ns.unwrap_or(0) as f64)
             ),
-            Reason::Asked => format!("the program asked: {name}"),
-            Reason::CutShort => format!("{name} was cut short"),
-            Reason::Signal => "SIGUSR1".into(),
-            Reason::Crash => format!("a crash: {name}"),
-            Reason::Unknown => name.into(),
+            SnapshotReason::Asked => format!("the program asked: {name}"),
+            SnapshotReason::CutShort => format!("{name} was cut short"),
+            SnapshotReason::Signal => "SIGUSR1".into(),
+            SnapshotReason::Crash => format!("a crash: {name}"),
+            SnapshotReason::Unknown => name.into(),
         };
         screen.line(&format!(
             "  {} to {}: {reason}",

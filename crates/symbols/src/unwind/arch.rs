@@ -7,7 +7,7 @@ pub use x86_64::*;
 
 #[cfg(target_arch = "x86_64")]
 mod x86_64 {
-    use crate::unwind::term::{Base, Term};
+    use crate::unwind::expr::{Base, Expr};
     use crate::unwind::{Registers, Rule};
 
     /// DWARF's numbers for registers.
@@ -20,7 +20,7 @@ mod x86_64 {
 
     pub const VENDOR: gimli::Vendor = gimli::Vendor::Default;
     /// The bytes that a call puts on the stack, and where it leaves the return address.
-    pub const CALL: (i32, Term) = (8, Term::word_at(Base::CallFrame, -8));
+    pub const CALL: (i32, Expr) = (8, Expr::word_at(Base::CallFrame, -8));
 
     /// `context` is the start of a `ucontext_t`.
     pub fn registers_of_signal(context: &[u64; 22]) -> Registers {
@@ -35,7 +35,7 @@ mod x86_64 {
     }
 
     pub fn has_frame_record(rule: &Rule) -> bool {
-        rule.call_frame.base == Base::Register(register::FRAME as u8)
+        rule.cfa.base == Base::Register(register::FRAME as u8)
     }
 
     /// Here the C library has the code, and describes it.
@@ -46,7 +46,7 @@ mod x86_64 {
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64 {
-    use crate::unwind::term::{Base, Term};
+    use crate::unwind::expr::{Base, Expr};
     use crate::unwind::{Registers, Rule};
 
     /// DWARF's numbers for registers.
@@ -59,7 +59,7 @@ mod aarch64 {
 
     pub const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
     /// The bytes that a call puts on the stack, and where it leaves the return address.
-    pub const CALL: (i32, Term) = (0, Term::new(Base::Register(30), 0));
+    pub const CALL: (i32, Expr) = (0, Expr::new(Base::Register(30), 0));
     const FIRST_REGISTER_WORD: usize = 23;
 
     /// `context` is the start of a `ucontext_t`.
@@ -81,7 +81,7 @@ mod aarch64 {
             .find(|it| usize::from(it.0) == register::FRAME);
         saved.is_some_and(|it| {
             rule.return_address
-                == Some(Term {
+                == Some(Expr {
                     offset: it.1.offset.wrapping_add(8),
                     ..it.1
                 })
@@ -92,13 +92,13 @@ mod aarch64 {
     pub fn signal_return() -> Option<(&'static str, Rule)> {
         const SIGINFO_BYTES: usize = 128;
         let saved = |number| {
-            Term::word_at(
+            Expr::word_at(
                 Base::Register(register::STACK as u8),
                 (SIGINFO_BYTES + 8 * (FIRST_REGISTER_WORD + number)) as i32,
             )
         };
         let rule = Rule {
-            call_frame: saved(register::STACK),
+            cfa: saved(register::STACK),
             return_address: Some(saved(register::INSTRUCTION)),
             saved: (0..register::STACK)
                 .map(|number| (number as u8, saved(number)))

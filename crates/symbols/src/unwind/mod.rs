@@ -6,10 +6,10 @@
 //! Once a [`Table`] is loaded nothing here allocates or locks, so a signal handler may unwind.
 
 mod arch;
+mod expr;
 mod rule;
 mod table;
-mod term;
 
 pub use arch::{register, registers_of_signal};
-pub use rule::{Lost, Memory, Registers, Rule, Snapshot};
+pub use rule::{Memory, Registers, Rule, StackCopy, StopReason};
 pub use table::Table;

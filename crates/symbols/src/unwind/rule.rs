@@ -3,8 +3,8 @@
 use arrayvec::ArrayVec;
 
 use super::arch;
+use super::expr::{Base, Expr};
 use super::register::{COUNT, FRAME, INSTRUCTION, STACK};
-use super::term::{Base, Term};
 
 /// By DWARF's numbers.
 pub type Registers = [u64; COUNT];
@@ -15,12 +15,12 @@ pub trait Memory {
 
 /// A copy of the top of a stack.
 #[derive(Clone, Copy)]
-pub struct Snapshot<'a> {
+pub struct StackCopy<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
 }
 
-impl Memory for Snapshot<'_> {
+impl Memory for StackCopy<'_> {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
         let bytes = self
@@ -32,36 +32,36 @@ impl Memory for Snapshot<'_> {
 
 /// Why there is no caller to go on to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lost {
+pub enum StopReason {
     /// There is none: the stack is complete.
-    Outermost,
+    Complete,
     /// It lies past the copy of the stack.
     TooDeep,
     /// The rule leads nowhere.
-    Astray,
+    BadRule,
 }
 
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub struct Rule {
-    pub(super) call_frame: Term,
+    pub(super) cfa: Expr,
     /// `None` in the outermost frame.
-    pub(super) return_address: Option<Term>,
+    pub(super) return_address: Option<Expr>,
     /// The bits of a return address that are not its signature.
     pub(super) address_mask: u64,
     /// Whether the caller was interrupted by a signal, so that its address is not a return address.
     pub is_signal_frame: bool,
     /// See [`Self::noting_plainness`]. `false` is always safe.
     pub(super) is_plain: bool,
-    pub(super) saved: ArrayVec<(u8, Term), COUNT>,
+    pub(super) saved: ArrayVec<(u8, Expr), COUNT>,
 }
 
 impl Rule {
     /// For code without unwind information, such as a JIT compiler's.
     pub fn by_frame_pointer() -> Self {
-        let saved = |offset| Term::word_at(Base::CallFrame, offset);
+        let saved = |offset| Expr::word_at(Base::CallFrame, offset);
         Self {
-            call_frame: Term::new(Base::Register(FRAME as u8), 16),
+            cfa: Expr::new(Base::Register(FRAME as u8), 16),
             return_address: Some(saved(-8)),
             saved: [(FRAME as u8, saved(-16))].into_iter().collect(),
             address_mask: arch::address_mask(),
@@ -73,7 +73,7 @@ impl Rule {
     /// For code that has not touched the stack since it was called.
     pub fn at_entry() -> Self {
         Self {
-            call_frame: Term::new(Base::Register(STACK as u8), arch::CALL.0),
+            cfa: Expr::new(Base::Register(STACK as u8), arch::CALL.0),
             return_address: Some(arch::CALL.1),
             saved: ArrayVec::new(),
             ..Self::by_frame_pointer()
@@ -82,10 +82,10 @@ impl Rule {
 
     /// Nearly every rule adds to one register and loads the rest from there, which takes far fewer branches.
     pub(super) fn noting_plainness(self) -> Self {
-        let is_saved = |term: Term| term == Term::word_at(Base::CallFrame, term.offset);
+        let is_saved = |term: Expr| term == Expr::word_at(Base::CallFrame, term.offset);
         let is_plain = matches!(
-            self.call_frame,
-            Term {
+            self.cfa,
+            Expr {
                 base: Base::Register(_),
                 load: None,
                 ..
@@ -106,7 +106,7 @@ impl Rule {
 
     /// Turns `registers` into the caller's.
     #[inline(always)]
-    pub fn step(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), Lost> {
+    pub fn step(&self, registers: &mut Registers, memory: &impl Memory) -> Result<(), StopReason> {
         if self.is_plain {
             self.step_as::<true>(registers, memory)
         } else {
@@ -119,29 +119,27 @@ impl Rule {
         &self,
         registers: &mut Registers,
         memory: &impl Memory,
-    ) -> Result<(), Lost> {
+    ) -> Result<(), StopReason> {
         // These change no term of a plain rule, and let the compiler see that.
-        let known = |term: Term| {
+        let known = |term: Expr| {
             if PLAIN {
-                Term::word_at(Base::CallFrame, term.offset)
+                Expr::word_at(Base::CallFrame, term.offset)
             } else {
                 term
             }
         };
-        let call_frame = Term {
-            load: self.call_frame.load.filter(|_| !PLAIN),
-            ..self.call_frame
+        let cfa = Expr {
+            load: self.cfa.load.filter(|_| !PLAIN),
+            ..self.cfa
         };
-        let return_address = known(self.return_address.ok_or(Lost::Outermost)?);
-        let call_frame = call_frame
-            .value(registers, 0, memory)
-            .ok_or(Lost::TooDeep)?;
-        if !self.is_signal_frame && call_frame.wrapping_sub(registers[STACK]) >= 1 << 30 {
-            return Err(Lost::Astray);
+        let return_address = known(self.return_address.ok_or(StopReason::Complete)?);
+        let cfa = cfa.value(registers, 0, memory).ok_or(StopReason::TooDeep)?;
+        if !self.is_signal_frame && cfa.wrapping_sub(registers[STACK]) >= 1 << 30 {
+            return Err(StopReason::BadRule);
         }
         let instruction = return_address
-            .value(registers, call_frame, memory)
-            .ok_or(Lost::TooDeep)?
+            .value(registers, cfa, memory)
+            .ok_or(StopReason::TooDeep)?
             & self.address_mask;
         // Few rules find one register from another, and only those need the callee's kept aside.
         let callee;
@@ -155,13 +153,11 @@ impl Rule {
         for (number, term) in &self.saved {
             // An epilogue has already restored what now lies below the stack pointer.
             let register = &mut registers[usize::from(*number)];
-            *register = known(*term)
-                .value(from, call_frame, memory)
-                .unwrap_or(*register);
+            *register = known(*term).value(from, cfa, memory).unwrap_or(*register);
         }
-        registers[STACK] = call_frame;
+        registers[STACK] = cfa;
         if registers[INSTRUCTION] == 0 {
-            Err(Lost::Outermost)
+            Err(StopReason::Complete)
         } else {
             Ok(())
         }

@@ -8,8 +8,8 @@ use gimli::{
 };
 use object::{Object, ObjectSection, ObjectSymbol, ReadRef};
 
+use super::expr::{Base, Expr};
 use super::rule::Rule;
-use super::term::{Base, Term};
 use super::{arch, register};
 use crate::elf::Elf;
 use crate::{Binary, FileAddress};
@@ -97,12 +97,12 @@ impl Table {
             .ok()?;
 
         let reduce = |expression: &gimli::UnwindExpression<usize>| {
-            Term::reduce(expression.get(&frames).ok()?, address)
+            Expr::reduce(expression.get(&frames).ok()?, address)
         };
         let term = |rule: &RegisterRule<usize>| match rule {
-            RegisterRule::Offset(offset) => Term::of(Base::CallFrame, *offset)?.loaded(),
-            RegisterRule::ValOffset(offset) => Term::of(Base::CallFrame, *offset),
-            RegisterRule::Register(register) => Term::of_register(*register, 0),
+            RegisterRule::Offset(offset) => Expr::of(Base::CallFrame, *offset)?.loaded(),
+            RegisterRule::ValOffset(offset) => Expr::of(Base::CallFrame, *offset),
+            RegisterRule::Register(register) => Expr::of_register(*register, 0),
             RegisterRule::Expression(expression) => reduce(expression)?.loaded(),
             RegisterRule::ValExpression(expression) => reduce(expression),
             _ => None,
@@ -124,9 +124,9 @@ impl Table {
             .registers()
             .filter(|(number, _)| usize::from(number.0) < register::INSTRUCTION);
         let rule = Rule {
-            call_frame: match row.cfa() {
+            cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => {
-                    Term::of_register(*register, *offset)?
+                    Expr::of_register(*register, *offset)?
                 }
                 CfaRule::Expression(expression) => reduce(expression)?,
             },

@@ -124,7 +124,7 @@ fn missing_cut_and_stale_ranks_are_named_and_the_rest_are_merged() {
 
 #[test]
 fn another_hosts_times_are_not_taken_for_this_ones() {
-    use taillight_recording::{Definition, Reader, Writer};
+    use taillight_recording::{Definition, EventSource, Writer};
     let sandbox = Sandbox::with("nested");
     sandbox.ok("PMI_RANK=0 taillight record -o run ./nested && sleep 2 && PMI_RANK=1 taillight record -o run ./nested");
     let length = || {
@@ -133,7 +133,7 @@ fn another_hosts_times_are_not_taken_for_this_ones() {
             .unwrap()
     };
     let (on_one_clock, path) = (length(), sandbox.path("run/rank-1.tl"));
-    let reader = Reader::open(&path).unwrap();
+    let reader = EventSource::open(&path).unwrap();
     let (mut definitions, mut bytes) = (reader.definitions.clone(), Vec::new());
     definitions.run.boot_id = "another".into();
     let mut writer = Writer::new(&mut bytes).unwrap();

@@ -8,7 +8,7 @@ use super::rule::{Memory, Registers};
 
 /// `base + offset`, or with `load`, the word at that address plus the number in it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Term {
+pub struct Expr {
     pub base: Base,
     pub offset: i32,
     pub load: Option<i16>,
@@ -22,7 +22,7 @@ pub enum Base {
     Register(u8),
 }
 
-impl Term {
+impl Expr {
     pub const fn new(base: Base, offset: i32) -> Self {
         Self {
             base,
@@ -119,15 +119,10 @@ impl Term {
     }
 
     #[inline(always)]
-    pub fn value(
-        &self,
-        registers: &Registers,
-        call_frame: u64,
-        memory: &impl Memory,
-    ) -> Option<u64> {
+    pub fn value(&self, registers: &Registers, cfa: u64, memory: &impl Memory) -> Option<u64> {
         let base = match self.base {
             Base::Zero => 0,
-            Base::CallFrame => call_frame,
+            Base::CallFrame => cfa,
             Base::Register(number) => registers[usize::from(number)],
         };
         let address = base.wrapping_add_signed(self.offset.into());
@@ -146,14 +141,14 @@ mod tests {
         // rsp + 8 + (((rip & 15) >= 11) << 3)
         let bytes = [0x77, 8, 0x80, 0, 0x3f, 0x1a, 0x3b, 0x2a, 0x33, 0x24, 0x22];
         let reduce = |address| {
-            Term::reduce(
+            Expr::reduce(
                 gimli::Expression(EndianSlice::new(&bytes, NativeEndian)),
                 address,
             )
         };
         assert_eq!(
             [0x1030, 0x103b].map(reduce),
-            [8, 16].map(|offset| Some(Term::new(Base::Register(7), offset)))
+            [8, 16].map(|offset| Some(Expr::new(Base::Register(7), offset)))
         );
     }
 }
