@@ -88,10 +88,13 @@ impl Past {
             .map(|open| (open.0, open.1, open.2))
     }
 
-    fn calls(&self) -> impl Iterator<Item = (FunctionId, u32)> {
+    fn calls(&self) -> impl Iterator<Item = taillight_recording::OpenCall> {
         self.kept()
             .filter(|open| open.0 == Layer::Call)
-            .map(|open| (open.1, open.2))
+            .map(|open| taillight_recording::OpenCall {
+                function: open.1,
+                stack: open.2,
+            })
     }
 
     fn restate(&self, track: &mut Track, time: u64) {

@@ -8,12 +8,12 @@ use taillight_analysis::why::why;
 use taillight_analysis::{Filter, Study};
 use taillight_recording::*;
 
-const NAMES: [(&str, Kind); 5] = [
-    ("outer", Kind::Function),
-    ("inner", Kind::Function),
-    ("span", Kind::Span),
-    ("get", Kind::Request),
-    ("queue", Kind::Stage),
+const NAMES: [(&str, NameKind); 5] = [
+    ("outer", NameKind::Function),
+    ("inner", NameKind::Function),
+    ("span", NameKind::Span),
+    ("get", NameKind::Request),
+    ("queue", NameKind::Stage),
 ];
 
 /// A thread, the time since the last event, and the event.
@@ -54,7 +54,7 @@ fn moves() -> impl Strategy<Value = Vec<(usize, u64, Event)>> {
     )
 }
 
-fn record(moves: &[(usize, u64, Event)]) -> Reader {
+fn record(moves: &[(usize, u64, Event)]) -> EventSource {
     let mut file = tempfile::tempfile().unwrap();
     let mut writer = Writer::new(&file).unwrap();
     let threads = (0..2).map(|id| {
@@ -91,9 +91,9 @@ fn record(moves: &[(usize, u64, Event)]) -> Reader {
         sampler(0, "cpu-clock", Role::Profile),
         sampler(1, "page-faults", Role::Counter),
         Definition::Frame(Frame::default()),
-        Definition::FrameName(Place {
-            functions: vec![Spot::default()],
-            ..Place::default()
+        Definition::FrameName(FrameName {
+            functions: vec![SourceFunction::default()],
+            ..FrameName::default()
         }),
         Definition::Stack(Stack::default()),
     ];
@@ -128,7 +128,7 @@ fn record(moves: &[(usize, u64, Event)]) -> Reader {
         .for_each(|track| writer.write(track, &Clock::NANOSECONDS, []).unwrap());
     writer.finish().unwrap();
     file.rewind().unwrap();
-    Reader::new(file).unwrap()
+    EventSource::new(file).unwrap()
 }
 
 proptest! {

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use taillight_runtime::{IMAGE, abi};
 use taillight_symbols::{Binary, Search};
 
-use crate::modules::ModuleFile;
 use crate::target::Launched;
-use crate::{Error, clock, sys};
+use crate::{Error, sys};
+use taillight_builder::clock;
+use taillight_builder::modules::ModuleFile;
 
 const RUNTIME_NAME: &str = "taillight-runtime";
 const HOOK: &str = "__cyg_profile_func_enter";

@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,16 +15,18 @@ use signal_hook::consts::{SIGUSR1, SIGXFSZ};
 use taillight_analysis::watch::moment;
 use taillight_recording::{Calls, Definition, End, Rank, Run, Settings, SnapshotReason};
 
-use crate::archive::Archive;
-use crate::calls::{Dormant, Session, Tracer};
-use crate::flight::Landing;
-use crate::modules::ModuleFiles;
-use crate::namer::{Namer, Question};
-use crate::output::Output;
-use crate::roster::{Roster, Side};
-use crate::sampling::{self, Plan, Sampling};
+use crate::flight::{Flight, Logbook};
+use crate::sampling::{Plan, Sampling};
 use crate::target::{Command, Signals};
-use crate::{Error, clock, launch, procfs, sys};
+use crate::tracing::{Dormant, Session, Tracer};
+use crate::{Error, launch, sys};
+use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::modules::ModuleFiles;
+use taillight_builder::output::Output;
+use taillight_builder::sink::WriteSummary;
+use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
+use taillight_builder::tasks::{Producer, TaskRegistry};
+use taillight_builder::{clock, procfs};
 
 /// How long the command has to end after a signal, which it may have had too.
 const GRACE: Duration = Duration::from_secs(2);
@@ -62,11 +66,11 @@ pub struct Outcome {
 }
 
 /// What the tracer and the sampler share.
-pub struct Commons {
-    pub archive: Arc<Archive>,
-    pub roster: Arc<Roster>,
+pub struct Shared {
+    pub builder: Arc<RecordingBuilder>,
+    pub registry: Arc<TaskRegistry>,
     pub files: Arc<ModuleFiles>,
-    pub namer: Namer,
+    pub symbolizer: Symbolizer,
     pub run: Run,
 }
 
@@ -104,16 +108,17 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let plan = Plan::new(options, &files, dormant.iter().any(|it| it.1.is_some()))?;
     let (output, file) = Output::create(&options.output).map_err(cannot_write)?;
     let run = describe_run(options);
-    let archive = Arc::new(Archive::new(file, &options.output, &run).map_err(cannot_write)?);
-    let (namer, naming) = Namer::start(archive.clone()).map_err(Error::system("start a thread"))?;
-    let commons = Commons {
-        roster: Roster::new(archive.clone()),
+    let builder = Arc::new(start_builder(file, &options.output, &run).map_err(cannot_write)?);
+    let (symbolizer, naming) =
+        Symbolizer::start(builder.clone()).map_err(Error::system("start a thread"))?;
+    let shared = Shared {
+        registry: TaskRegistry::new(builder.clone()),
         files,
-        archive,
-        namer,
+        builder,
+        symbolizer,
         run,
     };
-    let archive = &commons.archive;
+    let builder = &shared.builder;
 
     let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
     let lifeline = session
@@ -121,22 +126,22 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         .map_err(Error::system("register a robust futex"))?;
     let timer_ns = plan.timer.map(|timer| timer.1);
     let variable = launches.then(|| session.variable(timer_ns));
-    let sampling = Sampling::new(plan, &commons, launches && settings.calls != Calls::Off)?;
-    let mut tracer = Tracer::start(&session, &commons, &sampling)?;
+    let sampling = Sampling::new(plan, &shared, launches && settings.calls != Calls::Off)?;
+    let mut tracer = Tracer::start(&session, &shared, &sampling)?;
     if !launches {
         sampling.attach(&settings.pids)?;
     }
     sampling.start().map_err(Error::system("start a thread"))?;
     for (pid, process) in &dormant {
-        invite(*pid, process.as_ref(), &session, &commons);
+        invite(*pid, process.as_ref(), &session, &shared);
     }
-    archive.reached(Side::Tracer, 0);
+    builder.reached(Producer::Tracer, 0);
 
     if let Some(obstacle) = variable
         .as_ref()
         .and_then(|_| launch::obstacle(&words[0], timer_ns.is_some()))
     {
-        archive.warn(true, obstacle);
+        builder.warn(true, obstacle);
     }
     let (follower, spawned) = (launches.then(|| sampling.clone()), words.clone());
     let spawn = move || {
@@ -152,7 +157,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let named = output.take_name();
     if named.is_ok() {
         let mut watch = Watch {
-            commons: &commons,
+            shared: &shared,
             command: command.as_ref(),
             signals: &signals,
             save: &save,
@@ -169,7 +174,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let totals = tracer.finish();
     let (samples, probed_calls) = sampling.finish();
     if !launches && !settings.pids.iter().any(|&pid| procfs::is_alive(pid)) {
-        archive.save(moment(SnapshotReason::CutShort, None, clock::now_ns()));
+        builder.save(moment(SnapshotReason::CutShort, None, clock::now_ns()));
     }
     let status = || command.as_ref().and_then(Command::status);
     let end = command
@@ -177,32 +182,32 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         .filter(|_| launches)
         .and_then(Command::end)
         .unwrap_or_default();
-    archive.define(Definition::End(End {
+    builder.define(Definition::End(End {
         ended_ns: clock::now_ns(),
         ..end
     }));
-    commons.namer.ask(Question::Finish);
+    shared.symbolizer.ask(SymbolRequest::Finish);
     naming.join().expect("the namer does not panic");
-    let landing = named.and_then(|()| archive.finish()).map_err(cannot_write);
+    let landing = named.and_then(|()| builder.finish()).map_err(cannot_write);
     if let Err(error) = &landing {
         say(&format!(
             "{error}. Recording has stopped, and what was written can be read"
         ));
         while command.is_some() && status().is_none() && signals.last().is_none() {
-            session.doze(archive.patience());
+            session.doze(builder.patience());
         }
     }
     let totals = landing.ok().map(
-        |Landing {
+        |WriteSummary {
              bytes,
-             windows,
+             snapshots: windows,
              warnings,
          }| Totals {
             bytes,
             windows,
             samples,
             calls: totals.calls + probed_calls,
-            warnings: [archive.warnings(), warnings].concat(),
+            warnings: [builder.warnings(), warnings].concat(),
             ..totals
         },
     );
@@ -214,21 +219,21 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 }
 
 /// Asks a running process for its calls and probes, or says why it cannot give them.
-fn invite(pid: u32, process: Option<&Dormant>, session: &Session, commons: &Commons) {
+fn invite(pid: u32, process: Option<&Dormant>, session: &Session, shared: &Shared) {
     let why = match process {
         Some(process) => (!process.invite(session)).then(|| {
             format!("the calls and probes of process {pid} are not recorded, because another recorder has them")
         }),
-        None if commons.run.settings.calls == Calls::Off => None,
-        None => launch::why_not_dormant(pid, &sampling::files_of(pid, &commons.files)),
+        None if shared.run.settings.calls == Calls::Off => None,
+        None => launch::why_not_dormant(pid, &taillight_builder::address_space::files_of(pid, &shared.files)),
     };
     why.into_iter()
-        .for_each(|why| commons.archive.warn(process.is_some(), why));
+        .for_each(|why| shared.builder.warn(process.is_some(), why));
 }
 
 /// Decides when the recording is over.
 struct Watch<'a> {
-    commons: &'a Commons,
+    shared: &'a Shared,
     command: Option<&'a Command>,
     signals: &'a Signals,
     /// Whether SIGUSR1 has come.
@@ -242,18 +247,18 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     fn follow(&mut self, tracer: &mut Tracer) {
-        if self.command.is_none() && self.commons.run.settings.duration_ns.is_none() {
+        if self.command.is_none() && self.shared.run.settings.duration_ns.is_none() {
             (self.say)("recording. Ctrl-C finishes, and leaves the program running");
         }
         let mut flushed = Instant::now();
-        while !self.commons.archive.has_failed() && !self.is_over(tracer) {
+        while !self.shared.builder.has_failed() && !self.is_over(tracer) {
             let pause = tracer.poll();
             if self.save.swap(false, Relaxed) {
-                self.commons
-                    .archive
+                self.shared
+                    .builder
                     .save(moment(SnapshotReason::Signal, None, clock::now_ns()));
             }
-            if flushed.elapsed() >= self.commons.archive.patience() {
+            if flushed.elapsed() >= self.shared.builder.patience() {
                 flushed = Instant::now();
                 tracer.flush();
             }
@@ -264,7 +269,7 @@ impl Watch<'_> {
     }
 
     fn is_over(&mut self, tracer: &Tracer) -> bool {
-        let (run, is_signalled) = (&self.commons.run, self.signals.last().is_some());
+        let (run, is_signalled) = (&self.shared.run, self.signals.last().is_some());
         let Some(command) = self.command else {
             return is_signalled
                 || clock::now_ns() > run.recorded_range().to
@@ -297,9 +302,9 @@ fn time(options: &Options) -> Result<Outcome, Error> {
     let child = launch::spawn(&options.command, None, sys::limit(libc::RLIMIT_NOFILE))?;
     let (pid, (status, end)) = (child.pid, child.wait());
     let written = Output::create(&options.output).and_then(|(output, file)| {
-        let archive = Archive::new(file, &options.output, &run)?;
-        archive.define(Definition::End(end));
-        archive.finish().and_then(|_| output.take_name())
+        let builder = start_builder(file, &options.output, &run)?;
+        builder.define(Definition::End(end));
+        builder.finish().and_then(|_| output.take_name())
     });
     written.map_err(|cause| Error::Output {
         path: options.output.clone(),
@@ -312,31 +317,29 @@ fn time(options: &Options) -> Result<Outcome, Error> {
     })
 }
 
-pub(crate) fn describe_run(options: &Options) -> Run {
-    let kernel_fact = |name| {
-        std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
-            .unwrap_or_default()
-            .trim()
-            .to_owned()
+fn describe_run(options: &Options) -> Run {
+    let command = match options.settings.pids.first() {
+        Some(&pid) => procfs::command(pid),
+        None => options
+            .command
+            .iter()
+            .map(|word| word.to_string_lossy().into())
+            .collect(),
     };
     Run {
-        writer: concat!("taillight ", env!("CARGO_PKG_VERSION")).into(),
-        imported_from: None,
-        target: None,
         rank: options.rank.clone(),
-        command: match options.settings.pids.first() {
-            Some(&pid) => procfs::command(pid),
-            None => options
-                .command
-                .iter()
-                .map(|word| word.to_string_lossy().into())
-                .collect(),
-        },
-        host: kernel_fact("hostname"),
-        kernel: kernel_fact("osrelease"),
-        boot_id: kernel_fact("random/boot_id"),
-        began_ns: clock::now_ns(),
-        began_unix_ns: sys::clock_ns(libc::CLOCK_REALTIME),
         settings: options.settings.clone(),
+        ..taillight_builder::run::starting_now(command)
+    }
+}
+
+/// `file` is to take the name `path`.
+fn start_builder(file: File, path: &Path, run: &Run) -> io::Result<RecordingBuilder> {
+    match run.settings.flight_bytes {
+        Some(bytes) => {
+            let flight = Flight::start(Logbook::new(path.into(), file, bytes)?, run)?;
+            RecordingBuilder::new(Box::new(flight), run)
+        }
+        None => RecordingBuilder::for_file(file, run),
     }
 }

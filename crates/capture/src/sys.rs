@@ -200,16 +200,6 @@ impl Drop for Lifeline<'_> {
     }
 }
 
-pub fn clock_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: writes one timespec.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 /// Waits for a child. Returns its status, and the CPU time of it and of the children that it waited for.
 pub fn reap(pid: u32) -> (i32, u64) {
     let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
@@ -246,12 +236,6 @@ pub fn cpus() -> [u64; 16] {
     // SAFETY: writes at most the mask.
     unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) };
     mask
-}
-
-/// Leaves this thread a quarter of a core that it shares with an ordinary one.
-pub fn give_way() {
-    // SAFETY: touches no memory. On Linux it changes the calling thread alone.
-    unsafe { libc::nice(5) };
 }
 
 pub fn cpu_numbers() -> Vec<u32> {

@@ -12,8 +12,9 @@ use std::thread;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use taillight_recording::End;
 
-use crate::calls::Session;
-use crate::{Error, clock, sys};
+use crate::tracing::Session;
+use crate::{Error, sys};
+use taillight_builder::clock;
 
 pub struct Launched {
     pub pid: u32,

@@ -8,7 +8,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytes;
 use rustc_hash::FxHashMap;
 use taillight_analysis::tree::Tree;
-use taillight_capture::Transcript;
+use taillight_builder::ImportWriter;
 use taillight_recording::{Event, EventSource, NameKind, Sampler, SamplerId};
 
 use crate::{Error, cut_short, refuse};
@@ -41,14 +41,14 @@ pub(crate) fn may_be(path: &Path) -> bool {
 /// `None` if its first line is not a folded stack.
 pub(crate) fn import(file: File) -> Result<Option<EventSource>, Error> {
     let mut lines = BufReader::new(DecodeReaderBytes::new(file));
-    let mut transcript = Transcript::new("folded stacks", Vec::new())?;
-    transcript.define_sampler(Sampler {
+    let mut writer = ImportWriter::new("folded stacks", Vec::new())?;
+    writer.define_sampler(Sampler {
         event: "samples".into(),
         sees_kernel: true,
         is_tally: true,
         ..Sampler::default()
     });
-    transcript.rename(0, 0, b"all", 1);
+    writer.rename(0, 0, b"all", 1);
     let (mut bytes, mut functions, mut has_begun) = (Vec::new(), FxHashMap::default(), false);
     for number in 1_u64.. {
         bytes.clear();
@@ -84,7 +84,7 @@ pub(crate) fn import(file: File) -> Result<Option<EventSource>, Error> {
                 ));
             }
             None => {
-                transcript.warn(true, cut_short("the last line"));
+                writer.warn(true, cut_short("the last line"));
                 break;
             }
         };
@@ -102,14 +102,14 @@ pub(crate) fn import(file: File) -> Result<Option<EventSource>, Error> {
             functions.get(name).copied().unwrap_or_else(|| {
                 *functions
                     .entry(name.to_owned())
-                    .or_insert(transcript.label(NameKind::Function, name.into()))
+                    .or_insert(writer.label(NameKind::Function, name.into()))
             })
         };
         let Some(ids) = names.map(function).collect::<Option<Vec<_>>>() else {
             return refuse("it has too many distinct names");
         };
-        let stack = transcript.stack_of_functions(ids);
-        transcript.push(
+        let stack = writer.stack_of_functions(ids);
+        writer.push(
             0,
             0,
             1,
@@ -120,7 +120,7 @@ pub(crate) fn import(file: File) -> Result<Option<EventSource>, Error> {
             },
         );
     }
-    Ok(has_begun.then(|| transcript.finish()).transpose()?)
+    Ok(has_begun.then(|| writer.finish()).transpose()?)
 }
 
 /// The counts are samples, or for calls the nanoseconds of self time.

@@ -6,7 +6,7 @@ use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use taillight_analysis::{Study, Trust, ranks};
-use taillight_capture::Transcript;
+use taillight_builder::ImportWriter;
 use taillight_recording::{Definitions, Event, EventSource, ModuleId, Rank, Sampler, SamplerId};
 use taillight_sampler::pflw::{
     Compression, Entry, Flaw, Library, LibraryMap, MAGIC, Profile, map_path,
@@ -32,8 +32,8 @@ pub(crate) fn import(
     folders: Vec<PathBuf>,
     mut unreadable: impl FnMut(&Path, String) -> Result<(), Error>,
 ) -> Result<EventSource, Error> {
-    let mut transcript = Transcript::new("PFLW", folders)?;
-    transcript.define_sampler(Sampler {
+    let mut writer = ImportWriter::new("PFLW", folders)?;
+    writer.define_sampler(Sampler {
         event: "samples".into(),
         sees_kernel: true,
         is_tally: true,
@@ -59,7 +59,7 @@ pub(crate) fn import(
             }
         };
         let map = LibraryMap::read(&map_path(path)).unwrap_or_else(|error| {
-            transcript.warn(
+            writer.warn(
                 true,
                 format!("{error}. That rank's functions have no names"),
             );
@@ -69,8 +69,8 @@ pub(crate) fn import(
             }
         });
         let (rank, program) = (map.rank, map.libraries.first().map(|it| it.path.as_path()));
-        transcript.run.command = Vec::from_iter(program.map(|it| it.display().to_string()));
-        transcript.rename(
+        writer.run.command = Vec::from_iter(program.map(|it| it.display().to_string()));
+        writer.rename(
             rank,
             rank,
             program
@@ -79,7 +79,7 @@ pub(crate) fn import(
                 .as_encoded_bytes(),
             1,
         );
-        transcript.set_rank(
+        writer.set_rank(
             rank,
             Rank {
                 number: rank,
@@ -88,15 +88,15 @@ pub(crate) fn import(
         );
         map.libraries
             .iter()
-            .for_each(|it| transcript.map_code(rank, it.addresses.clone(), &it.path));
+            .for_each(|it| writer.map_code(rank, it.addresses.clone(), &it.path));
         let mut rest = &frames[..];
         for &(weight, depth) in &entries {
-            let stack = transcript.stack_of_addresses(
+            let stack = writer.stack_of_addresses(
                 rank,
                 rest.split_off(..depth).unwrap_or_default(),
                 depth >= header.max_depth as usize,
             );
-            transcript.push(
+            writer.push(
                 rank,
                 rank,
                 1,
@@ -107,9 +107,9 @@ pub(crate) fn import(
                 },
             );
         }
-        transcript.end_process(rank);
+        writer.end_process(rank);
     }
-    Ok(transcript.finish()?)
+    Ok(writer.finish()?)
 }
 
 /// Where each module's code is said to be. The format has only addresses, so names need the file.

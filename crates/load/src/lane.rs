@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use taillight_analysis::load::{Books, Loss, Obstacle};
-use taillight_capture::clock::now_ns;
+use taillight_builder::clock::now_ns;
 
 use crate::ledger::Ledger;
 use crate::schedule::Schedule;

@@ -1,7 +1,7 @@
 //! Follows each of one thread's messages from when it is due until it completes or is given up on.
 
 use taillight_analysis::load::{Books, Loss, Obstacle};
-use taillight_capture::{Journal, Pen};
+use taillight_builder::{RequestLog, TrackWriter};
 use taillight_recording::{FunctionId, NameKind, Step};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,22 +20,22 @@ struct Slot {
 
 /// A message begins when it is due, which may be before things that are already written, so that has a track of its own.
 pub struct Notes {
-    schedule: Pen,
-    sender: Pen,
+    schedule: TrackWriter,
+    sender: TrackWriter,
     /// The request, and its stages before and after it is sent.
     names: [FunctionId; 3],
 }
 
 impl Notes {
-    pub fn new(journal: &mut Journal, thread: usize) -> Self {
+    pub fn new(request_log: &mut RequestLog, thread: usize) -> Self {
         let names = [
-            journal.label(NameKind::Request, "message"),
-            journal.label(NameKind::Stage, "sender"),
-            journal.label(NameKind::Stage, "target"),
+            request_log.label(NameKind::Request, "message"),
+            request_log.label(NameKind::Stage, "sender"),
+            request_log.label(NameKind::Stage, "target"),
         ];
         Self {
-            schedule: journal.pen(format!("schedule {thread}")),
-            sender: journal.pen(format!("sender {thread}")),
+            schedule: request_log.track_writer(format!("schedule {thread}")),
+            sender: request_log.track_writer(format!("sender {thread}")),
             names,
         }
     }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use taillight_analysis::load::Books;
-use taillight_capture::Journal;
-use taillight_capture::clock::now_ns;
+use taillight_builder::RequestLog;
+use taillight_builder::clock::now_ns;
 
 use crate::lane::{Lane, Transport};
 use crate::ledger::{Ledger, Notes};
@@ -49,7 +49,11 @@ impl Progress {
     }
 }
 
-fn lane<'a>(plan: &'a Plan, thread: usize, journal: Option<&mut Journal>) -> Result<Lane<'a>> {
+fn lane<'a>(
+    plan: &'a Plan,
+    thread: usize,
+    request_log: Option<&mut RequestLog>,
+) -> Result<Lane<'a>> {
     let (sender, senders) = (
         plan.shard.0 + plan.shard.1 * thread as u64,
         plan.shard.1 * plan.threads as u64,
@@ -74,7 +78,7 @@ fn lane<'a>(plan: &'a Plan, thread: usize, journal: Option<&mut Journal>) -> Res
         sender,
         senders,
         slots,
-        journal.map(|journal| Notes::new(journal, thread)),
+        request_log.map(|request_log| Notes::new(request_log, thread)),
     );
     let (address, connections) = (
         plan.target.resolve()?,
@@ -100,13 +104,13 @@ fn lane<'a>(plan: &'a Plan, thread: usize, journal: Option<&mut Journal>) -> Res
 /// Adds each step's books to `steps`, until `stop` is set. `show` gets the step's number and how far it has got.
 pub fn run(
     plan: &Plan,
-    mut journal: Option<&mut Journal>,
+    mut request_log: Option<&mut RequestLog>,
     stop: &AtomicBool,
     mut show: impl FnMut(usize, Progress),
     steps: &mut Vec<(Option<f64>, Books)>,
 ) -> Result<()> {
     let mut lanes = (0..plan.threads)
-        .map(|thread| lane(plan, thread, journal.as_deref_mut()))
+        .map(|thread| lane(plan, thread, request_log.as_deref_mut()))
         .collect::<Result<Vec<_>>>()?;
     for (number, &pace) in plan
         .steps

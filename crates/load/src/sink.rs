@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
-use taillight_capture::clock::now_ns;
+use taillight_builder::clock::now_ns;
 
 use crate::messages::{FROM_CLIENT, SOCKPERF_BYTES, SOCKPERF_FLAGS_AT, WANTS_REPLY};
 use crate::sys::{BATCH, Inbox};

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 use taillight_analysis::load::{Books, Obstacle};
-use taillight_capture::clock::now_ns;
+use taillight_builder::clock::now_ns;
 
 use crate::lane::Transport;
 use crate::ledger::Ledger;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 use taillight_analysis::offload::{Case, Op, Row, Tally};
-use taillight_capture::clock::now_ns;
-use taillight_capture::{Journal, Pen};
+use taillight_builder::clock::now_ns;
+use taillight_builder::{RequestLog, TrackWriter};
 use taillight_recording::{FunctionId, NameKind, Step};
 
 use crate::round::{Round, Times};
@@ -43,7 +43,7 @@ pub struct Bench<'a> {
 }
 
 /// A thread's track, and the names of the request and of its four stages.
-struct Notes(Pen, [FunctionId; 5]);
+struct Notes(TrackWriter, [FunctionId; 5]);
 
 /// What a row's threads share.
 struct Crew<'a> {
@@ -268,7 +268,7 @@ impl Bench<'_> {
         &self,
         engine: &dyn Engine,
         case: &Case,
-        mut journal: Option<(&mut Journal, String)>,
+        mut request_log: Option<(&mut RequestLog, String)>,
     ) -> Result<Row> {
         let began = Instant::now();
         let (instances, instances_ns) =
@@ -313,7 +313,7 @@ impl Bench<'_> {
         };
         let tallies = std::thread::scope(|scope| {
             let start = |thread: usize| {
-                let notes = journal.as_mut().map(|(journal, name)| {
+                let notes = request_log.as_mut().map(|(request_log, name)| {
                     let labels = [
                         (NameKind::Request, name.as_str()),
                         (NameKind::Stage, "waiting for room"),
@@ -322,8 +322,8 @@ impl Bench<'_> {
                         (NameKind::Stage, "until polled"),
                     ];
                     Notes(
-                        journal.pen(format!("offload {thread}")),
-                        labels.map(|(kind, text)| journal.label(kind, text)),
+                        request_log.track_writer(format!("offload {thread}")),
+                        labels.map(|(kind, text)| request_log.label(kind, text)),
                     )
                 });
                 let cpu = cpus[thread % cpus.len()];

@@ -1,6 +1,6 @@
 //! The cheapest clock there is, and what reading it costs.
 
-use taillight_capture::clock::{HookClock, now_ns};
+use taillight_builder::clock::{HookClock, now_ns};
 
 #[derive(Clone, Copy)]
 pub struct Stopwatch {

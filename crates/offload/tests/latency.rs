@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use taillight_analysis::offload::{Case, Op};
-use taillight_capture::Journal;
-use taillight_capture::clock::now_ns;
+use taillight_builder::RequestLog;
+use taillight_builder::clock::now_ns;
 use taillight_offload::{
     Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, Stopwatch,
 };
@@ -89,7 +89,7 @@ impl Session for Open<'_> {
 #[test]
 fn each_request_gets_its_own_latency_with_its_retries() {
     let (engine, folder) = (Delayed::default(), tempfile::tempdir().unwrap());
-    let mut journal = Journal::create(&folder.path().join("out.tl"), None, None).unwrap();
+    let mut request_log = RequestLog::create(&folder.path().join("out.tl"), None, None).unwrap();
     let bench = Bench {
         corpus: &[0; REQUESTS],
         length: Length::Loops(1),
@@ -111,9 +111,9 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         threads: 1,
     };
     let row = bench
-        .row(&engine, &case, Some((&mut journal, "request".into())))
+        .row(&engine, &case, Some((&mut request_log, "request".into())))
         .unwrap();
-    journal.finish().unwrap();
+    request_log.finish().unwrap();
 
     let (mut times, mut order) = ([(0, 0); REQUESTS], Vec::new());
     EventSource::open(&folder.path().join("out.tl"))

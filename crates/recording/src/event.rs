@@ -293,3 +293,11 @@ pub enum TraceLevel {
     /// Muted functions are recorded too.
     Unmuted,
 }
+
+/// A call that is open where a chunk ends, which the next chunk restates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpenCall {
+    pub function: FunctionId,
+    /// As in [`Event::Enter`].
+    pub stack: u32,
+}

@@ -293,7 +293,12 @@ impl<W: Write> Merger<W> {
         let mut packer = Packer::new()?;
         let mut write = |track: &mut Track, open: &[(FunctionId, u32)]| {
             packer
-                .pack(track, &Clock::NANOSECONDS, open.iter().copied())?
+                .pack(
+                    track,
+                    &Clock::NANOSECONDS,
+                    open.iter()
+                        .map(|&(function, stack)| OpenCall { function, stack }),
+                )?
                 .map_or(Ok(()), |chunk| self.tables().writer.append(&chunk))
         };
         for &(old, new) in &ids.threads {

@@ -8,7 +8,7 @@ use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::chunk::{Header, MAX_PAYLOAD};
 use crate::decode::Decoder;
-use crate::{Clock, Event, FunctionId, ThreadId, TimeRange, Track};
+use crate::{Clock, Event, OpenCall, ThreadId, TimeRange, Track};
 
 thread_local! {
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
@@ -90,7 +90,7 @@ impl Packer {
         &mut self,
         track: &mut Track,
         clock: &Clock,
-        open: impl IntoIterator<Item = (FunctionId, u32)>,
+        open: impl IntoIterator<Item = OpenCall>,
     ) -> io::Result<Option<Chunk>> {
         let pack = |header, [layout, ops, times]: [&[u8]; 3]| {
             self.pack_parts(

@@ -9,7 +9,7 @@ use crate::chunk::{Header, kind};
 use crate::code::{Coded, op};
 use crate::{
     Burst, BurstBuffers, Clock, Ending, Event, FunctionId, HookCost, Layer, MAX_DEPTH, Muting,
-    State, Step, ThreadId, Ticks, TraceLevel, Visibility, varint,
+    OpenCall, State, Step, ThreadId, Ticks, TraceLevel, Visibility, varint,
 };
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
@@ -224,7 +224,7 @@ impl Track {
     pub(crate) fn take_chunk<T>(
         &mut self,
         clock: &Clock,
-        open: impl IntoIterator<Item = (FunctionId, u32)>,
+        open: impl IntoIterator<Item = OpenCall>,
         write: impl FnOnce(Header, [&[u8]; 3]) -> T,
     ) -> T {
         let first_ns = clock
@@ -256,7 +256,7 @@ impl Track {
         result
     }
 
-    fn start_chunk(&mut self, open: impl IntoIterator<Item = (FunctionId, u32)>) {
+    fn start_chunk(&mut self, open: impl IntoIterator<Item = OpenCall>) {
         for column in [&mut self.ops, &mut self.times] {
             // A thread that has gone quiet gives its memory back.
             column.shrink_to(2 * column.len());
@@ -278,7 +278,7 @@ impl Track {
             )
             .chain(
                 open.into_iter()
-                    .map(|(function, stack)| Event::Resume { function, stack }),
+                    .map(|OpenCall { function, stack }| Event::Resume { function, stack }),
             )
             .chain(
                 self.open

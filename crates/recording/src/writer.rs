@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, Header, TRAILER_MAGIC, kind};
 use crate::pack::Compression;
-use crate::{Chunk, Clock, Definition, FunctionId, Packer, Track, VERSION};
+use crate::{Chunk, Clock, Definition, OpenCall, Packer, Track, VERSION};
 
 const DEFINITION_BYTES_PER_CHUNK: usize = 1 << 20;
 const CHUNKS_PER_INDEX: usize = 4096;
@@ -63,7 +63,7 @@ impl<W: Write> Writer<W> {
         &mut self,
         track: &mut Track,
         clock: &Clock,
-        open: impl IntoIterator<Item = (FunctionId, u32)>,
+        open: impl IntoIterator<Item = OpenCall>,
     ) -> io::Result<()> {
         self.packer
             .pack(track, clock, open)?

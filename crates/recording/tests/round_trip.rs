@@ -74,7 +74,15 @@ fn write(steps: &[Step]) -> (Vec<u8>, Vec<Timed>) {
         events.push((ThreadId(thread), now, event));
         if cut {
             writer
-                .write(track, &Clock::NANOSECONDS, open.clone())
+                .write(
+                    track,
+                    &Clock::NANOSECONDS,
+                    open.iter()
+                        .map(|&(function, stack)| taillight_recording::OpenCall {
+                            function,
+                            stack,
+                        }),
+                )
                 .unwrap();
         }
     }

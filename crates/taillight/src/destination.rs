@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::Study;
-use taillight_capture::{Journal, Output};
+use taillight_builder::{Output, RequestLog};
 use taillight_recording::Rank;
 
 /// `-` is standard output.
@@ -64,7 +64,7 @@ pub fn of_rank(path: &Path) -> Result<(PathBuf, Option<Rank>)> {
 
 /// The recording that `load -o` or `offload -o` makes.
 pub struct Saved {
-    pub journal: Journal,
+    pub request_log: RequestLog,
     path: PathBuf,
 }
 
@@ -72,7 +72,7 @@ impl Saved {
     pub fn create(path: &Path, target: Option<String>) -> Result<Self> {
         let (path, rank) = of_rank(path)?;
         Ok(Self {
-            journal: Journal::create(&path, rank, target)
+            request_log: RequestLog::create(&path, rank, target)
                 .with_context(|| format!("cannot write {}", path.display()))?,
             path,
         })
@@ -80,7 +80,7 @@ impl Saved {
 
     pub fn finish(self) -> Result<()> {
         let size = self
-            .journal
+            .request_log
             .finish()
             .with_context(|| format!("cannot write {}", self.path.display()))?;
         crate::console::say(&format!(

@@ -11,7 +11,7 @@ use taillight_recording::{
 };
 
 use super::logbook::{Logbook, window_of};
-use super::{Landing, Message};
+use super::{Message, WriteSummary};
 
 const HISTOGRAM_NS: u64 = 1_000_000_000;
 /// Windows that overlap become one, of up to this length.
@@ -208,7 +208,7 @@ impl Cockpit {
         )
     }
 
-    pub fn land(mut self) -> io::Result<Landing> {
+    pub fn land(mut self) -> io::Result<WriteSummary> {
         let ended_ns = self.ended_ns.unwrap_or(self.reached[0]);
         self.advance(u64::MAX)?;
         self.watch.end_all(ended_ns);
@@ -235,9 +235,9 @@ impl Cockpit {
                 .define(Definition::Warning(Warning { text, incomplete }))?;
         }
         let (bytes, windows) = self.logbook.finish()?;
-        Ok(Landing {
+        Ok(WriteSummary {
             bytes,
-            windows: Some(windows),
+            snapshots: Some(windows),
             warnings: warnings.into_iter().map(|it| it.1).collect(),
         })
     }

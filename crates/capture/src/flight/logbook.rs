@@ -10,7 +10,7 @@ use taillight_recording::{
     Chunk, Definition, EventSource, FunctionId, Snapshot, SnapshotReason, TimeRange, Writer,
 };
 
-use crate::output::Output;
+use taillight_builder::output::Output;
 
 const MOST_WINDOWS: usize = 1000;
 /// The file may also reach four times the memory's size.

@@ -10,11 +10,12 @@ use std::io;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
-use taillight_recording::{Chunk, Definition, Packer, Snapshot};
+use taillight_builder::sink::{Sink, WriteSummary};
+use taillight_recording::{Chunk, Definition, Snapshot};
 
 use self::cockpit::Cockpit;
 pub use self::logbook::Logbook;
-use crate::roster::Side;
+use taillight_builder::tasks::Producer;
 
 const QUEUE: usize = 4096;
 
@@ -22,25 +23,16 @@ pub enum Message {
     Definition(Definition),
     Chunk(Chunk),
     /// That side has sent all its events up to this time.
-    Reached(Side, u64),
+    Reached(Producer, u64),
     Save(Snapshot),
 }
 
-/// How a recording ended.
-#[derive(Default)]
-pub struct Landing {
-    pub bytes: u64,
-    pub windows: Option<usize>,
-    pub warnings: Vec<String>,
-}
-
 pub struct Flight {
-    pub packer: Packer,
     messages: SyncSender<Message>,
-    thread: Option<JoinHandle<io::Result<Landing>>>,
+    thread: Option<JoinHandle<io::Result<WriteSummary>>>,
 }
 
-fn join(thread: Option<JoinHandle<io::Result<Landing>>>) -> io::Result<Landing> {
+fn join(thread: Option<JoinHandle<io::Result<WriteSummary>>>) -> io::Result<WriteSummary> {
     thread
         .ok_or(io::ErrorKind::NotConnected)?
         .join()
@@ -60,7 +52,6 @@ impl Flight {
             .name("flight".into())
             .spawn(fly)?;
         Ok(Self {
-            packer: Packer::new()?,
             messages,
             thread: Some(thread),
         })
@@ -71,8 +62,26 @@ impl Flight {
             .send(message)
             .or_else(|_| join(self.thread.take()).map(drop))
     }
+}
 
-    pub fn finish(self) -> io::Result<Landing> {
+impl Sink for Flight {
+    fn define(&mut self, definition: Definition) -> io::Result<()> {
+        self.send(Message::Definition(definition))
+    }
+
+    fn append(&mut self, chunk: Chunk) -> io::Result<()> {
+        self.send(Message::Chunk(chunk))
+    }
+
+    fn reached(&mut self, producer: Producer, time_ns: u64) -> io::Result<()> {
+        self.send(Message::Reached(producer, time_ns))
+    }
+
+    fn save(&mut self, snapshot: Snapshot) -> io::Result<()> {
+        self.send(Message::Save(snapshot))
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<WriteSummary> {
         drop(self.messages);
         join(self.thread)
     }

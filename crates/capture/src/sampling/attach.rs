@@ -7,7 +7,8 @@ use taillight_perf::Start;
 use taillight_recording::State;
 
 use super::sampler::Sampler;
-use crate::{Error, clock, procfs, sys};
+use crate::{Error, sys};
+use taillight_builder::{clock, procfs};
 
 /// A thread that starts meanwhile may inherit only some events, so the list is read again.
 const ROUNDS: usize = 4;

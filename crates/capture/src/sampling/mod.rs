@@ -6,8 +6,6 @@ mod plan;
 mod probed;
 mod sampler;
 mod service;
-mod space;
-mod stacks;
 mod tasks;
 mod timer;
 mod uprobes;
@@ -15,5 +13,3 @@ mod wakes;
 
 pub use plan::{Plan, probe, remedy_for_denial};
 pub use service::Sampling;
-pub use space::{Space, files_of};
-pub use stacks::{Scene, Stacks};

@@ -7,8 +7,8 @@ use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings};
 
 use super::uprobes::{self, Edge};
 use super::wakes;
-use crate::modules::ModuleFiles;
 use crate::{Error, Options, sys};
+use taillight_builder::modules::ModuleFiles;
 
 /// Stack is copied at about this rate, within these bounds for one sample.
 const STACK_BYTES_PER_SECOND: u64 = 64 << 20;

@@ -14,13 +14,13 @@ use taillight_symbols::unwind::StopReason;
 
 use super::channels::Channels;
 use super::plan::{Plan, Purpose, Source};
-use super::space::Space;
-use super::stacks::{Scene, Stacks};
 use super::tasks::Tasks;
 use super::timer::TimerBuffer;
 use super::uprobes::Edge;
-use crate::archive::Archive;
-use crate::{clock, procfs};
+use taillight_builder::address_space::AddressSpace;
+use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::stacks::{StackInterner, UnwindContext};
+use taillight_builder::{clock, procfs};
 
 /// A small ring with less room than this may have dropped a record.
 const TIGHT_BYTES: usize = 256;
@@ -42,12 +42,12 @@ pub struct Counts {
 
 pub struct Sampler {
     pub plan: Arc<Plan>,
-    pub archive: Arc<Archive>,
+    pub builder: Arc<RecordingBuilder>,
     pub channels: Channels,
     pub rings: Vec<Ring>,
     pub timers: Vec<TimerBuffer>,
     pub tasks: Tasks,
-    pub stacks: Stacks,
+    pub stacks: StackInterner,
     pub counts: Counts,
     /// CPUs whose samples were being dropped at the time of the record at hand.
     pub blind: Vec<u32>,
@@ -244,7 +244,7 @@ impl Sampler {
         match &source.purpose {
             Purpose::FaultEnd => self.tasks.push(tid, Event::FaultEnd, time),
             Purpose::Probe(name, edge) => {
-                let label = || self.archive.label(NameKind::Uprobed, name.clone());
+                let label = || self.builder.label(NameKind::Uprobed, name.clone());
                 if let Some(function) = *self
                     .probed
                     .entry(source.definition.id)
@@ -270,7 +270,7 @@ impl Sampler {
     }
 
     pub fn reread_code(&mut self, pid: u32) {
-        let space = Space::of_running(pid, &self.tasks.files);
+        let space = AddressSpace::of_running(pid, &self.tasks.files);
         if let Some(image) = self
             .tasks
             .images
@@ -293,7 +293,7 @@ impl Sampler {
         let is_profile = self.plan.sources[sampler.0 as usize].definition.role == Role::Profile;
         let (stack, end) = self.stacks.intern(
             sample,
-            Scene {
+            UnwindContext {
                 pid,
                 space: &image.space,
                 thorough: is_profile,
@@ -339,7 +339,7 @@ impl Sampler {
             let share = self.channels.time_running(index) as f64 / whole as f64;
             if share < 0.99 {
                 let mut definition = source.definition.clone();
-                self.archive.warn(
+                self.builder.warn(
                     false,
                     format!(
                         "{} shared a counter, and had it {:.0}% of the time. Its counts are scaled up to match",
@@ -349,7 +349,7 @@ impl Sampler {
                 );
                 definition.running = Some(share);
                 definition.missing = (share == 0.0).then(|| "it never got a counter".into());
-                self.archive.define(Definition::Sampler(definition));
+                self.builder.define(Definition::Sampler(definition));
             }
         }
     }
@@ -370,10 +370,10 @@ impl Sampler {
             } else {
                 "some".into()
             };
-            self.archive.warn(true, format!("{missed} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
+            self.builder.warn(true, format!("{missed} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
         }
         if throttled {
-            self.archive.warn(
+            self.builder.warn(
                 true,
                 "the kernel held samples back, because they came too fast. Lower -F, or raise -c"
                     .into(),
@@ -392,7 +392,7 @@ impl Sampler {
                     "some code has neither unwind information nor frame pointers. Compile it with -fasynchronous-unwind-tables"
                 }
             };
-            self.archive.warn(
+            self.builder.warn(
                 false,
                 format!(
                     "only {:.0}% of stacks are complete, because {remedy}",

@@ -12,12 +12,13 @@ use taillight_recording::Definition;
 use super::channels;
 use super::plan::Plan;
 use super::sampler::Sampler;
-use super::stacks::Stacks;
 use super::tasks::Tasks;
-use crate::archive::lock;
-use crate::recorder::Commons;
+use crate::Error;
+use crate::recorder::Shared;
 use crate::sys::Segment;
-use crate::{Error, clock};
+use taillight_builder::builder::lock;
+use taillight_builder::clock;
+use taillight_builder::stacks::StackInterner;
 
 /// A filling ring wakes the thread sooner. A short-lived process's files must be opened before it goes.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -33,18 +34,14 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn new(
-        mut plan: Plan,
-        commons: &Commons,
-        expects_runtime: bool,
-    ) -> Result<Arc<Self>, Error> {
-        let Commons {
-            archive,
-            roster,
+    pub fn new(mut plan: Plan, shared: &Shared, expects_runtime: bool) -> Result<Arc<Self>, Error> {
+        let Shared {
+            builder,
+            registry,
             files,
-            namer,
+            symbolizer,
             run,
-        } = commons;
+        } = shared;
         let rings = if plan.has_perf {
             channels::rings(&plan)
         } else {
@@ -55,26 +52,26 @@ impl Sampling {
         ))?;
         plan.sources
             .iter()
-            .for_each(|source| archive.define(Definition::Sampler(source.definition.clone())));
+            .for_each(|source| builder.define(Definition::Sampler(source.definition.clone())));
         plan.warnings
             .iter()
-            .for_each(|(incomplete, text)| archive.warn(*incomplete, text.clone()));
+            .for_each(|(incomplete, text)| builder.warn(*incomplete, text.clone()));
         let tracefs = Mutex::new(plan.tracefs.take());
         let plan = Arc::new(plan);
         let sampler = Sampler {
             plan: plan.clone(),
-            archive: archive.clone(),
+            builder: builder.clone(),
             channels: Default::default(),
             rings,
             timers: Vec::new(),
             tasks: Tasks::new(
-                archive.clone(),
-                roster.clone(),
+                builder.clone(),
+                registry.clone(),
                 files.clone(),
                 run.recorded_range(),
                 expects_runtime,
             ),
-            stacks: Stacks::new(archive.clone(), namer.clone()),
+            stacks: StackInterner::new(builder.clone(), symbolizer.clone()),
             counts: Default::default(),
             blind: Vec::new(),
             wakers: Default::default(),
@@ -151,7 +148,7 @@ impl Sampling {
                 sampler.channels.enable_samples(is_on);
             }
             let until = sampler.drain();
-            if flushed.elapsed() >= sampler.archive.patience() {
+            if flushed.elapsed() >= sampler.builder.patience() {
                 flushed = Instant::now();
                 sampler.tasks.flush(until);
             }

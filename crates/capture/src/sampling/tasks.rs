@@ -9,16 +9,17 @@ use taillight_recording::{
 };
 
 use super::probed::Probed;
-use super::space::Space;
 use super::uprobes::Edge;
-use crate::archive::Archive;
-use crate::modules::ModuleFiles;
-use crate::roster::{Member, Roster, Side};
-use crate::{launch, procfs};
+use crate::launch;
+use taillight_builder::address_space::AddressSpace;
+use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::modules::ModuleFiles;
+use taillight_builder::procfs;
+use taillight_builder::tasks::{ProcessEntry, Producer, TaskRegistry};
 
 pub struct Image {
-    member: Arc<Member>,
-    pub space: Space,
+    member: Arc<ProcessEntry>,
+    pub space: AddressSpace,
     threads: usize,
     /// Whether it was seen to start by `exec`, when the runtime should have been loaded.
     is_fresh: bool,
@@ -43,8 +44,8 @@ impl Task {
 }
 
 pub struct Tasks {
-    archive: Arc<Archive>,
-    roster: Arc<Roster>,
+    builder: Arc<RecordingBuilder>,
+    registry: Arc<TaskRegistry>,
     pub files: Arc<ModuleFiles>,
     pub images: FxHashMap<u32, Image>,
     pub threads: FxHashMap<u32, Task>,
@@ -56,16 +57,16 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn new(
-        archive: Arc<Archive>,
-        roster: Arc<Roster>,
+        builder: Arc<RecordingBuilder>,
+        registry: Arc<TaskRegistry>,
         files: Arc<ModuleFiles>,
         window: TimeRange,
         expects_runtime: bool,
     ) -> Self {
         let (images, threads) = Default::default();
         Self {
-            archive,
-            roster,
+            builder,
+            registry,
             files,
             images,
             threads,
@@ -101,12 +102,12 @@ impl Tasks {
         &mut self,
         pid: u32,
         command: Vec<String>,
-        space: Space,
+        space: AddressSpace,
         is_fresh: bool,
         time: u64,
     ) {
         self.end_process(pid, time);
-        let member = self.roster.process(Side::Sampler, pid, command, time);
+        let member = self.registry.process(Producer::Sampler, pid, command, time);
         self.images.insert(
             pid,
             Image {
@@ -123,7 +124,7 @@ impl Tasks {
         self.add_image(
             pid,
             procfs::command(pid),
-            Space::of_running(pid, &self.files),
+            AddressSpace::of_running(pid, &self.files),
             false,
             time,
         );
@@ -136,7 +137,7 @@ impl Tasks {
         }
         let image = self.images.get_mut(&pid).expect("it was just added");
         image.threads += 1;
-        let id = image.member.thread(Side::Sampler, tid, time);
+        let id = image.member.thread(Producer::Sampler, tid, time);
         self.threads.insert(
             tid,
             Task {
@@ -188,7 +189,7 @@ impl Tasks {
         } else {
             vec![String::from_utf8_lossy(name).into()]
         };
-        self.add_image(pid, command, Space::default(), true, time);
+        self.add_image(pid, command, AddressSpace::default(), true, time);
         self.add_thread(pid, pid, name, family, time);
     }
 
@@ -197,15 +198,15 @@ impl Tasks {
             task.name = name.into();
             self.images[&task.pid]
                 .member
-                .rename(Side::Sampler, tid, name);
+                .rename(Producer::Sampler, tid, name);
         }
     }
 
     fn record(&mut self, tid: u32, add: impl FnOnce(&mut Task)) {
         if let Some(task) = self.threads.get_mut(&tid).filter(|_| self.is_recording) {
             add(task);
-            if self.archive.is_due(&task.track) {
-                self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
+            if self.builder.is_due(&task.track) {
+                self.builder.write(&mut task.track, &Clock::NANOSECONDS, []);
             }
         }
     }
@@ -257,7 +258,7 @@ impl Tasks {
         let Some(mut task) = self.threads.remove(&tid) else {
             return;
         };
-        self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
+        self.builder.write(&mut task.track, &Clock::NANOSECONDS, []);
         let image = self
             .images
             .get_mut(&task.pid)
@@ -291,7 +292,7 @@ impl Tasks {
         if let Some(why) =
             image.and_then(|image| launch::why_untraced(image.space.files().collect()))
         {
-            self.archive.warn(true, why);
+            self.builder.warn(true, why);
         }
     }
 
@@ -300,16 +301,16 @@ impl Tasks {
         for task in self.threads.values_mut() {
             // The flight recorder saves only the chunks that reach into a window, so they must cover a quiet run too.
             let repeats = self.is_recording
-                && self.archive.is_flight
+                && self.builder.is_flight
                 && matches!(task.state, State::Running(_));
             let mark = |task: &mut Task| {
                 repeats.then(|| task.track.push(Ticks(time), Event::State(task.state)))
             };
             mark(task);
-            self.archive.write(&mut task.track, &Clock::NANOSECONDS, []);
+            self.builder.write(&mut task.track, &Clock::NANOSECONDS, []);
             mark(task);
         }
-        self.archive.reached(Side::Sampler, time);
+        self.builder.reached(Producer::Sampler, time);
     }
 
     /// Leaves the threads that run on.

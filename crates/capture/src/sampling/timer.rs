@@ -6,8 +6,8 @@ use taillight_perf::record::Sample;
 use taillight_runtime::abi::{SampleSlot, Samples, slot};
 
 use super::sampler::Sampler;
-use crate::clock;
 use crate::sys::Segment;
+use taillight_builder::clock;
 
 pub struct TimerBuffer {
     segment: Segment,

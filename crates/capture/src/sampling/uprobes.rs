@@ -8,9 +8,10 @@ use taillight_analysis::{Patterns, near};
 use taillight_perf::{Event, Tracefs};
 use taillight_symbols::{Binary, FileAddress};
 
-use super::space::files_of;
-use crate::modules::{ModuleFile, ModuleFiles};
-use crate::{Error, Options, arch, sys};
+use crate::{Error, Options, sys};
+use taillight_builder::address_space::files_of;
+use taillight_builder::arch;
+use taillight_builder::modules::{ModuleFile, ModuleFiles};
 
 const MOST_POINTS: usize = 128;
 /// With one of these, the program may walk its own stack, and must find its return addresses there.

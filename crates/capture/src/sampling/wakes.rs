@@ -7,7 +7,7 @@ use taillight_perf::{Event as PerfEvent, Tracefs};
 use taillight_recording::{Event, NameKind, State};
 
 use super::sampler::Sampler;
-use crate::procfs;
+use taillight_builder::procfs;
 
 const TRACEPOINT: &str = "sched/sched_waking";
 /// The tracepoint numbers threads as the first pid namespace does, which has this inode.
@@ -56,7 +56,7 @@ impl Sampler {
             .to_string()
         };
         let label = || {
-            self.archive.label(
+            self.builder.label(
                 NameKind::Waker,
                 if tid == 0 {
                     "a timer or another interrupt".into()

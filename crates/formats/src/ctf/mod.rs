@@ -13,7 +13,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
-use taillight_capture::Transcript;
+use taillight_builder::ImportWriter;
 use taillight_recording::{EventSource, HookCost};
 
 use self::metadata::{Class, Meaning, Metadata};
@@ -107,14 +107,14 @@ fn preview(traces: &[(PathBuf, Metadata)]) -> (FxHashMap<u32, Process>, Vec<u64>
 }
 
 /// The shortest gaps hold little but the tracer.
-fn estimate(gaps: &[u64], transcript: &Transcript) -> HookCost {
+fn estimate(gaps: &[u64], writer: &ImportWriter) -> HookCost {
     let Some(&ns) = gaps
         .get(gaps.len() / 10)
         .filter(|&&ns| gaps.len() >= FEWEST_GAPS && ns < DEAREST_NS)
     else {
         return HookCost::default();
     };
-    transcript.warn(false, format!("LTTng took about {ns} ns an event, going by the trace's shortest gaps. It is subtracted, and functions whose time is mostly that are marked ~"));
+    writer.warn(false, format!("LTTng took about {ns} ns an event, going by the trace's shortest gaps. It is subtracted, and functions whose time is mostly that are marked ~"));
     HookCost {
         call_ps: 2000 * ns as u32,
         inside_ps: 1000 * ns as u32,
@@ -136,36 +136,36 @@ pub fn import(folder: &Path, folders: Vec<PathBuf>) -> Result<EventSource, Error
     let Some((_, first)) = traces.first() else {
         return refuse("the folder holds no recording, and no LTTng trace");
     };
-    let mut transcript = Transcript::new("LTTng", folders)?;
-    transcript.run.host = first
+    let mut writer = ImportWriter::new("LTTng", folders)?;
+    writer.run.host = first
         .env
         .values
         .get("hostname")
         .cloned()
         .unwrap_or_default();
-    transcript.run.command = Vec::from_iter(first.env.values.get("trace_name").cloned());
+    writer.run.command = Vec::from_iter(first.env.values.get("trace_name").cloned());
     kernel.iter().for_each(|_| {
-        transcript.warn(
+        writer.warn(
             false,
             "the kernel's trace was left out, since only LTTng-UST's are supported".into(),
         )
     });
     for error in traces.iter().filter_map(|trace| trace.1.error.as_ref()) {
-        transcript.warn(true, format!("{} ({error})", cut_short("the metadata")));
+        writer.warn(true, format!("{} ({error})", cut_short("the metadata")));
     }
     let (processes, gaps) = preview(&traces);
-    let mut threads = Threads::new(estimate(&gaps, &transcript), transcript, processes);
+    let mut threads = Threads::new(estimate(&gaps, &writer), writer, processes);
     let streams = merge(&traces, |streams, index, class| {
         threads.take(streams, index, class);
         ControlFlow::Continue(())
     });
-    let transcript = threads.finish(
+    let writer = threads.finish(
         streams
             .iter()
             .fold(0, |sum, stream| stream.lost.saturating_add(sum)),
     );
     for stream in streams.iter().filter(|stream| stream.is_damaged) {
-        transcript.warn(true, cut_short(&stream.path.display().to_string()));
+        writer.warn(true, cut_short(&stream.path.display().to_string()));
     }
-    Ok(transcript.finish()?)
+    Ok(writer.finish()?)
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use taillight_capture::Transcript;
+use taillight_builder::ImportWriter;
 use taillight_recording::FunctionId;
 
 use super::layout::Decoding;
@@ -69,15 +69,15 @@ impl Process {
     }
 
     #[inline(always)]
-    pub fn function(&mut self, address: u64, transcript: &Transcript) -> FunctionId {
+    pub fn function(&mut self, address: u64, writer: &ImportWriter) -> FunctionId {
         self.functions
             .get(&address)
             .copied()
-            .unwrap_or_else(|| self.learn(address, transcript))
+            .unwrap_or_else(|| self.learn(address, writer))
     }
 
     #[cold]
-    fn learn(&mut self, address: u64, transcript: &Transcript) -> FunctionId {
+    fn learn(&mut self, address: u64, writer: &ImportWriter) -> FunctionId {
         let module = self
             .modules
             .range(..=address)
@@ -85,10 +85,10 @@ impl Process {
             .filter(|(start, it)| address - **start < it.bytes)
             .map(|it| it.1);
         if module.is_none() {
-            transcript.warn(false, "some functions have no names, because no state dump covers them. Enable 'lttng_ust_statedump:*' and 'lttng_ust_lib:*'".into());
+            writer.warn(false, "some functions have no names, because no state dump covers them. Enable 'lttng_ust_statedump:*' and 'lttng_ust_lib:*'".into());
         }
         let file = module.map(|it| (it.path.as_path(), it.build_id.as_slice()));
-        let function = transcript
+        let function = writer
             .function(file, address.wrapping_sub(module.map_or(0, |it| it.bias)))
             .unwrap_or_default();
         *self.functions.entry(address).or_insert(function)

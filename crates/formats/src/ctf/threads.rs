@@ -1,7 +1,7 @@
 //! Sorts a trace's events by thread, and pairs entries with exits.
 
 use rustc_hash::FxHashMap;
-use taillight_capture::Transcript;
+use taillight_builder::ImportWriter;
 use taillight_recording::{
     Ending, Event, FunctionId, HookCost, MAX_DEPTH, NameKind, Role, Sampler, SamplerId, Ticks,
     Track,
@@ -45,7 +45,7 @@ struct Thread {
 }
 
 pub struct Threads {
-    transcript: Transcript,
+    writer: ImportWriter,
     cost: HookCost,
     processes: Vec<(u32, Process)>,
     threads: Vec<Thread>,
@@ -68,10 +68,10 @@ impl Thread {
 }
 
 impl Threads {
-    pub fn new(cost: HookCost, transcript: Transcript, processes: FxHashMap<u32, Process>) -> Self {
+    pub fn new(cost: HookCost, writer: ImportWriter, processes: FxHashMap<u32, Process>) -> Self {
         let (threads, by_id, counters, texts) = Default::default();
         Self {
-            transcript,
+            writer,
             cost,
             processes: processes.into_iter().collect(),
             threads,
@@ -84,7 +84,7 @@ impl Threads {
     #[cold]
     fn add(&mut self, who: (u32, u32), stream: &Stream, index: usize) -> usize {
         if stream.channel.who[1].is_none() {
-            self.transcript.warn(true, "the trace does not say which thread made each call, so each CPU stands for one. Use `lttng add-context -u -t vpid -t vtid -t procname`".into());
+            self.writer.warn(true, "the trace does not say which thread made each call, so each CPU stands for one. Use `lttng add-context -u -t vpid -t vtid -t procname`".into());
         }
         let process = self
             .processes
@@ -94,9 +94,9 @@ impl Threads {
                 self.processes.push((who.0, Process::default()));
                 self.processes.len() - 1
             });
-        let mut track = self.transcript.calls_of(who.0, who.1, stream.time);
+        let mut track = self.writer.calls_of(who.0, who.1, stream.time);
         track.push(Ticks(stream.time), Event::Cost(self.cost));
-        self.transcript.cover(stream.time);
+        self.writer.cover(stream.time);
         let (name, open, has_calls, counted) = Default::default();
         self.threads.push(Thread {
             who,
@@ -134,18 +134,17 @@ impl Threads {
             stream.channel.who[2].filter(|&slot| stream.at.bytes(slot) != thread.name)
         {
             thread.name = stream.at.bytes(slot).into();
-            self.transcript
-                .rename(who.0, who.1, stream.at.text(slot), time);
+            self.writer.rename(who.0, who.1, stream.at.text(slot), time);
         }
         match class.meaning {
             Meaning::Enter(slot) => {
                 if !std::mem::replace(&mut thread.has_calls, true) {
-                    self.transcript.note_calls(who.0);
+                    self.writer.note_calls(who.0);
                 }
                 if thread.open.len() == MAX_DEPTH - 1 {
                     thread.close_to(0, time, Ending::Unseen);
                 }
-                let function = process.function(stream.at.values[slot], &self.transcript);
+                let function = process.function(stream.at.values[slot], &self.writer);
                 thread.open.push(function);
                 thread
                     .track
@@ -154,7 +153,7 @@ impl Threads {
             }
             Meaning::Exit(slot) => {
                 let function =
-                    slot.map(|slot| process.function(stream.at.values[slot], &self.transcript));
+                    slot.map(|slot| process.function(stream.at.values[slot], &self.writer));
                 match thread
                     .open
                     .iter()
@@ -167,10 +166,7 @@ impl Threads {
                         self.threads[number].track.push(Ticks(time), Event::Exit);
                     }
                     None => {
-                        let unknown = || {
-                            self.transcript
-                                .label(NameKind::Function, "[unknown]".into())
-                        };
+                        let unknown = || self.writer.label(NameKind::Function, "[unknown]".into());
                         thread.track.push(
                             Ticks(time),
                             Event::Stray(function.or_else(unknown).unwrap_or_default()),
@@ -185,7 +181,7 @@ impl Threads {
         }
         let thread = &mut self.threads[number];
         if thread.track.is_full() {
-            self.transcript
+            self.writer
                 .write(&mut thread.track, thread.open.iter().copied());
         }
     }
@@ -207,14 +203,14 @@ impl Threads {
                         SamplerId(self.counters.len() as u32),
                         name.ends_with("-clock"),
                     );
-                    self.transcript.define_sampler(Sampler {
+                    self.writer.define_sampler(Sampler {
                         id,
                         event: name.into(),
                         role: Role::Counter,
                         is_clock,
                         ..Sampler::default()
                     });
-                    self.transcript.run.settings.keep = vec!["*".into()];
+                    self.writer.run.settings.keep = vec!["*".into()];
                     self.counters.push(name.into());
                     self.counters.len() - 1
                 }) as u32,
@@ -226,10 +222,8 @@ impl Threads {
         let last = thread.counted.entry(sampler).or_insert((value, time));
         if time >= last.1 + COUNTER_NS {
             let weight = value.saturating_sub(std::mem::replace(last, (value, time)).0);
-            let stack = self
-                .transcript
-                .stack_of_functions(thread.open.last().copied());
-            self.transcript.push(
+            let stack = self.writer.stack_of_functions(thread.open.last().copied());
+            self.writer.push(
                 thread.who.0,
                 thread.who.1,
                 time,
@@ -244,7 +238,7 @@ impl Threads {
 
     fn tracepoint(&mut self, number: usize, stream: &Stream, class: &Class) {
         let name = self
-            .transcript
+            .writer
             .label(NameKind::Tracepoint, class.name.clone())
             .unwrap_or_default();
         let text: String = stream
@@ -257,17 +251,16 @@ impl Threads {
             Some(&fields) => fields,
             None if text.is_empty() => name,
             None if self.texts.len() == MOST_TEXTS => {
-                self.transcript.warn(
+                self.writer.warn(
                     false,
                     format!("tracepoints have their fields only up to {MOST_TEXTS} distinct texts"),
                 );
                 name
             }
-            None => *self.texts.entry(text.clone()).or_insert(
-                self.transcript
-                    .label(NameKind::Fields, text)
-                    .unwrap_or(name),
-            ),
+            None => *self
+                .texts
+                .entry(text.clone())
+                .or_insert(self.writer.label(NameKind::Fields, text).unwrap_or(name)),
         };
         self.threads[number]
             .track
@@ -275,7 +268,7 @@ impl Threads {
     }
 
     /// `lost` events were discarded after all that any thread saw.
-    pub fn finish(mut self, mut lost: u64) -> Transcript {
+    pub fn finish(mut self, mut lost: u64) -> ImportWriter {
         self.threads
             .sort_by_key(|thread| std::cmp::Reverse(thread.last.1));
         for mut thread in self.threads {
@@ -283,9 +276,9 @@ impl Threads {
                 thread.lose(std::mem::take(&mut lost), thread.last.1);
             }
             thread.close_to(0, thread.last.1, Ending::Unfinished);
-            self.transcript.cover(thread.last.1);
-            self.transcript.write(&mut thread.track, []);
+            self.writer.cover(thread.last.1);
+            self.writer.write(&mut thread.track, []);
         }
-        self.transcript
+        self.writer
     }
 }

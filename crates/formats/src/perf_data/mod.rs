@@ -7,7 +7,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
-use taillight_capture::Transcript;
+use taillight_builder::ImportWriter;
 use taillight_perf::record::{Cursor, Origin, Record, Sample, side_band};
 use taillight_recording::{Event, EventSource, SamplerId, State};
 
@@ -35,7 +35,7 @@ struct Waiting {
 }
 
 struct Importer {
-    transcript: Transcript,
+    writer: ImportWriter,
     attrs: Vec<(Attr, bool)>,
     by_id: FxHashMap<u64, usize>,
     build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
@@ -83,7 +83,7 @@ impl Importer {
                 );
                 self.attrs.push((Attr::new(attr), false));
                 if Attr::new(attr).reads_group() {
-                    self.transcript.warn(
+                    self.writer.warn(
                         true,
                         "of a group that is sampled together, only the leader was read".into(),
                     );
@@ -100,7 +100,7 @@ impl Importer {
             }
             ..container::ATTR => self
                 .queue(kind, flags, body)
-                .unwrap_or_else(|| self.transcript.warn(true, cut_short("a record"))),
+                .unwrap_or_else(|| self.writer.warn(true, cut_short("a record"))),
             _ => {}
         }
         Ok(())
@@ -116,11 +116,11 @@ impl Importer {
                     );
                 }
             }
-            3 => self.transcript.run.host = string(&mut cursor)?,
-            4 => self.transcript.run.kernel = string(&mut cursor)?,
+            3 => self.writer.run.host = string(&mut cursor)?,
+            4 => self.writer.run.kernel = string(&mut cursor)?,
             6 => self.is_foreign = string(&mut cursor)? != std::env::consts::ARCH,
             11 => {
-                self.transcript.run.command = (0..cursor.read_u32()?)
+                self.writer.run.command = (0..cursor.read_u32()?)
                     .map_while(|_| string(&mut cursor))
                     .collect()
             }
@@ -185,7 +185,7 @@ impl Importer {
             if record.kind != SAMPLE {
                 self.side_band(&record);
             } else if self.sample(&record).is_none() {
-                self.transcript.warn(true, cut_short("a record"));
+                self.writer.warn(true, cut_short("a record"));
             }
         }
         self.waiting = waiting;
@@ -196,7 +196,7 @@ impl Importer {
             (record.origin, SamplerId(record.attr as u32));
         let (attr, is_defined) = &mut self.attrs[record.attr];
         if !std::mem::replace(is_defined, true) {
-            self.transcript.define_sampler(attr.sampler(sampler));
+            self.writer.define_sampler(attr.sampler(sampler));
         }
         let (mut cursor, mut sample) = (
             Cursor(&record.body),
@@ -208,7 +208,7 @@ impl Importer {
         attr.head(&mut cursor, &mut sample)
             .and(attr.rest(&mut cursor, &mut sample))?;
         if self.is_foreign && sample.registers.take().is_some() {
-            self.transcript.warn(
+            self.writer.warn(
                 true,
                 "DWARF stacks of another architecture cannot be unwound here".into(),
             );
@@ -230,7 +230,7 @@ impl Importer {
                     .then_some(sample.address.to_le_bytes()),
             );
         }
-        let stack = self.transcript.stack_of(
+        let stack = self.writer.stack_of(
             pid,
             &Sample {
                 kernel_frames: &kernel,
@@ -238,7 +238,7 @@ impl Importer {
             },
             time,
         );
-        self.transcript.push(
+        self.writer.push(
             pid,
             tid,
             time,
@@ -254,7 +254,7 @@ impl Importer {
     fn side_band(&mut self, record: &Waiting) -> Option<()> {
         let mut origin = record.origin;
         let parsed = side_band(record.kind, record.flags, Cursor(&record.body), &mut origin)?;
-        let (Origin { pid, tid, time, .. }, transcript) = (origin, &mut self.transcript);
+        let (Origin { pid, tid, time, .. }, writer) = (origin, &mut self.writer);
         match parsed {
             Record::Mmap { path, offset, .. } if path.starts_with(KERNEL_PREFIX) => {
                 let notes = std::fs::read("/sys/kernel/notes").unwrap_or_default();
@@ -266,13 +266,13 @@ impl Importer {
                     .filter(|id| !id.is_empty())
                 {
                     Some(id) => notes.windows(id.len()).any(|bytes| bytes == id),
-                    None => release.trim() == transcript.run.kernel,
+                    None => release.trim() == writer.run.kernel,
                 };
                 let here =
                     kernel_address(&path[KERNEL_PREFIX.len()..]).filter(|_| is_same && offset > 0);
                 self.kernel_shift = here.map(|address| address.wrapping_sub(offset));
                 if !is_same {
-                    transcript.warn(
+                    writer.warn(
                         false,
                         "kernel functions have no names, because this machine is not known to run that kernel".into(),
                     );
@@ -285,7 +285,7 @@ impl Importer {
                 path,
             } if pid != u32::MAX && record.flags & DATA_MAPPING == 0 => {
                 let build_id = self.build_ids.get(path).map_or(build_id, Vec::as_slice);
-                transcript.map(pid, addresses, offset, path, build_id);
+                writer.map(pid, addresses, offset, path, build_id);
             }
             Record::Comm {
                 pid,
@@ -294,9 +294,9 @@ impl Importer {
                 by_exec,
             } => {
                 if by_exec {
-                    transcript.end_process(pid);
+                    writer.end_process(pid);
                 }
-                transcript.rename(pid, tid, name, time);
+                writer.rename(pid, tid, name, time);
             }
             Record::Fork { pid, tid } => {
                 let mut cursor = Cursor(&record.body);
@@ -306,15 +306,15 @@ impl Importer {
                 );
                 // perf describes what already ran as forks, which are not to copy any mappings.
                 if record.flags & DATA_MAPPING == 0 {
-                    transcript.fork(parent, (pid, tid), time);
+                    writer.fork(parent, (pid, tid), time);
                 }
             }
-            Record::Exit => transcript.rest_thread(pid, tid),
+            Record::Exit => writer.rest_thread(pid, tid),
             Record::SwitchedIn => {
-                transcript.push(pid, tid, time, Event::State(State::Running(record.cpu?)))
+                writer.push(pid, tid, time, Event::State(State::Running(record.cpu?)))
             }
             Record::SwitchedOut { preempted } if record.cpu.is_some() => {
-                transcript.push(
+                writer.push(
                     pid,
                     tid,
                     time,
@@ -327,7 +327,7 @@ impl Importer {
             }
             Record::Lost { records } => {
                 self.lost = self.lost.saturating_add(records);
-                transcript.push(pid, tid, time, Event::Missed { records });
+                writer.push(pid, tid, time, Event::Missed { records });
             }
             _ => {}
         }
@@ -338,9 +338,9 @@ impl Importer {
 pub fn import(file: File, folders: Vec<PathBuf>) -> Result<EventSource, Error> {
     let (attrs, by_id, build_ids, kernel_shift, is_foreign, waiting, waiting_bytes, latest, lost) =
         Default::default();
-    let transcript = Transcript::new("perf.data", folders)?;
+    let writer = ImportWriter::new("perf.data", folders)?;
     let mut it = Importer {
-        transcript,
+        writer,
         attrs,
         by_id,
         build_ids,
@@ -352,14 +352,14 @@ pub fn import(file: File, folders: Vec<PathBuf>) -> Result<EventSource, Error> {
         lost,
     };
     if !container::read(file, &mut |kind, flags, body| it.take(kind, flags, body))? {
-        it.transcript.warn(true, cut_short("the file"));
+        it.writer.warn(true, cut_short("the file"));
     }
     it.release(u64::MAX);
     if it.lost > 0 {
-        it.transcript.warn(
+        it.writer.warn(
             true,
             format!("perf dropped {} records because a buffer was full", it.lost),
         );
     }
-    Ok(it.transcript.finish()?)
+    Ok(it.writer.finish()?)
 }

@@ -11,7 +11,7 @@ use quinn_proto::{
 };
 use quinn_udp::UdpSocketState;
 use taillight_analysis::load::{Books, Loss, Obstacle};
-use taillight_capture::clock::now_ns;
+use taillight_builder::clock::now_ns;
 
 use super::link::Link;
 use super::tls;

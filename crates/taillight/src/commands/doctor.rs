@@ -18,7 +18,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
-        let findings = taillight_capture::checkup::findings();
+        let findings = taillight_capture::doctor::findings();
         self.output
             .print(|screen| taillight_present::doctor::print(screen, &findings))?;
         Ok(ExitCode::SUCCESS)

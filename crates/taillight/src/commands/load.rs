@@ -290,7 +290,7 @@ impl Load {
         };
         let result = taillight_load::run(
             &plan,
-            saved.as_mut().map(|it| &mut it.journal),
+            saved.as_mut().map(|it| &mut it.request_log),
             &stop,
             show,
             &mut steps,

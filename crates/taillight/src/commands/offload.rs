@@ -202,7 +202,7 @@ impl Offload {
                 .row(
                     &**engine,
                     case,
-                    saved.as_mut().map(|it| (&mut it.journal, name.clone())),
+                    saved.as_mut().map(|it| (&mut it.request_log, name.clone())),
                 )
                 .context(name)?;
             rows.push(Row {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use taillight_runtime::abi::{MAILBOX_MAGIC, Mailbox};
 
 use super::session::Session;
-use crate::procfs;
 use crate::sys::{self, Segment};
+use taillight_builder::procfs;
 
 /// A process notices within this time that its last recorder was killed.
 const PATIENCE: Duration = Duration::from_millis(500);

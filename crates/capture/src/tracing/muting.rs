@@ -9,8 +9,8 @@ use taillight_runtime::abi::{Control, Patch, SITES, level, rank};
 use super::budget::Windows;
 use super::sites::Sites;
 
-use crate::clock::HookClock;
 use crate::sys;
+use taillight_builder::clock::HookClock;
 
 /// A function is brought back for good when this many windows show it to be cheap. The number
 /// doubles each time that it has to be muted again.

@@ -16,12 +16,12 @@ use super::scribe::Scribe;
 use super::sites::{Site, Sites};
 use super::stack::Stack;
 use super::tracer::Plan;
-use crate::roster::{Member, Side};
+use taillight_builder::tasks::{ProcessEntry, Producer};
 
 /// What a process's threads share.
 pub struct Context<'a> {
     pub image: &'a Image,
-    pub member: &'a Member,
+    pub member: &'a ProcessEntry,
     pub plan: &'a Plan,
     pub sites: &'a mut Sites,
     /// The latest that any thread has measured.
@@ -61,7 +61,7 @@ pub struct Thread {
 impl Thread {
     pub fn new(tid: u32, began: Ticks, context: &mut Context) -> Self {
         let id = context.member.thread(
-            Side::Tracer,
+            Producer::Tracer,
             tid,
             context.scribe.clock.map.nanoseconds(began),
         );
@@ -214,7 +214,7 @@ impl Thread {
                         if what == marker::NAME + 3 {
                             let bytes = self.name.map(u32::to_ne_bytes).concat();
                             context.member.rename(
-                                Side::Tracer,
+                                Producer::Tracer,
                                 self.tid,
                                 bytes.split(|&byte| byte == 0).next().unwrap_or_default(),
                             );
@@ -337,14 +337,14 @@ impl Thread {
     pub fn review(&mut self, context: &mut Context) -> Option<Verdict> {
         self.account_for_calls(context);
         let scribe = &mut *context.scribe;
-        if scribe.archive.is_due(&self.track) {
+        if scribe.builder.is_due(&self.track) {
             self.write(scribe);
         }
         if std::mem::take(&mut self.garbled) {
-            context.image.warn_of_scribbling(&scribe.archive);
+            context.image.warn_of_scribbling(&scribe.builder);
         }
         if std::mem::take(&mut self.stack.overflowed) {
-            scribe.archive.warn(
+            scribe.builder.warn(
                 true,
                 format!(
                     "calls nested over {} deep are counted but not timed",

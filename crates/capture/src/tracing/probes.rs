@@ -9,10 +9,15 @@ use taillight_runtime::abi::{self, Record, hook, marker};
 use super::image::Image;
 use super::ring::{Entry, erase};
 use super::sites::{Site, SiteTable};
-use crate::archive::Archive;
+use taillight_builder::builder::RecordingBuilder;
 
 /// Fills in the name of a probe's site, and its stage.
-pub fn learn(site: &mut Site, shared: &abi::Site, image: &Image, archive: &Archive) -> Option<()> {
+pub fn learn(
+    site: &mut Site,
+    shared: &abi::Site,
+    image: &Image,
+    builder: &RecordingBuilder,
+) -> Option<()> {
     let probe = image
         .control()
         .probes
@@ -23,7 +28,7 @@ pub fn learn(site: &mut Site, shared: &abi::Site, image: &Image, archive: &Archi
             .map(|byte| byte.load(Relaxed))
             .take_while(|&byte| byte != 0)
             .collect();
-        archive.label(kind, String::from_utf8_lossy(&bytes).into())
+        builder.label(kind, String::from_utf8_lossy(&bytes).into())
     };
     let kind = match site.hook {
         hook::SPAN_END => return Some(()),

@@ -2,20 +2,20 @@
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, NameKind, Run,
-    Snapshot, Track, Warning, Writer,
+    Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, NameKind, OpenCall,
+    Packer, Run, Snapshot, Track, Warning, Writer,
 };
 use taillight_symbols::{FileAddress, Stamp};
 
-use crate::flight::{Flight, Landing, Logbook, Message};
 use crate::modules::ModuleFile;
-use crate::roster::Side;
+use crate::sink::{Sink, WriteSummary};
+use crate::tasks::Producer;
 
 const MOST_WARNINGS: usize = 100;
 /// The flight recorder saves whole chunks, so its are small.
@@ -39,12 +39,12 @@ enum FunctionKey {
     Label(NameKind, String),
 }
 
-enum Store {
-    File(Writer<File>),
-    Flight(Flight),
+struct Store {
+    sink: Box<dyn Sink>,
+    packer: Packer,
 }
 
-pub struct Archive {
+pub struct RecordingBuilder {
     /// After a failure nothing more is written, so that the file ends in at most one torn chunk.
     store: Mutex<io::Result<Store>>,
     pub is_flight: bool,
@@ -53,25 +53,27 @@ pub struct Archive {
     warnings: Mutex<Vec<String>>,
 }
 
-impl Archive {
-    /// `file` is to take the name `path`.
-    pub fn new(file: File, path: &Path, run: &Run) -> io::Result<Self> {
-        let store = match run.settings.flight_bytes {
-            Some(bytes) => {
-                Store::Flight(Flight::start(Logbook::new(path.into(), file, bytes)?, run)?)
-            }
-            None => Store::File(Writer::new(file)?),
+impl RecordingBuilder {
+    /// A builder that writes every event to `file`.
+    pub fn for_file(file: File, run: &Run) -> io::Result<Self> {
+        Self::new(Box::new(Writer::new(file)?), run)
+    }
+
+    pub fn new(sink: Box<dyn Sink>, run: &Run) -> io::Result<Self> {
+        let store = Store {
+            sink,
+            packer: Packer::new()?,
         };
         let (modules, functions, warnings) = Default::default();
-        let archive = Self {
-            is_flight: matches!(store, Store::Flight(_)),
+        let builder = Self {
+            is_flight: run.settings.flight_bytes.is_some(),
             store: Mutex::new(Ok(store)),
             modules,
             functions,
             warnings,
         };
-        archive.define(Definition::Run(Box::new(run.clone())));
-        Ok(archive)
+        builder.define(Definition::Run(Box::new(run.clone())));
+        Ok(builder)
     }
 
     fn attempt(&self, write: impl FnOnce(&mut Store) -> io::Result<()>) {
@@ -97,44 +99,29 @@ impl Archive {
     }
 
     pub fn define(&self, definition: Definition) {
-        self.attempt(|store| match store {
-            Store::File(writer) => writer.define(&definition),
-            Store::Flight(flight) => flight.send(Message::Definition(definition)),
-        });
+        self.attempt(|store| store.sink.define(definition));
     }
 
     pub fn write(
         &self,
         track: &mut Track,
         clock: &Clock,
-        open: impl IntoIterator<Item = (FunctionId, u32)>,
+        open: impl IntoIterator<Item = OpenCall>,
     ) {
-        self.attempt(|store| match store {
-            Store::File(writer) => writer.write(track, clock, open),
-            Store::Flight(flight) => flight
-                .packer
-                .pack(track, clock, open)?
-                .map_or(Ok(()), |chunk| flight.send(Message::Chunk(chunk))),
+        self.attempt(|store| match store.packer.pack(track, clock, open)? {
+            Some(chunk) => store.sink.append(chunk),
+            None => Ok(()),
         });
     }
 
     /// That side has written all its events up to `time`.
-    pub fn reached(&self, side: Side, time: u64) {
-        self.attempt(|store| match store {
-            Store::File(writer) => writer.flush_definitions(),
-            Store::Flight(flight) => flight.send(Message::Reached(side, time)),
-        });
+    pub fn reached(&self, side: Producer, time: u64) {
+        self.attempt(|store| store.sink.reached(side, time));
     }
 
     /// Has a flight recording keep a window.
     pub fn save(&self, window: Snapshot) {
-        self.attempt(|store| {
-            if let Store::Flight(flight) = store {
-                flight.send(Message::Save(window))
-            } else {
-                Ok(())
-            }
-        });
+        self.attempt(|store| store.sink.save(window));
     }
 
     /// `incomplete` says that something is missing from the recording. A repeated text is dropped.
@@ -243,16 +230,9 @@ impl Archive {
         self.function_of(FunctionKey::Label(kind, name), function)
     }
 
-    pub fn finish(&self) -> io::Result<Landing> {
-        match std::mem::replace(
-            &mut *lock(&self.store),
-            Err(io::ErrorKind::NotConnected.into()),
-        )? {
-            Store::File(writer) => Ok(Landing {
-                bytes: writer.finish()?,
-                ..Landing::default()
-            }),
-            Store::Flight(flight) => flight.finish(),
-        }
+    pub fn finish(&self) -> io::Result<WriteSummary> {
+        let finished = Err(io::ErrorKind::NotConnected.into());
+        let store = std::mem::replace(&mut *lock(&self.store), finished)?;
+        store.sink.finish()
     }
 }

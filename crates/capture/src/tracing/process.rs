@@ -15,9 +15,10 @@ use super::scribe::Scribe;
 use super::sites::Sites;
 use super::thread::{Context, Thread};
 use super::tracer::Plan;
-use crate::archive::Archive;
-use crate::roster::{Member, Side};
-use crate::{clock, procfs, sys};
+use crate::sys;
+use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::tasks::{ProcessEntry, Producer};
+use taillight_builder::{clock, procfs};
 
 /// How long an interrupted hook has to fill its slot.
 const HOLE_NS: f64 = 100e6;
@@ -26,7 +27,7 @@ const HORIZON_NS: f64 = 10e9;
 
 pub struct Process {
     pub image: Arc<Image>,
-    member: Arc<Member>,
+    member: Arc<ProcessEntry>,
     lanes: Vec<Lane>,
     sites: Sites,
     muter: Muter,
@@ -39,7 +40,7 @@ pub struct Process {
 impl Process {
     pub fn new(
         image: Arc<Image>,
-        member: Arc<Member>,
+        member: Arc<ProcessEntry>,
         began_ns: u64,
         level: u32,
         plan: &Plan,
@@ -187,32 +188,32 @@ impl Process {
         for thread in self.threads().filter(|thread| thread.track.pending() > 0) {
             // Most programs name a thread after it has started.
             if let Some(status) = procfs::status(pid, thread.tid) {
-                member.rename(Side::Tracer, thread.tid, &status.name);
+                member.rename(Producer::Tracer, thread.tid, &status.name);
             }
             thread.write(scribe);
         }
         scribe.write(&mut self.muter.track, []);
-        self.explain_failures(&scribe.archive);
+        self.explain_failures(&scribe.builder);
     }
 
-    fn explain_failures(&self, archive: &Archive) {
+    fn explain_failures(&self, builder: &RecordingBuilder) {
         if !self.image.is_intact() {
-            return self.image.warn_of_scribbling(archive);
+            return self.image.warn_of_scribbling(builder);
         }
         let (control, pid) = (self.image.control(), self.image.pid);
         if let Some(why) = failure(&control.reply.no_agent) {
-            archive.warn(false, format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
+            builder.warn(false, format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
         }
         let check = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
         if let Some(why) = failure(&control.reply.unwritable) {
-            archive.warn(
+            builder.warn(
                 false,
                 format!(
                     "the code of process {pid} cannot be patched ({why}), so its functions {check}"
                 ),
             );
         } else if self.muter.checks_in_hook {
-            archive.warn(
+            builder.warn(
                 false,
                 format!(
                     "some hook calls in process {pid} cannot be patched, so those functions {check}"
@@ -220,10 +221,10 @@ impl Process {
             );
         }
         if let Some(why) = failure(&control.uncounted) {
-            archive.warn(false, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
+            builder.warn(false, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
         }
         if control.homeless.load(Relaxed) > 0 {
-            archive.warn(
+            builder.warn(
                 true,
                 format!(
                     "process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"

@@ -24,9 +24,9 @@ pub enum Code {
 
 /// Each mapping's end and code, by its start.
 #[derive(Clone, Default)]
-pub struct Space(BTreeMap<u64, (u64, Arc<Code>)>);
+pub struct AddressSpace(BTreeMap<u64, (u64, Arc<Code>)>);
 
-impl Space {
+impl AddressSpace {
     pub fn of_running(pid: u32, files: &ModuleFiles) -> Self {
         let mut space = Self::default();
         for mapping in taillight_symbols::code_of(pid) {
@@ -126,7 +126,10 @@ impl Space {
 
 /// The files whose code a running process has mapped.
 pub fn files_of(pid: u32, files: &ModuleFiles) -> Vec<Arc<ModuleFile>> {
-    Space::of_running(pid, files).files().cloned().collect()
+    AddressSpace::of_running(pid, files)
+        .files()
+        .cloned()
+        .collect()
 }
 
 fn generated(pid: u32) -> Code {

@@ -4,9 +4,9 @@ use taillight_analysis::checkup::Finding;
 use taillight_perf::{Contents, Event, Machine, Rate, Request};
 
 use super::{good, limited, unknown};
-use crate::clock::HookClock;
 use crate::sampling::{probe, remedy_for_denial};
 use crate::sys;
+use taillight_builder::clock::HookClock;
 
 /// What the perf buffers of one CPU take at the default rate.
 const WANTED_BYTES_PER_CPU: u64 = 5 << 20;

@@ -9,7 +9,7 @@
 //! The option rejected is to intercept `longjmp` and the C++ runtime. That misses static
 //! libraries, and has to find the real function in a process that may hold several.
 
-use taillight_recording::{Ending, Event, FunctionId, MAX_DEPTH};
+use taillight_recording::{Ending, Event, FunctionId, MAX_DEPTH, OpenCall};
 
 /// Pushed arguments move the stack pointer by up to this much within one function.
 const ARGUMENT_BYTES: i32 = 256;
@@ -178,10 +178,11 @@ impl Stack {
     }
 
     /// The function and stack position of each open call, outermost first.
-    pub fn open_calls(&self) -> impl Iterator<Item = (FunctionId, u32)> {
-        self.frames
-            .iter()
-            .map(|frame| (frame.entry.function, frame.entry.position()))
+    pub fn open_calls(&self) -> impl Iterator<Item = OpenCall> {
+        self.frames.iter().map(|frame| OpenCall {
+            function: frame.entry.function,
+            stack: frame.entry.position(),
+        })
     }
 
     /// Passes on the entry, after closing the calls that it shows to be over.

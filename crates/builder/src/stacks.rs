@@ -12,9 +12,9 @@ use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
 use taillight_symbols::unwind::{Registers, Rule, StackCopy, StopReason};
 
-use super::space::{Code, Space};
-use crate::archive::Archive;
-use crate::namer::{JIT, KERNEL, Namer, Question};
+use crate::address_space::{AddressSpace, Code};
+use crate::builder::RecordingBuilder;
+use crate::symbolizer::{JIT, KERNEL, SymbolRequest, Symbolizer};
 
 const DEEPEST: usize = 1024;
 /// With this many frames or stacks the tables start afresh. That costs room in the file, and no accuracy.
@@ -44,15 +44,15 @@ struct Known {
 
 /// A sample's process, and how much care its frames get.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct UnwindContext<'a> {
     pub pid: u32,
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     pub thorough: bool,
 }
 
-pub struct Stacks {
-    archive: Arc<Archive>,
-    namer: Namer,
+pub struct StackInterner {
+    builder: Arc<RecordingBuilder>,
+    symbolizer: Symbolizer,
     frames: FxHashMap<(Owner, u64), Known>,
     /// By the caller, or else by whether the stack is cut, and the frame.
     stacks: FxHashMap<(Result<StackId, bool>, FrameId), StackId>,
@@ -74,12 +74,12 @@ fn addresses(chain: &[[u8; 8]]) -> impl Iterator<Item = u64> {
         .map(|(depth, word)| u64::from_ne_bytes(*word).wrapping_sub((depth > 0).into()))
 }
 
-impl Stacks {
-    pub fn new(archive: Arc<Archive>, namer: Namer) -> Self {
+impl StackInterner {
+    pub fn new(builder: Arc<RecordingBuilder>, symbolizer: Symbolizer) -> Self {
         let (frames, stacks, chains, chain, next_ids, path) = Default::default();
         Self {
-            archive,
-            namer,
+            builder,
+            symbolizer,
             frames,
             stacks,
             chains,
@@ -105,7 +105,7 @@ impl Stacks {
     }
 
     /// The sample's stack, and why it ends where it does.
-    pub fn intern(&mut self, sample: &Sample, scene: Scene) -> (StackId, StopReason) {
+    pub fn intern(&mut self, sample: &Sample, scene: UnwindContext) -> (StackId, StopReason) {
         self.begin();
         for address in addresses(sample.kernel_frames) {
             self.push(None, address, scene);
@@ -144,7 +144,12 @@ impl Stacks {
     }
 
     /// The stack that another tool has unwound: an instruction, and then return addresses. There must be one.
-    pub fn intern_addresses(&mut self, chain: &[u64], is_cut: bool, scene: Scene) -> StackId {
+    pub fn intern_addresses(
+        &mut self,
+        chain: &[u64],
+        is_cut: bool,
+        scene: UnwindContext,
+    ) -> StackId {
         self.begin();
         let addresses = || {
             chain
@@ -173,7 +178,11 @@ impl Stacks {
     }
 
     /// Fills in `chain`, unless an address is in no file.
-    fn relocate(&mut self, addresses: impl Iterator<Item = u64>, space: &Space) -> Option<()> {
+    fn relocate(
+        &mut self,
+        addresses: impl Iterator<Item = u64>,
+        space: &AddressSpace,
+    ) -> Option<()> {
         self.chain.clear();
         let (mut mapped, mut shift) = (0..0, 0);
         for address in addresses {
@@ -182,7 +191,7 @@ impl Stacks {
                     return None;
                 };
                 let module =
-                    u16::try_from(module.get_or_init(|| self.archive.module(file)).0).ok()?;
+                    u16::try_from(module.get_or_init(|| self.builder.module(file)).0).ok()?;
                 (extent.end.wrapping_sub(*bias) < 1 << 48).then_some(())?;
                 (mapped, shift) = (extent, (u64::from(module) << 48).wrapping_sub(*bias));
             }
@@ -201,12 +210,12 @@ impl Stacks {
                 .or_insert_with(|| {
                     let id = FrameId(self.next_ids.0);
                     self.next_ids.0 += 1;
-                    self.archive.define(Definition::Frame(Frame {
+                    self.builder.define(Definition::Frame(Frame {
                         id,
                         module: None,
                         address: 0,
                     }));
-                    self.archive.define(Definition::FrameName(FrameName {
+                    self.builder.define(Definition::FrameName(FrameName {
                         frame: id,
                         functions: vec![SourceFunction {
                             function,
@@ -233,7 +242,7 @@ impl Stacks {
             caller = Ok(*self.stacks.entry((caller, frame)).or_insert_with(|| {
                 let id = StackId(self.next_ids.1);
                 self.next_ids.1 += 1;
-                self.archive.define(Definition::Stack(Stack {
+                self.builder.define(Definition::Stack(Stack {
                     id,
                     caller: caller.ok(),
                     frame,
@@ -245,7 +254,12 @@ impl Stacks {
         caller.expect("a path has a frame")
     }
 
-    fn unwind(&mut self, mut registers: Registers, sample: &Sample, scene: Scene) -> StopReason {
+    fn unwind(
+        &mut self,
+        mut registers: Registers,
+        sample: &Sample,
+        scene: UnwindContext,
+    ) -> StopReason {
         let (memory, first_frame_pointer) = (
             StackCopy {
                 start: registers[STACK],
@@ -292,7 +306,7 @@ impl Stacks {
     }
 
     /// Takes the chain for as long as unwind information says that it can be believed.
-    fn follow_frame_pointers(&mut self, chain: &[[u8; 8]], scene: Scene) -> StopReason {
+    fn follow_frame_pointers(&mut self, chain: &[[u8; 8]], scene: UnwindContext) -> StopReason {
         for address in addresses(chain).skip(1) {
             let Some(code) = scene.space.find(address) else {
                 break;
@@ -319,11 +333,16 @@ impl Stacks {
     }
 
     /// Adds the frame at `address` of `space`, or with none of the kernel, and returns its key.
-    fn push(&mut self, space: Option<&Space>, address: u64, scene: Scene) -> (Owner, u64) {
+    fn push(
+        &mut self,
+        space: Option<&AddressSpace>,
+        address: u64,
+        scene: UnwindContext,
+    ) -> (Owner, u64) {
         let code = space.and_then(|space| space.find(address));
         let key @ (owner, address) = match code {
             Some(Code::File { file, bias, module }) => (
-                Owner::File(*module.get_or_init(|| self.archive.module(file))),
+                Owner::File(*module.get_or_init(|| self.builder.module(file))),
                 FileAddress::from_run_time(address, *bias).0,
             ),
             Some(Code::Generated(_)) => (Owner::Generated(scene.pid), address),
@@ -338,7 +357,7 @@ impl Stacks {
                 let frame = match owner {
                     Owner::Kernel => Frame {
                         id,
-                        module: Some(self.archive.fileless_module(KERNEL, true)),
+                        module: Some(self.builder.fileless_module(KERNEL, true)),
                         address: 0,
                     },
                     Owner::File(module) => Frame {
@@ -348,7 +367,7 @@ impl Stacks {
                     },
                     Owner::Generated(_) => Frame {
                         id,
-                        module: Some(self.archive.fileless_module(JIT, false)),
+                        module: Some(self.builder.fileless_module(JIT, false)),
                         address,
                     },
                     Owner::Named | Owner::Nobody => Frame {
@@ -357,7 +376,7 @@ impl Stacks {
                         address,
                     },
                 };
-                self.archive.define(Definition::Frame(frame));
+                self.builder.define(Definition::Frame(frame));
                 let file = if let Some(Code::File { file, .. }) = code {
                     Some(file)
                 } else {
@@ -387,20 +406,20 @@ impl Stacks {
         if is_new || (known.in_file && thorough && !known.named_thoroughly) {
             known.named_thoroughly = thorough;
             match code {
-                Some(Code::File { file, .. }) => self.namer.ask(Question::InFile {
+                Some(Code::File { file, .. }) => self.symbolizer.ask(SymbolRequest::InFile {
                     frame,
                     file: file.clone(),
                     address: FileAddress(address),
                     thorough,
                 }),
-                Some(Code::Generated(map)) => self.namer.ask(Question::InJit {
+                Some(Code::Generated(map)) => self.symbolizer.ask(SymbolRequest::InJit {
                     frame,
                     map: map.clone(),
                     address,
                 }),
-                None if owner == Owner::Kernel => {
-                    self.namer.ask(Question::InKernel { frame, address })
-                }
+                None if owner == Owner::Kernel => self
+                    .symbolizer
+                    .ask(SymbolRequest::InKernel { frame, address }),
                 None => {}
             }
         }

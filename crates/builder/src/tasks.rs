@@ -6,51 +6,52 @@ use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{Definition, Process, ProcessId, Rank, Thread, ThreadId};
-use taillight_runtime::abi::AGENT_NAME;
 
-use crate::archive::{Archive, lock};
+use crate::builder::{RecordingBuilder, lock};
 
 /// How long an ended thread is remembered, for the side that reads later.
 const LAG_NS: u64 = 5_000_000_000;
+/// What the runtime calls its own thread.
+const AGENT_NAME: &[u8] = b"taillight-agent";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub enum Producer {
     Tracer,
     Sampler,
 }
 
-pub struct Roster {
-    archive: Arc<Archive>,
+pub struct TaskRegistry {
+    builder: Arc<RecordingBuilder>,
     processes: AtomicU32,
     threads: AtomicU32,
     /// The latest image of each pid.
-    images: Mutex<FxHashMap<u32, Weak<Member>>>,
+    images: Mutex<FxHashMap<u32, Weak<ProcessEntry>>>,
 }
 
 /// One process image.
-pub struct Member {
-    roster: Arc<Roster>,
+pub struct ProcessEntry {
+    registry: Arc<TaskRegistry>,
     pub id: ProcessId,
     state: Mutex<State>,
 }
 
 struct State {
     definition: Process,
-    /// By [`Side`].
+    /// By [`Producer`].
     met_by: [bool; 2],
-    threads: FxHashMap<u32, Seat>,
+    threads: FxHashMap<u32, ThreadEntry>,
 }
 
-struct Seat {
+struct ThreadEntry {
     definition: Thread,
     met_by: [bool; 2],
     ended_ns: Option<u64>,
 }
 
-impl Roster {
-    pub fn new(archive: Arc<Archive>) -> Arc<Self> {
+impl TaskRegistry {
+    pub fn new(builder: Arc<RecordingBuilder>) -> Arc<Self> {
         Arc::new(Self {
-            archive,
+            builder,
             processes: 0.into(),
             threads: 0.into(),
             images: Mutex::default(),
@@ -60,11 +61,11 @@ impl Roster {
     /// The image that `pid` runs now. A side that asks again about a pid has seen it call `exec`.
     pub fn process(
         self: &Arc<Self>,
-        side: Side,
+        side: Producer,
         pid: u32,
         command: Vec<String>,
         began_ns: u64,
-    ) -> Arc<Member> {
+    ) -> Arc<ProcessEntry> {
         let mut images = lock(&self.images);
         let known = images
             .get(&pid)
@@ -83,8 +84,8 @@ impl Roster {
                 met_by: [false; 2],
                 threads: FxHashMap::default(),
             });
-            Arc::new(Member {
-                roster: self.clone(),
+            Arc::new(ProcessEntry {
+                registry: self.clone(),
                 id,
                 state,
             })
@@ -103,12 +104,12 @@ impl Roster {
     }
 }
 
-impl Member {
+impl ProcessEntry {
     fn change(&self, change: impl FnOnce(&mut Process)) {
         let definition = &mut lock(&self.state).definition;
         change(definition);
-        self.roster
-            .archive
+        self.registry
+            .builder
             .define(Definition::Process(definition.clone()));
     }
 
@@ -136,8 +137,8 @@ impl Member {
 
     /// A track for what Taillight does to the process.
     pub fn control_track(&self) -> ThreadId {
-        let id = self.roster.new_thread();
-        self.roster.archive.define(Definition::Thread(Thread {
+        let id = self.registry.new_thread();
+        self.registry.builder.define(Definition::Thread(Thread {
             id,
             process: self.id,
             tid: 0,
@@ -148,9 +149,10 @@ impl Member {
     }
 
     /// The thread that has this `tid` at `now_ns`.
-    pub fn thread(&self, side: Side, tid: u32, now_ns: u64) -> ThreadId {
+    pub fn thread(&self, side: Producer, tid: u32, now_ns: u64) -> ThreadId {
         let threads = &mut lock(&self.state).threads;
-        let is_recent = |seat: &Seat| seat.ended_ns.is_none_or(|ended| now_ns < ended + LAG_NS);
+        let is_recent =
+            |seat: &ThreadEntry| seat.ended_ns.is_none_or(|ended| now_ns < ended + LAG_NS);
         if threads.len() == threads.capacity() {
             threads.retain(|_, seat| is_recent(seat));
             threads.reserve(threads.len());
@@ -160,15 +162,15 @@ impl Member {
             .filter(|seat| !seat.met_by[side as usize] && is_recent(seat));
         let mut seat = known.unwrap_or_else(|| {
             let definition = Thread {
-                id: self.roster.new_thread(),
+                id: self.registry.new_thread(),
                 process: self.id,
                 tid,
                 ..Thread::default()
             };
-            self.roster
-                .archive
+            self.registry
+                .builder
                 .define(Definition::Thread(definition.clone()));
-            Seat {
+            ThreadEntry {
                 definition,
                 met_by: [false; 2],
                 ended_ns: None,
@@ -179,20 +181,20 @@ impl Member {
     }
 
     /// The sampler hears of every change of name, so it has the last word.
-    pub fn rename(&self, side: Side, tid: u32, name: &[u8]) {
+    pub fn rename(&self, side: Producer, tid: u32, name: &[u8]) {
         let (mut state, text) = (lock(&self.state), String::from_utf8_lossy(name));
-        let listens =
-            |seat: &&mut Seat| side == Side::Sampler || !seat.met_by[Side::Sampler as usize];
+        let listens = |seat: &&mut ThreadEntry| {
+            side == Producer::Sampler || !seat.met_by[Producer::Sampler as usize]
+        };
         if let Some(seat) = state
             .threads
             .get_mut(&tid)
             .filter(listens)
             .filter(|seat| seat.definition.name != text)
         {
-            (seat.definition.name, seat.definition.control) =
-                (text.into(), name == AGENT_NAME.to_bytes());
-            self.roster
-                .archive
+            (seat.definition.name, seat.definition.control) = (text.into(), name == AGENT_NAME);
+            self.registry
+                .builder
                 .define(Definition::Thread(seat.definition.clone()));
         }
     }

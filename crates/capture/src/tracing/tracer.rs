@@ -15,10 +15,10 @@ use super::process::{Process, failure};
 use super::scribe::Scribe;
 use super::session::Session;
 use crate::Error;
-use crate::clock;
-use crate::recorder::{Commons, Totals};
-use crate::roster::Side;
+use crate::recorder::{Shared, Totals};
 use crate::sampling::Sampling;
+use taillight_builder::clock;
+use taillight_builder::tasks::Producer;
 
 /// With this many records a round, the recorder polls. Otherwise a filling ring has to wake it.
 const BUSY_RECORDS: usize = 24 << 10;
@@ -96,16 +96,16 @@ pub struct Tracer {
 impl Tracer {
     pub fn start(
         session: &Arc<Session>,
-        commons: &Commons,
+        shared: &Shared,
         sampling: &Arc<Sampling>,
     ) -> Result<Self, Error> {
-        let scribe = Scribe::new(commons.archive.clone(), commons.namer.clone());
+        let scribe = Scribe::new(shared.builder.clone(), shared.symbolizer.clone());
         let plan = Arc::new(Plan::new(
-            &commons.run,
+            &shared.run,
             &scribe,
             sampling.plan.readable_counters().next().is_some(),
         ));
-        let arrivals = doorman::start(session.clone(), plan.clone(), commons, sampling.clone())
+        let arrivals = doorman::start(session.clone(), plan.clone(), shared, sampling.clone())
             .map_err(Error::system("start a thread"))?;
         Ok(Self {
             scribe,
@@ -217,8 +217,8 @@ impl Tracer {
             .min()
             .unwrap_or(self.scribe.clock.now());
         self.scribe
-            .archive
-            .reached(Side::Tracer, self.scribe.clock.map.nanoseconds(until));
+            .builder
+            .reached(Producer::Tracer, self.scribe.clock.map.nanoseconds(until));
     }
 
     pub fn finish(mut self) -> Totals {
@@ -229,11 +229,11 @@ impl Tracer {
         let refused = &self.session.shared().refused;
         if let Some(why) = failure(refused).filter(|_| self.session.is_intact()) {
             let count = refused.count.load(Relaxed);
-            self.scribe.archive.warn(true, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
+            self.scribe.builder.warn(true, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
         }
         for (flag, patterns) in [("--keep", &self.plan.keep), ("--skip", &self.plan.skip)] {
             for pattern in patterns.unmatched() {
-                self.scribe.archive.warn(
+                self.scribe.builder.warn(
                     false,
                     format!("{flag} {pattern} matched no function that was called"),
                 );

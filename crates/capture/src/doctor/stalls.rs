@@ -3,7 +3,7 @@
 use taillight_analysis::checkup::Finding;
 
 use super::{good, limited};
-use crate::clock::now_ns;
+use taillight_builder::clock::now_ns;
 
 const LENGTH_NS: u64 = 1_000_000_000;
 const NOTICED_NS: u64 = 10_000;

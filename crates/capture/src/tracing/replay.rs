@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,10 +13,10 @@ use super::process::Process;
 use super::ring::RingReader;
 use super::scribe::Scribe;
 use super::tracer::Plan;
-use crate::archive::Archive;
-use crate::namer::{Namer, Question};
-use crate::roster::{Roster, Side};
 use crate::sys::Segment;
+use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
+use taillight_builder::tasks::{Producer, TaskRegistry};
 
 const SITES: u8 = 32;
 const SLOTS: usize = 4096;
@@ -31,9 +30,9 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
         },
         ..Run::default()
     };
-    let archive = Arc::new(Archive::new(file, Path::new(""), &run)?);
-    let (namer, naming) = Namer::start(archive.clone())?;
-    let mut scribe = Scribe::new(archive.clone(), namer.clone());
+    let builder = Arc::new(RecordingBuilder::for_file(file, &run)?);
+    let (symbolizer, naming) = Symbolizer::start(builder.clone())?;
+    let mut scribe = Scribe::new(builder.clone(), symbolizer.clone());
     let plan = Plan::new(&run, &scribe, true);
     let image = Arc::new(
         Image::new(Segment::create(size_of::<Control>(), 0o600)?).expect("it has that size"),
@@ -42,7 +41,8 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
         image.control(),
         Segment::create(Ring::RECORDS_AT + SLOTS * size_of::<Record>(), 0o600)?,
     );
-    let member = Roster::new(archive.clone()).process(Side::Tracer, image.pid, Vec::new(), 0);
+    let member =
+        TaskRegistry::new(builder.clone()).process(Producer::Tracer, image.pid, Vec::new(), 0);
     let mut process = Process::new(image.clone(), member, 0, level::NORMAL, &plan, &mut scribe);
     process.add_ring(RingReader::new(Segment::attach(ring.id())?).expect("it has enough slots"));
     control.header.magic.store(CONTROL_MAGIC, Relaxed);
@@ -93,7 +93,7 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
         }
     }
     process.end(true, &plan, &mut scribe);
-    namer.ask(Question::Finish);
+    symbolizer.ask(SymbolRequest::Finish);
     naming.join().expect("the namer does not panic");
-    archive.finish().map(drop)
+    builder.finish().map(drop)
 }

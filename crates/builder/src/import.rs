@@ -15,34 +15,35 @@ use taillight_recording::{
 };
 use taillight_symbols::{Binary, FileAddress};
 
-use crate::archive::Archive;
+use crate::address_space::AddressSpace;
+use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFiles;
-use crate::namer::{Namer, Question};
-use crate::roster::{Member, Roster, Side};
-use crate::sampling::{Scene, Space, Stacks};
+use crate::stacks::{StackInterner, UnwindContext};
+use crate::symbolizer::{SymbolRequest, Symbolizer};
+use crate::tasks::{ProcessEntry, Producer, TaskRegistry};
 
 struct Image {
-    member: Arc<Member>,
-    space: Space,
+    member: Arc<ProcessEntry>,
+    space: AddressSpace,
     /// Each live thread's id, name and track of samples, by its tid.
     threads: FxHashMap<u32, (ThreadId, Vec<u8>, Track)>,
 }
 
-pub struct Transcript {
+pub struct ImportWriter {
     /// Its times are filled in at the end.
     pub run: Run,
     file: File,
-    archive: Arc<Archive>,
-    namer: Namer,
+    builder: Arc<RecordingBuilder>,
+    symbolizer: Symbolizer,
     naming: JoinHandle<()>,
-    roster: Arc<Roster>,
+    registry: Arc<TaskRegistry>,
     files: ModuleFiles,
-    stacks: Stacks,
+    stacks: StackInterner,
     images: FxHashMap<u32, Image>,
     span: Option<(u64, u64)>,
 }
 
-impl Transcript {
+impl ImportWriter {
     /// It is written to a temporary file. A program that has moved is looked for in `folders`.
     pub fn new(imported_from: &str, folders: Vec<PathBuf>) -> io::Result<Self> {
         let writer = concat!("taillight ", env!("CARGO_PKG_VERSION")).into();
@@ -54,15 +55,15 @@ impl Transcript {
                 ..Run::default()
             },
         );
-        let archive = Arc::new(Archive::new(file.try_clone()?, Path::new(""), &run)?);
-        let (namer, naming) = Namer::start(archive.clone())?;
+        let builder = Arc::new(RecordingBuilder::for_file(file.try_clone()?, &run)?);
+        let (symbolizer, naming) = Symbolizer::start(builder.clone())?;
         Ok(Self {
             run,
             file,
-            stacks: Stacks::new(archive.clone(), namer.clone()),
-            roster: Roster::new(archive.clone()),
-            archive,
-            namer,
+            stacks: StackInterner::new(builder.clone(), symbolizer.clone()),
+            registry: TaskRegistry::new(builder.clone()),
+            builder,
+            symbolizer,
             naming,
             files: ModuleFiles::of_the_past(folders),
             images: FxHashMap::default(),
@@ -71,11 +72,11 @@ impl Transcript {
     }
 
     pub fn warn(&self, incomplete: bool, text: String) {
-        self.archive.warn(incomplete, text);
+        self.builder.warn(incomplete, text);
     }
 
     pub fn define_sampler(&self, sampler: Sampler) {
-        self.archive.define(Definition::Sampler(sampler));
+        self.builder.define(Definition::Sampler(sampler));
     }
 
     /// Has the run reach this time.
@@ -87,10 +88,13 @@ impl Transcript {
     }
 
     fn image(&mut self, pid: u32, time: u64) -> &mut Image {
-        let member = || self.roster.process(Side::Sampler, pid, Vec::new(), time);
+        let member = || {
+            self.registry
+                .process(Producer::Sampler, pid, Vec::new(), time)
+        };
         self.images.entry(pid).or_insert_with(|| Image {
             member: member(),
-            space: Space::default(),
+            space: AddressSpace::default(),
             threads: FxHashMap::default(),
         })
     }
@@ -100,14 +104,16 @@ impl Transcript {
             member, threads, ..
         } = self.image(pid, time);
         threads.entry(tid).or_insert_with(|| {
-            let id = member.thread(Side::Sampler, tid, time);
+            let id = member.thread(Producer::Sampler, tid, time);
             (id, Vec::new(), Track::of_samples(id))
         })
     }
 
     pub fn rename(&mut self, pid: u32, tid: u32, name: &[u8], time: u64) {
         self.seat(pid, tid, time).1 = name.into();
-        self.images[&pid].member.rename(Side::Sampler, tid, name);
+        self.images[&pid]
+            .member
+            .rename(Producer::Sampler, tid, name);
     }
 
     /// A track for the thread's calls, to be given to [`Self::write`].
@@ -120,10 +126,11 @@ impl Transcript {
     }
 
     pub fn write(&self, track: &mut Track, open: impl IntoIterator<Item = FunctionId>) {
-        self.archive.write(
+        self.builder.write(
             track,
             &Clock::NANOSECONDS,
-            open.into_iter().map(|function| (function, 0)),
+            open.into_iter()
+                .map(|function| taillight_recording::OpenCall { function, stack: 0 }),
         );
     }
 
@@ -173,7 +180,7 @@ impl Transcript {
             .get_mut(&pid)
             .and_then(|image| image.threads.get_mut(&tid))
         {
-            self.archive.write(&mut seat.2, &Clock::NANOSECONDS, []);
+            self.builder.write(&mut seat.2, &Clock::NANOSECONDS, []);
         }
     }
 
@@ -228,7 +235,7 @@ impl Transcript {
         self.stacks.intern_addresses(
             chain,
             is_cut,
-            Scene {
+            UnwindContext {
                 pid,
                 space: &self.images[&pid].space,
                 thorough: true,
@@ -241,7 +248,7 @@ impl Transcript {
         self.stacks
             .intern(
                 sample,
-                Scene {
+                UnwindContext {
                     pid,
                     space: &self.images[&pid].space,
                     thorough: true,
@@ -261,13 +268,13 @@ impl Transcript {
     /// `module` is a path and a build id. With one, the address is as in that file's program headers.
     pub fn function(&self, module: Option<(&Path, &[u8])>, address: u64) -> Option<FunctionId> {
         let file = module.map(|(path, build_id)| self.files.open(0, path, build_id, None));
-        self.namer
-            .function(&self.archive, file.as_ref(), FileAddress(address))
+        self.symbolizer
+            .function(&self.builder, file.as_ref(), FileAddress(address))
             .map(|it| it.0)
     }
 
     pub fn label(&self, kind: NameKind, name: String) -> Option<FunctionId> {
-        self.archive.label(kind, name)
+        self.builder.label(kind, name)
     }
 
     pub fn finish(mut self) -> io::Result<EventSource> {
@@ -278,17 +285,17 @@ impl Transcript {
             .into_iter()
             .for_each(|pid| self.end_process(pid));
         let (began_ns, ended_ns) = self.span.unwrap_or_default();
-        self.archive.define(Definition::Run(Box::new(Run {
+        self.builder.define(Definition::Run(Box::new(Run {
             began_ns,
             ..self.run.clone()
         })));
-        self.archive.define(Definition::End(End {
+        self.builder.define(Definition::End(End {
             ended_ns,
             ..End::default()
         }));
-        self.namer.ask(Question::Finish);
+        self.symbolizer.ask(SymbolRequest::Finish);
         self.naming.join().expect("the namer does not panic");
-        self.archive.finish()?;
+        self.builder.finish()?;
         self.file.rewind()?;
         EventSource::new(self.file).map_err(io::Error::other)
     }

@@ -155,7 +155,7 @@ impl Sites {
                 loaded.as_ref().map_or(0, |it| it.bias),
             );
             let name;
-            (site.function, name) = scribe.namer.function(&scribe.archive, file, address)?;
+            (site.function, name) = scribe.symbolizer.function(&scribe.builder, file, address)?;
             let name = name.unwrap_or_else(|| {
                 let file_name = file
                     .and_then(|file| file.path.file_name())
@@ -184,7 +184,7 @@ impl Sites {
             }
             self.places.push(place);
         } else if site.is_probe() {
-            probes::learn(&mut site, shared, image, &scribe.archive)?;
+            probes::learn(&mut site, shared, image, &scribe.builder)?;
         } else if !matches!(site.hook, hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT) {
             return None;
         }

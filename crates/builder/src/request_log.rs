@@ -8,19 +8,20 @@ use std::thread::JoinHandle;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, End, Event, FunctionId, NameKind, Process, Rank, Run, Settings, Step,
-    Thread, ThreadId, Ticks, Track,
+    Clock, Definition, End, Event, FunctionId, NameKind, Process, Rank, Run, Step, Thread,
+    ThreadId, Ticks, Track,
 };
 
-use crate::archive::Archive;
-use crate::{Options, Output, clock, recorder};
+use crate::builder::RecordingBuilder;
+use crate::output::Output;
+use crate::{clock, run};
 
 const BATCH: usize = 4096;
 
 type Batch = (ThreadId, Vec<(u64, Event)>);
 
-pub struct Journal {
-    archive: Arc<Archive>,
+pub struct RequestLog {
+    builder: Arc<RecordingBuilder>,
     /// It takes its name at the end, so that a run that cannot start leaves the last recording alone.
     output: Output,
     batches: Sender<Batch>,
@@ -29,13 +30,13 @@ pub struct Journal {
 }
 
 /// Writes one track, whose times must not go back.
-pub struct Pen {
+pub struct TrackWriter {
     thread: ThreadId,
     events: Vec<(u64, Event)>,
     batches: Sender<Batch>,
 }
 
-impl Pen {
+impl TrackWriter {
     #[inline]
     pub fn request(&mut self, time: u64, step: Step, [name, stage]: [FunctionId; 2], id: u64) {
         self.events.push((
@@ -56,7 +57,7 @@ impl Pen {
     }
 }
 
-impl Drop for Pen {
+impl Drop for TrackWriter {
     fn drop(&mut self) {
         let _ = self
             .batches
@@ -64,29 +65,23 @@ impl Drop for Pen {
     }
 }
 
-impl Journal {
+impl RequestLog {
     pub fn create(path: &Path, rank: Option<Rank>, target: Option<String>) -> io::Result<Self> {
-        let options = Options {
-            command: std::env::args_os().collect(),
-            output: path.into(),
+        let (output, file) = Output::create(path)?;
+        let command = std::env::args_os().map(|word| word.to_string_lossy().into());
+        let run = Run {
             rank,
-            settings: Settings::default(),
+            target,
+            ..run::starting_now(command.collect())
         };
-        let ((output, file), run) = (
-            Output::create(path)?,
-            Run {
-                target,
-                ..recorder::describe_run(&options)
-            },
-        );
-        let archive = Arc::new(Archive::new(file, path, &run)?);
-        archive.define(Definition::Process(Process {
+        let builder = Arc::new(RecordingBuilder::for_file(file, &run)?);
+        builder.define(Definition::Process(Process {
             pid: std::process::id(),
             command: run.command,
             began_ns: run.began_ns,
             ..Process::default()
         }));
-        let ((batches, received), shared) = (channel::<Batch>(), archive.clone());
+        let ((batches, received), shared) = (channel::<Batch>(), builder.clone());
         let writing = std::thread::Builder::new()
             .name("journal".into())
             .spawn(move || {
@@ -107,7 +102,7 @@ impl Journal {
                 }
             })?;
         Ok(Self {
-            archive,
+            builder,
             output,
             batches,
             writing,
@@ -116,19 +111,19 @@ impl Journal {
     }
 
     pub fn label(&self, kind: NameKind, name: &str) -> FunctionId {
-        self.archive.label(kind, name.into()).unwrap_or_default()
+        self.builder.label(kind, name.into()).unwrap_or_default()
     }
 
-    pub fn pen(&mut self, name: String) -> Pen {
+    pub fn track_writer(&mut self, name: String) -> TrackWriter {
         self.threads += 1;
         let thread = ThreadId(self.threads);
-        self.archive.define(Definition::Thread(Thread {
+        self.builder.define(Definition::Thread(Thread {
             id: thread,
             tid: std::process::id(),
             name,
             ..Thread::default()
         }));
-        Pen {
+        TrackWriter {
             thread,
             events: Vec::with_capacity(BATCH),
             batches: self.batches.clone(),
@@ -137,14 +132,14 @@ impl Journal {
 
     /// Every pen must have been dropped. Returns the size of the file.
     pub fn finish(self) -> io::Result<u64> {
-        self.archive.define(Definition::End(End {
+        self.builder.define(Definition::End(End {
             ended_ns: clock::now_ns(),
             exit_code: Some(0),
             ..End::default()
         }));
         drop(self.batches);
         self.writing.join().expect("the journal does not panic");
-        let landing = self.archive.finish();
+        let landing = self.builder.finish();
         self.output.take_name().and(landing).map(|it| it.bytes)
     }
 }

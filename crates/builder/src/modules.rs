@@ -11,7 +11,7 @@ use taillight_symbols::unwind::{Rule, Table};
 use taillight_symbols::{Binary, FileAddress, OpenError, Search, Stamp};
 
 use crate::arch::{self, Body};
-use crate::archive::lock;
+use crate::builder::lock;
 
 /// Files kept open although no live process uses them.
 const SPARE_FILES: usize = 64;

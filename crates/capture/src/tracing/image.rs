@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use taillight_runtime::abi::{CONTROL_MAGIC, Control};
 use taillight_symbols::Binary;
 
-use crate::archive::{Archive, lock};
-use crate::modules::{ModuleFile, ModuleFiles};
 use crate::sys::Segment;
+use taillight_builder::builder::{RecordingBuilder, lock};
+use taillight_builder::modules::{ModuleFile, ModuleFiles};
 
 #[derive(Clone)]
 pub struct Loaded {
@@ -45,8 +45,8 @@ impl Image {
         self.control().header.magic.load(Relaxed) == CONTROL_MAGIC
     }
 
-    pub fn warn_of_scribbling(&self, archive: &Archive) {
-        archive.warn(
+    pub fn warn_of_scribbling(&self, builder: &RecordingBuilder) {
+        builder.warn(
             true,
             format!(
                 "process {} overwrote Taillight's memory, so its figures may be wrong",

@@ -10,16 +10,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{Definition, FrameId, FrameName, FunctionId, Source, SourceFunction};
 use taillight_symbols::{FileAddress, Lines, Listing, Location, open_regular};
 
-use crate::archive::Archive;
+use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFile;
-use crate::sys;
 
 /// Modules whose debug information stays loaded.
 const LOADED: usize = 16;
 pub const KERNEL: &str = "[kernel]";
 pub const JIT: &str = "[jit]";
 
-pub enum Question {
+pub enum SymbolRequest {
     Source {
         function: FunctionId,
         file: Arc<ModuleFile>,
@@ -46,17 +45,18 @@ pub enum Question {
 }
 
 #[derive(Clone)]
-pub struct Namer(Sender<Question>);
+pub struct Symbolizer(Sender<SymbolRequest>);
 
-impl Namer {
-    pub fn start(archive: Arc<Archive>) -> std::io::Result<(Self, JoinHandle<()>)> {
+impl Symbolizer {
+    pub fn start(builder: Arc<RecordingBuilder>) -> std::io::Result<(Self, JoinHandle<()>)> {
         let (questions, asked) = channel();
         let serve = move || {
             // Names can wait, and a filling ring cannot.
-            sys::give_way();
+            // This leaves the thread a quarter of a core that it shares with an ordinary one.
+            let _ = rustix::process::nice(5);
             let (lines, sourced, kernel, jit, unanswered) = Default::default();
             Desk {
-                archive,
+                builder,
                 lines,
                 sourced,
                 kernel,
@@ -74,18 +74,18 @@ impl Namer {
     /// The function at `address` of `file`, or with no file at that run-time address, and its name. Its source comes later.
     pub fn function(
         &self,
-        archive: &Archive,
+        builder: &RecordingBuilder,
         file: Option<&Arc<ModuleFile>>,
         address: FileAddress,
     ) -> Option<(FunctionId, Option<String>)> {
         let name = file.and_then(|file| file.name_at(address));
-        let function = archive.function(
-            file.map(|file| archive.module(file)),
+        let function = builder.function(
+            file.map(|file| builder.module(file)),
             address,
             name.as_deref(),
         )?;
         if let Some(file) = file {
-            self.ask(Question::Source {
+            self.ask(SymbolRequest::Source {
                 function,
                 file: file.clone(),
                 address,
@@ -94,14 +94,14 @@ impl Namer {
         Some((function, name))
     }
 
-    pub fn ask(&self, question: Question) {
+    pub fn ask(&self, question: SymbolRequest) {
         // After the end there is nowhere to write an answer.
         let _ = self.0.send(question);
     }
 }
 
 struct Desk {
-    archive: Arc<Archive>,
+    builder: Arc<RecordingBuilder>,
     /// The most recently used is last.
     lines: Vec<(Arc<ModuleFile>, Option<Lines>)>,
     sourced: FxHashSet<FunctionId>,
@@ -113,27 +113,27 @@ struct Desk {
 }
 
 impl Desk {
-    fn serve(&mut self, asked: &Receiver<Question>) {
+    fn serve(&mut self, asked: &Receiver<SymbolRequest>) {
         for question in asked {
             match question {
-                Question::Source {
+                SymbolRequest::Source {
                     function,
                     file,
                     address,
                 } => self.source(function, &file, address, true),
-                Question::InFile {
+                SymbolRequest::InFile {
                     frame,
                     file,
                     address,
                     thorough,
                 } => _ = self.in_file(frame, &file, address, thorough),
-                Question::InKernel { frame, address } => self.in_kernel(frame, address),
-                Question::InJit {
+                SymbolRequest::InKernel { frame, address } => self.in_kernel(frame, address),
+                SymbolRequest::InJit {
                     frame,
                     map,
                     address,
                 } => self.in_jit(frame, map, address),
-                Question::Finish => break,
+                SymbolRequest::Finish => break,
             }
         }
         for (frame, map, address) in std::mem::take(&mut self.unanswered) {
@@ -141,7 +141,7 @@ impl Desk {
         }
         if !self.unanswered.is_empty() {
             let why = "some generated code has no name, because no /tmp/perf-PID.map lists it. Runtimes write one on request, as with node --perf-basic-prof";
-            self.archive.warn(false, why.into());
+            self.builder.warn(false, why.into());
         }
     }
 
@@ -179,7 +179,7 @@ impl Desk {
                 .and_then(|lines| lines.find(address))
         {
             self.sourced.insert(function);
-            self.archive.define(Definition::Source(Source {
+            self.builder.define(Definition::Source(Source {
                 function,
                 file,
                 line,
@@ -194,11 +194,11 @@ impl Desk {
         address: FileAddress,
         thorough: bool,
     ) -> Option<()> {
-        let module = self.archive.module(file);
+        let module = self.builder.module(file);
         let host = file.binary.as_ref().ok()?.function_at(address);
         let (start, name) = host.map_or((address, None), |host| (host.extent.start, host.name));
         let host = self
-            .archive
+            .builder
             .function(Some(module), start, name.as_deref())?;
         self.source(host, file, start, thorough);
         let mut inlined = self
@@ -213,12 +213,12 @@ impl Desk {
         };
         let inner = inlined.into_iter().filter_map(|it| {
             Some(SourceFunction {
-                function: self.archive.named_function(Some(module), it.name?, true)?,
+                function: self.builder.named_function(Some(module), it.name?, true)?,
                 source: source(it.location),
             })
         });
         let functions = inner.chain([outermost]).collect();
-        self.archive.define(Definition::FrameName(FrameName {
+        self.builder.define(Definition::FrameName(FrameName {
             frame,
             functions,
             system_call: file.system_call_before(address),
@@ -232,7 +232,7 @@ impl Desk {
         });
         if listing.is_empty() {
             let why = "kernel functions have no names, because /proc/kallsyms hides their addresses. `sysctl kernel.kptr_restrict=0` shows them";
-            self.archive.warn(false, why.into());
+            self.builder.warn(false, why.into());
         }
         let (name, module) = listing
             .find(address)
@@ -254,12 +254,12 @@ impl Desk {
     }
 
     fn name(&self, frame: FrameId, module: &str, kernel: bool, name: String) {
-        if let Some(function) = self.archive.named_function(
-            Some(self.archive.fileless_module(module, kernel)),
+        if let Some(function) = self.builder.named_function(
+            Some(self.builder.fileless_module(module, kernel)),
             name,
             false,
         ) {
-            self.archive.define(Definition::FrameName(FrameName {
+            self.builder.define(Definition::FrameName(FrameName {
                 frame,
                 functions: vec![SourceFunction {
                     function,

@@ -15,17 +15,17 @@ use super::image::Image;
 use super::ring::RingReader;
 use super::session::Session;
 use super::tracer::Plan;
-use crate::modules::ModuleFiles;
-use crate::recorder::Commons;
-use crate::roster::{Member, Roster, Side};
+use crate::recorder::Shared;
 use crate::sampling::Sampling;
 use crate::sys::{self, Segment};
-use crate::{clock, procfs};
+use taillight_builder::modules::ModuleFiles;
+use taillight_builder::tasks::{ProcessEntry, Producer, TaskRegistry};
+use taillight_builder::{clock, procfs};
 
 pub enum Arrival {
     Process {
         image: Arc<Image>,
-        member: Arc<Member>,
+        member: Arc<ProcessEntry>,
         began_ns: u64,
         level: u32,
     },
@@ -39,7 +39,7 @@ struct Doorman {
     arrivals: Sender<Arrival>,
     images: FxHashMap<u32, Weak<Image>>,
     files: Arc<ModuleFiles>,
-    roster: Arc<Roster>,
+    registry: Arc<TaskRegistry>,
     sampling: Arc<Sampling>,
     cpus: [u64; 16],
 }
@@ -48,7 +48,7 @@ struct Doorman {
 pub fn start(
     session: Arc<Session>,
     plan: Arc<Plan>,
-    commons: &Commons,
+    shared: &Shared,
     sampling: Arc<Sampling>,
 ) -> std::io::Result<Receiver<Arrival>> {
     let (arrivals, receiver) = channel();
@@ -57,8 +57,8 @@ pub fn start(
         plan,
         arrivals,
         images: FxHashMap::default(),
-        files: commons.files.clone(),
-        roster: commons.roster.clone(),
+        files: shared.files.clone(),
+        registry: shared.registry.clone(),
         sampling,
         cpus: sys::cpus(),
     };
@@ -145,8 +145,8 @@ impl Doorman {
         settings.ring_bytes.store(self.plan.ring_bytes(), Release);
 
         self.sampling.catch_up();
-        let member = self.roster.process(
-            Side::Tracer,
+        let member = self.registry.process(
+            Producer::Tracer,
             image.pid,
             procfs::command(image.pid),
             began_ns,

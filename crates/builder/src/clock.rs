@@ -2,13 +2,26 @@
 
 use taillight_recording::{Clock, Ticks};
 
-use crate::{arch, sys};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::arch;
 
 /// Sync points closer than this would turn their own jitter into a wrong slope.
 const SYNC_NS: u64 = 1_000_000;
 
+/// The time of `CLOCK_MONOTONIC_RAW`, which is the clock of every recording.
 pub fn now_ns() -> u64 {
-    sys::clock_ns(libc::CLOCK_MONOTONIC_RAW)
+    read_ns(ClockId::MonotonicRaw)
+}
+
+/// The wall-clock time, since 1970.
+pub fn unix_ns() -> u64 {
+    read_ns(ClockId::Realtime)
+}
+
+fn read_ns(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// The clock that hooks read.
