@@ -8,8 +8,8 @@ use taillight_recording::{
     TimeRange, Track, Tracks, Warning, Writer,
 };
 
-use crate::Study;
-use crate::study::Input;
+use crate::Dataset;
+use crate::dataset::dataset::Recording;
 
 #[derive(Default)]
 struct Past {
@@ -21,8 +21,8 @@ struct Past {
 
 impl Past {
     /// Returns whether the filter's name leaves the event.
-    fn follow(&mut self, event: Event, study: &Study, input: &Input) -> bool {
-        let is_named = |function| study.is_named(input.symbols.get(function));
+    fn follow(&mut self, event: Event, dataset: &Dataset, recording: &Recording) -> bool {
+        let is_named = |function| dataset.is_named(recording.symbols.get(function));
         if matches!(event, Event::Lost { .. } | Event::Gap | Event::SampleGap) {
             self.open.retain(|open| !event.forgets(open.0));
         }
@@ -52,11 +52,11 @@ impl Past {
                 _,
             ) => is_named(name),
             (Event::Sample { stack, .. }, _) => {
-                study.filter.name.is_none()
-                    || input
+                dataset.filter.name.is_none()
+                    || recording
                         .stacks
                         .symbols(stack)
-                        .any(|symbol| study.is_named(symbol))
+                        .any(|symbol| dataset.is_named(symbol))
             }
             _ => true,
         }
@@ -117,8 +117,8 @@ impl Past {
 }
 
 fn copy<W: Write>(
-    study: &Study,
-    input: &Input,
+    dataset: &Dataset,
+    recording: &Recording,
     thread: ThreadId,
     tracks: Tracks,
     writer: &mut Writer<W>,
@@ -129,9 +129,9 @@ fn copy<W: Write>(
         Track::of_samples(thread)
     };
     let (window, mut past, mut has_begun, mut result) =
-        (input.window, Past::default(), false, Ok(()));
-    input
-        .reader
+        (recording.window, Past::default(), false, Ok(()));
+    recording
+        .source
         .read(&[thread], tracks, window, |_, time, event| {
             if time >= window.from && !std::mem::replace(&mut has_begun, true) {
                 past.restate(&mut track, window.from);
@@ -157,7 +157,7 @@ fn copy<W: Write>(
                 }
                 return ControlFlow::Break(());
             }
-            match (past.follow(event, study, input), has_begun) {
+            match (past.follow(event, dataset, recording), has_begun) {
                 (true, true) => track.push(Ticks(time), event),
                 (_, false) => past.remember(event),
                 _ => {}
@@ -175,17 +175,17 @@ fn copy<W: Write>(
 }
 
 /// Of the study's first recording. Times in it stay as they were.
-pub fn excerpt(study: &Study, out: impl Write) -> io::Result<()> {
-    let (input, mut writer) = (&study.inputs[0], Writer::new(out)?);
-    let threads: Vec<_> = input
+pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
+    let (recording, mut writer) = (&dataset.recordings[0], Writer::new(out)?);
+    let threads: Vec<_> = recording
         .selected
         .values()
         .flat_map(|(threads, control)| threads.iter().chain(control))
         .copied()
         .collect();
-    let mut definitions = input.reader.definitions.clone();
-    let TimeRange { from, to } = study.span();
-    if study.filter.from_ns.or(study.filter.to_ns).is_some() {
+    let mut definitions = recording.source.definitions.clone();
+    let TimeRange { from, to } = dataset.span();
+    if dataset.filter.from_ns.or(dataset.filter.to_ns).is_some() {
         (
             definitions.run.settings.delay_ns,
             definitions.run.settings.duration_ns,
@@ -193,24 +193,24 @@ pub fn excerpt(study: &Study, out: impl Write) -> io::Result<()> {
         definitions
             .end
             .iter_mut()
-            .for_each(|end| end.ended_ns = end.ended_ns.min(input.window.to));
+            .for_each(|end| end.ended_ns = end.ended_ns.min(recording.window.to));
         definitions.snapshots.retain(|it| {
-            input.window.touches(TimeRange {
+            recording.window.touches(TimeRange {
                 from: it.from_ns,
                 to: it.to_ns,
             })
         });
     }
-    let whole = input.histograms(study).unwrap_or_default();
+    let whole = recording.histograms(dataset).unwrap_or_default();
     definitions
         .histograms
         .retain(|name, _| whole.iter().any(|it| it.1.name == *name));
     definitions
         .processes
-        .retain(|id, _| input.selected.contains_key(id));
+        .retain(|id, _| recording.selected.contains_key(id));
     definitions
         .threads
-        .retain(|_, thread| input.selected.contains_key(&thread.process));
+        .retain(|_, thread| recording.selected.contains_key(&thread.process));
     definitions.warnings.clear();
     definitions
         .into_list()
@@ -218,14 +218,14 @@ pub fn excerpt(study: &Study, out: impl Write) -> io::Result<()> {
     for thread in threads {
         [Tracks::Calls, Tracks::Samples]
             .into_iter()
-            .try_for_each(|tracks| copy(study, input, thread, tracks, &mut writer))?;
+            .try_for_each(|tracks| copy(dataset, recording, thread, tracks, &mut writer))?;
     }
-    let named = study.filter.name.as_ref().map(|name| Warning {
+    let named = dataset.filter.name.as_ref().map(|name| Warning {
         text: format!("all but {name} was left out, so self times include callees"),
         incomplete: false,
     });
-    input
-        .reader
+    recording
+        .source
         .warnings()
         .into_iter()
         .chain(named)

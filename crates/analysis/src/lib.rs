@@ -1,53 +1,30 @@
-//! Pure analyses of recorded events. Internal to Taillight.
-//!
-//! Each takes a [`Study`], which is the recordings and the part of them to look at. Memory follows
-//! what is distinct, such as functions and call paths, and never the number of events.
-
 #![forbid(unsafe_code)]
 
-pub mod calls;
-mod catalog;
-pub mod chart;
-pub mod checkup;
 pub mod compare;
-pub mod counters;
-mod coverage;
-mod distribution;
-pub mod dossier;
-pub mod events;
+mod dataset;
 mod excerpt;
-mod gauges;
-pub mod histogram;
-mod latencies;
-pub mod load;
-pub mod offload;
-mod outliers;
-mod pairing;
-mod patterns;
-mod phases;
-pub mod ranks;
-pub mod requests;
-pub mod samples;
-mod stacks;
-mod study;
+pub mod page;
+mod passes;
+mod stats;
 pub mod summary;
-mod survey;
-pub mod syscalls;
-pub mod threads;
 #[cfg(test)]
 mod timeline;
-mod tracker;
-pub mod tree;
-pub mod watch;
+mod views;
 pub mod why;
 
-pub use catalog::{Catalog, Symbol, near};
-pub use distribution::{Bucket, Distribution, Spread};
+pub use dataset::catalog::{Catalog, Symbol, near};
+pub use dataset::dataset::{Dataset, Filter, NoMatch, Sampling, ThreadName, Trust};
+pub use dataset::patterns::Patterns;
 pub use excerpt::excerpt;
-pub use outliers::Outlier;
-pub use patterns::Patterns;
-pub use study::{Filter, NoMatch, Sampling, Study, ThreadName, Trust};
+pub use passes::triggers;
+pub use stats::distribution::{Bucket, Distribution, Spread};
+pub(crate) use stats::phases;
 pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
+pub use views::calls::Timing;
+pub use views::outliers::Outlier;
+pub use views::{
+    calls, counters, events, histogram, ranks, requests, samples, syscalls, threads, tree,
+};
 
 /// The hint for a recording without calls.
 pub const NO_CALLS: &str = "no function calls were recorded. To trace them, compile the program with -finstrument-functions";

@@ -4,13 +4,13 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use taillight_recording::Snapshot;
 
-use crate::calls::{Calls, Row, Tallies};
-use crate::outliers::{Outlier, outliers};
-use crate::requests::Followed;
-use crate::study::{Pass, Visited};
-use crate::survey::Survey;
+use crate::dataset::dataset::{Pass, Visited};
+use crate::passes::sample_profile::SampleProfile;
+use crate::views::calls::{Calls, Row, Tallies};
+use crate::views::outliers::{Outlier, outliers};
+use crate::views::requests::RequestStats;
 use crate::why::Why;
-use crate::{Sampling, Study, ThreadName, requests, samples, syscalls, threads, why};
+use crate::{Dataset, Sampling, ThreadName, requests, samples, syscalls, threads, why};
 
 /// A loop is called idle from this many calls, of which this share take one path.
 const IDLE_CALLS: u64 = 1000;
@@ -102,24 +102,24 @@ pub struct Summary {
     pub calls: Calls,
 }
 
-pub fn summary(study: &Study) -> Summary {
-    summarise(study, None).0
+pub fn summary(dataset: &Dataset) -> Summary {
+    summarise(dataset, None).0
 }
 
 /// With `top`, that many of the slowest are explained in full.
 pub(crate) fn summarise(
-    study: &Study,
+    dataset: &Dataset,
     top: Option<usize>,
-) -> (Summary, Tallies, Followed, Option<Why>) {
-    let (tallies, pass) = Tallies::gather(study);
-    let survey = Survey::new(study);
+) -> (Summary, Tallies, RequestStats, Option<Why>) {
+    let (tallies, pass) = Tallies::gather(dataset);
+    let survey = SampleProfile::new(dataset);
     let (mut calls, sampled) = (tallies.calls(&survey, &pass), survey.trust());
     calls.trust.complete &= sampled.complete;
     let sampling = sampled.sampling.unwrap_or_default();
     let threads = threads::rows(&survey);
     let (followed, why) = why::beside_summary(&survey, &tallies, &pass, &calls.rows, top);
     for warning in followed
-        .trust(study)
+        .trust(dataset)
         .warnings
         .into_iter()
         .filter(|it| *it == requests::too_many_open())
@@ -144,34 +144,34 @@ pub(crate) fn summarise(
             preempted_ns: sum(|it| it.preempted_ns),
             page_faults: sum(|it| it.page_faults),
         },
-        requests: followed.rows(study),
-        saved: saved(study),
+        requests: followed.rows(dataset),
+        saved: saved(dataset),
         why: why.as_ref().and_then(Why::top_finding).cloned(),
         sampling,
         samples: samples::rows(&survey),
         syscalls: syscalls::rows(&survey),
-        run: run(study, &pass, &calls.rows),
+        run: run(dataset, &pass, &calls.rows),
         cost: cost(&pass, calls.hook_ns),
         outliers: outliers(&tallies, &pass, &calls.rows),
         same_path: same_path(&tallies, &calls.rows),
         last_stacks: pass
             .threads
             .iter()
-            .filter_map(|thread| last_stack(study, thread))
+            .filter_map(|thread| last_stack(dataset, thread))
             .collect(),
         calls,
     };
     (summary, tallies, followed, why)
 }
 
-fn saved(study: &Study) -> Option<Vec<Snapshot>> {
-    let flights = study
-        .inputs
+fn saved(dataset: &Dataset) -> Option<Vec<Snapshot>> {
+    let flights = dataset
+        .recordings
         .iter()
-        .filter(|input| input.saved.is_some())
-        .map(|input| {
-            let since = |ns: u64| ns.saturating_sub(input.origin);
-            let saved = input.reader.definitions.snapshots.iter().cloned();
+        .filter(|recording| recording.saved.is_some())
+        .map(|recording| {
+            let since = |ns: u64| ns.saturating_sub(recording.origin);
+            let saved = recording.source.definitions.snapshots.iter().cloned();
             saved
                 .map(|it| Snapshot {
                     from_ns: since(it.from_ns),
@@ -184,12 +184,12 @@ fn saved(study: &Study) -> Option<Vec<Snapshot>> {
     flights.reduce(|all: Vec<_>, more| [all, more].concat())
 }
 
-fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
-    let first = &study.inputs[0].reader.definitions;
+fn run(dataset: &Dataset, pass: &Pass, rows: &[Row]) -> Run {
+    let first = &dataset.recordings[0].source.definitions;
     let pids: FxHashSet<_> = pass
         .threads
         .iter()
-        .map(|it| (&it.input.label, it.input.thread_name(it.thread)))
+        .map(|it| (&it.recording.label, it.recording.thread_name(it.thread)))
         .map(|it| (it.0, it.1.rank, it.1.pid))
         .collect();
     Run {
@@ -197,18 +197,18 @@ fn run(study: &Study, pass: &Pass, rows: &[Row]) -> Run {
         host: first.run.host.clone(),
         imported_from: first.run.imported_from.clone(),
         attached: first.run.settings.pids.clone(),
-        duration_ns: study.length_ns(),
+        duration_ns: dataset.length_ns(),
         exit_code: first.end.as_ref().and_then(|end| end.exit_code),
         signal: first.end.as_ref().and_then(|end| end.signal.clone()),
-        recordings: study.inputs.len(),
-        ranks: study
-            .inputs
+        recordings: dataset.recordings.len(),
+        ranks: dataset
+            .recordings
             .iter()
-            .flat_map(|input| {
-                input
+            .flat_map(|recording| {
+                recording
                     .selected
                     .keys()
-                    .filter_map(|&id| Some(input.reader.definitions.rank_of(id)?.number))
+                    .filter_map(|&id| Some(recording.source.definitions.rank_of(id)?.number))
             })
             .collect::<FxHashSet<_>>()
             .len(),
@@ -238,7 +238,7 @@ fn cost(pass: &Pass, hook_ns: Option<f64>) -> Cost {
     Cost {
         hook_ns,
         worst_share: worst.map(|it| it.0),
-        worst_thread: worst.map(|(_, it)| it.input.thread_name(it.thread)),
+        worst_thread: worst.map(|(_, it)| it.recording.thread_name(it.thread)),
         waited_ns: pass
             .threads
             .iter()
@@ -262,18 +262,18 @@ fn same_path(tallies: &Tallies, rows: &[Row]) -> Option<SamePath> {
     })
 }
 
-fn last_stack(study: &Study, visited: &Visited) -> Option<LastStack> {
+fn last_stack(dataset: &Dataset, visited: &Visited) -> Option<LastStack> {
     let Visited {
-        input,
+        recording,
         thread,
         facts,
     } = visited;
-    let process = input
+    let process = recording
         .process(thread.process)
         .filter(|process| process.cut_short && !facts.unfinished.is_empty())?;
     // An image that `exec` replaced with another traced one ended as it meant to.
-    let replaced = input
-        .reader
+    let replaced = recording
+        .source
         .definitions
         .processes
         .range(process.id..)
@@ -284,10 +284,10 @@ fn last_stack(study: &Study, visited: &Visited) -> Option<LastStack> {
         .unfinished
         .iter()
         .rev()
-        .map(|&symbol| study.catalog.name(symbol).to_owned())
+        .map(|&symbol| dataset.catalog.name(symbol).to_owned())
         .collect();
     (!replaced).then(|| LastStack {
-        thread: input.thread_name(thread),
+        thread: recording.thread_name(thread),
         path,
     })
 }

@@ -3,8 +3,8 @@
 use proptest::test_runner::{Config, RngSeed};
 use taillight_recording::{Event, FunctionId, Layer, TimeRange};
 
-use crate::catalog::SymbolMap;
-use crate::pairing::{Observer, Pairing};
+use crate::dataset::catalog::SymbolMap;
+use crate::passes::pairing::{Observer, Pairing};
 
 pub const SYMBOLS: usize = 8;
 pub const EXIT: Event = Event::Exit;

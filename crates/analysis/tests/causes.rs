@@ -5,7 +5,7 @@ use std::io::Seek;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use taillight_analysis::why::why;
-use taillight_analysis::{Filter, Study};
+use taillight_analysis::{Dataset, Filter};
 use taillight_recording::*;
 
 const NAMES: [(&str, NameKind); 5] = [
@@ -139,7 +139,7 @@ proptest! {
         let mut explained = 0;
         for name in ["outer", "span", "get"] {
             let filter = Filter { name: Some(name.into()), ..Filter::default() };
-            for row in why(&Study::new(vec![(String::new(), record(&moves))], filter).unwrap(), 5).rows {
+            for row in why(&Dataset::new(vec![(String::new(), record(&moves))], filter).unwrap(), 5).rows {
                 prop_assert_eq!(row.causes.iter().map(|cause| cause.ns).sum::<u64>(), row.duration_ns, "{}", name);
                 explained += 1;
             }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGUSR1, SIGXFSZ};
-use taillight_analysis::watch::moment;
+use taillight_analysis::triggers::moment;
 use taillight_recording::{Calls, Definition, End, Rank, Run, Settings, SnapshotReason};
 
 use crate::flight::{Flight, Logbook};

@@ -13,7 +13,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use rustc_hash::FxHashMap;
-use taillight_analysis::{Study, Trust, calls, events, requests, tree};
+use taillight_analysis::{Dataset, Trust, calls, events, requests, tree};
 
 const ROWS_PER_GROUP: usize = 1 << 17;
 
@@ -137,14 +137,14 @@ impl Table {
     }
 }
 
-fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
+fn tables(dataset: &Dataset, most_events: u64, folder: &Path) -> Result<Trust> {
     let mut table = Table::create(
         folder,
         "events",
         "time_ns pid tid thread:text cpu event:text name:text caller:text depth raw_ns lost_events id:unsigned stage:text value fields:text",
     )?;
     let mut left = most_events;
-    let mut trust = events::events(study, |it| {
+    let mut trust = events::events(dataset, |it| {
         table.push(&[
             whole(it.time_ns),
             whole(u64::from(it.pid)),
@@ -180,7 +180,7 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
         "calls",
         "name:text module:text count total_ns self_ns raw_total_ns mean_ns:real p50_ns p99_ns max_ns coverage:real",
     )?;
-    for it in calls::calls(study).rows {
+    for it in calls::calls(dataset).rows {
         let spread = it.timing.0.map(|both| both.0);
         table.push(&[
             text(it.name.as_str()),
@@ -203,7 +203,7 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
         "stacks",
         "pid tid name:text stack:text samples cpu_ns",
     )?;
-    tree::of_samples(study, true).walk(|it| {
+    tree::of_samples(dataset, true).walk(|it| {
         if let Some(thread) = it.thread.filter(|_| it.own_count > 0) {
             let (pid, tid, stack) = (
                 u64::from(thread.pid),
@@ -228,7 +228,7 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
         "requests",
         "pid name:text id:unsigned time_ns duration_ns",
     )?;
-    requests::each(study, |it| {
+    requests::each(dataset, |it| {
         table.push(&[
             whole(u64::from(it.pid)),
             text(it.name),
@@ -241,7 +241,7 @@ fn tables(study: &Study, most_events: u64, folder: &Path) -> Result<Trust> {
 }
 
 /// Writes `events`, `calls`, `stacks` and `requests` into the folder.
-pub fn export(study: &Study, most_events: u64, folder: &Path) -> io::Result<Trust> {
+pub fn export(dataset: &Dataset, most_events: u64, folder: &Path) -> io::Result<Trust> {
     std::fs::create_dir_all(folder)?;
-    tables(study, most_events, folder).map_err(io::Error::other)
+    tables(dataset, most_events, folder).map_err(io::Error::other)
 }

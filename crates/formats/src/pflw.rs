@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use taillight_analysis::{Study, Trust, ranks};
+use taillight_analysis::{Dataset, Trust, ranks};
 use taillight_builder::ImportWriter;
 use taillight_recording::{Definitions, Event, EventSource, ModuleId, Rank, Sampler, SamplerId};
 use taillight_sampler::pflw::{
@@ -137,24 +137,24 @@ fn layout(definitions: &Definitions) -> BTreeMap<ModuleId, (u64, Vec<Library>)> 
 }
 
 /// Writes a pair of files for each rank, or else for each process.
-pub fn export(study: &Study, folder: &Path) -> io::Result<Trust> {
-    let (members, mut trust) = ranks::stacks(study);
+pub fn export(dataset: &Dataset, folder: &Path) -> io::Result<Trust> {
+    let (members, mut trust) = ranks::stacks(dataset);
     if members.is_empty() {
         return Err(io::Error::other("PFLW holds samples, and there are none"));
     }
     std::fs::create_dir_all(folder)?;
     let (layouts, mut lacks_names): (Vec<_>, _) = (
-        study
-            .inputs
+        dataset
+            .recordings
             .iter()
-            .map(|input| layout(&input.reader.definitions))
+            .map(|input| layout(&input.source.definitions))
             .collect(),
         false,
     );
     for (index, member) in (0..).zip(&members) {
         let (definitions, layout) = (
-            &study.inputs[member.input].reader.definitions,
-            &layouts[member.input],
+            &dataset.recordings[member.recording].source.definitions,
+            &layouts[member.recording],
         );
         let mut counts = BTreeMap::<Vec<u64>, u64>::new();
         for &(stack, count) in &member.stacks {
@@ -181,7 +181,7 @@ pub fn export(study: &Study, folder: &Path) -> io::Result<Trust> {
         }
         let rank = member
             .rank
-            .filter(|_| study.inputs.len() == 1)
+            .filter(|_| dataset.recordings.len() == 1)
             .unwrap_or(index);
         let path = folder.join(format!("perflow_mpi_rank_{rank}.pflw"));
         LibraryMap {

@@ -8,7 +8,7 @@ use std::fs;
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 
-use taillight_analysis::{Filter, Study, counters, dossier, excerpt, histogram, syscalls};
+use taillight_analysis::{Dataset, Filter, counters, excerpt, histogram, page_data, syscalls};
 use taillight_recording::{EventSource, TimeRange, Tracks};
 use taillight_sampler::pflw::LibraryMap;
 
@@ -37,16 +37,16 @@ fn read(reader: EventSource) -> io::Result<()> {
 
 /// The analyses trust what the reader passes on.
 fn analyse(reader: EventSource) -> io::Result<()> {
-    let Ok(study) = Study::new(vec![(String::new(), reader)], Filter::default()) else {
+    let Ok(dataset) = Dataset::new(vec![(String::new(), reader)], Filter::default()) else {
         return Ok(());
     };
-    taillight_present::page::view::write(&mut io::sink(), &dossier::dossier(&study))?;
+    taillight_present::page::view::write(&mut io::sink(), &page_data::page_data(&dataset))?;
     (_, _, _) = (
-        counters::counters(&study, false),
-        syscalls::syscalls(&study),
-        histogram::histogram(&study, None),
+        counters::counters(&dataset, false),
+        syscalls::syscalls(&dataset),
+        histogram::histogram(&dataset, None),
     );
-    let _ = excerpt(&study, &mut io::sink());
+    let _ = excerpt(&dataset, &mut io::sink());
     Ok(())
 }
 
@@ -138,11 +138,11 @@ mod tests {
         let mut file = tempfile::tempfile().unwrap();
         taillight_capture::replay_ring(steps.as_flattened(), file.try_clone().unwrap()).unwrap();
         file.rewind().unwrap();
-        let study = Study::new(
+        let dataset = Dataset::new(
             vec![(String::new(), EventSource::new(file).unwrap())],
             Filter::default(),
         )
         .unwrap();
-        assert_eq!(taillight_analysis::calls::calls(&study).rows[0].count, 1);
+        assert_eq!(taillight_analysis::calls::calls(&dataset).rows[0].count, 1);
     }
 }

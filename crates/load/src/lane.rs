@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use taillight_analysis::load::{Books, Loss, Obstacle};
+use crate::results::{LoadStats, Loss, UnsentReason};
 use taillight_builder::clock::now_ns;
 
 use crate::ledger::Ledger;
@@ -23,13 +23,13 @@ pub trait Transport: Send {
     fn batch(&self) -> usize;
 
     /// Sends up to `count` messages from the ledger's next on. Returns how many, and what stopped it.
-    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<Obstacle>)>;
+    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<UnsentReason>)>;
 
     /// Waits for up to `wait_ns` for something to come, and takes in what has.
     fn poll(&mut self, wait_ns: u64, ledger: &mut Ledger) -> Result<()>;
 
     /// Adds what it knows of the step that has ended.
-    fn account(&mut self, books: &mut Books) -> Result<()>;
+    fn account(&mut self, stats: &mut LoadStats) -> Result<()>;
 }
 
 pub struct Lane<'a> {
@@ -45,7 +45,7 @@ impl Lane<'_> {
         began: u64,
         stop: &AtomicBool,
         progress: &Mutex<Progress>,
-    ) -> Result<Books> {
+    ) -> Result<LoadStats> {
         let Self {
             plan,
             transport,
@@ -58,7 +58,7 @@ impl Lane<'_> {
         loop {
             let now = now_ns();
             if let Some(blocked_ns) = obstacle.map(|_| now - last) {
-                (ledger.books.blocked_ns, free_since) = (ledger.books.blocked_ns + blocked_ns, now);
+                (ledger.stats.blocked_ns, free_since) = (ledger.stats.blocked_ns + blocked_ns, now);
             }
             (last, last_obstacle) = (now, obstacle.or(last_obstacle));
             if deadline == u64::MAX && stop.load(Relaxed) {
@@ -75,7 +75,7 @@ impl Lane<'_> {
                     due,
                     last_obstacle
                         .filter(|_| due <= free_since)
-                        .unwrap_or(Obstacle::SenderBehind),
+                        .unwrap_or(UnsentReason::SenderBehind),
                 );
                 schedule.advance();
             }
@@ -119,14 +119,14 @@ impl Lane<'_> {
             if now >= shown + PROGRESS_NS
                 && let Ok(mut progress) = progress.try_lock()
             {
-                (*progress, shown) = (Progress::of(&ledger.books), now);
+                (*progress, shown) = (Progress::of(&ledger.stats), now);
             }
         }
-        ledger.books.sending_ns = (last_sent - began).max(schedule.length_ns().unwrap_or(0));
+        ledger.stats.sending_ns = (last_sent - began).max(schedule.length_ns().unwrap_or(0));
         if pace.per_second.is_none() && pace.count.is_some() {
-            ledger.books.sending_ns = now_ns().saturating_sub(began);
+            ledger.stats.sending_ns = now_ns().saturating_sub(began);
         }
-        transport.account(&mut ledger.books)?;
-        Ok(std::mem::take(&mut ledger.books))
+        transport.account(&mut ledger.stats)?;
+        Ok(std::mem::take(&mut ledger.stats))
     }
 }

@@ -1,6 +1,6 @@
 //! Follows each of one thread's messages from when it is due until it completes or is given up on.
 
-use taillight_analysis::load::{Books, Loss, Obstacle};
+use crate::results::{LoadStats, Loss, UnsentReason};
 use taillight_builder::{RequestLog, TrackWriter};
 use taillight_recording::{FunctionId, NameKind, Step};
 
@@ -43,7 +43,7 @@ impl Notes {
 
 /// A thread numbers its messages from 0. That is their index.
 pub struct Ledger {
-    pub books: Books,
+    pub stats: LoadStats,
     /// Message `index` has the sequence number `sender + index * senders`.
     pub sender: u64,
     pub senders: u64,
@@ -58,7 +58,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(sender: u64, senders: u64, slots: usize, notes: Option<Notes>) -> Self {
         Self {
-            books: Books::default(),
+            stats: LoadStats::default(),
             sender,
             senders,
             slots: vec![
@@ -116,7 +116,7 @@ impl Ledger {
     #[inline]
     fn schedule(&mut self, slot: Slot) {
         let id = self.sequence(self.next);
-        (self.books.scheduled, self.next) = (self.books.scheduled + 1, self.next + 1);
+        (self.stats.scheduled, self.next) = (self.stats.scheduled + 1, self.next + 1);
         self.slot(self.next - 1)
             .into_iter()
             .for_each(|place| *place = slot);
@@ -137,9 +137,9 @@ impl Ledger {
     /// The next message is sent. Nothing had stood in its way since `free_since`.
     #[inline]
     pub fn send(&mut self, due: u64, free_since: u64, now: u64, bytes: usize) {
-        (self.books.sent, self.books.bytes) =
-            (self.books.sent + 1, self.books.bytes + bytes as u64);
-        self.books
+        (self.stats.sent, self.stats.bytes) =
+            (self.stats.sent + 1, self.stats.bytes + bytes as u64);
+        self.stats
             .lateness
             .add(now.saturating_sub(due.max(free_since)) as f64);
         self.schedule(Slot {
@@ -150,8 +150,8 @@ impl Ledger {
     }
 
     /// The next message will not be sent.
-    pub fn skip(&mut self, due: u64, why: Obstacle) {
-        self.books.unsent[why as usize] += 1;
+    pub fn skip(&mut self, due: u64, why: UnsentReason) {
+        self.stats.unsent[why as usize] += 1;
         if self.room() == 0 {
             self.lose(self.oldest, Loss::TimedOut);
             self.oldest += 1;
@@ -170,22 +170,22 @@ impl Ledger {
             Some((index, slot)) if slot.fate == Fate::Open => {
                 slot.fate = Fate::Completed;
                 let (due, id) = (slot.due, self.sequence(index));
-                self.books.latency.add(now.saturating_sub(due) as f64);
-                self.books.reordered += u64::from(index < *latest);
+                self.stats.latency.add(now.saturating_sub(due) as f64);
+                self.stats.reordered += u64::from(index < *latest);
                 *latest = index.max(*latest);
                 self.notes
                     .iter_mut()
                     .for_each(|it| it.sender.request(now, Step::End, [it.names[0]; 2], id));
             }
-            Some((_, slot)) if slot.fate == Fate::Completed => self.books.duplicates += 1,
-            _ => self.books.strays += 1,
+            Some((_, slot)) if slot.fate == Fate::Completed => self.stats.duplicates += 1,
+            _ => self.stats.strays += 1,
         }
     }
 
     pub fn lose(&mut self, index: u64, why: Loss) {
         if let Some(slot) = self.slot(index).filter(|slot| slot.fate == Fate::Open) {
             slot.fate = Fate::GivenUp;
-            self.books.lost[why as usize] += 1;
+            self.stats.lost[why as usize] += 1;
         }
     }
 
@@ -219,14 +219,14 @@ mod tests {
             (ledger.expire(u64::MAX, Loss::Interrupted), ledger.room()),
             (None, 8)
         );
-        let Books {
+        let LoadStats {
             latency,
             lost,
             duplicates,
             reordered,
             strays,
             ..
-        } = ledger.books;
+        } = ledger.stats;
         assert_eq!(
             (
                 latency.count(),

@@ -5,6 +5,7 @@ mod ledger;
 mod messages;
 mod plan;
 mod quic;
+pub mod results;
 mod run;
 mod schedule;
 pub mod sink;

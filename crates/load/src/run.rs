@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use taillight_analysis::load::Books;
+use crate::results::LoadStats;
 use taillight_builder::RequestLog;
 use taillight_builder::clock::now_ns;
 
@@ -30,12 +30,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn of(books: &Books) -> Self {
+    pub(crate) fn of(stats: &LoadStats) -> Self {
         Self {
-            sent: books.sent,
-            completed: books.latency.count(),
-            failed: books.unsent.iter().chain(&books.lost).sum(),
-            p99_ns: books.latency.quantile(0.99),
+            sent: stats.sent,
+            completed: stats.latency.count(),
+            failed: stats.unsent.iter().chain(&stats.lost).sum(),
+            p99_ns: stats.latency.quantile(0.99),
         }
     }
 
@@ -107,7 +107,7 @@ pub fn run(
     mut request_log: Option<&mut RequestLog>,
     stop: &AtomicBool,
     mut show: impl FnMut(usize, Progress),
-    steps: &mut Vec<(Option<f64>, Books)>,
+    steps: &mut Vec<(Option<f64>, LoadStats)>,
 ) -> Result<()> {
     let mut lanes = (0..plan.threads)
         .map(|thread| lane(plan, thread, request_log.as_deref_mut()))
@@ -153,8 +153,8 @@ pub fn run(
                 .map(|thread| thread.join().expect("no lane panics"))
                 .collect::<Result<Vec<_>>>()
         })?;
-        let mut sum = Books::default();
-        all.iter().for_each(|books| sum.absorb(books));
+        let mut sum = LoadStats::default();
+        all.iter().for_each(|stats| sum.absorb(stats));
         steps.push((pace.per_second, sum));
     }
     Ok(())

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::ops::Range;
 
+use crate::results::{LoadStats, UnsentReason};
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
-use taillight_analysis::load::{Books, Obstacle};
 use taillight_builder::clock::now_ns;
 
 use crate::lane::Transport;
@@ -85,7 +85,7 @@ impl<'a> Client<'a> {
     }
 
     /// The kernel reports an earlier message's fate on a later call.
-    fn fail(&mut self, error: io::Error, books: &mut Books) -> Result<()> {
+    fn fail(&mut self, error: io::Error, stats: &mut LoadStats) -> Result<()> {
         match error.kind() {
             ErrorKind::ConnectionRefused if !self.was_open => Err(Error(format!(
                 "nothing listens on {}: its port is closed",
@@ -96,7 +96,7 @@ impl<'a> Client<'a> {
             | ErrorKind::NetworkUnreachable
                 if self.was_open =>
             {
-                books.unreachable += 1;
+                stats.unreachable += 1;
                 Ok(())
             }
             _ => Err(cannot(format!("send to {}", self.plan.target))(error)),
@@ -109,7 +109,7 @@ impl Transport for Client<'_> {
         BATCH
     }
 
-    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<Obstacle>)> {
+    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<UnsentReason>)> {
         self.pack(count, ledger);
         self.turn = (self.turn + 1) % self.sockets.all.len();
         let sent = match self
@@ -124,7 +124,7 @@ impl Transport for Client<'_> {
                 if error.kind() == ErrorKind::WouldBlock
                     || error.raw_os_error() == Some(libc::ENOBUFS) =>
             {
-                return Ok((0, Some(Obstacle::SocketFull)));
+                return Ok((0, Some(UnsentReason::SocketFull)));
             }
             // The device may not segment, or not at this size.
             Err(error)
@@ -137,7 +137,7 @@ impl Transport for Client<'_> {
                 self.has_gso = false;
                 0
             }
-            Err(error) => self.fail(error, &mut ledger.books).map(|()| 0)?,
+            Err(error) => self.fail(error, &mut ledger.stats).map(|()| 0)?,
         };
         if !self.was_open {
             let now = now_ns();
@@ -155,7 +155,7 @@ impl Transport for Client<'_> {
                 {
                     copies.pop_front();
                 }
-                ledger.books.is_ambiguous |= !copies.is_empty();
+                ledger.stats.is_ambiguous |= !copies.is_empty();
                 copies.push_back(index);
             }
         }
@@ -192,15 +192,15 @@ impl Transport for Client<'_> {
                 self.was_open = true;
             }
         }
-        failure.map_or(Ok(()), |error| self.fail(error, &mut ledger.books))
+        failure.map_or(Ok(()), |error| self.fail(error, &mut ledger.stats))
     }
 
-    fn account(&mut self, books: &mut Books) -> Result<()> {
+    fn account(&mut self, stats: &mut LoadStats) -> Result<()> {
         let error = self
             .sockets
             .all
             .iter()
             .find_map(|socket| socket.take_error().ok()?);
-        error.map_or(Ok(()), |error| self.fail(error, books))
+        error.map_or(Ok(()), |error| self.fail(error, stats))
     }
 }

@@ -1,6 +1,6 @@
 //! What a compression engine must do. All data is raw deflate, and each request stands alone.
 
-use taillight_analysis::offload::{Op, Tally};
+use crate::results::{Op, Tally};
 
 use crate::round::Round;
 use crate::{Result, Stopwatch};

@@ -3,6 +3,7 @@
 mod corpus;
 mod engine;
 pub mod engines;
+pub mod results;
 mod round;
 mod run;
 mod stopwatch;

@@ -1,6 +1,6 @@
 //! The timed part: takes some requests through a session, and does nothing else but note the times.
 
-use taillight_analysis::offload::Tally;
+use crate::results::Tally;
 
 use crate::{Completion, Result, Session, Status, Stopwatch, fail};
 

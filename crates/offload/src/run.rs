@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use crate::results::{Case, Op, Row, Tally};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
-use taillight_analysis::offload::{Case, Op, Row, Tally};
 use taillight_builder::clock::now_ns;
 use taillight_builder::{RequestLog, TrackWriter};
 use taillight_recording::{FunctionId, NameKind, Step};

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
+use crate::results::{Case, Op};
 use flate2::write::DeflateEncoder;
 use flate2::{Compression, Decompress, FlushDecompress};
-use taillight_analysis::offload::{Case, Op};
 
 use crate::{Result, fail};
 

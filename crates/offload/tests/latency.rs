@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use taillight_analysis::offload::{Case, Op};
 use taillight_builder::RequestLog;
 use taillight_builder::clock::now_ns;
+use taillight_offload::results::{Case, Op};
 use taillight_offload::{
     Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, Stopwatch,
 };

@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 mod data;
-pub mod doctor;
 pub mod page;
 mod screen;
 mod table;

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use taillight_analysis::Study;
+use taillight_analysis::Dataset;
 use taillight_builder::{Output, RequestLog};
 use taillight_recording::Rank;
 
@@ -23,9 +23,9 @@ pub fn write<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>)
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn ensure_not_input(path: &Path, study: &Study) -> Result<()> {
+pub fn ensure_not_input(path: &Path, dataset: &Dataset) -> Result<()> {
     let is_read = |real| {
-        study.inputs.iter().any(|input| {
+        dataset.recordings.iter().any(|input| {
             Path::new(&input.label)
                 .canonicalize()
                 .is_ok_and(|it| it == real)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use taillight_analysis::{Filter, NoMatch, Study};
+use taillight_analysis::{Dataset, Filter, NoMatch};
 use taillight_present::units::duration;
 
 use crate::debug_names::add_names;
@@ -54,7 +54,7 @@ pub struct Selection {
 }
 
 impl Input {
-    pub fn open(&self) -> Result<Study> {
+    pub fn open(&self) -> Result<Dataset> {
         let default = Path::new(DEFAULT_FILE);
         if self.named().is_empty() && !default.exists() {
             bail!(
@@ -92,7 +92,7 @@ impl Input {
 }
 
 impl Selection {
-    pub fn open(&self, paths: &[&Path]) -> Result<Study> {
+    pub fn open(&self, paths: &[&Path]) -> Result<Dataset> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
             bail!("--from is later than --to");
         }
@@ -114,7 +114,7 @@ impl Selection {
             to_ns: self.to,
             event: self.event.clone(),
         };
-        Study::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
+        Dataset::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
     }
 
     fn explain(&self, mismatch: NoMatch) -> anyhow::Error {

@@ -6,6 +6,7 @@ mod commands;
 mod console;
 mod debug_names;
 mod destination;
+mod doctor_text;
 mod input;
 mod network;
 mod settings;

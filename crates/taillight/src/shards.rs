@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use taillight_analysis::load::Books;
+use taillight_load::results::LoadStats;
 
 use crate::destination;
 
-type Steps = Vec<(Option<f64>, Books)>;
+type Steps = Vec<(Option<f64>, LoadStats)>;
 
 /// How long rank 0 waits for the others, once it has finished.
 const PATIENCE: Duration = Duration::from_secs(20);

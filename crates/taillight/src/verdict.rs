@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use taillight_analysis::Study;
+use taillight_analysis::Dataset;
 use taillight_analysis::compare::{Comparison, Side, Verdict};
 use taillight_present::{page, views};
 
@@ -45,7 +45,7 @@ fn page_path(text: &str) -> Result<PathBuf, String> {
 }
 
 impl Judging {
-    pub fn add(&self, side: &mut Side, run: &Study) {
+    pub fn add(&self, side: &mut Side, run: &Dataset) {
         side.add(run);
         if self.html.is_some() {
             side.add_paths(run);

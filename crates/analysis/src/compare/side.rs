@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::Settings;
 
-use crate::calls::Tallies;
-use crate::counters::{Unit, counters};
-use crate::distribution::Distribution;
-use crate::requests::Followed;
-use crate::survey::{Amount, Survey};
-use crate::{Bucket, Study, Symbol, Trust, syscalls, threads, tree};
+use crate::passes::sample_profile::{Amount, SampleProfile};
+use crate::stats::distribution::Distribution;
+use crate::views::calls::Tallies;
+use crate::views::counters::{Unit, counters};
+use crate::views::requests::RequestStats;
+use crate::{Bucket, Dataset, Symbol, Trust, syscalls, threads, tree};
 
 /// Percentiles come in steps of about this share.
 const BUCKET_SHARE: f64 = 0.005;
@@ -92,7 +92,7 @@ impl Side {
     }
 
     /// Each sample goes to its system call, or else to its innermost function.
-    fn note_samples(&mut self, survey: &Survey, cpu_ns: Option<u64>) {
+    fn note_samples(&mut self, survey: &SampleProfile, cpu_ns: Option<u64>) {
         let samples = survey.sampling().samples + survey.unsampled().samples;
         let is_time = survey
             .sampler()
@@ -110,23 +110,23 @@ impl Side {
         if metric == Metric::Samples && samples > 0 {
             self.note(Of::Run, super::RUN, metric, whole, grain);
         }
-        for (input, stack, amount) in survey.stacks().filter(|it| {
+        for (recording, stack, amount) in survey.stacks().filter(|it| {
             it.0.stacks
                 .symbols(it.1)
-                .any(|it| survey.study.is_named(it))
+                .any(|it| survey.dataset.is_named(it))
         }) {
             let leaf = (
                 Of::Function,
-                survey.study.catalog.name(input.stacks.leaf(stack)),
+                survey.dataset.catalog.name(recording.stacks.leaf(stack)),
             );
-            let (of, name) = syscalls::entered(survey.study, input, stack)
+            let (of, name) = syscalls::entered(survey.dataset, recording, stack)
                 .map_or(leaf, |call| (Of::Syscall, call));
             self.note(of, name, metric, whole * survey.share(amount), grain);
         }
         if survey.unsampled().samples > 0 {
             self.note(
                 Of::Syscall,
-                survey.study.catalog.name(Symbol::IN_KERNEL),
+                survey.dataset.catalog.name(Symbol::IN_KERNEL),
                 metric,
                 whole * survey.share(survey.unsampled()),
                 grain,
@@ -134,13 +134,13 @@ impl Side {
         }
     }
 
-    fn note_requests(&mut self, study: &Study) {
-        let followed = Followed::new(study, false, |_, _| {});
+    fn note_requests(&mut self, dataset: &Dataset) {
+        let followed = RequestStats::new(dataset, false, |_, _| {});
         followed
             .by_name
             .iter()
-            .for_each(|(&name, it)| self.note_durations(study.catalog.name(name), &it.durations));
-        for row in followed.rows(study) {
+            .for_each(|(&name, it)| self.note_durations(dataset.catalog.name(name), &it.durations));
+        for row in followed.rows(dataset) {
             let Some((spread, _)) = row.timing.0 else {
                 continue;
             };
@@ -168,8 +168,8 @@ impl Side {
     }
 
     /// For a flame graph. Add the same run with [`Self::add`] too.
-    pub fn add_paths(&mut self, study: &Study) {
-        let tree = tree::of_samples(study, false);
+    pub fn add_paths(&mut self, dataset: &Dataset) {
+        let tree = tree::of_samples(dataset, false);
         let is_sampled = tree
             .trust
             .sampling
@@ -178,7 +178,7 @@ impl Side {
         let tree = if is_sampled {
             tree
         } else {
-            tree::tree(study, false).one_layer()
+            tree::tree(dataset, false).one_layer()
         };
         self.has_times = tree.has_times;
         let Ok(()) = tree.walk(|row| {
@@ -193,20 +193,20 @@ impl Side {
     }
 
     /// The study is one run.
-    pub fn add(&mut self, study: &Study) {
+    pub fn add(&mut self, dataset: &Dataset) {
         let (survey, (tallies, pass), first) = (
-            Survey::new(study),
-            Tallies::gather(study),
-            &study.inputs[0].reader.definitions,
+            SampleProfile::new(dataset),
+            Tallies::gather(dataset),
+            &dataset.recordings[0].source.definitions,
         );
-        let (span, filter) = (study.span(), &study.filter);
+        let (span, filter) = (dataset.span(), &dataset.filter);
         let is_whole = filter.from_ns.or(filter.to_ns).is_none()
             && first.run.settings.delay_ns == 0
             && first.run.settings.duration_ns.is_none();
         let end = first
             .end
             .as_ref()
-            .filter(|_| is_whole && study.inputs.len() == 1);
+            .filter(|_| is_whole && dataset.recordings.len() == 1);
         let wall_ns = end
             .and_then(|end| end.wall_ns)
             .or(Some(span.to - span.from).filter(|&ns| ns > 0));
@@ -243,8 +243,8 @@ impl Side {
                 );
             }
         }
-        self.note_requests(study);
-        for row in counters(study, false).rows {
+        self.note_requests(dataset);
+        for row in counters(dataset, false).rows {
             let grain = if row.unit == Unit::Events { 1.0 } else { 0.0 };
             row.total
                 .filter(|&it| it >= 0.0)

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::sweep::Context;
 use super::tab::{Amount, Charge, Spot, Tab};
 use super::{Cause, Kind};
-use crate::{Study, Symbol, syscalls};
+use crate::{Dataset, Symbol, syscalls};
 
 /// The most that taking one sample is thought to cost a thread.
 const INTERRUPT_NS: f64 = 40e3;
@@ -29,7 +29,7 @@ struct Placed<'a> {
 }
 
 pub struct Judge<'a> {
-    study: &'a Study,
+    dataset: &'a Dataset,
     context: &'a Context,
     /// Means over the typical instances: time put down to a key, time anywhere under it, and calls.
     own: FxHashMap<Key<'a>, f64>,
@@ -50,9 +50,9 @@ fn split(charge: Charge) -> (Charge, Option<Spot>) {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(study: &'a Study, context: &'a Context, typical: &[Tab<'a>]) -> Self {
+    pub fn new(dataset: &'a Dataset, context: &'a Context, typical: &[Tab<'a>]) -> Self {
         let mut this = Self {
-            study,
+            dataset,
             context,
             own: FxHashMap::default(),
             under: FxHashMap::default(),
@@ -98,7 +98,7 @@ impl<'a> Judge<'a> {
         let spot = spot.unwrap_or_default();
         let all: Vec<_> = self.context.paths.nodes(spot.path).collect();
         let is_plumbing = |symbol| {
-            let entry = self.study.catalog.entry(symbol);
+            let entry = self.dataset.catalog.entry(symbol);
             entry.kernel || entry.is_in_c_library() || symbol == Symbol::UNKNOWN
         };
         let first = all
@@ -139,7 +139,7 @@ impl<'a> Judge<'a> {
             .filter_map(|depth| Some(nodes.get(depth)?.symbol))
             .collect();
         // A span is often named after its function.
-        chain.dedup_by_key(|symbol| self.study.catalog.name(*symbol));
+        chain.dedup_by_key(|symbol| self.dataset.catalog.name(*symbol));
         let anchor = nodes
             .get(unusual.or(owner).unwrap_or(0))
             .map(|node| node.symbol);
@@ -182,10 +182,10 @@ impl<'a> Judge<'a> {
             (amount.ns, interrupted_ns) = (amount.ns - interrupted, interrupted_ns + interrupted);
             let mut cause = self.cause(tab, charge, &placed, amount, usual_ns);
             if let Some(thread) = tab.server.filter(|_| !matches!(charge, Charge::Queued(_))) {
-                let input = &self.study.inputs[tab.input];
+                let recording = &self.dataset.recordings[tab.recording];
                 let on = format!(
                     "on the server's {}",
-                    input.thread_name(&input.reader.definitions.threads[&thread])
+                    recording.thread_name(&recording.source.definitions.threads[&thread])
                 );
                 cause.detail = Some(
                     cause
@@ -232,7 +232,7 @@ impl<'a> Judge<'a> {
         amount: Amount,
         usual_ns: f64,
     ) -> Cause {
-        let name = |symbol: Symbol| self.study.catalog.name(symbol).to_owned();
+        let name = |symbol: Symbol| self.dataset.catalog.name(symbol).to_owned();
         let chain = placed
             .chain
             .iter()
@@ -301,9 +301,9 @@ impl<'a> Judge<'a> {
                 }
             }
             Charge::Preempted(Ok(thread)) => {
-                let input = &self.study.inputs[tab.input];
-                let by = input
-                    .thread_name(&input.reader.definitions.threads[&thread])
+                let recording = &self.dataset.recordings[tab.recording];
+                let by = recording
+                    .thread_name(&recording.source.definitions.threads[&thread])
                     .to_string();
                 Cause {
                     count,

@@ -8,7 +8,7 @@ use taillight_recording::{Event, StackId, State, ThreadId, TimeRange, Tracks};
 
 use super::sweep::Ticker;
 use super::tab::{self, Charge, Tab};
-use crate::{Study, Symbol};
+use crate::{Dataset, Symbol};
 
 /// It takes this many ordinary samples to call a function rare, which is one in under this share of them.
 const FEWEST_SAMPLES: u64 = 20;
@@ -35,7 +35,7 @@ impl Ordinary {
 
 /// Charges the tabs' preemptions. `threads` are those that worked on the instances.
 pub fn survey(
-    study: &Study,
+    dataset: &Dataset,
     tabs: &mut [Tab],
     threads: &FxHashSet<(usize, ThreadId)>,
     outliers: &[TimeRange],
@@ -49,13 +49,13 @@ pub fn survey(
             .get(outliers.partition_point(|it| it.to < time))
             .is_some_and(|it| it.contains(time))
     };
-    for (number, input) in study.inputs.iter().enumerate() {
+    for (number, recording) in dataset.recordings.iter().enumerate() {
         // Each with its tab, and the part of it that no rival accounts for yet.
         let mut waits = Vec::new();
         for (index, tab) in tabs
             .iter_mut()
             .enumerate()
-            .filter(|it| it.1.input == number)
+            .filter(|it| it.1.recording == number)
         {
             waits.extend(
                 tab.preemptions
@@ -65,21 +65,21 @@ pub fn survey(
         }
         waits.sort_by_key(|it| it.0.time.from);
         let longest = waits.iter().map(|it| it.2).max().unwrap_or(0);
-        let sampler = Ticker::of(input).and_then(|ticker| ticker.stacks);
+        let sampler = Ticker::of(recording).and_then(|ticker| ticker.stacks);
         let mut stacks: FxHashMap<StackId, u64> = FxHashMap::default();
-        for thread in input.reader.definitions.threads.values() {
+        for thread in recording.source.definitions.threads.values() {
             let is_worker = threads.contains(&(number, thread.id));
             let rival = if thread.control {
                 tab::PATCHING
             } else {
                 Charge::Preempted(Ok(thread.id))
             };
-            let (mut running, own_clock) = (None, input.own_clock(thread.id));
+            let (mut running, own_clock) = (None, recording.own_clock(thread.id));
             let wanted = (is_worker || !waits.is_empty()).then_some(thread.id);
-            input.reader.read(
+            recording.source.read(
                 wanted.as_slice(),
                 Tracks::Samples,
-                input.window,
+                recording.window,
                 |_, time, event| {
                     match event {
                         Event::Sample {
@@ -119,7 +119,7 @@ pub fn survey(
         }
         for (stack, count) in stacks {
             ordinary.samples += count;
-            let symbols: FxHashSet<_> = input.stacks.symbols(stack).collect();
+            let symbols: FxHashSet<_> = recording.stacks.symbols(stack).collect();
             symbols
                 .into_iter()
                 .for_each(|symbol| *ordinary.by_symbol.entry(symbol).or_default() += count);

@@ -21,11 +21,11 @@ use serde::Serialize;
 use self::causes::Judge;
 use self::pool::{Instance, Pool};
 use self::subject::Found;
-use crate::calls::{self, Tallies, Timing};
-use crate::requests::Followed;
-use crate::study::Pass;
-use crate::survey::Survey;
-use crate::{Study, ThreadName, Trust};
+use crate::dataset::dataset::Pass;
+use crate::passes::sample_profile::SampleProfile;
+use crate::views::calls::{self, Tallies, Timing};
+use crate::views::requests::RequestStats;
+use crate::{Dataset, ThreadName, Trust};
 
 /// Causes that a row lists one by one. The rest are merged by kind.
 const CAUSES: usize = 10;
@@ -128,18 +128,19 @@ pub struct Why {
     pub trust: Trust,
 }
 
-fn row(study: &Study, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) -> Row {
-    let input = &study.inputs[instance.input];
-    let thread = input.thread_name(&input.reader.definitions.threads[&instance.legs[0].thread]);
+fn row(dataset: &Dataset, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) -> Row {
+    let recording = &dataset.recordings[instance.recording];
+    let thread =
+        recording.thread_name(&recording.source.definitions.threads[&instance.legs[0].thread]);
     Row {
         name: instance.name.map_or_else(
             || thread.thread.clone(),
-            |name| study.catalog.name(name).into(),
+            |name| dataset.catalog.name(name).into(),
         ),
         id: instance.id,
         duration_ns: instance.ns,
         typical_ns,
-        time_ns: instance.began().saturating_sub(input.origin),
+        time_ns: instance.began().saturating_sub(recording.origin),
         thread,
         causes: shortened(causes),
     }
@@ -217,7 +218,7 @@ fn mean<'a>(weighted: impl Iterator<Item = (f64, &'a Vec<Cause>)>) -> Vec<Cause>
     shortened(sums.into_iter().map(cause).collect())
 }
 
-fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
+fn explain(dataset: &Dataset, found: Found, top: usize, with_tail: bool) -> Why {
     let Found {
         of,
         name,
@@ -260,24 +261,24 @@ fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
         .chain(tail.iter().map(|it| it.1))
         .chain(typical.iter().copied());
     let outliers = pool.outliers(typical_ns);
-    let (tabs, context) = sweep::follow(study, &all.collect::<Vec<_>>(), &outliers);
-    let judge = Judge::new(study, &context, &tabs[slowest.len() + tail.len()..]);
+    let (tabs, context) = sweep::follow(dataset, &all.collect::<Vec<_>>(), &outliers);
+    let judge = Judge::new(dataset, &context, &tabs[slowest.len() + tail.len()..]);
     let mut causes: Vec<_> = tabs.iter().map(|tab| judge.causes(tab)).collect();
 
     let (usual, in_tail) = (
         causes.split_off(slowest.len() + tail.len()),
         causes.split_off(slowest.len()),
     );
-    let origin = study.inputs[0].origin;
-    let is_one_run = study.inputs.len() == 1;
+    let origin = dataset.recordings[0].origin;
+    let is_one_run = dataset.recordings.len() == 1;
     Why {
         rows: slowest
             .iter()
             .zip(causes)
-            .map(|(instance, causes)| row(study, instance, typical_ns, causes))
+            .map(|(instance, causes)| row(dataset, instance, typical_ns, causes))
             .collect(),
         subject: Some(Subject {
-            name: name.map(|name| study.catalog.name(name).into()),
+            name: name.map(|name| dataset.catalog.name(name).into()),
             of,
             count,
             timing: Timing::as_recorded(durations),
@@ -307,11 +308,11 @@ fn explain(study: &Study, found: Found, top: usize, with_tail: bool) -> Why {
 }
 
 /// Explains the `top` slowest of the filter's name, or of whatever has the worst tail.
-pub fn why(study: &Study, top: usize) -> Why {
-    let (followed, pools) = subject::requests(study, top);
-    let found = subject::of_requests(study, &followed, pools).or_else(|| {
-        let (tallies, pass) = Tallies::gather(study);
-        let survey = Survey::new(study);
+pub fn why(dataset: &Dataset, top: usize) -> Why {
+    let (followed, pools) = subject::requests(dataset, top);
+    let found = subject::of_requests(dataset, &followed, pools).or_else(|| {
+        let (tallies, pass) = Tallies::gather(dataset);
+        let survey = SampleProfile::new(dataset);
         subject::otherwise(
             &survey,
             &tallies,
@@ -321,7 +322,7 @@ pub fn why(study: &Study, top: usize) -> Why {
         )
     });
     match found {
-        Some(found) => explain(study, found, top, true),
+        Some(found) => explain(dataset, found, top, true),
         None => {
             let (rows, typical, others, points) = Default::default();
             Why {
@@ -331,7 +332,7 @@ pub fn why(study: &Study, top: usize) -> Why {
                 tail: None,
                 others,
                 points,
-                trust: followed.trust(study),
+                trust: followed.trust(dataset),
             }
         }
     }
@@ -339,17 +340,17 @@ pub fn why(study: &Study, top: usize) -> Why {
 
 /// As [`why`], from what the summary has read anyway. Without `top` it reads little more, and has one row.
 pub(crate) fn beside_summary(
-    survey: &Survey,
+    survey: &SampleProfile,
     tallies: &Tallies,
     pass: &Pass,
     rows: &[calls::Row],
     top: Option<usize>,
-) -> (Followed, Option<Why>) {
-    let (study, count) = (survey.study, top.unwrap_or(1));
-    let (followed, pools) = subject::requests(study, count);
-    let found = subject::of_requests(study, &followed, pools)
+) -> (RequestStats, Option<Why>) {
+    let (dataset, count) = (survey.dataset, top.unwrap_or(1));
+    let (followed, pools) = subject::requests(dataset, count);
+    let found = subject::of_requests(dataset, &followed, pools)
         .or_else(|| subject::otherwise(survey, tallies, pass, rows, top));
-    let why = found.map(|found| explain(study, found, count, top.is_some()));
+    let why = found.map(|found| explain(dataset, found, count, top.is_some()));
     (followed, why)
 }
 

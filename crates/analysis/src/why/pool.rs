@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use taillight_recording::TimeRange;
 
 use crate::Symbol;
-use crate::distribution::{Distribution, bucket_of};
-use crate::tracker::Leg;
+use crate::passes::request_matcher::StageInterval;
+use crate::stats::distribution::{Distribution, bucket_of};
 
 /// This many of the slowest are in the tail one by one, and the strata stand for the rest.
 const EXACT: usize = 64;
@@ -23,12 +23,12 @@ const OUTLIER_RATIO: u64 = 3;
 #[derive(Clone, Debug, Default)]
 pub struct Instance {
     /// The number of its recording.
-    pub input: usize,
+    pub recording: usize,
     /// `None` for a stall.
     pub name: Option<Symbol>,
     pub id: Option<u64>,
     pub ns: u64,
-    pub legs: Vec<Leg>,
+    pub legs: Vec<StageInterval>,
 }
 
 impl Instance {

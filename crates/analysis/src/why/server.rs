@@ -7,24 +7,24 @@ use taillight_recording::{ThreadId, Tracks};
 
 use super::sweep::Context;
 use super::tab::{Charge, Tab};
-use crate::Study;
+use crate::Dataset;
 
 const MOST_THREADS: usize = 8;
 /// Where there is one, a thread that ran during this share of the messages.
 const SERVING_SHARE: f64 = 0.125;
 
-/// The threads that may have served the messages of recording `input`, each with its own recording.
-pub fn threads(study: &Study, input: usize) -> Vec<(usize, ThreadId)> {
+/// The threads that may have served the messages of recording `recording`, each with its own recording.
+pub fn threads(dataset: &Dataset, recording: usize) -> Vec<(usize, ThreadId)> {
     let (load, span) = (
-        &study.inputs[input].reader.definitions.run,
-        study.inputs[input].reader.time_range(),
+        &dataset.recordings[recording].source.definitions.run,
+        dataset.recordings[recording].source.time_range(),
     );
-    let servers = study.inputs.iter().enumerate().filter(|(_, it)| {
-        let run = &it.reader.definitions.run;
+    let servers = dataset.recordings.iter().enumerate().filter(|(_, it)| {
+        let run = &it.source.definitions.run;
         load.target.is_some()
             && run.target.is_none()
             && run.boot_id == load.boot_id
-            && it.reader.time_range().touches(span)
+            && it.source.time_range().touches(span)
     });
     let mut threads: Vec<_> = servers
         .flat_map(|(number, it)| {
@@ -34,7 +34,7 @@ pub fn threads(study: &Study, input: usize) -> Vec<(usize, ThreadId)> {
         })
         .collect();
     threads.sort_by_cached_key(|&(number, thread)| {
-        std::cmp::Reverse(study.inputs[number].reader.events(thread))
+        std::cmp::Reverse(dataset.recordings[number].source.events(thread))
     });
     threads.truncate(MOST_THREADS);
     threads
@@ -75,8 +75,9 @@ pub fn choose<'a>(tabs: &mut [Tab<'a>], mut versions: Vec<(usize, Tab<'a>)>, con
     let mut runs = rustc_hash::FxHashMap::<_, f64>::default();
     versions
         .iter()
-        .for_each(|it| *runs.entry((it.1.input, it.1.server)).or_default() += 1.0);
-    let serves = |tab: &Tab| runs[&(tab.input, tab.server)] >= SERVING_SHARE * tabs.len() as f64;
+        .for_each(|it| *runs.entry((it.1.recording, it.1.server)).or_default() += 1.0);
+    let serves =
+        |tab: &Tab| runs[&(tab.recording, tab.server)] >= SERVING_SHARE * tabs.len() as f64;
     versions.sort_by_cached_key(|it| (serves(&it.1), held_ns(&it.1, context) as u64));
     versions
         .into_iter()

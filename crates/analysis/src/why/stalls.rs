@@ -9,8 +9,8 @@ use taillight_recording::{Delay, Event, State, TimeRange, Tracks};
 
 use super::pool::{Instance, Pool};
 use super::sweep::Ticker;
-use crate::survey::{Survey, Surveyed};
-use crate::tracker::Leg;
+use crate::passes::request_matcher::StageInterval;
+use crate::passes::sample_profile::{SampleProfile, ThreadProfile};
 
 const SHORTEST_NS: u64 = 50_000;
 /// A thread that goes this long without sleeping is busy.
@@ -26,14 +26,14 @@ fn outweighs(awake_ns: u64, sleep: TimeRange) -> bool {
 }
 
 /// Passes on each stall, with whether it is certain to be one.
-fn find(it: &Surveyed, mut each: impl FnMut(TimeRange, bool)) {
-    let ticker = Ticker::of(it.input);
+fn find(it: &ThreadProfile, mut each: impl FnMut(TimeRange, bool)) {
+    let ticker = Ticker::of(it.recording);
     // When the thread last woke, and last was seen to run. `away` is since when it has not, whether it sleeps,
     // and for how long it had been awake.
     let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, u64)>);
     // A sleep that followed a busy stretch.
     let mut pending: Option<TimeRange> = None;
-    it.input.reader.read(&[it.thread.id], Tracks::Samples, it.input.window, |_, time, event| {
+    it.recording.source.read(&[it.thread.id], Tracks::Samples, it.recording.window, |_, time, event| {
         let awake_ns = woke.filter(|_| away.is_none()).map_or(0, |woke| time.saturating_sub(woke));
         pending.take_if(|sleep| outweighs(awake_ns, *sleep)).into_iter().for_each(|sleep| each(sleep, true));
         let is_tick = matches!(event, Event::Sample { sampler, .. } if ticker.is_some_and(|it| it.clock == sampler));
@@ -67,9 +67,9 @@ fn find(it: &Surveyed, mut each: impl FnMut(TimeRange, bool)) {
 }
 
 /// When the runtime made the thread's ring. That is told only afterwards, and is no stall of the program's.
-fn set_up(it: &Surveyed) -> Option<TimeRange> {
+fn set_up(it: &ThreadProfile) -> Option<TimeRange> {
     let mut found = None;
-    it.input.reader.read(
+    it.recording.source.read(
         &[it.thread.id],
         Tracks::Calls,
         TimeRange::ALL,
@@ -94,26 +94,26 @@ fn set_up(it: &Surveyed) -> Option<TimeRange> {
     found
 }
 
-pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
-    let wanted = |it: &Surveyed| (it.schedule.running_ns + it.schedule.preempted_ns) as f64;
+pub fn gather(survey: &SampleProfile, top: usize) -> Option<Pool> {
+    let wanted = |it: &ThreadProfile| (it.schedule.running_ns + it.schedule.preempted_ns) as f64;
     let busiest = survey.threads.iter().map(wanted).fold(0.0, f64::max);
     let mut pools = [Pool::new(top), Pool::new(top)];
     for it in &survey.threads {
-        let input = survey
-            .study
-            .inputs
+        let recording = survey
+            .dataset
+            .recordings
             .iter()
-            .position(|input| std::ptr::eq(input, it.input))?;
+            .position(|recording| std::ptr::eq(recording, it.recording))?;
         let is_busy = wanted(it) >= BUSY_SHARE * busiest && it.schedule.running_ns >= 2 * BUSY_NS;
         let instance = |TimeRange { from, to }| {
-            let legs = vec![Leg {
+            let legs = vec![StageInterval {
                 from,
                 to,
                 thread: it.thread.id,
-                ..Leg::default()
+                ..StageInterval::default()
             }];
             Instance {
-                input,
+                recording,
                 name: None,
                 id: None,
                 ns: to - from,
@@ -122,7 +122,7 @@ pub fn gather(survey: &Survey, top: usize) -> Option<Pool> {
         };
         let (mut longest, set_up) = ([None::<TimeRange>; 2], set_up(it));
         find(it, |time, is_certain| {
-            let (rank, window) = (usize::from(!(is_busy && is_certain)), it.input.window);
+            let (rank, window) = (usize::from(!(is_busy && is_certain)), it.recording.window);
             let is_own =
                 set_up.is_none_or(|it| 2 * it.overlap(time.from, time.to) < time.to - time.from);
             if is_own

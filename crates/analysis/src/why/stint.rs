@@ -8,7 +8,7 @@ use taillight_recording::{Delay, Event, Layer, Role, StackId, State, TimeRange};
 use super::pool::Instance;
 use super::sweep::Scene;
 use super::tab::{self, Amount, Charge, Paths, Preemption, Spot, Tab};
-use crate::tracker::Leg;
+use crate::passes::request_matcher::StageInterval;
 use crate::{Symbol, syscalls};
 
 /// The kernel's records of a fault leave out the way into the kernel and back, which takes up to this long.
@@ -47,7 +47,7 @@ struct Slice {
 
 pub struct Stint {
     pub tab: usize,
-    pub leg: Leg,
+    pub leg: StageInterval,
     /// `None` for a stall.
     name: Option<Symbol>,
     now: u64,
@@ -55,7 +55,7 @@ pub struct Stint {
 }
 
 impl Stint {
-    pub fn new(tab: usize, instance: &Instance, leg: Leg) -> Self {
+    pub fn new(tab: usize, instance: &Instance, leg: StageInterval) -> Self {
         Self {
             tab,
             leg,
@@ -89,7 +89,9 @@ impl Stint {
             Event::Enter { function: name, .. } | Event::Begin { layer: _, name }
                 if time < self.leg.to =>
             {
-                *tab.calls.entry(scene.input.symbols.get(name)).or_default() += 1;
+                *tab.calls
+                    .entry(scene.recording.symbols.get(name))
+                    .or_default() += 1;
             }
             Event::Delay { reason, ns } => {
                 tab.charge(
@@ -104,7 +106,7 @@ impl Stint {
             }
             Event::Woken(by) => {
                 if let Some(Pause::Blocked(_, _, waker)) = self.slice.pauses.last_mut() {
-                    *waker = Some(scene.input.symbols.get(by));
+                    *waker = Some(scene.recording.symbols.get(by));
                 }
             }
             Event::Sample { sampler, stack, .. } if scene.is_fault(sampler) => {
@@ -216,16 +218,16 @@ impl Stint {
     fn settle<'a>(&mut self, scene: &mut Scene<'a>, tab: &mut Tab<'a>, paths: &mut Paths) {
         let (spot, is_framed) = self.spot(scene, tab.server.is_some(), paths);
         let slice = std::mem::take(&mut self.slice);
-        let (study, stacks) = (scene.study, &scene.input.stacks);
+        let (dataset, stacks) = (scene.dataset, &scene.recording.stacks);
         let innermost = scene
             .frames
             .iter()
             .rfind(|frame| frame.layer != Layer::Span)
-            .map(|it| study.catalog.name(it.symbol));
+            .map(|it| dataset.catalog.name(it.symbol));
         let mut under = |stack: StackId| {
             let symbols: Vec<_> = stacks
                 .symbols(stack)
-                .take_while(|&it| Some(study.catalog.name(it)) != innermost)
+                .take_while(|&it| Some(dataset.catalog.name(it)) != innermost)
                 .collect();
             Spot {
                 path: symbols
@@ -243,7 +245,7 @@ impl Stint {
                 Pause::Preempted(preemption) => tab.preemptions.push(preemption),
                 Pause::Blocked(time, stack, waker) => {
                     let call = stack.and_then(|stack| {
-                        syscalls::sleep_of(study, &stacks.frames(stack).collect::<Vec<_>>())
+                        syscalls::sleep_of(dataset, &stacks.frames(stack).collect::<Vec<_>>())
                     });
                     tab.charge(
                         Charge::Blocked(stack.or(seen).map_or(spot, &mut under), call, waker),

@@ -8,16 +8,16 @@ use taillight_recording::{Layer, NameKind, ThreadId, TimeRange};
 
 use super::pool::{Instance, Pool};
 use super::{Of, Pools, stalls};
-use crate::calls::{Row, Tallies};
-use crate::distribution::Distribution;
-use crate::latencies::Latencies;
-use crate::outliers::{FEWEST_CALLS, outliers};
-use crate::pairing::{Call, Observer};
-use crate::requests::Followed;
-use crate::study::Pass;
-use crate::survey::Survey;
-use crate::tracker::Leg;
-use crate::{Study, Symbol, Trust};
+use crate::dataset::dataset::Pass;
+use crate::passes::pairing::{Call, Observer};
+use crate::passes::request_matcher::StageInterval;
+use crate::passes::sample_profile::SampleProfile;
+use crate::stats::distribution::Distribution;
+use crate::stats::latencies::Latencies;
+use crate::views::calls::{Row, Tallies};
+use crate::views::outliers::{FEWEST_CALLS, outliers};
+use crate::views::requests::RequestStats;
+use crate::{Dataset, Symbol, Trust};
 
 const OTHERS: usize = 3;
 /// With functions muted, the calls that are left speak for the program only if one has this share of its CPU time.
@@ -35,12 +35,12 @@ pub struct Found {
     pub trust: Trust,
 }
 
-pub fn requests(study: &Study, top: usize) -> (Followed, Pools) {
+pub fn requests(dataset: &Dataset, top: usize) -> (RequestStats, Pools) {
     let mut pools = Pools::default();
-    let followed = Followed::new(study, true, |input, request| {
+    let followed = RequestStats::new(dataset, true, |recording, request| {
         let (name, ns) = (request.name, request.ended - request.began);
         let make = || Instance {
-            input,
+            recording,
             name: Some(name),
             id: Some(request.id),
             ns,
@@ -57,12 +57,12 @@ pub fn requests(study: &Study, top: usize) -> (Followed, Pools) {
     (followed, pools)
 }
 
-pub fn of_requests(study: &Study, followed: &Followed, pools: Pools) -> Option<Found> {
+pub fn of_requests(dataset: &Dataset, followed: &RequestStats, pools: Pools) -> Option<Found> {
     let mut pools: Vec<_> = pools.into_iter().collect();
     let is_of_load = |pool: &Pool| {
         pool.slowest(1).iter().any(|it| {
-            study.inputs[it.input]
-                .reader
+            dataset.recordings[it.recording]
+                .source
                 .definitions
                 .run
                 .target
@@ -80,7 +80,7 @@ pub fn of_requests(study: &Study, followed: &Followed, pools: Pools) -> Option<F
         .iter()
         .skip(1)
         .take(OTHERS)
-        .map(|it| study.catalog.name(it.0).into())
+        .map(|it| dataset.catalog.name(it.0).into())
         .collect();
     let (name, pool) = pools.into_iter().next()?;
     let whole = followed
@@ -94,12 +94,12 @@ pub fn of_requests(study: &Study, followed: &Followed, pools: Pools) -> Option<F
         pool,
         whole,
         others,
-        trust: followed.trust(study),
+        trust: followed.trust(dataset),
     })
 }
 
 /// The rows that may be explained, the likeliest first.
-fn candidates(study: &Study, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Symbol> {
+fn candidates(dataset: &Dataset, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Symbol> {
     let by_tail = |wanted: &dyn Fn(&Row) -> bool| {
         let mut timed: Vec<_> = rows
             .iter()
@@ -109,7 +109,7 @@ fn candidates(study: &Study, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Ve
         timed.sort_by_key(|(spread, _)| Reverse((spread.max - spread.p50, spread.max)));
         timed.into_iter().map(|it| it.1.symbol).collect::<Vec<_>>()
     };
-    let mut symbols = by_tail(&|row| study.filter.name.is_some() || !row.kind.is_code());
+    let mut symbols = by_tail(&|row| dataset.filter.name.is_some() || !row.kind.is_code());
     symbols.extend(
         outliers(tallies, pass, rows)
             .iter()
@@ -126,14 +126,14 @@ fn candidates(study: &Study, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Ve
 
 /// Without `top`, only the neighbourhood of the slowest is read.
 pub fn otherwise(
-    survey: &Survey,
+    survey: &SampleProfile,
     tallies: &Tallies,
     pass: &Pass,
     rows: &[Row],
     top: Option<usize>,
 ) -> Option<Found> {
-    let study = survey.study;
-    let symbols = candidates(study, tallies, pass, rows);
+    let dataset = survey.dataset;
+    let symbols = candidates(dataset, tallies, pass, rows);
     let cpu_ns: u64 = survey.threads.iter().map(|it| it.schedule.running_ns).sum();
     let is_telling = |row: &Row| {
         !row.muted
@@ -142,18 +142,18 @@ pub fn otherwise(
     };
     let is_blind = rows.iter().any(|row| row.muted) && !rows.iter().any(is_telling);
     let name = symbols.first().copied();
-    let mut trust = study.trust_after(pass);
+    let mut trust = dataset.trust_after(pass);
     trust.warnings.retain(|warning| warning != crate::NO_CALLS);
     let others = |skipped| {
         symbols
             .iter()
             .skip(skipped)
             .take(OTHERS)
-            .map(|&it| study.catalog.name(it).into())
+            .map(|&it| dataset.catalog.name(it).into())
             .collect()
     };
-    if study.filter.name.is_none()
-        && name.is_none_or(|name| is_blind && study.kind(name).is_code())
+    if dataset.filter.name.is_none()
+        && name.is_none_or(|name| is_blind && dataset.kind(name).is_code())
         && let Some(pool) = stalls::gather(survey, top.unwrap_or(1))
     {
         return Some(Found {
@@ -166,7 +166,7 @@ pub fn otherwise(
         });
     }
     let name = name?;
-    let (of, layer) = match study.kind(name) {
+    let (of, layer) = match dataset.kind(name) {
         NameKind::Span => (Of::Spans, Layer::Span),
         NameKind::Uprobed => (Of::Calls, Layer::Uprobe),
         _ => (Of::Calls, Layer::Call),
@@ -175,10 +175,10 @@ pub fn otherwise(
     let mut gatherer = Gatherer {
         name,
         pool: Pool::new(top.unwrap_or(1)),
-        input: 0,
+        recording: 0,
         thread: ThreadId(0),
     };
-    let mut depths = vec![0; study.catalog.len()];
+    let mut depths = vec![0; dataset.catalog.len()];
     let (worst, began, ns) = tally.worst;
     for (_, visited) in pass
         .threads
@@ -186,7 +186,7 @@ pub fn otherwise(
         .enumerate()
         .filter(|it| top.is_some() || it.0 == worst)
     {
-        let mut window = visited.input.window;
+        let mut window = visited.recording.window;
         if top.is_none() {
             let life = visited
                 .facts
@@ -198,17 +198,17 @@ pub fn otherwise(
                 to: window.clamp(began + ns + reach),
             };
         }
-        gatherer.input = study
-            .inputs
+        gatherer.recording = dataset
+            .recordings
             .iter()
-            .position(|input| std::ptr::eq(input, visited.input))?;
+            .position(|recording| std::ptr::eq(recording, visited.recording))?;
         gatherer.thread = visited.thread.id;
         visited
-            .input
+            .recording
             .pair(&mut gatherer, &mut depths, visited.thread.id, layer, window);
     }
     let whole =
-        of_flight(study, name).or_else(|| top.is_none().then(|| tally.durations.raw.clone()));
+        of_flight(dataset, name).or_else(|| top.is_none().then(|| tally.durations.raw.clone()));
     Some(Found {
         of,
         name: Some(name),
@@ -219,14 +219,14 @@ pub fn otherwise(
     })
 }
 
-fn of_flight(study: &Study, name: Symbol) -> Option<Distribution> {
+fn of_flight(dataset: &Dataset, name: Symbol) -> Option<Distribution> {
     let mut latencies = Latencies::default();
-    for input in &study.inputs {
-        input
-            .histograms(study)?
+    for recording in &dataset.recordings {
+        recording
+            .histograms(dataset)?
             .into_iter()
             .filter(|it| it.0 == name)
-            .for_each(|it| latencies.merge(it.1, &input.symbols));
+            .for_each(|it| latencies.merge(it.1, &recording.symbols));
     }
     Some(latencies.durations).filter(|it| it.count() > 0)
 }
@@ -234,7 +234,7 @@ fn of_flight(study: &Study, name: Symbol) -> Option<Distribution> {
 struct Gatherer {
     name: Symbol,
     pool: Pool,
-    input: usize,
+    recording: usize,
     thread: ThreadId,
 }
 
@@ -250,21 +250,21 @@ impl Observer for Gatherer {
             let (from, to) = (call.began, call.began + call.raw_ns);
             let Self {
                 name,
-                input,
+                recording,
                 thread,
                 ..
             } = *self;
             let legs = || {
-                vec![Leg {
+                vec![StageInterval {
                     from,
                     to,
                     thread,
                     stage: name,
-                    ..Leg::default()
+                    ..StageInterval::default()
                 }]
             };
             self.pool.add(TimeRange { from, to }, || Instance {
-                input,
+                recording,
                 name: Some(name),
                 id: None,
                 ns: to - from,

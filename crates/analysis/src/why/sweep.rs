@@ -13,9 +13,9 @@ use super::pool::Instance;
 use super::server;
 use super::stint::Stint;
 use super::tab::{Path, Paths, Tab};
-use crate::study::Input;
-use crate::tracker::Leg;
-use crate::{Study, Symbol};
+use crate::dataset::dataset::Recording;
+use crate::passes::request_matcher::StageInterval;
+use crate::{Dataset, Symbol};
 
 /// After this many events outside every instance, seeking is faster than reading on.
 const FAR: usize = 200_000;
@@ -33,8 +33,8 @@ pub struct Ticker {
 }
 
 impl Ticker {
-    pub fn of(input: &Input) -> Option<Self> {
-        let definitions = &input.reader.definitions;
+    pub fn of(recording: &Recording) -> Option<Self> {
+        let definitions = &recording.source.definitions;
         let settings = &definitions.run.settings;
         let profiles = || {
             definitions
@@ -43,7 +43,7 @@ impl Ticker {
                 .filter(|it| it.role == Role::Profile && it.missing.is_none())
         };
         let profile = profiles().find(|it| it.is_clock || it.event.starts_with("cycles"));
-        let clock = input
+        let clock = recording
             .user_clock()
             .or(profile.filter(|it| it.is_clock || it.period.is_none()))?;
         let period_ns = clock
@@ -71,8 +71,8 @@ pub struct Frame {
 
 /// One thread, at the time of the last event.
 pub struct Scene<'a> {
-    pub study: &'a Study,
-    pub input: &'a Input,
+    pub dataset: &'a Dataset,
+    pub recording: &'a Recording,
     pub ticker: Option<Ticker>,
     /// Whether the scheduler's doings were recorded for it.
     pub is_scheduled: bool,
@@ -90,8 +90,8 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     pub fn role(&self, sampler: SamplerId) -> Role {
-        self.input
-            .reader
+        self.recording
+            .source
             .definitions
             .samplers
             .get(&sampler)
@@ -99,7 +99,7 @@ impl Scene<'_> {
     }
 
     pub fn is_fault(&self, sampler: SamplerId) -> bool {
-        self.input
+        self.recording
             .fault_counter()
             .is_some_and(|it| it.id == sampler)
     }
@@ -120,8 +120,10 @@ impl Scene<'_> {
     fn follow(&mut self, time: u64, event: Event) {
         match event.nesting() {
             Some((layer, Nesting::Open(name, entered))) => {
-                let (symbol, began) =
-                    (self.input.symbols.get(name), if entered { time } else { 0 });
+                let (symbol, began) = (
+                    self.recording.symbols.get(name),
+                    if entered { time } else { 0 },
+                );
                 self.frames.truncate(2 * MAX_DEPTH);
                 self.frames.push(Frame {
                     layer,
@@ -156,8 +158,8 @@ impl Scene<'_> {
             Event::FaultEnd | Event::Missed { .. } => self.in_fault = false,
             Event::Sample { sampler, .. } if self.is_fault(sampler) => {
                 self.in_fault = self
-                    .input
-                    .reader
+                    .recording
+                    .source
                     .definitions
                     .samplers
                     .values()
@@ -187,14 +189,14 @@ pub struct Context {
 
 /// A tab for each instance. `outliers` are the times whose samples are not ordinary.
 pub fn follow<'a>(
-    study: &'a Study,
+    dataset: &'a Dataset,
     instances: &[&Instance],
     outliers: &[TimeRange],
 ) -> (Vec<Tab<'a>>, Context) {
     let mut tabs: Vec<_> = instances
         .iter()
         .map(|it| Tab {
-            input: it.input,
+            recording: it.recording,
             ns: it.ns,
             ..Tab::default()
         })
@@ -206,15 +208,15 @@ pub fn follow<'a>(
                 tabs[number].wait(leg);
             } else {
                 by_thread
-                    .entry((instance.input, leg.thread))
+                    .entry((instance.recording, leg.thread))
                     .or_default()
                     .push(Stint::new(number, instance, leg));
             }
         }
     }
     let (servers, mut owners): (Vec<_>, _) = (
-        (0..study.inputs.len())
-            .map(|input| server::threads(study, input))
+        (0..dataset.recordings.len())
+            .map(|recording| server::threads(dataset, recording))
             .collect(),
         Vec::new(),
     );
@@ -222,21 +224,21 @@ pub fn follow<'a>(
         let Some((&last, earlier)) = instance.legs.split_last() else {
             continue;
         };
-        for &(input, thread) in &servers[instance.input] {
+        for &(recording, thread) in &servers[instance.recording] {
             let mut tab = Tab {
-                input,
+                recording,
                 server: Some(thread),
                 ns: instance.ns,
                 ..Tab::default()
             };
             earlier.iter().for_each(|&leg| tab.wait(leg));
             by_thread
-                .entry((input, thread))
+                .entry((recording, thread))
                 .or_default()
                 .push(Stint::new(
                     tabs.len(),
                     instance,
-                    Leg {
+                    StageInterval {
                         thread,
                         waits: false,
                         ..last
@@ -248,12 +250,12 @@ pub fn follow<'a>(
     }
     let mut paths = Paths::default();
     let threads: FxHashSet<_> = by_thread.keys().copied().collect();
-    for ((input, thread), mut stints) in by_thread {
+    for ((recording, thread), mut stints) in by_thread {
         stints.sort_by_key(|stint| std::cmp::Reverse(stint.leg.from));
         while !stints.is_empty() {
             sweep(
-                study,
-                &study.inputs[input],
+                dataset,
+                &dataset.recordings[recording],
                 thread,
                 &mut stints,
                 &mut tabs,
@@ -261,12 +263,12 @@ pub fn follow<'a>(
             );
         }
     }
-    let ordinary = company::survey(study, &mut tabs, &threads, outliers);
+    let ordinary = company::survey(dataset, &mut tabs, &threads, outliers);
     let (context, versions) = (
         Context {
             paths,
             ordinary,
-            muted: study.muted(),
+            muted: dataset.muted(),
         },
         tabs.split_off(instances.len()),
     );
@@ -280,22 +282,23 @@ pub fn follow<'a>(
 
 /// Settles at least one of the stints that are `ahead`, of which the next is last.
 fn sweep<'a>(
-    study: &'a Study,
-    input: &'a Input,
+    dataset: &'a Dataset,
+    recording: &'a Recording,
     thread: ThreadId,
     ahead: &mut Vec<Stint>,
     tabs: &mut [Tab<'a>],
     paths: &mut Paths,
 ) {
     let mut scene = Scene {
-        study,
-        input,
-        ticker: Ticker::of(input),
-        is_scheduled: input.fault_counter().is_some() && input.reader.has(thread, Tracks::Samples),
+        dataset,
+        recording,
+        ticker: Ticker::of(recording),
+        is_scheduled: recording.fault_counter().is_some()
+            && recording.source.has(thread, Tracks::Samples),
         frames: Vec::new(),
         state: State::Unknown,
         cpu: None,
-        own_clock: input.own_clock(thread),
+        own_clock: recording.own_clock(thread),
         was_woken: false,
         in_fault: false,
         hook_ns: 0.0,
@@ -308,8 +311,8 @@ fn sweep<'a>(
         ..TimeRange::ALL
     };
     let mut has_ended = true;
-    input
-        .reader
+    recording
+        .source
         .read(&[thread], Tracks::Both, window, |_, time, event| {
             while let Some(stint) = ahead.pop_if(|stint| stint.leg.from < time) {
                 active.push(stint);

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
 
 use crate::Symbol;
-use crate::tracker::Leg;
+use crate::passes::request_matcher::StageInterval;
 
 /// A node of [`Paths`]. The default is the empty path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -99,7 +99,7 @@ pub struct Preemption {
 
 #[derive(Default)]
 pub struct Tab<'a> {
-    pub input: usize,
+    pub recording: usize,
     /// The server's thread that it follows, for a message of a load.
     pub server: Option<ThreadId>,
     pub ns: u64,
@@ -108,7 +108,7 @@ pub struct Tab<'a> {
     pub calls: FxHashMap<Symbol, u64>,
     pub preemptions: Vec<Preemption>,
     /// The longest wait in each stage.
-    pub waits: FxHashMap<Symbol, Leg>,
+    pub waits: FxHashMap<Symbol, StageInterval>,
 }
 
 impl<'a> Tab<'a> {
@@ -122,7 +122,7 @@ impl<'a> Tab<'a> {
         }
     }
 
-    pub fn wait(&mut self, leg: Leg) {
+    pub fn wait(&mut self, leg: StageInterval) {
         let delayed = u64::from(leg.delayed_ns).min(leg.to - leg.from);
         self.charge(SETUP, delayed as f64, 0);
         self.charge(

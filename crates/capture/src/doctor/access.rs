@@ -1,6 +1,6 @@
 //! What this user can measure, found by trying.
 
-use taillight_analysis::checkup::Finding;
+use crate::doctor::finding::Finding;
 use taillight_perf::{Contents, Event, Machine, Rate, Request};
 
 use super::{good, limited, unknown};

@@ -1,10 +1,11 @@
 //! What this machine and user can measure, and what disturbs a low-latency program here. It changes nothing.
 
 mod access;
+pub mod finding;
 mod stalls;
 mod tuning;
 
-use taillight_analysis::checkup::{Finding, Status};
+use crate::doctor::finding::{Finding, Status};
 use taillight_perf::Machine;
 
 pub fn findings() -> Vec<Finding> {

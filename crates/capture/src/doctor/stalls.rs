@@ -1,6 +1,6 @@
 //! How often the machine stops a thread that only reads the clock.
 
-use taillight_analysis::checkup::Finding;
+use crate::doctor::finding::Finding;
 
 use super::{good, limited};
 use taillight_builder::clock::now_ns;

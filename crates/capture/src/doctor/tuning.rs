@@ -1,6 +1,6 @@
 //! The settings that add noise to a low-latency program.
 
-use taillight_analysis::checkup::Finding;
+use crate::doctor::finding::Finding;
 use taillight_perf::{Machine, cpu_list};
 
 use super::{good, limited, unknown};

@@ -5,7 +5,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 use taillight_analysis::requests::too_many_open;
-use taillight_analysis::watch::{Watch, moment};
+use taillight_analysis::triggers::{TriggerEvaluator, moment};
 use taillight_recording::{
     Chunk, Definition, ProcessId, Run, Snapshot, SnapshotReason, ThreadId, TimeRange, Warning,
 };
@@ -23,7 +23,7 @@ const POLITE_SIGNALS: [&str; 3] = ["SIGINT", "SIGTERM", "SIGHUP"];
 
 pub struct Cockpit {
     logbook: Logbook,
-    watch: Watch,
+    watch: TriggerEvaluator,
     /// Each chunk, with the number of the logbook's edition that it was saved in.
     past: VecDeque<(Chunk, Option<u32>)>,
     room: i64,
@@ -46,7 +46,7 @@ impl Cockpit {
         let began_ns = run.recorded_range().from;
         Self {
             logbook,
-            watch: Watch::new(&run.settings.triggers, began_ns),
+            watch: TriggerEvaluator::new(&run.settings.triggers, began_ns),
             past: VecDeque::new(),
             room: run.settings.flight_bytes.unwrap_or(0) as i64,
             whole_from: began_ns,

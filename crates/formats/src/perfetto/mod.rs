@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashMap;
 use taillight_analysis::counters::{Unit, counters};
 use taillight_analysis::events::{Row, events};
-use taillight_analysis::{Study, Trust, requests};
+use taillight_analysis::{Dataset, Trust, requests};
 use taillight_recording::Layer;
 
 use self::schema::{
@@ -229,7 +229,7 @@ impl Trace<'_> {
 }
 
 /// It stops at about `most_events`, and then says where in the warnings.
-pub fn export(study: &Study, most_events: u64, out: &mut dyn Write) -> io::Result<Trust> {
+pub fn export(dataset: &Dataset, most_events: u64, out: &mut dyn Write) -> io::Result<Trust> {
     let mut trace = Trace {
         out,
         buffer: Vec::new(),
@@ -239,7 +239,7 @@ pub fn export(study: &Study, most_events: u64, out: &mut dyn Write) -> io::Resul
     };
     trace.name("taillight");
     let (mut last, mut left, mut crowded) = (0, most_events, 0);
-    let mut trust = events(study, |row| {
+    let mut trust = events(dataset, |row| {
         trace.event(row);
         (last, left) = (last.max(row.time_ns), left.saturating_sub(1));
         if left > 0 && trace.result.is_ok() {
@@ -259,7 +259,7 @@ pub fn export(study: &Study, most_events: u64, out: &mut dyn Write) -> io::Resul
 
     // When each lane of each process and name is free.
     let mut lanes: FxHashMap<Key, Vec<u64>> = FxHashMap::default();
-    requests::each(study, |request| {
+    requests::each(dataset, |request| {
         let process = trace.process(request.pid, request.name);
         let free = lanes
             .entry((process.2, trace.name(request.name), 0))
@@ -294,7 +294,7 @@ pub fn export(study: &Study, most_events: u64, out: &mut dyn Write) -> io::Resul
             trace.mark(track, request.ended_ns, END, "");
         }
     });
-    for row in counters(study, true)
+    for row in counters(dataset, true)
         .rows
         .iter()
         .filter(|row| row.unit != Unit::Value && row.total > Some(0.0))

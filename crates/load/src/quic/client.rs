@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::results::{LoadStats, Loss, UnsentReason};
 use bytes::BytesMut;
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, ConnectionError, DatagramEvent, Dir, Endpoint, Event,
     TransportConfig, TransportErrorCode,
 };
 use quinn_udp::UdpSocketState;
-use taillight_analysis::load::{Books, Loss, Obstacle};
 use taillight_builder::clock::now_ns;
 
 use super::link::Link;
@@ -161,20 +161,20 @@ impl<'a> Client<'a> {
         Ok(this)
     }
 
-    fn count_packets(link: &mut Link, books: &mut Books) {
+    fn count_packets(link: &mut Link, stats: &mut LoadStats) {
         let path = link.connection.stats().path;
         let before = std::mem::replace(&mut link.accounted, (path.sent_packets, path.lost_packets));
-        (books.packets_sent, books.packets_lost) = (
-            books.packets_sent + path.sent_packets - before.0,
-            books.packets_lost + path.lost_packets - before.1,
+        (stats.packets_sent, stats.packets_lost) = (
+            stats.packets_sent + path.sent_packets - before.0,
+            stats.packets_lost + path.lost_packets - before.1,
         );
     }
 
-    fn count_outage(&mut self, since: Option<u64>, books: &mut Books) {
+    fn count_outage(&mut self, since: Option<u64>, stats: &mut LoadStats) {
         if let Some(since) = since {
             let (from, now) = (since.max(self.outage_until), now_ns());
-            (books.outage_ns, self.outage_until) =
-                (books.outage_ns + now.saturating_sub(from), now);
+            (stats.outage_ns, self.outage_until) =
+                (stats.outage_ns + now.saturating_sub(from), now);
         }
     }
 
@@ -184,7 +184,7 @@ impl<'a> Client<'a> {
         if let Some(mut link) = port.link.take() {
             link.messages()
                 .for_each(|message| ledger.lose(message, Loss::Disconnected));
-            Self::count_packets(&mut link, &mut ledger.books);
+            Self::count_packets(&mut link, &mut ledger.stats);
             port.down_since = port.down_since.or(link.is_up.then_some(port.heard));
         }
         port.endpoint = Endpoint::new(Arc::default(), None, !port.state.may_fragment(), None);
@@ -222,8 +222,8 @@ impl<'a> Client<'a> {
                 Event::Stream(event) => link.take(event, ledger, now),
                 Event::Connected => {
                     (link.is_up, was_down_since) = (true, port.down_since.take());
-                    ledger.books.handshakes.add((now - link.began) as f64);
-                    ledger.books.reconnects += u64::from(was_down_since.is_some());
+                    ledger.stats.handshakes.add((now - link.began) as f64);
+                    ledger.stats.reconnects += u64::from(was_down_since.is_some());
                 }
                 Event::ConnectionLost { reason } => {
                     failure = Some(explain(&reason, &self.plan.tls.alpn))
@@ -245,7 +245,7 @@ impl<'a> Client<'a> {
             .poll_timeout()
             .unwrap_or(instant + SHORTEST_IDLE);
         self.timer = self.timer.min(port.timer);
-        self.count_outage(was_down_since, &mut ledger.books);
+        self.count_outage(was_down_since, &mut ledger.stats);
         failure
             .or_else(|| is_closed.then(|| CLOSED.into()))
             .into_iter()
@@ -259,10 +259,10 @@ impl Transport for Client<'_> {
     }
 
     /// They go out with the next poll, which follows at once.
-    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<Obstacle>)> {
+    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<UnsentReason>)> {
         let (direction, mut obstacle) = (
             if self.plan.is_echo { Dir::Bi } else { Dir::Uni },
-            Obstacle::Connecting,
+            UnsentReason::Connecting,
         );
         for _ in 0..self.ports.len() {
             self.turn = (self.turn + 1) % self.ports.len();
@@ -287,7 +287,7 @@ impl Transport for Client<'_> {
                 self.unflushed = Some(self.turn);
                 return Ok((sent, None));
             }
-            obstacle = Obstacle::NoStreamCredit;
+            obstacle = UnsentReason::NoStreamCredit;
         }
         Ok((0, Some(obstacle)))
     }
@@ -353,10 +353,10 @@ impl Transport for Client<'_> {
         Ok(())
     }
 
-    fn account(&mut self, books: &mut Books) -> Result<()> {
+    fn account(&mut self, stats: &mut LoadStats) -> Result<()> {
         self.count_outage(
             self.ports.iter().filter_map(|port| port.down_since).min(),
-            books,
+            stats,
         );
         for link in self
             .ports
@@ -364,8 +364,8 @@ impl Transport for Client<'_> {
             .filter_map(|port| port.link.as_mut())
             .filter(|link| link.is_up)
         {
-            Self::count_packets(link, books);
-            books
+            Self::count_packets(link, stats);
+            stats
                 .round_trips
                 .add(link.connection.rtt().as_nanos() as f64);
         }

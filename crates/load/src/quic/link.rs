@@ -1,11 +1,11 @@
 //! One of the client's connections, and the messages that are in flight on it.
 
+use crate::results::Loss;
 use bytes::Bytes;
 use quinn_proto::{
     Connection, ConnectionHandle, Dir, ReadError, StreamEvent, StreamId, WriteError,
 };
 use rustc_hash::FxHashMap;
-use taillight_analysis::load::Loss;
 
 use crate::ledger::Ledger;
 

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::process::Command;
 use std::ptr::null_mut;
 
-use taillight_analysis::offload::Op;
+use crate::results::Op;
 
 use super::{functions, load};
 use crate::engine::pieces;

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
-use taillight_analysis::offload::Op;
+use crate::results::Op;
 
 use super::software::{Codec, Flow, advance};
 use super::{functions, load};

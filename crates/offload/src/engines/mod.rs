@@ -7,7 +7,7 @@ mod software;
 mod worker;
 mod zlib;
 
-use taillight_analysis::offload::Listing;
+use crate::results::Listing;
 
 use self::software::Software;
 use crate::{Engine, Error, Result, fail};

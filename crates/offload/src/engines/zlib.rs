@@ -2,8 +2,8 @@
 
 use std::mem::MaybeUninit;
 
+use crate::results::Op;
 use libz_sys as z;
-use taillight_analysis::offload::Op;
 
 use super::software::{Codec, Flow, advance};
 use crate::{Result, Setup, fail};

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use taillight_analysis::Spread;
-use taillight_analysis::calls::Timing;
-use taillight_analysis::dossier::Dossier;
+use taillight_analysis::Timing;
+use taillight_analysis::page::data::PageData;
 
 use super::data::Unit::{self, Count, Ns, Share, Text};
 use super::data::{Table, shortened};
@@ -55,12 +55,12 @@ pub fn table<T>(
 }
 
 pub fn tables(
-    Dossier {
+    PageData {
         summary,
         threads,
         ranks,
         ..
-    }: &Dossier,
+    }: &PageData,
 ) -> Vec<Table> {
     let timed = |front: &[(&'static str, Unit)]| {
         [

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use taillight_analysis::chart::{Content, Segment};
-use taillight_analysis::dossier::Dossier;
+use taillight_analysis::page::chart::{Content, Segment};
+use taillight_analysis::page::data::PageData;
 use taillight_analysis::why::{Cause, Row, Why};
 use taillight_analysis::{Symbol, counters, tree};
 
@@ -16,12 +16,12 @@ use crate::views::{ranks, summary, why};
 const MOST_GRAPHS: usize = 24;
 
 fn findings(
-    Dossier {
+    PageData {
         summary,
         why,
         ranks: job,
         ..
-    }: &Dossier,
+    }: &PageData,
 ) -> Vec<String> {
     let slowest = summary.why.iter().filter_map(|row| {
         let cause = row.causes.first()?;
@@ -100,13 +100,13 @@ fn explained(it: &Why) -> Option<Value> {
 }
 
 fn timeline(
-    Dossier {
-        study,
+    PageData {
+        dataset,
         chart,
         canvases,
         counters,
         ..
-    }: &Dossier,
+    }: &PageData,
     names: &mut Names,
 ) -> Option<Value> {
     canvases.first().filter(|overview| {
@@ -117,7 +117,7 @@ fn timeline(
         for it in segments {
             let is_named = !matches!(content, Content::States | Content::Gaps);
             let name = if is_named {
-                names.index(study.catalog.name(Symbol(it.name)))
+                names.index(dataset.catalog.name(Symbol(it.name)))
             } else {
                 it.name.into()
             };
@@ -208,9 +208,9 @@ fn weighted(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
     })
 }
 
-pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
-    let (summary, mut names) = (&dossier.summary, Names::default());
-    let mut trees = dossier
+pub fn write(out: &mut dyn Write, page_data: &PageData) -> io::Result<()> {
+    let (summary, mut names) = (&page_data.summary, Names::default());
+    let mut trees = page_data
         .trees
         .iter()
         .map(|tree| weighted(tree, &mut names))
@@ -224,9 +224,9 @@ pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
         name: shortened(name),
         series: vec![Series::new(name, buckets)],
     };
-    let files: Vec<_> = dossier
-        .study
-        .inputs
+    let files: Vec<_> = page_data
+        .dataset
+        .recordings
         .iter()
         .map(|input| input.label.as_str())
         .take(3)
@@ -237,14 +237,14 @@ pub fn write(out: &mut dyn Write, dossier: &Dossier) -> io::Result<()> {
     let page = Page {
         title: shortened(&summary::title(&summary.run)),
         subtitle: shortened(&(files.join(", ") + &host.unwrap_or_default())),
-        findings: findings(dossier),
+        findings: findings(page_data),
         facts: summary::facts(summary),
         trust: summary.calls.trust.clone(),
-        why: dossier.why.as_ref().and_then(explained),
-        timeline: timeline(dossier, &mut names),
-        heat: heat(&dossier.ranks),
-        tables: super::tables::tables(dossier),
-        histograms: dossier.histograms.iter().map(histogram).collect(),
+        why: page_data.why.as_ref().and_then(explained),
+        timeline: timeline(page_data, &mut names),
+        heat: heat(&page_data.ranks),
+        tables: super::tables::tables(page_data),
+        histograms: page_data.histograms.iter().map(histogram).collect(),
         trees,
         names,
     };

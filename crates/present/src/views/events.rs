@@ -4,7 +4,7 @@ use std::io;
 use std::ops::ControlFlow;
 
 use taillight_analysis::events::{Row, events};
-use taillight_analysis::{Study, Trust};
+use taillight_analysis::{Dataset, Trust};
 
 use crate::data::Rows;
 use crate::units::{counted, duration, moment};
@@ -13,26 +13,26 @@ use crate::{Screen, printable};
 const INDENTS: usize = 40;
 
 /// With `top`, only the first that many.
-pub fn print(screen: &mut Screen, study: &Study, top: Option<usize>) -> io::Result<()> {
+pub fn print(screen: &mut Screen, dataset: &Dataset, top: Option<usize>) -> io::Result<()> {
     if let Some(mut rows) = Rows::begin(screen) {
-        let trust = stream(study, top, |row| rows.push(row))?;
+        let trust = stream(dataset, top, |row| rows.push(row))?;
         return rows.finish(&trust, &());
     }
     screen.note(&format!(
         "{:>14} {:>8} {:>8}  {:<15} {:>3}  {:<13} {:>9}  function < caller",
         "time", "pid", "tid", "thread", "cpu", "event", "raw time"
     ))?;
-    let trust = stream(study, top, |row| screen.line(&line(row)))?;
+    let trust = stream(dataset, top, |row| screen.line(&line(row)))?;
     screen.warnings(&trust)
 }
 
 fn stream(
-    study: &Study,
+    dataset: &Dataset,
     top: Option<usize>,
     mut each: impl FnMut(&Row) -> io::Result<()>,
 ) -> io::Result<Trust> {
     let (mut result, mut left) = (Ok(()), top.unwrap_or(usize::MAX));
-    let trust = events(study, |row| {
+    let trust = events(dataset, |row| {
         (result, left) = (each(row), left.saturating_sub(1));
         if result.is_ok() && left > 0 {
             ControlFlow::Continue(())

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 use taillight_analysis::Trust;
-use taillight_analysis::load::{Outcome, Row};
+use taillight_load::results::{Outcome, Row};
 
 use super::calls::figure;
 use super::measured;

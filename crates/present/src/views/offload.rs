@@ -3,7 +3,7 @@
 use std::io;
 
 use taillight_analysis::Trust;
-use taillight_analysis::offload::{Answer, Case, Listing, Op, Outcome, Row};
+use taillight_offload::results::{Answer, Case, Listing, Op, Outcome, Row};
 
 use super::calls::figure;
 use super::measured;

@@ -69,11 +69,11 @@ impl Export {
             max_events.is_none() || matches!(format, Format::Perfetto | Format::Parquet),
             "--max-events goes with --format perfetto or parquet"
         );
-        let study = self.input.open()?;
-        destination::ensure_not_input(output, &study)?;
+        let dataset = self.input.open()?;
+        destination::ensure_not_input(output, &dataset)?;
         let trust: Trust = match format {
             Format::Perfetto => destination::write(output, |out| {
-                perfetto::export(&study, max_events.unwrap_or(PERFETTO_EVENTS), out)
+                perfetto::export(&dataset, max_events.unwrap_or(PERFETTO_EVENTS), out)
             })?,
             Format::Parquet | Format::Pflw => {
                 ensure!(
@@ -81,19 +81,19 @@ impl Export {
                     "that format writes a folder, so name one with -o"
                 );
                 let written = if *format == Format::Pflw {
-                    pflw::export(&study, output)
+                    pflw::export(&dataset, output)
                 } else {
-                    parquet::export(&study, max_events.unwrap_or(u64::MAX), output)
+                    parquet::export(&dataset, max_events.unwrap_or(u64::MAX), output)
                 };
                 written.with_context(|| format!("cannot write {}", output.display()))?
             }
             Format::Pprof | Format::Folded => {
                 let is_of_samples =
-                    self.samples || self.input.selection.event.is_some() || !study.has_calls();
+                    self.samples || self.input.selection.event.is_some() || !dataset.has_calls();
                 let tree = if is_of_samples {
-                    tree::of_samples(&study, false)
+                    tree::of_samples(&dataset, false)
                 } else {
-                    tree::tree(&study, false).one_layer()
+                    tree::tree(&dataset, false).one_layer()
                 };
                 let export = if *format == Format::Pprof {
                     pprof::export
@@ -105,11 +105,11 @@ impl Export {
             }
             Format::Tl => {
                 ensure!(
-                    study.inputs.len() == 1,
+                    dataset.recordings.len() == 1,
                     "--format tl takes one recording at a time"
                 );
-                destination::write(output, |out| excerpt(&study, out))?;
-                study.trust(0)
+                destination::write(output, |out| excerpt(&dataset, out))?;
+                dataset.trust(0)
             }
         };
         trust

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
-use taillight_analysis::load::{Objective, Terms, outcome};
 use taillight_analysis::ranks::ranges;
+use taillight_load::results::{Objective, Terms, outcome};
 use taillight_load::{Address, Messages, Pace, Plan, Progress, Tls, read_payloads};
 use taillight_present::units::{count, counted, duration};
 use taillight_present::views;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use taillight_analysis::Trust;
-use taillight_analysis::offload::{Case, Op, Outcome, Row, answers};
 use taillight_offload::engines::{self, ENGINES};
+use taillight_offload::results::{Case, Op, Outcome, Row, answers};
 use taillight_offload::{Bench, Length, Stopwatch, corpus};
 use taillight_present::views;
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use taillight_analysis::{
-    Study, calls, counters, histogram, ranks, requests, samples, summary, syscalls, threads, tree,
+    Dataset, calls, counters, histogram, ranks, requests, samples, summary, syscalls, threads, tree,
 };
 use taillight_present::{Format, views};
 
@@ -101,27 +101,31 @@ impl Report {
             view if self.samples && view != View::Tree => bail!("--samples goes with --view tree"),
             _ => {}
         }
-        let study = self.input.open()?;
+        let dataset = self.input.open()?;
         let bounded = self
             .top
             .or((self.output.format() == Format::Text).then_some(TEXT_ROWS));
         self.output.print(|screen| match self.view {
             View::Summary => views::summary::print(
                 screen,
-                &summary::summary(&study),
+                &summary::summary(&dataset),
                 &self.input.words(),
                 self.top,
             ),
-            View::Requests => views::requests::print(screen, &requests::requests(&study), self.top),
-            View::Calls => views::calls::print(screen, &self.calls(&study)),
-            View::Tree
-                if self.samples || self.input.selection.event.is_some() || !study.has_calls() =>
-            {
-                views::tree::print(screen, &tree::of_samples(&study, self.by_thread), bounded)
+            View::Requests => {
+                views::requests::print(screen, &requests::requests(&dataset), self.top)
             }
-            View::Tree => views::tree::print(screen, &tree::tree(&study, self.by_thread), bounded),
+            View::Calls => views::calls::print(screen, &self.calls(&dataset)),
+            View::Tree
+                if self.samples || self.input.selection.event.is_some() || !dataset.has_calls() =>
+            {
+                views::tree::print(screen, &tree::of_samples(&dataset, self.by_thread), bounded)
+            }
+            View::Tree => {
+                views::tree::print(screen, &tree::tree(&dataset, self.by_thread), bounded)
+            }
             View::Samples => {
-                let mut samples = samples::samples(&study);
+                let mut samples = samples::samples(&dataset);
                 if let Some(Order::Total) = self.sort {
                     samples
                         .rows
@@ -129,24 +133,26 @@ impl Report {
                 }
                 views::samples::print(screen, &samples, bounded)
             }
-            View::Ranks => views::ranks::print(screen, &ranks::ranks(&study), self.top),
-            View::Threads => views::threads::print(screen, &threads::threads(&study), bounded),
+            View::Ranks => views::ranks::print(screen, &ranks::ranks(&dataset), self.top),
+            View::Threads => views::threads::print(screen, &threads::threads(&dataset), bounded),
             View::Counters => views::counters::print(
                 screen,
-                &counters::counters(&study, self.by_thread),
+                &counters::counters(&dataset, self.by_thread),
                 self.top,
             ),
-            View::Syscalls => views::syscalls::print(screen, &syscalls::syscalls(&study), self.top),
-            View::Histogram => {
-                views::histogram::print(screen, &histogram::histogram(&study, self.top))
+            View::Syscalls => {
+                views::syscalls::print(screen, &syscalls::syscalls(&dataset), self.top)
             }
-            View::Events => views::events::print(screen, &study, self.top),
+            View::Histogram => {
+                views::histogram::print(screen, &histogram::histogram(&dataset, self.top))
+            }
+            View::Events => views::events::print(screen, &dataset, self.top),
         })?;
         Ok(ExitCode::SUCCESS)
     }
 
-    fn calls(&self, study: &Study) -> calls::Calls {
-        let mut calls = calls::calls(study);
+    fn calls(&self, dataset: &Dataset) -> calls::Calls {
+        let mut calls = calls::calls(dataset);
         calls.rows.sort_by_key(|row| {
             let spread = row.timing.0.unwrap_or_default().0;
             Reverse(match self.sort.unwrap_or(Order::Total) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use taillight_analysis::dossier::dossier;
+use taillight_analysis::page::data::page_data;
 use taillight_present::page;
 use taillight_present::units::bytes;
 
@@ -32,9 +32,11 @@ pub struct View {
 
 impl View {
     pub fn run(self) -> Result<ExitCode> {
-        let study = self.input.open()?;
-        destination::ensure_not_input(&self.output, &study)?;
-        destination::write(&self.output, |out| page::view::write(out, &dossier(&study)))?;
+        let dataset = self.input.open()?;
+        destination::ensure_not_input(&self.output, &dataset)?;
+        destination::write(&self.output, |out| {
+            page::view::write(out, &page_data(&dataset))
+        })?;
         announce(&self.output, !self.no_open);
         Ok(ExitCode::SUCCESS)
     }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ptr::null_mut;
 
-use taillight_analysis::offload::Op;
+use crate::results::Op;
 
 use super::api::*;
 use super::pinned::Pinned;

@@ -15,7 +15,7 @@ const LONG_JOBS: usize = 32;
 
 /// A request's time in one stage.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Leg {
+pub struct StageInterval {
     pub from: u64,
     pub to: u64,
     /// For a wait, the thread that handed the request off.
@@ -35,7 +35,7 @@ pub struct Request<'a> {
     pub id: u64,
     pub began: u64,
     pub ended: u64,
-    pub legs: &'a [Leg],
+    pub legs: &'a [StageInterval],
 }
 
 pub trait Sink {
@@ -49,8 +49,8 @@ pub trait Sink {
 }
 
 struct Open {
-    leg: Leg,
-    earlier: Vec<Leg>,
+    leg: StageInterval,
+    earlier: Vec<StageInterval>,
 }
 
 impl Open {
@@ -75,17 +75,17 @@ struct Queue {
 }
 
 #[derive(Default)]
-pub struct Tracker {
+pub struct RequestMatcher {
     open: FxHashMap<(Symbol, u64), Open>,
     legs: usize,
-    spare: Vec<Vec<Leg>>,
+    spare: Vec<Vec<StageInterval>>,
     /// Only where waits are to be explained.
     workers: Option<FxHashMap<ThreadId, Worker>>,
     queues: FxHashMap<Symbol, Queue>,
     pub overflowed: bool,
 }
 
-impl Tracker {
+impl RequestMatcher {
     /// One that also finds what each wait was behind.
     pub fn explaining() -> Self {
         Self {
@@ -96,7 +96,13 @@ impl Tracker {
 
     /// `request` is the name and the id.
     #[inline]
-    pub fn step(&mut self, step: Step, request: (Symbol, u64), leg: Leg, sink: &mut impl Sink) {
+    pub fn step(
+        &mut self,
+        step: Step,
+        request: (Symbol, u64),
+        leg: StageInterval,
+        sink: &mut impl Sink,
+    ) {
         let (name, id) = request;
         if self.open.len() + self.legs >= MOST_OPEN {
             self.give_up_on_older_half(leg.from, sink);
@@ -122,7 +128,7 @@ impl Tracker {
                 sink.unmatched(name)
             };
         };
-        let leg = Leg {
+        let leg = StageInterval {
             from: leg.from.max(last.from),
             ..leg
         };
@@ -155,7 +161,7 @@ impl Tracker {
             self.spare
                 .extend((earlier.capacity() <= 16 && self.spare.len() < 1024).then_some(earlier));
         } else {
-            let mut leg = Leg {
+            let mut leg = StageInterval {
                 waits: step == Step::Wait,
                 ..leg
             };
@@ -168,7 +174,7 @@ impl Tracker {
     }
 
     /// `next` is the thread that ends the leg.
-    fn leave(&mut self, request: (Symbol, u64), leg: &mut Leg, next: ThreadId) {
+    fn leave(&mut self, request: (Symbol, u64), leg: &mut StageInterval, next: ThreadId) {
         if leg.waits {
             let queue = self.queues.entry(leg.stage).or_default();
             queue.waiting -= 1;
@@ -263,7 +269,7 @@ mod tests {
 
     #[derive(Default)]
     struct Seen {
-        finished: Vec<(u64, u64, Vec<Leg>)>,
+        finished: Vec<(u64, u64, Vec<StageInterval>)>,
         unfinished: usize,
         unmatched: usize,
     }
@@ -287,14 +293,14 @@ mod tests {
     }
 
     /// Each step has its time, thread and id.
-    fn play(steps: impl IntoIterator<Item = (u64, u32, Step, u64)>) -> (Tracker, Seen) {
-        let (mut tracker, mut seen) = (Tracker::explaining(), Seen::default());
+    fn play(steps: impl IntoIterator<Item = (u64, u32, Step, u64)>) -> (RequestMatcher, Seen) {
+        let (mut tracker, mut seen) = (RequestMatcher::explaining(), Seen::default());
         for (from, thread, step, id) in steps {
-            let leg = Leg {
+            let leg = StageInterval {
                 from,
                 thread: ThreadId(thread),
                 stage: Symbol(step as u32),
-                ..Leg::default()
+                ..StageInterval::default()
             };
             tracker.step(step, (Symbol(9), id), leg, &mut seen);
         }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use taillight_recording::{Delay, Event, Muting, TimeRange, TraceLevel};
 
-use crate::catalog::{Symbol, SymbolMap};
+use crate::dataset::catalog::{Symbol, SymbolMap};
 
 /// Reads a process's control track from its start, and counts the time that lies in a window.
 #[derive(Clone, Debug, Default)]

@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::StackId;
 
-use crate::samples::{IN_KERNEL, Part, Parts};
-use crate::stacks::Frame;
-use crate::study::Input;
-use crate::survey::{Amount, Survey};
-use crate::{Study, Symbol, Trust};
+use crate::dataset::dataset::Recording;
+use crate::dataset::stacks::Frame;
+use crate::passes::sample_profile::{Amount, SampleProfile};
+use crate::views::samples::{IN_KERNEL, Part, Parts};
+use crate::{Dataset, Symbol, Trust};
 
 pub(crate) const STOPPED: &str = "stopped by a signal";
 pub(crate) const ONE_ROW: &str = "this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root";
@@ -38,12 +38,12 @@ pub struct Syscalls {
 }
 
 /// How a sample with these frames in the kernel, under `site`, got there.
-fn way_in<'a>(study: &'a Study, kernel: &[&Frame], site: Option<&'a str>) -> &'a str {
+fn way_in<'a>(dataset: &'a Dataset, kernel: &[&Frame], site: Option<&'a str>) -> &'a str {
     let names = || {
         kernel
             .iter()
             .rev()
-            .map(|frame| study.catalog.name(frame.functions[0].0))
+            .map(|frame| dataset.catalog.name(frame.functions[0].0))
     };
     let by_handler = || {
         names().find_map(|name| {
@@ -63,48 +63,56 @@ fn way_in<'a>(study: &'a Study, kernel: &[&Frame], site: Option<&'a str>) -> &'a
 }
 
 /// The system call that a thread went to sleep in, or what else put it to sleep.
-pub(crate) fn sleep_of<'a>(study: &'a Study, frames: &[&'a Frame]) -> Option<&'a str> {
+pub(crate) fn sleep_of<'a>(dataset: &'a Dataset, frames: &[&'a Frame]) -> Option<&'a str> {
     let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
     if kernel
         .iter()
-        .any(|frame| study.catalog.name(frame.functions[0].0) == "do_signal_stop")
+        .any(|frame| dataset.catalog.name(frame.functions[0].0) == "do_signal_stop")
     {
         return Some(STOPPED);
     }
-    Some(way_in(study, kernel, user.first()?.system_call.as_deref()))
-        .filter(|name| !name.starts_with('['))
+    Some(way_in(
+        dataset,
+        kernel,
+        user.first()?.system_call.as_deref(),
+    ))
+    .filter(|name| !name.starts_with('['))
 }
 
 /// How a sample got into the kernel, if it is there.
-pub(crate) fn entered<'a>(study: &'a Study, input: &'a Input, stack: StackId) -> Option<&'a str> {
-    let kernel: Vec<_> = input
+pub(crate) fn entered<'a>(
+    dataset: &'a Dataset,
+    recording: &'a Recording,
+    stack: StackId,
+) -> Option<&'a str> {
+    let kernel: Vec<_> = recording
         .stacks
         .frames(stack)
         .take_while(|frame| frame.in_kernel)
         .collect();
-    let site = input
+    let site = recording
         .stacks
         .frames(stack)
         .nth(kernel.len())
         .and_then(|frame| frame.system_call.as_deref());
-    (!kernel.is_empty() || (site.is_some() && input.sampler().is_some_and(|it| it.is_signal)))
-        .then(|| way_in(study, &kernel, site))
+    (!kernel.is_empty() || (site.is_some() && recording.sampler().is_some_and(|it| it.is_signal)))
+        .then(|| way_in(dataset, &kernel, site))
 }
 
-pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
-    let study = survey.study;
+pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
+    let dataset = survey.dataset;
     let mut calls: FxHashMap<&str, (Amount, Parts<Symbol>, Parts<Symbol>)> = FxHashMap::default();
-    for (input, stack, amount) in survey.stacks() {
+    for (recording, stack, amount) in survey.stacks() {
         let is_named = |_: &&str| {
-            input
+            recording
                 .stacks
                 .symbols(stack)
-                .any(|symbol| study.is_named(symbol))
+                .any(|symbol| dataset.is_named(symbol))
         };
-        let Some(call) = entered(study, input, stack).filter(is_named) else {
+        let Some(call) = entered(dataset, recording, stack).filter(is_named) else {
             continue;
         };
-        let frames: Vec<_> = input.stacks.frames(stack).collect();
+        let frames: Vec<_> = recording.stacks.frames(stack).collect();
         let (kernel, user) =
             frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
         let (total, callers, functions) = calls.entry(call).or_default();
@@ -115,7 +123,7 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
                 .map(|function| function.0)
         };
         symbols()
-            .find(|&symbol| !study.catalog.entry(symbol).is_in_c_library())
+            .find(|&symbol| !dataset.catalog.entry(symbol).is_in_c_library())
             .or(symbols().next())
             .into_iter()
             .for_each(|caller| callers.add(caller, amount));
@@ -124,10 +132,10 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
             .into_iter()
             .for_each(|frame| functions.add(frame.functions[0].0, amount));
     }
-    if study.filter.name.is_none() {
+    if dataset.filter.name.is_none() {
         calls.entry(IN_KERNEL).or_default().0 = survey.unsampled();
     }
-    let name = |symbol: &Symbol| study.catalog.name(*symbol).to_owned();
+    let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
     let row =
         |(call, (total, callers, functions)): (&str, (Amount, Parts<Symbol>, Parts<Symbol>))| Row {
             name: call.into(),
@@ -150,8 +158,8 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     rows
 }
 
-pub fn syscalls(study: &Study) -> Syscalls {
-    let survey = Survey::new(study);
+pub fn syscalls(dataset: &Dataset) -> Syscalls {
+    let survey = SampleProfile::new(dataset);
     let mut trust = survey.trust();
     if survey.sampler().is_some_and(|it| !it.sees_kernel) {
         trust.warnings.push(ONE_ROW.into());

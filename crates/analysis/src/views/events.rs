@@ -9,8 +9,8 @@ use taillight_recording::{
     ThreadId, TraceLevel, Tracks,
 };
 
-use crate::study::Input;
-use crate::{Study, Symbol, ThreadName, Trust};
+use crate::dataset::dataset::Recording;
+use crate::{Dataset, Symbol, ThreadName, Trust};
 
 const STATES: [&str; 5] = ["running", "preempted", "blocked", "ended", "unknown"];
 
@@ -63,7 +63,13 @@ struct Step {
 }
 
 impl ThreadState {
-    fn nest(&mut self, input: &Input, time: u64, layer: Layer, nesting: Nesting) -> Option<Step> {
+    fn nest(
+        &mut self,
+        recording: &Recording,
+        time: u64,
+        layer: Layer,
+        nesting: Nesting,
+    ) -> Option<Step> {
         let open = &mut self.open[layer as usize];
         let [enter, exit] = if layer == Layer::Span {
             ["span_begin", "span_end"]
@@ -73,7 +79,7 @@ impl ThreadState {
         match nesting {
             Nesting::Open(function, entered) => {
                 open.truncate(MAX_DEPTH - 1);
-                let (symbol, depth) = (input.symbols.get(function), open.len());
+                let (symbol, depth) = (recording.symbols.get(function), open.len());
                 open.push((symbol, entered.then_some(time)));
                 Some(Step {
                     event: if entered { enter } else { "open" },
@@ -103,9 +109,9 @@ impl ThreadState {
         }
     }
 
-    fn step(&mut self, input: &Input, time: u64, event: Event) -> Option<Step> {
+    fn step(&mut self, recording: &Recording, time: u64, event: Event) -> Option<Step> {
         if let Some((layer, nesting)) = event.nesting() {
-            return self.nest(input, time, layer, nesting);
+            return self.nest(recording, time, layer, nesting);
         }
         for layer in [Layer::Call, Layer::Span, Layer::Uprobe]
             .into_iter()
@@ -120,7 +126,7 @@ impl ThreadState {
             ..Step::default()
         };
         let about = |event, function| Step {
-            symbol: Some(input.symbols.get(function)),
+            symbol: Some(recording.symbols.get(function)),
             ..plain(event)
         };
         Some(match event {
@@ -139,7 +145,7 @@ impl ThreadState {
                 lost_events: Some(events),
                 ..plain("lost")
             },
-            Event::Gap => plain(if input.saved.is_some() {
+            Event::Gap => plain(if recording.saved.is_some() {
                 "not_saved"
             } else {
                 "damaged"
@@ -186,8 +192,8 @@ impl ThreadState {
                 )
             }
             Event::Sample { sampler, stack, .. } => {
-                let is_fault = input.fault_counter().is_some_and(|it| it.id == sampler);
-                let is_sample = input
+                let is_fault = recording.fault_counter().is_some_and(|it| it.id == sampler);
+                let is_sample = recording
                     .sampler()
                     .is_some_and(|it| it.id == sampler && it.role != Role::Counter);
                 let event = if is_sample {
@@ -196,7 +202,7 @@ impl ThreadState {
                     is_fault.then_some("page_fault")?
                 };
                 Step {
-                    symbol: Some(input.stacks.leaf(stack)),
+                    symbol: Some(recording.stacks.leaf(stack)),
                     ..plain(event)
                 }
             }
@@ -210,7 +216,7 @@ impl ThreadState {
 }
 
 impl ThreadState {
-    fn row<'a>(&'a self, study: &'a Study, time_ns: u64, step: &Step) -> Row<'a> {
+    fn row<'a>(&'a self, dataset: &'a Dataset, time_ns: u64, step: &Step) -> Row<'a> {
         let caller = step
             .depth
             .checked_sub(1)
@@ -230,8 +236,8 @@ impl ThreadState {
             thread: &self.name.thread,
             cpu: self.cpu,
             event,
-            name: step.symbol.map(|symbol| study.catalog.name(symbol)),
-            caller: caller.map(|open| study.catalog.name(open.0)),
+            name: step.symbol.map(|symbol| dataset.catalog.name(symbol)),
+            caller: caller.map(|open| dataset.catalog.name(open.0)),
             depth,
             raw_ns,
             lost_events,
@@ -266,9 +272,14 @@ impl ThreadState {
     }
 }
 
-fn detailed<'a>(row: Row<'a>, event: Event, study: &'a Study, input: &Input) -> Row<'a> {
+fn detailed<'a>(
+    row: Row<'a>,
+    event: Event,
+    dataset: &'a Dataset,
+    recording: &Recording,
+) -> Row<'a> {
     let unless =
-        |name, other| (other != name).then(|| study.catalog.name(input.symbols.get(other)));
+        |name, other| (other != name).then(|| dataset.catalog.name(recording.symbols.get(other)));
     match event {
         Event::Request {
             name, stage, id, ..
@@ -290,23 +301,23 @@ fn detailed<'a>(row: Row<'a>, event: Event, study: &'a Study, input: &Input) -> 
 }
 
 /// Passes each selected event to `each`, one recording after another, until it breaks.
-pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> Trust {
+pub fn events(dataset: &Dataset, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> Trust {
     let (mut lost, mut has_stopped) = (0_u64, false);
     let wanted = |step: &Step| {
         step.symbol.map_or(
-            study.filter.name.is_none() || !STATES.contains(&step.event),
-            |symbol| study.is_named(symbol),
+            dataset.filter.name.is_none() || !STATES.contains(&step.event),
+            |symbol| dataset.is_named(symbol),
         )
     };
-    for input in &study.inputs {
-        let ids: Vec<ThreadId> = input
+    for recording in &dataset.recordings {
+        let ids: Vec<ThreadId> = recording
             .selected
             .values()
             .flat_map(|(threads, control)| threads.iter().chain(control))
             .copied()
             .collect();
         let state = |id| ThreadState {
-            name: input.thread_name(&input.reader.definitions.threads[&id]),
+            name: recording.thread_name(&recording.source.definitions.threads[&id]),
             cpu: None,
             open: Default::default(),
             before: None,
@@ -316,28 +327,28 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
             has_stopped = has_stopped || each(row).is_break();
             has_stopped
         };
-        input
-            .reader
-            .read(&ids, Tracks::Both, input.window, |id, time, event| {
-                if time >= input.window.from && !std::mem::replace(&mut has_begun, true) {
+        recording
+            .source
+            .read(&ids, Tracks::Both, recording.window, |id, time, event| {
+                if time >= recording.window.from && !std::mem::replace(&mut has_begun, true) {
                     for id in &ids {
                         let Some(thread) = threads.get(id) else {
                             continue;
                         };
                         for step in thread.restate().iter().filter(|step| wanted(step)) {
                             pass_on(&thread.row(
-                                study,
-                                input.window.from.saturating_sub(input.origin),
+                                dataset,
+                                recording.window.from.saturating_sub(recording.origin),
                                 step,
                             ));
                         }
                     }
                 }
-                if time > input.window.to {
+                if time > recording.window.to {
                     return ControlFlow::Break(());
                 }
                 let thread = threads.entry(id).or_insert_with(|| state(id));
-                let Some(step) = thread.step(input, time, event).filter(wanted) else {
+                let Some(step) = thread.step(recording, time, event).filter(wanted) else {
                     return ControlFlow::Continue(());
                 };
                 if !has_begun {
@@ -350,10 +361,10 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
                     lost = lost.saturating_add(events);
                 }
                 let row = detailed(
-                    thread.row(study, time.saturating_sub(input.origin), &step),
+                    thread.row(dataset, time.saturating_sub(recording.origin), &step),
                     event,
-                    study,
-                    input,
+                    dataset,
+                    recording,
                 );
                 if pass_on(&row) {
                     ControlFlow::Break(())
@@ -362,5 +373,5 @@ pub fn events(study: &Study, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> T
                 }
             });
     }
-    study.trust(lost)
+    dataset.trust(lost)
 }

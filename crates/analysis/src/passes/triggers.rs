@@ -6,9 +6,9 @@ use taillight_recording::{
     SnapshotReason, Step, ThreadId, Trigger,
 };
 
-use crate::latencies::Latencies;
-use crate::patterns::without_parameters;
-use crate::tracker::{Leg, Request, Sink, Tracker};
+use crate::dataset::patterns::without_parameters;
+use crate::passes::request_matcher::{Request, RequestMatcher, Sink, StageInterval};
+use crate::stats::latencies::Latencies;
 use crate::{Patterns, Symbol, near};
 
 /// A window has about this many ordinary instances before the slow one, within these bounds.
@@ -35,12 +35,12 @@ struct Names {
 
 #[derive(Default)]
 struct Process {
-    tracker: Tracker,
+    tracker: RequestMatcher,
     /// Threads are read one after another, so their requests wait to be put in order. `None` is a loss.
-    unordered: Vec<(Option<Step>, (Symbol, u64), Leg)>,
+    unordered: Vec<(Option<Step>, (Symbol, u64), StageInterval)>,
 }
 
-pub struct Watch {
+pub struct TriggerEvaluator {
     triggers: Vec<(Trigger, Patterns)>,
     names: Names,
     /// For each layer, what is open, and when it began.
@@ -57,7 +57,7 @@ impl Names {
     }
 
     #[inline]
-    fn time(&mut self, name: Symbol, from: u64, to: u64, legs: &[Leg]) {
+    fn time(&mut self, name: Symbol, from: u64, to: u64, legs: &[StageInterval]) {
         let (began_ns, ns) = (self.began_ns, to - from);
         let Some(latencies) = self.latencies(name) else {
             return;
@@ -126,7 +126,7 @@ pub fn moment(reason: SnapshotReason, name: Option<String>, time_ns: u64) -> Sna
     }
 }
 
-impl Watch {
+impl TriggerEvaluator {
     pub fn new(triggers: &[Trigger], began_ns: u64) -> Self {
         Self {
             triggers: triggers
@@ -199,11 +199,11 @@ impl Watch {
                 },
                 _,
             ) => {
-                let leg = Leg {
+                let leg = StageInterval {
                     from: time,
                     thread,
                     stage: Symbol(stage.0),
-                    ..Leg::default()
+                    ..StageInterval::default()
                 };
                 unordered.push((Some(step), (Symbol(name.0), id), leg));
             }
@@ -214,9 +214,9 @@ impl Watch {
                 unordered.push((
                     None,
                     Default::default(),
-                    Leg {
+                    StageInterval {
                         from: time,
-                        ..Leg::default()
+                        ..StageInterval::default()
                     },
                 ));
             }

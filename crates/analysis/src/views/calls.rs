@@ -4,11 +4,11 @@ use serde::Serialize;
 use serde::ser::SerializeMap;
 use taillight_recording::{Ending, NameKind};
 
-use crate::distribution::{Distribution, Spread};
-use crate::pairing::{Call, Observer, Stall};
-use crate::study::{Pass, Place};
-use crate::survey::Survey;
-use crate::{Study, Symbol, Trust, samples};
+use crate::dataset::dataset::{Pass, Place};
+use crate::passes::pairing::{Call, Observer, Stall};
+use crate::passes::sample_profile::SampleProfile;
+use crate::stats::distribution::{Distribution, Spread};
+use crate::{Dataset, Symbol, Trust, samples};
 
 /// A function's whole calls, without the hooks' cost and as recorded.
 #[derive(Clone, Debug, Default)]
@@ -44,11 +44,11 @@ impl Serialize for Timing {
 
 impl Timing {
     /// For durations from which nothing is subtracted.
-    pub(crate) fn as_recorded(durations: &Distribution) -> Self {
+    pub fn as_recorded(durations: &Distribution) -> Self {
         Self(durations.spread().map(|spread| (spread, spread)))
     }
 
-    pub(crate) fn serialize_as_recorded<S: serde::Serializer>(
+    pub fn serialize_as_recorded<S: serde::Serializer>(
         &self,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
@@ -202,9 +202,9 @@ impl Tallies {
         }
     }
 
-    pub fn gather(study: &Study) -> (Self, Pass<'_>) {
-        let mut tallies = Self::new(study.catalog.len());
-        let pass = study.pair(&mut tallies, Self::arrive);
+    pub fn gather(dataset: &Dataset) -> (Self, Pass<'_>) {
+        let mut tallies = Self::new(dataset.catalog.len());
+        let pass = dataset.pair(&mut tallies, Self::arrive);
         (tallies, pass)
     }
 
@@ -258,9 +258,9 @@ impl Tallies {
         })
     }
 
-    pub fn calls(&self, survey: &Survey, pass: &Pass) -> Calls {
-        let (study, sampled, knows_cpu) = (
-            survey.study,
+    pub fn calls(&self, survey: &SampleProfile, pass: &Pass) -> Calls {
+        let (dataset, sampled, knows_cpu) = (
+            survey.dataset,
             samples::tallies(survey),
             pass.knows_cpu_time(),
         );
@@ -268,11 +268,11 @@ impl Tallies {
         let hook_ns = (events > 0).then(|| {
             2.0 * pass.threads.iter().map(|it| it.facts.hooks_ns).sum::<f64>() / events as f64
         });
-        let symbols = (0..study.catalog.len() as u32)
+        let symbols = (0..dataset.catalog.len() as u32)
             .map(Symbol)
-            .filter(|&symbol| study.is_named(symbol));
+            .filter(|&symbol| dataset.is_named(symbol));
         let named = |row: Row| {
-            let entry = study.catalog.entry(row.symbol).clone();
+            let entry = dataset.catalog.entry(row.symbol).clone();
             Row {
                 name: entry.name,
                 kind: entry.kind,
@@ -294,7 +294,7 @@ impl Tallies {
         Calls {
             rows,
             hook_ns,
-            trust: study.trust_after(pass),
+            trust: dataset.trust_after(pass),
         }
     }
 }
@@ -347,13 +347,13 @@ impl Observer for Tallies {
     }
 }
 
-pub fn calls(study: &Study) -> Calls {
+pub fn calls(dataset: &Dataset) -> Calls {
     let mut tallies = Tallies {
         counts_paths: false,
-        ..Tallies::new(study.catalog.len())
+        ..Tallies::new(dataset.catalog.len())
     };
-    let pass = study.pair(&mut tallies, Tallies::arrive);
-    tallies.calls(&Survey::new(study), &pass)
+    let pass = dataset.pair(&mut tallies, Tallies::arrive);
+    tallies.calls(&SampleProfile::new(dataset), &pass)
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ use taillight_recording::{
     TimeRange, Tracks, Warning,
 };
 
-use crate::catalog::{Catalog, Symbol, SymbolMap, near};
-use crate::coverage::Coverage;
-use crate::pairing::{Facts, Observer, Pairing};
-use crate::patterns::Patterns;
-use crate::stacks::StackMap;
+use crate::dataset::catalog::{Catalog, Symbol, SymbolMap, near};
+use crate::dataset::patterns::Patterns;
+use crate::dataset::stacks::StackMap;
+use crate::passes::muting::Coverage;
+use crate::passes::pairing::{Observer, Pairing, ThreadOverhead};
 
 const FLIGHT: &str = "this is a flight recording. The figures of the requests and histogram views are of the whole run, unless filtered. All others are of the saved windows alone";
 
@@ -92,9 +92,9 @@ impl std::fmt::Display for ThreadName {
 }
 
 /// One recording.
-pub struct Input {
+pub struct Recording {
     pub label: String,
-    pub reader: EventSource,
+    pub source: EventSource,
     pub(crate) symbols: SymbolMap,
     pub(crate) stacks: StackMap,
     event: Option<String>,
@@ -108,8 +108,8 @@ pub struct Input {
     pub(crate) selected: BTreeMap<ProcessId, (Vec<ThreadId>, Option<ThreadId>)>,
 }
 
-pub struct Study {
-    pub inputs: Vec<Input>,
+pub struct Dataset {
+    pub recordings: Vec<Recording>,
     pub catalog: Catalog,
     pub filter: Filter,
     /// Whether each symbol matches the filter's name.
@@ -119,7 +119,7 @@ pub struct Study {
 /// Where a pass is.
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
-    pub input: &'a Input,
+    pub recording: &'a Recording,
     pub thread: &'a Thread,
     pub coverage: &'a Coverage,
     pub first_of_process: bool,
@@ -130,9 +130,9 @@ pub(crate) struct Place<'a> {
 
 /// What a pass learned of one thread.
 pub(crate) struct Visited<'a> {
-    pub input: &'a Input,
+    pub recording: &'a Recording,
     pub thread: &'a Thread,
-    pub facts: Facts,
+    pub facts: ThreadOverhead,
 }
 
 /// What a pass learned besides what its observer did.
@@ -150,9 +150,9 @@ impl Pass<'_> {
     }
 }
 
-impl Input {
+impl Recording {
     pub fn process(&self, id: ProcessId) -> Option<&Process> {
-        self.reader.definitions.processes.get(&id)
+        self.source.definitions.processes.get(&id)
     }
 
     pub fn thread_name(&self, thread: &Thread) -> ThreadName {
@@ -161,7 +161,7 @@ impl Input {
             tid: thread.tid,
             thread: thread.name.clone(),
             rank: self
-                .reader
+                .source
                 .definitions
                 .rank_of(thread.process)
                 .map(|it| it.number),
@@ -174,13 +174,13 @@ impl Input {
             .selected
             .values()
             .flat_map(|it| &it.0)
-            .filter(move |&&id| self.reader.has(id, tracks));
-        ids.map(|id| &self.reader.definitions.threads[id])
+            .filter(move |&&id| self.source.has(id, tracks));
+        ids.map(|id| &self.source.definitions.threads[id])
     }
 
     /// The thread's rank, if that was on another clock than the recording's.
     pub(crate) fn own_clock(&self, thread: ThreadId) -> Option<u32> {
-        let definitions = &self.reader.definitions;
+        let definitions = &self.source.definitions;
         definitions
             .rank_of(definitions.threads[&thread].process)
             .filter(|rank| rank.shifted)
@@ -207,26 +207,26 @@ impl Input {
     }
 
     /// The named ones of a flight recording, unless the filter asks for less than the whole run.
-    pub(crate) fn histograms(&self, study: &Study) -> Option<Vec<(Symbol, &Histogram)>> {
+    pub(crate) fn histograms(&self, dataset: &Dataset) -> Option<Vec<(Symbol, &Histogram)>> {
         let Filter {
             pid,
             thread,
             from_ns,
             to_ns,
             ..
-        } = &study.filter;
+        } = &dataset.filter;
         let all = self
-            .reader
+            .source
             .definitions
             .histograms
             .values()
             .map(|it| (self.symbols.get(it.name), it));
         (self.saved.is_some() && pid.is_none() && thread.is_none() && from_ns.or(*to_ns).is_none())
-            .then(|| all.filter(|it| study.is_named(it.0)).collect())
+            .then(|| all.filter(|it| dataset.is_named(it.0)).collect())
     }
 
     fn samplers(&self) -> impl Iterator<Item = &Sampler> {
-        self.reader
+        self.source
             .definitions
             .samplers
             .values()
@@ -260,7 +260,7 @@ impl Input {
         let names = Patterns::new(&filter.thread);
         let mut selected = std::mem::take(&mut self.selected);
         for thread in self
-            .reader
+            .source
             .definitions
             .threads
             .values()
@@ -291,9 +291,9 @@ impl Input {
         thread: ThreadId,
         layer: Layer,
         window: TimeRange,
-    ) -> Facts {
+    ) -> ThreadOverhead {
         let mut pairing = Pairing::new(observer, &self.symbols, depths, window, layer);
-        self.reader.read(
+        self.source.read(
             &[thread],
             Tracks::Both,
             window,
@@ -305,7 +305,7 @@ impl Input {
 
     fn coverage(&self, process: ProcessId, track: Option<ThreadId>) -> Coverage {
         let mut coverage = Coverage::default();
-        self.reader.read(
+        self.source.read(
             track.as_slice(),
             Tracks::Calls,
             TimeRange {
@@ -320,44 +320,44 @@ impl Input {
         coverage.advance(
             self.process(process)
                 .and_then(|it| it.ended_ns)
-                .unwrap_or_else(|| self.reader.time_range().to),
+                .unwrap_or_else(|| self.source.time_range().to),
             self.window,
         );
         coverage
     }
 }
 
-impl Study {
+impl Dataset {
     /// Each recording comes with what to call it in messages.
     pub fn new(recordings: Vec<(String, EventSource)>, filter: Filter) -> Result<Self, NoMatch> {
         let mut catalog = Catalog::default();
-        let input = |(label, reader): (String, EventSource)| {
-            let origin = reader.time_range().from;
+        let recording = |(label, source): (String, EventSource)| {
+            let origin = source.time_range().from;
             let after_origin = |ns: u64| origin.saturating_add(ns);
             let window = TimeRange {
                 from: filter.from_ns.map_or(0, after_origin),
                 to: filter
                     .to_ns
                     .map_or(u64::MAX, after_origin)
-                    .min(reader.definitions.run.recorded_range().to),
+                    .min(source.definitions.run.recorded_range().to),
             };
-            let symbols = catalog.add(&reader.definitions);
-            let stacks = StackMap::new(&reader.definitions, &symbols, &mut catalog);
-            let saved = reader.definitions.run.settings.flight_bytes.map(|_| {
-                TimeRange::join(reader.definitions.snapshots.iter().map(|it| TimeRange {
+            let symbols = catalog.add(&source.definitions);
+            let stacks = StackMap::new(&source.definitions, &symbols, &mut catalog);
+            let saved = source.definitions.run.settings.flight_bytes.map(|_| {
+                TimeRange::join(source.definitions.snapshots.iter().map(|it| TimeRange {
                     from: it.from_ns,
                     to: it.to_ns,
                 }))
             });
-            let kinds = reader
+            let kinds = source
                 .definitions
                 .functions
                 .values()
                 .map(|function| function.kind)
                 .collect();
-            let mut input = Input {
+            let mut recording = Recording {
                 label,
-                reader,
+                source,
                 saved,
                 kinds,
                 symbols,
@@ -367,22 +367,26 @@ impl Study {
                 window,
                 selected: BTreeMap::new(),
             };
-            input.select(&filter);
-            input
+            recording.select(&filter);
+            recording
         };
-        let inputs = recordings.into_iter().map(input).collect();
+        let recordings = recordings.into_iter().map(recording).collect();
         let named = filter.name.as_ref().map(|name| catalog.matching(name));
-        let study = Self {
-            inputs,
+        let dataset = Self {
+            recordings,
             catalog,
             filter,
             named,
         };
-        study.mismatch().map_or(Ok(study), Err)
+        dataset.mismatch().map_or(Ok(dataset), Err)
     }
 
     fn mismatch(&self) -> Option<NoMatch> {
-        let definitions = || self.inputs.iter().map(|input| &input.reader.definitions);
+        let definitions = || {
+            self.recordings
+                .iter()
+                .map(|recording| &recording.source.definitions)
+        };
         let length_ns = self.length_ns();
         let pids: Vec<u32> = definitions()
             .flat_map(|it| it.processes.values())
@@ -408,7 +412,10 @@ impl Study {
                 recorded: distinct(ranks().collect()),
             })
         } else if self.filter.thread.is_some()
-            && self.inputs.iter().all(|input| input.selected.is_empty())
+            && self
+                .recordings
+                .iter()
+                .all(|recording| recording.selected.is_empty())
         {
             let threads = definitions()
                 .flat_map(|it| it.threads.values())
@@ -422,7 +429,7 @@ impl Study {
             .filter
             .event
             .as_ref()
-            .filter(|_| self.inputs.iter().all(|it| it.sampler().is_none()))
+            .filter(|_| self.recordings.iter().all(|it| it.sampler().is_none()))
         {
             let samplers = || {
                 definitions()
@@ -454,9 +461,9 @@ impl Study {
 
     /// The length of the longest recording.
     pub fn length_ns(&self) -> u64 {
-        self.inputs
+        self.recordings
             .iter()
-            .map(|input| input.reader.time_range().to - input.origin)
+            .map(|recording| recording.source.time_range().to - recording.origin)
             .max()
             .unwrap_or(0)
     }
@@ -464,22 +471,26 @@ impl Study {
     /// The time that is under study, counted from the start of each recording.
     pub(crate) fn span(&self) -> TimeRange {
         let runs = || {
-            self.inputs
+            self.recordings
                 .iter()
-                .map(|input| (input, input.reader.definitions.run.recorded_range()))
+                .map(|recording| (recording, recording.source.definitions.run.recorded_range()))
         };
         let from = runs()
-            .map(|(input, run)| run.from.max(input.window.from).saturating_sub(input.origin))
+            .map(|(recording, run)| {
+                run.from
+                    .max(recording.window.from)
+                    .saturating_sub(recording.origin)
+            })
             .min()
             .unwrap_or(0);
         let to = runs()
-            .map(|(input, _)| {
-                input
-                    .reader
+            .map(|(recording, _)| {
+                recording
+                    .source
                     .time_range()
                     .to
-                    .min(input.window.to)
-                    .saturating_sub(input.origin)
+                    .min(recording.window.to)
+                    .saturating_sub(recording.origin)
             })
             .max();
         TimeRange {
@@ -490,16 +501,18 @@ impl Study {
 
     /// Whether there are traced calls, spans or probed calls.
     pub fn has_calls(&self) -> bool {
-        let has_calls = |input: &Input| {
-            input
-                .reader
+        let has_calls = |recording: &Recording| {
+            recording
+                .source
                 .definitions
                 .processes
                 .values()
                 .any(|it| it.has_calls)
         };
-        self.inputs.iter().any(|input| {
-            has_calls(input) || input.has(NameKind::Span) || input.has(NameKind::Uprobed)
+        self.recordings.iter().any(|recording| {
+            has_calls(recording)
+                || recording.has(NameKind::Span)
+                || recording.has(NameKind::Uprobed)
         })
     }
 
@@ -510,12 +523,15 @@ impl Study {
     /// The functions that were muted at some time.
     pub(crate) fn muted(&self) -> FxHashSet<Symbol> {
         let processes = self
-            .inputs
+            .recordings
             .iter()
-            .flat_map(|input| input.selected.iter().map(move |it| (input, it)));
+            .flat_map(|recording| recording.selected.iter().map(move |it| (recording, it)));
         processes
-            .flat_map(|(input, (&id, it))| {
-                input.coverage(id, it.1).muted_symbols().collect::<Vec<_>>()
+            .flat_map(|(recording, (&id, it))| {
+                recording
+                    .coverage(id, it.1)
+                    .muted_symbols()
+                    .collect::<Vec<_>>()
             })
             .collect()
     }
@@ -535,27 +551,29 @@ impl Study {
     ) -> Pass<'_> {
         let mut pass = Pass::default();
         let mut depths = vec![0; self.catalog.len()];
-        for input in &self.inputs {
-            for (&process, (threads, control)) in &input.selected {
-                let coverage = input.coverage(process, *control);
+        for recording in &self.recordings {
+            for (&process, (threads, control)) in &recording.selected {
+                let coverage = recording.coverage(process, *control);
                 pass.windows += coverage.windows;
                 pass.patching_ns = pass.patching_ns.saturating_add(coverage.patching_ns);
                 let before = pass.threads.len();
                 for &id in threads {
-                    let (thread, number) =
-                        (&input.reader.definitions.threads[&id], pass.threads.len());
-                    let has_hooks = input.reader.has(id, Tracks::Calls);
+                    let (thread, number) = (
+                        &recording.source.definitions.threads[&id],
+                        pass.threads.len(),
+                    );
+                    let has_hooks = recording.source.has(id, Tracks::Calls);
                     let layers = [
                         (Layer::Call, has_hooks),
-                        (Layer::Span, has_hooks && input.has(NameKind::Span)),
-                        (Layer::Uprobe, input.has(NameKind::Uprobed)),
+                        (Layer::Span, has_hooks && recording.has(NameKind::Span)),
+                        (Layer::Uprobe, recording.has(NameKind::Uprobed)),
                     ];
                     for (layer, _) in layers.into_iter().filter(|it| it.1) {
                         let first_of_process = pass.threads.len() == before;
                         arrive(
                             observer,
                             Place {
-                                input,
+                                recording,
                                 thread,
                                 coverage: &coverage,
                                 first_of_process,
@@ -563,11 +581,12 @@ impl Study {
                                 layer,
                             },
                         );
-                        let facts = input.pair(observer, &mut depths, id, layer, input.window);
+                        let facts =
+                            recording.pair(observer, &mut depths, id, layer, recording.window);
                         match pass.threads.get_mut(number) {
                             Some(visited) => visited.facts.cpu_unknown |= facts.cpu_unknown,
                             None => pass.threads.push(Visited {
-                                input,
+                                recording,
                                 thread,
                                 facts,
                             }),
@@ -588,9 +607,9 @@ impl Study {
         };
         if lost_events > 0 {
             let is_own = self
-                .inputs
+                .recordings
                 .iter()
-                .all(|it| it.reader.definitions.run.imported_from.is_none());
+                .all(|it| it.source.definitions.run.imported_from.is_none());
             let remedy = if is_own {
                 ". `record --lossless` waits instead"
             } else {
@@ -600,15 +619,15 @@ impl Study {
                 "{lost_events} events were dropped because a ring was full, and no call is timed across a gap{remedy}"
             ));
         }
-        for input in &self.inputs {
-            let flight = input.saved.as_ref().map(|_| Warning {
+        for recording in &self.recordings {
+            let flight = recording.saved.as_ref().map(|_| Warning {
                 text: FLIGHT.into(),
                 incomplete: false,
             });
-            for warning in input.reader.warnings().into_iter().chain(flight) {
+            for warning in recording.source.warnings().into_iter().chain(flight) {
                 trust.complete &= !warning.incomplete;
-                trust.warnings.push(if self.inputs.len() > 1 {
-                    format!("{}: {}", input.label, warning.text)
+                trust.warnings.push(if self.recordings.len() > 1 {
+                    format!("{}: {}", recording.label, warning.text)
                 } else {
                     warning.text
                 });

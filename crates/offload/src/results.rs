@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use crate::calls::Timing;
-use crate::{Distribution, Trust};
+use taillight_analysis::{Distribution, Timing, Trust};
 
 /// An engine beats the baseline when it takes less than this share of its time.
 const MARGIN: f64 = 0.95;

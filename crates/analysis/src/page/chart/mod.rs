@@ -9,9 +9,9 @@ use serde::Serialize;
 use taillight_recording::{Event, Layer, NameKind, State, Thread, TimeRange, Tracks};
 
 pub use self::canvas::{Canvas, Segment};
-use crate::pairing::{Call, Observer};
-use crate::study::Input;
-use crate::{Study, Symbol, ThreadName, requests};
+use crate::dataset::dataset::Recording;
+use crate::passes::pairing::{Call, Observer};
+use crate::{Dataset, Symbol, ThreadName, requests};
 
 const MOST_THREADS: usize = 128;
 const MOST_REQUESTS: usize = 32;
@@ -48,8 +48,8 @@ pub struct Lane {
 }
 
 pub struct Chart<'a> {
-    study: &'a Study,
-    threads: Vec<(&'a Input, &'a Thread)>,
+    dataset: &'a Dataset,
+    threads: Vec<(&'a Recording, &'a Thread)>,
     pub lanes: Vec<Lane>,
     pub threads_left_out: usize,
 }
@@ -109,21 +109,21 @@ impl Observer for Painter<'_> {
 /// A sample is drawn from the one before it, or from when its thread got a CPU.
 fn paint_samples(
     painter: &mut Painter,
-    input: &Input,
+    recording: &Recording,
     thread: &Thread,
     first: usize,
     window: TimeRange,
 ) {
     const LONGEST_NS: u64 = 20_000_000;
-    let sampler = input.sampler().filter(|it| !it.is_tally);
+    let sampler = recording.sampler().filter(|it| !it.is_tally);
     let (mut state, mut since, mut open) = (None, 0, Vec::<(Symbol, u64)>::new());
     let close = |painter: &mut Painter, open: &mut Vec<(Symbol, u64)>, from: usize, time| {
         (from..)
             .zip(open.drain(from..))
             .for_each(|(depth, it)| painter.paint(first + 5, depth, it.1, time, it.0.0));
     };
-    input
-        .reader
+    recording
+        .source
         .read(&[thread.id], Tracks::Samples, window, |_, time, event| {
             match event {
                 Event::State(next) => {
@@ -155,7 +155,7 @@ fn paint_samples(
                         close(painter, &mut open, 0, since);
                         since = time.saturating_sub(length / 2);
                     }
-                    let symbols: Vec<_> = input.stacks.symbols(stack).collect();
+                    let symbols: Vec<_> = recording.stacks.symbols(stack).collect();
                     let shared = open
                         .iter()
                         .zip(symbols.iter().rev())
@@ -192,18 +192,18 @@ fn paint_samples(
 }
 
 impl<'a> Chart<'a> {
-    pub fn new(study: &'a Study) -> Self {
-        let mut threads: Vec<_> = study
-            .inputs
+    pub fn new(dataset: &'a Dataset) -> Self {
+        let mut threads: Vec<_> = dataset
+            .recordings
             .iter()
-            .flat_map(|input| {
-                input
+            .flat_map(|recording| {
+                recording
                     .threads_with(Tracks::Both)
-                    .map(move |thread| (input, thread))
+                    .map(move |thread| (recording, thread))
             })
             .collect();
-        threads.sort_by_cached_key(|(input, thread)| {
-            std::cmp::Reverse(input.reader.events(thread.id))
+        threads.sort_by_cached_key(|(recording, thread)| {
+            std::cmp::Reverse(recording.source.events(thread.id))
         });
         let threads_left_out = threads.split_off(MOST_THREADS.min(threads.len())).len();
         // The busiest process comes first, with all its threads.
@@ -213,14 +213,14 @@ impl<'a> Chart<'a> {
                 .iter()
                 .position(|other| std::ptr::eq(it.0, other.0) && it.1.process == other.1.process)
         });
-        let lanes = threads.iter().flat_map(|(input, thread)| {
+        let lanes = threads.iter().flat_map(|(recording, thread)| {
             OF_A_THREAD.map(|content| Lane {
                 content,
-                thread: input.thread_name(thread),
+                thread: recording.thread_name(thread),
             })
         });
         Self {
-            study,
+            dataset,
             lanes: lanes.collect(),
             threads,
             threads_left_out,
@@ -229,28 +229,30 @@ impl<'a> Chart<'a> {
 
     /// All but the requests, with at most about `most` segments. Times count from the start of each recording.
     pub fn draw(&self, window: TimeRange, most: usize) -> Canvas {
-        let (mut canvas, mut depths) =
-            (Canvas::new(window, most), vec![0; self.study.catalog.len()]);
-        for (first, &(input, thread)) in (0..).step_by(OF_A_THREAD.len()).zip(&self.threads) {
+        let (mut canvas, mut depths) = (
+            Canvas::new(window, most),
+            vec![0; self.dataset.catalog.len()],
+        );
+        for (first, &(recording, thread)) in (0..).step_by(OF_A_THREAD.len()).zip(&self.threads) {
             let window = TimeRange {
-                from: input.origin.saturating_add(window.from),
-                to: input.origin.saturating_add(window.to),
+                from: recording.origin.saturating_add(window.from),
+                to: recording.origin.saturating_add(window.to),
             };
             let mut painter = Painter {
                 canvas: &mut canvas,
-                origin: input.origin,
+                origin: recording.origin,
                 lane: 0,
                 gaps: first + 1,
             };
             for (lane, layer, has) in [
                 (2, Layer::Call, true),
-                (3, Layer::Span, input.has(NameKind::Span)),
-                (4, Layer::Uprobe, input.has(NameKind::Uprobed)),
+                (3, Layer::Span, recording.has(NameKind::Span)),
+                (4, Layer::Uprobe, recording.has(NameKind::Uprobed)),
             ] {
                 painter.lane = first + lane;
-                has.then(|| input.pair(&mut painter, &mut depths, thread.id, layer, window));
+                has.then(|| recording.pair(&mut painter, &mut depths, thread.id, layer, window));
             }
-            paint_samples(&mut painter, input, thread, first, window);
+            paint_samples(&mut painter, recording, thread, first, window);
         }
         canvas
     }
@@ -259,7 +261,7 @@ impl<'a> Chart<'a> {
     pub fn draw_requests(&mut self, canvases: &mut [Canvas], pinned: &[u64]) {
         let mut known: FxHashMap<(u32, Symbol), (usize, [u64; REQUEST_ROWS])> =
             FxHashMap::default();
-        requests::each(self.study, |it| {
+        requests::each(self.dataset, |it| {
             let key = (it.pid, it.request.name);
             if !known.contains_key(&key) && known.len() < MOST_REQUESTS {
                 known.insert(key, (self.lanes.len(), [0; _]));

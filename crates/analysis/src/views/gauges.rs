@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 
 use taillight_recording::{Event, NameKind, Thread, Tracks};
 
-use crate::counters::INTERVALS;
-use crate::study::Input;
-use crate::{Study, Symbol};
+use crate::dataset::dataset::Recording;
+use crate::views::counters::INTERVALS;
+use crate::{Dataset, Symbol};
 
 #[derive(Clone)]
 pub(crate) struct Gauge {
@@ -25,22 +25,22 @@ impl Gauge {
 
 /// `interval` gives the number of the interval that holds a time.
 pub(crate) fn add(
-    study: &Study,
-    input: &Input,
+    dataset: &Dataset,
+    recording: &Recording,
     thread: &Thread,
     interval: impl Fn(u64) -> usize,
     gauges: &mut BTreeMap<Symbol, Gauge>,
 ) {
-    let threads = input.has(NameKind::Counter).then_some(thread.id);
-    input.reader.read(
+    let threads = recording.has(NameKind::Counter).then_some(thread.id);
+    recording.source.read(
         threads.as_slice(),
         Tracks::Calls,
-        input.window,
+        recording.window,
         |_, time, event| {
             if let Event::Value { name, value } = event
-                && input.window.contains(time)
+                && recording.window.contains(time)
                 && let Some(name) =
-                    Some(input.symbols.get(name)).filter(|&name| study.is_named(name))
+                    Some(recording.symbols.get(name)).filter(|&name| dataset.is_named(name))
             {
                 let gauge = gauges.entry(name).or_insert(Gauge {
                     peaks: [None; INTERVALS],

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::calls::{Row, Tallies};
-use crate::study::{Pass, Visited};
+use crate::dataset::dataset::{Pass, Visited};
+use crate::views::calls::{Row, Tallies};
 use crate::{Symbol, ThreadName};
 
 /// A function needs this many calls before one of them can be unusual.
@@ -57,10 +57,12 @@ pub(crate) fn outliers(tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Outl
         else {
             break;
         };
-        let Visited { input, thread, .. } = pass.threads[thread];
+        let Visited {
+            recording, thread, ..
+        } = pass.threads[thread];
         let (time_ns, thread) = (
-            began.saturating_sub(input.origin),
-            input.thread_name(thread),
+            began.saturating_sub(recording.origin),
+            recording.thread_name(thread),
         );
         found.push(Outlier {
             name: row.name.clone(),

@@ -2,13 +2,13 @@
 
 use taillight_recording::TimeRange;
 
-use crate::chart::{Canvas, Chart};
-use crate::counters::{Counters, counters};
+use crate::page::chart::{Canvas, Chart};
+use crate::passes::sample_profile::SampleProfile;
 use crate::summary::{Summary, summarise};
-use crate::survey::Survey;
-use crate::tree::{self, Tree};
+use crate::views::counters::{Counters, counters};
+use crate::views::tree::{self, Tree};
 use crate::why::Why;
-use crate::{Bucket, Study, ranks, threads};
+use crate::{Bucket, Dataset, ranks, threads};
 
 const OUTLIERS: usize = 20;
 const OVERVIEW_SEGMENTS: usize = 200_000;
@@ -19,8 +19,8 @@ const HISTOGRAMS: usize = 200;
 const HEAT_ROWS: usize = 24;
 const FEWEST_TO_PLOT: u64 = 1000;
 
-pub struct Dossier<'a> {
-    pub study: &'a Study,
+pub struct PageData<'a> {
+    pub dataset: &'a Dataset,
     pub summary: Summary,
     pub why: Option<Why>,
     pub trees: Vec<Tree<'a>>,
@@ -33,19 +33,19 @@ pub struct Dossier<'a> {
     pub canvases: Vec<Canvas>,
 }
 
-pub fn dossier(study: &Study) -> Dossier<'_> {
-    let (mut chart, span) = (Chart::new(study), study.span());
+pub fn page_data(dataset: &Dataset) -> PageData<'_> {
+    let (mut chart, span) = (Chart::new(dataset), dataset.span());
     let ((summary, tallies, followed, why), (calls, overview)) = std::thread::scope(|scope| {
         let other = scope.spawn(|| {
             (
-                study
+                dataset
                     .has_calls()
-                    .then(|| tree::tree(study, false).one_layer()),
+                    .then(|| tree::tree(dataset, false).one_layer()),
                 chart.draw(span, OVERVIEW_SEGMENTS),
             )
         });
         (
-            summarise(study, Some(OUTLIERS)),
+            summarise(dataset, Some(OUTLIERS)),
             other.join().expect("no analysis panics"),
         )
     });
@@ -94,27 +94,32 @@ pub fn dossier(study: &Study) -> Dossier<'_> {
         .and_then(|why| why.subject.as_ref()?.name.as_deref());
     timed.sort_by_key(|it| {
         (
-            Some(study.catalog.name(it.0)) != subject,
+            Some(dataset.catalog.name(it.0)) != subject,
             it.1.count() < FEWEST_TO_PLOT,
         )
     });
     let histograms = timed
         .into_iter()
         .take(HISTOGRAMS)
-        .map(|(name, durations)| (study.catalog.name(name).into(), durations.coarse_buckets(2)))
+        .map(|(name, durations)| {
+            (
+                dataset.catalog.name(name).into(),
+                durations.coarse_buckets(2),
+            )
+        })
         .collect();
     let trees = calls
         .into_iter()
-        .chain((summary.sampling.samples > 0).then(|| tree::of_samples(study, false)))
+        .chain((summary.sampling.samples > 0).then(|| tree::of_samples(dataset, false)))
         .collect();
-    let survey = Survey::new(study);
-    Dossier {
-        study,
+    let survey = SampleProfile::new(dataset);
+    PageData {
+        dataset,
         summary,
         why,
         trees,
         histograms,
-        counters: counters(study, false),
+        counters: counters(dataset, false),
         threads: threads::rows(&survey),
         ranks: ranks::of_survey(&survey, HEAT_ROWS),
         chart,

@@ -3,9 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use crate::pairing::{Call, Observer, Stall};
-use crate::survey::{Amount, Survey};
-use crate::{Study, Symbol, ThreadName, Trust};
+use crate::passes::pairing::{Call, Observer, Stall};
+use crate::passes::sample_profile::{Amount, SampleProfile};
+use crate::{Dataset, Symbol, ThreadName, Trust};
 
 /// Deeper calls, and calls past this many distinct paths, count as their caller's self time.
 const DEEPEST: u32 = 512;
@@ -173,7 +173,7 @@ impl Observer for Builder {
 }
 
 pub struct Tree<'a> {
-    study: &'a Study,
+    dataset: &'a Dataset,
     nodes: Vec<Node>,
     roots: Vec<(u32, Option<ThreadName>)>,
     muted: FxHashSet<Symbol>,
@@ -183,17 +183,17 @@ pub struct Tree<'a> {
     pub trust: Trust,
 }
 
-pub fn tree(study: &Study, by_thread: bool) -> Tree<'_> {
+pub fn tree(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
     let (mut builder, mut roots, mut muted) =
         (Builder::default(), Vec::new(), FxHashSet::default());
     // Each layer covers the same time again, so it is a tree of its own.
     let mut merged = [None; 3];
-    let pass = study.pair(&mut builder, |builder, place| {
+    let pass = dataset.pair(&mut builder, |builder, place| {
         let known = merged[place.layer as usize].filter(|_| !by_thread);
         builder.root = *merged[place.layer as usize].insert(known.unwrap_or_else(|| {
             roots.push((
                 builder.plant(),
-                by_thread.then(|| place.input.thread_name(place.thread)),
+                by_thread.then(|| place.recording.thread_name(place.thread)),
             ));
             builder.root
         }));
@@ -207,25 +207,26 @@ pub fn tree(study: &Study, by_thread: bool) -> Tree<'_> {
     Tree {
         muted,
         knows_cpu_time: pass.knows_cpu_time(),
-        ..Tree::new(study, builder, roots, study.trust_after(&pass))
+        ..Tree::new(dataset, builder, roots, dataset.trust_after(&pass))
     }
 }
 
-pub fn of_samples(study: &Study, by_thread: bool) -> Tree<'_> {
-    let (survey, mut builder, mut roots) = (Survey::new(study), Builder::default(), Vec::new());
+pub fn of_samples(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
+    let (survey, mut builder, mut roots) =
+        (SampleProfile::new(dataset), Builder::default(), Vec::new());
     for it in &survey.threads {
         if by_thread || roots.is_empty() {
             roots.push((
                 builder.plant(),
-                by_thread.then(|| it.input.thread_name(it.thread)),
+                by_thread.then(|| it.recording.thread_name(it.thread)),
             ));
         }
         let mut stacks: Vec<_> = it.stacks.iter().collect();
         stacks.sort_by_key(|it| it.0);
         for (&stack, &amount) in stacks {
-            let is_cut = !it.input.stacks.is_complete(stack);
+            let is_cut = !it.recording.stacks.is_complete(stack);
             let symbols: Vec<_> = it
-                .input
+                .recording
                 .stacks
                 .symbols(stack)
                 .chain(is_cut.then_some(Symbol::CUT))
@@ -237,13 +238,13 @@ pub fn of_samples(study: &Study, by_thread: bool) -> Tree<'_> {
     Tree {
         has_times: survey.ns(Amount::default()).is_some(),
         is_of_samples: true,
-        ..Tree::new(study, builder, roots, survey.trust())
+        ..Tree::new(dataset, builder, roots, survey.trust())
     }
 }
 
 impl<'a> Tree<'a> {
     fn new(
-        study: &'a Study,
+        dataset: &'a Dataset,
         mut builder: Builder,
         roots: Vec<(u32, Option<ThreadName>)>,
         mut trust: Trust,
@@ -255,7 +256,7 @@ impl<'a> Tree<'a> {
             ));
         }
         Self {
-            study,
+            dataset,
             nodes: builder.nodes,
             roots,
             muted: FxHashSet::default(),
@@ -292,7 +293,7 @@ impl<'a> Tree<'a> {
         let mut leads_to_name: Vec<bool> = self
             .nodes
             .iter()
-            .map(|node| node.depth > 0 && self.study.is_named(node.symbol))
+            .map(|node| node.depth > 0 && self.dataset.is_named(node.symbol))
             .collect();
         for (index, node) in self
             .nodes
@@ -308,7 +309,8 @@ impl<'a> Tree<'a> {
             let mut pending = vec![(*root, false)];
             while let Some((index, under_name)) = pending.pop() {
                 let node = &self.nodes[index as usize];
-                let under_name = under_name || (node.depth > 0 && self.study.is_named(node.symbol));
+                let under_name =
+                    under_name || (node.depth > 0 && self.dataset.is_named(node.symbol));
                 let wanted = node
                     .children
                     .iter()
@@ -317,7 +319,7 @@ impl<'a> Tree<'a> {
                 pending.extend(wanted.map(|&child| (child, under_name)));
                 if node.depth > 0 {
                     path.truncate(node.depth as usize - 1);
-                    path.push(self.study.catalog.name(node.symbol));
+                    path.push(self.dataset.catalog.name(node.symbol));
                     let time = |ns| Some(ns).filter(|_| self.has_times);
                     each(&Row {
                         thread: thread.as_ref(),

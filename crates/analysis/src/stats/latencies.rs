@@ -3,9 +3,9 @@
 use taillight_recording::{FunctionId, Histogram};
 
 use crate::Symbol;
-use crate::catalog::SymbolMap;
-use crate::distribution::Distribution;
-use crate::tracker::Leg;
+use crate::dataset::catalog::SymbolMap;
+use crate::passes::request_matcher::StageInterval;
+use crate::stats::distribution::Distribution;
 
 const INTERVALS: usize = 64;
 /// Intervals are this long, times a power of two.
@@ -77,7 +77,7 @@ pub(crate) struct Latencies {
 
 impl Latencies {
     #[inline]
-    pub fn add(&mut self, from: u64, to: u64, legs: &[Leg]) {
+    pub fn add(&mut self, from: u64, to: u64, legs: &[StageInterval]) {
         self.durations.add((to - from) as f64);
         self.pace.add(from, to, true);
         legs.iter()
@@ -143,10 +143,10 @@ mod tests {
     fn a_histogram_gives_back_what_went_into_it() {
         let mut written = Latencies::default();
         for began in (0..900_000).step_by(300) {
-            let leg = Leg {
+            let leg = StageInterval {
                 from: began,
                 to: began + 100 + began % 7000,
-                ..Leg::default()
+                ..StageInterval::default()
             };
             written.add(leg.from, leg.to, &[leg]);
         }

@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 use taillight_recording::{Event, MAX_DEPTH, Role, Sampler, SamplerId, Thread, Tracks};
 
-use crate::distribution::Distribution;
-use crate::gauges::{self, Gauge};
-use crate::study::Input;
-use crate::{Study, Symbol, ThreadName, Trust, phases};
+use crate::dataset::dataset::Recording;
+use crate::stats::distribution::Distribution;
+use crate::views::gauges::{self, Gauge};
+use crate::{Dataset, Symbol, ThreadName, Trust, phases};
 
 pub(crate) const INTERVALS: usize = 60;
 /// The runtime passes on this many bits of a count.
@@ -105,9 +105,9 @@ fn ratios<T>(counts: &BTreeMap<String, T>) -> impl Iterator<Item = (&'static str
         .filter_map(move |[name, above, below]| Some((name, find(above)?, find(below)?)))
 }
 
-fn counters_of(input: &Input) -> impl Iterator<Item = &Sampler> {
-    input
-        .reader
+fn counters_of(recording: &Recording) -> impl Iterator<Item = &Sampler> {
+    recording
+        .source
         .definitions
         .samplers
         .values()
@@ -115,7 +115,7 @@ fn counters_of(input: &Input) -> impl Iterator<Item = &Sampler> {
 }
 
 struct Gatherer<'a> {
-    study: &'a Study,
+    dataset: &'a Dataset,
     from_ns: u64,
     interval_ns: u64,
     functions: BTreeMap<Symbol, BTreeMap<String, f64>>,
@@ -123,12 +123,15 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
-    fn add(&mut self, input: &Input, thread: &Thread, all: &mut BTreeMap<String, Series>) {
-        let (from, interval_ns) = (input.origin.saturating_add(self.from_ns), self.interval_ns);
+    fn add(&mut self, recording: &Recording, thread: &Thread, all: &mut BTreeMap<String, Series>) {
+        let (from, interval_ns) = (
+            recording.origin.saturating_add(self.from_ns),
+            self.interval_ns,
+        );
         let interval =
             |time: u64| ((time.saturating_sub(from) / interval_ns) as usize).min(INTERVALS - 1);
-        gauges::add(self.study, input, thread, interval, &mut self.gauges);
-        let counters: BTreeMap<_, _> = counters_of(input)
+        gauges::add(self.dataset, recording, thread, interval, &mut self.gauges);
+        let counters: BTreeMap<_, _> = counters_of(recording)
             .filter(|it| it.missing.is_none())
             .map(|it| (it.id, it))
             .collect();
@@ -139,10 +142,10 @@ impl Gatherer<'_> {
             });
         }
         let mut by_function: BTreeMap<(Symbol, SamplerId), f64> = BTreeMap::new();
-        input.reader.read(
+        recording.source.read(
             &[thread.id],
             Tracks::Samples,
-            input.window,
+            recording.window,
             |_, time, event| {
                 if let Event::Sample {
                     sampler,
@@ -151,9 +154,9 @@ impl Gatherer<'_> {
                 } = event
                     && let Some(counter) = counters
                         .get(&sampler)
-                        .filter(|_| input.window.contains(time))
-                    && let Some(symbol) =
-                        Some(input.stacks.leaf(stack)).filter(|&symbol| self.study.is_named(symbol))
+                        .filter(|_| recording.window.contains(time))
+                    && let Some(symbol) = Some(recording.stacks.leaf(stack))
+                        .filter(|&symbol| self.dataset.is_named(symbol))
                     && let Some(series) = all.get_mut(&counter.event)
                 {
                     let count = weight as f64 / counter.running.unwrap_or(1.0);
@@ -216,7 +219,7 @@ impl Gatherer<'_> {
     fn rows(&self, all: &BTreeMap<String, Series>) -> Vec<Row> {
         let mut rows: Vec<Row> = Vec::new();
         let total = |series: &Series| series.values.iter().sum::<f64>();
-        for counter in self.study.inputs.iter().flat_map(counters_of) {
+        for counter in self.dataset.recordings.iter().flat_map(counters_of) {
             let unit = if counter.is_clock {
                 Unit::Ns
             } else {
@@ -256,7 +259,7 @@ impl Gatherer<'_> {
         }));
         rows.extend(self.gauges.iter().map(|(&name, gauge)| {
             self.row(
-                self.study.catalog.name(name),
+                self.dataset.catalog.name(name),
                 Unit::Value,
                 Some(gauge.mean()),
                 gauge.peaks.into(),
@@ -285,7 +288,7 @@ impl Gatherer<'_> {
             functions.push((
                 share,
                 Function {
-                    name: self.study.catalog.name(symbol).into(),
+                    name: self.dataset.catalog.name(symbol).into(),
                     counts,
                 },
             ));
@@ -296,33 +299,33 @@ impl Gatherer<'_> {
 }
 
 /// A call's first count of an event is from its entry, and its second from its exit.
-fn per_call(study: &Study) -> Vec<PerCall> {
+fn per_call(dataset: &Dataset) -> Vec<PerCall> {
     let mut all: BTreeMap<(Symbol, &str), Distribution> = BTreeMap::new();
-    for input in study
-        .inputs
+    for recording in dataset
+        .recordings
         .iter()
-        .filter(|input| !input.reader.definitions.run.settings.keep.is_empty())
+        .filter(|recording| !recording.source.definitions.run.settings.keep.is_empty())
     {
-        for thread in input.threads_with(Tracks::Calls) {
+        for thread in recording.threads_with(Tracks::Calls) {
             let mut open: Vec<(Symbol, Vec<(SamplerId, u64)>)> = Vec::new();
-            input.reader.read(
+            recording.source.read(
                 &[thread.id],
                 Tracks::Calls,
-                input.window,
+                recording.window,
                 |_, time, event| {
                     match (event, open.last_mut()) {
                         (Event::Enter { function, .. } | Event::Resume { function, .. }, _) => {
                             open.truncate(MAX_DEPTH);
-                            open.push((input.symbols.get(function), Vec::new()));
+                            open.push((recording.symbols.get(function), Vec::new()));
                         }
                         (Event::Exit | Event::Close(_), _) => _ = open.pop(),
                         (Event::Gap, _) => open.clear(),
                         (Event::Count { sampler, value }, Some((symbol, counts)))
-                            if input.window.contains(time) && study.is_named(*symbol) =>
+                            if recording.window.contains(time) && dataset.is_named(*symbol) =>
                         {
                             match (
                                 counts.iter().find(|it| it.0 == sampler),
-                                input.reader.definitions.samplers.get(&sampler),
+                                recording.source.definitions.samplers.get(&sampler),
                             ) {
                                 (Some(first), Some(it)) => all
                                     .entry((*symbol, &it.event))
@@ -342,7 +345,7 @@ fn per_call(study: &Study) -> Vec<PerCall> {
     let row = |((symbol, event), counts): ((Symbol, &str), Distribution)| {
         let it = counts.spread()?;
         Some(PerCall {
-            name: study.catalog.name(symbol).into(),
+            name: dataset.catalog.name(symbol).into(),
             event: event.into(),
             count: counts.count(),
             min: it.min,
@@ -354,25 +357,25 @@ fn per_call(study: &Study) -> Vec<PerCall> {
     all.into_iter().filter_map(row).collect()
 }
 
-pub fn counters(study: &Study, by_thread: bool) -> Counters {
-    let span = study.span();
+pub fn counters(dataset: &Dataset, by_thread: bool) -> Counters {
+    let span = dataset.span();
     let interval_ns = (span.to - span.from).div_ceil(INTERVALS as u64).max(1);
     let mut gatherer = Gatherer {
-        study,
+        dataset,
         from_ns: span.from,
         interval_ns,
         functions: BTreeMap::new(),
         gauges: BTreeMap::new(),
     };
     let (mut rows, mut all) = (Vec::new(), BTreeMap::new());
-    for input in &study.inputs {
-        for thread in input.threads_with(Tracks::Both) {
-            gatherer.add(input, thread, &mut all);
+    for recording in &dataset.recordings {
+        for thread in recording.threads_with(Tracks::Both) {
+            gatherer.add(recording, thread, &mut all);
             if by_thread {
                 let own = gatherer.rows(&std::mem::take(&mut all));
                 gatherer.gauges.clear();
                 rows.extend(own.into_iter().map(|row| Row {
-                    thread: Some(input.thread_name(thread)),
+                    thread: Some(recording.thread_name(thread)),
                     ..row
                 }));
             }
@@ -384,8 +387,8 @@ pub fn counters(study: &Study, by_thread: bool) -> Counters {
     Counters {
         rows,
         functions: gatherer.functions(),
-        calls: per_call(study),
-        trust: study.trust(0),
+        calls: per_call(dataset),
+        trust: dataset.trust(0),
     }
 }
 

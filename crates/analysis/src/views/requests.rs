@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{Event, NameKind, TimeRange, Tracks};
 
-use crate::calls::Timing;
-use crate::latencies::Latencies;
-use crate::study::Input;
-use crate::tracker::{Leg, MOST_OPEN, Request, Sink, Tracker};
-use crate::{Study, Symbol, Trust};
+use crate::dataset::dataset::Recording;
+use crate::passes::request_matcher::{MOST_OPEN, Request, RequestMatcher, Sink, StageInterval};
+use crate::stats::latencies::Latencies;
+use crate::views::calls::Timing;
+use crate::{Dataset, Symbol, Trust};
 
 /// What the time before a request's first stage is called.
 pub const FIRST_STAGE: &str = "begin";
@@ -51,18 +51,18 @@ pub struct Requests {
 
 /// What a pass over the requests finds.
 #[derive(Default)]
-pub(crate) struct Followed {
+pub(crate) struct RequestStats {
     pub by_name: FxHashMap<Symbol, Latencies>,
     pub lost_events: u64,
     overflowed: bool,
 }
 
 struct Collector<'a, F> {
-    study: &'a Study,
+    dataset: &'a Dataset,
     by_name: &'a mut FxHashMap<Symbol, Latencies>,
     each: F,
     /// Whether the filter leaves a request with these legs.
-    selects: &'a dyn Fn(&[Leg]) -> bool,
+    selects: &'a dyn Fn(&[StageInterval]) -> bool,
     from: u64,
     /// Whether requests may have begun before what is read, and may end after it.
     is_cut: (bool, bool),
@@ -70,7 +70,7 @@ struct Collector<'a, F> {
 
 impl<F> Collector<'_, F> {
     fn latencies(&mut self, name: Symbol) -> Option<&mut Latencies> {
-        self.study
+        self.dataset
             .is_named(name)
             .then(|| self.by_name.entry(name).or_default())
     }
@@ -105,32 +105,34 @@ impl<F: FnMut(&Request)> Sink for Collector<'_, F> {
     }
 }
 
-impl Followed {
+impl RequestStats {
     /// Passes `each` the requests that lie wholly in the window, with the number of their recording.
-    pub fn new(study: &Study, explains: bool, mut each: impl FnMut(usize, &Request)) -> Self {
+    pub fn new(dataset: &Dataset, explains: bool, mut each: impl FnMut(usize, &Request)) -> Self {
         let mut this = Self::default();
-        for (number, input) in study
-            .inputs
+        for (number, recording) in dataset
+            .recordings
             .iter()
             .enumerate()
             .filter(|it| it.1.has(NameKind::Request))
         {
             // Histograms hold the saved requests too, so those are not counted again.
-            let histograms = input.histograms(study);
+            let histograms = recording.histograms(dataset);
             let before = histograms
                 .as_ref()
                 .map(|_| std::mem::take(&mut this.by_name));
-            this.follow(study, input, explains, |request| each(number, request));
+            this.follow(dataset, recording, explains, |request| {
+                each(number, request)
+            });
             this.by_name = before.unwrap_or(this.by_name);
             for (name, histogram) in histograms
                 .into_iter()
                 .flatten()
-                .filter(|it| study.kind(it.0) == NameKind::Request)
+                .filter(|it| dataset.kind(it.0) == NameKind::Request)
             {
                 this.by_name
                     .entry(name)
                     .or_default()
-                    .merge(histogram, &input.symbols);
+                    .merge(histogram, &recording.symbols);
             }
         }
         this
@@ -138,42 +140,42 @@ impl Followed {
 
     fn follow(
         &mut self,
-        study: &Study,
-        input: &Input,
+        dataset: &Dataset,
+        recording: &Recording,
         explains: bool,
         mut each: impl FnMut(&Request),
     ) {
-        let is_flight = input.saved.is_some();
+        let is_flight = recording.saved.is_some();
         let mut threads: FxHashMap<_, Vec<_>> = FxHashMap::default();
-        input
-            .reader
+        recording
+            .source
             .definitions
             .threads
             .values()
             .for_each(|it| threads.entry(it.process).or_default().push(it.id));
-        for (process, (selected, _)) in &input.selected {
-            let selects = |legs: &[Leg]| {
-                study.filter.thread.is_none()
+        for (process, (selected, _)) in &recording.selected {
+            let selects = |legs: &[StageInterval]| {
+                dataset.filter.thread.is_none()
                     || legs.iter().any(|leg| selected.contains(&leg.thread))
             };
             let mut sink = Collector {
-                study,
+                dataset,
                 by_name: &mut self.by_name,
                 each: &mut each,
                 selects: &selects,
-                from: input.origin.saturating_add(study.span().from),
+                from: recording.origin.saturating_add(dataset.span().from),
                 is_cut: (
-                    is_flight || study.filter.from_ns.is_some(),
-                    is_flight || study.filter.to_ns.is_some(),
+                    is_flight || dataset.filter.from_ns.is_some(),
+                    is_flight || dataset.filter.to_ns.is_some(),
                 ),
             };
-            for window in input.whole_windows() {
+            for window in recording.whole_windows() {
                 let mut tracker = if explains {
-                    Tracker::explaining()
+                    RequestMatcher::explaining()
                 } else {
-                    Tracker::default()
+                    RequestMatcher::default()
                 };
-                input.reader.read(
+                recording.source.read(
                     &threads[process],
                     Tracks::Calls,
                     window,
@@ -187,13 +189,18 @@ impl Followed {
                                 stage,
                                 id,
                             } => {
-                                let leg = Leg {
+                                let leg = StageInterval {
                                     from: time,
                                     thread,
-                                    stage: input.symbols.get(stage),
-                                    ..Leg::default()
+                                    stage: recording.symbols.get(stage),
+                                    ..StageInterval::default()
                                 };
-                                tracker.step(step, (input.symbols.get(name), id), leg, &mut sink);
+                                tracker.step(
+                                    step,
+                                    (recording.symbols.get(name), id),
+                                    leg,
+                                    &mut sink,
+                                );
                             }
                             Event::Delay { ns, .. } => tracker.delayed(thread, time, ns),
                             Event::Lost { events } => {
@@ -206,11 +213,11 @@ impl Followed {
                         ControlFlow::Continue(())
                     },
                 );
-                let ended = input.process(*process).and_then(|it| it.ended_ns);
+                let ended = recording.process(*process).and_then(|it| it.ended_ns);
                 tracker.give_up(
                     window
                         .to
-                        .min(ended.unwrap_or_else(|| input.reader.time_range().to)),
+                        .min(ended.unwrap_or_else(|| recording.source.time_range().to)),
                     &mut sink,
                 );
                 self.overflowed |= tracker.overflowed;
@@ -218,8 +225,8 @@ impl Followed {
         }
     }
 
-    pub fn trust(&self, study: &Study) -> Trust {
-        let mut trust = study.trust(self.lost_events);
+    pub fn trust(&self, dataset: &Dataset) -> Trust {
+        let mut trust = dataset.trust(self.lost_events);
         if self.overflowed {
             trust.complete = false;
             trust.warnings.push(too_many_open());
@@ -227,12 +234,12 @@ impl Followed {
         trust
     }
 
-    pub fn rows(&self, study: &Study) -> Vec<Row> {
-        let span = study.span();
+    pub fn rows(&self, dataset: &Dataset) -> Vec<Row> {
+        let span = dataset.span();
         let mut rows: Vec<_> = self
             .by_name
             .iter()
-            .map(|(&name, it)| row(study, name, it, span))
+            .map(|(&name, it)| row(dataset, name, it, span))
             .collect();
         rows.sort_by(|a, b| (b.count, &a.name).cmp(&(a.count, &b.name)));
         rows
@@ -245,7 +252,7 @@ pub fn too_many_open() -> String {
     )
 }
 
-fn row(study: &Study, name: Symbol, latencies: &Latencies, span: TimeRange) -> Row {
+fn row(dataset: &Dataset, name: Symbol, latencies: &Latencies, span: TimeRange) -> Row {
     let (count, length, mut pace) = (
         latencies.durations.count(),
         (span.to - span.from).max(1),
@@ -260,12 +267,12 @@ fn row(study: &Study, name: Symbol, latencies: &Latencies, span: TimeRange) -> R
             .collect()
     };
     let stage = |&(stage, waiting, ns): &(Symbol, bool, u64)| Stage {
-        name: stage_name(study, name, stage).into(),
+        name: stage_name(dataset, name, stage).into(),
         mean_ns: thousandths(ns as f64 / count.max(1) as f64),
         waiting,
     };
     Row {
-        name: study.catalog.name(name).into(),
+        name: dataset.catalog.name(name).into(),
         count,
         unfinished: latencies.unfinished,
         unmatched: latencies.unmatched,
@@ -283,11 +290,11 @@ fn thousandths(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 
-pub fn requests(study: &Study) -> Requests {
-    let followed = Followed::new(study, false, |_, _| {});
+pub fn requests(dataset: &Dataset) -> Requests {
+    let followed = RequestStats::new(dataset, false, |_, _| {});
     Requests {
-        rows: followed.rows(study),
-        trust: followed.trust(study),
+        rows: followed.rows(dataset),
+        trust: followed.trust(dataset),
     }
 }
 
@@ -299,7 +306,7 @@ pub struct Finished<'a> {
     pub began_ns: u64,
     pub ended_ns: u64,
     pub(crate) request: &'a Request<'a>,
-    study: &'a Study,
+    dataset: &'a Dataset,
 }
 
 pub struct Staged<'a> {
@@ -316,34 +323,34 @@ impl<'a> Finished<'a> {
     pub fn stages(&self) -> impl Iterator<Item = Staged<'a>> {
         let since = |time: u64| self.began_ns + (time - self.request.began);
         self.request.legs.iter().map(move |leg| Staged {
-            name: stage_name(self.study, self.request.name, leg.stage),
+            name: stage_name(self.dataset, self.request.name, leg.stage),
             from_ns: since(leg.from),
             to_ns: since(leg.to),
         })
     }
 }
 
-fn stage_name(study: &Study, request: Symbol, stage: Symbol) -> &str {
+fn stage_name(dataset: &Dataset, request: Symbol, stage: Symbol) -> &str {
     if stage == request {
         FIRST_STAGE
     } else {
-        study.catalog.name(stage)
+        dataset.catalog.name(stage)
     }
 }
 
 /// Passes on each request that the filter leaves, as it ends.
-pub fn each(study: &Study, mut each: impl FnMut(&Finished)) {
+pub fn each(dataset: &Dataset, mut each: impl FnMut(&Finished)) {
     let mut known = (None, 0);
-    Followed::new(study, false, |number, request| {
-        let (input, thread) = (&study.inputs[number], request.legs[0].thread);
+    RequestStats::new(dataset, false, |number, request| {
+        let (recording, thread) = (&dataset.recordings[number], request.legs[0].thread);
         if known.0.replace((number, thread)) != Some((number, thread)) {
-            known.1 = input
-                .process(input.reader.definitions.threads[&thread].process)
+            known.1 = recording
+                .process(recording.source.definitions.threads[&thread].process)
                 .map_or(0, |it| it.pid);
         }
-        let began_ns = request.began.saturating_sub(input.origin);
+        let began_ns = request.began.saturating_sub(recording.origin);
         let (name, ended_ns) = (
-            study.catalog.name(request.name),
+            dataset.catalog.name(request.name),
             began_ns + (request.ended - request.began),
         );
         each(&Finished {
@@ -353,7 +360,7 @@ pub fn each(study: &Study, mut each: impl FnMut(&Finished)) {
             began_ns,
             ended_ns,
             request,
-            study,
+            dataset,
         });
     });
 }

@@ -2,15 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::calls::Timing;
-use crate::{Distribution, Trust};
+use taillight_analysis::{Distribution, Timing, Trust};
 
 /// Lateness of the sender's own counts from this much.
 const LATE_NS: u64 = 20_000;
 
 /// Why a message could not be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum UnsentReason {
     Connecting,
     NoStreamCredit,
     SocketFull,
@@ -28,11 +27,11 @@ pub enum Loss {
 
 /// One thread's part of one step, or the sum of some.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Books {
+pub struct LoadStats {
     pub scheduled: u64,
     pub sent: u64,
     pub bytes: u64,
-    /// By [`Obstacle`] and by [`Loss`].
+    /// By [`UnsentReason`] and by [`Loss`].
     pub unsent: [u64; 4],
     pub lost: [u64; 4],
     pub duplicates: u64,
@@ -56,7 +55,7 @@ pub struct Books {
     pub outage_ns: u64,
 }
 
-impl Books {
+impl LoadStats {
     /// Adds what was done at the same time.
     pub fn absorb(&mut self, other: &Self) {
         macro_rules! each {
@@ -141,18 +140,18 @@ pub struct Terms {
     pub objective: Option<Objective>,
 }
 
-fn row(offered_per_s: Option<f64>, books: &Books, terms: Terms) -> Row {
+fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: Terms) -> Row {
     let (answered, of_quic) = (
         |figure| (terms.is_quic || terms.is_echo).then_some(figure),
         |figure| terms.is_quic.then_some(figure),
     );
     let (lateness, completed) = (
-        books.lateness.spread().filter(|_| offered_per_s.is_some()),
-        books.latency.count(),
+        stats.lateness.spread().filter(|_| offered_per_s.is_some()),
+        stats.latency.count(),
     );
     let is_met = |it: Objective| {
-        let share = it.percentile / 100.0 * books.scheduled as f64 / completed as f64;
-        share <= 1.0 && books.latency.quantile(share) < it.under_ns
+        let share = it.percentile / 100.0 * stats.scheduled as f64 / completed as f64;
+        share <= 1.0 && stats.latency.quantile(share) < it.under_ns
     };
     let (
         [
@@ -162,27 +161,27 @@ fn row(offered_per_s: Option<f64>, books: &Books, terms: Terms) -> Row {
             unsent_sender_behind,
         ],
         lost,
-    ) = (books.unsent, books.lost.iter().sum());
+    ) = (stats.unsent, stats.lost.iter().sum());
     let [
         lost_timed_out,
         lost_disconnected,
         lost_refused,
         lost_interrupted,
-    ] = books.lost.map(answered);
-    let was_free = books.blocked_ns < books.sending_ns / 10;
+    ] = stats.lost.map(answered);
+    let was_free = stats.blocked_ns < stats.sending_ns / 10;
     Row {
         offered_per_s,
-        scheduled: books.scheduled,
-        sent: books.sent,
-        unsent: books.unsent.iter().sum(),
+        scheduled: stats.scheduled,
+        sent: stats.sent,
+        unsent: stats.unsent.iter().sum(),
         completed: answered(completed),
         lost: answered(lost),
-        duplicates: answered(books.duplicates),
-        reordered: answered(books.reordered),
-        rate_per_s: (books.sent as f64 * 1e12 / books.sending_ns.max(1) as f64).round() / 1e3,
-        duration_ns: books.sending_ns,
-        bytes: books.bytes,
-        timing: Timing::as_recorded(&books.latency),
+        duplicates: answered(stats.duplicates),
+        reordered: answered(stats.reordered),
+        rate_per_s: (stats.sent as f64 * 1e12 / stats.sending_ns.max(1) as f64).round() / 1e3,
+        duration_ns: stats.sending_ns,
+        bytes: stats.bytes,
+        timing: Timing::as_recorded(&stats.latency),
         unsent_connecting,
         unsent_no_stream_credit,
         unsent_socket_full,
@@ -194,20 +193,20 @@ fn row(offered_per_s: Option<f64>, books: &Books, terms: Terms) -> Row {
         lateness_p50_ns: lateness.map(|it| it.p50),
         lateness_p99_ns: lateness.map(|it| it.p99),
         lateness_max_ns: lateness.map(|it| it.max),
-        sender_limited: lateness.map_or(was_free && lost <= books.sent / 100, |it| {
+        sender_limited: lateness.map_or(was_free && lost <= stats.sent / 100, |it| {
             was_free && (unsent_sender_behind > 0 || it.p50 > 50 * LATE_NS)
         }),
         met_slo: terms.objective.map(is_met),
-        handshake_ns: books.handshakes.spread().map(|it| it.p50),
-        rtt_ns: books.round_trips.spread().map(|it| it.p50),
-        packets_sent: of_quic(books.packets_sent),
-        packets_lost: of_quic(books.packets_lost),
-        reconnects: of_quic(books.reconnects),
-        outage_ns: of_quic(books.outage_ns),
+        handshake_ns: stats.handshakes.spread().map(|it| it.p50),
+        rtt_ns: stats.round_trips.spread().map(|it| it.p50),
+        packets_sent: of_quic(stats.packets_sent),
+        packets_lost: of_quic(stats.packets_lost),
+        reconnects: of_quic(stats.reconnects),
+        outage_ns: of_quic(stats.outage_ns),
     }
 }
 
-fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = String> {
+fn warnings(row: &Row, stats: &LoadStats, terms: Terms) -> impl Iterator<Item = String> {
     let (p50, p99) = row.timing.0.map(|it| (it.0.p50, it.0.p99)).unzip();
     let is_own_tail = row
         .lateness_p99_ns
@@ -217,7 +216,7 @@ fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = Stri
         && row.offered_per_s.is_some()
         && !row.sender_limited
         && row.rtt_ns.zip(p50).is_some_and(|(rtt, p50)| {
-            p50 > 5 * rtt + 1_000_000 && books.blocked_ns < books.sending_ns / 10
+            p50 > 5 * rtt + 1_000_000 && stats.blocked_ns < stats.sending_ns / 10
         });
     let fixed = [
         (
@@ -233,15 +232,15 @@ fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = Stri
             "latency is far above the round trip, so the target may delay its acknowledgements. --mode echo does not wait for those",
         ),
         (
-            books.is_ambiguous && row.lost > Some(0),
+            stats.is_ambiguous && row.lost > Some(0),
             "a payload was in flight twice and some were lost, so a reply may be matched with an earlier copy. Give more distinct payloads",
         ),
         (
-            books.unreachable > 0,
+            stats.unreachable > 0,
             "the target's port was closed for some of the run",
         ),
         (
-            books.strays > 0,
+            stats.strays > 0,
             "some replies came after the --timeout, or match no message",
         ),
     ];
@@ -249,17 +248,17 @@ fn warnings(row: &Row, books: &Books, terms: Terms) -> impl Iterator<Item = Stri
 }
 
 /// Each step comes with its offered rate.
-pub fn outcome(steps: &[(Option<f64>, Books)], terms: Terms) -> Outcome {
+pub fn outcome(steps: &[(Option<f64>, LoadStats)], terms: Terms) -> Outcome {
     let rows: Vec<_> = steps
         .iter()
-        .map(|(rate, books)| row(*rate, books, terms))
+        .map(|(rate, stats)| row(*rate, stats, terms))
         .collect();
     let mut trust = Trust {
         complete: true,
         ..Trust::default()
     };
-    for (row, (_, books)) in rows.iter().zip(steps) {
-        for text in warnings(row, books, terms) {
+    for (row, (_, stats)) in rows.iter().zip(steps) {
+        for text in warnings(row, stats, terms) {
             if !trust.warnings.iter().any(|known| known.ends_with(&text)) {
                 trust.warnings.push(
                     row.offered_per_s
@@ -290,14 +289,14 @@ mod tests {
     #[test]
     fn messages_that_never_completed_count_against_the_objective() {
         let step = |rate, lost| {
-            let mut books = Books {
+            let mut stats = LoadStats {
                 scheduled: 1000 + lost,
                 sent: 1000 + lost,
                 lost: [lost, 0, 0, 0],
-                ..Books::default()
+                ..LoadStats::default()
             };
-            (0..1000).for_each(|_| books.latency.add(500.0));
-            (Some(rate), books)
+            (0..1000).for_each(|_| stats.latency.add(500.0));
+            (Some(rate), stats)
         };
         let terms = Terms {
             is_quic: false,

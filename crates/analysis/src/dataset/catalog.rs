@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind};
 
-use crate::patterns::{Patterns, without_parameters};
-use crate::samples::IN_KERNEL;
+use crate::dataset::patterns::{Patterns, without_parameters};
+use crate::views::samples::IN_KERNEL;
 
 /// An index in a [`Catalog`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -10,7 +10,7 @@ use taillight_recording::{
     Delay, Ending, Event, Layer, MAX_DEPTH, Nesting, State, TimeRange, Visibility,
 };
 
-use crate::catalog::{Symbol, SymbolMap};
+use crate::dataset::catalog::{Symbol, SymbolMap};
 
 /// A call, or as much of it as lies in the window.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,7 @@ pub struct Stall {
 
 /// What measuring did to one thread, within the window.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct ThreadOverhead {
     pub hook_events: u64,
     pub hooks_ns: f64,
     pub setup_ns: u64,
@@ -113,7 +113,7 @@ pub struct Pairing<'a, O: Observer> {
     visibility: Visibility,
     sight_changes: u32,
     now: u64,
-    facts: Facts,
+    facts: ThreadOverhead,
     /// The scheduler's state, when it began, and the count of hook events then.
     state: (State, u64, u64),
     /// The time without a CPU since the last hook event.
@@ -436,11 +436,11 @@ impl<'a, O: Observer> Pairing<'a, O> {
         }
     }
 
-    pub fn finish(mut self) -> Facts {
+    pub fn finish(mut self) -> ThreadOverhead {
         self.change_state(self.now, State::Unknown);
         self.close_all(Ending::Unfinished);
         let hooks_ns = self.spent - self.facts.setup_ns as f64 - self.facts.waited_ns as f64;
-        Facts {
+        ThreadOverhead {
             hooks_ns: hooks_ns.max(0.0),
             last_ns: self.now,
             ..self.facts

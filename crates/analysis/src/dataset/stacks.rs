@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use taillight_recording::{Definitions, FrameId, StackId};
 
-use crate::catalog::{Catalog, Entry, Symbol, SymbolMap};
+use crate::dataset::catalog::{Catalog, Entry, Symbol, SymbolMap};
 
 /// Frames that are followed. No recorder writes as many.
 const DEEPEST: usize = 4096;

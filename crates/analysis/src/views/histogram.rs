@@ -4,11 +4,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use taillight_recording::NameKind;
 
-use crate::calls::{Durations, Timing};
-use crate::latencies::Latencies;
-use crate::pairing::{Call, Observer};
-use crate::requests::Followed;
-use crate::{Bucket, Study, Symbol, Trust};
+use crate::passes::pairing::{Call, Observer};
+use crate::stats::latencies::Latencies;
+use crate::views::calls::{Durations, Timing};
+use crate::views::requests::RequestStats;
+use crate::{Bucket, Dataset, Symbol, Trust};
 
 const MOST_PATHS: usize = 256;
 const MOST_BUCKETS: usize = 24;
@@ -112,27 +112,27 @@ impl Observer for Splitter {
 }
 
 /// Splits the calls of each function that the filter names, or of the `top` most called of those.
-pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
-    let named = (0..study.catalog.len() as u32)
-        .map(|symbol| study.is_named(Symbol(symbol)))
+pub fn histogram(dataset: &Dataset, top: Option<usize>) -> Histogram {
+    let named = (0..dataset.catalog.len() as u32)
+        .map(|symbol| dataset.is_named(Symbol(symbol)))
         .collect();
     let mut splitter = Splitter {
         named,
         ..Splitter::default()
     };
-    let pass = study.pair(&mut splitter, |_, _| {});
-    let Followed { mut by_name, .. } = Followed::new(study, false, |_, _| {});
-    for input in &study.inputs {
-        for (symbol, histogram) in input
-            .histograms(study)
+    let pass = dataset.pair(&mut splitter, |_, _| {});
+    let RequestStats { mut by_name, .. } = RequestStats::new(dataset, false, |_, _| {});
+    for recording in &dataset.recordings {
+        for (symbol, histogram) in recording
+            .histograms(dataset)
             .into_iter()
             .flatten()
-            .filter(|it| study.kind(it.0) != NameKind::Request)
+            .filter(|it| dataset.kind(it.0) != NameKind::Request)
         {
             by_name
                 .entry(symbol)
                 .or_default()
-                .merge(histogram, &input.symbols);
+                .merge(histogram, &recording.symbols);
         }
     }
     let whole = |(symbol, Latencies { durations, .. })| {
@@ -151,13 +151,13 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
     let mut splits: Vec<_> = splitter.splits.into_iter().collect();
     splits.sort_by_key(|(symbol, split)| (std::cmp::Reverse(split.all.raw.count()), *symbol));
 
-    let name = |symbol: &Symbol| study.catalog.name(*symbol).to_owned();
+    let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
     let mut rows = Vec::new();
     for (symbol, split) in splits.iter().take(top.unwrap_or(usize::MAX)) {
         let coarseness = split.all.corrected.coarseness(MOST_BUCKETS);
         let row = |group, callees: Option<&Vec<Symbol>>, durations: &Durations| Row {
             name: name(symbol),
-            kind: study.kind(*symbol),
+            kind: dataset.kind(*symbol),
             group,
             callees: callees.map(|callees| {
                 let mut names: Vec<_> = callees.iter().map(name).collect();
@@ -186,7 +186,7 @@ pub fn histogram(study: &Study, top: Option<usize>) -> Histogram {
                 .filter(|row| row.count > 0),
         );
     }
-    let mut trust = study.trust_after(&pass);
+    let mut trust = dataset.trust_after(&pass);
     trust
         .warnings
         .retain(|warning| rows.is_empty() || warning != crate::NO_CALLS);

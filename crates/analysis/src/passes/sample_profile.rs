@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use taillight_recording::{Event, Role, Sampler, StackId, State, Thread, TimeRange, Tracks};
 
-use crate::study::{Input, Sampling};
-use crate::{Study, Trust};
+use crate::dataset::dataset::{Recording, Sampling};
+use crate::{Dataset, Trust};
 
 /// Some samples, and how many of their event they stand for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -77,8 +77,8 @@ impl Schedule {
     }
 }
 
-pub(crate) struct Surveyed<'a> {
-    pub input: &'a Input,
+pub(crate) struct ThreadProfile<'a> {
+    pub recording: &'a Recording,
     pub thread: &'a Thread,
     pub schedule: Schedule,
     /// The samples of the chosen event.
@@ -90,12 +90,16 @@ pub(crate) struct Surveyed<'a> {
     missed: u64,
 }
 
-impl<'a> Surveyed<'a> {
-    fn new(input: &'a Input, thread: &'a Thread) -> Self {
-        let (chosen, faults, clock) = (input.sampler(), input.fault_counter(), input.user_clock());
+impl<'a> ThreadProfile<'a> {
+    fn new(recording: &'a Recording, thread: &'a Thread) -> Self {
+        let (chosen, faults, clock) = (
+            recording.sampler(),
+            recording.fault_counter(),
+            recording.user_clock(),
+        );
         let (schedule, stacks, unsampled) = Default::default();
         let mut this = Self {
-            input,
+            recording,
             thread,
             schedule,
             stacks,
@@ -105,14 +109,14 @@ impl<'a> Surveyed<'a> {
             missed: 0,
         };
         let mut ticks = 0;
-        input.reader.read(
+        recording.source.read(
             &[thread.id],
             Tracks::Samples,
-            input.window,
+            recording.window,
             |_, time, event| {
                 match event {
-                    Event::State(state) => this.schedule.change(time, state, input.window),
-                    _ if !input.window.contains(time) => {}
+                    Event::State(state) => this.schedule.change(time, state, recording.window),
+                    _ if !recording.window.contains(time) => {}
                     Event::Sample {
                         sampler,
                         stack,
@@ -173,32 +177,32 @@ impl<'a> Surveyed<'a> {
     }
 }
 
-pub(crate) struct Survey<'a> {
-    pub study: &'a Study,
-    pub threads: Vec<Surveyed<'a>>,
-    stacks: Vec<(&'a Input, StackId, Amount)>,
+pub(crate) struct SampleProfile<'a> {
+    pub dataset: &'a Dataset,
+    pub threads: Vec<ThreadProfile<'a>>,
+    stacks: Vec<(&'a Recording, StackId, Amount)>,
     /// With what the kernel's time would have had.
     pub weight: f64,
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(study: &'a Study) -> Self {
-        let threads: Vec<_> = study
-            .inputs
+impl<'a> SampleProfile<'a> {
+    pub fn new(dataset: &'a Dataset) -> Self {
+        let threads: Vec<_> = dataset
+            .recordings
             .iter()
-            .flat_map(|input| {
-                input
+            .flat_map(|recording| {
+                recording
                     .threads_with(Tracks::Samples)
-                    .map(move |thread| (input, thread))
+                    .map(move |thread| (recording, thread))
             })
             .collect();
         let threads: Vec<_> = threads
             .into_par_iter()
             .with_min_len(4)
-            .map(|(input, thread)| Surveyed::new(input, thread))
+            .map(|(recording, thread)| ThreadProfile::new(recording, thread))
             .collect();
         let mut stacks = Vec::new();
-        for of_input in threads.chunk_by(|a, b| std::ptr::eq(a.input, b.input)) {
+        for of_input in threads.chunk_by(|a, b| std::ptr::eq(a.recording, b.recording)) {
             let mut sums: FxHashMap<StackId, Amount> = FxHashMap::default();
             of_input
                 .iter()
@@ -206,11 +210,11 @@ impl<'a> Survey<'a> {
                 .for_each(|(&stack, &amount)| *sums.entry(stack).or_default() += amount);
             stacks.extend(
                 sums.into_iter()
-                    .map(|(stack, amount)| (of_input[0].input, stack, amount)),
+                    .map(|(stack, amount)| (of_input[0].recording, stack, amount)),
             );
         }
         Self {
-            study,
+            dataset,
             stacks,
             weight: threads
                 .iter()
@@ -221,7 +225,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Each recording's distinct stacks.
-    pub fn stacks(&self) -> impl Iterator<Item = (&'a Input, StackId, Amount)> {
+    pub fn stacks(&self) -> impl Iterator<Item = (&'a Recording, StackId, Amount)> {
         self.stacks.iter().copied()
     }
 
@@ -240,7 +244,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn sampler(&self) -> Option<&'a Sampler> {
-        self.study.inputs.iter().find_map(Input::sampler)
+        self.dataset.recordings.iter().find_map(Recording::sampler)
     }
 
     /// The time that samples stand for, if they are of a clock.
@@ -253,7 +257,9 @@ impl<'a> Survey<'a> {
     pub fn sampling(&self) -> Sampling {
         let count = |only_complete: bool| -> u64 {
             self.stacks()
-                .filter(|(input, stack, _)| !only_complete || input.stacks.is_complete(*stack))
+                .filter(|(recording, stack, _)| {
+                    !only_complete || recording.stacks.is_complete(*stack)
+                })
                 .fold(0, |sum, it| it.2.samples.saturating_add(sum))
         };
         let samples = count(false);
@@ -266,7 +272,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn trust(&self) -> Trust {
-        let mut trust = self.study.trust(0);
+        let mut trust = self.dataset.trust(0);
         trust.lost_events = self
             .threads
             .iter()

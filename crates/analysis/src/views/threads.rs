@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::survey::{Survey, Surveyed};
-use crate::{Study, ThreadName, Trust};
+use crate::passes::sample_profile::{SampleProfile, ThreadProfile};
+use crate::{Dataset, ThreadName, Trust};
 
 /// All but the samples are `None` where perf events were denied.
 #[derive(Clone, Debug, Serialize)]
@@ -30,20 +30,20 @@ pub struct Threads {
     pub trust: Trust,
 }
 
-fn row(survey: &Survey, it: &Surveyed) -> Row {
+fn row(survey: &SampleProfile, it: &ThreadProfile) -> Row {
     let (schedule, total) = (
         Some(&it.schedule).filter(|schedule| schedule.is_known),
         it.total(),
     );
     let sampled_kernel = schedule.filter(|_| {
         total.samples > 0
-            && it.input.sampler().is_some_and(|it| {
+            && it.recording.sampler().is_some_and(|it| {
                 it.sees_kernel && !it.is_signal && (it.is_clock || it.event.starts_with("cycles"))
             })
     });
-    let in_kernel = |schedule: &crate::survey::Schedule| {
+    let in_kernel = |schedule: &crate::passes::sample_profile::Schedule| {
         let inside = it.stacks.iter().filter(|(stack, _)| {
-            it.input
+            it.recording
                 .stacks
                 .frames(**stack)
                 .take(1)
@@ -53,7 +53,7 @@ fn row(survey: &Survey, it: &Surveyed) -> Row {
             as u64
     };
     Row {
-        thread: it.input.thread_name(it.thread),
+        thread: it.recording.thread_name(it.thread),
         cpu_ns: schedule.map(|it| it.running_ns).or(survey.ns(total)),
         kernel_ns: sampled_kernel.map(in_kernel).or(it.unsampled_ns),
         preempted_ns: schedule.map(|it| it.preempted_ns),
@@ -68,7 +68,7 @@ fn row(survey: &Survey, it: &Surveyed) -> Row {
     }
 }
 
-pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
+pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
     let lived = |row: &Row| {
         [
             row.cpu_ns,
@@ -89,8 +89,8 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     rows
 }
 
-pub fn threads(study: &Study) -> Threads {
-    let survey = Survey::new(study);
+pub fn threads(dataset: &Dataset) -> Threads {
+    let survey = SampleProfile::new(dataset);
     Threads {
         rows: rows(&survey),
         trust: survey.trust(),

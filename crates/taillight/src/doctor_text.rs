@@ -3,10 +3,10 @@
 use std::io;
 
 use taillight_analysis::Trust;
-use taillight_analysis::checkup::{Finding, Status};
+use taillight_capture::doctor::finding::{Finding, Status};
 
-use crate::Screen;
-use crate::data::Rows;
+use taillight_present::Screen;
+use taillight_present::data::Rows;
 
 pub fn print(screen: &mut Screen, findings: &[Finding]) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {

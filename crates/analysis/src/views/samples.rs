@@ -5,8 +5,8 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::survey::{Amount, Survey};
-use crate::{Study, Symbol, Trust};
+use crate::passes::sample_profile::{Amount, SampleProfile};
+use crate::{Dataset, Symbol, Trust};
 
 /// Stands for the CPU time that this user may not sample.
 pub const IN_KERNEL: &str = "[in kernel]";
@@ -68,7 +68,7 @@ impl<K: Eq + Hash> Parts<K> {
     }
 
     /// The largest first.
-    pub fn sorted(&self, survey: &Survey, name: impl Fn(&K) -> String) -> Vec<Part> {
+    pub fn sorted(&self, survey: &SampleProfile, name: impl Fn(&K) -> String) -> Vec<Part> {
         let part = |(key, amount): (&K, &Amount)| Part {
             name: name(key),
             samples: amount.samples,
@@ -95,11 +95,11 @@ pub(crate) struct Tally<'a> {
     lines: Parts<&'a str>,
 }
 
-pub(crate) fn tallies<'a>(survey: &Survey<'a>) -> FxHashMap<Symbol, Tally<'a>> {
-    let study = survey.study;
+pub(crate) fn tallies<'a>(survey: &SampleProfile<'a>) -> FxHashMap<Symbol, Tally<'a>> {
+    let dataset = survey.dataset;
     let mut tallies: FxHashMap<Symbol, Tally> = FxHashMap::default();
-    for (number, (input, stack, amount)) in (1..).zip(survey.stacks()) {
-        let functions: Vec<_> = input
+    for (number, (recording, stack, amount)) in (1..).zip(survey.stacks()) {
+        let functions: Vec<_> = recording
             .stacks
             .frames(stack)
             .flat_map(|frame| &frame.functions)
@@ -111,7 +111,7 @@ pub(crate) fn tallies<'a>(survey: &Survey<'a>) -> FxHashMap<Symbol, Tally<'a>> {
                 continue;
             }
             tally.total += amount;
-            if study.filter.name.is_some() && study.is_named(*symbol) {
+            if dataset.filter.name.is_some() && dataset.is_named(*symbol) {
                 let outermost = functions
                     .iter()
                     .rposition(|it| it.0 == *symbol)
@@ -131,8 +131,8 @@ pub(crate) fn tallies<'a>(survey: &Survey<'a>) -> FxHashMap<Symbol, Tally<'a>> {
     tallies
 }
 
-pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
-    let study = survey.study;
+pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
+    let dataset = survey.dataset;
     let row = |own: Amount, total: Amount| Row {
         own: own.samples,
         total: total.samples,
@@ -140,14 +140,14 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
         total_share: survey.share(total),
         ..Row::default()
     };
-    let name = |symbol: &Symbol| study.catalog.name(*symbol).to_owned();
+    let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
     let mut rows = Vec::new();
     for (symbol, tally) in tallies(survey)
         .into_iter()
-        .filter(|it| study.is_named(it.0))
+        .filter(|it| dataset.is_named(it.0))
     {
-        let entry = study.catalog.entry(symbol).clone();
-        let detail = study.filter.name.as_ref().map(|_| Detail {
+        let entry = dataset.catalog.entry(symbol).clone();
+        let detail = dataset.filter.name.as_ref().map(|_| Detail {
             callers: tally.callers.sorted(survey, name),
             callees: tally.callees.sorted(survey, name),
             lines: tally.lines.sorted(survey, |line| line.to_string()),
@@ -162,7 +162,7 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
         });
     }
     let unsampled = survey.unsampled();
-    if unsampled.samples > 0 && study.filter.name.is_none() {
+    if unsampled.samples > 0 && dataset.filter.name.is_none() {
         rows.push(Row {
             name: IN_KERNEL.into(),
             kernel: true,
@@ -179,8 +179,8 @@ pub(crate) fn rows(survey: &Survey) -> Vec<Row> {
     rows
 }
 
-pub fn samples(study: &Study) -> Samples {
-    let survey = Survey::new(study);
+pub fn samples(dataset: &Dataset) -> Samples {
+    let survey = SampleProfile::new(dataset);
     Samples {
         rows: rows(&survey),
         trust: survey.trust(),

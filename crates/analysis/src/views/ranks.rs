@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{Rank, StackId};
 
-use crate::study::Input;
-use crate::survey::{Amount, Survey};
-use crate::{Study, Symbol, Trust, phases};
+use crate::dataset::dataset::Recording;
+use crate::passes::sample_profile::{Amount, SampleProfile};
+use crate::{Dataset, Symbol, Trust, phases};
 
 /// A straggler works this many times as long as the median rank.
 const STRAGGLER_RATIO: f64 = 1.1;
@@ -78,8 +78,8 @@ pub fn ranges(numbers: &[u32]) -> String {
         .join(",")
 }
 
-fn is_of_mpi(study: &Study, symbol: Symbol) -> bool {
-    let entry = study.catalog.entry(symbol);
+fn is_of_mpi(dataset: &Dataset, symbol: Symbol) -> bool {
+    let entry = dataset.catalog.entry(symbol);
     ["MPI_", "PMPI_", "MPIR_", "pmpi_"]
         .iter()
         .any(|prefix| entry.name.starts_with(prefix))
@@ -90,18 +90,18 @@ fn is_of_mpi(study: &Study, symbol: Symbol) -> bool {
         })
 }
 
-pub fn ranks(study: &Study) -> Ranks {
-    of_survey(&Survey::new(study), usize::MAX)
+pub fn ranks(dataset: &Dataset) -> Ranks {
+    of_survey(&SampleProfile::new(dataset), usize::MAX)
 }
 
 /// With at most `top` rows.
-pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
-    let study = survey.study;
-    let member = |input: &Input, rank: &Rank| {
+pub(crate) fn of_survey(survey: &SampleProfile, top: usize) -> Ranks {
+    let dataset = survey.dataset;
+    let member = |recording: &Recording, rank: &Rank| {
         let host = rank
             .host
             .clone()
-            .or(Some(input.reader.definitions.run.host.clone()))
+            .or(Some(recording.source.definitions.run.host.clone()))
             .filter(|host| !host.is_empty());
         Member {
             rank: rank.number,
@@ -112,11 +112,10 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
             mpi_ns: None,
         }
     };
-    let all = study.inputs.iter().flat_map(|input| {
-        input
-            .selected
-            .keys()
-            .filter_map(move |&id| Some(member(input, input.reader.definitions.rank_of(id)?)))
+    let all = dataset.recordings.iter().flat_map(|recording| {
+        recording.selected.keys().filter_map(move |&id| {
+            Some(member(recording, recording.source.definitions.rank_of(id)?))
+        })
     });
     let mut ranks: Vec<_> = all
         .map(|it| (it.rank, it))
@@ -129,7 +128,7 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
     );
     let (count, mut scheduled_ns) = (ranks.len(), 0);
     for it in &survey.threads {
-        let rank = it.input.reader.definitions.rank_of(it.thread.process);
+        let rank = it.recording.source.definitions.rank_of(it.thread.process);
         let Some(index) =
             rank.and_then(|rank| ranks.binary_search_by_key(&rank.number, |it| it.rank).ok())
         else {
@@ -137,14 +136,14 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
         };
         let mut classify = |stack| {
             *known
-                .entry((std::ptr::from_ref(it.input), stack))
+                .entry((std::ptr::from_ref(it.recording), stack))
                 .or_insert_with(|| {
                     (
-                        it.input.stacks.leaf(stack),
-                        it.input
+                        it.recording.stacks.leaf(stack),
+                        it.recording
                             .stacks
                             .symbols(stack)
-                            .any(|symbol| is_of_mpi(study, symbol)),
+                            .any(|symbol| is_of_mpi(dataset, symbol)),
                     )
                 })
         };
@@ -197,7 +196,7 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
             .max_by_key(|it| (it.0, std::cmp::Reverse(it.1.rank)))?;
         let (min, mean) = (*self_by_rank.iter().min()?, sum / count as f64);
         Some(Row {
-            name: study.catalog.name(symbol).into(),
+            name: dataset.catalog.name(symbol).into(),
             min,
             mean,
             max,
@@ -209,7 +208,7 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
     };
     let mut rows: Vec<_> = functions
         .into_iter()
-        .filter(|it| study.is_named(it.0))
+        .filter(|it| dataset.is_named(it.0))
         .filter_map(row)
         .collect();
     // A hot function that is even still comes before a rare one that is not.
@@ -243,22 +242,22 @@ pub(crate) fn of_survey(survey: &Survey, top: usize) -> Ranks {
 /// The samples of one rank, or of one process that is in no job.
 pub struct Stacks {
     /// The number of its recording.
-    pub input: usize,
+    pub recording: usize,
     pub rank: Option<u32>,
     pub stacks: Vec<(StackId, u64)>,
 }
 
-pub fn stacks(study: &Study) -> (Vec<Stacks>, Trust) {
-    let (survey, mut all) = (Survey::new(study), BTreeMap::new());
+pub fn stacks(dataset: &Dataset) -> (Vec<Stacks>, Trust) {
+    let (survey, mut all) = (SampleProfile::new(dataset), BTreeMap::new());
     for it in survey.threads.iter().filter(|it| !it.stacks.is_empty()) {
-        let input = study
-            .inputs
+        let recording = dataset
+            .recordings
             .iter()
-            .position(|input| std::ptr::eq(input, it.input))
+            .position(|recording| std::ptr::eq(recording, it.recording))
             .unwrap_or(0);
-        let crate::ThreadName { rank, pid, .. } = it.input.thread_name(it.thread);
-        let own = all.entry((input, rank.ok_or(pid))).or_insert(Stacks {
-            input,
+        let crate::ThreadName { rank, pid, .. } = it.recording.thread_name(it.thread);
+        let own = all.entry((recording, rank.ok_or(pid))).or_insert(Stacks {
+            recording,
             rank,
             stacks: Vec::new(),
         });
@@ -266,10 +265,10 @@ pub fn stacks(study: &Study) -> (Vec<Stacks>, Trust) {
             it.stacks
                 .iter()
                 .filter(|(stack, _)| {
-                    it.input
+                    it.recording
                         .stacks
                         .symbols(**stack)
-                        .any(|it| study.is_named(it))
+                        .any(|it| dataset.is_named(it))
                 })
                 .map(|(&stack, amount)| (stack, amount.samples)),
         );

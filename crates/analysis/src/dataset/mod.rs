@@ -1,0 +1,4 @@
+pub mod catalog;
+pub mod dataset;
+pub mod patterns;
+pub mod stacks;

@@ -1,0 +1,3 @@
+pub mod distribution;
+pub mod latencies;
+pub mod phases;

@@ -1,0 +1,12 @@
+pub mod calls;
+pub mod counters;
+pub mod events;
+pub mod gauges;
+pub mod histogram;
+pub mod outliers;
+pub mod ranks;
+pub mod requests;
+pub mod samples;
+pub mod syscalls;
+pub mod threads;
+pub mod tree;
