@@ -141,7 +141,7 @@ impl Decoder {
             },
             op::SAMPLE_GAP => Event::SampleGap,
             op::FAULT_END => Event::FaultEnd,
-            op::WOKEN => Event::Woken(self.function()?),
+            op::WOKEN => Event::Woken(crate::Waker::Text(self.function()?)),
             op::BEGIN => Event::Begin {
                 layer: self.coded()?,
                 name: self.function()?,

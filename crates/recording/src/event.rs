@@ -89,7 +89,7 @@ pub enum Event {
     /// A page fault has been handled.
     FaultEnd,
     /// Who or what woke the thread.
-    Woken(FunctionId),
+    Woken(Waker),
     /// As `Enter`, `Resume`, and `Exit` or `Close`, for a layer that nests apart from calls.
     Begin {
         layer: Layer,
@@ -300,4 +300,15 @@ pub struct OpenCall {
     pub function: FunctionId,
     /// As in [`Event::Enter`].
     pub stack: u32,
+}
+
+/// What ended a thread's sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Waker {
+    /// A recorded thread, or else an [`crate::OutsideThread`].
+    Thread(ThreadId),
+    /// A timer or another interrupt.
+    Interrupt,
+    /// Format version 1 stored only this text, so nothing can follow it to a thread.
+    Text(FunctionId),
 }

@@ -80,7 +80,7 @@ impl Ids {
             | Event::Resume { function: name, .. }
             | Event::Muting { function: name, .. }
             | Event::Stray(name)
-            | Event::Woken(name)
+            | Event::Woken(Waker::Text(name))
             | Event::Begin { layer: _, name }
             | Event::Continue { layer: _, name }
             | Event::Value { name, .. }

@@ -139,7 +139,7 @@ impl ThreadState {
             Event::Value { name, .. } => about("counter", name),
             Event::Trigger(name) => about("trigger", name),
             Event::Tracepoint { name, .. } => about("tracepoint", name),
-            Event::Woken(by) => about("woken", by),
+            Event::Woken(taillight_recording::Waker::Text(by)) => about("woken", by),
             Event::Stray(function) => about("exit_only", function),
             Event::Lost { events } => Step {
                 lost_events: Some(events),

@@ -104,7 +104,7 @@ impl Stint {
                     0,
                 );
             }
-            Event::Woken(by) => {
+            Event::Woken(taillight_recording::Waker::Text(by)) => {
                 if let Some(Pause::Blocked(_, _, waker)) = self.slice.pauses.last_mut() {
                     *waker = Some(scene.recording.symbols.get(by));
                 }

@@ -66,7 +66,11 @@ impl Sampler {
             )
         };
         let waker = (*self.wakers.entry(tid).or_insert_with(label))?;
-        self.tasks.push(woken, Event::Woken(waker), time);
+        self.tasks.push(
+            woken,
+            Event::Woken(taillight_recording::Waker::Text(waker)),
+            time,
+        );
         self.tasks.set_state(woken, State::Preempted, time);
         Some(())
     }
