@@ -8,7 +8,7 @@ use std::fs;
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 
-use taillight_analysis::{Dataset, Filter, counters, excerpt, histogram, page_data, syscalls};
+use taillight_analysis::{Dataset, Filter, counters, excerpt, histogram, syscalls};
 use taillight_recording::{EventSource, TimeRange, Tracks};
 use taillight_sampler::pflw::LibraryMap;
 
@@ -40,7 +40,10 @@ fn analyse(reader: EventSource) -> io::Result<()> {
     let Ok(dataset) = Dataset::new(vec![(String::new(), reader)], Filter::default()) else {
         return Ok(());
     };
-    taillight_present::page::view::write(&mut io::sink(), &page_data::page_data(&dataset))?;
+    taillight_present::page::view::write(
+        &mut io::sink(),
+        &taillight_analysis::page::data::page_data(&dataset),
+    )?;
     (_, _, _) = (
         counters::counters(&dataset, false),
         syscalls::syscalls(&dataset),

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-mod data;
+pub mod data;
 pub mod page;
 mod screen;
 mod table;

@@ -20,7 +20,7 @@ impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
         let findings = taillight_capture::doctor::findings();
         self.output
-            .print(|screen| taillight_present::doctor::print(screen, &findings))?;
+            .print(|screen| crate::doctor_text::print(screen, &findings))?;
         Ok(ExitCode::SUCCESS)
     }
 }
