@@ -1,21 +1,35 @@
 //! Launches or attaches to a program, and records it. Internal to Taillight.
 //!
+//! [`record`] is the entry point. It lives in `session`, which starts the two producers of events:
+//! `tracing` reads calls and probes from the target's rings, and `sampling` reads perf events.
+//! Both write through one `RecordingBuilder`, to a file or to the `flight` recorder.
+//!
 //! The recorder may be root while the target is not, so nothing in shared memory is trusted: a
-//! target that scribbles over it spoils its own recording and no more.
+//! target that overwrites shared memory spoils its own recording and no more.
 
 pub mod doctor;
 mod error;
 mod flight;
-mod launch;
-mod recorder;
+mod options;
+mod preload;
 mod sampling;
+mod session;
+mod shared;
 mod sys;
-mod target;
+mod totals;
 mod tracing;
 
 pub use error::Error;
-pub use launch::run_dormant;
-pub use recorder::{Options, Outcome, Totals, record};
+pub use options::Options;
+pub use session::{CommandOutcome, Outcome, record, run_dormant};
 pub use sys::raise_descriptor_limit;
 pub use taillight_perf::EventError;
+pub use totals::Totals;
 pub use tracing::replay_ring;
+
+// The paths by which `tracing` and `sampling` import these items.
+use preload as launch;
+mod recorder {
+    pub use crate::shared::Shared;
+    pub use crate::totals::Totals;
+}

@@ -1,10 +1,9 @@
-//! What `taillight doctor` found.
+//! Prints the findings of `taillight doctor`.
 
 use std::io;
 
 use taillight_analysis::Trust;
-use taillight_capture::doctor::finding::{Finding, Status};
-
+use taillight_capture::doctor::{Finding, Status};
 use taillight_present::Screen;
 use taillight_present::data::Rows;
 

@@ -1,43 +1,19 @@
-//! What this machine and user can measure, and what disturbs a low-latency program here. It changes nothing.
+//! The checks of `taillight doctor`: what this machine and user can measure, and what disturbs a
+//! low-latency program here. No check changes a setting.
 
 mod access;
-pub mod finding;
+mod finding;
 mod stalls;
 mod tuning;
 
-use crate::doctor::finding::{Finding, Status};
+pub use finding::{Finding, Status};
 use taillight_perf::Machine;
 
+/// Runs every check, which takes about a second.
 pub fn findings() -> Vec<Finding> {
     let machine = Machine::this();
-    [
-        access::findings(&machine),
-        tuning::findings(&machine),
-        vec![stalls::measure()],
-    ]
-    .concat()
-}
-
-fn good(name: &'static str, finding: impl Into<String>) -> Finding {
-    Finding {
-        name,
-        status: Status::Good,
-        finding: finding.into(),
-        remedy: None,
-    }
-}
-
-fn unknown(name: &'static str, finding: &str) -> Finding {
-    Finding {
-        status: Status::Unknown,
-        ..good(name, finding)
-    }
-}
-
-fn limited(name: &'static str, finding: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding {
-        status: Status::Limited,
-        remedy: Some(remedy.into()),
-        ..good(name, finding)
-    }
+    let mut findings = access::findings(&machine);
+    findings.extend(tuning::findings(&machine));
+    findings.push(stalls::measure());
+    findings
 }

@@ -1,36 +1,45 @@
-//! How often the machine stops a thread that only reads the clock.
+//! `taillight doctor`'s check of how often the machine stalls a busy thread.
+//!
+//! The thread only reads the clock, so a gap between two readings is time that was taken from it:
+//! by an interrupt, another task, firmware or the hypervisor.
 
-use crate::doctor::finding::Finding;
-
-use super::{good, limited};
 use taillight_builder::clock::now_ns;
 
-const LENGTH_NS: u64 = 1_000_000_000;
-const NOTICED_NS: u64 = 10_000;
-const HARMFUL_NS: u64 = 100_000;
+use super::finding::Finding;
+
+const SPIN_NS: u64 = 1_000_000_000;
+/// A gap of this length or more counts as a stall.
+const MIN_STALL_NS: u64 = 10_000;
+/// One stall of this length fails the check.
+const HARMFUL_STALL_NS: u64 = 100_000;
 
 pub fn measure() -> Finding {
-    let began = now_ns();
-    let (mut last, mut count, mut longest, mut total) = (began, 0, 0, 0);
-    while last - began < LENGTH_NS {
-        let now = now_ns();
-        let gap = now - std::mem::replace(&mut last, now);
-        if gap >= NOTICED_NS {
-            (count, longest, total) = (count + 1, longest.max(gap), total + gap);
+    let mut stalls = 0;
+    let mut longest_ns = 0;
+    let mut stalled_ns = 0;
+    let began_ns = now_ns();
+    let mut previous_ns = began_ns;
+    while previous_ns - began_ns < SPIN_NS {
+        let reading_ns = now_ns();
+        let gap_ns = reading_ns - previous_ns;
+        previous_ns = reading_ns;
+        if gap_ns >= MIN_STALL_NS {
+            stalls += 1;
+            longest_ns = longest_ns.max(gap_ns);
+            stalled_ns += gap_ns;
         }
     }
-    let share = 100.0 * total as f64 / (last - began) as f64;
+    let percent = 100.0 * stalled_ns as f64 / (previous_ns - began_ns) as f64;
     let finding = format!(
-        "a spinning thread was stopped {count} times for 10 µs or more in a second: {share:.2}% of its time, and {} µs at worst",
-        longest / 1000
+        "a spinning thread was stopped {stalls} times for 10 µs or more in a second: {percent:.2}% of its time, and {} µs at worst",
+        longest_ns / 1000
     );
-    if longest < HARMFUL_NS {
-        good("stalls", finding)
-    } else {
-        limited(
-            "stalls",
-            finding,
-            "sudo chrt -f 1 taskset -c CPU COMMAND  # on an isolated core. What remains is firmware or the hypervisor",
-        )
+    if longest_ns < HARMFUL_STALL_NS {
+        return Finding::good("stalls", finding);
     }
+    Finding::limited(
+        "stalls",
+        finding,
+        "sudo chrt -f 1 taskset -c CPU COMMAND  # on an isolated core. What remains is firmware or the hypervisor",
+    )
 }

@@ -1,19 +1,25 @@
-//! The settings that add noise to a low-latency program.
+//! `taillight doctor`'s checks of the kernel settings that add noise to a low-latency program.
+//!
+//! Each check reads /proc and /sys through a [`Machine`], so tests can supply files of their own.
 
-use crate::doctor::finding::Finding;
 use taillight_perf::{Machine, cpu_list};
 
-use super::{good, limited, unknown};
+use super::finding::Finding;
 
 const CPUS: &str = "sys/devices/system/cpu";
 
 pub fn findings(machine: &Machine) -> Vec<Finding> {
-    [governor, isolation, interrupts, numa, huge_pages]
-        .map(|look| look(machine))
-        .into()
+    vec![
+        governor(machine),
+        isolation(machine),
+        interrupts(machine),
+        numa(machine),
+        huge_pages(machine),
+    ]
 }
 
-fn isolated(machine: &Machine) -> String {
+/// The CPUs of `isolcpus=`, as the kernel lists them: "2-3", or empty.
+fn isolated_cpus(machine: &Machine) -> String {
     machine
         .read(&format!("{CPUS}/isolated"))
         .unwrap_or_default()
@@ -26,22 +32,22 @@ fn governor(machine: &Machine) -> Finding {
         .filter_map(|cpu| machine.read(&format!("{CPUS}/cpu{cpu}/cpufreq/scaling_governor")))
         .collect();
     match governors.iter().find(|name| *name != "performance") {
-        Some(name) => limited(
+        Some(name) => Finding::limited(
             "governor",
             format!("it is {name}, so speed varies with load"),
             "sudo cpupower frequency-set -g performance",
         ),
         None if governors.is_empty() => {
-            unknown("governor", "the kernel does not control the frequency here")
+            Finding::unknown("governor", "the kernel does not control the frequency here")
         }
-        None => good("governor", "every CPU is set to performance"),
+        None => Finding::good("governor", "every CPU is set to performance"),
     }
 }
 
 fn isolation(machine: &Machine) -> Finding {
-    let list = isolated(machine);
+    let list = isolated_cpus(machine);
     if !list.is_empty() {
-        return good(
+        return Finding::good(
             "isolated cores",
             format!("the scheduler leaves CPUs {list} alone"),
         );
@@ -50,77 +56,77 @@ fn isolation(machine: &Machine) -> Finding {
     let remedy = format!(
         "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX isolcpus={last} nohz_full={last}\"' | sudo tee -a /etc/default/grub && sudo update-grub  # then reboot"
     );
-    limited(
+    Finding::limited(
         "isolated cores",
         "there are none, so other tasks can preempt any thread",
         remedy,
     )
 }
 
+/// Checks that no interrupt lands on the CPUs where a low-latency program would run: the isolated
+/// ones, or else the last one.
 fn interrupts(machine: &Machine) -> Finding {
     let online = machine.online_cpus();
-    let mut quiet = cpu_list(&isolated(machine));
-    if quiet.is_empty() {
-        quiet.extend(online.last());
+    let mut quiet_cpus = cpu_list(&isolated_cpus(machine));
+    if quiet_cpus.is_empty() {
+        quiet_cpus.extend(online.last());
     }
-    let allowed: Vec<_> = machine
+    let other_cpus: Vec<_> = online
+        .into_iter()
+        .filter(|cpu| !quiet_cpus.contains(cpu))
+        .collect();
+    let affinities: Vec<_> = machine
         .list("proc/irq")
         .iter()
         .filter_map(|irq| machine.read(&format!("proc/irq/{irq}/smp_affinity_list")))
         .collect();
-    let joined = |cpus: &[u32]| {
-        cpus.iter()
-            .map(u32::to_string)
-            .collect::<Vec<_>>()
-            .join(",")
-    };
-    let others: Vec<_> = online
-        .into_iter()
-        .filter(|cpu| !quiet.contains(cpu))
-        .collect();
-    match allowed
-        .iter()
-        .filter(|list| cpu_list(list).iter().any(|cpu| quiet.contains(cpu)))
-        .count()
-    {
-        _ if allowed.is_empty() || others.is_empty() => unknown(
+    if affinities.is_empty() || other_cpus.is_empty() {
+        return Finding::unknown(
             "IRQ affinity",
             "no interrupt can be seen, or moved to another CPU",
-        ),
-        0 => good(
-            "IRQ affinity",
-            format!("no device interrupts CPU {}", joined(&quiet)),
-        ),
-        count => limited(
-            "IRQ affinity",
-            format!(
-                "{count} of {} interrupts may land on CPU {}",
-                allowed.len(),
-                joined(&quiet)
-            ),
-            format!(
-                "echo {} | sudo tee /proc/irq/*/smp_affinity_list",
-                joined(&others)
-            ),
-        ),
+        );
     }
+    let disturbing = affinities
+        .iter()
+        .filter(|affinity| {
+            cpu_list(affinity)
+                .iter()
+                .any(|cpu| quiet_cpus.contains(cpu))
+        })
+        .count();
+    let quiet = comma_separated(&quiet_cpus);
+    if disturbing == 0 {
+        return Finding::good("IRQ affinity", format!("no device interrupts CPU {quiet}"));
+    }
+    Finding::limited(
+        "IRQ affinity",
+        format!(
+            "{disturbing} of {} interrupts may land on CPU {quiet}",
+            affinities.len()
+        ),
+        format!(
+            "echo {} | sudo tee /proc/irq/*/smp_affinity_list",
+            comma_separated(&other_cpus)
+        ),
+    )
+}
+
+fn comma_separated(cpus: &[u32]) -> String {
+    let numbers: Vec<_> = cpus.iter().map(u32::to_string).collect();
+    numbers.join(",")
 }
 
 fn numa(machine: &Machine) -> Finding {
-    match cpu_list(
-        &machine
-            .read("sys/devices/system/node/online")
-            .unwrap_or_default(),
-    )
-    .len()
-    {
-        0 | 1 => good("NUMA", "all memory is on one node"),
-        nodes if machine.number("proc/sys/kernel/numa_balancing") > Some(0) => limited(
+    let online_nodes = machine.read("sys/devices/system/node/online");
+    // Nodes are listed in the same syntax as CPUs.
+    match cpu_list(&online_nodes.unwrap_or_default()).len() {
+        0 | 1 => Finding::good("NUMA", "all memory is on one node"),
+        nodes if machine.number("proc/sys/kernel/numa_balancing") > Some(0) => Finding::limited(
             "NUMA",
             format!("there are {nodes} nodes, and balancing between them causes page faults"),
             "sudo sysctl kernel.numa_balancing=0",
         ),
-        nodes => good(
+        nodes => Finding::good(
             "NUMA",
             format!(
                 "there are {nodes} nodes, without balancing. `numactl -N 0 -m 0 COMMAND` keeps a program on one"
@@ -143,19 +149,19 @@ fn huge_pages(machine: &Machine) -> Finding {
         let finding = format!(
             "{reserved} are reserved, and transparent ones are always on, so one page fault can take milliseconds"
         );
-        limited(
+        Finding::limited(
             "huge pages",
             finding,
             format!("echo madvise | sudo tee /{TRANSPARENT}/enabled"),
         )
     } else if reserved == 0 {
-        limited(
+        Finding::limited(
             "huge pages",
             "none are reserved, and DPDK and accelerator libraries want some",
             "sudo sysctl vm.nr_hugepages=512",
         )
     } else {
-        good("huge pages", format!("{reserved} are reserved"))
+        Finding::good("huge pages", format!("{reserved} are reserved"))
     }
 }
 
@@ -163,6 +169,7 @@ fn huge_pages(machine: &Machine) -> Finding {
 mod tests {
     use super::*;
 
+    /// The remedy of each check, on a machine with four CPUs, two nodes, and these paths and contents.
     fn remedies(files: &[(&str, &str)]) -> Vec<Option<String>> {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in [

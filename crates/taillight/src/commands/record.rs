@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use taillight_analysis::{NO_CALLS, near};
-use taillight_capture::{Error, EventError, Options, Totals};
+use taillight_capture::{CommandOutcome, Error, EventError, Options, Totals};
 use taillight_present::units::{bytes, counted};
 use taillight_recording::{Calls, Settings};
 
@@ -97,11 +97,11 @@ impl Record {
             announce(totals, &options);
         }
         let code = match outcome.command {
-            Some((_, Some(status))) => status
+            Some(CommandOutcome::Ended(status)) => status
                 .code()
                 .or(status.signal().map(|signal| 128 + signal))
                 .unwrap_or(1),
-            Some((pid, None)) => {
+            Some(CommandOutcome::StillRunning { pid }) => {
                 say(&format!(
                     "the command is still running, untraced, as pid {pid}"
                 ));
@@ -154,7 +154,7 @@ fn announce(totals: &Totals, options: &Options) {
         Some(counted(totals.samples, "sample", "samples")),
     ];
     let all = parts.into_iter().flatten().collect::<String>();
-    let what = totals.windows.map_or(all.clone(), |windows| {
+    let what = totals.snapshots.map_or(all.clone(), |windows| {
         format!(
             "histograms and {}, out of {all},",
             counted(windows as u64, "window", "windows")

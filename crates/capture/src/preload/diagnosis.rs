@@ -1,0 +1,93 @@
+//! Warnings for a program into which the runtime will not load, or did not load.
+//!
+//! Without the runtime a program's hooks and probes do nothing, so the recording lacks its calls.
+//! Each function returns the text of a warning, or `None` if it knows of no problem.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use taillight_builder::modules::ModuleFile;
+use taillight_runtime::abi;
+use taillight_symbols::{Binary, Search};
+
+use super::install::RUNTIME_NAME;
+use crate::sys;
+
+const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
+/// The ELF section in which the `TL_` macros describe their sites.
+const PROBE_SECTION: &str = ".note.taillight";
+
+/// Before a launch: why `program` cannot be recorded in full, from how it is built or installed.
+///
+/// `samples_by_timer` says that the runtime is to take the samples, in place of perf events.
+pub fn why_unrecordable(program: &OsStr, samples_by_timer: bool) -> Option<String> {
+    let path = which::which(program).ok()?.canonicalize().ok()?;
+    let metadata = path.metadata().ok()?;
+    let changes_user =
+        metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != sys::effective_uid();
+    let changes_group = metadata.mode() & libc::S_ISGID != 0;
+    if changes_user || changes_group {
+        return Some(format!(
+            "{} is setuid or setgid, so it can be neither traced nor sampled by this user",
+            path.display()
+        ));
+    }
+    let search = Search {
+        root: Path::new("/"),
+        path: &path,
+    };
+    let binary = Binary::open(&path, search, &[]).ok()?;
+    if binary.is_static() && (samples_by_timer || has_hooks_or_probes(&binary)) {
+        return Some(static_link_warning(&path));
+    }
+    None
+}
+
+/// After a process has run: why it was not traced, if its mapped `files` have hooks and no runtime.
+pub fn why_untraced(files: Vec<&Arc<ModuleFile>>) -> Option<String> {
+    let has_mapped = |prefix| files.iter().any(|file| file.has_name_starting(prefix));
+    if has_mapped(RUNTIME_NAME) {
+        return None;
+    }
+    let instrumented = files.iter().find(|file| is_instrumented(file))?;
+    if instrumented.binary.as_ref().is_ok_and(Binary::is_static) {
+        return Some(static_link_warning(&instrumented.path));
+    }
+    // The dynamic loader maps the runtime before the C library. A process with neither ended
+    // too early to show whether it had LD_PRELOAD.
+    if !has_mapped("libc.") {
+        return None;
+    }
+    Some(format!(
+        "{} ran untraced, because it was started without LD_PRELOAD. Have its parent pass on that and {}",
+        instrumented.path.display(),
+        abi::SESSION_VARIABLE
+    ))
+}
+
+/// On attaching to a process with no dormant runtime: what is missed, if its mapped `files` have
+/// hooks or probes.
+pub fn why_not_dormant(pid: u32, files: &[Arc<ModuleFile>]) -> Option<String> {
+    let instrumented = files.iter().find(|file| is_instrumented(file))?;
+    Some(format!(
+        "the calls and probes of {} are not recorded, because `taillight run` did not start process {pid}",
+        instrumented.path.display()
+    ))
+}
+
+fn is_instrumented(file: &ModuleFile) -> bool {
+    file.binary.as_ref().is_ok_and(has_hooks_or_probes)
+}
+
+fn has_hooks_or_probes(binary: &Binary) -> bool {
+    binary.uses(ENTRY_HOOK) || binary.has_section(PROBE_SECTION)
+}
+
+fn static_link_warning(path: &Path) -> String {
+    format!(
+        "{} is statically linked, so Taillight's runtime cannot load into it. Link it dynamically",
+        path.display()
+    )
+}

@@ -1,0 +1,8 @@
+//! Gets Taillight's runtime, the library that has the hooks, into a target through `LD_PRELOAD`,
+//! and explains the cases in which the runtime does not load.
+
+mod diagnosis;
+mod install;
+
+pub use diagnosis::{why_not_dormant, why_unrecordable, why_untraced};
+pub use install::preload_runtime;

@@ -1,0 +1,105 @@
+//! Starts the user's command: as a child for `taillight record`, or by `exec` for `taillight run`.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use taillight_builder::clock;
+use taillight_recording::End;
+
+use crate::error::Error;
+use crate::{preload, sys};
+
+/// The session variable that names no recorder. The runtime then waits for one to attach.
+const DORMANT_SESSION: &str = "0";
+
+/// A command to start as a child of the recorder.
+pub struct Launch {
+    /// The program and its arguments.
+    pub words: Vec<OsString>,
+    /// Tells the runtime how to find the recorder. With `None`, the runtime is not preloaded.
+    pub session_variable: Option<String>,
+    /// The limit to put back in the child, if the recorder has raised its own.
+    pub descriptor_limit: sys::Rlimit,
+}
+
+/// A started command that has not been waited for.
+pub struct Child {
+    pub pid: u32,
+    began_ns: u64,
+}
+
+/// How a command ended.
+pub struct Exit {
+    pub status: ExitStatus,
+    /// The status and the command's times, as a recording stores them.
+    pub end: End,
+}
+
+impl Launch {
+    pub fn spawn(&self) -> Result<Child, Error> {
+        let mut command = command_from(&self.words);
+        if let Some(session_variable) = &self.session_variable {
+            preload::preload_runtime(&mut command, session_variable)?;
+        }
+        sys::set_descriptor_limit(&mut command, self.descriptor_limit);
+        let began_ns = clock::now_ns();
+        let pid = command
+            .spawn()
+            .map_err(|cause| launch_error(&self.words, cause))?
+            .id();
+        Ok(Child { pid, began_ns })
+    }
+}
+
+impl Child {
+    pub fn wait(self) -> Exit {
+        let reaped = sys::reap(self.pid);
+        let ended_ns = clock::now_ns();
+        Exit {
+            status: reaped.status,
+            end: End {
+                ended_ns,
+                exit_code: reaped.status.code(),
+                signal: reaped.status.signal().map(signal_name),
+                wall_ns: Some(ended_ns - self.began_ns),
+                cpu_ns: Some(reaped.cpu_ns),
+            },
+        }
+    }
+}
+
+/// Replaces this process with the command, with the runtime preloaded but dormant until a recorder
+/// attaches. Returns only on failure. `say` prints a message for the user.
+pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
+    let samples_by_timer = false;
+    if let Some(warning) = preload::why_unrecordable(&words[0], samples_by_timer) {
+        say(&format!("warning: {warning}"));
+    }
+    let mut command = command_from(words);
+    if let Err(error) = preload::preload_runtime(&mut command, DORMANT_SESSION) {
+        return error;
+    }
+    launch_error(words, command.exec())
+}
+
+fn command_from(words: &[OsString]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+fn launch_error(words: &[OsString], cause: io::Error) -> Error {
+    Error::Launch {
+        command: words[0].to_string_lossy().into(),
+        cause,
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    match signal_hook::low_level::signal_name(signal) {
+        Some(name) => name.into(),
+        None => format!("signal {signal}"),
+    }
+}

@@ -1,0 +1,16 @@
+//! One run of `taillight record`, from launching or attaching to finishing the file.
+//!
+//! `record` sets everything up and takes it down again. In between, `main_loop` drains the rings
+//! and decides when to stop.
+
+mod command;
+mod launch;
+mod main_loop;
+mod outcome;
+mod output;
+mod record;
+mod signals;
+
+pub use launch::run_dormant;
+pub use outcome::{CommandOutcome, Outcome};
+pub use record::record;

@@ -1,0 +1,244 @@
+//! Makes one recording: sets up the file, the tracer and the sampler, launches or attaches to the
+//! target, runs the main loop, and finishes the file.
+
+use std::sync::Arc;
+
+use taillight_analysis::triggers::moment;
+use taillight_builder::modules::ModuleFiles;
+use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
+use taillight_builder::tasks::{Producer, TaskRegistry};
+use taillight_builder::{address_space, clock, procfs};
+use taillight_recording::{Calls, Definition, End, SnapshotReason};
+
+use super::command::LaunchedCommand;
+use super::launch::Launch;
+use super::main_loop::MainLoop;
+use super::outcome::{CommandOutcome, Outcome};
+use super::output::{NewRecording, cannot_write, describe_run};
+use super::signals::{self, SnapshotSignal, StopSignals};
+use crate::error::Error;
+use crate::options::Options;
+use crate::sampling::{Plan, Sampling};
+use crate::shared::Shared;
+use crate::totals::Totals;
+use crate::tracing::{Dormant, Session, Tracer};
+use crate::{preload, sys};
+
+/// A process that `--pid` names.
+struct AttachedProcess {
+    pid: u32,
+    /// The runtime that `taillight run` preloaded. Without one the process can only be sampled.
+    runtime: Option<Dormant>,
+}
+
+/// Records the processes in `options.settings.pids`, or else the command.
+///
+/// `say` prints a message that the user should see before the recording ends.
+pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
+    let settings = &options.settings;
+    if settings.bare {
+        return record_times_only(options);
+    }
+    signals::survive_file_size_limit().map_err(Error::system("handle signals"))?;
+    let descriptor_limit = sys::raise_descriptor_limit();
+    let snapshot_signal = match settings.flight_bytes {
+        Some(_) => Some(SnapshotSignal::register().map_err(Error::system("handle signals"))?),
+        None => None,
+    };
+
+    // Planning comes first, so that settings which cannot be met create no file.
+    let files = Arc::<ModuleFiles>::default();
+    let attached = find_attached_processes(&settings.pids);
+    let has_dormant_runtime = attached.iter().any(|process| process.runtime.is_some());
+    let plan = Plan::new(options, &files, has_dormant_runtime)?;
+    let timer_period_ns = plan.timer.map(|(_, period_ns)| period_ns);
+
+    let run = describe_run(options);
+    let NewRecording { output, builder } =
+        NewRecording::create(&options.output, &run).map_err(cannot_write(&options.output))?;
+    let builder = Arc::new(builder);
+    let (symbolizer, symbolizer_thread) =
+        Symbolizer::start(builder.clone()).map_err(Error::system("start a thread"))?;
+    let shared = Shared {
+        registry: TaskRegistry::new(builder.clone()),
+        files,
+        builder,
+        symbolizer,
+        run,
+    };
+
+    let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
+    let recorder_alive = session
+        .hold_lifeline()
+        .map_err(Error::system("register a robust futex"))?;
+    let records_command = attached.is_empty();
+    let traces_command = records_command && settings.calls != Calls::Off;
+    let sampling = Sampling::new(plan, &shared, traces_command)?;
+    let mut tracer = Tracer::start(&session, &shared, &sampling)?;
+    if !records_command {
+        sampling.attach(&settings.pids)?;
+    }
+    sampling.start().map_err(Error::system("start a thread"))?;
+    for process in &attached {
+        start_tracing(process, &session, &shared);
+    }
+    shared.builder.reached(Producer::Tracer, 0);
+
+    let mut launch = Launch {
+        words: options.command.clone(),
+        session_variable: None,
+        descriptor_limit,
+    };
+    let command = if records_command {
+        if let Some(warning) =
+            preload::why_unrecordable(&options.command[0], timer_period_ns.is_some())
+        {
+            let incomplete = true;
+            shared.builder.warn(incomplete, warning);
+        }
+        launch.session_variable = Some(session.variable(timer_period_ns));
+        Some(start_command(launch, Some(sampling.clone()), &session)?)
+    } else if options.command.is_empty() {
+        None
+    } else {
+        Some(start_command(launch, None, &session)?)
+    };
+    let stop_signals = StopSignals::register().map_err(Error::system("handle signals"))?;
+    let renamed = output.take_name();
+    if renamed.is_ok() {
+        let main_loop = MainLoop {
+            shared: &shared,
+            command: command.as_ref(),
+            stop_signals: &stop_signals,
+            snapshot_signal: snapshot_signal.as_ref(),
+            sampling: &sampling,
+            say,
+        };
+        main_loop.run(&mut tracer);
+    }
+
+    drop(recorder_alive);
+    let traced = tracer.finish();
+    let (samples, uprobe_calls) = sampling.finish();
+    write_end(&shared, command.as_ref());
+    shared.symbolizer.ask(SymbolRequest::Finish);
+    symbolizer_thread
+        .join()
+        .expect("the symbolizer does not panic");
+    let totals = match renamed.and_then(|()| shared.builder.finish()) {
+        Ok(written) => Some(Totals {
+            calls: traced.calls + uprobe_calls,
+            samples,
+            bytes: written.bytes,
+            snapshots: written.snapshots,
+            warnings: [shared.builder.warnings(), written.warnings].concat(),
+            ..traced
+        }),
+        Err(cause) => {
+            let error = cannot_write(&options.output)(cause);
+            say(&format!(
+                "{error}. Recording has stopped, and what was written can be read"
+            ));
+            // The command runs on untraced, and its exit status is still passed through.
+            if let Some(command) = &command {
+                while !command.has_ended() && stop_signals.last().is_none() {
+                    session.doze(shared.builder.patience());
+                }
+            }
+            None
+        }
+    };
+    Ok(Outcome {
+        command: command.as_ref().map(LaunchedCommand::outcome),
+        signal: stop_signals.last(),
+        totals,
+    })
+}
+
+fn find_attached_processes(pids: &[u32]) -> Vec<AttachedProcess> {
+    pids.iter()
+        .map(|&pid| AttachedProcess {
+            pid,
+            runtime: Dormant::find(pid),
+        })
+        .collect()
+}
+
+/// Asks a running process for its calls and probes, or warns that it cannot give them.
+fn start_tracing(process: &AttachedProcess, session: &Session, shared: &Shared) {
+    let pid = process.pid;
+    if let Some(runtime) = &process.runtime {
+        if !runtime.invite(session) {
+            let warning = format!(
+                "the calls and probes of process {pid} are not recorded, because another recorder has them"
+            );
+            let incomplete = true;
+            shared.builder.warn(incomplete, warning);
+        }
+    } else if shared.run.settings.calls != Calls::Off {
+        let files = address_space::files_of(pid, &shared.files);
+        if let Some(warning) = preload::why_not_dormant(pid, &files) {
+            let incomplete = false;
+            shared.builder.warn(incomplete, warning);
+        }
+    }
+}
+
+/// Launches the command, which is sampled if `sampling` is given. Its exit wakes the main loop.
+fn start_command(
+    launch: Launch,
+    sampling: Option<Arc<Sampling>>,
+    session: &Arc<Session>,
+) -> Result<LaunchedCommand, Error> {
+    let spawn = move || {
+        if let Some(sampling) = sampling {
+            sampling
+                .follow_children()
+                .map_err(Error::system("open perf events"))?;
+        }
+        launch.spawn()
+    };
+    let session = session.clone();
+    LaunchedCommand::start(spawn, move || session.rouse())
+}
+
+/// Writes when the recording ended and, if the command was the target, how the command ended.
+fn write_end(shared: &Shared, command: Option<&LaunchedCommand>) {
+    let pids = &shared.run.settings.pids;
+    let mut end = End::default();
+    if pids.is_empty() {
+        if let Some(exit) = command.and_then(LaunchedCommand::exit) {
+            end = exit.end.clone();
+        }
+    } else if !pids.iter().any(|&pid| procfs::is_alive(pid)) {
+        // Only a parent learns an exit status, so the attached processes may have crashed.
+        let snapshot = moment(SnapshotReason::CutShort, None, clock::now_ns());
+        shared.builder.save(snapshot);
+    }
+    end.ended_ns = clock::now_ns();
+    shared.builder.define(Definition::End(end));
+}
+
+/// Runs the command with no tracing or sampling, and records only its wall and CPU time.
+/// This is the baseline of `taillight compare --overhead`.
+fn record_times_only(options: &Options) -> Result<Outcome, Error> {
+    let run = describe_run(options);
+    let launch = Launch {
+        words: options.command.clone(),
+        session_variable: None,
+        descriptor_limit: sys::descriptor_limit(),
+    };
+    let exit = launch.spawn()?.wait();
+
+    let cannot_write = cannot_write(&options.output);
+    let NewRecording { output, builder } =
+        NewRecording::create(&options.output, &run).map_err(&cannot_write)?;
+    builder.define(Definition::End(exit.end));
+    builder.finish().map_err(&cannot_write)?;
+    output.take_name().map_err(&cannot_write)?;
+    Ok(Outcome {
+        command: Some(CommandOutcome::Ended(exit.status)),
+        signal: None,
+        totals: Some(Totals::default()),
+    })
+}

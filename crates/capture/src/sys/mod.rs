@@ -1,0 +1,25 @@
+//! The kernel's services that the standard library lacks, behind safe functions.
+
+mod cpus;
+mod futex;
+mod limits;
+mod process;
+mod random;
+mod robust_futex;
+mod segment;
+
+pub use cpus::{cpu_mask, cpu_numbers};
+pub use futex::{futex_wait, futex_wake};
+pub use limits::{
+    Rlimit, descriptor_limit, locked_memory_limit, raise_descriptor_limit, set_descriptor_limit,
+};
+pub use process::{effective_uid, is_signal_ignored, reap};
+pub use random::random;
+pub use robust_futex::RobustFutex;
+pub use segment::Segment;
+
+// The names by which `tracing` and `sampling` import these items.
+pub use self::{
+    RobustFutex as Lifeline, cpu_mask as cpus, effective_uid as user, futex_wait as wait,
+    futex_wake as wake,
+};

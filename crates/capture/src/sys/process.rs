@@ -1,0 +1,50 @@
+//! This process's user, signal dispositions and children.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+/// How a child ended.
+pub struct Reaped {
+    pub status: ExitStatus,
+    /// User and system time of the child, and of the descendants that it waited for.
+    pub cpu_ns: u64,
+}
+
+/// Waits for the child `pid` to end. Unlike `Child::wait`, `wait4` also gives its CPU time.
+pub fn reap(pid: u32) -> Reaped {
+    let mut status = 0;
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    loop {
+        // SAFETY: `wait4` writes only to `status` and `usage`.
+        let result = unsafe { libc::wait4(pid as i32, &mut status, 0, usage.as_mut_ptr()) };
+        if result >= 0 || io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+            break;
+        }
+    }
+    // SAFETY: `usage` was filled in or is still zeroed, and either is a valid `rusage`.
+    let usage = unsafe { usage.assume_init() };
+    Reaped {
+        status: ExitStatus::from_raw(status),
+        cpu_ns: nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime),
+    }
+}
+
+fn nanoseconds(time: libc::timeval) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000
+}
+
+pub fn effective_uid() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// Whether the disposition of `signal` is `SIG_IGN`.
+pub fn is_signal_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, `sigaction` only fills in `action`, for which zeroes are valid too.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
+            && action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
