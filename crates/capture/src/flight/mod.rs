@@ -13,6 +13,8 @@ mod history;
 mod pending;
 mod sink;
 mod snapshot_file;
+#[cfg(test)]
+mod tests;
 
 pub use sink::FlightSink;
 pub use snapshot_file::SnapshotFile;
