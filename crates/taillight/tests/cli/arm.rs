@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::sandbox::{Report, Sandbox, TRACED, skip};
+use crate::sandbox::{Report, Sandbox, TRACED, skip_for_missing_tool};
 
 #[test]
 fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
@@ -11,7 +11,7 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         .join("aarch64-unknown-linux-gnu/debug/taillight")
         .exists()
     {
-        return skip("scripts/test has not made the AArch64 build");
+        return skip_for_missing_tool("scripts/test has not made the AArch64 build");
     }
     let sandbox = Sandbox::privileged();
     sandbox.ok("taillight header >taillight.h && mkdir -p root/bin root/lib");

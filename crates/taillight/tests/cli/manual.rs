@@ -42,15 +42,14 @@ fn the_readmes_commands_run() {
 
 #[test]
 fn the_dpdk_guide_runs() {
-    let (sandbox, mut lines, built) = (
-        Sandbox::privileged(),
-        commands("dpdk"),
-        checkout("target/bench/dpdk"),
-    );
+    let sandbox = Sandbox::privileged();
+    let mut lines = commands("dpdk");
+    let built = checkout("target/bench/dpdk");
     sandbox.ok(&format!("ln -s {} .", checkout("benches")));
     if Path::new(&built).join("testpmd-instrumented").exists() {
         sandbox.ok(&format!("ln -s {built} dpdk"));
     } else {
+        // scripts/test does not make this build, so CI may lack it too.
         skip(
             "Debian's testpmd stands in, with no calls. `benches/run dpdk` builds the guide's, in several minutes",
         );

@@ -42,9 +42,10 @@ fn with_double() -> (Sandbox, &'static str) {
 
 #[test]
 fn every_engine_verifies_every_buffer_of_the_public_corpora() {
-    let (Some(corpus), sandbox) = (shared_data("corpus"), Sandbox::privileged()) else {
+    let Some(corpus) = shared_data("corpus") else {
         return;
     };
+    let sandbox = Sandbox::privileged();
     let line = format!(
         "taillight offload {corpus} --loops 1 --op compress,decompress --size 16k --depth 8 --batch 4"
     );

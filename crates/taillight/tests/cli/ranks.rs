@@ -9,9 +9,10 @@ const MPIRUN: &str =
 
 #[test]
 fn perflows_own_files_read_with_their_exact_counts() {
-    let (Some(folder), sandbox) = (shared_data("pflw"), Sandbox::privileged()) else {
+    let Some(folder) = shared_data("pflw") else {
         return;
     };
+    let sandbox = Sandbox::privileged();
     let ranks = sandbox.report(&format!("{folder} --view ranks"));
     assert_eq!(
         (&ranks.rows()[0]["name"], &ranks.rows()[0]["self_by_rank"]),

@@ -21,27 +21,37 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
-/// Says why a test does nothing here. The harness would hide `eprintln!`.
+/// Says that a test, or the rest of it, does not run for want of privileges, hardware, a kernel
+/// feature or data from outside the checkout. For a missing tool, use [`skip_for_missing_tool`].
 pub fn skip(why: &str) {
     let line = format!(
         "SKIPPED {}: {why}\n",
         std::thread::current().name().unwrap()
     );
+    // The harness would capture `eprintln!`, and hide it when the test passes.
     std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Skips for want of a tool or a build that `scripts/test` provides. With `CI=true` it fails instead.
+#[track_caller]
+pub fn skip_for_missing_tool(why: &str) {
+    let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!is_ci, "with CI=true this test may not be skipped: {why}");
+    skip(why);
 }
 
 pub fn checkout(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Public test data, which lies beside the checkout if anywhere.
+/// The path of public test data, which lies beside the checkout. Reports a skip if it is missing.
 pub fn shared_data(name: &str) -> Option<String> {
-    let path =
-        Some(checkout(&format!("../shared/data/{name}"))).filter(|path| Path::new(path).exists());
-    path.or_else(|| {
+    let path = checkout(&format!("../shared/data/{name}"));
+    if !Path::new(&path).exists() {
         skip(&format!("there is no ../shared/data/{name}"));
-        None
-    })
+        return None;
+    }
+    Some(path)
 }
 
 /// A copy of the command and the programs, since `nobody` may not be able to read the checkout.

@@ -1,6 +1,6 @@
 //! What has broken other tracers in naming functions.
 
-use crate::sandbox::{Sandbox, TRACED, assert_has, skip};
+use crate::sandbox::{Sandbox, TRACED, assert_has, skip, skip_for_missing_tool};
 
 const NAMES: [&str; 5] = ["branch", "grows", "inlined", "leaf", "main"];
 
@@ -113,6 +113,9 @@ fn a_file_that_is_rebuilt_during_the_run_never_lends_its_names() {
 #[test]
 fn a_target_in_another_mount_namespace_is_named_through_its_own_root() {
     let sandbox = Sandbox::with("plugins");
+    if sandbox.run("command -v unshare").code != Some(0) {
+        return skip_for_missing_tool("util-linux's unshare is not installed");
+    }
     if sandbox.run("unshare -Urm true").code != Some(0) {
         return skip("this user may not make namespaces");
     }
