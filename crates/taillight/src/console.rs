@@ -1,6 +1,8 @@
-//! Standard output and standard error.
+//! The terminal: results on standard output, messages and progress on standard error, and Ctrl-C.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,14 +10,28 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use taillight_present::{Format, Screen, printable};
+use terminal_size::Width;
 
 /// The exit status after Ctrl-C, as a shell has it.
 pub const INTERRUPTED: u8 = 130;
 
-/// What [`start_waiting`] shows.
+/// The exit status that a shell gives a command that `signal` killed.
+pub fn signal_exit_code(signal: i32) -> i32 {
+    128 + signal
+}
+
+/// The exit status that a shell would give for `status`.
+pub fn shell_exit_code(status: ExitStatus) -> i32 {
+    match status.signal() {
+        Some(signal) => signal_exit_code(signal),
+        None => status.code().unwrap_or(1),
+    }
+}
+
+/// The progress line of [`start_waiting`].
 static WAITING: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// Shows that work goes on, from a second from now until something is printed.
+/// Shows `message` and the elapsed time if nothing is printed within a second, until something is.
 pub fn start_waiting(message: String) {
     if io::stderr().is_terminal() {
         *WAITING.lock().expect("no panic holds the lock") = Some(ProgressBar::hidden());
@@ -30,11 +46,10 @@ pub fn start_waiting(message: String) {
 }
 
 pub fn stop_waiting() {
-    WAITING
-        .lock()
-        .expect("no panic holds the lock")
-        .take()
-        .inspect(|bar| bar.finish_and_clear());
+    let mut waiting = WAITING.lock().expect("no panic holds the lock");
+    if let Some(bar) = waiting.take() {
+        bar.finish_and_clear();
+    }
 }
 
 /// Standard output, which first clears what [`start_waiting`] shows.
@@ -54,7 +69,7 @@ impl Write for Stdout {
 /// Tells the user something on standard error.
 pub fn say(message: &str) {
     stop_waiting();
-    // With nowhere to say it, there is nothing more to do.
+    // A failure to write to standard error cannot be reported anywhere.
     let _ = io::stderr().write_all(format!("taillight: {}\n", printable(message)).as_bytes());
 }
 
@@ -72,16 +87,19 @@ pub struct Output {
 
 impl Output {
     pub fn format(&self) -> Format {
-        match (self.json, self.csv) {
-            (true, _) => Format::Json,
-            (_, true) => Format::Csv,
-            _ => Format::Text,
+        if self.json {
+            Format::Json
+        } else if self.csv {
+            Format::Csv
+        } else {
+            Format::Text
         }
     }
 
     pub fn print(&self, print: impl FnOnce(&mut Screen) -> io::Result<()>) -> io::Result<()> {
         let stdout = io::stdout();
-        let width = terminal_size::terminal_size_of(&stdout).map(|(width, _)| width.0.into());
+        let width =
+            terminal_size::terminal_size_of(&stdout).map(|(Width(columns), _)| columns.into());
         let colour = stdout.is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let mut out = BufWriter::with_capacity(64 << 10, Stdout);
@@ -111,8 +129,8 @@ pub fn progress(steps: Option<u64>, message: &str) -> ProgressBar {
 /// A flag that Ctrl-C and SIGTERM set, in place of ending the program.
 pub fn interruption() -> io::Result<Arc<AtomicBool>> {
     let flag = Arc::<AtomicBool>::default();
-    [SIGINT, SIGTERM]
-        .into_iter()
-        .try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))?;
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
     Ok(flag)
 }

@@ -1,11 +1,11 @@
-//! `--debug-dir`
+//! `--debug-dir`: names the functions of stripped programs when a recording is read.
 
 use std::path::{Path, PathBuf};
 
 use taillight_recording::{Definitions, Source, Warning};
 use taillight_symbols::{Binary, FileAddress, Lines, Search, find_by_build_id};
 
-/// Fills in the names and source lines that were not to be had while recording.
+/// Fills in the names and source lines that the recorder could not find, from debug files in `folders`.
 pub fn add_names(definitions: &mut Definitions, folders: &[PathBuf]) {
     for module in definitions.modules.values() {
         let build_id = hex::decode(&module.build_id).unwrap_or_default();

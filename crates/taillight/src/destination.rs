@@ -1,4 +1,4 @@
-//! A file that a command writes. It takes its name only once it is whole.
+//! The files that commands write. Each takes its name only once it is complete.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -8,58 +8,78 @@ use taillight_analysis::Dataset;
 use taillight_builder::{Output, RequestLog};
 use taillight_recording::Rank;
 
-/// `-` is standard output.
+/// Has `fill` write the file at `path`, or standard output if `path` is `-`.
 pub fn write<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> Result<T> {
-    let buffered = |out: &mut dyn Write| {
-        let mut out = BufWriter::with_capacity(64 << 10, out);
-        fill(&mut out).and_then(|result| out.flush().map(|()| result))
-    };
     if path == Path::new("-") {
-        return Ok(buffered(&mut crate::console::Stdout)?);
+        return Ok(write_buffered(&mut crate::console::Stdout, fill)?);
     }
-    let written = Output::create(path).and_then(|(output, mut file)| {
-        buffered(&mut file).and_then(|it| output.replace().map(|()| it))
-    });
-    written.with_context(|| format!("cannot write {}", path.display()))
+    let write_file = || -> io::Result<T> {
+        let (output, mut file) = Output::create(path)?;
+        let result = write_buffered(&mut file, fill)?;
+        output.replace()?;
+        Ok(result)
+    };
+    write_file().with_context(|| format!("cannot write {}", path.display()))
 }
 
+fn write_buffered<T>(
+    out: &mut dyn Write,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut out = BufWriter::with_capacity(64 << 10, out);
+    let result = fill(&mut out)?;
+    out.flush()?;
+    Ok(result)
+}
+
+/// Fails if writing to `path` would overwrite one of the recordings of `dataset`.
 pub fn ensure_not_input(path: &Path, dataset: &Dataset) -> Result<()> {
-    let is_read = |real| {
-        dataset.recordings.iter().any(|input| {
-            Path::new(&input.label)
-                .canonicalize()
-                .is_ok_and(|it| it == real)
-        })
+    let Ok(output) = path.canonicalize() else {
+        return Ok(());
     };
-    ensure!(
-        !path.canonicalize().is_ok_and(is_read),
-        "{} is being read, so name another -o",
-        path.display()
-    );
+    for recording in &dataset.recordings {
+        let input = Path::new(&recording.label).canonicalize();
+        ensure!(
+            !input.is_ok_and(|input| input == output),
+            "{} is being read, so name another -o",
+            path.display()
+        );
+    }
     Ok(())
 }
 
-/// Under a parallel launcher, `path` is a folder in which each rank has a recording.
-pub fn of_rank(path: &Path) -> Result<(PathBuf, Option<Rank>)> {
-    let Some(place) = taillight_sampler::launcher::place().filter(|_| !path.starts_with("/dev"))
-    else {
-        return Ok((path.into(), None));
+/// Where this process writes its recording, and as which MPI rank.
+pub struct RecordingPath {
+    pub path: PathBuf,
+    pub rank: Option<Rank>,
+}
+
+/// Resolves `-o path`. Under a parallel launcher, `path` is a folder with a recording for each rank.
+pub fn of_rank(path: &Path) -> Result<RecordingPath> {
+    let place = match taillight_sampler::launcher::place() {
+        Some(place) if !path.starts_with("/dev") => place,
+        _ => {
+            return Ok(RecordingPath {
+                path: path.into(),
+                rank: None,
+            });
+        }
     };
     if path.is_file() {
-        // Another rank may get there first.
+        // The rename fails if another rank has just done it.
         let _ = std::fs::rename(path, format!("{}.old", path.display()));
     }
     std::fs::create_dir_all(path)
         .with_context(|| format!("cannot make the folder {}", path.display()))?;
-    Ok((
-        path.join(format!("rank-{}.tl", place.rank)),
-        Some(Rank {
+    Ok(RecordingPath {
+        path: path.join(format!("rank-{}.tl", place.rank)),
+        rank: Some(Rank {
             number: place.rank,
             of: place.ranks,
             job: place.job,
             ..Rank::default()
         }),
-    ))
+    })
 }
 
 /// The recording that `load -o` or `offload -o` makes.
@@ -70,7 +90,7 @@ pub struct Saved {
 
 impl Saved {
     pub fn create(path: &Path, target: Option<String>) -> Result<Self> {
-        let (path, rank) = of_rank(path)?;
+        let RecordingPath { path, rank } = of_rank(path)?;
         Ok(Self {
             request_log: RequestLog::create(&path, rank, target)
                 .with_context(|| format!("cannot write {}", path.display()))?,

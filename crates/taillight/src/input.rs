@@ -10,8 +10,8 @@ use crate::debug_names::add_names;
 use crate::values;
 
 pub const DEFAULT_FILE: &str = "taillight.tl";
-/// Values that a message lists.
-const LISTED: usize = 12;
+/// The most values that an error message lists.
+const MAX_LISTED: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Input {
@@ -55,19 +55,21 @@ pub struct Selection {
 
 impl Input {
     pub fn open(&self) -> Result<Dataset> {
-        let default = Path::new(DEFAULT_FILE);
-        if self.named().is_empty() && !default.exists() {
-            bail!(
-                "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
-            );
+        let mut files = self.named();
+        if files.is_empty() {
+            let default = Path::new(DEFAULT_FILE);
+            if !default.exists() {
+                bail!(
+                    "there is no {DEFAULT_FILE} here. Name a recording, or make one with `taillight record -- COMMAND`"
+                );
+            }
+            files.push(default);
         }
-        let files = Some(self.named())
-            .filter(|files| !files.is_empty())
-            .unwrap_or_else(|| vec![default]);
         crate::console::start_waiting(format!("reading {}", files[0].display()));
         self.selection.open(&files)
     }
 
+    /// The recordings that the user named, with or without `--input`.
     fn named(&self) -> Vec<&Path> {
         self.input
             .iter()
@@ -76,7 +78,7 @@ impl Input {
             .collect()
     }
 
-    /// The arguments that name the same recordings again.
+    /// The arguments with which a suggested command would read the same recordings.
     pub fn words(&self) -> Vec<String> {
         let folders = self
             .selection
@@ -93,7 +95,10 @@ impl Input {
 
 impl Selection {
     pub fn open(&self, paths: &[&Path]) -> Result<Dataset> {
-        if self.from.zip(self.to).is_some_and(|(from, to)| from > to) {
+        if let Some(from) = self.from
+            && let Some(to) = self.to
+            && from > to
+        {
             bail!("--from is later than --to");
         }
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
@@ -101,9 +106,9 @@ impl Selection {
         }
         let mut recordings = taillight_formats::open_all(paths, &self.debug_dir)?;
         if !self.debug_dir.is_empty() {
-            recordings
-                .iter_mut()
-                .for_each(|(_, reader)| add_names(&mut reader.definitions, &self.debug_dir));
+            for (_, source) in &mut recordings {
+                add_names(&mut source.definitions, &self.debug_dir);
+            }
         }
         let filter = Filter {
             name: self.name.clone(),
@@ -117,19 +122,17 @@ impl Selection {
         Dataset::new(recordings, filter).map_err(|mismatch| self.explain(mismatch))
     }
 
+    /// Says which filter matched nothing, and what the recordings have instead.
     fn explain(&self, mismatch: NoMatch) -> anyhow::Error {
         fn listed<T: ToString>(lead: &str, values: &[T]) -> String {
-            let first: Vec<_> = values
-                .iter()
-                .take(LISTED)
-                .map(T::to_string)
-                .chain((values.len() > LISTED).then(|| "…".into()))
-                .collect();
-            if first.is_empty() {
-                String::new()
-            } else {
-                format!(". {lead}: {}", first.join(", "))
+            if values.is_empty() {
+                return String::new();
             }
+            let mut shown: Vec<_> = values.iter().take(MAX_LISTED).map(T::to_string).collect();
+            if values.len() > MAX_LISTED {
+                shown.push("…".into());
+            }
+            format!(". {lead}: {}", shown.join(", "))
         }
         let typed = |value: &Option<String>| value.clone().unwrap_or_default();
         match mismatch {

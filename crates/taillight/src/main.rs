@@ -83,44 +83,38 @@ fn main() -> ExitCode {
 mod tests {
     use super::*;
 
+    /// The names of `flag`, then its value's name, its choices and its default.
+    fn describe(flag: &clap::Arg) -> String {
+        let mut words = Vec::new();
+        words.extend(flag.get_short().map(|short| format!("-{short}")));
+        words.extend(flag.get_long().map(|long| format!("--{long}")));
+        if flag.get_action().takes_values()
+            && let Some(value_names) = flag.get_value_names()
+        {
+            words.extend(value_names.iter().map(ToString::to_string));
+            for choice in flag.get_possible_values() {
+                words.push(choice.get_name().into());
+            }
+        }
+        for default in flag.get_default_values() {
+            words.push(format!("[{}]", default.display()));
+        }
+        words.join(" ")
+    }
+
     /// Flags are a promise. Lines may be added to the snapshot, with `UPDATE_EXPECT=1`, and never changed.
     #[test]
     fn every_command_keeps_its_flags_and_has_an_example() {
         let mut listing = String::new();
-        for command in Arguments::command()
-            .get_subcommands()
-            .filter(|it| !it.is_hide_set())
-        {
+        for command in Arguments::command().get_subcommands() {
+            if command.is_hide_set() {
+                continue;
+            }
             let name = command.get_name();
-            assert!(
-                command
-                    .get_after_help()
-                    .is_some_and(|it| it.to_string().contains(&format!("taillight {name}")))
-            );
-            for flag in command.get_arguments().filter(|it| !it.is_hide_set()) {
-                let names = [
-                    flag.get_short().map(|it| format!("-{it}")),
-                    flag.get_long().map(|it| format!("--{it}")),
-                ];
-                let values = flag
-                    .get_value_names()
-                    .filter(|_| flag.get_action().takes_values())
-                    .unwrap_or_default();
-                let choices = flag
-                    .get_possible_values()
-                    .into_iter()
-                    .filter(|_| !values.is_empty());
-                let words = names
-                    .into_iter()
-                    .flatten()
-                    .chain(values.iter().map(ToString::to_string))
-                    .chain(choices.map(|it| it.get_name().into()))
-                    .chain(
-                        flag.get_default_values()
-                            .iter()
-                            .map(|it| format!("[{}]", it.display())),
-                    );
-                listing += &format!("{name} {}\n", words.collect::<Vec<_>>().join(" "));
+            let example = command.get_after_help().unwrap().to_string();
+            assert!(example.contains(&format!("taillight {name}")));
+            for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()) {
+                listing += &format!("{name} {}\n", describe(flag));
             }
         }
         expect_test::expect_file!["../tests/snapshots/flags.txt"].assert_eq(&listing);

@@ -51,7 +51,9 @@ impl Network {
         self.header.is_some()
     }
 
-    /// `has_quic_flags` says that the command was given some of its own.
+    /// Checks that the flags suit `address`, and returns the TLS settings that they give.
+    ///
+    /// `has_quic_flags` says that the user gave a QUIC flag that only `load`, or only `sink`, has.
     pub fn tls(&self, address: &Address, has_quic_flags: bool) -> Result<Tls> {
         ensure!(
             address.is_quic || !(has_quic_flags || self.alpn.is_some()),
@@ -61,11 +63,11 @@ impl Network {
             !address.is_quic || self.header.is_none(),
             "--header needs a udp:// address"
         );
-        let alpn = self.alpn.clone().unwrap_or(
-            self.preset
-                .map_or("taillight", |Preset::SolanaTpu| "solana-tpu")
-                .into(),
-        );
+        let default_alpn = match self.preset {
+            Some(Preset::SolanaTpu) => "solana-tpu",
+            None => "taillight",
+        };
+        let alpn = self.alpn.as_deref().unwrap_or(default_alpn).to_owned();
         ensure!(
             (1..=255).contains(&alpn.len()),
             "--alpn must have from 1 to 255 bytes"

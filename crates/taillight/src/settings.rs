@@ -4,8 +4,8 @@ use taillight_recording::{CallGraph, Calls, Settings, Trigger};
 
 use crate::values;
 
-/// The flight recorder's memory, where only a trigger is given.
-const FLIGHT_BYTES: u64 = 64 << 20;
+/// The flight recorder's memory, if `--trigger` is given without `--flight`.
+const DEFAULT_FLIGHT_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
@@ -79,18 +79,19 @@ fn frequency(text: &str) -> Result<u64, String> {
 }
 
 fn flight_size(text: &str) -> Result<u64, String> {
-    Some(values::size(text)?)
-        .filter(|bytes| (1 << 20..=1 << 40).contains(bytes))
-        .ok_or_else(|| "write a size from 1M to 1024G".into())
+    let bytes = values::size(text)?;
+    if !(1 << 20..=1 << 40).contains(&bytes) {
+        return Err("write a size from 1M to 1024G".into());
+    }
+    Ok(bytes)
 }
 
 fn trigger(text: &str) -> Result<Trigger, String> {
-    // A C++ name may hold the sign too.
-    let parts = text
+    // Split at the last `>`, since a C++ name may contain one too.
+    let (name, limit) = text
         .rsplit_once('>')
-        .filter(|parts| !parts.0.trim().is_empty());
-    let (name, limit) =
-        parts.ok_or("write 'NAME>2ms', in quotes, or the shell takes > for a redirection")?;
+        .filter(|(name, _)| !name.trim().is_empty())
+        .ok_or("write 'NAME>2ms', in quotes, or the shell takes > for a redirection")?;
     Ok(Trigger {
         name: name.trim().into(),
         over_ns: values::duration(limit.trim_start_matches('='))?,
@@ -98,16 +99,15 @@ fn trigger(text: &str) -> Result<Trigger, String> {
 }
 
 fn call_graph(text: &str) -> Result<CallGraph, String> {
-    match text
-        .split_once(',')
-        .map_or((text, None), |(how, bytes)| (how, Some(bytes)))
-    {
-        ("fp", None) => Ok(CallGraph::Fp),
-        ("dwarf", None) => Ok(CallGraph::Dwarf),
-        ("dwarf", Some(bytes)) => match values::number(bytes)? {
+    if let Some(bytes) = text.strip_prefix("dwarf,") {
+        return match values::number(bytes)? {
             bytes @ 1..=65528 => Ok(CallGraph::DwarfSized(bytes.next_multiple_of(8) as u32)),
             _ => Err("the kernel copies from 8 to 65528 bytes of stack".into()),
-        },
+        };
+    }
+    match text {
+        "fp" => Ok(CallGraph::Fp),
+        "dwarf" => Ok(CallGraph::Dwarf),
         _ => Err("write dwarf, dwarf,BYTES or fp".into()),
     }
 }
@@ -132,9 +132,10 @@ impl Flags {
             call_graph: self.call_graph,
             counters: self.counters,
             probes: self.probe,
-            flight_bytes: self
-                .flight
-                .or((!self.trigger.is_empty()).then_some(FLIGHT_BYTES)),
+            flight_bytes: match self.flight {
+                None if !self.trigger.is_empty() => Some(DEFAULT_FLIGHT_BYTES),
+                given => given,
+            },
             triggers: self.trigger,
             ..Settings::default()
         }

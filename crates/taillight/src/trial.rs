@@ -1,8 +1,8 @@
-//! Runs one command of a comparison, with its output kept aside, and ends it if it hangs.
+//! Runs one command for `taillight compare`. Its output is shown only if it fails, and it is killed if it hangs.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -10,19 +10,28 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 use taillight_present::units::duration;
 
-const RECHECK: Duration = Duration::from_millis(10);
+use crate::console::shell_exit_code;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How much of the end of a failed command's output is shown.
 const KEPT_BYTES: u64 = 2000;
 const KEPT_LINES: usize = 10;
-/// As `timeout` has it.
+/// The exit status that `timeout(1)` uses.
 const TIMED_OUT: u8 = 124;
 
+/// Why a command did not run to a successful end.
 pub enum Stop {
+    /// The user pressed Ctrl-C.
     Interrupted,
-    Failed {
-        status: u8,
-        how: String,
-        last_lines: Vec<String>,
-    },
+    Failed(Failure),
+}
+
+/// A command that failed or timed out.
+pub struct Failure {
+    pub status: u8,
+    /// Follows the command in a message, as in "failed with status 2".
+    pub how: String,
+    pub last_lines: Vec<String>,
 }
 
 fn last_lines(mut output: File) -> io::Result<Vec<String>> {
@@ -38,51 +47,54 @@ fn last_lines(mut output: File) -> io::Result<Vec<String>> {
     Ok(lines.split_off(lines.len().saturating_sub(KEPT_LINES)))
 }
 
+/// Runs `command` in a process group of its own. Returns `None` if it succeeded.
 pub fn run(
     mut command: Command,
     timeout_ns: u64,
     interrupted: &AtomicBool,
-) -> io::Result<Result<(), Stop>> {
-    let (output, began) = (tempfile::tempfile()?, Instant::now());
+) -> io::Result<Option<Stop>> {
+    let output = tempfile::tempfile()?;
+    let began = Instant::now();
     let mut child = command
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)
         .stderr(output.try_clone()?)
         .process_group(0)
         .spawn()?;
-    let (status, how) = loop {
-        match child.try_wait()? {
-            Some(status) if status.success() => return Ok(Ok(())),
-            Some(status) => {
-                let code = status
-                    .code()
-                    .or(status.signal().map(|signal| 128 + signal))
-                    .unwrap_or(1);
-                break (code as u8, format!("failed with status {code}"));
-            }
-            None if interrupted.load(Relaxed)
-                || began.elapsed() > Duration::from_nanos(timeout_ns) =>
-            {
-                kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-                child.wait()?;
-                break (
-                    TIMED_OUT,
-                    format!(
-                        "was killed, because it had not ended after the --timeout of {}",
-                        duration(timeout_ns as f64)
-                    ),
-                );
-            }
-            None => std::thread::sleep(RECHECK),
+    let timeout = Duration::from_nanos(timeout_ns);
+    // `None` if the command had to be killed.
+    let exit = loop {
+        if let Some(status) = child.try_wait()? {
+            break Some(status);
         }
+        if interrupted.load(Relaxed) || began.elapsed() > timeout {
+            kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+            child.wait()?;
+            break None;
+        }
+        std::thread::sleep(POLL_INTERVAL);
     };
-    Ok(Err(if interrupted.load(Relaxed) {
-        Stop::Interrupted
-    } else {
-        Stop::Failed {
-            status,
-            how,
-            last_lines: last_lines(output)?,
-        }
-    }))
+    if exit.is_some_and(|status| status.success()) {
+        return Ok(None);
+    }
+    if interrupted.load(Relaxed) {
+        return Ok(Some(Stop::Interrupted));
+    }
+    let last_lines = last_lines(output)?;
+    let failure = match exit.map(shell_exit_code) {
+        Some(code) => Failure {
+            status: code as u8,
+            how: format!("failed with status {code}"),
+            last_lines,
+        },
+        None => Failure {
+            status: TIMED_OUT,
+            how: format!(
+                "was killed, because it had not ended after the --timeout of {}",
+                duration(timeout_ns as f64)
+            ),
+            last_lines,
+        },
+    };
+    Ok(Some(Stop::Failed(failure)))
 }

@@ -40,23 +40,31 @@ pub fn percentage(text: &str) -> Result<f64, String> {
 
 /// A whole number, from `100000`, `100k` or `1.5M`.
 pub fn number(text: &str) -> Result<u64, String> {
-    let scale = |unit| {
-        [("", 1.0), ("k", 1e3), ("K", 1e3), ("M", 1e6), ("G", 1e9)]
-            .into_iter()
-            .find(|it| it.0 == unit)
+    let help = "write a whole number, such as 4000 or 20k";
+    let (number, unit) = split(text).ok_or(help)?;
+    let scale = match unit {
+        "" => 1.0,
+        "k" | "K" => 1e3,
+        "M" => 1e6,
+        "G" => 1e9,
+        _ => return Err(help.into()),
     };
-    let value = split(text)
-        .and_then(|(number, unit)| Some(number * scale(unit)?.1))
-        .filter(|value| (value - value.round()).abs() < 1e-6);
-    Ok(value
-        .ok_or("write a whole number, such as 4000 or 20k")?
-        .round() as u64)
+    let value = number * scale;
+    // The tolerance is for rounding: a decimal fraction times its scale may be slightly off.
+    if (value - value.round()).abs() < 1e-6 {
+        Ok(value.round() as u64)
+    } else {
+        Err(help.into())
+    }
 }
 
+/// As [`number`], from 1 up to `i64::MAX`.
 pub fn positive(text: &str) -> Result<u64, String> {
-    Some(number(text)?)
-        .filter(|number| (1..1 << 63).contains(number))
-        .ok_or_else(|| "write a number from 1 up".into())
+    let number = number(text)?;
+    if number == 0 || number > i64::MAX as u64 {
+        return Err("write a number from 1 up".into());
+    }
+    Ok(number)
 }
 
 /// Bytes, from `4096`, `64k`, `64 MB` or `1GiB`. Each unit is 1024 times the last.

@@ -11,6 +11,7 @@ use taillight_present::{page, views};
 use crate::console::{Output, say};
 use crate::{commands, destination, values};
 
+/// The exit status when `--fail-if-slower` fails.
 const TOO_SLOW: u8 = 3;
 
 #[derive(clap::Args)]
@@ -35,7 +36,8 @@ pub struct Judging {
     output: Output,
 }
 
-/// A side that follows the flag must not be taken for its value, and overwritten.
+/// The value of `--html` is optional. In `diff --html before.tl after.tl`, requiring the extension
+/// keeps `before.tl` from being taken for the page, and overwritten.
 fn page_path(text: &str) -> Result<PathBuf, String> {
     if text.ends_with(".html") || text.ends_with(".htm") {
         Ok(text.into())
@@ -45,6 +47,7 @@ fn page_path(text: &str) -> Result<PathBuf, String> {
 }
 
 impl Judging {
+    /// Adds one run to `side`, with its call paths if the page needs them.
     pub fn add(&self, side: &mut Side, run: &Dataset) {
         side.add(run);
         if self.html.is_some() {
@@ -52,6 +55,7 @@ impl Judging {
         }
     }
 
+    /// Prints `comparison`, writes the page if one was asked for, and returns the exit status.
     pub fn deliver(&self, comparison: &Comparison) -> Result<ExitCode> {
         let labels: Vec<_> = comparison
             .sides
@@ -72,7 +76,7 @@ impl Judging {
         })?;
         if let Some(path) = &self.html {
             destination::write(path, |out| page::compare::write(out, comparison))?;
-            commands::view::announce(path, false);
+            commands::view::announce(path);
         }
         let Some(limit) = self.fail_if_slower else {
             return Ok(ExitCode::SUCCESS);

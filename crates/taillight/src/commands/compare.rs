@@ -13,14 +13,15 @@ use taillight_recording::{Calls, Settings};
 use crate::console::{INTERRUPTED, interruption, progress, say};
 use crate::input::Selection;
 use crate::settings::Flags;
-use crate::trial::{self, Stop};
+use crate::trial::{self, Failure, Stop};
 use crate::values;
 use crate::verdict::Judging;
 
-/// It lists the sides, and marks a folder as one that `compare` may replace.
+/// The file that lists the commands. It also marks a folder as one that `compare` may replace.
 const LISTING: &str = "commands.txt";
-const MOST_SIDES: usize = 64;
-const FEWEST_ROUNDS: usize = 3;
+const MAX_SIDES: usize = 64;
+/// `--max-time` ends a comparison only after this many rounds.
+const MIN_ROUNDS: usize = 3;
 
 /// Run commands in turns, record each run, and say which is faster and why
 ///
@@ -64,6 +65,7 @@ pub struct Compare {
     judging: Judging,
 }
 
+/// The command of one side of the comparison, and how to record it.
 #[derive(Clone)]
 struct Contender {
     label: String,
@@ -72,32 +74,52 @@ struct Contender {
     settings: Settings,
 }
 
-/// Why the rounds stopped early, and at which command.
-type Halt = (Stop, String);
+/// Why the rounds stopped early.
+struct Halt {
+    stop: Stop,
+    /// The line of shell that was running.
+    command: String,
+}
 
-fn make_folders(folder: &Path, contenders: &[Contender]) -> Result<()> {
-    let is_ours = |folder: &Path| {
-        folder.join(LISTING).exists()
-            || folder
-                .read_dir()
-                .map_or(!folder.exists(), |mut it| it.next().is_none())
-    };
-    let old = PathBuf::from(format!("{}.old", folder.components().as_path().display()));
+/// How the rounds ended.
+struct RoundsEnd {
+    /// The error rate that is left for the verdict, after those spent on looking at it early.
+    error_rate: f64,
+    halt: Option<Halt>,
+}
+
+/// Whether `folder` is missing, is empty, or holds an earlier comparison.
+fn is_replaceable(folder: &Path) -> bool {
     if folder.join(LISTING).exists() {
-        ensure!(is_ours(&old), "{} holds other files", old.display());
-        old.exists().then(|| fs::remove_dir_all(&old)).transpose()?;
+        return true;
+    }
+    match folder.read_dir() {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(_) => !folder.exists(),
+    }
+}
+
+/// Makes a numbered folder in `folder` for each side, after moving an earlier comparison to `folder.old`.
+fn make_folders(folder: &Path, contenders: &[Contender]) -> Result<()> {
+    if folder.join(LISTING).exists() {
+        // `components` drops a trailing slash.
+        let old = PathBuf::from(format!("{}.old", folder.components().as_path().display()));
+        ensure!(is_replaceable(&old), "{} holds other files", old.display());
+        if old.exists() {
+            fs::remove_dir_all(&old)?;
+        }
         fs::rename(folder, old)?;
     }
-    ensure!(is_ours(folder), "it holds other files, so name another -o");
-    (1..=contenders.len())
-        .try_for_each(|side| fs::create_dir_all(folder.join(side.to_string())))?;
-    Ok(fs::write(
-        folder.join(LISTING),
-        (1..)
-            .zip(contenders)
-            .map(|(side, it)| format!("{side}: {}\n", it.label))
-            .collect::<String>(),
-    )?)
+    ensure!(
+        is_replaceable(folder),
+        "it holds other files, so name another -o"
+    );
+    let mut listing = String::new();
+    for (number, contender) in (1..).zip(contenders) {
+        fs::create_dir_all(folder.join(number.to_string()))?;
+        listing += &format!("{number}: {}\n", contender.label);
+    }
+    Ok(fs::write(folder.join(LISTING), listing)?)
 }
 
 impl Compare {
@@ -113,29 +135,34 @@ impl Compare {
             settings: self.flags.clone().settings(),
         };
         let mut all: Vec<_> = self.commands.iter().enumerate().map(contender).collect();
-        for [name, values] in self.parameter_list.as_chunks().0 {
+        let (parameters, _) = self.parameter_list.as_chunks();
+        for [name, values] in parameters {
             let slot = format!("{{{name}}}");
             ensure!(
                 self.commands
                     .iter()
                     .chain(&self.prepare)
-                    .any(|it| it.contains(&slot)),
+                    .any(|line| line.contains(&slot)),
                 "no command has {slot} in it"
             );
-            let with = |it: &Contender, value: &str| Contender {
-                label: if it.label.contains(&slot) {
-                    it.label.replace(&slot, value)
+            let substitute = |base: &Contender, value: &str| Contender {
+                label: if base.label.contains(&slot) {
+                    base.label.replace(&slot, value)
                 } else {
-                    format!("{} ({name}={value})", it.label)
+                    format!("{} ({name}={value})", base.label)
                 },
-                command: it.command.replace(&slot, value),
-                prepare: it.prepare.as_ref().map(|line| line.replace(&slot, value)),
-                ..it.clone()
+                command: base.command.replace(&slot, value),
+                prepare: base.prepare.as_ref().map(|line| line.replace(&slot, value)),
+                ..base.clone()
             };
             all = all
                 .iter()
-                .flat_map(|it| values.split(',').map(|value| with(it, value.trim())))
-                .take(MOST_SIDES + 1)
+                .flat_map(|base| {
+                    values
+                        .split(',')
+                        .map(|value| substitute(base, value.trim()))
+                })
+                .take(MAX_SIDES + 1)
                 .collect();
         }
         if self.overhead {
@@ -158,171 +185,176 @@ impl Compare {
             "name a second command, or use -L or --overhead"
         );
         ensure!(
-            all.len() <= MOST_SIDES,
-            "that makes over the limit of {MOST_SIDES} commands"
+            all.len() <= MAX_SIDES,
+            "that makes over the limit of {MAX_SIDES} commands"
         );
         Ok(all)
     }
 
+    /// Runs the `--prepare` command of `contender`, and then records its command to `file`.
     fn record(
         &self,
         contender: &Contender,
         file: &Path,
         interrupted: &AtomicBool,
-    ) -> Result<Result<(), Halt>> {
-        let (mut shell, mut recorder) =
-            (Command::new("sh"), Command::new(std::env::current_exe()?));
-        shell.arg("-c").args(&contender.prepare);
-        recorder
-            .args([
-                "record",
-                "--settings",
-                &serde_json::to_string(&contender.settings)?,
-                "-o",
-            ])
-            .arg(file)
-            .args(["sh", "-c", &contender.command]);
-        for (line, command) in contender
-            .prepare
-            .iter()
-            .zip([shell])
-            .chain([(&contender.command, recorder)])
-        {
-            if let Err(stop) = trial::run(command, self.timeout, interrupted)? {
-                return Ok(Err((stop, line.clone())));
+    ) -> Result<Option<Halt>> {
+        let run = |command: Command, line: &str| -> Result<Option<Halt>> {
+            let stop = trial::run(command, self.timeout, interrupted)?;
+            Ok(stop.map(|stop| Halt {
+                stop,
+                command: line.into(),
+            }))
+        };
+        if let Some(line) = &contender.prepare {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", line]);
+            if let Some(halt) = run(shell, line)? {
+                return Ok(Some(halt));
             }
         }
-        Ok(Ok(()))
+        let settings = serde_json::to_string(&contender.settings)?;
+        let mut recorder = Command::new(std::env::current_exe()?);
+        recorder
+            .args(["record", "--settings", &settings, "-o"])
+            .arg(file)
+            .args(["sh", "-c", &contender.command]);
+        run(recorder, &contender.command)
     }
 
-    /// Fills `sides` with whole rounds. Returns the error rate that is left for the verdict.
-    fn play(
-        &self,
-        mut contenders: Vec<Contender>,
-        sides: &mut [Side],
-    ) -> Result<(f64, Option<Halt>)> {
-        let (interrupted, drafts) = (interruption()?, tempfile::tempdir_in(&self.output)?);
-        let last_rate = if self.runs.is_some() {
+    /// Runs rounds, in each of which every command runs once, and adds each whole round to `sides`.
+    fn run_rounds(&self, mut contenders: Vec<Contender>, sides: &mut [Side]) -> Result<RoundsEnd> {
+        let interrupted = interruption()?;
+        // A recording stays here until its round is whole, so that all sides have as many runs.
+        let drafts = tempfile::tempdir_in(&self.output)?;
+        let draft = |side: usize| drafts.path().join(format!("{side}.tl"));
+        // Without --runs, half of the error rate is spent on looking at the verdict between rounds.
+        let final_error_rate = if self.runs.is_some() {
             ERROR_RATE
         } else {
             ERROR_RATE / 2.0
         };
+        let ended = |halt| RoundsEnd {
+            error_rate: final_error_rate,
+            halt,
+        };
         let mutes = !self.overhead && contenders[0].settings.calls == Calls::Auto;
-        let (warmup, rounds) = (
-            self.warmup.max(mutes.into()),
-            self.runs
-                .map_or(LOOKS[LOOKS.len() - 1], |runs| runs as usize),
-        );
-        let bar = progress(
-            self.runs
-                .map(|_| (contenders.len() * (warmup + rounds)) as u64),
-            "",
-        );
-        let (mut order, mut trials, mut began) = (
-            Vec::from_iter(0..contenders.len()),
-            Side::default(),
-            Instant::now(),
-        );
-        for turn in 0..warmup + rounds {
-            let (round, draft) = (
-                turn.checked_sub(warmup).map(|done| done + 1),
-                |side: usize| drafts.path().join(format!("{side}.tl")),
-            );
+        let warmups = if mutes {
+            self.warmup.max(1)
+        } else {
+            self.warmup
+        };
+        let rounds = self
+            .runs
+            .map_or(LOOKS[LOOKS.len() - 1], |runs| runs as usize);
+        let total_runs = (contenders.len() * (warmups + rounds)) as u64;
+        let bar = progress(self.runs.is_some().then_some(total_runs), "");
+        let run_round = |contenders: &[Contender], stage: &str| -> Result<Option<Halt>> {
+            let mut order = Vec::from_iter(0..contenders.len());
             fastrand::shuffle(&mut order);
-            for &side in &order {
-                let stage = round.map_or("warming up".into(), |round| format!("round {round}"));
-                bar.set_message(format!(
-                    "{stage}: {}",
-                    taillight_present::printable(&contenders[side].label)
-                ));
-                if let Err(halt) = self.record(&contenders[side], &draft(side), &interrupted)? {
-                    return Ok((last_rate, Some(halt)));
+            for side in order {
+                let label = taillight_present::printable(&contenders[side].label);
+                bar.set_message(format!("{stage}: {label}"));
+                if let Some(halt) = self.record(&contenders[side], &draft(side), &interrupted)? {
+                    return Ok(Some(halt));
                 }
                 bar.inc(1);
             }
-            let Some(round) = round else {
-                order.iter().try_for_each(|&side| {
-                    Selection::default()
-                        .open(&[&draft(side)])
-                        .map(|run| trials.add(&run))
-                })?;
-                if mutes && turn + 1 == warmup {
-                    contenders.iter_mut().for_each(|it| {
-                        it.settings.muted = Some(trials.muted.iter().cloned().collect())
-                    });
-                }
-                began = Instant::now();
-                continue;
-            };
+            Ok(None)
+        };
+
+        let mut warmup_runs = Side::default();
+        for _ in 0..warmups {
+            if let Some(halt) = run_round(&contenders, "warming up")? {
+                return Ok(ended(Some(halt)));
+            }
+            for side in 0..contenders.len() {
+                warmup_runs.add(&Selection::default().open(&[&draft(side)])?);
+            }
+        }
+        if mutes {
+            // Every side mutes the same functions, so that hooks cost all sides alike.
+            for contender in &mut contenders {
+                contender.settings.muted = Some(warmup_runs.muted.iter().cloned().collect());
+            }
+        }
+
+        let began = Instant::now();
+        for round in 1..=rounds {
+            if let Some(halt) = run_round(&contenders, &format!("round {round}"))? {
+                return Ok(ended(Some(halt)));
+            }
             for (index, side) in sides.iter_mut().enumerate() {
                 let file = self.output.join(format!("{}/{round:06}.tl", index + 1));
                 fs::rename(draft(index), &file)?;
                 self.judging
                     .add(side, &Selection::default().open(&[&file])?);
             }
-            let is_settled = |&rate: &f64| {
-                compare(sides, self.judging.threshold, rate)
-                    .verdicts()
-                    .all(|row| row.verdict != Verdict::Inconclusive)
-            };
-            match error_rate_of_look(round).filter(|rate| self.runs.is_none() && is_settled(rate)) {
-                Some(rate) => return Ok((rate, None)),
-                None if self.runs.is_none()
-                    && round >= FEWEST_ROUNDS
-                    && began.elapsed() > Duration::from_nanos(self.max_time) =>
-                {
-                    break;
-                }
-                None => {}
+            if self.runs.is_some() {
+                continue;
+            }
+            if let Some(error_rate) = error_rate_of_look(round)
+                && self.is_settled(sides, error_rate)
+            {
+                return Ok(RoundsEnd {
+                    error_rate,
+                    halt: None,
+                });
+            }
+            if round >= MIN_ROUNDS && began.elapsed() > Duration::from_nanos(self.max_time) {
+                break;
             }
         }
-        Ok((last_rate, None))
+        Ok(ended(None))
+    }
+
+    fn is_settled(&self, sides: &[Side], error_rate: f64) -> bool {
+        compare(sides, self.judging.threshold, error_rate)
+            .verdicts()
+            .all(|row| row.verdict != Verdict::Inconclusive)
     }
 
     pub fn run(self) -> Result<ExitCode> {
-        let (contenders, folder) = (self.contenders()?, self.output.display());
+        let contenders = self.contenders()?;
+        let folder = self.output.display();
         make_folders(&self.output, &contenders)
             .with_context(|| format!("cannot keep the recordings in {folder}"))?;
         let mut sides: Vec<_> = contenders
             .iter()
-            .map(|it| Side::new(it.label.clone()))
+            .map(|contender| Side::new(contender.label.clone()))
             .collect();
-        let (error_rate, halt) = self.play(contenders, &mut sides)?;
+        let RoundsEnd { error_rate, halt } = self.run_rounds(contenders, &mut sides)?;
         let kept = format!(
             "{} finished runs of each command are in {folder}/1 to {folder}/{}",
             sides[0].runs(),
             sides.len()
         );
-        if let Some((
-            Stop::Failed {
-                status,
-                how,
-                last_lines,
-            },
-            command,
-        )) = &halt
+        if let Some(halt) = &halt
+            && let Stop::Failed(failure) = &halt.stop
         {
-            say(&format!(
-                "{command} {how}{}",
-                if last_lines.is_empty() {
-                    ""
-                } else {
-                    ". Its output ended:"
-                }
-            ));
-            last_lines.iter().for_each(|line| say(&format!("  {line}")));
+            report_failure(&halt.command, failure);
             say(&kept);
-            return Ok(ExitCode::from(*status));
+            return Ok(ExitCode::from(failure.status));
         }
         say(&kept);
-        let status = (sides[0].runs() > 0)
-            .then(|| {
-                self.judging
-                    .deliver(&compare(&sides, self.judging.threshold, error_rate))
-            })
-            .transpose()?;
-        Ok(status
-            .filter(|_| halt.is_none())
-            .unwrap_or(ExitCode::from(INTERRUPTED)))
+        if sides[0].runs() == 0 {
+            return Ok(ExitCode::from(INTERRUPTED));
+        }
+        let comparison = compare(&sides, self.judging.threshold, error_rate);
+        let status = self.judging.deliver(&comparison)?;
+        if halt.is_some() {
+            return Ok(ExitCode::from(INTERRUPTED));
+        }
+        Ok(status)
+    }
+}
+
+fn report_failure(command: &str, failure: &Failure) {
+    let mut message = format!("{command} {}", failure.how);
+    if !failure.last_lines.is_empty() {
+        message += ". Its output ended:";
+    }
+    say(&message);
+    for line in &failure.last_lines {
+        say(&format!("  {line}"));
     }
 }

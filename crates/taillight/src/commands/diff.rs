@@ -28,13 +28,10 @@ pub struct Diff {
 
 impl Diff {
     fn side(&self, path: &Path) -> Result<Side> {
-        let (mut side, runs) = (
-            Side::new(path.display().to_string()),
-            taillight_formats::runs(path),
-        );
-        for run in progress(Some(runs.len() as u64), &format!("reading {}", side.label))
-            .wrap_iter(runs.iter())
-        {
+        let mut side = Side::new(path.display().to_string());
+        let runs = taillight_formats::runs(path);
+        let bar = progress(Some(runs.len() as u64), &format!("reading {}", side.label));
+        for run in bar.wrap_iter(runs.iter()) {
             self.judging.add(&mut side, &self.selection.open(&[run])?);
         }
         Ok(side)

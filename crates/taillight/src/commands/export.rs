@@ -11,7 +11,7 @@ use crate::console::say;
 use crate::input::Input;
 use crate::{destination, values};
 
-/// That makes about 200 MB. Perfetto's viewer fails near 1 GB.
+/// The default of `--max-events` for Perfetto. It makes about 200 MB, and the viewer fails near 1 GB.
 const PERFETTO_EVENTS: u64 = 10_000_000;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -90,10 +90,11 @@ impl Export {
             Format::Pprof | Format::Folded => {
                 let is_of_samples =
                     self.samples || self.input.selection.event.is_some() || !dataset.has_calls();
+                let by_thread = false;
                 let tree = if is_of_samples {
-                    tree::of_samples(&dataset, false)
+                    tree::of_samples(&dataset, by_thread)
                 } else {
-                    tree::tree(&dataset, false).one_layer()
+                    tree::tree(&dataset, by_thread).one_layer()
                 };
                 let export = if *format == Format::Pprof {
                     pprof::export
@@ -112,10 +113,9 @@ impl Export {
                 dataset.trust(0)
             }
         };
-        trust
-            .warnings
-            .iter()
-            .for_each(|warning| say(&format!("warning: {warning}")));
+        for warning in &trust.warnings {
+            say(&format!("warning: {warning}"));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -14,17 +14,46 @@ use taillight_present::views;
 use crate::console::{INTERRUPTED, Output, interruption, progress};
 use crate::destination::Saved;
 use crate::network::Network;
-use crate::shards::Shards;
+use crate::shards::{Gathered, Shards};
 use crate::values;
 
-const DEFAULT_NS: u64 = 10_000_000_000;
+/// How long all steps last together, without `--duration`.
+const DEFAULT_DURATION_NS: u64 = 10_000_000_000;
+/// The steps of a sweep that gives no step size.
 const SWEEP_STEPS: u64 = 10;
-const MOST_STEPS: u64 = 1000;
-const FASTEST: u64 = 100_000_000;
+const MAX_STEPS: u64 = 1000;
+const MAX_RATE: u64 = 100_000_000;
+const MAX_SHARDS: u64 = 1 << 24;
+const MAX_TIMEOUT_NS: u64 = 3_600_000_000_000;
 
-/// Each step's messages a second, or `None` for as many as possible.
+/// The value of `--rate`.
 #[derive(Clone)]
-struct Rates(Vec<Option<u64>>);
+struct Rates {
+    /// Each step's messages a second, or `None` for as many as possible.
+    steps: Vec<Option<u64>>,
+}
+
+/// The value of `--slo`.
+#[derive(Clone)]
+struct Slo {
+    objective: Objective,
+    /// As the user typed it.
+    text: String,
+}
+
+/// This process sends the messages whose sequence number is `index` modulo `count`.
+#[derive(Clone, Copy)]
+struct Shard {
+    index: u64,
+    count: u64,
+}
+
+/// The largest message that a transport takes.
+struct SizeLimit {
+    bytes: u64,
+    /// What carries a message, as in "a UDP datagram".
+    carrier: &'static str,
+}
 
 /// Send messages to a UDP or QUIC server on a schedule, and account for every one
 ///
@@ -49,8 +78,8 @@ pub struct Load {
     #[arg(long, value_name = "N", value_parser = values::positive)]
     count: Option<u64>,
     /// Say which rates meet a limit such as 'p99<1ms'. Messages that never complete count against it
-    #[arg(long, value_name = "pN<T", value_parser = objective)]
-    slo: Option<(Objective, String)>,
+    #[arg(long, value_name = "pN<T", value_parser = slo)]
+    slo: Option<Slo>,
     /// Bytes in a generated message, which starts with its sequence number
     #[arg(long, value_name = "BYTES", default_value = "64", value_parser = values::size)]
     size: u64,
@@ -65,7 +94,7 @@ pub struct Load {
     threads: u32,
     /// Send only the messages whose number leaves I when divided by N [default: from mpirun or srun]
     #[arg(long, value_name = "I/N", value_parser = shard)]
-    shard: Option<(u64, u64)>,
+    shard: Option<Shard>,
     /// Give up on a message that has waited this long to be sent, or to complete
     #[arg(long, value_name = "T", default_value = "1s", value_parser = values::duration)]
     timeout: u64,
@@ -87,59 +116,69 @@ pub struct Load {
     output: Output,
 }
 
+/// Reads a list of rates such as `10k,50k,max`, or a sweep such as `10k..100k:5k`.
 fn rates(text: &str) -> Result<Rates, String> {
-    let rate = |text: &str| {
-        values::positive(text.trim().trim_end_matches("/s")).and_then(|it| {
-            if it <= FASTEST {
-                Ok(it)
-            } else {
-                Err("the limit is 100M, or write max".into())
-            }
-        })
-    };
-    let Some((from, rest)) = text.split_once("..") else {
-        if text.split(',').skip(1).any(|part| {
-            part.starts_with('0')
-                || (part.len() == 3
-                    && text.split(',').next().is_some_and(|first| {
-                        first.len() < 3 && first.bytes().all(|it| it.is_ascii_digit())
-                    }))
-        }) {
-            return Err(
-                "a comma parts the steps of a sweep, so write 100000 or 100k, or 10/s,500/s for two steps".into()
-            );
+    if let Some((from, rest)) = text.split_once("..") {
+        let rates = match rest.split_once(':') {
+            Some((to, step)) => sweep(from, to, Some(step))?,
+            None => sweep(from, rest, None)?,
+        };
+        return Ok(Rates {
+            steps: rates.into_iter().map(Some).collect(),
+        });
+    }
+    if has_thousands_separator(text) {
+        return Err(
+            "a comma parts the steps of a sweep, so write 100000 or 100k, or 10/s,500/s for two steps".into()
+        );
+    }
+    let mut steps = Vec::new();
+    for part in text.split(',') {
+        if part.trim().eq_ignore_ascii_case("max") {
+            steps.push(None);
+        } else {
+            steps.push(Some(rate(part)?));
         }
-        return text
-            .split(',')
-            .map(|part| {
-                (!part.trim().eq_ignore_ascii_case("max"))
-                    .then(|| rate(part))
-                    .transpose()
-            })
-            .collect::<Result<_, _>>()
-            .map(Rates);
-    };
-    let (to, step) = rest
-        .split_once(':')
-        .map_or((rest, None), |(to, step)| (to, Some(step)));
-    let (from, to) = (rate(from)?, rate(to)?);
-    let span = to
-        .checked_sub(from)
-        .filter(|&span| span > 0)
-        .ok_or("a sweep goes from a lower rate to a higher one")?;
-    let rates: Vec<_> = match step.map(rate).transpose()? {
-        Some(step) if span / step >= MOST_STEPS => {
-            return Err(format!("that makes over the limit of {MOST_STEPS} steps"));
-        }
-        Some(step) => (from..=to).step_by(step as usize).collect(),
-        None => (0..SWEEP_STEPS)
-            .map(|index| from + span * index / (SWEEP_STEPS - 1))
-            .collect(),
-    };
-    Ok(Rates(rates.into_iter().map(Some).collect()))
+    }
+    Ok(Rates { steps })
 }
 
-fn objective(text: &str) -> Result<(Objective, String), String> {
+/// Whether `text` looks like one number, such as `100,000` or `1,500`, more than like a list.
+fn has_thousands_separator(text: &str) -> bool {
+    let Some((first, rest)) = text.split_once(',') else {
+        return false;
+    };
+    let first_is_short = first.len() < 3 && first.bytes().all(|byte| byte.is_ascii_digit());
+    rest.split(',')
+        .any(|part| part.starts_with('0') || (first_is_short && part.len() == 3))
+}
+
+fn rate(text: &str) -> Result<u64, String> {
+    let rate = values::positive(text.trim().trim_end_matches("/s"))?;
+    if rate > MAX_RATE {
+        return Err("the limit is 100M, or write max".into());
+    }
+    Ok(rate)
+}
+
+fn sweep(from: &str, to: &str, step: Option<&str>) -> Result<Vec<u64>, String> {
+    let from = rate(from)?;
+    let to = rate(to)?;
+    if to <= from {
+        return Err("a sweep goes from a lower rate to a higher one".into());
+    }
+    let Some(step) = step else {
+        let rate_at = |index| from + (to - from) * index / (SWEEP_STEPS - 1);
+        return Ok((0..SWEEP_STEPS).map(rate_at).collect());
+    };
+    let step = rate(step)?;
+    if (to - from) / step >= MAX_STEPS {
+        return Err(format!("that makes over the limit of {MAX_STEPS} steps"));
+    }
+    Ok((from..=to).step_by(step as usize).collect())
+}
+
+fn slo(text: &str) -> Result<Slo, String> {
     let help = "write 'p99<1ms' or 'p99.9<5ms', in quotes, or the shell takes < for a redirection";
     let (name, limit) = text.split_once('<').ok_or(help)?;
     let percentile = match name.trim().to_lowercase().as_str() {
@@ -148,77 +187,122 @@ fn objective(text: &str) -> Result<(Objective, String), String> {
         name => name
             .strip_prefix('p')
             .and_then(|number| number.parse().ok())
-            .filter(|&it| it > 0.0 && it <= 100.0),
+            .filter(|&percentile| percentile > 0.0 && percentile <= 100.0),
     };
-    Ok((
-        Objective {
+    Ok(Slo {
+        objective: Objective {
             percentile: percentile.ok_or(help)?,
             under_ns: values::duration(limit.trim_start_matches('='))?,
         },
-        text.trim().into(),
-    ))
+        text: text.trim().into(),
+    })
 }
 
-fn shard(text: &str) -> Result<(u64, u64), String> {
-    let parts = text
-        .split_once('/')
-        .and_then(|(own, all)| Some((own.trim().parse().ok()?, all.trim().parse().ok()?)));
-    parts
-        .filter(|&(own, all)| own < all && all <= 1 << 24)
-        .ok_or_else(|| "write I/N, where I is from 0 to N - 1".into())
+fn shard(text: &str) -> Result<Shard, String> {
+    if let Some((index, count)) = text.split_once('/')
+        && let Ok(index) = index.trim().parse()
+        && let Ok(count) = count.trim().parse()
+        && index < count
+        && count <= MAX_SHARDS
+    {
+        return Ok(Shard { index, count });
+    }
+    Err("write I/N, where I is from 0 to N - 1".into())
+}
+
+/// The shard of this process's rank, if it runs under mpirun or srun.
+fn shard_from_launcher() -> Result<Option<Shard>> {
+    let Some(place) = taillight_sampler::launcher::place() else {
+        return Ok(None);
+    };
+    let ranks = place
+        .ranks
+        .context("the launcher does not say how many ranks there are, so give --shard")?;
+    Ok(Some(Shard {
+        index: place.rank.into(),
+        count: ranks.into(),
+    }))
+}
+
+/// The progress line. `step` counts from 0.
+fn describe_progress(step: usize, steps: usize, progress: Progress) -> String {
+    let mut text = format!(
+        "step {} of {steps}: {} sent",
+        step + 1,
+        count(progress.sent)
+    );
+    if progress.completed > 0 {
+        text += &format!(
+            ", {} completed, p99 {}",
+            count(progress.completed),
+            duration(progress.p99_ns as f64)
+        );
+    }
+    format!("{text}, {} unsent or lost", count(progress.failed))
 }
 
 impl Load {
-    fn plan(&self, shard: (u64, u64)) -> Result<Plan> {
-        let (is_echo, rates) = (self.network.is_echo(), &self.rate.0);
+    fn plan(&self, shard: Shard) -> Result<Plan> {
+        let is_echo = self.network.is_echo();
+        let rates = &self.rate.steps;
         let tls = self.network.tls(
             &self.target,
             self.ca.is_some() || self.insecure || self.keypair.is_some(),
         )?;
-        let (most_bytes, of) = if tls.is_solana {
-            (4096, "a Solana transaction")
+        let limit = if tls.is_solana {
+            SizeLimit {
+                bytes: 4096,
+                carrier: "a Solana transaction",
+            }
         } else if self.target.is_quic {
-            (16 << 20, "a stream")
+            SizeLimit {
+                bytes: 16 << 20,
+                carrier: "a stream",
+            }
         } else {
-            (65_507, "a UDP datagram")
+            SizeLimit {
+                bytes: 65_507,
+                carrier: "a UDP datagram",
+            }
         };
         ensure!(
-            self.size <= most_bytes,
-            "--size {} is over the limit of {most_bytes} bytes for {of}",
-            self.size
+            self.size <= limit.bytes,
+            "--size {} is over the limit of {} bytes for {}",
+            self.size,
+            limit.bytes,
+            limit.carrier
         );
         ensure!(
             is_echo || self.target.is_quic || (self.slo.is_none() && self.out.is_none()),
             "one-way UDP has no latency for --slo or -o. Use --mode echo"
         );
         ensure!(
-            self.connections.is_none_or(|it| it >= self.threads),
+            self.connections
+                .is_none_or(|connections| connections >= self.threads),
             "each of the --threads needs one of the --connections"
         );
         ensure!(
-            self.duration != Some(0) && (1..=3_600_000_000_000).contains(&self.timeout),
+            self.duration != Some(0) && (1..=MAX_TIMEOUT_NS).contains(&self.timeout),
             "--duration and --timeout must be above 0, and --timeout at most an hour"
         );
-        let duration_ns =
-            self.duration
-                .unwrap_or(if self.count.is_some() && !rates.contains(&None) {
-                    u64::MAX
-                } else {
-                    DEFAULT_NS / rates.len() as u64
-                });
+        let duration_ns = match self.duration {
+            Some(duration_ns) => duration_ns,
+            None if self.count.is_some() && !rates.contains(&None) => u64::MAX,
+            None => DEFAULT_DURATION_NS / rates.len() as u64,
+        };
         Ok(Plan {
             target: self.target.clone(),
             steps: rates
                 .iter()
                 .map(|rate| Pace {
-                    per_second: rate.map(|it| it as f64),
+                    per_second: rate.map(|rate| rate as f64),
                     is_poisson: self.poisson,
                     duration_ns,
                     count: self.count,
                 })
                 .collect(),
             messages: match &self.payloads {
-                Some(path) => read_payloads(path, most_bytes as usize)?,
+                Some(path) => read_payloads(path, limit.bytes as usize)?,
                 None => Messages::generated(
                     self.size as usize,
                     self.network.speaks_sockperf(),
@@ -228,7 +312,7 @@ impl Load {
             is_echo,
             connections: self.connections.unwrap_or(self.threads) as usize,
             threads: self.threads as usize,
-            shard,
+            shard: (shard.index, shard.count),
             timeout_ns: self.timeout,
             busy_polls: self.network.busy_poll,
             tls: Tls {
@@ -240,104 +324,83 @@ impl Load {
         })
     }
 
+    fn title(&self, launcher_shard: Option<Shard>) -> String {
+        let mode = if self.network.is_echo() {
+            "echo"
+        } else {
+            "one-way"
+        };
+        let mut title = format!("{}, {mode}", self.target);
+        if let Some(shard) = launcher_shard {
+            title += &format!(", from {}", counted(shard.count, "rank", "ranks"));
+        } else if let Some(shard) = self.shard {
+            title += &format!(", shard {}/{}", shard.index, shard.count);
+        }
+        title
+    }
+
     pub fn run(self) -> Result<ExitCode> {
-        let place = taillight_sampler::launcher::place().filter(|_| self.shard.is_none());
-        let place = place
-            .map(|it| {
-                it.ranks
-                    .map(|ranks| (it.rank, ranks))
-                    .context("the launcher does not say how many ranks there are, so give --shard")
-            })
-            .transpose()?;
-        let plan = self.plan(
-            self.shard
-                .or(place.map(|(rank, ranks)| (rank.into(), ranks.into())))
-                .unwrap_or((0, 1)),
-        )?;
-        let mut saved = self
-            .out
-            .as_deref()
-            .map(|path| Saved::create(path, Some(plan.target.to_string())))
-            .transpose()?;
-        let shards = place.map(|(rank, ranks)| {
-            Shards::new(self.out.as_deref().unwrap_or(Path::new(".")), rank, ranks)
-        });
+        let launcher_shard = match self.shard {
+            Some(_) => None,
+            None => shard_from_launcher()?,
+        };
+        let whole = Shard { index: 0, count: 1 };
+        let plan = self.plan(self.shard.or(launcher_shard).unwrap_or(whole))?;
+        let mut saved = match &self.out {
+            Some(path) => Some(Saved::create(path, Some(plan.target.to_string()))?),
+            None => None,
+        };
+        let shared_folder = self.out.as_deref().unwrap_or(Path::new("."));
+        let shards = launcher_shard
+            .map(|shard| Shards::new(shared_folder, shard.index as u32, shard.count as u32));
         taillight_capture::raise_descriptor_limit();
 
-        let (stop, bar, mut steps) = (interruption()?, progress(None, "connecting"), Vec::new());
-        let show = |step: usize,
-                    Progress {
-                        sent,
-                        completed,
-                        failed,
-                        p99_ns,
-                    }| {
-            let answers = (completed > 0).then(|| {
-                format!(
-                    ", {} completed, p99 {}",
-                    count(completed),
-                    duration(p99_ns as f64)
-                )
-            });
-            bar.set_message(format!(
-                "step {} of {}: {} sent{}, {} unsent or lost",
-                step + 1,
-                plan.steps.len(),
-                count(sent),
-                answers.unwrap_or_default(),
-                count(failed)
-            ));
-        };
+        let stop = interruption()?;
+        let bar = progress(None, "connecting");
+        let show =
+            |step, progress| bar.set_message(describe_progress(step, plan.steps.len(), progress));
+        let mut steps = Vec::new();
         let result = taillight_load::run(
             &plan,
-            saved.as_mut().map(|it| &mut it.request_log),
+            saved.as_mut().map(|saved| &mut saved.request_log),
             &stop,
             show,
             &mut steps,
         );
         drop(bar);
         if steps.is_empty() {
-            return Ok(result.map(|()| ExitCode::SUCCESS)?);
+            result?;
+            return Ok(ExitCode::SUCCESS);
         }
-        let kept = saved.map_or(Ok(()), Saved::finish);
-        if let Some(missing) = shards.map_or(Ok(Some(Vec::new())), |it| it.gather(&mut steps))? {
-            let mut outcome = outcome(
-                &steps,
-                Terms {
-                    is_quic: plan.target.is_quic,
-                    is_echo: plan.is_echo,
-                    objective: self.slo.as_ref().map(|it| it.0),
-                },
-            );
-            outcome.trust.complete = missing.is_empty();
-            outcome
-                .trust
-                .warnings
-                .extend((!missing.is_empty()).then(|| {
-                    format!(
-                        "these ranks left no results in a folder that rank 0 can see: {}",
-                        ranges(&missing)
-                    )
-                }));
-            let shared = place
-                .map(|it| format!(", from {}", counted(it.1.into(), "rank", "ranks")))
-                .or(self.shard.map(|(own, all)| format!(", shard {own}/{all}")));
-            let title = format!(
-                "{}, {}{}",
-                plan.target,
-                if plan.is_echo { "echo" } else { "one-way" },
-                shared.unwrap_or_default()
-            );
-            self.output.print(|screen| {
-                views::load::print(
-                    screen,
-                    &outcome,
-                    &title,
-                    self.slo.as_ref().map(|it| it.1.as_str()),
-                )
-            })?;
+        // The results so far are printed before an error of the run, or of the recording, is.
+        let save_result = saved.map_or(Ok(()), Saved::finish);
+        let gathered = match shards {
+            Some(shards) => shards.gather(&mut steps)?,
+            None => Gathered::Here {
+                missing_ranks: Vec::new(),
+            },
+        };
+        if let Gathered::Here { missing_ranks } = gathered {
+            let terms = Terms {
+                is_quic: plan.target.is_quic,
+                is_echo: plan.is_echo,
+                objective: self.slo.as_ref().map(|slo| slo.objective),
+            };
+            let mut outcome = outcome(&steps, terms);
+            outcome.trust.complete = missing_ranks.is_empty();
+            if !missing_ranks.is_empty() {
+                outcome.trust.warnings.push(format!(
+                    "these ranks left no results in a folder that rank 0 can see: {}",
+                    ranges(&missing_ranks)
+                ));
+            }
+            let title = self.title(launcher_shard);
+            let slo_text = self.slo.as_ref().map(|slo| slo.text.as_str());
+            self.output
+                .print(|screen| views::load::print(screen, &outcome, &title, slo_text))?;
         }
-        kept.and(result.map_err(Into::into))?;
+        save_result?;
+        result?;
         Ok(if stop.load(Relaxed) {
             ExitCode::from(INTERRUPTED)
         } else {
@@ -352,7 +415,13 @@ mod tests {
     fn rates_read_as_people_type_them() {
         let read = |text| {
             super::rates(text)
-                .map(|rates| rates.0.iter().map(|it| it.unwrap_or(0)).collect::<Vec<_>>())
+                .map(|rates| {
+                    rates
+                        .steps
+                        .iter()
+                        .map(|rate| rate.unwrap_or(0))
+                        .collect::<Vec<_>>()
+                })
                 .ok()
         };
         assert_eq!(

@@ -1,6 +1,6 @@
 //! `taillight offload`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +18,7 @@ use crate::console::{INTERRUPTED, Output, interruption, progress};
 use crate::destination::Saved;
 use crate::values;
 
-const MOST_ROWS: usize = 10_000;
+const MAX_ROWS: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Direction {
@@ -41,7 +41,7 @@ pub struct Offload {
     #[arg(long)]
     list: bool,
     /// The engines to measure
-    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "worker", value_parser = PossibleValuesParser::new(ENGINES.map(|it| PossibleValue::new(it.0).help(it.1))))]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "worker", value_parser = PossibleValuesParser::new(ENGINES.map(|(name, help)| PossibleValue::new(name).help(help))))]
     engine: Vec<String>,
     /// The software to set them against
     #[arg(long, value_name = "NAME", default_value = "zlib", value_parser = ["zlib", "isal"])]
@@ -101,12 +101,21 @@ pub struct Offload {
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    Some(values::size(text)? as usize)
-        .filter(|bytes| (1..=64 << 20).contains(bytes))
-        .ok_or_else(|| "write a size from 1 byte to 64M".into())
+    let bytes = values::size(text)? as usize;
+    if !(1..=64 << 20).contains(&bytes) {
+        return Err("write a size from 1 byte to 64M".into());
+    }
+    Ok(bytes)
 }
 
-/// Each of `cases`, with each of `values`.
+/// An engine that is ready for requests.
+struct Started<E> {
+    engine: E,
+    /// How long the engine took to start.
+    startup_ns: u64,
+}
+
+/// Every combination of one of `cases` with one of `values`, which `set` writes into the case.
 fn vary<T>(cases: Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Vec<Case> {
     let with = |case: &Case, value| {
         let mut case = case.clone();
@@ -116,7 +125,7 @@ fn vary<T>(cases: Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Vec<C
     cases
         .iter()
         .flat_map(|case| values.iter().map(|value| with(case, value)))
-        .take(MOST_ROWS + 1)
+        .take(MAX_ROWS + 1)
         .collect()
 }
 
@@ -144,7 +153,8 @@ impl Offload {
         });
         let cases = vary(cases, &self.level, |case, &level| case.level = level);
         let cases = vary(cases, &self.batch, |case, &batch| {
-            (case.batch, case.depth) = (batch.into(), batch.into())
+            case.batch = batch.into();
+            case.depth = batch.into();
         });
         let cases = if self.depth.is_empty() {
             cases
@@ -153,8 +163,8 @@ impl Offload {
         };
         let mut cases = vary(cases, &self.size, |case, &size| case.size = size);
         ensure!(
-            cases.len() <= MOST_ROWS,
-            "that makes over the limit of {MOST_ROWS} rows"
+            cases.len() <= MAX_ROWS,
+            "that makes over the limit of {MAX_ROWS} rows"
         );
         cases.retain(|case| case.batch <= case.depth);
         ensure!(!cases.is_empty(), "--batch is larger than --depth");
@@ -171,52 +181,48 @@ impl Offload {
         baseline: &mut Vec<Row>,
     ) -> Result<()> {
         let mut engines = BTreeMap::new();
-        for name in self
-            .engine
-            .iter()
-            .chain([&self.baseline])
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            let (began, engine) = (
-                Instant::now(),
-                engines::start(name, &self.eal)
-                    .with_context(|| format!("the engine {name} is not usable"))?,
-            );
-            engines.insert(name, (engine, began.elapsed().as_nanos() as u64));
+        let names: BTreeSet<_> = self.engine.iter().chain([&self.baseline]).collect();
+        for name in names {
+            let began = Instant::now();
+            let engine = engines::start(name, &self.eal)
+                .with_context(|| format!("the engine {name} is not usable"))?;
+            let startup_ns = began.elapsed().as_nanos() as u64;
+            engines.insert(name, Started { engine, startup_ns });
         }
-        let (bar, plain) = (
-            progress(Some(cases.len() as u64), ""),
-            Bench {
-                overflows: false,
-                fresh_stream: false,
-                ..*bench
-            },
-        );
-        for case in bar
-            .wrap_iter(cases.iter())
-            .take_while(|_| !bench.stop.load(Relaxed))
-        {
-            let ((engine, start_ns), name) = (&engines[&case.engine], views::offload::name(case));
+        let bar = progress(Some(cases.len() as u64), "");
+        let baseline_bench = Bench {
+            overflows: false,
+            fresh_stream: false,
+            ..*bench
+        };
+        for case in bar.wrap_iter(cases.iter()) {
+            if bench.stop.load(Relaxed) {
+                break;
+            }
+            let Started { engine, startup_ns } = &engines[&case.engine];
+            let name = views::offload::name(case);
             bar.set_message(name.clone());
             let row = bench
                 .row(
                     &**engine,
                     case,
-                    saved.as_mut().map(|it| (&mut it.request_log, name.clone())),
+                    saved
+                        .as_mut()
+                        .map(|saved| (&mut saved.request_log, name.clone())),
                 )
                 .context(name)?;
             rows.push(Row {
-                instances_ns: row.instances_ns + start_ns,
+                instances_ns: row.instances_ns + startup_ns,
                 ..row
             });
             let base = case.baseline(&self.baseline);
-            let is_a_row = cases.contains(&base) && !self.overflow && !self.fresh_stream;
+            let base_is_in_cases = cases.contains(&base) && !self.overflow && !self.fresh_stream;
             if case.engine != self.baseline
                 && engine.does_work()
-                && !is_a_row
-                && baseline.iter().all(|it| it.case != base)
+                && !base_is_in_cases
+                && baseline.iter().all(|row| row.case != base)
             {
-                baseline.push(plain.row(&*engines[&self.baseline].0, &base, None)?);
+                baseline.push(baseline_bench.row(&*engines[&self.baseline].engine, &base, None)?);
             }
         }
         Ok(())
@@ -224,30 +230,26 @@ impl Offload {
 
     fn caveats(&self, corpus_bytes: usize, rows: &[Row]) -> Vec<String> {
         let has = |prefix: &str| self.engine.iter().any(|name| name.starts_with(prefix));
-        let spare = std::thread::available_parallelism().map_or(0, usize::from) as isize
-            - self.threads as isize;
-        let all = [
-            (
-                has("qat"),
+        let cores = std::thread::available_parallelism().map_or(0, usize::from);
+        // The worker engine needs a core besides those of the calling threads.
+        let needed_cores = usize::from(self.threads) + usize::from(has("worker"));
+        let mut caveats = Vec::new();
+        if has("qat") {
+            caveats.push(
                 "the qat engine has been tested against a test double, and never on hardware",
-            ),
-            (
-                spare < isize::from(has("worker")),
-                "there are too few cores, so threads took turns on one",
-            ),
-            (
-                rows.iter().any(|row| row.off_cpu > 0.1),
-                "the calling thread was off its CPU for over a tenth of a row, which inflates its costs. Give it a core of its own, with taskset",
-            ),
-            (
-                self.size.iter().any(|&size| size > corpus_bytes),
-                "a --size is larger than the corpus, so its buffer is only as large as that",
-            ),
-        ];
-        all.into_iter()
-            .filter(|it| it.0)
-            .map(|it| it.1.into())
-            .collect()
+            );
+        }
+        if cores < needed_cores {
+            caveats.push("there are too few cores, so threads took turns on one");
+        }
+        if rows.iter().any(|row| row.off_cpu > 0.1) {
+            caveats.push("the calling thread was off its CPU for over a tenth of a row, which inflates its costs. Give it a core of its own, with taskset");
+        }
+        if self.size.iter().any(|&size| size > corpus_bytes) {
+            caveats
+                .push("a --size is larger than the corpus, so its buffer is only as large as that");
+        }
+        caveats.into_iter().map(String::from).collect()
     }
 
     pub fn run(self) -> Result<ExitCode> {
@@ -256,7 +258,9 @@ impl Offload {
                 .print(|screen| views::offload::list(screen, &engines::list(&self.eal)))?;
             return Ok(ExitCode::SUCCESS);
         }
-        let (cases, corpus, stop) = (self.cases()?, corpus(&self.files)?, interruption()?);
+        let cases = self.cases()?;
+        let corpus = corpus(&self.files)?;
+        let stop = interruption()?;
         let bench = Bench {
             corpus: &corpus,
             length: self.loops.map_or(
@@ -270,14 +274,12 @@ impl Offload {
             stopwatch: Stopwatch::calibrate(),
             stop: &stop,
         };
-        let (mut saved, mut rows, mut baseline) = (
-            self.out
-                .as_deref()
-                .map(|path| Saved::create(path, None))
-                .transpose()?,
-            Vec::new(),
-            Vec::new(),
-        );
+        let mut saved = match &self.out {
+            Some(path) => Some(Saved::create(path, None)?),
+            None => None,
+        };
+        let mut rows = Vec::new();
+        let mut baseline = Vec::new();
         let result = self.sweep(&bench, &cases, saved.as_mut(), &mut rows, &mut baseline);
         if !rows.is_empty() {
             let trust = Trust {
@@ -292,17 +294,15 @@ impl Offload {
                 timer_ns: bench.stopwatch.cost * bench.stopwatch.ns_per_tick,
                 trust,
             };
-            let kept = saved.map_or(Ok(()), Saved::finish);
+            let save_result = saved.map_or(Ok(()), Saved::finish);
             self.output
                 .print(|screen| views::offload::print(screen, &outcome))?;
-            kept?;
+            save_result?;
         }
-        result.map(|()| {
-            if stop.load(Relaxed) {
-                ExitCode::from(INTERRUPTED)
-            } else {
-                ExitCode::SUCCESS
-            }
-        })
+        result?;
+        if stop.load(Relaxed) {
+            return Ok(ExitCode::from(INTERRUPTED));
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -12,9 +11,14 @@ use taillight_capture::{CommandOutcome, Error, EventError, Options, Totals};
 use taillight_present::units::{bytes, counted};
 use taillight_recording::{Calls, Settings};
 
-use crate::console::say;
+use crate::console::{say, shell_exit_code, signal_exit_code};
+use crate::destination::{self, RecordingPath};
 use crate::input::DEFAULT_FILE;
 use crate::settings::Flags;
+
+/// The exit statuses of a shell that cannot run a command.
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
 
 /// Record a command with all that it starts, or running processes
 ///
@@ -44,68 +48,71 @@ pub struct Record {
 /// Says why a command could not be recorded or run.
 pub fn failure(error: Error) -> Result<ExitCode> {
     match error {
-        // As a shell would exit.
         Error::Launch { ref cause, .. } => {
             say(&error.to_string());
             Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound {
-                127
+                NOT_FOUND
             } else {
-                126
+                NOT_EXECUTABLE
             }))
         }
         Error::Event(EventError::Unknown { name, known }) => {
-            match near(&name, known.iter().map(String::as_str)) {
-                near if near.is_empty() => {
-                    bail!(
-                        "no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults"
-                    )
-                }
-                near => bail!("no event is named {name}. Near names: {}", near.join(", ")),
+            let near_names = near(&name, known.iter().map(String::as_str));
+            if near_names.is_empty() {
+                bail!(
+                    "no event is named {name}. Some are: cycles, instructions, cache-misses, cpu-clock, page-faults"
+                );
             }
+            bail!(
+                "no event is named {name}. Near names: {}",
+                near_names.join(", ")
+            )
         }
         error => Err(error.into()),
     }
 }
 
 impl Record {
-    pub fn run(self) -> Result<ExitCode> {
-        let passed = self
-            .settings
-            .as_deref()
-            .map(serde_json::from_str)
-            .transpose()?;
-        let settings = passed.unwrap_or_else(|| Settings {
-            pids: self.pid,
-            ..self.flags.settings()
-        });
-        let (output, rank) = if self.settings.is_some() {
-            (self.output, None)
-        } else {
-            crate::destination::of_rank(&self.output)?
-        };
-        let options = Options {
+    fn options(self) -> Result<Options> {
+        if let Some(json) = &self.settings {
+            return Ok(Options {
+                command: self.command,
+                output: self.output,
+                rank: None,
+                settings: serde_json::from_str(json)?,
+            });
+        }
+        let RecordingPath { path, rank } = destination::of_rank(&self.output)?;
+        Ok(Options {
             command: self.command,
-            output,
+            output: path,
             rank,
-            settings,
-        };
+            settings: Settings {
+                pids: self.pid,
+                ..self.flags.settings()
+            },
+        })
+    }
+
+    pub fn run(self) -> Result<ExitCode> {
+        let is_for_compare = self.settings.is_some();
+        let options = self.options()?;
         let outcome = match taillight_capture::record(&options, &say) {
             Ok(outcome) => outcome,
             Err(error) => return failure(error),
         };
-        if let Some(totals) = outcome.totals.as_ref().filter(|_| self.settings.is_none()) {
+        if let Some(totals) = &outcome.totals
+            && !is_for_compare
+        {
             announce(totals, &options);
         }
         let code = match outcome.command {
-            Some(CommandOutcome::Ended(status)) => status
-                .code()
-                .or(status.signal().map(|signal| 128 + signal))
-                .unwrap_or(1),
+            Some(CommandOutcome::Ended(status)) => shell_exit_code(status),
             Some(CommandOutcome::StillRunning { pid }) => {
                 say(&format!(
                     "the command is still running, untraced, as pid {pid}"
                 ));
-                outcome.signal.map_or(1, |signal| 128 + signal)
+                outcome.signal.map_or(1, signal_exit_code)
             }
             None => 0,
         };
@@ -117,15 +124,17 @@ impl Record {
     }
 }
 
+/// Prints the warnings of a finished recording, and what it holds.
 fn announce(totals: &Totals, options: &Options) {
     if let Some(rank) = &options.rank {
-        // One rank speaks for all, and the report has each one's warnings.
+        // Only rank 0 prints. `taillight report` shows the warnings of every rank.
         let folder = options.output.parent().unwrap_or(&options.output).display();
-        return if rank.number == 0 {
+        if rank.number == 0 {
             say(&format!(
                 "each rank wrote its recording to {folder}. Next: taillight report {folder} --view ranks"
-            ))
-        };
+            ));
+        }
+        return;
     }
 
     for warning in &totals.warnings {
@@ -147,19 +156,22 @@ fn announce(totals: &Totals, options: &Options) {
     } else if totals.calls == 0 && totals.traced_processes > 0 && settings.delay_ns > 0 {
         say("no calls were made after the --delay");
     }
-    let parts = [
-        (totals.calls > 0 || (totals.traced_processes > 0 && totals.probes == 0))
-            .then(|| counted(totals.calls, "call", "calls") + " and "),
-        (totals.probes > 0).then(|| counted(totals.probes, "probe", "probes") + " and "),
-        Some(counted(totals.samples, "sample", "samples")),
-    ];
-    let all = parts.into_iter().flatten().collect::<String>();
-    let what = totals.snapshots.map_or(all.clone(), |windows| {
-        format!(
-            "histograms and {}, out of {all},",
-            counted(windows as u64, "window", "windows")
-        )
-    });
+    let mut parts = Vec::new();
+    if totals.calls > 0 || (totals.traced_processes > 0 && totals.probes == 0) {
+        parts.push(counted(totals.calls, "call", "calls"));
+    }
+    if totals.probes > 0 {
+        parts.push(counted(totals.probes, "probe", "probes"));
+    }
+    parts.push(counted(totals.samples, "sample", "samples"));
+    let events = parts.join(" and ");
+    let what = match totals.snapshots {
+        Some(snapshots) => format!(
+            "histograms and {}, out of {events},",
+            counted(snapshots as u64, "window", "windows")
+        ),
+        None => events,
+    };
     say(&format!(
         "wrote {what} to {} ({})",
         options.output.display(),

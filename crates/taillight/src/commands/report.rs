@@ -12,7 +12,7 @@ use taillight_present::{Format, views};
 use crate::console::Output;
 use crate::input::Input;
 
-/// Rows in a text view that could have thousands.
+/// The default of `--top` in the text views that could have thousands of rows.
 const TEXT_ROWS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -102,9 +102,10 @@ impl Report {
             _ => {}
         }
         let dataset = self.input.open()?;
-        let bounded = self
-            .top
-            .or((self.output.format() == Format::Text).then_some(TEXT_ROWS));
+        let row_limit = match self.top {
+            None if self.output.format() == Format::Text => Some(TEXT_ROWS),
+            given => given,
+        };
         self.output.print(|screen| match self.view {
             View::Summary => views::summary::print(
                 screen,
@@ -119,10 +120,14 @@ impl Report {
             View::Tree
                 if self.samples || self.input.selection.event.is_some() || !dataset.has_calls() =>
             {
-                views::tree::print(screen, &tree::of_samples(&dataset, self.by_thread), bounded)
+                views::tree::print(
+                    screen,
+                    &tree::of_samples(&dataset, self.by_thread),
+                    row_limit,
+                )
             }
             View::Tree => {
-                views::tree::print(screen, &tree::tree(&dataset, self.by_thread), bounded)
+                views::tree::print(screen, &tree::tree(&dataset, self.by_thread), row_limit)
             }
             View::Samples => {
                 let mut samples = samples::samples(&dataset);
@@ -131,10 +136,10 @@ impl Report {
                         .rows
                         .sort_by(|a, b| b.total_share.total_cmp(&a.total_share));
                 }
-                views::samples::print(screen, &samples, bounded)
+                views::samples::print(screen, &samples, row_limit)
             }
             View::Ranks => views::ranks::print(screen, &ranks::ranks(&dataset), self.top),
-            View::Threads => views::threads::print(screen, &threads::threads(&dataset), bounded),
+            View::Threads => views::threads::print(screen, &threads::threads(&dataset), row_limit),
             View::Counters => views::counters::print(
                 screen,
                 &counters::counters(&dataset, self.by_thread),

@@ -48,19 +48,24 @@ pub struct Sink {
 }
 
 fn described(counts: &Counts) -> String {
-    let parts = [
-        Some(format!(
-            "Received {} ({})",
-            counted(counts.received, "message", "messages"),
-            bytes(counts.bytes)
-        )),
-        counts.rate_per_s.map(|it| format!(" at {}", rate(it))),
-        counts
-            .connections
-            .map(|it| format!(" over {}", counted(it, "connection", "connections"))),
-        (counts.echoed > 0).then(|| format!(", and echoed {}", count(counts.echoed))),
-    ];
-    parts.into_iter().flatten().collect()
+    let mut text = format!(
+        "Received {} ({})",
+        counted(counts.received, "message", "messages"),
+        bytes(counts.bytes)
+    );
+    if let Some(per_second) = counts.rate_per_s {
+        text += &format!(" at {}", rate(per_second));
+    }
+    if let Some(connections) = counts.connections {
+        text += &format!(
+            " over {}",
+            counted(connections, "connection", "connections")
+        );
+    }
+    if counts.echoed > 0 {
+        text += &format!(", and echoed {}", count(counts.echoed));
+    }
+    text
 }
 
 impl Sink {
@@ -80,7 +85,8 @@ impl Sink {
             identity: self.cert.zip(self.key),
             certificate_out: self.write_cert,
         };
-        let (stop, bar) = (interruption()?, progress(None, ""));
+        let stop = interruption()?;
+        let bar = progress(None, "");
         let listening = |address: std::net::SocketAddr| {
             say(&format!(
                 "listening on {}",

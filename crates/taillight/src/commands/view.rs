@@ -37,21 +37,29 @@ impl View {
         destination::write(&self.output, |out| {
             page::view::write(out, &page_data(&dataset))
         })?;
-        announce(&self.output, !self.no_open);
+        announce(&self.output);
+        if !self.no_open && self.output.is_file() {
+            open_in_browser(&self.output);
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-pub fn announce(page: &Path, opens: bool) {
-    let Some(file) = page.metadata().ok().filter(|it| it.is_file()) else {
-        return;
-    };
-    say(&format!("wrote {} ({})", page.display(), bytes(file.len())));
+/// Says that `page` was written, unless it went to a pipe or a device.
+pub fn announce(page: &Path) {
+    if let Ok(file) = page.metadata()
+        && file.is_file()
+    {
+        say(&format!("wrote {} ({})", page.display(), bytes(file.len())));
+    }
+}
+
+/// Does nothing unless a user is at a terminal with a display.
+fn open_in_browser(page: &Path) {
     let has_display = ["DISPLAY", "WAYLAND_DISPLAY"]
         .iter()
         .any(|name| std::env::var_os(name).is_some());
-    if opens
-        && has_display
+    if has_display
         && std::io::stderr().is_terminal()
         && let Err(error) = open::that_detached(page)
     {
