@@ -1,4 +1,4 @@
-//! JSON and CSV, written a row at a time.
+//! Writes a view as JSON or CSV, a row at a time, so that memory stays flat.
 
 use std::io::{self, Write};
 
@@ -8,14 +8,16 @@ use taillight_analysis::Trust;
 
 use crate::screen::{Format, Screen, printable};
 
+/// A view's rows as they are being written. JSON is one object, `{"rows": [...], "trust": ...}`.
+/// CSV takes its header from the first row's fields.
 pub enum Rows<'a> {
     Json {
         out: &'a mut dyn Write,
-        started: bool,
+        has_rows: bool,
     },
     Csv {
         out: Box<csv::Writer<&'a mut dyn Write>>,
-        started: bool,
+        has_rows: bool,
     },
 }
 
@@ -26,73 +28,74 @@ impl<'a> Rows<'a> {
             Format::Text => None,
             Format::Json => Some(Self::Json {
                 out: screen.out,
-                started: false,
+                has_rows: false,
             }),
             Format::Csv => Some(Self::Csv {
                 out: Box::new(csv::Writer::from_writer(screen.out)),
-                started: false,
+                has_rows: false,
             }),
         }
     }
 
     pub fn push(&mut self, row: &impl Serialize) -> io::Result<()> {
         match self {
-            Self::Json { out, started } => {
-                out.write_all(if std::mem::replace(started, true) {
-                    b",\n"
-                } else {
-                    b"{\"rows\":[\n"
-                })?;
+            Self::Json { out, has_rows } => {
+                out.write_all(if *has_rows { b",\n" } else { b"{\"rows\":[\n" })?;
+                *has_rows = true;
                 Ok(serde_json::to_writer(out, row)?)
             }
-            Self::Csv { out, started } => {
+            Self::Csv { out, has_rows } => {
                 let Value::Object(fields) = serde_json::to_value(row)? else {
                     unreachable!("rows are structs")
                 };
-                if !std::mem::replace(started, true) {
+                if !*has_rows {
+                    *has_rows = true;
                     out.write_record(fields.keys()).map_err(io_error)?;
                 }
-                out.write_record(fields.values().map(cell))
+                out.write_record(fields.values().map(csv_cell))
                     .map_err(io_error)
             }
         }
     }
 
-    /// `more` holds the fields that JSON has beside `rows` and `trust`. CSV's warnings go to standard error.
-    pub fn finish(self, trust: &Trust, more: &impl Serialize) -> io::Result<()> {
+    /// Ends the output. JSON gets the fields of `extra_fields` beside `rows` and `trust`. CSV has no
+    /// place for them, and its warnings go to standard error.
+    pub fn finish(self, trust: &Trust, extra_fields: &impl Serialize) -> io::Result<()> {
         match self {
-            Self::Json { out, started } => {
-                write!(out, "{}]", if started { "\n" } else { "{\"rows\":[" })?;
-                for (key, value) in serde_json::to_value(more)?
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                {
-                    write!(out, ",\n\"{key}\":{value}")?;
+            Self::Json { out, has_rows } => {
+                write!(out, "{}]", if has_rows { "\n" } else { "{\"rows\":[" })?;
+                if let Value::Object(fields) = serde_json::to_value(extra_fields)? {
+                    for (key, value) in fields {
+                        write!(out, ",\n\"{key}\":{value}")?;
+                    }
                 }
                 writeln!(out, ",\n\"trust\":{}}}", serde_json::to_string(trust)?)
             }
             Self::Csv { mut out, .. } => {
                 out.flush()?;
-                trust.warnings.iter().try_for_each(|warning| {
-                    writeln!(io::stderr(), "taillight: warning: {}", printable(warning))
-                })
+                for warning in &trust.warnings {
+                    writeln!(io::stderr(), "taillight: warning: {}", printable(warning))?;
+                }
+                Ok(())
             }
         }
     }
 
+    /// Writes `rows`, and then calls [`Self::finish`].
     pub fn all<T: Serialize>(
         mut self,
         rows: impl IntoIterator<Item = T>,
         trust: &Trust,
-        more: &impl Serialize,
+        extra_fields: &impl Serialize,
     ) -> io::Result<()> {
-        rows.into_iter().try_for_each(|row| self.push(&row))?;
-        self.finish(trust, more)
+        for row in rows {
+            self.push(&row)?;
+        }
+        self.finish(trust, extra_fields)
     }
 }
 
-/// Keeps the kind of an I/O error, by which a closed pipe is known.
+/// Keeps the kind of an I/O error, so that the command line can recognise a closed pipe.
 fn io_error(error: csv::Error) -> io::Error {
     match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
@@ -100,7 +103,8 @@ fn io_error(error: csv::Error) -> io::Error {
     }
 }
 
-fn cell(value: &Value) -> String {
+/// A list becomes its items, or their names, between semicolons.
+fn csv_cell(value: &Value) -> String {
     let text = match value {
         Value::Null => return String::new(),
         Value::String(text) => printable(text).into_owned(),
@@ -114,7 +118,7 @@ fn cell(value: &Value) -> String {
         }
         other => return other.to_string(),
     };
-    // A spreadsheet would run it as a formula.
+    // A spreadsheet would run such a cell as a formula.
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{text}")
     } else {

@@ -1,10 +1,14 @@
-//! Text, JSON, CSV and HTML for the results of analyses. Internal to Taillight.
+//! Renders the results of analyses as text, JSON, CSV and HTML. Internal to Taillight.
+//!
+//! [`views`] prints to a [`Screen`], and [`page`] writes HTML. Neither computes a statistic.
 
 #![forbid(unsafe_code)]
 
 pub mod data;
+mod fact;
 pub mod page;
 mod screen;
+mod statistic;
 mod table;
 pub mod units;
 pub mod views;

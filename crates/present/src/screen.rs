@@ -1,10 +1,16 @@
-//! Where a report goes.
+//! The destination of a report: a writer, the format that the user chose, and what the terminal allows.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 
 use taillight_analysis::Trust;
 
+// ANSI styles.
+const BOLD: &str = "1";
+const DIM: &str = "2";
+const YELLOW: &str = "33";
+
+/// The output format: text, or what `--json` or `--csv` chose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Text,
@@ -12,37 +18,44 @@ pub enum Format {
     Csv,
 }
 
+/// Where a view prints. Its methods pass all text through [`printable`].
 pub struct Screen<'a> {
     pub out: &'a mut dyn Write,
     pub format: Format,
-    /// The terminal's columns. Elsewhere nothing is cut.
+    /// The terminal's columns. `None` if the output is not a terminal, and then no line is cut.
     pub width: Option<usize>,
     pub colour: bool,
 }
 
-/// Users' text, without the characters that would steer a terminal or reorder a line.
+/// Escapes the characters that would control a terminal or reorder a line. Names come from the target,
+/// and may hold anything.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(steers) {
+    if !text.contains(needs_escape) {
         return text.into();
     }
-    text.chars()
-        .map(|c| {
-            if steers(c) {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if needs_escape(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.into()
+}
+
+/// Control characters, Unicode's line and paragraph separators, and its bidirectional controls.
+fn needs_escape(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl Screen<'_> {
     fn styled(&mut self, style: &str, text: &str) -> io::Result<()> {
-        match printable(text) {
-            text if self.colour => writeln!(self.out, "\x1b[{style}m{text}\x1b[0m"),
-            text => writeln!(self.out, "{text}"),
+        let text = printable(text);
+        if self.colour {
+            writeln!(self.out, "\x1b[{style}m{text}\x1b[0m")
+        } else {
+            writeln!(self.out, "{text}")
         }
     }
 
@@ -51,25 +64,34 @@ impl Screen<'_> {
     }
 
     pub fn heading(&mut self, text: &str) -> io::Result<()> {
-        self.styled("1", text)
+        self.styled(BOLD, text)
     }
 
+    /// A heading after an empty line.
     pub(crate) fn section(&mut self, heading: &str) -> io::Result<()> {
         self.line("")?;
         self.heading(heading)
     }
 
+    /// A dimmed line.
     pub(crate) fn note(&mut self, text: &str) -> io::Result<()> {
-        self.styled("2", text)
+        self.styled(DIM, text)
+    }
+
+    pub(crate) fn indented_lines(&mut self, lines: &[String]) -> io::Result<()> {
+        for line in lines {
+            self.line(&format!("  {line}"))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn warnings(&mut self, trust: &Trust) -> io::Result<()> {
         if !trust.warnings.is_empty() {
             self.line("")?;
         }
-        trust
-            .warnings
-            .iter()
-            .try_for_each(|warning| self.styled("33", &format!("warning: {warning}")))
+        for warning in &trust.warnings {
+            self.styled(YELLOW, &format!("warning: {warning}"))?;
+        }
+        Ok(())
     }
 }

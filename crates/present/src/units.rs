@@ -1,72 +1,99 @@
-//! Figures as people read them.
+//! Formats durations, counts, shares and sizes for people to read.
 
-/// A correction of more than this share of a figure makes it a range.
-const RANGE_FROM: f64 = 0.1;
+/// If subtracting the hooks' cost changes a duration by more than this share, a range is shown.
+const RANGE_THRESHOLD: f64 = 0.1;
+/// From this share of a unit, a value would round to "1000" of the next smaller unit.
+const ROUNDS_UP_TO_UNIT: f64 = 0.9995;
+const NS_PER_SECOND: u64 = 1_000_000_000;
 
-/// The divisor and the name of the unit that suits `ns`.
-fn unit(ns: f64) -> (f64, &'static str) {
-    let larger = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")]
-        .into_iter()
-        .find(|unit| ns >= 0.9995 * unit.0);
-    larger.unwrap_or((1.0, "ns"))
+/// Explains the ranges that [`estimate`] gives.
+pub(crate) const RANGE_NOTE: &str = "A range runs from the time without the hooks' cost to the time as recorded. The truth lies in it.";
+
+#[derive(Clone, Copy, PartialEq)]
+struct Unit {
+    size: f64,
+    symbol: &'static str,
 }
 
-/// `value` with the decimals that give `scale` three digits.
-fn digits(value: f64, scale: f64) -> String {
-    let decimals = usize::from(scale < 99.95) + usize::from(scale < 9.995);
+const fn unit(size: f64, symbol: &'static str) -> Unit {
+    Unit { size, symbol }
+}
+
+const NANOSECOND: Unit = unit(1.0, "ns");
+// Largest first.
+const TIME_UNITS: [Unit; 3] = [unit(1e9, "s"), unit(1e6, "ms"), unit(1e3, "µs")];
+const BYTE_UNITS: [Unit; 3] = [unit(1e9, "GB"), unit(1e6, "MB"), unit(1e3, "kB")];
+const SI_PREFIXES: [Unit; 3] = [unit(1e9, "G"), unit(1e6, "M"), unit(1e3, "k")];
+
+/// The largest of `units` in which `value` rounds to at least 1.
+fn fitting_unit(value: f64, units: [Unit; 3]) -> Option<Unit> {
+    units
+        .into_iter()
+        .find(|unit| value >= ROUNDS_UP_TO_UNIT * unit.size)
+}
+
+fn time_unit(ns: f64) -> Unit {
+    fitting_unit(ns, TIME_UNITS).unwrap_or(NANOSECOND)
+}
+
+/// `value` with as many decimals as would give `reference` three digits.
+fn with_decimals_of(value: f64, reference: f64) -> String {
+    let decimals = usize::from(reference < 99.95) + usize::from(reference < 9.995);
     format!("{value:.decimals$}")
 }
 
-fn in_unit(ns: f64, largest: f64) -> String {
-    let (divisor, _) = unit(largest);
-    digits(
-        ns / divisor,
-        if divisor == 1.0 {
-            100.0
-        } else {
-            largest / divisor
-        },
-    )
+fn three_digits(value: f64) -> String {
+    with_decimals_of(value, value)
 }
 
+/// `ns` in the unit and the precision that suit `reference_ns`, without the unit's symbol.
+fn in_unit_of(ns: f64, reference_ns: f64) -> String {
+    match time_unit(reference_ns) {
+        NANOSECOND => format!("{ns:.0}"),
+        unit => with_decimals_of(ns / unit.size, reference_ns / unit.size),
+    }
+}
+
+/// As "1.23 µs".
 pub fn duration(ns: f64) -> String {
-    format!("{} {}", in_unit(ns, ns), unit(ns).1)
+    format!("{} {}", in_unit_of(ns, ns), time_unit(ns).symbol)
 }
 
+/// Whether a duration without the hooks' cost is so far below the `raw` one that both are shown.
 pub fn is_range(corrected: f64, raw: f64) -> bool {
-    raw - corrected > RANGE_FROM * corrected && raw - corrected >= 1.0
+    raw - corrected > RANGE_THRESHOLD * corrected && raw - corrected >= 1.0
 }
 
-/// The corrected figure, or the range up to the raw one where the hooks' cost is much of it.
+/// The duration without the hooks' cost, or where [`is_range`] says so the range up to the raw one.
 pub fn estimate(corrected: f64, raw: f64) -> String {
     if is_range(corrected, raw) {
-        span(corrected, raw)
+        duration_range(corrected, raw)
     } else {
         duration(corrected)
     }
 }
 
-pub fn span(from_ns: f64, to_ns: f64) -> String {
-    // A figure that the larger unit would round away keeps its own.
-    let from = if from_ns > 0.0 && from_ns < to_ns / 30.0 && unit(from_ns) != unit(to_ns) {
+/// As "2.00–5.40 µs".
+pub fn duration_range(from_ns: f64, to_ns: f64) -> String {
+    // A lower end that the upper end's unit would round away keeps its own unit.
+    let is_far_smaller = from_ns > 0.0 && from_ns < to_ns / 30.0;
+    let from = if is_far_smaller && time_unit(from_ns) != time_unit(to_ns) {
         duration(from_ns)
     } else if from_ns == 0.0 {
         "0".into()
     } else {
-        in_unit(from_ns, to_ns)
+        in_unit_of(from_ns, to_ns)
     };
     format!("{from}–{}", duration(to_ns))
 }
 
 /// A time since the start of a recording, in a form that `--from` reads.
 pub fn moment(ns: u64, decimals: usize) -> String {
-    format!(
-        "{}.{}s",
-        ns / 1_000_000_000,
-        &format!("{:09}", ns % 1_000_000_000)[..decimals]
-    )
+    let fraction = format!("{:09}", ns % NS_PER_SECOND);
+    format!("{}.{}s", ns / NS_PER_SECOND, &fraction[..decimals])
 }
 
+/// As "1,234,567".
 pub fn count(value: u64) -> String {
     let digits = value.to_string();
     let groups: Vec<_> = digits
@@ -78,7 +105,21 @@ pub fn count(value: u64) -> String {
     groups.join(",")
 }
 
-/// `singular` and `plural` are the noun's two forms.
+/// As [`count`], but empty for 0, so that a table drops a column of zeros.
+pub(crate) fn count_or_blank(value: u64) -> String {
+    if value > 0 {
+        count(value)
+    } else {
+        String::new()
+    }
+}
+
+/// The formatted value, or a dash if it was not measured.
+pub(crate) fn or_dash<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| "-".into(), format)
+}
+
+/// A count and its noun, as "1 call" or "2 calls".
 pub fn counted(value: u64, singular: &str, plural: &str) -> String {
     format!(
         "{} {}",
@@ -87,7 +128,7 @@ pub fn counted(value: u64, singular: &str, plural: &str) -> String {
     )
 }
 
-/// A share that is not all, or not none, never rounds to look so.
+/// A share from 0 to 1, as "25.6%". Only exactly 0 and 1 are shown as 0% and 100%.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
         0.0 => "0%".into(),
@@ -98,28 +139,22 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// As "1.23 MB", in powers of 1000.
 pub fn bytes(value: u64) -> String {
-    let larger = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
-        .into_iter()
-        .find(|unit| value as f64 >= unit.0);
-    larger.map_or_else(
-        || format!("{value} B"),
-        |(size, name)| {
-            format!(
-                "{} {name}",
-                digits(value as f64 / size, value as f64 / size)
-            )
-        },
-    )
+    match BYTE_UNITS.iter().find(|unit| value as f64 >= unit.size) {
+        Some(unit) => format!("{} {}", three_digits(value as f64 / unit.size), unit.symbol),
+        None => format!("{value} B"),
+    }
 }
 
-/// So many a second.
+/// As "1.23k/s".
 pub fn rate(per_second: f64) -> String {
-    let (size, name) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
-        .into_iter()
-        .find(|unit| per_second >= 0.9995 * unit.0)
-        .unwrap_or((1.0, ""));
-    format!("{}{name}/s", digits(per_second / size, per_second / size))
+    let prefix = fitting_unit(per_second, SI_PREFIXES).unwrap_or(unit(1.0, ""));
+    format!(
+        "{}{}/s",
+        three_digits(per_second / prefix.size),
+        prefix.symbol
+    )
 }
 
 /// A duration that may be below zero, with its sign.
@@ -127,7 +162,7 @@ pub fn change(ns: f64) -> String {
     format!("{}{}", if ns < 0.0 { '-' } else { '+' }, duration(ns.abs()))
 }
 
-/// One character for each value, as high as it is against the largest. Only 0 is a flat line.
+/// A bar for each value, scaled to the largest. Only 0 is a flat line, and `None` is a space.
 pub fn sparkline(values: &[Option<f64>]) -> String {
     let peak = values
         .iter()

@@ -1,121 +1,118 @@
-//! The page of `taillight diff` and `taillight compare`.
+//! Builds the HTML page of `taillight diff` and `taillight compare`. A *side* is a set of runs, and each
+//! later side is compared with the first.
 
 use std::io::{self, Write};
 
 use serde_json::json;
-use taillight_analysis::compare::{Comparison, Side, shapes};
+use taillight_analysis::compare::{Comparison, Row, Side, shapes};
 
 use super::data::Unit::{self, Ratio, Text};
-use super::data::{Histogram, MOST_NODES, Names, Page, Series, Tree, shortened};
+use super::data::{Histogram, MAX_NODES, Names, Node, Page, Series, Table, Tree, shortened};
 use super::tables::table;
-use crate::printable;
+use crate::fact::Fact;
+use crate::screen::printable;
 use crate::units::counted;
-use crate::views::compare::{NOTE, amount, interval, sentences, verdict, what};
+use crate::views::compare::{NOTE, amount, interval, row_label, sentences, verdict};
 
-fn tree(sides: [&Side; 2], names: &mut Names) -> Tree {
-    let branches = shapes::branches(sides);
+/// The heaviest call paths of both sides, for a differential flame graph.
+fn tree(before: &Side, after: &Side, names: &mut Names) -> Tree {
+    let branches = shapes::branches([before, after]);
     let weight = |branch: &shapes::Branch| branch.totals[0].max(branch.totals[1]) as u64;
     let mut weights: Vec<_> = branches.iter().map(weight).collect();
     weights.sort_unstable_by(|a, b| b.cmp(a));
-    let heavy = branches.iter().filter(|branch| {
-        weights
-            .get(MOST_NODES)
-            .is_none_or(|&least| weight(branch) > least)
-    });
-    let node = |it: &shapes::Branch| {
-        (
-            it.path.len() - 1,
-            names.index(&it.path[it.path.len() - 1]),
-            0,
-            it.totals[1] as u64,
-            0,
-            Some(it.totals[0] as u64),
-        )
-    };
-    let unit = if sides[0].has_times {
-        Unit::Ns
-    } else {
-        Unit::Count
-    };
+    let heaviest_left_out = weights.get(MAX_NODES);
+
+    let mut nodes = Vec::new();
+    for branch in &branches {
+        if heaviest_left_out.is_some_and(|&limit| weight(branch) <= limit) {
+            continue;
+        }
+        let depth = branch.path.len() - 1;
+        let [total_before, total_after] = branch.totals;
+        nodes.push(Node {
+            depth,
+            name: names.index(&branch.path[depth]),
+            count: 0,
+            total_weight: total_after as u64,
+            self_weight: 0,
+            total_weight_before: Some(total_before as u64),
+        });
+    }
     Tree {
-        title: shortened(&sides[1].label),
-        unit,
+        title: shortened(&after.label),
+        unit: if before.has_times {
+            Unit::Ns
+        } else {
+            Unit::Count
+        },
         counted: "samples",
-        nodes: heavy.map(node).collect(),
+        nodes,
     }
 }
 
+fn table_of_changes(after: &Side, rows: &[Row]) -> Table {
+    let columns = [
+        ("what", Text),
+        ("before", Unit::Count),
+        ("after", Unit::Count),
+        ("ratio", Ratio),
+        ("95% interval", Text),
+        ("verdict", Text),
+    ];
+    table(&shortened(&after.label), NOTE, &columns, rows, |row| {
+        // Rows differ in their units, so a cell has both its number and its text.
+        let cell = |value: f64| json!([value, amount(row, value)]);
+        json!([
+            shortened(&row_label(row)),
+            cell(row.before),
+            cell(row.after),
+            row.ratio,
+            interval(row),
+            verdict(row)
+        ])
+    })
+}
+
+/// Writes the page as HTML.
 pub fn write(out: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
-    let (first, labels) = (
-        &comparison.sides[0],
-        comparison.sides.iter().map(|side| side.label.as_str()),
-    );
+    let sides = &comparison.sides;
+    let labels: Vec<_> = sides.iter().map(|side| side.label.as_str()).collect();
     let mut page = Page {
-        title: shortened(&labels.collect::<Vec<_>>().join("  →  ")),
+        title: shortened(&labels.join("  →  ")),
         subtitle: "Each later side is set against the first.".into(),
         trust: comparison.trust.clone(),
         ..Page::default()
     };
-    for (index, side) in comparison.sides.iter().enumerate() {
+    for (index, side) in sides.iter().enumerate() {
+        let label = if index == 0 { "Before" } else { "After" };
         let runs = counted(side.runs() as u64, "run", "runs");
-        page.facts.push((
-            if index == 0 { "Before" } else { "After" },
-            format!("{runs} of {}", shortened(&side.label)),
-        ));
+        let text = format!("{runs} of {}", shortened(&side.label));
+        page.facts.push(Fact::new(label, text));
     }
+    let before = &sides[0];
     for rows in comparison.by_side() {
-        let sides = [first, &comparison.sides[rows[0].side]];
-        page.findings.extend(
-            sentences(comparison, rows)
-                .iter()
-                .map(|text| printable(text).into()),
-        );
-        let columns = [
-            ("what", Text),
-            ("before", Unit::Count),
-            ("after", Unit::Count),
-            ("ratio", Ratio),
-            ("95% interval", Text),
-            ("verdict", Text),
-        ];
-        page.tables.push(table(
-            &shortened(&sides[1].label),
-            NOTE,
-            &columns,
-            rows,
-            |row| {
-                let [before, after] =
-                    [row.before, row.after].map(|value| json!([value, amount(row, value)]));
-                json!([
-                    shortened(&what(row)),
-                    before,
-                    after,
-                    row.ratio,
-                    interval(row),
-                    verdict(row)
-                ])
-            },
-        ));
-        let tree = tree(sides, &mut page.names);
-        page.trees.extend(
-            Some(tree)
-                .filter(|tree| !tree.nodes.is_empty() && sides[0].has_times == sides[1].has_times),
-        );
-        page.histograms
-            .extend(shapes::durations(sides).iter().map(|(name, buckets)| {
-                Histogram {
-                    name: shortened(&if comparison.sides.len() > 2 {
-                        format!("{name}, {}", sides[1].label)
-                    } else {
-                        name.to_string()
-                    }),
-                    series: sides
-                        .iter()
-                        .zip(buckets)
-                        .map(|(side, buckets)| Series::new(&side.label, buckets))
-                        .collect(),
-                }
-            }));
+        let after = &sides[rows[0].side];
+        for sentence in sentences(comparison, rows) {
+            page.findings.push(printable(&sentence).into());
+        }
+        page.tables.push(table_of_changes(after, rows));
+        let tree = tree(before, after, &mut page.names);
+        if !tree.nodes.is_empty() && before.has_times == after.has_times {
+            page.trees.push(tree);
+        }
+        for (name, [buckets_before, buckets_after]) in &shapes::durations([before, after]) {
+            let mut name = name.to_string();
+            if sides.len() > 2 {
+                name += &format!(", {}", after.label);
+            }
+            page.histograms.push(Histogram {
+                name: shortened(&name),
+                series: vec![
+                    Series::new(&before.label, buckets_before),
+                    Series::new(&after.label, buckets_after),
+                ],
+            });
+        }
     }
     super::write(out, &page)
 }

@@ -1,4 +1,7 @@
-//! One HTML file that holds its data, style and script, and fetches nothing.
+//! Writes a report as one HTML file that holds its data, style and script, and fetches nothing.
+//!
+//! [`view`] and [`compare`] each fill in a `data::Page`. The script, in this crate's `page/` folder,
+//! draws it in the browser.
 
 pub mod compare;
 mod data;
@@ -7,23 +10,25 @@ pub mod view;
 
 use std::io::{self, Write};
 
+/// The contents of files in the `page/` folder.
 macro_rules! files {
     ($($name:literal)*) => { [$(include_str!(concat!("../../page/", $name))),*] };
 }
 
-/// Modules for the type checker, and one script in the page, so no two define one name.
+/// These are ES modules for the type checker's sake. The page joins them into one script without their
+/// imports and exports, so no two may define the same name.
 const SCRIPTS: &[&str] = &files!(
     "units.js" "dom.js" "brush.js" "plot.js" "findings.js" "latency.js" "tracks.js" "timeline.js" "branches.js"
     "flame.js" "tree.js" "table.js" "histogram.js" "heat.js" "main.js"
 );
 
 fn write(out: &mut dyn Write, page: &data::Page) -> io::Result<()> {
-    let [frame, style] = files!("index.html" "style.css");
-    // In JSON the sign occurs only in strings. Without it, no text can end the element.
+    let [skeleton, style] = files!("index.html" "style.css");
+    // JSON has `<` only inside strings. With it escaped, no name can close the script element.
     let data = serde_json::to_string(page)?.replace('<', "\\u003c");
     writeln!(
         out,
-        "{frame}<style>\n{style}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>"
+        "{skeleton}<style>\n{style}</style>\n<script id=\"data\" type=\"application/json\">{data}</script>"
     )?;
     writeln!(out, "<script type=\"module\">")?;
     for line in SCRIPTS

@@ -1,17 +1,20 @@
-//! The tables of a recording's page.
+//! Builds the tables on the page of `taillight view`.
 
 use serde_json::{Value, json};
-use taillight_analysis::Spread;
+
 use taillight_analysis::Timing;
 use taillight_analysis::page::data::PageData;
 
 use super::data::Unit::{self, Count, Ns, Share, Text};
 use super::data::{Table, shortened};
-use crate::units::is_range;
-use crate::views::RANGE_NOTE;
+use crate::statistic::Statistic;
+use crate::units::{RANGE_NOTE, is_range};
 
-const MOST_ROWS: usize = 5000;
+const MAX_ROWS: usize = 5000;
+/// The columns that [`timing_cells`] fills.
+const TIMING_COLUMNS: [(&str, Unit); 4] = [("mean", Ns), ("p50", Ns), ("p99", Ns), ("max", Ns)];
 
+/// A cell with a duration, or with a range where the hooks' cost matters.
 fn estimate(corrected: f64, raw: f64) -> Value {
     if is_range(corrected, raw) {
         json!([corrected.round(), raw.round()])
@@ -20,20 +23,20 @@ fn estimate(corrected: f64, raw: f64) -> Value {
     }
 }
 
-fn spread(timing: &Timing) -> [Option<Value>; 4] {
-    let picks: [fn(&Spread) -> f64; 4] = [
-        |it| it.mean,
-        |it| it.p50 as f64,
-        |it| it.p99 as f64,
-        |it| it.max as f64,
-    ];
-    picks.map(|pick| {
-        timing
-            .0
-            .map(|(corrected, raw)| estimate(pick(&corrected), pick(&raw)))
+fn timing_cells(timing: &Timing) -> [Option<Value>; 4] {
+    [
+        Statistic::Mean,
+        Statistic::P50,
+        Statistic::P99,
+        Statistic::Max,
+    ]
+    .map(|statistic| {
+        let (corrected, raw) = timing.0?;
+        Some(estimate(statistic.of(&corrected), statistic.of(&raw)))
     })
 }
 
+/// A table with a row for each of `rows`, whose cells `row` gives as an array.
 pub fn table<T>(
     title: &str,
     note: &'static str,
@@ -41,8 +44,8 @@ pub fn table<T>(
     rows: &[T],
     row: impl Fn(&T) -> Value,
 ) -> Table {
-    let title = if rows.len() > MOST_ROWS {
-        format!("{title} (the top {MOST_ROWS})")
+    let title = if rows.len() > MAX_ROWS {
+        format!("{title} (the top {MAX_ROWS})")
     } else {
         title.into()
     };
@@ -50,126 +53,28 @@ pub fn table<T>(
         title,
         note,
         columns: columns.into(),
-        rows: rows.iter().take(MOST_ROWS).map(row).collect(),
+        rows: rows.iter().take(MAX_ROWS).map(row).collect(),
     }
 }
 
-pub fn tables(
-    PageData {
-        summary,
-        threads,
-        ranks,
-        ..
-    }: &PageData,
-) -> Vec<Table> {
-    let timed = |front: &[(&'static str, Unit)]| {
-        [
-            front,
-            &[("mean", Ns), ("p50", Ns), ("p99", Ns), ("max", Ns)],
-        ]
-        .concat()
-    };
-    let requests = table(
-        "Requests",
-        "",
-        &timed(&[
-            ("request", Text),
-            ("count", Count),
-            ("unfinished", Count),
-            ("a second", Count),
-        ]),
-        &summary.requests,
-        |it| {
-            let [mean, p50, p99, max] = spread(&it.timing);
-            json!([
-                shortened(&it.name),
-                it.count,
-                it.unfinished,
-                it.rate_per_s.round(),
-                mean,
-                p50,
-                p99,
-                max
-            ])
-        },
-    );
-    let columns = timed(&[
-        ("function", Text),
-        ("calls", Count),
-        ("coverage", Share),
-        ("total", Ns),
-        ("self", Ns),
-    ]);
-    let calls = table("Calls", RANGE_NOTE, &columns, &summary.calls.rows, |it| {
-        let [mean, p50, p99, max] = spread(&it.timing);
-        let (total, own) = (
-            estimate(it.total_ns as f64, it.raw_total_ns as f64),
-            estimate(it.self_ns as f64, it.raw_self_ns as f64),
-        );
-        let name = format!(
-            "{}{}",
-            shortened(&it.name),
-            if it.muted { " (muted)" } else { "" }
-        );
-        json!([name, it.count, it.coverage, total, own, mean, p50, p99, max])
-    });
-    let columns = [
-        ("function", Text),
-        ("in", Text),
-        ("self", Share),
-        ("total", Share),
-        ("samples", Count),
+/// Every table that has rows.
+pub fn tables(data: &PageData) -> Vec<Table> {
+    let mut tables = vec![
+        ranks(data),
+        requests(data),
+        calls(data),
+        samples(data),
+        syscalls(data),
+        threads(data),
     ];
-    let samples = table("Samples", "", &columns, &summary.samples, |it| {
-        json!([
-            shortened(&it.name),
-            it.module.as_deref().map(shortened),
-            it.self_share,
-            it.total_share,
-            it.own
-        ])
-    });
-    let columns = [
-        ("system call", Text),
-        ("mostly from", Text),
-        ("share", Share),
-        ("CPU time", Ns),
-        ("samples", Count),
-    ];
-    let syscalls = table(
-        "System calls",
-        "This is CPU time, from samples.",
-        &columns,
-        &summary.syscalls,
-        |it| {
-            json!([
-                it.name,
-                it.callers.first().map(|caller| shortened(&caller.name)),
-                it.share,
-                it.cpu_ns,
-                it.samples
-            ])
-        },
-    );
-    let columns = [
-        ("thread", Text),
-        ("running", Ns),
-        ("preempted", Ns),
-        ("blocked", Ns),
-        ("page faults", Count),
-        ("samples", Count),
-    ];
-    let threads = table("Threads", "", &columns, threads, |it| {
-        json!([
-            shortened(&it.thread.to_string()),
-            it.cpu_ns,
-            it.preempted_ns,
-            it.blocked_ns,
-            it.page_faults,
-            it.samples
-        ])
-    });
-    let (scale, unit) = ranks.sample_ns.map_or((1.0, Count), |ns| (ns, Ns));
+    tables.retain(|table| !table.rows.is_empty());
+    tables
+}
+
+fn ranks(data: &PageData) -> Table {
+    let job = &data.ranks;
+    let unit = if job.sample_ns.is_some() { Ns } else { Count };
+    let scaled = |samples: f64| (samples * job.sample_ns.unwrap_or(1.0)).round();
     let columns = [
         ("function", Text),
         ("min", unit),
@@ -178,30 +83,115 @@ pub fn tables(
         ("imbalance", Unit::Ratio),
         ("max on rank", Count),
     ];
-    let ranks = table(
-        "Ranks",
-        "Self time on a rank. The imbalance is the maximum over the mean.",
-        &columns,
-        if ranks.ranks.len() > 1 {
-            &ranks.rows
-        } else {
-            &[]
-        },
-        |it| {
-            let [min, mean, max] =
-                [it.min as f64, it.mean, it.max as f64].map(|samples| (samples * scale).round());
-            json!([
-                shortened(&it.name),
-                min,
-                mean,
-                max,
-                it.imbalance,
-                it.max_rank
-            ])
-        },
-    );
-    [ranks, requests, calls, samples, syscalls, threads]
-        .into_iter()
-        .filter(|table| !table.rows.is_empty())
-        .collect()
+    let note = "Self time on a rank. The imbalance is the maximum over the mean.";
+    let rows = if job.ranks.len() > 1 {
+        job.rows.as_slice()
+    } else {
+        &[]
+    };
+    table("Ranks", note, &columns, rows, |row| {
+        let [min, mean, max] = [row.min as f64, row.mean, row.max as f64].map(scaled);
+        let name = shortened(&row.name);
+        json!([name, min, mean, max, row.imbalance, row.max_rank])
+    })
+}
+
+fn requests(data: &PageData) -> Table {
+    let mut columns = vec![
+        ("request", Text),
+        ("count", Count),
+        ("unfinished", Count),
+        ("a second", Count),
+    ];
+    columns.extend(TIMING_COLUMNS);
+    table("Requests", "", &columns, &data.summary.requests, |row| {
+        let name = shortened(&row.name);
+        let rate = row.rate_per_s.round();
+        let [mean, p50, p99, max] = timing_cells(&row.timing);
+        json!([name, row.count, row.unfinished, rate, mean, p50, p99, max])
+    })
+}
+
+fn calls(data: &PageData) -> Table {
+    let mut columns = vec![
+        ("function", Text),
+        ("calls", Count),
+        ("coverage", Share),
+        ("total", Ns),
+        ("self", Ns),
+    ];
+    columns.extend(TIMING_COLUMNS);
+    let rows = &data.summary.calls.rows;
+    table("Calls", RANGE_NOTE, &columns, rows, |row| {
+        let mut name = shortened(&row.name);
+        if row.muted {
+            name += " (muted)";
+        }
+        let total = estimate(row.total_ns as f64, row.raw_total_ns as f64);
+        let own = estimate(row.self_ns as f64, row.raw_self_ns as f64);
+        let [mean, p50, p99, max] = timing_cells(&row.timing);
+        json!([
+            name,
+            row.count,
+            row.coverage,
+            total,
+            own,
+            mean,
+            p50,
+            p99,
+            max
+        ])
+    })
+}
+
+fn samples(data: &PageData) -> Table {
+    let columns = [
+        ("function", Text),
+        ("in", Text),
+        ("self", Share),
+        ("total", Share),
+        ("samples", Count),
+    ];
+    table("Samples", "", &columns, &data.summary.samples, |row| {
+        let name = shortened(&row.name);
+        let module = row.module.as_deref().map(shortened);
+        json!([name, module, row.self_share, row.total_share, row.own])
+    })
+}
+
+fn syscalls(data: &PageData) -> Table {
+    let columns = [
+        ("system call", Text),
+        ("mostly from", Text),
+        ("share", Share),
+        ("CPU time", Ns),
+        ("samples", Count),
+    ];
+    let note = "This is CPU time, from samples.";
+    let rows = &data.summary.syscalls;
+    table("System calls", note, &columns, rows, |row| {
+        let caller = row.callers.first().map(|caller| shortened(&caller.name));
+        json!([row.name, caller, row.share, row.cpu_ns, row.samples])
+    })
+}
+
+fn threads(data: &PageData) -> Table {
+    let columns = [
+        ("thread", Text),
+        ("running", Ns),
+        ("preempted", Ns),
+        ("blocked", Ns),
+        ("page faults", Count),
+        ("samples", Count),
+    ];
+    table("Threads", "", &columns, &data.threads, |row| {
+        json!([
+            shortened(&row.thread.to_string()),
+            row.cpu_ns,
+            row.preempted_ns,
+            row.blocked_ns,
+            row.page_faults,
+            row.samples
+        ])
+    })
 }

@@ -1,4 +1,4 @@
-//! The page of `taillight view`.
+//! Builds the HTML page of `taillight view`. The JSON objects here are declared in `page/data.d.ts`.
 
 use std::io::{self, Write};
 
@@ -8,153 +8,211 @@ use taillight_analysis::page::data::PageData;
 use taillight_analysis::why::{Cause, Row, Why};
 use taillight_analysis::{Symbol, counters, tree};
 
-use super::data::{Histogram, MOST_NODES, Names, Page, Series, Tree, Unit, shortened};
-use crate::printable;
+use super::data::{Histogram, MAX_NODES, Names, Node, Page, Series, Tree, Unit, shortened};
+use crate::screen::printable;
 use crate::units::{duration, estimate, percent};
 use crate::views::{ranks, summary, why};
 
-const MOST_GRAPHS: usize = 24;
+const MAX_COUNTER_GRAPHS: usize = 24;
+const MAX_FILES_IN_SUBTITLE: usize = 3;
 
-fn findings(
-    PageData {
-        summary,
-        why,
-        ranks: job,
-        ..
-    }: &PageData,
-) -> Vec<String> {
-    let slowest = summary.why.iter().filter_map(|row| {
-        let cause = row.causes.first()?;
-        Some(format!(
-            "{}: {} {} {}.",
-            why::headline(row),
-            duration(cause.ns as f64),
-            why::label(cause.kind),
-            why::described(cause)
-        ))
-    });
-    let tail = why
-        .iter()
-        .filter(|_| summary.why.is_some())
-        .flat_map(|it| it.subject.iter().zip(&it.tail))
-        .flat_map(|it| why::tail(it.0, it.1));
-    let busiest = summary
-        .calls
-        .rows
-        .iter()
-        .filter(|row| !row.muted && summary.samples.is_empty())
-        .max_by_key(|row| row.self_ns);
-    let busiest = busiest.map(|row| {
-        format!(
-            "The most self time is in {}: {}.",
-            row.name,
-            estimate(row.self_ns as f64, row.raw_self_ns as f64)
-        )
-    });
-    let hottest = summary.samples.first().map(|row| {
-        format!(
-            "The most samples are in {}: {}.",
-            row.name,
-            percent(row.self_share)
-        )
-    });
-    let path = summary
-        .same_path
-        .as_ref()
-        .map(|path| summary::one_path(path).join(" "));
-    let is_other = |it: &&taillight_analysis::Outlier| {
-        summary.why.as_ref().is_none_or(|row| row.name != it.name)
-    };
-    let outliers = summary
-        .outliers
-        .iter()
-        .filter(is_other)
-        .map(|it| summary::outlier(it) + ".");
-    (job.ranks.len() > 1)
-        .then(|| ranks::sentences(job))
-        .into_iter()
-        .flatten()
-        .chain(slowest)
-        .chain(tail)
-        .chain(path)
-        .chain(hottest)
-        .chain(busiest)
-        .chain(outliers)
-        .map(|text| printable(&text).into())
-        .collect()
+/// The sentences at the top of the page, most important first.
+fn findings(data: &PageData) -> Vec<String> {
+    let summary = &data.summary;
+    let mut findings = Vec::new();
+    if data.ranks.ranks.len() > 1 {
+        findings.extend(ranks::sentences(&data.ranks));
+    }
+    if let Some(slowest) = &summary.why {
+        if let Some(cause) = slowest.causes.first() {
+            findings.push(format!(
+                "{}: {} {} {}.",
+                why::headline(slowest),
+                duration(cause.ns as f64),
+                why::label(cause.kind),
+                why::describe_cause(cause)
+            ));
+        }
+        if let Some(Why {
+            subject: Some(subject),
+            tail: Some(tail),
+            ..
+        }) = &data.why
+        {
+            findings.extend(why::tail_sentences(subject, tail));
+        }
+    }
+    if let Some(path) = &summary.same_path {
+        findings.push(summary::same_path_sentences(path).join(" "));
+    }
+    if let Some(hottest) = summary.samples.first() {
+        let share = percent(hottest.self_share);
+        findings.push(format!(
+            "The most samples are in {}: {share}.",
+            hottest.name
+        ));
+    } else {
+        let traced = summary.calls.rows.iter().filter(|row| !row.muted);
+        if let Some(busiest) = traced.max_by_key(|row| row.self_ns) {
+            let time = estimate(busiest.self_ns as f64, busiest.raw_self_ns as f64);
+            findings.push(format!(
+                "The most self time is in {}: {time}.",
+                busiest.name
+            ));
+        }
+    }
+    for outlier in &summary.outliers {
+        let is_explained_above = summary
+            .why
+            .as_ref()
+            .is_some_and(|slowest| slowest.name == outlier.name);
+        if !is_explained_above {
+            findings.push(summary::describe_outlier(outlier) + ".");
+        }
+    }
+    findings.iter().map(|text| printable(text).into()).collect()
 }
 
-fn explained(it: &Why) -> Option<Value> {
-    let cause = |it: &Cause| json!({"kind": it.kind, "label": why::label(it.kind), "text": printable(&why::described(it)), "ns": it.ns, "excess": it.excess_ns});
-    let causes = |causes: &[Cause]| causes.iter().map(cause).collect::<Value>();
-    let slow = |row: &Row| {
-        json!({
-            "headline": printable(&why::headline(row)), "pid": row.thread.pid, "tid": row.thread.tid,
-            "time": row.time_ns, "duration": row.duration_ns, "causes": causes(&row.causes),
-        })
-    };
+/// The section on the slowest instances. `None` if there is nothing to explain.
+fn why_section(explanation: &Why) -> Option<Value> {
+    let subject = explanation.subject.as_ref()?;
+    let median_ns = explanation.rows.first()?.typical_ns;
+    let slowest: Value = explanation.rows.iter().map(slow_instance).collect();
     Some(json!({
-        "title": printable(&why::title(it.subject.as_ref()?)), "typical": causes(&it.typical), "median": it.rows.first()?.typical_ns,
-        "slowest": it.rows.iter().map(slow).collect::<Value>(), "points": it.points,
+        "title": printable(&why::title(subject)),
+        "typical": cause_list(&explanation.typical),
+        "median": median_ns,
+        "slowest": slowest,
+        "points": explanation.points,
     }))
 }
 
-fn timeline(
-    PageData {
-        dataset,
-        chart,
-        canvases,
-        counters,
-        ..
-    }: &PageData,
-    names: &mut Names,
-) -> Option<Value> {
-    canvases.first().filter(|overview| {
-        !overview.rows.is_empty() && overview.window.to > overview.window.from
-    })?;
-    let mut row = |content: Content, segments: &[Segment]| {
-        let (mut numbers, mut last) = (Vec::new(), 0);
-        for it in segments {
-            let is_named = !matches!(content, Content::States | Content::Gaps);
-            let name = if is_named {
-                names.index(dataset.catalog.name(Symbol(it.name)))
-            } else {
-                it.name.into()
-            };
-            let from = it.from.max(last);
-            numbers.extend([
-                from - std::mem::replace(&mut last, from),
-                it.to.saturating_sub(from),
-                name,
-                it.count,
-            ]);
-        }
-        numbers
-    };
-    let canvases: Value = canvases
-        .iter()
-        .map(|canvas| {
-            let lanes = canvas.rows.iter().zip(&chart.lanes);
-            let rows: Vec<Vec<_>> =
-                lanes.map(|(rows, lane)| rows.iter().map(|it| row(lane.content, it)).collect()).collect();
-            json!({"from": canvas.window.from, "to": canvas.window.to, "grain": canvas.grain_ns, "rows": rows})
-        })
-        .collect();
-    let lanes = chart.lanes.iter().map(|it| json!({"content": it.content, "pid": it.thread.pid, "tid": it.thread.tid, "thread": shortened(&it.thread.rank.map_or(it.thread.thread.clone(), |rank| format!("rank {rank}: {}", it.thread.thread)))}));
-    let graphs = counters.rows.iter().filter(|row| row.total.is_some_and(|total| total != 0.0)).take(MOST_GRAPHS).map(|row| {
-        let unit = if row.unit == counters::Unit::Ns { Unit::Ns } else { Unit::Count };
-        json!({"name": shortened(&row.name), "unit": unit, "from": row.from_ns, "interval": row.interval_ns, "values": row.values})
-    });
-    Some(
-        json!({"lanes": lanes.collect::<Value>(), "canvases": canvases, "graphs": graphs.collect::<Value>(), "left_out": chart.threads_left_out}),
-    )
+fn slow_instance(row: &Row) -> Value {
+    json!({
+        "headline": printable(&why::headline(row)),
+        "pid": row.thread.pid,
+        "tid": row.thread.tid,
+        "time": row.time_ns,
+        "duration": row.duration_ns,
+        "causes": cause_list(&row.causes),
+    })
 }
 
-fn heat(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
+fn cause_list(causes: &[Cause]) -> Value {
+    let to_json = |cause: &Cause| {
+        json!({
+            "kind": cause.kind,
+            "label": why::label(cause.kind),
+            "text": printable(&why::describe_cause(cause)),
+            "ns": cause.ns,
+            "excess": cause.excess_ns,
+        })
+    };
+    causes.iter().map(to_json).collect()
+}
+
+/// The timeline. Its *lanes* say what each band shows, and each *canvas* holds the segments of all
+/// lanes for one time range: first the whole run, and then ranges in more detail.
+fn timeline(data: &PageData, names: &mut Names) -> Option<Value> {
+    let overview = data.canvases.first()?;
+    if overview.rows.is_empty() || overview.window.to <= overview.window.from {
+        return None;
+    }
+    let mut canvases = Vec::new();
+    for canvas in &data.canvases {
+        let mut rows_by_lane = Vec::new();
+        for (rows, lane) in canvas.rows.iter().zip(&data.chart.lanes) {
+            let encoded: Vec<_> = rows
+                .iter()
+                .map(|segments| encode_segments(data, lane.content, segments, names))
+                .collect();
+            rows_by_lane.push(encoded);
+        }
+        canvases.push(json!({
+            "from": canvas.window.from,
+            "to": canvas.window.to,
+            "grain": canvas.grain_ns,
+            "rows": rows_by_lane,
+        }));
+    }
+    let mut lanes = Vec::new();
+    for lane in &data.chart.lanes {
+        let thread = &lane.thread;
+        let label = match thread.rank {
+            Some(rank) => format!("rank {rank}: {}", thread.thread),
+            None => thread.thread.clone(),
+        };
+        lanes.push(json!({
+            "content": lane.content,
+            "pid": thread.pid,
+            "tid": thread.tid,
+            "thread": shortened(&label),
+        }));
+    }
+    let graphs: Value = data
+        .counters
+        .rows
+        .iter()
+        .filter(|row| row.total.is_some_and(|total| total != 0.0))
+        .take(MAX_COUNTER_GRAPHS)
+        .map(counter_graph)
+        .collect();
+    Some(json!({
+        "lanes": lanes,
+        "canvases": canvases,
+        "graphs": graphs,
+        "left_out": data.chart.threads_left_out,
+    }))
+}
+
+/// Four numbers for each segment: the time since the previous one began, its length, its name and
+/// its count.
+fn encode_segments(
+    data: &PageData,
+    content: Content,
+    segments: &[Segment],
+    names: &mut Names,
+) -> Vec<u64> {
+    let mut numbers = Vec::new();
+    let mut previous_from = 0;
+    for segment in segments {
+        let name = match content {
+            // Here the "name" is a code that the script knows.
+            Content::States | Content::Gaps => segment.name.into(),
+            _ => names.index(data.dataset.catalog.name(Symbol(segment.name))),
+        };
+        let from = segment.from.max(previous_from);
+        let length = segment.to.saturating_sub(from);
+        numbers.extend([from - previous_from, length, name, segment.count]);
+        previous_from = from;
+    }
+    numbers
+}
+
+fn counter_graph(row: &counters::Row) -> Value {
+    let unit = if row.unit == counters::Unit::Ns {
+        Unit::Ns
+    } else {
+        Unit::Count
+    };
+    json!({
+        "name": shortened(&row.name),
+        "unit": unit,
+        "from": row.from_ns,
+        "interval": row.interval_ns,
+        "values": row.values,
+    })
+}
+
+/// Each function's self time on each MPI rank. `None` unless there are several ranks.
+fn heat_map(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
+    if job.ranks.len() <= 1 || job.rows.is_empty() {
+        return None;
+    }
     let values = |samples: &[u64]| {
         samples
             .iter()
-            .map(|&it| (it as f64 * job.sample_ns.unwrap_or(1.0)) as u64)
+            .map(|&count| (count as f64 * job.sample_ns.unwrap_or(1.0)) as u64)
             .collect::<Vec<_>>()
     };
     let rows: Value = job
@@ -165,29 +223,32 @@ fn heat(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
     let labels: Value = job
         .ranks
         .iter()
-        .map(|it| shortened(&ranks::named(it)))
+        .map(|member| shortened(&ranks::rank_name(member)))
         .collect();
-    (job.ranks.len() > 1 && !job.rows.is_empty())
-        .then(|| json!({"ranks": labels, "rows": rows, "unit": job.sample_ns.map_or(Unit::Count, |_| Unit::Ns)}))
+    let unit = if job.sample_ns.is_some() {
+        Unit::Ns
+    } else {
+        Unit::Count
+    };
+    Some(json!({"ranks": labels, "rows": rows, "unit": unit}))
 }
 
-fn weighted(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
-    let (least, mut nodes) = (tree.least_weight(MOST_NODES), Vec::new());
+/// The part of a call tree that fits a page.
+fn heaviest_paths(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
+    let min_weight = tree.least_weight(MAX_NODES);
+    let mut nodes = Vec::new();
     tree.walk(|row| {
-        if row.weight >= least && nodes.len() < 2 * MOST_NODES {
-            let (depth, total, own) = (
-                row.path.len() - 1,
-                row.total_ns.unwrap_or(row.count),
-                row.self_ns.unwrap_or(row.own_count),
-            );
-            nodes.push((
+        // Many paths may tie at the lowest weight, so there is a hard limit too.
+        if row.weight >= min_weight && nodes.len() < 2 * MAX_NODES {
+            let depth = row.path.len() - 1;
+            nodes.push(Node {
                 depth,
-                names.index(row.path[depth]),
-                row.count,
-                total,
-                own,
-                None,
-            ));
+                name: names.index(row.path[depth]),
+                count: row.count,
+                total_weight: row.total_ns.unwrap_or(row.count),
+                self_weight: row.self_ns.unwrap_or(row.own_count),
+                total_weight_before: None,
+            });
         }
         io::Result::Ok(())
     })?;
@@ -208,12 +269,14 @@ fn weighted(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
     })
 }
 
+/// Writes the page as HTML.
 pub fn write(out: &mut dyn Write, page_data: &PageData) -> io::Result<()> {
-    let (summary, mut names) = (&page_data.summary, Names::default());
+    let summary = &page_data.summary;
+    let mut names = Names::default();
     let mut trees = page_data
         .trees
         .iter()
-        .map(|tree| weighted(tree, &mut names))
+        .map(|tree| heaviest_paths(tree, &mut names))
         .collect::<io::Result<Vec<_>>>()?;
     trees.retain(|tree| !tree.nodes.is_empty());
     // With functions muted, samples say more of where the time went.
@@ -228,21 +291,22 @@ pub fn write(out: &mut dyn Write, page_data: &PageData) -> io::Result<()> {
         .dataset
         .recordings
         .iter()
-        .map(|input| input.label.as_str())
-        .take(3)
+        .map(|recording| recording.label.as_str())
+        .take(MAX_FILES_IN_SUBTITLE)
         .collect();
-    let host = Some(&summary.run.host)
-        .filter(|host| !host.is_empty())
-        .map(|host| format!(", recorded on {host}"));
+    let mut subtitle = files.join(", ");
+    if !summary.run.host.is_empty() {
+        subtitle += &format!(", recorded on {}", summary.run.host);
+    }
     let page = Page {
         title: shortened(&summary::title(&summary.run)),
-        subtitle: shortened(&(files.join(", ") + &host.unwrap_or_default())),
+        subtitle: shortened(&subtitle),
         findings: findings(page_data),
         facts: summary::facts(summary),
         trust: summary.calls.trust.clone(),
-        why: page_data.why.as_ref().and_then(explained),
+        why: page_data.why.as_ref().and_then(why_section),
         timeline: timeline(page_data, &mut names),
-        heat: heat(&page_data.ranks),
+        heat: heat_map(&page_data.ranks),
         tables: super::tables::tables(page_data),
         histograms: page_data.histograms.iter().map(histogram).collect(),
         trees,

@@ -1,66 +1,64 @@
-//! Statistics for each function.
+//! Prints `report --view calls`: counts and durations for each traced function.
 
 use std::collections::HashMap;
 use std::io;
 
-use taillight_analysis::calls::{Calls, Row, Timing};
-use taillight_analysis::{NameKind, Spread};
+use taillight_analysis::NameKind;
+use taillight_analysis::calls::{Calls, Row};
 
-use super::{RANGE_NOTE, measured};
-use crate::Screen;
 use crate::data::Rows;
+use crate::screen::Screen;
+use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{count, duration, estimate, is_range, percent};
+use crate::units::{RANGE_NOTE, count, duration, estimate, is_range, or_dash, percent};
 
-/// One figure of a function's whole calls.
-pub(super) fn figure(timing: &Timing, pick: fn(&Spread) -> f64) -> String {
-    measured(timing.0, |(corrected, raw)| {
-        estimate(pick(&corrected), pick(&raw))
-    })
-}
-
+/// The cell of `row` under the heading `column`.
 fn cell(row: &Row, column: &str) -> String {
     match column {
         "calls" => count(row.count),
         "total" => estimate(row.total_ns as f64, row.raw_total_ns as f64),
         "self" => estimate(row.self_ns as f64, row.raw_self_ns as f64),
         "cpu" => row.cpu_ns.map(|ns| duration(ns as f64)).unwrap_or_default(),
-        "samples" if row.muted => measured(row.sample_share, percent),
-        "min" => figure(&row.timing, |it| it.min as f64),
-        "mean" => figure(&row.timing, |it| it.mean),
-        "stddev" => measured(row.timing.0, |it| duration(it.0.stddev)),
-        "p50" => figure(&row.timing, |it| it.p50 as f64),
-        "p99" => figure(&row.timing, |it| it.p99 as f64),
-        "max" => figure(&row.timing, |it| it.max as f64),
+        "samples" if row.muted => or_dash(row.sample_share, percent),
+        "min" => Statistic::Min.format(&row.timing),
+        "mean" => Statistic::Mean.format(&row.timing),
+        "stddev" => or_dash(row.timing.0, |(corrected, _raw)| duration(corrected.stddev)),
+        "p50" => Statistic::P50.format(&row.timing),
+        "p99" => Statistic::P99.format(&row.timing),
+        "max" => Statistic::Max.format(&row.timing),
         "coverage" if row.muted => percent(row.coverage),
         _ => String::new(),
     }
 }
 
-type Mark = (char, fn(&Row) -> bool, &'static str);
+/// A symbol before a function's name that qualifies its figures.
+struct Mark {
+    symbol: char,
+    applies: fn(&Row) -> bool,
+    meaning: &'static str,
+}
 
-/// The marks that go before a name, with what each means.
 const MARKS: [Mark; 4] = [
-    (
-        '*',
-        |row| row.muted,
-        "muted: its figures are of the calls seen, in the share of the run under \"coverage\". Samples cover the whole run",
-    ),
-    (
-        '+',
-        |row| row.calls_muted,
-        "its self time includes muted functions that it called",
-    ),
-    (
-        '~',
-        |row| row.too_short,
-        "too short to measure: its hooks take longer than it does",
-    ),
-    (
-        '!',
-        |row| row.inferred > 0,
-        "a jump or an exception left some calls, whose ends are inferred",
-    ),
+    Mark {
+        symbol: '*',
+        applies: |row| row.muted,
+        meaning: "muted: its figures are of the calls seen, in the share of the run under \"coverage\". Samples cover the whole run",
+    },
+    Mark {
+        symbol: '+',
+        applies: |row| row.calls_muted,
+        meaning: "its self time includes muted functions that it called",
+    },
+    Mark {
+        symbol: '~',
+        applies: |row| row.too_short,
+        meaning: "too short to measure: its hooks take longer than it does",
+    },
+    Mark {
+        symbol: '!',
+        applies: |row| row.inferred > 0,
+        meaning: "a jump or an exception left some calls, whose ends are inferred",
+    },
 ];
 
 /// Prints the named columns of `rows`.
@@ -69,9 +67,10 @@ pub(super) fn table(
     rows: &[&Row],
     columns: &[&'static str],
 ) -> io::Result<()> {
-    let mut namesakes: HashMap<&str, usize> = HashMap::new();
-    rows.iter()
-        .for_each(|row| *namesakes.entry(&row.name).or_default() += 1);
+    let mut rows_by_name: HashMap<&str, usize> = HashMap::new();
+    for row in rows {
+        *rows_by_name.entry(&row.name).or_default() += 1;
+    }
     let mut table = Table::new(
         &[columns, &["coverage", "samples", "", "function"]].concat(),
         &["stddev", "min", "p50", "mean", "cpu", "max"],
@@ -79,24 +78,14 @@ pub(super) fn table(
     for row in rows {
         let marks = MARKS
             .iter()
-            .filter(|mark| mark.1(row))
-            .map(|mark| mark.0)
+            .filter(|mark| (mark.applies)(row))
+            .map(|mark| mark.symbol)
             .collect();
-        let place = [
-            row.module.as_deref(),
-            row.source
-                .as_deref()
-                .and_then(|source| source.rsplit('/').next()),
-        ];
-        let name = match namesakes[row.name.as_str()] {
-            _ if row.kind == NameKind::Span => format!("{} (span)", row.name),
-            _ if row.kind == NameKind::Uprobed => format!("{} (probed)", row.name),
-            1 => row.name.clone(),
-            _ => format!(
-                "{} ({})",
-                row.name,
-                place.into_iter().flatten().collect::<Vec<_>>().join(", ")
-            ),
+        let name = match row.kind {
+            NameKind::Span => format!("{} (span)", row.name),
+            NameKind::Uprobed => format!("{} (probed)", row.name),
+            _ if rows_by_name[row.name.as_str()] > 1 => format!("{} ({})", row.name, location(row)),
+            _ => row.name.clone(),
         };
         table.row(
             columns
@@ -109,13 +98,21 @@ pub(super) fn table(
     table.print(screen)
 }
 
+/// The module and the source file, which tell functions of the same name apart.
+fn location(row: &Row) -> String {
+    let mut parts = Vec::from_iter(row.module.as_deref());
+    if let Some(source) = &row.source {
+        parts.extend(source.rsplit('/').next());
+    }
+    parts.join(", ")
+}
+
 /// Explains the marks and ranges that `rows` have.
 pub(super) fn legend(screen: &mut Screen, rows: &[&Row]) -> io::Result<()> {
-    for (mark, _, meaning) in MARKS
-        .iter()
-        .filter(|mark| rows.iter().any(|row| mark.1(row)))
-    {
-        screen.note(&format!("  {mark} {meaning}"))?;
+    for mark in &MARKS {
+        if rows.iter().any(|row| (mark.applies)(row)) {
+            screen.note(&format!("  {} {}", mark.symbol, mark.meaning))?;
+        }
     }
     if rows
         .iter()

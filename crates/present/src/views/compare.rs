@@ -1,17 +1,20 @@
-//! Whether a change helped, as text or Markdown.
+//! Prints `taillight diff` and `taillight compare`, as text or Markdown: whether a change helped.
+//!
+//! A *side* is a set of runs. Each later side is compared with the first.
 
 use std::io::{self, Write};
 
 use serde_json::json;
 use taillight_analysis::compare::{Comparison, Metric, Of, Row, Verdict};
 
-use super::left_out;
+use super::footer::print_left_out;
 use crate::data::Rows;
+use crate::screen::{Screen, printable};
 use crate::table::Table;
 use crate::units::{change, count, counted, duration, rate};
-use crate::{Screen, printable};
 
-const PARTS: usize = 8;
+/// How many functions and system calls are shown without `--top`.
+const DEFAULT_FUNCTIONS: usize = 8;
 const HEADINGS: [&str; 6] = [
     "before",
     "after",
@@ -22,6 +25,7 @@ const HEADINGS: [&str; 6] = [
 ];
 pub(crate) const NOTE: &str = "A figure is the trimmed mean of a side's runs. The intervals allow for how many rows there are.";
 
+/// Formats `value` in the unit of the row's metric.
 pub(crate) fn amount(row: &Row, value: f64) -> String {
     match row.metric {
         Metric::RatePerS => rate(value),
@@ -31,7 +35,8 @@ pub(crate) fn amount(row: &Row, value: f64) -> String {
     }
 }
 
-pub(crate) fn what(
+/// What a row measures, as "wall time" or "parse, p99".
+pub(crate) fn row_label(
     Row {
         name, of, metric, ..
     }: &Row,
@@ -66,130 +71,132 @@ pub(crate) fn verdict(row: &Row) -> &'static str {
     }
 }
 
-fn times(ratio: f64) -> String {
+fn format_ratio(ratio: f64) -> String {
     format!("{ratio:.*}", if ratio < 10.0 { 3 } else { 0 })
 }
 
+/// The 95% confidence interval of the row's ratio.
 pub(crate) fn interval(row: &Row) -> String {
     row.ci.map_or_else(String::new, |(low, high)| {
-        format!("{}–{}", times(low), high.map_or("∞".into(), times))
+        format!(
+            "{}–{}",
+            format_ratio(low),
+            high.map_or("∞".into(), format_ratio)
+        )
     })
 }
 
 fn cells(row: &Row) -> [String; 6] {
-    let ratio = row.ratio.map_or("new".into(), |ratio| times(ratio) + "×");
+    let ratio = row
+        .ratio
+        .map_or("new".into(), |ratio| format_ratio(ratio) + "×");
     [
         amount(row, row.before),
         amount(row, row.after),
         ratio,
         interval(row),
         verdict(row).into(),
-        what(row),
+        row_label(row),
     ]
 }
 
-fn is_part(row: &Row) -> bool {
+fn is_function_or_syscall(row: &Row) -> bool {
     matches!(row.of, Of::Function | Of::Syscall)
 }
 
-/// The verdict, and then what else to know of one side.
+/// The findings for the `rows` of one side, of which the first row is the main figure. The first
+/// sentence is the verdict, without a full stop.
 pub(crate) fn sentences(comparison: &Comparison, rows: &[Row]) -> Vec<String> {
-    let (row, percent) = (&rows[0], |ratio: f64| {
-        format!("{:+.1}%", 100.0 * (ratio - 1.0))
+    let main = &rows[0];
+    let mut sentences = vec![verdict_sentence(comparison, main)];
+    if main.of == Of::Run
+        && let Some(ratio) = main.ratio
+    {
+        sentences.push(ratio_sentence(comparison, main, ratio));
+    }
+    if let Some(runs) = main.runs_needed {
+        sentences.push(format!("About {} runs each would settle it.", count(runs)));
+    }
+    let largest_change = rows.iter().find(|row| {
+        is_function_or_syscall(row) && row.has_changed() && row.metric != Metric::Samples
     });
-    let [before, after] = [0, row.side].map(|side| &comparison.sides[side]);
-    let lead = match row.verdict {
-        _ if row.of != Of::Run => {
-            format!(
-                "No figure of the whole run is known of both {} and {}",
-                after.label, before.label
-            )
-        }
-        Verdict::Faster | Verdict::Slower => {
-            format!("{} is {} than {}", after.label, verdict(row), before.label)
-        }
-        Verdict::Same => {
-            format!(
-                "{} is the same as {}, within {}%",
-                after.label,
-                before.label,
-                100.0 * comparison.threshold
-            )
-        }
-        Verdict::Inconclusive => {
-            format!("{} against {} is inconclusive", after.label, before.label)
-        }
-    };
-    let range = row
-        .ci
-        .map(|(low, high)| {
-            format!(
-                " ({} to {})",
-                percent(low),
-                high.map_or("any more".into(), percent)
-            )
-        })
-        .unwrap_or_default();
-    let runs = if before.runs() == after.runs() {
-        counted(before.runs() as u64, "run", "runs") + " each"
-    } else {
-        format!("{} and {} runs", before.runs(), after.runs())
-    };
-    let figure = row
-        .ratio
-        .map(|ratio| format!("{} {}{range}, over {runs}.", what(row), percent(ratio)));
-    let needed = row
-        .runs_needed
-        .map(|runs| format!("About {} runs each would settle it.", count(runs)));
-    let cause = rows
-        .iter()
-        .find(|row| is_part(row) && row.has_changed() && row.metric != Metric::Samples);
-    let cause = cause.map(|row| {
-        format!(
+    if let Some(row) = largest_change {
+        sentences.push(format!(
             "The largest change is {} in {}.",
             change(row.after - row.before),
-            what(row)
-        )
-    });
-    let latencies = rows.iter().filter(|row| {
-        row.of == Of::Request && row.metric != Metric::RatePerS && row.verdict == Verdict::Slower
-    });
-    let cost = latencies.max_by(|a, b| {
-        a.ci.unwrap_or_default()
-            .0
-            .total_cmp(&b.ci.unwrap_or_default().0)
-    });
-    let cost = cost.map(|row| {
-        format!(
+            row_label(row)
+        ));
+    }
+    if let Some(row) = worst_latency_rise(rows) {
+        sentences.push(format!(
             "Latency rose: {} went from {} to {}.",
-            what(row),
+            row_label(row),
             amount(row, row.before),
             amount(row, row.after)
-        )
-    });
-    let capital = |text: String| text[..1].to_uppercase() + &text[1..];
-    [
-        Some(lead),
-        figure.filter(|_| row.of == Of::Run).map(capital),
-        needed,
-        cause,
-        cost,
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+        ));
+    }
+    sentences
 }
 
-/// The rows to print, and how many are left out.
-fn shown(rows: &[Row], top: Option<usize>) -> (Vec<&Row>, usize) {
-    let mut parts = 0;
-    let fits = |row: &&Row| {
-        parts += usize::from(is_part(row));
-        !is_part(row) || parts <= top.unwrap_or(PARTS)
-    };
-    let shown: Vec<_> = rows.iter().filter(fits).collect();
-    let hidden = rows.len() - shown.len();
-    (shown, hidden)
+fn verdict_sentence(comparison: &Comparison, row: &Row) -> String {
+    let before = &comparison.sides[0].label;
+    let after = &comparison.sides[row.side].label;
+    if row.of != Of::Run {
+        return format!("No figure of the whole run is known of both {after} and {before}");
+    }
+    match row.verdict {
+        Verdict::Faster | Verdict::Slower => format!("{after} is {} than {before}", verdict(row)),
+        Verdict::Same => format!(
+            "{after} is the same as {before}, within {}%",
+            100.0 * comparison.threshold
+        ),
+        Verdict::Inconclusive => format!("{after} against {before} is inconclusive"),
+    }
+}
+
+/// As "Wall time +5.0% (+3.1% to +6.9%), over 10 runs each."
+fn ratio_sentence(comparison: &Comparison, row: &Row, ratio: f64) -> String {
+    let percent_change = |ratio: f64| format!("{:+.1}%", 100.0 * (ratio - 1.0));
+    let mut text = format!("{} {}", row_label(row), percent_change(ratio));
+    text[..1].make_ascii_uppercase();
+    if let Some((low, high)) = row.ci {
+        let high = high.map_or("any more".into(), percent_change);
+        text += &format!(" ({} to {high})", percent_change(low));
+    }
+    let runs_before = comparison.sides[0].runs();
+    let runs_after = comparison.sides[row.side].runs();
+    if runs_before == runs_after {
+        format!(
+            "{text}, over {} each.",
+            counted(runs_before as u64, "run", "runs")
+        )
+    } else {
+        format!("{text}, over {runs_before} and {runs_after} runs.")
+    }
+}
+
+/// Of the request latencies that got slower, the one whose interval has the highest lower bound.
+fn worst_latency_rise(rows: &[Row]) -> Option<&Row> {
+    let lower_bound = |row: &Row| row.ci.map_or(0.0, |(low, _high)| low);
+    rows.iter()
+        .filter(|row| row.of == Of::Request && row.metric != Metric::RatePerS)
+        .filter(|row| row.verdict == Verdict::Slower)
+        .max_by(|a, b| lower_bound(a).total_cmp(&lower_bound(b)))
+}
+
+/// The rows to print. `top` limits only the functions and system calls.
+fn shown_rows(rows: &[Row], top: Option<usize>) -> Vec<&Row> {
+    let mut functions_left = top.unwrap_or(DEFAULT_FUNCTIONS);
+    let mut shown = Vec::new();
+    for row in rows {
+        if !is_function_or_syscall(row) {
+            shown.push(row);
+        } else if functions_left > 0 {
+            functions_left -= 1;
+            shown.push(row);
+        }
+    }
+    shown
 }
 
 pub fn print(screen: &mut Screen, comparison: &Comparison, top: Option<usize>) -> io::Result<()> {
@@ -206,39 +213,45 @@ pub fn print(screen: &mut Screen, comparison: &Comparison, top: Option<usize>) -
         );
     }
     for rows in comparison.by_side() {
-        let (sentences, (rows, hidden)) = (sentences(comparison, rows), shown(rows, top));
+        let sentences = sentences(comparison, rows);
+        let shown = shown_rows(rows, top);
         screen.heading(&sentences[0])?;
-        sentences[1..]
-            .iter()
-            .try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
+        screen.indented_lines(&sentences[1..])?;
         let mut table = Table::new(&HEADINGS, &["95% interval"]);
-        for (index, group) in rows
-            .chunk_by(|a, b| a.of == b.of || (is_part(a) && is_part(b)))
+        for (index, group) in shown
+            .chunk_by(|a, b| {
+                a.of == b.of || (is_function_or_syscall(a) && is_function_or_syscall(b))
+            })
             .enumerate()
         {
-            (0..index.min(1)).for_each(|_| table.row(HEADINGS.map(|_| String::new())));
-            group.iter().for_each(|row| table.row(cells(row)));
+            if index > 0 {
+                table.row(HEADINGS.map(|_| String::new()));
+            }
+            for row in group {
+                table.row(cells(row));
+            }
         }
         screen.line("")?;
         table.print(screen)?;
-        left_out(screen, hidden)?;
+        print_left_out(screen, rows.len() - shown.len())?;
         screen.line("")?;
     }
     screen.note(&format!("  {NOTE}"))?;
     screen.warnings(&comparison.trust)
 }
 
-fn escaped(text: &str) -> String {
-    let escape = |it: char| {
-        "\\`*_[]<>|&~#@$!"
-            .contains(it)
-            .then_some('\\')
-            .into_iter()
-            .chain([it])
-    };
-    printable(text).chars().flat_map(escape).collect()
+fn escape_markdown(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in printable(text).chars() {
+        if "\\`*_[]<>|&~#@$!".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
 }
 
+/// Writes the comparison for a pull request. Its table has the label first, and then the five figures.
 pub fn markdown(
     out: &mut dyn Write,
     comparison: &Comparison,
@@ -249,28 +262,27 @@ pub fn markdown(
         writeln!(
             out,
             "**{}.** {}\n",
-            escaped(&sentences[0]),
-            escaped(&sentences[1..].join(" "))
+            escape_markdown(&sentences[0]),
+            escape_markdown(&sentences[1..].join(" "))
         )?;
         writeln!(
             out,
             "| what | {} |\n| --- | --: | --: | --: | --: | --- |",
             HEADINGS[..5].join(" | ")
         )?;
-        for row in shown(rows, top).0 {
+        for row in shown_rows(rows, top) {
             writeln!(
                 out,
                 "| {} | {} |",
-                escaped(&what(row)),
+                escape_markdown(&row_label(row)),
                 cells(row)[..5].join(" | ")
             )?;
         }
         writeln!(out)?;
     }
     writeln!(out, "{NOTE}")?;
-    comparison
-        .trust
-        .warnings
-        .iter()
-        .try_for_each(|warning| writeln!(out, "\n> Warning: {}", escaped(warning)))
+    for warning in &comparison.trust.warnings {
+        writeln!(out, "\n> Warning: {}", escape_markdown(warning))?;
+    }
+    Ok(())
 }

@@ -1,19 +1,18 @@
-//! Counters over time and by function.
+//! Prints `report --view counters`: each counter over time, by function, and in each call.
 
 use std::io;
 
 use taillight_analysis::counters::{Counters, Row, Unit};
 
-use super::measured;
-use crate::Screen;
 use crate::data::Rows;
+use crate::screen::Screen;
 use crate::table::Table;
-use crate::units::{count, duration, moment, percent, sparkline};
+use crate::units::{count, duration, moment, or_dash, percent, sparkline};
 
-const FUNCTIONS: usize = 10;
-const SPIKES: usize = 5;
+const DEFAULT_FUNCTIONS: usize = 10;
+const MAX_SPIKES: usize = 5;
 
-fn figure(row: &Row, value: f64) -> String {
+fn format_value(row: &Row, value: f64) -> String {
     match row.unit {
         Unit::Events => count(value.round() as u64),
         Unit::Ns => duration(value),
@@ -23,7 +22,8 @@ fn figure(row: &Row, value: f64) -> String {
     }
 }
 
-fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
+/// Prints a counter's total, and a graph of its values.
+fn print_over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
     let thread = row
         .thread
         .as_ref()
@@ -44,45 +44,52 @@ fn over_time(screen: &mut Screen, row: &Row) -> io::Result<()> {
     screen.heading(&format!(
         "{}{thread}: {}{mean}",
         row.name,
-        figure(row, total)
+        format_value(row, total)
     ))?;
     let peak = row.values.iter().flatten().copied().fold(0.0, f64::max);
     screen.line(&format!(
         "  {}  at most {} in {}",
         sparkline(&row.values),
-        figure(row, peak),
+        format_value(row, peak),
         duration(row.interval_ns as f64)
     ))?;
-    let mark = |interval: u64| match row.from_ns + interval * row.interval_ns {
-        time if row.spikes_ns.contains(&time) => '^',
-        time if Some(time) < row.steady_from_ns => '·',
-        _ => ' ',
-    };
-    let spikes: Vec<_> = row
-        .spikes_ns
-        .iter()
-        .take(SPIKES)
-        .map(|&ns| moment(ns, 3))
-        .chain((row.spikes_ns.len() > SPIKES).then(|| "…".into()))
-        .collect();
-    let notes = [
-        row.steady_from_ns
-            .map(|ns| format!("· warm-up, until {}", moment(ns, 3))),
-        (!spikes.is_empty()).then(|| format!("^ spikes at {}", spikes.join(", "))),
-    ];
-    if notes.iter().any(Option::is_some) {
-        screen.line(
-            format!(
-                "  {}",
-                (0..row.values.len() as u64).map(mark).collect::<String>()
-            )
-            .trim_end(),
-        )?;
+    print_graph_marks(screen, row)
+}
+
+/// Marks the warm-up and the spikes under a counter's graph, and explains the marks.
+fn print_graph_marks(screen: &mut Screen, row: &Row) -> io::Result<()> {
+    if row.steady_from_ns.is_none() && row.spikes_ns.is_empty() {
+        return Ok(());
     }
-    notes
-        .iter()
-        .flatten()
-        .try_for_each(|note| screen.note(&format!("  {note}")))
+    let mut marks = String::from("  ");
+    for interval in 0..row.values.len() as u64 {
+        let time = row.from_ns + interval * row.interval_ns;
+        let is_warm_up = row.steady_from_ns.is_some_and(|steady| time < steady);
+        marks.push(if row.spikes_ns.contains(&time) {
+            '^'
+        } else if is_warm_up {
+            '·'
+        } else {
+            ' '
+        });
+    }
+    screen.line(marks.trim_end())?;
+    if let Some(ns) = row.steady_from_ns {
+        screen.note(&format!("  · warm-up, until {}", moment(ns, 3)))?;
+    }
+    if !row.spikes_ns.is_empty() {
+        let mut times: Vec<_> = row
+            .spikes_ns
+            .iter()
+            .take(MAX_SPIKES)
+            .map(|&ns| moment(ns, 3))
+            .collect();
+        if row.spikes_ns.len() > MAX_SPIKES {
+            times.push("…".into());
+        }
+        screen.note(&format!("  ^ spikes at {}", times.join(", ")))?;
+    }
+    Ok(())
 }
 
 pub fn print(screen: &mut Screen, counters: &Counters, top: Option<usize>) -> io::Result<()> {
@@ -92,30 +99,33 @@ pub fn print(screen: &mut Screen, counters: &Counters, top: Option<usize>) -> io
     if counters.rows.is_empty() {
         screen.line("No counters. Record with --counters cycles,instructions")?;
     }
+    // The table by function has a column for each perf counter that was measured.
     let mut columns: Vec<&Row> = Vec::new();
     for row in &counters.rows {
-        over_time(screen, row)?;
-        columns.extend(
-            (row.total.is_some()
-                && row.unit != Unit::Value
-                && columns.iter().all(|it| it.name != row.name))
-            .then_some(row),
-        );
+        print_over_time(screen, row)?;
+        let is_new = columns.iter().all(|column| column.name != row.name);
+        if is_new && row.total.is_some() && row.unit != Unit::Value {
+            columns.push(row);
+        }
     }
     if !counters.functions.is_empty() {
         screen.section("By function")?;
         let mut table = Table::new(
             &columns
                 .iter()
-                .map(|it| it.name.as_str())
+                .map(|column| column.name.as_str())
                 .chain(["function"])
                 .collect::<Vec<_>>(),
             &[],
         );
-        for function in counters.functions.iter().take(top.unwrap_or(FUNCTIONS)) {
+        for function in counters
+            .functions
+            .iter()
+            .take(top.unwrap_or(DEFAULT_FUNCTIONS))
+        {
             let cells = columns.iter().map(|&column| {
-                measured(function.counts.get(&column.name), |&value| {
-                    figure(column, value)
+                or_dash(function.counts.get(&column.name), |&value| {
+                    format_value(column, value)
                 })
             });
             table.row(cells.chain([function.name.clone()]));
@@ -128,13 +138,20 @@ pub fn print(screen: &mut Screen, counters: &Counters, top: Option<usize>) -> io
             &["event", "calls", "min", "mean", "p99", "max", "function"],
             &["p99"],
         );
-        for it in &counters.calls {
-            let figures = [it.count, it.min, it.mean.round() as u64, it.p99, it.max].map(count);
+        for per_call in &counters.calls {
+            let figures = [
+                per_call.count,
+                per_call.min,
+                per_call.mean.round() as u64,
+                per_call.p99,
+                per_call.max,
+            ]
+            .map(count);
             table.row(
-                [it.event.clone()]
+                [per_call.event.clone()]
                     .into_iter()
                     .chain(figures)
-                    .chain([it.name.clone()]),
+                    .chain([per_call.name.clone()]),
             );
         }
         table.print(screen)?;

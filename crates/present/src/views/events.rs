@@ -1,4 +1,4 @@
-//! The raw sequence of events.
+//! Prints `report --view events`: every event on a line of its own, as the events are read.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -7,34 +7,38 @@ use taillight_analysis::events::{Row, events};
 use taillight_analysis::{Dataset, Trust};
 
 use crate::data::Rows;
+use crate::screen::{Screen, printable};
 use crate::units::{counted, duration, moment};
-use crate::{Screen, printable};
 
-const INDENTS: usize = 40;
+/// Calls deeper than this are not indented further.
+const MAX_INDENT_LEVELS: usize = 40;
 
-/// With `top`, only the first that many.
+/// With `top`, prints only that many events from the start.
 pub fn print(screen: &mut Screen, dataset: &Dataset, top: Option<usize>) -> io::Result<()> {
     if let Some(mut rows) = Rows::begin(screen) {
-        let trust = stream(dataset, top, |row| rows.push(row))?;
+        let trust = write_rows(dataset, top, |row| rows.push(row))?;
         return rows.finish(&trust, &());
     }
     screen.note(&format!(
         "{:>14} {:>8} {:>8}  {:<15} {:>3}  {:<13} {:>9}  function < caller",
         "time", "pid", "tid", "thread", "cpu", "event", "raw time"
     ))?;
-    let trust = stream(dataset, top, |row| screen.line(&line(row)))?;
+    let trust = write_rows(dataset, top, |row| screen.line(&line(row)))?;
     screen.warnings(&trust)
 }
 
-fn stream(
+/// Calls `write_row` for each event, until `top` is reached or a write fails.
+fn write_rows(
     dataset: &Dataset,
     top: Option<usize>,
-    mut each: impl FnMut(&Row) -> io::Result<()>,
+    mut write_row: impl FnMut(&Row) -> io::Result<()>,
 ) -> io::Result<Trust> {
-    let (mut result, mut left) = (Ok(()), top.unwrap_or(usize::MAX));
+    let mut result = Ok(());
+    let mut rows_left = top.unwrap_or(usize::MAX);
     let trust = events(dataset, |row| {
-        (result, left) = (each(row), left.saturating_sub(1));
-        if result.is_ok() && left > 0 {
+        result = write_row(row);
+        rows_left = rows_left.saturating_sub(1);
+        if result.is_ok() && rows_left > 0 {
             ControlFlow::Continue(())
         } else {
             ControlFlow::Break(())
@@ -44,36 +48,45 @@ fn stream(
 }
 
 fn line(row: &Row) -> String {
-    let what = match (row.name, row.caller, row.lost_events) {
-        (Some(name), ..) if row.id.is_some() || row.value.is_some() => {
-            let parts = [
-                row.id.map(|id| format!(" {id}")),
-                row.stage.map(|stage| format!(": {stage}")),
-                row.value.map(|value| format!(" = {value}")),
-            ];
-            format!("{name}{}", parts.into_iter().flatten().collect::<String>())
-        }
-        (Some(name), ..) if row.fields.is_some() => {
-            format!("{name}: {}", row.fields.unwrap_or_default())
-        }
-        (Some(name), Some(caller), _) => format!("{name} < {caller}"),
-        (Some(name), None, _) => name.into(),
-        (None, _, Some(events)) => counted(events, "event", "events"),
-        (None, _, None) => String::new(),
-    };
-    let (time, length) = (
-        moment(row.time_ns, 9),
-        row.raw_ns.map(|ns| duration(ns as f64)).unwrap_or_default(),
-    );
-    let (
-        Row {
-            pid, tid, event, ..
-        },
-        thread,
-        indent,
-    ) = (row, printable(row.thread), 2 * row.depth.min(INDENTS));
+    let Row {
+        pid, tid, event, ..
+    } = row;
+    let time = moment(row.time_ns, 9);
+    let thread = printable(row.thread);
     let cpu = row.cpu.map(|cpu| cpu.to_string()).unwrap_or_default();
-    format!("{time:>14} {pid:>8} {tid:>8}  {thread:<15} {cpu:>3}  {event:<13} {length:>9}  {:indent$}{what}", "")
-        .trim_end()
-        .into()
+    let length = row.raw_ns.map(|ns| duration(ns as f64)).unwrap_or_default();
+    let indent = 2 * row.depth.min(MAX_INDENT_LEVELS);
+    let subject = subject(row);
+    let line = format!(
+        "{time:>14} {pid:>8} {tid:>8}  {thread:<15} {cpu:>3}  {event:<13} {length:>9}  {:indent$}{subject}",
+        ""
+    );
+    line.trim_end().into()
+}
+
+/// The last column: the function, request, counter or tracepoint, or else how many events were lost.
+fn subject(row: &Row) -> String {
+    let Some(name) = row.name else {
+        return match row.lost_events {
+            Some(events) => counted(events, "event", "events"),
+            None => String::new(),
+        };
+    };
+    let mut text = name.to_string();
+    if row.id.is_some() || row.value.is_some() {
+        if let Some(id) = row.id {
+            text += &format!(" {id}");
+        }
+        if let Some(stage) = row.stage {
+            text += &format!(": {stage}");
+        }
+        if let Some(value) = row.value {
+            text += &format!(" = {value}");
+        }
+    } else if let Some(fields) = row.fields {
+        text.extend([": ", fields]);
+    } else if let Some(caller) = row.caller {
+        text.extend([" < ", caller]);
+    }
+    text
 }

@@ -1,4 +1,5 @@
-//! A function's durations, and the paths behind them.
+//! Prints `report --view histogram`: the distribution of a function's durations, split by *path*.
+//! A path is the set of functions that one call called.
 
 use std::io;
 
@@ -6,19 +7,19 @@ use serde::Serialize;
 use taillight_analysis::histogram::{Group, Histogram, Row};
 use taillight_analysis::{Bucket, NameKind};
 
-use super::RANGE_NOTE;
-use super::calls::figure;
 use crate::data::Rows;
+use crate::screen::{Format, Screen};
+use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{count, counted, is_range, percent, span};
-use crate::{Format, Screen};
+use crate::units::{RANGE_NOTE, count, counted, duration_range, is_range, percent};
 
 const BAR_WIDTH: f64 = 30.0;
-/// Paths that get a letter, and a column in the plot.
-const LETTERED: usize = 4;
+/// The labels of the largest_count common paths, each of which gets a column beside the bars.
+const LETTERS: [&str; 4] = ["A", "B", "C", "D"];
 const PATHS_LISTED: usize = 12;
 const CALLEES_LISTED: usize = 8;
 
+/// CSV has a row for each bucket, where JSON nests the buckets.
 #[derive(Serialize)]
 struct CsvRow<'a> {
     name: &'a str,
@@ -48,8 +49,10 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
     if histogram.rows.is_empty() {
         screen.line("Nothing of that name was seen from start to end.")?;
     }
+    // Each function has a row for all its calls, and then one for each group of calls.
     for function in histogram.rows.chunk_by(|_, next| next.group != Group::All) {
-        let (all, groups) = (&function[0], &function[1..]);
+        let all = &function[0];
+        let groups = &function[1..];
         let noun = match all.kind {
             NameKind::Request => "requests",
             NameKind::Span => "spans",
@@ -63,10 +66,10 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
         let [p50, p99, max] = percentiles(all);
         screen.line(&format!("  p50 {p50}   p99 {p99}   max {max}"))?;
         screen.line("")?;
-        plot(screen, all, groups, noun)?;
+        print_bars(screen, all, groups, noun)?;
         screen.line("")?;
-        if all.kind.is_code() && !groups.is_empty() || groups.len() > 1 {
-            paths(screen, all, groups)?;
+        if (all.kind.is_code() && !groups.is_empty()) || groups.len() > 1 {
+            print_paths(screen, all, groups)?;
             screen.line("")?;
         }
     }
@@ -82,81 +85,82 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
     screen.warnings(&histogram.trust)
 }
 
+/// The p50, the p99 and the maximum.
 fn percentiles(row: &Row) -> [String; 3] {
     [
-        figure(&row.timing, |it| it.p50 as f64),
-        figure(&row.timing, |it| it.p99 as f64),
-        figure(&row.timing, |it| it.max as f64),
+        Statistic::P50.format(&row.timing),
+        Statistic::P99.format(&row.timing),
+        Statistic::Max.format(&row.timing),
     ]
 }
 
-const LETTERS: [&str; LETTERED] = ["A", "B", "C", "D"];
-
-fn plot(screen: &mut Screen, all: &Row, groups: &[Row], noun: &str) -> io::Result<()> {
+/// Prints a bar for each bucket of `all`.
+fn print_bars(screen: &mut Screen, all: &Row, groups: &[Row], noun: &str) -> io::Result<()> {
     let lettered: Vec<_> = groups
         .iter()
         .filter(|row| row.group == Group::Path && groups.len() > 1)
-        .take(LETTERED)
+        .take(LETTERS.len())
         .collect();
     let mut table = Table::new(
         &[&["duration", noun], &LETTERS[..lettered.len()], &[""]].concat(),
         &["D", "C", "B", "A"],
     );
-    let most = all
+    let largest_count = all
         .buckets
         .iter()
         .map(|bucket| bucket.count)
         .max()
         .unwrap_or(1);
     for bucket in &all.buckets {
-        let part = |row: &&Row| {
+        let count_in_path = |row: &&Row| {
             row.buckets
                 .iter()
-                .find(|it| it.from_ns == bucket.from_ns)
-                .map_or_else(String::new, |it| count(it.count))
+                .find(|own| own.from_ns == bucket.from_ns)
+                .map_or_else(String::new, |own| count(own.count))
         };
-        let bar = match (BAR_WIDTH * bucket.count as f64 / most as f64).round() as usize {
+        let bar = match (BAR_WIDTH * bucket.count as f64 / largest_count as f64).round() as usize {
             0 => "▏".into(),
             length => "█".repeat(length),
         };
         let front = [
-            span(bucket.from_ns as f64, bucket.to_ns as f64),
+            duration_range(bucket.from_ns as f64, bucket.to_ns as f64),
             count(bucket.count),
         ];
         table.row(
             front
                 .into_iter()
-                .chain(lettered.iter().map(part))
+                .chain(lettered.iter().map(count_in_path))
                 .chain([bar]),
         );
     }
     table.print(screen)
 }
 
-fn paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
-    let known: Vec<&Vec<String>> = groups
+/// Prints the functions that every path called, and a table of what else each path called.
+fn print_paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
+    let known_paths: Vec<&Vec<String>> = groups
         .iter()
         .filter_map(|row| row.callees.as_ref())
         .collect();
-    let common: Vec<&String> = known.first().map_or(Vec::new(), |first| {
+    let common: Vec<&String> = known_paths.first().map_or(Vec::new(), |first| {
         first
             .iter()
-            .filter(|name| known.iter().all(|it| it.contains(name)))
+            .filter(|name| known_paths.iter().all(|callees| callees.contains(name)))
             .collect()
     });
-    match (known.len(), groups.len()) {
+    match (known_paths.len(), groups.len()) {
         (1, 1) => {
             return screen.line(&format!(
                 "  Every call took the same path. It called {}.",
-                list(&common)
+                name_list(&common)
             ));
         }
         (1, _) => screen.line(&format!(
             "  Every call whose callees were all traced took the same path. It called {}.",
-            list(&common)
+            name_list(&common)
         ))?,
         _ if !common.is_empty() => {
-            screen.line(&format!("  Every path called {}.", list(&common)))?
+            screen.line(&format!("  Every path called {}.", name_list(&common)))?
         }
         _ => {}
     }
@@ -174,28 +178,28 @@ fn paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
         .enumerate()
         .filter(|(index, row)| *index < PATHS_LISTED || row.group != Group::Path);
     for (index, row) in listed {
-        let (letter, called) = match (&row.callees, row.group) {
-            (Some(callees), _) => (
-                LETTERS.get(index).copied(),
-                list(
-                    &callees
-                        .iter()
-                        .filter(|name| !common.contains(name))
-                        .collect::<Vec<_>>(),
-                ),
-            ),
-            (None, Group::Unknown) => (None, "not measured: some functions were muted".into()),
-            (None, _) => (None, "many other paths".into()),
+        let mut letter = "";
+        let called = match &row.callees {
+            Some(callees) => {
+                letter = LETTERS.get(index).copied().unwrap_or_default();
+                let own: Vec<_> = callees
+                    .iter()
+                    .filter(|name| !common.contains(name))
+                    .collect();
+                name_list(&own)
+            }
+            None if row.group == Group::Unknown => "not measured: some functions were muted".into(),
+            None => "many other paths".into(),
         };
         let front = [
-            letter.unwrap_or_default().into(),
+            letter.into(),
             count(row.count),
             percent(row.count as f64 / all.count as f64),
         ];
         table.row(front.into_iter().chain(percentiles(row)).chain([called]));
     }
     table.print(screen)?;
-    match known.len().saturating_sub(PATHS_LISTED) {
+    match known_paths.len().saturating_sub(PATHS_LISTED) {
         0 => Ok(()),
         more => screen.note(&format!(
             "  --json has {} more.",
@@ -204,7 +208,8 @@ fn paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
     }
 }
 
-fn list(names: &[&String]) -> String {
+/// As "a, b and 3 more".
+fn name_list(names: &[&String]) -> String {
     let first = names
         .iter()
         .take(CALLEES_LISTED)

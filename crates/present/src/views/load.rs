@@ -1,4 +1,4 @@
-//! What became of a load's messages.
+//! Prints the results of `taillight load`: how many messages were sent and answered, and how fast.
 
 use std::io;
 
@@ -6,24 +6,26 @@ use serde::Serialize;
 use taillight_analysis::Trust;
 use taillight_load::results::{Outcome, Row};
 
-use super::calls::figure;
-use super::measured;
-use crate::Screen;
 use crate::data::Rows;
+use crate::fact::Fact;
+use crate::screen::Screen;
+use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{bytes, count, counted, duration, rate};
+use crate::units::{bytes, count, counted, duration, or_dash, rate};
 
+/// The rate that the user asked for.
 fn offered(row: &Row) -> String {
     row.offered_per_s.map_or("max".into(), rate)
 }
 
-/// The total, and the reasons that have a part in it.
-fn reasons(total: u64, parts: [(u64, &str); 4]) -> String {
-    let parts: Vec<_> = parts
-        .iter()
-        .filter(|part| part.0 > 0)
-        .map(|(number, why)| format!("{} {why}", count(*number)))
-        .collect();
+/// As "12 (10 timed out, 2 refused)". Reasons with a count of 0 are left out.
+fn total_with_reasons(total: u64, reasons: [(u64, &str); 4]) -> String {
+    let mut parts = Vec::new();
+    for (messages, reason) in reasons {
+        if messages > 0 {
+            parts.push(format!("{} {reason}", count(messages)));
+        }
+    }
     if parts.is_empty() {
         count(total)
     } else {
@@ -31,105 +33,111 @@ fn reasons(total: u64, parts: [(u64, &str); 4]) -> String {
     }
 }
 
-fn facts(row: &Row) -> Vec<(&'static str, String)> {
-    let ns = |ns: Option<u64>| measured(ns, |ns| duration(ns as f64));
-    let unsent = [
+fn time(ns: u64) -> String {
+    duration(ns as f64)
+}
+
+fn unsent(row: &Row) -> String {
+    let reasons = [
         (row.unsent_connecting, "connecting"),
         (row.unsent_no_stream_credit, "no stream credit"),
         (row.unsent_socket_full, "socket full"),
         (row.unsent_sender_behind, "sender behind"),
     ];
-    let lost = [
-        (row.lost_timed_out, "timed out"),
-        (row.lost_disconnected, "disconnected"),
-        (row.lost_refused, "refused"),
-        (row.lost_interrupted, "interrupted"),
-    ];
-    let completed = row.completed.map_or(
-        "not measured: one-way UDP has no reply. --mode echo has".into(),
-        |completed| {
-            format!(
-                "{}, with {} and {} out of order",
-                count(completed),
-                counted(row.duplicates.unwrap_or(0), "duplicate", "duplicates"),
-                count(row.reordered.unwrap_or(0))
-            )
-        },
-    );
-    let latency = row.timing.0.map_or("not measured".into(), |(it, _)| {
-        format!(
-            "p50 {}, p99 {}, p99.9 {}, max {}, from when each was due",
-            ns(Some(it.p50)),
-            ns(Some(it.p99)),
-            ns(Some(it.p999)),
-            ns(Some(it.max))
-        )
-    });
-    let facts = [
-        (
-            "Scheduled",
-            Some(format!("{} at {}", count(row.scheduled), offered(row))),
-        ),
-        (
-            "Sent",
-            Some(format!(
-                "{} at {}, {} in {}",
-                count(row.sent),
-                rate(row.rate_per_s),
-                bytes(row.bytes),
-                ns(Some(row.duration_ns))
-            )),
-        ),
-        ("Unsent", Some(reasons(row.unsent, unsent))),
-        ("Completed", Some(completed)),
-        (
-            "Lost",
-            Some(row.lost.map_or("not measured".into(), |total| {
-                reasons(total, lost.map(|it| (it.0.unwrap_or(0), it.1)))
-            })),
-        ),
-        ("Latency", Some(latency)),
-        (
-            "Lateness",
-            row.lateness_p50_ns.map(|p50| {
-                format!(
-                    "p50 {}, p99 {}, max {}, of the sender's own",
-                    ns(Some(p50)),
-                    ns(row.lateness_p99_ns),
-                    ns(row.lateness_max_ns)
-                )
-            }),
-        ),
-        (
-            "QUIC",
-            row.packets_sent.map(|sent| {
-                format!(
-                    "handshake {}, round trip {}, {} of {} packets lost",
-                    ns(row.handshake_ns),
-                    ns(row.rtt_ns),
-                    count(row.packets_lost.unwrap_or(0)),
-                    count(sent)
-                )
-            }),
-        ),
-        (
-            "Outage",
-            row.outage_ns.filter(|&it| it > 0).map(|outage| {
-                format!(
-                    "{}, and {}",
-                    ns(Some(outage)),
-                    counted(row.reconnects.unwrap_or(0), "reconnection", "reconnections")
-                )
-            }),
-        ),
-    ];
-    facts
-        .into_iter()
-        .filter_map(|(label, text)| Some((label, text?)))
-        .collect()
+    total_with_reasons(row.unsent, reasons)
 }
 
-fn sweep(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
+fn completed(row: &Row) -> String {
+    let Some(completed) = row.completed else {
+        return "not measured: one-way UDP has no reply. --mode echo has".into();
+    };
+    format!(
+        "{}, with {} and {} out of order",
+        count(completed),
+        counted(row.duplicates.unwrap_or(0), "duplicate", "duplicates"),
+        count(row.reordered.unwrap_or(0))
+    )
+}
+
+fn lost(row: &Row) -> String {
+    let Some(total) = row.lost else {
+        return "not measured".into();
+    };
+    let reasons = [
+        (row.lost_timed_out.unwrap_or(0), "timed out"),
+        (row.lost_disconnected.unwrap_or(0), "disconnected"),
+        (row.lost_refused.unwrap_or(0), "refused"),
+        (row.lost_interrupted.unwrap_or(0), "interrupted"),
+    ];
+    total_with_reasons(total, reasons)
+}
+
+fn latency(row: &Row) -> String {
+    let Some((spread, _raw)) = row.timing.0 else {
+        return "not measured".into();
+    };
+    format!(
+        "p50 {}, p99 {}, p99.9 {}, max {}, from when each was due",
+        time(spread.p50),
+        time(spread.p99),
+        time(spread.p999),
+        time(spread.max)
+    )
+}
+
+/// The report on a run at one rate.
+fn facts(row: &Row) -> Vec<Fact> {
+    let sent = format!(
+        "{} at {}, {} in {}",
+        count(row.sent),
+        rate(row.rate_per_s),
+        bytes(row.bytes),
+        time(row.duration_ns)
+    );
+    let mut facts = vec![
+        Fact::new(
+            "Scheduled",
+            format!("{} at {}", count(row.scheduled), offered(row)),
+        ),
+        Fact::new("Sent", sent),
+        Fact::new("Unsent", unsent(row)),
+        Fact::new("Completed", completed(row)),
+        Fact::new("Lost", lost(row)),
+        Fact::new("Latency", latency(row)),
+    ];
+    if let Some(p50) = row.lateness_p50_ns {
+        let text = format!(
+            "p50 {}, p99 {}, max {}, of the sender's own",
+            time(p50),
+            or_dash(row.lateness_p99_ns, time),
+            or_dash(row.lateness_max_ns, time)
+        );
+        facts.push(Fact::new("Lateness", text));
+    }
+    if let Some(packets) = row.packets_sent {
+        let text = format!(
+            "handshake {}, round trip {}, {} of {} packets lost",
+            or_dash(row.handshake_ns, time),
+            or_dash(row.rtt_ns, time),
+            count(row.packets_lost.unwrap_or(0)),
+            count(packets)
+        );
+        facts.push(Fact::new("QUIC", text));
+    }
+    if let Some(outage_ns) = row.outage_ns
+        && outage_ns > 0
+    {
+        let reconnections = counted(row.reconnects.unwrap_or(0), "reconnection", "reconnections");
+        facts.push(Fact::new(
+            "Outage",
+            format!("{}, and {reconnections}", time(outage_ns)),
+        ));
+    }
+    facts
+}
+
+/// Prints a row for each of several rates.
+fn print_sweep(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     let mut table = Table::new(
         &[
             "offered", "sent", "unsent", "lost", "p50", "p99", "p99.9", "max", "late p99", "",
@@ -145,12 +153,12 @@ fn sweep(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
             offered(row),
             rate(row.rate_per_s),
             count(row.unsent),
-            measured(row.lost, count),
-            figure(&row.timing, |it| it.p50 as f64),
-            figure(&row.timing, |it| it.p99 as f64),
-            figure(&row.timing, |it| it.p999 as f64),
-            figure(&row.timing, |it| it.max as f64),
-            measured(row.lateness_p99_ns, |ns| duration(ns as f64)),
+            or_dash(row.lost, count),
+            Statistic::P50.format(&row.timing),
+            Statistic::P99.format(&row.timing),
+            Statistic::P999.format(&row.timing),
+            Statistic::Max.format(&row.timing),
+            or_dash(row.lateness_p99_ns, |ns| duration(ns as f64)),
             notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
         ]);
     }
@@ -162,7 +170,7 @@ fn sweep(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     }
 }
 
-/// `objective` is as it was typed.
+/// `objective` is the latency objective as the user typed it.
 pub fn print(
     screen: &mut Screen,
     outcome: &Outcome,
@@ -174,10 +182,12 @@ pub fn print(
     }
     screen.heading(title)?;
     match &outcome.rows[..] {
-        [row] => facts(row)
-            .iter()
-            .try_for_each(|(label, text)| screen.line(&format!("  {label:<10} {text}")))?,
-        rows => sweep(screen, rows)?,
+        [row] => {
+            for Fact { label, text } in facts(row) {
+                screen.line(&format!("  {label:<10} {text}"))?;
+            }
+        }
+        rows => print_sweep(screen, rows)?,
     }
     screen.warnings(&outcome.trust)?;
     match (objective, outcome.highest_rate_per_s) {
@@ -190,7 +200,7 @@ pub fn print(
     }
 }
 
-/// What a sink counted.
+/// Prints what a sink received: `counts` as JSON or CSV, or else `sentence`.
 pub fn sunk(screen: &mut Screen, counts: &impl Serialize, sentence: &str) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(

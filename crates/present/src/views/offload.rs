@@ -1,42 +1,49 @@
-//! What offload costs, and from which size it pays.
+//! Prints the results of `taillight offload`: what each compression engine costs, and from which
+//! request size it beats the baseline.
 
 use std::io;
 
 use taillight_analysis::Trust;
 use taillight_offload::results::{Answer, Case, Listing, Op, Outcome, Row};
 
-use super::calls::figure;
-use super::measured;
-use crate::Screen;
 use crate::data::Rows;
+use crate::screen::Screen;
+use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{count, duration, percent};
+use crate::units::{count, count_or_blank, duration, or_dash, percent};
 
-/// As `--size` reads it.
+/// A request size, in a form that `--size` reads.
 fn size(bytes: usize) -> String {
-    let unit = [(1 << 20, "M"), (1 << 10, "k")]
-        .into_iter()
-        .find(|unit| bytes.is_multiple_of(unit.0));
-    unit.map_or(bytes.to_string(), |(scale, name)| {
-        format!("{}{name}", bytes / scale)
-    })
+    const KIB: usize = 1 << 10;
+    const MIB: usize = 1 << 20;
+    if bytes.is_multiple_of(MIB) {
+        format!("{}M", bytes / MIB)
+    } else if bytes.is_multiple_of(KIB) {
+        format!("{}k", bytes / KIB)
+    } else {
+        bytes.to_string()
+    }
 }
 
+/// The settings that differ from the defaults, each after a comma.
 fn settings(op: Op, depth: usize, batch: usize, level: u32) -> String {
-    let parts = [
-        (op == Op::Decompress).then(|| "decompress".into()),
-        (depth > 1).then(|| format!("depth {depth}")),
-        (batch > 1).then(|| format!("batch {batch}")),
-        (level > 1).then(|| format!("level {level}")),
-    ];
-    parts
-        .into_iter()
-        .flatten()
-        .map(|part| format!(", {part}"))
-        .collect()
+    let mut text = String::new();
+    if op == Op::Decompress {
+        text += ", decompress";
+    }
+    if depth > 1 {
+        text += &format!(", depth {depth}");
+    }
+    if batch > 1 {
+        text += &format!(", batch {batch}");
+    }
+    if level > 1 {
+        text += &format!(", level {level}");
+    }
+    text
 }
 
-/// What tells a row from the others of its sweep.
+/// The label of one case of a sweep: its engine, size and settings.
 pub fn name(case: &Case) -> String {
     format!(
         "{} {}{}",
@@ -46,6 +53,7 @@ pub fn name(case: &Case) -> String {
     )
 }
 
+/// Prints a table under `heading`. `cells` gives a row's figures, and the case's name follows them.
 fn table(
     screen: &mut Screen,
     heading: &str,
@@ -58,29 +66,31 @@ fn table(
         &[columns, &["engine"]].concat(),
         &["requests", "max", "p99.9", "cycles"],
     );
-    rows.iter()
-        .for_each(|row| table.row(cells(row).into_iter().chain([name(&row.case)])));
+    for row in rows {
+        table.row(cells(row).into_iter().chain([name(&row.case)]));
+    }
     table.print(screen)?;
     screen.line("")
 }
 
-fn sentence(it: &Answer) -> String {
-    let from = |least: Option<usize>| match (least, &it.sizes[..]) {
+/// Says from which size an engine beats the baseline.
+fn sentence(answer: &Answer) -> String {
+    let from = |winning_size: Option<usize>| match (winning_size, &answer.sizes[..]) {
         (None, [only]) => format!("not at {}", size(*only)),
         (None, sizes) => format!("at no size up to {}", size(sizes[sizes.len() - 1])),
-        (Some(least), [_]) => format!("at {}", size(least)),
-        (Some(least), sizes) if least == sizes[0] => {
-            format!("from {}, the smallest tried", size(least))
+        (Some(winning_size), [_]) => format!("at {}", size(winning_size)),
+        (Some(winning_size), sizes) if winning_size == sizes[0] => {
+            format!("from {}, the smallest tried", size(winning_size))
         }
-        (Some(least), _) => format!("from {}", size(least)),
+        (Some(winning_size), _) => format!("from {}", size(winning_size)),
     };
     format!(
         "{}{} beats {} in latency {}, and in the caller's CPU time {}.",
-        it.engine,
-        settings(it.op, it.depth, it.batch, it.level),
-        it.baseline,
-        from(it.latency_from_size),
-        from(it.cpu_from_size)
+        answer.engine,
+        settings(answer.op, answer.depth, answer.batch, answer.level),
+        answer.baseline,
+        from(answer.latency_from_size),
+        from(answer.cpu_from_size)
     )
 }
 
@@ -89,51 +99,64 @@ pub fn print(screen: &mut Screen, outcome: &Outcome) -> io::Result<()> {
         return rows.all(&outcome.rows, &outcome.trust, outcome);
     }
     let rows: Vec<_> = outcome.rows.iter().chain(&outcome.baseline).collect();
-    let unless_zero = |value: u64| {
-        if value > 0 {
-            count(value)
-        } else {
-            String::new()
-        }
-    };
-    table(
-        screen,
-        "Throughput, and latency from the first attempt",
-        &["requests", "verified", "Gb/s", "ratio", "p50", "p99", "max"],
-        &rows,
-        |row| {
-            let latency = [
-                figure(&row.timing, |it| it.p50 as f64),
-                figure(&row.timing, |it| it.p99 as f64),
-                figure(&row.timing, |it| it.max as f64),
-            ];
-            [
-                count(row.requests),
-                count(row.verified),
-                format!("{:.3}", row.gbit_per_s),
-                measured(row.ratio, percent),
-            ]
-            .into_iter()
-            .chain(latency)
-            .collect()
-        },
-    )?;
-    table(
-        screen,
-        "A request's mean time in each stage",
-        &["for room", "submit", "in engine", "until polled"],
-        &rows,
-        |row| {
-            [
-                row.waiting_ns,
-                row.submitting_ns,
-                row.in_engine_ns,
-                row.until_polled_ns,
-            ]
-            .map(duration)
-            .into()
-        },
-    )?;
+    print_throughput(screen, &rows)?;
+    print_stages(screen, &rows)?;
+    print_caller_costs(screen, &rows)?;
+    screen.note(&format!("  The timer's own {} is subtracted. CPU time and cycles leave out empty polls, which other work could replace.", duration(outcome.timer_ns)))?;
+    print_setup_times(screen, &rows)?;
+    let mut synchronous_engines: Vec<_> = outcome
+        .rows
+        .iter()
+        .filter(|row| row.works_in_submit)
+        .map(|row| row.case.engine.as_str())
+        .collect();
+    synchronous_engines.dedup();
+    for engine in synchronous_engines {
+        screen.line(&format!(
+            "  {engine} does its work inside submit, so nothing is offloaded."
+        ))?;
+    }
+    screen.warnings(&outcome.trust)?;
+    if !outcome.answers.is_empty() {
+        screen.section("Is it worth it?")?;
+    }
+    for answer in &outcome.answers {
+        screen.line(&format!("  {}", sentence(answer)))?;
+    }
+    Ok(())
+}
+
+fn print_throughput(screen: &mut Screen, rows: &[&Row]) -> io::Result<()> {
+    let heading = "Throughput, and latency from the first attempt";
+    let columns = ["requests", "verified", "Gb/s", "ratio", "p50", "p99", "max"];
+    table(screen, heading, &columns, rows, |row| {
+        vec![
+            count(row.requests),
+            count(row.verified),
+            format!("{:.3}", row.gbit_per_s),
+            or_dash(row.ratio, percent),
+            Statistic::P50.format(&row.timing),
+            Statistic::P99.format(&row.timing),
+            Statistic::Max.format(&row.timing),
+        ]
+    })
+}
+
+fn print_stages(screen: &mut Screen, rows: &[&Row]) -> io::Result<()> {
+    let heading = "A request's mean time in each stage";
+    let columns = ["for room", "submit", "in engine", "until polled"];
+    table(screen, heading, &columns, rows, |row| {
+        vec![
+            duration(row.waiting_ns),
+            duration(row.submitting_ns),
+            duration(row.in_engine_ns),
+            duration(row.until_polled_ns),
+        ]
+    })
+}
+
+fn print_caller_costs(screen: &mut Screen, rows: &[&Row]) -> io::Result<()> {
+    let heading = "What a request costs the calling thread";
     let columns = [
         "submit",
         "useful polls",
@@ -144,60 +167,36 @@ pub fn print(screen: &mut Screen, outcome: &Outcome) -> io::Result<()> {
         "overflows",
         "unverified",
     ];
-    table(
-        screen,
-        "What a request costs the calling thread",
-        &columns,
-        &rows,
-        |row| {
-            let cycles = [row.submit_cycles, row.poll_cycles, row.retry_cycles]
-                .into_iter()
-                .sum::<Option<f64>>();
-            let costs = [
-                duration(row.submit_ns),
-                duration(row.poll_ns),
-                duration(row.retry_ns),
-                measured(cycles, |it| count(it as u64)),
-                duration(row.empty_poll_ns),
-            ];
-            costs
-                .into_iter()
-                .chain([row.retries, row.overflows, row.verify_failures].map(unless_zero))
-                .collect()
-        },
-    )?;
-    screen.note(&format!("  The timer's own {} is subtracted. CPU time and cycles leave out empty polls, which other work could replace.", duration(outcome.timer_ns)))?;
-    let longest = |phase: fn(&Row) -> u64| {
-        duration(rows.iter().map(|row| phase(row)).max().unwrap_or(0) as f64)
+    table(screen, heading, &columns, rows, |row| {
+        let cycles: Option<f64> = [row.submit_cycles, row.poll_cycles, row.retry_cycles]
+            .into_iter()
+            .sum();
+        vec![
+            duration(row.submit_ns),
+            duration(row.poll_ns),
+            duration(row.retry_ns),
+            or_dash(cycles, |cycles| count(cycles as u64)),
+            duration(row.empty_poll_ns),
+            count_or_blank(row.retries),
+            count_or_blank(row.overflows),
+            count_or_blank(row.verify_failures),
+        ]
+    })
+}
+
+fn print_setup_times(screen: &mut Screen, rows: &[&Row]) -> io::Result<()> {
+    let longest = |phase_ns: fn(&Row) -> u64| {
+        duration(rows.iter().map(|row| phase_ns(row)).max().unwrap_or(0) as f64)
     };
     screen.note(&format!(
         "  Set-up took at most {} to start an engine, {} for a session and {} for buffers.",
-        longest(|it| it.instances_ns),
-        longest(|it| it.session_ns),
-        longest(|it| it.buffers_ns)
-    ))?;
-    let mut inside: Vec<_> = outcome
-        .rows
-        .iter()
-        .filter(|row| row.works_in_submit)
-        .map(|row| row.case.engine.as_str())
-        .collect();
-    inside.dedup();
-    inside.iter().try_for_each(|engine| {
-        screen.line(&format!(
-            "  {engine} does its work inside submit, so nothing is offloaded."
-        ))
-    })?;
-    screen.warnings(&outcome.trust)?;
-    if !outcome.answers.is_empty() {
-        screen.section("Is it worth it?")?;
-    }
-    outcome
-        .answers
-        .iter()
-        .try_for_each(|answer| screen.line(&format!("  {}", sentence(answer))))
+        longest(|row| row.instances_ns),
+        longest(|row| row.session_ns),
+        longest(|row| row.buffers_ns)
+    ))
 }
 
+/// Prints each engine, whether it is usable here, and its instances.
 pub fn list(screen: &mut Screen, all: &[Listing]) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(
@@ -220,15 +219,15 @@ pub fn list(screen: &mut Screen, all: &[Listing]) -> io::Result<()> {
             "{:<3}{engine:<7} {note}",
             if *usable { "ok" } else { "!" }
         ))?;
-        for it in instances.iter().filter(|it| it.usable) {
-            let node = it
+        for listing in instances.iter().filter(|listing| listing.usable) {
+            let node = listing
                 .numa_node
                 .map_or("any NUMA node".into(), |node| format!("NUMA node {node}"));
             screen.note(&format!(
                 "{:11}{}: {node}, {}",
                 "",
-                it.instance.as_deref().unwrap_or_default(),
-                if it.polled == Some(true) {
+                listing.instance.as_deref().unwrap_or_default(),
+                if listing.polled == Some(true) {
                     "polled"
                 } else {
                     "not polled"

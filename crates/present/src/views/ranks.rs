@@ -1,19 +1,20 @@
-//! Each function over the ranks of a parallel job.
+//! Prints `report --view ranks`: how each function's time is spread over the ranks of an MPI job.
 
 use std::io;
 
 use taillight_analysis::ranks::{Member, Ranks};
 
-use super::left_out;
-use super::samples::described;
-use crate::Screen;
+use super::footer::print_left_out;
+use super::samples::print_sampling;
 use crate::data::Rows;
+use crate::screen::Screen;
 use crate::table::Table;
 use crate::units::{count, counted, duration, percent};
 
-const FUNCTIONS: usize = 15;
-const STRAGGLERS: usize = 8;
+const DEFAULT_FUNCTIONS: usize = 15;
+const MAX_STRAGGLERS: usize = 8;
 
+/// A number of samples, as a duration if the time that one sample stands for is known.
 fn amount(ranks: &Ranks, samples: f64) -> String {
     ranks.sample_ns.map_or_else(
         || count(samples.round() as u64),
@@ -21,7 +22,8 @@ fn amount(ranks: &Ranks, samples: f64) -> String {
     )
 }
 
-pub(crate) fn named(member: &Member) -> String {
+/// As "rank 3 on node1".
+pub(crate) fn rank_name(member: &Member) -> String {
     format!(
         "rank {}{}",
         member.rank,
@@ -33,53 +35,60 @@ pub(crate) fn named(member: &Member) -> String {
     )
 }
 
+/// The ranks that work much longer than the rest, slowest first.
 fn stragglers(ranks: &Ranks) -> impl Iterator<Item = &Member> {
     ranks
         .stragglers
         .iter()
-        .take(STRAGGLERS)
-        .filter_map(|&rank| ranks.ranks.iter().find(|it| it.rank == rank))
+        .take(MAX_STRAGGLERS)
+        .filter_map(|&rank| ranks.ranks.iter().find(|member| member.rank == rank))
 }
 
-/// The time inside MPI, and who causes it.
+/// The findings: the time inside MPI, and which rank keeps the others waiting.
 pub(crate) fn sentences(ranks: &Ranks) -> Vec<String> {
-    let (all, share) = (&ranks.ranks, |it: &Member| {
-        it.mpi_samples as f64 / it.samples.max(1) as f64
-    });
-    let sum = |figure: fn(&Member) -> u64| all.iter().map(|it| figure(it) as f64).sum::<f64>();
-    let (least, most) = all
-        .iter()
-        .map(share)
-        .fold((1.0_f64, 0.0_f64), |(least, most), it| {
-            (least.min(it), most.max(it))
-        });
-    let mpi = if most > 0.0 {
-        format!(
-            "{} of the time is inside MPI, from {} to {} on a rank.",
-            percent(sum(|it| it.mpi_samples) / sum(|it| it.samples)),
-            percent(least),
-            percent(most)
-        )
-    } else {
-        "No sample is known to be inside MPI.".into()
+    vec![mpi_sentence(&ranks.ranks), straggler_sentence(ranks)]
+}
+
+fn total(members: &[Member], samples: fn(&Member) -> u64) -> f64 {
+    members.iter().map(|member| samples(member) as f64).sum()
+}
+
+fn mpi_sentence(members: &[Member]) -> String {
+    let mut min_share = 1.0_f64;
+    let mut max_share = 0.0_f64;
+    for member in members {
+        let share = member.mpi_samples as f64 / member.samples.max(1) as f64;
+        min_share = min_share.min(share);
+        max_share = max_share.max(share);
+    }
+    if max_share == 0.0 {
+        return "No sample is known to be inside MPI.".into();
+    }
+    let in_mpi = total(members, |member| member.mpi_samples);
+    let all = total(members, |member| member.samples);
+    format!(
+        "{} of the time is inside MPI, from {} to {} on a rank.",
+        percent(in_mpi / all),
+        percent(min_share),
+        percent(max_share)
+    )
+}
+
+fn straggler_sentence(ranks: &Ranks) -> String {
+    let Some(slowest) = stragglers(ranks).next() else {
+        return "No rank works much longer than the others.".into();
     };
-    let worst = stragglers(ranks).next().map(|it| {
-        let cause = ranks
-            .rows
-            .iter()
-            .find(|row| !row.in_mpi && row.max_rank == it.rank)
-            .map(|row| format!(", with the most extra in {}", row.name));
-        format!(
-            "The slowest is {}, which works {:.2}× as long as the mean{}.",
-            named(it),
-            it.work() as f64 * all.len() as f64 / sum(Member::work),
-            cause.unwrap_or_default()
-        )
-    });
-    vec![
-        mpi,
-        worst.unwrap_or("No rank works much longer than the others.".into()),
-    ]
+    let ratio =
+        slowest.work() as f64 * ranks.ranks.len() as f64 / total(&ranks.ranks, Member::work);
+    let mut rows = ranks.rows.iter();
+    let cause = match rows.find(|row| !row.in_mpi && row.max_rank == slowest.rank) {
+        Some(row) => format!(", with the most extra in {}", row.name),
+        None => String::new(),
+    };
+    format!(
+        "The slowest is {}, which works {ratio:.2}× as long as the mean{cause}.",
+        rank_name(slowest)
+    )
 }
 
 pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Result<()> {
@@ -89,41 +98,36 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
             &ranks.trust,
             ranks,
         );
-    } else if ranks.ranks.is_empty() {
+    }
+    if ranks.ranks.is_empty() {
         return screen
             .line("No ranks. Record them with `mpirun -n N taillight record -o run -- COMMAND`, and report on run.");
     }
     screen.heading(&counted(ranks.ranks.len() as u64, "rank", "ranks"))?;
-    sentences(ranks)
-        .iter()
-        .try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
+    screen.indented_lines(&sentences(ranks))?;
     screen.section(if ranks.sample_ns.is_some() {
         "Self time on a rank"
     } else {
         "Self samples on a rank"
     })?;
-    let (mut table, shown) = (
-        Table::new(
-            &["min", "mean", "max", "imbalance", "max on", "function"],
-            &[],
-        ),
-        top.unwrap_or(FUNCTIONS),
+    let mut table = Table::new(
+        &["min", "mean", "max", "imbalance", "max on", "function"],
+        &[],
     );
+    let shown = top.unwrap_or(DEFAULT_FUNCTIONS);
     for row in ranks.rows.iter().take(shown) {
         let name = format!("{}{}", row.name, if row.in_mpi { " (in MPI)" } else { "" });
-        table.row(
-            [row.min as f64, row.mean, row.max as f64]
-                .map(|it| amount(ranks, it))
-                .into_iter()
-                .chain([
-                    format!("{:.2}×", row.imbalance),
-                    row.max_rank.to_string(),
-                    name,
-                ]),
-        );
+        table.row([
+            amount(ranks, row.min as f64),
+            amount(ranks, row.mean),
+            amount(ranks, row.max as f64),
+            format!("{:.2}×", row.imbalance),
+            row.max_rank.to_string(),
+            name,
+        ]);
     }
     table.print(screen)?;
-    left_out(screen, ranks.rows.len().saturating_sub(shown))?;
+    print_left_out(screen, ranks.rows.len().saturating_sub(shown))?;
     if !ranks.stragglers.is_empty() {
         screen.section(&counted(
             ranks.stragglers.len() as u64,
@@ -131,21 +135,17 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
             "stragglers",
         ))?;
         let mut table = Table::new(&["working", "in MPI", "rank"], &[]);
-        stragglers(ranks).for_each(|it| {
+        for member in stragglers(ranks) {
             table.row([
-                amount(ranks, it.work() as f64),
-                amount(ranks, it.mpi_samples as f64),
-                named(it),
-            ])
-        });
+                amount(ranks, member.work() as f64),
+                amount(ranks, member.mpi_samples as f64),
+                rank_name(member),
+            ]);
+        }
         table.print(screen)?;
     }
     screen.line("")?;
     screen.note("  The imbalance is the maximum over the mean.")?;
-    ranks
-        .trust
-        .sampling
-        .iter()
-        .try_for_each(|sampling| screen.note(&format!("  {}", described(sampling))))?;
+    print_sampling(screen, &ranks.trust)?;
     screen.warnings(&ranks.trust)
 }

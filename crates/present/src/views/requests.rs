@@ -1,15 +1,19 @@
-//! Each request's latency, stages, throughput and load.
+//! Prints `report --view requests`: the latency of each kind of request, its stages, and its throughput
+//! over time.
 
 use std::io;
 
 use taillight_analysis::requests::{Requests, Row};
 
-use super::calls::figure;
-use super::left_out;
-use crate::Screen;
+use super::footer::{print_left_out, top_rows};
 use crate::data::Rows;
+use crate::screen::Screen;
+use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{count, duration, moment, percent, rate, sparkline};
+use crate::units::{count, count_or_blank, duration, moment, percent, rate, sparkline};
+
+/// This many kinds of request get a section of their own.
+const DETAILED_REQUESTS: usize = 8;
 
 pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     let headings = [
@@ -28,33 +32,27 @@ pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     ];
     let mut table = Table::new(&headings, &["min", "p90", "mean", "rate"]);
     for row in rows {
-        let unless_zero = |value| {
-            if value > 0 {
-                count(value)
-            } else {
-                String::new()
-            }
-        };
         let timing = &row.timing;
         table.row([
             count(row.count),
-            unless_zero(row.unfinished),
-            unless_zero(row.unmatched),
+            count_or_blank(row.unfinished),
+            count_or_blank(row.unmatched),
             rate(row.rate_per_s),
-            figure(timing, |it| it.min as f64),
-            figure(timing, |it| it.mean),
-            figure(timing, |it| it.p50 as f64),
-            figure(timing, |it| it.p90 as f64),
-            figure(timing, |it| it.p99 as f64),
-            figure(timing, |it| it.p999 as f64),
-            figure(timing, |it| it.max as f64),
+            Statistic::Min.format(timing),
+            Statistic::Mean.format(timing),
+            Statistic::P50.format(timing),
+            Statistic::P90.format(timing),
+            Statistic::P99.format(timing),
+            Statistic::P999.format(timing),
+            Statistic::Max.format(timing),
             row.name.clone(),
         ]);
     }
     table.print(screen)
 }
 
-fn detail(screen: &mut Screen, row: &Row) -> io::Result<()> {
+/// Prints a request's stages, and graphs of its throughput and its concurrency.
+fn print_detail(screen: &mut Screen, row: &Row) -> io::Result<()> {
     screen.section(&row.name)?;
     if row.stages.len() > 1 {
         let whole: f64 = row.stages.iter().map(|stage| stage.mean_ns).sum();
@@ -94,8 +92,7 @@ fn detail(screen: &mut Screen, row: &Row) -> io::Result<()> {
 }
 
 pub fn print(screen: &mut Screen, requests: &Requests, top: Option<usize>) -> io::Result<()> {
-    const DETAILED: usize = 8;
-    let shown = &requests.rows[..requests.rows.len().min(top.unwrap_or(usize::MAX))];
+    let shown = top_rows(&requests.rows, top);
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(shown, &requests.trust, &());
     }
@@ -104,10 +101,9 @@ pub fn print(screen: &mut Screen, requests: &Requests, top: Option<usize>) -> io
     } else {
         table(screen, shown)?;
     }
-    left_out(screen, requests.rows.len() - shown.len())?;
-    shown
-        .iter()
-        .take(DETAILED)
-        .try_for_each(|row| detail(screen, row))?;
+    print_left_out(screen, requests.rows.len() - shown.len())?;
+    for row in shown.iter().take(DETAILED_REQUESTS) {
+        print_detail(screen, row)?;
+    }
     screen.warnings(&requests.trust)
 }

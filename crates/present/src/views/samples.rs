@@ -1,35 +1,44 @@
-//! Samples by function.
+//! Prints `report --view samples`: the share of samples in each function, and the callers, callees and
+//! source lines of the hottest.
 
 use std::io;
 
-use taillight_analysis::Sampling;
 use taillight_analysis::samples::{Part, Row, Samples};
+use taillight_analysis::{Sampling, Trust};
 
-use super::left_out;
-use crate::Screen;
+use super::footer::{print_left_out, top_rows};
 use crate::data::Rows;
-use crate::table::Table;
+use crate::screen::Screen;
+use crate::table::{Table, cut};
 use crate::units::{count, counted, percent};
 
-/// Functions that get their callers, callees and lines, and how many of each.
-const DETAILED: usize = 5;
-const PARTS: usize = 10;
+/// This many functions get lists of their callers, callees and source lines.
+const DETAILED_FUNCTIONS: usize = 5;
+/// The length of each such list.
+const MAX_PARTS: usize = 10;
+const MAX_MODULE_WIDTH: usize = 24;
 
-pub(super) fn described(sampling: &Sampling) -> String {
-    let event = sampling
-        .event
-        .as_ref()
-        .filter(|it| *it != "samples")
-        .map(|event| format!(" of {event}"))
-        .unwrap_or_default();
-    let stacks = sampling
-        .complete_stacks
-        .map(|share| format!(", {} with complete stacks", percent(share)));
-    format!(
-        "{}{event}{}",
-        counted(sampling.samples, "sample", "samples"),
-        stacks.unwrap_or_default()
-    )
+/// As "120 samples of cycles, 98.0% with complete stacks".
+pub(super) fn describe_sampling(sampling: &Sampling) -> String {
+    let mut text = counted(sampling.samples, "sample", "samples");
+    // Imports that do not name their event call it "samples".
+    if let Some(event) = &sampling.event
+        && event != "samples"
+    {
+        text += &format!(" of {event}");
+    }
+    if let Some(share) = sampling.complete_stacks {
+        text += &format!(", {} with complete stacks", percent(share));
+    }
+    text
+}
+
+/// Prints how many samples a view rests on, if it rests on samples.
+pub(super) fn print_sampling(screen: &mut Screen, trust: &Trust) -> io::Result<()> {
+    if let Some(sampling) = &trust.sampling {
+        screen.note(&format!("  {}", describe_sampling(sampling)))?;
+    }
+    Ok(())
 }
 
 pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
@@ -39,7 +48,7 @@ pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     );
     for row in rows {
         let samples = format!("{}{}", if row.estimated { "~" } else { "" }, count(row.own));
-        let module = crate::table::cut(row.module.as_deref().unwrap_or_default(), 24);
+        let module = cut(row.module.as_deref().unwrap_or_default(), MAX_MODULE_WIDTH);
         table.row([
             percent(row.self_share),
             percent(row.total_share),
@@ -57,54 +66,45 @@ pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     Ok(())
 }
 
-fn parts(screen: &mut Screen, heading: &str, parts: &[Part], whole: &Row) -> io::Result<()> {
+/// Prints how the samples of `whole` divide among its callers, callees or lines.
+fn print_parts(screen: &mut Screen, heading: &str, parts: &[Part], whole: &Row) -> io::Result<()> {
+    if parts.is_empty() {
+        return Ok(());
+    }
     let mut table = Table::new(&["share", "samples", heading], &[]);
-    for part in parts.iter().take(PARTS) {
+    for part in parts.iter().take(MAX_PARTS) {
         table.row([
             percent(part.share / whole.total_share),
             count(part.samples),
             part.name.clone(),
         ]);
     }
-    if parts.is_empty() {
-        Ok(())
-    } else {
-        table.print(screen)
-    }
+    table.print(screen)
 }
 
 pub fn print(screen: &mut Screen, samples: &Samples, top: Option<usize>) -> io::Result<()> {
-    let shown = &samples.rows[..samples.rows.len().min(top.unwrap_or(usize::MAX))];
+    let shown = top_rows(&samples.rows, top);
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(shown, &samples.trust, &());
     }
     if !shown.is_empty() {
         table(screen, shown)?;
     }
-    for (row, detail) in shown
-        .iter()
-        .take(DETAILED)
-        .filter_map(|row| Some((row, row.detail.as_ref()?)))
-    {
+    for row in shown.iter().take(DETAILED_FUNCTIONS) {
+        let Some(detail) = &row.detail else {
+            continue;
+        };
         screen.section(&format!(
             "{}: {}",
             row.name,
             counted(row.total, "sample", "samples")
         ))?;
-        for (heading, list) in [
-            ("called by", &detail.callers),
-            ("calls", &detail.callees),
-            ("at line", &detail.lines),
-        ] {
-            parts(screen, heading, list, row)?;
-        }
+        print_parts(screen, "called by", &detail.callers, row)?;
+        print_parts(screen, "calls", &detail.callees, row)?;
+        print_parts(screen, "at line", &detail.lines, row)?;
     }
     screen.line("")?;
-    left_out(screen, samples.rows.len() - shown.len())?;
-    samples
-        .trust
-        .sampling
-        .iter()
-        .try_for_each(|sampling| screen.note(&format!("  {}", described(sampling))))?;
+    print_left_out(screen, samples.rows.len() - shown.len())?;
+    print_sampling(screen, &samples.trust)?;
     screen.warnings(&samples.trust)
 }

@@ -1,4 +1,5 @@
-//! One screen: what was recorded, how far to trust it, what stands out, and what to run next.
+//! Prints the default view of `taillight report`, on one screen: what was recorded, how far to trust
+//! it, what stands out, and what to run next.
 
 use std::io;
 
@@ -8,35 +9,40 @@ use taillight_analysis::samples::Row as SampledRow;
 use taillight_analysis::summary::{Run, SamePath, Summary};
 use taillight_analysis::{Outlier, Snapshot, SnapshotReason};
 
-use super::{calls, command, requests, samples, shell_words, syscalls, why};
-use crate::Screen;
+use super::footer::{command, print_next, shell_words, top_rows};
+use super::{calls, requests, samples, syscalls, why};
 use crate::data::Rows;
+use crate::fact::Fact;
+use crate::screen::Screen;
 use crate::table::cut;
 use crate::units::{count, counted, duration, estimate, moment, percent};
 
-const FUNCTIONS: usize = 6;
-const SYSTEM_CALLS: usize = 3;
+const DEFAULT_ROWS: usize = 6;
+const MAX_SYSTEM_CALLS: usize = 3;
 /// From this share of samples, the kernel gets a section.
 const KERNEL_SHARE: f64 = 0.15;
-const STACKS: usize = 8;
-const FRAMES: usize = 8;
+const MAX_NEXT_COMMANDS: usize = 3;
+/// How many snapshots, and how many threads that were cut short, are listed.
+const MAX_LISTED: usize = 8;
+const MAX_FRAMES: usize = 8;
 
+/// The fields that JSON has beside its rows.
 #[derive(Serialize)]
-struct More<'a> {
+struct JsonExtras<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     samples: &'a [SampledRow],
     next: &'a [String],
 }
 
-/// `files` names the same recordings again, as words.
+/// `files` are the arguments that name the recordings, for the suggested commands.
 pub fn print(
     screen: &mut Screen,
     summary: &Summary,
     files: &[String],
     top: Option<usize>,
 ) -> io::Result<()> {
-    let top = top.unwrap_or(FUNCTIONS);
+    let top = top.unwrap_or(DEFAULT_ROWS);
     let (mut muted, mut traced): (Vec<&Row>, Vec<&Row>) =
         summary.calls.rows.iter().partition(|row| row.muted);
     traced.sort_by_key(|row| std::cmp::Reverse(row.self_ns));
@@ -44,18 +50,14 @@ pub fn print(
     muted.sort_by_key(|row| std::cmp::Reverse(row.raw_total_ns));
     muted.truncate(top);
     let shown = [traced.as_slice(), &muted].concat();
-    let sampled = &summary.samples[..summary
-        .samples
-        .iter()
-        .take(top)
-        .take_while(|row| row.own > 0)
-        .count()];
+    let sampled = top_rows(&summary.samples, Some(top));
+    let sampled = &sampled[..sampled.iter().take_while(|row| row.own > 0).count()];
     let next = next_commands(summary, &shown, files);
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(
             &shown,
             &summary.calls.trust,
-            &More {
+            &JsonExtras {
                 summary,
                 samples: sampled,
                 next: &next,
@@ -67,29 +69,20 @@ pub fn print(
         &title(&summary.run),
         screen.width.unwrap_or(usize::MAX),
     ))?;
-    facts(summary)
-        .iter()
-        .try_for_each(|(label, text)| screen.line(&format!("  {label:<9} {text}")))?;
+    for Fact { label, text } in facts(summary) {
+        screen.line(&format!("  {label:<9} {text}"))?;
+    }
     if !summary.requests.is_empty() {
         screen.section("Requests")?;
-        requests::table(screen, &summary.requests[..summary.requests.len().min(top)])?;
+        requests::table(screen, top_rows(&summary.requests, Some(top)))?;
     }
-    for (rows, heading, columns) in [
-        (
-            &traced,
-            "Most self time",
-            ["calls", "self", "total", "p50", "p99"],
-        ),
-        (
-            &muted,
-            "Hottest muted functions, as seen in windows",
-            ["calls", "total", "mean", "p50", "p99"],
-        ),
-    ] {
-        if !rows.is_empty() {
-            screen.section(heading)?;
-            calls::table(screen, rows, &columns)?;
-        }
+    if !traced.is_empty() {
+        screen.section("Most self time")?;
+        calls::table(screen, &traced, &["calls", "self", "total", "p50", "p99"])?;
+    }
+    if !muted.is_empty() {
+        screen.section("Hottest muted functions, as seen in windows")?;
+        calls::table(screen, &muted, &["calls", "total", "mean", "p50", "p99"])?;
     }
     calls::legend(screen, &shown)?;
     if !sampled.is_empty() {
@@ -100,36 +93,36 @@ pub fn print(
         screen.section("In the kernel")?;
         syscalls::table(
             screen,
-            &summary.syscalls[..summary.syscalls.len().min(SYSTEM_CALLS)],
-            false,
+            top_rows(&summary.syscalls, Some(MAX_SYSTEM_CALLS)),
+            syscalls::Detail::Brief,
         )?;
     }
-    findings(screen, summary)?;
-    summary
-        .saved
-        .iter()
-        .try_for_each(|windows| saved(screen, windows))?;
+    print_findings(screen, summary)?;
+    if let Some(snapshots) = &summary.saved {
+        print_snapshots(screen, snapshots)?;
+    }
     screen.warnings(&summary.calls.trust)?;
     if let Some(row) = &summary.why {
         screen.section(&format!("Why {}", why::headline(row)))?;
-        why::causes(screen, row)?;
+        why::print_causes(screen, row)?;
     }
-    super::next(screen, &next)
+    print_next(screen, &next)
 }
 
-fn saved(screen: &mut Screen, windows: &[Snapshot]) -> io::Result<()> {
+/// Lists the time ranges that the flight recorder saved. The output calls them "windows".
+fn print_snapshots(screen: &mut Screen, snapshots: &[Snapshot]) -> io::Result<()> {
     screen.section(&format!(
         "The flight recorder saved {}",
-        counted(windows.len() as u64, "window", "windows")
+        counted(snapshots.len() as u64, "window", "windows")
     ))?;
-    let mut windows: Vec<_> = windows.iter().collect();
-    windows.sort_by_key(|it| std::cmp::Reverse((it.reason, it.duration_ns)));
-    for it in windows.iter().take(STACKS) {
-        let name = it.name.as_deref().unwrap_or("a process");
-        let reason = match it.reason {
+    let mut snapshots: Vec<_> = snapshots.iter().collect();
+    snapshots.sort_by_key(|snapshot| std::cmp::Reverse((snapshot.reason, snapshot.duration_ns)));
+    for snapshot in snapshots.iter().take(MAX_LISTED) {
+        let name = snapshot.name.as_deref().unwrap_or("a process");
+        let reason = match snapshot.reason {
             SnapshotReason::Slow => format!(
                 "{name} took {}",
-                duration(it.duration_ns.unwrap_or(0) as f64)
+                duration(snapshot.duration_ns.unwrap_or(0) as f64)
             ),
             SnapshotReason::Asked => format!("the program asked: {name}"),
             SnapshotReason::CutShort => format!("{name} was cut short"),
@@ -139,12 +132,15 @@ fn saved(screen: &mut Screen, windows: &[Snapshot]) -> io::Result<()> {
         };
         screen.line(&format!(
             "  {} to {}: {reason}",
-            moment(it.from_ns, 3),
-            moment(it.to_ns, 3)
+            moment(snapshot.from_ns, 3),
+            moment(snapshot.to_ns, 3)
         ))?;
     }
-    if windows.len() > STACKS {
-        screen.note(&format!("  --json has {} more.", windows.len() - STACKS))?;
+    if snapshots.len() > MAX_LISTED {
+        screen.note(&format!(
+            "  --json has {} more.",
+            snapshots.len() - MAX_LISTED
+        ))?;
     }
     Ok(())
 }
@@ -153,185 +149,159 @@ fn is_much_in_kernel(summary: &Summary) -> bool {
     summary.syscalls.iter().map(|row| row.share).sum::<f64>() >= KERNEL_SHARE
 }
 
+/// How the run ended, or where the recording came from.
 fn ending(run: &Run) -> String {
-    match (&run.signal, run.exit_code) {
-        _ if run.imported_from.is_some() => format!(
-            "read from {}",
-            run.imported_from.as_deref().unwrap_or_default()
-        ),
-        (Some(signal), _) => format!("killed by {signal}"),
-        (None, Some(code)) => format!("exit status {code}"),
-        (None, None) if !run.attached.is_empty() => {
-            format!(
-                "attached to {}",
-                run.attached
-                    .iter()
-                    .map(u32::to_string)
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )
-        }
-        (None, None) => "still running at the end".into(),
+    if let Some(format) = &run.imported_from {
+        format!("read from {format}")
+    } else if let Some(signal) = &run.signal {
+        format!("killed by {signal}")
+    } else if let Some(code) = run.exit_code {
+        format!("exit status {code}")
+    } else if !run.attached.is_empty() {
+        let pids: Vec<_> = run.attached.iter().map(u32::to_string).collect();
+        format!("attached to {}", pids.join(", "))
+    } else {
+        "still running at the end".into()
     }
 }
 
+/// The recorded command, or for an import without one the name of its format.
 pub fn title(run: &Run) -> String {
-    let more = if run.recordings > 1 {
-        format!(" (first of {} recordings)", run.recordings)
-    } else {
-        String::new()
-    };
-    let words =
-        Some(shell_words(run.command.iter().map(String::as_str))).filter(|words| !words.is_empty());
-    format!(
-        "{}{more}",
-        words
-            .or_else(|| run.imported_from.clone())
-            .unwrap_or_default()
-    )
+    let mut title = shell_words(run.command.iter().map(String::as_str));
+    if title.is_empty() {
+        title = run.imported_from.clone().unwrap_or_default();
+    }
+    if run.recordings > 1 {
+        title += &format!(" (first of {} recordings)", run.recordings);
+    }
+    title
 }
 
-/// What was recorded, and what that cost. A fact with no label goes on from the last.
-pub fn facts(summary: &Summary) -> Vec<(&'static str, String)> {
-    let (Summary { run, cost, .. }, trust, mut facts) = (summary, &summary.calls.trust, Vec::new());
-    let mut fact = |label, text| facts.push((label, text));
-    let length = if run.duration_ns > 0 {
+/// What was recorded, and what the recording cost.
+pub fn facts(summary: &Summary) -> Vec<Fact> {
+    let run = &summary.run;
+    let mut ran = if run.duration_ns > 0 {
         duration(run.duration_ns as f64)
     } else {
         "for a time that was not measured".into()
     };
-    let ranks = (run.ranks > 1).then(|| format!(" on {} ranks", count(run.ranks as u64)));
-    fact(
-        "Ran",
-        format!("{length}{}, {}", ranks.unwrap_or_default(), ending(run)),
-    );
+    if run.ranks > 1 {
+        ran += &format!(" on {} ranks", count(run.ranks as u64));
+    }
+    let mut facts = vec![Fact::new("Ran", format!("{ran}, {}", ending(run)))];
+
     let scheduling = &summary.scheduling;
-    if let Some(ns) = scheduling.cpu_ns {
-        let parts = [
-            Some(format!(
-                "{} on {}",
-                duration(ns as f64),
-                counted(scheduling.threads as u64, "thread", "threads")
-            )),
-            scheduling
-                .preempted_ns
-                .map(|ns| format!("{} preempted", duration(ns as f64))),
-            scheduling
-                .page_faults
-                .map(|faults| counted(faults, "page fault", "page faults")),
-        ];
-        fact(
-            "CPU",
-            parts.into_iter().flatten().collect::<Vec<_>>().join(", "),
-        );
+    if let Some(cpu_ns) = scheduling.cpu_ns {
+        let threads = counted(scheduling.threads as u64, "thread", "threads");
+        let mut text = format!("{} on {threads}", duration(cpu_ns as f64));
+        if let Some(ns) = scheduling.preempted_ns {
+            text += &format!(", {} preempted", duration(ns as f64));
+        }
+        if let Some(faults) = scheduling.page_faults {
+            text += &format!(", {}", counted(faults, "page fault", "page faults"));
+        }
+        facts.push(Fact::new("CPU", text));
     }
     if summary.sampling.event.is_some() {
-        fact("Sampled", samples::described(&summary.sampling));
+        facts.push(Fact::new(
+            "Sampled",
+            samples::describe_sampling(&summary.sampling),
+        ));
     }
-    if run.calls == 0 {
-        return facts;
-    }
-    let (calls, functions) = (
-        counted(run.calls, "call", "calls"),
-        counted(run.functions as u64, "function", "functions"),
-    );
-    let (threads, processes) = (
-        counted(run.threads as u64, "thread", "threads"),
-        counted(run.processes as u64, "process", "processes"),
-    );
-    fact(
-        "Traced",
-        format!("{calls} of {functions}, on {threads} of {processes}"),
-    );
-    fact(
-        "Lost",
-        match (trust.lost_events, trust.complete) {
-            (0, true) => "nothing".into(),
-            (0, false) => "some of the run: see the warnings".into(),
-            (events, _) => format!(
-                "{}, over {}",
-                counted(events, "event", "events"),
-                duration(run.lost_ns as f64)
-            ),
-        },
-    );
-    if run.muted_functions > 0 {
-        let functions = counted(run.muted_functions as u64, "hot function", "hot functions");
-        fact(
-            "Muted",
-            format!(
-                "{functions}, brought back for {}",
-                counted(run.windows, "brief window", "brief windows")
-            ),
-        );
-    }
-    if let Some(ns) = cost.hook_ns {
-        fact(
-            "Cost",
-            format!("{} a call in hooks, which is subtracted", duration(ns)),
-        );
-    }
-    if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
-        fact(
-            "",
-            format!(
-                "at most {} of a thread's time, on {}",
-                percent(share),
-                thread
-            ),
-        );
-    }
-    if cost.waited_ns > 0 {
-        fact(
-            "",
-            format!(
-                "{} waiting for the recorder, which is subtracted too",
-                duration(cost.waited_ns as f64)
-            ),
-        );
+    if run.calls > 0 {
+        facts.extend(tracing_facts(summary));
+        facts.extend(cost_facts(summary));
     }
     facts
 }
 
-fn findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
+/// How many calls were traced, lost and muted.
+fn tracing_facts(summary: &Summary) -> Vec<Fact> {
+    let run = &summary.run;
+    let traced = format!(
+        "{} of {}, on {} of {}",
+        counted(run.calls, "call", "calls"),
+        counted(run.functions as u64, "function", "functions"),
+        counted(run.threads as u64, "thread", "threads"),
+        counted(run.processes as u64, "process", "processes")
+    );
+    let trust = &summary.calls.trust;
+    let lost = if trust.lost_events > 0 {
+        let events = counted(trust.lost_events, "event", "events");
+        format!("{events}, over {}", duration(run.lost_ns as f64))
+    } else if trust.complete {
+        "nothing".into()
+    } else {
+        "some of the run: see the warnings".into()
+    };
+    let mut facts = vec![Fact::new("Traced", traced), Fact::new("Lost", lost)];
+    if run.muted_functions > 0 {
+        let functions = counted(run.muted_functions as u64, "hot function", "hot functions");
+        let windows = counted(run.windows, "brief window", "brief windows");
+        facts.push(Fact::new(
+            "Muted",
+            format!("{functions}, brought back for {windows}"),
+        ));
+    }
+    facts
+}
+
+/// What tracing cost the target.
+fn cost_facts(summary: &Summary) -> Vec<Fact> {
+    let cost = &summary.cost;
+    let mut facts = Vec::new();
+    if let Some(ns) = cost.hook_ns {
+        let text = format!("{} a call in hooks, which is subtracted", duration(ns));
+        facts.push(Fact::new("Cost", text));
+    }
+    if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
+        let text = format!("at most {} of a thread's time, on {thread}", percent(share));
+        facts.push(Fact::new("", text));
+    }
+    if cost.waited_ns > 0 {
+        let waited = duration(cost.waited_ns as f64);
+        let text = format!("{waited} waiting for the recorder, which is subtracted too");
+        facts.push(Fact::new("", text));
+    }
+    facts
+}
+
+/// Prints the threads that were cut short, a function that always took one path, and the outliers.
+fn print_findings(screen: &mut Screen, summary: &Summary) -> io::Result<()> {
     if !summary.last_stacks.is_empty() {
         screen.section(
             "Where threads were when their process was cut short (by a signal, _exit or exec)",
         )?;
     }
-    for stack in summary.last_stacks.iter().take(STACKS) {
-        let frames: Vec<_> = stack
-            .path
-            .iter()
-            .rev()
-            .map(String::as_str)
-            .take(FRAMES)
-            .chain((stack.path.len() > FRAMES).then_some("…"))
-            .collect();
+    for stack in summary.last_stacks.iter().take(MAX_LISTED) {
+        let innermost = stack.path.iter().rev().take(MAX_FRAMES);
+        let mut frames: Vec<_> = innermost.map(String::as_str).collect();
+        if stack.path.len() > MAX_FRAMES {
+            frames.push("…");
+        }
         screen.line(&format!("  {}: {}", stack.thread, frames.join(" < ")))?;
     }
-    if summary.last_stacks.len() > STACKS {
+    if summary.last_stacks.len() > MAX_LISTED {
         screen.note(&format!(
             "  --json has {} more.",
-            summary.last_stacks.len() - STACKS
+            summary.last_stacks.len() - MAX_LISTED
         ))?;
     }
     if let Some(path) = &summary.same_path {
         screen.section("One path")?;
-        one_path(path)
-            .iter()
-            .try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
+        screen.indented_lines(&same_path_sentences(path))?;
     }
     if !summary.outliers.is_empty() {
         screen.section("Worst outliers")?;
     }
-    summary
-        .outliers
-        .iter()
-        .try_for_each(|it| screen.line(&format!("  {}", outlier(it))))
+    for outlier in &summary.outliers {
+        screen.line(&format!("  {}", describe_outlier(outlier)))?;
+    }
+    Ok(())
 }
 
-pub fn one_path(path: &SamePath) -> [String; 2] {
+/// The finding that nearly every call of a function called the same functions.
+pub fn same_path_sentences(path: &SamePath) -> [String; 2] {
     let which = if path.same == path.count {
         "All".into()
     } else {
@@ -347,50 +317,44 @@ pub fn one_path(path: &SamePath) -> [String; 2] {
     ]
 }
 
-pub fn outlier(it: &Outlier) -> String {
-    let (took, typical) = (
-        estimate(it.duration_ns as f64, it.raw_duration_ns as f64),
-        duration(it.typical_ns as f64),
-    );
+/// One line on a call that took far longer than usual.
+pub fn describe_outlier(outlier: &Outlier) -> String {
+    let took = estimate(outlier.duration_ns as f64, outlier.raw_duration_ns as f64);
+    let typical = duration(outlier.typical_ns as f64);
     format!(
         "{} took {took}, not the usual {typical}, at {} on {}",
-        it.name,
-        moment(it.time_ns, 6),
-        it.thread
+        outlier.name,
+        moment(outlier.time_ns, 6),
+        outlier.thread
     )
 }
 
+/// The commands most likely to help next. `shown` are the traced functions that the summary lists.
 fn next_commands(summary: &Summary, shown: &[&Row], files: &[String]) -> Vec<String> {
-    let why = summary.why.as_ref().map(|_| command("why", files, &[]));
-    let command = |flags: &[&str]| command("report", files, flags);
-    let requests = summary
-        .requests
-        .first()
-        .map(|_| command(&["--view", "requests"]));
-    let busiest = shown
-        .iter()
-        .filter(|row| row.count > 1)
-        .max_by_key(|row| (row.muted, row.raw_total_ns));
-    let histogram = busiest.map(|row| command(&["--view", "histogram", "--name", &row.name]));
-    let hottest = summary
-        .samples
-        .iter()
-        .find(|row| !row.kernel)
-        .filter(|_| shown.is_empty());
-    let tree = (!shown.is_empty() || hottest.is_some()).then(|| command(&["--view", "tree"]));
-    let kernel = is_much_in_kernel(summary).then(|| command(&["--view", "syscalls"]));
-    let callers = hottest.map(|row| command(&["--view", "samples", "--name", &row.name]));
-    [
-        (summary.run.ranks > 1).then(|| command(&["--view", "ranks"])),
-        why,
-        requests,
-        kernel,
-        histogram,
-        callers,
-        tree,
-    ]
-    .into_iter()
-    .flatten()
-    .take(3)
-    .collect()
+    let report = |flags: &[&str]| command("report", files, flags);
+    let mut commands = Vec::new();
+    if summary.run.ranks > 1 {
+        commands.push(report(&["--view", "ranks"]));
+    }
+    if summary.why.is_some() {
+        commands.push(command("why", files, &[]));
+    }
+    if !summary.requests.is_empty() {
+        commands.push(report(&["--view", "requests"]));
+    }
+    if is_much_in_kernel(summary) {
+        commands.push(report(&["--view", "syscalls"]));
+    }
+    if !shown.is_empty() {
+        let repeated = shown.iter().filter(|row| row.count > 1);
+        if let Some(busiest) = repeated.max_by_key(|row| (row.muted, row.raw_total_ns)) {
+            commands.push(report(&["--view", "histogram", "--name", &busiest.name]));
+        }
+        commands.push(report(&["--view", "tree"]));
+    } else if let Some(hottest) = summary.samples.iter().find(|row| !row.kernel) {
+        commands.push(report(&["--view", "samples", "--name", &hottest.name]));
+        commands.push(report(&["--view", "tree"]));
+    }
+    commands.truncate(MAX_NEXT_COMMANDS);
+    commands
 }

@@ -1,18 +1,18 @@
-//! How each thread spent its time.
+//! Prints `report --view threads`: how long each thread ran, was preempted and was blocked.
 
 use std::io;
 
 use taillight_analysis::ranks::ranges;
 use taillight_analysis::threads::Threads;
 
-use super::{left_out, measured};
-use crate::Screen;
+use super::footer::{print_left_out, top_rows};
 use crate::data::Rows;
+use crate::screen::Screen;
 use crate::table::Table;
-use crate::units::{count, duration};
+use crate::units::{count, duration, or_dash};
 
 pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::Result<()> {
-    let shown = &threads.rows[..threads.rows.len().min(top.unwrap_or(usize::MAX))];
+    let shown = top_rows(&threads.rows, top);
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(shown, &threads.trust, &());
     }
@@ -49,26 +49,23 @@ pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::
             row.blocked_ns,
         ];
         let counts = [row.preemptions, row.blocks, row.migrations, row.page_faults]
-            .map(|it| measured(it, count));
-        let rest = [
-            measured(row.cpus.as_deref(), ranges),
-            row.thread.to_string(),
-        ];
+            .map(|value| or_dash(value, count));
+        let rest = [or_dash(row.cpus.as_deref(), ranges), row.thread.to_string()];
         table.row(
             times
                 .into_iter()
-                .map(|it| measured(it, |ns| duration(ns as f64)))
+                .map(|time| or_dash(time, |ns| duration(ns as f64)))
                 .chain(counts)
                 .chain(rest),
         );
     }
     if shown.is_empty() {
-        screen.line("No thread was seen.")
+        screen.line("No thread was seen.")?;
     } else {
-        table.print(screen)
-    }?;
+        table.print(screen)?;
+    }
     screen.line("")?;
-    left_out(screen, threads.rows.len() - shown.len())?;
+    print_left_out(screen, threads.rows.len() - shown.len())?;
     screen.note("  A dash means not measured. Time in the kernel is estimated from samples.")?;
     screen.warnings(&threads.trust)
 }

@@ -1,21 +1,25 @@
-//! Why the slow ones were slow.
+//! Prints `taillight why`: the slowest calls, spans, requests or stalls, and the causes of each one's
+//! time. An *excess* is a cause's time beyond what that cause takes in typical instances.
 
 use std::io;
 
 use serde::Serialize;
 use taillight_analysis::why::{Cause, Kind, Of, Row, Subject, Tail, Why};
 
-use super::calls::figure;
-use super::{command, next};
+use super::footer::{command, print_next};
 use crate::data::Rows;
+use crate::screen::{Format, Screen};
+use crate::statistic::Statistic;
 use crate::table::Table;
 use crate::units::{change, count, counted, duration, moment};
-use crate::{Format, Screen};
 
-/// A cause is shown if it has this share of the excess, or five times that of the time.
-const SHOWN_SHARE: f64 = 0.02;
-const TAIL_PARTS: usize = 5;
+/// A cause gets its own row if it has this share of the excess, or [`MIN_TIME_SHARE`] of the duration.
+const MIN_EXCESS_SHARE: f64 = 0.02;
+const MIN_TIME_SHARE: f64 = 0.1;
+/// How many causes the sentence about the tail names.
+const MAX_TAIL_PARTS: usize = 5;
 
+/// CSV has a row for each cause, where JSON nests the causes.
 #[derive(Serialize)]
 struct CsvRow<'a> {
     name: &'a str,
@@ -27,13 +31,15 @@ struct CsvRow<'a> {
     cause: &'a Cause,
 }
 
+/// The fields that JSON has beside its rows.
 #[derive(Serialize)]
-struct More<'a> {
+struct JsonExtras<'a> {
     #[serde(flatten)]
     why: &'a Why,
     next: &'a [String],
 }
 
+/// The name of a kind of cause.
 pub fn label(kind: Kind) -> &'static str {
     match kind {
         Kind::Code => "code",
@@ -46,74 +52,68 @@ pub fn label(kind: Kind) -> &'static str {
     }
 }
 
-/// Where it was, and what else is known of it.
-pub fn described(cause: &Cause) -> String {
-    let Cause {
-        place, by, detail, ..
-    } = cause;
-    let number = cause.count.unwrap_or(0);
-    let times = (number > 1).then(|| format!("{} times", count(number)));
-    let by = |words: &str| by.as_ref().map(|by| format!("{words} {by}"));
-    let (lead, more) = match cause.kind {
-        Kind::Blocked => ("in ", [times, by("woken by")]),
-        Kind::Preempted if place == "waking up" => ("while ", [times, None]),
-        Kind::Preempted => ("by ", [times, None]),
-        Kind::PageFaults => (
-            "in ",
-            [
-                (number > 0).then(|| counted(number, "fault", "faults")),
-                None,
-            ],
-        ),
-        Kind::Queued => (
-            "in ",
-            [
-                by("behind"),
-                (number > 0).then(|| format!("with {} ahead", count(number))),
-            ],
-        ),
-        Kind::Recorder => ("", [None, None]),
-        Kind::Code | Kind::Unexplained => ("in ", [None, None]),
+/// The words after a cause's label, as "in read (3 times, woken by worker)".
+pub fn describe_cause(cause: &Cause) -> String {
+    let place = &cause.place;
+    let preposition = match cause.kind {
+        Kind::Preempted if place == "waking up" => "while ",
+        Kind::Preempted => "by ",
+        Kind::Recorder => "",
+        Kind::Code | Kind::Blocked | Kind::PageFaults | Kind::Queued | Kind::Unexplained => "in ",
     };
-    let more: Vec<_> = detail
-        .iter()
-        .cloned()
-        .chain(more.into_iter().flatten())
-        .collect();
-    if more.is_empty() {
-        format!("{lead}{place}")
+    let number = cause.count.unwrap_or(0);
+    let mut details = Vec::from_iter(cause.detail.clone());
+    match cause.kind {
+        Kind::Blocked => {
+            if number > 1 {
+                details.push(format!("{} times", count(number)));
+            }
+            if let Some(waker) = &cause.by {
+                details.push(format!("woken by {waker}"));
+            }
+        }
+        Kind::Preempted if number > 1 => details.push(format!("{} times", count(number))),
+        Kind::PageFaults if number > 0 => details.push(counted(number, "fault", "faults")),
+        Kind::Queued => {
+            if let Some(ahead) = &cause.by {
+                details.push(format!("behind {ahead}"));
+            }
+            if number > 0 {
+                details.push(format!("with {} ahead", count(number)));
+            }
+        }
+        _ => {}
+    }
+    if details.is_empty() {
+        format!("{preposition}{place}")
     } else {
-        format!("{lead}{place} ({})", more.join(", "))
+        format!("{preposition}{place} ({})", details.join(", "))
     }
 }
 
+/// One line on a slow instance: how long it took, when and on which thread.
 pub fn headline(row: &Row) -> String {
     let took = duration(row.duration_ns as f64);
     let when = moment(row.time_ns, 6);
-    match (
-        row.typical_ns,
-        row.id.map(|id| format!(" {id}")).unwrap_or_default(),
-    ) {
-        (0, _) if row.name == row.thread.thread => {
-            format!("{} stalled for {took} at {when}", row.thread)
-        }
-        (usual, id) => format!(
-            "{}{id} took {took}, not the usual {}, at {when} on {}",
-            row.name,
-            duration(usual as f64),
-            row.thread
-        ),
+    let is_stall = row.typical_ns == 0 && row.name == row.thread.thread;
+    if is_stall {
+        return format!("{} stalled for {took} at {when}", row.thread);
     }
+    let id = row.id.map(|id| format!(" {id}")).unwrap_or_default();
+    let usual = duration(row.typical_ns as f64);
+    format!(
+        "{}{id} took {took}, not the usual {usual}, at {when} on {}",
+        row.name, row.thread
+    )
 }
 
-pub(super) fn causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
-    let (whole, excess) = (
-        row.duration_ns as f64,
-        row.duration_ns.saturating_sub(row.typical_ns) as f64,
-    );
+/// Prints the table of one instance's causes. The small ones share a row.
+pub(super) fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
+    let whole = row.duration_ns as f64;
+    let excess = row.duration_ns.saturating_sub(row.typical_ns) as f64;
     let matters = |cause: &&Cause| {
-        cause.excess_ns.abs() as f64 >= SHOWN_SHARE * excess
-            || cause.ns as f64 >= 5.0 * SHOWN_SHARE * whole
+        cause.excess_ns.abs() as f64 >= MIN_EXCESS_SHARE * excess
+            || cause.ns as f64 >= MIN_TIME_SHARE * whole
     };
     let (shown, rest): (Vec<_>, Vec<_>) = row.causes.iter().partition(matters);
     let mut table = Table::new(&["time", "excess", "cause"], &[]);
@@ -121,23 +121,29 @@ pub(super) fn causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
         table.row([
             duration(cause.ns as f64),
             change(cause.excess_ns as f64),
-            format!("{} {}", label(cause.kind), described(cause)),
+            format!("{} {}", label(cause.kind), describe_cause(cause)),
         ]);
     }
     if !rest.is_empty() {
         let sum = |figure: fn(&Cause) -> f64| rest.iter().copied().map(figure).sum();
         table.row([
-            duration(sum(|it| it.ns as f64)),
-            change(sum(|it| it.excess_ns as f64)),
+            duration(sum(|cause| cause.ns as f64)),
+            change(sum(|cause| cause.excess_ns as f64)),
             "all else".into(),
         ]);
     }
     table.print(screen)
 }
 
-/// Code is named by its function. Other causes are taken together by kind.
-fn parts(tail: &Tail) -> String {
-    let mut parts: Vec<(String, i64)> = Vec::new();
+/// The excess of some causes in the tail, taken together.
+struct TailPart {
+    name: String,
+    excess_ns: i64,
+}
+
+/// The tail's largest excesses, as "2 ms in parse". Code counts by function, and other causes by kind.
+fn largest_tail_parts(tail: &Tail) -> Vec<String> {
+    let mut parts: Vec<TailPart> = Vec::new();
     for cause in &tail.causes {
         let name = match cause.kind {
             Kind::Code => format!("in {}", cause.place),
@@ -145,25 +151,24 @@ fn parts(tail: &Tail) -> String {
             Kind::Recorder => "from the recorder".into(),
             kind => label(kind).into(),
         };
-        match parts.iter_mut().find(|part| part.0 == name) {
-            Some(part) => part.1 += cause.excess_ns,
-            None => parts.push((name, cause.excess_ns)),
+        let excess_ns = cause.excess_ns;
+        match parts.iter_mut().find(|part| part.name == name) {
+            Some(part) => part.excess_ns += excess_ns,
+            None => parts.push(TailPart { name, excess_ns }),
         }
     }
-    parts.sort_by_key(|part| -part.1);
-    let least = SHOWN_SHARE * parts.iter().map(|part| part.1.max(0) as f64).sum::<f64>();
-    let large = parts
+    parts.sort_by_key(|part| -part.excess_ns);
+    let total_ns: f64 = parts.iter().map(|part| part.excess_ns.max(0) as f64).sum();
+    parts
         .iter()
-        .take(TAIL_PARTS)
-        .filter(|part| part.1 as f64 > least);
-    large
-        .map(|(name, ns)| format!("{} {name}", duration(*ns as f64)))
-        .collect::<Vec<_>>()
-        .join(", ")
+        .take(MAX_TAIL_PARTS)
+        .filter(|part| part.excess_ns as f64 > MIN_EXCESS_SHARE * total_ns)
+        .map(|part| format!("{} {}", duration(part.excess_ns as f64), part.name))
+        .collect()
 }
 
 /// What the whole tail has in common, as sentences.
-pub fn tail(subject: &Subject, tail: &Tail) -> Vec<String> {
+pub fn tail_sentences(subject: &Subject, tail: &Tail) -> Vec<String> {
     let excess = duration(
         tail.causes
             .iter()
@@ -171,42 +176,38 @@ pub fn tail(subject: &Subject, tail: &Tail) -> Vec<String> {
             .sum::<i64>()
             .max(0) as f64,
     );
-    let lead = match subject.of {
+    let mut first = match subject.of {
         Of::Stalls => format!("The mean stall is {excess}"),
         _ => format!(
             "From p{} up, the mean is {excess} over the median",
             tail.percentile
         ),
     };
-    let parts = Some(parts(tail))
-        .filter(|parts| !parts.is_empty())
-        .map(|parts| format!(": {parts}"));
-    [
-        Some(format!("{lead}{}.", parts.unwrap_or_default())),
-        tail.period_ns.map(|ns| {
-            format!(
-                "The outliers are periodic, and come every {}.",
-                duration(ns as f64)
-            )
-        }),
-        tail.warm_up_until_ns.map(|ns| {
-            format!(
-                "The worst outliers are all in warm-up, before {}.",
-                moment(ns, 3)
-            )
-        }),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let parts = largest_tail_parts(tail);
+    if !parts.is_empty() {
+        first += &format!(": {}", parts.join(", "));
+    }
+    let mut sentences = vec![first + "."];
+    if let Some(ns) = tail.period_ns {
+        sentences.push(format!(
+            "The outliers are periodic, and come every {}.",
+            duration(ns as f64)
+        ));
+    }
+    if let Some(ns) = tail.warm_up_until_ns {
+        sentences.push(format!(
+            "The worst outliers are all in warm-up, before {}.",
+            moment(ns, 3)
+        ));
+    }
+    sentences
 }
 
+/// What is being explained, with its count and percentiles.
 pub fn title(subject: &Subject) -> String {
-    let [p50, p99, max] = [
-        figure(&subject.timing, |it| it.p50 as f64),
-        figure(&subject.timing, |it| it.p99 as f64),
-        figure(&subject.timing, |it| it.max as f64),
-    ];
+    let p50 = Statistic::P50.format(&subject.timing);
+    let p99 = Statistic::P99.format(&subject.timing);
+    let max = Statistic::Max.format(&subject.timing);
     let noun = match subject.of {
         Of::Calls => "call",
         Of::Spans => "span",
@@ -223,76 +224,60 @@ pub fn title(subject: &Subject) -> String {
     )
 }
 
+/// Suggests skipping the warm-up, reading the slowest instance's events, and explaining other names.
 fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
-    let around = why.rows.first().map(|row| {
-        let (from, to) = (
-            moment(row.time_ns, 6),
-            moment(row.time_ns + row.duration_ns + 1000, 6),
-        );
-        command(
-            "report",
+    // `moment` rounds down, so the later bounds get one unit of their last decimal added.
+    const MICROSECOND: u64 = 1000;
+    const MILLISECOND: u64 = 1_000_000;
+    let mut commands = Vec::new();
+    if let Some(tail) = &why.tail
+        && let Some(ns) = tail.warm_up_until_ns
+    {
+        commands.push(command(
+            "why",
             files,
-            &[
-                "--view",
-                "events",
-                "--pid",
-                &row.thread.pid.to_string(),
-                "--from",
-                &from,
-                "--to",
-                &to,
-            ],
-        )
-    });
-    let warm = why.tail.as_ref().and_then(|tail| tail.warm_up_until_ns);
-    let steady = warm.map(|ns| command("why", files, &["--from", &moment(ns + 1_000_000, 3)]));
-    steady
-        .into_iter()
-        .chain(around)
-        .chain(
-            why.others
-                .iter()
-                .map(|name| command("why", files, &["--name", name])),
-        )
-        .collect()
+            &["--from", &moment(ns + MILLISECOND, 3)],
+        ));
+    }
+    if let Some(slowest) = why.rows.first() {
+        let pid = slowest.thread.pid.to_string();
+        let from = moment(slowest.time_ns, 6);
+        let to = moment(slowest.time_ns + slowest.duration_ns + MICROSECOND, 6);
+        let flags = [
+            "--view", "events", "--pid", &pid, "--from", &from, "--to", &to,
+        ];
+        commands.push(command("report", files, &flags));
+    }
+    for name in &why.others {
+        commands.push(command("why", files, &["--name", name]));
+    }
+    commands
 }
 
-/// `files` names the same recordings again, as words.
+fn csv_rows(row: &Row) -> impl Iterator<Item = CsvRow<'_>> {
+    row.causes.iter().map(move |cause| CsvRow {
+        name: &row.name,
+        id: row.id,
+        time_ns: row.time_ns,
+        duration_ns: row.duration_ns,
+        typical_ns: row.typical_ns,
+        cause,
+    })
+}
+
+/// `files` are the arguments that name the recordings, for the suggested commands.
 pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()> {
-    let (is_csv, commands) = (screen.format == Format::Csv, next_commands(why, files));
-    match Rows::begin(screen) {
-        Some(rows) if is_csv => {
-            let flat = why.rows.iter().flat_map(
-                |row @ &Row {
-                     id,
-                     time_ns,
-                     duration_ns,
-                     typical_ns,
-                     ..
-                 }| {
-                    row.causes.iter().map(move |cause| CsvRow {
-                        name: &row.name,
-                        id,
-                        time_ns,
-                        duration_ns,
-                        typical_ns,
-                        cause,
-                    })
-                },
-            );
-            return rows.all(flat, &why.trust, &());
+    let commands = next_commands(why, files);
+    let is_csv = screen.format == Format::Csv;
+    if let Some(rows) = Rows::begin(screen) {
+        if is_csv {
+            return rows.all(why.rows.iter().flat_map(csv_rows), &why.trust, &());
         }
-        Some(rows) => {
-            return rows.all(
-                &why.rows,
-                &why.trust,
-                &More {
-                    why,
-                    next: &commands,
-                },
-            );
-        }
-        None => {}
+        let extras = JsonExtras {
+            why,
+            next: &commands,
+        };
+        return rows.all(&why.rows, &why.trust, &extras);
     }
     let Some(subject) = &why.subject else {
         screen
@@ -303,13 +288,12 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
         return screen.warnings(&why.trust);
     };
     screen.heading(&title(subject))?;
-    why.tail
-        .iter()
-        .flat_map(|it| tail(subject, it))
-        .try_for_each(|sentence| screen.line(&format!("  {sentence}")))?;
+    if let Some(tail) = &why.tail {
+        screen.indented_lines(&tail_sentences(subject, tail))?;
+    }
     for row in &why.rows {
         screen.section(&headline(row))?;
-        causes(screen, row)?;
+        print_causes(screen, row)?;
     }
     if !why.rows.is_empty() && subject.of != Of::Stalls {
         screen.line("")?;
@@ -318,5 +302,5 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
         )?;
     }
     screen.warnings(&why.trust)?;
-    next(screen, &commands)
+    print_next(screen, &commands)
 }
