@@ -1,27 +1,37 @@
-//! Records function calls from the rings that the runtime fills.
+//! Records function calls and probes from the rings that the runtime fills inside the target.
+//!
+//! Two threads do the work. The acceptor thread maps the shared memory of each new process and
+//! thread. The drain thread, which runs the recorder's main loop, reads the rings through
+//! [`Tracer`] and writes their events to the recording.
+//!
+//! Each part uses only the parts below it:
+//!
+//! | Part | Job |
+//! | --- | --- |
+//! | `tracer`, `replay` | The entry points: for a recording, and for the fuzzer |
+//! | `process`, `warnings` | Drives the parts below for one process |
+//! | `drain` | Turns a ring's records into a track's events |
+//! | `muting` | Keeps the hooks' overhead within the budget |
+//! | `sites` | What is known of each place that calls a hook or a probe |
+//! | `connect` | How processes find the recorder, and how their shared memory is mapped |
+//! | `shadow_stack` | Pairs entries with exits |
+//! | `ring` | Reads records from shared memory |
+//! | `plan`, `writer` | What to record, and where the events go |
 
-mod budget;
-mod calibration;
-mod doorman;
-mod image;
-mod invitation;
-mod lane;
+mod connect;
+mod drain;
 mod muting;
-mod plain;
-mod probes;
+mod plan;
 mod process;
 mod replay;
 mod ring;
-mod scout;
-mod scribe;
-mod session;
+mod shadow_stack;
 mod sites;
-mod stack;
-mod staged;
-mod thread;
 mod tracer;
+mod warnings;
+mod writer;
 
-pub use invitation::Dormant;
+pub use connect::attach::AttachTarget as Dormant;
+pub use connect::session::Session;
 pub use replay::replay_ring;
-pub use session::Session;
 pub use tracer::Tracer;

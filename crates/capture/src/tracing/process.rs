@@ -1,274 +1,266 @@
-//! One traced process image, with its rings and the threads that write to them.
+//! Traces one process: drains its rings, and has its functions muted when hooks cost too much.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 
-use taillight_recording::{Event, HookCost, Ticks, TraceLevel, Track};
-use taillight_runtime::abi::{Failures, Mode, level};
-
-use super::image::Image;
-use super::lane::{BATCH, Lane};
-use super::muting::Muter;
-use super::ring::RingReader;
-use super::scout;
-use super::scribe::Scribe;
-use super::sites::Sites;
-use super::thread::{Context, Thread};
-use super::tracer::Plan;
-use crate::sys;
-use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::clock::{self, HookClock};
+use taillight_builder::procfs;
 use taillight_builder::tasks::{ProcessEntry, Producer};
-use taillight_builder::{clock, procfs};
+use taillight_recording::{Event, HookCost, Ticks, TraceLevel, Track};
+use taillight_runtime::abi::{Mode, level};
 
-/// How long an interrupted hook has to fill its slot.
-const HOLE_NS: f64 = 100e6;
-/// Records are taken as sound if they are at most this far in the future.
-const HORIZON_NS: f64 = 10e9;
+use super::connect::acceptor::NewProcess;
+use super::connect::image::ProcessImage;
+use super::drain::consumer::{BATCH_RECORDS, RingConsumer};
+use super::drain::context::{DrainContext, call_ns};
+use super::drain::lookahead;
+use super::drain::thread::TracedThread;
+use super::muting::muter::{MutedCalls, Muter, Progress};
+use super::plan::TracePlan;
+use super::ring::RingReader;
+use super::sites::registry::SiteRegistry;
+use super::warnings;
+use super::writer::TraceWriter;
+use crate::sys;
 
-pub struct Process {
-    pub image: Arc<Image>,
-    member: Arc<ProcessEntry>,
-    lanes: Vec<Lane>,
-    sites: Sites,
+/// How long a hook that a signal interrupted has to fill its slot, before the reader skips the slot.
+const HOLE_TIMEOUT_NS: f64 = 100e6;
+/// A record that is timed further than this in the future is corrupt.
+const MAX_FUTURE_NS: f64 = 10e9;
+
+/// Why the recorder stops tracing a process.
+pub enum EndReason {
+    /// The process exited, was killed or called `exec`.
+    ProcessEnded,
+    /// The process runs on.
+    RecordingEnded,
+}
+
+/// The drain thread's state for one process, from `exec` or `fork` to `exec` or exit.
+pub struct TracedProcess {
+    pub image: Arc<ProcessImage>,
+    /// The process in the recording's task registry.
+    task: Arc<ProcessEntry>,
+    rings: Vec<RingConsumer>,
+    sites: SiteRegistry,
     muter: Muter,
-    cost: HookCost,
-    over: bool,
-    /// Its records have been read up to this time.
+    /// The latest measurement by any of the threads.
+    hook_cost: HookCost,
+    /// Whether `--duration` has passed, and the records from before then have been read.
+    duration_is_over: bool,
+    /// Every ring has been read up to this time.
     pub read_until: Ticks,
 }
 
-impl Process {
-    pub fn new(
-        image: Arc<Image>,
-        member: Arc<ProcessEntry>,
-        began_ns: u64,
-        level: u32,
-        plan: &Plan,
-        scribe: &mut Scribe,
-    ) -> Self {
+/// A [`TracedProcess`] borrowed in parts, so that a ring can be read while the rest is changed.
+struct Parts<'a> {
+    rings: &'a mut Vec<RingConsumer>,
+    muter: &'a mut Muter,
+    context: DrainContext<'a>,
+}
+
+impl TracedProcess {
+    pub fn new(process: NewProcess, plan: &TracePlan, clock: &HookClock) -> Self {
         let muter = Muter::new(
-            Track::of_calls(member.control_track()),
+            Track::of_calls(process.task.control_track()),
             plan.settings.budget,
-            level,
-            scribe.clock.now(),
-            began_ns,
+            process.level,
+            clock.now(),
+            process.began_ns,
         );
         Self {
-            image,
-            member,
-            lanes: Vec::new(),
-            sites: Sites::new(level == level::OFF),
+            image: process.image,
+            task: process.task,
+            rings: Vec::new(),
+            sites: SiteRegistry::new(process.level),
             muter,
-            cost: HookCost::default(),
-            over: false,
-            read_until: scribe.clock.now(),
+            hook_cost: HookCost::default(),
+            duration_is_over: false,
+            read_until: clock.now(),
         }
     }
 
     pub fn add_ring(&mut self, reader: RingReader) {
-        self.lanes.push(Lane::new(reader));
+        self.rings.push(RingConsumer::new(reader));
     }
 
-    fn parts<'a>(
-        &'a mut self,
-        plan: &'a Plan,
-        scribe: &'a mut Scribe,
-    ) -> (&'a mut Vec<Lane>, &'a mut Muter, Context<'a>) {
-        let horizon = Ticks(scribe.clock.now().0 + (HORIZON_NS / scribe.clock.ns_per_tick) as u64);
+    fn parts<'a>(&'a mut self, plan: &'a TracePlan, writer: &'a mut TraceWriter) -> Parts<'a> {
+        let max_future_ticks = (MAX_FUTURE_NS / writer.clock.ns_per_tick) as u64;
+        let latest_valid_time = Ticks(writer.clock.now().0 + max_future_ticks);
+        Parts {
+            rings: &mut self.rings,
+            muter: &mut self.muter,
+            context: DrainContext {
+                image: &self.image,
+                task: &self.task,
+                plan,
+                sites: &mut self.sites,
+                hook_cost: &mut self.hook_cost,
+                writer,
+                latest_valid_time,
+                duration_is_over: self.duration_is_over,
+            },
+        }
+    }
 
-        let context = Context {
-            image: &self.image,
-            member: &self.member,
-            plan,
-            sites: &mut self.sites,
-            cost: &mut self.cost,
-            scribe,
-            horizon,
-            over: self.over,
+    fn threads(&mut self) -> impl Iterator<Item = &mut TracedThread> {
+        self.rings
+            .iter_mut()
+            .filter_map(|ring| ring.thread.as_mut())
+    }
+
+    /// Reads a batch from each ring, and then sends the process any change in what to trace.
+    ///
+    /// Returns the number of records in the largest batch.
+    pub fn poll(&mut self, plan: &TracePlan, writer: &mut TraceWriter) -> usize {
+        let now_ns = clock::now_ns();
+        // Checked before reading, so that the calls made during the request are read below.
+        let has_reply = self.muter.has_reply(self.image.control());
+        let largest_batch = self.drain_rings(plan, writer, now_ns);
+        let progress = if largest_batch < BATCH_RECORDS {
+            Progress::CaughtUp
+        } else {
+            Progress::Behind
         };
-        (&mut self.lanes, &mut self.muter, context)
+
+        if has_reply {
+            self.take_reply(&writer.clock, now_ns);
+        }
+        if progress == Progress::CaughtUp && !self.duration_is_over && plan.is_over(now_ns) {
+            self.end_duration(plan, writer);
+        }
+        let level = plan.level_at(now_ns);
+        if level == level::OFF {
+            // No record names a new site now, yet its hook call has to be patched out.
+            self.sites.resolve_listed(&self.image, plan, writer);
+        }
+        let control = self.image.control();
+        self.muter
+            .send_request(control, &mut self.sites, level, progress, now_ns);
+        largest_batch
     }
 
-    /// Reads each ring once, and acts on what it cost. Returns the most records that one ring had.
-    pub fn poll(&mut self, plan: &Plan, scribe: &mut Scribe) -> usize {
-        let (now, now_ns) = (scribe.clock.now(), clock::now_ns());
-        let overdue = Ticks(
-            now.0
-                .saturating_sub((HOLE_NS / scribe.clock.ns_per_tick) as u64),
-        );
-        // Before reading, so that what the request brought is in the rings.
-        let replied = self.muter.has_reply(self.image.control());
-        let (lanes, muter, mut context) = self.parts(plan, scribe);
-        let (mut most, mut read_until) = (0, now);
-        lanes.retain_mut(|lane| {
-            if lane.reader.is_retired() {
-                lane.close(now, &mut context);
+    /// Reads a batch from each ring, and queues the functions to mute. Returns the largest batch.
+    fn drain_rings(&mut self, plan: &TracePlan, writer: &mut TraceWriter, now_ns: u64) -> usize {
+        let now = writer.clock.now();
+        let hole_timeout_ticks = (HOLE_TIMEOUT_NS / writer.clock.ns_per_tick) as u64;
+        let hole_deadline = Ticks(now.0.saturating_sub(hole_timeout_ticks));
+        let Parts {
+            rings,
+            muter,
+            mut context,
+        } = self.parts(plan, writer);
+        let mut largest_batch = 0;
+        let mut read_until = now;
+        rings.retain_mut(|ring| {
+            if ring.reader.is_retired() {
+                ring.close(now, &mut context);
                 return false;
             }
-            let count = lane.read(overdue, &mut context);
-            most = most.max(count);
-            if let Some(thread) = lane.thread.as_ref().filter(|_| count >= BATCH) {
-                read_until = read_until.min(thread.track.last());
+            let records = ring.read_batch(hole_deadline, &mut context);
+            largest_batch = largest_batch.max(records);
+            if records >= BATCH_RECORDS {
+                // The ring has a backlog.
+                if let Some(thread) = &ring.thread {
+                    read_until = read_until.min(thread.track.last());
+                }
+                if muter.is_idle()
+                    && let Some(budget) = plan.budget()
+                {
+                    let groups = lookahead::groups_to_mute(&ring.reader, budget, &mut context);
+                    muter.queue_mutes(groups, 0.0, now_ns);
+                }
             }
-            if let Some(budget) = plan.budget().filter(|_| count >= BATCH && muter.is_idle()) {
-                muter.overspent(
-                    scout::hot_groups(&lane.reader, budget, &mut context).unwrap_or_default(),
-                    0.0,
-                    now_ns,
-                );
-            }
-            if let Some(verdict) = lane
-                .thread
-                .as_mut()
-                .filter(|_| count > 0)
-                .and_then(|thread| thread.review(&mut context))
+            if records > 0
+                && let Some(thread) = &mut ring.thread
+                && let Some(decision) = thread.finish_batch(&mut context)
             {
-                muter.overspent(verdict.mute, verdict.debt_ns, now_ns);
+                muter.queue_mutes(decision.groups, decision.debt_ns, now_ns);
             }
             true
         });
         self.read_until = read_until;
-        let caught_up = most < BATCH;
-        self.steer(replied, caught_up, plan, scribe, now_ns);
-        most
+        largest_batch
     }
 
-    fn steer(
-        &mut self,
-        replied: bool,
-        caught_up: bool,
-        plan: &Plan,
-        scribe: &mut Scribe,
-        now_ns: u64,
-    ) {
-        let image = self.image.clone();
-        let level = plan.level_at(now_ns);
-        if replied {
-            let muted_calls = self
-                .threads()
-                .map(|thread| std::mem::take(&mut thread.muted_calls))
-                .max()
-                .unwrap_or(0);
-            let call_ns = f64::from(self.cost.call_ps) / 1000.0;
-            self.muter.settle(
-                image.control(),
-                &mut self.sites,
-                muted_calls,
-                call_ns,
-                &scribe.clock,
-                now_ns,
-            );
+    /// Passes the process's reply to the muter, with what muted functions have cost meanwhile.
+    fn take_reply(&mut self, clock: &HookClock, now_ns: u64) {
+        let mut count = 0;
+        for thread in self.threads() {
+            count = count.max(std::mem::take(&mut thread.muted_calls));
         }
-        if caught_up && !self.over && plan.is_over(now_ns) {
-            // A thread that makes few calls would not notice for a long time.
-            self.over = true;
-            let now = scribe.clock.now();
-            let (lanes, muter, mut context) = self.parts(plan, scribe);
-            muter.track.push(now, Event::Level(TraceLevel::Off));
-            for thread in lanes.iter_mut().filter_map(|lane| lane.thread.as_mut()) {
-                thread.change_mode(Mode::new(0, level::OFF), now, &mut context);
+        let muted_calls = MutedCalls {
+            count,
+            call_ns: call_ns(self.hook_cost),
+        };
+        let control = self.image.control();
+        self.muter
+            .take_reply(control, &mut self.sites, muted_calls, clock, now_ns);
+    }
+
+    /// Turns tracing off in every track, without waiting for the threads to report the change.
+    /// A thread that makes few calls would not report it for a long time.
+    fn end_duration(&mut self, plan: &TracePlan, writer: &mut TraceWriter) {
+        self.duration_is_over = true;
+        let now = writer.clock.now();
+        let mut parts = self.parts(plan, writer);
+        parts.muter.track.push(now, Event::Level(TraceLevel::Off));
+        for ring in parts.rings {
+            if let Some(thread) = &mut ring.thread {
+                thread.change_mode(Mode::new(0, level::OFF), now, &mut parts.context);
             }
         }
-        if level == level::OFF {
-            self.sites.catch_up(&image, plan, scribe);
-        }
-        self.muter
-            .request(image.control(), &mut self.sites, level, caught_up, now_ns);
     }
 
-    fn threads(&mut self) -> impl Iterator<Item = &mut Thread> {
-        self.lanes
-            .iter_mut()
-            .filter_map(|lane| lane.thread.as_mut())
-    }
-
-    /// Writes out what is pending.
-    pub fn flush(&mut self, scribe: &mut Scribe) {
-        let (pid, member) = (self.image.pid, self.member.clone());
+    /// Writes the pending events of every track, and any new warnings.
+    pub fn flush(&mut self, writer: &mut TraceWriter) {
+        let pid = self.image.pid;
+        let task = self.task.clone();
         for thread in self.threads().filter(|thread| thread.track.pending() > 0) {
             // Most programs name a thread after it has started.
             if let Some(status) = procfs::status(pid, thread.tid) {
-                member.rename(Producer::Tracer, thread.tid, &status.name);
+                task.rename(Producer::Tracer, thread.tid, &status.name);
             }
-            thread.write(scribe);
+            thread.write_chunk(writer);
         }
-        scribe.write(&mut self.muter.track, []);
-        self.explain_failures(&scribe.builder);
+        writer.write_chunk(&mut self.muter.track, []);
+        warnings::warn_of_process_failures(&self.image, &self.muter, &writer.builder);
     }
 
-    fn explain_failures(&self, builder: &RecordingBuilder) {
-        if !self.image.is_intact() {
-            return self.image.warn_of_scribbling(builder);
-        }
-        let (control, pid) = (self.image.control(), self.image.pid);
-        if let Some(why) = failure(&control.reply.no_agent) {
-            builder.warn(false, format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
-        }
-        let check = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
-        if let Some(why) = failure(&control.reply.unwritable) {
-            builder.warn(
-                false,
-                format!(
-                    "the code of process {pid} cannot be patched ({why}), so its functions {check}"
-                ),
-            );
-        } else if self.muter.checks_in_hook {
-            builder.warn(
-                false,
-                format!(
-                    "some hook calls in process {pid} cannot be patched, so those functions {check}"
-                ),
-            );
-        }
-        if let Some(why) = failure(&control.uncounted) {
-            builder.warn(false, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
-        }
-        if control.homeless.load(Relaxed) > 0 {
-            builder.warn(
-                true,
-                format!(
-                    "process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"
-                ),
-            );
-        }
-    }
+    /// Reads what is left in the rings, and ends every track.
+    pub fn end(mut self, reason: EndReason, plan: &TracePlan, writer: &mut TraceWriter) {
+        writer.clock.sync();
+        let now = writer.clock.now();
+        // Zero unless the process ran its exit handlers.
+        let exited = Ticks(self.image.control().exited.load(Acquire));
+        let exited_normally = exited.0 != 0 && exited <= now;
+        let ended = if exited_normally { exited } else { now };
 
-    /// Reads the rest. `gone` says that the image has ended, and is not just being left.
-    pub fn end(mut self, gone: bool, plan: &Plan, scribe: &mut Scribe) {
-        scribe.clock.sync();
-        let now = scribe.clock.now();
-        let exited = Some(Ticks(self.image.control().exited.load(Acquire)))
-            .filter(|&time| time.0 != 0 && time <= now);
-        let ended = exited.unwrap_or(now);
-        let (lanes, _, mut context) = self.parts(plan, scribe);
-        lanes
-            .drain(..)
-            .for_each(|mut lane| lane.close(ended, &mut context));
-        if self.muter.has_reply(self.image.control()) {
-            self.muter.settle(
-                self.image.control(),
+        let mut parts = self.parts(plan, writer);
+        for mut ring in parts.rings.drain(..) {
+            ring.close(ended, &mut parts.context);
+        }
+        let control = self.image.control();
+        if self.muter.has_reply(control) {
+            self.muter.take_reply(
+                control,
                 &mut self.sites,
-                0,
-                0.0,
-                &scribe.clock,
+                MutedCalls::default(),
+                &writer.clock,
                 clock::now_ns(),
             );
         }
         self.muter.track.push(ended, Event::Level(TraceLevel::Off));
-        self.flush(scribe);
+        self.flush(writer);
 
-        if gone {
-            self.member
-                .end(scribe.clock.map.nanoseconds(ended), exited.is_none());
-        } else {
-            // Its agent then sees at once that the recorder has gone.
-            sys::wake(&self.image.control().request.number);
+        match reason {
+            EndReason::ProcessEnded => {
+                let cut_short = !exited_normally;
+                self.task
+                    .end(writer.clock.map.nanoseconds(ended), cut_short);
+            }
+            // The process's patching thread waits on this futex. Once awake, it checks on the recorder.
+            EndReason::RecordingEnded => sys::wake(&self.image.control().request.number),
         }
     }
-}
-
-/// The last reason, if it ever failed.
-pub fn failure(failures: &Failures) -> Option<std::io::Error> {
-    (failures.count.load(Relaxed) > 0)
-        .then(|| std::io::Error::from_raw_os_error(failures.errno.load(Relaxed)))
 }

@@ -1,188 +1,133 @@
-//! Follows every traced process of a recording.
+//! The drain loop's top level: reads the rings of every traced process of a recording.
+//!
+//! The recorder's main loop calls [`Tracer::poll`] and [`Tracer::rest`] in turn.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use taillight_analysis::Patterns;
-use taillight_recording::{Calls, Run, Settings};
-use taillight_runtime::abi::level;
-
-use super::doorman::{self, Arrival};
-use super::lane::BATCH;
-use super::process::{Process, failure};
-use super::scribe::Scribe;
-use super::session::Session;
-use crate::Error;
-use crate::recorder::{Shared, Totals};
-use crate::sampling::Sampling;
 use taillight_builder::clock;
 use taillight_builder::tasks::Producer;
 
-/// With this many records a round, the recorder polls. Otherwise a filling ring has to wake it.
+use super::connect::acceptor::{self, Registration};
+use super::connect::session::Session;
+use super::drain::consumer::BATCH_RECORDS;
+use super::plan::TracePlan;
+use super::process::{EndReason, TracedProcess};
+use super::warnings;
+use super::writer::TraceWriter;
+use crate::Error;
+use crate::recorder::{Shared, Totals};
+use crate::sampling::Sampling;
+
+/// A ring that yields this many records in one poll is busy.
 const BUSY_RECORDS: usize = 24 << 10;
-const POLL: Duration = Duration::from_micros(500);
-const DOZE: Duration = Duration::from_millis(10);
-const ROLL_CALL: Duration = Duration::from_millis(5);
+/// The pause between polls while a ring is busy.
+const BUSY_PAUSE: Duration = Duration::from_micros(500);
+/// How long pauses stay short after a ring was last busy.
+const BUSY_PERIOD: Duration = Duration::from_millis(5);
+/// The pause between polls otherwise. A thread whose ring is filling cuts the pause short.
+const IDLE_PAUSE: Duration = Duration::from_millis(10);
+/// How often to look for processes that have ended.
+const REAP_INTERVAL: Duration = Duration::from_millis(5);
 
-/// What is to be recorded.
-pub struct Plan {
-    pub settings: Settings,
-    pub keep: Patterns,
-    pub skip: Patterns,
-    pub triggers: Patterns,
-    pub kernel_clock: bool,
-    /// Whether kept functions read counters.
-    pub counts: bool,
-    from_ns: u64,
-    to_ns: u64,
-}
-
-impl Plan {
-    pub fn new(run: &Run, scribe: &Scribe, counts: bool) -> Self {
-        let (settings, window) = (&run.settings, run.recorded_range());
-        Self {
-            settings: settings.clone(),
-            keep: Patterns::new(&settings.keep),
-            skip: Patterns::new(&settings.skip),
-            triggers: Patterns::new(settings.triggers.iter().map(|it| &it.name)),
-            kernel_clock: scribe.clock.uses_kernel_clock,
-            counts,
-            from_ns: window.from,
-            to_ns: window.to,
-        }
-    }
-
-    pub fn level_at(&self, now_ns: u64) -> u32 {
-        if (self.from_ns..self.to_ns).contains(&now_ns) {
-            level::NORMAL
-        } else {
-            level::OFF
-        }
-    }
-
-    pub fn is_over(&self, now_ns: u64) -> bool {
-        now_ns >= self.to_ns
-    }
-
-    pub fn budget(&self) -> Option<f64> {
-        (self.settings.calls == Calls::Auto && self.settings.muted.is_none())
-            .then_some(self.settings.budget)
-    }
-
-    /// At full speed, a megabyte lasts about a millisecond.
-    pub fn ring_bytes(&self) -> u32 {
-        if self.settings.calls == Calls::Auto {
-            16 << 20
-        } else {
-            64 << 20
-        }
-    }
-}
-
+/// Records the calls and probes of all the processes that join a session.
 pub struct Tracer {
-    scribe: Scribe,
-    admitted: u32,
+    writer: TraceWriter,
     session: Arc<Session>,
-    plan: Arc<Plan>,
-    arrivals: Receiver<Arrival>,
-    processes: Vec<Process>,
-    roll_called: Instant,
-    /// When a ring was last filling fast.
-    busy: Option<Instant>,
+    plan: Arc<TracePlan>,
+    /// New processes and rings, from the acceptor thread.
+    registrations: Receiver<Registration>,
+    processes: Vec<TracedProcess>,
+    /// How many processes have joined, including those that have ended.
+    processes_seen: u32,
+    last_reaped: Instant,
+    /// When a ring last yielded [`BUSY_RECORDS`].
+    last_busy: Option<Instant>,
 }
 
 impl Tracer {
+    /// Starts accepting processes into `session`.
     pub fn start(
         session: &Arc<Session>,
         shared: &Shared,
         sampling: &Arc<Sampling>,
     ) -> Result<Self, Error> {
-        let scribe = Scribe::new(shared.builder.clone(), shared.symbolizer.clone());
-        let plan = Arc::new(Plan::new(
-            &shared.run,
-            &scribe,
-            sampling.plan.readable_counters().next().is_some(),
-        ));
-        let arrivals = doorman::start(session.clone(), plan.clone(), shared, sampling.clone())
-            .map_err(Error::system("start a thread"))?;
+        let writer = TraceWriter::new(shared.builder.clone(), shared.symbolizer.clone());
+        let reads_counters = sampling.plan.readable_counters().next().is_some();
+        let plan = Arc::new(TracePlan::new(&shared.run, &writer.clock, reads_counters));
+        let registrations =
+            acceptor::start(session.clone(), plan.clone(), shared, sampling.clone())
+                .map_err(Error::system("start a thread"))?;
         Ok(Self {
-            scribe,
-            admitted: 0,
+            writer,
             session: session.clone(),
             plan,
-            arrivals,
+            registrations,
             processes: Vec::new(),
-            roll_called: Instant::now(),
-            busy: None,
+            processes_seen: 0,
+            last_reaped: Instant::now(),
+            last_busy: None,
         })
     }
 
     pub fn has_live_processes(&self) -> bool {
-        self.session.has_members()
+        self.session.has_live_processes()
     }
 
-    /// Reads each ring once. Returns how long it is safe to rest.
+    /// Reads a batch from each ring. Returns how long the caller may pause before the next poll.
     pub fn poll(&mut self) -> Duration {
-        self.scribe.clock.sync();
-        if self.roll_called.elapsed() >= ROLL_CALL {
-            self.call_roll();
+        self.writer.clock.sync();
+        if self.last_reaped.elapsed() >= REAP_INTERVAL {
+            self.reap_ended_processes();
         }
-        self.admit();
-        let most = self
-            .processes
-            .iter_mut()
-            .map(|process| process.poll(&self.plan, &mut self.scribe))
-            .max()
-            .unwrap_or(0);
-        if most >= BUSY_RECORDS {
-            self.busy = Some(Instant::now());
+        self.take_registrations();
+        let mut largest_batch = 0;
+        for process in &mut self.processes {
+            largest_batch = largest_batch.max(process.poll(&self.plan, &mut self.writer));
         }
-        let now_ns = clock::now_ns();
-        let next_change = [self.plan.from_ns, self.plan.to_ns]
-            .into_iter()
-            .find_map(|time| time.checked_sub(now_ns));
-        match most {
-            BATCH.. => Duration::ZERO,
-            _ if self.busy.is_some_and(|since| since.elapsed() < DOZE / 2) => POLL,
-            _ => DOZE.min(next_change.map_or(DOZE, Duration::from_nanos)),
+        if largest_batch >= BUSY_RECORDS {
+            self.last_busy = Some(Instant::now());
+        }
+
+        if largest_batch >= BATCH_RECORDS {
+            Duration::ZERO
+        } else if self
+            .last_busy
+            .is_some_and(|time| time.elapsed() < BUSY_PERIOD)
+        {
+            BUSY_PAUSE
+        } else if let Some(ns) = self.plan.ns_to_level_change(clock::now_ns()) {
+            IDLE_PAUSE.min(Duration::from_nanos(ns))
+        } else {
+            IDLE_PAUSE
         }
     }
 
+    /// Sleeps for `pause`. Only a long pause can be cut short, because waking the recorder costs
+    /// the target a system call.
     pub fn rest(&self, pause: Duration) {
-        if pause > POLL {
+        if pause > BUSY_PAUSE {
             self.session.doze(pause)
         } else {
             std::thread::sleep(pause)
         }
     }
 
-    fn admit(&mut self) {
-        for arrival in self.arrivals.try_iter() {
-            match arrival {
-                Arrival::Process {
-                    image,
-                    member,
-                    began_ns,
-                    level,
-                } => {
-                    self.admitted += 1;
-                    self.processes.push(Process::new(
-                        image,
-                        member,
-                        began_ns,
-                        level,
-                        &self.plan,
-                        &mut self.scribe,
-                    ));
+    fn take_registrations(&mut self) {
+        for registration in self.registrations.try_iter() {
+            match registration {
+                Registration::Process(new) => {
+                    self.processes_seen += 1;
+                    let process = TracedProcess::new(new, &self.plan, &self.writer.clock);
+                    self.processes.push(process);
                 }
-                Arrival::Ring(control, reader) => {
-                    if let Some(process) = self
+                Registration::Ring { control_id, reader } => {
+                    let owner = self
                         .processes
                         .iter_mut()
-                        .find(|it| it.image.segment.id() == control)
-                    {
+                        .find(|process| process.image.segment.id() == control_id);
+                    if let Some(process) = owner {
                         process.add_ring(reader);
                     }
                 }
@@ -190,60 +135,50 @@ impl Tracer {
         }
     }
 
-    /// Ends the processes that are gone.
-    fn call_roll(&mut self) {
-        self.roll_called = Instant::now();
-        self.admit();
-        let gone: Vec<_> = (0..self.processes.len())
+    /// Finishes the processes that have detached from their control blocks, by exit or `exec`.
+    fn reap_ended_processes(&mut self) {
+        self.last_reaped = Instant::now();
+        self.take_registrations();
+        let ended: Vec<usize> = (0..self.processes.len())
             .filter(|&index| !self.processes[index].image.segment.has_other_users())
             .collect();
-        // A ring may have arrived just before its process ended.
-        self.admit();
-        for index in gone.into_iter().rev() {
-            self.processes
-                .remove(index)
-                .end(true, &self.plan, &mut self.scribe);
+        // A ring may have been registered just before its process ended.
+        self.take_registrations();
+        for index in ended.into_iter().rev() {
+            let process = self.processes.remove(index);
+            process.end(EndReason::ProcessEnded, &self.plan, &mut self.writer);
         }
     }
 
+    /// Writes all pending events, and tells the builder up to what time the calls are complete.
     pub fn flush(&mut self) {
-        self.processes
-            .iter_mut()
-            .for_each(|process| process.flush(&mut self.scribe));
-        let until = self
+        for process in &mut self.processes {
+            process.flush(&mut self.writer);
+        }
+        let clock = &self.writer.clock;
+        let read_until = self
             .processes
             .iter()
             .map(|process| process.read_until)
             .min()
-            .unwrap_or(self.scribe.clock.now());
-        self.scribe
-            .builder
-            .reached(Producer::Tracer, self.scribe.clock.map.nanoseconds(until));
+            .unwrap_or(clock.now());
+        let read_until_ns = clock.map.nanoseconds(read_until);
+        self.writer.builder.reached(Producer::Tracer, read_until_ns);
     }
 
+    /// Reads what is left in the rings, and stops tracing.
     pub fn finish(mut self) -> Totals {
-        self.call_roll();
+        self.reap_ended_processes();
         for process in self.processes.drain(..) {
-            process.end(false, &self.plan, &mut self.scribe);
+            process.end(EndReason::RecordingEnded, &self.plan, &mut self.writer);
         }
-        let refused = &self.session.shared().refused;
-        if let Some(why) = failure(refused).filter(|_| self.session.is_intact()) {
-            let count = refused.count.load(Relaxed);
-            self.scribe.builder.warn(true, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
-        }
-        for (flag, patterns) in [("--keep", &self.plan.keep), ("--skip", &self.plan.skip)] {
-            for pattern in patterns.unmatched() {
-                self.scribe.builder.warn(
-                    false,
-                    format!("{flag} {pattern} matched no function that was called"),
-                );
-            }
-        }
+        warnings::warn_of_untraced_tasks(&self.session, &self.writer.builder);
+        warnings::warn_of_unmatched_patterns(&self.plan, &self.writer.builder);
         Totals {
-            calls: self.scribe.calls,
-            probes: self.scribe.probes,
-            lost_events: self.scribe.lost_events,
-            traced_processes: self.admitted,
+            calls: self.writer.calls,
+            probes: self.writer.probes,
+            lost_events: self.writer.lost_events,
+            traced_processes: self.processes_seen,
             ..Totals::default()
         }
     }

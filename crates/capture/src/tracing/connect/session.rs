@@ -1,0 +1,82 @@
+//! The session: the shared memory segment through which a target's processes find the recorder.
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::time::Duration;
+
+use taillight_runtime::abi;
+
+use crate::sys::{self, Lifeline, Segment};
+
+/// The recorder's end of an [`abi::Session`]. A recording has one.
+pub struct Session {
+    segment: Segment,
+    /// A random number, never zero, that tells this segment from any other with the same id.
+    tag: u64,
+    /// A random number that processes copy into their own segments. Segments without it are ignored.
+    pub secret: u64,
+}
+
+impl Session {
+    pub fn create() -> io::Result<Self> {
+        // A target started by root may change to any user, who must still be able to attach.
+        // The secret keeps other users' segments out.
+        let mode = if sys::user() == 0 { 0o666 } else { 0o600 };
+        let segment = Segment::create(size_of::<abi::Session>(), mode)?;
+        let session = Self {
+            segment,
+            tag: sys::random()? | 1,
+            secret: sys::random()?,
+        };
+        session.shared().tag.store(session.tag, Release);
+        Ok(session)
+    }
+
+    /// The contents of the segment, which the target can write to as well.
+    pub fn shared(&self) -> &abi::Session {
+        self.segment.view().expect("it was made with this size")
+    }
+
+    /// Takes the robust futex that shows the recorder to be alive. Tracing stops on its release.
+    pub fn hold_lifeline(&self) -> io::Result<Lifeline<'_>> {
+        Lifeline::hold(&self.shared().lifeline)
+    }
+
+    /// What a process needs to join, as in [`abi::Mailbox::session`]: segment id, tag and secret.
+    pub fn address(&self) -> [u64; 3] {
+        [self.segment.id().into(), self.tag, self.secret]
+    }
+
+    /// The value of the environment variable [`abi::SESSION_VARIABLE`].
+    ///
+    /// `timer_ns` is the period of the sampling timer, if processes are to sample themselves.
+    pub fn variable(&self, timer_ns: Option<u64>) -> String {
+        let [segment, tag, secret] = self.address();
+        format!("{segment:x}:{tag:x}:{secret:x}:{:x}", timer_ns.unwrap_or(0))
+    }
+
+    /// Whether the tag is unchanged. If not, the target has overwritten the segment.
+    pub fn is_intact(&self) -> bool {
+        self.shared().tag.load(Relaxed) == self.tag
+    }
+
+    /// Whether a live process has joined the session, or was forked from one that had.
+    pub fn has_live_processes(&self) -> bool {
+        self.segment.has_other_users()
+    }
+
+    /// Sleeps until `timeout` passes, a thread's ring needs reading, or [`Self::rouse`] is called.
+    pub fn doze(&self, timeout: Duration) {
+        let recorder_sleeping = &self.shared().dozing;
+        recorder_sleeping.store(1, SeqCst);
+        sys::wait(recorder_sleeping, 1, timeout);
+        recorder_sleeping.store(0, Relaxed);
+    }
+
+    /// Wakes the thread that sleeps in [`Self::doze`].
+    pub fn rouse(&self) {
+        let recorder_sleeping = &self.shared().dozing;
+        recorder_sleeping.store(0, SeqCst);
+        sys::wake(recorder_sleeping);
+    }
+}

@@ -1,0 +1,45 @@
+//! The state, beyond a thread's own, that reading the thread's records needs.
+
+use taillight_builder::tasks::ProcessEntry;
+use taillight_recording::{HookCost, Ticks};
+
+use crate::tracing::connect::image::ProcessImage;
+use crate::tracing::plan::TracePlan;
+use crate::tracing::sites::registry::SiteRegistry;
+use crate::tracing::sites::table::{Site, site_index};
+use crate::tracing::writer::TraceWriter;
+
+/// What all the threads of one process share, borrowed for one poll of its rings.
+pub struct DrainContext<'a> {
+    pub image: &'a ProcessImage,
+    /// The process in the recording's task registry.
+    pub task: &'a ProcessEntry,
+    pub plan: &'a TracePlan,
+    pub sites: &'a mut SiteRegistry,
+    /// The latest measurement by any of the threads.
+    pub hook_cost: &'a mut HookCost,
+    pub writer: &'a mut TraceWriter,
+    /// A record with a later time is corrupt.
+    pub latest_valid_time: Ticks,
+    /// Whether the recording's `--duration` has passed.
+    pub duration_is_over: bool,
+}
+
+impl DrainContext<'_> {
+    /// The site that a record's `what` names, which is resolved now if it is new.
+    /// Returns `None` if `what` names no valid site.
+    #[inline]
+    pub fn resolved_site(&mut self, what: u32) -> Option<Site> {
+        let site = Site::of_record(what, &self.sites.table)?;
+        if site.is_resolved() {
+            return Some(site);
+        }
+        self.sites
+            .resolve(site_index(what), self.image, self.plan, self.writer)
+    }
+}
+
+/// What the two hooks of one call cost, in nanoseconds.
+pub fn call_ns(cost: HookCost) -> f64 {
+    f64::from(cost.call_ps) / 1000.0
+}

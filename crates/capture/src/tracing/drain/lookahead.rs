@@ -1,0 +1,57 @@
+//! Picks functions to mute from a ring's newest records, when reading in order would come too late.
+//!
+//! A thread can outrun a recorder that shares a processor with it. Each hot function that the thread
+//! goes on to call would then be noticed only after a ring's worth of older records, and the ring
+//! would overflow meanwhile.
+
+use taillight_runtime::abi::{hook, rank as mute_level};
+
+use super::context::{DrainContext, call_ns};
+use crate::tracing::muting::budget::OverheadBucket;
+use crate::tracing::ring::RingReader;
+
+/// How many records to judge from.
+const LOOKAHEAD_RECORDS: usize = 16 << 10;
+
+/// The groups to mute so that hooks fit in `budget`, judged from the newest records alone.
+/// There are none unless the ring has a long backlog.
+pub fn groups_to_mute(reader: &RingReader, budget: f64, context: &mut DrainContext) -> Vec<u32> {
+    let Some(events) = reader.peek_newest(LOOKAHEAD_RECORDS) else {
+        return Vec::new();
+    };
+    let mut bucket = OverheadBucket::new(budget);
+    let mut first_time = None;
+    let mut last_time = 0;
+    let mut muted_calls = 0.0;
+    // For each open call, outermost first: the most levels of calls that it has made so far.
+    let mut heights: Vec<u32> = Vec::new();
+    for event in events {
+        first_time.get_or_insert(event.time.0);
+        last_time = event.time.0;
+        let Some(site) = context.resolved_site(event.what) else {
+            continue;
+        };
+        if site.hook == hook::ENTER {
+            heights.push(0);
+        } else if site.is_exit()
+            && let Some(height) = heights.pop()
+        {
+            if let Some(parent_height) = heights.last_mut() {
+                *parent_height = (height + 1).max(*parent_height);
+            }
+            let group = context.sites.group(site.group);
+            if group.mute_level.latest() != mute_level::TRACED {
+                muted_calls += 1.0;
+            } else if !group.is_kept {
+                bucket.add_calls(site.group, 1, height);
+            }
+        }
+    }
+    let Some(elapsed_ticks) = first_time.and_then(|first| last_time.checked_sub(first)) else {
+        return Vec::new();
+    };
+    let call_ns = call_ns(*context.hook_cost);
+    // The hooks of groups that are already muted are about to go, so their time is left out.
+    let elapsed_ns = context.writer.clock.span_ns(elapsed_ticks) - muted_calls * call_ns;
+    bucket.choose_groups(elapsed_ns, call_ns)
+}

@@ -1,0 +1,12 @@
+//! Turns the records in a ring into the events of a track.
+//!
+//! A [`consumer`] reads one ring, and hands the records to the [`thread`] that wrote them. Nearly
+//! all calls go through the [`fast_path`].
+
+mod calibration;
+pub mod consumer;
+pub mod context;
+mod fast_path;
+pub mod lookahead;
+mod probes;
+pub mod thread;

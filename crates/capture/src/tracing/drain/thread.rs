@@ -1,0 +1,360 @@
+//! Turns one thread's records into the events of its track, and charges its calls to the budget.
+//!
+//! The records come in batches. Each record goes through [`TracedThread::take_fast`] or, failing
+//! that, [`TracedThread::take_one`]. [`TracedThread::finish_batch`] then does the accounting.
+
+use taillight_builder::tasks::Producer;
+use taillight_recording::{
+    Delay, Ending, Event, MAX_DEPTH, SamplerId, ThreadId, Ticks, Track, Visibility,
+};
+use taillight_runtime::abi::{
+    CALIBRATION_CALLS, Mode, Record, hook, level, marker, rank as mute_level,
+};
+
+use super::calibration::Calibration;
+use super::context::{DrainContext, call_ns};
+use super::fast_path::{self, CallCounter};
+use super::probes;
+use crate::tracing::muting::budget::{MuteDecision, OverheadBucket};
+use crate::tracing::ring::RawEvent;
+use crate::tracing::shadow_stack::ShadowStack;
+use crate::tracing::sites::table::Site;
+use crate::tracing::writer::TraceWriter;
+
+/// A thread's name comes in this many markers, of four bytes each.
+const NAME_PARTS: usize = 4;
+const LAST_NAME_MARKER: u32 = marker::NAME + NAME_PARTS as u32 - 1;
+/// A delay with [`marker::LONG`] set is in units of two to this power of ticks.
+const LONG_DELAY_SHIFT: u32 = 16;
+
+/// The recorder's state for one thread of the target.
+pub struct TracedThread {
+    /// The thread's id in the recording.
+    id: ThreadId,
+    /// The thread's id in the kernel.
+    pub tid: u32,
+    pub track: Track,
+    stack: ShadowStack,
+    /// The epoch and trace level under which the thread wrote the records now being read.
+    mode: Mode,
+    /// How many of the thread's calls the track now shows.
+    visibility: Visibility,
+    calibration: Calibration,
+    /// `None` if the recording has no budget.
+    bucket: Option<OverheadBucket>,
+    /// The time from which the bucket has yet to be refilled.
+    refill_from: Ticks,
+    /// Calls that are not yet charged, by group.
+    counters: Vec<CallCounter>,
+    /// The groups whose counters are active, which are known to be recorded in this mode.
+    active_groups: Vec<u32>,
+    /// Recorded calls of muted functions: in a window, or before the mute took effect.
+    /// The process resets this at each reply to a request.
+    pub muted_calls: u64,
+    name_parts: [u32; NAME_PARTS],
+    /// The high half of the next probe's value.
+    probe_high_half: u32,
+    /// Whether the task registry has been told that this thread records calls.
+    has_calls: bool,
+    /// When the thread said that it was ending.
+    exited: Option<Ticks>,
+    /// Whether this batch had a record that the runtime cannot have written.
+    saw_corruption: bool,
+}
+
+impl TracedThread {
+    pub fn new(tid: u32, began: Ticks, context: &mut DrainContext) -> Self {
+        let began_ns = context.writer.clock.map.nanoseconds(began);
+        let id = context.task.thread(Producer::Tracer, tid, began_ns);
+        let mut track = Track::of_calls(id);
+        track.push(began, Event::Cost(*context.hook_cost));
+        Self {
+            id,
+            tid,
+            track,
+            stack: ShadowStack::default(),
+            mode: Mode::new(0, level::NORMAL),
+            visibility: Visibility::Full,
+            calibration: Calibration::default(),
+            bucket: context.plan.budget().map(OverheadBucket::new),
+            refill_from: began,
+            counters: Vec::new(),
+            active_groups: Vec::new(),
+            muted_calls: 0,
+            name_parts: [0; NAME_PARTS],
+            probe_high_half: 0,
+            has_calls: false,
+            exited: None,
+            saw_corruption: false,
+        }
+    }
+
+    /// Takes and erases records by the fast paths for calls and for probes, in turn, until one
+    /// record suits neither. Returns how many records were taken.
+    pub fn take_fast(&mut self, records: &[Record], context: &mut DrainContext) -> usize {
+        let table = &context.sites.table;
+        let mut taken = 0;
+        loop {
+            taken += self.track.burst(&mut context.writer.buffers, |burst| {
+                let rest = &records[taken..];
+                fast_path::take_calls(rest, table, &mut self.stack, &mut self.counters, burst)
+            });
+            let can_take_probe = self.probe_high_half == 0
+                && self.visibility != Visibility::Off
+                && records
+                    .get(taken)
+                    .is_some_and(|next| probes::starts_probe(next, table));
+            if !can_take_probe {
+                return taken;
+            }
+            let probes = probes::take_probes(&records[taken..], table, &mut self.track);
+            if probes.records == 0 {
+                return taken;
+            }
+            taken += probes.records;
+            context.writer.probes += probes.events;
+        }
+    }
+
+    /// The slow path, which takes any record.
+    pub fn take_one(&mut self, event: RawEvent, context: &mut DrainContext) {
+        if event.time > context.latest_valid_time {
+            self.saw_corruption = true;
+        } else if event.what >= marker::FIRST {
+            self.take_marker(event, context);
+        } else if let Some(site) = context.resolved_site(event.what) {
+            match site.hook {
+                hook::ENTER | hook::EXIT | hook::TAIL_EXIT => self.take_call(site, event, context),
+                hook::CALIBRATE_ENTER => self.calibration.enter(event.time),
+                hook::CALIBRATE_EXIT => self.take_calibration_exit(event.time, context),
+                _ => self.take_probe(site, event, context),
+            }
+        } else {
+            self.saw_corruption = true;
+        }
+    }
+
+    fn take_marker(&mut self, event: RawEvent, context: &mut DrainContext) {
+        let RawEvent { time, what, value } = event;
+        match what {
+            marker::MODE => self.change_mode(Mode(value), time, context),
+            marker::LEAVE => {
+                self.track.end_all(time, Ending::Unfinished);
+                self.close_open_calls(time, Ending::Inferred);
+                self.exited = Some(time);
+            }
+            marker::HIGH => self.probe_high_half = value,
+            marker::SETUP => self.take_delay(Delay::Setup, event, context),
+            marker::WAIT => self.take_delay(Delay::Wait, event, context),
+            marker::NAME..=LAST_NAME_MARKER => {
+                self.name_parts[(what - marker::NAME) as usize] = value;
+                if what == LAST_NAME_MARKER {
+                    let bytes = self.name_parts.map(u32::to_ne_bytes).concat();
+                    let name = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+                    context.task.rename(Producer::Tracer, self.tid, name);
+                }
+            }
+            marker::COUNT.. => {
+                // `what` also holds the counter's sampler, and bits 32 to 47 of the count.
+                let sampler = SamplerId(what >> 16 & 0xff);
+                let value = u64::from(what & 0xffff) << 32 | u64::from(value);
+                self.track.push(time, Event::Count { sampler, value });
+            }
+            _ => self.saw_corruption = true,
+        }
+    }
+
+    /// Takes an entry or an exit, and lets the fast path take the group's further records.
+    fn take_call(&mut self, site: Site, event: RawEvent, context: &DrainContext) {
+        let group = context.sites.group(site.group);
+        // A group is recorded while its mute level is at most the thread's trace level.
+        if group.mute_level.at(self.mode.epoch()) > self.mode.level() {
+            return;
+        }
+        let index = site.group as usize;
+        if self.counters.len() <= index {
+            self.counters.resize(index + 1, CallCounter::default());
+        }
+        let counter = &mut self.counters[index];
+        if !counter.is_active() {
+            *counter = CallCounter::ACTIVE;
+            self.active_groups.push(site.group);
+        }
+        let emit = &mut |output| self.track.push(event.time, output);
+        if site.hook == hook::ENTER {
+            counter.note_entry();
+            self.stack
+                .enter(site.call_entry(event.what, event.value), emit);
+        } else {
+            let height = self.stack.exit(site.call_exit(event.value), emit);
+            counter.note_exit(height);
+        }
+    }
+
+    fn take_probe(&mut self, site: Site, event: RawEvent, context: &mut DrainContext) {
+        let high_half = std::mem::take(&mut self.probe_high_half);
+        if self.visibility != Visibility::Off
+            && probes::push_event(&mut self.track, site, event, high_half)
+        {
+            context.writer.probes += 1;
+        }
+    }
+
+    /// Takes a marker that says how long the runtime held the thread up.
+    fn take_delay(&mut self, reason: Delay, event: RawEvent, context: &DrainContext) {
+        let mut ticks = u64::from(event.value & !marker::LONG);
+        if event.value & marker::LONG != 0 {
+            ticks <<= LONG_DELAY_SHIFT;
+        }
+        self.exclude_from_refill(ticks);
+        if self.visibility != Visibility::Off {
+            let ns = context.writer.clock.span_ns(ticks) as u64;
+            self.track.push(event.time, Event::Delay { reason, ns });
+        }
+    }
+
+    /// At the end of a round of calibration, records the new cost and the time that the round took.
+    fn take_calibration_exit(&mut self, time: Ticks, context: &mut DrainContext) {
+        let round_is_complete = self.calibration.exit(time);
+        if round_is_complete {
+            let cost = self.calibration.cost(context.writer.clock.ns_per_tick);
+            *context.hook_cost = cost;
+            self.track.push(time, Event::Cost(cost));
+            let reason = Delay::Setup;
+            let ns = u64::from(cost.call_ps) * CALIBRATION_CALLS as u64 / 1000;
+            self.track.push(time, Event::Delay { reason, ns });
+        }
+    }
+
+    /// Moves the thread to a new epoch or trace level, and gives up on the exits that it may have missed.
+    pub fn change_mode(&mut self, mut mode: Mode, time: Ticks, context: &mut DrainContext) {
+        self.charge_calls(context);
+        if context.duration_is_over {
+            mode = Mode::new(mode.epoch(), level::OFF);
+        }
+        let old_epoch = self.mode.epoch();
+        let new_epoch = mode.epoch();
+        self.mode = mode;
+
+        // The thread may have slept through whole epochs, so what counts is whether a function was
+        // muted in any of them. Its call is known to have lasted only until the track's last event.
+        let sites = &*context.sites;
+        let was_off =
+            mode.level() == level::OFF || sites.tracing_off.was_ever(true, old_epoch, new_epoch);
+        let was_muted = |group: u32| {
+            let history = &sites.group(group).mute_level;
+            was_off || history.was_ever(mute_level::MUTED, old_epoch, new_epoch)
+        };
+        let close_time = if context.duration_is_over {
+            time
+        } else {
+            self.track.last()
+        };
+        self.stack
+            .abandon_exits(was_muted, &mut |event| self.track.push(close_time, event));
+        if was_off {
+            self.track.end_all(close_time, Ending::Unseen);
+        }
+
+        let visibility = match mode.level() {
+            level::OFF => Visibility::Off,
+            level::NORMAL if sites.any_muted.at(new_epoch) => Visibility::Partial,
+            _ => Visibility::Full,
+        };
+        if visibility != self.visibility {
+            self.visibility = visibility;
+            self.track.push(time, Event::Visibility(visibility));
+        }
+    }
+
+    /// Records that the thread dropped `events` up to `time`. No call or span stays open across the gap.
+    pub fn record_loss(&mut self, events: u64, time: Ticks, writer: &mut TraceWriter) {
+        let last_event = self.track.last();
+        self.close_open_calls(last_event, Ending::Unseen);
+        self.track.end_all(last_event, Ending::Unseen);
+        self.track.push(time, Event::Lost { events });
+        self.exclude_from_refill(time.0.saturating_sub(last_event.0));
+        writer.lost_events = writer.lost_events.saturating_add(events);
+    }
+
+    fn close_open_calls(&mut self, time: Ticks, ending: Ending) {
+        self.stack
+            .close_all(ending, &mut |event| self.track.push(time, event));
+    }
+
+    /// Keeps `ticks` from earning the bucket credit, because they are not known to be the program's own.
+    fn exclude_from_refill(&mut self, ticks: u64) {
+        self.refill_from.0 = self.refill_from.0.saturating_add(ticks);
+    }
+
+    /// Moves the counted calls to the totals and the bucket, and deactivates every counter.
+    fn charge_calls(&mut self, context: &mut DrainContext) {
+        if !self.has_calls && !self.active_groups.is_empty() {
+            self.has_calls = true;
+            context.task.note_calls();
+        }
+        let mut muted_calls = 0;
+        for id in self.active_groups.drain(..) {
+            let counter = std::mem::take(&mut self.counters[id as usize]);
+            let calls = counter.calls();
+            context.writer.calls += calls;
+            let group = &mut context.sites.groups[id as usize];
+            if group.is_muted() {
+                muted_calls += calls;
+                if self.mode.level() == level::WINDOW {
+                    group.window_calls += calls;
+                }
+            } else if !group.is_kept
+                && calls > 0
+                && let Some(bucket) = &mut self.bucket
+            {
+                bucket.add_calls(id, calls, counter.height);
+            }
+        }
+        // Muted functions' hooks are paid from the windows' part of the budget, not from the bucket.
+        self.muted_calls += muted_calls;
+        let muted_hooks_ns = muted_calls as f64 * call_ns(*context.hook_cost);
+        self.exclude_from_refill((muted_hooks_ns / context.writer.clock.ns_per_tick) as u64);
+    }
+
+    /// Does the accounting for the records taken so far, and writes a chunk if one is due.
+    /// Returns the functions to mute, if the thread is over its budget.
+    pub fn finish_batch(&mut self, context: &mut DrainContext) -> Option<MuteDecision> {
+        self.charge_calls(context);
+        let writer = &mut *context.writer;
+        if writer.builder.is_due(&self.track) {
+            self.write_chunk(writer);
+        }
+        if std::mem::take(&mut self.saw_corruption) {
+            context.image.warn_of_corruption(&writer.builder);
+        }
+        if std::mem::take(&mut self.stack.overflowed) {
+            let limit = MAX_DEPTH - 1;
+            let text = format!("calls nested over {limit} deep are counted but not timed");
+            writer.builder.warn(true, text);
+        }
+        let elapsed_ticks = self.track.last().0.saturating_sub(self.refill_from.0);
+        self.refill_from = self.track.last();
+        let bucket = self.bucket.as_mut()?;
+        bucket.update(
+            writer.clock.span_ns(elapsed_ticks),
+            call_ns(*context.hook_cost),
+        )
+    }
+
+    /// Closes what is open and writes the last chunk. The thread had ended by `latest_end`.
+    pub fn end(mut self, latest_end: Ticks, context: &mut DrainContext) {
+        self.finish_batch(context);
+        let time = self.exited.unwrap_or(latest_end);
+        self.close_open_calls(time, Ending::Unfinished);
+        self.track.end_all(time, Ending::Unfinished);
+        let ended_ns = context.writer.clock.map.nanoseconds(time);
+        context.task.end_thread(self.tid, self.id, ended_ns);
+        self.write_chunk(context.writer);
+    }
+
+    /// Writes the track's pending events to the recording.
+    pub fn write_chunk(&mut self, writer: &mut TraceWriter) {
+        writer.write_chunk(&mut self.track, self.stack.open_calls());
+    }
+}

@@ -1,0 +1,349 @@
+//! Mutes and unmutes groups of functions in one process, and opens its windows.
+//!
+//! The recorder cannot change the target's code itself. It puts a request in the control block, and
+//! a thread inside the process patches the code and replies. One request is outstanding at a time.
+//!
+//! A request may change mute levels, change the trace level, and open a window: a short period in
+//! which muted functions are traced again. A group that has been cheap in several windows is
+//! unmuted. Every change is also written to the process's control track, for analysis to read.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use taillight_builder::clock::HookClock;
+use taillight_recording::{Delay, Event, Muting, Ticks, TraceLevel, Track};
+use taillight_runtime::abi::{Control, Reply, level, rank as mute_level};
+
+use super::budget::work_ns;
+use super::patches::PatchList;
+use super::windows::WindowSchedule;
+use crate::sys;
+use crate::tracing::sites::group::WindowTotals;
+use crate::tracing::sites::registry::SiteRegistry;
+
+/// A group is unmuted when this many windows show it to be cheap. The number doubles each time that
+/// the group has to be muted again.
+const WINDOWS_BEFORE_UNMUTE: u32 = 8;
+const MAX_DOUBLINGS: u32 = 16;
+/// The groups that are unmuted together may cost this part of the budget.
+const UNMUTE_SHARE: f64 = 0.1;
+
+/// Whether the recorder is keeping up with the process's rings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    CaughtUp,
+    /// A ring has a backlog, to which a window would add.
+    Behind,
+}
+
+/// The calls of muted functions that the busiest thread has recorded since the last reply.
+#[derive(Clone, Copy, Default)]
+pub struct MutedCalls {
+    pub count: u64,
+    /// What the hooks of one call cost.
+    pub call_ns: f64,
+}
+
+/// A request whose reply has not been taken.
+struct PendingRequest {
+    opens_window: bool,
+    /// The trace level that the process is to end up at.
+    level: u32,
+    /// The groups whose state is to be written to the control track.
+    changed_groups: Vec<u32>,
+}
+
+/// When the process took each step of a request. It patched code from `began` to `opened`, and from
+/// `settled` to `ended`. The window, if any, lay between.
+struct ReplyTimes {
+    began: Ticks,
+    opened: Ticks,
+    settled: Ticks,
+    ended: Ticks,
+}
+
+impl ReplyTimes {
+    /// No time is taken to be later than `now`, because the target may have overwritten the reply.
+    fn read(reply: &Reply, now: Ticks) -> Self {
+        let read = |time: &AtomicU64| Ticks(time.load(Relaxed)).min(now);
+        Self {
+            began: read(&reply.began),
+            opened: read(&reply.opened),
+            settled: read(&reply.settled),
+            ended: read(&reply.ended),
+        }
+    }
+}
+
+/// The recorder's end of one process's requests and replies.
+pub struct Muter {
+    /// The process's control track.
+    pub track: Track,
+    /// The fraction of a thread's time that hooks may take.
+    budget: f64,
+    schedule: WindowSchedule,
+    window_totals: WindowTotals,
+    /// The number of the last request. The first request is number 1.
+    request_number: u32,
+    pending: Option<PendingRequest>,
+    /// The process's trace level as of its last reply.
+    level: u32,
+    /// Groups to mute with the next request.
+    to_mute: Vec<u32>,
+    /// Groups to unmute with the next request.
+    to_unmute: Vec<u32>,
+    /// How many of [`SiteRegistry::patch_sites`] have been considered for a request.
+    patch_sites_seen: usize,
+    patches: PatchList,
+}
+
+impl Muter {
+    /// For a process that starts at the trace [`level`] `level`.
+    pub fn new(mut track: Track, budget: f64, level: u32, now: Ticks, now_ns: u64) -> Self {
+        track.push(now, level_event(level));
+        Self {
+            track,
+            budget,
+            schedule: WindowSchedule::new(budget, now_ns),
+            window_totals: WindowTotals::default(),
+            request_number: 0,
+            pending: None,
+            level,
+            to_mute: Vec::new(),
+            to_unmute: Vec::new(),
+            patch_sites_seen: 0,
+            patches: PatchList::default(),
+        }
+    }
+
+    /// Has the next request mute `groups`, and delays windows until `debt_ns` of overhead is paid off.
+    pub fn queue_mutes(&mut self, groups: Vec<u32>, debt_ns: f64, now_ns: u64) {
+        self.to_mute.extend(groups);
+        self.schedule.charge(debt_ns, now_ns);
+    }
+
+    /// Whether no request is outstanding.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_none()
+    }
+
+    /// Whether a muted or skipped function still calls its hook, because the call cannot be patched.
+    pub fn has_unpatchable_calls(&self) -> bool {
+        self.patches.has_unpatchable_calls
+    }
+
+    /// Sends a request for whatever has become due, unless one is outstanding.
+    /// `level` is the trace level that the process should be at.
+    pub fn send_request(
+        &mut self,
+        control: &Control,
+        sites: &mut SiteRegistry,
+        level: u32,
+        progress: Progress,
+        now_ns: u64,
+    ) {
+        if self.pending.is_some() {
+            return;
+        }
+        // Request `n` takes effect in epoch `2n - 1`, and its window closes in epoch `2n`.
+        let epoch = 2 * self.request_number + 1;
+        let mut changed_groups = self.apply_queued_changes(sites, epoch);
+        let newly_seen = self.groups_with_new_sites_to_patch(sites, level);
+        let must_publish =
+            !changed_groups.is_empty() || !newly_seen.is_empty() || level != self.level;
+        let may_open_window = progress == Progress::CaughtUp
+            && level == level::NORMAL
+            && sites.any_muted.latest()
+            && changed_groups.is_empty();
+        let window_ns = if may_open_window {
+            self.schedule.due(now_ns)
+        } else {
+            None
+        };
+        if must_publish {
+            self.patches.publish(control, sites, level);
+        } else if window_ns.is_none() {
+            return;
+        }
+
+        // A muted group may have gained a function, which the control track has yet to show as muted.
+        changed_groups.extend(
+            newly_seen
+                .into_iter()
+                .filter(|&id| sites.group(id).is_muted()),
+        );
+        changed_groups.sort_unstable();
+        changed_groups.dedup();
+        sites.tracing_off.set(level == level::OFF, epoch);
+        self.request_number += 1;
+        self.pending = Some(PendingRequest {
+            opens_window: window_ns.is_some(),
+            level,
+            changed_groups,
+        });
+        let request = &control.request;
+        request.level.store(level, Relaxed);
+        request.window_ns.store(window_ns.unwrap_or(0), Relaxed);
+        request.ranks_changed.store(must_publish.into(), Relaxed);
+        request.number.store(self.request_number, Release);
+        sys::wake(&request.number);
+    }
+
+    /// Sets the queued mute levels from `epoch` on. Returns the groups whose level changed.
+    fn apply_queued_changes(&mut self, sites: &mut SiteRegistry, epoch: u32) -> Vec<u32> {
+        let unmutes = self.to_unmute.drain(..).map(|id| (id, mute_level::TRACED));
+        let mutes = self.to_mute.drain(..).map(|id| (id, mute_level::MUTED));
+        let mut changed = Vec::new();
+        for (id, new_level) in unmutes.chain(mutes) {
+            let group = &mut sites.groups[id as usize];
+            if group.mute_level.latest() != new_level {
+                group.mute_level.set(new_level, epoch);
+                group.restart_window_count(self.window_totals);
+                if new_level == mute_level::MUTED {
+                    group.times_muted += 1;
+                }
+                changed.push(id);
+            }
+        }
+        if !changed.is_empty() {
+            let any_muted = sites.groups.iter().any(|group| group.is_muted());
+            sites.any_muted.set(any_muted, epoch);
+        }
+        changed
+    }
+
+    /// The group of each site that was resolved since the last call, and is not to be recorded at `level`.
+    fn groups_with_new_sites_to_patch(&mut self, sites: &SiteRegistry, level: u32) -> Vec<u32> {
+        let new_sites = &sites.patch_sites[self.patch_sites_seen..];
+        self.patch_sites_seen = sites.patch_sites.len();
+        let highest_recorded = level.min(mute_level::TRACED);
+        new_sites
+            .iter()
+            .map(|site| site.group)
+            .filter(|&id| sites.group(id).mute_level.latest() > highest_recorded)
+            .collect()
+    }
+
+    /// Whether the process has replied to the outstanding request.
+    pub fn has_reply(&self, control: &Control) -> bool {
+        self.pending.is_some() && control.reply.number.load(Acquire) == self.request_number
+    }
+
+    /// Records what the outstanding request changed, and charges its cost to the window schedule.
+    pub fn take_reply(
+        &mut self,
+        control: &Control,
+        sites: &mut SiteRegistry,
+        muted_calls: MutedCalls,
+        clock: &HookClock,
+        now_ns: u64,
+    ) {
+        let Some(request) = self.pending.take() else {
+            return;
+        };
+        let times = ReplyTimes::read(&control.reply, clock.now());
+        let ns_between = |from: Ticks, to: Ticks| clock.span_ns(to.0.saturating_sub(from.0));
+        let opening_ns = ns_between(times.began, times.opened);
+        let closing_ns = ns_between(times.settled, times.ended);
+
+        self.track.push(times.opened, patching_event(opening_ns));
+        self.record_changes(&request, &times, sites);
+        self.track.push(times.ended, patching_event(closing_ns));
+        self.level = request.level;
+
+        let hooks_ns = muted_calls.count as f64 * muted_calls.call_ns;
+        self.schedule
+            .charge(hooks_ns + opening_ns + closing_ns, now_ns);
+        if request.opens_window {
+            self.schedule.window_closed(hooks_ns, now_ns);
+            self.window_totals.count += 1;
+            self.window_totals.work_ns +=
+                work_ns(ns_between(times.opened, times.settled), hooks_ns);
+            self.queue_unmutes(sites, muted_calls.call_ns);
+        }
+    }
+
+    /// Writes a request's changes of mute level and trace level to the control track.
+    fn record_changes(
+        &mut self,
+        request: &PendingRequest,
+        times: &ReplyTimes,
+        sites: &SiteRegistry,
+    ) {
+        for &id in &request.changed_groups {
+            let group = sites.group(id);
+            let state = if group.is_muted() {
+                Muting::Muted
+            } else {
+                Muting::Traced
+            };
+            for &function in &group.functions {
+                self.track
+                    .push(times.opened, Event::Muting { function, state });
+            }
+        }
+        if request.opens_window {
+            self.track
+                .push(times.opened, Event::Level(TraceLevel::Unmuted));
+        }
+        if request.opens_window || request.level != self.level {
+            self.track.push(times.settled, level_event(request.level));
+        }
+    }
+
+    /// Of the muted groups that enough windows have measured, queues the cheapest to be unmuted.
+    fn queue_unmutes(&mut self, sites: &mut SiteRegistry, call_ns: f64) {
+        struct Candidate {
+            group: u32,
+            /// The time in the group's hooks, as a fraction of the program's own work.
+            overhead: f64,
+        }
+
+        let totals = self.window_totals;
+        let mut candidates = Vec::new();
+        for (id, group) in (0..).zip(&mut sites.groups) {
+            if !group.is_muted() {
+                continue;
+            }
+            let windows_needed =
+                WINDOWS_BEFORE_UNMUTE << (group.times_muted - 1).min(MAX_DOUBLINGS);
+            if totals.count - group.windows_at_restart.count >= windows_needed {
+                let work_ns = totals.work_ns - group.windows_at_restart.work_ns;
+                candidates.push(Candidate {
+                    group: id,
+                    overhead: group.window_calls as f64 * call_ns / work_ns,
+                });
+                group.restart_window_count(totals);
+            }
+        }
+        candidates.sort_by(|a, b| a.overhead.total_cmp(&b.overhead));
+        let mut allowance = UNMUTE_SHARE * self.budget;
+        for candidate in candidates {
+            allowance -= candidate.overhead;
+            if allowance > 0.0 {
+                self.to_unmute.push(candidate.group);
+            } else {
+                break;
+            }
+        }
+    }
+}
+
+/// The event for a process that is at `level` outside any window.
+fn level_event(level: u32) -> Event {
+    if level == level::OFF {
+        Event::Level(TraceLevel::Off)
+    } else {
+        Event::Level(TraceLevel::Normal)
+    }
+}
+
+fn patching_event(ns: f64) -> Event {
+    Event::Delay {
+        reason: Delay::Patching,
+        ns: ns as u64,
+    }
+}

@@ -1,0 +1,80 @@
+//! The settings of a recording, in the form that tracing uses them.
+
+use taillight_analysis::Patterns;
+use taillight_builder::clock::HookClock;
+use taillight_recording::{Calls, Run, Settings};
+use taillight_runtime::abi::level;
+
+/// A thread that calls hooks at full speed fills a megabyte of its ring in about a millisecond.
+const RING_BYTES_WITH_MUTING: u32 = 16 << 20;
+const RING_BYTES_WITHOUT_MUTING: u32 = 64 << 20;
+
+/// Which calls to trace, and when. It is the same for every process, and never changes.
+pub struct TracePlan {
+    pub settings: Settings,
+    /// `--keep`: functions that are never muted.
+    pub keep: Patterns,
+    /// `--skip`: functions that are never recorded.
+    pub skip: Patterns,
+    /// Functions that the flight recorder's triggers name. They are never muted either.
+    pub triggers: Patterns,
+    /// Whether hooks read the kernel's clock in place of the cycle counter.
+    pub uses_kernel_clock: bool,
+    /// Whether the hooks of `--keep` functions read hardware counters.
+    pub reads_counters: bool,
+    /// The time range to record, from `--delay` and `--duration`.
+    from_ns: u64,
+    to_ns: u64,
+}
+
+impl TracePlan {
+    pub fn new(run: &Run, clock: &HookClock, reads_counters: bool) -> Self {
+        let settings = &run.settings;
+        let range = run.recorded_range();
+        Self {
+            settings: settings.clone(),
+            keep: Patterns::new(&settings.keep),
+            skip: Patterns::new(&settings.skip),
+            triggers: Patterns::new(settings.triggers.iter().map(|trigger| &trigger.name)),
+            uses_kernel_clock: clock.uses_kernel_clock,
+            reads_counters,
+            from_ns: range.from,
+            to_ns: range.to,
+        }
+    }
+
+    /// The trace [`level`] that processes should be at.
+    pub fn level_at(&self, now_ns: u64) -> u32 {
+        if (self.from_ns..self.to_ns).contains(&now_ns) {
+            level::NORMAL
+        } else {
+            level::OFF
+        }
+    }
+
+    /// The time until tracing next starts or stops, unless both are past.
+    pub fn ns_to_level_change(&self, now_ns: u64) -> Option<u64> {
+        let to_start = self.from_ns.checked_sub(now_ns);
+        to_start.or(self.to_ns.checked_sub(now_ns))
+    }
+
+    /// Whether the time range to record has ended.
+    pub fn is_over(&self, now_ns: u64) -> bool {
+        now_ns >= self.to_ns
+    }
+
+    /// The fraction of a thread's time that hooks may take, or `None` if no budget mutes functions.
+    pub fn budget(&self) -> Option<f64> {
+        let mutes = self.settings.calls == Calls::Auto && self.settings.muted.is_none();
+        mutes.then_some(self.settings.budget)
+    }
+
+    /// The size of each thread's ring.
+    pub fn ring_bytes(&self) -> u32 {
+        if self.settings.calls == Calls::Auto {
+            RING_BYTES_WITH_MUTING
+        } else {
+            RING_BYTES_WITHOUT_MUTING
+        }
+    }
+}
