@@ -1,11 +1,17 @@
-//! The books of a load: what became of every message, and whether the target or the sender was the limit.
+//! The results of `taillight load`: the counters that senders keep, the row that each step becomes,
+//! and warnings about whether the target or the sender was the limit.
 
 use serde::{Deserialize, Serialize};
 
 use taillight_analysis::{Distribution, Timing, Trust};
 
-/// Lateness of the sender's own counts from this much.
-const LATE_NS: u64 = 20_000;
+/// The sender's lateness at p99 is worth a warning only above this.
+const NOTABLE_LATENESS_NS: u64 = 20_000;
+/// A median lateness above this means that the sender could not keep up.
+const LIMITING_LATENESS_NS: u64 = 1_000_000;
+/// A median latency above this many round trips, plus the margin, suggests delayed acknowledgements.
+const DELAYED_ACK_ROUND_TRIPS: u64 = 5;
+const DELAYED_ACK_MARGIN_NS: u64 = 1_000_000;
 
 /// Why a message could not be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,63 +31,85 @@ pub enum Loss {
     Interrupted,
 }
 
-/// One thread's part of one step, or the sum of some.
+/// One thread's counters for one step, or their sum over threads and shards.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LoadStats {
     pub scheduled: u64,
     pub sent: u64,
     pub bytes: u64,
-    /// By [`UnsentReason`] and by [`Loss`].
+    /// Indexed by [`UnsentReason`].
     pub unsent: [u64; 4],
+    /// Indexed by [`Loss`].
     pub lost: [u64; 4],
     pub duplicates: u64,
     pub reordered: u64,
     /// Replies that came after their message had timed out, or that match none.
     pub strays: u64,
-    /// From when each was due: until it completed, and until it was sent although nothing stood in its way.
+    /// From each message's due time until it completed.
     pub latency: Distribution,
+    /// How long each message waited to be sent while the transport was not blocked.
     pub lateness: Distribution,
+    /// The duration of the step's sending.
     pub sending_ns: u64,
-    /// The part of that in which an obstacle held messages back.
+    /// The part of `sending_ns` in which the transport refused messages.
     pub blocked_ns: u64,
+    /// ICMP errors that said that the target's port, host or network was unreachable.
     pub unreachable: u64,
-    /// Whether a payload was in flight twice, so that its reply fits either.
+    /// Whether a replayed payload was in flight twice, so that a reply matches either copy.
     pub is_ambiguous: bool,
+    /// This field and those below are for QUIC only.
     pub handshakes: Distribution,
     pub round_trips: Distribution,
     pub packets_sent: u64,
     pub packets_lost: u64,
     pub reconnects: u64,
+    /// The time in which some connection was down, after it had been up.
     pub outage_ns: u64,
 }
 
 impl LoadStats {
-    /// Adds what was done at the same time.
+    /// Adds the counters of a thread or shard that ran at the same time.
     pub fn absorb(&mut self, other: &Self) {
         macro_rules! each {
             ($combine:ident: $($field:ident)*) => { $(self.$field = self.$field.$combine(other.$field);)* };
         }
         each!(saturating_add: scheduled sent bytes duplicates reordered strays unreachable packets_sent packets_lost reconnects);
         each!(max: sending_ns blocked_ns outage_ns is_ambiguous);
-        self.unsent
-            .iter_mut()
-            .chain(&mut self.lost)
-            .zip(other.unsent.iter().chain(&other.lost))
-            .for_each(|(sum, more)| *sum += more);
+        for (sum, count) in self.unsent.iter_mut().zip(other.unsent) {
+            *sum += count;
+        }
+        for (sum, count) in self.lost.iter_mut().zip(other.lost) {
+            *sum += count;
+        }
         self.latency.absorb(&other.latency);
         self.lateness.absorb(&other.lateness);
         self.handshakes.absorb(&other.handshakes);
         self.round_trips.absorb(&other.round_trips);
     }
+
+    /// Whether the transport was blocked for under a tenth of the step.
+    fn was_rarely_blocked(&self) -> bool {
+        self.blocked_ns < self.sending_ns / 10
+    }
 }
 
-/// A limit on a percentile of all scheduled messages, among which those that never completed are the slowest.
+/// A latency objective (`--slo`). The percentile is of all scheduled messages, and a message that
+/// never completed counts as the slowest.
 #[derive(Clone, Copy, Debug)]
 pub struct Objective {
     pub percentile: f64,
     pub under_ns: u64,
 }
 
+impl Objective {
+    fn is_met(self, stats: &LoadStats) -> bool {
+        let completed = stats.latency.count();
+        let quantile = self.percentile / 100.0 * stats.scheduled as f64 / completed as f64;
+        quantile <= 1.0 && stats.latency.quantile(quantile) < self.under_ns
+    }
+}
+
+/// One step's results, as the table and the JSON show them.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     /// `None` for as many as possible.
@@ -89,12 +117,13 @@ pub struct Row {
     pub scheduled: u64,
     pub sent: u64,
     pub unsent: u64,
-    /// These are `None` where nothing answers.
+    /// This field, the next three and the `lost_` fields are `None` for one-way UDP, where nothing
+    /// answers.
     pub completed: Option<u64>,
     pub lost: Option<u64>,
     pub duplicates: Option<u64>,
     pub reordered: Option<u64>,
-    /// Of messages sent.
+    /// Messages sent a second.
     pub rate_per_s: f64,
     pub duration_ns: u64,
     pub bytes: u64,
@@ -111,9 +140,10 @@ pub struct Row {
     pub lateness_p50_ns: Option<u64>,
     pub lateness_p99_ns: Option<u64>,
     pub lateness_max_ns: Option<u64>,
+    /// Whether the sender, and not the target, limited the rate.
     pub sender_limited: bool,
     pub met_slo: Option<bool>,
-    /// The rest is QUIC's.
+    /// This field and those below are `None` for UDP.
     pub handshake_ns: Option<u64>,
     pub rtt_ns: Option<u64>,
     pub packets_sent: Option<u64>,
@@ -122,6 +152,7 @@ pub struct Row {
     pub outage_ns: Option<u64>,
 }
 
+/// The results of a whole run.
 #[derive(Serialize)]
 pub struct Outcome {
     #[serde(skip)]
@@ -132,7 +163,7 @@ pub struct Outcome {
     pub trust: Trust,
 }
 
-/// What the books alone do not say.
+/// The settings of the run that are needed to interpret its counters.
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub is_quic: bool,
@@ -141,113 +172,90 @@ pub struct Terms {
 }
 
 fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: Terms) -> Row {
-    let (answered, of_quic) = (
-        |figure| (terms.is_quic || terms.is_echo).then_some(figure),
-        |figure| terms.is_quic.then_some(figure),
-    );
-    let (lateness, completed) = (
-        stats.lateness.spread().filter(|_| offered_per_s.is_some()),
-        stats.latency.count(),
-    );
-    let is_met = |it: Objective| {
-        let share = it.percentile / 100.0 * stats.scheduled as f64 / completed as f64;
-        share <= 1.0 && stats.latency.quantile(share) < it.under_ns
+    let if_answered = |count| (terms.is_quic || terms.is_echo).then_some(count);
+    let if_quic = |count| terms.is_quic.then_some(count);
+    let unsent_for = |reason: UnsentReason| stats.unsent[reason as usize];
+    let lost_for = |reason: Loss| if_answered(stats.lost[reason as usize]);
+    let lost = stats.lost.iter().sum();
+    // Without a rate, no message has a due time to be late for.
+    let lateness = offered_per_s.and(stats.lateness.spread());
+    let sender_was_slow = match lateness {
+        Some(lateness) => {
+            unsent_for(UnsentReason::SenderBehind) > 0 || lateness.p50 > LIMITING_LATENESS_NS
+        }
+        // At full speed, a target that loses at most 1% has kept up.
+        None => lost <= stats.sent / 100,
     };
-    let (
-        [
-            unsent_connecting,
-            unsent_no_stream_credit,
-            unsent_socket_full,
-            unsent_sender_behind,
-        ],
-        lost,
-    ) = (stats.unsent, stats.lost.iter().sum());
-    let [
-        lost_timed_out,
-        lost_disconnected,
-        lost_refused,
-        lost_interrupted,
-    ] = stats.lost.map(answered);
-    let was_free = stats.blocked_ns < stats.sending_ns / 10;
     Row {
         offered_per_s,
         scheduled: stats.scheduled,
         sent: stats.sent,
         unsent: stats.unsent.iter().sum(),
-        completed: answered(completed),
-        lost: answered(lost),
-        duplicates: answered(stats.duplicates),
-        reordered: answered(stats.reordered),
+        completed: if_answered(stats.latency.count()),
+        lost: if_answered(lost),
+        duplicates: if_answered(stats.duplicates),
+        reordered: if_answered(stats.reordered),
         rate_per_s: (stats.sent as f64 * 1e12 / stats.sending_ns.max(1) as f64).round() / 1e3,
         duration_ns: stats.sending_ns,
         bytes: stats.bytes,
         timing: Timing::as_recorded(&stats.latency),
-        unsent_connecting,
-        unsent_no_stream_credit,
-        unsent_socket_full,
-        unsent_sender_behind,
-        lost_timed_out,
-        lost_disconnected,
-        lost_refused,
-        lost_interrupted,
-        lateness_p50_ns: lateness.map(|it| it.p50),
-        lateness_p99_ns: lateness.map(|it| it.p99),
-        lateness_max_ns: lateness.map(|it| it.max),
-        sender_limited: lateness.map_or(was_free && lost <= stats.sent / 100, |it| {
-            was_free && (unsent_sender_behind > 0 || it.p50 > 50 * LATE_NS)
-        }),
-        met_slo: terms.objective.map(is_met),
-        handshake_ns: stats.handshakes.spread().map(|it| it.p50),
-        rtt_ns: stats.round_trips.spread().map(|it| it.p50),
-        packets_sent: of_quic(stats.packets_sent),
-        packets_lost: of_quic(stats.packets_lost),
-        reconnects: of_quic(stats.reconnects),
-        outage_ns: of_quic(stats.outage_ns),
+        unsent_connecting: unsent_for(UnsentReason::Connecting),
+        unsent_no_stream_credit: unsent_for(UnsentReason::NoStreamCredit),
+        unsent_socket_full: unsent_for(UnsentReason::SocketFull),
+        unsent_sender_behind: unsent_for(UnsentReason::SenderBehind),
+        lost_timed_out: lost_for(Loss::TimedOut),
+        lost_disconnected: lost_for(Loss::Disconnected),
+        lost_refused: lost_for(Loss::Refused),
+        lost_interrupted: lost_for(Loss::Interrupted),
+        lateness_p50_ns: lateness.map(|spread| spread.p50),
+        lateness_p99_ns: lateness.map(|spread| spread.p99),
+        lateness_max_ns: lateness.map(|spread| spread.max),
+        sender_limited: sender_was_slow && stats.was_rarely_blocked(),
+        met_slo: terms.objective.map(|objective| objective.is_met(stats)),
+        handshake_ns: stats.handshakes.spread().map(|spread| spread.p50),
+        rtt_ns: stats.round_trips.spread().map(|spread| spread.p50),
+        packets_sent: if_quic(stats.packets_sent),
+        packets_lost: if_quic(stats.packets_lost),
+        reconnects: if_quic(stats.reconnects),
+        outage_ns: if_quic(stats.outage_ns),
     }
 }
 
-fn warnings(row: &Row, stats: &LoadStats, terms: Terms) -> impl Iterator<Item = String> {
+/// The reasons to distrust one step's figures.
+fn warnings(row: &Row, stats: &LoadStats, terms: Terms) -> Vec<&'static str> {
     let (p50, p99) = row.timing.0.map(|it| (it.0.p50, it.0.p99)).unzip();
-    let is_own_tail = row
-        .lateness_p99_ns
-        .zip(p99)
-        .is_some_and(|(late, p99)| late > LATE_NS.max(p99 / 2));
-    let is_delayed = !terms.is_echo
-        && row.offered_per_s.is_some()
-        && !row.sender_limited
-        && row.rtt_ns.zip(p50).is_some_and(|(rtt, p50)| {
-            p50 > 5 * rtt + 1_000_000 && stats.blocked_ns < stats.sending_ns / 10
-        });
-    let fixed = [
-        (
-            row.sender_limited,
-            "the sender was the limit, and not the target. Add --threads, or more machines with --shard",
-        ),
-        (
-            is_own_tail && !row.sender_limited,
-            "over half of p99 is the sender's own lateness. Give it a core of its own, and --busy-poll",
-        ),
-        (
-            is_delayed,
-            "latency is far above the round trip, so the target may delay its acknowledgements. --mode echo does not wait for those",
-        ),
-        (
-            stats.is_ambiguous && row.lost > Some(0),
-            "a payload was in flight twice and some were lost, so a reply may be matched with an earlier copy. Give more distinct payloads",
-        ),
-        (
-            stats.unreachable > 0,
-            "the target's port was closed for some of the run",
-        ),
-        (
-            stats.strays > 0,
-            "some replies came after the --timeout, or match no message",
-        ),
-    ];
-    fixed.into_iter().filter(|it| it.0).map(|it| it.1.into())
+    let mut warnings = Vec::new();
+    if row.sender_limited {
+        warnings.push("the sender was the limit, and not the target. Add --threads, or more machines with --shard");
+    } else {
+        if let (Some(lateness), Some(p99)) = (row.lateness_p99_ns, p99)
+            && lateness > NOTABLE_LATENESS_NS.max(p99 / 2)
+        {
+            warnings.push("over half of p99 is the sender's own lateness. Give it a core of its own, and --busy-poll");
+        }
+        if let (Some(rtt), Some(p50)) = (row.rtt_ns, p50)
+            && p50 > DELAYED_ACK_ROUND_TRIPS * rtt + DELAYED_ACK_MARGIN_NS
+            && !terms.is_echo
+            && row.offered_per_s.is_some()
+            && stats.was_rarely_blocked()
+        {
+            warnings.push("latency is far above the round trip, so the target may delay its acknowledgements. --mode echo does not wait for those");
+        }
+    }
+    if stats.is_ambiguous && row.lost > Some(0) {
+        warnings.push("a payload was in flight twice and some were lost, so a reply may be matched with an earlier copy. Give more distinct payloads");
+    }
+    if stats.unreachable > 0 {
+        warnings.push("the target's port was closed for some of the run");
+    }
+    if stats.strays > 0 {
+        warnings.push("some replies came after the --timeout, or match no message");
+    }
+    warnings
 }
 
-/// Each step comes with its offered rate.
+/// Makes the results from each step's offered rate and counters. A warning is given once, for the
+/// first step that earns it.
 pub fn outcome(steps: &[(Option<f64>, LoadStats)], terms: Terms) -> Outcome {
     let rows: Vec<_> = steps
         .iter()
@@ -259,15 +267,13 @@ pub fn outcome(steps: &[(Option<f64>, LoadStats)], terms: Terms) -> Outcome {
     };
     for (row, (_, stats)) in rows.iter().zip(steps) {
         for text in warnings(row, stats, terms) {
-            if !trust.warnings.iter().any(|known| known.ends_with(&text)) {
-                trust.warnings.push(
-                    row.offered_per_s
-                        .filter(|_| rows.len() > 1)
-                        .map_or(text.clone(), |rate| {
-                            format!("first at {rate:.0} a second, {text}")
-                        }),
-                );
+            if trust.warnings.iter().any(|known| known.ends_with(text)) {
+                continue;
             }
+            trust.warnings.push(match row.offered_per_s {
+                Some(rate) if rows.len() > 1 => format!("first at {rate:.0} a second, {text}"),
+                _ => text.into(),
+            });
         }
     }
     let highest_rate_per_s = rows
@@ -295,7 +301,9 @@ mod tests {
                 lost: [lost, 0, 0, 0],
                 ..LoadStats::default()
             };
-            (0..1000).for_each(|_| stats.latency.add(500.0));
+            for _ in 0..1000 {
+                stats.latency.add(500.0);
+            }
             (Some(rate), stats)
         };
         let terms = Terms {

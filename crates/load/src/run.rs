@@ -1,107 +1,122 @@
-//! Sets up the threads, and takes them through each step together.
+//! The entry point of `taillight load`: connects the senders, and runs each step on all of them at
+//! once, one thread each.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use crate::results::LoadStats;
 use taillight_builder::RequestLog;
 use taillight_builder::clock::now_ns;
 
-use crate::lane::{Lane, Transport};
-use crate::ledger::{Ledger, Notes};
-use crate::{Plan, Result, quic, udp};
+use crate::results::LoadStats;
+use crate::sender::{Sender, Transport};
+use crate::tracker::{MessageTracker, RequestTracks};
+use crate::{Pace, Plan, Progress, Result, quic, udp};
 
-/// Messages that a thread follows at once.
-const SLOTS: (u64, u64) = (1 << 12, 1 << 23);
-/// What a thread is taken to manage with no rate.
-const FASTEST_PER_SECOND: f64 = 1.5e6;
-/// Time for the threads to start.
-const LEAD_NS: u64 = 2_000_000;
+/// Bounds on the number of messages that one thread tracks at once.
+const MIN_SLOTS: u64 = 1 << 12;
+const MAX_SLOTS: u64 = 1 << 23;
+/// A tracker has this many times the slots that one timeout's messages need.
+const SLOT_HEADROOM: f64 = 1.25;
+/// One thread's assumed rate in a step that has no rate limit.
+const UNLIMITED_PER_SECOND: f64 = 1.5e6;
+/// A step begins this long after its threads are spawned, so that they start together.
+const START_DELAY_NS: u64 = 2_000_000;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Default)]
-pub struct Progress {
-    pub sent: u64,
-    pub completed: u64,
-    /// Unsent or lost.
-    pub failed: u64,
-    pub p99_ns: u64,
+/// The number of slots in the tracker of each of `senders` threads.
+fn tracker_slots(plan: &Plan, senders: u64) -> usize {
+    if !plan.is_echo && !plan.target.is_quic {
+        // Nothing answers a one-way datagram.
+        return 0;
+    }
+    let thread_rate = |step: &Pace| match step.per_second {
+        Some(rate) => rate / senders as f64,
+        None => UNLIMITED_PER_SECOND,
+    };
+    let highest_rate = plan.steps.iter().map(thread_rate).fold(0.0, f64::max);
+    let slots = (SLOT_HEADROOM * 1e-9 * highest_rate * plan.timeout_ns as f64) as u64;
+    slots.clamp(MIN_SLOTS, MAX_SLOTS).next_power_of_two() as usize
 }
 
-impl Progress {
-    pub(crate) fn of(stats: &LoadStats) -> Self {
-        Self {
-            sent: stats.sent,
-            completed: stats.latency.count(),
-            failed: stats.unsent.iter().chain(&stats.lost).sum(),
-            p99_ns: stats.latency.quantile(0.99),
-        }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self {
-            sent: self.sent + other.sent,
-            completed: self.completed + other.completed,
-            failed: self.failed + other.failed,
-            p99_ns: self.p99_ns.max(other.p99_ns),
-        }
-    }
-}
-
-fn lane<'a>(
+/// Opens one thread's share of the connections.
+fn connect<'a>(
     plan: &'a Plan,
     thread: usize,
     request_log: Option<&mut RequestLog>,
-) -> Result<Lane<'a>> {
-    let (sender, senders) = (
-        plan.shard.0 + plan.shard.1 * thread as u64,
-        plan.shard.1 * plan.threads as u64,
-    );
-    let fastest = plan
-        .steps
-        .iter()
-        .map(|step| {
-            step.per_second
-                .map_or(FASTEST_PER_SECOND, |rate| rate / senders as f64)
-        })
-        .fold(0.0, f64::max);
-    let slots = ((1.25e-9 * fastest * plan.timeout_ns as f64) as u64)
-        .clamp(SLOTS.0, SLOTS.1)
-        .next_power_of_two();
-    let slots = if plan.is_echo || plan.target.is_quic {
-        slots as usize
-    } else {
-        0
-    };
-    let mut ledger = Ledger::new(
-        sender,
-        senders,
-        slots,
-        request_log.map(|request_log| Notes::new(request_log, thread)),
-    );
-    let (address, connections) = (
-        plan.target.resolve()?,
-        (plan.connections + plan.threads - 1 - thread) / plan.threads,
-    );
+) -> Result<Sender<'a>> {
+    let (shard, shards) = plan.shard;
+    let sender = shard + shards * thread as u64;
+    let senders = shards * plan.threads as u64;
+    let tracks = request_log.map(|log| RequestTracks::new(log, thread));
+    let mut tracker = MessageTracker::new(sender, senders, tracker_slots(plan, senders), tracks);
+
+    let address = plan.target.resolve()?;
+    let connections = (plan.connections + plan.threads - 1 - thread) / plan.threads;
     let transport: Box<dyn Transport> = if plan.target.is_quic {
         Box::new(quic::Client::connect(
             plan,
             address,
             connections,
-            &mut ledger,
+            &mut tracker,
         )?)
     } else {
         Box::new(udp::Client::connect(plan, address, connections)?)
     };
-    Ok(Lane {
+    Ok(Sender {
         plan,
         transport,
-        ledger,
+        tracker,
     })
 }
 
-/// Adds each step's books to `steps`, until `stop` is set. `show` gets the step's number and how far it has got.
+/// Runs one step on every sender, and sums their counters. A sender that fails sets `stop`.
+fn run_step(
+    senders: &mut [Sender],
+    pace: Pace,
+    stop: &AtomicBool,
+    mut show: impl FnMut(Progress),
+) -> Result<LoadStats> {
+    let progress: Vec<Mutex<Progress>> = senders.iter().map(|_| Mutex::default()).collect();
+    let began = now_ns() + START_DELAY_NS;
+    // Nothing is sent on this channel. It disconnects when the last thread ends.
+    let (running, all_ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for (sender, progress) in senders.iter_mut().zip(&progress) {
+            let running = running.clone();
+            threads.push(scope.spawn(move || {
+                let result = sender.run_step(pace, began, stop, progress);
+                if result.is_err() {
+                    stop.store(true, Relaxed);
+                }
+                drop(running);
+                result
+            }));
+        }
+        drop(running);
+
+        while all_ended.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let mut total = Progress::default();
+            for of_thread in progress.iter().filter_map(|mutex| mutex.lock().ok()) {
+                total.absorb(&of_thread);
+            }
+            show(total);
+        }
+
+        let mut total = LoadStats::default();
+        for thread in threads {
+            total.absorb(&thread.join().expect("no sender panics")?);
+        }
+        Ok(total)
+    })
+}
+
+/// Runs the plan's steps until `stop` is set. `show` is called with the step's number and progress.
+///
+/// Each finished step adds its offered rate and counters to `steps`, which so outlive an error.
 pub fn run(
     plan: &Plan,
     mut request_log: Option<&mut RequestLog>,
@@ -109,53 +124,15 @@ pub fn run(
     mut show: impl FnMut(usize, Progress),
     steps: &mut Vec<(Option<f64>, LoadStats)>,
 ) -> Result<()> {
-    let mut lanes = (0..plan.threads)
-        .map(|thread| lane(plan, thread, request_log.as_deref_mut()))
+    let mut senders = (0..plan.threads)
+        .map(|thread| connect(plan, thread, request_log.as_deref_mut()))
         .collect::<Result<Vec<_>>>()?;
-    for (number, &pace) in plan
-        .steps
-        .iter()
-        .enumerate()
-        .take_while(|it| it.0 == 0 || !stop.load(Relaxed))
-    {
-        let (boards, began): (Vec<Mutex<Progress>>, _) = (
-            lanes.iter().map(|_| Mutex::default()).collect(),
-            now_ns() + LEAD_NS,
-        );
-        let (working, ended) = std::sync::mpsc::channel::<()>();
-        let all = std::thread::scope(|scope| {
-            let start = |(lane, board): (_, _)| {
-                let working = working.clone();
-                scope.spawn(move || {
-                    (
-                        Lane::step(lane, pace, began, stop, board)
-                            .inspect_err(|_| stop.store(true, Relaxed)),
-                        drop(working),
-                    )
-                        .0
-                })
-            };
-            let threads: Vec<_> = lanes.iter_mut().zip(&boards).map(start).collect();
-            drop(working);
-            while ended.recv_timeout(Duration::from_millis(500))
-                == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
-            {
-                show(
-                    number,
-                    boards
-                        .iter()
-                        .filter_map(|board| board.lock().ok().map(|it| *it))
-                        .fold(Progress::default(), Progress::plus),
-                );
-            }
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("no lane panics"))
-                .collect::<Result<Vec<_>>>()
-        })?;
-        let mut sum = LoadStats::default();
-        all.iter().for_each(|stats| sum.absorb(stats));
-        steps.push((pace.per_second, sum));
+    for (number, &pace) in plan.steps.iter().enumerate() {
+        if number > 0 && stop.load(Relaxed) {
+            break;
+        }
+        let stats = run_step(&mut senders, pace, stop, |progress| show(number, progress))?;
+        steps.push((pace.per_second, stats));
     }
     Ok(())
 }

@@ -1,84 +1,88 @@
-//! When each of one thread's messages is due. It never looks at what became of earlier ones.
+//! The due times of one sender thread's messages.
+//!
+//! The schedule never depends on the outcome of earlier messages, which avoids coordinated
+//! omission.
 
 use crate::Pace;
 
+/// A cursor over one sender's due times in one step. Senders take the step's messages in turn.
 #[derive(Clone)]
 pub struct Schedule {
     pace: Pace,
     began: u64,
-    /// The next message's place among all of the step's, and how many senders take turns.
-    turn: u64,
+    /// The next message's position among the messages of all senders.
+    position: u64,
     senders: u64,
+    /// The next message's due time, relative to `began`.
     offset_ns: f64,
     random: fastrand::Rng,
 }
 
 impl Schedule {
     pub fn new(pace: Pace, began: u64, sender: u64, senders: u64) -> Self {
-        let mut this = Self {
+        let mut schedule = Self {
             pace,
             began,
-            turn: sender,
+            position: sender,
             senders,
             offset_ns: 0.0,
             random: fastrand::Rng::with_seed(began ^ sender << 40),
         };
-        this.place();
-        this
+        schedule.update_offset();
+        schedule
     }
 
     #[inline]
-    fn place(&mut self) {
+    fn update_offset(&mut self) {
         let Some(gap_ns) = self.pace.per_second.map(|rate| 1e9 / rate) else {
             return;
         };
         self.offset_ns = if self.pace.is_poisson {
             self.offset_ns - (1.0 - self.random.f64()).ln() * gap_ns * self.senders as f64
         } else {
-            self.turn as f64 * gap_ns
+            self.position as f64 * gap_ns
         };
     }
 
-    /// When the next is due, unless there are no more. With no rate, that is always now.
+    /// When the next message is due, or `None` at the end of the step. Without a rate limit, a
+    /// message is always due now.
     #[inline]
-    pub fn next(&self, now: u64) -> Option<u64> {
+    pub fn next_due(&self, now: u64) -> Option<u64> {
         let due = if self.pace.per_second.is_some() {
             self.began + (self.offset_ns + 0.5) as u64
         } else {
             now.max(self.began)
         };
-        (due - self.began < self.pace.duration_ns
-            && self.pace.count.is_none_or(|count| self.turn < count))
-        .then_some(due)
+        let has_time_left = due - self.began < self.pace.duration_ns;
+        let has_messages_left = self.pace.count.is_none_or(|count| self.position < count);
+        (has_time_left && has_messages_left).then_some(due)
     }
 
+    /// Moves on to this sender's next message.
     #[inline]
     pub fn advance(&mut self) {
-        self.turn += self.senders;
-        self.place();
+        self.position += self.senders;
+        self.update_offset();
     }
 
-    /// How many are due by `now`, up to `most`.
+    /// How many messages are due by `now`, up to `most`.
     #[inline]
     pub fn count_due(&self, now: u64, most: usize) -> usize {
         let mut ahead = self.clone();
-        (0..most)
-            .take_while(|_| {
-                ahead
-                    .next(now)
-                    .is_some_and(|due| due <= now)
-                    .then(|| ahead.advance())
-                    .is_some()
-            })
-            .count()
+        let mut count = 0;
+        while count < most && ahead.next_due(now).is_some_and(|due| due <= now) {
+            ahead.advance();
+            count += 1;
+        }
+        count
     }
 
-    /// No message is due from `now` on.
-    pub fn cut(&mut self, now: u64) {
+    /// Ends the step early: no message is due from `now` on.
+    pub fn end_at(&mut self, now: u64) {
         self.pace.duration_ns = self.pace.duration_ns.min(now.saturating_sub(self.began));
     }
 
-    /// How long it was planned to last, if it has a rate.
+    /// The step's planned duration, if it has a rate.
     pub fn length_ns(&self) -> Option<u64> {
         self.pace.per_second.map(|rate| {
             self.pace
@@ -105,14 +109,15 @@ mod tests {
             sender,
             senders,
         );
-        std::iter::from_fn(|| schedule.next(0).inspect(|_| schedule.advance())).collect()
+        std::iter::from_fn(|| schedule.next_due(0).inspect(|_| schedule.advance())).collect()
     }
 
     #[test]
     fn senders_take_turns_and_together_make_the_whole_schedule() {
         let mut shared: Vec<_> = (0..7).flat_map(|sender| times(false, sender, 7)).collect();
         shared.sort_unstable();
-        assert_eq!((shared.len(), shared), (30_000, times(false, 0, 1)));
+        assert_eq!(shared.len(), 30_000);
+        assert_eq!(shared, times(false, 0, 1));
     }
 
     #[test]

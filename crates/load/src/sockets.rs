@@ -1,4 +1,5 @@
-//! A thread's sockets, and waiting for any of them.
+//! Non-blocking UDP sockets with large buffers, and waiting until any of a thread's sockets is
+//! readable. The UDP and QUIC code both use them.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,14 +10,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 /// The kernel grants at most `net.core.rmem_max` and `wmem_max` of this.
 const BUFFER_BYTES: usize = 8 << 20;
+const EVENTS_PER_WAIT: usize = 64;
 
+/// Opens a non-blocking socket on `address`.
 pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = UdpSocket::bind(address)?;
     let options = socket2::SockRef::from(&socket);
-    options
-        .set_recv_buffer_size(BUFFER_BYTES)
-        .and(options.set_send_buffer_size(BUFFER_BYTES))
-        .and(options.set_nonblocking(true))?;
+    options.set_recv_buffer_size(BUFFER_BYTES)?;
+    options.set_send_buffer_size(BUFFER_BYTES)?;
+    options.set_nonblocking(true)?;
     Ok(socket)
 }
 
@@ -35,9 +37,10 @@ pub fn wait(descriptor: impl AsFd, ns: u64) {
     }
 }
 
+/// One sender thread's connected sockets.
 pub struct Sockets {
     pub all: Vec<UdpSocket>,
-    /// One socket is simply read.
+    /// `None` for a single socket, which is cheaper to read without asking epoll first.
     epoll: Option<OwnedFd>,
 }
 
@@ -48,24 +51,28 @@ impl Sockets {
         } else {
             Ipv6Addr::UNSPECIFIED.into()
         };
-        let connect =
-            |_| bind((any, 0).into()).and_then(|socket| socket.connect(target).map(|()| socket));
-        let all = (0..count).map(connect).collect::<io::Result<Vec<_>>>()?;
-        let epoll = (count > 1)
-            .then(|| epoll::create(epoll::CreateFlags::CLOEXEC))
-            .transpose()?;
-        for (epoll, (index, socket)) in epoll.iter().cycle().zip((0..).zip(&all)) {
-            epoll::add(
-                epoll,
-                socket,
-                epoll::EventData::new_u64(index),
-                epoll::EventFlags::IN,
-            )?;
+        let mut all = Vec::new();
+        for _ in 0..count {
+            let socket = bind((any, 0).into())?;
+            socket.connect(target)?;
+            all.push(socket);
         }
-        Ok(Self { all, epoll })
+        if count <= 1 {
+            return Ok(Self { all, epoll: None });
+        }
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        for (index, socket) in (0..).zip(&all) {
+            let data = epoll::EventData::new_u64(index);
+            epoll::add(&epoll, socket, data, epoll::EventFlags::IN)?;
+        }
+        Ok(Self {
+            all,
+            epoll: Some(epoll),
+        })
     }
 
-    /// Puts in `ready` the sockets that may have something to read, after waiting for up to `wait_ns` for one.
+    /// Waits up to `wait_ns`, then fills `ready` with the indices of the sockets that may be
+    /// readable.
     pub fn ready(&mut self, wait_ns: u64, ready: &mut Vec<usize>) {
         ready.clear();
         wait(
@@ -73,15 +80,12 @@ impl Sockets {
             wait_ns,
         );
         let Some(epoll) = &self.epoll else {
-            return ready.push(0);
+            ready.push(0);
+            return;
         };
-        let mut room = [MaybeUninit::uninit(); 64];
-        let events = epoll::wait(epoll, &mut room, Some(&Timespec::default()));
-        ready.extend(
-            events
-                .iter()
-                .flat_map(|it| &*it.0)
-                .map(|event| event.data.u64() as usize),
-        );
+        let mut buffer = [MaybeUninit::uninit(); EVENTS_PER_WAIT];
+        if let Ok((events, _)) = epoll::wait(epoll, &mut buffer, Some(&Timespec::default())) {
+            ready.extend(events.iter().map(|event| event.data.u64() as usize));
+        }
     }
 }

@@ -1,91 +1,122 @@
-//! Sends each message as one datagram.
+//! The UDP transport of a sender thread: each message is one datagram, and so is its reply.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::ops::Range;
 
 use crate::results::{LoadStats, UnsentReason};
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 use taillight_builder::clock::now_ns;
 
-use crate::lane::Transport;
-use crate::ledger::Ledger;
+use crate::messages::SEQUENCE_BYTES;
+use crate::mmsg::{BATCH, Batch, DatagramRun, LARGEST_DATAGRAM, ReceiveBatch};
+use crate::sender::{SendOutcome, Transport};
 use crate::sockets::Sockets;
-use crate::sys::{BATCH, Batch, Inbox, LARGEST_DATAGRAM};
+use crate::tracker::MessageTracker;
 use crate::{Error, Messages, Plan, Result, cannot};
 
-/// A port that is closed within this time of the first message, with no reply before, was never open.
+/// If the target's port is refused within this time of the first message, and no reply has come,
+/// then nothing ever listened there.
 const OPENING_NS: u64 = 100_000_000;
 
+/// One thread's UDP sockets, and the buffers for sending and receiving on them.
 pub struct Client<'a> {
     plan: &'a Plan,
     sockets: Sockets,
-    turn: usize,
+    /// The socket that sent the last batch. Sockets are used round-robin.
+    current_socket: usize,
     batch: Batch,
+    /// The outgoing messages, end to end, and how they divide into datagrams.
     bytes: BytesMut,
-    /// Each run of messages of one size, with that size.
-    runs: Vec<(Range<usize>, usize)>,
+    runs: Vec<DatagramRun>,
+    /// Cleared once the kernel refuses a segmented send.
     has_gso: bool,
-    inbox: Inbox,
+    replies: ReceiveBatch,
     ready: Vec<usize>,
-    /// For each socket, the highest index that has come back.
-    latest: Vec<u64>,
-    /// Replayed payloads have no sequence number, so their replies are known by their contents.
+    /// For each socket, the highest message index that has had its reply.
+    highest_completed: Vec<u64>,
+    /// The indices of the messages in flight, by payload. Replayed payloads have no sequence number,
+    /// so their replies are matched by content.
     awaited: FxHashMap<&'a [u8], VecDeque<u64>>,
     first_sent: Option<u64>,
+    /// Whether the target's port is known to have been open at some time.
     was_open: bool,
 }
 
 impl<'a> Client<'a> {
     pub fn connect(plan: &'a Plan, address: SocketAddr, connections: usize) -> Result<Self> {
-        let (largest, (turn, runs, ready, awaited, first_sent, was_open)) =
-            (plan.messages.largest(), Default::default());
+        let largest = plan.messages.largest();
         let sockets = Sockets::connect(address, connections)
             .map_err(cannot(format!("connect to {}", plan.target)))?;
-        let inbox = Inbox::new(if matches!(plan.messages, Messages::Replayed(_)) {
-            largest + 1
-        } else {
-            8
-        });
+        let reply_bytes = match plan.messages {
+            // The extra byte keeps a longer reply from matching once it is truncated.
+            Messages::Replayed(_) => largest + 1,
+            Messages::Generated(_) => SEQUENCE_BYTES,
+        };
         Ok(Self {
             plan,
             sockets,
-            turn,
+            current_socket: 0,
             batch: Batch::new(),
+            // Not zeros, so that the pages are touched now and not during the run.
             bytes: vec![1; BATCH * largest][..].into(),
-            runs,
+            runs: Vec::new(),
             has_gso: true,
-            inbox,
-            ready,
-            latest: vec![0; connections],
-            awaited,
-            first_sent,
-            was_open,
+            replies: ReceiveBatch::new(reply_bytes),
+            ready: Vec::new(),
+            highest_completed: vec![0; connections],
+            awaited: FxHashMap::default(),
+            first_sent: None,
+            was_open: false,
         })
     }
 
-    fn pack(&mut self, count: usize, ledger: &Ledger) {
+    /// Fills `bytes` and `runs` with the next `count` messages.
+    fn pack(&mut self, count: usize, tracker: &MessageTracker) {
         self.bytes.clear();
         self.runs.clear();
-        for index in (ledger.next..).take(count) {
+        for index in (tracker.next..).take(count) {
             let start = self.bytes.len();
             self.plan
                 .messages
-                .append(ledger.sequence(index), &mut self.bytes);
-            let (size, end) = (self.bytes.len() - start, self.bytes.len());
-            match self.runs.last_mut().filter(|run| {
-                self.has_gso && run.1 == size && end - run.0.start <= LARGEST_DATAGRAM
-            }) {
-                Some(run) => run.0.end = end,
-                None => self.runs.push((start..end, size)),
+                .append(tracker.sequence(index), &mut self.bytes);
+            let end = self.bytes.len();
+            let datagram_size = end - start;
+            if self.has_gso
+                && let Some(run) = self.runs.last_mut()
+                && run.datagram_size == datagram_size
+                && end - run.bytes.start <= LARGEST_DATAGRAM
+            {
+                run.bytes.end = end;
+            } else {
+                self.runs.push(DatagramRun {
+                    bytes: start..end,
+                    datagram_size,
+                });
             }
         }
     }
 
-    /// The kernel reports an earlier message's fate on a later call.
-    fn fail(&mut self, error: io::Error, stats: &mut LoadStats) -> Result<()> {
+    /// Adds the `count` replayed messages that have just been sent to `awaited`.
+    fn await_replies(&mut self, count: usize, tracker: &mut MessageTracker) {
+        for index in (tracker.next..).take(count) {
+            let payload = self.plan.messages.template(tracker.sequence(index));
+            let copies = self.awaited.entry(payload).or_default();
+            while let Some(&oldest) = copies.front()
+                && oldest < tracker.next
+                && !tracker.is_open(oldest)
+            {
+                copies.pop_front();
+            }
+            tracker.stats.is_ambiguous |= !copies.is_empty();
+            copies.push_back(index);
+        }
+    }
+
+    /// Counts a socket error, or makes it fatal. The kernel reports an ICMP error for an earlier
+    /// datagram on a later call.
+    fn handle_error(&mut self, error: io::Error, stats: &mut LoadStats) -> Result<()> {
         match error.kind() {
             ErrorKind::ConnectionRefused if !self.was_open => Err(Error(format!(
                 "nothing listens on {}: its port is closed",
@@ -105,26 +136,27 @@ impl<'a> Client<'a> {
 }
 
 impl Transport for Client<'_> {
-    fn batch(&self) -> usize {
+    fn batch_size(&self) -> usize {
         BATCH
     }
 
-    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<UnsentReason>)> {
-        self.pack(count, ledger);
-        self.turn = (self.turn + 1) % self.sockets.all.len();
-        let sent = match self
-            .batch
-            .send(&self.sockets.all[self.turn], &self.bytes, &self.runs)
-        {
+    fn send(&mut self, count: usize, tracker: &mut MessageTracker) -> Result<SendOutcome> {
+        self.pack(count, tracker);
+        self.current_socket = (self.current_socket + 1) % self.sockets.all.len();
+        let sent = match self.batch.send(
+            &self.sockets.all[self.current_socket],
+            &self.bytes,
+            &self.runs,
+        ) {
             Ok(runs) => self.runs[..runs]
                 .iter()
-                .map(|(run, size)| run.len() / size)
+                .map(|run| run.bytes.len() / run.datagram_size)
                 .sum(),
             Err(error)
                 if error.kind() == ErrorKind::WouldBlock
                     || error.raw_os_error() == Some(libc::ENOBUFS) =>
             {
-                return Ok((0, Some(UnsentReason::SocketFull)));
+                return Ok(SendOutcome::Blocked(UnsentReason::SocketFull));
             }
             // The device may not segment, or not at this size.
             Err(error)
@@ -137,70 +169,66 @@ impl Transport for Client<'_> {
                 self.has_gso = false;
                 0
             }
-            Err(error) => self.fail(error, &mut ledger.stats).map(|()| 0)?,
+            Err(error) => {
+                self.handle_error(error, &mut tracker.stats)?;
+                0
+            }
         };
         if !self.was_open {
             let now = now_ns();
             self.was_open = now - *self.first_sent.get_or_insert(now) > OPENING_NS;
         }
         if self.plan.is_echo && matches!(self.plan.messages, Messages::Replayed(_)) {
-            for index in (ledger.next..).take(sent) {
-                let copies = self
-                    .awaited
-                    .entry(self.plan.messages.template(ledger.sequence(index)))
-                    .or_default();
-                while copies
-                    .front()
-                    .is_some_and(|&old| old < ledger.next && !ledger.is_open(old))
-                {
-                    copies.pop_front();
-                }
-                ledger.stats.is_ambiguous |= !copies.is_empty();
-                copies.push_back(index);
-            }
+            self.await_replies(sent, tracker);
         }
-        Ok((sent, None))
+        Ok(SendOutcome::Sent(sent))
     }
 
-    fn poll(&mut self, wait_ns: u64, ledger: &mut Ledger) -> Result<()> {
+    fn poll(&mut self, wait_ns: u64, tracker: &mut MessageTracker) -> Result<()> {
         if wait_ns == 0 && !self.plan.is_echo {
             return Ok(());
         }
         self.sockets.ready(wait_ns, &mut self.ready);
         let mut failure = None;
         for &socket in &self.ready {
-            // Asking for one alone spares a second look at the socket, when only one is awaited.
-            let most = if ledger.in_flight() == 1 { 1 } else { BATCH };
-            let Ok(replies) = self
-                .inbox
-                .receive(&self.sockets.all[socket], most)
-                .map_err(|error| failure = Some(error))
-            else {
-                continue;
+            // Asking for only one datagram saves `recvmmsg` a second, failing read.
+            let most = if tracker.in_flight() == 1 { 1 } else { BATCH };
+            let replies = match self.replies.receive(&self.sockets.all[socket], most) {
+                Ok(replies) => replies,
+                Err(error) => {
+                    failure = Some(error);
+                    continue;
+                }
             };
+            if !self.plan.is_echo {
+                continue;
+            }
             let now = now_ns();
-            for reply in replies.filter(|_| self.plan.is_echo) {
+            for reply in replies {
                 let index = match self.plan.messages {
                     Messages::Generated(_) => reply
                         .first_chunk()
-                        .and_then(|number| ledger.index_of(u64::from_be_bytes(*number))),
+                        .and_then(|number| tracker.index_of(u64::from_be_bytes(*number))),
                     Messages::Replayed(_) => self.awaited.get_mut(&*reply).and_then(|copies| {
-                        std::iter::from_fn(|| copies.pop_front()).find(|&it| ledger.is_open(it))
+                        std::iter::from_fn(|| copies.pop_front())
+                            .find(|&index| tracker.is_open(index))
                     }),
                 };
-                ledger.complete(index, &mut self.latest[socket], now);
+                tracker.complete(index, &mut self.highest_completed[socket], now);
                 self.was_open = true;
             }
         }
-        failure.map_or(Ok(()), |error| self.fail(error, &mut ledger.stats))
+        match failure {
+            Some(error) => self.handle_error(error, &mut tracker.stats),
+            None => Ok(()),
+        }
     }
 
-    fn account(&mut self, stats: &mut LoadStats) -> Result<()> {
-        let error = self
-            .sockets
-            .all
-            .iter()
-            .find_map(|socket| socket.take_error().ok()?);
-        error.map_or(Ok(()), |error| self.fail(error, stats))
+    fn finish_step(&mut self, stats: &mut LoadStats) -> Result<()> {
+        let mut sockets = self.sockets.all.iter();
+        match sockets.find_map(|socket| socket.take_error().ok()?) {
+            Some(error) => self.handle_error(error, stats),
+            None => Ok(()),
+        }
     }
 }

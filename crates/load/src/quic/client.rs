@@ -1,6 +1,8 @@
-//! Sends each message as one stream, over connections that come back when they end.
+//! The QUIC transport of a sender thread: each message is one stream.
+//!
+//! Every connection has its own socket and endpoint. A connection that is lost is made again.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,72 +15,130 @@ use quinn_proto::{
 use quinn_udp::UdpSocketState;
 use taillight_builder::clock::now_ns;
 
-use super::link::Link;
+use super::connection::ClientConnection;
+use super::datagrams::DatagramIo;
 use super::tls;
-use super::wire::Wire;
-use crate::lane::Transport;
-use crate::ledger::Ledger;
+use crate::sender::{SendOutcome, Transport};
 use crate::sockets::Sockets;
+use crate::tracker::MessageTracker;
 use crate::{Error, Plan, Result, cannot};
 
+/// The most messages in one send.
 const BATCH: usize = 256;
-/// About what one system call sends. More would queue inside the connection, and fall out of the cache.
+/// About what one system call sends. More would queue in the connection, and fall out of the cache.
 const BATCH_BYTES: usize = 56 << 10;
-const RETRY: Duration = Duration::from_millis(20);
-const SHORTEST_IDLE: Duration = Duration::from_secs(2);
-const CLOSED: &str = "its port is closed";
-/// TLS's alerts.
+const RECONNECT_DELAY: Duration = Duration::from_millis(20);
+const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+const INITIAL_RTT: Duration = Duration::from_millis(100);
+/// The wait in each poll while the first handshakes are under way.
+const HANDSHAKE_POLL_NS: u64 = 1_000_000;
+const PORT_CLOSED: &str = "its port is closed";
+/// TLS alert numbers.
 const NO_APPLICATION_PROTOCOL: u8 = 120;
 const HANDSHAKE_FAILURE: u8 = 40;
 
-/// A socket, and the connection that it has now.
-struct Port {
+/// The QUIC state of one socket, which outlives the socket's connections.
+struct Slot {
     state: UdpSocketState,
     endpoint: Endpoint,
-    link: Option<Link>,
-    /// With no connection, when to try again.
+    connection: Option<ClientConnection>,
+    /// The connection's next timeout or, with no connection, when to connect again.
     timer: Instant,
-    heard: u64,
-    /// Since when a connection that was up has been down.
+    /// When the last datagram arrived, in nanoseconds.
+    last_received: u64,
+    /// The start of the current outage, if a connection was up before.
     down_since: Option<u64>,
+    /// Why the last connection ended.
     failure: Option<String>,
 }
 
+/// One thread's QUIC connections.
 pub struct Client<'a> {
     plan: &'a Plan,
     address: SocketAddr,
     config: ClientConfig,
     sockets: Sockets,
-    ports: Vec<Port>,
-    wire: Wire,
-    turn: usize,
+    /// One for each socket, with the same index.
+    slots: Vec<Slot>,
+    io: DatagramIo,
+    /// The slot that sent the last batch. Slots are used round-robin.
+    current_slot: usize,
+    /// The slot whose new messages the next poll must transmit.
     unflushed: Option<usize>,
-    /// No port's timer is earlier.
+    /// No slot's timer is earlier.
     timer: Instant,
     ready: Vec<usize>,
-    batch: usize,
-    /// Messages are cut from its front, so that many share an allocation.
-    messages: BytesMut,
-    /// Outages have been counted up to here, so that those of several connections count once.
+    batch_size: usize,
+    /// Payloads are split off the front of this buffer, so that many share one allocation.
+    payloads: BytesMut,
+    /// Outage time has been counted up to here, so that overlapping outages count once.
     outage_until: u64,
 }
 
+fn new_endpoint(state: &UdpSocketState) -> Endpoint {
+    let allows_mtu_discovery = !state.may_fragment();
+    Endpoint::new(Arc::default(), None, allows_mtu_discovery, None)
+}
+
+impl Slot {
+    /// A slot that connects as soon as it is driven.
+    fn new(socket: &UdpSocket, now: Instant) -> Result<Self> {
+        let state = UdpSocketState::new(socket.into()).map_err(cannot("set up a socket"))?;
+        Ok(Self {
+            endpoint: new_endpoint(&state),
+            state,
+            connection: None,
+            timer: now,
+            last_received: 0,
+            down_since: None,
+            failure: None,
+        })
+    }
+
+    /// The connection, if its handshake has completed.
+    fn established(&mut self) -> Option<&mut ClientConnection> {
+        self.connection
+            .as_mut()
+            .filter(|connection| connection.is_up)
+    }
+}
+
+fn client_config(plan: &Plan) -> Result<ClientConfig> {
+    // A peer that has the ACK frequency extension then delays no acknowledgement.
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(0_u8.into());
+    let idle_timeout = SHORTEST_IDLE_TIMEOUT.max(2 * Duration::from_nanos(plan.timeout_ns));
+    let mut transport = TransportConfig::default();
+    transport
+        .ack_frequency_config(Some(acks))
+        .max_idle_timeout(idle_timeout.try_into().ok())
+        .keep_alive_interval(Some(SHORTEST_IDLE_TIMEOUT / 2))
+        .send_fairness(false)
+        .initial_rtt(INITIAL_RTT)
+        .max_concurrent_bidi_streams(0_u8.into())
+        .max_concurrent_uni_streams(0_u8.into());
+    let mut config = ClientConfig::new(Arc::new(tls::client(&plan.tls)?));
+    config.transport_config(transport.into());
+    Ok(config)
+}
+
+/// Tells the user why a connection failed, with a remedy where the cause is known.
 fn explain(error: &ConnectionError, alpn: &str) -> String {
-    let is = |code, alert| code == TransportErrorCode::crypto(alert);
+    let is_alert = |code, alert| code == TransportErrorCode::crypto(alert);
     match error {
         ConnectionError::TimedOut => "it does not answer".into(),
-        ConnectionError::ConnectionClosed(it)
-            if is(it.error_code, NO_APPLICATION_PROTOCOL)
-                || is(it.error_code, HANDSHAKE_FAILURE) =>
+        ConnectionError::ConnectionClosed(close)
+            if is_alert(close.error_code, NO_APPLICATION_PROTOCOL)
+                || is_alert(close.error_code, HANDSHAKE_FAILURE) =>
         {
             format!(
                 "it refused the handshake, as when it does not speak the ALPN {alpn}. Give --alpn or --preset ({error})"
             )
         }
-        ConnectionError::TransportError(it) if it.reason.contains("certificate") => {
+        ConnectionError::TransportError(cause) if cause.reason.contains("certificate") => {
             format!(
                 "{}. Name its certificate or authority with --ca, or use --insecure",
-                it.reason
+                cause.reason
             )
         }
         _ => error.to_string(),
@@ -86,144 +146,117 @@ fn explain(error: &ConnectionError, alpn: &str) -> String {
 }
 
 impl<'a> Client<'a> {
-    /// Returns once every connection is up.
+    /// Returns once every connection is up, or as soon as one fails.
     pub fn connect(
         plan: &'a Plan,
         address: SocketAddr,
         connections: usize,
-        ledger: &mut Ledger,
+        tracker: &mut MessageTracker,
     ) -> Result<Self> {
-        let (mut transport, mut acks, idle) = (
-            TransportConfig::default(),
-            AckFrequencyConfig::default(),
-            SHORTEST_IDLE.max(2 * Duration::from_nanos(plan.timeout_ns)),
-        );
-        // A peer that has this extension then delays no acknowledgement.
-        acks.ack_eliciting_threshold(0_u8.into());
-        transport
-            .ack_frequency_config(Some(acks))
-            .max_idle_timeout(idle.try_into().ok())
-            .keep_alive_interval(Some(SHORTEST_IDLE / 2));
-        transport
-            .send_fairness(false)
-            .initial_rtt(Duration::from_millis(100))
-            .max_concurrent_bidi_streams(0_u8.into())
-            .max_concurrent_uni_streams(0_u8.into());
-        let mut config = ClientConfig::new(Arc::new(tls::client(&plan.tls)?));
-        config.transport_config(transport.into());
-        let (sockets, now) = (
-            Sockets::connect(address, connections)
-                .map_err(cannot(format!("connect to {}", plan.target)))?,
-            Instant::now(),
-        );
-        let port = |socket: &std::net::UdpSocket| {
-            let state = UdpSocketState::new(socket.into()).map_err(cannot("set up a socket"))?;
-            let endpoint = Endpoint::new(Arc::default(), None, !state.may_fragment(), None);
-            Ok(Port {
-                state,
-                endpoint,
-                link: None,
-                timer: now,
-                heard: 0,
-                down_since: None,
-                failure: None,
-            })
-        };
-        let (ports, (turn, ready, messages, outage_until)) = (
-            sockets.all.iter().map(port).collect::<Result<_>>()?,
-            Default::default(),
-        );
-        let mut this = Self {
+        let config = client_config(plan)?;
+        let sockets = Sockets::connect(address, connections)
+            .map_err(cannot(format!("connect to {}", plan.target)))?;
+        let now = Instant::now();
+        let slots = sockets
+            .all
+            .iter()
+            .map(|socket| Slot::new(socket, now))
+            .collect::<Result<_>>()?;
+        let mut client = Self {
             plan,
             address,
             config,
             sockets,
-            ports,
-            wire: Wire::new(),
-            turn,
+            slots,
+            io: DatagramIo::new(),
+            current_slot: 0,
             unflushed: None,
             timer: now,
-            ready,
-            batch: (BATCH_BYTES / plan.messages.largest()).clamp(1, BATCH),
-            messages,
-            outage_until,
+            ready: Vec::new(),
+            batch_size: (BATCH_BYTES / plan.messages.largest()).clamp(1, BATCH),
+            payloads: BytesMut::new(),
+            outage_until: 0,
         };
-        while !this
-            .ports
-            .iter()
-            .all(|port| port.link.as_ref().is_some_and(|link| link.is_up))
+        while client
+            .slots
+            .iter_mut()
+            .any(|slot| slot.established().is_none())
         {
-            this.poll(1_000_000, ledger)?;
-            if let Some(why) = this.ports.iter().find_map(|port| port.failure.as_ref()) {
+            client.poll(HANDSHAKE_POLL_NS, tracker)?;
+            if let Some(why) = client.slots.iter().find_map(|slot| slot.failure.as_ref()) {
                 return Err(Error(format!("cannot connect to {}: {why}", plan.target)));
             }
         }
-        Ok(this)
+        Ok(client)
     }
 
-    fn count_packets(link: &mut Link, stats: &mut LoadStats) {
-        let path = link.connection.stats().path;
-        let before = std::mem::replace(&mut link.accounted, (path.sent_packets, path.lost_packets));
-        (stats.packets_sent, stats.packets_lost) = (
-            stats.packets_sent + path.sent_packets - before.0,
-            stats.packets_lost + path.lost_packets - before.1,
-        );
+    /// Counts the time from `since` until now as an outage, except for any part already counted.
+    fn count_outage(&mut self, since: u64, stats: &mut LoadStats) {
+        let now = now_ns();
+        stats.outage_ns += now.saturating_sub(since.max(self.outage_until));
+        self.outage_until = now;
     }
 
-    fn count_outage(&mut self, since: Option<u64>, stats: &mut LoadStats) {
-        if let Some(since) = since {
-            let (from, now) = (since.max(self.outage_until), now_ns());
-            (stats.outage_ns, self.outage_until) =
-                (stats.outage_ns + now.saturating_sub(from), now);
-        }
-    }
-
-    /// The messages in flight on it are lost.
-    fn hang_up(&mut self, index: usize, why: String, ledger: &mut Ledger) {
-        let port = &mut self.ports[index];
-        if let Some(mut link) = port.link.take() {
-            link.messages()
-                .for_each(|message| ledger.lose(message, Loss::Disconnected));
-            Self::count_packets(&mut link, &mut ledger.stats);
-            port.down_since = port.down_since.or(link.is_up.then_some(port.heard));
-        }
-        port.endpoint = Endpoint::new(Arc::default(), None, !port.state.may_fragment(), None);
-        (port.timer, port.failure) = (Instant::now() + RETRY, Some(why));
-        self.timer = self.timer.min(port.timer);
-    }
-
-    /// Acts on what a connection has to say, and sends what it has to send.
-    fn drive(&mut self, index: usize, ledger: &mut Ledger) {
-        let (port, now, instant) = (&mut self.ports[index], now_ns(), Instant::now());
-        if port.link.is_none() && port.timer <= instant {
-            match port.endpoint.connect(
-                instant,
-                self.config.clone(),
-                self.address,
-                &self.plan.target.host,
-            ) {
-                Ok((handle, connection)) => port.link = Some(Link::new(handle, connection, now)),
-                Err(error) => return self.hang_up(index, error.to_string(), ledger),
+    /// Drops a slot's connection, whose messages in flight are lost, and schedules a new one.
+    fn disconnect(&mut self, index: usize, why: String, tracker: &mut MessageTracker) {
+        let slot = &mut self.slots[index];
+        if let Some(mut connection) = slot.connection.take() {
+            for message in connection.messages() {
+                tracker.lose(message, Loss::Disconnected);
+            }
+            connection.count_packets(&mut tracker.stats);
+            if connection.is_up {
+                slot.down_since.get_or_insert(slot.last_received);
             }
         }
-        let Some(link) = &mut port.link else { return };
-        if port.timer <= instant {
-            link.connection.handle_timeout(instant);
+        slot.endpoint = new_endpoint(&slot.state);
+        slot.timer = Instant::now() + RECONNECT_DELAY;
+        slot.failure = Some(why);
+        self.timer = self.timer.min(slot.timer);
+    }
+
+    /// Connects a slot if that is due, handles its timer and its events, and transmits its packets.
+    fn drive(&mut self, index: usize, tracker: &mut MessageTracker) {
+        let slot = &mut self.slots[index];
+        let now = now_ns();
+        let instant = Instant::now();
+        if slot.connection.is_none() && slot.timer <= instant {
+            let host = &self.plan.target.host;
+            match slot
+                .endpoint
+                .connect(instant, self.config.clone(), self.address, host)
+            {
+                Ok((handle, quic)) => {
+                    slot.connection = Some(ClientConnection::new(handle, quic, now))
+                }
+                Err(error) => return self.disconnect(index, error.to_string(), tracker),
+            }
         }
-        while let Some(event) = link.connection.poll_endpoint_events() {
-            port.endpoint
-                .handle_event(link.handle, event)
-                .into_iter()
-                .for_each(|event| link.connection.handle_event(event));
+        let Some(connection) = &mut slot.connection else {
+            return;
+        };
+        if slot.timer <= instant {
+            connection.quic.handle_timeout(instant);
         }
-        let (mut failure, mut was_down_since) = (None, None);
-        while let Some(event) = link.connection.poll() {
+        while let Some(event) = connection.quic.poll_endpoint_events() {
+            if let Some(response) = slot.endpoint.handle_event(connection.handle, event) {
+                connection.quic.handle_event(response);
+            }
+        }
+
+        let mut failure = None;
+        let mut was_down_since = None;
+        while let Some(event) = connection.quic.poll() {
             match event {
-                Event::Stream(event) => link.take(event, ledger, now),
+                Event::Stream(event) => connection.handle_stream_event(event, tracker, now),
                 Event::Connected => {
-                    (link.is_up, was_down_since) = (true, port.down_since.take());
-                    ledger.stats.handshakes.add((now - link.began) as f64);
-                    ledger.stats.reconnects += u64::from(was_down_since.is_some());
+                    connection.is_up = true;
+                    was_down_since = slot.down_since.take();
+                    tracker
+                        .stats
+                        .handshakes
+                        .add((now - connection.began) as f64);
+                    tracker.stats.reconnects += u64::from(was_down_since.is_some());
                 }
                 Event::ConnectionLost { reason } => {
                     failure = Some(explain(&reason, &self.plan.tls.alpn))
@@ -231,143 +264,129 @@ impl<'a> Client<'a> {
                 _ => {}
             }
         }
-        let is_closed = self
-            .wire
-            .flush(
-                &self.sockets.all[index],
-                &port.state,
-                &mut link.connection,
-                instant,
-            )
-            .is_err();
-        port.timer = link
-            .connection
-            .poll_timeout()
-            .unwrap_or(instant + SHORTEST_IDLE);
-        self.timer = self.timer.min(port.timer);
-        self.count_outage(was_down_since, &mut ledger.stats);
-        failure
-            .or_else(|| is_closed.then(|| CLOSED.into()))
-            .into_iter()
-            .for_each(|why| self.hang_up(index, why, ledger));
+
+        let socket = &self.sockets.all[index];
+        let sent = self
+            .io
+            .flush(socket, &slot.state, &mut connection.quic, instant);
+        let timeout = connection.quic.poll_timeout();
+        slot.timer = timeout.unwrap_or(instant + SHORTEST_IDLE_TIMEOUT);
+        self.timer = self.timer.min(slot.timer);
+        if let Some(since) = was_down_since {
+            self.count_outage(since, &mut tracker.stats);
+        }
+        if let Some(why) = failure {
+            self.disconnect(index, why, tracker);
+        } else if sent.is_err() {
+            self.disconnect(index, PORT_CLOSED.into(), tracker);
+        }
+    }
+
+    /// Passes the datagrams that wait on a slot's socket to its connection.
+    fn receive(&mut self, index: usize, tracker: &mut MessageTracker) {
+        let slot = &mut self.slots[index];
+        let deliver = |event, _| {
+            if let DatagramEvent::ConnectionEvent(_, event) = event
+                && let Some(connection) = &mut slot.connection
+            {
+                connection.quic.handle_event(event);
+            }
+        };
+        let socket = &self.sockets.all[index];
+        match self
+            .io
+            .receive(socket, &slot.state, &mut slot.endpoint, deliver)
+        {
+            Ok(true) => {
+                slot.last_received = now_ns();
+                self.drive(index, tracker);
+            }
+            Ok(false) => {}
+            Err(_) => self.disconnect(index, PORT_CLOSED.into(), tracker),
+        }
+    }
+
+    fn drive_expired_timers(&mut self, tracker: &mut MessageTracker) {
+        let now = Instant::now();
+        if self.timer > now {
+            return;
+        }
+        for index in 0..self.slots.len() {
+            if self.slots[index].timer <= now {
+                self.drive(index, tracker);
+            }
+        }
+        let timers = self.slots.iter().map(|slot| slot.timer);
+        self.timer = timers.min().unwrap_or(now);
     }
 }
 
 impl Transport for Client<'_> {
-    fn batch(&self) -> usize {
-        self.batch
+    fn batch_size(&self) -> usize {
+        self.batch_size
     }
 
-    /// They go out with the next poll, which follows at once.
-    fn send(&mut self, count: usize, ledger: &mut Ledger) -> Result<(usize, Option<UnsentReason>)> {
-        let (direction, mut obstacle) = (
-            if self.plan.is_echo { Dir::Bi } else { Dir::Uni },
-            UnsentReason::Connecting,
-        );
-        for _ in 0..self.ports.len() {
-            self.turn = (self.turn + 1) % self.ports.len();
-            let Some(link) = self.ports[self.turn]
-                .link
-                .as_mut()
-                .filter(|link| link.is_up)
-            else {
+    /// Queues messages on the next connection that takes any. The poll that follows transmits them.
+    fn send(&mut self, count: usize, tracker: &mut MessageTracker) -> Result<SendOutcome> {
+        let direction = if self.plan.is_echo { Dir::Bi } else { Dir::Uni };
+        let messages = &self.plan.messages;
+        let mut reason = UnsentReason::Connecting;
+        for _ in 0..self.slots.len() {
+            self.current_slot = (self.current_slot + 1) % self.slots.len();
+            let Some(connection) = self.slots[self.current_slot].established() else {
                 continue;
             };
-            let send = |&index: &u64| {
-                link.send(direction, index, || {
-                    let (messages, sequence) = (&self.plan.messages, ledger.sequence(index));
-                    if self.messages.capacity() < messages.template(sequence).len() {
-                        self.messages.reserve(BATCH_BYTES);
+            let mut sent = 0;
+            for index in (tracker.next..).take(count) {
+                let payload = || {
+                    let sequence = tracker.sequence(index);
+                    if self.payloads.capacity() < messages.template(sequence).len() {
+                        self.payloads.reserve(BATCH_BYTES);
                     }
-                    messages.append(sequence, &mut self.messages);
-                    self.messages.split().freeze()
-                })
-            };
-            if let sent @ 1.. = (ledger.next..).take(count).take_while(send).count() {
-                self.unflushed = Some(self.turn);
-                return Ok((sent, None));
+                    messages.append(sequence, &mut self.payloads);
+                    self.payloads.split().freeze()
+                };
+                if !connection.send(direction, index, payload) {
+                    break;
+                }
+                sent += 1;
             }
-            obstacle = UnsentReason::NoStreamCredit;
+            if sent > 0 {
+                self.unflushed = Some(self.current_slot);
+                return Ok(SendOutcome::Sent(sent));
+            }
+            reason = UnsentReason::NoStreamCredit;
         }
-        Ok((0, Some(obstacle)))
+        Ok(SendOutcome::Blocked(reason))
     }
 
-    fn poll(&mut self, wait_ns: u64, ledger: &mut Ledger) -> Result<()> {
-        self.unflushed
-            .take()
-            .into_iter()
-            .for_each(|index| self.drive(index, ledger));
-        let wait_ns = if wait_ns > 0 {
-            wait_ns.min(
-                self.timer
-                    .saturating_duration_since(Instant::now())
-                    .as_nanos() as u64,
-            )
-        } else {
-            0
-        };
+    fn poll(&mut self, mut wait_ns: u64, tracker: &mut MessageTracker) -> Result<()> {
+        if let Some(index) = self.unflushed.take() {
+            self.drive(index, tracker);
+        }
+        if wait_ns > 0 {
+            let until_timer = self.timer.saturating_duration_since(Instant::now());
+            wait_ns = wait_ns.min(until_timer.as_nanos() as u64);
+        }
         let mut ready = std::mem::take(&mut self.ready);
         self.sockets.ready(wait_ns, &mut ready);
         for &index in &ready {
-            let Port {
-                state,
-                endpoint,
-                link,
-                heard,
-                ..
-            } = &mut self.ports[index];
-            let deliver = |event, _| {
-                if let (DatagramEvent::ConnectionEvent(_, event), Some(link)) =
-                    (event, link.as_mut())
-                {
-                    link.connection.handle_event(event)
-                }
-            };
-            match self
-                .wire
-                .receive(&self.sockets.all[index], state, endpoint, deliver)
-            {
-                Ok(true) => {
-                    *heard = now_ns();
-                    self.drive(index, ledger);
-                }
-                Ok(false) => {}
-                Err(_) => self.hang_up(index, CLOSED.into(), ledger),
-            }
+            self.receive(index, tracker);
         }
         self.ready = ready;
-        let now = Instant::now();
-        if self.timer <= now {
-            (0..self.ports.len()).for_each(|index| {
-                if self.ports[index].timer <= now {
-                    self.drive(index, ledger)
-                }
-            });
-            self.timer = self
-                .ports
-                .iter()
-                .map(|port| port.timer)
-                .min()
-                .unwrap_or(now);
-        }
+        self.drive_expired_timers(tracker);
         Ok(())
     }
 
-    fn account(&mut self, stats: &mut LoadStats) -> Result<()> {
-        self.count_outage(
-            self.ports.iter().filter_map(|port| port.down_since).min(),
-            stats,
-        );
-        for link in self
-            .ports
-            .iter_mut()
-            .filter_map(|port| port.link.as_mut())
-            .filter(|link| link.is_up)
-        {
-            Self::count_packets(link, stats);
+    fn finish_step(&mut self, stats: &mut LoadStats) -> Result<()> {
+        if let Some(since) = self.slots.iter().filter_map(|slot| slot.down_since).min() {
+            self.count_outage(since, stats);
+        }
+        for connection in self.slots.iter_mut().filter_map(Slot::established) {
+            connection.count_packets(stats);
             stats
                 .round_trips
-                .add(link.connection.rtt().as_nanos() as f64);
+                .add(connection.quic.rtt().as_nanos() as f64);
         }
         Ok(())
     }
@@ -375,12 +394,11 @@ impl Transport for Client<'_> {
 
 impl Drop for Client<'_> {
     fn drop(&mut self) {
-        for (Port { link, state, .. }, socket) in self.ports.iter_mut().zip(&self.sockets.all) {
-            let Some(Link { connection, .. }) = link else {
-                continue;
-            };
-            connection.close(Instant::now(), 0_u8.into(), Default::default());
-            let _ = self.wire.flush(socket, state, connection, Instant::now());
+        for (slot, socket) in self.slots.iter_mut().zip(&self.sockets.all) {
+            if let Some(ClientConnection { quic, .. }) = &mut slot.connection {
+                quic.close(Instant::now(), 0_u8.into(), Default::default());
+                let _ = self.io.flush(socket, &slot.state, quic, Instant::now());
+            }
         }
     }
 }

@@ -1,10 +1,12 @@
-//! QUIC, with `quinn-proto` driven directly by the thread that makes or takes the messages.
+//! The QUIC client of `taillight load` and the QUIC server of `taillight sink`.
+//!
+//! Each thread drives `quinn-proto`'s state machines directly, with no async runtime.
 
 mod client;
-mod link;
+mod connection;
+mod datagrams;
 mod server;
 mod tls;
-mod wire;
 
 pub use client::Client;
 pub use server::Server;

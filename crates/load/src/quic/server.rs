@@ -1,4 +1,5 @@
-//! Counts unidirectional streams, and echoes bidirectional ones.
+//! The QUIC server of `taillight sink`: counts unidirectional streams, and echoes bidirectional
+//! ones.
 
 use std::net::UdpSocket;
 use std::sync::Arc;
@@ -12,96 +13,113 @@ use quinn_proto::{
 use quinn_udp::UdpSocketState;
 use rustc_hash::FxHashMap;
 
+use super::datagrams::DatagramIo;
 use super::tls;
-use super::wire::Wire;
-use crate::sink::{Counts, Options};
+use crate::sink::counts::Counts;
+use crate::sink::options::Options;
 use crate::{Result, cannot, sockets};
 
+/// The streams of each direction that one client may have open.
 const OPEN_STREAMS: u32 = 2048;
-/// What one connection may have buffered here.
+/// Each connection's flow-control limit.
 const WINDOW_BYTES: u32 = 32 << 20;
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Data that has been read from a stream and is still to be echoed.
+struct Echo {
+    chunks: Vec<Bytes>,
+    /// Whether the client's side of the stream has ended.
+    has_ended: bool,
+}
+
+/// One client's connection.
 struct Peer {
     connection: Connection,
     timer: Option<Instant>,
-    /// What has been read of each stream and not yet echoed, and whether the stream has ended.
-    echoes: FxHashMap<StreamId, (Vec<Bytes>, bool)>,
+    /// The echoes that flow control has held back.
+    blocked_echoes: FxHashMap<StreamId, Echo>,
 }
 
+/// One socket and all the connections on it.
 pub struct Server {
     socket: UdpSocket,
     state: UdpSocketState,
     endpoint: Endpoint,
-    wire: Wire,
+    io: DatagramIo,
     peers: FxHashMap<ConnectionHandle, Peer>,
-    stirred: Vec<ConnectionHandle>,
+    /// The connections that have had a datagram or a timeout, and must be driven.
+    needs_driving: Vec<ConnectionHandle>,
+    /// No connection's timer is earlier.
     timer: Instant,
+    /// Whether to validate each client's address with a Retry packet.
     retries: bool,
 }
 
 impl Peer {
-    /// Returns whether all that it has read has gone back.
-    fn echo(&mut self, id: StreamId, chunks: &mut [Bytes], has_ended: bool) -> bool {
+    /// Writes an echo, or keeps it in `blocked_echoes`. Returns whether nothing is left to write.
+    fn echo(&mut self, id: StreamId, mut echo: Echo) -> bool {
         let mut stream = self.connection.send_stream(id);
-        let is_blocked = |error| error == WriteError::Blocked;
-        let is_done = chunks.is_empty()
-            || stream.write_chunks(chunks).map_or_else(
-                |error| !is_blocked(error),
-                |written| written.chunks == chunks.len(),
-            );
-        if is_done && has_ended {
+        let is_done = echo.chunks.is_empty()
+            || match stream.write_chunks(&mut echo.chunks) {
+                Ok(written) => written.chunks == echo.chunks.len(),
+                Err(error) => error != WriteError::Blocked,
+            };
+        if !is_done {
+            self.blocked_echoes.insert(id, echo);
+        } else if echo.has_ended {
             let _ = stream.finish();
         }
         is_done
     }
 
-    /// A stream whose echo is held back is not read, so its sender is held back too.
+    /// Reads what has arrived on a stream, and echoes it if the stream is bidirectional.
     fn serve(&mut self, id: StreamId, counts: &mut Counts) {
-        if let Some((mut chunks, has_ended)) = (id.dir() == Dir::Bi)
-            .then(|| self.echoes.remove(&id))
-            .flatten()
-            && !self.echo(id, &mut chunks, has_ended)
+        let is_echo = id.dir() == Dir::Bi;
+        // A stream whose echo is blocked is not read, so the backpressure reaches the client.
+        if is_echo
+            && let Some(blocked) = self.blocked_echoes.remove(&id)
+            && !self.echo(id, blocked)
         {
-            return drop(self.echoes.insert(id, (chunks, has_ended)));
+            return;
         }
-        let (mut stream, mut read) = (self.connection.recv_stream(id), Vec::new());
-        let Ok(mut chunks) = stream.read(true) else {
+        let mut stream = self.connection.recv_stream(id);
+        let Ok(mut reader) = stream.read(true) else {
             return;
         };
+        let mut chunks = Vec::new();
         let has_ended = loop {
-            match chunks.next(usize::MAX) {
+            match reader.next(usize::MAX) {
                 Ok(Some(chunk)) => {
                     counts.bytes += chunk.bytes.len() as u64;
-                    read.extend((id.dir() == Dir::Bi).then_some(chunk.bytes));
+                    if is_echo {
+                        chunks.push(chunk.bytes);
+                    }
                 }
                 Ok(None) => {
-                    counts.note(1, id.dir() == Dir::Bi);
+                    counts.received += 1;
+                    counts.echoed += u64::from(is_echo);
                     break true;
                 }
                 Err(error) => break error != ReadError::Blocked,
             }
         };
-        drop(chunks);
-        if id.dir() == Dir::Bi && !self.echo(id, &mut read, has_ended) {
-            self.echoes.insert(id, (read, has_ended));
+        drop(reader);
+        if is_echo {
+            self.echo(id, Echo { chunks, has_ended });
         }
     }
 }
 
 impl Server {
     pub fn new(socket: UdpSocket, options: &Options) -> Result<Self> {
-        let (mut transport, mut config) = (
-            TransportConfig::default(),
-            ServerConfig::with_crypto(Arc::new(tls::server(options)?)),
-        );
+        let mut config = ServerConfig::with_crypto(Arc::new(tls::server(options)?));
+        let mut transport = TransportConfig::default();
         transport
             .max_concurrent_uni_streams(OPEN_STREAMS.into())
             .max_concurrent_bidi_streams(OPEN_STREAMS.into())
-            .receive_window(WINDOW_BYTES.into());
-        transport
+            .receive_window(WINDOW_BYTES.into())
             .send_fairness(false)
-            .max_idle_timeout(IDLE.try_into().ok());
+            .max_idle_timeout(IDLE_TIMEOUT.try_into().ok());
         config.transport_config(transport.into());
         let state = UdpSocketState::new((&socket).into()).map_err(cannot("set up the socket"))?;
         let endpoint = Endpoint::new(
@@ -114,21 +132,22 @@ impl Server {
             socket,
             state,
             endpoint,
-            wire: Wire::new(),
+            io: DatagramIo::new(),
             peers: FxHashMap::default(),
-            stirred: Vec::new(),
+            needs_driving: Vec::new(),
             timer: Instant::now(),
             retries: options.retries,
         })
     }
 
+    /// Accepts a new connection, or answers it with a Retry or a refusal.
     fn admit(&mut self, incoming: Incoming, now: Instant) {
         let answer = if self.retries && incoming.may_retry() {
-            self.endpoint.retry(incoming, &mut self.wire.outgoing).ok()
+            self.endpoint.retry(incoming, &mut self.io.outgoing).ok()
         } else {
             match self
                 .endpoint
-                .accept(incoming, now, &mut self.wire.outgoing, None)
+                .accept(incoming, now, &mut self.io.outgoing, None)
             {
                 Ok((handle, connection)) => {
                     self.peers.insert(
@@ -136,23 +155,27 @@ impl Server {
                         Peer {
                             connection,
                             timer: None,
-                            echoes: FxHashMap::default(),
+                            blocked_echoes: FxHashMap::default(),
                         },
                     );
-                    return self.stirred.push(handle);
+                    self.needs_driving.push(handle);
+                    None
                 }
                 Err(error) => error.response,
             }
         };
-        answer
-            .iter()
-            .for_each(|transmit| _ = self.wire.send(&self.socket, &self.state, transmit));
+        if let Some(transmit) = answer {
+            let _ = self.io.send(&self.socket, &self.state, &transmit);
+        }
     }
 
+    /// Handles a connection's timer and events, transmits its packets, and forgets it once it is
+    /// drained.
     fn drive(&mut self, handle: ConnectionHandle, counts: &mut Counts) {
-        let (Some(peer), now) = (self.peers.get_mut(&handle), Instant::now()) else {
+        let Some(peer) = self.peers.get_mut(&handle) else {
             return;
         };
+        let now = Instant::now();
         if peer.timer.is_some_and(|timer| timer <= now) {
             peer.connection.handle_timeout(now);
         }
@@ -171,13 +194,12 @@ impl Server {
             }
         }
         while let Some(event) = peer.connection.poll_endpoint_events() {
-            self.endpoint
-                .handle_event(handle, event)
-                .into_iter()
-                .for_each(|event| peer.connection.handle_event(event));
+            if let Some(response) = self.endpoint.handle_event(handle, event) {
+                peer.connection.handle_event(response);
+            }
         }
         let _ = self
-            .wire
+            .io
             .flush(&self.socket, &self.state, &mut peer.connection, now);
         peer.timer = peer.connection.poll_timeout();
         self.timer = peer.timer.map_or(self.timer, |timer| timer.min(self.timer));
@@ -186,46 +208,44 @@ impl Server {
         }
     }
 
-    /// Serves what has come, or else waits for up to `wait_ns`.
+    /// Serves the datagrams that have arrived, or else waits up to `wait_ns` for one.
     pub fn poll(&mut self, wait_ns: u64, counts: &mut Counts) {
         let mut arrivals = Vec::new();
-        let sort = |event, now| match event {
+        let dispatch = |event, now| match event {
             DatagramEvent::NewConnection(incoming) => arrivals.push((incoming, now)),
             DatagramEvent::ConnectionEvent(handle, event) => {
-                self.peers
-                    .get_mut(&handle)
-                    .into_iter()
-                    .zip([event])
-                    .for_each(|(peer, event)| peer.connection.handle_event(event));
-                self.stirred
-                    .extend((self.stirred.last() != Some(&handle)).then_some(handle));
+                if let Some(peer) = self.peers.get_mut(&handle) {
+                    peer.connection.handle_event(event);
+                }
+                if self.needs_driving.last() != Some(&handle) {
+                    self.needs_driving.push(handle);
+                }
             }
             DatagramEvent::Response(_) => {}
         };
         let was_busy = self
-            .wire
-            .receive(&self.socket, &self.state, &mut self.endpoint, sort)
+            .io
+            .receive(&self.socket, &self.state, &mut self.endpoint, dispatch)
             .unwrap_or(true);
-        arrivals
-            .into_iter()
-            .for_each(|(incoming, now)| self.admit(incoming, now));
+        for (incoming, received) in arrivals {
+            self.admit(incoming, received);
+        }
         let now = Instant::now();
         if self.timer <= now {
-            self.stirred.extend(
-                self.peers
-                    .iter()
-                    .filter(|it| it.1.timer.is_some_and(|timer| timer <= now))
-                    .map(|it| *it.0),
-            );
+            for (&handle, peer) in &self.peers {
+                if peer.timer.is_some_and(|timer| timer <= now) {
+                    self.needs_driving.push(handle);
+                }
+            }
             self.timer = self
                 .peers
                 .values()
                 .filter_map(|peer| peer.timer)
                 .filter(|&timer| timer > now)
                 .min()
-                .unwrap_or(now + IDLE);
+                .unwrap_or(now + IDLE_TIMEOUT);
         }
-        while let Some(handle) = self.stirred.pop() {
+        while let Some(handle) = self.needs_driving.pop() {
             self.drive(handle, counts);
         }
         if !was_busy {
@@ -242,7 +262,7 @@ impl Drop for Server {
         for Peer { connection, .. } in self.peers.values_mut() {
             connection.close(Instant::now(), 0_u8.into(), Bytes::new());
             let _ = self
-                .wire
+                .io
                 .flush(&self.socket, &self.state, connection, Instant::now());
         }
     }

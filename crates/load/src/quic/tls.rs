@@ -1,4 +1,4 @@
-//! Certificates, and whom to believe.
+//! The rustls configuration of the QUIC client and server: certificates, keys and verification.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,21 +12,24 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use crate::sink::Options;
+use crate::sink::options::Options;
 use crate::{Error, Result, Tls, cannot};
 
 /// What PKCS #8 puts before an Ed25519 seed.
 const ED25519_PREFIX: [u8; 16] = [
     0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20,
 ];
+const ED25519_KEY_BYTES: usize = 32;
 
-type Verdict<T> = std::result::Result<T, rustls::Error>;
+type TlsResult<T> = std::result::Result<T, rustls::Error>;
 
+/// Decides whether the client trusts a server's certificate.
 #[derive(Debug)]
 struct Verifier {
-    /// With none, any certificate will do.
+    /// The usual verification of a chain. `None` accepts any certificate.
     chains: Option<Arc<WebPkiServerVerifier>>,
-    /// A self-signed certificate that is marked as an authority's would not pass as a chain.
+    /// Certificates that are accepted as they are. A self-signed certificate that is marked as a
+    /// CA's would fail chain verification.
     pinned: Vec<CertificateDer<'static>>,
     provider: Arc<CryptoProvider>,
 }
@@ -34,27 +37,29 @@ struct Verifier {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         chain: &[CertificateDer],
         name: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
-        let chains = self.chains.as_ref().filter(|_| !self.pinned.contains(own));
-        chains.map_or(Ok(ServerCertVerified::assertion()), |it| {
-            it.verify_server_cert(own, chain, name, ocsp, now)
-        })
+    ) -> TlsResult<ServerCertVerified> {
+        match &self.chains {
+            Some(verifier) if !self.pinned.contains(certificate) => {
+                verifier.verify_server_cert(certificate, chain, name, ocsp, now)
+            }
+            _ => Ok(ServerCertVerified::assertion()),
+        }
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> TlsResult<HandshakeSignatureValid> {
         verify_tls12_signature(
             message,
-            own,
+            certificate,
             signed,
             &self.provider.signature_verification_algorithms,
         )
@@ -63,16 +68,16 @@ impl ServerCertVerifier for Verifier {
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        // A validator's certificate is only a holder for its key, and need not parse.
+    ) -> TlsResult<HandshakeSignatureValid> {
+        // A Solana validator's certificate only carries its key, and may not parse.
         if self.chains.is_none() {
             return Ok(HandshakeSignatureValid::assertion());
         }
         verify_tls13_signature(
             message,
-            own,
+            certificate,
             signed,
             &self.provider.signature_verification_algorithms,
         )
@@ -85,6 +90,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
+/// Prefers AES-128-GCM. For Solana, offers only that cipher and X25519.
 fn provider(tls: &Tls) -> Arc<CryptoProvider> {
     #[allow(
         deprecated,
@@ -101,6 +107,7 @@ fn provider(tls: &Tls) -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
+/// Reads the certificates in a PEM file, which must have at least one.
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all = CertificateDer::pem_file_iter(path)
         .and_then(|all| all.collect::<std::result::Result<Vec<_>, _>>());
@@ -125,17 +132,18 @@ fn read_keypair(path: &Path) -> std::result::Result<rcgen::KeyPair, String> {
     )
     .ok();
     let numbers = numbers
-        .filter(|it| it.len() == 64)
+        .filter(|numbers| numbers.len() == 2 * ED25519_KEY_BYTES)
         .ok_or("it is not a JSON array of 64 bytes")?;
-    let key = rcgen::KeyPair::try_from([&ED25519_PREFIX, &numbers[..32]].concat())
+    let key = rcgen::KeyPair::try_from([&ED25519_PREFIX, &numbers[..ED25519_KEY_BYTES]].concat())
         .map_err(|error| error.to_string())?;
-    if key.public_key_raw() == &numbers[32..] {
+    if key.public_key_raw() == &numbers[ED25519_KEY_BYTES..] {
         Ok(key)
     } else {
         Err("its public key does not belong to its secret one".into())
     }
 }
 
+/// A certificate for the host `names`, and its key.
 fn self_signed(
     tls: &Tls,
     names: Vec<String>,
@@ -150,7 +158,7 @@ fn self_signed(
         .map_err(cannot("make a key"))?,
     };
     let certificate = rcgen::CertificateParams::new(names)
-        .and_then(|it| it.self_signed(&key))
+        .and_then(|params| params.self_signed(&key))
         .map_err(cannot("make a certificate"))?;
     Ok((
         certificate,
@@ -158,23 +166,22 @@ fn self_signed(
     ))
 }
 
+/// The client's TLS 1.3 configuration. For Solana, the client presents a certificate too.
 pub fn client(tls: &Tls) -> Result<QuicClientConfig> {
-    let (provider, pinned) = (
-        provider(tls),
-        tls.authorities.as_deref().map(certificates).transpose()?,
-    );
-    let chains = (pinned.is_some() || !(tls.is_insecure || tls.is_solana)).then(|| {
+    let provider = provider(tls);
+    let pinned = tls.authorities.as_deref().map(certificates).transpose()?;
+    let mut chains = None;
+    if pinned.is_some() || !(tls.is_insecure || tls.is_solana) {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            pinned
-                .clone()
-                .unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-        );
-        WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()
-    });
-    let chains = chains
-        .transpose()
-        .map_err(cannot("verify a certificate, so give --ca or --insecure"))?;
+        roots.add_parsable_certificates(match &pinned {
+            Some(pinned) => pinned.clone(),
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
+            .build()
+            .map_err(cannot("verify a certificate, so give --ca or --insecure"))?;
+        chains = Some(verifier);
+    }
     let builder = rustls::ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(cannot("set up TLS"))?;
@@ -185,20 +192,19 @@ pub fn client(tls: &Tls) -> Result<QuicClientConfig> {
             pinned: pinned.unwrap_or_default(),
             provider,
         }));
-    let mut config = match tls
-        .is_solana
-        .then(|| self_signed(tls, vec!["localhost".into()]))
-        .transpose()?
-    {
-        Some((certificate, key)) => builder
+    let mut config = if tls.is_solana {
+        let (certificate, key) = self_signed(tls, vec!["localhost".into()])?;
+        builder
             .with_client_auth_cert(vec![certificate.into()], key)
-            .map_err(cannot("use the client's certificate"))?,
-        None => builder.with_no_client_auth(),
+            .map_err(cannot("use the client's certificate"))?
+    } else {
+        builder.with_no_client_auth()
     };
     config.alpn_protocols = vec![tls.alpn.clone().into()];
     config.try_into().map_err(cannot("set up TLS"))
 }
 
+/// The sink's TLS 1.3 configuration, with the given certificate or a self-signed one.
 pub fn server(options: &Options) -> Result<QuicServerConfig> {
     let (chain, key) = match &options.identity {
         Some((chain, key)) => (
@@ -210,17 +216,17 @@ pub fn server(options: &Options) -> Result<QuicServerConfig> {
                 &options.tls,
                 vec!["localhost".into(), options.address.host.clone()],
             )?;
-            options.certificate_out.iter().try_for_each(|path| {
+            if let Some(path) = &options.certificate_out {
                 std::fs::write(path, certificate.pem())
-                    .map_err(cannot(format!("write {}", path.display())))
-            })?;
+                    .map_err(cannot(format!("write {}", path.display())))?;
+            }
             (vec![certificate.into()], key)
         }
     };
     let builder = rustls::ServerConfig::builder_with_provider(provider(&options.tls))
         .with_protocol_versions(&[&rustls::version::TLS13]);
     let mut config = builder
-        .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key))
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(cannot("use the certificate"))?;
     config.alpn_protocols = vec![options.tls.alpn.clone().into()];
     config.try_into().map_err(cannot("set up TLS"))

@@ -1,4 +1,5 @@
-//! Moves datagrams between a socket and the protocol, many at a time.
+//! Moves batches of datagrams between a UDP socket and `quinn-proto`, for the client and the
+//! server.
 
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::UdpSocket;
@@ -8,26 +9,31 @@ use bytes::BytesMut;
 use quinn_proto::{Connection, DatagramEvent, EcnCodepoint, Endpoint, Transmit};
 use quinn_udp::{RecvMeta, UdpSocketState};
 
+/// Buffers in one receive call.
 const BATCH: usize = 8;
-/// The kernel joins datagrams up to this size.
-const JOINED_BYTES: usize = 1 << 16;
-/// That many of the largest that MTU discovery tries fit in one send.
+/// The kernel coalesces received datagrams (GRO) up to this size.
+const COALESCED_BYTES: usize = 1 << 16;
+/// The most datagrams in one segmented send (GSO). This many fit even at the largest size that MTU
+/// discovery tries.
 const SEGMENTS: usize = 44;
 
-pub struct Wire {
+/// The receive and send buffers of one thread.
+pub struct DatagramIo {
     incoming: Vec<u8>,
+    /// Where `quinn-proto` writes the contents of a [`Transmit`].
     pub outgoing: Vec<u8>,
 }
 
-impl Wire {
+impl DatagramIo {
     pub fn new() -> Self {
         Self {
-            incoming: vec![1; BATCH * JOINED_BYTES],
-            outgoing: Vec::with_capacity(JOINED_BYTES),
+            incoming: vec![1; BATCH * COALESCED_BYTES],
+            outgoing: Vec::with_capacity(COALESCED_BYTES),
         }
     }
 
-    /// A full socket drops it, as the network might.
+    /// Sends the contents of `outgoing`. Only a closed port is an error. A full socket drops the
+    /// datagrams, and QUIC retransmits them.
     pub fn send(
         &mut self,
         socket: &UdpSocket,
@@ -41,7 +47,7 @@ impl Wire {
             segment_size,
             src_ip,
         } = *transmit;
-        let ecn = ecn.and_then(|it| quinn_udp::EcnCodepoint::from_bits(it as u8));
+        let ecn = ecn.and_then(|ecn| quinn_udp::EcnCodepoint::from_bits(ecn as u8));
         let result = state.try_send(
             socket.into(),
             &quinn_udp::Transmit {
@@ -53,16 +59,13 @@ impl Wire {
             },
         );
         self.outgoing.clear();
-        result.or_else(|error| {
-            if error.kind() == ErrorKind::ConnectionRefused {
-                Err(error)
-            } else {
-                Ok(())
-            }
-        })
+        match result {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => Err(error),
+            _ => Ok(()),
+        }
     }
 
-    /// Sends all that the connection has.
+    /// Sends everything that the connection has ready.
     pub fn flush(
         &mut self,
         socket: &UdpSocket,
@@ -80,7 +83,8 @@ impl Wire {
         Ok(())
     }
 
-    /// Passes on what the waiting datagrams come to, but for the endpoint's own answers, which it sends. Returns whether there were any.
+    /// Feeds the waiting datagrams to `endpoint`, and calls `each` with the resulting events. The
+    /// endpoint's stateless responses are sent here. Returns whether any datagram was received.
     pub fn receive(
         &mut self,
         socket: &UdpSocket,
@@ -88,28 +92,25 @@ impl Wire {
         endpoint: &mut Endpoint,
         mut each: impl FnMut(DatagramEvent, Instant),
     ) -> io::Result<bool> {
-        let (mut rooms, mut facts) = (
-            self.incoming.chunks_mut(JOINED_BYTES),
-            [RecvMeta::default(); BATCH],
-        );
-        let mut rooms: [_; BATCH] =
-            std::array::from_fn(|_| IoSliceMut::new(rooms.next().unwrap_or_default()));
-        let count = match state.recv(socket.into(), &mut rooms, &mut facts) {
+        let mut metas = [RecvMeta::default(); BATCH];
+        let mut buffers = self.incoming.chunks_mut(COALESCED_BYTES);
+        let mut buffers: [_; BATCH] =
+            std::array::from_fn(|_| IoSliceMut::new(buffers.next().unwrap_or_default()));
+        let count = match state.recv(socket.into(), &mut buffers, &mut metas) {
             Err(error) if error.kind() != ErrorKind::ConnectionRefused => return Ok(false),
             result => result?,
         };
         let now = Instant::now();
-        for (index, fact) in facts[..count].iter().enumerate() {
-            let mut joined = BytesMut::from(&self.incoming[index * JOINED_BYTES..][..fact.len]);
-            while !joined.is_empty() {
-                let (datagram, ecn) = (
-                    joined.split_to(fact.stride.clamp(1, joined.len())),
-                    fact.ecn.and_then(|it| EcnCodepoint::from_bits(it as u8)),
-                );
+        for (index, meta) in metas[..count].iter().enumerate() {
+            let mut coalesced =
+                BytesMut::from(&self.incoming[index * COALESCED_BYTES..][..meta.len]);
+            while !coalesced.is_empty() {
+                let datagram = coalesced.split_to(meta.stride.clamp(1, coalesced.len()));
+                let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
                 match endpoint.handle(
                     now,
-                    fact.addr,
-                    fact.dst_ip,
+                    meta.addr,
+                    meta.dst_ip,
                     ecn,
                     datagram,
                     &mut self.outgoing,
@@ -117,7 +118,8 @@ impl Wire {
                     Some(DatagramEvent::Response(transmit)) => {
                         self.send(socket, state, &transmit)?
                     }
-                    event => event.into_iter().for_each(|event| each(event, now)),
+                    Some(event) => each(event, now),
+                    None => {}
                 }
             }
         }
