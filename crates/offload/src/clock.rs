@@ -1,37 +1,45 @@
-//! The cheapest clock there is, and what reading it costs.
+//! The clock of the timed loop: the time-stamp counter where it is reliable, or else the kernel's
+//! clock. The cost of a reading is measured, so that it can be subtracted from each engine call.
 
 use taillight_builder::clock::{HookClock, now_ns};
 
+/// The time over which the counter's rate is measured.
+const CALIBRATION: std::time::Duration = std::time::Duration::from_millis(20);
+/// The cost of a reading is the median over this many bursts of readings.
+const BURSTS: usize = 101;
+const READINGS_PER_BURST: usize = 100;
+
+/// A calibrated clock that counts ticks. Without the time-stamp counter, a tick is a nanosecond.
 #[derive(Clone, Copy)]
 pub struct Stopwatch {
     uses_counter: bool,
     pub ns_per_tick: f64,
-    /// In ticks.
+    /// The ticks that one call of [`Self::now`] takes.
     pub cost: f64,
 }
 
 impl Stopwatch {
     pub fn calibrate() -> Self {
         let mut clock = HookClock::start();
-        std::thread::sleep(std::time::Duration::from_millis(20));
+        std::thread::sleep(CALIBRATION);
         clock.sync();
         // Arm's counter may tick too slowly to be worth it.
         let uses_counter = cfg!(target_arch = "x86_64") && !clock.uses_kernel_clock;
-        let this = Self {
+        let unmeasured = Self {
             uses_counter,
             ns_per_tick: if uses_counter { clock.ns_per_tick } else { 1.0 },
             cost: 0.0,
         };
-        let mut bursts = [(); 101].map(|()| {
-            let began = this.now();
-            (0..100)
-                .fold(began, |_, _| std::hint::black_box(this.now()))
+        let mut bursts = [(); BURSTS].map(|()| {
+            let began = unmeasured.now();
+            (0..READINGS_PER_BURST)
+                .fold(began, |_, _| std::hint::black_box(unmeasured.now()))
                 .saturating_sub(began)
         });
         bursts.sort_unstable();
         Self {
-            cost: bursts[50] as f64 / 100.0,
-            ..this
+            cost: bursts[BURSTS / 2] as f64 / READINGS_PER_BURST as f64,
+            ..unmeasured
         }
     }
 
@@ -45,7 +53,8 @@ impl Stopwatch {
         now_ns()
     }
 
-    /// Those of the time-stamp counter, which runs at the processor's nominal speed.
+    /// The rate of the time-stamp counter, which is the processor's nominal frequency. `None` if
+    /// the counter is not used.
     pub fn cycles_per_ns(&self) -> Option<f64> {
         self.uses_counter.then(|| 1.0 / self.ns_per_tick)
     }

@@ -1,4 +1,4 @@
-//! The data to compress.
+//! The data that `taillight offload` compresses: the user's files end to end, or generated text.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,13 @@ use crate::{Error, Result, fail};
 
 const MOST_BYTES: u64 = 1 << 30;
 const GENERATED_BYTES: usize = 2 << 20;
+const VOCABULARY: usize = 4000;
+const MEAN_WORDS_PER_LINE: u8 = 12;
 
-/// Words of which a few are common and most are rare, as in text and logs.
+/// Random words, of which a few are common and most are rare, as in text and logs.
 fn generated() -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
-    let words: Vec<String> = (0..4000)
+    let words: Vec<String> = (0..VOCABULARY)
         .map(|_| {
             (0..random.usize(2..11))
                 .map(|_| random.lowercase())
@@ -20,21 +22,21 @@ fn generated() -> Vec<u8> {
         .collect();
     let mut text = Vec::new();
     while text.len() < GENERATED_BYTES {
-        text.extend(words[(words.len() as f64).powf(random.f64()) as usize - 1].bytes());
-        text.extend(
-            if random.u8(..12) == 0 {
-                format!(" {}\n", random.u16(..))
-            } else {
-                " ".into()
-            }
-            .bytes(),
-        );
+        // Log-uniform, which approximates Zipf's law.
+        let word = (words.len() as f64).powf(random.f64()) as usize - 1;
+        text.extend(words[word].bytes());
+        if random.u8(..MEAN_WORDS_PER_LINE) == 0 {
+            text.extend(format!(" {}\n", random.u16(..)).bytes());
+        } else {
+            text.push(b' ');
+        }
     }
     text.truncate(GENERATED_BYTES);
     text
 }
 
-/// A link to a folder is followed only where the user names it.
+/// Appends a file, or every file under a folder. A symbolic link to a folder is followed only if
+/// the user named it.
 fn add(path: &Path, bytes: &mut Vec<u8>) -> Result<()> {
     let unreadable = |error| Error(format!("cannot read {}: {error}", path.display()));
     if path.is_dir() {
@@ -46,16 +48,16 @@ fn add(path: &Path, bytes: &mut Vec<u8>) -> Result<()> {
             })
             .map_err(unreadable)?;
         paths.sort();
-        return paths
-            .iter()
-            .filter(|it| it.is_file() || (it.is_dir() && !it.is_symlink()))
-            .try_for_each(|path| add(path, bytes));
+        for child in &paths {
+            if child.is_file() || (child.is_dir() && !child.is_symlink()) {
+                add(child, bytes)?;
+            }
+        }
+        return Ok(());
     }
-    let (file, room) = (
-        std::fs::File::open(path).map_err(unreadable)?,
-        MOST_BYTES - bytes.len() as u64,
-    );
-    if file.metadata().is_ok_and(|it| it.len() > room)
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    let room = MOST_BYTES - bytes.len() as u64;
+    if file.metadata().is_ok_and(|metadata| metadata.len() > room)
         || file.take(room + 1).read_to_end(bytes).map_err(unreadable)? as u64 > room
     {
         return fail(format!(
@@ -66,14 +68,15 @@ fn add(path: &Path, bytes: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-/// The files, and those in the folders, end to end. With none it is generated.
+/// Reads the files and folders at `paths` into one buffer. With no path, generates text.
 pub fn corpus(paths: &[PathBuf]) -> Result<Vec<u8>> {
-    let mut bytes = if paths.is_empty() {
-        generated()
-    } else {
-        Vec::new()
-    };
-    paths.iter().try_for_each(|path| add(path, &mut bytes))?;
+    if paths.is_empty() {
+        return Ok(generated());
+    }
+    let mut bytes = Vec::new();
+    for path in paths {
+        add(path, &mut bytes)?;
+    }
     if bytes.is_empty() {
         fail(format!(
             "the corpus is empty: there are no bytes in {}",

@@ -1,4 +1,5 @@
-//! What offload costs, and from which buffer size it pays.
+//! The results of `taillight offload`: each case's totals and row, and the buffer size from which
+//! an engine beats the software baseline.
 
 use serde::Serialize;
 
@@ -6,7 +7,10 @@ use taillight_analysis::{Distribution, Timing, Trust};
 
 /// An engine beats the baseline when it takes less than this share of its time.
 const MARGIN: f64 = 0.95;
+/// An engine may be synchronous if the first poll returns over this share of its requests.
+const SYNCHRONOUS_SHARE: f64 = 0.9;
 
+/// The direction of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Op {
@@ -19,58 +23,72 @@ pub enum Op {
 pub struct Case {
     pub engine: String,
     pub op: Op,
+    /// Uncompressed bytes in each buffer.
     pub size: usize,
+    /// The most requests that one thread has in flight.
     pub depth: usize,
+    /// The most requests in one submit.
     pub batch: usize,
     pub level: u32,
+    /// The pieces in each scatter-gather list.
     pub segments: usize,
     pub threads: usize,
 }
 
-/// What one thread measured, or the sum of some.
+/// What one thread measured in one case, or the sum over threads.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct Totals {
     pub verified: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
-    /// Of uncompressed data, in the timed part.
+    /// The throughput of uncompressed data, in the timed rounds.
     pub bytes_per_ns: f64,
     pub latency: Distribution,
-    /// Over all requests: waiting for room, in submit, in the engine, and until polled.
-    pub stages_ns: [f64; 4],
-    /// The calling thread's time in submits, useful polls, empty polls and submits that were refused.
-    pub costs_ns: [f64; 4],
+    /// The four stages of the latency, each summed over all requests.
+    pub waiting_ns: f64,
+    pub submitting_ns: f64,
+    pub in_engine_ns: f64,
+    pub until_polled_ns: f64,
+    /// The calling thread's time in accepted submits, useful polls, empty polls and refused submits.
+    pub submit_ns: f64,
+    pub poll_ns: f64,
+    pub empty_poll_ns: f64,
+    pub retry_ns: f64,
     pub retries: u64,
     pub empty_polls: u64,
     pub overflows: u64,
     pub verify_failures: u64,
     /// Requests that the first poll after their submit returned.
-    pub prompt: u64,
-    /// How long the timed part took, and for how much of that the calling thread had a CPU.
+    pub done_at_first_poll: u64,
+    /// The duration of the timed rounds.
     pub timed_ns: f64,
+    /// The part of `timed_ns` in which the calling thread had a CPU.
     pub on_cpu_ns: f64,
-    /// Finding instances, opening a session, and allocating buffers.
-    pub setup_ns: [u64; 3],
+    /// Setup times: finding the instances, opening a session, and loading its buffers.
+    pub instances_ns: u64,
+    pub session_ns: u64,
+    pub buffers_ns: u64,
 }
 
-impl Tally {
+impl Totals {
+    /// Adds the totals of a thread that ran at the same time.
     pub fn absorb(&mut self, other: &Self) {
         macro_rules! add {
             ($($field:ident)*) => { $(self.$field += other.$field;)* };
         }
-        add!(verified bytes_in bytes_out bytes_per_ns retries empty_polls overflows verify_failures prompt timed_ns on_cpu_ns);
+        add!(verified bytes_in bytes_out bytes_per_ns timed_ns on_cpu_ns);
+        add!(retries empty_polls overflows verify_failures done_at_first_poll);
+        add!(waiting_ns submitting_ns in_engine_ns until_polled_ns);
+        add!(submit_ns poll_ns empty_poll_ns retry_ns);
         self.latency.absorb(&other.latency);
-        self.stages_ns
-            .iter_mut()
-            .chain(&mut self.costs_ns)
-            .zip(other.stages_ns.iter().chain(&other.costs_ns))
-            .for_each(|(sum, more)| *sum += more);
-        self.setup_ns =
-            std::array::from_fn(|phase| self.setup_ns[phase].max(other.setup_ns[phase]));
+        self.instances_ns = self.instances_ns.max(other.instances_ns);
+        self.session_ns = self.session_ns.max(other.session_ns);
+        self.buffers_ns = self.buffers_ns.max(other.buffers_ns);
     }
 }
 
-/// Stages and costs are means a request.
+/// One case's results, as the table and the JSON show them. The stages and the costs of calls are
+/// those of [`Totals`], divided by the number of requests.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     #[serde(flatten)]
@@ -101,6 +119,8 @@ pub struct Row {
     pub empty_polls: u64,
     pub overflows: u64,
     pub verify_failures: u64,
+    /// Whether the engine seems to do its work inside the submit call, so that nothing is
+    /// offloaded.
     pub works_in_submit: bool,
     /// The share of the timed part in which the calling thread had no CPU.
     pub off_cpu: f64,
@@ -110,65 +130,51 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(case: Case, tally: &Tally, cycles_per_ns: Option<f64>) -> Self {
-        let (requests, tenths) = (tally.latency.count(), |value: f64| {
-            (value * 10.0).round() / 10.0
-        });
-        let mean = |sum: f64| tenths(sum.max(0.0) / requests.max(1) as f64);
-        let ([waiting_ns, submitting_ns, in_engine_ns, until_polled_ns], costs) =
-            (tally.stages_ns.map(mean), tally.costs_ns.map(mean));
-        let ([submit_ns, poll_ns, empty_poll_ns, retry_ns], [instances_ns, session_ns, buffers_ns]) =
-            (costs, tally.setup_ns);
-        let [submit_cycles, poll_cycles, empty_poll_cycles, retry_cycles] =
-            costs.map(|ns| cycles_per_ns.map(|rate| (rate * ns).round()));
-        let Tally {
-            verified,
-            bytes_in,
-            bytes_out,
-            retries,
-            empty_polls,
-            overflows,
-            verify_failures,
-            ..
-        } = *tally;
-        let (plain, packed) = if case.op == Op::Compress {
-            (bytes_in, bytes_out)
-        } else {
-            (bytes_out, bytes_in)
+    pub fn new(case: Case, totals: &Totals, cycles_per_ns: Option<f64>) -> Self {
+        let requests = totals.latency.count();
+        let round_to_tenths = |value: f64| (value * 10.0).round() / 10.0;
+        let mean = |sum_ns: f64| round_to_tenths(sum_ns.max(0.0) / requests.max(1) as f64);
+        let mean_cycles = |sum_ns: f64| cycles_per_ns.map(|rate| (rate * mean(sum_ns)).round());
+        let (plain, compressed) = match case.op {
+            Op::Compress => (totals.bytes_in, totals.bytes_out),
+            Op::Decompress => (totals.bytes_out, totals.bytes_in),
         };
+        let rate_per_s = 1e9 * totals.bytes_per_ns * requests as f64 / plain.max(1) as f64;
+        let works_in_submit = totals.verified > 0
+            && totals.done_at_first_poll as f64 > SYNCHRONOUS_SHARE * requests as f64
+            && mean(totals.submitting_ns)
+                > mean(totals.in_engine_ns) + mean(totals.until_polled_ns);
         Self {
             case,
             requests,
-            verified,
-            bytes_in,
-            bytes_out,
-            ratio: (verified > 0).then(|| packed as f64 / plain as f64),
-            gbit_per_s: 8.0 * tally.bytes_per_ns,
-            rate_per_s: tenths(1e9 * tally.bytes_per_ns * requests as f64 / plain.max(1) as f64),
-            timing: Timing::as_recorded(&tally.latency),
-            waiting_ns,
-            submitting_ns,
-            in_engine_ns,
-            until_polled_ns,
-            submit_ns,
-            poll_ns,
-            empty_poll_ns,
-            retry_ns,
-            submit_cycles,
-            poll_cycles,
-            empty_poll_cycles,
-            retry_cycles,
-            retries,
-            empty_polls,
-            overflows,
-            verify_failures,
-            works_in_submit: verified > 0
-                && tally.prompt as f64 > 0.9 * requests as f64
-                && submitting_ns > in_engine_ns + until_polled_ns,
-            off_cpu: (1.0 - tally.on_cpu_ns / tally.timed_ns).max(0.0),
-            instances_ns,
-            session_ns,
-            buffers_ns,
+            verified: totals.verified,
+            bytes_in: totals.bytes_in,
+            bytes_out: totals.bytes_out,
+            ratio: (totals.verified > 0).then(|| compressed as f64 / plain as f64),
+            gbit_per_s: 8.0 * totals.bytes_per_ns,
+            rate_per_s: round_to_tenths(rate_per_s),
+            timing: Timing::as_recorded(&totals.latency),
+            waiting_ns: mean(totals.waiting_ns),
+            submitting_ns: mean(totals.submitting_ns),
+            in_engine_ns: mean(totals.in_engine_ns),
+            until_polled_ns: mean(totals.until_polled_ns),
+            submit_ns: mean(totals.submit_ns),
+            poll_ns: mean(totals.poll_ns),
+            empty_poll_ns: mean(totals.empty_poll_ns),
+            retry_ns: mean(totals.retry_ns),
+            submit_cycles: mean_cycles(totals.submit_ns),
+            poll_cycles: mean_cycles(totals.poll_ns),
+            empty_poll_cycles: mean_cycles(totals.empty_poll_ns),
+            retry_cycles: mean_cycles(totals.retry_ns),
+            retries: totals.retries,
+            empty_polls: totals.empty_polls,
+            overflows: totals.overflows,
+            verify_failures: totals.verify_failures,
+            works_in_submit,
+            off_cpu: (1.0 - totals.on_cpu_ns / totals.timed_ns).max(0.0),
+            instances_ns: totals.instances_ns,
+            session_ns: totals.session_ns,
+            buffers_ns: totals.buffers_ns,
         }
     }
 
@@ -182,7 +188,7 @@ impl Row {
     }
 }
 
-/// The smallest of the sizes from which an engine beats the baseline at every larger one.
+/// The break-even sizes of one engine and configuration, against the baseline.
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
     pub engine: String,
@@ -191,25 +197,30 @@ pub struct Answer {
     pub batch: usize,
     pub level: u32,
     pub baseline: String,
+    /// The buffer sizes that were measured, in ascending order.
     pub sizes: Vec<usize>,
+    /// The smallest size from which the engine's median latency wins at every larger size.
     pub latency_from_size: Option<usize>,
+    /// The same for the calling thread's CPU time.
     pub cpu_from_size: Option<usize>,
 }
 
+/// The results of a whole sweep.
 #[derive(Serialize)]
 pub struct Outcome {
     #[serde(skip)]
     pub rows: Vec<Row>,
-    /// The software baseline at depth 1, where no row has that.
+    /// Extra rows of the software baseline at depth 1, where `rows` lacks them.
     pub baseline: Vec<Row>,
     pub answers: Vec<Answer>,
-    /// What reading the clock takes. It is subtracted from each cost.
+    /// The cost of reading the clock, which has been subtracted from each call's cost.
     pub timer_ns: f64,
     #[serde(skip)]
     pub trust: Trust,
 }
 
 impl Case {
+    /// The case to compare this one with: the same work on `engine`, one request at a time.
     pub fn baseline(&self, engine: &str) -> Self {
         Self {
             engine: engine.into(),
@@ -220,60 +231,66 @@ impl Case {
     }
 }
 
-pub fn answers(rows: &[Row], more: &[Row], baseline: &str) -> Vec<Answer> {
-    let base = |row: &Row| {
-        more.iter()
-            .chain(rows)
-            .find(|it| it.case == row.case.baseline(baseline))
+/// An engine's row, and the baseline's row for the same work.
+struct Comparison<'a> {
+    engine: &'a Row,
+    baseline: &'a Row,
+}
+
+/// Whether two rows' cases differ in nothing but the buffer size.
+fn same_series(a: &Row, b: &Row) -> bool {
+    let resized = Case {
+        size: b.case.size,
+        ..a.case.clone()
     };
-    let mut pairs: Vec<_> = rows
-        .iter()
-        .filter(|row| row.case.engine != baseline && row.verified > 0)
-        .filter_map(|row| Some((row, base(row)?)))
-        .collect();
-    let group = |row: &Row| Case {
-        size: 0,
-        ..row.case.clone()
-    };
-    pairs.sort_by_key(|it| {
-        (
-            rows.iter().position(|row| group(row) == group(it.0)),
-            it.0.case.size,
-        )
-    });
-    let answer = |pairs: &[(&Row, &Row)]| {
-        let from = |figure: fn(&Row) -> f64| {
-            pairs
-                .iter()
-                .rev()
-                .take_while(|it| figure(it.0) < MARGIN * figure(it.1))
-                .last()
-                .map(|it| it.0.case.size)
-        };
-        let Case {
-            engine,
-            op,
-            depth,
-            batch,
-            level,
-            ..
-        } = pairs[0].0.case.clone();
-        Answer {
-            engine,
-            op,
-            depth,
-            batch,
-            level,
-            baseline: baseline.into(),
-            sizes: pairs.iter().map(|it| it.0.case.size).collect(),
-            latency_from_size: from(Row::p50_ns),
-            cpu_from_size: from(Row::cpu_ns),
+    resized == b.case
+}
+
+/// The smallest size from which the engine always has the lower `cost`. `series` is sorted by size.
+fn break_even_size(series: &[Comparison], cost: fn(&Row) -> f64) -> Option<usize> {
+    let wins = |pair: &&Comparison| cost(pair.engine) < MARGIN * cost(pair.baseline);
+    let smallest_win = series.iter().rev().take_while(wins).last()?;
+    Some(smallest_win.engine.case.size)
+}
+
+/// Compares every series in `rows` with the engine named `baseline`, whose own rows may be in
+/// `baseline_rows` or in `rows`.
+pub fn answers(rows: &[Row], baseline_rows: &[Row], baseline: &str) -> Vec<Answer> {
+    let mut comparisons = Vec::new();
+    for row in rows {
+        if row.case.engine == baseline || row.verified == 0 {
+            continue;
         }
-    };
-    pairs
-        .chunk_by(|a, b| group(a.0) == group(b.0))
-        .map(answer)
-        .collect()
+        let wanted = row.case.baseline(baseline);
+        let mut candidates = baseline_rows.iter().chain(rows);
+        if let Some(found) = candidates.find(|candidate| candidate.case == wanted) {
+            comparisons.push(Comparison {
+                engine: row,
+                baseline: found,
+            });
+        }
+    }
+    comparisons.sort_by_key(|pair| {
+        let series_start = rows.iter().position(|row| same_series(row, pair.engine));
+        (series_start, pair.engine.case.size)
+    });
+
+    let mut answers = Vec::new();
+    for series in comparisons.chunk_by(|a, b| same_series(a.engine, b.engine)) {
+        let case = &series[0].engine.case;
+        answers.push(Answer {
+            engine: case.engine.clone(),
+            op: case.op,
+            depth: case.depth,
+            batch: case.batch,
+            level: case.level,
+            baseline: baseline.into(),
+            sizes: series.iter().map(|pair| pair.engine.case.size).collect(),
+            latency_from_size: break_even_size(series, Row::p50_ns),
+            cpu_from_size: break_even_size(series, Row::cpu_ns),
+        });
+    }
+    answers
 }
 
 /// An engine, as `offload --list` shows it.
@@ -284,7 +301,7 @@ pub struct Listing {
     pub instance: Option<String>,
     pub numa_node: Option<u32>,
     pub polled: Option<bool>,
-    /// What it is, or why it is not usable.
+    /// The engine's description, and why it is not usable if it is not.
     pub note: String,
 }
 
@@ -295,12 +312,13 @@ mod tests {
     #[test]
     fn an_engine_pays_from_the_size_after_which_it_always_wins() {
         let row = |engine: &str, size, latency_ns, submit_ns| {
-            let mut tally = Tally {
+            let mut totals = Totals {
                 verified: 1,
-                costs_ns: [submit_ns, 0.0, 1e9, 0.0],
-                ..Tally::default()
+                submit_ns,
+                empty_poll_ns: 1e9,
+                ..Totals::default()
             };
-            tally.latency.add(latency_ns);
+            totals.latency.add(latency_ns);
             Row::new(
                 Case {
                     engine: engine.into(),
@@ -312,7 +330,7 @@ mod tests {
                     segments: 1,
                     threads: 1,
                 },
-                &tally,
+                &totals,
                 None,
             )
         };
@@ -322,9 +340,7 @@ mod tests {
         let [answer] = &answers(&engine, &software, "zlib")[..] else {
             panic!()
         };
-        assert_eq!(
-            (answer.latency_from_size, answer.cpu_from_size),
-            (Some(3), Some(1))
-        );
+        assert_eq!(answer.latency_from_size, Some(3));
+        assert_eq!(answer.cpu_from_size, Some(1));
     }
 }

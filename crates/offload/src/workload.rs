@@ -1,4 +1,6 @@
-//! The corpus as buffers, and the check of an engine's outputs. Its codec, miniz_oxide, is no engine's.
+//! Cuts the corpus into the buffers of one case, and verifies an engine's outputs.
+//!
+//! The codec here is miniz_oxide, which no engine uses, so an engine never verifies itself.
 
 use std::io::Write;
 
@@ -10,11 +12,13 @@ use crate::{Result, fail};
 
 const MOST_BUFFERS: usize = 1 << 20;
 
+/// The inputs of one case.
 pub struct Workload<'a> {
     op: Op,
+    /// The uncompressed buffers.
     pub plain: Vec<&'a [u8]>,
-    /// Only where it is needed.
-    packed: Vec<Vec<u8>>,
+    /// The same buffers compressed. Empty unless the case decompresses or provokes overflows.
+    compressed: Vec<Vec<u8>>,
 }
 
 impl<'a> Workload<'a> {
@@ -26,51 +30,52 @@ impl<'a> Workload<'a> {
             ));
         }
         let plain: Vec<_> = corpus.chunks(case.size).collect();
-        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(case.level));
-        let pack = |buffer: &&[u8]| {
-            encoder
-                .write_all(buffer)
-                .and_then(|()| encoder.reset(Vec::new()))
-                .expect("memory takes any bytes")
-        };
-        let packed = plain
-            .iter()
-            .filter(|_| overflows || case.op == Op::Decompress)
-            .map(pack)
-            .collect();
+        let mut compressed = Vec::new();
+        if overflows || case.op == Op::Decompress {
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(case.level));
+            for buffer in &plain {
+                let output = encoder
+                    .write_all(buffer)
+                    .and_then(|()| encoder.reset(Vec::new()));
+                compressed.push(output.expect("writing to a Vec cannot fail"));
+            }
+        }
         Ok(Self {
             op: case.op,
             plain,
-            packed,
+            compressed,
         })
     }
 
+    /// The engine's input for a buffer.
     pub fn source(&self, buffer: usize) -> &[u8] {
         if self.op == Op::Compress {
             self.plain[buffer]
         } else {
-            &self.packed[buffer]
+            &self.compressed[buffer]
         }
     }
 
-    /// Enough for any deflate encoder, and for QuickAssist's least.
+    /// A destination size that is enough for any deflate encoder, and at least QuickAssist's
+    /// minimum.
     pub fn room(&self, buffer: usize) -> usize {
         self.plain[buffer].len() / 8 * 9 + 1024
     }
 
+    /// A destination size that overflows: half of the expected output.
     pub fn too_little_room(&self, buffer: usize) -> usize {
-        (if self.op == Op::Compress {
-            self.packed[buffer].len()
-        } else {
-            self.plain[buffer].len()
-        } / 2)
-            .max(1)
+        let output_bytes = match self.op {
+            Op::Compress => self.compressed[buffer].len(),
+            Op::Decompress => self.plain[buffer].len(),
+        };
+        (output_bytes / 2).max(1)
     }
 }
 
-/// One thread's check.
+/// Verifies one thread's outputs.
 pub struct Checker {
-    /// Each buffer's last sound output. An engine mostly repeats it, and comparing is far cheaper than inflating.
+    /// Each buffer's last correct compressed output. An engine mostly repeats its output, and
+    /// comparing is far cheaper than inflating.
     known: Vec<Vec<u8>>,
     decoder: Decompress,
     decoded: Vec<u8>,
@@ -85,10 +90,15 @@ impl Checker {
         }
     }
 
-    pub fn is_sound(&mut self, workload: &Workload, buffer: usize, output: &[u8]) -> bool {
-        let (plain, known) = (workload.plain[buffer], &mut self.known[buffer]);
-        if workload.op == Op::Decompress || (!known.is_empty() && output == known) {
-            return workload.op == Op::Compress || output == plain;
+    /// Whether `output` is a correct result for the buffer.
+    pub fn is_correct(&mut self, workload: &Workload, buffer: usize, output: &[u8]) -> bool {
+        let plain = workload.plain[buffer];
+        if workload.op == Op::Decompress {
+            return output == plain;
+        }
+        let known = &mut self.known[buffer];
+        if !known.is_empty() && output == known {
+            return true;
         }
         self.decoder.reset(false);
         self.decoded.resize(plain.len() + 1, 0);
@@ -97,12 +107,12 @@ impl Checker {
                 .decompress(output, &mut self.decoded, FlushDecompress::Finish),
             Ok(flate2::Status::StreamEnd)
         );
-        let is_sound = has_ended
+        let is_correct = has_ended
             && self.decoder.total_in() == output.len() as u64
             && self.decoded[..self.decoder.total_out() as usize] == *plain;
-        if is_sound {
+        if is_correct {
             output.clone_into(known);
         }
-        is_sound
+        is_correct
     }
 }

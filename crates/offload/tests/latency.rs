@@ -1,4 +1,5 @@
-//! An engine with known delays, which refuses some submits and completes out of order.
+//! Checks each request's recorded latency against a fake engine with known delays, which refuses
+//! some submits and completes out of order.
 
 use std::ops::ControlFlow;
 use std::sync::Mutex;
@@ -15,12 +16,28 @@ use taillight_recording::{Event, EventSource, Step, ThreadId, TimeRange, Tracks}
 
 const REQUESTS: usize = 60;
 
-/// For each request, when the engine first saw it and when it gave it back.
-#[derive(Default)]
-struct Delayed(Mutex<Vec<(u64, u64)>>);
+/// When a request began and ended, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+struct Interval {
+    began: u64,
+    ended: u64,
+}
 
-struct Open<'a> {
+impl Interval {
+    fn ns(self) -> u64 {
+        self.ended - self.began
+    }
+}
+
+#[derive(Default)]
+struct Delayed {
+    /// For each request, from its first submit until the poll that returned it.
+    seen: Mutex<Vec<Interval>>,
+}
+
+struct DelayedSession<'a> {
     engine: &'a Delayed,
+    /// The tag of each request in flight, and when it completes.
     due: Vec<(u32, u64)>,
 }
 
@@ -47,31 +64,38 @@ impl Engine for Delayed {
     }
 
     fn open(&self, _: usize, _: &Setup) -> Result<Box<dyn Session + '_>> {
-        Ok(Box::new(Open {
+        Ok(Box::new(DelayedSession {
             engine: self,
             due: Vec::new(),
         }))
     }
 }
 
-impl Session for Open<'_> {
+impl Session for DelayedSession<'_> {
     fn load(&mut self, _: &[u8], _: usize) -> Result<()> {
         Ok(())
     }
 
     fn submit(&mut self, tags: &[u32]) -> Result<usize> {
-        let (mut seen, tag, now) = (self.engine.0.lock().unwrap(), tags[0], now_ns());
+        let mut seen = self.engine.seen.lock().unwrap();
+        let tag = tags[0];
+        let now = now_ns();
         if seen.len() == tag as usize {
-            seen.push((now, 0));
+            seen.push(Interval {
+                began: now,
+                ended: 0,
+            });
         }
-        let takes = now >= seen[tag as usize].0 + refused_ns(tag);
-        self.due.extend(takes.then_some((tag, now + delay_ns(tag))));
+        let takes = now >= seen[tag as usize].began + refused_ns(tag);
+        if takes {
+            self.due.push((tag, now + delay_ns(tag)));
+        }
         Ok(takes.into())
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        for (tag, _) in self.due.extract_if(.., |it| it.1 <= now_ns()) {
-            self.engine.0.lock().unwrap()[tag as usize].1 = now_ns();
+        for (tag, _) in self.due.extract_if(.., |(_, due)| *due <= now_ns()) {
+            self.engine.seen.lock().unwrap()[tag as usize].ended = now_ns();
             completions.push(Completion {
                 tag,
                 status: Status::Done(0),
@@ -88,7 +112,8 @@ impl Session for Open<'_> {
 
 #[test]
 fn each_request_gets_its_own_latency_with_its_retries() {
-    let (engine, folder) = (Delayed::default(), tempfile::tempdir().unwrap());
+    let engine = Delayed::default();
+    let folder = tempfile::tempdir().unwrap();
     let mut request_log = RequestLog::create(&folder.path().join("out.tl"), None, None).unwrap();
     let bench = Bench {
         corpus: &[0; REQUESTS],
@@ -115,7 +140,8 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         .unwrap();
     request_log.finish().unwrap();
 
-    let (mut times, mut order) = ([(0, 0); REQUESTS], Vec::new());
+    let mut times = [Interval::default(); REQUESTS];
+    let mut order = Vec::new();
     EventSource::open(&folder.path().join("out.tl"))
         .unwrap()
         .read(
@@ -128,13 +154,13 @@ fn each_request_gets_its_own_latency_with_its_retries() {
                         step: Step::Begin,
                         id,
                         ..
-                    } => times[id as usize].0 = time,
+                    } => times[id as usize].began = time,
                     Event::Request {
                         step: Step::End,
                         id,
                         ..
                     } => {
-                        times[id as usize].1 = time;
+                        times[id as usize].ended = time;
                         order.push(id);
                     }
                     _ => {}
@@ -142,11 +168,11 @@ fn each_request_gets_its_own_latency_with_its_retries() {
                 ControlFlow::Continue(())
             },
         );
-    let truth = engine.0.into_inner().unwrap();
+    let truth = engine.seen.into_inner().unwrap();
     let mut errors: Vec<_> = times
         .iter()
         .zip(&truth)
-        .map(|(ours, true_times)| (ours.1 - ours.0).abs_diff(true_times.1 - true_times.0))
+        .map(|(recorded, seen)| recorded.ns().abs_diff(seen.ns()))
         .collect();
     errors.sort_unstable();
     // The thread may be preempted between the harness's clock and the engine's.
@@ -154,7 +180,9 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         errors[REQUESTS * 8 / 10] < 200_000 && !order.is_sorted(),
         "{errors:?}"
     );
-    assert!((0..).zip(times).all(|(tag, (began, ended))| ended - began + 100_000 >= delay_ns(tag) + refused_ns(tag)));
+    for (tag, recorded) in (0..).zip(times) {
+        assert!(recorded.ns() + 100_000 >= delay_ns(tag) + refused_ns(tag));
+    }
     assert!(
         row.retries >= 12 && row.waiting_ns >= 1.39e6 && !row.works_in_submit,
         "{row:?}"

@@ -1,5 +1,5 @@
 /* The part of the dpdk engine that needs DPDK's inline functions and layouts. Taillight compiles it
- * against the installed headers. A function that fails returns why. */
+ * against the installed headers. A function that can fail returns the reason, or NULL on success. */
 #include <rte_compressdev.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -26,6 +26,7 @@ struct session {
     uint32_t loaded;
 };
 
+/* Starts every device. `*count` is the capacity of `instances` on entry, and their number on return. */
 const char *start(int argc, char **argv, struct instance *instances, int *count) {
     int room = *count;
     *count = 0;
@@ -102,6 +103,7 @@ uint8_t *add_piece(struct session *session, int is_source, uint16_t bytes) {
     return (uint8_t *)data;
 }
 
+/* Completes the slot that add_piece has filled. Its tag is kept in the operation's user area. */
 void finish_slot(struct session *session) {
     struct rte_comp_op *op = session->slots[session->loaded];
     op->op_type = RTE_COMP_OP_STATELESS;
@@ -111,6 +113,7 @@ void finish_slot(struct session *session) {
     *(uint32_t *)(op + 1) = session->loaded++;
 }
 
+/* Enqueues the slots in `tags`, and returns how many the device took. */
 uint32_t submit(struct session *session, const uint32_t *tags, uint32_t count) {
     struct rte_comp_op *ops[count];
     for (uint32_t index = 0; index < count; index++) {
@@ -121,6 +124,7 @@ uint32_t submit(struct session *session, const uint32_t *tags, uint32_t count) {
     return rte_compressdev_enqueue_burst(session->instance.device, session->instance.pair, ops, count);
 }
 
+/* Dequeues finished operations into `results`, and returns their number. */
 uint32_t collect(struct session *session, struct result results[BURST]) {
     struct rte_comp_op *ops[BURST];
     uint32_t count = rte_compressdev_dequeue_burst(session->instance.device, session->instance.pair, ops, BURST);

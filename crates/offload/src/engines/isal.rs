@@ -1,19 +1,23 @@
-//! Intel's ISA-L, from `libisal.so.2`. Only the start of its two states is public and stable.
+//! Intel's ISA-L as a [`Codec`], loaded from `libisal.so.2`.
+//!
+//! Only the first fields of its deflate and inflate states are public and stable, so only those are
+//! declared here.
 
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
 use crate::results::Op;
 
-use super::software::{Codec, Flow, advance};
-use super::{functions, load};
+use super::library::{functions, load};
+use super::software::{Codec, Flow, Position, advance};
 use crate::{Result, Setup};
 
-/// Several times what either state takes.
+/// Several times the size of either state.
 const STATE_WORDS: usize = 32 << 10;
-/// ISA-L's default for its highest level.
+/// The size of the scratch buffer that ISA-L suggests for its highest level.
 const LEVEL_BYTES: usize = 340 << 10;
 const HIGHEST_LEVEL: u32 = 3;
+/// What deflate and inflate return when the destination is full.
 const STATELESS_OVERFLOW: i32 = -1;
 const OUT_OVERFLOW: i32 = 2;
 
@@ -55,6 +59,7 @@ functions!(Isal {
     fn isal_inflate_stateless(*mut Inflate) -> i32;
 });
 
+/// Loads ISA-L on the first call.
 pub fn library() -> Result<&'static Isal> {
     static ISAL: OnceLock<Result<Isal>> = OnceLock::new();
     ISAL.get_or_init(|| Isal::find(load("libisal.so.2", "Install libisal2")?))
@@ -70,21 +75,17 @@ struct Stream {
 }
 
 pub fn codec(setup: &Setup) -> Result<Box<dyn Codec>> {
-    let (isal, mut state, mut buffer) = (
-        library()?,
-        Box::new_uninit_slice(STATE_WORDS),
-        Box::new_uninit_slice(LEVEL_BYTES),
-    );
+    let isal = library()?;
+    let mut state = Box::new_uninit_slice(STATE_WORDS);
+    let mut buffer = Box::new_uninit_slice(LEVEL_BYTES);
     // SAFETY: the state has room, and its start is valid once it is initialised.
     unsafe {
         if setup.op == Op::Compress {
             (isal.isal_deflate_init)(state.as_mut_ptr().cast());
             let stream = &mut *state.as_mut_ptr().cast::<Deflate>();
-            (stream.level, stream.level_buf, stream.level_buf_size) = (
-                setup.level.min(HIGHEST_LEVEL),
-                buffer.as_mut_ptr(),
-                LEVEL_BYTES as u32,
-            );
+            stream.level = setup.level.min(HIGHEST_LEVEL);
+            stream.level_buf = buffer.as_mut_ptr();
+            stream.level_buf_size = LEVEL_BYTES as u32;
         } else {
             (isal.isal_inflate_init)(state.as_mut_ptr().cast());
         }
@@ -95,6 +96,69 @@ pub fn codec(setup: &Setup) -> Result<Box<dyn Codec>> {
         state,
         _level_buffer: buffer,
     }))
+}
+
+/// What one call of ISA-L returned, and the bytes that it left of each buffer.
+struct Returned {
+    code: i32,
+    is_overflow: bool,
+    avail_in: u32,
+    avail_out: u32,
+}
+
+impl Stream {
+    /// # Safety
+    /// The state is initialised for compression.
+    #[inline]
+    unsafe fn deflate(&mut self, input: &[u8], output: &mut [u8], position: Position) -> Returned {
+        let deflate = if position.is_whole {
+            self.isal.isal_deflate_stateless
+        } else {
+            self.isal.isal_deflate
+        };
+        let state = self.state.as_mut_ptr().cast::<Deflate>();
+        // SAFETY: the state is a `Deflate`, and the library stays within the two buffers.
+        unsafe {
+            (*state).next_in = input.as_ptr();
+            (*state).avail_in = input.len() as u32;
+            (*state).next_out = output.as_mut_ptr();
+            (*state).avail_out = output.len() as u32;
+            (*state).end_of_stream = position.is_last.into();
+            let code = deflate(state);
+            Returned {
+                code,
+                is_overflow: code == STATELESS_OVERFLOW,
+                avail_in: (*state).avail_in,
+                avail_out: (*state).avail_out,
+            }
+        }
+    }
+
+    /// # Safety
+    /// The state is initialised for decompression.
+    #[inline]
+    unsafe fn inflate(&mut self, input: &[u8], output: &mut [u8], position: Position) -> Returned {
+        let inflate = if position.is_whole {
+            self.isal.isal_inflate_stateless
+        } else {
+            self.isal.isal_inflate
+        };
+        let state = self.state.as_mut_ptr().cast::<Inflate>();
+        // SAFETY: the state is an `Inflate`, and the library stays within the two buffers.
+        unsafe {
+            (*state).next_in = input.as_ptr();
+            (*state).avail_in = input.len() as u32;
+            (*state).next_out = output.as_mut_ptr();
+            (*state).avail_out = output.len() as u32;
+            let code = inflate(state);
+            Returned {
+                code,
+                is_overflow: code == OUT_OVERFLOW,
+                avail_in: (*state).avail_in,
+                avail_out: (*state).avail_out,
+            }
+        }
+    }
 }
 
 impl Codec for Stream {
@@ -110,69 +174,26 @@ impl Codec for Stream {
         }
     }
 
-    fn step(
-        &mut self,
-        input: &mut &[u8],
-        output: &mut &mut [u8],
-        is_last: bool,
-        is_whole: bool,
-    ) -> Flow {
-        let (state, isal, buffers) = (
-            self.state.as_mut_ptr(),
-            self.isal,
-            (
-                input.as_ptr(),
-                input.len() as u32,
-                output.as_mut_ptr(),
-                output.len() as u32,
-            ),
-        );
-        // SAFETY: the state is initialised for this direction, and the library stays within the two buffers.
-        let (code, left, overflow) = unsafe {
-            if self.op == Op::Compress {
-                let it = state.cast::<Deflate>();
-                (
-                    (
-                        (*it).next_in,
-                        (*it).avail_in,
-                        (*it).next_out,
-                        (*it).avail_out,
-                    ),
-                    (*it).end_of_stream,
-                ) = (buffers, is_last.into());
-                (
-                    if is_whole {
-                        isal.isal_deflate_stateless
-                    } else {
-                        isal.isal_deflate
-                    }(it),
-                    ((*it).avail_in, (*it).avail_out),
-                    STATELESS_OVERFLOW,
-                )
-            } else {
-                let it = state.cast::<Inflate>();
-                (
-                    (*it).next_in,
-                    (*it).avail_in,
-                    (*it).next_out,
-                    (*it).avail_out,
-                ) = buffers;
-                (
-                    if is_whole {
-                        isal.isal_inflate_stateless
-                    } else {
-                        isal.isal_inflate
-                    }(it),
-                    ((*it).avail_in, (*it).avail_out),
-                    OUT_OVERFLOW,
-                )
+    fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], position: Position) -> Flow {
+        // SAFETY: the state is initialised for `self.op`.
+        let returned = unsafe {
+            match self.op {
+                Op::Compress => self.deflate(input, output, position),
+                Op::Decompress => self.inflate(input, output, position),
             }
         };
-        advance(input, output, if code == overflow { (0, 0) } else { left });
-        // It stops short of the end only for want of input or of room.
-        match code {
-            0 if is_whole || (is_last && input.is_empty() && !output.is_empty()) => Flow::End,
-            code if code == 0 || code == overflow => Flow::More,
+        if returned.is_overflow {
+            // Both buffers count as used up, so the caller finds that it has no more room.
+            advance(input, output, 0, 0);
+            return Flow::More;
+        }
+        advance(input, output, returned.avail_in, returned.avail_out);
+        // ISA-L stops before the end of the stream only when it runs out of input or of room.
+        let has_ended =
+            position.is_whole || (position.is_last && input.is_empty() && !output.is_empty());
+        match returned.code {
+            0 if has_ended => Flow::End,
+            0 => Flow::More,
             code => Flow::Failed(code),
         }
     }

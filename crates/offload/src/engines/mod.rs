@@ -1,7 +1,10 @@
-//! The engines. None needs a library to build: those are loaded when the engine is.
+//! The compression engines that `taillight offload` can measure, by name.
+//!
+//! Only zlib is linked in. Any other library is loaded when its engine starts.
 
 mod dpdk;
 mod isal;
+mod library;
 mod qat;
 mod software;
 mod worker;
@@ -10,9 +13,9 @@ mod zlib;
 use crate::results::Listing;
 
 use self::software::Software;
-use crate::{Engine, Error, Result, fail};
+use crate::{Engine, Result, fail};
 
-/// Each name, with what it is.
+/// Each engine's name and description.
 pub const ENGINES: [(&str, &str); 7] = [
     ("worker", "zlib on other cores, behind bounded rings"),
     ("zlib", "zlib in the calling thread"),
@@ -32,64 +35,46 @@ pub const ENGINES: [(&str, &str); 7] = [
     ("none", "does nothing, and so shows what the harness costs"),
 ];
 
-/// `eal` is DPDK's arguments, as typed for a shell.
+/// Starts the engine called `name`. `eal` is DPDK's EAL arguments, quoted as for a shell.
 pub fn start(name: &str, eal: &str) -> Result<Box<dyn Engine>> {
     Ok(match name {
         "worker" => Box::new(worker::Workers),
-        "zlib" => Box::new(Software(Some(zlib::codec))),
-        "isal" => isal::library().map(|_| Box::new(Software(Some(isal::codec))))?,
+        "zlib" => Box::new(Software::new(zlib::codec)),
+        "isal" => {
+            isal::library()?;
+            Box::new(Software::new(isal::codec))
+        }
         "dpdk" => Box::new(dpdk::Dpdk::start(eal)?),
-        "qat" | "qat-dp" => Box::new(qat::Qat::start(name == "qat-dp")?),
-        "none" => Box::new(Software(None)),
+        "qat" => Box::new(qat::Qat::start(qat::Api::Traditional)?),
+        "qat-dp" => Box::new(qat::Qat::start(qat::Api::DataPlane)?),
+        "none" => Box::new(Software::no_op()),
         _ => return fail(format!("there is no engine {name}")),
     })
 }
 
+/// Tries to start every engine. Gives a row for each instance, or one for an engine that is unusable.
 pub fn list(eal: &str) -> Vec<Listing> {
-    let rows = |(name, what): (&str, &str)| match start(name, eal) {
-        Ok(engine) => engine
-            .instances()
-            .into_iter()
-            .map(|it| Listing {
-                engine: name.into(),
-                usable: true,
-                instance: Some(it.name),
-                numa_node: it.numa_node,
-                polled: Some(it.is_polled),
-                note: what.into(),
-            })
-            .collect(),
-        Err(why) => {
-            vec![Listing {
-                engine: name.into(),
-                note: format!("{what}. Not usable: {why}"),
-                ..Listing::default()
-            }]
-        }
-    };
-    ENGINES.into_iter().flat_map(rows).collect()
-}
-
-/// A library that stays loaded.
-fn load(path: impl AsRef<std::ffi::OsStr>, remedy: &str) -> Result<&'static libloading::Library> {
-    // SAFETY: these libraries' constructors are sound.
-    let library = unsafe { libloading::Library::new(path) }
-        .map_err(|error| Error(format!("{error}. {remedy}")))?;
-    Ok(Box::leak(Box::new(library)))
-}
-
-/// Declares a table of a library's functions.
-macro_rules! functions {
-    ($table:ident { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
-        #[allow(non_snake_case, reason = "they are the library's names")]
-        pub struct $table { $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)* }
-
-        impl $table {
-            pub fn find(library: &'static libloading::Library) -> crate::Result<Self> {
-                // SAFETY: each is declared as the library's header has it.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name).as_bytes()).map_err(|error| crate::Error(error.to_string()))?,)* }) }
+    let mut rows = Vec::new();
+    for (name, description) in ENGINES {
+        match start(name, eal) {
+            Ok(engine) => {
+                for instance in engine.instances() {
+                    rows.push(Listing {
+                        engine: name.into(),
+                        usable: true,
+                        instance: Some(instance.name),
+                        numa_node: instance.numa_node,
+                        polled: Some(instance.is_polled),
+                        note: description.into(),
+                    });
+                }
             }
+            Err(why) => rows.push(Listing {
+                engine: name.into(),
+                note: format!("{description}. Not usable: {why}"),
+                ..Listing::default()
+            }),
         }
-    };
+    }
+    rows
 }
-use functions;

@@ -1,40 +1,53 @@
-//! An engine that runs a codec in the calling thread, inside submit.
+//! The engine that runs a software codec in the calling thread, inside submit.
+//!
+//! zlib and ISA-L implement [`Codec`]. The `worker` engine reuses [`Slot`] and [`Stream`] on its
+//! own threads.
 
 use crate::engine::pieces;
 use crate::{Completion, Engine, Instance, Result, Session, Setup, Status};
 
+/// The status of a failure that has no error code from the codec.
+pub const NO_ERROR_CODE: i32 = -1;
+
+/// Where one call of a codec lies in its request.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// No more input follows.
+    pub is_last: bool,
+    /// The source and the destination each have one piece, so a stateless call will do.
+    pub is_whole: bool,
+}
+
 /// How one call of a codec ended.
 pub enum Flow {
+    /// The codec needs more input, or more room for output.
     More,
     End,
     Failed(i32),
 }
 
+/// A streaming compressor or decompressor.
 pub trait Codec {
-    /// Makes it ready for another buffer.
+    /// Prepares the codec for another request.
     fn reset(&mut self);
 
-    /// Moves both past what it has used. `is_last` says that no input follows, and `is_whole` that there are no other pieces at all.
-    fn step(
-        &mut self,
-        input: &mut &[u8],
-        output: &mut &mut [u8],
-        is_last: bool,
-        is_whole: bool,
-    ) -> Flow;
+    /// Processes as much as possible, and advances `input` and `output` past the bytes used.
+    fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], position: Position) -> Flow;
 }
 
 pub type MakeCodec = fn(&Setup) -> Result<Box<dyn Codec>>;
 
+/// One request's source and destination, each in pieces.
 #[derive(Default)]
 pub struct Slot {
     source: Vec<Vec<u8>>,
     pub destination: Vec<Vec<u8>>,
 }
 
-/// A codec, which is made anew for each buffer if the setup says so.
+/// Runs whole requests through a codec.
 pub struct Stream {
     codec: Box<dyn Codec>,
+    /// How to make a new codec for each request, if the setup asks for that.
     fresh: Option<(MakeCodec, Setup)>,
 }
 
@@ -61,15 +74,19 @@ impl Stream {
         })
     }
 
+    /// Compresses or decompresses a slot's source into its destination.
     pub fn run(&mut self, slot: &mut Slot) -> Status {
         match self.fresh.as_ref().map(|(make, setup)| make(setup)) {
             Some(Ok(codec)) => self.codec = codec,
-            Some(Err(_)) => return Status::Failed(-1),
+            Some(Err(_)) => return Status::Failed(NO_ERROR_CODE),
             None => self.codec.reset(),
         }
         let is_whole = slot.source.len() == 1 && slot.destination.len() == 1;
-        let (mut inputs, mut outputs) = (slot.source.iter(), slot.destination.iter_mut());
-        let (mut input, mut output, mut produced): (&[u8], &mut [u8], _) = (&[], &mut [], 0);
+        let mut inputs = slot.source.iter();
+        let mut outputs = slot.destination.iter_mut();
+        let mut input: &[u8] = &[];
+        let mut output: &mut [u8] = &mut [];
+        let mut produced = 0;
         loop {
             if input.is_empty() {
                 input = inputs.next().map_or(&[], Vec::as_slice);
@@ -80,35 +97,55 @@ impl Stream {
                 };
                 output = next;
             }
-            let before = (input.len(), output.len());
-            let flow = self
-                .codec
-                .step(&mut input, &mut output, inputs.len() == 0, is_whole);
-            produced += before.1 - output.len();
+            let input_before = input.len();
+            let output_before = output.len();
+            let position = Position {
+                is_last: inputs.len() == 0,
+                is_whole,
+            };
+            let flow = self.codec.step(&mut input, &mut output, position);
+            produced += output_before - output.len();
+            let is_stuck = input.len() == input_before && output.len() == output_before;
             match flow {
                 Flow::End => return Status::Done(produced),
                 Flow::Failed(code) => return Status::Failed(code),
-                Flow::More if before == (input.len(), output.len()) => return Status::Failed(-1),
+                Flow::More if is_stuck => return Status::Failed(NO_ERROR_CODE),
                 Flow::More => {}
             }
         }
     }
 }
 
-/// Moves both past all but the bytes that are left of them.
-pub fn advance(input: &mut &[u8], output: &mut &mut [u8], left: (u32, u32)) {
-    *input = &input[input.len() - left.0 as usize..];
-    let written = output.len() - left.1 as usize;
+/// Advances both buffers, so that only their last `avail_in` and `avail_out` bytes remain.
+pub fn advance(input: &mut &[u8], output: &mut &mut [u8], avail_in: u32, avail_out: u32) {
+    *input = &input[input.len() - avail_in as usize..];
+    let written = output.len() - avail_out as usize;
     *output = &mut std::mem::take(output)[written..];
 }
 
-/// With no codec it does nothing.
-pub struct Software(pub Option<MakeCodec>);
+/// The engine for one codec.
+pub struct Software {
+    make_codec: Option<MakeCodec>,
+}
 
-struct InThread {
+impl Software {
+    pub fn new(make_codec: MakeCodec) -> Self {
+        Self {
+            make_codec: Some(make_codec),
+        }
+    }
+
+    /// An engine that completes every request without doing any work.
+    pub fn no_op() -> Self {
+        Self { make_codec: None }
+    }
+}
+
+struct SoftwareSession {
     stream: Option<Stream>,
     segments: usize,
     slots: Vec<Slot>,
+    /// The tag and status of each request that the next poll returns.
     done: Vec<(u32, Status)>,
 }
 
@@ -126,12 +163,15 @@ impl Engine for Software {
     }
 
     fn does_work(&self) -> bool {
-        self.0.is_some()
+        self.make_codec.is_some()
     }
 
     fn open(&self, _: usize, setup: &Setup) -> Result<Box<dyn Session>> {
-        Ok(Box::new(InThread {
-            stream: self.0.map(|make| Stream::new(make, setup)).transpose()?,
+        Ok(Box::new(SoftwareSession {
+            stream: self
+                .make_codec
+                .map(|make| Stream::new(make, setup))
+                .transpose()?,
             segments: setup.segments,
             slots: Vec::new(),
             done: Vec::new(),
@@ -139,7 +179,7 @@ impl Engine for Software {
     }
 }
 
-impl Session for InThread {
+impl Session for SoftwareSession {
     fn load(&mut self, source: &[u8], room: usize) -> Result<()> {
         self.slots.push(Slot::new(source, room, self.segments));
         Ok(())
@@ -169,9 +209,8 @@ impl Session for InThread {
     }
 
     fn destination(&mut self, tag: u32, each: &mut dyn FnMut(&mut [u8])) {
-        self.slots[tag as usize]
-            .destination
-            .iter_mut()
-            .for_each(|piece| each(piece));
+        for piece in &mut self.slots[tag as usize].destination {
+            each(piece);
+        }
     }
 }

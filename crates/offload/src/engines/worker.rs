@@ -1,4 +1,7 @@
-//! zlib on other cores. Each worker has its own bounded rings, so requests complete out of order.
+//! The `worker` engine, which imitates an accelerator with zlib on other cores.
+//!
+//! Each worker thread has its own bounded queues, so a submit can be refused and requests complete
+//! out of order.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,33 +10,45 @@ use std::thread::JoinHandle;
 
 use crossbeam_queue::ArrayQueue;
 
-use super::software::{Slot, Stream};
+use super::software::{NO_ERROR_CODE, Slot, Stream};
 use super::zlib;
 use crate::{Completion, Engine, Error, Instance, Result, Session, Setup, Status};
 
-const RING: usize = 32;
-/// One for each spare core, within these bounds.
-const WORKERS: (usize, usize) = (2, 4);
+const QUEUE_CAPACITY: usize = 32;
+/// A session has one worker for each spare core, within these bounds.
+const MIN_WORKERS: usize = 2;
+const MAX_WORKERS: usize = 4;
 
+/// The engine, which has no state: each session starts its own workers.
 pub struct Workers;
 
+/// One worker's queues.
+struct Queues {
+    /// The tags of submitted requests.
+    requests: ArrayQueue<u32>,
+    completions: ArrayQueue<Completion>,
+}
+
+/// What a session shares with its workers.
 struct Shared {
     slots: Vec<Mutex<Slot>>,
-    /// Each worker's requests and completions.
-    rings: Vec<(ArrayQueue<u32>, ArrayQueue<Completion>)>,
+    queues: Vec<Queues>,
     stop: AtomicBool,
 }
 
+/// A session and its worker threads.
 struct Pool {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
-    /// What each worker has taken and not yet given back.
-    held: Vec<usize>,
-    turn: usize,
+    /// For each worker, the requests that have been submitted and not yet polled.
+    in_flight: Vec<usize>,
+    /// The worker that got the last request.
+    last_worker: usize,
+    /// The number of slots loaded so far.
     loaded: u32,
     segments: usize,
-    /// Whether the workers need the caller's core.
-    is_crowded: bool,
+    /// Whether there is no spare core, so that the caller must yield to the workers.
+    shares_core: bool,
 }
 
 impl Shared {
@@ -41,16 +56,16 @@ impl Shared {
         self.slots[tag as usize].lock().expect("no worker panics")
     }
 
+    /// The body of a worker thread.
     fn work(&self, worker: usize, setup: &Setup) {
-        setup
-            .spare_cpus
-            .iter()
-            .cycle()
-            .nth(worker)
-            .into_iter()
-            .for_each(|&cpu| crate::run::pin(cpu));
-        let (mut stream, (requests, completions)) =
-            (Stream::new(zlib::codec, setup), &self.rings[worker]);
+        if let Some(&cpu) = setup.spare_cpus.iter().cycle().nth(worker) {
+            crate::affinity::pin(cpu);
+        }
+        let mut stream = Stream::new(zlib::codec, setup);
+        let Queues {
+            requests,
+            completions,
+        } = &self.queues[worker];
         while !self.stop.load(Relaxed) {
             let Some(tag) = requests.pop() else {
                 std::thread::yield_now();
@@ -58,12 +73,14 @@ impl Shared {
             };
             let status = stream
                 .as_mut()
-                .map_or(Status::Failed(-1), |stream| stream.run(&mut self.slot(tag)));
-            // The caller never lets it hold more than fits.
+                .map_or(Status::Failed(NO_ERROR_CODE), |stream| {
+                    stream.run(&mut self.slot(tag))
+                });
+            // This displaces nothing: a worker never has more requests than one queue holds.
             completions.force_push(Completion {
                 tag,
                 status,
-                finished: Some(setup.stopwatch.now()),
+                finished: Some(setup.clock.now()),
             });
         }
     }
@@ -83,23 +100,26 @@ impl Engine for Workers {
     }
 
     fn open(&self, _: usize, setup: &Setup) -> Result<Box<dyn Session>> {
-        let count = setup.spare_cpus.len().clamp(WORKERS.0, WORKERS.1);
-        let rings = (0..count)
-            .map(|_| (ArrayQueue::new(RING), ArrayQueue::new(RING)))
+        let count = setup.spare_cpus.len().clamp(MIN_WORKERS, MAX_WORKERS);
+        let queues = (0..count)
+            .map(|_| Queues {
+                requests: ArrayQueue::new(QUEUE_CAPACITY),
+                completions: ArrayQueue::new(QUEUE_CAPACITY),
+            })
             .collect();
         let shared = Arc::new(Shared {
             slots: (0..setup.slots).map(|_| Mutex::default()).collect(),
-            rings,
+            queues,
             stop: false.into(),
         });
         let mut pool = Pool {
             shared,
             threads: Vec::new(),
-            held: vec![0; count],
-            turn: 0,
+            in_flight: vec![0; count],
+            last_worker: 0,
             loaded: 0,
             segments: setup.segments,
-            is_crowded: setup.spare_cpus.is_empty(),
+            shares_core: setup.spare_cpus.is_empty(),
         };
         for worker in 0..count {
             let (shared, setup) = (pool.shared.clone(), setup.clone());
@@ -121,46 +141,53 @@ impl Session for Pool {
     }
 
     fn submit(&mut self, tags: &[u32]) -> Result<usize> {
-        let count = self.held.len();
-        let give = |&tag: &u32| {
-            self.turn = (1..=count)
-                .map(|step| (self.turn + step) % count)
-                .min_by_key(|&worker| self.held[worker])
-                .filter(|&worker| self.held[worker] < RING)?;
-            self.held[self.turn] += 1;
-            self.shared.rings[self.turn].0.push(tag).ok()
-        };
-        Ok(tags.iter().map_while(give).count())
+        let count = self.in_flight.len();
+        for (taken, &tag) in tags.iter().enumerate() {
+            // The least loaded worker. Ties go round-robin.
+            let worker = (1..=count)
+                .map(|step| (self.last_worker + step) % count)
+                .min_by_key(|&worker| self.in_flight[worker])
+                .expect("a pool has workers");
+            if self.in_flight[worker] >= QUEUE_CAPACITY {
+                return Ok(taken);
+            }
+            self.last_worker = worker;
+            self.in_flight[worker] += 1;
+            if self.shared.queues[worker].requests.push(tag).is_err() {
+                return Ok(taken);
+            }
+        }
+        Ok(tags.len())
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        for ((_, ring), held) in self
-            .shared
-            .rings
-            .iter()
-            .zip(&mut self.held)
-            .filter(|it| *it.1 > 0)
-        {
-            completions.extend(std::iter::from_fn(|| ring.pop()).inspect(|_| *held -= 1));
+        for (queues, in_flight) in self.shared.queues.iter().zip(&mut self.in_flight) {
+            if *in_flight == 0 {
+                continue;
+            }
+            while let Some(completion) = queues.completions.pop() {
+                completions.push(completion);
+                *in_flight -= 1;
+            }
         }
-        if self.is_crowded && completions.is_empty() {
+        if self.shares_core && completions.is_empty() {
             std::thread::yield_now();
         }
         Ok(())
     }
 
     fn destination(&mut self, tag: u32, each: &mut dyn FnMut(&mut [u8])) {
-        self.shared
-            .slot(tag)
-            .destination
-            .iter_mut()
-            .for_each(|piece| each(piece));
+        for piece in &mut self.shared.slot(tag).destination {
+            each(piece);
+        }
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.stop.store(true, Relaxed);
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
     }
 }

@@ -1,26 +1,30 @@
-//! zlib, which is built in.
+//! zlib as a [`Codec`], for the `zlib` and `worker` engines. The library is linked in.
 
 use std::mem::MaybeUninit;
 
 use crate::results::Op;
 use libz_sys as z;
 
-use super::software::{Codec, Flow, advance};
+use super::software::{Codec, Flow, Position, advance};
 use crate::{Result, Setup, fail};
 
 /// Below zero for raw deflate.
 const WINDOW_BITS: i32 = -15;
 const MEMORY_LEVEL: i32 = 8;
 
-/// The stream's state points back at it, so it must not move.
-struct Zlib(*mut z::z_stream, Op);
+struct Zlib {
+    /// An owned box. zlib's state points back at the stream, so the stream must not move.
+    stream: *mut z::z_stream,
+    op: Op,
+}
 
 pub fn codec(setup: &Setup) -> Result<Box<dyn Codec>> {
-    let (stream, bytes) = (
-        Box::into_raw(Box::new(MaybeUninit::<z::z_stream>::zeroed())).cast(),
-        size_of::<z::z_stream>() as i32,
-    );
-    let codec = Zlib(stream, setup.op);
+    let stream = Box::into_raw(Box::new(MaybeUninit::<z::z_stream>::zeroed())).cast();
+    let bytes = size_of::<z::z_stream>() as i32;
+    let codec = Zlib {
+        stream,
+        op: setup.op,
+    };
     // SAFETY: a zeroed stream asks for the default allocator.
     let code = unsafe {
         match setup.op {
@@ -48,31 +52,34 @@ impl Codec for Zlib {
     fn reset(&mut self) {
         // SAFETY: the stream is initialised.
         unsafe {
-            if self.1 == Op::Compress {
-                z::deflateReset(self.0)
+            if self.op == Op::Compress {
+                z::deflateReset(self.stream)
             } else {
-                z::inflateReset(self.0)
+                z::inflateReset(self.stream)
             }
         };
     }
 
-    fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], is_last: bool, _: bool) -> Flow {
-        let flush = if is_last { z::Z_FINISH } else { z::Z_NO_FLUSH };
-        // SAFETY: the stream is initialised, and zlib stays within the two buffers.
-        let (code, left) = unsafe {
-            let stream = &mut *self.0;
-            (stream.next_in, stream.avail_in) = (input.as_ptr().cast_mut(), input.len() as u32);
-            (stream.next_out, stream.avail_out) = (output.as_mut_ptr(), output.len() as u32);
-            (
-                if self.1 == Op::Compress {
-                    z::deflate(stream, flush)
-                } else {
-                    z::inflate(stream, flush)
-                },
-                (stream.avail_in, stream.avail_out),
-            )
+    fn step(&mut self, input: &mut &[u8], output: &mut &mut [u8], position: Position) -> Flow {
+        let flush = if position.is_last {
+            z::Z_FINISH
+        } else {
+            z::Z_NO_FLUSH
         };
-        advance(input, output, left);
+        // SAFETY: the stream is initialised, and zlib stays within the two buffers.
+        let code = unsafe {
+            let stream = &mut *self.stream;
+            stream.next_in = input.as_ptr().cast_mut();
+            stream.avail_in = input.len() as u32;
+            stream.next_out = output.as_mut_ptr();
+            stream.avail_out = output.len() as u32;
+            let code = match self.op {
+                Op::Compress => z::deflate(stream, flush),
+                Op::Decompress => z::inflate(stream, flush),
+            };
+            advance(input, output, stream.avail_in, stream.avail_out);
+            code
+        };
         match code {
             z::Z_STREAM_END => Flow::End,
             z::Z_OK | z::Z_BUF_ERROR => Flow::More,
@@ -83,14 +90,16 @@ impl Codec for Zlib {
 
 impl Drop for Zlib {
     fn drop(&mut self) {
-        // SAFETY: zlib takes a stream that failed to start too, and the box is this one's.
+        // SAFETY: zlib can end a stream that failed to initialise, and `self` owns the box.
         unsafe {
-            if self.1 == Op::Compress {
-                z::deflateEnd(self.0)
+            if self.op == Op::Compress {
+                z::deflateEnd(self.stream)
             } else {
-                z::inflateEnd(self.0)
+                z::inflateEnd(self.stream)
             };
-            drop(Box::from_raw(self.0.cast::<MaybeUninit<z::z_stream>>()));
+            drop(Box::from_raw(
+                self.stream.cast::<MaybeUninit<z::z_stream>>(),
+            ));
         }
     }
 }

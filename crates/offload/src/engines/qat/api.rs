@@ -1,12 +1,15 @@
-//! QATlib's types, numbers and functions, by its own names. The test checks them against its headers.
+//! Bindings to QATlib: its types, constants and functions, under its own names. A test checks the
+//! types and constants against its headers.
 
 #![allow(non_snake_case, reason = "they are the library's names")]
 
 use std::ffi::{c_char, c_void};
 
-use crate::engines::functions;
+use crate::engines::library::functions;
 
 pub type Handle = *mut c_void;
+
+// Declares C constants and structs, and lists their values and layouts for the test.
 
 macro_rules! declare {
     ($(const $constant:ident: $kind:ty = $value:expr;)* $(struct $name:ident { $($field:ident: $type:ty),* })*) => {
@@ -23,7 +26,7 @@ macro_rules! declare {
             }
         )*
 
-        /// What must hold in C.
+        /// C expressions that hold if these declarations match the headers.
         #[cfg(test)]
         fn facts() -> Vec<String> {
             vec![

@@ -1,4 +1,6 @@
-//! Intel QuickAssist, through QATlib. This has run only against a test double, and never on hardware.
+//! The `qat` and `qat-dp` engines: Intel QuickAssist, through QATlib.
+//!
+//! This code has run only against a test double, and never on hardware.
 
 mod api;
 mod pinned;
@@ -8,23 +10,34 @@ use std::ffi::CStr;
 use std::sync::{Arc, Mutex, Weak};
 
 use self::api::{CPA_STATUS_SUCCESS, CpaInstanceInfo2, Handle, Library, Memory};
-use super::load;
+use super::library::load;
 use crate::{Engine, Instance, Result, Session, Setup, fail};
 
 const REMEDY: &str = "Install QATlib: libqat4 and libusdm0";
 
-/// The process's one connection to the devices.
+/// The process's one connection to the devices, which both engines share.
 struct Service {
     library: Library,
     memory: Memory,
+    /// QATlib's instance handles, as integers so that threads can share them.
     instances: Vec<usize>,
 }
 
-pub struct Qat {
-    service: Arc<Service>,
-    is_data_plane: bool,
+/// Which of QATlib's two compression APIs an engine uses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Api {
+    Traditional,
+    /// The faster API, which takes physical addresses and batches.
+    DataPlane,
 }
 
+/// The engine for one API.
+pub struct Qat {
+    service: Arc<Service>,
+    api: Api,
+}
+
+/// Turns a QATlib status into an error that names the `call`.
 fn check(status: i32, call: &str) -> Result<()> {
     if status == CPA_STATUS_SUCCESS {
         Ok(())
@@ -35,10 +48,8 @@ fn check(status: i32, call: &str) -> Result<()> {
 
 impl Service {
     fn start() -> Result<Self> {
-        let (memory, library) = (
-            Memory::find(load("libusdm.so.0", REMEDY)?)?,
-            Library::find(load("libqat.so.4", REMEDY)?)?,
-        );
+        let memory = Memory::find(load("libusdm.so.0", REMEDY)?)?;
+        let library = Library::find(load("libqat.so.4", REMEDY)?)?;
         // SAFETY: the calls come in the order that the library asks for, and `instances` has room for `count`.
         unsafe {
             if (library.icp_sal_userIsQatAvailable)() == 0 {
@@ -48,27 +59,26 @@ impl Service {
                 (library.icp_sal_userStart)(c"SSL".as_ptr()),
                 "icp_sal_userStart",
             )?;
-            let (mut this, mut count) = (
-                Self {
-                    library,
-                    memory,
-                    instances: Vec::new(),
-                },
-                0,
-            );
+            // From here on, dropping `service` stops the library.
+            let mut service = Self {
+                library,
+                memory,
+                instances: Vec::new(),
+            };
+            let mut count = 0;
             check(
-                (this.library.cpaDcGetNumInstances)(&mut count),
+                (service.library.cpaDcGetNumInstances)(&mut count),
                 "cpaDcGetNumInstances",
             )?;
             if count == 0 {
                 return fail("no device is set up for compression");
             }
-            this.instances.resize(count.into(), 0);
+            service.instances.resize(count.into(), 0);
             check(
-                (this.library.cpaDcGetInstances)(count, this.instances.as_mut_ptr()),
+                (service.library.cpaDcGetInstances)(count, service.instances.as_mut_ptr()),
                 "cpaDcGetInstances",
-            )
-            .map(|()| this)
+            )?;
+            Ok(service)
         }
     }
 
@@ -92,23 +102,21 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        // SAFETY: it was started.
+        // SAFETY: `icp_sal_userStart` has succeeded.
         unsafe { (self.library.icp_sal_userStop)() };
     }
 }
 
 impl Qat {
-    pub fn start(is_data_plane: bool) -> Result<Self> {
+    pub fn start(api: Api) -> Result<Self> {
         static SERVICE: Mutex<Weak<Service>> = Mutex::new(Weak::new());
         let mut known = SERVICE.lock().expect("no panic holds the lock");
-        let service = known
-            .upgrade()
-            .map_or_else(|| Service::start().map(Arc::new), Ok)?;
+        let service = match known.upgrade() {
+            Some(service) => service,
+            None => Arc::new(Service::start()?),
+        };
         *known = Arc::downgrade(&service);
-        Ok(Self {
-            service,
-            is_data_plane,
-        })
+        Ok(Self { service, api })
     }
 }
 
@@ -117,7 +125,7 @@ impl Engine for Qat {
         self.service
             .instances
             .iter()
-            .map(|&it| self.service.describe(it))
+            .map(|&handle| self.service.describe(handle))
             .collect()
     }
 
@@ -131,11 +139,11 @@ impl Engine for Qat {
         if !is_polled {
             return fail(format!("the instance {name} is not set up for polling"));
         }
-        Ok(Box::new(session::Open::new(
+        Ok(Box::new(session::QatSession::new(
             &self.service,
             handle as Handle,
             numa_node.unwrap_or(0),
-            self.is_data_plane,
+            self.api,
             setup,
         )?))
     }

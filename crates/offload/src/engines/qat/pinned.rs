@@ -1,4 +1,5 @@
-//! Memory that a device can reach, and the two kinds of list that describe it.
+//! Pinned memory that a QuickAssist device can reach by DMA, and the buffer lists of QATlib's two
+//! APIs.
 
 use super::api::{
     CPA_DP_BUFLIST, CpaBufferList, CpaFlatBuffer, CpaPhysBufferList, CpaPhysFlatBuffer, Handle,
@@ -11,11 +12,18 @@ const ALIGNMENT: usize = 64;
 /// The allocator's blocks are physically contiguous up to about 2 MB.
 const LONGEST_PIECE: usize = 1 << 20;
 
-/// It frees all that it has given when it is dropped.
+/// An arena of pinned memory on one NUMA node. Dropping the arena frees every block.
 pub struct Pinned<'a> {
     pub service: &'a Service,
     node: u32,
     blocks: Vec<*mut u8>,
+}
+
+/// A buffer as the data-plane API takes it.
+pub struct PhysicalBuffer {
+    pub address: u64,
+    /// The length in bytes, or `CPA_DP_BUFLIST` if `address` is that of a list of pieces.
+    pub length: u32,
 }
 
 impl<'a> Pinned<'a> {
@@ -27,6 +35,7 @@ impl<'a> Pinned<'a> {
         }
     }
 
+    /// Allocates `count` zeroed bytes.
     pub fn bytes(&mut self, count: usize) -> Result<*mut u8> {
         // SAFETY: it has no preconditions.
         let block = unsafe {
@@ -43,7 +52,7 @@ impl<'a> Pinned<'a> {
         Ok(block)
     }
 
-    /// `head`, with `tail` right after it.
+    /// Copies `head`, followed directly by `tail`, into a new block.
     pub fn place<H, T>(&mut self, head: H, tail: Vec<T>) -> Result<*mut H> {
         let block = self
             .bytes(size_of::<H>() + size_of_val(&*tail))?
@@ -59,11 +68,13 @@ impl<'a> Pinned<'a> {
         Ok(block)
     }
 
+    /// The physical address of pinned memory.
     pub fn physical<T>(&self, address: *mut T) -> u64 {
         // SAFETY: it only looks the address up.
         unsafe { (self.service.memory.qaeVirtToPhysNUMA)(address.cast()) }
     }
 
+    /// Allocates a buffer of `bytes`, in about `segments` pieces.
     pub fn pieces(&mut self, bytes: usize, segments: usize) -> Result<Vec<*mut [u8]>> {
         pieces(bytes, segments, LONGEST_PIECE)
             .map(|length| {
@@ -75,9 +86,10 @@ impl<'a> Pinned<'a> {
             .collect()
     }
 
-    /// For the traditional API.
+    /// Describes `pieces` for the traditional API.
     pub fn list(&mut self, instance: Handle, pieces: &[*mut [u8]]) -> Result<*mut CpaBufferList> {
-        let (count, mut bytes) = (pieces.len() as u32, 0);
+        let count = pieces.len() as u32;
+        let mut bytes = 0;
         // SAFETY: it writes only the size.
         let status = unsafe {
             (self.service.library.cpaDcBufferListGetMetaSize)(instance, count, &mut bytes)
@@ -99,8 +111,8 @@ impl<'a> Pinned<'a> {
         self.place(list, Vec::<()>::new())
     }
 
-    /// For the data-plane API: a physical address, and a length or the mark of a list.
-    pub fn physical_list(&mut self, pieces: &[*mut [u8]]) -> Result<(u64, u32)> {
+    /// Describes `pieces` for the data-plane API.
+    pub fn physical_list(&mut self, pieces: &[*mut [u8]]) -> Result<PhysicalBuffer> {
         let flat = |piece: &*mut [u8]| CpaPhysFlatBuffer {
             dataLenInBytes: piece.len() as u32,
             reserved: 0,
@@ -108,7 +120,10 @@ impl<'a> Pinned<'a> {
         };
         let buffers: Vec<_> = pieces.iter().map(flat).collect();
         if let [only] = &buffers[..] {
-            return Ok((only.bufferPhysAddr, only.dataLenInBytes));
+            return Ok(PhysicalBuffer {
+                address: only.bufferPhysAddr,
+                length: only.dataLenInBytes,
+            });
         }
         let list = self.place(
             CpaPhysBufferList {
@@ -117,15 +132,18 @@ impl<'a> Pinned<'a> {
             },
             buffers,
         )?;
-        Ok((self.physical(list), CPA_DP_BUFLIST))
+        Ok(PhysicalBuffer {
+            address: self.physical(list),
+            length: CPA_DP_BUFLIST,
+        })
     }
 }
 
 impl Drop for Pinned<'_> {
     fn drop(&mut self) {
-        // SAFETY: nothing is in flight.
-        self.blocks
-            .iter_mut()
-            .for_each(|block| unsafe { (self.service.memory.qaeMemFreeNUMA)(block) });
+        for block in &mut self.blocks {
+            // SAFETY: nothing is in flight.
+            unsafe { (self.service.memory.qaeMemFreeNUMA)(block) };
+        }
     }
 }
