@@ -1,4 +1,5 @@
-//! The registers of a sample.
+//! Which user registers a stack sample asks for on each processor, and how perf's register numbers
+//! map to DWARF's.
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
@@ -9,7 +10,7 @@ pub use x86_64::*;
 mod x86_64 {
     /// The general registers and the instruction pointer, by perf's numbers.
     pub const REGISTER_MASK: u64 = 0xff_01ff;
-    /// DWARF's number for each of those, in the order that a sample has them.
+    /// DWARF's number for each register in the mask, in the order of a sample.
     pub const DWARF_NUMBERS: [usize; 17] =
         [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 }

@@ -1,4 +1,5 @@
-//! Events as perf spells them.
+//! Parses event names in the syntax of `perf record -e`, and finds each event's codes on this
+//! machine.
 
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_CPU_MIGRATIONS,
@@ -6,28 +7,27 @@ use perf_event_open_sys::bindings::{
     PERF_TYPE_TRACEPOINT,
 };
 
-use crate::{Machine, names};
+use crate::code::Code;
+use crate::machine::{Machine, Pmu};
+use crate::names;
 
-/// An event as one PMU numbers it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Code {
-    pub kind: u32,
-    pub config: [u64; 3],
-    /// The CPUs that have it, unless all do.
-    pub cpus: Option<Vec<u32>>,
-}
+/// The highest value of `precise_ip`.
+const MOST_PRECISE: usize = 3;
 
+/// A named event with its modifiers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub name: String,
-    /// One for each kind of core. None if its number on this processor is not known.
+    /// One code for each kind of core. Empty if the event's number on this processor is not known.
     pub codes: Vec<Code>,
-    /// Where it counts.
+    /// Whether the event counts in user mode, and in kernel mode.
     pub user: bool,
     pub kernel: bool,
+    /// `precise_ip`: the number of `p` modifiers.
     pub precision: u8,
 }
 
+/// Why an event's name was not accepted.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EventError {
     #[error("no event is named {name}")]
@@ -40,17 +40,14 @@ pub enum EventError {
     Malformed { name: String, why: String },
 }
 
-impl Code {
-    fn anywhere(kind: u32, config: u64) -> Self {
-        Self {
-            kind,
-            config: [config, 0, 0],
-            cpus: None,
-        }
-    }
+/// Why a name has no codes.
+enum LookupError {
+    Unknown,
+    /// With the reason, for the user.
+    Malformed(String),
 }
 
-/// The events in a list, whose commas inside `pmu/…/` do not count.
+/// Splits a comma-separated list of events. Commas inside `pmu/…/` do not separate.
 pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
     let is_separator = move |character| {
@@ -63,10 +60,11 @@ pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Event {
+    /// The software event with this name, or the dummy event for any other name.
     pub fn software(name: &str) -> Self {
         let config = names::generic()
-            .find(|known| known.0 == name)
-            .map_or(PERF_COUNT_SW_DUMMY.into(), |known| known.3);
+            .find(|known| known.name == name)
+            .map_or(PERF_COUNT_SW_DUMMY.into(), |known| known.config);
         let codes = vec![Code::anywhere(PERF_TYPE_SOFTWARE, config)];
         Self {
             name: name.into(),
@@ -92,18 +90,19 @@ impl Event {
         if text.starts_with("syscalls:") || text.starts_with("raw_syscalls:") {
             return Err(EventError::SystemCalls(text.into()));
         }
-        let cut = text
-            .rfind([':', '/'])
-            .filter(|&at| text[at + 1..].chars().all(|letter| "ukp".contains(letter)));
-        let (body, modifiers) = cut.map_or((text, ""), |at| {
-            (text[..=at].trim_end_matches(':'), &text[at + 1..])
-        });
+        let is_modifiers = |text: &str| text.chars().all(|letter| "ukp".contains(letter));
+        let (body, modifiers) = match text.rfind([':', '/']) {
+            Some(at) if is_modifiers(&text[at + 1..]) => {
+                (text[..=at].trim_end_matches(':'), &text[at + 1..])
+            }
+            _ => (text, ""),
+        };
         let (name, codes) = look_up(body, machine).map_err(|why| match why {
-            Some(why) => EventError::Malformed {
+            LookupError::Malformed(why) => EventError::Malformed {
                 name: text.into(),
                 why,
             },
-            None => EventError::Unknown {
+            LookupError::Unknown => EventError::Unknown {
                 name: body.into(),
                 known: known_names(machine),
             },
@@ -113,22 +112,26 @@ impl Event {
             codes,
             user: modifiers.contains('u') || !modifiers.contains('k'),
             kernel: modifiers.contains('k') || !modifiers.contains('u'),
-            precision: modifiers.matches('p').count().min(3) as u8,
+            precision: modifiers.matches('p').count().min(MOST_PRECISE) as u8,
         })
     }
 
     fn is_software_among(&self, configs: &[u32]) -> bool {
         self.codes.iter().any(|code| {
-            code.kind == PERF_TYPE_SOFTWARE && configs.iter().any(|&it| code.config[0] == it.into())
+            code.kind == PERF_TYPE_SOFTWARE
+                && configs
+                    .iter()
+                    .any(|&config| code.config[0] == config.into())
         })
     }
 
-    /// Whether it counts nanoseconds.
+    /// Whether the event counts nanoseconds.
     pub fn is_clock(&self) -> bool {
         self.is_software_among(&[PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK])
     }
 
-    /// Whether the kernel's own code counts it, one by one.
+    /// Whether the kernel counts each occurrence in software, as it does page faults and
+    /// tracepoints.
     pub fn is_occurrence(&self) -> bool {
         !self.is_clock()
             && self
@@ -137,7 +140,7 @@ impl Event {
                 .any(|code| matches!(code.kind, PERF_TYPE_SOFTWARE | PERF_TYPE_TRACEPOINT))
     }
 
-    /// Whether it would silently count nothing where the kernel is left out.
+    /// Whether the event would silently count nothing with `exclude_kernel`.
     pub fn needs_kernel(&self) -> bool {
         !self.user
             || self
@@ -152,26 +155,30 @@ impl Event {
 fn known_names(machine: &Machine) -> Vec<String> {
     let listed = machine.pmus().into_iter().flat_map(|pmu| pmu.event_names());
     names::generic()
-        .map(|known| known.0)
+        .map(|known| known.name)
         .chain(names::by_vendor().map(String::from))
         .chain(listed)
         .collect()
 }
 
-/// The usual name and the codes. The error has no reason if the name is just not known.
-fn look_up(text: &str, machine: &Machine) -> Result<(String, Vec<Code>), Option<String>> {
+/// The usual name and the codes of an event, which is given without modifiers.
+fn look_up(text: &str, machine: &Machine) -> Result<(String, Vec<Code>), LookupError> {
     let cores = machine.core_pmus();
-    let raw = |pmu: &crate::machine::Pmu, config| Code {
+    let raw = |pmu: &Pmu, config| Code {
         config: [config, 0, 0],
         ..pmu.code()
     };
-    if let Some((_, name, kind, config)) =
-        names::generic().find(|known| known.0.eq_ignore_ascii_case(text))
-    {
+    if let Some(generic) = names::generic().find(|known| known.name.eq_ignore_ascii_case(text)) {
+        let names::Generic {
+            usual_name: name,
+            kind,
+            config,
+            ..
+        } = generic;
         if kind == PERF_TYPE_SOFTWARE || cores.len() < 2 {
             return Ok((name, vec![Code::anywhere(kind, config)]));
         }
-        // The upper half of a common event's number chooses the PMU.
+        // On a hybrid processor, the upper half of a generic event's config selects the PMU.
         let on_core = |pmu| Code {
             kind,
             ..raw(pmu, config | u64::from(pmu.code().kind) << 32)
@@ -193,28 +200,33 @@ fn look_up(text: &str, machine: &Machine) -> Result<(String, Vec<Code>), Option<
             0 | 1 => vec![Code::anywhere(PERF_TYPE_RAW, config)],
             _ => cores.iter().map(|pmu| raw(pmu, config)).collect(),
         }
-    } else if let Some((group, name)) = text.split_once(':').filter(|_| !text.contains('/')) {
+    } else if let Some((group, name)) = text.split_once(':')
+        && !text.contains('/')
+    {
         let id = machine.tracepoint(group, name).ok_or_else(|| {
-            format!("{name} is not the modifiers u, k or p, and /sys/kernel/tracing has no such tracepoint that this user may read")
+            LookupError::Malformed(format!(
+                "{name} is not the modifiers u, k or p, and /sys/kernel/tracing has no such tracepoint that this user may read"
+            ))
         })?;
         vec![Code::anywhere(PERF_TYPE_TRACEPOINT, id)]
     } else {
-        of_pmus(text, machine)?
+        look_up_in_sysfs(text, machine)?
     };
     Ok((text.into(), codes))
 }
 
-/// `PMU/TERMS/`, or the bare name of an event in sysfs.
-fn of_pmus(text: &str, machine: &Machine) -> Result<Vec<Code>, Option<String>> {
+/// Looks in sysfs for `PMU/TERMS/`, or for the bare name of an event that some PMU lists.
+fn look_up_in_sysfs(text: &str, machine: &Machine) -> Result<Vec<Code>, LookupError> {
     let mut pmus = machine.pmus();
     let all = pmus
         .iter()
         .map(|pmu| pmu.name.as_str())
         .collect::<Vec<_>>()
         .join(", ");
-    let (named, terms) = text.split_once('/').map_or((None, text), |(pmu, terms)| {
-        (Some(pmu), terms.trim_end_matches('/'))
-    });
+    let (named, terms) = match text.split_once('/') {
+        Some((pmu, terms)) => (Some(pmu), terms.trim_end_matches('/')),
+        None => (None, text),
+    };
     pmus.retain(|pmu| match named {
         Some(name) => pmu.name == name,
         None => pmu
@@ -223,16 +235,19 @@ fn of_pmus(text: &str, machine: &Machine) -> Result<Vec<Code>, Option<String>> {
             .any(|name| name.eq_ignore_ascii_case(text)),
     });
     match pmus.first() {
-        None => {
-            Err(named.map(|name| format!("there is no PMU named {name}. This machine has {all}")))
-        }
-        Some(pmu) if pmu.is_uncore() => Err(Some(format!(
+        None => Err(match named {
+            Some(name) => LookupError::Malformed(format!(
+                "there is no PMU named {name}. This machine has {all}"
+            )),
+            None => LookupError::Unknown,
+        }),
+        Some(pmu) if pmu.is_uncore() => Err(LookupError::Malformed(format!(
             "{} counts for a whole socket, not for a thread",
             pmu.name
         ))),
         Some(_) => pmus
             .iter()
-            .map(|pmu| pmu.encode(terms).map_err(Some))
+            .map(|pmu| pmu.encode(terms).map_err(LookupError::Malformed))
             .collect(),
     }
 }

@@ -1,15 +1,20 @@
-//! What sysfs says of a machine's performance monitoring units.
+//! Reads sysfs and procfs for a machine's CPUs and performance monitoring units (PMUs), and encodes
+//! events by a PMU's format files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::event::Code;
+use crate::code::Code;
 
-/// A machine, by the root under which its `sys` and `proc` are.
+/// sysfs's names for the words of [`Code::config`].
+const CONFIG_FIELDS: [&str; 3] = ["config", "config1", "config2"];
+
+/// A machine's `sys` and `proc` folders. Tests give a fake root.
 pub struct Machine {
     root: PathBuf,
 }
 
+/// A folder in `/sys/bus/event_source/devices`.
 pub(crate) struct Pmu {
     pub name: String,
     folder: PathBuf,
@@ -38,11 +43,12 @@ impl Machine {
         Self { root: root.into() }
     }
 
+    /// The machine that this process runs on.
     pub fn this() -> Self {
         Self::at("/")
     }
 
-    /// The text of a file, without the space around it.
+    /// The trimmed text of a file. `path` is relative to the root.
     pub fn read(&self, path: &str) -> Option<String> {
         Some(
             fs::read_to_string(self.root.join(path))
@@ -69,6 +75,7 @@ impl Machine {
         )
     }
 
+    /// The value of `kernel.perf_event_paranoid`.
     pub fn paranoia(&self) -> Option<i64> {
         self.number("proc/sys/kernel/perf_event_paranoid")
     }
@@ -76,10 +83,9 @@ impl Machine {
     /// The value of the first line of `/proc/cpuinfo` with this key.
     pub fn cpu_fact(&self, key: &str) -> Option<String> {
         let text = self.read("proc/cpuinfo")?;
-        let mut facts = text.lines().filter_map(|line| line.split_once(':'));
-        facts
-            .find(|fact| fact.0.trim() == key)
-            .map(|fact| fact.1.trim().into())
+        let mut lines = text.lines().filter_map(|line| line.split_once(':'));
+        let (_, value) = lines.find(|(name, _)| name.trim() == key)?;
+        Some(value.trim().into())
     }
 
     pub(crate) fn pmus(&self) -> Vec<Pmu> {
@@ -105,6 +111,7 @@ impl Machine {
         self.core_pmus().into_iter().map(|pmu| pmu.name).collect()
     }
 
+    /// A tracepoint's id, if tracefs is mounted and readable.
     pub(crate) fn tracepoint(&self, group: &str, name: &str) -> Option<u64> {
         let id = |folder| self.number(&format!("sys/kernel/{folder}/events/{group}/{name}/id"));
         id("tracing")
@@ -123,7 +130,7 @@ impl Pmu {
         )
     }
 
-    /// An event of this PMU that is yet to be filled in.
+    /// A code with this PMU's type and CPUs, and a config of zero.
     pub fn code(&self) -> Code {
         let kind = self
             .read("type")
@@ -136,7 +143,7 @@ impl Pmu {
         }
     }
 
-    /// Whether it counts for a whole socket, and not for a thread.
+    /// Whether the PMU counts for a whole socket, and not for a thread.
     pub fn is_uncore(&self) -> bool {
         self.read("cpumask").is_some()
     }
@@ -168,31 +175,35 @@ impl Pmu {
         Ok(code)
     }
 
+    /// Puts one `key=value` term in the bits of `code` that the PMU's format gives for the key.
     fn set(&self, term: &str, code: &mut Code) -> Result<(), String> {
         let (key, text) = term.split_once('=').unwrap_or((term, "1"));
         let value = text
             .strip_prefix("0x")
             .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
         let mut value = value.map_err(|_| format!("{key} needs a number, not {text}"))?;
-        let whole = matches!(key, "config" | "config1" | "config2").then(|| format!("{key}:0-63"));
-        let format = whole
-            .or_else(|| self.read(&format!("format/{key}")))
-            .ok_or_else(|| {
-                format!(
-                    "{} has no event or term {key}. Its terms are {}",
-                    self.name,
-                    file_names(&self.folder.join("format")).join(", ")
-                )
-            })?;
+        let format = if CONFIG_FIELDS.contains(&key) {
+            Some(format!("{key}:0-63"))
+        } else {
+            self.read(&format!("format/{key}"))
+        };
+        let Some(format) = format else {
+            return Err(format!(
+                "{} has no event or term {key}. Its terms are {}",
+                self.name,
+                file_names(&self.folder.join("format")).join(", ")
+            ));
+        };
         // As in `config:0-7,32-35`: the value's low bits fill the first range.
         let (field, bits) = format.split_once(':').unwrap_or_default();
-        let index = ["config", "config1", "config2"]
-            .iter()
-            .position(|&name| name == field);
-        let config = &mut code.config
-            [index.ok_or_else(|| format!("{key} is in {field}, which Taillight cannot set"))?];
-        for bit in cpu_list(bits).into_iter().filter(|&bit| bit < 64) {
-            (*config, value) = (*config & !(1 << bit) | (value & 1) << bit, value >> 1);
+        let Some(index) = CONFIG_FIELDS.iter().position(|&name| name == field) else {
+            return Err(format!("{key} is in {field}, which Taillight cannot set"));
+        };
+        let config = &mut code.config[index];
+        // A list of bits has the syntax of a list of CPUs.
+        for bit in cpu_list(bits).into_iter().filter(|&bit| bit < u64::BITS) {
+            *config = *config & !(1 << bit) | (value & 1) << bit;
+            value >>= 1;
         }
         if value == 0 {
             Ok(())

@@ -1,13 +1,15 @@
-//! The events that have a name on every machine.
+//! The tables of event names that need no lookup in sysfs: perf's generic events, and a few that
+//! Taillight adds with each vendor's raw numbers.
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_SOFTWARE};
 
 use crate::Machine;
 
-/// The name of a timer signal in the program, which needs no perf events.
+/// The name of the pseudo-event that samples with a timer signal in the target, and needs no perf
+/// events.
 pub const TIMER: &str = "cpu-timer";
 
-/// In the order of the kernel's numbers. Each has its usual name first.
+/// Indexed by the kernel's event number. Each entry has the usual name first, and then any alias.
 const HARDWARE: [&[&str]; 10] = [
     &["cycles", "cpu-cycles"],
     &["instructions"],
@@ -46,44 +48,84 @@ const CACHE_OPERATIONS: [[&str; 2]; 3] = [
     ["prefetches", "prefetch-misses"],
 ];
 
-/// Events that the kernel has no common number for, with Intel's, AMD's and Arm's own.
-const BY_VENDOR: [(&str, [u64; 3]); 3] = [
-    ("L2-accesses", [0xff24, 0xff64, 0x16]),
-    ("L2-misses", [0x3f24, 0x0964, 0x17]),
-    ("memory-accesses", [0x83d0, 0x0729, 0x13]),
-];
-
-/// Each name, with the usual one, and the kernel's type and number.
-pub fn generic() -> impl Iterator<Item = (String, String, u32, u64)> {
-    let listed = |table: &'static [&'static [&'static str]], kind| {
-        (0..).zip(table).flat_map(move |(config, names)| {
-            names
-                .iter()
-                .map(move |&name| (name.into(), names[0].into(), kind, config))
-        })
-    };
-    let caches = (0..).zip(CACHES).flat_map(|(cache, cache_name)| {
-        (0..)
-            .zip(CACHE_OPERATIONS)
-            .flat_map(move |(operation, results)| {
-                (0..).zip(results).map(move |(result, words)| {
-                    let name = format!("{cache_name}-{words}");
-                    (
-                        name.clone(),
-                        name,
-                        PERF_TYPE_HW_CACHE,
-                        cache | operation << 8 | result << 16,
-                    )
-                })
-            })
-    });
-    listed(&HARDWARE, PERF_TYPE_HARDWARE)
-        .chain(listed(&SOFTWARE, PERF_TYPE_SOFTWARE))
-        .chain(caches)
+/// An event that the kernel has no generic number for, with each vendor's raw number.
+struct VendorEvent {
+    name: &'static str,
+    intel: u64,
+    amd: u64,
+    arm: u64,
 }
 
+const BY_VENDOR: [VendorEvent; 3] = [
+    VendorEvent {
+        name: "L2-accesses",
+        intel: 0xff24,
+        amd: 0xff64,
+        arm: 0x16,
+    },
+    VendorEvent {
+        name: "L2-misses",
+        intel: 0x3f24,
+        amd: 0x0964,
+        arm: 0x17,
+    },
+    VendorEvent {
+        name: "memory-accesses",
+        intel: 0x83d0,
+        amd: 0x0729,
+        arm: 0x13,
+    },
+];
+/// The CPU family of AMD's first Zen processor. Earlier families number their events differently.
+const AMD_ZEN: u32 = 0x17;
+
+/// One name of one of perf's generic events.
+pub struct Generic {
+    pub name: String,
+    /// The event's usual name, which differs from `name` for an alias.
+    pub usual_name: String,
+    /// The `type` and `config` of `perf_event_attr`.
+    pub kind: u32,
+    pub config: u64,
+}
+
+/// Every name of every generic event.
+pub fn generic() -> impl Iterator<Item = Generic> {
+    let mut all = Vec::new();
+    for (kind, table) in [
+        (PERF_TYPE_HARDWARE, &HARDWARE[..]),
+        (PERF_TYPE_SOFTWARE, &SOFTWARE[..]),
+    ] {
+        for (config, names) in (0..).zip(table) {
+            for &name in *names {
+                all.push(Generic {
+                    name: name.into(),
+                    usual_name: names[0].into(),
+                    kind,
+                    config,
+                });
+            }
+        }
+    }
+    for (cache, cache_name) in (0..).zip(CACHES) {
+        for (operation, results) in (0..).zip(CACHE_OPERATIONS) {
+            for (result, suffix) in (0..).zip(results) {
+                let name = format!("{cache_name}-{suffix}");
+                all.push(Generic {
+                    usual_name: name.clone(),
+                    name,
+                    kind: PERF_TYPE_HW_CACHE,
+                    config: cache | operation << 8 | result << 16,
+                });
+            }
+        }
+    }
+    all.into_iter()
+}
+
+/// The names of the events whose number depends on the vendor.
 pub fn by_vendor() -> impl Iterator<Item = &'static str> {
-    BY_VENDOR.iter().map(|event| event.0)
+    BY_VENDOR.iter().map(|event| event.name)
 }
 
 /// The raw number of one of [`by_vendor`] on the core PMU of this name, if it is known.
@@ -91,21 +133,20 @@ pub fn vendor_number(event: &str, pmu: &str, machine: &Machine) -> Option<u64> {
     let family = machine
         .cpu_fact("cpu family")
         .and_then(|number| number.parse::<u32>().ok());
-    let vendor = match machine.cpu_fact("vendor_id").as_deref() {
-        _ if pmu.starts_with("armv") => 2,
-        Some("GenuineIntel") if pmu != "cpu_atom" => 0,
-        Some("AuthenticAMD") if family >= Some(0x17) => 1,
-        _ => return None,
-    };
-    BY_VENDOR
-        .iter()
-        .find(|known| known.0 == event)
-        .map(|known| known.1[vendor])
+    let numbers = BY_VENDOR.iter().find(|known| known.name == event)?;
+    if pmu.starts_with("armv") {
+        return Some(numbers.arm);
+    }
+    match machine.cpu_fact("vendor_id")?.as_str() {
+        "GenuineIntel" if pmu != "cpu_atom" => Some(numbers.intel),
+        "AuthenticAMD" if family >= Some(AMD_ZEN) => Some(numbers.amd),
+        _ => None,
+    }
 }
 
 /// The usual name of the event with this type and number.
 pub fn name_of(kind: u32, config: u64) -> Option<String> {
     generic()
-        .find(|known| (known.2, known.3) == (kind, config))
-        .map(|known| known.1)
+        .find(|known| known.kind == kind && known.config == config)
+        .map(|known| known.usual_name)
 }

@@ -1,4 +1,5 @@
-//! `perf_event_open`.
+//! Opens perf events with `perf_event_open`: a [`Request`] becomes a `perf_event_attr`, and then a
+//! [`Descriptor`]. `record.rs` parses the records that the attributes here ask for.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,44 +11,51 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 use crate::{Code, Event, arch};
 
+/// The kernel silently raises any shorter timer period to this.
+const SHORTEST_CLOCK_PERIOD_NS: u64 = 10_000;
+/// The `cpu` argument of `perf_event_open` for "on any CPU", which is -1.
+const ANY_CPU: u32 = u32::MAX;
+
+/// How often an event is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
     /// Samples a second. The kernel adjusts the period to suit.
     Frequency(u64),
+    /// Events between samples.
     Period(u64),
 }
 
 impl Rate {
-    /// In nanoseconds. The kernel's timer has a shortest period, and silently uses that.
+    /// The period that a clock event really has at this rate, in nanoseconds.
     pub fn clock_period(self) -> u64 {
         match self {
             Self::Frequency(frequency) => 1_000_000_000 / frequency,
             Self::Period(ns) => ns,
         }
-        .max(10_000)
+        .max(SHORTEST_CLOCK_PERIOD_NS)
     }
 }
 
 /// What an event writes to its ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
+    /// No records of use. Alone among these, the event is not inherited.
     Nothing,
-    /// Nothing, but threads that inherit it keep their own events. Otherwise the kernel may swap two
-    /// threads' events when it switches between them. It needs Linux 6.12.
+    /// No records, but the event stops the kernel from swapping two threads' inherited events when
+    /// it switches between the threads. It needs Linux 6.12.
     Tether,
-    /// No samples, but new threads, names, code and context switches.
+    /// No samples, only side-band records: new threads, thread names, code mappings and context
+    /// switches.
     Changes,
     /// Samples of the instruction pointer.
     Address,
     /// Samples with a tracepoint's own record.
     Raw,
     /// Samples with the kernel's frames, the user registers and this many bytes of user stack.
-    Stack {
-        bytes: u32,
-        frame_pointers: bool,
-    },
+    Stack { bytes: u32, frame_pointers: bool },
 }
 
+/// When an event starts counting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     /// With [`Descriptor::enable`].
@@ -56,7 +64,8 @@ pub enum Start {
     AtExec,
 }
 
-/// How to open an event. Threads and processes that its thread starts inherit it.
+/// How to open an event. New threads and child processes inherit the event, unless its contents are
+/// [`Contents::Nothing`].
 #[derive(Clone, Debug)]
 pub struct Request {
     pub event: Event,
@@ -64,8 +73,10 @@ pub struct Request {
     pub contents: Contents,
 }
 
+/// An open perf event.
 pub struct Descriptor(File);
 
+/// Turns a system call's negative result into `errno`.
 pub(crate) fn check(result: i32) -> io::Result<i32> {
     if result < 0 {
         Err(io::Error::last_os_error())
@@ -75,6 +86,7 @@ pub(crate) fn check(result: i32) -> io::Result<i32> {
 }
 
 impl Request {
+    /// An event that never overflows, and is opened only for its `contents`.
     pub fn dummy(contents: Contents) -> Self {
         Self {
             event: Event {
@@ -123,7 +135,7 @@ impl Request {
             | abi::PERF_SAMPLE_IP
             | abi::PERF_SAMPLE_TID
             | abi::PERF_SAMPLE_TIME;
-        // With the period among its fields, a software event of fixed period samples every occurrence.
+        // With `PERF_SAMPLE_PERIOD`, a software event ignores a fixed period and samples every occurrence.
         match self.rate {
             Rate::Period(period) => attr.sample_period = period,
             Rate::Frequency(frequency) => {
@@ -137,16 +149,12 @@ impl Request {
             Contents::Tether => fields |= abi::PERF_SAMPLE_READ,
             Contents::Raw => fields |= abi::PERF_SAMPLE_RAW,
             Contents::Changes => {
-                for set in [
-                    perf_event_attr::set_mmap,
-                    perf_event_attr::set_mmap2,
-                    perf_event_attr::set_comm,
-                    perf_event_attr::set_comm_exec,
-                    perf_event_attr::set_task,
-                    perf_event_attr::set_context_switch,
-                ] {
-                    set(&mut attr, 1);
-                }
+                attr.set_mmap(1);
+                attr.set_mmap2(1);
+                attr.set_comm(1);
+                attr.set_comm_exec(1);
+                attr.set_task(1);
+                attr.set_context_switch(1);
             }
             Contents::Stack {
                 bytes,
@@ -156,14 +164,15 @@ impl Request {
                     | abi::PERF_SAMPLE_REGS_USER
                     | abi::PERF_SAMPLE_STACK_USER;
                 attr.set_exclude_callchain_user((!frame_pointers).into());
-                (attr.sample_regs_user, attr.sample_stack_user) = (arch::REGISTER_MASK, bytes);
+                attr.sample_regs_user = arch::REGISTER_MASK;
+                attr.sample_stack_user = bytes;
             }
         }
         attr.sample_type = fields.into();
         attr
     }
 
-    /// Opens the event for thread `tid`, or with 0 for this one, while that runs on `cpu`.
+    /// Opens the event for thread `tid` while it runs on `cpu`. A `tid` of 0 is the calling thread.
     pub fn open(&self, tid: u32, cpu: u32, start: Start) -> io::Result<Descriptor> {
         let mut attr = self.attributes(self.code(cpu).ok_or(io::ErrorKind::NotFound)?, start);
         // Build ids in mappings need Linux 5.12.
@@ -182,10 +191,11 @@ impl Request {
         self.event
             .codes
             .iter()
-            .map(move |code| Descriptor::open(self.attributes(code, Start::Later), tid, u32::MAX))
+            .map(move |code| Descriptor::open(self.attributes(code, Start::Later), tid, ANY_CPU))
     }
 
-    /// An idle event of this thread, whose ring others can share. It is ready when `watermark` bytes wait.
+    /// Opens a dummy event of the calling thread, whose ring other events can share. The descriptor
+    /// becomes readable when the ring holds `watermark` bytes.
     pub(crate) fn open_ring_owner(cpu: u32, watermark: u32) -> io::Result<Descriptor> {
         let request = Self::dummy(Contents::Nothing);
         let mut attr = request.attributes(&request.event.codes[0], Start::Later);
@@ -210,7 +220,7 @@ impl Descriptor {
         }
     }
 
-    /// What its samples, and those of the events inherited from it, start with.
+    /// The id in this event's records, and in those of the events inherited from it.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: writes one word.
@@ -222,18 +232,19 @@ impl Descriptor {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.0.as_raw_fd()) }).map(drop)
     }
 
-    /// Starts or stops it, with all that inherited it.
+    /// Starts or stops the event, and every event inherited from it.
     pub fn enable(&self, on: bool) {
         let request = if on { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: touches no memory.
         unsafe { request(self.0.as_raw_fd(), 0) };
     }
 
-    /// For how long it has had a counter, in nanoseconds.
+    /// How long the event has been scheduled on a counter, in nanoseconds.
     pub fn time_running(&self) -> io::Result<u64> {
         let mut words = [[0; 8]; 3];
         (&self.0).read_exact(words.as_flattened_mut())?;
-        Ok(u64::from_ne_bytes(words[2]))
+        let [_value, _time_enabled, time_running] = words;
+        Ok(u64::from_ne_bytes(time_running))
     }
 }
 
@@ -243,11 +254,12 @@ impl AsFd for Descriptor {
     }
 }
 
-/// Sleeps until one of the descriptors can be read, for at most `timeout`. Returns whether the last was closed.
+/// Sleeps until one of the descriptors is readable, for at most `timeout`. Returns whether the last
+/// descriptor in the list has hung up.
 pub fn wait<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) -> bool {
     let mut entries: Vec<_> = descriptors
-        .map(|it| libc::pollfd {
-            fd: it.as_raw_fd(),
+        .map(|descriptor| libc::pollfd {
+            fd: descriptor.as_raw_fd(),
             events: libc::POLLIN,
             revents: 0,
         })

@@ -1,4 +1,4 @@
-//! The ring that the kernel writes one CPU's records to.
+//! The perf ring buffer, in which the kernel writes one CPU's records for the recorder to read.
 
 use std::io;
 use std::mem::offset_of;
@@ -6,39 +6,45 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use perf_event_open_sys::bindings::perf_event_mmap_page;
+use perf_event_open_sys::bindings::{perf_event_header, perf_event_mmap_page};
 
 use crate::{Descriptor, Request};
 
+/// A `perf_event_header`: a 32-bit type, 16 bits of flags, and the record's size in 16 bits.
+const HEADER_BYTES: usize = size_of::<perf_event_header>();
+
+/// A mapped ring. Call [`Self::refresh`], then [`Self::peek`] and [`Self::pop`] for each record.
 pub struct Ring {
+    /// The dummy event that the mapping belongs to.
     owner: Descriptor,
     pub cpu: u32,
+    /// The mapping: one control page of `page_size` bytes, and then `bytes` of data.
     address: usize,
-    page: usize,
+    page_size: usize,
     bytes: usize,
-    /// The next record to read, and the end of those known to be written.
+    /// The next record to read. It grows without wrapping, as `data_tail` does.
     position: u64,
+    /// The end of the written records, as of the last refresh.
     head: u64,
-    /// A record that wraps around the end, in one piece.
+    /// A contiguous copy of a record that wraps around the ring's end.
     joined: Vec<u8>,
 }
 
 impl Ring {
-    /// `bytes` is a power of two. It counts as locked memory. The calling thread must outlive the ring.
+    /// Maps a ring of `bytes`, a power of two, which counts as locked memory. The calling thread
+    /// must outlive the ring.
     pub fn new(cpu: u32, bytes: usize) -> io::Result<Self> {
         // SAFETY: touches no memory.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let bytes = bytes.max(page);
+        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let bytes = bytes.max(page_size);
         let owner = Request::open_ring_owner(cpu, bytes as u32 / 4)?;
-        let (access, descriptor) = (
-            libc::PROT_READ | libc::PROT_WRITE,
-            owner.as_fd().as_raw_fd(),
-        );
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let descriptor = owner.as_fd().as_raw_fd();
         // SAFETY: a new mapping overlaps nothing.
         let address = unsafe {
             libc::mmap(
                 std::ptr::null_mut(),
-                page + bytes,
+                page_size + bytes,
                 access,
                 libc::MAP_SHARED,
                 descriptor,
@@ -52,7 +58,7 @@ impl Ring {
             owner,
             cpu,
             address: address as usize,
-            page,
+            page_size,
             bytes,
             position: 0,
             head: 0,
@@ -60,11 +66,12 @@ impl Ring {
         })
     }
 
-    /// Has an event of the same CPU write here.
+    /// Redirects the records of an event on the same CPU to this ring.
     pub fn take_in(&self, event: &Descriptor) -> io::Result<()> {
         event.share_ring_of(&self.owner)
     }
 
+    /// A field of the control page.
     fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: an aligned field of the first page, which is mapped while `self` lives.
         unsafe { AtomicU64::from_ptr((self.address + offset) as *mut u64) }
@@ -79,7 +86,7 @@ impl Ring {
             .saturating_sub((self.head - self.position) as usize)
     }
 
-    /// The written bytes from `offset` past the position on, as far as `most` or the ring's end.
+    /// Up to `most` written bytes, from `offset` past the read position. Stops at the ring's end.
     fn piece(&self, offset: usize, most: usize) -> &[u8] {
         let start = (self.position as usize + offset) % self.bytes;
         let length = most
@@ -87,16 +94,17 @@ impl Ring {
             .min(((self.head - self.position) as usize).saturating_sub(offset));
         // SAFETY: the kernel leaves the bytes between the tail and the head alone.
         unsafe {
-            std::slice::from_raw_parts((self.address + self.page + start) as *const u8, length)
+            std::slice::from_raw_parts((self.address + self.page_size + start) as *const u8, length)
         }
     }
 
     /// The size of the next record. Records are aligned, so no header wraps.
     fn size(&self) -> Option<usize> {
-        let size = usize::from(u16::from_ne_bytes(
-            *self.piece(0, 8).get(6..)?.first_chunk()?,
-        ));
-        (size >= 8).then_some(size)
+        let size = self
+            .piece(0, HEADER_BYTES)
+            .get(offset_of!(perf_event_header, size)..)?;
+        let size = usize::from(u16::from_ne_bytes(*size.first_chunk()?));
+        (size >= HEADER_BYTES).then_some(size)
     }
 
     /// The next of the records that [`Self::refresh`] found.
@@ -117,7 +125,7 @@ impl Ring {
         Some(&self.joined)
     }
 
-    /// Gives the next record's room back to the kernel.
+    /// Consumes the next record, which frees its space for the kernel.
     pub fn pop(&mut self) {
         self.position += self.size().unwrap_or(0) as u64;
         self.word(offset_of!(perf_event_mmap_page, data_tail))
@@ -134,6 +142,6 @@ impl AsFd for Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: every view borrows from `self`.
-        unsafe { libc::munmap(self.address as *mut _, self.page + self.bytes) };
+        unsafe { libc::munmap(self.address as *mut _, self.page_size + self.bytes) };
     }
 }

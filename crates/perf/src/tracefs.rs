@@ -1,4 +1,5 @@
-//! The kernel's tracing file system, which numbers tracepoints and defines uprobes. It needs root.
+//! tracefs, the kernel's tracing file system, which numbers tracepoints and defines uprobes. Using
+//! it needs root.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,17 +8,21 @@ use std::path::{Path, PathBuf};
 
 use crate::Event;
 
+/// A recorder's uprobes are in the event group that has this prefix and then the recorder's pid.
 const GROUP: &str = "taillight_";
 
+/// Access to tracefs. Dropping it removes the uprobes that it has defined.
 pub struct Tracefs {
     root: PathBuf,
-    /// Where none is mounted, a mount that is in no namespace and ends with this descriptor.
+    /// If the system has not mounted tracefs, a detached mount that ends with this descriptor.
     _mount: Option<OwnedFd>,
+    /// The number of uprobes defined so far.
     uprobes: usize,
 }
 
+/// Mounts tracefs without attaching it to any path.
 fn mount() -> io::Result<OwnedFd> {
-    const CREATE: libc::c_uint = 6;
+    const FSCONFIG_CMD_CREATE: libc::c_uint = 6;
     const CLOSE_ON_EXEC: libc::c_uint = 1;
     let check = |result| {
         if result < 0 {
@@ -36,7 +41,7 @@ fn mount() -> io::Result<OwnedFd> {
         check(libc::syscall(
             libc::SYS_fsconfig,
             context.as_raw_fd(),
-            CREATE,
+            FSCONFIG_CMD_CREATE,
             0_usize,
             0_usize,
             0,
@@ -71,7 +76,7 @@ impl Tracefs {
         }
     }
 
-    /// `name` is as in `sched/sched_waking`.
+    /// The tracepoint with a `name` such as `sched/sched_waking`.
     pub fn event(&self, name: &str) -> io::Result<Event> {
         let id = fs::read_to_string(self.root.join("events").join(name).join("id"))?;
         Ok(Event::tracepoint(
@@ -80,7 +85,7 @@ impl Tracefs {
         ))
     }
 
-    /// Where a field is in the tracepoint's records.
+    /// The byte offset of `field` in the records of the tracepoint `name`.
     pub fn offset(&self, name: &str, field: &str) -> Option<usize> {
         let format = fs::read_to_string(self.root.join("events").join(name).join("format")).ok()?;
         let (_, rest) = format.split_once(&format!(" {field};\toffset:"))?;
@@ -94,12 +99,14 @@ impl Tracefs {
             .write_all(line.as_bytes())
     }
 
-    /// Defines a probe at `offset` of `file`, or on the return of the function there. It is removed with `self`.
+    /// Defines a uprobe at `offset` of `file` or, with `on_return`, on the return of the function
+    /// there.
     ///
-    /// It touches only the processes for which its event is opened. The `uprobe` PMU would need no
-    /// definition, but its events make `fork` fail in a process that inherits them.
+    /// The uprobe affects only the processes for which its event is opened. The `uprobe` PMU would
+    /// need no definition, but its events make `fork` fail in a process that inherits them.
     pub fn uprobe(&mut self, file: &File, offset: u64, on_return: bool) -> io::Result<Event> {
         if self.uprobes == 0 {
+            // Clean up after recorders that were killed, one of which may have had this pid.
             self.remove(|pid| {
                 pid == std::process::id() || !Path::new(&format!("/proc/{pid}")).exists()
             });
@@ -114,7 +121,8 @@ impl Tracefs {
         self.event(&name)
     }
 
-    /// Removes the probes that these recorders defined. The kernel keeps any that is in use.
+    /// Removes the uprobes of the recorders whose pid `is_chosen` accepts. The kernel keeps any
+    /// uprobe that is in use.
     fn remove(&self, is_chosen: impl Fn(u32) -> bool) {
         let defined = fs::read_to_string(self.root.join("uprobe_events")).unwrap_or_default();
         for name in defined

@@ -74,7 +74,7 @@ fn modifiers_and_lists_read_as_in_perf() {
     let events = split_list("cpu-cycles:upp, cpu/event=1,umask=2/k,cs")
         .map(|name| Event::parse(name, &amd).unwrap());
     let facts: Vec<_> = events
-        .map(|it| (it.name, it.user, it.kernel, it.precision))
+        .map(|event| (event.name, event.user, event.kernel, event.precision))
         .collect();
     assert_eq!(
         facts,
