@@ -1,4 +1,5 @@
-//! One executable or library, held open so that it outlives its path.
+//! One ELF executable or library: its segments, build id, functions and code. The file is held
+//! open, so it stays readable after its path is deleted or replaced.
 
 use std::fs::File;
 use std::ops::Range;
@@ -10,15 +11,16 @@ use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSymbol, ReadRef, elf};
 
 use crate::demangle::demangle;
-use crate::elf::{Elf, Shared};
+use crate::elf::{Elf, PreadFile};
 use crate::table::Table;
 use crate::{FileAddress, Search, debug_file};
 
-/// Bytes of code that are read for one function.
+/// The most bytes of code that are read for one function.
 const LARGEST_FUNCTION: u64 = 16 << 20;
 /// Bytes that the symbols in `.gnu_debugdata` may unpack to.
 const LARGEST_MINI_DEBUG_INFO: usize = 256 << 20;
 
+/// Why [`Binary::open`] failed.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
@@ -29,21 +31,25 @@ pub enum OpenError {
     OtherBuild,
 }
 
+/// The function that holds some address.
 pub struct Function {
     pub extent: Range<FileAddress>,
     /// Demangled. A stripped file has extents but no names.
     pub name: Option<String>,
 }
 
-/// Tells files apart: the inode, size and time of change.
+/// Identifies one version of a file: its inode, its size, and its modification time in seconds and
+/// nanoseconds.
 pub type Stamp = (u64, u64, i64, i64);
 
+/// The part of a `PT_LOAD` segment that is in the file.
 struct Segment {
     addresses: Range<u64>,
     offset: u64,
     executable: bool,
 }
 
+/// An open ELF file, with its separate debug file if it has one. Symbols are read on first use.
 pub struct Binary {
     file: File,
     debug_file: Option<File>,
@@ -54,12 +60,13 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// Opens the file at `path`, which is known to its process as `search` says.
+    /// Opens the file at `path`. `search` gives the path by which the file's process knows it, for
+    /// finding a debug file.
     ///
-    /// Unless `build_id` is empty, the file must have that one.
+    /// The file's build id must start with `build_id`, which may be empty.
     pub fn open(path: &Path, search: Search, build_id: &[u8]) -> Result<Self, OpenError> {
         let file = debug_file::open_regular(path)?;
-        let cache = Shared::cached(&file);
+        let cache = PreadFile::cached(&file);
         let elf = Elf::parse(&cache)?;
         let own_id = elf.build_id()?.unwrap_or_default().to_vec();
         if !own_id.starts_with(build_id) {
@@ -99,7 +106,7 @@ impl Binary {
         })
     }
 
-    /// Reads the symbols now, so that no later question has to.
+    /// Reads the symbols now, so that no later lookup has to.
     pub fn load_symbols(&self) {
         self.table();
     }
@@ -109,13 +116,8 @@ impl Binary {
             let mut table = Table::default();
             self.with_elf(|elf| {
                 table.add_symbols(elf);
-                if let Some(Ok(debug)) = self
-                    .debug_file
-                    .as_ref()
-                    .map(Shared::cached)
-                    .as_ref()
-                    .map(Elf::parse)
-                {
+                let debug_file = self.debug_file.as_ref().map(PreadFile::cached);
+                if let Some(Ok(debug)) = debug_file.as_ref().map(Elf::parse) {
                     table.add_symbols(&debug);
                 } else if let Some(Ok(mini)) = mini_debug_info(elf).as_deref().map(Elf::parse) {
                     table.add_symbols(&mini);
@@ -127,36 +129,40 @@ impl Binary {
         })
     }
 
-    /// Reads the file, unless it was overwritten by another build since it was opened.
+    /// Parses the file and calls `read`. `None` if another build has overwritten the file since it
+    /// was opened.
     pub(crate) fn with_elf<T>(
         &self,
-        read: impl for<'a> FnOnce(&Elf<'a, &'a object::ReadCache<Shared>>) -> Option<T>,
+        read: impl for<'a> FnOnce(&Elf<'a, &'a object::ReadCache<PreadFile>>) -> Option<T>,
     ) -> Option<T> {
-        let cache = Shared::cached(&self.file);
+        let cache = PreadFile::cached(&self.file);
         let elf = Elf::parse(&cache).ok()?;
-        read(Some(&elf).filter(|elf| {
-            elf.build_id()
-                .is_ok_and(|id| id.unwrap_or_default() == self.build_id)
-        })?)
+        if elf.build_id().ok()?.unwrap_or_default() != self.build_id {
+            return None;
+        }
+        read(&elf)
     }
 
     pub fn stamp(&self) -> Option<Stamp> {
-        self.file
-            .metadata()
-            .ok()
-            .map(|it| (it.ino(), it.size(), it.mtime(), it.mtime_nsec()))
+        let metadata = self.file.metadata().ok()?;
+        Some((
+            metadata.ino(),
+            metadata.size(),
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+        ))
     }
 
     pub fn entry_point(&self) -> FileAddress {
         self.entry
     }
 
-    /// Whether its debug information is in the file itself, as in a program that is being worked on.
+    /// Whether no separate debug file is in use, as with a program under development.
     pub fn has_own_lines(&self) -> bool {
         self.debug_file.is_none()
     }
 
-    /// Whether it imports the function `name`, or is a static program that holds it.
+    /// Whether the binary imports the function `name`, or is a static program that contains it.
     pub fn uses(&self, name: &str) -> bool {
         let uses = self.with_elf(|elf| {
             let imports = elf
@@ -167,21 +173,23 @@ impl Binary {
         uses == Some(true)
     }
 
-    /// What the loader added to the file's addresses, if it mapped code from `offset` at `mapped`.
+    /// What the loader added to the file's addresses, given that it mapped the file from `offset`
+    /// at the addresses `mapped`.
     pub fn bias(&self, mapped: &Range<u64>, offset: u64) -> Option<u64> {
         let end = offset.saturating_add(mapped.end - mapped.start);
-        let overlaps = |it: &&Segment| {
-            it.offset < end
+        let overlaps = |segment: &&Segment| {
+            segment.offset < end
                 && offset
-                    < it.offset
-                        .saturating_add(it.addresses.end - it.addresses.start)
+                    < segment
+                        .offset
+                        .saturating_add(segment.addresses.end - segment.addresses.start)
         };
         // Segments may share a page of the file.
         let segment = self
             .segments
             .iter()
             .filter(overlaps)
-            .min_by_key(|it| !it.executable)?;
+            .min_by_key(|segment| !segment.executable)?;
         Some(
             mapped
                 .start
@@ -191,21 +199,23 @@ impl Binary {
         )
     }
 
-    /// The file offset and addresses of each mapping that the loader would make of its code, with pages of this size.
+    /// The file offset and addresses of each executable mapping that the loader would make, for
+    /// this page size.
     pub fn code_mappings(&self, page: u64) -> impl Iterator<Item = (u64, Range<u64>)> {
         let down = move |number: u64| number / page * page;
         self.segments
             .iter()
-            .filter(|it| it.executable)
-            .map(move |it| {
+            .filter(|segment| segment.executable)
+            .map(move |segment| {
                 (
-                    down(it.offset),
-                    down(it.addresses.start)..down(it.addresses.end.saturating_add(page - 1)),
+                    down(segment.offset),
+                    down(segment.addresses.start)
+                        ..down(segment.addresses.end.saturating_add(page - 1)),
                 )
             })
     }
 
-    /// Whether the dynamic loader plays no part in running it.
+    /// Whether the binary runs without the dynamic loader.
     pub fn is_static(&self) -> bool {
         self.with_elf(|elf| Some(is_static(elf))) == Some(true)
     }
@@ -222,13 +232,14 @@ impl Binary {
         })
     }
 
+    /// As [`Self::function_at`], without the cost of demangling.
     pub fn extent_at(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         self.table()
             .find(address.0)
             .map(|(extent, _)| FileAddress(extent.start)..FileAddress(extent.end))
     }
 
-    /// Each function that has a name.
+    /// The start and the demangled name of each function that has a name.
     pub fn functions(&self) -> impl Iterator<Item = (FileAddress, String)> {
         self.table()
             .named()
@@ -240,7 +251,7 @@ impl Binary {
             .is_some()
     }
 
-    /// Where in the file the byte is that is loaded at `address`.
+    /// The file offset of the byte that is loaded at `address`.
     pub fn offset_of(&self, address: FileAddress) -> Option<u64> {
         let segment = self
             .segments
@@ -257,16 +268,14 @@ impl Binary {
 
     /// The bytes that are loaded at `extent`.
     pub fn code(&self, extent: &Range<FileAddress>) -> Option<Vec<u8>> {
-        let (start, end) = (extent.start.0, extent.end.0);
+        let FileAddress(start) = extent.start;
+        let FileAddress(end) = extent.end;
         let segment = self
             .segments
             .iter()
             .find(|segment| segment.addresses.contains(&start))?;
-        let mut code = vec![
-            0;
-            (end.min(segment.addresses.end).checked_sub(start)?).min(LARGEST_FUNCTION)
-                as usize
-        ];
+        let length = end.min(segment.addresses.end).checked_sub(start)?;
+        let mut code = vec![0; length.min(LARGEST_FUNCTION) as usize];
         self.file
             .read_exact_at(&mut code, self.offset_of(extent.start)?)
             .ok()?;
@@ -279,13 +288,15 @@ impl Binary {
 }
 
 fn is_static<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> bool {
-    // The loader itself has no interpreter, but has a name as a library.
+    // The dynamic loader has no interpreter either, but it exports symbols.
     elf.elf_program_headers()
         .iter()
         .all(|header| header.p_type(elf.endian()) != elf::PT_INTERP)
         && elf.exports().is_ok_and(|exports| exports.is_empty())
 }
 
+/// Unpacks `.gnu_debugdata`: a small ELF file of symbols, which some distributions leave in
+/// stripped binaries.
 fn mini_debug_info<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<Vec<u8>> {
     let mut packed = elf.section_by_name(".gnu_debugdata")?.data().ok()?;
     // Untouched zeroes take no memory.

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ReadRef};
 
-use crate::elf::{Elf, Shared};
+use crate::elf::{Elf, PreadFile};
 
 const SYSTEM_FOLDER: &str = "usr/lib/debug";
 
-/// Where a binary lies.
+/// Where a binary is, for a process that may be in another mount namespace.
 #[derive(Clone, Copy)]
 pub struct Search<'a> {
     /// The root of the file system as the binary's process sees it.
@@ -51,7 +51,7 @@ fn build_id_path(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
 }
 
 fn has_build_id(file: &File, build_id: &[u8]) -> bool {
-    let cache = Shared::cached(file);
+    let cache = PreadFile::cached(file);
     Elf::parse(&cache).is_ok_and(|elf| elf.build_id() == Ok(Some(build_id)))
 }
 
@@ -87,7 +87,7 @@ pub fn find<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>, search: Search) -> Option<File
                 std::fs::read(path)
                     .ok()
                     .map(|bytes| crc32fast::hash(&bytes))
-                    == link.map(|link| link.1)
+                    == link.map(|(_, crc)| crc)
             }
         })
     })

@@ -1,39 +1,38 @@
-//! Turns a linker's symbol into the name that its author wrote.
+//! Demangles Rust and C++ symbols, and strips glibc's version suffixes.
 
-/// Characters in a name. Templates can demangle to megabytes.
+/// Names are cut to this many characters, since templates can demangle to megabytes.
 const LONGEST: usize = 2048;
 
+/// The readable name of a symbol. A symbol that is not mangled is returned as it is.
 pub fn demangle(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
     // `memcpy@@GLIBC_2.14` is `memcpy`.
     let symbol = symbol
         .split_once("@@")
         .or(symbol.split_once("@GLIBC"))
-        .map_or(&*symbol, |parts| parts.0);
-    let mut name = Bounded(String::new());
-    let is_rust = rustc_demangle::try_demangle(symbol)
-        .ok()
-        .filter(|_| !symbol.starts_with("_Z") || has_rust_hash(symbol));
-    if let Some(rust) = is_rust {
-        let _ = std::fmt::write(&mut name, format_args!("{rust:#}"));
-    } else if let Some(cpp) = symbol
-        .starts_with("_Z")
-        .then(|| cpp_demangle::Symbol::new(symbol).ok())
-        .flatten()
-        && cpp
-            .structured_demangle(
-                &mut name,
-                &cpp_demangle::DemangleOptions::new().no_return_type(),
-            )
-            .is_err()
-        && name.0.len() < LONGEST
+        .map_or(&*symbol, |(name, _version)| name);
+    let mut name = BoundedString {
+        text: String::new(),
+    };
+    let looks_like_cpp = symbol.starts_with("_Z");
+    if (!looks_like_cpp || has_rust_hash(symbol))
+        && let Ok(rust) = rustc_demangle::try_demangle(symbol)
     {
-        name.0.clear();
+        let _ = std::fmt::write(&mut name, format_args!("{rust:#}"));
+    } else if looks_like_cpp && let Ok(cpp) = cpp_demangle::Symbol::new(symbol) {
+        let options = cpp_demangle::DemangleOptions::new().no_return_type();
+        let result = cpp.structured_demangle(&mut name, &options);
+        // A name that failed only by reaching the limit is kept.
+        if result.is_err() && name.text.len() < LONGEST {
+            name.text.clear();
+        }
     }
-    if name.0.is_empty() { symbol } else { &name.0 }
-        .chars()
-        .take(LONGEST)
-        .collect()
+    let name = if name.text.is_empty() {
+        symbol
+    } else {
+        &name.text
+    };
+    name.chars().take(LONGEST).collect()
 }
 
 /// Rust's older symbols are C++ symbols that end in a hash.
@@ -43,13 +42,15 @@ fn has_rust_hash(symbol: &str) -> bool {
         .is_some_and(|(_, rest)| rest.as_bytes().get(16) == Some(&b'E'))
 }
 
-/// Refuses text once it holds enough.
-struct Bounded(String);
+/// A writer that fails once it holds [`LONGEST`] bytes, which stops the demangler.
+struct BoundedString {
+    text: String,
+}
 
-impl std::fmt::Write for Bounded {
+impl std::fmt::Write for BoundedString {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() < LONGEST {
+        self.text.push_str(text);
+        if self.text.len() < LONGEST {
             Ok(())
         } else {
             Err(std::fmt::Error)

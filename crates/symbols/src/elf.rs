@@ -1,24 +1,25 @@
-//! Opens ELF files for the `object` crate.
+//! Lets the `object` crate read ELF files on demand, with `pread`.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+/// A parsed 64-bit ELF file, whose bytes come from `R`.
 pub type Elf<'a, R> = object::read::elf::ElfFile64<'a, object::Endianness, R>;
 
 /// Reads a file at explicit offsets, so that threads can share its descriptor.
-pub struct Shared<'a> {
+pub struct PreadFile<'a> {
     file: &'a File,
     position: u64,
 }
 
-impl Shared<'_> {
-    pub fn cached(file: &File) -> object::ReadCache<Shared<'_>> {
-        object::ReadCache::new(Shared { file, position: 0 })
+impl PreadFile<'_> {
+    pub fn cached(file: &File) -> object::ReadCache<PreadFile<'_>> {
+        object::ReadCache::new(PreadFile { file, position: 0 })
     }
 }
 
-impl io::Read for Shared<'_> {
+impl io::Read for PreadFile<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read_at(into, self.position)?;
         self.position += count as u64;
@@ -26,7 +27,7 @@ impl io::Read for Shared<'_> {
     }
 }
 
-impl io::Seek for Shared<'_> {
+impl io::Seek for PreadFile<'_> {
     fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
         self.position = match to {
             io::SeekFrom::Start(position) => position,

@@ -1,4 +1,4 @@
-//! Source lines, from DWARF.
+//! Finds the source line and the inlined functions of an address, from a binary's DWARF.
 
 use std::sync::Arc;
 
@@ -6,9 +6,10 @@ use gimli::{EndianArcSlice, NativeEndian};
 use object::{Object, ObjectSection};
 
 use crate::demangle::demangle;
-use crate::elf::{Elf, Shared};
+use crate::elf::{Elf, PreadFile};
 use crate::{Binary, FileAddress};
 
+/// A line of a source file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     pub file: String,
@@ -27,6 +28,7 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// Reads the DWARF sections, from the separate debug file if there is one.
     pub fn load(binary: &Binary) -> Option<Self> {
         let section = |id: gimli::SectionId| {
             // Locations of variables are large, and of no use here.
@@ -34,17 +36,16 @@ impl Lines {
                 id,
                 gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists
             );
-            // A cache for each section, so that only one is ever held twice.
-            let cache = Shared::cached(binary.file_with_lines());
+            // A cache for each section, so that at most one section is in memory twice.
+            let cache = PreadFile::cached(binary.file_with_lines());
             let elf = Elf::parse(&cache)?;
             if elf.build_id()?.is_some_and(|id| id != binary.build_id()) {
                 return Ok(EndianArcSlice::new(Arc::from([]), NativeEndian));
             }
-            let data = elf
-                .section_by_name(id.name())
-                .filter(|_| wanted)
-                .map(|section| section.uncompressed_data());
-            let bytes = Arc::from(&*data.transpose()?.unwrap_or_default());
+            let bytes = match elf.section_by_name(id.name()) {
+                Some(section) if wanted => Arc::from(&*section.uncompressed_data()?),
+                _ => Arc::from([]),
+            };
             Ok::<_, object::Error>(EndianArcSlice::new(bytes, NativeEndian))
         };
         Some(Self {
@@ -52,7 +53,8 @@ impl Lines {
         })
     }
 
-    /// The innermost function first. The last is the one that the others were inlined into.
+    /// The functions at `address`, innermost first. The last is the one that the others were
+    /// inlined into.
     pub fn inlined(&self, address: FileAddress) -> Vec<Inlined> {
         let Ok(mut frames) = self.context.find_frames(address.0).skip_all_loads() else {
             return Vec::new();
@@ -61,10 +63,10 @@ impl Lines {
             name: frame
                 .function
                 .and_then(|function| Some(demangle(function.raw_name().ok()?.as_bytes()))),
-            location: frame.location.and_then(|it| {
+            location: frame.location.and_then(|location| {
                 Some(Location {
-                    file: it.file?.to_owned(),
-                    line: it.line?,
+                    file: location.file?.to_owned(),
+                    line: location.line?,
                 })
             }),
         };
@@ -73,7 +75,8 @@ impl Lines {
             .collect()
     }
 
-    /// The line in the outermost function, since that may start with code that was inlined into it.
+    /// The line in the outermost function at `address`. The innermost would mislead at the start of
+    /// a function that begins with inlined code.
     pub fn find(&self, address: FileAddress) -> Option<Location> {
         self.inlined(address).pop()?.location
     }

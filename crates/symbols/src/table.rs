@@ -1,4 +1,5 @@
-//! A file's functions, sorted by address.
+//! A binary's functions, sorted by address. They come from its symbol tables and, where it is
+//! stripped, from the ranges in `.eh_frame`.
 
 use std::ops::Range;
 
@@ -8,19 +9,37 @@ use object::{Object, ObjectSection, ReadRef, elf};
 
 use crate::elf::Elf;
 
+/// Where an entry comes from, the most preferred first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    GlobalSymbol,
+    LocalSymbol,
+    UnwindRange,
+}
+
+/// Of several entries for one address, the one with the lowest preference wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Preference {
+    origin: Origin,
+    leading_underscores: u8,
+    name_length: u16,
+}
+
+/// One function, or one label.
 struct Entry {
     start: u64,
     size: u32,
     /// Where the name starts in `names`, if there is one.
     name: Option<u32>,
-    /// Of several names for one address, the lowest wins.
-    order: (u8, u8, u16),
+    preference: Preference,
 }
 
+/// Add symbols and unwind ranges, call [`Self::sort`], and then look addresses up.
 #[derive(Default)]
 pub struct Table {
     entries: Vec<Entry>,
-    /// Symbols with no type, as assembly often leaves them. They name only what unwind information delimits.
+    /// Symbols with no type, which assembly code often has. A label is used only to name an unwind
+    /// range that starts at its address.
     labels: Vec<Entry>,
     /// Whole string tables, one after another.
     names: Vec<u8>,
@@ -56,11 +75,15 @@ impl Table {
                 start: symbol.st_value(endian),
                 size: symbol.st_size(endian).try_into().unwrap_or(u32::MAX),
                 name: (!name.is_empty()).then_some(offset),
-                order: (
-                    u8::from(symbol.st_bind() == elf::STB_LOCAL),
-                    underscores as u8,
-                    name.len() as u16,
-                ),
+                preference: Preference {
+                    origin: if symbol.st_bind() == elf::STB_LOCAL {
+                        Origin::LocalSymbol
+                    } else {
+                        Origin::GlobalSymbol
+                    },
+                    leading_underscores: underscores as u8,
+                    name_length: name.len() as u16,
+                },
             };
             match symbol.st_type() {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => self.entries.push(entry),
@@ -87,17 +110,21 @@ impl Table {
                     start: frame.initial_address(),
                     size,
                     name: None,
-                    order: (2, 0, 0),
+                    preference: Preference {
+                        origin: Origin::UnwindRange,
+                        leading_underscores: 0,
+                        name_length: 0,
+                    },
                 });
             }
         }
         Some(())
     }
 
-    /// Call this after adding and before finding.
+    /// Sorts the entries, keeps the best one for each address, and names unwind ranges from labels.
     pub fn sort(&mut self) {
         self.entries
-            .sort_unstable_by_key(|entry| (entry.start, entry.order, entry.name));
+            .sort_unstable_by_key(|entry| (entry.start, entry.preference, entry.name));
         self.entries.dedup_by(|other, best| {
             let same = other.start == best.start;
             if same && best.size == 0 {
@@ -111,7 +138,7 @@ impl Table {
         });
         self.entries.shrink_to_fit();
         let mut labels = std::mem::take(&mut self.labels);
-        labels.sort_unstable_by_key(|label| (label.start, label.order, label.name));
+        labels.sort_unstable_by_key(|label| (label.start, label.preference, label.name));
         for entry in self.entries.iter_mut().filter(|entry| entry.name.is_none()) {
             let label = labels.get(labels.partition_point(|label| label.start < entry.start));
             entry.name = label
@@ -122,10 +149,8 @@ impl Table {
 
     /// The extent and the mangled name of the function that holds `address`.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
-        let entry = &self.entries[self
-            .entries
-            .partition_point(|entry| entry.start <= address)
-            .checked_sub(1)?];
+        let after = self.entries.partition_point(|entry| entry.start <= address);
+        let entry = &self.entries[after.checked_sub(1)?];
         let extent = entry.start..entry.start.saturating_add(entry.size.max(1).into());
         extent
             .contains(&address)

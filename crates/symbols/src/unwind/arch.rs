@@ -1,4 +1,4 @@
-//! What unwinding knows of the processor.
+//! The parts of unwinding that differ between x86-64 and AArch64. Both modules have the same items.
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
@@ -19,15 +19,17 @@ mod x86_64 {
     }
 
     pub const VENDOR: gimli::Vendor = gimli::Vendor::Default;
-    /// The bytes that a call puts on the stack, and where it leaves the return address.
-    pub const CALL: (i32, Expr) = (8, Expr::word_at(Base::CallFrame, -8));
+    /// The bytes that a call instruction pushes on the stack.
+    pub const CALL_PUSHES_BYTES: i32 = 8;
+    pub const RETURN_ADDRESS_AT_ENTRY: Expr = Expr::word_at(Base::Cfa, -8);
 
-    /// `context` is the start of a `ucontext_t`.
+    /// The registers of interrupted code. `context` is the start of a signal's `ucontext_t`.
     pub fn registers_of_signal(context: &[u64; 22]) -> Registers {
-        [
+        // The word of the context that holds each register, in DWARF's order.
+        const WORDS: [usize; register::COUNT] = [
             18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
-        ]
-        .map(|word| context[word])
+        ];
+        WORDS.map(|word| context[word])
     }
 
     pub fn address_mask() -> u64 {
@@ -38,7 +40,7 @@ mod x86_64 {
         rule.cfa.base == Base::Register(register::FRAME as u8)
     }
 
-    /// Here the C library has the code, and describes it.
+    /// No special rule is needed: the C library's signal trampoline has unwind information.
     pub fn signal_return() -> Option<(&'static str, Rule)> {
         None
     }
@@ -58,37 +60,42 @@ mod aarch64 {
     }
 
     pub const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
-    /// The bytes that a call puts on the stack, and where it leaves the return address.
-    pub const CALL: (i32, Expr) = (0, Expr::new(Base::Register(30), 0));
+    /// The bytes that a call instruction pushes on the stack.
+    pub const CALL_PUSHES_BYTES: i32 = 0;
+    /// The link register.
+    pub const RETURN_ADDRESS_AT_ENTRY: Expr = Expr::new(Base::Register(30), 0);
+    /// The index of `uc_mcontext.regs[0]` among the words of a `ucontext_t`.
     const FIRST_REGISTER_WORD: usize = 23;
 
-    /// `context` is the start of a `ucontext_t`.
+    /// The registers of interrupted code. `context` is the start of a signal's `ucontext_t`.
     pub fn registers_of_signal(context: &[u64; 56]) -> Registers {
         std::array::from_fn(|number| context[FIRST_REGISTER_WORD + number])
     }
 
-    /// Pointer authentication signs in the bits above the address space, near whose top this stack is.
+    /// Pointer authentication puts its signature in the bits above the address space. Stacks lie near
+    /// the top of that space, so the address of a local shows how wide the space is.
     pub fn address_mask() -> u64 {
         let local = 0_u8;
         u64::MAX >> (&raw const local as u64 | 1 << 38).leading_zeros()
     }
 
-    /// Compilers go on describing the frame by the stack pointer, so look for the pair that they save.
+    /// Compilers base the CFA on the stack pointer even in a function that has a frame pointer. So this
+    /// looks for a frame record: the frame pointer, saved just below the return address.
     pub fn has_frame_record(rule: &Rule) -> bool {
-        let saved = rule
-            .saved
-            .iter()
-            .find(|it| usize::from(it.0) == register::FRAME);
-        saved.is_some_and(|it| {
-            rule.return_address
-                == Some(Expr {
-                    offset: it.1.offset.wrapping_add(8),
-                    ..it.1
-                })
-        })
+        let mut saved = rule.saved.iter();
+        let Some(&(_, frame_pointer)) =
+            saved.find(|&&(number, _)| usize::from(number) == register::FRAME)
+        else {
+            return false;
+        };
+        let next_word = Expr {
+            offset: frame_pointer.offset.wrapping_add(8),
+            ..frame_pointer
+        };
+        rule.return_address == Some(next_word)
     }
 
-    /// The code in the vDSO that a signal handler returns to has no unwind information.
+    /// The symbol of the vDSO's signal trampoline, and a rule for it: it has no unwind information.
     pub fn signal_return() -> Option<(&'static str, Rule)> {
         const SIGINFO_BYTES: usize = 128;
         let saved = |number| {

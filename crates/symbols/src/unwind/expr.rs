@@ -1,12 +1,17 @@
-//! Every DWARF rule and expression that compilers and libraries use, reduced to one form.
+//! The one form to which DWARF's register rules and expressions are reduced, so that unwinding
+//! needs no stack machine. It covers what compilers and C libraries emit.
 
 use arrayvec::ArrayVec;
 use gimli::{EndianSlice, NativeEndian, Operation};
 
+use super::machine_state::{Memory, Registers};
 use super::register;
-use super::rule::{Memory, Registers};
 
-/// `base + offset`, or with `load`, the word at that address plus the number in it.
+/// The bits of an address that loading a file does not change.
+const PAGE_OFFSET_MASK: u64 = 0xfff;
+
+/// The value `base + offset` or, if `load` is `Some(addend)`, the value `*(base + offset) +
+/// addend`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Expr {
     pub base: Base,
@@ -14,11 +19,12 @@ pub struct Expr {
     pub load: Option<i16>,
 }
 
+/// What an [`Expr`]'s offset is added to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Base {
     Zero,
-    /// The stack pointer before the call.
-    CallFrame,
+    /// The canonical frame address: the stack pointer before the call.
+    Cfa,
     Register(u8),
 }
 
@@ -31,6 +37,7 @@ impl Expr {
         }
     }
 
+    /// The word that is stored at `base + offset`.
     pub const fn word_at(base: Base, offset: i32) -> Self {
         Self {
             base,
@@ -39,15 +46,19 @@ impl Expr {
         }
     }
 
+    /// As [`Self::new`]. `None` if the offset does not fit.
     pub fn of(base: Base, offset: i64) -> Option<Self> {
         Some(Self::new(base, offset.try_into().ok()?))
     }
 
     pub fn of_register(register: gimli::Register, offset: i64) -> Option<Self> {
+        if usize::from(register.0) >= register::COUNT {
+            return None;
+        }
         Self::of(Base::Register(register.0 as u8), offset)
-            .filter(|_| usize::from(register.0) < register::COUNT)
     }
 
+    /// The word that this expression points to. `None` if that would be a second load.
     pub fn loaded(self) -> Option<Self> {
         self.load.is_none().then_some(Self {
             load: Some(0),
@@ -61,8 +72,8 @@ impl Expr {
 
     fn plus(self, number: i64) -> Option<Self> {
         Some(match self.load {
-            Some(after) => Self {
-                load: Some(after.checked_add(number.try_into().ok()?)?),
+            Some(addend) => Self {
+                load: Some(addend.checked_add(number.try_into().ok()?)?),
                 ..self
             },
             None => Self {
@@ -72,9 +83,11 @@ impl Expr {
         })
     }
 
-    /// Works out an expression for the instruction at `address`.
+    /// Reduces a DWARF expression for the instruction at `address`. `None` if it does not fit the
+    /// form.
     ///
-    /// A PLT's rule looks at the instruction pointer's low bits, which loading does not change.
+    /// A PLT's rule tests the low bits of the instruction pointer. Those are the same in the file
+    /// and at run time, so they are treated as a constant.
     pub fn reduce(
         expression: gimli::Expression<EndianSlice<NativeEndian>>,
         address: u64,
@@ -85,14 +98,15 @@ impl Expr {
             version: 4,
         };
         let mut operations = expression.operations(encoding);
-        let mut stack = ArrayVec::<_, 8>::from_iter([Self::new(Base::CallFrame, 0)]);
+        let mut stack = ArrayVec::<_, 8>::from_iter([Self::new(Base::Cfa, 0)]);
         while let Some(operation) = operations.next().ok()? {
-            let term = match operation {
+            let expr = match operation {
                 Operation::RegisterOffset {
                     register, offset, ..
-                } if usize::from(register.0) == register::INSTRUCTION => {
-                    Self::of(Base::Zero, offset.wrapping_add_unsigned(address & 0xfff))?
-                }
+                } if usize::from(register.0) == register::INSTRUCTION => Self::of(
+                    Base::Zero,
+                    offset.wrapping_add_unsigned(address & PAGE_OFFSET_MASK),
+                )?,
                 Operation::RegisterOffset {
                     register, offset, ..
                 } => Self::of_register(register, offset)?,
@@ -101,7 +115,8 @@ impl Expr {
                 Operation::Deref { size: 8, .. } => stack.pop()?.loaded()?,
                 Operation::PlusConstant { value } => stack.pop()?.plus(value as i64)?,
                 binary => {
-                    let (right, left) = (stack.pop()?.constant()?, stack.pop()?);
+                    let right = stack.pop()?.constant()?;
+                    let left = stack.pop()?;
                     match binary {
                         Operation::Plus => left.plus(right)?,
                         Operation::And => Self::of(Base::Zero, left.constant()? & right)?,
@@ -113,21 +128,22 @@ impl Expr {
                     }
                 }
             };
-            stack.try_push(term).ok()?;
+            stack.try_push(expr).ok()?;
         }
         stack.pop()
     }
 
+    /// Evaluates the expression. `None` if its load fails.
     #[inline(always)]
     pub fn value(&self, registers: &Registers, cfa: u64, memory: &impl Memory) -> Option<u64> {
         let base = match self.base {
             Base::Zero => 0,
-            Base::CallFrame => cfa,
+            Base::Cfa => cfa,
             Base::Register(number) => registers[usize::from(number)],
         };
         let address = base.wrapping_add_signed(self.offset.into());
-        self.load.map_or(Some(address), |after| {
-            Some(memory.word(address)?.wrapping_add_signed(after.into()))
+        self.load.map_or(Some(address), |addend| {
+            Some(memory.word(address)?.wrapping_add_signed(addend.into()))
         })
     }
 }

@@ -1,65 +1,50 @@
-//! How to get the caller's registers at one instruction.
+//! An unwind rule: how to compute the caller's registers at one instruction.
+//!
+//! A rule first finds the canonical frame address (CFA), which is the stack pointer before the
+//! call. The return address and the saved registers are then mostly at offsets from the CFA.
 
 use arrayvec::ArrayVec;
 
 use super::arch;
 use super::expr::{Base, Expr};
+use super::machine_state::{Memory, Registers};
 use super::register::{COUNT, FRAME, INSTRUCTION, STACK};
 
-/// By DWARF's numbers.
-pub type Registers = [u64; COUNT];
+/// A CFA this far above the stack pointer, or below it, comes from a wrong rule.
+const LARGEST_FRAME: u64 = 1 << 30;
 
-pub trait Memory {
-    fn word(&self, address: u64) -> Option<u64>;
-}
-
-/// A copy of the top of a stack.
-#[derive(Clone, Copy)]
-pub struct StackCopy<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
-}
-
-impl Memory for StackCopy<'_> {
-    #[inline]
-    fn word(&self, address: u64) -> Option<u64> {
-        let bytes = self
-            .bytes
-            .get(usize::try_from(address.checked_sub(self.start)?).ok()?..)?;
-        Some(u64::from_ne_bytes(*bytes.first_chunk()?))
-    }
-}
-
-/// Why there is no caller to go on to.
+/// Why unwinding stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
-    /// There is none: the stack is complete.
+    /// The frame is the outermost one, so the stack is complete.
     Complete,
-    /// It lies past the copy of the stack.
+    /// The caller's frame lies beyond the memory that can be read.
     TooDeep,
-    /// The rule leads nowhere.
+    /// The rule gave an impossible CFA.
     BadRule,
 }
 
+/// One row of an unwind table.
 #[derive(Clone, Debug)]
 #[repr(C)]
 pub struct Rule {
     pub(super) cfa: Expr,
     /// `None` in the outermost frame.
     pub(super) return_address: Option<Expr>,
-    /// The bits of a return address that are not its signature.
+    /// Clears the pointer authentication bits of a return address.
     pub(super) address_mask: u64,
     /// Whether the caller was interrupted by a signal, so that its address is not a return address.
     pub is_signal_frame: bool,
-    /// See [`Self::noting_plainness`]. `false` is always safe.
+    /// Whether the fast path applies: see [`Self::detect_plain`]. `false` is always safe.
     pub(super) is_plain: bool,
+    /// Each saved register's DWARF number, and how to recover the caller's value.
     pub(super) saved: ArrayVec<(u8, Expr), COUNT>,
 }
 
 impl Rule {
     /// For code without unwind information, such as a JIT compiler's.
     pub fn by_frame_pointer() -> Self {
-        let saved = |offset| Expr::word_at(Base::CallFrame, offset);
+        let saved = |offset| Expr::word_at(Base::Cfa, offset);
         Self {
             cfa: Expr::new(Base::Register(FRAME as u8), 16),
             return_address: Some(saved(-8)),
@@ -73,16 +58,18 @@ impl Rule {
     /// For code that has not touched the stack since it was called.
     pub fn at_entry() -> Self {
         Self {
-            cfa: Expr::new(Base::Register(STACK as u8), arch::CALL.0),
-            return_address: Some(arch::CALL.1),
+            cfa: Expr::new(Base::Register(STACK as u8), arch::CALL_PUSHES_BYTES),
+            return_address: Some(arch::RETURN_ADDRESS_AT_ENTRY),
             saved: ArrayVec::new(),
             ..Self::by_frame_pointer()
         }
     }
 
-    /// Nearly every rule adds to one register and loads the rest from there, which takes far fewer branches.
-    pub(super) fn noting_plainness(self) -> Self {
-        let is_saved = |term: Expr| term == Expr::word_at(Base::CallFrame, term.offset);
+    /// Sets `is_plain` if the CFA is a register plus an offset, and everything else is loaded from
+    /// an offset from the CFA. Nearly every rule is plain, and stepping by one takes far fewer
+    /// branches.
+    pub(super) fn detect_plain(self) -> Self {
+        let is_saved = |expr: Expr| expr == Expr::word_at(Base::Cfa, expr.offset);
         let is_plain = matches!(
             self.cfa,
             Expr {
@@ -91,7 +78,7 @@ impl Rule {
                 ..
             }
         ) && self.return_address.is_some_and(is_saved)
-            && self.saved.iter().all(|it| is_saved(it.1));
+            && self.saved.iter().all(|&(_, expr)| is_saved(expr));
         Self { is_plain, ..self }
     }
 
@@ -120,28 +107,28 @@ impl Rule {
         registers: &mut Registers,
         memory: &impl Memory,
     ) -> Result<(), StopReason> {
-        // These change no term of a plain rule, and let the compiler see that.
-        let known = |term: Expr| {
+        // A plain rule's expressions already have these forms. Restating them removes branches.
+        let specialize = |expr: Expr| {
             if PLAIN {
-                Expr::word_at(Base::CallFrame, term.offset)
+                Expr::word_at(Base::Cfa, expr.offset)
             } else {
-                term
+                expr
             }
         };
         let cfa = Expr {
-            load: self.cfa.load.filter(|_| !PLAIN),
+            load: if PLAIN { None } else { self.cfa.load },
             ..self.cfa
         };
-        let return_address = known(self.return_address.ok_or(StopReason::Complete)?);
+        let return_address = specialize(self.return_address.ok_or(StopReason::Complete)?);
         let cfa = cfa.value(registers, 0, memory).ok_or(StopReason::TooDeep)?;
-        if !self.is_signal_frame && cfa.wrapping_sub(registers[STACK]) >= 1 << 30 {
+        if !self.is_signal_frame && cfa.wrapping_sub(registers[STACK]) >= LARGEST_FRAME {
             return Err(StopReason::BadRule);
         }
         let instruction = return_address
             .value(registers, cfa, memory)
             .ok_or(StopReason::TooDeep)?
             & self.address_mask;
-        // Few rules find one register from another, and only those need the callee's kept aside.
+        // A plain rule reads no register from here on, so it needs no copy of the callee's.
         let callee;
         let from = if PLAIN {
             &[0; COUNT]
@@ -150,10 +137,12 @@ impl Rule {
             &callee
         };
         registers[INSTRUCTION] = instruction;
-        for (number, term) in &self.saved {
-            // An epilogue has already restored what now lies below the stack pointer.
+        for (number, expr) in &self.saved {
+            // A slot below the stack pointer is unreadable, but an epilogue has restored its register.
             let register = &mut registers[usize::from(*number)];
-            *register = known(*term).value(from, cfa, memory).unwrap_or(*register);
+            *register = specialize(*expr)
+                .value(from, cfa, memory)
+                .unwrap_or(*register);
         }
         registers[STACK] = cfa;
         if registers[INSTRUCTION] == 0 {

@@ -1,4 +1,4 @@
-//! A binary's `.eh_frame`.
+//! Finds the unwind [`Rule`] for an address, in a copy of a binary's `.eh_frame`.
 
 use std::ops::Range;
 
@@ -14,6 +14,7 @@ use super::{arch, register};
 use crate::elf::Elf;
 use crate::{Binary, FileAddress};
 
+/// Makes gimli keep its state in arrays, so that a lookup does not allocate.
 struct OnStack;
 
 impl UnwindContextStorage<usize> for OnStack {
@@ -21,12 +22,15 @@ impl UnwindContextStorage<usize> for OnStack {
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
+/// One binary's unwind information.
 pub struct Table {
+    /// `.eh_frame`.
     frames: Vec<u8>,
-    /// `.eh_frame_hdr`. A static program may have none, and is then searched from the start.
+    /// `.eh_frame_hdr`. A static program may have none, and `frames` is then searched linearly.
     index: Vec<u8>,
     bases: BaseAddresses,
     address_mask: u64,
+    /// The addresses and the rule of a signal trampoline that `frames` does not describe.
     signal_return: Option<(Range<u64>, Rule)>,
 }
 
@@ -47,11 +51,11 @@ impl Table {
     fn new<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<Self> {
         let section = |name| {
             elf.section_by_name(name)
-                .and_then(|it| Some((it.address(), it.data().ok()?.to_vec())))
+                .and_then(|section| Some((section.address(), section.data().ok()?.to_vec())))
                 .unwrap_or_default()
         };
-        let ((frames_at, frames), (index_at, index)) =
-            (section(".eh_frame"), section(".eh_frame_hdr"));
+        let (frames_at, frames) = section(".eh_frame");
+        let (index_at, index) = section(".eh_frame_hdr");
         let signal_return = arch::signal_return().and_then(|(name, rule)| {
             let start = elf
                 .dynamic_symbols()
@@ -71,11 +75,10 @@ impl Table {
         })
     }
 
+    /// The rule for the instruction at `address`. `None` if there is none, or it is not supported.
     pub fn rule(&self, FileAddress(address): FileAddress) -> Option<Rule> {
-        if let Some((_, rule)) = self
-            .signal_return
-            .as_ref()
-            .filter(|it| it.0.contains(&address))
+        if let Some((addresses, rule)) = &self.signal_return
+            && addresses.contains(&address)
         {
             return Some(rule.clone());
         }
@@ -99,15 +102,15 @@ impl Table {
         let reduce = |expression: &gimli::UnwindExpression<usize>| {
             Expr::reduce(expression.get(&frames).ok()?, address)
         };
-        let term = |rule: &RegisterRule<usize>| match rule {
-            RegisterRule::Offset(offset) => Expr::of(Base::CallFrame, *offset)?.loaded(),
-            RegisterRule::ValOffset(offset) => Expr::of(Base::CallFrame, *offset),
+        let expr = |rule: &RegisterRule<usize>| match rule {
+            RegisterRule::Offset(offset) => Expr::of(Base::Cfa, *offset)?.loaded(),
+            RegisterRule::ValOffset(offset) => Expr::of(Base::Cfa, *offset),
             RegisterRule::Register(register) => Expr::of_register(*register, 0),
             RegisterRule::Expression(expression) => reduce(expression)?.loaded(),
             RegisterRule::ValExpression(expression) => reduce(expression),
             _ => None,
         };
-        // A return address with no rule is still in its register, unless the code says that there is none.
+        // A return address with no rule is still in its register, unless `DW_CFA_undefined` says otherwise.
         let link = entry.cie().return_address_register();
         let has_no_caller = || {
             [
@@ -116,8 +119,9 @@ impl Table {
             ]
             .into_iter()
             .any(|mut all| {
-                std::iter::from_fn(|| all.next().ok()?)
-                    .any(|it| it == CallFrameInstruction::Undefined { register: link })
+                std::iter::from_fn(|| all.next().ok()?).any(|instruction| {
+                    instruction == CallFrameInstruction::Undefined { register: link }
+                })
             })
         };
         let general = row
@@ -132,16 +136,18 @@ impl Table {
             },
             return_address: match row.register(link) {
                 RegisterRule::Undefined if has_no_caller() => None,
-                RegisterRule::Undefined | RegisterRule::SameValue => Some(arch::CALL.1),
-                rule => Some(term(&rule)?),
+                RegisterRule::Undefined | RegisterRule::SameValue => {
+                    Some(arch::RETURN_ADDRESS_AT_ENTRY)
+                }
+                rule => Some(expr(&rule)?),
             },
             saved: general
-                .filter_map(|(number, rule)| Some((number.0 as u8, term(rule)?)))
+                .filter_map(|(number, rule)| Some((number.0 as u8, expr(rule)?)))
                 .collect(),
             is_signal_frame: entry.is_signal_trampoline(),
             is_plain: false,
             address_mask: self.address_mask,
         };
-        Some(rule.noting_plainness())
+        Some(rule.detect_plain())
     }
 }
