@@ -1,15 +1,17 @@
-//! The functions of `taillight_sampler.h`, which says what their arguments must be.
+//! The C interface. `taillight_sampler.h` documents each function and its arguments.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 use crate::{Config, Error, Sampler};
 
+/// What a C caller holds: a sampler, and the strings that the caller may borrow.
 struct Handle {
     sampler: Sampler,
     error: CString,
     event: CString,
 }
 
+/// The status, laid out as the header declares it.
 #[repr(C)]
 struct Status {
     running: c_int,
@@ -20,6 +22,7 @@ struct Status {
 }
 
 impl Handle {
+    /// Runs `action`, and returns 0, or else keeps the error's text and returns -1.
     fn attempt<T>(&mut self, action: impl FnOnce(&mut Sampler) -> Result<T, Error>) -> c_int {
         let Err(error) = action(&mut self.sampler) else {
             return 0;
@@ -31,11 +34,10 @@ impl Handle {
 
 #[unsafe(no_mangle)]
 extern "C" fn tl_sampler_new() -> Option<Box<Handle>> {
-    let (error, event) = Default::default();
     Some(Box::new(Handle {
         sampler: Sampler::new(Config::default()).ok()?,
-        error,
-        event,
+        error: CString::default(),
+        event: CString::default(),
     }))
 }
 
@@ -110,8 +112,7 @@ extern "C" fn tl_sampler_each(
     visit: extern "C" fn(*const u64, usize, u64, *mut c_void),
     data: *mut c_void,
 ) {
-    handle
-        .sampler
-        .stacks()
-        .for_each(|(stack, count)| visit(stack.frames().as_ptr(), stack.depth(), count, data));
+    for (stack, count) in handle.sampler.stacks() {
+        visit(stack.frames().as_ptr(), stack.depth(), count, data);
+    }
 }

@@ -1,4 +1,5 @@
-//! How to sample, and where to write.
+//! A sampler's settings: how to sample, and where to write. The C interface and the preloaded
+//! library set them by name.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,8 +7,9 @@ use std::time::Duration;
 use crate::pflw::Compression;
 use crate::{Error, launcher};
 
+/// The most frames that a stack can have.
 pub const DEEPEST: usize = 128;
-/// What [`Config::set`] takes.
+/// The names of the settings that [`Config::set`] takes.
 pub const KEYS: [&str; 8] = [
     "event",
     "frequency",
@@ -90,8 +92,9 @@ impl Config {
                 }
             }
             "flush_ms" => {
+                let milliseconds = number()?;
                 self.flush_interval =
-                    Some(Duration::from_millis(number()?)).filter(|it| !it.is_zero())
+                    (milliseconds > 0).then(|| Duration::from_millis(milliseconds));
             }
             _ => {
                 return Err(Error::Setting(format!(
@@ -104,24 +107,17 @@ impl Config {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let rules = [
-            (
-                (1..=DEEPEST).contains(&self.depth),
-                "depth must be from 1 to 128",
-            ),
-            (
-                !matches!(self.rate, Rate::Frequency(0 | 100_001..)),
-                "frequency must be from 1 to 100000",
-            ),
-            (self.rate != Rate::Period(0), "period must be at least 1"),
-            (
-                !self.name.is_empty() && !self.name.contains('/'),
-                "name must be a file's name, without a folder",
-            ),
-        ];
-        rules
-            .iter()
-            .find(|rule| !rule.0)
-            .map_or(Ok(()), |rule| Err(Error::Setting(rule.1.into())))
+        let problem = if !(1..=DEEPEST).contains(&self.depth) {
+            "depth must be from 1 to 128"
+        } else if matches!(self.rate, Rate::Frequency(0 | 100_001..)) {
+            "frequency must be from 1 to 100000"
+        } else if self.rate == Rate::Period(0) {
+            "period must be at least 1"
+        } else if self.name.is_empty() || self.name.contains('/') {
+            "name must be a file's name, without a folder"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Setting(problem.into()))
     }
 }

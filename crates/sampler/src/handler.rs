@@ -1,6 +1,8 @@
-//! The signal handler. Nothing here allocates or locks.
+//! The signal handler, which unwinds the interrupted thread's stack and counts it. The handler
+//! never allocates or locks.
 //!
-//! The signal is `SIGURG`, which few programs use. `SIGPROF` would kill a program that `exec` starts with one pending.
+//! The signal is `SIGURG`, which few programs use and which is ignored by default. A pending
+//! `SIGPROF` would kill a program that `exec` has just started.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -15,40 +17,46 @@ use crate::memory::Extents;
 use crate::{CallStack, StaticHashMap};
 
 pub const SIGNAL: c_int = libc::SIGURG;
-/// What the sampler's own timers carry.
+/// The `sigval` that marks a signal as coming from one of the sampler's timers.
 pub const TIMER_VALUE: usize = 0x7a11;
+/// The `si_code` of a signal from a perf event.
 const POLL_IN: c_int = 1;
 const CAPACITY: usize = 1 << 16;
 /// In a fuller map, probing would take long.
 const MOST_STACKS: usize = CAPACITY / 8 * 7;
 
-/// What the handler fills in.
-pub struct Tally {
+/// Everything that the handler reads and writes, allocated before sampling starts.
+pub struct SampleState {
     pub stacks: StaticHashMap<CallStack, u64, CAPACITY>,
     pub code: Code,
+    /// The most frames to keep of a stack.
     pub depth: AtomicUsize,
     pub samples: AtomicU64,
     pub dropped: AtomicU64,
     extents: Extents,
+    /// The fallback rules for code that has no unwind information.
     by_frame_pointer: Rule,
     at_entry: Rule,
 }
 
-static ACTIVE: AtomicPtr<Tally> = AtomicPtr::new(std::ptr::null_mut());
-/// The process in which a sampler runs. A forked child finds its parent's here.
+/// The running sampler's state, or null.
+static ACTIVE: AtomicPtr<SampleState> = AtomicPtr::new(std::ptr::null_mut());
+/// The pid of the process in which a sampler runs, or 0. A forked child finds its parent's pid
+/// here.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+/// The number of threads that are in the handler.
 static BUSY: AtomicUsize = AtomicUsize::new(0);
+/// The program's own action for the signal.
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
-impl Tally {
+impl SampleState {
     pub fn new() -> Self {
-        let (stacks, depth, samples, dropped) = Default::default();
         Self {
-            stacks,
+            stacks: StaticHashMap::new(),
             code: Code::new(),
-            depth,
-            samples,
-            dropped,
+            depth: AtomicUsize::new(0),
+            samples: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
             extents: Extents::new(),
             by_frame_pointer: Rule::by_frame_pointer(),
             at_entry: Rule::at_entry(),
@@ -56,12 +64,16 @@ impl Tally {
     }
 
     fn unwind(&self, mut registers: Registers, stack: &mut CallStack) {
-        let (memory, mut spare) = (self.extents.stack_at(registers[STACK]), None);
-        let (mut module, mut is_exact) = (None::<&Module>, true);
+        let memory = self.extents.stack_at(registers[STACK]);
+        let mut spare = None;
+        let mut module: Option<&Module> = None;
+        // Whether the address is an interrupted instruction. Otherwise it is a return address,
+        // and the byte before it is looked up, which belongs to the call.
+        let mut is_exact = true;
         for depth in 0..self.depth.load(Relaxed) {
             let address = registers[INSTRUCTION].wrapping_sub((!is_exact).into());
             module = module
-                .filter(|it| it.addresses.contains(&address))
+                .filter(|module| module.addresses.contains(&address))
                 .or_else(|| self.code.find(address));
             if module.is_some() || is_exact {
                 stack.push(registers[INSTRUCTION]);
@@ -85,19 +97,19 @@ impl Tally {
         self.unwind(registers, &mut stack);
         let has_room = self.stacks.len() < MOST_STACKS || self.stacks.find(&stack).is_some();
         let is_counted = has_room && self.stacks.increment(&stack, samples).is_ok();
-        if is_counted {
+        let counter = if is_counted {
             &self.samples
         } else {
             &self.dropped
-        }
-        .fetch_add(samples, Relaxed);
+        };
+        counter.fetch_add(samples, Relaxed);
     }
 }
 
 /// # Safety
 /// Only the kernel calls this.
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes a `siginfo_t` and a `ucontext_t`. The tally lives while `BUSY` counts this call.
+    // SAFETY: the kernel passes a `siginfo_t` and a `ucontext_t`. The state lives while `BUSY` counts this call.
     unsafe {
         let samples = match (*info).si_code {
             POLL_IN => 1,
@@ -108,20 +120,22 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
         };
         let errno = *libc::__errno_location();
         BUSY.fetch_add(1, SeqCst);
-        if let Some(tally) = ACTIVE.load(SeqCst).as_ref() {
-            tally.count(registers_of_signal(&*context.cast()), samples);
+        if let Some(state) = ACTIVE.load(SeqCst).as_ref() {
+            state.count(registers_of_signal(&*context.cast()), samples);
         }
         BUSY.fetch_sub(1, SeqCst);
         *libc::__errno_location() = errno;
     }
 }
 
+/// Calls the program's own handler, if it has one, for a signal that is not the sampler's.
+///
 /// # Safety
 /// As for [`on_signal`].
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     if let Some(action) = PREVIOUS
         .get()
-        .filter(|it| ![libc::SIG_DFL, libc::SIG_IGN].contains(&it.sa_sigaction))
+        .filter(|action| ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction))
     {
         // SAFETY: it is the program's handler. One that takes only the signal ignores the other registers.
         unsafe {
@@ -133,37 +147,39 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
     }
 }
 
-/// Samples go to its tally until it is dropped. The handler stays for good, since a signal may still be on its way.
-pub struct Listener(Arc<Tally>);
+/// Directs samples to one [`SampleState`] until it is dropped. The handler is never uninstalled,
+/// since a signal may still be pending.
+pub struct Listener {
+    state: Arc<SampleState>,
+}
 
 impl Listener {
-    /// `None` if the process has one.
-    pub fn start(tally: Arc<Tally>) -> Option<Self> {
+    /// Installs the handler. `None` if this process already has a listener.
+    pub fn start(state: Arc<SampleState>) -> Option<Self> {
         match OWNER.swap(std::process::id(), SeqCst) {
             0 => {}
             owner if owner == std::process::id() => return None,
+            // A forked child: the parent's threads that were in the handler do not exist here.
             _ => BUSY.store(0, SeqCst),
         }
         // SAFETY: zeroes are a valid action, and the handler has the type that the flags say.
         unsafe {
             let [mut action, mut previous] = [std::mem::zeroed::<libc::sigaction>(); 2];
-            (action.sa_sigaction, action.sa_flags) = (
-                on_signal as *const () as usize,
-                libc::SA_SIGINFO | libc::SA_RESTART,
-            );
+            action.sa_sigaction = on_signal as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
             libc::sigfillset(&mut action.sa_mask);
             libc::sigaction(SIGNAL, &action, &mut previous);
             PREVIOUS.get_or_init(|| previous);
         }
-        ACTIVE.store(Arc::as_ptr(&tally).cast_mut(), SeqCst);
-        Some(Self(tally))
+        ACTIVE.store(Arc::as_ptr(&state).cast_mut(), SeqCst);
+        Some(Self { state })
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         let _ = ACTIVE.compare_exchange(
-            Arc::as_ptr(&self.0).cast_mut(),
+            Arc::as_ptr(&self.state).cast_mut(),
             std::ptr::null_mut(),
             SeqCst,
             SeqCst,

@@ -1,43 +1,62 @@
 //! Which rank of a parallel job this process is, by its launcher's environment. Internal to Taillight.
 
-/// The variables for the rank and for the number of ranks. An MPI launcher inside a Slurm job sets its own too.
-const LAUNCHERS: [[&str; 2]; 4] = [
+/// Each MPI launcher's variables for the rank and for the number of ranks.
+const MPI_VARIABLES: [[&str; 2]; 3] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ["PMI_RANK", "PMI_SIZE"],
     ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
 ];
-const JOB: [&str; 3] = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"];
+/// Variables that identify a job.
+const JOB_VARIABLES: [&str; 3] = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"];
 
+/// This process's place in a parallel job.
 pub struct Place {
     pub rank: u32,
+    /// The number of ranks, if the launcher gives it.
     pub ranks: Option<u32>,
-    /// It differs between jobs, where the launcher names them.
+    /// Text that differs between jobs, if the launcher identifies them.
     pub job: String,
 }
 
-pub fn place() -> Option<Place> {
-    let number = |name: &str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
-    let (rank, ranks) = LAUNCHERS.iter().find_map(|&[rank, ranks]| {
-        let is_slurm = rank.starts_with("SLURM");
-        // A batch script and an interactive shell are Slurm's task 0 too.
-        let is_alone = is_slurm
-            && number(ranks).map_or(
-                std::env::var_os("SLURM_JOB_ID").is_some() && number(rank) == Some(0),
-                |ranks| ranks < 2,
-            );
-        Some((
-            number(rank).filter(|_| !is_alone)?,
-            number(ranks).or(number("SLURM_NTASKS").filter(|_| is_slurm)),
-        ))
-    })?;
+fn number(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.trim().parse().ok()
+}
+
+fn job() -> String {
+    let values = JOB_VARIABLES
+        .iter()
+        .filter_map(|name| std::env::var(name).ok());
+    values.collect::<Vec<_>>().join(" ")
+}
+
+fn slurm_place() -> Option<Place> {
+    let rank = number("SLURM_PROCID")?;
+    let step_tasks = number("SLURM_STEP_NUM_TASKS");
+    // A batch script and an interactive shell are Slurm's task 0 too, but are not ranks.
+    let is_alone = match step_tasks {
+        Some(tasks) => tasks < 2,
+        None => rank == 0 && std::env::var_os("SLURM_JOB_ID").is_some(),
+    };
+    if is_alone {
+        return None;
+    }
     Some(Place {
         rank,
-        ranks,
-        job: JOB
-            .iter()
-            .filter_map(|name| std::env::var(name).ok())
-            .collect::<Vec<_>>()
-            .join(" "),
+        ranks: step_tasks.or(number("SLURM_NTASKS")),
+        job: job(),
     })
+}
+
+/// `None` outside a parallel job. Under an MPI launcher inside a Slurm job, the launcher's ranks count.
+pub fn place() -> Option<Place> {
+    for [rank, ranks] in MPI_VARIABLES {
+        if let Some(rank) = number(rank) {
+            return Some(Place {
+                rank,
+                ranks: number(ranks),
+                job: job(),
+            });
+        }
+    }
+    slurm_place()
 }

@@ -1,10 +1,12 @@
 //! A hash map that a signal handler can use while the code that it interrupted is using it too.
 //!
 //! The invariant is that a key is live in at most one slot. An insertion writes its key to a free
-//! slot, proposes it, and looks along the probe sequence. It yields to a live copy, and strikes out
-//! any other proposal, whose owner starts again. Of two proposals, at least one sees the other.
+//! slot, marks the slot as proposed, and scans the probe sequence. If it finds a live copy of the key,
+//! it withdraws. If it finds another proposal, it cancels that one, whose owner then starts again.
+//! Of two concurrent proposals, at least one sees the other.
 //!
-//! The option rejected is to wait for a slot that is being written, as its writer may be under the handler.
+//! The option rejected is to wait for a slot that is being written, because the writer may be the
+//! very code that the handler interrupted.
 
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
@@ -15,8 +17,11 @@ use rustc_hash::FxBuildHasher;
 
 use super::sync::{AtomicU64, AtomicUsize, Cell, fence};
 
-/// A slot's state holds its phase, the number of its pins, and in the upper half a part of its key's hash.
+/// A slot's state word holds its phase in the low three bits, then its count of pins, and in the
+/// upper half a tag from its key's hash.
 const PHASE: u64 = 7;
+/// The phases. An unused slot has never had a key, so it ends a probe sequence. A free slot does
+/// not.
 const UNUSED: u64 = 0;
 const FREE: u64 = 1;
 const WRITING: u64 = 2;
@@ -57,8 +62,8 @@ pub struct StaticHashMap<K, V, const CAPACITY: usize> {
     states: Box<[AtomicU64]>,
     values: Box<[AtomicU64]>,
     keys: Box<[Cell<K>]>,
-    /// No key has lain this far from its home.
-    reach: AtomicUsize,
+    /// The longest probe sequence that any insertion has needed.
+    longest_probe: AtomicUsize,
     len: AtomicUsize,
     dropped: AtomicU64,
     value: PhantomData<V>,
@@ -67,15 +72,16 @@ pub struct StaticHashMap<K, V, const CAPACITY: usize> {
 // SAFETY: a key is written only by the one caller that has its slot, and read only under a pin.
 unsafe impl<K: Send + Sync, V: Send, const CAPACITY: usize> Sync for StaticHashMap<K, V, CAPACITY> {}
 
-/// Keeps a slot from being given another key.
+/// A reference count on a slot, which keeps the slot from being given another key.
 struct Pin<'a> {
     state: &'a AtomicU64,
     slot: usize,
 }
 
 impl Pin<'_> {
-    /// The error is the phase that the slot is in.
-    fn turn(&self, from: u64, to: u64) -> Result<(), u64> {
+    /// Changes the slot's phase from `from` to `to`. The error is the phase that the slot is in
+    /// instead.
+    fn change_phase(&self, from: u64, to: u64) -> Result<(), u64> {
         let turned = |state| (state & PHASE == from).then_some(state & !PHASE | to);
         self.state
             .fetch_update(AcqRel, Acquire, turned)
@@ -98,22 +104,23 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
             states: words(),
             values: words(),
             keys: Cell::many(CAPACITY),
-            reach: AtomicUsize::new(0),
+            longest_probe: AtomicUsize::new(0),
             len: AtomicUsize::new(0),
             dropped: AtomicU64::new(0),
             value: PhantomData,
         }
     }
 
+    /// Every slot, starting with the home slot of `hash`.
     fn probes(hash: u64) -> impl Iterator<Item = usize> {
         let home = (((hash & !TAG) * CAPACITY as u64) >> 32) as usize;
         (home..CAPACITY).chain(0..home)
     }
 
-    /// `seen` is what its state has just been found to be.
-    fn pin(&self, slot: usize, mut seen: u64, suits: impl Fn(u64) -> bool) -> Option<Pin<'_>> {
+    /// Pins a slot if `accepts` accepts its state. `seen` is the state that was last read.
+    fn pin(&self, slot: usize, mut seen: u64, accepts: impl Fn(u64) -> bool) -> Option<Pin<'_>> {
         let state = &self.states[slot];
-        while suits(seen) {
+        while accepts(seen) {
             match state.compare_exchange(seen, seen + PIN, Acquire, Acquire) {
                 Ok(_) => return Some(Pin { state, slot }),
                 Err(now) => seen = now,
@@ -130,12 +137,12 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
     /// The slots that hold `key` in phase `least` or a later one.
     fn copies(&self, key: &K, hash: u64, least: u64) -> impl Iterator<Item = Pin<'_>> {
         let states = Self::probes(hash)
-            .take(self.reach.load(Acquire))
+            .take(self.longest_probe.load(Acquire))
             .map(|slot| (slot, self.states[slot].load(Acquire)));
-        let suits = move |state| state & TAG == hash & TAG && state & PHASE >= least;
+        let accepts = move |state| state & TAG == hash & TAG && state & PHASE >= least;
         let pins = states
-            .take_while(|it| it.1 != UNUSED)
-            .filter_map(move |(slot, seen)| self.pin(slot, seen, suits));
+            .take_while(|&(_, state)| state != UNUSED)
+            .filter_map(move |(slot, seen)| self.pin(slot, seen, accepts));
         pins.filter(move |pin| self.with_key(pin, |other| other == key))
     }
 
@@ -143,17 +150,19 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
         self.copies(key, FxBuildHasher.hash_one(key), LIVE).next()
     }
 
+    /// Claims an unpinned slot that has no key, fills it, and marks it as proposed. `None` if the
+    /// map is full.
     fn propose(&self, key: &K, hash: u64, value: V) -> Option<Pin<'_>> {
         let claimed = |state| (state & !TAG <= FREE).then_some(hash & TAG | PIN | WRITING);
-        let (distance, slot) = Self::probes(hash).enumerate().find(|it| {
-            self.states[it.1]
+        let (distance, slot) = Self::probes(hash).enumerate().find(|&(_, slot)| {
+            self.states[slot]
                 .fetch_update(AcqRel, Acquire, claimed)
                 .is_ok()
         })?;
         // SAFETY: nobody else had a pin, or can get one in this phase.
         self.keys[slot].with_mut(|cell| unsafe { cell.write(MaybeUninit::new(*key)) });
         self.values[slot].store(value.to_word(), Relaxed);
-        self.reach.fetch_max(distance + 1, AcqRel);
+        self.longest_probe.fetch_max(distance + 1, AcqRel);
         self.states[slot].store(hash & TAG | PIN | PROPOSED, Release);
         fence(SeqCst);
         Some(Pin {
@@ -173,13 +182,13 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
                 self.dropped.fetch_add(1, Relaxed);
                 return Err(Full);
             };
-            let winner = self
-                .copies(key, hash, PROPOSED)
-                .find(|other| other.slot != own.slot && other.turn(PROPOSED, FREE) == Err(LIVE));
+            let winner = self.copies(key, hash, PROPOSED).find(|other| {
+                other.slot != own.slot && other.change_phase(PROPOSED, FREE) == Err(LIVE)
+            });
             if winner.is_some() {
-                let _ = own.turn(PROPOSED, FREE);
+                let _ = own.change_phase(PROPOSED, FREE);
                 return Ok(winner);
-            } else if own.turn(PROPOSED, LIVE).is_ok() {
+            } else if own.change_phase(PROPOSED, LIVE).is_ok() {
                 self.len.fetch_add(1, Relaxed);
                 return Ok(None);
             }
@@ -218,9 +227,11 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
     }
 
     fn remove(&self, pin: Pin) -> bool {
-        pin.turn(LIVE, FREE)
-            .map(|()| self.len.fetch_sub(1, Relaxed))
-            .is_ok()
+        let was_live = pin.change_phase(LIVE, FREE).is_ok();
+        if was_live {
+            self.len.fetch_sub(1, Relaxed);
+        }
+        was_live
     }
 
     /// Removes the key, and returns whether it was there.
@@ -238,7 +249,9 @@ impl<K: Copy + Eq + Hash, V: Word, const CAPACITY: usize> StaticHashMap<K, V, CA
 
     /// Removes every key, one at a time, and sets the count of drops to 0.
     pub fn clear(&self) {
-        self.all().for_each(|pin| _ = self.remove(pin));
+        for pin in self.all() {
+            self.remove(pin);
+        }
         self.dropped.store(0, Relaxed);
     }
 

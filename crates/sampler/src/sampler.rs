@@ -1,4 +1,5 @@
-//! Starting, stopping and writing out.
+//! The public [`Sampler`], and its background thread, which finds new threads and libraries and
+//! writes the files. The samples themselves are taken in `handler.rs`.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,16 +10,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::handler::{Listener, Tally};
+use crate::handler::{Listener, SampleState};
 use crate::pflw::{self, Entry, LibraryMap, Profile};
 use crate::threads::{Source, Threads};
 use crate::{CallStack, Config, launcher};
 
-/// New threads and code are looked for this often.
+/// How often the background thread wakes, and looks for new threads.
 const ROUND: Duration = Duration::from_millis(10);
-/// Rounds between looks at the mappings, unasked and after a look that found nothing.
-const ROUNDS_UNASKED: u32 = 100;
-const ROUNDS_IN_VAIN: u32 = 10;
+/// The mappings are read again after this many rounds, even if the handler met no unknown code.
+const ROUNDS_BETWEEN_REFRESHES: u32 = 100;
+/// After a refresh that found nothing new, unknown code causes no other for this many rounds.
+const BACKOFF_ROUNDS: u32 = 10;
 
 /// Why a [`Sampler`] could not do something. It keeps its samples.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +57,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
-    /// It is not in a forked child.
+    /// Whether it is sampling. In a forked child it is not.
     pub running: bool,
     /// What it last sampled on. That is `cpu-timer` where perf events are denied.
     pub event: Option<String>,
@@ -65,20 +67,23 @@ pub struct Status {
     pub missed_threads: u64,
 }
 
+/// What a sampler shares with its background thread.
 #[derive(Clone)]
 struct Shared {
-    tally: Arc<Tally>,
+    state: Arc<SampleState>,
     config: Config,
-    /// Held to change the list of code, or to write.
-    turn: Arc<Mutex<()>>,
+    /// Held while refreshing the list of code, and while writing the files.
+    lock: Arc<Mutex<()>>,
     missed_threads: Arc<AtomicU64>,
-    /// If set, a larger profile that was written since then is left alone.
+    /// If set, a profile with more samples that another process has written since this time is not
+    /// overwritten.
     yields_since: Option<SystemTime>,
 }
 
+/// What exists only between a start and a stop.
 struct Running {
     pid: u32,
-    /// Dropping it ends the thread.
+    /// Dropping this sender ends the background thread.
     stop: Sender<()>,
     thread: JoinHandle<()>,
     _listener: Listener,
@@ -96,43 +101,41 @@ pub struct Sampler {
 
 impl Shared {
     fn refresh_code(&self) -> bool {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        self.tally.code.refresh()
+        let _guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        self.state.code.refresh()
+    }
+
+    /// The path of the `.pflw` file.
+    fn profile_path(&self, rank: u32) -> PathBuf {
+        let name = self
+            .config
+            .name
+            .replace("{rank}", &rank.to_string())
+            .replace("{pid}", &std::process::id().to_string());
+        let extension = match self.config.compression {
+            pflw::Compression::Gzip => "pflw.gz",
+            _ => "pflw",
+        };
+        self.config.folder.join(format!("{name}.{extension}"))
     }
 
     fn flush(&self) -> Result<PathBuf, Error> {
-        let (
-            Config {
-                folder,
-                name,
-                compression,
-                depth,
-                ..
-            },
-            rank,
-        ) = (
-            &self.config,
-            launcher::place().map_or(0, |place| place.rank),
-        );
-        let name = name
-            .replace("{rank}", &rank.to_string())
-            .replace("{pid}", &std::process::id().to_string());
-        let path = folder.join(format!(
-            "{name}.{}",
-            if *compression == pflw::Compression::Gzip {
-                "pflw.gz"
-            } else {
-                "pflw"
-            }
-        ));
+        let Config {
+            folder,
+            compression,
+            depth,
+            ..
+        } = &self.config;
+        let rank = launcher::place().map_or(0, |place| place.rank);
+        let path = self.profile_path(rank);
         self.refresh_code();
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let dropped = Some(Entry {
-            count: self.tally.dropped.load(Relaxed),
+        let _guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = self.state.dropped.load(Relaxed);
+        let dropped = (count > 0).then(|| Entry {
+            count,
             frames: vec![0],
-        })
-        .filter(|it| it.count > 0);
-        let entries = self.tally.stacks.iter().map(|(stack, count)| Entry {
+        });
+        let entries = self.state.stacks.iter().map(|(stack, count)| Entry {
             count,
             frames: stack.frames().into(),
         });
@@ -142,7 +145,7 @@ impl Shared {
         };
         let is_newer = |since| {
             path.metadata()
-                .and_then(|it| it.modified())
+                .and_then(|metadata| metadata.modified())
                 .is_ok_and(|time| time >= since)
         };
         if self.yields_since.is_some_and(is_newer)
@@ -152,7 +155,7 @@ impl Shared {
         }
         let map = LibraryMap {
             rank,
-            libraries: self.tally.code.libraries(),
+            libraries: self.state.code.libraries(),
         };
         let written = std::fs::create_dir_all(folder)
             .and_then(|()| map.write(&pflw::map_path(&path)))
@@ -162,10 +165,15 @@ impl Shared {
             .map_err(|cause| Error::Write { path, cause })
     }
 
-    /// The sampler's thread. It drops `ready` once the threads that run now are armed.
-    fn keep_up(&self, source: Source, ready: Sender<()>, stop: &Receiver<()>) {
-        let (mut threads, mut ready) = (Threads::new(source), Some(ready));
-        let (mut flushed, mut rounds, mut patience) = (Instant::now(), 0, 0);
+    /// The body of the background thread. It drops `ready` once the existing threads are being
+    /// sampled.
+    fn run_background(&self, source: Source, ready: Sender<()>, stop: &Receiver<()>) {
+        let mut threads = Threads::new(source);
+        let mut ready = Some(ready);
+        let mut flushed = Instant::now();
+        // Rounds since the mappings were last read, and how many must pass before the next time.
+        let mut rounds = 0;
+        let mut backoff = 0;
         loop {
             self.missed_threads.fetch_add(threads.refresh(), Relaxed);
             drop(ready.take());
@@ -173,13 +181,13 @@ impl Shared {
                 return;
             }
             rounds += 1;
-            if rounds >= ROUNDS_UNASKED
-                || (rounds >= patience && self.tally.code.is_stale.swap(false, Relaxed))
+            if rounds >= ROUNDS_BETWEEN_REFRESHES
+                || (rounds >= backoff && self.state.code.is_stale.swap(false, Relaxed))
             {
-                patience = if self.refresh_code() || rounds >= ROUNDS_UNASKED {
+                backoff = if self.refresh_code() || rounds >= ROUNDS_BETWEEN_REFRESHES {
                     0
                 } else {
-                    ROUNDS_IN_VAIN
+                    BACKOFF_ROUNDS
                 };
                 rounds = 0;
             }
@@ -188,7 +196,7 @@ impl Shared {
                 .flush_interval
                 .is_some_and(|interval| flushed.elapsed() >= interval)
             {
-                // The samples stay, and stopping reports a failure that lasts.
+                // No samples are lost by a failure here. If it persists, `stop` reports it.
                 let _ = self.flush();
                 flushed = Instant::now();
             }
@@ -213,13 +221,13 @@ impl Sampler {
     /// Allocates all that the signal handler will need.
     pub fn new(config: Config) -> Result<Self, Error> {
         config.check()?;
-        let (turn, missed_threads) = Default::default();
+
         Ok(Self {
             shared: Shared {
-                tally: Arc::new(Tally::new()),
+                state: Arc::new(SampleState::new()),
                 config,
-                turn,
-                missed_threads,
+                lock: Arc::default(),
+                missed_threads: Arc::default(),
                 yields_since: None,
             },
             running: None,
@@ -232,7 +240,9 @@ impl Sampler {
         if self.running.is_some() {
             return Err(Error::AlreadyRunning);
         }
-        config.check().map(|()| self.shared.config = config)
+        config.check()?;
+        self.shared.config = config;
+        Ok(())
     }
 
     /// Its settings.
@@ -240,15 +250,16 @@ impl Sampler {
         &self.shared.config
     }
 
-    /// For a process that shares its files' name with its parent and children.
+    /// For a process whose parent and children write to the same files: the profile with the most
+    /// samples is kept.
     pub(crate) fn yield_to_busier_processes(&mut self) {
         self.shared.yields_since = Some(SystemTime::now());
     }
 
     /// Starts sampling, or goes on after a stop. It fails at once if the folder cannot be written.
     pub fn start(&mut self) -> Result<(), Error> {
-        self.forget_parents();
-        let listener = Listener::start(self.shared.tally.clone()).ok_or(Error::AlreadyRunning)?;
+        self.reset_after_fork();
+        let listener = Listener::start(self.shared.state.clone()).ok_or(Error::AlreadyRunning)?;
         let folder = &mut self.shared.config.folder;
         // The program may change its working folder.
         let writable = std::fs::create_dir_all(&folder)
@@ -260,17 +271,19 @@ impl Sampler {
         })?;
         self.shared.refresh_code();
         self.shared
-            .tally
+            .state
             .depth
             .store(self.shared.config.depth, Relaxed);
         let source = Source::choose(&self.shared.config)?;
         self.event = Some(source.name().into());
-        let (shared, (stop, stopped), (ready, is_ready)) =
-            (self.shared.clone(), channel(), channel());
+        let shared = self.shared.clone();
+        let (stop, stopped) = channel();
+        let (ready, is_ready) = channel();
         let builder = std::thread::Builder::new().name("taillight".into());
-        let thread =
-            without_signals(|| builder.spawn(move || shared.keep_up(source, ready, &stopped)))
-                .map_err(Error::Thread)?;
+        let thread = without_signals(|| {
+            builder.spawn(move || shared.run_background(source, ready, &stopped))
+        })
+        .map_err(Error::Thread)?;
         let _ = is_ready.recv();
         self.running = Some(Running {
             pid: std::process::id(),
@@ -281,17 +294,22 @@ impl Sampler {
         Ok(())
     }
 
-    /// A forked child has no sampler's thread, and must neither write nor count its parent's samples.
-    fn forget_parents(&mut self) {
-        if let Some(running) = self.running.take_if(|it| it.pid != std::process::id()) {
+    /// In a forked child, discards the parent's state. The child has no background thread, and must
+    /// neither write nor count its parent's samples.
+    fn reset_after_fork(&mut self) {
+        if let Some(running) = self
+            .running
+            .take_if(|running| running.pid != std::process::id())
+        {
             std::mem::forget(running);
-            (self.shared.tally, self.shared.turn) = (Arc::new(Tally::new()), Arc::default());
+            self.shared.state = Arc::new(SampleState::new());
+            self.shared.lock = Arc::default();
         }
     }
 
     /// Stops sampling, and writes the files. It does nothing to a sampler that is not running.
     pub fn stop(&mut self) -> Result<(), Error> {
-        self.forget_parents();
+        self.reset_after_fork();
         let Some(Running {
             stop,
             thread,
@@ -301,14 +319,15 @@ impl Sampler {
         else {
             return Ok(());
         };
-        drop((_listener, stop));
+        drop(_listener);
+        drop(stop);
         let _ = thread.join();
         self.shared.flush().map(drop)
     }
 
     /// Writes all samples so far, and returns the path of the `.pflw` file. Each file is replaced atomically.
     pub fn flush(&mut self) -> Result<PathBuf, Error> {
-        self.forget_parents();
+        self.reset_after_fork();
         self.shared.flush()
     }
 
@@ -318,21 +337,21 @@ impl Sampler {
             running: self
                 .running
                 .as_ref()
-                .is_some_and(|it| it.pid == std::process::id()),
+                .is_some_and(|running| running.pid == std::process::id()),
             event: self.event.clone(),
-            dropped: self.shared.tally.dropped.load(Relaxed),
+            dropped: self.shared.state.dropped.load(Relaxed),
             missed_threads: self.shared.missed_threads.load(Relaxed),
         }
     }
 
     /// The samples in [`Self::stacks`].
     pub fn samples(&self) -> u64 {
-        self.shared.tally.samples.load(Relaxed)
+        self.shared.state.samples.load(Relaxed)
     }
 
     /// Each distinct stack, which is an instruction and then return addresses, with its number of samples.
     pub fn stacks(&self) -> impl Iterator<Item = (CallStack, u64)> {
-        self.shared.tally.stacks.iter()
+        self.shared.state.stacks.iter()
     }
 }
 

@@ -1,4 +1,5 @@
-//! A call stack of fixed size.
+//! A call stack of fixed size with a running hash, which the signal handler builds and uses as a
+//! map key.
 
 use std::hash::{Hash, Hasher};
 
@@ -14,6 +15,7 @@ pub struct CallStack<const DEPTH: usize = 128> {
     frames: [u64; DEPTH],
 }
 
+/// Adds the eight bytes of `address` to an FNV-1a hash.
 #[inline]
 fn fnv(hash: u64, address: u64) -> u64 {
     let step =
@@ -42,7 +44,9 @@ impl<const DEPTH: usize> CallStack<DEPTH> {
         let Some(frame) = self.frames.get_mut(self.depth) else {
             return false;
         };
-        (*frame, self.depth, self.hash) = (address, self.depth + 1, fnv(self.hash, address));
+        *frame = address;
+        self.depth += 1;
+        self.hash = fnv(self.hash, address);
         true
     }
 
@@ -85,7 +89,8 @@ impl<const DEPTH: usize> PartialEq for CallStack<DEPTH> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         // Not `==` on the slices, which would call the program's `memcmp`.
-        (self.hash, self.depth) == (other.hash, other.depth)
+        self.hash == other.hash
+            && self.depth == other.depth
             && self
                 .frames()
                 .iter()

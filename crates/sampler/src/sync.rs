@@ -1,13 +1,15 @@
-//! What the map is built from. `tests/model.rs` puts a model checker's versions in their place.
+//! The atomics and cells that `map.rs` is built from. `tests/model.rs` replaces them with a model
+//! checker's versions.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 pub use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 
+/// Storage for one key, which may be uninitialised.
 pub struct Cell<T>(UnsafeCell<MaybeUninit<T>>);
 
 impl<T> Cell<T> {
-    /// Their pages are not touched until they are used.
+    /// Allocates `count` cells, without touching their pages.
     pub fn many(count: usize) -> Box<[Self]> {
         // SAFETY: a cell need not be initialised.
         unsafe { Box::new_uninit_slice(count).assume_init() }

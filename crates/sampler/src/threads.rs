@@ -1,38 +1,44 @@
-//! Gives each of the process's threads a source of signals.
+//! Arms each thread of the process with a perf event or a timer that sends it the sampling signal.
 
 use std::io;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_perf::{Alarm, Contents, Event, Machine, Request, TIMER};
+use taillight_perf::{Contents, Event, Machine, Request, SignalEvent, TIMER};
 
 use crate::handler::{SIGNAL, TIMER_VALUE};
 use crate::{Config, Error, Rate};
 
+/// What sends the sampling signal.
 pub enum Source {
     Event(Request),
-    /// A timer of the thread's CPU time, with its period.
+    /// A timer on the thread's CPU time, with its period in nanoseconds.
     Timer(u64),
 }
 
-struct Timer(usize);
+/// The timer's period, when the configured period counts some event other than time.
+const FALLBACK_PERIOD_NS: u64 = 1_000_000;
+/// The low bits of the kernel's id for a thread's CPU clock: `CPUCLOCK_PERTHREAD_MASK | CPUCLOCK_SCHED`.
+const THREAD_CPU_CLOCK: i32 = 6;
+
+/// A POSIX timer, which signals its thread until it is dropped.
+struct Timer {
+    id: usize,
+}
 
 impl Timer {
     fn start(tid: u32, ns: u64) -> io::Result<Self> {
-        // The kernel's number for the clock of one thread's CPU time.
-        let clock = !(tid as i32) << 3 | 6;
+        let clock = !(tid as i32) << 3 | THREAD_CPU_CLOCK;
         let period = libc::timespec {
             tv_sec: (ns / 1_000_000_000) as i64,
             tv_nsec: (ns % 1_000_000_000) as i64,
         };
         // SAFETY: zeroes are a valid event, and the calls write only the timer.
         unsafe {
-            let (mut event, mut timer) =
-                (std::mem::zeroed::<libc::sigevent>(), std::ptr::null_mut());
-            (
-                event.sigev_notify,
-                event.sigev_signo,
-                event.sigev_notify_thread_id,
-            ) = (libc::SIGEV_THREAD_ID, SIGNAL, tid as i32);
+            let mut timer = std::ptr::null_mut();
+            let mut event = std::mem::zeroed::<libc::sigevent>();
+            event.sigev_notify = libc::SIGEV_THREAD_ID;
+            event.sigev_signo = SIGNAL;
+            event.sigev_notify_thread_id = tid as i32;
             event.sigev_value.sival_ptr = TIMER_VALUE as *mut _;
             if libc::timer_create(clock, &mut event, &mut timer) != 0 {
                 return Err(io::Error::last_os_error());
@@ -46,7 +52,7 @@ impl Timer {
                 },
                 std::ptr::null_mut(),
             );
-            Ok(Self(timer as usize))
+            Ok(Self { id: timer as usize })
         }
     }
 }
@@ -54,11 +60,11 @@ impl Timer {
 impl Drop for Timer {
     fn drop(&mut self) {
         // SAFETY: this is its only owner.
-        unsafe { libc::timer_delete(self.0 as libc::timer_t) };
+        unsafe { libc::timer_delete(self.id as libc::timer_t) };
     }
 }
 
-pub fn own_id() -> u32 {
+pub fn current_tid() -> u32 {
     // SAFETY: touches no memory.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
@@ -70,6 +76,7 @@ impl Source {
             Rate::Frequency(frequency) => taillight_perf::Rate::Frequency(frequency),
             Rate::Period(period) => taillight_perf::Rate::Period(period),
         };
+        // The outer error is a bad name. The inner error is the kernel's refusal to open the event.
         let attempt = |name: &str| {
             let mut event = Event::parse(name, &Machine::this())
                 .map_err(|error| Error::Setting(error.to_string()))?;
@@ -84,22 +91,23 @@ impl Source {
                 event,
                 contents: Contents::Nothing,
             });
-            Ok(source.arm(own_id()).map(|_| source))
+            Ok(source.arm(current_tid()).map(|_| source))
         };
-        match (config.event.as_deref(), attempt("cpu-clock")?) {
-            (Some(TIMER) | None, Err(_)) | (Some(TIMER), _) => Ok(Self::Timer(rate.clock_period())),
-            (None, Ok(clock)) => Ok(attempt("cycles")?.unwrap_or(clock)),
-            // Another event's period would mean nothing to the timer.
-            (Some(name), Err(_)) => attempt(name).map(|_| {
-                Self::Timer(
-                    if matches!(config.rate, Rate::Period(_)) && !name.contains("-clock") {
-                        1_000_000
-                    } else {
-                        rate.clock_period()
-                    },
-                )
-            }),
-            (Some(name), Ok(_)) => attempt(name)?.map_err(|cause| Error::Event {
+        // If even `cpu-clock` cannot be opened, perf events are denied.
+        let cpu_clock = attempt("cpu-clock")?.ok();
+        match (config.event.as_deref(), cpu_clock) {
+            (Some(TIMER), _) | (None, None) => Ok(Self::Timer(rate.clock_period())),
+            (None, Some(cpu_clock)) => Ok(attempt("cycles")?.unwrap_or(cpu_clock)),
+            (Some(name), None) => {
+                // A misspelt name is still an error.
+                let _denied = attempt(name)?;
+                if matches!(config.rate, Rate::Period(_)) && !name.contains("-clock") {
+                    Ok(Self::Timer(FALLBACK_PERIOD_NS))
+                } else {
+                    Ok(Self::Timer(rate.clock_period()))
+                }
+            }
+            (Some(name), Some(_)) => attempt(name)?.map_err(|cause| Error::Event {
                 name: name.into(),
                 cause,
             }),
@@ -114,20 +122,22 @@ impl Source {
         }
     }
 
-    /// Signals come until the result is dropped.
+    /// Starts signalling thread `tid`, until the result is dropped.
     fn arm(&self, tid: u32) -> io::Result<Box<dyn Send>> {
         match self {
             Self::Event(request) if request.event.codes.is_empty() => {
                 Err(io::ErrorKind::NotFound.into())
             }
-            Self::Event(request) => Ok(Box::new(Alarm::start(request, tid, SIGNAL)?)),
+            Self::Event(request) => Ok(Box::new(SignalEvent::start(request, tid, SIGNAL)?)),
             Self::Timer(ns) => Ok(Box::new(Timer::start(tid, *ns)?)),
         }
     }
 }
 
+/// The threads that have been seen, each with its source of signals.
 pub struct Threads {
     source: Source,
+    /// By thread id. `None` for a thread that is not sampled.
     armed: FxHashMap<u32, Option<Box<dyn Send>>>,
 }
 
@@ -136,7 +146,7 @@ impl Threads {
     pub fn new(source: Source) -> Self {
         Self {
             source,
-            armed: [(own_id(), None)].into_iter().collect(),
+            armed: [(current_tid(), None)].into_iter().collect(),
         }
     }
 
@@ -158,12 +168,15 @@ impl Threads {
                     Some(libc::ESRCH | libc::EINVAL | libc::ENODEV)
                 )
             };
-            self.armed.entry(tid).or_insert_with(|| {
-                self.source
-                    .arm(tid)
-                    .inspect_err(|error| refused += u64::from(!has_ended(error)))
-                    .ok()
-            });
+            self.armed
+                .entry(tid)
+                .or_insert_with(|| match self.source.arm(tid) {
+                    Ok(source) => Some(source),
+                    Err(error) => {
+                        refused += u64::from(!has_ended(&error));
+                        None
+                    }
+                });
         }
         refused
     }

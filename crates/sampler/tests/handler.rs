@@ -13,18 +13,18 @@ struct Guarded;
 thread_local! {
     static IS_GUARDED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
-static TRESPASSES: AtomicU64 = AtomicU64::new(0);
+static GUARDED_ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
 // SAFETY: it passes everything on.
 unsafe impl GlobalAlloc for Guarded {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        TRESPASSES.fetch_add(IS_GUARDED.get().into(), Relaxed);
+        GUARDED_ALLOCATIONS.fetch_add(IS_GUARDED.get().into(), Relaxed);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        TRESPASSES.fetch_add(IS_GUARDED.get().into(), Relaxed);
+        GUARDED_ALLOCATIONS.fetch_add(IS_GUARDED.get().into(), Relaxed);
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -45,12 +45,11 @@ fn descend(depth: u32) -> u64 {
 #[test]
 fn the_handler_unwinds_without_allocating_or_touching_errno_and_failures_lose_nothing() {
     for event in [None, Some("cpu-timer")] {
-        let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-        (config.event, config.rate, config.folder) = (
-            event.map(String::from),
-            Rate::Frequency(2000),
-            folder.path().join("out"),
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let mut config = Config::default();
+        config.event = event.map(String::from);
+        config.rate = Rate::Frequency(2000);
+        config.folder = folder.path().join("out");
         let mut sampler = Sampler::new(config.clone()).unwrap();
         sampler.start().unwrap();
         assert!(matches!(sampler.start(), Err(Error::AlreadyRunning)) && sampler.status().running);
@@ -68,7 +67,7 @@ fn the_handler_unwinds_without_allocating_or_touching_errno_and_failures_lose_no
         IS_GUARDED.set(false);
         assert_eq!(
             (
-                TRESPASSES.load(Relaxed),
+                GUARDED_ALLOCATIONS.load(Relaxed),
                 std::io::Error::last_os_error().raw_os_error()
             ),
             (0, Some(libc::ENOTDIR))
@@ -90,8 +89,8 @@ fn the_handler_unwinds_without_allocating_or_touching_errno_and_failures_lose_no
         assert!(
             sampler
                 .stacks()
-                .filter(|it| it.0.depth() > 42)
-                .map(|it| it.1)
+                .filter(|(stack, _)| stack.depth() > 42)
+                .map(|(_, count)| count)
                 .sum::<u64>()
                 > 450
         );

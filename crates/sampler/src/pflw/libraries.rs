@@ -1,4 +1,8 @@
-//! The `.libmap` file.
+//! Reads and writes PerFlow's `.libmap` file, which lists a process's mappings.
+//!
+//! The header has the rank at byte 8 and the number of rows at byte 12. A row has a start and an
+//! end address, an "executable" flag at byte 16, and at byte 24 the length of the path that follows
+//! its 32 bytes. Numbers are little-endian.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -38,11 +42,13 @@ impl LibraryMap {
 
     /// As [`Self::read`], from any source.
     pub fn decode(mut from: impl Read) -> Result<Self, Flaw> {
-        let (header, mut libraries) = (header(&mut from, MAGIC)?, Vec::new());
+        let header = header(&mut from, MAGIC)?;
+        let mut libraries = Vec::new();
         for _ in 0..within(number(&header[12..16]), MOST_LIBRARIES)? {
             let row = bytes::<32>(&mut from)?;
-            let (addresses, length) =
-                (number(&row[..8])..number(&row[8..16]), number(&row[24..28]));
+            let addresses = number(&row[..8])..number(&row[8..16]);
+            let is_executable = row[16] != 0;
+            let length = number(&row[24..28]);
             if length > LONGEST_NAME || addresses.is_empty() {
                 return Err(Flaw::Damaged(
                     "a library has no extent, or a name that is too long",
@@ -50,10 +56,10 @@ impl LibraryMap {
             }
             let mut name = vec![0; length as usize];
             from.read_exact(&mut name)?;
-            libraries.extend((row[16] != 0).then(|| Library {
-                addresses,
-                path: OsString::from_vec(name).into(),
-            }));
+            if is_executable {
+                let path = OsString::from_vec(name).into();
+                libraries.push(Library { addresses, path });
+            }
         }
         expect_end(from).map(|()| Self {
             rank: number(&header[8..12]) as u32,
@@ -63,30 +69,24 @@ impl LibraryMap {
 
     /// Replaces the file atomically.
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        write_atomically(
-            path,
-            MAGIC,
-            &[
-                &[0; 2],
-                &self.rank.to_le_bytes(),
-                &(self.libraries.len() as u32).to_le_bytes(),
-            ],
-            |out| {
-                self.libraries
-                    .iter()
-                    .try_for_each(|Library { addresses, path }| {
-                        let name = path.as_os_str().as_encoded_bytes();
-                        out.write_all(
-                            &[
-                                [addresses.start, addresses.end, 1, name.len() as u64]
-                                    .map(u64::to_le_bytes)
-                                    .as_flattened(),
-                                name,
-                            ]
-                            .concat(),
-                        )
-                    })
-            },
-        )
+        let padding = [0; 2];
+        let rows = self.libraries.len() as u32;
+        let fields = [&padding[..], &self.rank.to_le_bytes(), &rows.to_le_bytes()];
+        write_atomically(path, MAGIC, &fields, |out| {
+            for Library { addresses, path } in &self.libraries {
+                let name = path.as_os_str().as_encoded_bytes();
+                let is_executable = 1;
+                for word in [
+                    addresses.start,
+                    addresses.end,
+                    is_executable,
+                    name.len() as u64,
+                ] {
+                    out.write_all(&word.to_le_bytes())?;
+                }
+                out.write_all(name)?;
+            }
+            Ok(())
+        })
     }
 }

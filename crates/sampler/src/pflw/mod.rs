@@ -65,12 +65,14 @@ impl From<io::Error> for Flaw {
 
 /// The `.libmap` that belongs to a `.pflw` or `.pflw.gz`.
 pub fn map_path(profile: &Path) -> PathBuf {
-    if profile.extension().is_some_and(|it| it == "gz") {
-        profile.with_extension("")
+    if profile
+        .extension()
+        .is_some_and(|extension| extension == "gz")
+    {
+        profile.with_extension("").with_extension("libmap")
     } else {
-        profile.into()
+        profile.with_extension("libmap")
     }
-    .with_extension("libmap")
 }
 
 fn open<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T, Flaw>) -> Result<T, Error> {
@@ -95,6 +97,7 @@ fn number(bytes: &[u8]) -> u64 {
         .rfold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// Checks a count from a file against its limit.
 fn within(count: u64, most: u64) -> Result<u64, Flaw> {
     if count <= most {
         Ok(count)
@@ -103,6 +106,7 @@ fn within(count: u64, most: u64) -> Result<u64, Flaw> {
     }
 }
 
+/// Reads the header that both kinds of file have, and checks its magic number and version.
 fn header(from: &mut impl Read, magic: &[u8; 4]) -> Result<Vec<u8>, Flaw> {
     let mut header = Vec::new();
     from.take(HEADER_BYTES as u64).read_to_end(&mut header)?;
@@ -122,7 +126,8 @@ fn expect_end(mut from: impl Read) -> Result<(), Flaw> {
     }
 }
 
-/// `fields` come between the version and the time.
+/// Writes a header and a body to a temporary file, and renames that to `path`. `fields` are the
+/// header's bytes between the version and the time.
 fn write_atomically(
     path: &Path,
     magic: &[u8; 4],

@@ -1,4 +1,8 @@
-//! The `.pflw` file.
+//! Reads and writes PerFlow's `.pflw` file, which holds counted call stacks.
+//!
+//! The header has the compression at byte 6, the number of entries at 8, the maximum depth at 16
+//! and the time at 24. An entry has a 32-bit depth, a reserved word, a 64-bit count, and then its
+//! addresses. Numbers are little-endian.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
@@ -14,7 +18,7 @@ pub const DEEPEST: u32 = 4096;
 const MOST_ENTRIES: u64 = 1 << 24;
 const MOST_FRAMES: u64 = 1 << 27;
 const MOST_SAMPLES: u64 = 1 << 53;
-/// PerFlow stores each address less this.
+/// PerFlow subtracts this from every address that it stores.
 const SKID: u64 = 2;
 
 /// How the entries are stored. The header is never compressed.
@@ -137,11 +141,14 @@ impl Profile {
         mut from: impl Read,
         mut each: impl FnMut(u64, &[u64]),
     ) -> Result<Header, Flaw> {
-        let (mut words, mut frames, mut all_frames, mut samples) =
-            (Vec::new(), Vec::new(), 0, 0_u64);
+        let mut words = Vec::new();
+        let mut frames = Vec::new();
+        let mut all_frames = 0;
+        let mut samples = 0_u64;
         for _ in 0..header.entries {
             let start = bytes::<16>(&mut from)?;
-            let (depth, count) = (checked_depth(number(&start[..4]))?, number(&start[8..]));
+            let depth = checked_depth(number(&start[..4]))?;
+            let count = number(&start[8..]);
             all_frames = within(all_frames + u64::from(depth), MOST_FRAMES)?;
             samples = within(samples.saturating_add(count), MOST_SAMPLES)?;
             words.resize(depth as usize, [0; 8]);
@@ -185,10 +192,11 @@ impl Profile {
     fn encode_entries<W: Write>(&self, out: W) -> io::Result<W> {
         let mut out = BufWriter::new(out);
         for Entry { count, frames } in &self.entries {
-            let mut words = [frames.len() as u64, *count]
-                .into_iter()
-                .chain(frames.iter().map(|address| address.wrapping_sub(SKID)));
-            words.try_for_each(|word| out.write_all(&word.to_le_bytes()))?;
+            out.write_all(&(frames.len() as u64).to_le_bytes())?;
+            out.write_all(&count.to_le_bytes())?;
+            for address in frames {
+                out.write_all(&address.wrapping_sub(SKID).to_le_bytes())?;
+            }
         }
         Ok(out.into_inner()?)
     }
