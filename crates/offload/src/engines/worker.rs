@@ -122,7 +122,8 @@ impl Engine for Workers {
             shares_core: setup.spare_cpus.is_empty(),
         };
         for worker in 0..count {
-            let (shared, setup) = (pool.shared.clone(), setup.clone());
+            let shared = pool.shared.clone();
+            let setup = setup.clone();
             let thread = std::thread::Builder::new()
                 .name("worker".into())
                 .spawn(move || shared.work(worker, &setup));
