@@ -1,44 +1,44 @@
-//! The event model, the clock, and the `.tl` file. Internal to Taillight.
+//! The event model and the `.tl` file. Internal to Taillight.
 //!
-//! `docs/format.md` specifies the file.
+//! | Module | Its job |
+//! | --- | --- |
+//! | `model` | Events, and the definitions that they refer to |
+//! | `open_calls` | The one stack of open calls, with its rules for depth and loss |
+//! | `codec` | Turns events into compressed chunks, and back |
+//! | `file` | Lays chunks out in a file, as `docs/format.md` specifies |
+//! | `source` | Feeds events to analyses, from a file or from memory |
+//! | `merge` | Makes one recording of many ranks' recordings |
 
 #![forbid(unsafe_code)]
 
-mod burst;
-mod chunk;
-mod clock;
-mod code;
-mod decode;
-mod definition;
-mod event;
-mod flight;
-mod index;
+mod codec;
+mod file;
 mod merge;
-mod pack;
-mod reader;
-mod sampling;
-mod track;
-mod varint;
-mod writer;
+mod model;
+mod open_calls;
+mod source;
 
-pub use burst::{Burst, BurstBuffers};
-pub use chunk::FILE_MAGIC;
-pub use clock::{Clock, Ticks};
-pub use definition::*;
-pub use event::*;
-pub use flight::*;
+pub use codec::burst::{Burst, BurstBuffers};
+pub use codec::chunk::Chunk;
+pub use codec::packer::Packer;
+pub use codec::rewriter::TrackRewriter;
+pub use codec::track::Track;
+pub use file::layout::{FILE_MAGIC, VERSION};
+pub use file::writer::Writer;
 pub use merge::Merger;
-pub use pack::{Chunk, Packer};
-pub use reader::{EventSource, OpenError, TimeRange, Tracks};
-pub use sampling::*;
-pub use track::Track;
-pub use writer::Writer;
-
-/// The version of the format that this code writes, and the newest that it reads.
-pub const VERSION: u32 = 1;
-
-/// Calls that can be open on one thread.
-pub const MAX_DEPTH: usize = 16_384;
-
-/// Function ids are below this.
-pub const MAX_FUNCTIONS: u32 = 1 << 24;
+pub use model::clock::{Clock, Ticks};
+pub use model::definitions::{Definition, Definitions};
+pub use model::event::*;
+pub use model::flight::*;
+pub use model::ids::*;
+pub use model::names::*;
+pub use model::run::*;
+pub use model::sampling::*;
+pub use model::stack_table::StackTable;
+pub use model::tasks::*;
+pub use model::time_range::TimeRange;
+pub use open_calls::{Change, MAX_DEPTH, OpenCalls, OpenLayers};
+pub use source::event_source::{EventSource, Tracks};
+pub use source::list::TimedEvent;
+pub use source::open::OpenError;
+pub use source::part::{Part, PartReader, PartStart};

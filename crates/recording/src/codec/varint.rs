@@ -1,5 +1,6 @@
 //! LEB128 numbers, with short cuts for the one- and two-byte ones that make up most of a chunk.
 
+/// Appends `value`.
 #[inline(always)]
 pub fn put(bytes: &mut Vec<u8>, value: u64) {
     if value < 0x80 {
@@ -35,7 +36,8 @@ pub fn take(bytes: &[u8], at: &mut usize) -> Option<u64> {
     None
 }
 
-/// As [`take`], with no branch between one byte and two, which in times follow no pattern.
+/// As [`take`], for time steps. Whether one takes one byte or two is random, so a branch on that
+/// would often be mispredicted.
 #[inline(always)]
 pub fn take_noisy(bytes: &[u8], at: &mut usize) -> Option<u64> {
     match bytes.get(*at..*at + 2) {
@@ -67,4 +69,9 @@ pub fn wide_zigzag(value: i64) -> u64 {
 #[inline(always)]
 pub fn wide_unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -(value as i64 & 1)
+}
+
+/// The bytes that `value` takes.
+pub fn size(value: u64) -> u64 {
+    u64::from((value | 1).ilog2() / 7 + 1)
 }

@@ -3,8 +3,10 @@
 //! It encodes into fixed buffers whose indices cannot overflow them, so that its state stays in
 //! registers and nothing is checked but the time.
 
-use crate::code::op;
-use crate::{FunctionId, Ticks, varint};
+use super::operations::op;
+use super::varint;
+use crate::model::clock::Ticks;
+use crate::model::ids::FunctionId;
 
 /// Scratch space for [`Burst`]s.
 pub struct BurstBuffers {
@@ -30,11 +32,13 @@ pub struct Burst<'a> {
     pub(crate) last_stack: u32,
 }
 
+/// Appends a varint.
 #[inline(always)]
 fn put(buffer: &mut [u8; 1 << 16], len: &mut u16, mut value: u32) {
     while value >= 0x80 {
         buffer[usize::from(*len)] = value as u8 | 0x80;
-        (*len, value) = (len.wrapping_add(1), value >> 7);
+        *len = len.wrapping_add(1);
+        value >>= 7;
     }
     buffer[usize::from(*len)] = value as u8;
     *len = len.wrapping_add(1);
@@ -94,10 +98,12 @@ impl<'a> Burst<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn columns(&self) -> (&[u8], &[u8]) {
-        (
-            &self.buffers.ops[..self.ops_len.into()],
-            &self.buffers.times[..self.times_len.into()],
-        )
+    pub(crate) fn ops(&self) -> &[u8] {
+        &self.buffers.ops[..self.ops_len.into()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn times(&self) -> &[u8] {
+        &self.buffers.times[..self.times_len.into()]
     }
 }

@@ -2,13 +2,18 @@
 
 use std::io::{self, Write};
 
-use crate::chunk::{Entry, FILE_HEADER_BYTES, FILE_MAGIC, Header, TRAILER_MAGIC, kind};
-use crate::pack::Compression;
-use crate::{Chunk, Clock, Definition, OpenCall, Packer, Track, VERSION};
+use super::layout::{FILE_HEADER_BYTES, FILE_MAGIC, IndexEntry, TRAILER_MAGIC, VERSION};
+use crate::codec::chunk::{Chunk, Header, kind};
+use crate::codec::packer::{Column, Packer};
+use crate::codec::track::Track;
+use crate::model::clock::Clock;
+use crate::model::definitions::Definition;
+use crate::model::event::OpenCall;
 
 const DEFINITION_BYTES_PER_CHUNK: usize = 1 << 20;
 const CHUNKS_PER_INDEX: usize = 4096;
 
+/// Writes definitions and chunks to `W`, and indexes them.
 pub struct Writer<W> {
     output: W,
     offset: u64,
@@ -16,20 +21,20 @@ pub struct Writer<W> {
     /// Lines of JSON that are not yet written.
     definitions: Vec<u8>,
     /// Chunks since the last index chunk.
-    unindexed: Vec<Entry>,
+    unindexed: Vec<IndexEntry>,
+    /// The offset of the last index chunk, or 0.
     last_index: u64,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&[&FILE_MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        let (definitions, unindexed) = Default::default();
         Ok(Self {
             output,
             offset: FILE_HEADER_BYTES as u64,
             packer: Packer::new()?,
-            definitions,
-            unindexed,
+            definitions: Vec::new(),
+            unindexed: Vec::new(),
             last_index: 0,
         })
     }
@@ -39,7 +44,7 @@ impl<W: Write> Writer<W> {
         self.offset
     }
 
-    /// It reaches the file before any later events do.
+    /// The definition reaches the file before any later events do.
     pub fn define(&mut self, definition: &Definition) -> io::Result<()> {
         serde_json::to_writer(&mut self.definitions, definition)?;
         self.definitions.push(b'\n');
@@ -65,9 +70,10 @@ impl<W: Write> Writer<W> {
         clock: &Clock,
         open: impl IntoIterator<Item = OpenCall>,
     ) -> io::Result<()> {
-        self.packer
-            .pack(track, clock, open)?
-            .map_or(Ok(()), |chunk| self.append(&chunk))
+        match self.packer.pack(track, clock, open)? {
+            Some(chunk) => self.append(&chunk),
+            None => Ok(()),
+        }
     }
 
     pub fn append(&mut self, chunk: &Chunk) -> io::Result<()> {
@@ -80,7 +86,7 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    /// Returns the size of the file.
+    /// Writes the index and the trailer. Returns the size of the file.
     pub fn finish(mut self) -> io::Result<u64> {
         self.flush_definitions()?;
         self.write_index()?;
@@ -92,27 +98,27 @@ impl<W: Write> Writer<W> {
 
     fn write_index(&mut self) -> io::Result<()> {
         let mut payload = self.last_index.to_le_bytes().to_vec();
-        self.unindexed
-            .drain(..)
-            .for_each(|entry| entry.encode(&mut payload));
+        for entry in self.unindexed.drain(..) {
+            entry.encode(&mut payload);
+        }
         let chunk = self.pack(kind::INDEX, &payload)?;
         self.last_index = self.put(&chunk)?.offset;
         Ok(())
     }
 
     fn pack(&mut self, kind: u32, payload: &[u8]) -> io::Result<Chunk> {
-        self.packer.pack_parts(
+        self.packer.pack_columns(
             Header {
                 kind,
                 ..Header::default()
             },
-            &[(payload, Compression::Repeating)],
+            &[Column::Repeating(payload)],
         )
     }
 
-    fn put(&mut self, chunk: &Chunk) -> io::Result<Entry> {
+    fn put(&mut self, chunk: &Chunk) -> io::Result<IndexEntry> {
         self.output.write_all(&chunk.bytes)?;
-        let entry = Entry {
+        let entry = IndexEntry {
             offset: self.offset,
             header: chunk.header,
         };

@@ -1,65 +1,76 @@
-//! Decodes one chunk of a thread's events.
+//! Decodes one chunk of a thread's events. `docs/format.md` lists the operations.
 
-use crate::chunk::Header;
-use crate::code::{Coded, op};
-use crate::{Event, FunctionId, HookCost, MAX_FUNCTIONS, SamplerId, StackId, State, Step, varint};
+use super::operations::{Coded, decode_state, op};
+use super::varint;
+use crate::model::event::{Event, HookCost, Step, Waker};
+use crate::model::ids::{FunctionId, MAX_FUNCTIONS, SamplerId, StackId, ThreadId};
+use crate::model::time_range::TimeRange;
 
+/// The fraction bits of [`Decoder::ns_per_tick`].
 const SCALE_BITS: u32 = 40;
 
-/// The events of one chunk, in order.
+/// The events of one chunk, in order. It reads the column of operations and the column of times in step.
 pub struct Decoder {
     payload: Vec<u8>,
+    /// Offsets in `payload`: of the next operation, of the ends of the preamble and of the
+    /// operations, and of the next time step.
     op_at: usize,
     preamble_end: usize,
     ops_end: usize,
     time_at: usize,
+    /// The ticks from the chunk's first event to the current one.
     ticks: u64,
-    span_ticks: u64,
+    length_ticks: u64,
     first_ns: u64,
-    span_ns: u64,
-    /// Nanoseconds a tick, in fixed point.
-    scale: u64,
+    length_ns: u64,
+    /// In fixed point.
+    ns_per_tick: u64,
+    /// Stack positions and request ids are stored as differences from these.
     last_stack: u32,
-    last_id: u64,
+    last_request_id: u64,
+    /// Whether an operation of a later release has been skipped.
+    pub has_skipped: bool,
 }
 
 /// The chunk passed its checksum, yet does not follow the format.
 pub struct Malformed;
 
 impl Decoder {
-    pub fn new(header: &Header, payload: Vec<u8>) -> Option<Self> {
+    /// `time` runs from the chunk's first event to its last.
+    pub fn new(time: TimeRange, payload: Vec<u8>) -> Option<Self> {
         let mut at = 0;
-        let mut number = || varint::take(&payload, &mut at);
-        let (span_ticks, preamble_bytes, ops_bytes) = (number()?, number()?, number()?);
+        let length_ticks = varint::take(&payload, &mut at)?.max(1);
+        let preamble_bytes = varint::take(&payload, &mut at)?;
+        let ops_bytes = varint::take(&payload, &mut at)?;
         if preamble_bytes > ops_bytes || ops_bytes > (payload.len() - at) as u64 {
             return None;
         }
-        let span_ns = header.last_ns - header.first_ns;
-        let span_ticks = span_ticks.max(1);
-        let scale = (u128::from(span_ns) << SCALE_BITS).div_ceil(span_ticks.into());
+        let ns_per_tick = (u128::from(time.length()) << SCALE_BITS).div_ceil(length_ticks.into());
         Some(Self {
             op_at: at,
             preamble_end: at + preamble_bytes as usize,
             ops_end: at + ops_bytes as usize,
             time_at: at + ops_bytes as usize,
             ticks: 0,
-            span_ticks,
-            first_ns: header.first_ns,
-            span_ns,
-            scale: u64::try_from(scale).ok()?,
+            length_ticks,
+            first_ns: time.from,
+            length_ns: time.length(),
+            ns_per_tick: u64::try_from(ns_per_tick).ok()?,
             last_stack: 0,
-            last_id: 0,
+            last_request_id: 0,
+            has_skipped: false,
             payload,
         })
     }
 
     /// The thread's state at the chunk's start, as events. Call this once, first.
-    pub fn preamble(&mut self, mut each: impl FnMut(Event)) -> Result<(), Malformed> {
+    pub fn preamble(&mut self) -> Result<Vec<Event>, Malformed> {
+        let mut events = Vec::new();
         while self.op_at < self.preamble_end {
-            each(self.event().ok_or(Malformed)?);
+            events.push(self.event().ok_or(Malformed)?);
         }
         self.last_stack = 0;
-        Ok(())
+        Ok(events)
     }
 
     /// The time of the next event, if there is one. [`Self::event`] must follow each call.
@@ -70,23 +81,23 @@ impl Decoder {
         }
         let step = varint::take_noisy(&self.payload, &mut self.time_at).ok_or(Malformed)?;
         self.ticks = self.ticks.checked_add(step).ok_or(Malformed)?;
-        let ns = ((u128::from(self.ticks) * u128::from(self.scale)) >> SCALE_BITS) as u64;
-        Ok(Some(
-            self.first_ns
-                + if self.ticks < self.span_ticks {
-                    ns.min(self.span_ns)
-                } else {
-                    self.span_ns
-                },
-        ))
+        let scaled = ((u128::from(self.ticks) * u128::from(self.ns_per_tick)) >> SCALE_BITS) as u64;
+        let offset_ns = if self.ticks < self.length_ticks {
+            scaled.min(self.length_ns)
+        } else {
+            self.length_ns
+        };
+        Ok(Some(self.first_ns + offset_ns))
     }
 
+    /// The next event. `None` if the chunk is malformed.
     #[inline(always)]
     pub fn event(&mut self) -> Option<Event> {
         self.pass_event(|event| event)
     }
 
-    /// As [`Self::event`]. `each` is inlined apart for entries and exits, which then never go through memory.
+    /// Gives the next event to `each`. That is inlined separately for entries and for exits, which
+    /// then stay in registers.
     #[inline(always)]
     pub fn pass_event<R>(&mut self, mut each: impl FnMut(Event) -> R) -> Option<R> {
         Some(match self.number()? {
@@ -117,8 +128,8 @@ impl Decoder {
                 ns: self.number()?,
             },
             op::COST => Event::Cost(HookCost {
-                call_ps: self.word()?,
-                inside_ps: self.word()?,
+                call_ps: self.u32()?,
+                inside_ps: self.u32()?,
             }),
             op::VISIBILITY => Event::Visibility(self.coded()?),
             op::MUTING => Event::Muting {
@@ -127,21 +138,21 @@ impl Decoder {
             },
             op::LEVEL => Event::Level(self.coded()?),
             op::COUNT => Event::Count {
-                sampler: SamplerId(self.word()?),
+                sampler: SamplerId(self.u32()?),
                 value: self.number()?,
             },
             op::SAMPLE => Event::Sample {
-                sampler: SamplerId(self.word()?),
-                stack: StackId(self.word()?),
+                sampler: SamplerId(self.u32()?),
+                stack: StackId(self.u32()?),
                 weight: self.number()?,
             },
-            op::STATE => Event::State(State::decode(self.word()?)),
+            op::STATE => Event::State(decode_state(self.u32()?)),
             op::MISSED => Event::Missed {
                 records: self.number()?,
             },
             op::SAMPLE_GAP => Event::SampleGap,
             op::FAULT_END => Event::FaultEnd,
-            op::WOKEN => Event::Woken(crate::Waker::Text(self.function()?)),
+            op::WOKEN_BY_TEXT => Event::Woken(Waker::Text(self.function()?)),
             op::BEGIN => Event::Begin {
                 layer: self.coded()?,
                 name: self.function()?,
@@ -154,23 +165,7 @@ impl Decoder {
                 layer: self.coded()?,
                 ending: self.coded()?,
             },
-            op::REQUEST..op::VALUE => {
-                let (step, name) = (Step::decode(code - op::REQUEST)?, self.function()?);
-                let stage = if matches!(step, Step::Wait | Step::Stage) {
-                    self.function()?
-                } else {
-                    name
-                };
-                self.last_id = self
-                    .last_id
-                    .wrapping_add_signed(varint::wide_unzigzag(self.number()?));
-                Event::Request {
-                    step,
-                    name,
-                    stage,
-                    id: self.last_id,
-                }
-            }
+            op::REQUEST..op::VALUE => self.request(Step::decode(code - op::REQUEST)?)?,
             op::VALUE => Event::Value {
                 name: self.function()?,
                 value: varint::wide_unzigzag(self.number()?),
@@ -180,8 +175,50 @@ impl Decoder {
                 name: self.function()?,
                 fields: self.function()?,
             },
-            _ => return None,
+            op::FIRST_SIZED.. => self.sized_event(code)?,
+            op::EXIT => Event::Exit,
         })
+    }
+
+    #[inline(always)]
+    fn request(&mut self, step: Step) -> Option<Event> {
+        let name = self.function()?;
+        let stage = match step {
+            Step::Wait | Step::Stage => self.function()?,
+            Step::Begin | Step::End => name,
+        };
+        let id_change = varint::wide_unzigzag(self.number()?);
+        self.last_request_id = self.last_request_id.wrapping_add_signed(id_change);
+        Some(Event::Request {
+            step,
+            name,
+            stage,
+            id: self.last_request_id,
+        })
+    }
+
+    /// An operation that states the size of its operands. What is not known of it is skipped.
+    fn sized_event(&mut self, code: u64) -> Option<Event> {
+        let size = usize::try_from(self.number()?).ok()?;
+        let end = self
+            .op_at
+            .checked_add(size)
+            .filter(|&end| end <= self.ops_end)?;
+        let event = match code {
+            op::WOKEN_BY => Event::Woken(match self.number()?.checked_sub(1) {
+                Some(thread) => Waker::Thread(ThreadId(thread.try_into().ok()?)),
+                None => Waker::Interrupt,
+            }),
+            _ => {
+                self.has_skipped = true;
+                Event::Unknown
+            }
+        };
+        if self.op_at > end {
+            return None;
+        }
+        self.op_at = end;
+        Some(event)
     }
 
     #[inline(always)]
@@ -189,7 +226,7 @@ impl Decoder {
         varint::take(&self.payload, &mut self.op_at)
     }
 
-    fn word(&mut self) -> Option<u32> {
+    fn u32(&mut self) -> Option<u32> {
         self.number()?.try_into().ok()
     }
 
@@ -203,9 +240,8 @@ impl Decoder {
 
     #[inline(always)]
     fn stack(&mut self) -> Option<u32> {
-        self.last_stack = self
-            .last_stack
-            .wrapping_add_signed(varint::unzigzag(self.number()?));
+        let change = varint::unzigzag(self.number()?);
+        self.last_stack = self.last_stack.wrapping_add_signed(change);
         Some(self.last_stack)
     }
 }

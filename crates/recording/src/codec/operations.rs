@@ -1,6 +1,6 @@
 //! The numbers that stand for events in a chunk.
 
-use crate::{Delay, Ending, Layer, Muting, Step, TraceLevel, Visibility};
+use crate::model::event::{Delay, Ending, Layer, Muting, State, Step, TraceLevel, Visibility};
 
 /// An enum that the file holds as its position in `ALL`.
 pub(crate) trait Coded: Copy + PartialEq + 'static {
@@ -32,7 +32,7 @@ impl Coded for Option<Ending> {
 }
 
 impl Coded for Layer {
-    const ALL: &[Self] = &[Self::Call, Self::Span, Self::Uprobe];
+    const ALL: &[Self] = &Layer::ALL;
 }
 
 impl Coded for Step {
@@ -55,6 +55,31 @@ impl Coded for TraceLevel {
     const ALL: &[Self] = &[Self::Off, Self::Normal, Self::Unmuted];
 }
 
+/// The states without a CPU, in the order of their codes. The codes after them are CPUs.
+const OFF_CPU_STATES: [State; 4] = [
+    State::Unknown,
+    State::Gone,
+    State::Preempted,
+    State::Blocked,
+];
+
+pub(crate) fn state_code(state: State) -> u64 {
+    match state {
+        State::Running(cpu) => OFF_CPU_STATES.len() as u64 + u64::from(cpu),
+        _ => OFF_CPU_STATES
+            .iter()
+            .take_while(|&&other| other != state)
+            .count() as u64,
+    }
+}
+
+pub(crate) fn decode_state(code: u32) -> State {
+    match OFF_CPU_STATES.get(code as usize) {
+        Some(&state) => state,
+        None => State::Running(code - OFF_CPU_STATES.len() as u32),
+    }
+}
+
 /// The number that starts each event in a chunk.
 pub(crate) mod op {
     pub const EXIT: u64 = 0;
@@ -74,7 +99,8 @@ pub(crate) mod op {
     pub const MISSED: u64 = 14;
     pub const SAMPLE_GAP: u64 = 15;
     pub const FAULT_END: u64 = 16;
-    pub const WOKEN: u64 = 17;
+    /// Format version 1's waker, as text.
+    pub const WOKEN_BY_TEXT: u64 = 17;
     pub const BEGIN: u64 = 18;
     pub const CONTINUE: u64 = 19;
     pub const END: u64 = 20;
@@ -83,6 +109,10 @@ pub(crate) mod op {
     pub const VALUE: u64 = 25;
     pub const TRIGGER: u64 = 26;
     pub const TRACEPOINT: u64 = 27;
+    /// From here up to `ENTER`, the number of bytes of operands follows the code. A reader skips the
+    /// codes and the trailing operands that it does not know.
+    pub const FIRST_SIZED: u64 = 28;
+    pub const WOKEN_BY: u64 = 28;
     /// Plus the function's id.
     pub const ENTER: u64 = 32;
 }

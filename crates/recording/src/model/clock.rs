@@ -9,10 +9,23 @@ pub struct Ticks(pub u64);
 /// Sync points kept. Events are converted within seconds, and points come every few milliseconds.
 const HISTORY: usize = 8192;
 
-/// Interpolates between sync points, at each of which both clocks were read.
+/// A moment at which both the counter and the kernel's clock were read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct SyncPoint {
+    ticks: Ticks,
+    ns: u64,
+}
+
+impl SyncPoint {
+    fn ns_per_tick_until(&self, later: &Self) -> f64 {
+        (later.ns - self.ns) as f64 / (later.ticks.0 - self.ticks.0) as f64
+    }
+}
+
+/// Turns ticks into nanoseconds, by interpolating between sync points.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
-    points: VecDeque<(Ticks, u64)>,
+    points: VecDeque<SyncPoint>,
 }
 
 impl Clock {
@@ -21,45 +34,41 @@ impl Clock {
         points: VecDeque::new(),
     };
 
-    /// Ignores a point that is not later than the last on both clocks.
+    /// Adds a sync point, if it is later than the last on both clocks.
     pub fn sync(&mut self, ticks: Ticks, ns: u64) {
         if self
             .points
             .back()
-            .is_none_or(|last| ticks > last.0 && ns > last.1)
+            .is_none_or(|last| ticks > last.ticks && ns > last.ns)
         {
             if self.points.len() == HISTORY {
-                // The first point stays, as the far end of the longest baseline.
+                // The first point stays, because the mean slope is best over the longest time.
                 self.points.remove(1);
             }
-            self.points.push_back((ticks, ns));
+            self.points.push_back(SyncPoint { ticks, ns });
         }
     }
 
     /// The mean length of a tick.
     pub fn ns_per_tick(&self) -> f64 {
         match (self.points.front(), self.points.back()) {
-            (Some(first), Some(last)) if first != last => slope(first, last),
+            (Some(first), Some(last)) if first != last => first.ns_per_tick_until(last),
             _ => 1.0,
         }
     }
 
     pub fn nanoseconds(&self, ticks: Ticks) -> u64 {
-        let after = self.points.partition_point(|point| point.0 <= ticks);
+        let after = self.points.partition_point(|point| point.ticks <= ticks);
         let Some(from) = self.points.get(after.saturating_sub(1)) else {
             return ticks.0;
         };
-        let slope = match self.points.get(after) {
-            Some(to) if after > 0 => slope(from, to),
+        let ns_per_tick = match self.points.get(after) {
+            Some(to) if after > 0 => from.ns_per_tick_until(to),
             _ => self.ns_per_tick(),
         };
-        let offset = ticks.0.wrapping_sub(from.0.0) as i64 as f64 * slope;
-        from.1.saturating_add_signed(offset.round() as i64)
+        let offset_ns = ticks.0.wrapping_sub(from.ticks.0) as i64 as f64 * ns_per_tick;
+        from.ns.saturating_add_signed(offset_ns.round() as i64)
     }
-}
-
-fn slope(from: &(Ticks, u64), to: &(Ticks, u64)) -> f64 {
-    (to.1 - from.1) as f64 / (to.0.0 - from.0.0) as f64
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-//! What samples refer to.
+//! What samples refer to: their samplers, and the frames of their stacks.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FrameId, FunctionId, ModuleId, SamplerId, StackId};
+use super::ids::{FrameId, FunctionId, ModuleId, SamplerId, StackId};
 
 /// One source of samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,22 +12,23 @@ pub struct Sampler {
     /// The event's name, as perf has it.
     pub event: String,
     pub role: Role,
-    /// Whether its weights are nanoseconds of CPU time.
+    /// Whether the samples' weights are nanoseconds of CPU time.
     pub is_clock: bool,
     /// The weight of every sample, unless that varies.
     pub period: Option<u64>,
-    /// Whether it also counts while the thread is in the kernel.
+    /// Whether the sampler also counts while the thread is in the kernel.
     pub sees_kernel: bool,
-    /// Whether it is a signal in the target, which comes only once a system call has returned.
+    /// Whether the sampler is a signal in the target, which comes only once a system call has returned.
     pub is_signal: bool,
     /// Whether each weight is a number of samples, whose times are not known.
     pub is_tally: bool,
-    /// The share of the time in which it had a counter, if it had to share one.
+    /// The share of the time in which the event had a hardware counter, if it had to share one.
     pub running: Option<f64>,
-    /// Why it has no samples.
+    /// Why the event could not be sampled.
     pub missing: Option<String>,
 }
 
+/// Why a sampler was opened, which decides what its samples hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -69,17 +70,18 @@ pub struct Frame {
     pub address: u64,
 }
 
-/// What a frame is called. It is apart from [`Frame`] because it takes longer to find.
+/// What a frame is called. It is a definition of its own, because debug information is slow to load.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FrameName {
     pub frame: FrameId,
     /// The innermost inlined function first.
     pub functions: Vec<SourceFunction>,
-    /// Set if the instruction before this one makes a system call. Empty if it may be any.
+    /// Set if the instruction before this one makes a system call. Empty if its number is not a constant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system_call: Option<String>,
 }
 
+/// A function that a frame is in, inlined or not, and the line in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SourceFunction {
     pub function: FunctionId,
@@ -94,7 +96,7 @@ pub struct Stack {
     pub id: StackId,
     pub caller: Option<StackId>,
     pub frame: FrameId,
-    /// Without a caller: whether there is one that could not be found.
+    /// For a stack without a `caller`: whether unwinding stopped before the thread's first function.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
 }

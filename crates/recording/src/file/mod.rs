@@ -1,0 +1,5 @@
+//! The `.tl` file: a header, chunks, and an index of the chunks.
+
+pub mod index;
+pub mod layout;
+pub mod writer;

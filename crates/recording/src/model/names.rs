@@ -1,0 +1,78 @@
+//! The names in a recording: modules, functions, and the labels of spans, requests and the like.
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::{FunctionId, ModuleId};
+
+/// An executable, a library, the kernel, or other code that belongs together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub id: ModuleId,
+    pub path: String,
+    /// In hexadecimal, or empty.
+    pub build_id: String,
+    /// Whether it is the kernel, or one of its modules.
+    #[serde(default)]
+    pub kernel: bool,
+}
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// A function, or any other name that an event refers to. `kind` says which.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Function {
+    pub id: FunctionId,
+    pub module: Option<ModuleId>,
+    /// As in the module's program headers. With no module, as at run time.
+    pub address: u64,
+    /// Demangled.
+    pub name: Option<String>,
+    /// Whether it is known only as code inside other functions. It then has no address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inlined: bool,
+    #[serde(default, skip_serializing_if = "NameKind::is_code", rename = "of")]
+    pub kind: NameKind,
+}
+
+/// What a [`Function`] definition names. All kinds share one space of ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NameKind {
+    #[default]
+    Function,
+    Span,
+    /// A function that uprobes time.
+    #[serde(rename = "probed")]
+    Uprobed,
+    Request,
+    Stage,
+    Counter,
+    Trigger,
+    /// The text of a waker, in format version 1.
+    Waker,
+    /// Another tracer's event.
+    Tracepoint,
+    /// The text of a tracepoint's fields.
+    Fields,
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl NameKind {
+    pub fn is_code(&self) -> bool {
+        *self == Self::Function
+    }
+}
+
+/// Where a function is written. It is a definition of its own, because debug information is slow to load.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub function: FunctionId,
+    pub file: String,
+    pub line: u32,
+}

@@ -1,0 +1,71 @@
+//! Where an event source's chunks are, in a file or in memory, and which of them proved unreadable.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+
+use crate::codec::chunk::Chunk;
+use crate::file::layout::IndexEntry;
+
+/// The bytes of the chunks that [`IndexEntry`]s refer to.
+pub enum Storage {
+    File(File),
+    /// An entry's `offset` is then an index in this list.
+    Memory(Vec<Chunk>),
+}
+
+/// Chunks, and what reading them has shown so far. Many threads may read at once.
+pub struct ChunkStore {
+    pub storage: Storage,
+    /// The offsets of the damaged chunks.
+    damaged: Mutex<BTreeSet<u64>>,
+    has_unknown_events: AtomicBool,
+}
+
+impl ChunkStore {
+    pub fn new(storage: Storage) -> Self {
+        Self {
+            storage,
+            damaged: Mutex::default(),
+            has_unknown_events: AtomicBool::new(false),
+        }
+    }
+
+    pub fn chunk(&self, entry: &IndexEntry) -> io::Result<Cow<'_, Chunk>> {
+        match &self.storage {
+            Storage::File(file) => entry.read(file).map(Cow::Owned),
+            Storage::Memory(chunks) => Ok(Cow::Borrowed(&chunks[entry.offset as usize])),
+        }
+    }
+
+    /// Whether the chunk can be read and passes its checksum.
+    pub fn is_sound(&self, entry: &IndexEntry) -> bool {
+        self.chunk(entry)
+            .is_ok_and(|chunk| chunk.checked_payload().is_some())
+    }
+
+    fn damaged(&self) -> MutexGuard<'_, BTreeSet<u64>> {
+        self.damaged.lock().expect("no panic holds the lock")
+    }
+
+    pub fn note_damage(&self, entry: &IndexEntry) {
+        self.damaged().insert(entry.offset);
+    }
+
+    pub fn damaged_chunks(&self) -> usize {
+        self.damaged().len()
+    }
+
+    /// Notes that a chunk had events of a later release.
+    pub fn note_unknown_events(&self) {
+        self.has_unknown_events.store(true, Relaxed);
+    }
+
+    pub fn has_unknown_events(&self) -> bool {
+        self.has_unknown_events.load(Relaxed)
+    }
+}
