@@ -9,7 +9,7 @@ use taillight_recording::{
 };
 
 use crate::Dataset;
-use crate::dataset::dataset::Recording;
+use crate::dataset::recording::Recording;
 
 #[derive(Default)]
 struct Past {
@@ -27,7 +27,14 @@ impl Past {
             self.open.retain(|open| !event.forgets(open.0));
         }
         match (event, event.nesting()) {
-            (_, Some((layer, Nesting::Open(name, _)))) => {
+            (
+                _,
+                Some(Nesting::Open(taillight_recording::Opening {
+                    layer,
+                    function: name,
+                    ..
+                })),
+            ) => {
                 let stack = if let Event::Enter { stack, .. } | Event::Resume { stack, .. } = event
                 {
                     stack
@@ -37,7 +44,7 @@ impl Past {
                 self.open.push((layer, name, stack, is_named(name)));
                 is_named(name)
             }
-            (_, Some((layer, Nesting::Close(_)))) => self
+            (_, Some(Nesting::Close { layer, .. })) => self
                 .open
                 .iter()
                 .rposition(|open| open.0 == layer)
@@ -129,7 +136,7 @@ fn copy<W: Write>(
         Track::of_samples(thread)
     };
     let (window, mut past, mut has_begun, mut result) =
-        (recording.window, Past::default(), false, Ok(()));
+        (recording.range, Past::default(), false, Ok(()));
     recording
         .source
         .read(&[thread], tracks, window, |_, time, event| {
@@ -180,11 +187,11 @@ pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
     let threads: Vec<_> = recording
         .selected
         .values()
-        .flat_map(|(threads, control)| threads.iter().chain(control))
+        .flat_map(|process| process.threads.iter().chain(&process.control))
         .copied()
         .collect();
     let mut definitions = recording.source.definitions.clone();
-    let TimeRange { from, to } = dataset.span();
+    let TimeRange { from, to } = dataset.time_range();
     if dataset.filter.from_ns.or(dataset.filter.to_ns).is_some() {
         (
             definitions.run.settings.delay_ns,
@@ -193,18 +200,18 @@ pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
         definitions
             .end
             .iter_mut()
-            .for_each(|end| end.ended_ns = end.ended_ns.min(recording.window.to));
+            .for_each(|end| end.ended_ns = end.ended_ns.min(recording.range.to));
         definitions.snapshots.retain(|it| {
-            recording.window.touches(TimeRange {
+            recording.range.touches(TimeRange {
                 from: it.from_ns,
                 to: it.to_ns,
             })
         });
     }
-    let whole = recording.histograms(dataset).unwrap_or_default();
+    let whole = dataset.run_histograms(recording).unwrap_or_default();
     definitions
         .histograms
-        .retain(|name, _| whole.iter().any(|it| it.1.name == *name));
+        .retain(|name, _| whole.iter().any(|it| it.histogram.name == *name));
     definitions
         .processes
         .retain(|id, _| recording.selected.contains_key(id));

@@ -1,3 +1,19 @@
+//! Pure analyses of recorded events. Internal to Taillight.
+//!
+//! Nothing here opens a file or reads a clock. Every analysis takes a [`Dataset`], whose events come
+//! from an event source, and its memory follows what is distinct, such as functions and call paths,
+//! never the number of events. Each module uses only the modules above it:
+//!
+//! | Module | Its job |
+//! | --- | --- |
+//! | `dataset` | The recordings, one catalog of their names, and the user's filter |
+//! | `stats` | Distributions and series |
+//! | `passes` | Are fed events, and merge |
+//! | `views` | Turn passes' results into the rows of `report` |
+//! | `why` | Splits the slowest instances into causes |
+//! | `summary` | Chooses what to show first |
+//! | `page`, `compare` | Gather what the HTML page shows, and compare runs |
+
 #![forbid(unsafe_code)]
 
 pub mod compare;
@@ -12,19 +28,19 @@ mod timeline;
 mod views;
 pub mod why;
 
-pub use dataset::catalog::{Catalog, Symbol, near};
-pub use dataset::dataset::{Dataset, Filter, NoMatch, Sampling, ThreadName, Trust};
-pub use dataset::patterns::Patterns;
+pub use dataset::Dataset;
+pub use dataset::catalog::{Catalog, Symbol};
+pub use dataset::filter::{Filter, NoMatch};
+pub use dataset::patterns::{Patterns, near};
+pub use dataset::recording::Recording;
+pub use dataset::thread_name::ThreadName;
+pub use dataset::trust::{NO_CALLS, Sampling, Trust};
 pub use excerpt::excerpt;
 pub use passes::triggers;
 pub use stats::distribution::{Bucket, Distribution, Spread};
-pub(crate) use stats::phases;
+pub use stats::timing::Timing;
 pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
-pub use views::calls::Timing;
 pub use views::outliers::Outlier;
 pub use views::{
     calls, counters, events, histogram, ranks, requests, samples, syscalls, threads, tree,
 };
-
-/// The hint for a recording without calls.
-pub const NO_CALLS: &str = "no function calls were recorded. To trace them, compile the program with -finstrument-functions";

@@ -1,23 +1,31 @@
-//! What a user should know first: what was recorded, how far to trust it, and what stands out.
+//! The default view of `report`: what was recorded, how far to trust it, and what stands out.
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use taillight_recording::Snapshot;
 
-use crate::dataset::dataset::{Pass, Visited};
-use crate::passes::sample_profile::SampleProfile;
-use crate::views::calls::{Calls, Row, Tallies};
+use crate::dataset::Dataset;
+use crate::dataset::thread_name::ThreadName;
+use crate::dataset::trust::Sampling;
+use crate::passes::calls::reader::{CallsRead, ThreadRead};
+use crate::passes::calls::stats::CallStats;
+use crate::passes::requests::stats::RequestStats;
+use crate::passes::samples::profile::SampleProfile;
+use crate::passes::shared::{CallResults, SharedPasses};
+use crate::views::calls::{self, Calls};
 use crate::views::outliers::{Outlier, outliers};
-use crate::views::requests::RequestStats;
-use crate::why::Why;
-use crate::{Dataset, Sampling, ThreadName, requests, samples, syscalls, threads, why};
+use crate::views::{requests, samples, syscalls, threads};
+use crate::why::{self, Why};
 
-/// A loop is called idle from this many calls, of which this share take one path.
-const IDLE_CALLS: u64 = 1000;
-const IDLE_SHARE: f64 = 0.999;
+/// A function has a [`SamePath`] if it has this many calls, and this share of them take one path.
+const SAME_PATH_CALLS: u64 = 1000;
+const SAME_PATH_SHARE: f64 = 0.999;
 /// Threads that lived less than this say little about the hooks' share of their time.
 const SHORTEST_THREAD_NS: u64 = 1_000_000;
+/// How many later processes are searched for the image that replaced one by `exec`.
+const EXEC_SEARCH_PROCESSES: usize = 256;
 
+/// What was recorded. With several recordings, the command and its end are the first one's.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Run {
     pub command: Vec<String>,
@@ -30,13 +38,15 @@ pub struct Run {
     pub signal: Option<String>,
     pub recordings: usize,
     pub ranks: usize,
+    /// These two count only what has traced calls.
     pub processes: usize,
     pub threads: usize,
     pub calls: u64,
     pub functions: usize,
     pub muted_functions: usize,
-    /// How often muted functions were brought back, over all processes.
+    /// How often muted functions were traced again for a short time, over all processes.
     pub windows: u64,
+    /// The time that lost events cover, over all threads.
     pub lost_ns: u64,
 }
 
@@ -45,33 +55,35 @@ pub struct Run {
 pub struct Cost {
     /// What the hooks added to a call, on average.
     pub hook_ns: Option<f64>,
-    /// The largest share of a thread's time that hooks took, and whose it was.
+    /// The largest share of a thread's time that hooks took, and that thread.
     pub worst_share: Option<f64>,
     pub worst_thread: Option<ThreadName>,
     /// Time that threads waited for room in a ring.
     pub waited_ns: u64,
+    /// Time that was spent changing the program's code.
     pub patching_ns: u64,
 }
 
-/// A function that made the same calls, in the same order, nearly every time.
+/// A function that made the same calls, in the same order, nearly every time, as an idle loop does.
 #[derive(Clone, Debug, Serialize)]
 pub struct SamePath {
     pub name: String,
-    /// Its calls during which nothing was muted, and how many of them took that path.
+    /// Its calls during which nothing was muted.
     pub count: u64,
+    /// How many of those calls took the one path.
     pub same: u64,
 }
 
-/// Where a thread was when its process was cut short.
+/// Where a thread was when its process was cut short, as by a crash.
 #[derive(Clone, Debug, Serialize)]
 pub struct LastStack {
     #[serde(flatten)]
     pub thread: ThreadName,
-    /// Root first.
+    /// The outermost function first.
     pub path: Vec<String>,
 }
 
-/// All threads together. `None` where it was not measured.
+/// The sums over all threads. `None` where it was not measured.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Scheduling {
     pub threads: usize,
@@ -80,15 +92,16 @@ pub struct Scheduling {
     pub page_faults: Option<u64>,
 }
 
+/// The whole view.
 #[derive(Serialize)]
 pub struct Summary {
     pub run: Run,
     pub cost: Cost,
     pub requests: Vec<requests::Row>,
-    /// For a flight recording, the windows that it saved. Times are from its start.
+    /// A flight recording's snapshots. Their times count from its start.
     pub saved: Option<Vec<Snapshot>>,
     pub outliers: Vec<Outlier>,
-    /// The slowest of whatever has the worst tail.
+    /// The slowest instance of whatever has the worst tail, if it stands out.
     pub why: Option<why::Row>,
     pub same_path: Option<SamePath>,
     pub last_stacks: Vec<LastStack>,
@@ -98,100 +111,124 @@ pub struct Summary {
     pub samples: Vec<samples::Row>,
     #[serde(skip)]
     pub syscalls: Vec<syscalls::Row>,
+    /// Its trust is the whole summary's.
     #[serde(skip)]
     pub calls: Calls,
 }
 
-pub fn summary(dataset: &Dataset) -> Summary {
-    summarise(dataset, None).0
+/// A summary, with the results behind it that the page shows more of.
+pub(crate) struct Summarised {
+    pub summary: Summary,
+    pub requests: RequestStats,
+    pub why: Option<Why>,
 }
 
-/// With `top`, that many of the slowest are explained in full.
-pub(crate) fn summarise(
-    dataset: &Dataset,
-    top: Option<usize>,
-) -> (Summary, Tallies, RequestStats, Option<Why>) {
-    let (tallies, pass) = Tallies::gather(dataset);
-    let survey = SampleProfile::new(dataset);
-    let (mut calls, sampled) = (tallies.calls(&survey, &pass), survey.trust());
-    calls.trust.complete &= sampled.complete;
-    let sampling = sampled.sampling.unwrap_or_default();
-    let threads = threads::rows(&survey);
-    let (followed, why) = why::beside_summary(&survey, &tallies, &pass, &calls.rows, top);
-    for warning in followed
-        .trust(dataset)
-        .warnings
-        .into_iter()
-        .filter(|it| *it == requests::too_many_open())
-    {
-        calls.trust.warnings.push(warning);
-        calls.trust.complete = false;
-    }
+pub fn summary(dataset: &Dataset) -> Summary {
+    summarise(&SharedPasses::counting_paths(dataset), None).summary
+}
+
+/// With `top`, that many of the slowest instances are explained in full. `passes` must count paths.
+pub(crate) fn summarise(passes: &SharedPasses, top: Option<usize>) -> Summarised {
+    let dataset = passes.dataset;
+    let call_results = passes.calls();
+    let CallResults { stats, read } = call_results;
+    let profile = passes.samples();
+    let mut calls = calls::from_passes(passes);
+    let (requests, why) = why::beside_summary(passes, &calls.rows, top);
+
+    let sample_trust = profile.trust();
+    let sampling = sample_trust.sampling.unwrap_or_default();
+    calls.trust.complete &= sample_trust.complete;
+    requests.warn_of_overflow(&mut calls.trust);
     // Samples and requests are answers too, so the lack of calls is then no fault.
-    calls.trust.warnings.retain(|it| {
-        (sampling.samples == 0 && followed.by_name.is_empty()) || it != crate::NO_CALLS
-    });
-    let sum = |figure: fn(&threads::Row) -> Option<u64>| {
-        threads
-            .iter()
-            .filter_map(figure)
-            .reduce(u64::saturating_add)
-    };
+    if sampling.samples > 0 || !requests.by_name.is_empty() {
+        calls.trust.drop_no_calls_hint();
+    }
     let summary = Summary {
-        scheduling: Scheduling {
-            threads: threads.len(),
-            cpu_ns: sum(|it| it.cpu_ns),
-            preempted_ns: sum(|it| it.preempted_ns),
-            page_faults: sum(|it| it.page_faults),
-        },
-        requests: followed.rows(dataset),
-        saved: saved(dataset),
+        run: run(dataset, read, &calls.rows),
+        cost: cost(read),
+        requests: requests::rows(dataset, &requests),
+        saved: snapshots(dataset),
+        outliers: outliers(call_results, &calls.rows),
         why: why.as_ref().and_then(Why::top_finding).cloned(),
-        sampling,
-        samples: samples::rows(&survey),
-        syscalls: syscalls::rows(&survey),
-        run: run(dataset, &pass, &calls.rows),
-        cost: cost(&pass, calls.hook_ns),
-        outliers: outliers(&tallies, &pass, &calls.rows),
-        same_path: same_path(&tallies, &calls.rows),
-        last_stacks: pass
+        same_path: same_path(stats, &calls.rows),
+        last_stacks: read
             .threads
             .iter()
             .filter_map(|thread| last_stack(dataset, thread))
             .collect(),
+        scheduling: scheduling(profile),
+        sampling,
+        samples: samples::rows(passes),
+        syscalls: syscalls::rows(profile),
         calls,
     };
-    (summary, tallies, followed, why)
+    Summarised {
+        summary,
+        requests,
+        why,
+    }
 }
 
-fn saved(dataset: &Dataset) -> Option<Vec<Snapshot>> {
-    let flights = dataset
+fn scheduling(profile: &SampleProfile) -> Scheduling {
+    let rows = threads::rows(profile);
+    let sum = |figure: fn(&threads::Row) -> Option<u64>| {
+        rows.iter().filter_map(figure).reduce(u64::saturating_add)
+    };
+    Scheduling {
+        threads: rows.len(),
+        cpu_ns: sum(|row| row.cpu_ns),
+        preempted_ns: sum(|row| row.preempted_ns),
+        page_faults: sum(|row| row.page_faults),
+    }
+}
+
+/// `None` unless there is a flight recording.
+fn snapshots(dataset: &Dataset) -> Option<Vec<Snapshot>> {
+    let mut all: Option<Vec<Snapshot>> = None;
+    for recording in dataset
         .recordings
         .iter()
-        .filter(|recording| recording.saved.is_some())
-        .map(|recording| {
-            let since = |ns: u64| ns.saturating_sub(recording.origin);
-            let saved = recording.source.definitions.snapshots.iter().cloned();
-            saved
-                .map(|it| Snapshot {
-                    from_ns: since(it.from_ns),
-                    to_ns: since(it.to_ns),
-                    time_ns: since(it.time_ns),
-                    ..it
-                })
-                .collect()
-        });
-    flights.reduce(|all: Vec<_>, more| [all, more].concat())
+        .filter(|recording| recording.snapshots.is_some())
+    {
+        let since_origin = |ns: u64| ns.saturating_sub(recording.origin);
+        let snapshots = recording
+            .definitions()
+            .snapshots
+            .iter()
+            .map(|snapshot| Snapshot {
+                from_ns: since_origin(snapshot.from_ns),
+                to_ns: since_origin(snapshot.to_ns),
+                time_ns: since_origin(snapshot.time_ns),
+                ..snapshot.clone()
+            });
+        all.get_or_insert_default().extend(snapshots);
+    }
+    all
 }
 
-fn run(dataset: &Dataset, pass: &Pass, rows: &[Row]) -> Run {
-    let first = &dataset.recordings[0].source.definitions;
-    let pids: FxHashSet<_> = pass
-        .threads
-        .iter()
-        .map(|it| (&it.recording.label, it.recording.thread_name(it.thread)))
-        .map(|it| (it.0, it.1.rank, it.1.pid))
-        .collect();
+fn run(dataset: &Dataset, read: &CallsRead, rows: &[calls::Row]) -> Run {
+    let first = dataset.recordings[0].definitions();
+    // The images that one pid runs by `exec` count as one process.
+    let mut processes = FxHashSet::default();
+    for ThreadRead {
+        recording, thread, ..
+    } in &read.threads
+    {
+        let ThreadName { rank, pid, .. } = recording.thread_name(thread);
+        processes.insert((&recording.label, rank, pid));
+    }
+    let mut ranks = FxHashSet::default();
+    for recording in &dataset.recordings {
+        for &process in recording.selected.keys() {
+            ranks.extend(
+                recording
+                    .definitions()
+                    .rank_of(process)
+                    .map(|rank| rank.number),
+            );
+        }
+    }
     Run {
         command: first.run.command.clone(),
         host: first.run.host.clone(),
@@ -201,93 +238,92 @@ fn run(dataset: &Dataset, pass: &Pass, rows: &[Row]) -> Run {
         exit_code: first.end.as_ref().and_then(|end| end.exit_code),
         signal: first.end.as_ref().and_then(|end| end.signal.clone()),
         recordings: dataset.recordings.len(),
-        ranks: dataset
-            .recordings
-            .iter()
-            .flat_map(|recording| {
-                recording
-                    .selected
-                    .keys()
-                    .filter_map(|&id| Some(recording.source.definitions.rank_of(id)?.number))
-            })
-            .collect::<FxHashSet<_>>()
-            .len(),
-        processes: pids.len(),
-        threads: pass.threads.len(),
+        ranks: ranks.len(),
+        processes: processes.len(),
+        threads: read.threads.len(),
         calls: rows.iter().map(|row| row.count).sum(),
         functions: rows.len(),
         muted_functions: rows.iter().filter(|row| row.muted).count(),
-        windows: pass.windows,
-        lost_ns: pass
-            .threads
-            .iter()
-            .fold(0, |sum, it| it.facts.lost_ns.saturating_add(sum)),
+        windows: read.processes.iter().map(|muting| muting.windows).sum(),
+        lost_ns: read.sum(|overhead| overhead.lost_ns),
     }
 }
 
-fn cost(pass: &Pass, hook_ns: Option<f64>) -> Cost {
-    let shares = pass.threads.iter().filter_map(|it| {
-        let life = it
-            .facts
-            .last_ns
-            .saturating_sub(it.facts.first_ns?)
-            .saturating_sub(it.facts.lost_ns);
-        (life >= SHORTEST_THREAD_NS).then(|| ((it.facts.hooks_ns / life as f64).min(1.0), it))
-    });
-    let worst = shares.max_by(|a, b| a.0.total_cmp(&b.0));
-    Cost {
-        hook_ns,
-        worst_share: worst.map(|it| it.0),
-        worst_thread: worst.map(|(_, it)| it.recording.thread_name(it.thread)),
-        waited_ns: pass
-            .threads
+fn cost(read: &CallsRead) -> Cost {
+    let mut cost = Cost {
+        hook_ns: read.hook_ns_per_call(),
+        waited_ns: read.sum(|overhead| overhead.waited_ns),
+        patching_ns: read
+            .processes
             .iter()
-            .fold(0, |sum, it| it.facts.waited_ns.saturating_add(sum)),
-        patching_ns: pass.patching_ns,
+            .map(|muting| muting.patching_ns)
+            .fold(0, u64::saturating_add),
+        ..Cost::default()
+    };
+    for ThreadRead {
+        recording,
+        thread,
+        overhead,
+    } in &read.threads
+    {
+        let lifetime_ns = overhead
+            .last_ns
+            .saturating_sub(overhead.first_ns.unwrap_or(u64::MAX));
+        let recorded_ns = lifetime_ns.saturating_sub(overhead.lost_ns);
+        let share = (overhead.hooks_ns / recorded_ns as f64).min(1.0);
+        if recorded_ns >= SHORTEST_THREAD_NS && cost.worst_share.is_none_or(|worst| share >= worst)
+        {
+            cost.worst_share = Some(share);
+            cost.worst_thread = Some(recording.thread_name(thread));
+        }
     }
+    cost
 }
 
 /// Only the repeating function that took the most time is looked at, since helpers often have one path.
-fn same_path(tallies: &Tallies, rows: &[Row]) -> Option<SamePath> {
-    let row = rows
-        .iter()
-        .filter(|row| row.count >= IDLE_CALLS)
-        .max_by_key(|row| row.raw_total_ns)?;
-    let tally = &tallies.by_symbol[row.symbol.index()];
-    let (count, same) = (tally.calls_in_full_sight, tally.same_path());
-    (count >= IDLE_CALLS && same as f64 >= IDLE_SHARE * count as f64).then(|| SamePath {
+fn same_path(stats: &CallStats, rows: &[calls::Row]) -> Option<SamePath> {
+    let repeating = rows.iter().filter(|row| row.count >= SAME_PATH_CALLS);
+    let row = repeating.max_by_key(|row| row.raw_total_ns)?;
+    let function = stats.get(row.symbol)?;
+    let count = function.fully_visible_calls;
+    let same = function.calls_on_common_path();
+    let has_one_path = count >= SAME_PATH_CALLS && same as f64 >= SAME_PATH_SHARE * count as f64;
+    has_one_path.then(|| SamePath {
         name: row.name.clone(),
         count,
         same,
     })
 }
 
-fn last_stack(dataset: &Dataset, visited: &Visited) -> Option<LastStack> {
-    let Visited {
+fn last_stack(dataset: &Dataset, read: &ThreadRead) -> Option<LastStack> {
+    let ThreadRead {
         recording,
         thread,
-        facts,
-    } = visited;
-    let process = recording
-        .process(thread.process)
-        .filter(|process| process.cut_short && !facts.unfinished.is_empty())?;
-    // An image that `exec` replaced with another traced one ended as it meant to.
-    let replaced = recording
-        .source
-        .definitions
+        overhead,
+    } = read;
+    let process = recording.process(thread.process)?;
+    if !process.cut_short || overhead.unfinished.is_empty() {
+        return None;
+    }
+    // An image that `exec` replaced with another traced image ended as it meant to.
+    let later = recording
+        .definitions()
         .processes
         .range(process.id..)
-        .skip(1)
-        .take(256)
-        .any(|(_, later)| later.pid == process.pid);
-    let path = facts
+        .skip(1);
+    if later
+        .take(EXEC_SEARCH_PROCESSES)
+        .any(|(_, later)| later.pid == process.pid)
+    {
+        return None;
+    }
+    let path = overhead
         .unfinished
         .iter()
         .rev()
-        .map(|&symbol| dataset.catalog.name(symbol).to_owned())
-        .collect();
-    (!replaced).then(|| LastStack {
+        .map(|&symbol| dataset.catalog.name(symbol).to_owned());
+    Some(LastStack {
         thread: recording.thread_name(thread),
-        path,
+        path: path.collect(),
     })
 }

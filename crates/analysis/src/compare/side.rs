@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::Settings;
 
-use crate::passes::sample_profile::{Amount, SampleProfile};
+use crate::passes::requests::stats::RequestStats;
+use crate::passes::samples::profile::{Amount, SampleProfile};
+use crate::passes::shared::SharedPasses;
 use crate::stats::distribution::Distribution;
-use crate::views::calls::Tallies;
 use crate::views::counters::{Unit, counters};
-use crate::views::requests::RequestStats;
 use crate::{Bucket, Dataset, Symbol, Trust, syscalls, threads, tree};
 
 /// Percentiles come in steps of about this share.
@@ -92,15 +92,15 @@ impl Side {
     }
 
     /// Each sample goes to its system call, or else to its innermost function.
-    fn note_samples(&mut self, survey: &SampleProfile, cpu_ns: Option<u64>) {
-        let samples = survey.sampling().samples + survey.unsampled().samples;
-        let is_time = survey
+    fn note_samples(&mut self, profile: &SampleProfile, cpu_ns: Option<u64>) {
+        let samples = profile.sampling().samples + profile.unsampled().samples;
+        let is_time = profile
             .sampler()
             .is_some_and(|it| it.is_clock || it.event.starts_with("cycles"));
-        let whole_ns = survey
+        let whole_ns = profile
             .ns(Amount {
                 samples,
-                weight: survey.weight,
+                weight: profile.weight,
             })
             .or(cpu_ns.filter(|_| is_time));
         let (metric, whole) = whole_ns.map_or((Metric::Samples, samples as f64), |ns| {
@@ -110,37 +110,42 @@ impl Side {
         if metric == Metric::Samples && samples > 0 {
             self.note(Of::Run, super::RUN, metric, whole, grain);
         }
-        for (recording, stack, amount) in survey.stacks().filter(|it| {
-            it.0.stacks
-                .symbols(it.1)
-                .any(|it| survey.dataset.is_named(it))
-        }) {
+        for (recording, stack, amount) in profile
+            .stacks
+            .iter()
+            .map(|it| (it.recording, it.stack, it.amount))
+            .filter(|it| {
+                it.0.stacks
+                    .symbols(it.1)
+                    .any(|it| profile.dataset.is_named(it))
+            })
+        {
             let leaf = (
                 Of::Function,
-                survey.dataset.catalog.name(recording.stacks.leaf(stack)),
+                profile.dataset.catalog.name(recording.stacks.leaf(stack)),
             );
-            let (of, name) = syscalls::entered(survey.dataset, recording, stack)
+            let (of, name) = syscalls::entered(profile.dataset, recording, stack)
                 .map_or(leaf, |call| (Of::Syscall, call));
-            self.note(of, name, metric, whole * survey.share(amount), grain);
+            self.note(of, name, metric, whole * profile.share(amount), grain);
         }
-        if survey.unsampled().samples > 0 {
+        if profile.unsampled().samples > 0 {
             self.note(
                 Of::Syscall,
-                survey.dataset.catalog.name(Symbol::IN_KERNEL),
+                profile.dataset.catalog.name(Symbol::IN_KERNEL),
                 metric,
-                whole * survey.share(survey.unsampled()),
+                whole * profile.share(profile.unsampled()),
                 grain,
             );
         }
     }
 
     fn note_requests(&mut self, dataset: &Dataset) {
-        let followed = RequestStats::new(dataset, false, |_, _| {});
+        let followed = RequestStats::new(dataset);
         followed
             .by_name
             .iter()
             .for_each(|(&name, it)| self.note_durations(dataset.catalog.name(name), &it.durations));
-        for row in followed.rows(dataset) {
+        for row in crate::requests::rows(dataset, &followed) {
             let Some((spread, _)) = row.timing.0 else {
                 continue;
             };
@@ -194,12 +199,10 @@ impl Side {
 
     /// The study is one run.
     pub fn add(&mut self, dataset: &Dataset) {
-        let (survey, (tallies, pass), first) = (
-            SampleProfile::new(dataset),
-            Tallies::gather(dataset),
-            &dataset.recordings[0].source.definitions,
-        );
-        let (span, filter) = (dataset.span(), &dataset.filter);
+        let passes = SharedPasses::new(dataset);
+        let profile = passes.samples();
+        let first = dataset.recordings[0].definitions();
+        let (span, filter) = (dataset.time_range(), &dataset.filter);
         let is_whole = filter.from_ns.or(filter.to_ns).is_none()
             && first.run.settings.delay_ns == 0
             && first.run.settings.duration_ns.is_none();
@@ -210,7 +213,7 @@ impl Side {
         let wall_ns = end
             .and_then(|end| end.wall_ns)
             .or(Some(span.to - span.from).filter(|&ns| ns > 0));
-        let scheduled_ns = threads::rows(&survey)
+        let scheduled_ns = threads::rows(profile)
             .iter()
             .filter_map(|row| row.cpu_ns)
             .reduce(u64::saturating_add);
@@ -222,8 +225,8 @@ impl Side {
             ns.into_iter()
                 .for_each(|ns| self.note(Of::Run, super::RUN, metric, ns as f64, 0.0));
         }
-        self.note_samples(&survey, scheduled_ns);
-        let calls = tallies.calls(&survey, &pass);
+        self.note_samples(profile, scheduled_ns);
+        let calls = crate::calls::from_passes(&passes);
         for (index, row) in calls.rows.iter().enumerate() {
             if row.muted {
                 self.muted.insert(row.name.clone());
@@ -236,11 +239,11 @@ impl Side {
                     0.0,
                 );
             }
-            if index < TIMED_FUNCTIONS && row.count > 1 {
-                self.note_durations(
-                    &row.name,
-                    &tallies.by_symbol[row.symbol.index()].durations.corrected,
-                );
+            if index < TIMED_FUNCTIONS
+                && row.count > 1
+                && let Some(stats) = passes.calls().stats.get(row.symbol)
+            {
+                self.note_durations(&row.name, &stats.durations.corrected);
             }
         }
         self.note_requests(dataset);
@@ -254,9 +257,9 @@ impl Side {
         let mut trust = calls.trust;
         trust.warnings.retain(|warning| warning != crate::NO_CALLS);
         trust.warnings.extend(
-            (survey.unsampled().weight > 0.1 * survey.weight).then(|| syscalls::ONE_ROW.into()),
+            (profile.unsampled().weight > 0.1 * profile.weight).then(|| syscalls::ONE_ROW.into()),
         );
-        trust.complete &= survey.trust().complete;
+        trust.complete &= profile.trust().complete;
         self.trusts.push(trust);
         self.settings.push(first.run.settings.clone());
         self.began.push(first.run.began_unix_ns);

@@ -1,23 +1,26 @@
-//! Functions as users think of them, across processes and recordings.
+//! Functions as users think of them: one symbol for a function, whichever process or recording ran it.
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind};
 
-use crate::dataset::patterns::{Patterns, without_parameters};
-use crate::views::samples::IN_KERNEL;
+use super::patterns::{Patterns, without_parameters};
 
-/// An index in a [`Catalog`].
+/// The name that stands for the CPU time that this user may not sample.
+pub const IN_KERNEL: &str = "[in kernel]";
+
+/// A function, or the name of a span, a request or the like, as an index in a [`Catalog`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol(pub u32);
 
 impl Symbol {
     /// Stands for every function whose definition was damaged.
     pub const UNKNOWN: Self = Self(0);
-    /// Stands for the callers that a stack lacks.
+    /// Stands for the callers that an incomplete stack lacks.
     pub const CUT: Self = Self(1);
     /// Stands for the CPU time that this user may not sample.
     pub const IN_KERNEL: Self = Self(2);
-    const NAMES: [&str; 3] = ["[unknown]", "[incomplete stack]", IN_KERNEL];
+    /// The names of the three symbols above.
+    const BUILT_IN_NAMES: [&str; 3] = ["[unknown]", "[incomplete stack]", IN_KERNEL];
 
     #[inline]
     pub fn index(self) -> usize {
@@ -25,8 +28,9 @@ impl Symbol {
     }
 }
 
+/// What is known of a symbol.
 #[derive(Clone, Debug, Default)]
-pub struct Entry {
+pub struct CatalogEntry {
     pub name: String,
     /// The file name of its executable or library.
     pub module: Option<String>,
@@ -36,7 +40,8 @@ pub struct Entry {
     pub kind: NameKind,
 }
 
-impl Entry {
+impl CatalogEntry {
+    /// Code that has no name is called after its module and address, as `libfoo.so+0x1a40`.
     pub(crate) fn unnamed(module: Option<&Module>, address: u64) -> Self {
         let name = match module {
             Some(module) => format!("{}+{address:#x}", module.file_name()),
@@ -44,14 +49,14 @@ impl Entry {
         };
         Self {
             name,
-            module: module.map(|it| it.file_name().into()),
+            module: module.map(|module| module.file_name().into()),
             source: None,
-            kernel: module.is_some_and(|it| it.kernel),
+            kernel: module.is_some_and(|module| module.kernel),
             kind: NameKind::Function,
         }
     }
 
-    /// Whether it is in the C library, or in the loader or the vDSO, which come with that.
+    /// Whether the symbol is in the C library, the loader or the vDSO.
     pub(crate) fn is_in_c_library(&self) -> bool {
         let prefixes = ["libc.", "libc-", "libpthread", "ld-", "[vdso]"];
         self.module
@@ -60,103 +65,123 @@ impl Entry {
     }
 }
 
-/// Copies of one inline function are one symbol. Static functions that only share a name are not,
-/// where debug information tells them apart.
-pub struct Catalog {
-    entries: Vec<Entry>,
-    symbols: FxHashMap<(String, Option<String>, Option<String>, NameKind), Symbol>,
+/// What makes two functions the same symbol. Copies of one inline function share it. Static
+/// functions that only share a name do not, where debug information tells them apart.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    name: String,
+    module: Option<String>,
+    /// The source's file name and line. Its folder is left out, since many paths lead to one header.
+    file_and_line: Option<String>,
+    kind: NameKind,
 }
 
-/// One recording's functions, as symbols.
+/// The symbols of all the recordings in a dataset.
+pub struct Catalog {
+    entries: Vec<CatalogEntry>,
+    symbols: FxHashMap<Identity, Symbol>,
+}
+
+/// The symbol of each of one recording's function ids.
 #[derive(Default)]
-pub struct SymbolMap(pub(crate) Vec<u32>);
+pub struct SymbolMap {
+    by_id: Vec<Symbol>,
+}
 
 impl SymbolMap {
     #[inline]
     pub fn get(&self, function: FunctionId) -> Symbol {
-        Symbol(self.0.get(function.0 as usize).copied().unwrap_or(0))
+        self.by_id
+            .get(function.0 as usize)
+            .copied()
+            .unwrap_or(Symbol::UNKNOWN)
     }
 }
 
 impl Default for Catalog {
     fn default() -> Self {
+        let built_in = Symbol::BUILT_IN_NAMES.map(|name| CatalogEntry {
+            name: name.into(),
+            ..CatalogEntry::default()
+        });
         Self {
-            entries: Symbol::NAMES
-                .map(|name| Entry {
-                    name: name.into(),
-                    ..Entry::default()
-                })
-                .into(),
+            entries: built_in.into(),
             symbols: FxHashMap::default(),
         }
     }
 }
 
 impl Catalog {
+    /// Adds the functions of one recording.
     pub(crate) fn add(&mut self, definitions: &Definitions) -> SymbolMap {
-        let functions = || {
-            definitions
-                .functions
-                .values()
-                .filter(|function| function.id.0 < MAX_FUNCTIONS)
-        };
-        let mut map = vec![
-            0;
-            functions()
-                .next_back()
-                .map_or(0, |function| function.id.0 as usize + 1)
-        ];
-        // Inlined code counts as the function of its name, where there is one.
-        let mut by_name = FxHashMap::default();
-        for function in functions()
-            .filter(|it| !it.inlined)
-            .chain(functions().filter(|it| it.inlined))
-        {
-            let unnamed = Entry::unnamed(
-                function.module.and_then(|id| definitions.modules.get(&id)),
-                function.address,
-            );
-            let source = definitions
-                .sources
-                .get(&function.id)
-                .map(|source| format!("{}:{}", source.file, source.line));
+        let functions = definitions.functions.range(..FunctionId(MAX_FUNCTIONS));
+        let mut functions: Vec<_> = functions.map(|(_, function)| function).collect();
+        let ids = functions
+            .last()
+            .map_or(0, |function| function.id.0 as usize + 1);
+        let mut by_id = vec![Symbol::UNKNOWN; ids];
+
+        // Inlined code counts as the out-of-line function of its name, so those are added first.
+        functions.sort_by_key(|function| function.inlined);
+        let mut by_module_and_name = FxHashMap::default();
+        for function in functions {
             let key = (function.module, &function.name);
-            let known = by_name.get(&key).copied().filter(|_| function.inlined);
-            let symbol = known.unwrap_or_else(|| {
-                self.intern(Entry {
-                    source,
-                    kind: function.kind,
-                    name: function.name.clone().unwrap_or(unnamed.name),
-                    ..unnamed
-                })
-            });
-            by_name.entry(key).or_insert(symbol);
-            map[function.id.0 as usize] = symbol.0;
+            let symbol = match by_module_and_name.get(&key) {
+                Some(&namesake) if function.inlined => namesake,
+                _ => {
+                    let module = function.module.and_then(|id| definitions.modules.get(&id));
+                    let unnamed = CatalogEntry::unnamed(module, function.address);
+                    let source = definitions.sources.get(&function.id);
+                    self.intern(CatalogEntry {
+                        name: function.name.clone().unwrap_or(unnamed.name),
+                        source: source.map(|source| format!("{}:{}", source.file, source.line)),
+                        kind: function.kind,
+                        ..unnamed
+                    })
+                }
+            };
+            by_module_and_name.entry(key).or_insert(symbol);
+            by_id[function.id.0 as usize] = symbol;
         }
-        SymbolMap(map)
+        SymbolMap { by_id }
     }
 
-    pub(crate) fn intern(&mut self, entry: Entry) -> Symbol {
-        // One header is reached by many paths.
-        let place = entry
+    /// The symbol of `entry`, which is added if it is new.
+    pub(crate) fn intern(&mut self, entry: CatalogEntry) -> Symbol {
+        let file_and_line = entry
             .source
             .as_ref()
-            .and_then(|source| source.rsplit('/').next())
-            .map(String::from);
-        *self
-            .symbols
-            .entry((entry.name.clone(), entry.module.clone(), place, entry.kind))
-            .or_insert_with(|| {
-                self.entries.push(entry);
-                Symbol(self.entries.len() as u32 - 1)
-            })
+            .and_then(|source| source.rsplit('/').next());
+        let identity = Identity {
+            name: entry.name.clone(),
+            module: entry.module.clone(),
+            file_and_line: file_and_line.map(String::from),
+            kind: entry.kind,
+        };
+        *self.symbols.entry(identity).or_insert_with(|| {
+            self.entries.push(entry);
+            Symbol(self.entries.len() as u32 - 1)
+        })
+    }
+
+    /// The symbol of a name that is not code.
+    pub(crate) fn label(&mut self, kind: NameKind, name: String) -> Symbol {
+        self.intern(CatalogEntry {
+            name,
+            kind,
+            ..CatalogEntry::default()
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
 
-    pub fn entry(&self, symbol: Symbol) -> &Entry {
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = Symbol> + use<> {
+        (0..self.entries.len() as u32).map(Symbol)
+    }
+
+    pub fn entry(&self, symbol: Symbol) -> &CatalogEntry {
         &self.entries[symbol.index()]
     }
 
@@ -173,29 +198,11 @@ impl Catalog {
             .collect()
     }
 
+    /// The names that a user might type as a filter.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries
+        self.entries[Symbol::BUILT_IN_NAMES.len()..]
             .iter()
-            .skip(Symbol::NAMES.len())
             .filter(|entry| !matches!(entry.kind, NameKind::Waker | NameKind::Fields))
             .map(|entry| without_parameters(&entry.name))
     }
-}
-
-/// The few of `names` that `typed` most resembles.
-pub fn near<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let likeness = |name: &str| {
-        strsim::jaro_winkler(typed, name) + if name.contains(typed) { 0.8 } else { 0.0 }
-    };
-    let mut scored: Vec<_> = names
-        .map(|name| (likeness(name), name))
-        .filter(|it| it.0 > 0.75)
-        .collect();
-    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    scored.dedup();
-    scored
-        .into_iter()
-        .take(4)
-        .map(|it| it.1.to_owned())
-        .collect()
 }

@@ -1,96 +1,120 @@
-//! The stacks of one recording's samples, as symbols.
+//! The sampled stacks of one recording, as symbols.
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definitions, FrameId, StackId};
+use taillight_recording::{Definitions, FrameId, StackId, StackTable};
 
-use crate::dataset::catalog::{Catalog, Entry, Symbol, SymbolMap};
+use super::catalog::{Catalog, CatalogEntry, Symbol, SymbolMap};
 
-/// Frames that are followed. No recorder writes as many.
-const DEEPEST: usize = 4096;
+/// How many frames of a stack are followed. No recorder writes as many.
+const MOST_FRAMES: usize = 4096;
 
-pub(crate) struct Frame {
-    /// The innermost inlined function first, each with its source line.
-    pub functions: Vec<(Symbol, Option<String>)>,
+/// One level of a sampled stack.
+pub struct Frame {
+    /// The functions that the instruction is in, the innermost inlined one first. There is at least one.
+    pub functions: Vec<FrameFunction>,
+    /// Set if the frame is just after a system call instruction. Empty if the call is not known.
     pub system_call: Option<String>,
     pub in_kernel: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct StackMap {
-    frames: FxHashMap<FrameId, Frame>,
-    /// Each stack's caller and frame, and whether it reaches its thread's first function.
-    stacks: FxHashMap<StackId, (Option<StackId>, FrameId, bool)>,
+/// A function that a frame is in.
+pub struct FrameFunction {
+    pub symbol: Symbol,
+    /// The line in that function, as `file:line`.
+    pub line: Option<String>,
 }
 
-static UNKNOWN: std::sync::LazyLock<Frame> = std::sync::LazyLock::new(|| Frame {
-    functions: vec![(Symbol::UNKNOWN, None)],
-    system_call: None,
-    in_kernel: false,
-});
-
-impl StackMap {
-    pub fn new(definitions: &Definitions, symbols: &SymbolMap, catalog: &mut Catalog) -> Self {
-        let mut map = Self::default();
-        for frame in definitions.frames.values() {
-            let module = frame.module.and_then(|id| definitions.modules.get(&id));
-            let place = definitions
-                .frame_names
-                .get(&frame.id)
-                .filter(|place| !place.functions.is_empty());
-            let functions = match place {
-                Some(place) => place
-                    .functions
-                    .iter()
-                    .map(|spot| (symbols.get(spot.function), spot.source.clone()))
-                    .collect(),
-                None => vec![(
-                    module.map_or(Symbol::UNKNOWN, |_| {
-                        catalog.intern(Entry::unnamed(module, frame.address))
-                    }),
-                    None,
-                )],
-            };
-            let system_call = place.and_then(|place| place.system_call.clone());
-            map.frames.insert(
-                frame.id,
-                Frame {
-                    functions,
-                    system_call,
-                    in_kernel: module.is_some_and(|it| it.kernel),
-                },
-            );
+impl Frame {
+    fn of_symbol(symbol: Symbol, in_kernel: bool) -> Self {
+        Self {
+            functions: vec![FrameFunction { symbol, line: None }],
+            system_call: None,
+            in_kernel,
         }
-        for stack in definitions.stacks.values() {
-            let is_complete = stack
-                .caller
-                .map_or(!stack.cut, |caller| map.is_complete(caller));
-            map.stacks
-                .insert(stack.id, (stack.caller, stack.frame, is_complete));
-        }
-        map
     }
 
+    /// The innermost function, which may be an inlined one.
+    pub fn innermost(&self) -> Symbol {
+        self.functions[0].symbol
+    }
+
+    /// The innermost first.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.functions.iter().map(|function| function.symbol)
+    }
+}
+
+/// Turns a sample's stack id into frames and symbols.
+pub struct StackMap {
+    stacks: Arc<StackTable>,
+    frames: FxHashMap<FrameId, Frame>,
+    /// Stands for a stack or a frame whose definition was damaged.
+    unknown: Frame,
+}
+
+impl StackMap {
+    /// Adds a symbol to `catalog` for each frame that has a module and no name.
+    pub(crate) fn new(
+        definitions: &Definitions,
+        symbols: &SymbolMap,
+        catalog: &mut Catalog,
+    ) -> Self {
+        let mut frames = FxHashMap::default();
+        for frame in definitions.frames.values() {
+            let module = frame.module.and_then(|id| definitions.modules.get(&id));
+            let in_kernel = module.is_some_and(|module| module.kernel);
+            let named = match definitions.frame_names.get(&frame.id) {
+                Some(name) if !name.functions.is_empty() => {
+                    let functions = name.functions.iter().map(|function| FrameFunction {
+                        symbol: symbols.get(function.function),
+                        line: function.source.clone(),
+                    });
+                    Frame {
+                        functions: functions.collect(),
+                        system_call: name.system_call.clone(),
+                        in_kernel,
+                    }
+                }
+                _ if module.is_some() => Frame::of_symbol(
+                    catalog.intern(CatalogEntry::unnamed(module, frame.address)),
+                    in_kernel,
+                ),
+                _ => Frame::of_symbol(Symbol::UNKNOWN, in_kernel),
+            };
+            frames.insert(frame.id, named);
+        }
+        Self {
+            stacks: definitions.stacks.clone(),
+            frames,
+            unknown: Frame::of_symbol(Symbol::UNKNOWN, false),
+        }
+    }
+
+    /// Whether the stack reaches its thread's first function.
     pub fn is_complete(&self, stack: StackId) -> bool {
-        self.stacks.get(&stack).is_some_and(|it| it.2)
+        self.stacks.is_complete(stack)
     }
 
     /// The innermost first. There is at least one.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
-        let chain = std::iter::successors(Some(stack), |stack| self.stacks.get(stack)?.0);
-        chain.take(DEEPEST).map(|stack| {
-            self.stacks
-                .get(&stack)
-                .and_then(|it| self.frames.get(&it.1))
-                .unwrap_or(&UNKNOWN)
-        })
+        let mut next = Some(stack);
+        let frames = std::iter::from_fn(move || {
+            let stack = self.stacks.get(&next?);
+            next = stack.and_then(|stack| stack.caller);
+            let frame = stack.and_then(|stack| self.frames.get(&stack.frame));
+            Some(frame.unwrap_or(&self.unknown))
+        });
+        frames.take(MOST_FRAMES)
     }
 
-    /// The innermost first, with the inlined ones.
+    /// The innermost first, inlined functions included.
     pub fn symbols(&self, stack: StackId) -> impl Iterator<Item = Symbol> {
-        self.frames(stack)
-            .flat_map(|frame| frame.functions.iter().map(|function| function.0))
+        self.frames(stack).flat_map(Frame::symbols)
     }
 
+    /// The function that the sample landed in.
     pub fn leaf(&self, stack: StackId) -> Symbol {
         self.symbols(stack).next().unwrap_or(Symbol::UNKNOWN)
     }

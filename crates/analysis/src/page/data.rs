@@ -3,10 +3,9 @@
 use taillight_recording::TimeRange;
 
 use crate::page::chart::{Canvas, Chart};
-use crate::passes::sample_profile::SampleProfile;
 use crate::summary::{Summary, summarise};
 use crate::views::counters::{Counters, counters};
-use crate::views::tree::{self, Tree};
+use crate::views::tree::Tree;
 use crate::why::Why;
 use crate::{Bucket, Dataset, ranks, threads};
 
@@ -34,21 +33,19 @@ pub struct PageData<'a> {
 }
 
 pub fn page_data(dataset: &Dataset) -> PageData<'_> {
-    let (mut chart, span) = (Chart::new(dataset), dataset.span());
-    let ((summary, tallies, followed, why), (calls, overview)) = std::thread::scope(|scope| {
-        let other = scope.spawn(|| {
-            (
-                dataset
-                    .has_calls()
-                    .then(|| tree::tree(dataset, false).one_layer()),
-                chart.draw(span, OVERVIEW_SEGMENTS),
-            )
-        });
-        (
-            summarise(dataset, Some(OUTLIERS)),
-            other.join().expect("no analysis panics"),
-        )
-    });
+    let (mut chart, span) = (Chart::new(dataset), dataset.time_range());
+    let passes = crate::passes::shared::SharedPasses::counting_paths(dataset);
+    let together = crate::passes::calls::tree::Threads::Together;
+    let call_tree = passes.calls_with(|| crate::passes::calls::tree::CallTree::new(together));
+    let calls = dataset
+        .has_calls()
+        .then(|| Tree::of_calls(dataset, call_tree, &passes.calls().read).one_layer());
+    let overview = chart.draw(span, OVERVIEW_SEGMENTS);
+    let crate::summary::Summarised {
+        summary,
+        requests: followed,
+        why,
+    } = summarise(&passes, Some(OUTLIERS));
     let rows = || why.iter().flat_map(|why| &why.rows);
     let around = |row: &crate::why::Row| {
         let margin = row.duration_ns / MARGIN;
@@ -78,11 +75,11 @@ pub fn page_data(dataset: &Dataset) -> PageData<'_> {
         .map(|(&name, it)| (name, &it.durations))
         .collect();
     requests.sort_by_key(|it| (std::cmp::Reverse(it.1.count()), it.0));
-    let functions = summary.calls.rows.iter().map(|row| {
-        (
+    let functions = summary.calls.rows.iter().filter_map(|row| {
+        Some((
             row.symbol,
-            &tallies.by_symbol[row.symbol.index()].durations.corrected,
-        )
+            &passes.calls().stats.get(row.symbol)?.durations.corrected,
+        ))
     });
     let mut timed: Vec<_> = requests
         .into_iter()
@@ -110,9 +107,9 @@ pub fn page_data(dataset: &Dataset) -> PageData<'_> {
         .collect();
     let trees = calls
         .into_iter()
-        .chain((summary.sampling.samples > 0).then(|| tree::of_samples(dataset, false)))
+        .chain((summary.sampling.samples > 0).then(|| Tree::of_profile(passes.samples(), together)))
         .collect();
-    let survey = SampleProfile::new(dataset);
+    let profile = passes.samples();
     PageData {
         dataset,
         summary,
@@ -120,8 +117,8 @@ pub fn page_data(dataset: &Dataset) -> PageData<'_> {
         trees,
         histograms,
         counters: counters(dataset, false),
-        threads: threads::rows(&survey),
-        ranks: ranks::of_survey(&survey, HEAT_ROWS),
+        threads: threads::rows(profile),
+        ranks: ranks::of_survey(profile, HEAT_ROWS),
         chart,
         canvases,
     }

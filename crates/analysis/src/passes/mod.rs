@@ -1,5 +1,10 @@
+//! Passes over events. A pass is fed events, keeps memory only for what is distinct, and merges with
+//! the pass that read other events. Views turn the passes' results into rows.
+
+pub mod calls;
 pub mod muting;
-pub mod pairing;
-pub mod request_matcher;
-pub mod sample_profile;
+mod ordered;
+pub mod requests;
+pub mod samples;
+pub mod shared;
 pub mod triggers;

@@ -1,72 +1,115 @@
-//! For how long each function of a process was muted.
+//! The pass over a process's control track, which finds for how long each function was muted.
+//!
+//! A muted function's calls are not recorded, except in windows: short periods in which all muted
+//! functions are traced again.
+
+use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Delay, Event, Muting, TimeRange, TraceLevel};
+use taillight_recording::{Delay, Event, Muting, ProcessId, TimeRange, TraceLevel, Tracks};
 
 use crate::dataset::catalog::{Symbol, SymbolMap};
+use crate::dataset::recording::Recording;
 
-/// Reads a process's control track from its start, and counts the time that lies in a window.
+/// One function's time muted, on the scale of [`MutingHistory::outside_windows_ns`].
+#[derive(Clone, Copy, Debug, Default)]
+struct MutedTime {
+    /// In the periods that have ended.
+    past_ns: u64,
+    /// When the current period began, if the function is muted now.
+    since_ns: Option<u64>,
+}
+
+/// What Taillight did to one process, within the selected time range.
 #[derive(Clone, Debug, Default)]
-pub struct Coverage {
+pub struct MutingHistory {
     /// The time in which calls were being recorded.
     pub recorded_ns: u64,
     pub windows: u64,
+    /// The time that was spent changing the process's code.
     pub patching_ns: u64,
-    /// The part of `recorded_ns` outside windows.
-    normal_ns: u64,
+    /// The part of `recorded_ns` outside windows. Only that part counts as muted.
+    outside_windows_ns: u64,
+    /// `None` while it is not known.
     level: Option<TraceLevel>,
     now: u64,
-    /// For each symbol, its time muted so far, and `normal_ns` when it was muted if it is now.
-    muted: FxHashMap<Symbol, (u64, Option<u64>)>,
+    muted: FxHashMap<Symbol, MutedTime>,
 }
 
-impl Coverage {
-    pub fn event(&mut self, time: u64, event: Event, symbols: &SymbolMap, window: TimeRange) {
+impl MutingHistory {
+    /// `process` must be one of the recording's selected processes.
+    pub fn read(recording: &Recording, process: ProcessId) -> Self {
+        let mut history = Self::default();
+        let control = recording.selected[&process].control;
+        let from_start = TimeRange {
+            from: 0,
+            to: recording.range.to,
+        };
+        recording.source.read(
+            control.as_slice(),
+            Tracks::Calls,
+            from_start,
+            |_, time, event| {
+                history.event(time, event, &recording.symbols, recording.range);
+                ControlFlow::Continue(())
+            },
+        );
+        history.advance(recording.end_of(process), recording.range);
+        history
+    }
+
+    fn event(&mut self, time: u64, event: Event, symbols: &SymbolMap, range: TimeRange) {
         if event == Event::Gap {
             self.level = None;
         }
-        self.advance(time, window);
+        self.advance(time, range);
         match event {
             Event::Level(level) => {
-                self.windows += u64::from(level == TraceLevel::Unmuted && window.contains(time));
+                self.windows += u64::from(level == TraceLevel::Unmuted && range.contains(time));
                 self.level = Some(level);
             }
             Event::Muting { function, state } => {
-                let (total, since) = self.muted.entry(symbols.get(function)).or_default();
-                *total += self.normal_ns - since.take().unwrap_or(self.normal_ns);
-                *since = (state == Muting::Muted).then_some(self.normal_ns);
+                let symbol = symbols.get(function);
+                let muted = MutedTime {
+                    past_ns: self.muted_ns(symbol),
+                    since_ns: (state == Muting::Muted).then_some(self.outside_windows_ns),
+                };
+                self.muted.insert(symbol, muted);
             }
             Event::Delay {
                 reason: Delay::Patching,
                 ns,
-            } if window.contains(time) => self.patching_ns = self.patching_ns.saturating_add(ns),
+            } if range.contains(time) => {
+                self.patching_ns = self.patching_ns.saturating_add(ns);
+            }
             _ => {}
         }
     }
 
-    /// Lets time pass until `time`.
-    pub fn advance(&mut self, time: u64, window: TimeRange) {
-        let passed = window.overlap(self.now, time);
+    /// Lets time pass until `time`, and counts the part of that which lies in `range`.
+    fn advance(&mut self, time: u64, range: TimeRange) {
+        let passed_ns = range.overlap(self.now, time);
         self.now = self.now.max(time);
-        self.recorded_ns += if matches!(self.level, Some(TraceLevel::Normal | TraceLevel::Unmuted))
-        {
-            passed
-        } else {
-            0
-        };
-        self.normal_ns += if self.level == Some(TraceLevel::Normal) {
-            passed
-        } else {
-            0
-        };
+        match self.level {
+            Some(TraceLevel::Normal) => {
+                self.recorded_ns += passed_ns;
+                self.outside_windows_ns += passed_ns;
+            }
+            Some(TraceLevel::Unmuted) => self.recorded_ns += passed_ns,
+            Some(TraceLevel::Off) | None => {}
+        }
     }
 
+    /// For how long the function's calls were not recorded because it was muted.
     pub fn muted_ns(&self, symbol: Symbol) -> u64 {
-        self.muted.get(&symbol).map_or(0, |(total, since)| {
-            total + self.normal_ns - since.unwrap_or(self.normal_ns)
-        })
+        let muted = self.muted.get(&symbol).copied().unwrap_or_default();
+        muted.past_ns
+            + muted
+                .since_ns
+                .map_or(0, |since_ns| self.outside_windows_ns - since_ns)
     }
 
+    /// The functions that were muted for some time.
     pub fn muted_symbols(&self) -> impl Iterator<Item = Symbol> {
         self.muted
             .keys()
@@ -96,19 +139,18 @@ mod tests {
             (190, muting(Muting::Traced)),
             (200, Event::Level(TraceLevel::Off)),
         ];
-        for (window, expected) in [
-            (TimeRange::ALL, (100, 70)),
-            (TimeRange { from: 140, to: 170 }, (30, 20)),
-        ] {
-            let mut coverage = Coverage::default();
-            events.iter().for_each(|&(time, event)| {
-                coverage.event(time, event, &SymbolMap(vec![1]), window)
-            });
-            coverage.advance(999, window);
-            assert_eq!(
-                (coverage.recorded_ns, coverage.muted_ns(Symbol(1))),
-                expected
-            );
-        }
+        let recorded_and_muted = |range| {
+            let mut history = MutingHistory::default();
+            for (time, event) in events {
+                history.event(time, event, &SymbolMap::default(), range);
+            }
+            history.advance(999, range);
+            [history.recorded_ns, history.muted_ns(Symbol::UNKNOWN)]
+        };
+        assert_eq!(recorded_and_muted(TimeRange::ALL), [100, 70]);
+        assert_eq!(
+            recorded_and_muted(TimeRange { from: 140, to: 170 }),
+            [30, 20]
+        );
     }
 }

@@ -1,124 +1,40 @@
-//! What the flight recorder makes of events as they pass: histograms of them all, and the slow ones.
+//! The flight recorder's pass. It is fed live events, keeps a histogram of each watched name over the
+//! whole run, and asks for a snapshot around each instance that is slower than its trigger allows.
+//!
+//! Spans, uprobed calls and requests are always watched, and hooked calls if a trigger names them.
+//! There is no catalog here, so a [`Symbol`] is simply a function id.
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Event, Function, Histogram, Layer, MAX_DEPTH, NameKind, Nesting, ProcessId, Snapshot,
-    SnapshotReason, Step, ThreadId, Trigger,
+    Change, Event, Function, FunctionId, Histogram, NameKind, OpenLayers, ProcessId, Snapshot,
+    SnapshotReason, ThreadId, Trigger,
 };
 
-use crate::dataset::patterns::without_parameters;
-use crate::passes::request_matcher::{Request, RequestMatcher, Sink, StageInterval};
+use super::requests::matcher::{RequestMatcher, RequestSink};
+use super::requests::request::{Request, RequestEvent, RequestKey, StageInterval};
+use crate::dataset::catalog::Symbol;
+use crate::dataset::patterns::{Patterns, near, without_parameters};
 use crate::stats::latencies::Latencies;
-use crate::{Patterns, Symbol, near};
 
-/// A window has about this many ordinary instances before the slow one, within these bounds.
-const CONTROLS: u64 = 50;
-const MARGIN_NS: (u64, u64) = (10_000_000, 2_000_000_000);
+/// A snapshot starts about this many instances before the slow one, so that `why` has typical ones.
+const EARLIER_INSTANCES: u64 = 50;
+/// The bounds on that lead. A snapshot also ends the shorter of them after the slow instance.
+const SHORTEST_MARGIN_NS: u64 = 10_000_000;
+const LONGEST_MARGIN_NS: u64 = 2_000_000_000;
+/// The lead of a snapshot around something that has no duration.
 const BEFORE_MOMENT_NS: u64 = 1_000_000_000;
 
-#[derive(Default)]
-struct Name {
-    text: String,
-    /// The least limit of the triggers that match it.
-    over_ns: Option<u64>,
-    /// Only if it is watched.
-    latencies: Option<Box<Latencies>>,
-    has_changed: bool,
-}
-
-/// By the ids of functions, which stand in for symbols.
-struct Names {
-    all: Vec<Name>,
-    began_ns: u64,
-    alarms: Vec<Snapshot>,
-}
-
-#[derive(Default)]
-struct Process {
-    tracker: RequestMatcher,
-    /// Threads are read one after another, so their requests wait to be put in order. `None` is a loss.
-    unordered: Vec<(Option<Step>, (Symbol, u64), StageInterval)>,
-}
-
-pub struct TriggerEvaluator {
-    triggers: Vec<(Trigger, Patterns)>,
-    names: Names,
-    /// For each layer, what is open, and when it began.
-    stacks: FxHashMap<ThreadId, [Vec<(Symbol, u64)>; 3]>,
-    processes: FxHashMap<ProcessId, Process>,
-    pub overflowed: bool,
-}
-
-impl Names {
-    fn latencies(&mut self, name: Symbol) -> Option<&mut Latencies> {
-        let name = self.all.get_mut(name.index())?;
-        name.has_changed = true;
-        name.latencies.as_deref_mut()
-    }
-
-    #[inline]
-    fn time(&mut self, name: Symbol, from: u64, to: u64, legs: &[StageInterval]) {
-        let (began_ns, ns) = (self.began_ns, to - from);
-        let Some(latencies) = self.latencies(name) else {
-            return;
-        };
-        latencies.add(
-            from.saturating_sub(began_ns),
-            to.saturating_sub(began_ns),
-            legs,
-        );
-        let count = latencies.durations.count();
-        let name = &self.all[name.index()];
-        if name.over_ns.is_some_and(|limit| ns > limit) {
-            let margin = (to.saturating_sub(began_ns) / count)
-                .saturating_mul(CONTROLS)
-                .clamp(MARGIN_NS.0, MARGIN_NS.1);
-            let (from_ns, to_ns, name) = (
-                from.saturating_sub(margin),
-                to + MARGIN_NS.0,
-                Some(name.text.clone()),
-            );
-            self.alarms.push(Snapshot {
-                from_ns,
-                to_ns,
-                reason: SnapshotReason::Slow,
-                name,
-                time_ns: from,
-                duration_ns: Some(ns),
-            });
-        }
-    }
-}
-
-impl Sink for Names {
-    fn finished(&mut self, request: &Request) {
-        self.time(request.name, request.began, request.ended, request.legs);
-    }
-
-    fn unfinished(&mut self, name: Symbol, began: u64, until: u64) {
-        let [began, until] = [began, until].map(|time| time.saturating_sub(self.began_ns));
-        self.latencies(name)
-            .into_iter()
-            .for_each(|latencies| latencies.add_unfinished(began, until));
-    }
-
-    fn unmatched(&mut self, name: Symbol) {
-        self.latencies(name)
-            .into_iter()
-            .for_each(|latencies| latencies.unmatched += 1);
-    }
-}
-
-/// The window around something that has no duration.
+/// The snapshot around something that has no duration, such as a `TL_TRIGGER`. A signal or a crash
+/// saves all that is still in memory.
 pub fn moment(reason: SnapshotReason, name: Option<String>, time_ns: u64) -> Snapshot {
-    let from_ns = if reason >= SnapshotReason::Signal {
-        0
-    } else {
-        time_ns.saturating_sub(BEFORE_MOMENT_NS)
-    };
+    let saves_all = reason >= SnapshotReason::Signal;
     Snapshot {
-        from_ns,
-        to_ns: time_ns + MARGIN_NS.0,
+        from_ns: if saves_all {
+            0
+        } else {
+            time_ns.saturating_sub(BEFORE_MOMENT_NS)
+        },
+        to_ns: time_ns + SHORTEST_MARGIN_NS,
         reason,
         name,
         time_ns,
@@ -126,41 +42,178 @@ pub fn moment(reason: SnapshotReason, name: Option<String>, time_ns: u64) -> Sna
     }
 }
 
+/// A function, or the name of a span, a request or the like.
+#[derive(Default)]
+struct Name {
+    text: String,
+    /// The least limit of the triggers that match the name.
+    over_ns: Option<u64>,
+    /// `None` unless the name is watched.
+    latencies: Option<Box<Latencies>>,
+    /// Whether `latencies` has changed since it was last handed out as a histogram.
+    has_changed: bool,
+}
+
+/// Times the instances of each name.
+struct Timings {
+    /// By function id.
+    names: Vec<Name>,
+    run_began_ns: u64,
+    /// Those that have not been handed out yet.
+    snapshots: Vec<Snapshot>,
+}
+
+impl Timings {
+    /// The statistics of a watched name, for changing.
+    fn latencies(&mut self, name: Symbol) -> Option<&mut Latencies> {
+        let name = self.names.get_mut(name.index())?;
+        name.has_changed = true;
+        name.latencies.as_deref_mut()
+    }
+
+    fn since_start(&self, time_ns: u64) -> u64 {
+        time_ns.saturating_sub(self.run_began_ns)
+    }
+
+    /// Adds an instance that ran in `from..to`. Only a request has `intervals`.
+    #[inline]
+    fn add(&mut self, name: Symbol, from: u64, to: u64, intervals: &[StageInterval]) {
+        let began = self.since_start(from);
+        let ended = self.since_start(to);
+        let Some(latencies) = self.latencies(name) else {
+            return;
+        };
+        latencies.add(began, ended);
+        for interval in intervals {
+            latencies.add_stage(interval.stage_time());
+        }
+        let count = latencies.durations.count();
+
+        let name = &self.names[name.index()];
+        if name.over_ns.is_some_and(|limit| to - from > limit) {
+            let spacing_ns = ended / count;
+            let lead_ns = spacing_ns
+                .saturating_mul(EARLIER_INSTANCES)
+                .clamp(SHORTEST_MARGIN_NS, LONGEST_MARGIN_NS);
+            self.snapshots.push(Snapshot {
+                from_ns: from.saturating_sub(lead_ns),
+                to_ns: to + SHORTEST_MARGIN_NS,
+                reason: SnapshotReason::Slow,
+                name: Some(name.text.clone()),
+                time_ns: from,
+                duration_ns: Some(to - from),
+            });
+        }
+    }
+}
+
+impl RequestSink for Timings {
+    fn finished(&mut self, request: &Request) {
+        self.add(
+            request.name,
+            request.began,
+            request.ended,
+            request.intervals,
+        );
+    }
+
+    fn unfinished(&mut self, name: Symbol, began: u64, until: u64) {
+        let began = self.since_start(began);
+        let until = self.since_start(until);
+        if let Some(latencies) = self.latencies(name) {
+            latencies.add_unfinished(began, until);
+        }
+    }
+
+    fn unmatched(&mut self, name: Symbol) {
+        if let Some(latencies) = self.latencies(name) {
+            latencies.unmatched += 1;
+        }
+    }
+}
+
+/// An event that concerns a process's requests.
+enum Pending {
+    Request(RequestEvent),
+    /// Events were lost up to this time.
+    Loss(u64),
+}
+
+impl Pending {
+    fn time_ns(&self) -> u64 {
+        match *self {
+            Self::Request(event) => event.time_ns,
+            Self::Loss(time_ns) => time_ns,
+        }
+    }
+}
+
+#[derive(Default)]
+struct ProcessRequests {
+    matcher: RequestMatcher,
+    /// Threads' chunks come one after another, so their events wait here to be put in order of time.
+    pending: Vec<Pending>,
+}
+
+struct OpenCall {
+    name: Symbol,
+    began: u64,
+}
+
+/// A trigger, with its name as a glob.
+struct CompiledTrigger {
+    trigger: Trigger,
+    glob: Patterns,
+}
+
+/// Evaluates the flight recorder's triggers on live events.
+pub struct TriggerEvaluator {
+    triggers: Vec<CompiledTrigger>,
+    timings: Timings,
+    /// Only for threads that have something open.
+    open: FxHashMap<ThreadId, OpenLayers<OpenCall>>,
+    processes: FxHashMap<ProcessId, ProcessRequests>,
+    /// Whether a process had too many requests open.
+    pub overflowed: bool,
+}
+
 impl TriggerEvaluator {
-    pub fn new(triggers: &[Trigger], began_ns: u64) -> Self {
+    pub fn new(triggers: &[Trigger], run_began_ns: u64) -> Self {
+        let compile = |trigger: &Trigger| CompiledTrigger {
+            trigger: trigger.clone(),
+            glob: Patterns::new([&trigger.name]),
+        };
         Self {
-            triggers: triggers
-                .iter()
-                .map(|it| (it.clone(), Patterns::new([&it.name])))
-                .collect(),
-            names: Names {
-                all: Vec::new(),
-                began_ns,
-                alarms: Vec::new(),
+            triggers: triggers.iter().map(compile).collect(),
+            timings: Timings {
+                names: Vec::new(),
+                run_began_ns,
+                snapshots: Vec::new(),
             },
-            stacks: FxHashMap::default(),
+            open: FxHashMap::default(),
             processes: FxHashMap::default(),
             overflowed: false,
         }
     }
 
+    /// Learns a name. That must happen before its events are taken.
     pub fn define(&mut self, function: Function) {
-        let (index, text) = (function.id.0 as usize, function.name.unwrap_or_default());
-        let over_ns = self
+        let text = function.name.unwrap_or_default();
+        let matching = self
             .triggers
             .iter()
-            .filter(|it| it.1.matches(&text))
-            .map(|it| it.0.over_ns)
-            .min();
+            .filter(|compiled| compiled.glob.matches(&text));
+        let over_ns = matching.map(|compiled| compiled.trigger.over_ns).min();
         let is_watched = over_ns.is_some()
             || matches!(
                 function.kind,
                 NameKind::Span | NameKind::Uprobed | NameKind::Request
             );
-        self.names
-            .all
-            .resize_with(self.names.all.len().max(index + 1), Name::default);
-        self.names.all[index] = Name {
+
+        let names = &mut self.timings.names;
+        let index = function.id.0 as usize;
+        names.resize_with(names.len().max(index + 1), Name::default);
+        names[index] = Name {
             text,
             over_ns,
             latencies: is_watched.then(Box::default),
@@ -168,131 +221,120 @@ impl TriggerEvaluator {
         };
     }
 
-    /// Has `read` pass on the next events of one track.
+    /// Takes the next events of one track. `read` must pass each, with its time, to its argument.
     pub fn take(
         &mut self,
         process: ProcessId,
         thread: ThreadId,
         read: impl FnOnce(&mut dyn FnMut(u64, Event)),
     ) {
-        let mut stacks = self.stacks.remove(&thread).unwrap_or_default();
-        let (names, unordered) = (
-            &mut self.names,
-            &mut self.processes.entry(process).or_default().unordered,
-        );
-        read(&mut |time, event| match (event, event.nesting()) {
-            (_, Some((layer, Nesting::Open(name, _)))) => {
-                stacks[layer as usize].truncate(MAX_DEPTH);
-                stacks[layer as usize].push((Symbol(name.0), time));
+        let mut open = self.open.remove(&thread).unwrap_or_default();
+        let timings = &mut self.timings;
+        let pending = &mut self.processes.entry(process).or_default().pending;
+        read(&mut |time_ns, event| {
+            let change = open.follow(event, |opening| OpenCall {
+                name: Symbol(opening.function.0),
+                began: time_ns,
+            });
+            if let Change::Closed {
+                call, ending: None, ..
+            } = change
+            {
+                timings.add(call.name, call.began, time_ns, &[]);
             }
-            (_, Some((layer, Nesting::Close(ending)))) => {
-                if let (Some((name, began)), None) = (stacks[layer as usize].pop(), ending) {
-                    names.time(name, began, time, &[]);
-                }
-            }
-            (
+            match event {
                 Event::Request {
                     step,
                     name,
                     stage,
                     id,
-                },
-                _,
-            ) => {
-                let leg = StageInterval {
-                    from: time,
-                    thread,
-                    stage: Symbol(stage.0),
-                    ..StageInterval::default()
-                };
-                unordered.push((Some(step), (Symbol(name.0), id), leg));
+                } => {
+                    let request = RequestKey {
+                        name: Symbol(name.0),
+                        id,
+                    };
+                    pending.push(Pending::Request(RequestEvent {
+                        time_ns,
+                        thread,
+                        step,
+                        request,
+                        stage: Symbol(stage.0),
+                    }));
+                }
+                Event::Lost { .. } => pending.push(Pending::Loss(time_ns)),
+                Event::Trigger(name) => {
+                    let name = timings
+                        .names
+                        .get(name.0 as usize)
+                        .map(|name| name.text.clone());
+                    timings
+                        .snapshots
+                        .push(moment(SnapshotReason::Asked, name, time_ns));
+                }
+                _ => {}
             }
-            (Event::Lost { .. }, _) => {
-                [Layer::Call, Layer::Span]
-                    .into_iter()
-                    .for_each(|layer| stacks[layer as usize].clear());
-                unordered.push((
-                    None,
-                    Default::default(),
-                    StageInterval {
-                        from: time,
-                        ..StageInterval::default()
-                    },
-                ));
-            }
-            (Event::Trigger(name), _) => {
-                let name = names.all.get(name.0 as usize).map(|name| name.text.clone());
-                names.alarms.push(moment(SnapshotReason::Asked, name, time));
-            }
-            _ => {}
         });
-        if stacks.iter().any(|stack| !stack.is_empty()) {
-            self.stacks.insert(thread, stacks);
+        if !open.is_empty() {
+            self.open.insert(thread, open);
         }
     }
 
-    /// Every event up to `time` has been taken. Returns the windows that are worth saving.
-    pub fn advance(&mut self, time: u64) -> Vec<Snapshot> {
-        for Process { tracker, unordered } in self.processes.values_mut() {
-            unordered.sort_by_key(|it| it.2.from);
-            for (step, request, leg) in
-                unordered.drain(..unordered.partition_point(|it| it.2.from <= time))
-            {
-                match step {
-                    Some(step) => tracker.step(step, request, leg, &mut self.names),
-                    None => tracker.give_up(leg.from, &mut self.names),
+    /// Every event up to `time_ns` has been taken. Returns the snapshots that are now worth saving.
+    pub fn advance(&mut self, time_ns: u64) -> Vec<Snapshot> {
+        for ProcessRequests { matcher, pending } in self.processes.values_mut() {
+            pending.sort_by_key(Pending::time_ns);
+            let due = pending.partition_point(|event| event.time_ns() <= time_ns);
+            for event in pending.drain(..due) {
+                match event {
+                    Pending::Request(event) => matcher.event(event, &mut self.timings),
+                    Pending::Loss(time_ns) => matcher.give_up(time_ns, &mut self.timings),
                 }
             }
-            self.overflowed |= tracker.overflowed;
+            self.overflowed |= matcher.overflowed;
         }
-        std::mem::take(&mut self.names.alarms)
+        std::mem::take(&mut self.timings.snapshots)
     }
 
-    /// Call this once the process's events have been advanced through.
-    pub fn end(&mut self, process: ProcessId, time: u64) {
-        if let Some(mut process) = self.processes.remove(&process) {
-            process.tracker.give_up(time, &mut self.names);
+    /// The process has ended, and [`Self::advance`] has passed its last event.
+    pub fn end(&mut self, process: ProcessId, time_ns: u64) {
+        if let Some(mut requests) = self.processes.remove(&process) {
+            requests.matcher.give_up(time_ns, &mut self.timings);
         }
     }
 
-    pub fn end_all(&mut self, time: u64) {
-        self.processes
-            .drain()
-            .for_each(|(_, mut process)| process.tracker.give_up(time, &mut self.names));
+    /// As [`Self::end`], for every process.
+    pub fn end_all(&mut self, time_ns: u64) {
+        for (_, mut requests) in self.processes.drain() {
+            requests.matcher.give_up(time_ns, &mut self.timings);
+        }
     }
 
-    /// Those that have changed since the last call.
+    /// The histograms that have changed since the last call.
     pub fn histograms(&mut self) -> impl Iterator<Item = Histogram> {
-        (0..).zip(&mut self.names.all).filter_map(|(id, name)| {
-            Some(
-                name.latencies
-                    .as_ref()
-                    .filter(|_| std::mem::take(&mut name.has_changed))?
-                    .to_histogram(Symbol(id)),
-            )
+        (0..).zip(&mut self.timings.names).filter_map(|(id, name)| {
+            let latencies = name.latencies.as_ref()?;
+            std::mem::take(&mut name.has_changed).then(|| latencies.to_histogram(FunctionId(id)))
         })
     }
 
-    /// The name in each trigger that nothing timed has had, with the names that are near it.
+    /// Each trigger's glob that has matched no timed instance, with the known names that are near it.
     pub fn unheard_of(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
-        let timed = || {
-            self.names.all.iter().filter(|name| {
-                name.latencies
-                    .as_ref()
-                    .is_some_and(|it| it.durations.count() > 0)
-            })
+        let names = &self.timings.names;
+        let was_timed = |name: &Name| {
+            name.latencies
+                .as_ref()
+                .is_some_and(|latencies| latencies.durations.count() > 0)
         };
-        let unheard = self
-            .triggers
+        self.triggers
             .iter()
-            .filter(move |it| !timed().any(|name| it.1.matches(&name.text)));
-        unheard.map(|(trigger, _)| {
-            let names = self
-                .names
-                .all
-                .iter()
-                .map(|name| without_parameters(&name.text));
-            (trigger.name.as_str(), near(&trigger.name, names))
-        })
+            .filter(move |compiled| {
+                !names
+                    .iter()
+                    .any(|name| was_timed(name) && compiled.glob.matches(&name.text))
+            })
+            .map(|CompiledTrigger { trigger, .. }| {
+                let known = names.iter().map(|name| without_parameters(&name.text));
+                (trigger.name.as_str(), near(&trigger.name, known))
+            })
     }
 }

@@ -4,20 +4,28 @@
 //! recording can have a hundred thousand functions, and most take about the same time each call.
 
 use serde::{Deserialize, Serialize};
-use taillight_recording::Histogram;
+use taillight_recording::{Histogram, HistogramBucket};
 
 /// Each power of two has 2^BITS buckets, so a percentile is within 0.8%.
 const BITS: u32 = 6;
 
+/// Limits on a stored histogram. No run is long enough to pass them, and they keep the sums of a
+/// damaged file from overflowing.
+const LONGEST_STORED_NS: u64 = 1 << 60;
+const LARGEST_STORED_COUNT: u64 = 1 << 44;
+const MOST_STORED_BUCKETS: usize = 4096;
+
+/// A histogram of durations, with their exact count, extremes, mean and variance.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Distribution {
     count: u64,
     min: u64,
     max: u64,
-    /// Sums are of differences from the first value, which keeps the variance exact.
+    /// The first duration. The sums are of differences from it, which keeps the variance accurate.
     origin: f64,
     sum: f64,
     sum_of_squares: f64,
+    /// The number of the bucket that `buckets` starts with.
     first_bucket: usize,
     buckets: Vec<u64>,
 }
@@ -43,117 +51,135 @@ pub struct Bucket {
     pub count: u64,
 }
 
+/// The number of the bucket that holds `ns`.
 #[inline]
 pub(crate) fn bucket_of(ns: u64) -> usize {
     let shift = (ns | 1 << BITS).ilog2() - BITS;
     ((shift as usize) << BITS) + (ns >> shift) as usize
 }
 
+/// The least duration in a bucket.
 fn start_of(bucket: usize) -> u64 {
     let shift = (bucket >> BITS).saturating_sub(1);
     ((bucket - (shift << BITS)) as u64) << shift
 }
 
 impl Distribution {
-    /// Subtracting the hooks' cost can make `ns` negative. It counts so in the mean, and as 0 elsewhere.
+    /// Subtracting the hooks' cost can make `ns` negative. The mean then takes `ns` as it is, so that
+    /// errors cancel, and the other figures take 0.
     #[inline(always)]
     pub fn add(&mut self, ns: f64) {
         self.add_rounded(ns, ((ns + 0.5) as i64).max(0) as u64);
     }
 
+    /// As [`Self::add`], and faster.
     #[inline(always)]
     pub(crate) fn add_whole(&mut self, ns: u64) {
         self.add_rounded(ns as i64 as f64, (ns as i64).max(0) as u64);
     }
 
     #[inline(always)]
-    fn add_rounded(&mut self, ns: f64, whole: u64) {
-        let bucket = bucket_of(whole);
-        match self.buckets.get_mut(bucket.wrapping_sub(self.first_bucket)) {
-            Some(count) => *count += 1,
-            None => self.widen(bucket, ns, whole),
+    fn add_rounded(&mut self, ns: f64, rounded_ns: u64) {
+        // One comparison finds a duration that is outside `min..=max` on either side.
+        let is_new_extreme = rounded_ns.wrapping_sub(self.min) > self.max.wrapping_sub(self.min);
+        let index = bucket_of(rounded_ns).wrapping_sub(self.first_bucket);
+        match self.buckets.get_mut(index) {
+            Some(count) if !is_new_extreme => *count += 1,
+            _ => self.count_extreme(ns, rounded_ns),
         }
         self.count += 1;
-        if whole.wrapping_sub(self.min) > self.max.wrapping_sub(self.min) {
-            self.stretch(whole);
-        }
         let offset = ns - self.origin;
         self.sum += offset;
         self.sum_of_squares += offset * offset;
     }
 
     #[cold]
-    fn stretch(&mut self, whole: u64) {
-        (self.min, self.max) = (self.min.min(whole), self.max.max(whole));
+    fn count_extreme(&mut self, ns: f64, rounded_ns: u64) {
+        self.widen(ns, rounded_ns, rounded_ns);
+        *self.bucket_mut(bucket_of(rounded_ns)) += 1;
     }
 
-    #[cold]
-    fn widen(&mut self, bucket: usize, ns: f64, whole: u64) {
+    /// Lets the extremes cover `min..=max`. An empty distribution also takes `origin`.
+    fn widen(&mut self, origin: f64, min: u64, max: u64) {
         if self.count == 0 {
-            (self.first_bucket, self.origin, self.min, self.max) = (bucket, ns, whole, whole);
+            self.origin = origin;
+            self.min = min;
         }
-        let missing = self.first_bucket.saturating_sub(bucket);
-        self.buckets.splice(..0, std::iter::repeat_n(0, missing));
-        self.first_bucket -= missing;
-        self.buckets
-            .resize(self.buckets.len().max(bucket - self.first_bucket + 1), 0);
-        self.buckets[bucket - self.first_bucket] = 1;
+        self.min = self.min.min(min);
+        self.max = self.max.max(max).max(self.min);
     }
 
-    pub fn merge(&mut self, histogram: &Histogram) {
-        let before = self.count;
-        // No run is long enough for more, and the limits keep sums from overflowing.
-        for &(ns, count) in histogram
+    /// A bucket's count. The held range of buckets grows to include it.
+    fn bucket_mut(&mut self, bucket: usize) -> &mut u64 {
+        if self.buckets.is_empty() {
+            self.first_bucket = bucket;
+        }
+        if bucket < self.first_bucket {
+            self.buckets
+                .splice(..0, std::iter::repeat_n(0, self.first_bucket - bucket));
+            self.first_bucket = bucket;
+        }
+        let index = bucket - self.first_bucket;
+        if index >= self.buckets.len() {
+            self.buckets.resize(index + 1, 0);
+        }
+        &mut self.buckets[index]
+    }
+
+    /// Adds the durations of another distribution.
+    pub fn absorb(&mut self, other: &Self) {
+        if other.count == 0 {
+            return;
+        }
+        self.widen(other.origin, other.min, other.max);
+        for (bucket, &count) in (other.first_bucket..).zip(&other.buckets) {
+            *self.bucket_mut(bucket) += count;
+        }
+        let count = other.count as f64;
+        let shift = other.origin - self.origin;
+        self.sum += other.sum + count * shift;
+        self.sum_of_squares += other.sum_of_squares + shift * (2.0 * other.sum + count * shift);
+        self.count += other.count;
+    }
+
+    /// Adds the durations of a histogram that a flight recording stores.
+    pub fn add_stored(&mut self, histogram: &Histogram) {
+        let mut stored = Self {
+            min: histogram.min_ns,
+            max: histogram.max_ns,
+            origin: histogram.mean_ns,
+            ..Self::default()
+        };
+        let is_plausible = |bucket: &&HistogramBucket| {
+            bucket.from_ns < LONGEST_STORED_NS && (1..LARGEST_STORED_COUNT).contains(&bucket.count)
+        };
+        for bucket in histogram
             .buckets
             .iter()
-            .filter(|it| it.0 < 1 << 60 && (1..1 << 44).contains(&it.1))
-            .take(4096)
+            .filter(is_plausible)
+            .take(MOST_STORED_BUCKETS)
         {
-            let bucket = bucket_of(ns);
-            match self.buckets.get_mut(bucket.wrapping_sub(self.first_bucket)) {
-                Some(known) => *known += 1,
-                None => self.widen(bucket, histogram.mean_ns, histogram.min_ns),
-            }
-            self.buckets[bucket - self.first_bucket] += count - 1;
-            self.count += count;
+            *stored.bucket_mut(bucket_of(bucket.from_ns)) += bucket.count;
+            stored.count += bucket.count;
         }
-        if let count @ 1.. = self.count - before {
-            let (count, offset) = (count as f64, histogram.mean_ns - self.origin);
-            (self.min, self.max) = (
-                self.min.min(histogram.min_ns),
-                self.max.max(histogram.max_ns).max(self.min),
-            );
-            self.sum += count * offset;
-            self.sum_of_squares +=
-                (count - 1.0) * histogram.stddev_ns.powi(2) + count * offset * offset;
-        }
+        stored.sum_of_squares = (stored.count as f64 - 1.0) * histogram.stddev_ns.powi(2);
+        self.absorb(&stored);
     }
 
+    /// The form in which a flight recording stores the durations.
     pub fn to_histogram(&self) -> Histogram {
-        let Spread {
-            min,
-            max,
-            mean,
-            stddev,
-            ..
-        } = self.spread().unwrap_or_default();
-        let buckets = self
-            .coarse_buckets(0)
-            .iter()
-            .map(|bucket| (bucket.from_ns, bucket.count))
-            .collect();
+        let spread = self.spread().unwrap_or_default();
+        let buckets = self.coarse_buckets(0).into_iter();
         Histogram {
-            min_ns: min,
-            max_ns: max,
-            mean_ns: mean,
-            stddev_ns: stddev,
-            buckets,
+            min_ns: spread.min,
+            max_ns: spread.max,
+            mean_ns: spread.mean,
+            stddev_ns: spread.stddev,
+            buckets: buckets
+                .map(|Bucket { from_ns, count, .. }| HistogramBucket { from_ns, count })
+                .collect(),
             ..Histogram::default()
         }
-    }
-
-    pub fn absorb(&mut self, other: &Self) {
-        self.merge(&other.to_histogram());
     }
 
     pub fn count(&self) -> u64 {
@@ -164,27 +190,23 @@ impl Distribution {
         self.max
     }
 
-    /// The least duration that `share` of all are at or under.
+    /// The least duration that `share` of all durations are at or under.
     pub fn quantile(&self, share: f64) -> u64 {
-        let rank = (share * self.count as f64).ceil() as u64;
-        if rank >= self.count {
-            return self.max;
+        let wanted = (share * self.count as f64).ceil() as u64;
+        if wanted < self.count {
+            let mut seen = 0;
+            for (bucket, count) in (self.first_bucket..).zip(&self.buckets) {
+                seen += count;
+                if seen >= wanted {
+                    let middle = start_of(bucket).midpoint(start_of(bucket + 1) - 1);
+                    return middle.clamp(self.min, self.max);
+                }
+            }
         }
-        let mut seen = 0;
-        let bucket = self.first_bucket
-            + self
-                .buckets
-                .iter()
-                .take_while(|&&count| {
-                    seen += count;
-                    seen < rank
-                })
-                .count();
-        start_of(bucket)
-            .midpoint(start_of(bucket + 1) - 1)
-            .clamp(self.min, self.max)
+        self.max
     }
 
+    /// `None` if there are no durations.
     pub fn spread(&self) -> Option<Spread> {
         let count = self.count as f64;
         let variance = (self.sum_of_squares - self.sum * self.sum / count) / (count - 1.0).max(1.0);
@@ -200,28 +222,26 @@ impl Distribution {
         })
     }
 
-    /// The fewest doublings of the buckets' width that leave at most `most` in use.
+    /// The fewest doublings of the buckets' width that leave at most `most` buckets in use.
     pub fn coarseness(&self, most: usize) -> u32 {
         (0..BITS)
             .find(|&coarseness| self.coarse_buckets(coarseness).len() <= most)
             .unwrap_or(BITS)
     }
 
-    /// The buckets in use, each 2^`coarseness` times as wide.
+    /// The buckets in use, each 2^`coarseness` times as wide as the distribution's own.
     pub fn coarse_buckets(&self, coarseness: u32) -> Vec<Bucket> {
         let mut coarse: Vec<Bucket> = Vec::new();
-        for (bucket, &count) in (self.first_bucket..)
-            .zip(&self.buckets)
-            .filter(|it| *it.1 > 0)
-        {
+        for (bucket, &count) in (self.first_bucket..).zip(&self.buckets) {
+            if count == 0 {
+                continue;
+            }
             let first = bucket >> coarseness << coarseness;
-            match coarse
-                .last_mut()
-                .filter(|last| last.from_ns == start_of(first))
-            {
-                Some(last) => last.count += count,
-                None => coarse.push(Bucket {
-                    from_ns: start_of(first),
+            let from_ns = start_of(first);
+            match coarse.last_mut() {
+                Some(last) if last.from_ns == from_ns => last.count += count,
+                _ => coarse.push(Bucket {
+                    from_ns,
                     to_ns: start_of(first + (1 << coarseness)),
                     count,
                 }),
@@ -243,9 +263,12 @@ mod tests {
         #[test]
         fn figures_agree_with_sorting(mut values in prop::collection::vec((0..40_u32, 0..1_u64 << 40).prop_map(|(shift, bits)| bits >> shift), 2..400)) {
             let mut distribution = Distribution::default();
-            values.iter().for_each(|&value| distribution.add(value as f64));
+            for &value in &values {
+                distribution.add(value as f64);
+            }
             values.sort();
-            let (spread, count) = (distribution.spread().unwrap(), values.len() as f64);
+            let spread = distribution.spread().unwrap();
+            let count = values.len() as f64;
             let mean = values.iter().sum::<u64>() as f64 / count;
             let stddev = (values.iter().map(|&value| (value as f64 - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
             prop_assert_eq!((spread.min, spread.max), (values[0], values[values.len() - 1]));
@@ -261,9 +284,38 @@ mod tests {
     }
 
     #[test]
+    fn merged_parts_give_the_figures_of_the_whole() {
+        let values = [900.0, -3.0, 17.5, 40_000.0, 12.0, 12.0, 7e9, 333.0];
+        let of = |values: &[f64]| {
+            let mut distribution = Distribution::default();
+            for &ns in values {
+                distribution.add(ns);
+            }
+            distribution
+        };
+        let whole = of(&values).spread().unwrap();
+        for cut in 0..=values.len() {
+            let mut merged = of(&values[..cut]);
+            merged.absorb(&of(&values[cut..]));
+            let spread = merged.spread().unwrap();
+            assert!((spread.mean / whole.mean - 1.0).abs() < 1e-12);
+            assert!((spread.stddev / whole.stddev - 1.0).abs() < 1e-12);
+            assert_eq!(
+                Spread {
+                    mean: whole.mean,
+                    stddev: whole.stddev,
+                    ..spread
+                },
+                whole
+            );
+        }
+    }
+
+    #[test]
     fn overshoot_cancels_in_the_mean() {
         let mut distribution = Distribution::default();
-        [-4.0, 6.0].into_iter().for_each(|ns| distribution.add(ns));
+        distribution.add(-4.0);
+        distribution.add(6.0);
         let spread = distribution.spread().unwrap();
         assert_eq!((spread.min, spread.mean), (0, 1.0));
     }

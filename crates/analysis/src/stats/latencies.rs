@@ -1,137 +1,183 @@
-//! What is kept of all the requests of one name, or of the spans or calls that the flight recorder watches.
+//! What is kept of all the requests of one name: their durations, their stages and their load over
+//! time. The flight recorder keeps the same for the spans and calls that it watches.
 
-use taillight_recording::{FunctionId, Histogram};
+use taillight_recording::{FunctionId, Histogram, IntervalLoad, StageTotal};
 
-use crate::Symbol;
-use crate::dataset::catalog::SymbolMap;
-use crate::passes::request_matcher::StageInterval;
-use crate::stats::distribution::Distribution;
+use super::distribution::Distribution;
+use crate::dataset::catalog::{Symbol, SymbolMap};
 
 const INTERVALS: usize = 64;
 /// Intervals are this long, times a power of two.
 const SHORTEST_INTERVAL_NS: u64 = 1000;
 
-/// Throughput and load over time. The intervals double as time goes on.
+/// Throughput and load over time, in a fixed number of intervals. When a time lies past the last
+/// interval, neighbours are joined and the intervals become twice as long.
 #[derive(Clone, Debug)]
-pub(crate) struct Pace {
+pub(crate) struct LoadSeries {
     pub interval_ns: u64,
-    /// How many ended in each, and the time of all in it.
-    pub intervals: [(u64, u64); INTERVALS],
+    pub intervals: [IntervalLoad; INTERVALS],
 }
 
-impl Default for Pace {
+impl Default for LoadSeries {
     fn default() -> Self {
         Self {
             interval_ns: SHORTEST_INTERVAL_NS,
-            intervals: [(0, 0); INTERVALS],
+            intervals: [IntervalLoad::default(); INTERVALS],
         }
     }
 }
 
-fn sum(a: (u64, u64), b: (u64, u64)) -> (u64, u64) {
-    (a.0.saturating_add(b.0), a.1.saturating_add(b.1))
+fn add_load(sum: &mut IntervalLoad, more: IntervalLoad) {
+    sum.ended = sum.ended.saturating_add(more.ended);
+    sum.open_ns = sum.open_ns.saturating_add(more.open_ns);
 }
 
-impl Pace {
-    /// The interval that holds `time`.
+impl LoadSeries {
+    /// The index of the interval that holds `time`. The intervals are lengthened until one does.
     #[inline]
-    pub fn reach(&mut self, time: u64) -> usize {
+    pub fn interval_at(&mut self, time: u64) -> usize {
         while time / INTERVALS as u64 >= self.interval_ns {
-            let old = self.intervals;
-            self.intervals = std::array::from_fn(|at| {
-                old.get(2 * at)
-                    .map_or((0, 0), |&it| sum(it, old[2 * at + 1]))
-            });
-            self.interval_ns *= 2;
+            self.double_intervals();
         }
         (time / self.interval_ns) as usize
     }
 
+    #[cold]
+    fn double_intervals(&mut self) {
+        let shorter = std::mem::replace(&mut self.intervals, [IntervalLoad::default(); INTERVALS]);
+        for (index, load) in shorter.into_iter().enumerate() {
+            add_load(&mut self.intervals[index / 2], load);
+        }
+        self.interval_ns *= 2;
+    }
+
+    /// Counts an instance as open in `from..to`. Returns the index of the interval that holds `to`.
     #[inline]
-    fn add(&mut self, from: u64, mut to: u64, ended: bool) {
-        let last = self.reach(to);
-        for at in (0..=last).rev() {
-            let start = from.max(at as u64 * self.interval_ns);
-            self.intervals[at] = sum(
-                self.intervals[at],
-                (u64::from(ended && at == last), to - start),
-            );
+    fn add_open(&mut self, from: u64, mut to: u64) -> usize {
+        let last = self.interval_at(to);
+        for index in (0..=last).rev() {
+            let start = from.max(index as u64 * self.interval_ns);
+            let load = &mut self.intervals[index];
+            load.open_ns = load.open_ns.saturating_add(to - start);
             if start == from {
                 break;
             }
             to = start;
         }
+        last
+    }
+
+    /// Adds another series, whose intervals are `interval_ns` long.
+    fn add_series(&mut self, interval_ns: u64, intervals: &[IntervalLoad]) {
+        self.interval_at(interval_ns.saturating_mul(INTERVALS as u64 - 1));
+        for (number, &load) in (0..INTERVALS as u64).zip(intervals) {
+            let index = self.interval_at(number.saturating_mul(interval_ns));
+            add_load(&mut self.intervals[index], load);
+        }
     }
 }
 
-/// Times count from the start of the recording, or of the part under study.
+/// The time that all requests of a name spent in one stage.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StageTime {
+    pub stage: Symbol,
+    /// Whether no thread works on a request in this stage.
+    pub is_wait: bool,
+    pub total_ns: u64,
+}
+
+/// The statistics of one name. Times count from the start of the selected time range.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Latencies {
     pub durations: Distribution,
+    /// Requests that began and were not seen to end.
     pub unfinished: u64,
+    /// Ends that had no beginning.
     pub unmatched: u64,
-    /// In order of first use: each stage, whether it is a wait, and the time of all in it.
-    pub stages: Vec<(Symbol, bool, u64)>,
-    pub pace: Pace,
+    /// In order of first use.
+    pub stages: Vec<StageTime>,
+    pub load: LoadSeries,
 }
 
 impl Latencies {
+    /// Adds an instance that began at `from` and ended at `to`.
     #[inline]
-    pub fn add(&mut self, from: u64, to: u64, legs: &[StageInterval]) {
+    pub fn add(&mut self, from: u64, to: u64) {
         self.durations.add((to - from) as f64);
-        self.pace.add(from, to, true);
-        legs.iter()
-            .for_each(|leg| self.add_stage(leg.stage, leg.waits, leg.to - leg.from));
+        let last = self.load.add_open(from, to);
+        add_load(
+            &mut self.load.intervals[last],
+            IntervalLoad {
+                ended: 1,
+                open_ns: 0,
+            },
+        );
     }
 
+    /// Adds a request that began at `from`, and was given up on at `until`.
     pub fn add_unfinished(&mut self, from: u64, until: u64) {
         self.unfinished += 1;
-        self.pace.add(from, until.max(from), false);
+        self.load.add_open(from, until.max(from));
     }
 
     #[inline]
-    fn add_stage(&mut self, stage: Symbol, waits: bool, ns: u64) {
-        match self
-            .stages
-            .iter_mut()
-            .find(|it| (it.0, it.1) == (stage, waits))
-        {
-            Some(known) => known.2 = known.2.saturating_add(ns),
-            None => self.stages.push((stage, waits, ns)),
+    pub fn add_stage(&mut self, time: StageTime) {
+        let mut known = self.stages.iter_mut();
+        match known.find(|known| known.stage == time.stage && known.is_wait == time.is_wait) {
+            Some(known) => known.total_ns = known.total_ns.saturating_add(time.total_ns),
+            None => self.stages.push(time),
         }
     }
 
-    /// Symbols must be the ids of functions.
-    pub fn to_histogram(&self, name: Symbol) -> Histogram {
+    pub fn merge(&mut self, other: &Self) {
+        self.durations.absorb(&other.durations);
+        self.unfinished = self.unfinished.saturating_add(other.unfinished);
+        self.unmatched = self.unmatched.saturating_add(other.unmatched);
+        for &time in &other.stages {
+            self.add_stage(time);
+        }
+        self.load
+            .add_series(other.load.interval_ns, &other.load.intervals);
+    }
+
+    /// The form in which a flight recording stores the statistics. The flight recorder has no catalog,
+    /// so its symbols are function ids.
+    pub fn to_histogram(&self, name: FunctionId) -> Histogram {
+        let stored = |time: &StageTime| StageTotal {
+            stage: FunctionId(time.stage.0),
+            is_wait: time.is_wait,
+            total_ns: time.total_ns,
+        };
         Histogram {
-            name: FunctionId(name.0),
+            name,
             unfinished: self.unfinished,
             unmatched: self.unmatched,
-            stages: self
-                .stages
-                .iter()
-                .map(|&(stage, waits, ns)| (FunctionId(stage.0), waits, ns))
-                .collect(),
-            interval_ns: self.pace.interval_ns,
-            intervals: self.pace.intervals.into(),
+            stages: self.stages.iter().map(stored).collect(),
+            interval_ns: self.load.interval_ns,
+            intervals: self.load.intervals.into(),
             ..self.durations.to_histogram()
         }
     }
 
-    pub fn merge(&mut self, histogram: &Histogram, symbols: &SymbolMap) {
-        self.durations.merge(histogram);
+    /// Adds a histogram that a flight recording stores.
+    pub fn add_stored(&mut self, histogram: &Histogram, symbols: &SymbolMap) {
+        self.durations.add_stored(histogram);
         self.unfinished = self.unfinished.saturating_add(histogram.unfinished);
         self.unmatched = self.unmatched.saturating_add(histogram.unmatched);
-        histogram
-            .stages
-            .iter()
-            .for_each(|&(stage, waits, ns)| self.add_stage(symbols.get(stage), waits, ns));
-        self.pace
-            .reach(histogram.interval_ns.saturating_mul(INTERVALS as u64 - 1));
-        for (at, &interval) in (0..INTERVALS as u64).zip(&histogram.intervals) {
-            let at = self.pace.reach(at.saturating_mul(histogram.interval_ns));
-            self.pace.intervals[at] = sum(self.pace.intervals[at], interval);
+        for &StageTotal {
+            stage,
+            is_wait,
+            total_ns,
+        } in &histogram.stages
+        {
+            self.add_stage(StageTime {
+                stage: symbols.get(stage),
+                is_wait,
+                total_ns,
+            });
         }
+        self.load
+            .add_series(histogram.interval_ns, &histogram.intervals);
     }
 }
 
@@ -143,31 +189,36 @@ mod tests {
     fn a_histogram_gives_back_what_went_into_it() {
         let mut written = Latencies::default();
         for began in (0..900_000).step_by(300) {
-            let leg = StageInterval {
-                from: began,
-                to: began + 100 + began % 7000,
-                ..StageInterval::default()
-            };
-            written.add(leg.from, leg.to, &[leg]);
+            let total_ns = 100 + began % 7000;
+            written.add(began, began + total_ns);
+            written.add_stage(StageTime {
+                stage: Symbol::UNKNOWN,
+                is_wait: false,
+                total_ns,
+            });
         }
         let mut read = Latencies::default();
-        read.merge(&written.to_histogram(Symbol(0)), &SymbolMap::default());
-        let (before, after) = (
-            written.durations.spread().unwrap(),
-            read.durations.spread().unwrap(),
-        );
+        read.add_stored(&written.to_histogram(FunctionId(0)), &SymbolMap::default());
+        let before = written.durations.spread().unwrap();
+        let after = read.durations.spread().unwrap();
         assert_eq!(
-            (after.min, after.p50, after.p999, after.max),
-            (before.min, before.p50, before.p999, before.max)
+            [after.min, after.p50, after.p999, after.max],
+            [before.min, before.p50, before.p999, before.max]
         );
         assert!((after.mean - before.mean).abs() + (after.stddev - before.stddev).abs() < 1e-6);
+        assert_eq!(read.load.interval_ns, 16_000);
+        assert_eq!(read.load.intervals, written.load.intervals);
+
+        let mut total = IntervalLoad::default();
+        for load in read.load.intervals {
+            add_load(&mut total, load);
+        }
         assert_eq!(
-            (read.pace.interval_ns, read.pace.intervals),
-            (16_000, written.pace.intervals)
-        );
-        assert_eq!(
-            read.pace.intervals.into_iter().fold((0, 0), sum),
-            (3000, read.stages[0].2)
+            total,
+            IntervalLoad {
+                ended: 3000,
+                open_ns: read.stages[0].total_ns
+            }
         );
     }
 }

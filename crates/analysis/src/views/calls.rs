@@ -1,85 +1,18 @@
-//! Statistics for each function.
+//! `--view calls`: the count, total time and durations of each function and span.
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
-use serde::ser::SerializeMap;
-use taillight_recording::{Ending, NameKind};
+use taillight_recording::NameKind;
 
-use crate::dataset::dataset::{Pass, Place};
-use crate::passes::pairing::{Call, Observer, Stall};
-use crate::passes::sample_profile::SampleProfile;
-use crate::stats::distribution::{Distribution, Spread};
-use crate::{Dataset, Symbol, Trust, samples};
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::trust::Trust;
+use crate::passes::calls::reader::CallsRead;
+use crate::passes::calls::stats::FunctionStats;
+use crate::passes::shared::{CallResults, SharedPasses};
+use crate::stats::timing::Timing;
 
-/// A function's whole calls, without the hooks' cost and as recorded.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Durations {
-    pub corrected: Distribution,
-    pub raw: Distribution,
-}
-
-impl Durations {
-    #[inline(always)]
-    pub fn add(&mut self, call: &Call) {
-        self.corrected.add(call.ns);
-        self.raw.add_whole(call.raw_ns);
-    }
-
-    pub fn timing(&self) -> Timing {
-        Timing(self.corrected.spread().zip(self.raw.spread()))
-    }
-}
-
-/// The figures without the hooks' cost and as recorded, if any call was seen from start to end.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Timing(pub Option<(Spread, Spread)>);
-
-impl Serialize for Timing {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize_spreads(
-            &[("", self.0.map(|it| it.0)), ("raw_", self.0.map(|it| it.1))],
-            serializer,
-        )
-    }
-}
-
-impl Timing {
-    /// For durations from which nothing is subtracted.
-    pub fn as_recorded(durations: &Distribution) -> Self {
-        Self(durations.spread().map(|spread| (spread, spread)))
-    }
-
-    pub fn serialize_as_recorded<S: serde::Serializer>(
-        &self,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        Self::serialize_spreads(&[("", self.0.map(|it| it.1))], serializer)
-    }
-
-    fn serialize_spreads<S: serde::Serializer>(
-        spreads: &[(&str, Option<Spread>)],
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for &(prefix, spread) in spreads {
-            let hundredths = |ns: f64| (ns * 100.0).round() / 100.0;
-            map.serialize_entry(&format!("{prefix}min_ns"), &spread.map(|it| it.min))?;
-            map.serialize_entry(
-                &format!("{prefix}mean_ns"),
-                &spread.map(|it| hundredths(it.mean)),
-            )?;
-            map.serialize_entry(
-                &format!("{prefix}stddev_ns"),
-                &spread.map(|it| hundredths(it.stddev)),
-            )?;
-            for (index, name) in ["p50", "p90", "p99", "p999", "max"].into_iter().enumerate() {
-                let figure = spread.map(|it| [it.p50, it.p90, it.p99, it.p999, it.max][index]);
-                map.serialize_entry(&format!("{prefix}{name}_ns"), &figure)?;
-            }
-        }
-        map.end()
-    }
-}
-
+/// One function or span. Times without `raw` have the hooks' cost subtracted.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
     pub name: String,
@@ -90,15 +23,16 @@ pub struct Row {
     pub self_ns: u64,
     pub raw_total_ns: u64,
     pub raw_self_ns: u64,
-    /// The parts of `total_ns` and `self_ns` in which its thread had a CPU.
+    /// The parts of `total_ns` and `self_ns` in which the thread had a CPU, if that was recorded.
     pub cpu_ns: Option<u64>,
     pub self_cpu_ns: Option<u64>,
     #[serde(flatten)]
     pub timing: Timing,
+    /// Whether the function was muted at some time.
     pub muted: bool,
-    /// The share of the run in which it was not muted.
+    /// The share of the run in which the function was not muted.
     pub coverage: f64,
-    /// The share of samples that were taken inside it, if any was.
+    /// The share of samples that were taken inside the function, if any was.
     pub sample_share: Option<f64>,
     /// Whether its self time holds the time of muted functions that it calls.
     pub calls_muted: bool,
@@ -112,6 +46,7 @@ pub struct Row {
     pub symbol: Symbol,
 }
 
+/// The whole view.
 pub struct Calls {
     /// The largest total first.
     pub rows: Vec<Row>,
@@ -120,259 +55,122 @@ pub struct Calls {
     pub trust: Trust,
 }
 
-/// Distinct sequences of calls that are counted for each function.
-const PATHS: usize = 4;
-
-#[derive(Clone, Default)]
-pub(crate) struct Tally {
-    count: u64,
-    inferred: u64,
-    total_ns: f64,
-    self_ns: f64,
-    raw_total_ns: u64,
-    raw_self_ns: u64,
-    off_ns: f64,
-    self_off_ns: f64,
-    pub durations: Durations,
-    /// The longest call: its thread's number in the pass, its start and its recorded length.
-    pub worst: (usize, u64, u64),
-    /// The hashes of the first few sequences of calls that were made under it, and how often each was.
-    paths: [(u64, u64); PATHS],
-    pub calls_in_full_sight: u64,
-    calls_muted: bool,
-    muted_ns: u64,
-    /// The length of the processes that called it, and the number of the last one.
-    run_ns: u64,
-    process: usize,
+pub fn calls(dataset: &Dataset) -> Calls {
+    from_passes(&SharedPasses::new(dataset))
 }
 
-impl Tally {
-    /// How many calls made the most common sequence of calls, unless that is none at all.
-    pub fn same_path(&self) -> u64 {
-        self.paths
-            .iter()
-            .filter(|path| path.0 != 0)
-            .map(|path| path.1)
-            .max()
-            .unwrap_or(0)
-    }
+pub(crate) fn from_passes(passes: &SharedPasses) -> Calls {
+    let dataset = passes.dataset;
+    let CallResults { stats, read } = passes.calls();
+    let profile = passes.samples();
+    let hook_ns = read.hook_ns_per_call();
+    let knows_cpu_time = read.knows_cpu_time();
+    let muted_in = processes_that_muted(read);
+    let never_called = FunctionStats::default();
 
-    #[inline(always)]
-    fn count_path(&mut self, hash: u64) {
-        self.calls_in_full_sight += 1;
-        // A rare path gives up its place, so the counts are lower bounds.
-        let index = self
-            .paths
-            .iter()
-            .position(|path| path.0 == hash)
-            .unwrap_or_else(|| {
-                let rarest = (0..PATHS)
-                    .min_by_key(|&index| self.paths[index].1)
-                    .unwrap_or(0);
-                self.paths[rarest] = (hash, 0);
-                rarest
-            });
-        self.paths[index].1 += 1;
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Frame {
-    path: u64,
-    calls_muted: bool,
-}
-
-pub(crate) struct Tallies {
-    pub by_symbol: Vec<Tally>,
-    /// Only the summary needs that.
-    counts_paths: bool,
-    thread: usize,
-    process: usize,
-    process_ns: u64,
-}
-
-impl Tallies {
-    pub fn new(symbols: usize) -> Self {
-        Self {
-            by_symbol: vec![Tally::default(); symbols],
-            counts_paths: true,
-            thread: 0,
-            process: 0,
-            process_ns: 0,
+    let mut rows = Vec::new();
+    for symbol in dataset
+        .catalog
+        .symbols()
+        .filter(|&symbol| dataset.is_named(symbol))
+    {
+        let function = stats.get(symbol).unwrap_or(&never_called);
+        let muting_processes = muted_in.get(&symbol);
+        if function.count == 0 && function.raw_total_ns == 0 && muting_processes.is_none() {
+            continue;
         }
-    }
-
-    pub fn gather(dataset: &Dataset) -> (Self, Pass<'_>) {
-        let mut tallies = Self::new(dataset.catalog.len());
-        let pass = dataset.pair(&mut tallies, Self::arrive);
-        (tallies, pass)
-    }
-
-    fn arrive(&mut self, place: Place) {
-        self.thread = place.number;
-        if place.first_of_process {
-            (self.process, self.process_ns) = (self.process + 1, place.coverage.recorded_ns);
-            for symbol in place.coverage.muted_symbols() {
-                let tally = self.tally(symbol);
-                tally.muted_ns = tally
-                    .muted_ns
-                    .saturating_add(place.coverage.muted_ns(symbol));
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn tally(&mut self, symbol: Symbol) -> &mut Tally {
-        let tally = &mut self.by_symbol[symbol.index()];
-        if tally.process != self.process {
-            (tally.process, tally.run_ns) =
-                (self.process, tally.run_ns.saturating_add(self.process_ns));
-        }
-        tally
-    }
-
-    pub fn row(&self, symbol: Symbol, hook_ns: f64) -> Option<Row> {
-        let tally = &self.by_symbol[symbol.index()];
-        let timing = tally.durations.timing();
-        let whole = |ns: f64| ns.round() as u64;
-        let total_ns = whole(tally.total_ns.max(tally.self_ns)).min(tally.raw_total_ns);
-        let self_ns = whole(tally.self_ns).min(tally.raw_self_ns);
-        (tally.count > 0 || tally.raw_total_ns > 0 || tally.muted_ns > 0).then(|| Row {
-            count: tally.count,
+        let timing = function.durations.timing();
+        let rounded = |ns: f64| ns.round() as u64;
+        // Subtracting the hooks' cost can overshoot. A total stays between its self time and its raw time.
+        let total_ns = rounded(function.total_ns.max(function.self_ns)).min(function.raw_total_ns);
+        let self_ns = rounded(function.self_ns).min(function.raw_self_ns);
+        let entry = dataset.catalog.entry(symbol).clone();
+        let samples = passes.function_samples().get(&symbol);
+        rows.push(Row {
+            name: entry.name,
+            kind: entry.kind,
+            count: function.count,
             total_ns,
             self_ns,
-            cpu_ns: Some(total_ns.saturating_sub(whole(tally.off_ns))),
-            self_cpu_ns: Some(self_ns.saturating_sub(whole(tally.self_off_ns))),
-            raw_total_ns: tally.raw_total_ns,
-            raw_self_ns: tally.raw_self_ns,
+            raw_total_ns: function.raw_total_ns,
+            raw_self_ns: function.raw_self_ns,
+            cpu_ns: knows_cpu_time.then(|| total_ns.saturating_sub(rounded(function.off_cpu_ns))),
+            self_cpu_ns: knows_cpu_time
+                .then(|| self_ns.saturating_sub(rounded(function.self_off_cpu_ns))),
             timing,
-            muted: tally.muted_ns > 0,
-            coverage: 1.0 - tally.muted_ns as f64 / tally.run_ns.max(1) as f64,
-            calls_muted: tally.calls_muted,
+            muted: muting_processes.is_some(),
+            coverage: muting_processes.map_or(1.0, |muting| {
+                coverage(read, symbol, muting, &function.processes)
+            }),
+            sample_share: samples.map(|samples| profile.share(samples.total)),
+            calls_muted: function.calls_muted,
             too_short: timing
-                .0
-                .is_some_and(|(corrected, _)| corrected.mean < hook_ns),
-            inferred: tally.inferred,
+                .corrected()
+                .is_some_and(|spread| spread.mean < hook_ns.unwrap_or(0.0)),
+            inferred: function.inferred,
+            module: entry.module,
+            source: entry.source,
             symbol,
-            ..Row::default()
-        })
+        });
     }
-
-    pub fn calls(&self, survey: &SampleProfile, pass: &Pass) -> Calls {
-        let (dataset, sampled, knows_cpu) = (
-            survey.dataset,
-            samples::tallies(survey),
-            pass.knows_cpu_time(),
-        );
-        let events: u64 = pass.threads.iter().map(|it| it.facts.hook_events).sum();
-        let hook_ns = (events > 0).then(|| {
-            2.0 * pass.threads.iter().map(|it| it.facts.hooks_ns).sum::<f64>() / events as f64
-        });
-        let symbols = (0..dataset.catalog.len() as u32)
-            .map(Symbol)
-            .filter(|&symbol| dataset.is_named(symbol));
-        let named = |row: Row| {
-            let entry = dataset.catalog.entry(row.symbol).clone();
-            Row {
-                name: entry.name,
-                kind: entry.kind,
-                module: entry.module,
-                source: entry.source,
-                cpu_ns: row.cpu_ns.filter(|_| knows_cpu),
-                self_cpu_ns: row.self_cpu_ns.filter(|_| knows_cpu),
-                sample_share: sampled.get(&row.symbol).map(|it| survey.share(it.total)),
-                ..row
-            }
-        };
-        let mut rows: Vec<_> = symbols
-            .filter_map(|symbol| self.row(symbol, hook_ns.unwrap_or(0.0)))
-            .map(named)
-            .collect();
-        rows.sort_by(|a, b| {
-            (b.total_ns, b.raw_total_ns, &a.name).cmp(&(a.total_ns, a.raw_total_ns, &b.name))
-        });
-        Calls {
-            rows,
-            hook_ns,
-            trust: dataset.trust_after(pass),
-        }
+    rows.sort_by(|a, b| {
+        (b.total_ns, b.raw_total_ns, &a.name).cmp(&(a.total_ns, a.raw_total_ns, &b.name))
+    });
+    Calls {
+        rows,
+        hook_ns,
+        trust: read.trust(dataset),
     }
 }
 
-impl Observer for Tallies {
-    type Frame = Frame;
-
-    #[inline(always)]
-    fn enter(&mut self, _: Symbol, _: Option<&Frame>) -> Frame {
-        Frame::default()
-    }
-
-    fn off_cpu(&mut self, stall: Stall, _: &Frame) {
-        let tally = &mut self.by_symbol[stall.symbol.index()];
-        tally.off_ns += if stall.outermost { stall.ns } else { 0.0 };
-        tally.self_off_ns += if stall.innermost { stall.ns } else { 0.0 };
-    }
-
-    #[inline(always)]
-    fn leave(&mut self, call: &Call, frame: Frame, parent: Option<&mut Frame>) {
-        let (thread, counts_paths) = (self.thread, self.counts_paths);
-        let tally = self.tally(call.symbol);
-        tally.count += u64::from(call.entered);
-        tally.self_ns += call.self_ns;
-        tally.raw_self_ns = tally.raw_self_ns.saturating_add(call.raw_self_ns);
-        tally.calls_muted |= frame.calls_muted;
-        if call.outermost {
-            tally.total_ns += call.ns;
-            tally.raw_total_ns = tally.raw_total_ns.saturating_add(call.raw_ns);
-        }
-        if call.is_whole() {
-            if call.ns > tally.durations.corrected.max() as i64 as f64 {
-                tally.worst = (thread, call.began, call.raw_ns);
-            }
-            tally.durations.add(call);
-            if counts_paths && call.in_full_sight {
-                tally.count_path(frame.path);
-            }
-        } else {
-            tally.inferred += u64::from(call.ending == Some(Ending::Inferred));
-        }
-        if let Some(parent) = parent {
-            if counts_paths {
-                let step = frame.path.rotate_left(29) ^ (u64::from(call.symbol.0) + 1);
-                parent.path =
-                    (parent.path.rotate_left(7) ^ step).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            }
-            parent.calls_muted |= tally.muted_ns > 0;
+/// For each function that was ever muted, the numbers of the processes in which it was, in order.
+fn processes_that_muted(read: &CallsRead) -> FxHashMap<Symbol, Vec<usize>> {
+    let mut processes: FxHashMap<Symbol, Vec<usize>> = FxHashMap::default();
+    for (number, muting) in read.processes.iter().enumerate() {
+        for symbol in muting.muted_symbols() {
+            processes.entry(symbol).or_default().push(number);
         }
     }
+    processes
 }
 
-pub fn calls(dataset: &Dataset) -> Calls {
-    let mut tallies = Tallies {
-        counts_paths: false,
-        ..Tallies::new(dataset.catalog.len())
-    };
-    let pass = dataset.pair(&mut tallies, Tallies::arrive);
-    tallies.calls(&SampleProfile::new(dataset), &pass)
+/// The share of time in which the function was not muted, over the processes that muted or called it.
+fn coverage(read: &CallsRead, symbol: Symbol, muting: &[usize], calling: &[usize]) -> f64 {
+    let only_calling = calling
+        .iter()
+        .filter(|process| muting.binary_search(process).is_err());
+    let mut muted_ns = 0_u64;
+    let mut recorded_ns = 0_u64;
+    for &process in muting.iter().chain(only_calling) {
+        let history = &read.processes[process];
+        muted_ns = muted_ns.saturating_add(history.muted_ns(symbol));
+        recorded_ns = recorded_ns.saturating_add(history.recorded_ns);
+    }
+    1.0 - muted_ns as f64 / recorded_ns.max(1) as f64
 }
 
 #[cfg(test)]
 mod tests {
-    use taillight_recording::{Delay, Event, HookCost, State, TimeRange};
+    use taillight_recording::{Delay, Event, HookCost, MAX_DEPTH, State};
 
     use super::*;
-    use crate::timeline::{EXIT, enter, play};
+    use crate::dataset::filter::Filter;
+    use crate::timeline::{EXIT, ORIGIN_NS, Timeline, enter};
 
-    fn rows(events: &[(u64, Event)], window: TimeRange) -> Vec<Row> {
-        let mut tallies = Tallies::new(4);
-        play(&mut tallies, events, window);
-        (0..4)
-            .map(|symbol| tallies.row(Symbol(symbol), 30.0).unwrap_or_default())
-            .collect()
+    /// The rows of functions 0 to 3. A function with no row gets an empty one.
+    fn rows(dataset: &Dataset) -> [Row; 4] {
+        let rows = calls(dataset).rows;
+        ["f0", "f1", "f2", "f3"].map(|name| {
+            rows.iter()
+                .find(|row| row.name == name)
+                .cloned()
+                .unwrap_or_default()
+        })
     }
 
-    fn times(row: &Row) -> (u64, u64, u64, u64) {
-        (row.count, row.total_ns, row.self_ns, row.raw_total_ns)
+    /// The count, the total, the self time and the raw total.
+    fn times(row: &Row) -> [u64; 4] {
+        [row.count, row.total_ns, row.self_ns, row.raw_total_ns]
     }
 
     #[test]
@@ -395,15 +193,16 @@ mod tests {
             (915, EXIT),
             (1100, EXIT),
         ];
-        let rows = rows(&events, TimeRange::ALL);
-        assert_eq!(times(&rows[1]), (1, 430, 420, 1000));
-        assert_eq!(times(&rows[2]), (2, 10, 10, 30));
-        assert_eq!((rows[1].too_short, rows[2].too_short), (false, true));
+        let rows = rows(&Timeline::of(&events).dataset());
+        assert_eq!(times(&rows[1]), [1, 430, 420, 1000]);
+        assert_eq!(times(&rows[2]), [2, 10, 10, 30]);
+        assert_eq!([rows[1].too_short, rows[2].too_short], [false, true]);
     }
 
     #[test]
     fn cpu_time_leaves_out_sleep_and_counts_a_wait_for_the_recorder_once() {
-        let [on, off] = [State::Running(0), State::Blocked].map(Event::State);
+        let on = Event::State(State::Running(0));
+        let off = Event::State(State::Blocked);
         let wait = Event::Delay {
             reason: Delay::Wait,
             ns: 120,
@@ -421,11 +220,9 @@ mod tests {
             (1100, EXIT),
         ];
         let cpu = |row: &Row| (row.total_ns, row.cpu_ns, row.self_cpu_ns);
-        let rows = rows(&events, TimeRange::ALL);
-        assert_eq!(
-            (cpu(&rows[1]), cpu(&rows[2])),
-            ((880, Some(580), Some(560)), (320, Some(20), Some(20)))
-        );
+        let rows = rows(&Timeline::of(&events).dataset());
+        assert_eq!(cpu(&rows[1]), (880, Some(580), Some(560)));
+        assert_eq!(cpu(&rows[2]), (320, Some(20), Some(20)));
     }
 
     #[test]
@@ -438,31 +235,43 @@ mod tests {
             (70, EXIT),
             (110, EXIT),
         ];
-        assert_eq!(times(&rows(&events, TimeRange::ALL)[1]), (2, 100, 80, 100));
+        assert_eq!(
+            times(&rows(&Timeline::of(&events).dataset())[1]),
+            [2, 100, 80, 100]
+        );
+    }
+
+    #[test]
+    fn calls_past_the_depth_limit_leave_their_callers_whole() {
+        let depth = MAX_DEPTH as u64 + 10;
+        let entries = (0..depth).map(|level| (10 + level, enter(if level == 0 { 1 } else { 2 })));
+        let exits = (0..depth).map(|level| (100_000 + level, EXIT));
+        let rows = rows(&Timeline::of(&entries.chain(exits).collect::<Vec<_>>()).dataset());
+        assert_eq!(
+            rows[1].timing.raw().map(|spread| spread.max),
+            Some(100_000 + depth - 11)
+        );
+        assert_eq!(rows[2].count, MAX_DEPTH as u64 - 1);
     }
 
     #[test]
     fn nothing_is_timed_across_a_gap() {
         for gap in [Event::Lost { events: 7 }, Event::Gap] {
-            let rows = rows(
-                &[
-                    (10, enter(1)),
-                    (20, enter(2)),
-                    (30, EXIT),
-                    (200_000, gap),
-                    (200_010, EXIT),
-                ],
-                TimeRange::ALL,
-            );
-            assert_eq!(
-                (times(&rows[1]), rows[1].timing),
-                ((1, 20, 10, 20), Timing(None))
-            );
+            let events = [
+                (10, enter(1)),
+                (20, enter(2)),
+                (30, EXIT),
+                (200_000, gap),
+                (200_010, EXIT),
+            ];
+            let rows = rows(&Timeline::of(&events).dataset());
+            assert_eq!(times(&rows[1]), [1, 20, 10, 20]);
+            assert_eq!(rows[1].timing, Timing::default());
         }
     }
 
     #[test]
-    fn a_window_clips_the_calls_that_cross_it_and_gives_them_no_duration() {
+    fn a_time_range_clips_the_calls_that_cross_it_and_gives_them_no_duration() {
         let events = [
             (10, enter(1)),
             (20, enter(3)),
@@ -471,14 +280,15 @@ mod tests {
             (130, EXIT),
             (900, EXIT),
         ];
-        let rows = rows(&events, TimeRange { from: 100, to: 200 });
-        assert_eq!(
-            (times(&rows[1]), rows[1].timing),
-            ((0, 100, 80, 100), Timing(None))
-        );
-        assert_eq!(
-            (times(&rows[2]), times(&rows[3])),
-            ((1, 20, 20, 20), (0, 0, 0, 0))
-        );
+        let filter = Filter {
+            from_ns: Some(100 - ORIGIN_NS),
+            to_ns: Some(200 - ORIGIN_NS),
+            ..Filter::default()
+        };
+        let rows = rows(&Timeline::of(&events).filtered(filter));
+        assert_eq!(times(&rows[1]), [0, 100, 80, 100]);
+        assert_eq!(rows[1].timing, Timing::default());
+        assert_eq!(times(&rows[2]), [1, 20, 20, 20]);
+        assert_eq!(times(&rows[3]), [0, 0, 0, 0]);
     }
 }

@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 use taillight_recording::{Event, MAX_DEPTH, Role, Sampler, SamplerId, Thread, Tracks};
 
-use crate::dataset::dataset::Recording;
+use crate::dataset::recording::Recording;
 use crate::stats::distribution::Distribution;
 use crate::views::gauges::{self, Gauge};
-use crate::{Dataset, Symbol, ThreadName, Trust, phases};
+use crate::{Dataset, Symbol, ThreadName, Trust, stats::phases};
 
 pub(crate) const INTERVALS: usize = 60;
 /// The runtime passes on this many bits of a count.
@@ -145,7 +145,7 @@ impl Gatherer<'_> {
         recording.source.read(
             &[thread.id],
             Tracks::Samples,
-            recording.window,
+            recording.range,
             |_, time, event| {
                 if let Event::Sample {
                     sampler,
@@ -154,7 +154,7 @@ impl Gatherer<'_> {
                 } = event
                     && let Some(counter) = counters
                         .get(&sampler)
-                        .filter(|_| recording.window.contains(time))
+                        .filter(|_| recording.range.contains(time))
                     && let Some(symbol) = Some(recording.stacks.leaf(stack))
                         .filter(|&symbol| self.dataset.is_named(symbol))
                     && let Some(series) = all.get_mut(&counter.event)
@@ -311,7 +311,7 @@ fn per_call(dataset: &Dataset) -> Vec<PerCall> {
             recording.source.read(
                 &[thread.id],
                 Tracks::Calls,
-                recording.window,
+                recording.range,
                 |_, time, event| {
                     match (event, open.last_mut()) {
                         (Event::Enter { function, .. } | Event::Resume { function, .. }, _) => {
@@ -321,7 +321,7 @@ fn per_call(dataset: &Dataset) -> Vec<PerCall> {
                         (Event::Exit | Event::Close(_), _) => _ = open.pop(),
                         (Event::Gap, _) => open.clear(),
                         (Event::Count { sampler, value }, Some((symbol, counts)))
-                            if recording.window.contains(time) && dataset.is_named(*symbol) =>
+                            if recording.range.contains(time) && dataset.is_named(*symbol) =>
                         {
                             match (
                                 counts.iter().find(|it| it.0 == sampler),
@@ -358,7 +358,7 @@ fn per_call(dataset: &Dataset) -> Vec<PerCall> {
 }
 
 pub fn counters(dataset: &Dataset, by_thread: bool) -> Counters {
-    let span = dataset.span();
+    let span = dataset.time_range();
     let interval_ns = (span.to - span.from).div_ceil(INTERVALS as u64).max(1);
     let mut gatherer = Gatherer {
         dataset,

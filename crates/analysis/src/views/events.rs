@@ -9,7 +9,7 @@ use taillight_recording::{
     ThreadId, TraceLevel, Tracks,
 };
 
-use crate::dataset::dataset::Recording;
+use crate::dataset::recording::Recording;
 use crate::{Dataset, Symbol, ThreadName, Trust};
 
 const STATES: [&str; 5] = ["running", "preempted", "blocked", "ended", "unknown"];
@@ -77,7 +77,9 @@ impl ThreadState {
             ["enter", "exit"]
         };
         match nesting {
-            Nesting::Open(function, entered) => {
+            Nesting::Open(recording::Opening {
+                function, entered, ..
+            }) => {
                 open.truncate(MAX_DEPTH - 1);
                 let (symbol, depth) = (recording.symbols.get(function), open.len());
                 open.push((symbol, entered.then_some(time)));
@@ -89,7 +91,7 @@ impl ThreadState {
                     ..Step::default()
                 })
             }
-            Nesting::Close(ending) => {
+            Nesting::Close { ending, .. } => {
                 let (symbol, began) = open.pop()?;
                 let event = ending.map_or(exit, |ending| match ending {
                     Ending::Inferred => "exit_inferred",
@@ -110,7 +112,8 @@ impl ThreadState {
     }
 
     fn step(&mut self, recording: &Recording, time: u64, event: Event) -> Option<Step> {
-        if let Some((layer, nesting)) = event.nesting() {
+        if let Some(nesting) = event.nesting() {
+            let layer = nesting.layer();
             return self.nest(recording, time, layer, nesting);
         }
         for layer in [Layer::Call, Layer::Span, Layer::Uprobe]
@@ -139,13 +142,16 @@ impl ThreadState {
             Event::Value { name, .. } => about("counter", name),
             Event::Trigger(name) => about("trigger", name),
             Event::Tracepoint { name, .. } => about("tracepoint", name),
-            Event::Woken(taillight_recording::Waker::Text(by)) => about("woken", by),
+            Event::Woken(by) => Step {
+                symbol: Some(recording.waker(by)),
+                ..plain("woken")
+            },
             Event::Stray(function) => about("exit_only", function),
             Event::Lost { events } => Step {
                 lost_events: Some(events),
                 ..plain("lost")
             },
-            Event::Gap => plain(if recording.saved.is_some() {
+            Event::Gap => plain(if recording.snapshots.is_some() {
                 "not_saved"
             } else {
                 "damaged"
@@ -313,7 +319,7 @@ pub fn events(dataset: &Dataset, mut each: impl FnMut(&Row) -> ControlFlow<()>) 
         let ids: Vec<ThreadId> = recording
             .selected
             .values()
-            .flat_map(|(threads, control)| threads.iter().chain(control))
+            .flat_map(|process| process.threads.iter().chain(&process.control))
             .copied()
             .collect();
         let state = |id| ThreadState {
@@ -329,8 +335,8 @@ pub fn events(dataset: &Dataset, mut each: impl FnMut(&Row) -> ControlFlow<()>) 
         };
         recording
             .source
-            .read(&ids, Tracks::Both, recording.window, |id, time, event| {
-                if time >= recording.window.from && !std::mem::replace(&mut has_begun, true) {
+            .read(&ids, Tracks::Both, recording.range, |id, time, event| {
+                if time >= recording.range.from && !std::mem::replace(&mut has_begun, true) {
                     for id in &ids {
                         let Some(thread) = threads.get(id) else {
                             continue;
@@ -338,13 +344,13 @@ pub fn events(dataset: &Dataset, mut each: impl FnMut(&Row) -> ControlFlow<()>) 
                         for step in thread.restate().iter().filter(|step| wanted(step)) {
                             pass_on(&thread.row(
                                 dataset,
-                                recording.window.from.saturating_sub(recording.origin),
+                                recording.range.from.saturating_sub(recording.origin),
                                 step,
                             ));
                         }
                     }
                 }
-                if time > recording.window.to {
+                if time > recording.range.to {
                     return ControlFlow::Break(());
                 }
                 let thread = threads.entry(id).or_insert_with(|| state(id));

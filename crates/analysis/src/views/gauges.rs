@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use taillight_recording::{Event, NameKind, Thread, Tracks};
 
-use crate::dataset::dataset::Recording;
+use crate::dataset::recording::Recording;
 use crate::views::counters::INTERVALS;
 use crate::{Dataset, Symbol};
 
@@ -35,10 +35,10 @@ pub(crate) fn add(
     recording.source.read(
         threads.as_slice(),
         Tracks::Calls,
-        recording.window,
+        recording.range,
         |_, time, event| {
             if let Event::Value { name, value } = event
-                && recording.window.contains(time)
+                && recording.range.contains(time)
                 && let Some(name) =
                     Some(recording.symbols.get(name)).filter(|&name| dataset.is_named(name))
             {

@@ -1,3 +1,7 @@
+//! The views of `taillight report`, one a file. Each turns the results of passes into rows, which
+//! serialize as the view's JSON.
+
+mod breakdown;
 pub mod calls;
 pub mod counters;
 pub mod events;

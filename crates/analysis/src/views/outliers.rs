@@ -1,25 +1,37 @@
-//! The functions whose longest call stands out.
+//! Finds the functions whose longest call stands out from their usual ones, for the summary and `why`.
+
+use std::cmp::Reverse;
 
 use serde::Serialize;
+use taillight_recording::TimeRange;
 
-use crate::dataset::dataset::{Pass, Visited};
-use crate::views::calls::{Row, Tallies};
-use crate::{Symbol, ThreadName};
+use super::calls::Row;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::thread_name::ThreadName;
+use crate::passes::calls::stats::LongestCall;
+use crate::passes::shared::CallResults;
+use crate::stats::distribution::Spread;
 
 /// A function needs this many calls before one of them can be unusual.
 pub(crate) const FEWEST_CALLS: u64 = 20;
-/// An outlier takes this many times the median, and this much longer.
-const RATIO: u64 = 5;
-const EXCESS_NS: u64 = 10_000;
-const MOST: usize = 3;
+/// An outlier takes this many times the median.
+const LEAST_RATIO: u64 = 5;
+/// An outlier also takes this much longer than the median.
+const LEAST_EXCESS_NS: u64 = 10_000;
+/// An inner call is blamed for a stall if it holds this many tenths of the outer call's excess.
+const BLAMED_TENTHS: u64 = 8;
+const MOST_OUTLIERS: usize = 3;
 
+/// A function's longest call.
 #[derive(Clone, Debug, Serialize)]
 pub struct Outlier {
     pub name: String,
+    /// Without the hooks' cost, and as recorded.
     pub duration_ns: u64,
     pub raw_duration_ns: u64,
+    /// The function's median.
     pub typical_ns: u64,
-    /// From the start of the recording.
+    /// When the call began, from the start of the recording.
     pub time_ns: u64,
     #[serde(flatten)]
     pub thread: ThreadName,
@@ -27,52 +39,69 @@ pub struct Outlier {
     pub symbol: Symbol,
 }
 
-/// One stall lengthens every call around it, so only the innermost of those is named.
-pub(crate) fn outliers(tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Outlier> {
-    let unusual = |row| {
-        let row: &Row = row;
-        let (tally, (corrected, raw)) = (&tallies.by_symbol[row.symbol.index()], row.timing.0?);
-        let excess = corrected.max.saturating_sub(corrected.p50);
-        let stands_out = corrected.max / RATIO > raw.p50 && excess > EXCESS_NS;
-        (tally.durations.raw.count() >= FEWEST_CALLS && stands_out).then_some((
-            excess,
-            tally.worst,
-            corrected,
+/// A function whose longest call stands out.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    row: &'a Row,
+    call: LongestCall,
+    spread: Spread,
+    excess_ns: u64,
+}
+
+impl<'a> Candidate<'a> {
+    fn of(row: &'a Row, calls: &CallResults) -> Option<Self> {
+        let stats = calls.stats.get(row.symbol)?;
+        let spread = row.timing.corrected()?;
+        let excess_ns = spread.max.saturating_sub(spread.p50);
+        let stands_out = stats.durations.count() >= FEWEST_CALLS
+            && spread.max / LEAST_RATIO > row.timing.raw()?.p50
+            && excess_ns > LEAST_EXCESS_NS;
+        stands_out.then_some(Self {
             row,
-        ))
-    };
-    let mut candidates: Vec<_> = rows.iter().filter_map(unusual).collect();
-    candidates.sort_by_key(|it| std::cmp::Reverse(it.0));
-    let mut found = Vec::new();
-    while found.len() < MOST && !candidates.is_empty() {
-        let (excess, (thread, began, length), ..) = candidates[0];
-        let overlaps = |&(other, start, span): &(usize, u64, u64)| {
-            other == thread && start <= began + length && began <= start + span
-        };
-        let same_stall = candidates
-            .extract_if(.., |it| overlaps(&it.1))
-            .filter(|it| it.0 >= excess / 10 * 8);
-        let Some((_, (_, began, raw_duration_ns), corrected, row)) =
-            same_stall.min_by_key(|it| it.1.2)
-        else {
-            break;
-        };
-        let Visited {
-            recording, thread, ..
-        } = pass.threads[thread];
-        let (time_ns, thread) = (
-            began.saturating_sub(recording.origin),
-            recording.thread_name(thread),
-        );
-        found.push(Outlier {
-            name: row.name.clone(),
-            symbol: row.symbol,
-            duration_ns: corrected.max,
-            raw_duration_ns,
-            typical_ns: corrected.p50,
-            time_ns,
-            thread,
+            call: stats.longest,
+            spread,
+            excess_ns,
+        })
+    }
+
+    fn time(&self) -> TimeRange {
+        TimeRange {
+            from: self.call.began,
+            to: self.call.began + self.call.raw_ns,
+        }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.call.thread_number == other.call.thread_number && self.time().touches(other.time())
+    }
+}
+
+/// The largest excess first. One stall lengthens every call around it, so only the innermost is named.
+pub(crate) fn outliers(calls: &CallResults, rows: &[Row]) -> Vec<Outlier> {
+    let mut candidates: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Candidate::of(row, calls))
+        .collect();
+    candidates.sort_by_key(|candidate| Reverse(candidate.excess_ns));
+    let mut outliers = Vec::new();
+    while outliers.len() < MOST_OUTLIERS
+        && let Some(&worst) = candidates.first()
+    {
+        let innermost = candidates
+            .extract_if(.., |candidate| candidate.overlaps(&worst))
+            .filter(|candidate| candidate.excess_ns >= worst.excess_ns / 10 * BLAMED_TENTHS)
+            .min_by_key(|candidate| candidate.call.raw_ns)
+            .unwrap_or(worst);
+        let thread = &calls.read.threads[innermost.call.thread_number];
+        outliers.push(Outlier {
+            name: innermost.row.name.clone(),
+            symbol: innermost.row.symbol,
+            duration_ns: innermost.spread.max,
+            raw_duration_ns: innermost.call.raw_ns,
+            typical_ns: innermost.spread.p50,
+            time_ns: innermost.call.began.saturating_sub(thread.recording.origin),
+            thread: thread.recording.thread_name(thread.thread),
         });
     }
-    found
+    outliers
 }

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{Rank, StackId};
 
-use crate::dataset::dataset::Recording;
-use crate::passes::sample_profile::{Amount, SampleProfile};
-use crate::{Dataset, Symbol, Trust, phases};
+use crate::dataset::recording::Recording;
+use crate::passes::samples::profile::{Amount, SampleProfile};
+use crate::{Dataset, Symbol, Trust, stats::phases};
 
 /// A straggler works this many times as long as the median rank.
 const STRAGGLER_RATIO: f64 = 1.1;
@@ -95,8 +95,8 @@ pub fn ranks(dataset: &Dataset) -> Ranks {
 }
 
 /// With at most `top` rows.
-pub(crate) fn of_survey(survey: &SampleProfile, top: usize) -> Ranks {
-    let dataset = survey.dataset;
+pub(crate) fn of_survey(profile: &SampleProfile, top: usize) -> Ranks {
+    let dataset = profile.dataset;
     let member = |recording: &Recording, rank: &Rank| {
         let host = rank
             .host
@@ -127,7 +127,7 @@ pub(crate) fn of_survey(survey: &SampleProfile, top: usize) -> Ranks {
         FxHashMap::default(),
     );
     let (count, mut scheduled_ns) = (ranks.len(), 0);
-    for it in &survey.threads {
+    for it in &profile.threads {
         let rank = it.recording.source.definitions.rank_of(it.thread.process);
         let Some(index) =
             rank.and_then(|rank| ranks.binary_search_by_key(&rank.number, |it| it.rank).ok())
@@ -171,14 +171,14 @@ pub(crate) fn of_survey(survey: &SampleProfile, top: usize) -> Ranks {
     let samples: f64 = ranks.iter().map(|it| it.samples as f64).sum();
     let of_cycles = Some(scheduled_ns).filter(|&ns| {
         ns > 0
-            && survey
+            && profile
                 .sampler()
                 .is_some_and(|it| it.event.starts_with("cycles"))
     });
-    let sample_ns = survey
+    let sample_ns = profile
         .ns(Amount {
             samples: 0,
-            weight: survey.weight,
+            weight: profile.weight,
         })
         .or(of_cycles)
         .filter(|_| samples > 0.0)
@@ -235,7 +235,7 @@ pub(crate) fn of_survey(survey: &SampleProfile, top: usize) -> Ranks {
         stragglers: slow.iter().map(|it| it.rank).collect(),
         ranks,
         sample_ns,
-        trust: survey.trust(),
+        trust: profile.trust(),
     }
 }
 
@@ -248,8 +248,8 @@ pub struct Stacks {
 }
 
 pub fn stacks(dataset: &Dataset) -> (Vec<Stacks>, Trust) {
-    let (survey, mut all) = (SampleProfile::new(dataset), BTreeMap::new());
-    for it in survey.threads.iter().filter(|it| !it.stacks.is_empty()) {
+    let (profile, mut all) = (SampleProfile::new(dataset), BTreeMap::new());
+    for it in profile.threads.iter().filter(|it| !it.stacks.is_empty()) {
         let recording = dataset
             .recordings
             .iter()
@@ -273,5 +273,5 @@ pub fn stacks(dataset: &Dataset) -> (Vec<Stacks>, Trust) {
                 .map(|(&stack, amount)| (stack, amount.samples)),
         );
     }
-    (all.into_values().collect(), survey.trust())
+    (all.into_values().collect(), profile.trust())
 }

@@ -1,35 +1,41 @@
-//! Samples by function, with the callers, callees and lines of the named ones.
+//! `--view samples`: the samples in and under each function. With a name in the filter, also the
+//! callers, callees and lines of the functions that match.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use crate::passes::sample_profile::{Amount, SampleProfile};
-use crate::{Dataset, Symbol, Trust};
+use super::breakdown::Breakdown;
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::trust::Trust;
+use crate::passes::samples::profile::{Amount, SampleProfile};
+use crate::passes::shared::SharedPasses;
 
-/// Stands for the CPU time that this user may not sample.
-pub const IN_KERNEL: &str = "[in kernel]";
+pub use super::breakdown::Part;
+pub use crate::dataset::catalog::IN_KERNEL;
 
+/// One function.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
     pub name: String,
-    /// Numbers of samples.
+    /// How many samples landed in the function itself.
     #[serde(rename = "self")]
     pub own: u64,
+    /// How many samples have the function anywhere on their stack.
     pub total: u64,
-    /// Shares of the event, by the samples' weights.
+    /// The same two as shares of all samples, by weight.
     pub self_share: f64,
     pub total_share: f64,
     pub module: Option<String>,
     pub source: Option<String>,
     pub kernel: bool,
-    /// Whether these samples were due and did not come.
+    /// Whether the samples are an estimate for time in which none could be taken.
     pub estimated: bool,
     #[serde(flatten)]
     pub detail: Option<Detail>,
 }
 
+/// One function's total, split in three ways.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Detail {
     pub callers: Vec<Part>,
@@ -38,131 +44,54 @@ pub struct Detail {
     pub lines: Vec<Part>,
 }
 
-/// A part of some samples.
-#[derive(Clone, Debug, Serialize)]
-pub struct Part {
-    pub name: String,
-    pub samples: u64,
-    /// Of all samples.
-    pub share: f64,
-}
-
+/// The whole view.
 pub struct Samples {
     /// The most self samples first.
     pub rows: Vec<Row>,
     pub trust: Trust,
 }
 
-/// Amounts by key.
-pub(crate) struct Parts<K>(FxHashMap<K, Amount>);
-
-impl<K> Default for Parts<K> {
-    fn default() -> Self {
-        Self(FxHashMap::default())
+pub fn samples(dataset: &Dataset) -> Samples {
+    let passes = SharedPasses::new(dataset);
+    Samples {
+        rows: rows(&passes),
+        trust: passes.samples().trust(),
     }
 }
 
-impl<K: Eq + Hash> Parts<K> {
-    pub fn add(&mut self, key: K, amount: Amount) {
-        *self.0.entry(key).or_default() += amount;
-    }
-
-    /// The largest first.
-    pub fn sorted(&self, survey: &SampleProfile, name: impl Fn(&K) -> String) -> Vec<Part> {
-        let part = |(key, amount): (&K, &Amount)| Part {
-            name: name(key),
-            samples: amount.samples,
-            share: survey.share(*amount),
-        };
-        let mut parts: Vec<_> = self.0.iter().map(part).collect();
-        parts.sort_by(|a, b| {
-            b.share
-                .total_cmp(&a.share)
-                .then_with(|| a.name.cmp(&b.name))
-        });
-        parts
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Tally<'a> {
-    own: Amount,
-    pub total: Amount,
-    /// The number of the last stack that it was counted in, so that recursion counts once.
-    stack: usize,
-    callers: Parts<Symbol>,
-    callees: Parts<Symbol>,
-    lines: Parts<&'a str>,
-}
-
-pub(crate) fn tallies<'a>(survey: &SampleProfile<'a>) -> FxHashMap<Symbol, Tally<'a>> {
-    let dataset = survey.dataset;
-    let mut tallies: FxHashMap<Symbol, Tally> = FxHashMap::default();
-    for (number, (recording, stack, amount)) in (1..).zip(survey.stacks()) {
-        let functions: Vec<_> = recording
-            .stacks
-            .frames(stack)
-            .flat_map(|frame| &frame.functions)
-            .collect();
-        tallies.entry(functions[0].0).or_default().own += amount;
-        for (depth, &(symbol, line)) in functions.iter().enumerate() {
-            let tally = tallies.entry(*symbol).or_default();
-            if std::mem::replace(&mut tally.stack, number) == number {
-                continue;
-            }
-            tally.total += amount;
-            if dataset.filter.name.is_some() && dataset.is_named(*symbol) {
-                let outermost = functions
-                    .iter()
-                    .rposition(|it| it.0 == *symbol)
-                    .unwrap_or(depth);
-                functions
-                    .get(outermost + 1)
-                    .into_iter()
-                    .for_each(|caller| tally.callers.add(caller.0, amount));
-                functions[..depth]
-                    .last()
-                    .into_iter()
-                    .for_each(|callee| tally.callees.add(callee.0, amount));
-                line.iter().for_each(|line| tally.lines.add(line, amount));
-            }
-        }
-    }
-    tallies
-}
-
-pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
-    let dataset = survey.dataset;
+pub(crate) fn rows(passes: &SharedPasses) -> Vec<Row> {
+    let dataset = passes.dataset;
+    let profile = passes.samples();
     let row = |own: Amount, total: Amount| Row {
         own: own.samples,
         total: total.samples,
-        self_share: survey.share(own),
-        total_share: survey.share(total),
+        self_share: profile.share(own),
+        total_share: profile.share(total),
         ..Row::default()
     };
-    let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
+    let has_name = dataset.filter.name.is_some();
+    let mut details = if has_name {
+        details(profile)
+    } else {
+        FxHashMap::default()
+    };
+
     let mut rows = Vec::new();
-    for (symbol, tally) in tallies(survey)
-        .into_iter()
-        .filter(|it| dataset.is_named(it.0))
-    {
-        let entry = dataset.catalog.entry(symbol).clone();
-        let detail = dataset.filter.name.as_ref().map(|_| Detail {
-            callers: tally.callers.sorted(survey, name),
-            callees: tally.callees.sorted(survey, name),
-            lines: tally.lines.sorted(survey, |line| line.to_string()),
-        });
-        rows.push(Row {
-            name: entry.name,
-            module: entry.module,
-            source: entry.source,
-            kernel: entry.kernel,
-            detail,
-            ..row(tally.own, tally.total)
-        });
+    for (&symbol, samples) in passes.function_samples() {
+        if dataset.is_named(symbol) {
+            let entry = dataset.catalog.entry(symbol).clone();
+            rows.push(Row {
+                name: entry.name,
+                module: entry.module,
+                source: entry.source,
+                kernel: entry.kernel,
+                detail: details.remove(&symbol),
+                ..row(samples.own, samples.total)
+            });
+        }
     }
-    let unsampled = survey.unsampled();
-    if unsampled.samples > 0 && dataset.filter.name.is_none() {
+    let unsampled = profile.unsampled();
+    if unsampled.samples > 0 && !has_name {
         rows.push(Row {
             name: IN_KERNEL.into(),
             kernel: true,
@@ -179,10 +108,52 @@ pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
     rows
 }
 
-pub fn samples(dataset: &Dataset) -> Samples {
-    let survey = SampleProfile::new(dataset);
-    Samples {
-        rows: rows(&survey),
-        trust: survey.trust(),
+/// The detail of each function that the filter's name matches.
+///
+/// A recursive function counts once a stack: with its outermost call's caller, and with its
+/// innermost call's callee and line.
+fn details(profile: &SampleProfile) -> FxHashMap<Symbol, Detail> {
+    #[derive(Default)]
+    struct Sums<'a> {
+        callers: Breakdown<Symbol>,
+        callees: Breakdown<Symbol>,
+        lines: Breakdown<&'a str>,
     }
+
+    let dataset = profile.dataset;
+    let mut by_function: FxHashMap<Symbol, Sums> = FxHashMap::default();
+    let mut seen = FxHashSet::default();
+    for sampled in &profile.stacks {
+        let frames = sampled.recording.stacks.frames(sampled.stack);
+        let functions: Vec<_> = frames.flat_map(|frame| &frame.functions).collect();
+        seen.clear();
+        for (depth, function) in functions.iter().enumerate() {
+            if !dataset.is_named(function.symbol) || !seen.insert(function.symbol) {
+                continue;
+            }
+            let sums = by_function.entry(function.symbol).or_default();
+            let outermost = functions
+                .iter()
+                .rposition(|other| other.symbol == function.symbol);
+            if let Some(caller) = functions.get(outermost.unwrap_or(depth) + 1) {
+                sums.callers.add(caller.symbol, sampled.amount);
+            }
+            if let Some(callee) = functions[..depth].last() {
+                sums.callees.add(callee.symbol, sampled.amount);
+            }
+            if let Some(line) = &function.line {
+                sums.lines.add(line, sampled.amount);
+            }
+        }
+    }
+    let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
+    let detail = |sums: Sums| Detail {
+        callers: sums.callers.parts(profile, name),
+        callees: sums.callees.parts(profile, name),
+        lines: sums.lines.parts(profile, |line| line.to_string()),
+    };
+    by_function
+        .into_iter()
+        .map(|(symbol, sums)| (symbol, detail(sums)))
+        .collect()
 }

@@ -4,10 +4,12 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::StackId;
 
-use crate::dataset::dataset::Recording;
+use super::breakdown::{Breakdown as Parts, Part};
+use crate::dataset::catalog::IN_KERNEL;
+use crate::dataset::recording::Recording;
 use crate::dataset::stacks::Frame;
-use crate::passes::sample_profile::{Amount, SampleProfile};
-use crate::views::samples::{IN_KERNEL, Part, Parts};
+use crate::passes::samples::profile::SampledStack;
+use crate::passes::samples::profile::{Amount, SampleProfile};
 use crate::{Dataset, Symbol, Trust};
 
 pub(crate) const STOPPED: &str = "stopped by a signal";
@@ -43,7 +45,7 @@ fn way_in<'a>(dataset: &'a Dataset, kernel: &[&Frame], site: Option<&'a str>) ->
         kernel
             .iter()
             .rev()
-            .map(|frame| dataset.catalog.name(frame.functions[0].0))
+            .map(|frame| dataset.catalog.name(frame.innermost()))
     };
     let by_handler = || {
         names().find_map(|name| {
@@ -67,7 +69,7 @@ pub(crate) fn sleep_of<'a>(dataset: &'a Dataset, frames: &[&'a Frame]) -> Option
     let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
     if kernel
         .iter()
-        .any(|frame| dataset.catalog.name(frame.functions[0].0) == "do_signal_stop")
+        .any(|frame| dataset.catalog.name(frame.innermost()) == "do_signal_stop")
     {
         return Some(STOPPED);
     }
@@ -99,10 +101,15 @@ pub(crate) fn entered<'a>(
         .then(|| way_in(dataset, &kernel, site))
 }
 
-pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
-    let dataset = survey.dataset;
+pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
+    let dataset = profile.dataset;
     let mut calls: FxHashMap<&str, (Amount, Parts<Symbol>, Parts<Symbol>)> = FxHashMap::default();
-    for (recording, stack, amount) in survey.stacks() {
+    for &SampledStack {
+        recording,
+        stack,
+        amount,
+    } in &profile.stacks
+    {
         let is_named = |_: &&str| {
             recording
                 .stacks
@@ -120,7 +127,7 @@ pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
         let symbols = || {
             user.iter()
                 .flat_map(|frame| &frame.functions)
-                .map(|function| function.0)
+                .map(|function| function.symbol)
         };
         symbols()
             .find(|&symbol| !dataset.catalog.entry(symbol).is_in_c_library())
@@ -130,20 +137,20 @@ pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
         kernel
             .first()
             .into_iter()
-            .for_each(|frame| functions.add(frame.functions[0].0, amount));
+            .for_each(|frame| functions.add(frame.innermost(), amount));
     }
     if dataset.filter.name.is_none() {
-        calls.entry(IN_KERNEL).or_default().0 = survey.unsampled();
+        calls.entry(IN_KERNEL).or_default().0 = profile.unsampled();
     }
     let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
     let row =
         |(call, (total, callers, functions)): (&str, (Amount, Parts<Symbol>, Parts<Symbol>))| Row {
             name: call.into(),
             samples: total.samples,
-            share: survey.share(total),
-            cpu_ns: survey.ns(total),
-            callers: callers.sorted(survey, name),
-            kernel_functions: functions.sorted(survey, name),
+            share: profile.share(total),
+            cpu_ns: profile.ns(total),
+            callers: callers.parts(profile, name),
+            kernel_functions: functions.parts(profile, name),
         };
     let mut rows: Vec<_> = calls
         .into_iter()
@@ -159,13 +166,13 @@ pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
 }
 
 pub fn syscalls(dataset: &Dataset) -> Syscalls {
-    let survey = SampleProfile::new(dataset);
-    let mut trust = survey.trust();
-    if survey.sampler().is_some_and(|it| !it.sees_kernel) {
+    let profile = SampleProfile::new(dataset);
+    let mut trust = profile.trust();
+    if profile.sampler().is_some_and(|it| !it.sees_kernel) {
         trust.warnings.push(ONE_ROW.into());
     }
     Syscalls {
-        rows: rows(&survey),
+        rows: rows(&profile),
         trust,
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::passes::sample_profile::{SampleProfile, ThreadProfile};
+use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
 use crate::{Dataset, ThreadName, Trust};
 
 /// All but the samples are `None` where perf events were denied.
@@ -30,7 +30,7 @@ pub struct Threads {
     pub trust: Trust,
 }
 
-fn row(survey: &SampleProfile, it: &ThreadProfile) -> Row {
+fn row(profile: &SampleProfile, it: &ThreadProfile) -> Row {
     let (schedule, total) = (
         Some(&it.schedule).filter(|schedule| schedule.is_known),
         it.total(),
@@ -41,7 +41,7 @@ fn row(survey: &SampleProfile, it: &ThreadProfile) -> Row {
                 it.sees_kernel && !it.is_signal && (it.is_clock || it.event.starts_with("cycles"))
             })
     });
-    let in_kernel = |schedule: &crate::passes::sample_profile::Schedule| {
+    let in_kernel = |schedule: &crate::passes::samples::schedule::Schedule| {
         let inside = it.stacks.iter().filter(|(stack, _)| {
             it.recording
                 .stacks
@@ -54,7 +54,7 @@ fn row(survey: &SampleProfile, it: &ThreadProfile) -> Row {
     };
     Row {
         thread: it.recording.thread_name(it.thread),
-        cpu_ns: schedule.map(|it| it.running_ns).or(survey.ns(total)),
+        cpu_ns: schedule.map(|it| it.running_ns).or(profile.ns(total)),
         kernel_ns: sampled_kernel.map(in_kernel).or(it.unsampled_ns),
         preempted_ns: schedule.map(|it| it.preempted_ns),
         blocked_ns: schedule.map(|it| it.blocked_ns),
@@ -68,7 +68,7 @@ fn row(survey: &SampleProfile, it: &ThreadProfile) -> Row {
     }
 }
 
-pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
+pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
     let lived = |row: &Row| {
         [
             row.cpu_ns,
@@ -79,10 +79,10 @@ pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
         .iter()
         .any(|&it| it > Some(0))
     };
-    let mut rows: Vec<_> = survey
+    let mut rows: Vec<_> = profile
         .threads
         .iter()
-        .map(|it| row(survey, it))
+        .map(|it| row(profile, it))
         .filter(lived)
         .collect();
     rows.sort_by_key(|row| std::cmp::Reverse(row.cpu_ns));
@@ -90,9 +90,9 @@ pub(crate) fn rows(survey: &SampleProfile) -> Vec<Row> {
 }
 
 pub fn threads(dataset: &Dataset) -> Threads {
-    let survey = SampleProfile::new(dataset);
+    let profile = SampleProfile::new(dataset);
     Threads {
-        rows: rows(&survey),
-        trust: survey.trust(),
+        rows: rows(&profile),
+        trust: profile.trust(),
     }
 }

@@ -1,25 +1,32 @@
-//! The weighted call tree, from calls or from samples.
+//! `--view tree`: the weighted call tree, from calls or from samples. Flame graphs and the exports of
+//! stacks walk it too.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+use std::convert::Infallible;
+
+use rustc_hash::FxHashSet;
 use serde::Serialize;
+use taillight_recording::Layer;
 
-use crate::passes::pairing::{Call, Observer, Stall};
-use crate::passes::sample_profile::{Amount, SampleProfile};
-use crate::{Dataset, Symbol, ThreadName, Trust};
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::thread_name::ThreadName;
+use crate::dataset::trust::Trust;
+use crate::passes::calls::reader::{CallReader, CallsRead};
+use crate::passes::calls::tree::{CallTree, DEEPEST, MOST_NODES, Node, Threads};
+use crate::passes::samples::profile::SampleProfile;
 
-/// Deeper calls, and calls past this many distinct paths, count as their caller's self time.
-const DEEPEST: u32 = 512;
-const MOST_NODES: usize = 1 << 20;
-
+/// One path of calls. Times without `raw` have the hooks' cost subtracted.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row<'a> {
+    /// Only where each thread has a tree of its own.
     #[serde(flatten)]
     pub thread: Option<&'a ThreadName>,
-    /// Root first.
+    /// The outermost function first.
     pub path: &'a [&'a str],
-    /// Calls, or the samples in and under it.
+    /// Calls, or the samples in and under the path.
     pub count: u64,
-    /// The samples in it alone.
+    /// The samples that end at the path.
     #[serde(skip)]
     pub own_count: u64,
     /// Of its whole tree.
@@ -30,235 +37,166 @@ pub struct Row<'a> {
     pub raw_total_ns: Option<u64>,
     pub raw_self_ns: Option<u64>,
     pub cpu_ns: Option<u64>,
-    /// What rows are ranked by.
+    /// What rows are ranked by: the raw total, or the weight of the samples.
     #[serde(skip)]
     pub weight: u64,
+    /// Whether the path's last function was muted at some time.
     pub muted: bool,
 }
 
+/// What a node and all under it add up to.
 #[derive(Clone, Default)]
-struct Node {
-    parent: u32,
-    depth: u32,
-    symbol: Symbol,
-    count: u64,
-    self_ns: f64,
-    raw_self_ns: u64,
+struct Subtree {
     total_ns: u64,
     raw_total_ns: u64,
-    off_ns: f64,
+    /// The heaviest first. Children with no calls and no time are left out.
     children: Vec<u32>,
 }
 
-/// Nodes come after their parents. A root, which stands for a thread or for all, has depth 0.
-#[derive(Default)]
-struct Builder {
-    nodes: Vec<Node>,
-    edges: FxHashMap<(u32, Symbol), u32>,
-    root: u32,
-    folded: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Frame {
+struct Root {
     node: u32,
-    folded: bool,
+    thread: Option<ThreadName>,
 }
 
-impl Builder {
-    fn plant(&mut self) -> u32 {
-        self.root = self.nodes.len() as u32;
-        self.nodes.push(Node::default());
-        self.root
-    }
-
-    fn add_samples(&mut self, root_first: impl Iterator<Item = Symbol>, amount: Amount) {
-        let mut frame = Frame {
-            node: self.root,
-            folded: false,
-        };
-        for symbol in root_first {
-            frame = self.enter(symbol, Some(&frame));
-            let count = &mut self.nodes[frame.node as usize].count;
-            *count = count.saturating_add(if frame.folded { 0 } else { amount.samples });
-        }
-        let node = &mut self.nodes[frame.node as usize];
-        (node.self_ns, node.raw_self_ns) = (
-            node.self_ns + amount.weight,
-            node.raw_self_ns.saturating_add(amount.weight as u64),
-        );
-    }
-
-    /// Totals are sums of self times, so that the tree adds up even where subtraction overshoots.
-    fn add_up(&mut self) {
-        for index in (0..self.nodes.len()).rev() {
-            let mut children = std::mem::take(&mut self.nodes[index].children);
-            children.sort_by_key(|&child| {
-                let node = &self.nodes[child as usize];
-                (std::cmp::Reverse((node.total_ns, node.raw_total_ns)), child)
-            });
-            let node = &mut self.nodes[index];
-            node.children = children;
-            node.total_ns = node.total_ns.saturating_add(node.own_ns());
-            node.raw_total_ns = node.raw_total_ns.saturating_add(node.raw_self_ns);
-            let Node {
-                parent,
-                depth,
-                count,
-                total_ns,
-                raw_total_ns,
-                ..
-            } = *node;
-            if depth > 0 && (count > 0 || raw_total_ns > 0 || !node.children.is_empty()) {
-                let parent = &mut self.nodes[parent as usize];
-                parent.total_ns = parent.total_ns.saturating_add(total_ns);
-                parent.raw_total_ns = parent.raw_total_ns.saturating_add(raw_total_ns);
-                parent.children.push(index as u32);
-            }
-        }
-    }
-}
-
-impl Node {
-    fn own_ns(&self) -> u64 {
-        (self.self_ns.round() as u64).min(self.raw_self_ns)
-    }
-}
-
-impl Observer for Builder {
-    type Frame = Frame;
-
-    #[inline]
-    fn enter(&mut self, symbol: Symbol, parent: Option<&Frame>) -> Frame {
-        let Frame {
-            node: parent,
-            folded,
-        } = parent.copied().unwrap_or(Frame {
-            node: self.root,
-            folded: false,
-        });
-        if let Some(&node) = self.edges.get(&(parent, symbol)).filter(|_| !folded) {
-            return Frame { node, folded };
-        }
-        let depth = self.nodes[parent as usize].depth + 1;
-        if depth > DEEPEST || (self.nodes.len() >= MOST_NODES && depth > 1) {
-            self.folded = true;
-            return Frame {
-                node: parent,
-                folded: true,
-            };
-        }
-        let node = self.nodes.len() as u32;
-        self.nodes.push(Node {
-            parent,
-            depth,
-            symbol,
-            ..Node::default()
-        });
-        self.edges.insert((parent, symbol), node);
-        Frame { node, folded }
-    }
-
-    fn off_cpu(&mut self, stall: Stall, frame: &Frame) {
-        self.nodes[frame.node as usize].off_ns += if frame.folded { 0.0 } else { stall.ns };
-    }
-
-    #[inline]
-    fn leave(&mut self, call: &Call, frame: Frame, _: Option<&mut Frame>) {
-        let node = &mut self.nodes[frame.node as usize];
-        node.count += u64::from(call.entered && !frame.folded);
-        node.self_ns += call.self_ns;
-        node.raw_self_ns = node.raw_self_ns.saturating_add(call.raw_self_ns);
-    }
-}
-
+/// The whole view: a tree for each layer, or for each layer of each thread.
 pub struct Tree<'a> {
     dataset: &'a Dataset,
     nodes: Vec<Node>,
-    roots: Vec<(u32, Option<ThreadName>)>,
+    /// One for each node.
+    subtrees: Vec<Subtree>,
+    roots: Vec<Root>,
     muted: FxHashSet<Symbol>,
+    /// Whether weights are nanoseconds.
     pub has_times: bool,
     knows_cpu_time: bool,
     pub is_of_samples: bool,
     pub trust: Trust,
 }
 
-pub fn tree(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
-    let (mut builder, mut roots, mut muted) =
-        (Builder::default(), Vec::new(), FxHashSet::default());
-    // Each layer covers the same time again, so it is a tree of its own.
-    let mut merged = [None; 3];
-    let pass = dataset.pair(&mut builder, |builder, place| {
-        let known = merged[place.layer as usize].filter(|_| !by_thread);
-        builder.root = *merged[place.layer as usize].insert(known.unwrap_or_else(|| {
-            roots.push((
-                builder.plant(),
-                by_thread.then(|| place.recording.thread_name(place.thread)),
-            ));
-            builder.root
-        }));
-        muted.extend(
-            place
-                .coverage
-                .muted_symbols()
-                .take_while(|_| place.first_of_process),
-        );
-    });
-    Tree {
-        muted,
-        knows_cpu_time: pass.knows_cpu_time(),
-        ..Tree::new(dataset, builder, roots, dataset.trust_after(&pass))
+fn threads(by_thread: bool) -> Threads {
+    if by_thread {
+        Threads::Apart
+    } else {
+        Threads::Together
     }
 }
 
+/// The tree of calls, spans and uprobed calls.
+pub fn tree(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
+    let new_tree = || CallTree::new(threads(by_thread));
+    let mut calls = new_tree();
+    let read = CallReader::new(dataset).read_all(&mut calls, new_tree);
+    Tree::of_calls(dataset, calls, &read)
+}
+
+/// The tree of sampled stacks.
 pub fn of_samples(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
-    let (survey, mut builder, mut roots) =
-        (SampleProfile::new(dataset), Builder::default(), Vec::new());
-    for it in &survey.threads {
-        if by_thread || roots.is_empty() {
-            roots.push((
-                builder.plant(),
-                by_thread.then(|| it.recording.thread_name(it.thread)),
-            ));
+    Tree::of_profile(&SampleProfile::new(dataset), threads(by_thread))
+}
+
+/// A node's self time without the hooks' cost, kept between 0 and its raw self time.
+fn self_ns(node: &Node) -> u64 {
+    (node.self_ns.round() as u64).min(node.raw_self_ns)
+}
+
+/// Totals are sums of self times, so that the tree adds up even where subtraction overshoots.
+fn add_up(nodes: &[Node]) -> Vec<Subtree> {
+    let mut subtrees = vec![Subtree::default(); nodes.len()];
+    // Children come after their parent, so going backwards finishes them first.
+    for (index, node) in nodes.iter().enumerate().rev() {
+        let mut subtree = std::mem::take(&mut subtrees[index]);
+        subtree.children.sort_by_key(|&child| {
+            let Subtree {
+                total_ns,
+                raw_total_ns,
+                ..
+            } = subtrees[child as usize];
+            (Reverse((total_ns, raw_total_ns)), child)
+        });
+        subtree.total_ns = subtree.total_ns.saturating_add(self_ns(node));
+        subtree.raw_total_ns = subtree.raw_total_ns.saturating_add(node.raw_self_ns);
+        let is_empty = node.count == 0 && subtree.raw_total_ns == 0 && subtree.children.is_empty();
+        if node.depth > 0 && !is_empty {
+            let parent = &mut subtrees[node.parent as usize];
+            parent.total_ns = parent.total_ns.saturating_add(subtree.total_ns);
+            parent.raw_total_ns = parent.raw_total_ns.saturating_add(subtree.raw_total_ns);
+            parent.children.push(index as u32);
         }
-        let mut stacks: Vec<_> = it.stacks.iter().collect();
-        stacks.sort_by_key(|it| it.0);
-        for (&stack, &amount) in stacks {
-            let is_cut = !it.recording.stacks.is_complete(stack);
-            let symbols: Vec<_> = it
-                .recording
-                .stacks
-                .symbols(stack)
-                .chain(is_cut.then_some(Symbol::CUT))
-                .collect();
-            builder.add_samples(symbols.into_iter().rev(), amount);
-        }
-        builder.add_samples([Symbol::IN_KERNEL].into_iter(), it.unsampled);
+        subtrees[index] = subtree;
     }
-    Tree {
-        has_times: survey.ns(Amount::default()).is_some(),
-        is_of_samples: true,
-        ..Tree::new(dataset, builder, roots, survey.trust())
-    }
+    subtrees
 }
 
 impl<'a> Tree<'a> {
+    pub(crate) fn of_calls(dataset: &'a Dataset, calls: CallTree, read: &CallsRead) -> Self {
+        let thread_name = |number: usize| {
+            let thread = &read.threads[number];
+            thread.recording.thread_name(thread.thread)
+        };
+        Self {
+            muted: read
+                .processes
+                .iter()
+                .flat_map(|muting| muting.muted_symbols())
+                .collect(),
+            knows_cpu_time: read.knows_cpu_time(),
+            ..Self::new(dataset, calls, thread_name, read.trust(dataset))
+        }
+    }
+
+    pub(crate) fn of_profile(profile: &SampleProfile<'a>, threads: Threads) -> Self {
+        let mut tree = CallTree::new(threads);
+        let mut symbols = Vec::new();
+        for (number, thread) in profile.threads.iter().enumerate() {
+            tree.select_root(Layer::Call, number);
+            let stacks = &thread.recording.stacks;
+            // The order in which nodes are added breaks ties between children.
+            let mut sampled: Vec<_> = thread.stacks.iter().collect();
+            sampled.sort_by_key(|(stack, _)| **stack);
+            for (&stack, amount) in sampled {
+                symbols.extend(stacks.symbols(stack));
+                if !stacks.is_complete(stack) {
+                    symbols.push(Symbol::CUT);
+                }
+                tree.add_samples(symbols.drain(..).rev(), amount.samples, amount.weight);
+            }
+            tree.add_samples(
+                [Symbol::IN_KERNEL].into_iter(),
+                thread.unsampled.samples,
+                thread.unsampled.weight,
+            );
+        }
+        let thread_name = |number: usize| {
+            let thread = &profile.threads[number];
+            thread.recording.thread_name(thread.thread)
+        };
+        Self {
+            has_times: profile.is_of_time(),
+            is_of_samples: true,
+            ..Self::new(profile.dataset, tree, thread_name, profile.trust())
+        }
+    }
+
     fn new(
         dataset: &'a Dataset,
-        mut builder: Builder,
-        roots: Vec<(u32, Option<ThreadName>)>,
+        tree: CallTree,
+        thread_name: impl Fn(usize) -> ThreadName,
         mut trust: Trust,
     ) -> Self {
-        builder.add_up();
-        if builder.folded {
+        if tree.has_folded {
             trust.warnings.push(format!(
                 "calls over {DEEPEST} deep, or past {MOST_NODES} distinct paths, count as their caller's self time"
             ));
         }
+        let roots = tree.roots.iter().map(|root| Root {
+            node: root.node,
+            thread: root.key.thread_number.map(&thread_name),
+        });
         Self {
             dataset,
-            nodes: builder.nodes,
-            roots,
+            roots: roots.collect(),
+            subtrees: add_up(&tree.nodes),
+            nodes: tree.nodes,
             muted: FxHashSet::default(),
             has_times: true,
             knows_cpu_time: false,
@@ -267,120 +205,125 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// Calls, spans and probed functions cover the same time. This leaves the tree that covers most.
+    /// Calls, spans and uprobed calls cover the same time. This keeps only the tree that covers most.
     pub fn one_layer(mut self) -> Self {
         self.roots
-            .sort_by_key(|root| std::cmp::Reverse(self.nodes[root.0 as usize].raw_total_ns));
+            .sort_by_key(|root| Reverse(self.subtrees[root.node as usize].raw_total_ns));
         self.roots.truncate(1);
         self
     }
 
-    /// The weight of the lightest of the `top` heaviest paths. No child outweighs its parent, so those form a tree.
+    /// The weight of the lightest of the `top` heaviest paths. No child outweighs its parent, so the
+    /// paths of at least that weight form a tree.
     pub fn least_weight(&self, top: usize) -> u64 {
         let mut weights = Vec::new();
         let Ok(()) = self.walk(|row| {
             weights.push(row.weight);
-            Ok::<_, std::convert::Infallible>(())
+            Ok::<_, Infallible>(())
         });
-        weights.sort_unstable_by(|a, b| b.cmp(a));
+        weights.sort_unstable_by_key(|&weight| Reverse(weight));
         weights.get(top.wrapping_sub(1)).copied().unwrap_or(0)
+    }
+
+    fn is_named(&self, node: &Node) -> bool {
+        node.depth > 0 && self.dataset.is_named(node.symbol)
     }
 
     /// Passes on each path, a parent before its children and the heaviest child first.
     ///
-    /// With a name in the filter, only the paths that lead to it or on from it.
+    /// If the filter has a name, only the paths that lead to that name or on from it.
     pub fn walk<E>(&self, mut each: impl FnMut(&Row) -> Result<(), E>) -> Result<(), E> {
-        let mut leads_to_name: Vec<bool> = self
-            .nodes
-            .iter()
-            .map(|node| node.depth > 0 && self.dataset.is_named(node.symbol))
-            .collect();
-        for (index, node) in self
-            .nodes
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|it| it.1.depth > 0)
-        {
-            leads_to_name[node.parent as usize] |= leads_to_name[index];
+        let mut leads_to_name: Vec<bool> =
+            self.nodes.iter().map(|node| self.is_named(node)).collect();
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if node.depth > 0 {
+                leads_to_name[node.parent as usize] |= leads_to_name[index];
+            }
         }
         let mut path = Vec::new();
-        for (root, thread) in &self.roots {
-            let mut pending = vec![(*root, false)];
-            while let Some((index, under_name)) = pending.pop() {
-                let node = &self.nodes[index as usize];
-                let under_name =
-                    under_name || (node.depth > 0 && self.dataset.is_named(node.symbol));
-                let wanted = node
-                    .children
-                    .iter()
-                    .rev()
-                    .filter(|&&child| under_name || leads_to_name[child as usize]);
-                pending.extend(wanted.map(|&child| (child, under_name)));
+        for root in &self.roots {
+            let mut pending = vec![(root.node as usize, false)];
+            while let Some((index, is_under_name)) = pending.pop() {
+                let node = &self.nodes[index];
+                let has_passed_name = is_under_name || self.is_named(node);
+                for &child in self.subtrees[index].children.iter().rev() {
+                    if has_passed_name || leads_to_name[child as usize] {
+                        pending.push((child as usize, has_passed_name));
+                    }
+                }
                 if node.depth > 0 {
                     path.truncate(node.depth as usize - 1);
                     path.push(self.dataset.catalog.name(node.symbol));
-                    let time = |ns| Some(ns).filter(|_| self.has_times);
-                    each(&Row {
-                        thread: thread.as_ref(),
-                        path: &path,
-                        count: node.count,
-                        own_count: node.children.iter().fold(node.count, |left, &child| {
-                            left.saturating_sub(self.nodes[child as usize].count)
-                        }),
-                        share: node.total_ns as f64
-                            / self.nodes[*root as usize].total_ns.max(1) as f64,
-                        total_ns: time(node.total_ns),
-                        self_ns: time(node.own_ns()),
-                        raw_total_ns: time(node.raw_total_ns),
-                        raw_self_ns: time(node.raw_self_ns),
-                        cpu_ns: self
-                            .knows_cpu_time
-                            .then(|| node.total_ns.saturating_sub(node.off_ns as u64)),
-                        weight: node.raw_total_ns,
-                        muted: self.muted.contains(&node.symbol),
-                    })?;
+                    each(&self.row(root, index, &path))?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn row<'r>(&self, root: &'r Root, index: usize, path: &'r [&'r str]) -> Row<'r> {
+        let node = &self.nodes[index];
+        let subtree = &self.subtrees[index];
+        let children_counts = subtree
+            .children
+            .iter()
+            .map(|&child| self.nodes[child as usize].count);
+        let time = |ns| self.has_times.then_some(ns);
+        Row {
+            thread: root.thread.as_ref(),
+            path,
+            count: node.count,
+            own_count: children_counts.fold(node.count, u64::saturating_sub),
+            share: subtree.total_ns as f64
+                / self.subtrees[root.node as usize].total_ns.max(1) as f64,
+            total_ns: time(subtree.total_ns),
+            self_ns: time(self_ns(node)),
+            raw_total_ns: time(subtree.raw_total_ns),
+            raw_self_ns: time(node.raw_self_ns),
+            cpu_ns: self
+                .knows_cpu_time
+                .then(|| subtree.total_ns.saturating_sub(node.off_cpu_ns as u64)),
+            weight: subtree.raw_total_ns,
+            muted: self.muted.contains(&node.symbol),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use taillight_recording::{Event, HookCost, TimeRange};
+    use taillight_recording::{Event, HookCost};
 
     use super::*;
-    use crate::timeline::{EXIT, SYMBOLS, enter, play, seeded};
+    use crate::timeline::{EXIT, FUNCTIONS, Timeline, enter, seeded};
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
         fn the_tree_adds_up_to_the_time_inside_calls(
-            steps in prop::collection::vec((0..100_u64, prop::option::of(0..SYMBOLS as u32)), 1..300),
+            steps in prop::collection::vec((0..100_u64, prop::option::of(0..FUNCTIONS)), 1..300),
             call_ps in 0..60_000_u32,
         ) {
             let mut events = vec![(1, Event::Cost(HookCost { call_ps, inside_ps: call_ps / 2 }))];
-            let (mut now, mut depth, mut busy, mut entries) = (1, 0_u32, 0, 0);
-            for (gap, function) in steps {
-                (now, busy) = (now + gap, busy + if depth > 0 { gap } else { 0 });
+            let mut now = 1;
+            let mut depth = 0_u32;
+            let mut inside_ns = 0;
+            for &(gap_ns, function) in &steps {
+                now += gap_ns;
+                inside_ns += if depth > 0 { gap_ns } else { 0 };
                 events.push((now, function.map_or(EXIT, enter)));
                 depth = if function.is_some() { depth + 1 } else { depth.saturating_sub(1) };
-                entries += u64::from(function.is_some());
             }
-            let mut builder = Builder::default();
-            builder.plant();
-            play(&mut builder, &events, TimeRange::ALL);
-            builder.add_up();
-            prop_assert_eq!(builder.nodes[0].raw_total_ns, busy);
-            prop_assert_eq!(builder.nodes.iter().map(|node| node.count).sum::<u64>(), entries);
-            for node in &builder.nodes {
-                let children: u64 = node.children.iter().map(|&child| builder.nodes[child as usize].total_ns).sum();
-                prop_assert_eq!(node.total_ns, node.own_ns() + children);
-                prop_assert!(node.total_ns <= node.raw_total_ns);
+            let dataset = Timeline::of(&events).dataset();
+            let tree = tree(&dataset, false);
+            let entries = steps.iter().filter(|(_, function)| function.is_some()).count() as u64;
+            prop_assert_eq!(tree.subtrees[0].raw_total_ns, inside_ns);
+            prop_assert_eq!(tree.nodes.iter().map(|node| node.count).sum::<u64>(), entries);
+            for (node, subtree) in tree.nodes.iter().zip(&tree.subtrees) {
+                let children_ns: u64 = subtree.children.iter().map(|&child| tree.subtrees[child as usize].total_ns).sum();
+                prop_assert_eq!(subtree.total_ns, self_ns(node) + children_ns);
+                prop_assert!(subtree.total_ns <= subtree.raw_total_ns);
             }
         }
     }

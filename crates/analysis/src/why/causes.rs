@@ -323,7 +323,7 @@ impl<'a> Judge<'a> {
                 let wait = tab.waits.get(&stage);
                 let by = wait
                     .and_then(|leg| leg.behind)
-                    .map(|(request, id)| format!("{} {id}", name(request)));
+                    .map(|request| format!("{} {}", name(request.name), request.id));
                 Cause {
                     count: wait.map(|leg| leg.ahead.into()),
                     by,

@@ -79,7 +79,7 @@ pub fn survey(
             recording.source.read(
                 wanted.as_slice(),
                 Tracks::Samples,
-                recording.window,
+                recording.range,
                 |_, time, event| {
                     match event {
                         Event::Sample {

@@ -21,10 +21,10 @@ use serde::Serialize;
 use self::causes::Judge;
 use self::pool::{Instance, Pool};
 use self::subject::Found;
-use crate::dataset::dataset::Pass;
-use crate::passes::sample_profile::SampleProfile;
-use crate::views::calls::{self, Tallies, Timing};
-use crate::views::requests::RequestStats;
+use crate::Timing;
+use crate::passes::requests::stats::RequestStats;
+use crate::passes::shared::SharedPasses;
+use crate::views::calls;
 use crate::{Dataset, ThreadName, Trust};
 
 /// Causes that a row lists one by one. The rest are merged by kind.
@@ -218,7 +218,8 @@ fn mean<'a>(weighted: impl Iterator<Item = (f64, &'a Vec<Cause>)>) -> Vec<Cause>
     shortened(sums.into_iter().map(cause).collect())
 }
 
-fn explain(dataset: &Dataset, found: Found, top: usize, with_tail: bool) -> Why {
+fn explain(passes: &SharedPasses, found: Found, top: usize, with_tail: bool) -> Why {
+    let dataset = passes.dataset;
     let Found {
         of,
         name,
@@ -261,7 +262,8 @@ fn explain(dataset: &Dataset, found: Found, top: usize, with_tail: bool) -> Why 
         .chain(tail.iter().map(|it| it.1))
         .chain(typical.iter().copied());
     let outliers = pool.outliers(typical_ns);
-    let (tabs, context) = sweep::follow(dataset, &all.collect::<Vec<_>>(), &outliers);
+    let (tabs, context) =
+        sweep::follow(dataset, passes.muted(), &all.collect::<Vec<_>>(), &outliers);
     let judge = Judge::new(dataset, &context, &tabs[slowest.len() + tail.len()..]);
     let mut causes: Vec<_> = tabs.iter().map(|tab| judge.causes(tab)).collect();
 
@@ -310,19 +312,11 @@ fn explain(dataset: &Dataset, found: Found, top: usize, with_tail: bool) -> Why 
 /// Explains the `top` slowest of the filter's name, or of whatever has the worst tail.
 pub fn why(dataset: &Dataset, top: usize) -> Why {
     let (followed, pools) = subject::requests(dataset, top);
-    let found = subject::of_requests(dataset, &followed, pools).or_else(|| {
-        let (tallies, pass) = Tallies::gather(dataset);
-        let survey = SampleProfile::new(dataset);
-        subject::otherwise(
-            &survey,
-            &tallies,
-            &pass,
-            &tallies.calls(&survey, &pass).rows,
-            Some(top),
-        )
-    });
+    let passes = SharedPasses::new(dataset);
+    let found = subject::of_requests(dataset, &followed, pools)
+        .or_else(|| subject::otherwise(&passes, &calls::from_passes(&passes).rows, Some(top)));
     match found {
-        Some(found) => explain(dataset, found, top, true),
+        Some(found) => explain(&passes, found, top, true),
         None => {
             let (rows, typical, others, points) = Default::default();
             Why {
@@ -340,17 +334,15 @@ pub fn why(dataset: &Dataset, top: usize) -> Why {
 
 /// As [`why`], from what the summary has read anyway. Without `top` it reads little more, and has one row.
 pub(crate) fn beside_summary(
-    survey: &SampleProfile,
-    tallies: &Tallies,
-    pass: &Pass,
+    passes: &SharedPasses,
     rows: &[calls::Row],
     top: Option<usize>,
 ) -> (RequestStats, Option<Why>) {
-    let (dataset, count) = (survey.dataset, top.unwrap_or(1));
+    let (dataset, count) = (passes.dataset, top.unwrap_or(1));
     let (followed, pools) = subject::requests(dataset, count);
     let found = subject::of_requests(dataset, &followed, pools)
-        .or_else(|| subject::otherwise(survey, tallies, pass, rows, top));
-    let why = found.map(|found| explain(dataset, found, count, top.is_some()));
+        .or_else(|| subject::otherwise(passes, rows, top));
+    let why = found.map(|found| explain(passes, found, count, top.is_some()));
     (followed, why)
 }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use taillight_recording::TimeRange;
 
 use crate::Symbol;
-use crate::passes::request_matcher::StageInterval;
+use crate::passes::requests::request::StageInterval;
 use crate::stats::distribution::{Distribution, bucket_of};
 
 /// This many of the slowest are in the tail one by one, and the strata stand for the rest.

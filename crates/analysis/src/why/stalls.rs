@@ -9,8 +9,8 @@ use taillight_recording::{Delay, Event, State, TimeRange, Tracks};
 
 use super::pool::{Instance, Pool};
 use super::sweep::Ticker;
-use crate::passes::request_matcher::StageInterval;
-use crate::passes::sample_profile::{SampleProfile, ThreadProfile};
+use crate::passes::requests::request::StageInterval;
+use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
 
 const SHORTEST_NS: u64 = 50_000;
 /// A thread that goes this long without sleeping is busy.
@@ -33,7 +33,7 @@ fn find(it: &ThreadProfile, mut each: impl FnMut(TimeRange, bool)) {
     let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, u64)>);
     // A sleep that followed a busy stretch.
     let mut pending: Option<TimeRange> = None;
-    it.recording.source.read(&[it.thread.id], Tracks::Samples, it.recording.window, |_, time, event| {
+    it.recording.source.read(&[it.thread.id], Tracks::Samples, it.recording.range, |_, time, event| {
         let awake_ns = woke.filter(|_| away.is_none()).map_or(0, |woke| time.saturating_sub(woke));
         pending.take_if(|sleep| outweighs(awake_ns, *sleep)).into_iter().for_each(|sleep| each(sleep, true));
         let is_tick = matches!(event, Event::Sample { sampler, .. } if ticker.is_some_and(|it| it.clock == sampler));
@@ -94,12 +94,12 @@ fn set_up(it: &ThreadProfile) -> Option<TimeRange> {
     found
 }
 
-pub fn gather(survey: &SampleProfile, top: usize) -> Option<Pool> {
+pub fn gather(profile: &SampleProfile, top: usize) -> Option<Pool> {
     let wanted = |it: &ThreadProfile| (it.schedule.running_ns + it.schedule.preempted_ns) as f64;
-    let busiest = survey.threads.iter().map(wanted).fold(0.0, f64::max);
+    let busiest = profile.threads.iter().map(wanted).fold(0.0, f64::max);
     let mut pools = [Pool::new(top), Pool::new(top)];
-    for it in &survey.threads {
-        let recording = survey
+    for it in &profile.threads {
+        let recording = profile
             .dataset
             .recordings
             .iter()
@@ -122,7 +122,7 @@ pub fn gather(survey: &SampleProfile, top: usize) -> Option<Pool> {
         };
         let (mut longest, set_up) = ([None::<TimeRange>; 2], set_up(it));
         find(it, |time, is_certain| {
-            let (rank, window) = (usize::from(!(is_busy && is_certain)), it.recording.window);
+            let (rank, window) = (usize::from(!(is_busy && is_certain)), it.recording.range);
             let is_own =
                 set_up.is_none_or(|it| 2 * it.overlap(time.from, time.to) < time.to - time.from);
             if is_own

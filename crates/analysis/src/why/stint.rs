@@ -8,7 +8,7 @@ use taillight_recording::{Delay, Event, Layer, Role, StackId, State, TimeRange};
 use super::pool::Instance;
 use super::sweep::Scene;
 use super::tab::{self, Amount, Charge, Paths, Preemption, Spot, Tab};
-use crate::passes::request_matcher::StageInterval;
+use crate::passes::requests::request::StageInterval;
 use crate::{Symbol, syscalls};
 
 /// The kernel's records of a fault leave out the way into the kernel and back, which takes up to this long.
@@ -104,9 +104,9 @@ impl Stint {
                     0,
                 );
             }
-            Event::Woken(taillight_recording::Waker::Text(by)) => {
+            Event::Woken(by) => {
                 if let Some(Pause::Blocked(_, _, waker)) = self.slice.pauses.last_mut() {
-                    *waker = Some(scene.recording.symbols.get(by));
+                    *waker = Some(scene.recording.waker(by));
                 }
             }
             Event::Sample { sampler, stack, .. } if scene.is_fault(sampler) => {

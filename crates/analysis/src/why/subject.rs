@@ -8,15 +8,15 @@ use taillight_recording::{Layer, NameKind, ThreadId, TimeRange};
 
 use super::pool::{Instance, Pool};
 use super::{Of, Pools, stalls};
-use crate::dataset::dataset::Pass;
-use crate::passes::pairing::{Call, Observer};
-use crate::passes::request_matcher::StageInterval;
-use crate::passes::sample_profile::SampleProfile;
+use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
+use crate::passes::requests::request::StageInterval;
+use crate::passes::requests::stats::RequestStats;
+use crate::passes::requests::stats::Waits;
+use crate::passes::shared::{CallResults, SharedPasses};
 use crate::stats::distribution::Distribution;
 use crate::stats::latencies::Latencies;
-use crate::views::calls::{Row, Tallies};
+use crate::views::calls::Row;
 use crate::views::outliers::{FEWEST_CALLS, outliers};
-use crate::views::requests::RequestStats;
 use crate::{Dataset, Symbol, Trust};
 
 const OTHERS: usize = 3;
@@ -37,14 +37,15 @@ pub struct Found {
 
 pub fn requests(dataset: &Dataset, top: usize) -> (RequestStats, Pools) {
     let mut pools = Pools::default();
-    let followed = RequestStats::new(dataset, true, |recording, request| {
+    let followed = RequestStats::visiting(dataset, Waits::Explained, |recording, request| {
+        let recording = recording.index;
         let (name, ns) = (request.name, request.ended - request.began);
         let make = || Instance {
             recording,
             name: Some(name),
             id: Some(request.id),
             ns,
-            legs: request.legs.into(),
+            legs: request.intervals.into(),
         };
         pools.entry(name).or_insert_with(|| Pool::new(top)).add(
             TimeRange {
@@ -99,7 +100,7 @@ pub fn of_requests(dataset: &Dataset, followed: &RequestStats, pools: Pools) -> 
 }
 
 /// The rows that may be explained, the likeliest first.
-fn candidates(dataset: &Dataset, tallies: &Tallies, pass: &Pass, rows: &[Row]) -> Vec<Symbol> {
+fn candidates(dataset: &Dataset, calls: &CallResults, rows: &[Row]) -> Vec<Symbol> {
     let by_tail = |wanted: &dyn Fn(&Row) -> bool| {
         let mut timed: Vec<_> = rows
             .iter()
@@ -111,7 +112,7 @@ fn candidates(dataset: &Dataset, tallies: &Tallies, pass: &Pass, rows: &[Row]) -
     };
     let mut symbols = by_tail(&|row| dataset.filter.name.is_some() || !row.kind.is_code());
     symbols.extend(
-        outliers(tallies, pass, rows)
+        outliers(calls, rows)
             .iter()
             .map(|it| it.symbol)
             .filter(|it| !symbols.contains(it))
@@ -125,16 +126,16 @@ fn candidates(dataset: &Dataset, tallies: &Tallies, pass: &Pass, rows: &[Row]) -
 }
 
 /// Without `top`, only the neighbourhood of the slowest is read.
-pub fn otherwise(
-    survey: &SampleProfile,
-    tallies: &Tallies,
-    pass: &Pass,
-    rows: &[Row],
-    top: Option<usize>,
-) -> Option<Found> {
-    let dataset = survey.dataset;
-    let symbols = candidates(dataset, tallies, pass, rows);
-    let cpu_ns: u64 = survey.threads.iter().map(|it| it.schedule.running_ns).sum();
+pub fn otherwise(passes: &SharedPasses, rows: &[Row], top: Option<usize>) -> Option<Found> {
+    let dataset = passes.dataset;
+    let profile = passes.samples();
+    let calls = passes.calls();
+    let symbols = candidates(dataset, calls, rows);
+    let cpu_ns: u64 = profile
+        .threads
+        .iter()
+        .map(|it| it.schedule.running_ns)
+        .sum();
     let is_telling = |row: &Row| {
         !row.muted
             && row.count >= FEWEST_CALLS
@@ -142,7 +143,7 @@ pub fn otherwise(
     };
     let is_blind = rows.iter().any(|row| row.muted) && !rows.iter().any(is_telling);
     let name = symbols.first().copied();
-    let mut trust = dataset.trust_after(pass);
+    let mut trust = calls.read.trust(dataset);
     trust.warnings.retain(|warning| warning != crate::NO_CALLS);
     let others = |skipped| {
         symbols
@@ -154,7 +155,7 @@ pub fn otherwise(
     };
     if dataset.filter.name.is_none()
         && name.is_none_or(|name| is_blind && dataset.kind(name).is_code())
-        && let Some(pool) = stalls::gather(survey, top.unwrap_or(1))
+        && let Some(pool) = stalls::gather(profile, top.unwrap_or(1))
     {
         return Some(Found {
             of: Of::Stalls,
@@ -171,48 +172,51 @@ pub fn otherwise(
         NameKind::Uprobed => (Of::Calls, Layer::Uprobe),
         _ => (Of::Calls, Layer::Call),
     };
-    let tally = &tallies.by_symbol[name.index()];
-    let mut gatherer = Gatherer {
+    let never_called = Default::default();
+    let tally = calls.stats.get(name).unwrap_or(&never_called);
+    let longest = tally.longest;
+    let reader = passes.call_reader();
+    let mut layers: Vec<_> = reader
+        .layers
+        .iter()
+        .filter(|it| {
+            it.layer == layer && (top.is_some() || it.thread_number == longest.thread_number)
+        })
+        .cloned()
+        .collect();
+    if top.is_none() {
+        for layer in &mut layers {
+            let overhead = &calls.read.threads[layer.thread_number].overhead;
+            let life = overhead
+                .last_ns
+                .saturating_sub(overhead.first_ns.unwrap_or(0));
+            let reach = (life / tally.durations.raw.count().max(1)).saturating_mul(NEIGHBOURS);
+            layer.range = TimeRange {
+                from: layer.range.clamp(longest.began.saturating_sub(reach)),
+                to: layer
+                    .range
+                    .clamp((longest.began + longest.raw_ns).saturating_add(reach)),
+            };
+        }
+    }
+    let new_gatherer = || Gatherer {
         name,
-        pool: Pool::new(top.unwrap_or(1)),
+        pool: None,
+        found: Vec::new(),
         recording: 0,
         thread: ThreadId(0),
     };
-    let mut depths = vec![0; dataset.catalog.len()];
-    let (worst, began, ns) = tally.worst;
-    for (_, visited) in pass
-        .threads
-        .iter()
-        .enumerate()
-        .filter(|it| top.is_some() || it.0 == worst)
-    {
-        let mut window = visited.recording.window;
-        if top.is_none() {
-            let life = visited
-                .facts
-                .last_ns
-                .saturating_sub(visited.facts.first_ns.unwrap_or(0));
-            let reach = (life / tally.durations.raw.count().max(1)).saturating_mul(NEIGHBOURS);
-            window = TimeRange {
-                from: window.clamp(began.saturating_sub(reach)),
-                to: window.clamp(began + ns + reach),
-            };
-        }
-        gatherer.recording = dataset
-            .recordings
-            .iter()
-            .position(|recording| std::ptr::eq(recording, visited.recording))?;
-        gatherer.thread = visited.thread.id;
-        visited
-            .recording
-            .pair(&mut gatherer, &mut depths, visited.thread.id, layer, window);
-    }
+    let mut gatherer = Gatherer {
+        pool: Some(Pool::new(top.unwrap_or(1))),
+        ..new_gatherer()
+    };
+    reader.read(&layers, &mut gatherer, new_gatherer);
     let whole =
         of_flight(dataset, name).or_else(|| top.is_none().then(|| tally.durations.raw.clone()));
     Some(Found {
         of,
         name: Some(name),
-        pool: gatherer.pool,
+        pool: gatherer.pool?,
         whole,
         others: others(1),
         trust,
@@ -222,24 +226,68 @@ pub fn otherwise(
 fn of_flight(dataset: &Dataset, name: Symbol) -> Option<Distribution> {
     let mut latencies = Latencies::default();
     for recording in &dataset.recordings {
-        recording
-            .histograms(dataset)?
-            .into_iter()
-            .filter(|it| it.0 == name)
-            .for_each(|it| latencies.merge(it.1, &recording.symbols));
+        for stored in dataset.run_histograms(recording)? {
+            if stored.symbol == name {
+                latencies.add_stored(stored.histogram, &recording.symbols);
+            }
+        }
     }
     Some(latencies.durations).filter(|it| it.count() > 0)
 }
 
+struct FoundCall {
+    recording: usize,
+    thread: ThreadId,
+    time: TimeRange,
+}
+
+/// A batch only lists its calls, and the total adds them to the pool in order. So the pool's random
+/// choices do not depend on how the events were divided.
 struct Gatherer {
     name: Symbol,
-    pool: Pool,
+    /// Only the total has one.
+    pool: Option<Pool>,
+    found: Vec<FoundCall>,
     recording: usize,
     thread: ThreadId,
 }
 
-impl Observer for Gatherer {
+impl Gatherer {
+    #[inline(always)]
+    fn add(&mut self, call: FoundCall) {
+        let Some(pool) = &mut self.pool else {
+            return self.found.push(call);
+        };
+        let FoundCall {
+            recording,
+            thread,
+            time,
+        } = call;
+        let TimeRange { from, to } = time;
+        pool.add(time, || Instance {
+            recording,
+            name: Some(self.name),
+            id: None,
+            ns: to - from,
+            legs: vec![StageInterval {
+                from,
+                to,
+                thread,
+                stage: self.name,
+                ..StageInterval::default()
+            }],
+        });
+    }
+}
+
+impl CallPass for Gatherer {
     type Frame = ();
+    type Suspended = ();
+
+    fn begin_layer(&mut self, layer: &ThreadLayer) {
+        self.recording = layer.recording.index;
+        self.thread = layer.thread.id;
+    }
 
     #[inline(always)]
     fn enter(&mut self, _: Symbol, _: Option<&()>) {}
@@ -247,29 +295,23 @@ impl Observer for Gatherer {
     #[inline(always)]
     fn leave(&mut self, call: &Call, (): (), _: Option<&mut ()>) {
         if call.symbol == self.name && call.is_whole() {
-            let (from, to) = (call.began, call.began + call.raw_ns);
-            let Self {
-                name,
-                recording,
-                thread,
-                ..
-            } = *self;
-            let legs = || {
-                vec![StageInterval {
-                    from,
-                    to,
-                    thread,
-                    stage: name,
-                    ..StageInterval::default()
-                }]
+            let time = TimeRange {
+                from: call.began,
+                to: call.began + call.raw_ns,
             };
-            self.pool.add(TimeRange { from, to }, || Instance {
-                recording,
-                name: Some(name),
-                id: None,
-                ns: to - from,
-                legs: legs(),
+            self.add(FoundCall {
+                recording: self.recording,
+                thread: self.thread,
+                time,
             });
+        }
+    }
+
+    fn suspend(&mut self, (): ()) {}
+
+    fn merge(&mut self, later: Self) {
+        for call in later.found {
+            self.add(call);
         }
     }
 }

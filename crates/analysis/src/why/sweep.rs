@@ -13,8 +13,8 @@ use super::pool::Instance;
 use super::server;
 use super::stint::Stint;
 use super::tab::{Path, Paths, Tab};
-use crate::dataset::dataset::Recording;
-use crate::passes::request_matcher::StageInterval;
+use crate::dataset::recording::Recording;
+use crate::passes::requests::request::StageInterval;
 use crate::{Dataset, Symbol};
 
 /// After this many events outside every instance, seeking is faster than reading on.
@@ -119,7 +119,12 @@ impl Scene<'_> {
     #[inline(always)]
     fn follow(&mut self, time: u64, event: Event) {
         match event.nesting() {
-            Some((layer, Nesting::Open(name, entered))) => {
+            Some(Nesting::Open(taillight_recording::Opening {
+                layer,
+                function: name,
+                entered,
+                ..
+            })) => {
                 let (symbol, began) = (
                     self.recording.symbols.get(name),
                     if entered { time } else { 0 },
@@ -132,7 +137,7 @@ impl Scene<'_> {
                     path: None,
                 });
             }
-            Some((layer, Nesting::Close(_))) => {
+            Some(Nesting::Close { layer, .. }) => {
                 if let Some(at) = self.frames.iter().rposition(|frame| frame.layer == layer) {
                     self.frames.remove(at);
                     self.frames[at..]
@@ -190,6 +195,7 @@ pub struct Context {
 /// A tab for each instance. `outliers` are the times whose samples are not ordinary.
 pub fn follow<'a>(
     dataset: &'a Dataset,
+    muted: FxHashSet<Symbol>,
     instances: &[&Instance],
     outliers: &[TimeRange],
 ) -> (Vec<Tab<'a>>, Context) {
@@ -268,7 +274,7 @@ pub fn follow<'a>(
         Context {
             paths,
             ordinary,
-            muted: dataset.muted(),
+            muted,
         },
         tabs.split_off(instances.len()),
     );

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
 
 use crate::Symbol;
-use crate::passes::request_matcher::StageInterval;
+use crate::passes::requests::request::StageInterval;
 
 /// A node of [`Paths`]. The default is the empty path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

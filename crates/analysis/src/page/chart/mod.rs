@@ -9,8 +9,9 @@ use serde::Serialize;
 use taillight_recording::{Event, Layer, NameKind, State, Thread, TimeRange, Tracks};
 
 pub use self::canvas::{Canvas, Segment};
-use crate::dataset::dataset::Recording;
-use crate::passes::pairing::{Call, Observer};
+use crate::dataset::recording::Recording;
+use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
+use crate::passes::calls::reader::CallReader;
 use crate::{Dataset, Symbol, ThreadName, requests};
 
 const MOST_THREADS: usize = 128;
@@ -57,8 +58,6 @@ pub struct Chart<'a> {
 struct Painter<'a> {
     canvas: &'a mut Canvas,
     origin: u64,
-    lane: usize,
-    gaps: usize,
 }
 
 impl Painter<'_> {
@@ -80,28 +79,72 @@ impl Painter<'_> {
     }
 }
 
-impl Observer for Painter<'_> {
-    type Frame = usize;
+struct Stroke {
+    lane: usize,
+    depth: usize,
+    time: TimeRange,
+    name: u32,
+}
 
-    #[inline(always)]
+struct CallPainter<'a, 'b> {
+    painter: Option<&'a mut Painter<'b>>,
+    strokes: Vec<Stroke>,
+    lane: usize,
+    gaps: usize,
+}
+
+impl CallPainter<'_, '_> {
+    fn add(&mut self, stroke: Stroke) {
+        match &mut self.painter {
+            Some(painter) => painter.paint(
+                stroke.lane,
+                stroke.depth,
+                stroke.time.from,
+                stroke.time.to,
+                stroke.name,
+            ),
+            None => self.strokes.push(stroke),
+        }
+    }
+}
+
+impl CallPass for CallPainter<'_, '_> {
+    type Frame = usize;
+    type Suspended = ();
+
     fn enter(&mut self, _: Symbol, parent: Option<&usize>) -> usize {
         parent.map_or(0, |depth| depth + 1)
     }
 
-    #[inline(always)]
     fn leave(&mut self, call: &Call, depth: usize, _: Option<&mut usize>) {
-        self.paint(
-            self.lane,
+        let time = TimeRange {
+            from: call.began,
+            to: call.began + call.raw_ns,
+        };
+        self.add(Stroke {
+            lane: self.lane,
             depth,
-            call.began,
-            call.began + call.raw_ns,
-            call.symbol.0,
-        );
+            time,
+            name: call.symbol.0,
+        });
     }
 
     fn gap(&mut self, time: TimeRange) {
         if self.lane == self.gaps + 1 {
-            self.paint(self.gaps, 0, time.from, time.to, 0);
+            self.add(Stroke {
+                lane: self.gaps,
+                depth: 0,
+                time,
+                name: 0,
+            });
+        }
+    }
+
+    fn suspend(&mut self, _: usize) {}
+
+    fn merge(&mut self, later: Self) {
+        for stroke in later.strokes {
+            self.add(stroke);
         }
     }
 }
@@ -229,10 +272,8 @@ impl<'a> Chart<'a> {
 
     /// All but the requests, with at most about `most` segments. Times count from the start of each recording.
     pub fn draw(&self, window: TimeRange, most: usize) -> Canvas {
-        let (mut canvas, mut depths) = (
-            Canvas::new(window, most),
-            vec![0; self.dataset.catalog.len()],
-        );
+        let mut canvas = Canvas::new(window, most);
+        let reader = CallReader::new(self.dataset);
         for (first, &(recording, thread)) in (0..).step_by(OF_A_THREAD.len()).zip(&self.threads) {
             let window = TimeRange {
                 from: recording.origin.saturating_add(window.from),
@@ -241,16 +282,37 @@ impl<'a> Chart<'a> {
             let mut painter = Painter {
                 canvas: &mut canvas,
                 origin: recording.origin,
-                lane: 0,
-                gaps: first + 1,
             };
             for (lane, layer, has) in [
                 (2, Layer::Call, true),
                 (3, Layer::Span, recording.has(NameKind::Span)),
                 (4, Layer::Uprobe, recording.has(NameKind::Uprobed)),
             ] {
-                painter.lane = first + lane;
-                has.then(|| recording.pair(&mut painter, &mut depths, thread.id, layer, window));
+                if has {
+                    let new_pass = || CallPainter {
+                        painter: None,
+                        strokes: Vec::new(),
+                        lane: first + lane,
+                        gaps: first + 1,
+                    };
+                    let layers = [ThreadLayer {
+                        recording,
+                        thread,
+                        layer,
+                        range: window,
+                        thread_number: 0,
+                        process_number: 0,
+                        muting: Default::default(),
+                    }];
+                    reader.read(
+                        &layers,
+                        &mut CallPainter {
+                            painter: Some(&mut painter),
+                            ..new_pass()
+                        },
+                        new_pass,
+                    );
+                }
             }
             paint_samples(&mut painter, recording, thread, first, window);
         }
@@ -296,11 +358,9 @@ impl<'a> Chart<'a> {
                 let mut painter = Painter {
                     canvas,
                     origin: it.request.began - it.began_ns,
-                    lane: *lane,
-                    gaps: 0,
                 };
                 it.request
-                    .legs
+                    .intervals
                     .iter()
                     .for_each(|leg| painter.paint(*lane, depth, leg.from, leg.to, leg.stage.0));
             }

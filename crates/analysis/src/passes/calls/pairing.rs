@@ -1,449 +1,505 @@
-//! Turns one layer of one thread's events into calls, each with its time as recorded and without the hooks' cost.
+//! Pairs the entries and exits of one layer of one thread into calls, and feeds them to a pass.
 //!
-//! A call's recorded time holds the part of its own hooks that lies between its two timestamps,
-//! all of the hooks of the calls under it, and whatever else the runtime did meanwhile. Those are
+//! A call's recorded time holds the part of its own hooks that lies between its two timestamps, all
+//! of the hooks of the calls under it, and whatever else the runtime did meanwhile. Those costs are
 //! subtracted. Hooks can overlap the program's own work, so the truth lies between the two figures.
 
 use std::ops::ControlFlow;
 
 use taillight_recording::{
-    Delay, Ending, Event, Layer, MAX_DEPTH, Nesting, State, TimeRange, Visibility,
+    Delay, Ending, Event, Layer, Nesting, OpenCalls, Part, PartStart, State, TimeRange, Visibility,
 };
 
+use super::overhead::ThreadOverhead;
+use super::pass::{CallPass, OffCpu, ThreadLayer};
+use super::piece::{CrossingCalls, Piece, SuspendedCall};
 use crate::dataset::catalog::{Symbol, SymbolMap};
 
-/// A call, or as much of it as lies in the window.
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    pub symbol: Symbol,
-    pub began: u64,
-    pub raw_ns: u64,
-    pub raw_self_ns: u64,
-    /// These two may be below zero.
-    pub ns: f64,
-    pub self_ns: f64,
-    /// Whether its entry was seen, in the window.
-    pub entered: bool,
-    /// `None` if its exit was seen, in the window.
-    pub ending: Option<Ending>,
-    /// Whether it is not inside another call of the same function.
-    pub outermost: bool,
-    /// Whether nothing was muted while it ran.
-    pub in_full_sight: bool,
+/// What pairing one part of a thread gives, besides the calls that its pass got.
+pub struct PairedPart<S> {
+    pub overhead: ThreadOverhead,
+    pub crossing: CrossingCalls<S>,
 }
 
-impl Call {
-    /// Whether it has a duration, and not just some time.
-    #[inline]
-    pub fn is_whole(&self) -> bool {
-        self.entered && self.ending.is_none()
+/// Feeds `pass` the calls in `part`, which is a part of `layer`'s thread.
+///
+/// `depths` is scratch space with a zero for each symbol, and is left so.
+pub fn pair<P: CallPass>(
+    pass: &mut P,
+    depths: &mut [u32],
+    layer: &ThreadLayer,
+    part: &Part,
+) -> PairedPart<P::Suspended> {
+    pass.begin_layer(layer);
+    let mut pairing = Pairing::new(pass, depths, layer);
+    let mut reader = layer.recording.source.open_part(part);
+    if let Some(start) = reader.start.take() {
+        pairing.start_at_cut(start);
     }
+    reader.read(
+        #[inline(always)]
+        |_, time, event| pairing.event(time, event),
+    );
+    if part.is_last() {
+        pairing.end_thread();
+    } else {
+        pairing.end_at_cut();
+    }
+    pairing.finish()
 }
 
-/// An analysis of calls, which keeps a `Frame` of its own for each open one.
-pub trait Observer {
-    type Frame;
-
-    fn enter(&mut self, symbol: Symbol, parent: Option<&Self::Frame>) -> Self::Frame;
-
-    /// Not called for a call that ends before the window.
-    fn leave(&mut self, call: &Call, frame: Self::Frame, parent: Option<&mut Self::Frame>);
-
-    /// An open call's thread had no CPU for a while.
-    fn off_cpu(&mut self, _stall: Stall, _frame: &Self::Frame) {}
-
-    /// Events are missing in this time.
-    fn gap(&mut self, _time: TimeRange) {}
-}
-
-#[derive(Clone, Copy)]
-pub struct Stall {
-    pub symbol: Symbol,
-    /// Below zero to take some back.
-    pub ns: f64,
-    pub innermost: bool,
-    /// As in [`Call`].
-    pub outermost: bool,
-}
-
-/// What measuring did to one thread, within the window.
-#[derive(Clone, Debug, Default)]
-pub struct ThreadOverhead {
-    pub hook_events: u64,
-    pub hooks_ns: f64,
-    pub setup_ns: u64,
-    pub waited_ns: u64,
-    pub lost_events: u64,
-    pub lost_ns: u64,
-    pub first_ns: Option<u64>,
-    pub last_ns: u64,
-    /// Whether it made calls at a time when its state was not known.
-    pub cpu_unknown: bool,
-    /// The calls that were open when the thread ended, innermost first.
-    pub unfinished: Vec<Symbol>,
-}
-
-struct Open<F> {
+/// An open call, with the pass's frame for it.
+struct OpenCall<F> {
     frame: F,
     symbol: Symbol,
     began: u64,
     entered: bool,
     outermost: bool,
-    spent_before: f64,
-    /// The count of changes of sight at entry, if sight was full then.
-    visibility: Option<u32>,
-    children_raw_ns: u64,
-    children_ns: f64,
+    /// [`Pairing::spent_ns`] when the call began.
+    spent_before_ns: f64,
+    /// [`Pairing::visibility_changes`] when the call began, if nothing was muted then.
+    fully_visible_since: Option<u32>,
+    callees_raw_ns: u64,
+    callees_ns: f64,
 }
 
-pub struct Pairing<'a, O: Observer> {
-    observer: &'a mut O,
+/// What the scheduler is doing with the thread.
+#[derive(Default)]
+struct Scheduling {
+    state: State,
+    since_ns: u64,
+    /// The count of hook events when the state began.
+    hook_events_before: u64,
+    /// The time without a CPU since the last hook event.
+    recent_off_cpu_ns: u64,
+}
+
+struct Pairing<'a, P: CallPass> {
+    pass: &'a mut P,
     symbols: &'a SymbolMap,
-    /// How many calls of each symbol are open. All zero between threads.
-    depths: &'a mut [u32],
-    window: TimeRange,
-    /// Entries and exits take the short way for this long from the window's start, once it has been reached.
-    plain_ns: u64,
     layer: Layer,
-    open: Vec<Open<O::Frame>>,
-    /// All that measuring has cost the thread so far.
-    spent: f64,
-    event_ns: f64,
+    range: TimeRange,
+    /// Entries and exits take the fast path for this long from the range's start. It is 0 until the
+    /// range has been reached, and for layers other than calls.
+    fast_ns: u64,
+    /// The time of the last event that was not the scheduler's.
+    now: u64,
+    open: OpenCalls<OpenCall<P::Frame>>,
+    /// How many calls of each symbol are open.
+    depths: &'a mut [u32],
+    /// How many of the outermost open calls began before this part.
+    carried: usize,
+    crossing: CrossingCalls<P::Suspended>,
+    /// All that measuring has cost the thread in this part so far.
+    spent_ns: f64,
+    /// The cost of one hook.
+    hook_ns: f64,
+    /// The part of a call's two hooks that lies between its timestamps.
     inside_ns: f64,
     visibility: Visibility,
-    sight_changes: u32,
-    now: u64,
-    facts: ThreadOverhead,
-    /// The scheduler's state, when it began, and the count of hook events then.
-    state: (State, u64, u64),
-    /// The time without a CPU since the last hook event.
-    recent_off_ns: u64,
+    visibility_changes: u32,
+    scheduling: Scheduling,
+    overhead: ThreadOverhead,
 }
 
-impl<'a, O: Observer> Pairing<'a, O> {
-    pub fn new(
-        observer: &'a mut O,
-        symbols: &'a SymbolMap,
-        depths: &'a mut [u32],
-        window: TimeRange,
-        layer: Layer,
-    ) -> Self {
-        let (
-            open,
-            spent,
-            event_ns,
-            inside_ns,
-            visibility,
-            sight_changes,
-            now,
-            facts,
-            state,
-            recent_off_ns,
-        ) = Default::default();
+impl<'a, P: CallPass> Pairing<'a, P> {
+    fn new(pass: &'a mut P, depths: &'a mut [u32], layer: &ThreadLayer<'a>) -> Self {
         Self {
-            observer,
-            symbols,
+            pass,
+            symbols: &layer.recording.symbols,
+            layer: layer.layer,
+            range: layer.range,
+            fast_ns: 0,
+            now: 0,
+            open: OpenCalls::default(),
             depths,
-            window,
-            plain_ns: 0,
-            layer,
-            open,
-            spent,
-            event_ns,
-            inside_ns,
-            visibility,
-            sight_changes,
-            now,
-            facts,
-            state,
-            recent_off_ns,
+            carried: 0,
+            crossing: CrossingCalls::default(),
+            spent_ns: 0.0,
+            hook_ns: 0.0,
+            inside_ns: 0.0,
+            visibility: Visibility::default(),
+            visibility_changes: 0,
+            scheduling: Scheduling::default(),
+            overhead: ThreadOverhead::default(),
         }
     }
 
-    /// Breaks once the window is over.
+    /// Takes over the state in which the previous part left the thread.
+    fn start_at_cut(&mut self, start: PartStart) {
+        self.now = start.time_ns;
+        self.reach_range(start.time_ns);
+        self.scheduling.state = start.state;
+        self.scheduling.since_ns = start.state_since_ns;
+        for event in start.restated {
+            self.follow_settings(event);
+            if let Some(Nesting::Open(opening)) = self.nesting(event) {
+                self.open(self.symbols.get(opening.function), false);
+            }
+        }
+        self.carried = self.open.calls().len();
+        self.crossing.open_at_start = self
+            .open
+            .calls()
+            .iter()
+            .map(|call| self.piece(call, 0.0))
+            .collect();
+    }
+
+    /// Takes the thread's next event. Breaks once the time range is over.
     #[inline(always)]
-    pub fn event(&mut self, time: u64, event: Event) -> ControlFlow<()> {
-        let is_plain = time.wrapping_sub(self.window.from) < self.plain_ns;
+    fn event(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        let is_fast = time.wrapping_sub(self.range.from) < self.fast_ns;
         match event {
-            Event::Enter { function, .. } if is_plain => {
+            Event::Enter { function, .. } if is_fast => {
                 self.now = time;
                 self.count_hook();
                 self.open(self.symbols.get(function), true);
             }
-            Event::Exit if is_plain => {
+            Event::Exit if is_fast => {
                 self.now = time;
                 self.close(None);
                 self.count_hook();
             }
-            // Built anew, so that the short way need not store them.
+            // These two are built anew, so that the fast path need not store `event` in memory.
             Event::Enter { function, stack } => {
-                return self.other(time, Event::Enter { function, stack });
+                return self.slow_event(time, Event::Enter { function, stack });
             }
-            Event::Exit => return self.other(time, Event::Exit),
-            _ => return self.other(time, event),
+            Event::Exit => return self.slow_event(time, Event::Exit),
+            _ => return self.slow_event(time, event),
         }
         ControlFlow::Continue(())
     }
 
     #[inline(never)]
-    fn other(&mut self, time: u64, event: Event) -> ControlFlow<()> {
-        if !self.window.contains(time) || self.facts.first_ns.is_none() {
-            return self.at_edge(time, event);
+    fn slow_event(&mut self, time: u64, event: Event) -> ControlFlow<()> {
+        if let Event::State(state) = event {
+            self.change_state(time, state);
         }
-        self.rare(time, event);
-        ControlFlow::Continue(())
-    }
-
-    #[cold]
-    fn at_edge(&mut self, time: u64, event: Event) -> ControlFlow<()> {
-        if self.is_of_scheduler(time, event) {
+        if self.is_unrelated(event) {
             return ControlFlow::Continue(());
         }
-        if time > self.window.to {
-            // Open calls last until here, unless events are missing.
-            if event.forgets(self.layer) {
-                self.rare(self.window.to, event);
+        if time < self.range.from {
+            self.event_before_range(event);
+        } else if time <= self.range.to {
+            if self.overhead.first_ns.is_none() {
+                let has_earlier_events = self.now > 0;
+                self.reach_range(if has_earlier_events {
+                    self.range.from
+                } else {
+                    time
+                });
             }
-            self.now = self.window.to;
+            self.event_in_range(time, event);
+        } else {
+            // Open calls last until the range's end, unless events are missing before this one.
+            if event.forgets(self.layer) {
+                self.event_in_range(self.range.to, event);
+            }
+            self.now = self.range.to;
             return ControlFlow::Break(());
-        }
-        if time >= self.window.from {
-            self.facts.first_ns = Some(if self.now == 0 {
-                time
-            } else {
-                self.window.from
-            });
-            self.plain_ns = if self.layer == Layer::Call {
-                self.window.to - self.window.from
-            } else {
-                0
-            };
-            return self.other(time, event);
-        }
-        self.now = self.window.from;
-        match (event, self.nesting(event)) {
-            (_, Some(Nesting::Open(function, _))) => self.open(self.symbols.get(function), false),
-            (_, Some(Nesting::Close(_))) => drop(self.pop()),
-            _ if event.forgets(self.layer) => while self.pop().is_some() {},
-            (Event::Cost(_) | Event::Visibility(_), _) => self.rare(self.now, event),
-            _ => {}
         }
         ControlFlow::Continue(())
     }
 
+    /// Whether the event says nothing of this layer's calls, nor of how long the thread was traced.
+    fn is_unrelated(&self, event: Event) -> bool {
+        match event {
+            Event::State(_)
+            | Event::Sample { .. }
+            | Event::Missed { .. }
+            | Event::FaultEnd
+            | Event::Woken(_)
+            | Event::Unknown => true,
+            Event::SampleGap => self.layer != Layer::Uprobe,
+            _ => false,
+        }
+    }
+
+    /// What the event does to this layer's stack.
     fn nesting(&self, event: Event) -> Option<Nesting> {
         event
             .nesting()
-            .filter(|it| it.0 == self.layer)
-            .map(|it| it.1)
+            .filter(|nesting| nesting.layer() == self.layer)
     }
 
-    #[inline(never)]
-    fn rare(&mut self, time: u64, event: Event) {
-        if self.is_of_scheduler(time, event) {
-            return;
+    /// The thread is in the time range from `first_ns` on.
+    fn reach_range(&mut self, first_ns: u64) {
+        self.overhead.first_ns = Some(first_ns);
+        if self.layer == Layer::Call {
+            self.fast_ns = self.range.length();
         }
-        let nesting = self.nesting(event);
-        if let Some(Nesting::Close(Some(_))) = nesting {
-            self.change_state(time, self.state.0);
+    }
+
+    /// Only follows what is open. A call that is still open at the range's start counts from there.
+    fn event_before_range(&mut self, event: Event) {
+        self.now = self.range.from;
+        self.follow_settings(event);
+        match self.nesting(event) {
+            Some(Nesting::Open(opening)) => self.open(self.symbols.get(opening.function), false),
+            Some(Nesting::Close { .. }) => {
+                if let Some(call) = self.open.close() {
+                    self.depths[call.symbol.index()] -= 1;
+                }
+            }
+            None if event.forgets(self.layer) => {
+                while let Some(call) = self.open.close_tracked() {
+                    self.depths[call.symbol.index()] -= 1;
+                }
+            }
+            None => {}
         }
+    }
+
+    fn event_in_range(&mut self, time: u64, event: Event) {
         if event.forgets(self.layer) {
-            self.close_all(Ending::Unseen);
-            self.observer.gap(TimeRange {
-                from: self.now.max(self.facts.first_ns.unwrap_or(time)).min(time),
-                to: time,
-            });
-        }
-        if let Event::Lost { .. } = event {
-            self.facts.lost_ns += time.saturating_sub(
-                self.now
-                    .max(self.facts.first_ns.unwrap_or(self.window.from)),
-            );
+            self.lose_events(time, event);
         }
         self.now = time;
-        if let Some(Nesting::Close(ending)) = nesting {
-            if let Some(top) = self
-                .open
-                .last()
-                .filter(|_| ending == Some(Ending::Unfinished))
-            {
-                self.facts.unfinished.push(top.symbol);
+        let nesting = self.nesting(event);
+        // A hook's cost falls outside its own call: an exit is closed before it, an entry opened after.
+        if let Some(Nesting::Close { ending, .. }) = nesting {
+            if ending.is_some() {
+                // The call may end while its thread is off the CPU, so that time is charged first.
+                self.change_state(time, self.scheduling.state);
+            }
+            if ending == Some(Ending::Unfinished) {
+                self.overhead
+                    .unfinished
+                    .extend(self.open.calls().last().map(|call| call.symbol));
             }
             self.close(ending);
         }
         if event.is_hook() {
             self.count_hook();
         }
-        if let Some(Nesting::Open(function, entered)) = nesting {
-            self.open(self.symbols.get(function), entered);
+        if let Some(Nesting::Open(opening)) = nesting {
+            self.open(self.symbols.get(opening.function), opening.entered);
         }
         match event {
+            Event::Delay { reason, ns } => self.delay(reason, ns.min(time - self.range.from)),
             Event::Lost { events } => {
-                self.facts.lost_events = self.facts.lost_events.saturating_add(events)
+                self.overhead.lost_events = self.overhead.lost_events.saturating_add(events)
             }
-            Event::Delay { reason, ns } => {
-                let ns = ns.min(time - self.window.from);
-                self.spent += ns as f64;
-                // A delay is subtracted whole, with any time in it that the thread had no CPU.
-                let overlap = if self.state.2 == self.facts.hook_events {
-                    self.recent_off_ns.min(ns)
-                } else {
-                    0
-                };
-                self.recent_off_ns -= overlap;
-                self.stall(-(overlap as f64));
-                let total = if reason == Delay::Wait {
-                    &mut self.facts.waited_ns
-                } else {
-                    &mut self.facts.setup_ns
-                };
-                *total = total.saturating_add(ns);
-            }
+            _ => self.follow_settings(event),
+        }
+    }
+
+    /// Ends the open calls where they were last seen, because `event` says that events are missing.
+    fn lose_events(&mut self, time: u64, event: Event) {
+        self.close_all(Ending::Unseen);
+        let first_ns = self.overhead.first_ns;
+        let from = self.now.max(first_ns.unwrap_or(time)).min(time);
+        self.pass.gap(TimeRange { from, to: time });
+        if let Event::Lost { .. } = event {
+            let from = self.now.max(first_ns.unwrap_or(self.range.from));
+            self.overhead.lost_ns += time.saturating_sub(from);
+        }
+    }
+
+    /// Follows the events that change the hooks' cost, or which calls are visible.
+    fn follow_settings(&mut self, event: Event) {
+        match event {
             Event::Cost(cost) => {
-                (self.event_ns, self.inside_ns) = (
-                    f64::from(cost.call_ps) / 2000.0,
-                    f64::from(cost.inside_ps) / 1000.0,
-                )
+                self.hook_ns = f64::from(cost.call_ps) / 2000.0;
+                self.inside_ns = f64::from(cost.inside_ps) / 1000.0;
             }
             Event::Visibility(visibility) if self.layer == Layer::Call => {
-                (self.visibility, self.sight_changes) =
-                    (visibility, self.sight_changes.wrapping_add(1))
+                self.visibility = visibility;
+                self.visibility_changes = self.visibility_changes.wrapping_add(1);
             }
             _ => {}
         }
     }
 
-    /// Takes in an event of the track of samples, if that is one.
-    fn is_of_scheduler(&mut self, time: u64, event: Event) -> bool {
-        if let Event::State(state) = event {
-            self.change_state(time, state);
+    /// Taillight held the thread for the last `ns`.
+    fn delay(&mut self, reason: Delay, ns: u64) {
+        self.spent_ns += ns as f64;
+        let total = if reason == Delay::Wait {
+            &mut self.overhead.waited_ns
+        } else {
+            &mut self.overhead.setup_ns
+        };
+        *total = total.saturating_add(ns);
+        // The delay is subtracted whole, so time off the CPU within it must not be subtracted again.
+        if !self.has_run_hooks_in_state() {
+            let overlap_ns = self.scheduling.recent_off_cpu_ns.min(ns);
+            self.scheduling.recent_off_cpu_ns -= overlap_ns;
+            self.charge_off_cpu(-(overlap_ns as f64));
         }
-        matches!(
-            event,
-            Event::State(_)
-                | Event::Sample { .. }
-                | Event::Missed { .. }
-                | Event::FaultEnd
-                | Event::Woken(_)
-        ) || (event == Event::SampleGap && self.layer != Layer::Uprobe)
     }
 
-    fn change_state(&mut self, time: u64, state: State) {
-        let (was, since, hook_events) =
-            std::mem::replace(&mut self.state, (state, time, self.facts.hook_events));
-        let (passed, was_busy) = (
-            self.window.overlap(since, time),
-            hook_events != self.facts.hook_events,
-        );
-        self.recent_off_ns *= u64::from(!was_busy);
-        match was {
+    fn has_run_hooks_in_state(&self) -> bool {
+        self.scheduling.hook_events_before != self.overhead.hook_events
+    }
+
+    /// Accounts for the scheduler's state that ends at `time`, and starts `next`.
+    fn change_state(&mut self, time: u64, next: State) {
+        let passed_ns = self.range.overlap(self.scheduling.since_ns, time);
+        let has_run_hooks = self.has_run_hooks_in_state();
+        if has_run_hooks {
+            self.scheduling.recent_off_cpu_ns = 0;
+        }
+        match self.scheduling.state {
             State::Running(_) => {}
             State::Unknown => {
-                self.facts.cpu_unknown |=
-                    was_busy || (passed > 0 && self.open.first().is_some_and(|it| it.began < time))
+                let was_in_call = self
+                    .open
+                    .calls()
+                    .first()
+                    .is_some_and(|call| call.began < time);
+                self.overhead.cpu_unknown |= has_run_hooks || (passed_ns > 0 && was_in_call);
             }
             State::Preempted | State::Blocked | State::Gone => {
-                self.recent_off_ns += passed;
-                self.stall(passed as f64);
+                self.scheduling.recent_off_cpu_ns += passed_ns;
+                self.charge_off_cpu(passed_ns as f64);
             }
         }
+        self.scheduling.state = next;
+        self.scheduling.since_ns = time;
+        self.scheduling.hook_events_before = self.overhead.hook_events;
     }
 
-    fn stall(&mut self, ns: f64) {
-        for (depth, open) in self.open.iter().enumerate().filter(|_| ns != 0.0) {
-            let stall = Stall {
-                symbol: open.symbol,
+    fn charge_off_cpu(&mut self, ns: f64) {
+        if ns == 0.0 {
+            return;
+        }
+        let calls = self.open.calls();
+        for (depth, call) in calls.iter().enumerate() {
+            let time = OffCpu {
+                symbol: call.symbol,
                 ns,
-                innermost: depth + 1 == self.open.len(),
-                outermost: open.outermost,
+                innermost: depth + 1 == calls.len(),
+                outermost: call.outermost,
             };
-            self.observer.off_cpu(stall, &open.frame);
+            self.pass.off_cpu(time, &call.frame);
         }
     }
 
     #[inline(always)]
     fn count_hook(&mut self) {
-        self.spent += self.event_ns;
-        self.facts.hook_events += 1;
+        self.spent_ns += self.hook_ns;
+        self.overhead.hook_events += 1;
     }
 
     #[inline(always)]
     fn open(&mut self, symbol: Symbol, entered: bool) {
-        // No recorder writes a deeper stack.
-        if self.open.len() == MAX_DEPTH {
-            self.close(Some(Ending::Unseen));
-        }
-        let depth = &mut self.depths[symbol.index()];
-        let outermost = *depth == 0;
-        *depth += 1;
-        let frame = self
-            .observer
-            .enter(symbol, self.open.last().map(|parent| &parent.frame));
-        let visibility = (self.visibility == Visibility::Full).then_some(self.sight_changes);
-        self.open.push(Open {
-            frame,
-            symbol,
-            began: self.now,
-            entered,
-            outermost,
-            spent_before: self.spent,
-            visibility,
-            children_raw_ns: 0,
-            children_ns: 0.0,
-        });
+        self.open.open(
+            #[inline(always)]
+            |parent| {
+                let depth = &mut self.depths[symbol.index()];
+                *depth += 1;
+                OpenCall {
+                    frame: self.pass.enter(symbol, parent.map(|parent| &parent.frame)),
+                    symbol,
+                    began: self.now,
+                    entered,
+                    outermost: *depth == 1,
+                    spent_before_ns: self.spent_ns,
+                    fully_visible_since: (self.visibility == Visibility::Full)
+                        .then_some(self.visibility_changes),
+                    callees_raw_ns: 0,
+                    callees_ns: 0.0,
+                }
+            },
+        );
     }
 
+    /// The call from its start until now. `own_hooks_ns` is the cost of its own hooks in that time.
     #[inline(always)]
-    fn pop(&mut self) -> Option<Open<O::Frame>> {
-        self.open
-            .pop()
-            .inspect(|open| self.depths[open.symbol.index()] -= 1)
+    fn piece(&self, call: &OpenCall<P::Frame>, own_hooks_ns: f64) -> Piece {
+        Piece {
+            symbol: call.symbol,
+            began: call.began,
+            until: self.now,
+            overhead_ns: own_hooks_ns + (self.spent_ns - call.spent_before_ns),
+            callees_raw_ns: call.callees_raw_ns,
+            callees_ns: call.callees_ns,
+            entered: call.entered,
+            outermost: call.outermost,
+            fully_visible: call.fully_visible_since == Some(self.visibility_changes),
+        }
     }
 
     #[inline(always)]
     fn close(&mut self, ending: Option<Ending>) {
-        let Some(open) = self.pop() else { return };
-        let raw_ns = self.now.saturating_sub(open.began);
-        let own_hooks = if ending.is_none() {
-            self.inside_ns
-        } else {
-            0.0
-        };
-        let ns = raw_ns as i64 as f64 - own_hooks - (self.spent - open.spent_before);
-        let call = Call {
-            symbol: open.symbol,
-            began: open.began,
-            raw_ns,
-            raw_self_ns: raw_ns.saturating_sub(open.children_raw_ns),
-            ns,
-            self_ns: ns - open.children_ns,
-            entered: open.entered,
-            ending,
-            outermost: open.outermost,
-            in_full_sight: open.visibility == Some(self.sight_changes),
-        };
-        let parent = self.open.last_mut().map(|parent| {
-            parent.children_raw_ns += raw_ns;
-            parent.children_ns += ns;
-            &mut parent.frame
-        });
-        self.observer.leave(&call, open.frame, parent);
-    }
-
-    fn close_all(&mut self, ending: Ending) {
-        while !self.open.is_empty() {
-            self.close(Some(ending));
+        if let Some(open) = self.open.close() {
+            self.end_call(open, ending);
         }
     }
 
-    pub fn finish(mut self) -> ThreadOverhead {
+    fn close_all(&mut self, ending: Ending) {
+        while let Some(open) = self.open.close_tracked() {
+            self.end_call(open, Some(ending));
+        }
+    }
+
+    /// `open` has just left the stack.
+    #[inline(always)]
+    fn end_call(&mut self, open: OpenCall<P::Frame>, ending: Option<Ending>) {
+        self.depths[open.symbol.index()] -= 1;
+        let piece = self.piece(
+            &open,
+            if ending.is_none() {
+                self.inside_ns
+            } else {
+                0.0
+            },
+        );
+        if self.open.calls().len() < self.carried {
+            return self.end_carried_call(piece, open.frame, ending);
+        }
+        let call = piece.finish(ending);
+        let parent = self.open.calls_mut().last_mut().map(|parent| {
+            parent.callees_raw_ns += call.raw_ns;
+            parent.callees_ns += call.ns;
+            &mut parent.frame
+        });
+        self.pass.leave(&call, open.frame, parent);
+    }
+
+    /// Leaves a call that began in an earlier part to the stitcher.
+    #[cold]
+    fn end_carried_call(&mut self, piece: Piece, frame: P::Frame, ending: Option<Ending>) {
+        self.carried -= 1;
+        let frame = self.pass.suspend(frame);
+        self.crossing.ended.push(SuspendedCall {
+            piece,
+            frame,
+            ending,
+        });
+    }
+
+    fn end_thread(&mut self) {
         self.change_state(self.now, State::Unknown);
         self.close_all(Ending::Unfinished);
-        let hooks_ns = self.spent - self.facts.setup_ns as f64 - self.facts.waited_ns as f64;
-        ThreadOverhead {
-            hooks_ns: hooks_ns.max(0.0),
-            last_ns: self.now,
-            ..self.facts
+    }
+
+    /// Leaves the open calls to the stitcher. The next part accounts for the scheduler's current state.
+    fn end_at_cut(&mut self) {
+        if self.scheduling.state == State::Unknown {
+            self.change_state(self.now, State::Unknown);
+        }
+        while let Some(open) = self.open.close_tracked() {
+            self.depths[open.symbol.index()] -= 1;
+            let piece = self.piece(&open, 0.0);
+            let frame = self.pass.suspend(open.frame);
+            self.crossing.open_at_end.push(SuspendedCall {
+                piece,
+                frame,
+                ending: None,
+            });
+        }
+        self.crossing.open_at_end.reverse();
+    }
+
+    fn finish(mut self) -> PairedPart<P::Suspended> {
+        let delays_ns = self.overhead.setup_ns as f64 + self.overhead.waited_ns as f64;
+        self.overhead.hooks_ns = (self.spent_ns - delays_ns).max(0.0);
+        self.overhead.last_ns = self.now;
+        PairedPart {
+            overhead: self.overhead,
+            crossing: self.crossing,
         }
     }
 }

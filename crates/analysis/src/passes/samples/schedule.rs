@@ -1,0 +1,90 @@
+//! Sums up what the scheduler did with one thread.
+
+use std::collections::BTreeSet;
+
+use taillight_recording::{State, TimeRange};
+
+/// How a thread spent the selected time range.
+#[derive(Clone, Debug, Default)]
+pub struct Schedule {
+    state: State,
+    state_since_ns: u64,
+    last_cpu: Option<u32>,
+    /// Whether the scheduler's state was recorded at all.
+    pub is_known: bool,
+    pub running_ns: u64,
+    pub preempted_ns: u64,
+    pub blocked_ns: u64,
+    pub longest_preempted_ns: u64,
+    pub preemptions: u64,
+    /// How often the thread went to sleep.
+    pub blocks: u64,
+    pub migrations: u64,
+    /// The CPUs that the thread ran on.
+    pub cpus: BTreeSet<u32>,
+}
+
+impl Schedule {
+    /// The thread goes into the state `next` at `time`. Only what lies in `range` is counted.
+    pub fn change(&mut self, time: u64, next: State, range: TimeRange) {
+        let passed_ns = range.overlap(self.state_since_ns, time);
+        match self.state {
+            State::Running(cpu) if passed_ns > 0 => {
+                self.running_ns += passed_ns;
+                self.cpus.insert(cpu);
+            }
+            State::Preempted => {
+                self.preempted_ns += passed_ns;
+                self.longest_preempted_ns = self.longest_preempted_ns.max(passed_ns);
+            }
+            State::Blocked => self.blocked_ns += passed_ns,
+            _ => {}
+        }
+        if range.contains(time) {
+            match (self.state, next) {
+                (State::Running(_), State::Preempted) => self.preemptions += 1,
+                (State::Running(_), State::Blocked) => self.blocks += 1,
+                (_, State::Running(cpu)) if self.last_cpu.is_some_and(|last| last != cpu) => {
+                    self.migrations += 1
+                }
+                _ => {}
+            }
+        }
+        if let State::Running(cpu) = next {
+            self.last_cpu = Some(cpu);
+        }
+        self.is_known |= !matches!(next, State::Unknown | State::Gone);
+        self.state = next;
+        self.state_since_ns = time;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_in_an_unknown_state_or_outside_the_range_counts_as_nothing() {
+        let mut schedule = Schedule::default();
+        let changes = [
+            (0, State::Running(0)),
+            (150, State::Preempted),
+            (170, State::Running(3)),
+            (200, State::Unknown),
+            (300, State::Blocked),
+            (900, State::Running(3)),
+        ];
+        for (time, state) in changes {
+            schedule.change(time, state, TimeRange { from: 100, to: 400 });
+        }
+        assert_eq!(
+            [
+                schedule.running_ns,
+                schedule.preempted_ns,
+                schedule.blocked_ns
+            ],
+            [80, 20, 100]
+        );
+        assert_eq!([schedule.preemptions, schedule.migrations], [1, 1]);
+    }
+}
