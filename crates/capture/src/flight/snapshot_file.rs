@@ -111,7 +111,7 @@ impl SnapshotFile {
                 self.deferred_functions.insert(function.id, definition);
             }
             Definition::Histogram(histogram) => {
-                let stages = histogram.stages.iter().map(|&(stage, ..)| stage);
+                let stages = histogram.stages.iter().map(|total| total.stage);
                 for id in stages.chain([histogram.name]) {
                     if let Some(function) = self.deferred_functions.remove(&id) {
                         self.writer.define(&function)?;
