@@ -1,64 +1,66 @@
-//! The output file. An earlier one is set aside only once there is something to record.
+//! The output file of a command.
+//!
+//! The file is written under a temporary name and renamed later, so a command that cannot start
+//! leaves an earlier file of the same name untouched.
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+const OWNER_ONLY: u32 = 0o600;
+
+/// An output file that does not have its final name yet. Dropping the `Output` deletes the file.
 pub struct Output {
     path: PathBuf,
-    /// Where the file is until it takes its name.
-    draft: Option<TempPath>,
+    /// The temporary name. `None` if `path` is a pipe or a device, which is written directly.
+    temporary: Option<TempPath>,
 }
 
 impl Output {
+    /// Creates a temporary file in the folder of `path`, and opens the file for writing.
     pub fn create(path: &Path) -> io::Result<(Self, File)> {
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return Ok((
-                Self {
-                    path: path.into(),
-                    draft: None,
-                },
-                File::options().write(true).open(path)?,
-            ));
+            let file = File::options().write(true).open(path)?;
+            let output = Self {
+                path: path.into(),
+                temporary: None,
+            };
+            return Ok((output, file));
         }
+        // If `path` is a symbolic link, the link's target is replaced.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().unwrap_or(&path);
-        let create = |draft: &Path| {
-            std::os::unix::fs::OpenOptionsExt::mode(
-                File::options().write(true).create_new(true),
-                0o600,
-            )
-            .open(draft)
-        };
-        let (file, draft) = tempfile::Builder::new()
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(OWNER_ONLY);
+        let (file, temporary) = tempfile::Builder::new()
             .prefix(".taillight")
-            .make_in(folder, create)?
+            .make_in(folder, |temporary| options.open(temporary))?
             .into_parts();
-        Ok((
-            Self {
-                path,
-                draft: Some(draft),
-            },
-            file,
-        ))
+        let output = Self {
+            path,
+            temporary: Some(temporary),
+        };
+        Ok((output, file))
     }
 
-    /// Sets an earlier file aside.
+    /// Gives the file its final name, and keeps an earlier file as `NAME.old`.
     pub fn take_name(self) -> io::Result<()> {
-        if self.draft.is_some() && self.path.exists() {
-            let mut old = self.path.clone().into_os_string();
-            old.push(".old");
-            fs::rename(&self.path, old)?;
+        if self.temporary.is_some() && self.path.exists() {
+            let mut backup = self.path.clone().into_os_string();
+            backup.push(".old");
+            fs::rename(&self.path, backup)?;
         }
         self.replace()
     }
 
+    /// Gives the file its final name, and discards an earlier file.
     pub fn replace(self) -> io::Result<()> {
-        let Some(draft) = self.draft else {
-            return Ok(());
-        };
-        Ok(draft.persist(&self.path)?)
+        if let Some(temporary) = self.temporary {
+            temporary.persist(&self.path)?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Describes a run that starts now, on this machine.
+//! Builds the `Run` definition that opens a live recording: the command, the host and the start time.
 
 use taillight_recording::Run;
 
@@ -21,6 +21,7 @@ pub fn starting_now(command: Vec<String>) -> Run {
     }
 }
 
+/// The value of the sysctl `kernel.NAME`, or an empty string if it cannot be read.
 fn kernel_setting(name: &str) -> String {
     let text = std::fs::read_to_string(format!("/proc/sys/kernel/{name}"));
     text.unwrap_or_default().trim().to_owned()
