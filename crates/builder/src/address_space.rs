@@ -1,4 +1,5 @@
-//! Which code lies at which address of a process.
+//! The executable mappings of one process. Unwinding and naming use them to turn a run-time address
+//! into a file and an address in that file.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -12,115 +13,133 @@ use taillight_recording::ModuleId;
 use crate::modules::{ModuleFile, ModuleFiles};
 use crate::procfs;
 
-pub enum Code {
-    File {
-        file: Arc<ModuleFile>,
-        bias: u64,
-        module: OnceLock<ModuleId>,
-    },
-    /// With the paths at which its `perf-PID.map` may be.
-    Generated(Arc<[PathBuf; 2]>),
+/// The kernel's names for anonymous and shared memory that look like the paths of files.
+const NON_FILE_PREFIXES: [&[u8]; 4] = [b"//", b"/memfd:", b"/dev/zero", b"/SYSV"];
+
+/// An `mmap` of code, as `PERF_RECORD_MMAP2` or `/proc/PID/maps` describes one.
+pub struct MapRequest<'a> {
+    pub pid: u32,
+    pub addresses: Range<u64>,
+    /// Where the mapping starts in the file.
+    pub offset: u64,
+    pub path: &'a [u8],
+    /// Empty if unknown.
+    pub build_id: &'a [u8],
 }
 
-/// Each mapping's end and code, by its start.
+/// Where a mapping's code comes from.
+pub enum Code {
+    /// An executable, a library or the vDSO.
+    File {
+        file: Arc<ModuleFile>,
+        /// A run-time address minus its file address.
+        bias: u64,
+        /// The file's id in the recording. Set on first use, so that unused files are not defined.
+        module: OnceLock<ModuleId>,
+    },
+    /// Memory that a JIT compiler filled.
+    Generated(Arc<PerfMapPaths>),
+}
+
+/// The places where a process's JIT compiler may have written its `perf-PID.map`, in order of preference.
+#[derive(PartialEq, Eq, Hash)]
+pub struct PerfMapPaths(pub [PathBuf; 2]);
+
+impl PerfMapPaths {
+    fn of(pid: u32) -> Self {
+        // A process in a container has its own /tmp, and knows itself by another pid.
+        let inner_pid = procfs::status_number(pid, "NSpid").unwrap_or(pid);
+        Self([
+            format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map").into(),
+            format!("/tmp/perf-{pid}.map").into(),
+        ])
+    }
+}
+
+/// One executable mapping.
+#[derive(Clone)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub code: Arc<Code>,
+}
+
+/// The executable mappings of a process. No two mappings overlap.
 #[derive(Clone, Default)]
-pub struct AddressSpace(BTreeMap<u64, (u64, Arc<Code>)>);
+pub struct AddressSpace {
+    by_start: BTreeMap<u64, Mapping>,
+}
 
 impl AddressSpace {
+    /// Reads the mappings of a running process. There are none if the process has ended.
     pub fn of_running(pid: u32, files: &ModuleFiles) -> Self {
         let mut space = Self::default();
         for mapping in taillight_symbols::code_of(pid) {
-            space.map(
+            let request = MapRequest {
                 pid,
-                mapping.addresses,
-                mapping.offset,
-                &mapping.path,
-                &[],
-                files,
-            );
+                addresses: mapping.addresses,
+                offset: mapping.offset,
+                path: &mapping.path,
+                build_id: &[],
+            };
+            space.map(request, files);
         }
         space
     }
 
-    pub fn map(
-        &mut self,
-        pid: u32,
-        addresses: Range<u64>,
-        offset: u64,
-        path: &[u8],
-        build_id: &[u8],
-        files: &ModuleFiles,
-    ) {
-        let is_file = path.starts_with(b"/")
-            && ![&b"//"[..], b"/memfd:", b"/dev/zero", b"/SYSV"]
-                .iter()
-                .any(|it| path.starts_with(it));
-        let file = match path {
-            b"[vdso]" => files.vdso(),
-            _ => is_file.then(|| {
-                files.open(
-                    pid,
-                    Path::new(OsStr::from_bytes(path)),
-                    build_id,
-                    Some(&addresses),
-                )
-            }),
-        };
-        let code = match file {
-            Some(file) => {
-                let bias = file
-                    .binary
-                    .as_ref()
-                    .ok()
-                    .and_then(|binary| binary.bias(&addresses, offset));
-                Code::File {
-                    bias: bias.unwrap_or(addresses.start.wrapping_sub(offset)),
-                    file,
-                    module: OnceLock::new(),
-                }
-            }
-            None => generated(pid),
-        };
-        // What it covers of older mappings is gone. The rest of them stays.
-        let overlapped = self
-            .0
+    /// Adds a mapping, which replaces whatever was mapped at its addresses.
+    pub fn map(&mut self, request: MapRequest, files: &ModuleFiles) {
+        let code = Arc::new(open_code(&request, files));
+        self.unmap(&request.addresses);
+        self.insert(request.addresses, code);
+    }
+
+    fn insert(&mut self, addresses: Range<u64>, code: Arc<Code>) {
+        self.by_start
+            .insert(addresses.start, Mapping { addresses, code });
+    }
+
+    /// Removes `addresses` from the mappings that overlap them, and keeps the parts on either side.
+    fn unmap(&mut self, addresses: &Range<u64>) {
+        let overlapping: Vec<Mapping> = self
+            .by_start
             .range(..addresses.end)
             .rev()
-            .take_while(|(_, (end, _))| *end > addresses.start);
-        for (start, (end, old)) in overlapped
-            .map(|(&start, rest)| (start, rest.clone()))
-            .collect::<Vec<_>>()
-        {
-            self.0.remove(&start);
-            let rests = [start..addresses.start, addresses.end..end]
-                .into_iter()
-                .filter(|rest| !rest.is_empty());
-            self.0
-                .extend(rests.map(|rest| (rest.start, (rest.end, old.clone()))));
+            .map(|(_, mapping)| mapping)
+            .take_while(|mapping| mapping.addresses.end > addresses.start)
+            .cloned()
+            .collect();
+        for old in overlapping {
+            self.by_start.remove(&old.addresses.start);
+            let below = old.addresses.start..addresses.start;
+            let above = addresses.end..old.addresses.end;
+            for part in [below, above] {
+                if !part.is_empty() {
+                    self.insert(part, old.code.clone());
+                }
+            }
         }
-        self.0
-            .insert(addresses.start, (addresses.end, Arc::new(code)));
     }
 
+    /// The code at `address`.
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Code> {
-        self.mapping_at(address).map(|it| it.1)
+        Some(&self.mapping_at(address)?.code)
     }
 
     #[inline]
-    pub fn mapping_at(&self, address: u64) -> Option<(Range<u64>, &Code)> {
-        let (&start, (end, code)) = self.0.range(..=address).next_back()?;
-        (address < *end).then_some((start..*end, code))
+    pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.by_start.range(..=address).next_back()?;
+        (address < mapping.addresses.end).then_some(mapping)
     }
 
+    /// The file of each mapping that has one, in order of address.
     pub fn files(&self) -> impl Iterator<Item = &Arc<ModuleFile>> {
-        self.0.values().filter_map(|(_, code)| {
-            if let Code::File { file, .. } = &**code {
-                Some(file)
-            } else {
-                None
-            }
-        })
+        self.by_start
+            .values()
+            .filter_map(|mapping| match &*mapping.code {
+                Code::File { file, .. } => Some(file),
+                Code::Generated(_) => None,
+            })
     }
 }
 
@@ -132,10 +151,59 @@ pub fn files_of(pid: u32, files: &ModuleFiles) -> Vec<Arc<ModuleFile>> {
         .collect()
 }
 
-fn generated(pid: u32) -> Code {
-    let name = format!("tmp/perf-{}.map", procfs::fact(pid, "NSpid").unwrap_or(pid));
-    Code::Generated(Arc::new([
-        format!("/proc/{pid}/root/{name}").into(),
-        format!("/tmp/perf-{pid}.map").into(),
-    ]))
+fn open_code(request: &MapRequest, files: &ModuleFiles) -> Code {
+    let file = if request.path == b"[vdso]" {
+        files.vdso()
+    } else if is_file_path(request.path) {
+        let path = Path::new(OsStr::from_bytes(request.path));
+        let mapped = Some(&request.addresses);
+        Some(files.open(request.pid, path, request.build_id, mapped))
+    } else {
+        None
+    };
+    let Some(file) = file else {
+        return Code::Generated(Arc::new(PerfMapPaths::of(request.pid)));
+    };
+    let bias = match &file.binary {
+        Ok(binary) => binary.bias(&request.addresses, request.offset),
+        Err(_) => None,
+    };
+    Code::File {
+        // Without program headers, file offsets stand in for file addresses.
+        bias: bias.unwrap_or(request.addresses.start.wrapping_sub(request.offset)),
+        file,
+        module: OnceLock::new(),
+    }
+}
+
+fn is_file_path(path: &[u8]) -> bool {
+    path.starts_with(b"/")
+        && !NON_FILE_PREFIXES
+            .iter()
+            .any(|prefix| path.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_in_the_middle_of_another_leaves_both_ends() {
+        let mut space = AddressSpace::default();
+        for addresses in [0x1000..0x4000, 0x2000..0x3000] {
+            let request = MapRequest {
+                pid: 0,
+                addresses,
+                offset: 0,
+                path: b"//anon",
+                build_id: &[],
+            };
+            space.map(request, &ModuleFiles::default());
+        }
+        let extent = |address| Some(space.mapping_at(address)?.addresses.clone());
+        assert_eq!(extent(0x1fff), Some(0x1000..0x2000));
+        assert_eq!(extent(0x2000), Some(0x2000..0x3000));
+        assert_eq!(extent(0x3000), Some(0x3000..0x4000));
+        assert_eq!(extent(0x4000), None);
+    }
 }

@@ -1,4 +1,7 @@
-//! A recording that is made from another tool's records, with the recorder's own naming and unwinding.
+//! Builds a recording from another tool's records, such as a `perf.data` file or an LTTng trace.
+//!
+//! An importer parses its format and calls an [`ImportWriter`], which unwinds and names stacks with
+//! the same code as the live recorder. Processes and threads are added when they are first mentioned.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -7,70 +10,70 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use rustc_hash::FxHashMap;
 use taillight_perf::record::Sample;
 use taillight_recording::{
-    Clock, Definition, End, Event, EventSource, FunctionId, NameKind, Rank, Run, Sampler, StackId,
-    ThreadId, Ticks, Track,
+    Clock, Definition, End, Event, EventSource, FunctionId, NameKind, OpenCall, Rank, Run, Sampler,
+    StackId, Ticks, TimeRange, Track,
 };
 use taillight_symbols::{Binary, FileAddress};
 
-use crate::address_space::AddressSpace;
+use crate::address_space::MapRequest;
 use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFiles;
+use crate::run::WRITER;
 use crate::stacks::{StackInterner, UnwindContext};
-use crate::symbolizer::{SymbolRequest, Symbolizer};
-use crate::tasks::{ProcessEntry, Producer, TaskRegistry};
+use crate::symbolizer::{Detail, SymbolRequest, Symbolizer};
+use crate::task_table::{LiveProcess, PidTid, TaskTable};
+use crate::tasks::TaskRegistry;
 
-struct Image {
-    member: Arc<ProcessEntry>,
-    space: AddressSpace,
-    /// Each live thread's id, name and track of samples, by its tid.
-    threads: FxHashMap<u32, (ThreadId, Vec<u8>, Track)>,
-}
+/// The page sizes that the machine which made the records may have had.
+const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
+/// The start time of a process that is first mentioned by a record without a time.
+const UNKNOWN_TIME: u64 = 0;
+/// Stands for a process that no longer runs, where a file is opened on behalf of a process.
+const NO_PID: u32 = 0;
 
+/// Writes an imported recording to a temporary file. All times are in nanoseconds.
 pub struct ImportWriter {
-    /// Its times are filled in at the end.
+    /// The run's definition, which the importer may change. [`Self::finish`] sets its start time.
     pub run: Run,
     file: File,
     builder: Arc<RecordingBuilder>,
     symbolizer: Symbolizer,
-    naming: JoinHandle<()>,
-    registry: Arc<TaskRegistry>,
-    files: ModuleFiles,
+    symbolizer_thread: JoinHandle<()>,
     stacks: StackInterner,
-    images: FxHashMap<u32, Image>,
-    span: Option<(u64, u64)>,
+    tasks: TaskTable<PidTid, ()>,
+    /// From the earliest to the latest time that was given to [`Self::cover`].
+    time_range: Option<TimeRange>,
 }
 
 impl ImportWriter {
-    /// It is written to a temporary file. A program that has moved is looked for in `folders`.
+    /// `imported_from` names the format. A program that is not at its recorded path is looked for
+    /// in `folders`.
     pub fn new(imported_from: &str, folders: Vec<PathBuf>) -> io::Result<Self> {
-        let writer = concat!("taillight ", env!("CARGO_PKG_VERSION")).into();
-        let (file, run) = (
-            tempfile::tempfile()?,
-            Run {
-                writer,
-                imported_from: Some(imported_from.into()),
-                ..Run::default()
-            },
-        );
+        let file = tempfile::tempfile()?;
+        let run = Run {
+            writer: WRITER.into(),
+            imported_from: Some(imported_from.into()),
+            ..Run::default()
+        };
         let builder = Arc::new(RecordingBuilder::for_file(file.try_clone()?, &run)?);
-        let (symbolizer, naming) = Symbolizer::start(builder.clone())?;
+        let (symbolizer, symbolizer_thread) = Symbolizer::start(builder.clone())?;
+        let registry = TaskRegistry::new(builder.clone());
+        let files = Arc::new(ModuleFiles::for_import(folders));
         Ok(Self {
             run,
             file,
             stacks: StackInterner::new(builder.clone(), symbolizer.clone()),
-            registry: TaskRegistry::new(builder.clone()),
+            tasks: TaskTable::new(builder.clone(), registry, files),
             builder,
             symbolizer,
-            naming,
-            files: ModuleFiles::of_the_past(folders),
-            images: FxHashMap::default(),
-            span: None,
+            symbolizer_thread,
+            time_range: None,
         })
     }
 
+    /// Adds a warning. `incomplete` says that something is missing from the recording.
     pub fn warn(&self, incomplete: bool, text: String) {
         self.builder.warn(incomplete, text);
     }
@@ -79,111 +82,83 @@ impl ImportWriter {
         self.builder.define(Definition::Sampler(sampler));
     }
 
-    /// Has the run reach this time.
+    /// Extends the run's time range to include `time`.
     pub fn cover(&mut self, time: u64) {
-        self.span = Some(
-            self.span
-                .map_or((time, time), |(from, to)| (from.min(time), to.max(time))),
-        );
+        let range = self.time_range.get_or_insert(TimeRange {
+            from: time,
+            to: time,
+        });
+        range.from = range.from.min(time);
+        range.to = range.to.max(time);
     }
 
-    fn image(&mut self, pid: u32, time: u64) -> &mut Image {
-        let member = || {
-            self.registry
-                .process(Producer::Sampler, pid, Vec::new(), time)
-        };
-        self.images.entry(pid).or_insert_with(|| Image {
-            member: member(),
-            space: AddressSpace::default(),
-            threads: FxHashMap::default(),
-        })
-    }
-
-    fn seat(&mut self, pid: u32, tid: u32, time: u64) -> &mut (ThreadId, Vec<u8>, Track) {
-        let Image {
-            member, threads, ..
-        } = self.image(pid, time);
-        threads.entry(tid).or_insert_with(|| {
-            let id = member.thread(Producer::Sampler, tid, time);
-            (id, Vec::new(), Track::of_samples(id))
-        })
-    }
-
+    /// Sets a thread's name.
     pub fn rename(&mut self, pid: u32, tid: u32, name: &[u8], time: u64) {
-        self.seat(pid, tid, time).1 = name.into();
-        self.images[&pid]
-            .member
-            .rename(Producer::Sampler, tid, name);
+        let task = PidTid { pid, tid };
+        self.tasks.thread_or_add(task, time);
+        self.tasks.rename(task, name);
     }
 
-    /// A track for the thread's calls, to be given to [`Self::write`].
-    pub fn calls_of(&mut self, pid: u32, tid: u32, time: u64) -> Track {
-        Track::of_calls(self.seat(pid, tid, time).0)
+    /// Records a `fork` or `clone`. `parent` and `child` are each a pid and a tid.
+    pub fn fork(&mut self, parent: (u32, u32), child: (u32, u32), time: u64) {
+        let task = |(pid, tid)| PidTid { pid, tid };
+        self.tasks.fork(task(parent), task(child), time);
     }
 
+    /// Records that a thread called `exec`, and is now named `name`.
+    pub fn exec(&mut self, pid: u32, tid: u32, name: &[u8], time: u64) {
+        self.tasks.exec(PidTid { pid, tid }, name, Vec::new(), time);
+    }
+
+    /// Writes a process's pending samples. A later mention of `pid` starts a new process.
+    pub fn end_process(&mut self, pid: u32) {
+        self.tasks.remove_process(pid);
+    }
+
+    /// Writes a thread's pending samples. The thread keeps its id, because more samples can follow
+    /// its exit while the kernel tears the process down.
+    pub fn rest_thread(&mut self, pid: u32, tid: u32) {
+        if let Some(thread) = self.tasks.thread_mut(PidTid { pid, tid }) {
+            self.builder
+                .write(&mut thread.track, &Clock::NANOSECONDS, []);
+        }
+    }
+
+    pub fn set_rank(&mut self, pid: u32, rank: Rank) {
+        let process = self.tasks.process_or_add(pid, UNKNOWN_TIME);
+        process.entry.set_rank(rank);
+    }
+
+    /// Marks a process as one whose function calls are recorded.
     pub fn note_calls(&mut self, pid: u32) {
-        self.image(pid, 0).member.note_calls();
+        let process = self.tasks.process_or_add(pid, UNKNOWN_TIME);
+        process.entry.note_calls();
     }
 
+    /// A new track for a thread's calls. The importer fills the track, and gives it to [`Self::write`].
+    pub fn calls_of(&mut self, pid: u32, tid: u32, time: u64) -> Track {
+        Track::of_calls(self.tasks.thread_or_add(PidTid { pid, tid }, time).id)
+    }
+
+    /// Writes the pending events of `track`. `open` are the functions that are open after the last event.
     pub fn write(&self, track: &mut Track, open: impl IntoIterator<Item = FunctionId>) {
-        self.builder.write(
-            track,
-            &Clock::NANOSECONDS,
-            open.into_iter()
-                .map(|function| taillight_recording::OpenCall { function, stack: 0 }),
-        );
+        let open = open
+            .into_iter()
+            .map(|function| OpenCall { function, stack: 0 });
+        self.builder.write(track, &Clock::NANOSECONDS, open);
     }
 
-    /// Adds to the thread's track of samples.
+    /// Adds an event to a thread's track of samples.
     pub fn push(&mut self, pid: u32, tid: u32, time: u64, event: Event) {
         self.cover(time);
-        let track = &mut self.seat(pid, tid, time).2;
+        let track = &mut self.tasks.thread_or_add(PidTid { pid, tid }, time).track;
         track.push(Ticks(time), event);
         if track.is_full() {
-            self.rest_thread(pid, tid);
+            self.builder.write(track, &Clock::NANOSECONDS, []);
         }
     }
 
-    /// The thread or process `child` starts with what `parent` has. Each is a pid and a tid.
-    pub fn fork(&mut self, parent: (u32, u32), child: (u32, u32), time: u64) {
-        let Some(image) = self.images.get(&parent.0) else {
-            return;
-        };
-        let name = image
-            .threads
-            .get(&parent.1)
-            .map(|seat| seat.1.clone())
-            .unwrap_or_default();
-        if parent.0 != child.0 {
-            let space = image.space.clone();
-            self.end_process(child.0);
-            self.image(child.0, time).space = space;
-        }
-        self.rename(child.0, child.1, &name, time);
-    }
-
-    pub fn end_process(&mut self, pid: u32) {
-        for (_, (.., mut track)) in self
-            .images
-            .remove(&pid)
-            .into_iter()
-            .flat_map(|image| image.threads)
-        {
-            self.write(&mut track, []);
-        }
-    }
-
-    /// Samples may still follow, as they do while the kernel tears a process down.
-    pub fn rest_thread(&mut self, pid: u32, tid: u32) {
-        if let Some(seat) = self
-            .images
-            .get_mut(&pid)
-            .and_then(|image| image.threads.get_mut(&tid))
-        {
-            self.builder.write(&mut seat.2, &Clock::NANOSECONDS, []);
-        }
-    }
-
+    /// Records that a process mapped code from `offset` of the file at `path`.
     pub fn map(
         &mut self,
         pid: u32,
@@ -192,72 +167,50 @@ impl ImportWriter {
         path: &[u8],
         build_id: &[u8],
     ) {
-        self.image(pid, 0);
-        let space = &mut self.images.get_mut(&pid).expect("it was just added").space;
-        space.map(pid, addresses, offset, path, build_id, &self.files);
-    }
-
-    /// As [`Self::map`], with no offset or build id. Only its size can then show that the file is another build.
-    pub fn map_code(&mut self, pid: u32, addresses: Range<u64>, path: &Path) {
-        let (file, length) = (
-            self.files.open(0, path, &[], None),
-            addresses.end - addresses.start,
-        );
-        let fitting = |binary: &Binary| {
-            [4, 16, 64]
-                .into_iter()
-                .flat_map(|kb| binary.code_mappings(kb << 10))
-                .find(|it| it.1.end.wrapping_sub(it.1.start) == length)
-                .map(|it| it.0)
-        };
-        let (offset, suffix) = file
-            .binary
-            .as_ref()
-            .map_or(Some(0), fitting)
-            .map_or((0, " (of another size here)"), |offset| (offset, ""));
-        self.map(
+        self.tasks.process_or_add(pid, UNKNOWN_TIME);
+        self.tasks.map(MapRequest {
             pid,
             addresses,
             offset,
-            &[path.as_os_str().as_encoded_bytes(), suffix.as_bytes()].concat(),
-            &[],
-        );
+            path,
+            build_id,
+        });
     }
 
-    pub fn set_rank(&mut self, pid: u32, rank: Rank) {
-        self.image(pid, 0).member.set_rank(rank);
+    /// As [`Self::map`], for a format that stores neither the offset nor the build id.
+    ///
+    /// The offset is taken from the file's code segment that has the mapping's length. If no segment
+    /// has that length then the file is another build, and the path gets a suffix so that no names
+    /// are read from the file.
+    pub fn map_code(&mut self, pid: u32, addresses: Range<u64>, path: &Path) {
+        let file = self.tasks.files().open(NO_PID, path, &[], None);
+        let mut path = path.as_os_str().as_encoded_bytes().to_vec();
+        let mut offset = 0;
+        if let Ok(binary) = &file.binary {
+            match offset_of_code(binary, addresses.end - addresses.start) {
+                Some(found) => offset = found,
+                None => path.extend_from_slice(b" (of another size here)"),
+            }
+        }
+        self.map(pid, addresses, offset, &path, &[]);
     }
 
-    /// An instruction, and then return addresses.
+    /// The id of a stack that the other tool has unwound. `chain` is an instruction pointer, and then
+    /// return addresses. `is_cut` says that the outermost frames are missing.
     pub fn stack_of_addresses(&mut self, pid: u32, chain: &[u64], is_cut: bool) -> StackId {
-        self.image(pid, 0);
+        // A stack needs a frame. Address 0 is unmapped, and so gives the unknown frame.
         let chain = if chain.is_empty() { &[0] } else { chain };
-        self.stacks.intern_addresses(
-            chain,
-            is_cut,
-            UnwindContext {
-                pid,
-                space: &self.images[&pid].space,
-                thorough: true,
-            },
-        )
+        let context = unwind_context(pid, self.tasks.process_or_add(pid, UNKNOWN_TIME));
+        self.stacks.intern_addresses(chain, is_cut, context)
     }
 
+    /// Unwinds a perf sample, and returns the id of its stack.
     pub fn stack_of(&mut self, pid: u32, sample: &Sample, time: u64) -> StackId {
-        self.image(pid, time);
-        self.stacks
-            .intern(
-                sample,
-                UnwindContext {
-                    pid,
-                    space: &self.images[&pid].space,
-                    thorough: true,
-                },
-            )
-            .0
+        let context = unwind_context(pid, self.tasks.process_or_add(pid, time));
+        self.stacks.intern(sample, context).id
     }
 
-    /// Innermost first. There must be one.
+    /// The id of the stack of `functions`, innermost first. Panics if there are no functions.
     pub fn stack_of_functions(
         &mut self,
         functions: impl IntoIterator<Item = FunctionId>,
@@ -265,38 +218,61 @@ impl ImportWriter {
         self.stacks.intern_functions(functions)
     }
 
-    /// `module` is a path and a build id. With one, the address is as in that file's program headers.
+    /// The id of the function at `address`. `module` is a file's path and build id. With a module,
+    /// `address` is a file address, and otherwise a run-time address.
     pub fn function(&self, module: Option<(&Path, &[u8])>, address: u64) -> Option<FunctionId> {
-        let file = module.map(|(path, build_id)| self.files.open(0, path, build_id, None));
-        self.symbolizer
-            .function(&self.builder, file.as_ref(), FileAddress(address))
-            .map(|it| it.0)
+        let files = self.tasks.files();
+        let file = module.map(|(path, build_id)| files.open(NO_PID, path, build_id, None));
+        let (function, _name) =
+            self.symbolizer
+                .function(&self.builder, file.as_ref(), FileAddress(address))?;
+        Some(function)
     }
 
+    /// The id of a name that belongs to no module.
     pub fn label(&self, kind: NameKind, name: String) -> Option<FunctionId> {
         self.builder.label(kind, name)
     }
 
+    /// Completes the recording, and opens it for reading.
     pub fn finish(mut self) -> io::Result<EventSource> {
-        self.images
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|pid| self.end_process(pid));
-        let (began_ns, ended_ns) = self.span.unwrap_or_default();
-        self.builder.define(Definition::Run(Box::new(Run {
-            began_ns,
-            ..self.run.clone()
-        })));
+        let pids: Vec<u32> = self.tasks.pids().collect();
+        for pid in pids {
+            self.tasks.remove_process(pid);
+        }
+        let time_range = self.time_range.unwrap_or(TimeRange { from: 0, to: 0 });
+        self.run.began_ns = time_range.from;
+        self.builder.define(Definition::Run(Box::new(self.run)));
         self.builder.define(Definition::End(End {
-            ended_ns,
+            ended_ns: time_range.to,
             ..End::default()
         }));
         self.symbolizer.ask(SymbolRequest::Finish);
-        self.naming.join().expect("the namer does not panic");
+        self.symbolizer_thread
+            .join()
+            .expect("the symbolizer does not panic");
         self.builder.finish()?;
         self.file.rewind()?;
         EventSource::new(self.file).map_err(io::Error::other)
     }
+}
+
+fn unwind_context(pid: u32, process: &LiveProcess) -> UnwindContext<'_> {
+    UnwindContext {
+        pid,
+        space: &process.space,
+        detail: Detail::Full,
+    }
+}
+
+/// The file offset of the code segment of `binary` whose mapping is `length` bytes long.
+fn offset_of_code(binary: &Binary, length: u64) -> Option<u64> {
+    for page_size in PAGE_SIZES {
+        for (offset, addresses) in binary.code_mappings(page_size) {
+            if addresses.end.wrapping_sub(addresses.start) == length {
+                return Some(offset);
+            }
+        }
+    }
+    None
 }

@@ -1,5 +1,9 @@
-//! The files that recorded processes run, opened once however many processes use them.
+//! The executables and libraries that recorded processes run.
+//!
+//! [`ModuleFiles`] finds and opens each file once, however many processes map it. A [`ModuleFile`]
+//! answers questions about one file's code: names, unwind rules and decoded instructions.
 
+use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -11,39 +15,45 @@ use taillight_symbols::unwind::{Rule, Table};
 use taillight_symbols::{Binary, FileAddress, OpenError, Search, Stamp};
 
 use crate::arch::{self, Body};
-use crate::builder::lock;
+use crate::mutex::lock;
 
-/// Files kept open although no live process uses them.
-const SPARE_FILES: usize = 64;
+/// How many files may stay open although no live process uses them.
+const MAX_UNUSED_FILES: usize = 64;
 /// What the kernel adds to the path of a file that was removed or replaced.
-const DELETED: &str = " (deleted)";
+const DELETED_SUFFIX: &str = " (deleted)";
+const VDSO: &str = "[vdso]";
 
-/// An executable or library, wherever it is loaded.
+/// An executable or library, independent of where a process has loaded it.
 pub struct ModuleFile {
+    /// The path as the process saw it.
     pub path: PathBuf,
+    /// Empty if unknown.
     pub build_id: Vec<u8>,
+    /// The inode, size and modification time of the opened file.
     pub stamp: Option<Stamp>,
+    /// The parsed file, or why it cannot be used.
     pub binary: Result<Binary, OpenError>,
+    /// The functions that have been decoded, by their start.
     bodies: Mutex<FxHashMap<FileAddress, Arc<Body>>>,
-    unwinding: OnceLock<Option<Table>>,
+    unwind_table: OnceLock<Option<Table>>,
 }
 
 impl ModuleFile {
     fn new(path: &Path, build_id: &[u8], binary: Result<Binary, OpenError>) -> Arc<Self> {
+        let undeleted = path
+            .to_str()
+            .and_then(|path| path.strip_suffix(DELETED_SUFFIX));
         Arc::new(Self {
-            path: path
-                .to_str()
-                .and_then(|path| path.strip_suffix(DELETED))
-                .map_or(path, Path::new)
-                .into(),
+            path: undeleted.map_or(path, Path::new).into(),
             build_id: binary.as_ref().map_or(build_id, Binary::build_id).into(),
             stamp: binary.as_ref().ok().and_then(Binary::stamp),
             binary,
             bodies: Mutex::default(),
-            unwinding: OnceLock::new(),
+            unwind_table: OnceLock::new(),
         })
     }
 
+    /// Whether the last component of the path starts with `prefix`.
     pub fn has_name_starting(&self, prefix: &str) -> bool {
         self.path
             .file_name()
@@ -54,88 +64,91 @@ impl ModuleFile {
     pub fn body_at(&self, address: FileAddress) -> Option<(FileAddress, Arc<Body>)> {
         let binary = self.binary.as_ref().ok()?;
         let extent = binary.extent_at(address)?;
-        let scan = || {
-            Arc::new(arch::scan(
-                &binary.code(&extent).unwrap_or_default(),
-                extent.start,
-            ))
-        };
-        Some((
-            extent.start,
-            lock(&self.bodies)
-                .entry(extent.start)
-                .or_insert_with(scan)
-                .clone(),
-        ))
+        let mut bodies = lock(&self.bodies);
+        let body = bodies.entry(extent.start).or_insert_with(|| {
+            let code = binary.code(&extent).unwrap_or_default();
+            Arc::new(arch::scan(&code, extent.start))
+        });
+        Some((extent.start, body.clone()))
     }
 
+    /// The name of the function that holds `address`.
     pub fn name_at(&self, address: FileAddress) -> Option<String> {
         self.binary.as_ref().ok()?.function_at(address)?.name
     }
 
+    /// How to find the caller of a frame at `address`. The first call loads the unwind table.
     pub fn unwind_rule(&self, address: FileAddress) -> Option<Rule> {
-        self.unwinding
+        self.unwind_table
             .get_or_init(|| Table::load(self.binary.as_ref().ok()?))
             .as_ref()?
             .rule(address)
     }
 
-    /// The system call that returns to `address`, if one does. Empty if its number is not a constant.
+    /// The name of the system call that returns to `address`, or `None` if the preceding instruction
+    /// is no system call. The name is empty if the call's number is not a known constant.
     pub fn system_call_before(&self, address: FileAddress) -> Option<String> {
         let start = FileAddress(address.0.checked_sub(arch::SYSTEM_CALL.len() as u64)?);
         if self.binary.as_ref().ok()?.code(&(start..address))? != arch::SYSTEM_CALL {
             return None;
         }
-        let body = self.body_at(start).map(|it| it.1);
-        let number = body.map_or(Some(None), |body| {
-            body.system_calls
-                .iter()
-                .find(|call| call.0 == address)
-                .map(|call| call.1)
-        })?;
-        Some(
-            number
-                .and_then(|number| syscalls::Sysno::new(number as usize))
-                .map_or("", |call| call.name())
-                .into(),
-        )
+        let Some((_, body)) = self.body_at(start) else {
+            return Some(String::new());
+        };
+        // The bytes may be the end of another instruction, which only decoding shows.
+        let mut calls = body.system_calls.iter();
+        let call = calls.find(|call| call.return_address == address)?;
+        let known = call
+            .number
+            .and_then(|number| syscalls::Sysno::new(number as usize));
+        Some(known.map_or("", |known| known.name()).into())
     }
 
-    /// Whether `address` is in the C library's caller of `main` or of a thread's function.
+    /// Whether `address` is in the C library's caller of `main` or of a thread's start routine.
     ///
-    /// Those have no names in a stripped library, but they alone end their thread by the `exit` call.
-    pub fn starts_threads_at(&self, address: FileAddress) -> bool {
-        let ends_thread = |body: Arc<Body>| {
-            body.system_calls
-                .iter()
-                .any(|call| call.1 == Some(libc::SYS_exit as u32))
+    /// A stripped library has no names for those two callers, but only they make the `exit` system call.
+    pub fn is_thread_start(&self, address: FileAddress) -> bool {
+        if !self.has_name_starting("libc") {
+            return false;
+        }
+        let Some((_, body)) = self.body_at(address) else {
+            return false;
         };
-        self.has_name_starting("libc")
-            && self
-                .body_at(address)
-                .is_some_and(|(_, body)| ends_thread(body))
+        body.system_calls
+            .iter()
+            .any(|call| call.number == Some(libc::SYS_exit as u32))
     }
 }
 
-type Key = (PathBuf, Vec<u8>, Option<Stamp>);
+#[derive(PartialEq, Eq, Hash)]
+struct CacheKey {
+    path: PathBuf,
+    build_id: Vec<u8>,
+    /// Tells builds apart where the build id is unknown, and is `None` otherwise.
+    stamp: Option<Stamp>,
+}
 
+/// The cache of open [`ModuleFile`]s. The default value serves running processes.
 #[derive(Default)]
 pub struct ModuleFiles {
-    open: Mutex<FxHashMap<Key, Arc<ModuleFile>>>,
+    cache: Mutex<FxHashMap<CacheKey, Arc<ModuleFile>>>,
     vdso: OnceLock<Option<Arc<ModuleFile>>>,
-    /// For processes that are long gone: where else their files may be.
-    folders: Option<Vec<PathBuf>>,
+    /// For an import, where else to look for files. `None` for a live recording.
+    import_folders: Option<Vec<PathBuf>>,
 }
 
 impl ModuleFiles {
-    pub fn of_the_past(folders: Vec<PathBuf>) -> Self {
+    /// A cache for processes that no longer run. A file that is not at its recorded path is looked
+    /// for in `folders`.
+    pub fn for_import(folders: Vec<PathBuf>) -> Self {
         Self {
-            folders: Some(folders),
+            import_folders: Some(folders),
             ..Self::default()
         }
     }
 
-    /// Opens the file that process `pid` loaded from `path`. An empty `build_id` is an unknown one.
+    /// Opens the file that process `pid` loaded from `path`, at the addresses `mapped` if those are
+    /// known. An empty `build_id` matches any build.
     pub fn open(
         &self,
         pid: u32,
@@ -143,133 +156,116 @@ impl ModuleFiles {
         build_id: &[u8],
         mapped: Option<&Range<u64>>,
     ) -> Arc<ModuleFile> {
-        let process = PathBuf::from(format!(
-            "/proc/{}",
-            if self.folders.is_some() { 0 } else { pid }
-        ));
-        let root = process.join("root");
+        let is_import = self.import_folders.is_some();
+        // An imported pid may belong to another process by now. `/proc/0` never exists.
+        let proc_folder = PathBuf::from(format!("/proc/{}", if is_import { 0 } else { pid }));
+        let root = proc_folder.join("root");
         let search = Search {
             root: if root.exists() { &root } else { Path::new("/") },
             path,
         };
-        // These links outlast a rebuild. Only root may follow the second.
-        let links = [
-            Some(process.join("exe")),
-            mapped.map(|it| process.join(format!("map_files/{:x}-{:x}", it.start, it.end))),
-        ];
-        let leads_there = |link: &PathBuf| {
-            link.read_link().is_ok_and(|to| {
-                to == path
-                    || to.as_os_str().to_string_lossy().strip_suffix(DELETED) == path.to_str()
-            }) && link.exists()
+        let location = proc_link(&proc_folder, path, mapped).unwrap_or_else(|| search.full_path());
+        let stamp = stamp_of(&location);
+        let key = CacheKey {
+            path: path.to_owned(),
+            build_id: build_id.to_owned(),
+            stamp: if build_id.is_empty() { stamp } else { None },
         };
-        let first = links
-            .into_iter()
-            .flatten()
-            .find(leads_there)
-            .unwrap_or_else(|| search.full_path());
-        let stamp = first
-            .metadata()
-            .ok()
-            .map(|it| (it.ino(), it.size(), it.mtime(), it.mtime_nsec()));
-        let key = (
-            path.to_owned(),
-            build_id.to_owned(),
-            stamp.filter(|_| build_id.is_empty()),
-        );
-        let mut open = lock(&self.open);
-        let is_same = |file: &&Arc<ModuleFile>| {
-            stamp.is_some() && file.stamp == stamp && file.build_id.starts_with(build_id)
-        };
-        if let Some(file) = open
-            .get(&key)
-            .filter(|file| file.binary.is_ok() || self.folders.is_some())
-            .or_else(|| open.values().find(is_same))
+
+        let mut cache = lock(&self.cache);
+        // A live recording tries again after a failure, since this process may still reach the file.
+        if let Some(file) = cache.get(&key)
+            && (file.binary.is_ok() || is_import)
         {
             return file.clone();
         }
-        // The path as the recorder sees it outlasts a chroot.
-        let binary = Binary::open(&first, search, build_id).or_else(|error| match build_id {
-            [] => Err(error),
-            _ => Binary::open(
-                path,
-                Search {
-                    root: Path::new("/"),
-                    path,
-                },
-                build_id,
-            )
-            .map_err(|_| error),
-        });
-        let binary = binary.or_else(|error| {
-            let (id, name) = (hex::encode(build_id), path.file_name().unwrap_or_default());
-            // The second is where perf keeps its copies.
-            let places = |folder: &PathBuf| {
-                [
-                    folder.join(name),
-                    folder.join(format!(
-                        ".build-id/{}/{}/elf",
-                        &id[..id.len().min(2)],
-                        &id[id.len().min(2)..]
-                    )),
-                ]
-            };
-            let mut places = self.folders.iter().flatten().flat_map(places);
-            places
-                .find_map(|path| {
-                    Binary::open(
-                        &path,
-                        Search {
-                            root: Path::new("/"),
-                            path: &path,
-                        },
-                        build_id,
-                    )
-                    .ok()
-                })
-                .ok_or(error)
-        });
-        if open
-            .values()
-            .filter(|file| Arc::strong_count(file) == 1)
-            .count()
-            >= SPARE_FILES
+        // The same file may be open under another path.
+        if stamp.is_some()
+            && let Some(file) = cache
+                .values()
+                .find(|file| file.stamp == stamp && file.build_id.starts_with(build_id))
         {
-            open.retain(|_, file| Arc::strong_count(file) > 1);
+            return file.clone();
+        }
+
+        let binary = Binary::open(&location, search, build_id)
+            .or_else(|error| self.open_elsewhere(path, build_id).ok_or(error));
+        let is_unused = |file: &Arc<ModuleFile>| Arc::strong_count(file) == 1;
+        if cache.values().filter(|file| is_unused(file)).count() >= MAX_UNUSED_FILES {
+            cache.retain(|_, file| !is_unused(file));
         }
         let file = ModuleFile::new(path, build_id, binary);
-        open.insert(key, file.clone());
+        cache.insert(key, file.clone());
         file
     }
 
-    /// The kernel maps the same one into this process.
-    pub fn vdso(&self) -> Option<Arc<ModuleFile>> {
-        let open = || {
-            let own = taillight_symbols::code_of(std::process::id())
-                .into_iter()
-                .find(|mapping| mapping.path == b"[vdso]")?
-                .addresses;
-            let mut bytes = vec![0; (own.end - own.start) as usize];
-            std::fs::File::open("/proc/self/mem")
-                .ok()?
-                .read_exact_at(&mut bytes, own.start)
-                .ok()?;
-            let mut copy = tempfile::NamedTempFile::new().ok()?;
-            copy.write_all(&bytes).ok()?;
-            let path = Path::new("[vdso]");
-            Some(ModuleFile::new(
-                path,
-                &[],
-                Binary::open(
-                    copy.path(),
-                    Search {
-                        root: Path::new("/"),
-                        path,
-                    },
-                    &[],
-                ),
-            ))
-        };
-        self.vdso.get_or_init(open).clone()
+    /// Looks for a file that could not be opened where its process had it.
+    fn open_elsewhere(&self, path: &Path, build_id: &[u8]) -> Option<Binary> {
+        let open = |path: &Path| Binary::open(path, search_from_root(path), build_id).ok();
+        // The process may have called `chroot` since. Only a build id can confirm the match.
+        if !build_id.is_empty()
+            && let Some(binary) = open(path)
+        {
+            return Some(binary);
+        }
+        let file_name = path.file_name().unwrap_or_default();
+        let hex_id = hex::encode(build_id);
+        let (id_head, id_tail) = hex_id.split_at(hex_id.len().min(2));
+        let in_perf_cache = format!(".build-id/{id_head}/{id_tail}/elf");
+        self.import_folders.iter().flatten().find_map(|folder| {
+            open(&folder.join(file_name)).or_else(|| open(&folder.join(&in_perf_cache)))
+        })
     }
+
+    /// The vDSO. Every process has the same one, so the recorder reads its own.
+    pub fn vdso(&self) -> Option<Arc<ModuleFile>> {
+        self.vdso.get_or_init(open_own_vdso).clone()
+    }
+}
+
+/// A link in `/proc/PID` to the file that the process loaded from `path`. Such a link still leads to
+/// the loaded file after `path` has been rebuilt.
+fn proc_link(proc_folder: &Path, path: &Path, mapped: Option<&Range<u64>>) -> Option<PathBuf> {
+    let mut links = vec![proc_folder.join("exe")];
+    if let Some(Range { start, end }) = mapped {
+        // Only root may follow this link.
+        links.push(proc_folder.join(format!("map_files/{start:x}-{end:x}")));
+    }
+    links.into_iter().find(|link| {
+        let Ok(target) = link.read_link() else {
+            return false;
+        };
+        let is_same_path = target == path
+            || target.to_string_lossy().strip_suffix(DELETED_SUFFIX) == path.to_str();
+        is_same_path && link.exists()
+    })
+}
+
+fn stamp_of(path: &Path) -> Option<Stamp> {
+    let file = path.metadata().ok()?;
+    Some((file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
+}
+
+/// A search for debug files in the recorder's own file system.
+fn search_from_root(path: &Path) -> Search<'_> {
+    Search {
+        root: Path::new("/"),
+        path,
+    }
+}
+
+fn open_own_vdso() -> Option<Arc<ModuleFile>> {
+    let addresses = taillight_symbols::code_of(std::process::id())
+        .into_iter()
+        .find(|mapping| mapping.path == VDSO.as_bytes())?
+        .addresses;
+    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+    let memory = File::open("/proc/self/mem").ok()?;
+    memory.read_exact_at(&mut bytes, addresses.start).ok()?;
+    // A `Binary` reads from a file.
+    let mut copy = tempfile::NamedTempFile::new().ok()?;
+    copy.write_all(&bytes).ok()?;
+    let path = Path::new(VDSO);
+    let binary = Binary::open(copy.path(), search_from_root(path), &[]);
+    Some(ModuleFile::new(path, &[], binary))
 }

@@ -1,78 +1,100 @@
-//! What `/proc` says of a running process.
+//! Reads facts about a running process from `/proc`. A process can end at any moment, so a missing
+//! file gives an empty result and not an error.
 
 use std::fs;
 
-/// Bytes of a command line that are kept.
-const COMMAND_BYTES: usize = 4096;
+/// How many bytes of a command line are kept.
+const MAX_COMMAND_BYTES: usize = 4096;
+/// The numbers of two fields of `/proc/PID/stat`, as in proc(5).
+const STAT_STATE_FIELD: usize = 3;
+const STAT_PROCESSOR_FIELD: usize = 39;
 
+/// The command line of a process.
 pub fn command(pid: u32) -> Vec<String> {
-    let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let words = String::from_utf8_lossy(&words[..words.len().min(COMMAND_BYTES)]);
-    words.split_terminator('\0').map(String::from).collect()
-}
-
-pub fn threads(pid: u32) -> Vec<u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    let mut bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    bytes.truncate(MAX_COMMAND_BYTES);
+    String::from_utf8_lossy(&bytes)
+        .split_terminator('\0')
+        .map(String::from)
         .collect()
 }
 
+/// The tids of a process's threads.
+pub fn threads(pid: u32) -> Vec<u32> {
+    let Ok(entries) = fs::read_dir(format!("/proc/{pid}/task")) else {
+        return Vec::new();
+    };
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// What `/proc/PID/task/TID/stat` says about a thread.
 pub struct Status {
+    /// The thread's `comm`.
     pub name: Vec<u8>,
-    /// As `ps` shows it.
-    pub state: u8,
+    /// The letter that `ps` shows.
+    state: u8,
+    /// The CPU that the thread last ran on.
     pub cpu: u32,
 }
 
+impl Status {
+    /// Whether the thread is running or waiting for a CPU.
+    pub fn is_runnable(&self) -> bool {
+        self.state == b'R'
+    }
+
+    /// Whether the thread is a zombie or dead.
+    pub fn has_exited(&self) -> bool {
+        matches!(self.state, b'Z' | b'X')
+    }
+}
+
+/// The name, state and CPU of a thread.
 pub fn status(pid: u32, tid: u32) -> Option<Status> {
     let text = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
-    let (open, close) = (
-        text.iter().position(|&byte| byte == b'(')?,
-        text.iter().rposition(|&byte| byte == b')')?,
-    );
-    let mut fields = str::from_utf8(&text[close + 1..]).ok()?.split_whitespace();
+    // The name is in parentheses, and may itself hold spaces and parentheses.
+    let name_start = text.iter().position(|&byte| byte == b'(')? + 1;
+    let name_end = text.iter().rposition(|&byte| byte == b')')?;
+    let after_name = str::from_utf8(&text[name_end + 1..]).ok()?;
+    let field = |number| after_name.split_whitespace().nth(number - STAT_STATE_FIELD);
     Some(Status {
-        name: text.get(open + 1..close)?.into(),
-        state: fields.next()?.as_bytes()[0],
-        cpu: fields.nth(35)?.parse().ok()?,
+        name: text.get(name_start..name_end)?.into(),
+        state: field(STAT_STATE_FIELD)?.as_bytes()[0],
+        cpu: field(STAT_PROCESSOR_FIELD)?.parse().ok()?,
     })
 }
 
+/// Whether any thread of the process has not exited.
 pub fn is_alive(pid: u32) -> bool {
     threads(pid)
         .into_iter()
-        .any(|tid| status(pid, tid).is_some_and(|status| !matches!(status.state, b'Z' | b'X')))
+        .any(|tid| status(pid, tid).is_some_and(|status| !status.has_exited()))
 }
 
 /// The last number on the line of `/proc/PID/status` that has this key.
-pub fn fact(pid: u32, key: &str) -> Option<u32> {
+pub fn status_number(pid: u32, key: &str) -> Option<u32> {
     let text = fs::read(format!("/proc/{pid}/status")).ok()?;
     let text = String::from_utf8_lossy(&text);
-    text.lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?
-        .split_whitespace()
-        .last()?
-        .parse()
-        .ok()
+    let values = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    values.split_whitespace().last()?.parse().ok()
 }
 
-/// The ids of the System V segments that it has attached.
+/// The ids of the private System V shared memory segments that a process has attached.
 pub fn segments(pid: u32) -> Vec<u32> {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let id = |line: &str| {
-        let mut fields = line.split_whitespace().skip(4);
-        fields
-            .next()?
-            .parse()
-            .ok()
-            .filter(|_| fields.next() == Some("/SYSV00000000"))
-    };
-    String::from_utf8_lossy(&maps)
-        .lines()
-        .filter_map(id)
-        .collect()
+    let mut ids = Vec::new();
+    for line in String::from_utf8_lossy(&maps).lines() {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        // A segment's path holds its key, and `IPC_PRIVATE` is 0. Its inode number is its id.
+        if let [_range, _mode, _offset, _device, inode, "/SYSV00000000", ..] = fields[..]
+            && let Ok(id) = inode.parse()
+        {
+            ids.push(id);
+        }
+    }
+    ids
 }

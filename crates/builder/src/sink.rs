@@ -5,7 +5,7 @@ use std::io;
 
 use taillight_recording::{Chunk, Definition, Snapshot, Writer};
 
-use crate::tasks::Producer;
+use crate::producer::Producer;
 
 /// Takes a recording's definitions and chunks as they are made.
 pub trait Sink: Send {
@@ -21,10 +21,11 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Writes whatever is still buffered, and closes the recording.
     fn finish(self: Box<Self>) -> io::Result<WriteSummary>;
 }
 
-/// What a finished recording came to.
+/// The result of finishing a recording.
 #[derive(Default)]
 pub struct WriteSummary {
     /// The size of the file.

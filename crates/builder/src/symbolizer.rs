@@ -1,77 +1,93 @@
-//! Looks up names and source lines on a thread of its own, since debug information can take seconds to load.
+//! Looks up the names and source lines of frames and functions, and writes them as definitions.
+//!
+//! Debug information can take seconds to load, and the threads that drain rings cannot wait. So those
+//! threads send a [`SymbolRequest`] to a worker thread, and carry on with ids alone.
 
-use std::io::{BufReader, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::io::{self, BufReader, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_recording::{Definition, FrameId, FrameName, FunctionId, Source, SourceFunction};
+use taillight_recording::{
+    Definition, FrameId, FrameName, FunctionId, ModuleId, Source, SourceFunction,
+};
 use taillight_symbols::{FileAddress, Lines, Listing, Location, open_regular};
 
+use crate::address_space::PerfMapPaths;
 use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFile;
 
-/// Modules whose debug information stays loaded.
-const LOADED: usize = 16;
+/// The name of the kernel's module, and of a kernel function that has no name.
 pub const KERNEL: &str = "[kernel]";
+/// The name of the module of generated code, and of a generated function that has no name.
 pub const JIT: &str = "[jit]";
 
+/// How many files keep their debug information loaded.
+const MAX_LOADED_FILES: usize = 16;
+/// Names can wait, and a filling ring cannot. At this nice value the worker gets a quarter of a core
+/// that it shares with an ordinary thread.
+const WORKER_NICENESS: i32 = 5;
+
+/// How much work to spend on a frame's source lines and inlined functions.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Use only the debug information in the module's own file.
+    Quick,
+    /// Load a separate debug file if need be.
+    Full,
+}
+
+/// A job for the worker thread.
 pub enum SymbolRequest {
+    /// Find the source file and line of the function that starts at `address`.
     Source {
         function: FunctionId,
         file: Arc<ModuleFile>,
         address: FileAddress,
     },
-    /// Without `thorough`, no separate debug file is loaded for it.
+    /// Name a frame in an executable or library.
     InFile {
         frame: FrameId,
         file: Arc<ModuleFile>,
         address: FileAddress,
-        thorough: bool,
+        detail: Detail,
     },
-    InKernel {
-        frame: FrameId,
-        address: u64,
-    },
-    /// `map` holds the paths at which the process's `perf-PID.map` may be.
+    /// Name a frame in the kernel, from `/proc/kallsyms`.
+    InKernel { frame: FrameId, address: u64 },
+    /// Name a frame in generated code, from the process's `perf-PID.map`.
     InJit {
         frame: FrameId,
-        map: Arc<[PathBuf; 2]>,
+        perf_map: Arc<PerfMapPaths>,
         address: u64,
     },
+    /// End the thread, after all earlier requests.
     Finish,
 }
 
+/// A handle through which any thread sends requests to the worker.
 #[derive(Clone)]
-pub struct Symbolizer(Sender<SymbolRequest>);
+pub struct Symbolizer {
+    requests: Sender<SymbolRequest>,
+}
 
 impl Symbolizer {
-    pub fn start(builder: Arc<RecordingBuilder>) -> std::io::Result<(Self, JoinHandle<()>)> {
-        let (questions, asked) = channel();
-        let serve = move || {
-            // Names can wait, and a filling ring cannot.
-            // This leaves the thread a quarter of a core that it shares with an ordinary one.
-            let _ = rustix::process::nice(5);
-            let (lines, sourced, kernel, jit, unanswered) = Default::default();
-            Desk {
-                builder,
-                lines,
-                sourced,
-                kernel,
-                jit,
-                unanswered,
-            }
-            .serve(&asked);
-        };
-        Ok((
-            Self(questions),
-            thread::Builder::new().name("namer".into()).spawn(serve)?,
-        ))
+    /// Starts the worker thread. To end it, send [`SymbolRequest::Finish`] and join the thread.
+    pub fn start(builder: Arc<RecordingBuilder>) -> io::Result<(Self, JoinHandle<()>)> {
+        let (sender, receiver) = channel();
+        let thread = thread::Builder::new()
+            .name("symbolizer".into())
+            .spawn(move || {
+                let _ = rustix::process::nice(WORKER_NICENESS);
+                Worker::new(builder).run(&receiver);
+            })?;
+        Ok((Self { requests: sender }, thread))
     }
 
-    /// The function at `address` of `file`, or with no file at that run-time address, and its name. Its source comes later.
+    /// The id and the name of the function that starts at `address` of `file`. Without a file,
+    /// `address` is a run-time address and there is no name.
+    ///
+    /// The name is read from the symbol table on the calling thread. The worker adds the source line.
     pub fn function(
         &self,
         builder: &RecordingBuilder,
@@ -79,11 +95,8 @@ impl Symbolizer {
         address: FileAddress,
     ) -> Option<(FunctionId, Option<String>)> {
         let name = file.and_then(|file| file.name_at(address));
-        let function = builder.function(
-            file.map(|file| builder.module(file)),
-            address,
-            name.as_deref(),
-        )?;
+        let module = file.map(|file| builder.module(file));
+        let function = builder.function(module, address, name.as_deref())?;
         if let Some(file) = file {
             self.ask(SymbolRequest::Source {
                 function,
@@ -94,179 +107,231 @@ impl Symbolizer {
         Some((function, name))
     }
 
-    pub fn ask(&self, question: SymbolRequest) {
-        // After the end there is nowhere to write an answer.
-        let _ = self.0.send(question);
+    /// Queues a request, and returns at once.
+    pub fn ask(&self, request: SymbolRequest) {
+        // Sending fails only after `Finish`, when the recording takes no more definitions.
+        let _ = self.requests.send(request);
     }
 }
 
-struct Desk {
-    builder: Arc<RecordingBuilder>,
-    /// The most recently used is last.
-    lines: Vec<(Arc<ModuleFile>, Option<Lines>)>,
-    sourced: FxHashSet<FunctionId>,
-    kernel: Option<Listing>,
-    /// Each map, and how much of it has been read.
-    jit: FxHashMap<Arc<[PathBuf; 2]>, (Listing, u64)>,
-    /// Some compilers write their map late.
-    unanswered: Vec<(FrameId, Arc<[PathBuf; 2]>, u64)>,
+/// A file's loaded debug information.
+struct LoadedFile {
+    file: Arc<ModuleFile>,
+    /// `None` if no line table was found for the file.
+    lines: Option<Lines>,
 }
 
-impl Desk {
-    fn serve(&mut self, asked: &Receiver<SymbolRequest>) {
-        for question in asked {
-            match question {
+/// The part of a `perf-PID.map` that has been read. A JIT compiler keeps appending to the file.
+#[derive(Default)]
+struct PerfMap {
+    listing: Listing,
+    bytes_read: u64,
+}
+
+/// A frame in generated code.
+struct JitFrame {
+    frame: FrameId,
+    perf_map: Arc<PerfMapPaths>,
+    address: u64,
+}
+
+/// The state of the worker thread.
+struct Worker {
+    builder: Arc<RecordingBuilder>,
+    /// The most recently used file is last.
+    loaded: Vec<LoadedFile>,
+    functions_with_source: FxHashSet<FunctionId>,
+    /// `/proc/kallsyms`, read on first use.
+    kernel_symbols: Option<Listing>,
+    perf_maps: FxHashMap<Arc<PerfMapPaths>, PerfMap>,
+    /// These frames are looked up again at the end, because some JIT compilers write their map late.
+    unnamed_jit_frames: Vec<JitFrame>,
+}
+
+impl Worker {
+    fn new(builder: Arc<RecordingBuilder>) -> Self {
+        Self {
+            builder,
+            loaded: Vec::new(),
+            functions_with_source: FxHashSet::default(),
+            kernel_symbols: None,
+            perf_maps: FxHashMap::default(),
+            unnamed_jit_frames: Vec::new(),
+        }
+    }
+
+    fn run(&mut self, requests: &Receiver<SymbolRequest>) {
+        for request in requests {
+            match request {
                 SymbolRequest::Source {
                     function,
                     file,
                     address,
-                } => self.source(function, &file, address, true),
+                } => self.define_source(function, &file, address, Detail::Full),
                 SymbolRequest::InFile {
                     frame,
                     file,
                     address,
-                    thorough,
-                } => _ = self.in_file(frame, &file, address, thorough),
-                SymbolRequest::InKernel { frame, address } => self.in_kernel(frame, address),
+                    detail,
+                } => self.name_file_frame(frame, &file, address, detail),
+                SymbolRequest::InKernel { frame, address } => {
+                    self.name_kernel_frame(frame, address);
+                }
                 SymbolRequest::InJit {
                     frame,
-                    map,
+                    perf_map,
                     address,
-                } => self.in_jit(frame, map, address),
+                } => self.name_jit_frame(JitFrame {
+                    frame,
+                    perf_map,
+                    address,
+                }),
                 SymbolRequest::Finish => break,
             }
         }
-        for (frame, map, address) in std::mem::take(&mut self.unanswered) {
-            self.in_jit(frame, map, address);
+        for frame in std::mem::take(&mut self.unnamed_jit_frames) {
+            self.name_jit_frame(frame);
         }
-        if !self.unanswered.is_empty() {
+        if !self.unnamed_jit_frames.is_empty() {
             let why = "some generated code has no name, because no /tmp/perf-PID.map lists it. Runtimes write one on request, as with node --perf-basic-prof";
-            self.builder.warn(false, why.into());
+            self.builder.advise(why.into());
         }
     }
 
-    fn lines(&mut self, file: &Arc<ModuleFile>, thorough: bool) -> Option<&Lines> {
-        let binary = file
-            .binary
-            .as_ref()
-            .ok()
-            .filter(|binary| thorough || binary.has_own_lines())?;
-        let entry = match self
-            .lines
-            .iter()
-            .position(|entry| Arc::ptr_eq(&entry.0, file))
-        {
-            Some(index) => self.lines.remove(index),
-            None => (file.clone(), Lines::load(binary)),
+    /// The line table of `file`, loaded if `detail` allows that.
+    fn lines(&mut self, file: &Arc<ModuleFile>, detail: Detail) -> Option<&Lines> {
+        let binary = file.binary.as_ref().ok()?;
+        if detail == Detail::Quick && !binary.has_own_lines() {
+            return None;
+        }
+        let is_wanted = |loaded: &LoadedFile| Arc::ptr_eq(&loaded.file, file);
+        let loaded = match self.loaded.iter().position(is_wanted) {
+            Some(index) => self.loaded.remove(index),
+            None => LoadedFile {
+                file: file.clone(),
+                lines: Lines::load(binary),
+            },
         };
-        if self.lines.len() == LOADED {
-            self.lines.remove(0);
+        if self.loaded.len() == MAX_LOADED_FILES {
+            self.loaded.remove(0);
         }
-        self.lines.push(entry);
-        self.lines.last()?.1.as_ref()
+        self.loaded.push(loaded);
+        self.loaded.last()?.lines.as_ref()
     }
 
-    fn source(
+    fn define_source(
         &mut self,
         function: FunctionId,
         file: &Arc<ModuleFile>,
-        address: FileAddress,
-        thorough: bool,
+        start: FileAddress,
+        detail: Detail,
     ) {
-        if !self.sourced.contains(&function)
-            && let Some(Location { file, line }) = self
-                .lines(file, thorough)
-                .and_then(|lines| lines.find(address))
+        if !self.functions_with_source.contains(&function)
+            && let Some(lines) = self.lines(file, detail)
+            && let Some(location) = lines.find(start)
         {
-            self.sourced.insert(function);
+            self.functions_with_source.insert(function);
             self.builder.define(Definition::Source(Source {
                 function,
-                file,
-                line,
+                file: location.file,
+                line: location.line,
             }));
         }
     }
 
-    fn in_file(
+    /// Names a frame after the functions inlined at `address`, and the function that contains them.
+    fn name_file_frame(
         &mut self,
         frame: FrameId,
         file: &Arc<ModuleFile>,
         address: FileAddress,
-        thorough: bool,
-    ) -> Option<()> {
+        detail: Detail,
+    ) {
         let module = self.builder.module(file);
-        let host = file.binary.as_ref().ok()?.function_at(address);
-        let (start, name) = host.map_or((address, None), |host| (host.extent.start, host.name));
-        let host = self
-            .builder
-            .function(Some(module), start, name.as_deref())?;
-        self.source(host, file, start, thorough);
-        let mut inlined = self
-            .lines(file, thorough)
-            .map(|lines| lines.inlined(address))
-            .unwrap_or_default();
-        let source =
-            |location: Option<Location>| location.map(|it| format!("{}:{}", it.file, it.line));
-        let outermost = SourceFunction {
-            function: host,
-            source: source(inlined.pop().and_then(|it| it.location)),
+        let Ok(binary) = &file.binary else {
+            return;
         };
-        let inner = inlined.into_iter().filter_map(|it| {
-            Some(SourceFunction {
-                function: self.builder.named_function(Some(module), it.name?, true)?,
-                source: source(it.location),
-            })
-        });
-        let functions = inner.chain([outermost]).collect();
+        let (start, name) = match binary.function_at(address) {
+            Some(symbol) => (symbol.extent.start, symbol.name),
+            None => (address, None),
+        };
+        let Some(container) = self.builder.function(Some(module), start, name.as_deref()) else {
+            return;
+        };
+        self.define_source(container, file, start, detail);
+
+        // Innermost first. The last level is the containing function itself.
+        let mut levels = match self.lines(file, detail) {
+            Some(lines) => lines.inlined(address),
+            None => Vec::new(),
+        };
+        let container_location = levels.pop().and_then(|level| level.location);
+        let mut functions = Vec::new();
+        for level in levels {
+            if let Some(name) = level.name
+                && let Some(function) = self.builder.inlined_function(module, name)
+            {
+                functions.push(source_function(function, level.location));
+            }
+        }
+        functions.push(source_function(container, container_location));
         self.builder.define(Definition::FrameName(FrameName {
             frame,
             functions,
             system_call: file.system_call_before(address),
         }));
-        Some(())
     }
 
-    fn in_kernel(&mut self, frame: FrameId, address: u64) {
-        let listing = self.kernel.get_or_insert_with(|| {
+    fn name_kernel_frame(&mut self, frame: FrameId, address: u64) {
+        let symbols = self.kernel_symbols.get_or_insert_with(|| {
             Listing::of_kernel(&std::fs::read("/proc/kallsyms").unwrap_or_default())
         });
-        if listing.is_empty() {
+        if symbols.is_empty() {
             let why = "kernel functions have no names, because /proc/kallsyms hides their addresses. `sysctl kernel.kptr_restrict=0` shows them";
-            self.builder.warn(false, why.into());
+            self.builder.advise(why.into());
         }
-        let (name, module) = listing
-            .find(address)
-            .map_or((KERNEL.into(), None), |it| (it.name, it.module));
-        self.name(frame, module.as_deref().unwrap_or(KERNEL), true, name);
+        let (name, module_name) = match symbols.find(address) {
+            Some(symbol) => (symbol.name, symbol.module),
+            None => (KERNEL.into(), None),
+        };
+        let module_name = module_name.as_deref().unwrap_or(KERNEL);
+        self.define_frame_name(frame, self.builder.kernel_module(module_name), name);
     }
 
-    fn in_jit(&mut self, frame: FrameId, map: Arc<[PathBuf; 2]>, address: u64) {
-        let (listing, read) = self.jit.entry(map.clone()).or_default();
-        if let Some(mut file) = map.iter().find_map(|path| open_regular(path).ok())
-            && file.seek(SeekFrom::Start(*read)).is_ok()
+    fn name_jit_frame(&mut self, jit_frame: JitFrame) {
+        let paths = &jit_frame.perf_map;
+        let map = self.perf_maps.entry(paths.clone()).or_default();
+        if let Some(mut file) = paths.0.iter().find_map(|path| open_regular(path).ok())
+            && file.seek(SeekFrom::Start(map.bytes_read)).is_ok()
         {
-            *read += listing.add_perf_map(BufReader::new(file));
+            map.bytes_read += map.listing.add_perf_map(BufReader::new(file));
         }
-        let name = listing.find(address).map(|it| it.name);
-        self.unanswered
-            .extend(name.is_none().then_some((frame, map, address)));
-        self.name(frame, JIT, false, name.unwrap_or(JIT.into()));
+        let frame = jit_frame.frame;
+        let name = match map.listing.find(jit_frame.address) {
+            Some(symbol) => symbol.name,
+            None => {
+                self.unnamed_jit_frames.push(jit_frame);
+                JIT.into()
+            }
+        };
+        self.define_frame_name(frame, self.builder.fileless_module(JIT), name);
     }
 
-    fn name(&self, frame: FrameId, module: &str, kernel: bool, name: String) {
-        if let Some(function) = self.builder.named_function(
-            Some(self.builder.fileless_module(module, kernel)),
-            name,
-            false,
-        ) {
+    /// Names a frame that has one function and no source line.
+    fn define_frame_name(&self, frame: FrameId, module: ModuleId, name: String) {
+        if let Some(function) = self.builder.named_function(module, name) {
             self.builder.define(Definition::FrameName(FrameName {
                 frame,
-                functions: vec![SourceFunction {
-                    function,
-                    source: None,
-                }],
+                functions: vec![source_function(function, None)],
                 system_call: None,
             }));
         }
+    }
+}
+
+fn source_function(function: FunctionId, location: Option<Location>) -> SourceFunction {
+    SourceFunction {
+        function,
+        source: location.map(|Location { file, line }| format!("{file}:{line}")),
     }
 }

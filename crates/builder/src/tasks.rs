@@ -1,4 +1,9 @@
-//! Gives a process or thread one id, whether the tracer or the sampler meets it first.
+//! Gives each process and thread one id in the recording.
+//!
+//! The tracer and the sampler each discover a task on their own, in either order, and each asks
+//! for the task's id exactly once. So the first request from a [`Producer`] joins the entry that the
+//! other producer made. A second request from the same producer means a new task under an old
+//! number: the process has called `exec`, or the kernel has reused the pid or tid.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,110 +12,134 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 use taillight_recording::{Definition, Process, ProcessId, Rank, Thread, ThreadId};
 
-use crate::builder::{RecordingBuilder, lock};
+use crate::builder::RecordingBuilder;
+use crate::mutex::lock;
+pub use crate::producer::Producer;
 
-/// How long an ended thread is remembered, for the side that reads later.
-const LAG_NS: u64 = 5_000_000_000;
-/// What the runtime calls its own thread.
-const AGENT_NAME: &[u8] = b"taillight-agent";
+/// How long an ended thread keeps its id for the producer that lags behind.
+const MAX_LAG_NS: u64 = 5_000_000_000;
+/// The name of the thread that Taillight's runtime starts inside the target.
+const AGENT_THREAD_NAME: &[u8] = b"taillight-agent";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Producer {
-    Tracer,
-    Sampler,
-}
-
+/// Gives out the recording's process ids and thread ids.
 pub struct TaskRegistry {
     builder: Arc<RecordingBuilder>,
-    processes: AtomicU32,
-    threads: AtomicU32,
-    /// The latest image of each pid.
-    images: Mutex<FxHashMap<u32, Weak<ProcessEntry>>>,
+    next_process_id: AtomicU32,
+    next_thread_id: AtomicU32,
+    /// The latest entry for each pid.
+    processes: Mutex<FxHashMap<u32, Weak<ProcessEntry>>>,
 }
 
-/// One process image.
+/// A process, from one `exec` to the next. Each change to the entry is written to the recording.
 pub struct ProcessEntry {
     registry: Arc<TaskRegistry>,
     pub id: ProcessId,
-    state: Mutex<State>,
+    state: Mutex<ProcessState>,
 }
 
-struct State {
+struct ProcessState {
     definition: Process,
-    /// By [`Producer`].
-    met_by: [bool; 2],
+    seen_by: SeenBy,
+    /// By tid.
     threads: FxHashMap<u32, ThreadEntry>,
 }
 
 struct ThreadEntry {
     definition: Thread,
-    met_by: [bool; 2],
+    seen_by: SeenBy,
     ended_ns: Option<u64>,
+}
+
+impl ThreadEntry {
+    /// Whether the thread ended so long ago that no producer can still be about to discover it.
+    fn has_expired(&self, now_ns: u64) -> bool {
+        self.ended_ns
+            .is_some_and(|ended_ns| now_ns >= ended_ns + MAX_LAG_NS)
+    }
+}
+
+/// The set of producers that have asked for a task's id.
+#[derive(Default)]
+struct SeenBy([bool; 2]);
+
+impl SeenBy {
+    fn contains(&self, producer: Producer) -> bool {
+        self.0[producer as usize]
+    }
+
+    fn insert(&mut self, producer: Producer) {
+        self.0[producer as usize] = true;
+    }
 }
 
 impl TaskRegistry {
     pub fn new(builder: Arc<RecordingBuilder>) -> Arc<Self> {
         Arc::new(Self {
             builder,
-            processes: 0.into(),
-            threads: 0.into(),
-            images: Mutex::default(),
+            next_process_id: AtomicU32::new(0),
+            next_thread_id: AtomicU32::new(0),
+            processes: Mutex::default(),
         })
     }
 
-    /// The image that `pid` runs now. A side that asks again about a pid has seen it call `exec`.
+    /// The entry for the process that `producer` has just discovered under `pid`.
     pub fn process(
         self: &Arc<Self>,
-        side: Producer,
+        producer: Producer,
         pid: u32,
         command: Vec<String>,
         began_ns: u64,
     ) -> Arc<ProcessEntry> {
-        let mut images = lock(&self.images);
-        let known = images
-            .get(&pid)
-            .and_then(Weak::upgrade)
-            .filter(|it| !lock(&it.state).met_by[side as usize]);
-        let member = known.unwrap_or_else(|| {
-            let id = ProcessId(self.processes.fetch_add(1, Relaxed));
-            let definition = Process {
+        let mut processes = lock(&self.processes);
+        let entry = match processes.get(&pid).and_then(Weak::upgrade) {
+            Some(entry) if !lock(&entry.state).seen_by.contains(producer) => entry,
+            _ => self.new_process(pid, began_ns),
+        };
+        // Drop dead entries before the map would grow.
+        if processes.len() == processes.capacity() {
+            processes.retain(|_, entry| entry.strong_count() > 0);
+        }
+        processes.insert(pid, Arc::downgrade(&entry));
+        lock(&entry.state).seen_by.insert(producer);
+        entry.redefine(|definition| definition.command = command);
+        entry
+    }
+
+    fn new_process(self: &Arc<Self>, pid: u32, began_ns: u64) -> Arc<ProcessEntry> {
+        let id = ProcessId(self.next_process_id.fetch_add(1, Relaxed));
+        let state = ProcessState {
+            definition: Process {
                 id,
                 pid,
                 began_ns,
                 ..Process::default()
-            };
-            let state = Mutex::new(State {
-                definition,
-                met_by: [false; 2],
-                threads: FxHashMap::default(),
-            });
-            Arc::new(ProcessEntry {
-                registry: self.clone(),
-                id,
-                state,
-            })
-        });
-        if images.len() == images.capacity() {
-            images.retain(|_, image| image.strong_count() > 0);
-        }
-        images.insert(pid, Arc::downgrade(&member));
-        lock(&member.state).met_by[side as usize] = true;
-        member.change(|definition| definition.command = command);
-        member
+            },
+            seen_by: SeenBy::default(),
+            threads: FxHashMap::default(),
+        };
+        Arc::new(ProcessEntry {
+            registry: self.clone(),
+            id,
+            state: Mutex::new(state),
+        })
     }
 
-    fn new_thread(&self) -> ThreadId {
-        ThreadId(self.threads.fetch_add(1, Relaxed))
+    /// An id that no thread has yet. The caller writes the definition.
+    pub fn new_thread_id(&self) -> ThreadId {
+        ThreadId(self.next_thread_id.fetch_add(1, Relaxed))
     }
 }
 
 impl ProcessEntry {
-    fn change(&self, change: impl FnOnce(&mut Process)) {
+    fn define(&self, definition: Definition) {
+        self.registry.builder.define(definition);
+    }
+
+    /// Changes the process's definition, and writes the new version.
+    fn redefine(&self, change: impl FnOnce(&mut Process)) {
         let definition = &mut lock(&self.state).definition;
         change(definition);
-        self.registry
-            .builder
-            .define(Definition::Process(definition.clone()));
+        self.define(Definition::Process(definition.clone()));
     }
 
     pub fn command(&self) -> Vec<String> {
@@ -118,27 +147,29 @@ impl ProcessEntry {
     }
 
     pub fn set_rank(&self, rank: Rank) {
-        self.change(|definition| definition.rank = Some(rank));
+        self.redefine(|definition| definition.rank = Some(rank));
     }
 
+    /// Marks the process as one whose function calls are recorded.
     pub fn note_calls(&self) {
         if !lock(&self.state).definition.has_calls {
-            self.change(|definition| definition.has_calls = true);
+            self.redefine(|definition| definition.has_calls = true);
         }
     }
 
-    /// It had ended by `ns` at the latest.
-    pub fn end(&self, ns: u64, cut_short: bool) {
-        self.change(|definition| {
-            definition.ended_ns = Some(definition.ended_ns.unwrap_or(ns).min(ns));
+    /// Records that the process had ended by `time_ns`. Of several such times the earliest is kept.
+    /// `cut_short` says that the process did not run its exit handlers.
+    pub fn end(&self, time_ns: u64, cut_short: bool) {
+        self.redefine(|definition| {
+            definition.ended_ns = Some(definition.ended_ns.unwrap_or(time_ns).min(time_ns));
             definition.cut_short |= cut_short;
         });
     }
 
-    /// A track for what Taillight does to the process.
+    /// Defines a pseudo-thread, whose track holds what Taillight does to the process, such as muting.
     pub fn control_track(&self) -> ThreadId {
-        let id = self.registry.new_thread();
-        self.registry.builder.define(Definition::Thread(Thread {
+        let id = self.registry.new_thread_id();
+        self.define(Definition::Thread(Thread {
             id,
             process: self.id,
             tid: 0,
@@ -148,64 +179,145 @@ impl ProcessEntry {
         id
     }
 
-    /// The thread that has this `tid` at `now_ns`.
-    pub fn thread(&self, side: Producer, tid: u32, now_ns: u64) -> ThreadId {
+    /// The id of the thread that `producer` has just discovered under `tid`.
+    pub fn thread(&self, producer: Producer, tid: u32, now_ns: u64) -> ThreadId {
         let threads = &mut lock(&self.state).threads;
-        let is_recent =
-            |seat: &ThreadEntry| seat.ended_ns.is_none_or(|ended| now_ns < ended + LAG_NS);
+        // Drop expired entries before the map would grow. The spare room keeps such sweeps rare.
         if threads.len() == threads.capacity() {
-            threads.retain(|_, seat| is_recent(seat));
+            threads.retain(|_, thread| !thread.has_expired(now_ns));
             threads.reserve(threads.len());
         }
-        let known = threads
-            .remove(&tid)
-            .filter(|seat| !seat.met_by[side as usize] && is_recent(seat));
-        let mut seat = known.unwrap_or_else(|| {
-            let definition = Thread {
-                id: self.registry.new_thread(),
-                process: self.id,
-                tid,
-                ..Thread::default()
-            };
-            self.registry
-                .builder
-                .define(Definition::Thread(definition.clone()));
-            ThreadEntry {
-                definition,
-                met_by: [false; 2],
-                ended_ns: None,
+        let mut thread = match threads.remove(&tid) {
+            Some(thread) if !thread.seen_by.contains(producer) && !thread.has_expired(now_ns) => {
+                thread
             }
-        });
-        seat.met_by[side as usize] = true;
-        threads.entry(tid).or_insert(seat).definition.id
-    }
-
-    /// The sampler hears of every change of name, so it has the last word.
-    pub fn rename(&self, side: Producer, tid: u32, name: &[u8]) {
-        let (mut state, text) = (lock(&self.state), String::from_utf8_lossy(name));
-        let listens = |seat: &&mut ThreadEntry| {
-            side == Producer::Sampler || !seat.met_by[Producer::Sampler as usize]
+            _ => self.new_thread(tid),
         };
-        if let Some(seat) = state
-            .threads
-            .get_mut(&tid)
-            .filter(listens)
-            .filter(|seat| seat.definition.name != text)
-        {
-            (seat.definition.name, seat.definition.control) = (text.into(), name == AGENT_NAME);
-            self.registry
-                .builder
-                .define(Definition::Thread(seat.definition.clone()));
+        thread.seen_by.insert(producer);
+        let id = thread.definition.id;
+        threads.insert(tid, thread);
+        id
+    }
+
+    fn new_thread(&self, tid: u32) -> ThreadEntry {
+        let definition = Thread {
+            id: self.registry.new_thread_id(),
+            process: self.id,
+            tid,
+            ..Thread::default()
+        };
+        self.define(Definition::Thread(definition.clone()));
+        ThreadEntry {
+            definition,
+            seen_by: SeenBy::default(),
+            ended_ns: None,
         }
     }
 
-    pub fn end_thread(&self, tid: u32, id: ThreadId, now_ns: u64) {
-        if let Some(seat) = lock(&self.state)
-            .threads
-            .get_mut(&tid)
-            .filter(|seat| seat.definition.id == id)
-        {
-            seat.ended_ns.get_or_insert(now_ns);
+    /// Sets a thread's name. The kernel reports every change of name to the sampler, so the tracer's
+    /// names are ignored for a thread that the sampler knows.
+    pub fn rename(&self, producer: Producer, tid: u32, name: &[u8]) {
+        let mut state = lock(&self.state);
+        let Some(thread) = state.threads.get_mut(&tid) else {
+            return;
+        };
+        if producer == Producer::Tracer && thread.seen_by.contains(Producer::Sampler) {
+            return;
         }
+        let text = String::from_utf8_lossy(name);
+        if thread.definition.name != text {
+            thread.definition.name = text.into();
+            thread.definition.control = name == AGENT_THREAD_NAME;
+            self.define(Definition::Thread(thread.definition.clone()));
+        }
+    }
+
+    /// Records that thread `id` has ended, unless `tid` already belongs to a newer thread.
+    pub fn end_thread(&self, tid: u32, id: ThreadId, now_ns: u64) {
+        if let Some(thread) = lock(&self.state).threads.get_mut(&tid)
+            && thread.definition.id == id
+        {
+            thread.ended_ns.get_or_insert(now_ns);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use taillight_recording::Run;
+
+    use super::Producer::{Sampler, Tracer};
+    use super::*;
+
+    const PID: u32 = 10;
+    const TID: u32 = 11;
+
+    fn registry() -> Arc<TaskRegistry> {
+        let file = tempfile::tempfile().unwrap();
+        let builder = RecordingBuilder::for_file(file, &Run::default()).unwrap();
+        TaskRegistry::new(Arc::new(builder))
+    }
+
+    fn process() -> Arc<ProcessEntry> {
+        registry().process(Sampler, PID, Vec::new(), 0)
+    }
+
+    fn thread_name(process: &ProcessEntry) -> String {
+        lock(&process.state).threads[&TID].definition.name.clone()
+    }
+
+    #[test]
+    fn both_producers_get_one_id_for_a_process_until_it_calls_exec() {
+        let registry = registry();
+        let sampled = registry.process(Sampler, PID, Vec::new(), 0);
+        let traced = registry.process(Tracer, PID, Vec::new(), 1);
+        assert_eq!(sampled.id, traced.id);
+
+        let traced_after_exec = registry.process(Tracer, PID, Vec::new(), 2);
+        let sampled_after_exec = registry.process(Sampler, PID, Vec::new(), 2);
+        assert_ne!(traced_after_exec.id, traced.id);
+        assert_eq!(traced_after_exec.id, sampled_after_exec.id);
+    }
+
+    #[test]
+    fn a_reused_tid_gets_a_new_id() {
+        let process = process();
+        let first = process.thread(Sampler, TID, 0);
+        assert_eq!(process.thread(Tracer, TID, 0), first);
+        assert_ne!(process.thread(Sampler, TID, 1), first);
+    }
+
+    #[test]
+    fn an_ended_thread_keeps_its_id_for_a_lagging_producer_but_not_for_ever() {
+        for (asked_ns, is_same) in [(MAX_LAG_NS - 1, true), (MAX_LAG_NS, false)] {
+            let process = process();
+            let id = process.thread(Sampler, TID, 0);
+            process.end_thread(TID, id, 0);
+            assert_eq!(process.thread(Tracer, TID, asked_ns) == id, is_same);
+        }
+    }
+
+    #[test]
+    fn the_tracer_names_only_threads_that_the_sampler_does_not_know() {
+        let process = process();
+        process.thread(Tracer, TID, 0);
+        process.rename(Tracer, TID, b"early");
+        assert_eq!(thread_name(&process), "early");
+
+        process.thread(Sampler, TID, 0);
+        process.rename(Sampler, TID, b"current");
+        process.rename(Tracer, TID, b"stale");
+        assert_eq!(thread_name(&process), "current");
+    }
+
+    #[test]
+    fn a_process_keeps_its_earliest_end() {
+        let process = process();
+        process.end(20, true);
+        process.end(10, false);
+        process.end(30, false);
+        let definition = &lock(&process.state).definition;
+        assert_eq!(definition.ended_ns, Some(10));
+        assert!(definition.cut_short);
     }
 }

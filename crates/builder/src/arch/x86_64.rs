@@ -1,125 +1,149 @@
-//! x86-64.
+//! The cycle counter and the scan of a function's machine code, for x86-64.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use taillight_symbols::FileAddress;
 
-use super::Body;
+use super::body::{Body, Call, SystemCall};
 
 /// The kernel's name for the counter that [`cycles`] reads.
 pub const COUNTER_CLOCK_SOURCE: &str = "tsc";
-
 /// The bytes that a return takes off the stack.
-pub const RETURN_POPS: u64 = 8;
-
+pub const RETURN_POPS: u64 = WORD_BYTES as u64;
+/// The encoding of `syscall`.
 pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
 
+/// The size of a return address or a pushed register.
+const WORD_BYTES: u32 = 8;
+const GENERAL_REGISTERS: usize = 16;
+/// The register that holds a system call's number.
+const RAX: usize = 0;
+
+/// Reads the time stamp counter.
 pub fn cycles() -> u64 {
-    // SAFETY: neither has preconditions. The fence keeps the reading in program order.
+    // SAFETY: neither instruction has preconditions. The fence keeps the reading in program order.
     unsafe {
         std::arch::x86_64::_mm_lfence();
         std::arch::x86_64::_rdtsc()
     }
 }
 
-/// Decodes the function whose `code` starts at `start`.
+/// Decodes the function whose `code` starts at `start`, from top to bottom, without following jumps.
 pub fn scan(code: &[u8], start: FileAddress) -> Body {
     let extent = start.0..start.0.saturating_add(code.len() as u64);
     let mut body = Body::default();
-    // The frame's size so far, while still in the prologue.
-    let mut frame = Some(0_u32);
+    // The frame's size so far, or `None` after the prologue.
+    let mut frame_bytes = Some(0_u32);
     let mut constants = Constants::default();
     for instruction in Decoder::with_ip(64, code, start.0, DecoderOptions::NONE) {
-        let (here, next) = (
-            FileAddress(instruction.ip()),
-            FileAddress(instruction.next_ip()),
-        );
-        let through_got = instruction.is_ip_rel_memory_operand();
+        let address = FileAddress(instruction.ip());
+        let return_address = FileAddress(instruction.next_ip());
+        let call = Call {
+            address,
+            return_address,
+        };
+        let is_through_got = instruction.is_ip_rel_memory_operand();
         match instruction.code() {
             Code::INVALID => break,
-            Code::Call_rel32_64 => body.calls.push((next, here)),
-            Code::Call_rm64 if through_got => body.calls.push((next, here)),
+            Code::Call_rel32_64 => body.calls.push(call),
+            Code::Call_rm64 if is_through_got => body.calls.push(call),
             Code::Jmp_rel32_64 if !extent.contains(&instruction.near_branch64()) => {
-                body.jumps_out.push(here)
+                body.jumps_out.push(address);
             }
-            Code::Jmp_rm64 if through_got => body.jumps_out.push(here),
-            Code::Retnq => body.returns.push(here),
-            Code::Syscall => body.system_calls.push((next, constants.0[0])),
+            Code::Jmp_rm64 if is_through_got => body.jumps_out.push(address),
+            Code::Retnq => body.returns.push(address),
+            Code::Syscall => body.system_calls.push(SystemCall {
+                return_address,
+                number: constants.values[RAX],
+            }),
             Code::Sub_rm64_r64 | Code::Sub_r64_rm64 | Code::Mov_rm64_r64 | Code::Mov_r64_rm64 => {
                 body.moves_stack |= writes_stack_pointer(&instruction);
             }
             _ => {}
         }
         if instruction.mnemonic() == Mnemonic::Call {
-            // A real function must adjust the stack before a call. A cold fragment of one need not.
-            let bytes = frame.take().filter(|&bytes| bytes > 0);
-            body.first_call = body
-                .first_call
-                .or(bytes.map(|bytes| (next, bytes.saturating_add(8))));
+            // A function must align the stack before a call. Code that calls with an empty frame is
+            // the cold part of a function, and has no prologue.
+            if let Some(bytes @ 1..) = frame_bytes {
+                body.first_call = Some((return_address, bytes.saturating_add(WORD_BYTES)));
+            }
+            frame_bytes = None;
         }
-        constants.follow(&instruction);
-        frame = frame.and_then(|bytes| bytes.checked_add(prologue_growth(&instruction)?));
+        constants.update(&instruction);
+        if let Some(bytes) = frame_bytes {
+            frame_bytes = prologue_growth(&instruction).and_then(|more| bytes.checked_add(more));
+        }
     }
     body
 }
 
-/// The general registers that hold a known number, going through a function from top to bottom.
+/// Tracks which general registers hold a known constant.
 #[derive(Default)]
-struct Constants([Option<u32>; 16]);
+struct Constants {
+    /// By register number.
+    values: [Option<u32>; GENERAL_REGISTERS],
+}
 
 impl Constants {
-    fn follow(&mut self, instruction: &Instruction) {
-        let number = |operand| {
-            let register = instruction.op_register(operand) as usize;
-            let widths =
-                [Register::EAX, Register::RAX].map(|first| register.wrapping_sub(first as usize));
-            widths
-                .into_iter()
-                .find(|&number| number < 16 && instruction.op_kind(operand) == OpKind::Register)
-        };
-        match (instruction.mnemonic(), number(0)) {
-            (Mnemonic::Call | Mnemonic::Syscall | Mnemonic::Jmp | Mnemonic::Ret, _) => {
-                self.0[0] = None
+    fn update(&mut self, instruction: &Instruction) {
+        let mnemonic = instruction.mnemonic();
+        match mnemonic {
+            Mnemonic::Call | Mnemonic::Syscall | Mnemonic::Jmp | Mnemonic::Ret => {
+                self.values[RAX] = None;
+                return;
             }
-            (Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push, _) | (_, None) => {}
-            (Mnemonic::Xor, Some(to)) if number(1) == Some(to) => self.0[to] = Some(0),
-            (Mnemonic::Mov, Some(to)) => {
-                let immediate = instruction.try_immediate(1).ok().map(|value| value as u32);
-                self.0[to] = number(1).map_or(immediate, |from| self.0[from]);
-            }
-            (_, Some(to)) => self.0[to] = None,
+            // These only read their first operand.
+            Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => return,
+            _ => {}
         }
+        let Some(destination) = register_number(instruction, 0) else {
+            return;
+        };
+        self.values[destination] = match (mnemonic, register_number(instruction, 1)) {
+            (Mnemonic::Xor, Some(source)) if source == destination => Some(0),
+            (Mnemonic::Mov, Some(source)) => self.values[source],
+            (Mnemonic::Mov, None) => instruction.try_immediate(1).ok().map(|value| value as u32),
+            _ => None,
+        };
     }
+}
+
+/// The number of the register in `operand`, if that is a general register of 32 or 64 bits.
+fn register_number(instruction: &Instruction, operand: u32) -> Option<usize> {
+    if instruction.op_kind(operand) != OpKind::Register {
+        return None;
+    }
+    let register = instruction.op_register(operand) as usize;
+    [Register::EAX, Register::RAX]
+        .into_iter()
+        .map(|first_of_width| register.wrapping_sub(first_of_width as usize))
+        .find(|&number| number < GENERAL_REGISTERS)
 }
 
 fn writes_stack_pointer(instruction: &Instruction) -> bool {
     instruction.op0_kind() == OpKind::Register && instruction.op0_register() == Register::RSP
 }
 
-/// At least how many bytes the instruction takes from the stack, or `None` if it ends the prologue.
+/// A lower bound on the bytes that `instruction` adds to the frame, or `None` if it ends the prologue.
 fn prologue_growth(instruction: &Instruction) -> Option<u32> {
-    let on_stack = writes_stack_pointer(instruction);
+    let writes_rsp = writes_stack_pointer(instruction);
+    let mnemonic = instruction.mnemonic();
     match instruction.code() {
-        Code::Push_r64 | Code::Push_rm64 => Some(8),
-        Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if on_stack => {
+        Code::Push_r64 | Code::Push_rm64 => Some(WORD_BYTES),
+        Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if writes_rsp => {
             u32::try_from(instruction.immediate(1)).ok()
         }
-        // 128 fits in a byte only when negated.
-        Code::Add_rm64_imm8 if on_stack => {
+        // Compilers write `add rsp, -128`, because +128 does not fit in a signed byte.
+        Code::Add_rm64_imm8 if writes_rsp => {
             u32::try_from(instruction.immediate(1).wrapping_neg()).ok()
         }
+        // Aligning the stack pointer may leave it where it is.
         Code::And_rm64_imm8 | Code::And_rm64_imm32 => Some(0),
-        _ if on_stack && instruction.mnemonic() != Mnemonic::Cmp => None,
-        // A loop that probes a large frame jumps back.
+        _ if writes_rsp && mnemonic != Mnemonic::Cmp => None,
+        // A backward branch is the loop that touches each page of a large frame.
         _ if instruction.op0_kind() == OpKind::NearBranch64 => {
             (instruction.near_branch64() < instruction.ip()).then_some(0)
         }
-        _ if matches!(
-            instruction.mnemonic(),
-            Mnemonic::Ret | Mnemonic::Jmp | Mnemonic::Pop
-        ) =>
-        {
-            None
-        }
+        _ if matches!(mnemonic, Mnemonic::Ret | Mnemonic::Jmp | Mnemonic::Pop) => None,
         _ => Some(0),
     }
 }
@@ -161,7 +185,16 @@ mod tests {
         .concat();
         assert_eq!(
             scan(&code, FileAddress(0)).system_calls,
-            [(FileAddress(11), Some(202)), (FileAddress(16), None)]
+            [
+                SystemCall {
+                    return_address: FileAddress(11),
+                    number: Some(202)
+                },
+                SystemCall {
+                    return_address: FileAddress(16),
+                    number: None
+                }
+            ]
         );
     }
 

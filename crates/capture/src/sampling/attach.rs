@@ -1,75 +1,99 @@
-//! Attaches to every thread of running processes, without stopping or changing them.
+//! Opens perf events on every thread of running processes, for `record -p`. The processes are neither
+//! stopped nor changed.
 
 use std::io;
 
 use rustc_hash::FxHashSet;
+use taillight_builder::task_table::PidTid;
+use taillight_builder::{clock, procfs};
 use taillight_perf::Start;
 use taillight_recording::State;
 
-use super::sampler::Sampler;
+use super::perf_events::Starts;
+use super::plan::Plan;
+use super::reader::Reader;
 use crate::{Error, sys};
-use taillight_builder::{clock, procfs};
 
-/// A thread that starts meanwhile may inherit only some events, so the list is read again.
-const ROUNDS: usize = 4;
+/// How often a process's list of threads is read. A thread that starts while events are being opened
+/// may inherit only some of them, and needs a full set of its own.
+const THREAD_LIST_READS: usize = 4;
 
-impl Sampler {
-    pub fn attach(&mut self, pids: &[u32]) -> Result<(), Error> {
-        let (mut seen, mut attached) = (FxHashSet::default(), Vec::new());
-        for &typed in pids {
-            let pid = procfs::fact(typed, "Tgid").filter(|&pid| procfs::is_alive(pid));
-            let pid = pid.ok_or_else(|| {
-                Error::Refused(format!(
-                    "cannot attach to {typed}: no such process is running. `pgrep -a NAME` finds a pid"
-                ))
-            })?;
-            for tid in (0..ROUNDS)
-                .flat_map(|_| procfs::threads(pid))
-                .filter(|&tid| seen.insert(tid))
-            {
-                match self
-                    .channels
-                    .open(&self.plan, &self.rings, tid, [Start::Later; 2])
-                {
-                    Ok(()) => attached.push((pid, tid)),
+/// Attaches to the processes, and starts their side-band events. The other events stay disabled.
+///
+/// Each of `ids` is a pid, or the tid of any thread of the process.
+pub fn attach(reader: &mut Reader, plan: &Plan, ids: &[u32]) -> Result<(), Error> {
+    let attached = open_events(reader, plan, ids)?;
+    // States are read after the side-band events start, so that no context switch is missed.
+    reader.events.enable_side_band();
+    let now = clock::now_ns();
+    let tasks = &mut reader.interpreter.tasks;
+    tasks.advance(now);
+    for task in attached {
+        if let Some(status) = procfs::status(task.pid, task.tid)
+            && !status.has_exited()
+        {
+            let state = if status.is_runnable() {
+                State::Running(status.cpu)
+            } else {
+                State::Blocked
+            };
+            tasks.add_thread(task, &status.name, task.tid, now);
+            tasks.set_state(task.tid, state, now);
+        }
+    }
+    Ok(())
+}
+
+/// Opens disabled events on every thread, and returns the threads.
+fn open_events(reader: &mut Reader, plan: &Plan, ids: &[u32]) -> Result<Vec<PidTid>, Error> {
+    let starts = Starts {
+        side_band: Start::Later,
+        sources: Start::Later,
+    };
+    let mut seen_tids = FxHashSet::default();
+    let mut attached = Vec::new();
+    for &id in ids {
+        let pid = running_process(id)?;
+        for _ in 0..THREAD_LIST_READS {
+            for tid in procfs::threads(pid) {
+                if !seen_tids.insert(tid) {
+                    continue;
+                }
+                match reader.events.open(plan, &reader.rings, tid, starts) {
+                    Ok(()) => attached.push(PidTid { pid, tid }),
+                    // The thread has ended.
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    Err(error) => return Err(explain(pid, &error)),
+                    Err(error) => return Err(explain_failure(pid, &error)),
                 }
             }
         }
-        self.channels.start_changes();
-        let now = clock::now_ns();
-        self.tasks.advance(now);
-        for (pid, tid) in attached {
-            if let Some(status) =
-                procfs::status(pid, tid).filter(|status| !matches!(status.state, b'Z' | b'X'))
-            {
-                self.tasks.add_thread(pid, tid, &status.name, tid, now);
-                self.tasks.set_state(
-                    tid,
-                    if status.state == b'R' {
-                        State::Running(status.cpu)
-                    } else {
-                        State::Blocked
-                    },
-                    now,
-                );
-            }
-        }
-        Ok(())
+    }
+    Ok(attached)
+}
+
+/// The pid of the running process that has this pid or tid.
+fn running_process(id: u32) -> Result<u32, Error> {
+    match procfs::status_number(id, "Tgid") {
+        Some(pid) if procfs::is_alive(pid) => Ok(pid),
+        _ => Err(Error::Refused(format!(
+            "cannot attach to {id}: no such process is running. `pgrep -a NAME` finds a pid"
+        ))),
     }
 }
 
-fn explain(pid: u32, error: &io::Error) -> Error {
-    let why = match (error.raw_os_error(), procfs::fact(pid, "Uid")) {
-        (Some(libc::EACCES | libc::EPERM), Some(owner)) if owner != sys::user() => {
-            format!("it belongs to user {owner}. Run taillight as that user, or with sudo")
-        }
-        (Some(libc::EACCES | libc::EPERM), _) => {
-            "it has changed its privileges, or forbids being looked at. Run taillight with sudo"
-                .into()
-        }
-        (Some(libc::EMFILE), _) => {
+/// Adds the likely cause and remedy to an error from `perf_event_open`.
+fn explain_failure(pid: u32, error: &io::Error) -> Error {
+    let why = match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => match procfs::status_number(pid, "Uid") {
+            Some(owner) if owner != sys::user() => {
+                format!("it belongs to user {owner}. Run taillight as that user, or with sudo")
+            }
+            _ => {
+                "it has changed its privileges, or forbids being looked at. Run taillight with sudo"
+                    .into()
+            }
+        },
+        Some(libc::EMFILE) => {
             "each of its threads takes a few descriptors for each CPU. Raise `ulimit -Hn`".into()
         }
         _ => error.to_string(),

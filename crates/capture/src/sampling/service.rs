@@ -1,4 +1,4 @@
-//! The sampler's thread, and what the other threads ask of it.
+//! The sampler's thread, and the handle through which the recorder's other threads control sampling.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
@@ -6,189 +6,206 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use taillight_builder::builder::{RecordingBuilder, lock};
+use taillight_builder::clock;
+use taillight_builder::stacks::StackInterner;
+use taillight_builder::task_table::TaskTable;
 use taillight_perf::{Start, Tracefs};
-use taillight_recording::Definition;
+use taillight_recording::{Definition, TimeRange};
 
-use super::channels;
+use super::interpreter::Interpreter;
+use super::perf_events::{PerfEvents, Starts};
+use super::permission::THIS_THREAD;
 use super::plan::Plan;
-use super::sampler::Sampler;
+use super::reader::Reader;
 use super::tasks::Tasks;
+use super::wakes::Wakers;
+use super::{attach, rings, warnings};
 use crate::Error;
 use crate::recorder::Shared;
 use crate::sys::Segment;
-use taillight_builder::builder::lock;
-use taillight_builder::clock;
-use taillight_builder::stacks::StackInterner;
 
-/// A filling ring wakes the thread sooner. A short-lived process's files must be opened before it goes.
-const PAUSE: Duration = Duration::from_millis(20);
+/// The longest time between two drains. A filling ring wakes the thread sooner. The interval is short
+/// so that a short-lived process's files are opened while the process still exists.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
 
+struct SamplerThread {
+    /// Closing this pipe ends the thread.
+    stop: PipeWriter,
+    handle: JoinHandle<()>,
+}
+
+/// The sampling of one recording.
+///
+/// Call [`Self::follow_children`] or [`Self::attach`] to open the events, [`Self::start`] to read
+/// them, and [`Self::finish`] at the end.
 pub struct Sampling {
     pub plan: Arc<Plan>,
-    sampler: Mutex<Sampler>,
-    /// Closing the pipe ends the thread.
-    thread: Mutex<Option<(PipeWriter, JoinHandle<()>)>>,
+    builder: Arc<RecordingBuilder>,
+    reader: Mutex<Reader>,
+    thread: Mutex<Option<SamplerThread>>,
+    /// The time range that `--delay` and `--duration` select.
+    time_range: TimeRange,
+    /// Whether `--delay` was given, so that the sources start disabled.
     is_delayed: bool,
-    /// Holds the uprobes, which can be removed only once their events are closed.
+    /// Owns the uprobes' definitions. Declared after `reader`, because a uprobe can be removed only
+    /// once its events are closed.
     tracefs: Mutex<Option<Tracefs>>,
 }
 
 impl Sampling {
+    /// Allocates the rings, and writes the plan's definitions and warnings to the recording.
+    ///
+    /// `expects_runtime` says that every program that the target runs should load Taillight's runtime.
     pub fn new(mut plan: Plan, shared: &Shared, expects_runtime: bool) -> Result<Arc<Self>, Error> {
-        let Shared {
-            builder,
-            registry,
-            files,
-            symbolizer,
-            run,
-        } = shared;
-        let rings = if plan.has_perf {
-            channels::rings(&plan)
-        } else {
-            Ok(Vec::new())
-        };
-        let rings = rings.map_err(Error::system(
-            "lock memory for perf buffers, within `ulimit -l` and kernel.perf_event_mlock_kb",
-        ))?;
-        plan.sources
-            .iter()
-            .for_each(|source| builder.define(Definition::Sampler(source.definition.clone())));
-        plan.warnings
-            .iter()
-            .for_each(|(incomplete, text)| builder.warn(*incomplete, text.clone()));
-        let tracefs = Mutex::new(plan.tracefs.take());
+        let builder = &shared.builder;
+        let mut rings = Vec::new();
+        if plan.has_perf {
+            rings = rings::allocate(&plan).map_err(Error::system(
+                "lock memory for perf buffers, within `ulimit -l` and kernel.perf_event_mlock_kb",
+            ))?;
+        }
+        for source in &plan.sources {
+            builder.define(Definition::Sampler(source.definition.clone()));
+        }
+        for warning in &plan.warnings {
+            builder.warn(warning.incomplete, warning.text.clone());
+        }
+        let tracefs = plan.tracefs.take();
         let plan = Arc::new(plan);
-        let sampler = Sampler {
-            plan: plan.clone(),
-            builder: builder.clone(),
-            channels: Default::default(),
-            rings,
-            timers: Vec::new(),
-            tasks: Tasks::new(
-                builder.clone(),
-                registry.clone(),
-                files.clone(),
-                run.recorded_range(),
-                expects_runtime,
-            ),
-            stacks: StackInterner::new(builder.clone(), symbolizer.clone()),
-            counts: Default::default(),
-            blind: Vec::new(),
-            wakers: Default::default(),
-            probed: Default::default(),
-        };
+
+        let time_range = shared.run.recorded_range();
+        let table = TaskTable::new(
+            builder.clone(),
+            shared.registry.clone(),
+            shared.files.clone(),
+        );
+        let mut tasks = Tasks::new(builder.clone(), table, time_range);
+        tasks.expects_runtime = expects_runtime;
+        let stacks = StackInterner::new(builder.clone(), shared.symbolizer.clone());
+        let wakers = Wakers::new(builder.clone());
+        let interpreter = Interpreter::new(plan.clone(), builder.clone(), tasks, stacks, wakers);
         Ok(Arc::new(Self {
+            reader: Mutex::new(Reader::new(plan.clone(), rings, interpreter)),
             plan,
-            sampler: Mutex::new(sampler),
+            builder: builder.clone(),
             thread: Mutex::default(),
-            tracefs,
-            is_delayed: run.settings.delay_ns > 0,
+            time_range,
+            is_delayed: shared.run.settings.delay_ns > 0,
+            tracefs: Mutex::new(tracefs),
         }))
     }
 
-    /// Has the processes that this thread starts from now on be sampled.
+    /// Opens the events on the calling thread. Each process that the thread starts from now on inherits
+    /// the events, and is sampled from its `exec`.
     pub fn follow_children(&self) -> io::Result<()> {
-        let Sampler {
-            channels, rings, ..
-        } = &mut *lock(&self.sampler);
-        channels.open(
-            &self.plan,
-            rings,
-            0,
-            [
-                Start::AtExec,
-                if self.is_delayed {
-                    Start::Later
-                } else {
-                    Start::AtExec
-                },
-            ],
-        )
+        let starts = Starts {
+            side_band: Start::AtExec,
+            sources: if self.is_delayed {
+                Start::Later
+            } else {
+                Start::AtExec
+            },
+        };
+        let Reader { events, rings, .. } = &mut *lock(&self.reader);
+        events.open(&self.plan, rings, THIS_THREAD, starts)
     }
 
+    /// Opens the events on running processes.
     pub fn attach(&self, pids: &[u32]) -> Result<(), Error> {
         if !self.plan.has_perf {
             return Ok(());
         }
-        let mut sampler = lock(&self.sampler);
-        sampler.attach(pids)?;
-        sampler.channels.enable_samples(!self.is_delayed);
+        let mut reader = lock(&self.reader);
+        attach::attach(&mut reader, &self.plan, pids)?;
+        reader.events.set_sources_enabled(!self.is_delayed);
         Ok(())
     }
 
+    /// Starts the sampler's thread.
     pub fn start(self: &Arc<Self>) -> io::Result<()> {
-        let (stopped, stop) = io::pipe()?;
-        let rings = lock(&self.sampler)
-            .rings
-            .iter()
-            .map(|ring| ring.as_fd().try_clone_to_owned())
-            .collect::<io::Result<Vec<_>>>()?;
-        let (this, watched) = (
-            self.clone(),
-            rings
-                .into_iter()
-                .chain([stopped.into()])
-                .collect::<Vec<_>>(),
-        );
-        let thread = thread::Builder::new()
+        let (stop_reader, stop) = io::pipe()?;
+        // The thread polls copies of the rings' descriptors, so that it holds no lock while it sleeps.
+        let mut polled = Vec::new();
+        for cpu_ring in &lock(&self.reader).rings {
+            polled.push(cpu_ring.ring.as_fd().try_clone_to_owned()?);
+        }
+        polled.push(stop_reader.into());
+        let sampling = self.clone();
+        let handle = thread::Builder::new()
             .name("sampler".into())
-            .spawn(move || this.serve(&watched))?;
-        *lock(&self.thread) = Some((stop, thread));
+            .spawn(move || sampling.run(&polled))?;
+        *lock(&self.thread) = Some(SamplerThread { stop, handle });
         Ok(())
     }
 
-    fn serve(&self, watched: &[OwnedFd]) {
-        let (mut flushed, mut is_on, mut pause) =
-            (Instant::now(), !self.is_delayed, Duration::ZERO);
-        while !taillight_perf::wait(watched.iter().map(AsFd::as_fd), pause) {
-            let mut sampler = lock(&self.sampler);
-            let (now, window) = (clock::now_ns(), sampler.tasks.window);
-            if is_on != window.contains(now) {
-                is_on = !is_on;
-                sampler.channels.enable_samples(is_on);
+    /// The sampler's thread. Runs until the pipe among `polled` is closed.
+    fn run(&self, polled: &[OwnedFd]) {
+        let mut last_flush = Instant::now();
+        let mut sources_enabled = !self.is_delayed;
+        let mut timeout = Duration::ZERO;
+        loop {
+            let is_stopped = taillight_perf::wait(polled.iter().map(AsFd::as_fd), timeout);
+            if is_stopped {
+                return;
             }
-            let until = sampler.drain();
-            if flushed.elapsed() >= sampler.builder.patience() {
-                flushed = Instant::now();
-                sampler.tasks.flush(until);
+            let mut reader = lock(&self.reader);
+            let now = clock::now_ns();
+            if sources_enabled != self.time_range.contains(now) {
+                sources_enabled = !sources_enabled;
+                reader.events.set_sources_enabled(sources_enabled);
             }
-            pause = window
-                .from
-                .checked_sub(now)
-                .map_or(PAUSE, |ns| PAUSE.min(Duration::from_nanos(ns)));
+            let drained_until = reader.drain();
+            if last_flush.elapsed() >= self.builder.patience() {
+                last_flush = Instant::now();
+                reader.interpreter.tasks.flush(drained_until);
+            }
+            // Wake up exactly when `--delay` ends.
+            timeout = match self.time_range.from.checked_sub(now) {
+                Some(delay_ns) => DRAIN_INTERVAL.min(Duration::from_nanos(delay_ns)),
+                None => DRAIN_INTERVAL,
+            };
         }
     }
 
-    /// Takes in all that happened until now, so that the roster is up to date.
+    /// Handles every record up to the present, so that the task registry knows each fork and `exec`.
     pub fn catch_up(&self) {
-        lock(&self.sampler).drain();
+        lock(&self.reader).drain();
     }
 
+    /// Takes the shared memory in which a process's runtime stores its timer samples.
     pub fn admit(&self, segment: Segment) {
-        lock(&self.sampler).admit(segment);
+        lock(&self.reader).register_timer(segment);
     }
 
+    /// Whether any sampled process is still running.
     pub fn has_live_processes(&self) -> bool {
-        let mut sampler = lock(&self.sampler);
-        sampler.drain();
-        !sampler.tasks.images.is_empty()
+        let mut reader = lock(&self.reader);
+        reader.drain();
+        reader.interpreter.tasks.pids().next().is_some()
     }
 
-    /// Returns the numbers of samples and of probed calls.
+    /// Ends sampling, writes what is left, and closes the events. Returns the number of samples, and
+    /// the number of calls of `--probe` functions.
     pub fn finish(&self) -> (u64, u64) {
-        if let Some((stop, thread)) = lock(&self.thread).take() {
+        if let Some(SamplerThread { stop, handle }) = lock(&self.thread).take() {
             drop(stop);
-            thread.join().expect("the sampler does not panic");
+            handle.join().expect("the sampler does not panic");
         }
-        let mut sampler = lock(&self.sampler);
-        sampler.channels.enable_samples(false);
+        let reader = &mut *lock(&self.reader);
+        reader.events.set_sources_enabled(false);
         let now = clock::now_ns();
-        sampler.drain();
-        sampler.tasks.finish(now);
-        sampler.weigh_counters();
-        sampler.explain();
-        sampler.channels = Default::default();
-        lock(&self.tracefs).take();
-        (sampler.counts.samples, sampler.counts.probed_calls)
+        reader.drain();
+        reader.interpreter.tasks.finish(now);
+
+        let stats = &reader.interpreter.stats;
+        warnings::report_multiplexing(&self.builder, &self.plan, &reader.events);
+        warnings::report_losses(&self.builder, stats);
+        warnings::report_cut_stacks(&self.builder, &self.plan, stats);
+
+        // Close the events before removing the uprobes.
+        reader.events = PerfEvents::default();
+        *lock(&self.tracefs) = None;
+        (stats.samples, stats.uprobe_calls)
     }
 }

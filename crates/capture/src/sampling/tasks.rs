@@ -1,329 +1,346 @@
-//! The live processes and threads, each thread with its track of samples and states.
+//! The processes and threads of a live recording, and each thread's scheduler state.
+//!
+//! The builder's [`TaskTable`] handles fork, exec, rename and mmap. [`Tasks`] adds what only a live
+//! recording has: facts from `/proc`, the ends of tasks, and the time range that `--delay` and
+//! `--duration` select. States are followed at all times, but events are written only in that range.
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use taillight_perf::record::Sample;
-use taillight_recording::{
-    Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange, Track,
-};
-
-use super::probed::Probed;
-use super::uprobes::Edge;
-use crate::launch;
-use taillight_builder::address_space::AddressSpace;
+use taillight_builder::address_space::{AddressSpace, MapRequest};
 use taillight_builder::builder::RecordingBuilder;
-use taillight_builder::modules::ModuleFiles;
 use taillight_builder::procfs;
-use taillight_builder::tasks::{ProcessEntry, Producer, TaskRegistry};
+use taillight_builder::task_table::{LiveThread, PidTid, TaskTable, Tid};
+use taillight_builder::tasks::Producer;
+use taillight_perf::record::Sample;
+use taillight_recording::{Clock, Ending, Event, FunctionId, State, Ticks, TimeRange};
 
-pub struct Image {
-    member: Arc<ProcessEntry>,
-    pub space: AddressSpace,
-    threads: usize,
-    /// Whether it was seen to start by `exec`, when the runtime should have been loaded.
-    is_fresh: bool,
-}
+use super::uprobe_stack::{Edge, UprobeStack};
+use crate::launch;
 
-pub struct Task {
-    id: ThreadId,
-    pid: u32,
-    pub name: Vec<u8>,
+/// What the sampler keeps for each thread, besides the fields of [`LiveThread`].
+#[derive(Default)]
+pub struct ThreadData {
     pub state: State,
-    /// The thread whose events it is heard through. Attaching can give a thread two sets.
-    pub family: u32,
-    track: Track,
-    pub probed: Probed,
+    /// The tid on which the perf events that report this thread were opened. A thread that starts
+    /// during an attach can have both inherited events and its own, and only one set may count.
+    opened_on: u32,
+    uprobe_calls: UprobeStack,
 }
 
-impl Task {
-    pub fn end_probed(&mut self, time: u64, ending: Ending) {
-        self.probed = Probed::default();
-        self.track.end_all(Ticks(time), ending);
-    }
-}
+type Thread = LiveThread<ThreadData>;
 
+/// The tasks that exist at the time of the latest record. Methods ignore a tid that is unknown.
 pub struct Tasks {
     builder: Arc<RecordingBuilder>,
-    registry: Arc<TaskRegistry>,
-    pub files: Arc<ModuleFiles>,
-    pub images: FxHashMap<u32, Image>,
-    pub threads: FxHashMap<u32, Task>,
-    pub window: TimeRange,
-    /// Whether the window is open at the time of the last record.
+    table: TaskTable<Tid, ThreadData>,
+    time_range: TimeRange,
+    /// Whether the latest record lies in `time_range`.
     is_recording: bool,
-    expects_runtime: bool,
+    /// Whether to warn of each instrumented program that runs without Taillight's runtime.
+    pub expects_runtime: bool,
 }
 
 impl Tasks {
     pub fn new(
         builder: Arc<RecordingBuilder>,
-        registry: Arc<TaskRegistry>,
-        files: Arc<ModuleFiles>,
-        window: TimeRange,
-        expects_runtime: bool,
+        table: TaskTable<Tid, ThreadData>,
+        time_range: TimeRange,
     ) -> Self {
-        let (images, threads) = Default::default();
         Self {
             builder,
-            registry,
-            files,
-            images,
-            threads,
-            window,
+            table,
+            time_range,
             is_recording: false,
-            expects_runtime,
+            expects_runtime: false,
         }
     }
 
-    /// Lets time pass. States are followed all along, and written only within the window.
-    pub fn advance(&mut self, time: u64) {
-        if !self.is_recording && self.window.contains(time) {
-            self.is_recording = true;
-            self.threads.values_mut().for_each(|task| {
-                task.track
-                    .push(Ticks(self.window.from), Event::State(task.state))
-            });
-        } else if self.is_recording && time > self.window.to {
-            self.is_recording = false;
-            for task in self.threads.values_mut() {
-                task.end_probed(self.window.to, Ending::Unfinished);
-                task.track
-                    .push(Ticks(self.window.to), Event::State(State::Unknown));
-            }
-        }
-    }
-
+    /// Whether events are being written, as of the last [`Self::advance`].
     pub fn is_recording(&self) -> bool {
         self.is_recording
     }
 
-    fn add_image(
-        &mut self,
-        pid: u32,
-        command: Vec<String>,
-        space: AddressSpace,
-        is_fresh: bool,
-        time: u64,
-    ) {
-        self.end_process(pid, time);
-        let member = self.registry.process(Producer::Sampler, pid, command, time);
-        self.images.insert(
-            pid,
-            Image {
-                member,
-                space,
-                threads: 0,
-                is_fresh,
-            },
-        );
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.table.pids()
     }
 
-    /// Takes in a process whose start was not seen, in place of any other with its pid.
-    pub fn adopt(&mut self, pid: u32, time: u64) {
-        self.add_image(
-            pid,
-            procfs::command(pid),
-            AddressSpace::of_running(pid, &self.files),
-            false,
-            time,
-        );
+    pub fn address_space(&self, pid: u32) -> Option<&AddressSpace> {
+        Some(&self.table.process(pid)?.space)
     }
 
-    pub fn add_thread(&mut self, pid: u32, tid: u32, name: &[u8], family: u32, time: u64) {
-        self.end_thread(tid, time);
-        if !self.images.contains_key(&pid) {
-            self.adopt(pid, time);
-        }
-        let image = self.images.get_mut(&pid).expect("it was just added");
-        image.threads += 1;
-        let id = image.member.thread(Producer::Sampler, tid, time);
-        self.threads.insert(
-            tid,
-            Task {
-                id,
-                pid,
-                name: Vec::new(),
-                state: State::Unknown,
-                family,
-                track: Track::of_samples(id),
-                probed: Probed::default(),
-            },
-        );
-        self.rename(tid, name);
+    pub fn thread(&self, tid: u32) -> Option<&Thread> {
+        self.table.thread(Tid(tid))
     }
 
-    pub fn fork(&mut self, parent_tid: u32, pid: u32, tid: u32, time: u64) {
-        let Some(parent) = self.threads.get(&parent_tid) else {
-            return;
-        };
-        let (name, family) = (parent.name.clone(), parent.family);
-        // Attaching may have found it first.
-        if self
-            .threads
-            .get(&tid)
-            .is_some_and(|task| task.family == tid)
-        {
-            return;
-        }
-        if let Some(image) = self.images.get(&parent.pid).filter(|_| parent.pid != pid) {
-            self.add_image(
-                pid,
-                image.member.command(),
-                image.space.clone(),
-                false,
-                time,
-            );
-        }
-        self.add_thread(pid, tid, &name, family, time);
-        self.set_state(tid, State::Preempted, time);
+    /// The tid whose perf events count for thread `tid`. Records from other events are duplicates.
+    pub fn opened_on(&self, tid: u32) -> Option<u32> {
+        Some(self.thread(tid)?.data.opened_on)
     }
 
-    pub fn exec(&mut self, pid: u32, name: &[u8], family: u32, time: u64) {
-        // By now it may have ended, or run something else.
-        let command = procfs::command(pid);
-        let is_current = !command.is_empty()
-            && procfs::status(pid, pid).is_some_and(|status| status.name == name);
-        let command = if is_current {
-            command
-        } else {
-            vec![String::from_utf8_lossy(name).into()]
-        };
-        self.add_image(pid, command, AddressSpace::default(), true, time);
-        self.add_thread(pid, pid, name, family, time);
-    }
-
-    pub fn rename(&mut self, tid: u32, name: &[u8]) {
-        if let Some(task) = self.threads.get_mut(&tid).filter(|task| task.name != name) {
-            task.name = name.into();
-            self.images[&task.pid]
-                .member
-                .rename(Producer::Sampler, tid, name);
-        }
-    }
-
-    fn record(&mut self, tid: u32, add: impl FnOnce(&mut Task)) {
-        if let Some(task) = self.threads.get_mut(&tid).filter(|_| self.is_recording) {
-            add(task);
-            if self.builder.is_due(&task.track) {
-                self.builder.write(&mut task.track, &Clock::NANOSECONDS, []);
+    /// Moves the current time forward. When the time range begins, each thread's state is written.
+    /// When the range ends, each thread's state is written as unknown.
+    pub fn advance(&mut self, time: u64) {
+        let TimeRange { from, to } = self.time_range;
+        if !self.is_recording && self.time_range.contains(time) {
+            self.is_recording = true;
+            for thread in self.table.threads_mut() {
+                push_state(thread, from);
+            }
+        } else if self.is_recording && time > to {
+            self.is_recording = false;
+            for thread in self.table.threads_mut() {
+                end_uprobe_calls(thread, Ending::Unfinished, to);
+                thread.track.push(Ticks(to), Event::State(State::Unknown));
             }
         }
     }
 
-    pub fn push(&mut self, tid: u32, event: Event, time: u64) {
-        self.record(tid, |task| task.track.push(Ticks(time), event));
+    /// Adds a process whose start was not seen, from `/proc`. Ends any earlier process with that pid.
+    pub fn adopt_process(&mut self, pid: u32, time: u64) {
+        let command = procfs::command(pid);
+        let space = AddressSpace::of_running(pid, self.table.files());
+        self.end_process(pid, time);
+        self.table.add_process(pid, command, space, time);
     }
 
-    pub fn hit(&mut self, tid: u32, function: FunctionId, edge: Edge, sample: &Sample, time: u64) {
-        self.record(tid, |task| {
-            task.probed.hit(function, edge, sample, |event| {
-                task.track.push(Ticks(time), event)
-            })
+    /// Adds a thread whose start was not seen, and its process if that is unknown too.
+    pub fn add_thread(&mut self, task: PidTid, name: &[u8], opened_on: u32, time: u64) {
+        self.end_thread(task.tid, time);
+        if self.table.process(task.pid).is_none() {
+            self.adopt_process(task.pid, time);
+        }
+        self.table.thread_or_add(task, time).data.opened_on = opened_on;
+        self.rename(task.tid, name);
+    }
+
+    /// Handles `PERF_RECORD_FORK`, for a new thread or a new process.
+    pub fn fork(&mut self, parent_tid: u32, child: PidTid, time: u64) {
+        let Some(parent_thread) = self.thread(parent_tid) else {
+            return;
+        };
+        let parent = parent_thread.task;
+        let opened_on = parent_thread.data.opened_on;
+        // Attaching has already found the child, and opened events on it.
+        if self.opened_on(child.tid) == Some(child.tid) {
+            return;
+        }
+        // The exit of an earlier task with the child's number may have been lost.
+        if child.pid != parent.pid {
+            self.end_process(child.pid, time);
+        }
+        self.end_thread(child.tid, time);
+
+        self.table.fork(parent, child, time);
+        self.set_opened_on(child.tid, opened_on);
+        // A new thread waits for a CPU.
+        self.set_state(child.tid, State::Preempted, time);
+    }
+
+    /// Handles the `PERF_RECORD_COMM` of an `exec`. Afterwards the process's only thread has tid `pid`.
+    pub fn exec(&mut self, pid: u32, name: &[u8], opened_on: u32, time: u64) {
+        let command = command_after_exec(pid, name);
+        self.end_process(pid, time);
+        self.end_thread(pid, time);
+        let task = PidTid { pid, tid: pid };
+        self.table.exec(task, name, command, time);
+        self.set_opened_on(pid, opened_on);
+    }
+
+    fn set_opened_on(&mut self, tid: u32, opened_on: u32) {
+        if let Some(thread) = self.table.thread_mut(Tid(tid)) {
+            thread.data.opened_on = opened_on;
+        }
+    }
+
+    pub fn rename(&mut self, tid: u32, name: &[u8]) {
+        self.table.rename(Tid(tid), name);
+    }
+
+    pub fn map(&mut self, request: MapRequest) {
+        self.table.map(request);
+    }
+
+    /// Replaces a process's mappings with those in `/proc`, unless the process has ended.
+    pub fn reread_mappings(&mut self, pid: u32) {
+        let space = AddressSpace::of_running(pid, self.table.files());
+        if space.files().next().is_some()
+            && let Some(process) = self.table.process_mut(pid)
+        {
+            process.space = space;
+        }
+    }
+
+    /// Lets `add_events` push to a thread's track if events are being written, and writes a full track.
+    fn record(&mut self, tid: u32, add_events: impl FnOnce(&mut Thread)) {
+        if self.is_recording
+            && let Some(thread) = self.table.thread_mut(Tid(tid))
+        {
+            add_events(thread);
+            if self.builder.is_due(&thread.track) {
+                self.builder
+                    .write(&mut thread.track, &Clock::NANOSECONDS, []);
+            }
+        }
+    }
+
+    /// Adds an event to a thread's track.
+    pub fn push(&mut self, tid: u32, event: Event, time: u64) {
+        self.record(tid, |thread| thread.track.push(Ticks(time), event));
+    }
+
+    /// Begins or ends a call of a `--probe` function.
+    pub fn hit_uprobe(
+        &mut self,
+        tid: u32,
+        function: FunctionId,
+        edge: Edge,
+        sample: &Sample,
+        time: u64,
+    ) {
+        self.record(tid, |thread| {
+            let push = |event| thread.track.push(Ticks(time), event);
+            thread.data.uprobe_calls.hit(function, edge, sample, push);
         });
     }
 
-    pub fn set_state(&mut self, tid: u32, state: State, time: u64) {
-        if self
-            .threads
-            .get_mut(&tid)
-            .is_some_and(|task| std::mem::replace(&mut task.state, state) != state)
-        {
-            self.record(tid, |task| {
-                match state {
-                    State::Unknown => task.end_probed(time, Ending::Unseen),
-                    State::Gone => task.end_probed(time, Ending::Unfinished),
-                    _ => {}
-                }
-                task.track.push(Ticks(time), Event::State(state));
-            });
+    /// See [`UprobeStack::restore_return_addresses`].
+    pub fn restore_return_addresses(&self, tid: u32, sample: &Sample) -> Option<Vec<u8>> {
+        let calls = &self.thread(tid)?.data.uprobe_calls;
+        calls.restore_return_addresses(sample)
+    }
+
+    /// Ends every thread's open calls of `--probe` functions, because their exits may have been lost.
+    pub fn abandon_uprobe_calls(&mut self, time: u64) {
+        for thread in self.table.threads_mut() {
+            end_uprobe_calls(thread, Ending::Unseen, time);
         }
     }
 
-    /// Records may be missing from here on, for the threads whose state `is_affected`.
-    pub fn lose_sight(&mut self, is_affected: impl Fn(State) -> bool, time: u64) {
-        let affected: Vec<_> = self
-            .threads
-            .iter()
-            .filter(|(_, task)| is_affected(task.state))
-            .map(|it| *it.0)
-            .collect();
-        affected
-            .into_iter()
-            .for_each(|tid| self.set_state(tid, State::Unknown, time));
-    }
-
-    pub fn end_thread(&mut self, tid: u32, time: u64) {
-        self.set_state(tid, State::Gone, time);
-        let Some(mut task) = self.threads.remove(&tid) else {
+    /// Sets a thread's scheduler state, and writes an event if the state has changed.
+    pub fn set_state(&mut self, tid: u32, state: State, time: u64) {
+        let Some(thread) = self.table.thread_mut(Tid(tid)) else {
             return;
         };
-        self.builder.write(&mut task.track, &Clock::NANOSECONDS, []);
-        let image = self
-            .images
-            .get_mut(&task.pid)
-            .expect("it outlives its threads");
-        image.member.end_thread(tid, task.id, time);
-        image.threads -= 1;
-        if image.threads == 0 {
-            image.member.end(time, false);
-            self.forget(task.pid);
+        if thread.data.state == state {
+            return;
+        }
+        thread.data.state = state;
+        self.record(tid, |thread| {
+            match state {
+                State::Unknown => end_uprobe_calls(thread, Ending::Unseen, time),
+                State::Gone => end_uprobe_calls(thread, Ending::Unfinished, time),
+                _ => {}
+            }
+            push_state(thread, time);
+        });
+    }
+
+    /// Sets each thread whose state `is_affected` to unknown, because its records may be missing.
+    pub fn mark_unknown(&mut self, is_affected: impl Fn(State) -> bool, time: u64) {
+        let tids: Vec<u32> = self
+            .table
+            .threads_mut()
+            .filter(|thread| is_affected(thread.data.state))
+            .map(|thread| thread.task.tid)
+            .collect();
+        for tid in tids {
+            self.set_state(tid, State::Unknown, time);
         }
     }
 
+    /// Ends a thread, and its process too if no other thread is left.
+    pub fn end_thread(&mut self, tid: u32, time: u64) {
+        self.set_state(tid, State::Gone, time);
+        let Some(thread) = self.table.remove_thread(Tid(tid)) else {
+            return;
+        };
+        let pid = thread.task.pid;
+        let process = self.table.process(pid);
+        let process = process.expect("a process outlives its threads");
+        process.entry.end_thread(tid, thread.id, time);
+        if process.tids().is_empty() {
+            // Only the tracer can tell whether the exit handlers ran.
+            let cut_short = false;
+            process.entry.end(time, cut_short);
+            self.remove_process(pid);
+        }
+    }
+
+    /// Ends a process and all its threads.
     pub fn end_process(&mut self, pid: u32, time: u64) {
-        if self.images.contains_key(&pid) {
-            let tids: Vec<_> = self
-                .threads
-                .iter()
-                .filter(|(_, task)| task.pid == pid)
-                .map(|it| *it.0)
-                .collect();
-            tids.into_iter().for_each(|tid| self.end_thread(tid, time));
-            self.forget(pid);
+        let Some(process) = self.table.process(pid) else {
+            return;
+        };
+        for tid in process.tids().clone() {
+            self.end_thread(tid, time);
         }
+        self.remove_process(pid);
     }
 
-    fn forget(&mut self, pid: u32) {
-        let image = self
-            .images
-            .remove(&pid)
-            .filter(|image| image.is_fresh && self.expects_runtime);
-        if let Some(why) =
-            image.and_then(|image| launch::why_untraced(image.space.files().collect()))
+    /// Removes a process, and warns if its mappings show that it should have been traced and was not.
+    fn remove_process(&mut self, pid: u32) {
+        if let Some(process) = self.table.remove_process(pid)
+            && self.expects_runtime
+            && process.began_with_exec
+            && let Some(why) = launch::why_untraced(process.space.files().collect())
         {
-            self.builder.warn(true, why);
+            self.builder.warn_incomplete(why);
         }
     }
 
-    /// Every record up to `time` has been taken.
+    /// Writes every thread's pending events. Every record up to `time` must have been handled.
     pub fn flush(&mut self, time: u64) {
-        for task in self.threads.values_mut() {
-            // The flight recorder saves only the chunks that reach into a window, so they must cover a quiet run too.
-            let repeats = self.is_recording
+        for thread in self.table.threads_mut() {
+            // The flight recorder saves only the chunks that overlap a snapshot. Repeating a running
+            // thread's state on both sides of the chunk boundary leaves no gap between its chunks.
+            let repeats_state = self.is_recording
                 && self.builder.is_flight
-                && matches!(task.state, State::Running(_));
-            let mark = |task: &mut Task| {
-                repeats.then(|| task.track.push(Ticks(time), Event::State(task.state)))
-            };
-            mark(task);
-            self.builder.write(&mut task.track, &Clock::NANOSECONDS, []);
-            mark(task);
+                && matches!(thread.data.state, State::Running(_));
+            if repeats_state {
+                push_state(thread, time);
+            }
+            self.builder
+                .write(&mut thread.track, &Clock::NANOSECONDS, []);
+            if repeats_state {
+                push_state(thread, time);
+            }
         }
         self.builder.reached(Producer::Sampler, time);
     }
 
-    /// Leaves the threads that run on.
+    /// Ends the recording. Threads that are still alive get an unknown state, and are not marked as gone.
     pub fn finish(&mut self, time: u64) {
         self.advance(time);
-        self.lose_sight(|_| true, time);
+        self.mark_unknown(|_| true, time);
         self.flush(time);
-        self.threads.clear();
-        self.images
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|pid| self.forget(pid));
+        let pids: Vec<u32> = self.pids().collect();
+        for pid in pids {
+            self.remove_process(pid);
+        }
     }
 }
+
+/// Adds the thread's current state to its track.
+fn push_state(thread: &mut Thread, time: u64) {
+    let event = Event::State(thread.data.state);
+    thread.track.push(Ticks(time), event);
+}
+
+fn end_uprobe_calls(thread: &mut Thread, ending: Ending, time: u64) {
+    thread.data.uprobe_calls = UprobeStack::default();
+    thread.track.end_all(Ticks(time), ending);
+}
+
+/// The command line of a process that has called `exec` and is now called `name`. If the process has
+/// since ended or called `exec` again, only the name is known.
+fn command_after_exec(pid: u32, name: &[u8]) -> Vec<String> {
+    let command = procfs::command(pid);
+    if !command.is_empty() && procfs::status(pid, pid).is_some_and(|status| status.name == name) {
+        command
+    } else {
+        vec![String::from_utf8_lossy(name).into()]
+    }
+}
+
+#[cfg(test)]
+mod tests;

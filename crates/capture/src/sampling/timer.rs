@@ -1,102 +1,97 @@
-//! Samples that the runtime takes on a timer, where perf events are denied.
+//! Reads the samples that the runtime takes inside the target, on a timer signal. The timer is the
+//! fallback for machines that deny perf events.
+//!
+//! Each process has one shared memory segment of fixed slots. The signal handler fills a free slot
+//! with its thread's registers and stack, and the recorder copies the slot out and frees it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use taillight_perf::record::Sample;
-use taillight_runtime::abi::{SampleSlot, Samples, slot};
-
-use super::sampler::Sampler;
-use crate::sys::Segment;
 use taillight_builder::clock;
+use taillight_runtime::abi::{SampleSlot, Samples, slot};
+use taillight_symbols::unwind::Registers;
 
-pub struct TimerBuffer {
-    segment: Segment,
-    pid: u32,
+use crate::sys::Segment;
+
+/// One sample, copied out of shared memory.
+pub struct TimerSample<'a> {
+    pub tid: u32,
+    pub time: u64,
+    /// The thread's `comm`.
+    pub name: &'a [u8],
+    /// How many of the timer's periods the sample stands for.
+    pub periods: u32,
+    pub registers: Registers,
+    /// From the stack pointer up.
+    pub stack: &'a [u8],
 }
 
-impl Sampler {
-    /// A process has made its buffer, or has loaded more code. It waits meanwhile.
-    pub fn admit(&mut self, segment: Segment) {
-        self.drain();
+/// One process's slots for timer samples.
+pub struct TimerBuffer {
+    segment: Segment,
+    pub pid: u32,
+}
+
+impl TimerBuffer {
+    /// Returns `None` if the segment is too small to be a timer buffer.
+    pub fn new(segment: Segment) -> Option<Self> {
+        segment.view::<Samples>()?;
         let pid = segment.creator();
-        if self
-            .timers
-            .iter()
-            .any(|timer| timer.segment.id() == segment.id())
-        {
-            self.reread_code(pid);
-        } else if segment.view::<Samples>().is_some() {
-            if !self.plan.has_perf {
-                self.tasks.adopt(pid, clock::now_ns());
-            }
-            self.timers.push(TimerBuffer { segment, pid });
+        Some(Self { segment, pid })
+    }
+
+    fn samples(&self) -> &Samples {
+        self.segment.view().expect("`new` checked the size")
+    }
+
+    /// Whether `segment` is this buffer's segment.
+    pub fn is_in(&self, segment: &Segment) -> bool {
+        self.segment.id() == segment.id()
+    }
+
+    /// Whether the process still has the segment attached. Exit and `exec` detach it.
+    pub fn is_in_use(&self) -> bool {
+        self.segment.has_other_users()
+    }
+
+    /// Passes the sample of each full slot to `handle`, oldest first, and frees the slots.
+    pub fn drain(&self, mut handle: impl FnMut(TimerSample)) {
+        let Samples { slots, states, .. } = self.samples();
+        let mut full: Vec<usize> = (0..states.len())
+            .filter(|&index| states[index].load(Acquire) == slot::FULL)
+            .collect();
+        // The keys are read once, because the target could change them during the sort.
+        full.sort_by_cached_key(|&index| slots[index].time.load(Relaxed));
+        for index in full {
+            copy_out(&slots[index], &mut handle);
+            states[index].store(slot::FREE, Release);
         }
     }
 
-    pub fn drain_timers(&mut self) {
-        let mut timers = std::mem::take(&mut self.timers);
-        timers.retain(|TimerBuffer { segment, pid }| {
-            let lives = segment.has_other_users();
-            let buffer = segment.view::<Samples>().expect("`admit` checked the size");
-            let mut full: Vec<_> = buffer
-                .slots
-                .iter()
-                .zip(&buffer.states)
-                .filter(|it| it.1.load(Acquire) == slot::FULL)
-                .collect();
-            full.sort_by_cached_key(|it| it.0.time.load(Relaxed));
-            for (taken, state) in full {
-                self.take_slot(*pid, taken);
-                state.store(slot::FREE, Release);
-            }
-            self.counts.missed += u64::from(buffer.dropped.swap(0, Relaxed));
-            if !lives && !self.plan.has_perf {
-                self.tasks.end_process(*pid, clock::now_ns());
-            }
-            lives
-        });
-        self.timers = timers;
+    /// How many samples found no free slot since the last call.
+    pub fn take_dropped_count(&self) -> u64 {
+        self.samples().dropped.swap(0, Relaxed).into()
     }
+}
 
-    fn take_slot(&mut self, pid: u32, slot: &SampleSlot) {
-        let Some((sampler, period)) = self.plan.timer else {
-            return;
-        };
-        let (tid, time) = (
-            slot.tid.load(Relaxed),
-            slot.time.load(Relaxed).min(clock::now_ns()),
-        );
-        self.tasks.advance(time);
-        if !self.plan.has_perf {
-            let name = slot
-                .name
-                .each_ref()
-                .map(|word| word.load(Relaxed).to_ne_bytes());
-            let name = name
-                .as_flattened()
-                .split(|&byte| byte == 0)
-                .next()
-                .unwrap_or_default();
-            if !self.tasks.threads.contains_key(&tid) {
-                self.tasks.add_thread(pid, tid, name, 0, time);
-            }
-            self.tasks.rename(tid, name);
-        }
-        let words = slot
-            .stack
-            .iter()
-            .take(slot.stack_words.load(Relaxed) as usize);
-        let stack: Vec<_> = words.map(|word| word.load(Relaxed).to_ne_bytes()).collect();
-        let sample = Sample {
-            weight: period.saturating_mul(slot.periods.load(Relaxed).into()),
-            registers: Some(
-                slot.registers
-                    .each_ref()
-                    .map(|register| register.load(Relaxed)),
-            ),
-            stack: stack.as_flattened(),
-            ..Sample::default()
-        };
-        self.sample(sampler, pid, tid, &sample, time);
-    }
+fn copy_out(slot: &SampleSlot, handle: impl FnOnce(TimerSample)) {
+    let name_words = slot
+        .name
+        .each_ref()
+        .map(|word| word.load(Relaxed).to_ne_bytes());
+    let mut name_parts = name_words.as_flattened().split(|&byte| byte == 0);
+    let stack_words: Vec<[u8; 8]> = slot
+        .stack
+        .iter()
+        .take(slot.stack_words.load(Relaxed) as usize)
+        .map(|word| word.load(Relaxed).to_ne_bytes())
+        .collect();
+    handle(TimerSample {
+        tid: slot.tid.load(Relaxed),
+        // The target is not trusted, and a time in the future would end the recorded time range.
+        time: slot.time.load(Relaxed).min(clock::now_ns()),
+        name: name_parts.next().unwrap_or_default(),
+        periods: slot.periods.load(Relaxed),
+        registers: slot.registers.each_ref().map(|word| word.load(Relaxed)),
+        stack: stack_words.as_flattened(),
+    });
 }

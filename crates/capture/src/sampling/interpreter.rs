@@ -1,0 +1,290 @@
+//! Turns perf records and timer samples into the recording's events.
+//!
+//! The reader passes records in order of time. Side-band records update [`Tasks`]. A sample becomes a
+//! stack, the end of a page fault, a wake or a uprobe's hit, according to its source's [`Purpose`].
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use taillight_builder::address_space::MapRequest;
+use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::procfs;
+use taillight_builder::stacks::{StackInterner, UnwindContext};
+use taillight_builder::symbolizer::Detail;
+use taillight_builder::task_table::PidTid;
+use taillight_perf::record::{Origin, Record, Sample};
+use taillight_recording::{Event, FunctionId, NameKind, Role, SamplerId, State};
+
+use super::permission::THIS_THREAD;
+use super::plan::{Plan, Purpose, Source};
+use super::rings::RingKind;
+use super::tasks::Tasks;
+use super::timer::TimerSample;
+use super::uprobe_stack::Edge;
+use super::wakes::Wakers;
+use super::warnings::Stats;
+
+/// The kernel's mapping for the instructions that uprobes displace. It holds no code of the program.
+const UPROBES_MAPPING: &[u8] = b"[uprobes]";
+
+/// Interprets the records of one recording.
+pub struct Interpreter {
+    plan: Arc<Plan>,
+    builder: Arc<RecordingBuilder>,
+    pub tasks: Tasks,
+    pub stats: Stats,
+    stacks: StackInterner,
+    wakers: Wakers,
+    /// The function of each uprobe that has been hit. `None` if the recording ran out of function ids.
+    uprobe_functions: FxHashMap<SamplerId, Option<FunctionId>>,
+    /// The CPUs whose large ring was dropping samples at the time of the current record.
+    cpus_in_gap: Vec<u32>,
+    /// A launched target inherits its events from a thread of the recorder, which is not recorded.
+    recorder_pid: u32,
+}
+
+impl Interpreter {
+    pub fn new(
+        plan: Arc<Plan>,
+        builder: Arc<RecordingBuilder>,
+        tasks: Tasks,
+        stacks: StackInterner,
+        wakers: Wakers,
+    ) -> Self {
+        Self {
+            plan,
+            builder,
+            tasks,
+            stats: Stats::default(),
+            stacks,
+            wakers,
+            uprobe_functions: FxHashMap::default(),
+            cpus_in_gap: Vec::new(),
+            recorder_pid: std::process::id(),
+        }
+    }
+
+    /// A ring of `cpu` was full, and its last record was at `time`, so later records may be missing.
+    pub fn begin_gap(&mut self, cpu: u32, kind: RingKind, time: u64) {
+        match kind {
+            // Samples are missing. Running time without samples would be taken for time in the kernel.
+            RingKind::Large => {
+                self.cpus_in_gap.push(cpu);
+                self.tasks
+                    .mark_unknown(|state| state == State::Running(cpu), time);
+            }
+            // Context switches are missing. Any thread that is not running elsewhere may now run here.
+            RingKind::Small => {
+                let runs_elsewhere = |state| matches!(state, State::Running(other) if other != cpu);
+                self.tasks
+                    .mark_unknown(|state| !runs_elsewhere(state), time);
+            }
+        }
+    }
+
+    /// The rings have been drained, and have room again.
+    pub fn end_gaps(&mut self) {
+        self.cpus_in_gap.clear();
+    }
+
+    /// Handles `PERF_RECORD_LOST`: a ring of this kind has dropped a number of `records`.
+    pub fn handle_loss(&mut self, records: u64, kind: RingKind, origin: Origin) {
+        let Origin { tid, time, .. } = origin;
+        self.stats.dropped_records += records;
+        self.tasks.push(tid, Event::Missed { records }, time);
+        self.tasks.abandon_uprobe_calls(time);
+        if kind == RingKind::Small {
+            // The dropped records may include mappings.
+            let pids: Vec<u32> = self.tasks.pids().collect();
+            for pid in pids {
+                self.tasks.reread_mappings(pid);
+            }
+        }
+    }
+
+    /// Handles a record from a ring of `cpu`. The event that wrote the record was opened on thread
+    /// `opened_on`, and belongs to `source` unless it is the side-band event.
+    pub fn handle_record(
+        &mut self,
+        record: Record,
+        origin: Origin,
+        cpu: u32,
+        source: Option<&Source>,
+        opened_on: u32,
+    ) {
+        let Origin { pid, tid, time, .. } = origin;
+        let task = PidTid { pid, tid };
+        if let Record::Sample(body) = record {
+            if let Some(source) = source
+                && let Some(request) = &source.request
+                && let Some(sample) = body.read(request)
+            {
+                self.handle_sample(&sample, source, origin, cpu, opened_on);
+            }
+            return;
+        }
+        if pid == self.recorder_pid {
+            return;
+        }
+        match (self.tasks.opened_on(tid), &record) {
+            // A duplicate, from the thread's second set of events.
+            (Some(expected), _) if expected != opened_on => return,
+            (Some(_), _) | (None, Record::Comm { by_exec: true, .. }) => {}
+            // The record of this thread's start was lost.
+            (None, Record::SwitchedIn) => {
+                let name = procfs::status(pid, tid).map(|status| status.name);
+                self.tasks
+                    .add_thread(task, &name.unwrap_or_default(), opened_on, time);
+            }
+            // A record that trails behind the thread's exit.
+            (None, _) => return,
+        }
+        match record {
+            Record::Mmap { path, .. } if path == UPROBES_MAPPING => {}
+            Record::Mmap {
+                addresses,
+                offset,
+                build_id,
+                path,
+            } => self.tasks.map(MapRequest {
+                pid,
+                addresses,
+                offset,
+                path,
+                build_id,
+            }),
+            Record::Comm {
+                name,
+                by_exec: true,
+                ..
+            } => {
+                self.tasks.exec(pid, name, opened_on, time);
+                self.set_running(tid, cpu, time);
+            }
+            Record::Comm { tid, name, .. } => self.tasks.rename(tid, name),
+            Record::Fork { pid, tid } => self.tasks.fork(task.tid, PidTid { pid, tid }, time),
+            Record::Exit => self.tasks.end_thread(tid, time),
+            Record::SwitchedIn => self.set_running(tid, cpu, time),
+            Record::SwitchedOut { preempted: true } => {
+                self.tasks.set_state(tid, State::Preempted, time);
+            }
+            Record::SwitchedOut { preempted: false } => {
+                self.tasks.set_state(tid, State::Blocked, time);
+            }
+            Record::Throttled => self.stats.was_throttled = true,
+            Record::Sample(_) | Record::Lost { .. } => {}
+        }
+    }
+
+    fn set_running(&mut self, tid: u32, cpu: u32, time: u64) {
+        let state = if self.cpus_in_gap.contains(&cpu) {
+            State::Unknown
+        } else {
+            State::Running(cpu)
+        };
+        self.tasks.set_state(tid, state, time);
+    }
+
+    fn handle_sample(
+        &mut self,
+        sample: &Sample,
+        source: &Source,
+        origin: Origin,
+        cpu: u32,
+        opened_on: u32,
+    ) {
+        let Origin { pid, tid, time, .. } = origin;
+        let task = PidTid { pid, tid };
+        // The sampled thread of a wake is the waker, which need not be a recorded thread.
+        if let Purpose::Wake { tid_offset } = source.purpose {
+            self.wakers
+                .handle_wake(&mut self.tasks, task, sample.raw, tid_offset, time);
+            return;
+        }
+        // Drop the recorder's own samples, those of unknown threads, and duplicates.
+        if pid == self.recorder_pid || self.tasks.opened_on(tid) != Some(opened_on) {
+            return;
+        }
+        self.set_running(tid, cpu, time);
+        match &source.purpose {
+            Purpose::Sample => {
+                let restored = self.tasks.restore_return_addresses(tid, sample);
+                let sample = Sample {
+                    stack: restored.as_deref().unwrap_or(sample.stack),
+                    ..*sample
+                };
+                self.record_stack(source.definition.id, task, &sample, time);
+            }
+            Purpose::FaultEnd => self.tasks.push(tid, Event::FaultEnd, time),
+            Purpose::Uprobe { function, edge } => {
+                if let Some(function) = self.uprobe_function(source.definition.id, function) {
+                    self.stats.uprobe_calls += u64::from(*edge == Edge::Entry);
+                    self.tasks.hit_uprobe(tid, function, *edge, sample, time);
+                }
+            }
+            Purpose::Wake { .. } => {}
+        }
+    }
+
+    fn uprobe_function(&mut self, source: SamplerId, name: &str) -> Option<FunctionId> {
+        *self
+            .uprobe_functions
+            .entry(source)
+            .or_insert_with(|| self.builder.label(NameKind::Uprobed, name.into()))
+    }
+
+    /// Handles a sample that the runtime's timer took in process `pid`.
+    pub fn handle_timer_sample(&mut self, pid: u32, taken: TimerSample) {
+        let Some((sampler, period_ns)) = self.plan.timer else {
+            return;
+        };
+        let TimerSample { tid, time, .. } = taken;
+        let task = PidTid { pid, tid };
+        self.tasks.advance(time);
+        // Without perf events, only samples reveal threads and their names.
+        if !self.plan.has_perf {
+            if self.tasks.thread(tid).is_none() {
+                self.tasks.add_thread(task, taken.name, THIS_THREAD, time);
+            }
+            self.tasks.rename(tid, taken.name);
+        }
+        let sample = Sample {
+            weight: period_ns.saturating_mul(taken.periods.into()),
+            registers: Some(taken.registers),
+            stack: taken.stack,
+            ..Sample::default()
+        };
+        self.record_stack(sampler, task, &sample, time);
+    }
+
+    /// Unwinds a sample, and adds it to its thread's track.
+    fn record_stack(&mut self, sampler: SamplerId, task: PidTid, sample: &Sample, time: u64) {
+        if !self.tasks.is_recording() {
+            return;
+        }
+        let Some(space) = self.tasks.address_space(task.pid) else {
+            return;
+        };
+        let is_profile = self.plan.source(sampler).definition.role == Role::Profile;
+        let context = UnwindContext {
+            pid: task.pid,
+            space,
+            // Only the profile's stacks are worth loading separate debug files for.
+            detail: if is_profile {
+                Detail::Full
+            } else {
+                Detail::Quick
+            },
+        };
+        let stack = self.stacks.intern(sample, context);
+        let event = Event::Sample {
+            sampler,
+            stack: stack.id,
+            weight: sample.weight,
+        };
+        self.tasks.push(task.tid, event, time);
+        if is_profile {
+            self.stats.count_sample(stack.stop_reason);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Tells the user, at the end of a recording, what sampling lost or could measure only in part.
+
+use taillight_builder::builder::RecordingBuilder;
+use taillight_recording::{CallGraph, Definition};
+use taillight_symbols::unwind::StopReason;
+
+use super::perf_events::PerfEvents;
+use super::plan::{Plan, Source};
+
+/// Below this share of complete stacks, the user is told how to get more.
+const MIN_COMPLETE_SHARE: f64 = 0.9;
+/// With fewer samples, the share of complete stacks says too little.
+const MIN_SAMPLES_TO_JUDGE: u64 = 20;
+/// An event that counted for less than this share of the time was multiplexed.
+const MIN_RUNNING_SHARE: f64 = 0.99;
+
+/// What sampling has recorded and lost so far.
+#[derive(Default)]
+pub struct Stats {
+    /// The samples of the profile. Samples of other roles are not counted.
+    pub samples: u64,
+    /// Samples whose stack was deeper than the copy.
+    too_deep: u64,
+    /// Samples whose unwinding stopped at a missing or wrong rule.
+    bad_rule: u64,
+    /// Calls of `--probe` functions.
+    pub uprobe_calls: u64,
+    /// Records that the kernel or the runtime reported as dropped.
+    pub dropped_records: u64,
+    /// Whether a ring was ever found full. The kernel reports a loss only when it next writes to the
+    /// same ring, so `dropped_records` may be 0 all the same.
+    pub ring_was_full: bool,
+    /// Whether the kernel sent `PERF_RECORD_THROTTLE`.
+    pub was_throttled: bool,
+}
+
+impl Stats {
+    /// Counts a sample of the profile, whose unwinding ended for this reason.
+    pub fn count_sample(&mut self, stop_reason: StopReason) {
+        self.samples += 1;
+        self.too_deep += u64::from(stop_reason == StopReason::TooDeep);
+        self.bad_rule += u64::from(stop_reason == StopReason::BadRule);
+    }
+}
+
+/// Warns of each event that had to share a hardware counter, and records its share of the time.
+pub fn report_multiplexing(builder: &RecordingBuilder, plan: &Plan, events: &PerfEvents) {
+    // An event that the kernel counts in software, such as page faults, runs the whole time.
+    let always_runs = |source: &Source| {
+        let request = source.request.as_ref();
+        request.is_some_and(|request| request.event.is_occurrence())
+    };
+    let whole_ns = match plan.sources.iter().find(|source| always_runs(source)) {
+        Some(source) => events.time_running(source.definition.id),
+        None => 0,
+    };
+    for source in &plan.sources {
+        if source.request.is_none() || source.definition.is_clock || always_runs(source) {
+            continue;
+        }
+        let share = events.time_running(source.definition.id) as f64 / whole_ns as f64;
+        if share < MIN_RUNNING_SHARE {
+            let mut definition = source.definition.clone();
+            builder.advise(format!(
+                "{} shared a counter, and had it {:.0}% of the time. Its counts are scaled up to match",
+                definition.event,
+                100.0 * share
+            ));
+            definition.running = Some(share);
+            if share == 0.0 {
+                definition.missing = Some("it never got a counter".into());
+            }
+            builder.define(Definition::Sampler(definition));
+        }
+    }
+}
+
+/// Warns of dropped and throttled records.
+pub fn report_losses(builder: &RecordingBuilder, stats: &Stats) {
+    if stats.dropped_records > 0 || stats.ring_was_full {
+        let count = match stats.dropped_records {
+            0 => "some".into(),
+            count => count.to_string(),
+        };
+        builder.warn_incomplete(format!("{count} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
+    }
+    if stats.was_throttled {
+        let why = "the kernel held samples back, because they came too fast. Lower -F, or raise -c";
+        builder.warn_incomplete(why.into());
+    }
+}
+
+/// Warns if many stacks do not reach their thread's first function, and names the likely cause.
+pub fn report_cut_stacks(builder: &RecordingBuilder, plan: &Plan, stats: &Stats) {
+    if stats.samples < MIN_SAMPLES_TO_JUDGE {
+        return;
+    }
+    let complete_share = 1.0 - (stats.too_deep + stats.bad_rule) as f64 / stats.samples as f64;
+    if complete_share >= MIN_COMPLETE_SHARE {
+        return;
+    }
+    let cause = if plan.call_graph == CallGraph::Fp && plan.timer.is_none() {
+        "some code has no frame pointers. Leave out --call-graph fp, or compile it all with -fno-omit-frame-pointer"
+    } else if stats.too_deep > stats.bad_rule {
+        "they are deeper than the copy that a sample takes. --call-graph dwarf,65528 copies the most"
+    } else {
+        "some code has neither unwind information nor frame pointers. Compile it with -fasynchronous-unwind-tables"
+    };
+    let percent = (100.0 * complete_share).floor();
+    builder.advise(format!(
+        "only {percent:.0}% of stacks are complete, because {cause}"
+    ));
+}
