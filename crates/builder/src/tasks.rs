@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definition, Process, ProcessId, Rank, Thread, ThreadId};
+use taillight_recording::{Definition, OutsideThread, Process, ProcessId, Rank, Thread, ThreadId};
 
 use crate::builder::RecordingBuilder;
 use crate::mutex::lock;
@@ -124,8 +124,15 @@ impl TaskRegistry {
         })
     }
 
-    /// An id that no thread has yet. The caller writes the definition.
-    pub fn new_thread_id(&self) -> ThreadId {
+    /// Defines a thread that is not recorded but that events mention, such as a waker.
+    pub fn outside_thread(&self, pid: u32, tid: u32, name: String) -> ThreadId {
+        let id = self.new_thread_id();
+        let thread = OutsideThread { id, pid, tid, name };
+        self.builder.define(Definition::OutsideThread(thread));
+        id
+    }
+
+    fn new_thread_id(&self) -> ThreadId {
         ThreadId(self.next_thread_id.fetch_add(1, Relaxed))
     }
 }

@@ -83,7 +83,7 @@ impl Sampling {
         let mut tasks = Tasks::new(builder.clone(), table, time_range);
         tasks.expects_runtime = expects_runtime;
         let stacks = StackInterner::new(builder.clone(), shared.symbolizer.clone());
-        let wakers = Wakers::new(builder.clone());
+        let wakers = Wakers::new(shared.registry.clone());
         let interpreter = Interpreter::new(plan.clone(), builder.clone(), tasks, stacks, wakers);
         Ok(Arc::new(Self {
             reader: Mutex::new(Reader::new(plan.clone(), rings, interpreter)),

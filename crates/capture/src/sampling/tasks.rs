@@ -4,6 +4,7 @@
 //! recording has: facts from `/proc`, the ends of tasks, and the time range that `--delay` and
 //! `--duration` select. States are followed at all times, but events are written only in that range.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use taillight_builder::address_space::{AddressSpace, MapRequest};
@@ -12,10 +13,13 @@ use taillight_builder::procfs;
 use taillight_builder::task_table::{LiveThread, PidTid, TaskTable, Tid};
 use taillight_builder::tasks::Producer;
 use taillight_perf::record::Sample;
-use taillight_recording::{Clock, Ending, Event, FunctionId, State, Ticks, TimeRange};
+use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange};
 
 use super::uprobe_stack::{Edge, UprobeStack};
 use crate::launch;
+
+/// How many ended threads [`Tasks::recently_ended`] remembers.
+const MAX_ENDED_THREADS: usize = 256;
 
 /// What the sampler keeps for each thread, besides the fields of [`LiveThread`].
 #[derive(Default)]
@@ -29,10 +33,17 @@ pub struct ThreadData {
 
 type Thread = LiveThread<ThreadData>;
 
+struct EndedThread {
+    task: PidTid,
+    id: ThreadId,
+}
+
 /// The tasks that exist at the time of the latest record. Methods ignore a tid that is unknown.
 pub struct Tasks {
     builder: Arc<RecordingBuilder>,
     table: TaskTable<Tid, ThreadData>,
+    /// The threads that ended last, newest first.
+    ended: VecDeque<EndedThread>,
     time_range: TimeRange,
     /// Whether the latest record lies in `time_range`.
     is_recording: bool,
@@ -49,6 +60,7 @@ impl Tasks {
         Self {
             builder,
             table,
+            ended: VecDeque::new(),
             time_range,
             is_recording: false,
             expects_runtime: false,
@@ -70,6 +82,11 @@ impl Tasks {
 
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
         self.table.thread(Tid(tid))
+    }
+
+    /// The id that `task` had, if it is among the threads that ended last.
+    pub fn recently_ended(&self, task: PidTid) -> Option<ThreadId> {
+        Some(self.ended.iter().find(|ended| ended.task == task)?.id)
     }
 
     /// The tid whose perf events count for thread `tid`. Records from other events are duplicates.
@@ -254,6 +271,11 @@ impl Tasks {
         let Some(thread) = self.table.remove_thread(Tid(tid)) else {
             return;
         };
+        self.ended.truncate(MAX_ENDED_THREADS - 1);
+        self.ended.push_front(EndedThread {
+            task: thread.task,
+            id: thread.id,
+        });
         let pid = thread.task.pid;
         let process = self.table.process(pid);
         let process = process.expect("a process outlives its threads");

@@ -7,12 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use taillight_analysis::ThreadName;
-use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::procfs;
 use taillight_builder::task_table::PidTid;
+use taillight_builder::tasks::TaskRegistry;
 use taillight_perf::{Event as PerfEvent, Tracefs};
-use taillight_recording::{Event, FunctionId, NameKind, State, Waker};
+use taillight_recording::{Event, State, ThreadId, Waker};
 
 use super::tasks::Tasks;
 
@@ -25,7 +24,10 @@ const FLAGS_OFFSET: usize = 2;
 const INTERRUPT_FLAGS: u8 = 0x18;
 /// The tid of a CPU's idle task, which wakes a thread only on behalf of an interrupt.
 const IDLE_TID: u32 = 0;
-const MAX_CACHED_WAKERS: usize = 4096;
+/// How many wakers that are not recorded get a definition of their own.
+const MAX_OUTSIDE_THREADS: usize = 16 << 10;
+/// Stands for all the wakers past that limit.
+const ANY_OTHER_THREAD: PidTid = PidTid { pid: 0, tid: 0 };
 
 /// The `sched_waking` tracepoint of this kernel.
 pub struct Tracepoint {
@@ -66,16 +68,16 @@ impl Waking {
 
 /// Turns `sched_waking` samples into `Woken` events.
 pub struct Wakers {
-    builder: Arc<RecordingBuilder>,
-    /// By tid.
-    labels: FxHashMap<u32, Option<FunctionId>>,
+    registry: Arc<TaskRegistry>,
+    /// The ids of the wakers that are not recorded.
+    outside_threads: FxHashMap<PidTid, ThreadId>,
 }
 
 impl Wakers {
-    pub fn new(builder: Arc<RecordingBuilder>) -> Self {
+    pub fn new(registry: Arc<TaskRegistry>) -> Self {
         Self {
-            builder,
-            labels: FxHashMap::default(),
+            registry,
+            outside_threads: FxHashMap::default(),
         }
     }
 
@@ -96,39 +98,85 @@ impl Wakers {
         if woken.is_none_or(|thread| thread.data.state != State::Blocked) {
             return;
         }
-        let tid = if waking.is_in_interrupt {
-            IDLE_TID
+        let waker = if waking.is_in_interrupt || sampled.tid == IDLE_TID {
+            Waker::Interrupt
         } else {
-            sampled.tid
+            Waker::Thread(self.thread_id(tasks, sampled))
         };
-        let Some(label) = self.label(tasks, sampled.pid, tid) else {
-            return;
-        };
-        tasks.push(waking.woken_tid, Event::Woken(Waker::Text(label)), time);
+        tasks.push(waking.woken_tid, Event::Woken(waker), time);
         // The thread now waits for a CPU.
         tasks.set_state(waking.woken_tid, State::Preempted, time);
     }
 
-    fn label(&mut self, tasks: &Tasks, pid: u32, tid: u32) -> Option<FunctionId> {
-        if self.labels.len() == MAX_CACHED_WAKERS {
-            self.labels.clear();
+    /// The id of a waker. A thread that is not recorded is defined as an outside thread on first use.
+    fn thread_id(&mut self, tasks: &Tasks, waker: PidTid) -> ThreadId {
+        if let Some(thread) = tasks.thread(waker.tid) {
+            return thread.id;
         }
-        *self.labels.entry(tid).or_insert_with(|| {
-            if tid == IDLE_TID {
-                let text = "a timer or another interrupt".into();
-                return self.builder.label(NameKind::Waker, text);
-            }
-            let name = match tasks.thread(tid) {
-                Some(thread) => thread.name.clone(),
-                None => procfs::status(pid, tid).map_or(b"a thread".into(), |status| status.name),
+        if let Some(&id) = self.outside_threads.get(&waker) {
+            return id;
+        }
+        // An exiting thread wakes its parent, or a thread that joins it, after `PERF_RECORD_EXIT`.
+        if let Some(id) = tasks.recently_ended(waker) {
+            return id;
+        }
+        let has_room = self.outside_threads.len() < MAX_OUTSIDE_THREADS;
+        let task = if has_room { waker } else { ANY_OTHER_THREAD };
+        *self.outside_threads.entry(task).or_insert_with(|| {
+            let name = match procfs::status(task.pid, task.tid) {
+                Some(status) => String::from_utf8_lossy(&status.name).into(),
+                None => "a thread".into(),
             };
-            let name = ThreadName {
-                pid,
-                tid,
-                thread: String::from_utf8_lossy(&name).into(),
-                rank: None,
-            };
-            self.builder.label(NameKind::Waker, name.to_string())
+            self.registry.outside_thread(task.pid, task.tid, name)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use taillight_builder::builder::RecordingBuilder;
+    use taillight_builder::task_table::TaskTable;
+    use taillight_recording::{Run, TimeRange};
+
+    use super::*;
+
+    /// Above the kernel's `PID_MAX_LIMIT`, so that `/proc` knows none of these tasks.
+    const FIRST_PID: u32 = 5_000_000;
+
+    fn main_thread(number: usize) -> PidTid {
+        let pid = FIRST_PID + number as u32;
+        PidTid { pid, tid: pid }
+    }
+
+    fn start() -> (Wakers, Tasks) {
+        let file = tempfile::tempfile().unwrap();
+        let builder = Arc::new(RecordingBuilder::for_file(file, &Run::default()).unwrap());
+        let registry = TaskRegistry::new(builder.clone());
+        let table = TaskTable::new(builder.clone(), registry.clone(), Arc::default());
+        let tasks = Tasks::new(builder, table, TimeRange { from: 0, to: 100 });
+        (Wakers::new(registry), tasks)
+    }
+
+    #[test]
+    fn a_recorded_waker_has_its_own_id_even_just_after_its_exit() {
+        let (mut wakers, mut tasks) = start();
+        let waker = main_thread(0);
+        tasks.exec(waker.pid, b"server", 0, 1);
+        let id = tasks.thread(waker.tid).unwrap().id;
+        assert_eq!(wakers.thread_id(&tasks, waker), id);
+        tasks.end_thread(waker.tid, 2);
+        assert_eq!(wakers.thread_id(&tasks, waker), id);
+        assert_ne!(wakers.thread_id(&tasks, main_thread(1)), id);
+    }
+
+    #[test]
+    fn outside_wakers_past_the_limit_share_one_id_and_earlier_ones_keep_theirs() {
+        let (mut wakers, tasks) = start();
+        let ids: Vec<ThreadId> = (0..MAX_OUTSIDE_THREADS + 2)
+            .map(|number| wakers.thread_id(&tasks, main_thread(number)))
+            .collect();
+        assert_ne!(ids[MAX_OUTSIDE_THREADS - 1], ids[MAX_OUTSIDE_THREADS]);
+        assert_eq!(ids[MAX_OUTSIDE_THREADS], ids[MAX_OUTSIDE_THREADS + 1]);
+        assert_eq!(wakers.thread_id(&tasks, main_thread(0)), ids[0]);
     }
 }
