@@ -31,5 +31,4 @@ pub use tracing::replay_ring;
 use preload as launch;
 mod recorder {
     pub use crate::shared::Shared;
-    pub use crate::totals::Totals;
 }

@@ -165,13 +165,13 @@ pub struct Outcome {
 
 /// The settings of the run that are needed to interpret its counters.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct RunSettings {
     pub is_quic: bool,
     pub is_echo: bool,
     pub objective: Option<Objective>,
 }
 
-fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: Terms) -> Row {
+fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: RunSettings) -> Row {
     let if_answered = |count| (terms.is_quic || terms.is_echo).then_some(count);
     let if_quic = |count| terms.is_quic.then_some(count);
     let unsent_for = |reason: UnsentReason| stats.unsent[reason as usize];
@@ -222,7 +222,7 @@ fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: Terms) -> Row {
 }
 
 /// The reasons to distrust one step's figures.
-fn warnings(row: &Row, stats: &LoadStats, terms: Terms) -> Vec<&'static str> {
+fn warnings(row: &Row, stats: &LoadStats, terms: RunSettings) -> Vec<&'static str> {
     let (p50, p99) = row.timing.0.map(|it| (it.0.p50, it.0.p99)).unzip();
     let mut warnings = Vec::new();
     if row.sender_limited {
@@ -256,7 +256,7 @@ fn warnings(row: &Row, stats: &LoadStats, terms: Terms) -> Vec<&'static str> {
 
 /// Makes the results from each step's offered rate and counters. A warning is given once, for the
 /// first step that earns it.
-pub fn outcome(steps: &[(Option<f64>, LoadStats)], terms: Terms) -> Outcome {
+pub fn outcome(steps: &[(Option<f64>, LoadStats)], terms: RunSettings) -> Outcome {
     let rows: Vec<_> = steps
         .iter()
         .map(|(rate, stats)| row(*rate, stats, terms))
@@ -306,7 +306,7 @@ mod tests {
             }
             (Some(rate), stats)
         };
-        let terms = Terms {
+        let terms = RunSettings {
             is_quic: false,
             is_echo: true,
             objective: Some(Objective {

@@ -11,14 +11,14 @@ const READINGS_PER_BURST: usize = 100;
 
 /// A calibrated clock that counts ticks. Without the time-stamp counter, a tick is a nanosecond.
 #[derive(Clone, Copy)]
-pub struct Stopwatch {
+pub struct TickClock {
     uses_counter: bool,
     pub ns_per_tick: f64,
     /// The ticks that one call of [`Self::now`] takes.
     pub cost: f64,
 }
 
-impl Stopwatch {
+impl TickClock {
     pub fn calibrate() -> Self {
         let mut clock = HookClock::start();
         std::thread::sleep(CALIBRATION);

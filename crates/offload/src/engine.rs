@@ -7,7 +7,7 @@
 use crate::results::{Op, Totals};
 
 use crate::round::Round;
-use crate::{Result, Stopwatch};
+use crate::{Result, TickClock};
 
 /// One queue of an engine, such as a device's ring pair, which one thread uses.
 pub struct Instance {
@@ -31,7 +31,7 @@ pub struct Setup {
     pub fresh_stream: bool,
     /// The CPUs that no benchmark thread is pinned to.
     pub spare_cpus: Vec<usize>,
-    pub clock: Stopwatch,
+    pub clock: TickClock,
 }
 
 /// How a request ended.

@@ -16,7 +16,7 @@ mod run;
 mod track;
 mod workload;
 
-pub use clock::Stopwatch;
+pub use clock::TickClock;
 pub use corpus::corpus;
 pub use engine::{Completion, Engine, Instance, Session, Setup, Status};
 pub use run::{Bench, Length};

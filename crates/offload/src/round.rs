@@ -5,7 +5,7 @@
 //! engine, because the loop's own cost adds to the measured latency.
 
 use crate::results::Totals;
-use crate::{Completion, Result, Session, Status, Stopwatch, fail};
+use crate::{Completion, Result, Session, Status, TickClock, fail};
 
 /// A request fails once the engine's own check has rejected its output this many times.
 const MOST_ATTEMPTS: u8 = 4;
@@ -33,7 +33,7 @@ pub struct Times {
 
 /// The settings and buffers of one thread's rounds.
 pub struct Round {
-    pub clock: Stopwatch,
+    pub clock: TickClock,
     /// The most requests in flight, and the most in one submit.
     pub depth: usize,
     pub batch: usize,
@@ -66,7 +66,7 @@ impl Calls {
     }
 
     /// The total duration, less one reading of the clock for each call.
-    fn net_ns(self, clock: Stopwatch) -> f64 {
+    fn net_ns(self, clock: TickClock) -> f64 {
         (self.ticks as f64 - self.count as f64 * clock.cost) * clock.ns_per_tick
     }
 }

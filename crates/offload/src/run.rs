@@ -16,7 +16,7 @@ use crate::results::{Case, Op, Row, Totals};
 use crate::round::{Round, Times};
 use crate::track::RequestTrack;
 use crate::workload::{Checker, Workload};
-use crate::{Engine, Result, Session, Setup, Stopwatch, fail};
+use crate::{Engine, Result, Session, Setup, TickClock, fail};
 
 /// The queue drains at the end of a round. To keep that rare, a small corpus is repeated until a
 /// round has this many times the queue depth in requests.
@@ -45,7 +45,7 @@ pub struct Bench<'a> {
     pub fresh_stream: bool,
     /// A case fails after this long with no completion.
     pub timeout: Duration,
-    pub stopwatch: Stopwatch,
+    pub stopwatch: TickClock,
     pub stop: &'a AtomicBool,
 }
 

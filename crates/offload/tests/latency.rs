@@ -10,7 +10,7 @@ use taillight_builder::RequestLog;
 use taillight_builder::clock::now_ns;
 use taillight_offload::results::{Case, Op};
 use taillight_offload::{
-    Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, Stopwatch,
+    Bench, Completion, Engine, Instance, Length, Result, Session, Setup, Status, TickClock,
 };
 use taillight_recording::{Event, EventSource, Step, ThreadId, TimeRange, Tracks};
 
@@ -122,7 +122,7 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         overflows: false,
         fresh_stream: false,
         timeout: Duration::from_secs(60),
-        stopwatch: Stopwatch::calibrate(),
+        stopwatch: TickClock::calibrate(),
         stop: &AtomicBool::new(false),
     };
     let case = Case {

@@ -46,13 +46,13 @@ pub const CALIBRATION_CALLS: usize = 24;
 #[repr(C, align(64))]
 pub struct Session {
     /// A robust futex that holds the recorder's thread id. The kernel clears that if it dies.
-    pub lifeline: AtomicU32,
+    pub recorder_alive: AtomicU32,
     /// Tells this session from whatever else has its id, later or in another IPC namespace.
     pub tag: AtomicU64,
     /// A futex, raised after posting to `inbox`.
     pub doorbell: AtomicU32,
     /// A futex that is 1 while the recorder sleeps and wants to be woken by a filling ring.
-    pub dozing: AtomicU32,
+    pub recorder_sleeping: AtomicU32,
     /// Processes and threads that run untraced for want of shared memory.
     pub refused: Failures,
     /// Ids, plus one, of segments that the recorder should look at. It zeroes each when it has.
@@ -98,7 +98,7 @@ pub struct Control {
     /// When the process ran its exit handlers, in ticks.
     pub exited: AtomicU64,
     /// Hook calls that were not recorded because `sites` was full.
-    pub homeless: AtomicU64,
+    pub site_overflows: AtomicU64,
     /// Attempts to read a counter.
     pub uncounted: Failures,
     pub site_count: AtomicU32,
@@ -152,7 +152,7 @@ pub struct Request {
     pub level: AtomicU32,
     /// How long to stay at [`level::WINDOW`] first.
     pub window_ns: AtomicU32,
-    pub ranks_changed: AtomicU32,
+    pub mute_levels_changed: AtomicU32,
 }
 
 /// What came of a [`Request`]. Times are in ticks.
@@ -196,9 +196,9 @@ pub struct Site {
     /// The hook's return address, with [`Site::RETIRED`] while its module is unloaded.
     pub address: AtomicU64,
     pub function: AtomicU64,
-    /// The site is recorded while its [`rank`] is at most the thread's [`level`].
-    pub rank: AtomicU32,
-    /// The rank that the recorder asks for.
+    /// The site is recorded while its [`mute_level`] is at most the thread's [`level`].
+    pub mute_level: AtomicU32,
+    /// The mute level that the recorder asks for.
     pub wanted: AtomicU32,
     pub address_module: AtomicU16,
     pub function_module: AtomicU16,
@@ -243,7 +243,7 @@ pub mod level {
 }
 
 /// The lowest [`level`] at which a site is recorded.
-pub mod rank {
+pub mod mute_level {
     pub const ALWAYS: u32 = 0;
     pub const TRACED: u32 = 1;
     pub const MUTED: u32 = 2;
@@ -268,24 +268,24 @@ impl Mode {
     }
 }
 
-/// An instruction that may call a hook, to be patched out while `rank` is above the level.
+/// An instruction that may call a hook, to be patched out while `mute_level` is above the level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Patch {
     pub address: u64,
     pub module: u16,
-    pub rank: u32,
+    pub mute_level: u32,
 }
 
 impl Patch {
     pub const fn pack(self) -> u64 {
-        self.address & ((1 << 48) - 1) | (self.module as u64) << 48 | (self.rank as u64) << 62
+        self.address & ((1 << 48) - 1) | (self.module as u64) << 48 | (self.mute_level as u64) << 62
     }
 
     pub const fn unpack(word: u64) -> Self {
         Self {
             address: word & ((1 << 48) - 1),
             module: (word >> 48) as u16 & 0x3fff,
-            rank: (word >> 62) as u32,
+            mute_level: (word >> 62) as u32,
         }
     }
 }

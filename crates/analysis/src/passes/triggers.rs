@@ -26,7 +26,7 @@ const BEFORE_MOMENT_NS: u64 = 1_000_000_000;
 
 /// The snapshot around something that has no duration, such as a `TL_TRIGGER`. A signal or a crash
 /// saves all that is still in memory.
-pub fn moment(reason: SnapshotReason, name: Option<String>, time_ns: u64) -> Snapshot {
+pub fn snapshot_around(reason: SnapshotReason, name: Option<String>, time_ns: u64) -> Snapshot {
     let saves_all = reason >= SnapshotReason::Signal;
     Snapshot {
         from_ns: if saves_all {
@@ -269,7 +269,7 @@ impl TriggerEvaluator {
                         .map(|name| name.text.clone());
                     timings
                         .snapshots
-                        .push(moment(SnapshotReason::Asked, name, time_ns));
+                        .push(snapshot_around(SnapshotReason::Asked, name, time_ns));
                 }
                 _ => {}
             }
@@ -318,7 +318,7 @@ impl TriggerEvaluator {
     }
 
     /// Each trigger's glob that has matched no timed instance, with the known names that are near it.
-    pub fn unheard_of(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
+    pub fn unmatched_triggers(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
         let names = &self.timings.names;
         let was_timed = |name: &Name| {
             name.latencies

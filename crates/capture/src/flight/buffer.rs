@@ -8,7 +8,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 use taillight_analysis::requests::too_many_open;
-use taillight_analysis::triggers::{TriggerEvaluator, moment};
+use taillight_analysis::triggers::{TriggerEvaluator, snapshot_around};
 use taillight_builder::sink::WriteSummary;
 use taillight_builder::tasks::Producer;
 use taillight_recording::{
@@ -94,7 +94,11 @@ impl FlightBuffer {
         });
         if process.cut_short {
             let name = format!("pid {}", process.pid);
-            self.request_snapshot(moment(SnapshotReason::CutShort, Some(name), time_ns));
+            self.request_snapshot(snapshot_around(
+                SnapshotReason::CutShort,
+                Some(name),
+                time_ns,
+            ));
         }
     }
 
@@ -104,7 +108,7 @@ impl FlightBuffer {
             && !STOP_SIGNALS.contains(&signal.as_str())
         {
             let name = Some(signal.clone());
-            self.request_snapshot(moment(SnapshotReason::Crash, name, end.ended_ns));
+            self.request_snapshot(snapshot_around(SnapshotReason::Crash, name, end.ended_ns));
         }
     }
 
@@ -200,7 +204,7 @@ impl FlightBuffer {
 
     fn warnings(&self) -> Vec<Warning> {
         let mut warnings = Vec::new();
-        for (name, near_names) in self.triggers.unheard_of() {
+        for (name, near_names) in self.triggers.unmatched_triggers() {
             let mut text = format!(
                 "no call, span or request is named {name}, so its --trigger could not fire"
             );

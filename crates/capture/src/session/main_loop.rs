@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use taillight_analysis::triggers::moment;
+use taillight_analysis::triggers::snapshot_around;
 use taillight_builder::{clock, procfs};
 use taillight_recording::{Calls, SnapshotReason};
 
@@ -56,7 +56,11 @@ impl MainLoop<'_> {
         while !builder.has_failed() && !self.is_over(tracer, &mut shutdown) {
             let pause = tracer.poll();
             if self.snapshot_signal.is_some_and(SnapshotSignal::take) {
-                builder.save(moment(SnapshotReason::Signal, None, clock::now_ns()));
+                builder.save(snapshot_around(
+                    SnapshotReason::Signal,
+                    None,
+                    clock::now_ns(),
+                ));
             }
             if last_flush.elapsed() >= builder.patience() {
                 last_flush = Instant::now();

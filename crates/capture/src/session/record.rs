@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use taillight_analysis::triggers::moment;
+use taillight_analysis::triggers::snapshot_around;
 use taillight_builder::modules::ModuleFiles;
 use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
 use taillight_builder::tasks::{Producer, TaskRegistry};
@@ -21,14 +21,14 @@ use crate::options::Options;
 use crate::sampling::{Plan, Sampling};
 use crate::shared::Shared;
 use crate::totals::Totals;
-use crate::tracing::{Dormant, Session, Tracer};
+use crate::tracing::{AttachTarget, Session, Tracer};
 use crate::{preload, sys};
 
 /// A process that `--pid` names.
 struct AttachedProcess {
     pid: u32,
     /// The runtime that `taillight run` preloaded. Without one the process can only be sampled.
-    runtime: Option<Dormant>,
+    runtime: Option<AttachTarget>,
 }
 
 /// Records the processes in `options.settings.pids`, or else the command.
@@ -69,7 +69,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 
     let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
     let recorder_alive = session
-        .hold_lifeline()
+        .hold_recorder_alive()
         .map_err(Error::system("register a robust futex"))?;
     let records_command = attached.is_empty();
     let traces_command = records_command && settings.calls != Calls::Off;
@@ -142,7 +142,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
             // The command runs on untraced, and its exit status is still passed through.
             if let Some(command) = &command {
                 while !command.has_ended() && stop_signals.last().is_none() {
-                    session.doze(shared.builder.patience());
+                    session.sleep(shared.builder.patience());
                 }
             }
             None
@@ -159,7 +159,7 @@ fn find_attached_processes(pids: &[u32]) -> Vec<AttachedProcess> {
     pids.iter()
         .map(|&pid| AttachedProcess {
             pid,
-            runtime: Dormant::find(pid),
+            runtime: AttachTarget::find(pid),
         })
         .collect()
 }
@@ -168,7 +168,7 @@ fn find_attached_processes(pids: &[u32]) -> Vec<AttachedProcess> {
 fn start_tracing(process: &AttachedProcess, session: &Session, shared: &Shared) {
     let pid = process.pid;
     if let Some(runtime) = &process.runtime {
-        if !runtime.invite(session) {
+        if !runtime.attach(session) {
             let warning = format!(
                 "the calls and probes of process {pid} are not recorded, because another recorder has them"
             );
@@ -199,7 +199,7 @@ fn start_command(
         launch.spawn()
     };
     let session = session.clone();
-    LaunchedCommand::start(spawn, move || session.rouse())
+    LaunchedCommand::start(spawn, move || session.wake())
 }
 
 /// Writes when the recording ended and, if the command was the target, how the command ended.
@@ -212,7 +212,7 @@ fn write_end(shared: &Shared, command: Option<&LaunchedCommand>) {
         }
     } else if !pids.iter().any(|&pid| procfs::is_alive(pid)) {
         // Only a parent learns an exit status, so the attached processes may have crashed.
-        let snapshot = moment(SnapshotReason::CutShort, None, clock::now_ns());
+        let snapshot = snapshot_around(SnapshotReason::CutShort, None, clock::now_ns());
         shared.builder.save(snapshot);
     }
     end.ended_ns = clock::now_ns();

@@ -19,7 +19,4 @@ pub use robust_futex::RobustFutex;
 pub use segment::Segment;
 
 // The names by which `tracing` and `sampling` import these items.
-pub use self::{
-    RobustFutex as Lifeline, cpu_mask as cpus, effective_uid as user, futex_wait as wait,
-    futex_wake as wake,
-};
+pub use self::effective_uid as user;

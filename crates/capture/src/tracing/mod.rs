@@ -31,7 +31,7 @@ mod tracer;
 mod warnings;
 mod writer;
 
-pub use connect::attach::AttachTarget as Dormant;
+pub use connect::attach::AttachTarget;
 pub use connect::session::Session;
 pub use replay::replay_ring;
 pub use tracer::Tracer;

@@ -260,7 +260,7 @@ impl TracedProcess {
                     .end(writer.clock.map.nanoseconds(ended), cut_short);
             }
             // The process's patching thread waits on this futex. Once awake, it checks on the recorder.
-            EndReason::RecordingEnded => sys::wake(&self.image.control().request.number),
+            EndReason::RecordingEnded => sys::futex_wake(&self.image.control().request.number),
         }
     }
 }

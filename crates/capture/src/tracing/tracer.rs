@@ -17,8 +17,9 @@ use super::process::{EndReason, TracedProcess};
 use super::warnings;
 use super::writer::TraceWriter;
 use crate::Error;
-use crate::recorder::{Shared, Totals};
 use crate::sampling::Sampling;
+use crate::shared::Shared;
+use crate::totals::Totals;
 
 /// A ring that yields this many records in one poll is busy.
 const BUSY_RECORDS: usize = 24 << 10;
@@ -108,7 +109,7 @@ impl Tracer {
     /// the target a system call.
     pub fn rest(&self, pause: Duration) {
         if pause > BUSY_PAUSE {
-            self.session.doze(pause)
+            self.session.sleep(pause)
         } else {
             std::thread::sleep(pause)
         }

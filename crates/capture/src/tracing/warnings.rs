@@ -59,7 +59,7 @@ pub fn warn_of_process_failures(image: &ProcessImage, muter: &Muter, builder: &R
     if let Some(why) = last_error(&control.uncounted) {
         builder.warn(COMPLETE, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
     }
-    let site_overflows = control.homeless.load(Relaxed);
+    let site_overflows = control.site_overflows.load(Relaxed);
     if site_overflows > 0 {
         builder.warn(INCOMPLETE, format!("process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"));
     }

@@ -5,7 +5,7 @@
 //! therefore a raw `clone`: `pthread_create` allocates, and would keep the process alive after
 //! the program's last thread.
 //!
-//! A site's rank decides what is recorded, and patching only saves the call. So sites are restored
+//! A site's mute level decides what is recorded, and patching only saves the call. So sites are restored
 //! before a mode that records them, and patched after a mode that does not.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -57,8 +57,8 @@ fn serve_recorder() {
 fn serve(control: &Control, number: u32) {
     let (request, reply) = (&control.request, &control.reply);
     let (settle_at, window_ns) = (request.level.load(Relaxed), request.window_ns.load(Relaxed));
-    let ranks_changed = request.ranks_changed.load(Relaxed) != 0;
-    let changed_sites = || sites::all(control).take_while(|_| ranks_changed);
+    let mute_levels_changed = request.mute_levels_changed.load(Relaxed) != 0;
+    let changed_sites = || sites::all(control).take_while(|_| mute_levels_changed);
     reply.began.store(PROCESS.now(), Relaxed);
 
     let mut patcher = Patcher::new(control);
@@ -68,7 +68,7 @@ fn serve(control: &Control, number: u32) {
         settle_at
     });
     for site in changed_sites() {
-        site.rank.fetch_min(site.wanted.load(Relaxed), SeqCst);
+        site.mute_level.fetch_min(site.wanted.load(Relaxed), SeqCst);
     }
     reply.opened.store(PROCESS.now(), Relaxed);
     if window_ns > 0 {
@@ -78,7 +78,7 @@ fn serve(control: &Control, number: u32) {
     reply.settled.store(PROCESS.now(), Relaxed);
     PROCESS.set_mode(Mode::new(2 * number, settle_at));
     for site in changed_sites() {
-        site.rank.store(site.wanted.load(Relaxed), SeqCst);
+        site.mute_level.store(site.wanted.load(Relaxed), SeqCst);
     }
     patcher.mute(settle_at);
     drop(patcher);

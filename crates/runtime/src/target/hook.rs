@@ -32,7 +32,7 @@ pub fn prepare(
         insert(control)
     });
     let Some(index) = index else {
-        control.homeless.fetch_add(1, Relaxed);
+        control.site_overflows.fetch_add(1, Relaxed);
         return None;
     };
     let setup_ticks = setup_began.map(|began| PROCESS.now().wrapping_sub(began));
@@ -41,7 +41,7 @@ pub fn prepare(
         writer.note_delay(marker::SETUP, ticks);
     }
     let site = Some(&control.sites[index])
-        .filter(|site| site.rank.load(Relaxed) <= writer.level.load(Relaxed))?;
+        .filter(|site| site.mute_level.load(Relaxed) <= writer.level.load(Relaxed))?;
     if !has_room && function != arch::calibration_function() {
         writer.count_drop();
     }

@@ -74,7 +74,7 @@ pub fn is_ready() -> bool {
 }
 
 extern "C" fn at_exit() {
-    Thread::sign_off(false);
+    Thread::write_name(false);
     if let Some(control) = PROCESS.control() {
         control.exited.store(PROCESS.now(), Release);
     }
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the symbol has this type.
     let real: unsafe extern "C" fn(*mut c_void) -> c_int =
         unsafe { core::mem::transmute(next_symbol(&DLCLOSE, c"dlclose")) };
-    patch::hold_off(|| {
+    patch::without_patching(|| {
         // SAFETY: the caller's promise.
         let result = unsafe { real(handle) };
         if is_ready() {

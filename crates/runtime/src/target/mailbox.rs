@@ -9,7 +9,8 @@ use crate::abi::{MAILBOX_MAGIC, Mailbox};
 
 const RECHECK_NS: u64 = 1_000_000_000;
 
-pub struct Post {
+/// This process's end of its mailbox.
+pub struct MailboxState {
     mailbox: AtomicPtr<Mailbox>,
     /// The number of the last invitation that was read.
     read: AtomicU32,
@@ -17,19 +18,23 @@ pub struct Post {
 
 pub fn get() -> Option<&'static Mailbox> {
     // SAFETY: null, or a segment that stays mapped.
-    unsafe { PROCESS.post.mailbox.load(Acquire).as_ref() }
+    unsafe { PROCESS.mailbox_state.mailbox.load(Acquire).as_ref() }
 }
 
 /// Makes this image's mailbox, if it is to have one.
 pub fn open() {
     if session::awaits_recorders()
-        && let Ok((_, address)) = sys::create_segment(size_of::<Mailbox>(), 0)
+        // SAFETY: no segment is replaced.
+        && let Ok((_, address)) = unsafe { sys::create_segment(size_of::<Mailbox>(), 0) }
     {
         // SAFETY: a zeroed segment of that size.
         let mailbox = unsafe { &*(address as *const Mailbox) };
         sys::read_cpus(&mailbox.cpus);
         mailbox.magic.store(MAILBOX_MAGIC, Release);
-        PROCESS.post.mailbox.store(address as *mut Mailbox, Release);
+        PROCESS
+            .mailbox_state
+            .mailbox
+            .store(address as *mut Mailbox, Release);
     }
 }
 
@@ -37,7 +42,7 @@ pub fn open() {
 pub fn read() {
     if let Some(mailbox) = get() {
         let number = mailbox.invitation.load(Acquire);
-        if PROCESS.post.read.swap(number, Relaxed) != number {
+        if PROCESS.mailbox_state.read.swap(number, Relaxed) != number {
             session::choose(mailbox.session.each_ref().map(|word| word.load(Relaxed)));
         }
     }
@@ -47,7 +52,7 @@ pub fn read() {
 pub fn wait_for_invitation() -> bool {
     let Some(mailbox) = get() else { return false };
     mailbox.engaged.store(0, Release);
-    let read = PROCESS.post.read.load(Relaxed);
+    let read = PROCESS.mailbox_state.read.load(Relaxed);
     while mailbox.invitation.load(Acquire) == read {
         sys::wait(&mailbox.invitation, read, RECHECK_NS);
         sys::follow_process_user();

@@ -15,7 +15,7 @@ use crate::abi::{Control, MODULES, NO_MODULE, PATH_BYTES};
 /// What never changes about a module.
 struct Identity {
     bias: usize,
-    span: Range<usize>,
+    extent: Range<usize>,
     code: Range<usize>,
     /// Only code that is mapped read-only, in one piece, is patched.
     patchable: bool,
@@ -62,7 +62,7 @@ pub fn code(module: u16) -> Option<(Range<usize>, u32)> {
 /// The module that holds `address`. With `publish_in`, the recorder has its file on return.
 pub fn locate(address: usize, publish_in: Option<&Control>) -> u16 {
     let holds =
-        |entry: &Entry| entry.loaded.load(Acquire) && entry.identity.span.contains(&address);
+        |entry: &Entry| entry.loaded.load(Acquire) && entry.identity.extent.contains(&address);
     let Some(index) = entries().iter().position(holds) else {
         return NO_MODULE;
     };
@@ -226,7 +226,7 @@ impl Loaded {
             self.headers(LOAD)
                 .filter(|header| header.flags & EXECUTABLE != 0)
         };
-        let span = |flags: u32| {
+        let extent = |flags: u32| {
             let parts = || {
                 self.headers(LOAD)
                     .filter(|header| header.flags & flags == flags)
@@ -240,8 +240,8 @@ impl Loaded {
         };
         let mut identity = Identity {
             bias: self.bias,
-            span: span(0),
-            code: span(EXECUTABLE),
+            extent: extent(0),
+            code: extent(EXECUTABLE),
             patchable: code().count() == 1 && code().all(|header| header.flags == READ_EXECUTE),
             key: self.key(),
             build_id_len: self.build_id().len().min(32),

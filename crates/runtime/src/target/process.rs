@@ -35,7 +35,7 @@ pub struct Process {
     /// How many threads are in `dlclose`, or -1 while code is being patched.
     pub code_users: AtomicI32,
     pub timer: timer::Buffer,
-    pub post: mailbox::Post,
+    pub mailbox_state: mailbox::MailboxState,
 }
 
 const _: () = assert!(size_of::<Process>() == align_of::<Process>());
@@ -100,8 +100,10 @@ impl Process {
     }
 
     fn register(&self) -> sys::Result<()> {
-        let (segment, address) =
-            sys::create_segment(size_of::<Control>(), self.control.load(Relaxed) as usize)?;
+        // SAFETY: `control` is null, or an earlier control block.
+        let (segment, address) = unsafe {
+            sys::create_segment(size_of::<Control>(), self.control.load(Relaxed) as usize)
+        }?;
         // SAFETY: a zeroed segment of that size, which stays mapped.
         let control = unsafe { &*(address as *const Control) };
         session::sign(&control.header, CONTROL_MAGIC);

@@ -15,7 +15,7 @@ static TIMER_NS: AtomicU64 = AtomicU64::new(0);
 static ADDRESS: AtomicU64 = AtomicU64::new(0);
 
 /// How long a live recorder may take to answer before the program goes on without it.
-const PATIENCE_NS: u64 = 10_000_000_000;
+const ANSWER_TIMEOUT_NS: u64 = 10_000_000_000;
 const RECHECK_NS: u64 = 10_000_000;
 
 /// Notes where the session is, from the value of its environment variable.
@@ -60,12 +60,14 @@ pub fn join() -> Option<&'static Session> {
         && tag != 0
         && sys::segment_bytes(segment).ok()? == size_of::<Session>()
     {
-        let trial = sys::attach_segment(segment, 0).ok()?;
+        // SAFETY: no segment is replaced.
+        let trial = unsafe { sys::attach_segment(segment, 0) }.ok()?;
         // SAFETY: the segment is of a session's size, and any bytes are a valid one.
         let is_right = is_chosen(unsafe { &*(trial as *const Session) });
         // It takes an earlier session's place, since another thread may still be looking there.
-        let address =
-            is_right.then(|| sys::attach_segment(segment, ADDRESS.load(Acquire) as usize).ok());
+        // SAFETY: `ADDRESS` is 0, or an earlier session.
+        let address = is_right
+            .then(|| unsafe { sys::attach_segment(segment, ADDRESS.load(Acquire) as usize) }.ok());
         // SAFETY: nothing else has seen the address.
         unsafe { sys::detach_segment(trial) };
         ADDRESS.store(address?? as u64, Release);
@@ -75,7 +77,7 @@ pub fn join() -> Option<&'static Session> {
 
 pub fn recorder_lives() -> bool {
     const OWNER: u32 = 0x3fff_ffff;
-    joined().is_some_and(|session| session.lifeline.load(Relaxed) & OWNER != 0)
+    joined().is_some_and(|session| session.recorder_alive.load(Relaxed) & OWNER != 0)
 }
 
 /// Marks a new segment as belonging to this session.
@@ -91,7 +93,7 @@ pub fn announce(segment: u32) -> sys::Result<()> {
     let session = joined().ok_or(Errno::NO_SUCH_PROCESS)?;
     let message = segment + 1;
     let mut posted: Option<&AtomicU32> = None;
-    for _ in 0..PATIENCE_NS / RECHECK_NS {
+    for _ in 0..ANSWER_TIMEOUT_NS / RECHECK_NS {
         if posted.is_none() {
             let claim =
                 |slot: &&AtomicU32| slot.compare_exchange(0, message, SeqCst, Relaxed).is_ok();
@@ -114,10 +116,11 @@ pub fn announce(segment: u32) -> sys::Result<()> {
 }
 
 /// Wakes the recorder if it sleeps. Returns whether that took a system call.
-pub fn rouse_recorder() -> bool {
-    let dozing = joined().map(|session| &session.dozing);
-    let dozing = dozing.filter(|word| word.load(Relaxed) != 0 && word.swap(0, SeqCst) != 0);
-    dozing.map(sys::wake).is_some()
+pub fn wake_recorder() -> bool {
+    let recorder_sleeping = joined().map(|session| &session.recorder_sleeping);
+    let recorder_sleeping =
+        recorder_sleeping.filter(|word| word.load(Relaxed) != 0 && word.swap(0, SeqCst) != 0);
+    recorder_sleeping.map(sys::wake).is_some()
 }
 
 /// Tells the recorder that a process or thread runs untraced.

@@ -7,21 +7,21 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::modules;
 use super::process::PROCESS;
-use crate::abi::{Control, Record, SITES, Site, hook, rank};
+use crate::abi::{Control, Record, SITES, Site, hook, mute_level};
 
-const PROBES: usize = 48;
+const MOST_STEPS: usize = 48;
 
-fn probes(address: usize, function: usize) -> impl Iterator<Item = usize> {
+fn candidate_slots(address: usize, function: usize) -> impl Iterator<Item = usize> {
     let home = address / Record::SITE_STEP as usize;
     let stride = (address ^ function.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40 | 1;
     // The fast path reads the cycle counter, so with the kernel's clock no site may be at home.
     let first = usize::from(PROCESS.uses_kernel_clock());
-    (first..PROBES).map(move |step| (home + step * stride) % SITES)
+    (first..MOST_STEPS).map(move |step| (home + step * stride) % SITES)
 }
 
 pub fn find(control: &Control, address: usize, function: usize) -> Option<usize> {
     let holds = |index: usize| control.sites[index].function.load(Relaxed);
-    probes(address, function)
+    candidate_slots(address, function)
         .take_while(|&index| holds(index) != 0)
         .find(|&index| {
             control.sites[index].address.load(Acquire) & !Site::COUNTED == address as u64
@@ -37,7 +37,7 @@ pub fn insert(
     hook: u8,
     probe: u16,
 ) -> Option<usize> {
-    let index = probes(address, function).find(|&index| {
+    let index = candidate_slots(address, function).find(|&index| {
         let slot = &control.sites[index].function;
         function != 0
             && slot
@@ -47,8 +47,8 @@ pub fn insert(
     let site = &control.sites[index];
     let calibrates = matches!(hook, hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT);
     if !calibrates {
-        site.rank.store(rank::TRACED, Relaxed);
-        site.wanted.store(rank::TRACED, Relaxed);
+        site.mute_level.store(mute_level::TRACED, Relaxed);
+        site.wanted.store(mute_level::TRACED, Relaxed);
     }
     let has_file = !calibrates && hook < hook::PROBE;
     let module =

@@ -1,4 +1,4 @@
-//! The system calls that the runtime makes.
+//! The system calls that the runtime makes. They are raw, so that they leave `errno` alone.
 
 use core::ffi::CStr;
 use core::ops::Range;
@@ -12,7 +12,15 @@ pub const READ: usize = 1;
 pub const WRITE: usize = 2;
 pub const EXECUTE: usize = 4;
 
-const CURRENT_DIRECTORY: usize = -100_isize as usize;
+const AT_FDCWD: usize = -100_isize as usize;
+const FUTEX_WAIT: usize = 0;
+const FUTEX_WAKE: usize = 1;
+const SIG_SETMASK: usize = 2;
+const MADV_WIPEONFORK: usize = 18;
+const MADV_POPULATE_WRITE: usize = 23;
+const IPC_STAT: usize = 2;
+const PR_SET_NAME: usize = 15;
+const PR_GET_NAME: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Errno(pub i32);
@@ -61,7 +69,7 @@ pub fn wait(word: &AtomicU32, value: u32, ns: u64) {
     let timeout = timespec(ns);
     let args = [
         word.as_ptr() as usize,
-        0,
+        FUTEX_WAIT,
         value as usize,
         timeout.as_ptr() as usize,
     ];
@@ -74,7 +82,7 @@ pub fn wake(word: &AtomicU32) {
     let _ = unsafe {
         call(
             number::FUTEX,
-            [word.as_ptr() as usize, 1, i32::MAX as usize],
+            [word.as_ptr() as usize, FUTEX_WAKE, i32::MAX as usize],
         )
     };
 }
@@ -89,7 +97,12 @@ impl SignalsBlocked {
 
     fn swap(mask: u64) -> u64 {
         let mut old = 0_u64;
-        let args = [2, &raw const mask as usize, &raw mut old as usize, 8];
+        let args = [
+            SIG_SETMASK,
+            &raw const mask as usize,
+            &raw mut old as usize,
+            8,
+        ];
         // SAFETY: SIG_SETMASK reads one mask and writes the other.
         let _ = unsafe { call(number::SIGPROCMASK, args) };
         old
@@ -123,7 +136,7 @@ pub unsafe fn unmap(address: usize, bytes: usize) {
 
 /// Whether the word at `address` can be read.
 pub fn is_readable(address: usize) -> bool {
-    // SAFETY: the kernel copies the mask in, and then refuses the way to apply it.
+    // SAFETY: `how` is invalid, so `rt_sigprocmask` fails with `EFAULT` or `EINVAL` and changes nothing.
     unsafe { call(number::SIGPROCMASK, [usize::MAX, address, 0, 8]) != Err(Errno::BAD_ADDRESS) }
 }
 
@@ -190,13 +203,16 @@ pub fn map_perf_event(attributes: &[u64; 9]) -> Result<usize> {
 /// Zeroes must be a valid value for all in these pages.
 pub unsafe fn wipe_on_fork(address: usize, bytes: usize) {
     // SAFETY: the caller's promise.
-    let _ = unsafe { call(number::MADVISE, [address, bytes, 18]) };
+    let _ = unsafe { call(number::MADVISE, [address, bytes, MADV_WIPEONFORK]) };
 }
 
 /// Faults shared pages in, so that no hook has to.
-pub fn populate(address: usize, bytes: usize) {
+///
+/// # Safety
+/// The range must be mapped, writable, and accessed only through atomics.
+pub unsafe fn populate(address: usize, bytes: usize) {
     // SAFETY: MADV_POPULATE_WRITE changes no contents.
-    if unsafe { call(number::MADVISE, [address, bytes, 23]) }.is_err() {
+    if unsafe { call(number::MADVISE, [address, bytes, MADV_POPULATE_WRITE]) }.is_err() {
         // Linux before 5.14.
         for page in (address..address + bytes).step_by(arch::PAGE) {
             // SAFETY: the caller mapped this range, and adding zero changes nothing.
@@ -222,8 +238,11 @@ pub unsafe fn protect(range: &Range<usize>, protection: usize) -> Result<()> {
         .unwrap_or(Err(Errno::INVALID))
 }
 
-/// `replaced` is 0, or the address of a segment of the same size and layout.
-pub fn attach_segment(id: u32, replaced: usize) -> Result<usize> {
+/// Maps a segment, at a new address if `replaced` is 0, and returns the address.
+///
+/// # Safety
+/// `replaced` must be 0, or the address of a segment of the same size and layout.
+pub unsafe fn attach_segment(id: u32, replaced: usize) -> Result<usize> {
     const SHM_REMAP: usize = 0o40000;
     // SAFETY: any bytes are valid in a segment, and a new mapping overlaps nothing else.
     unsafe {
@@ -244,7 +263,7 @@ pub fn segment_bytes(id: u32) -> Result<usize> {
     unsafe {
         call(
             number::SHMCTL,
-            [id as usize, 2, status.as_mut_ptr() as usize],
+            [id as usize, IPC_STAT, status.as_mut_ptr() as usize],
         )
     }?;
     Ok(status[6])
@@ -259,8 +278,9 @@ pub unsafe fn detach_segment(address: usize) {
 
 /// The id and address of a new segment, which ends with its last user and is not passed to children.
 ///
-/// `replaced` is as for [`attach_segment`].
-pub fn create_segment(bytes: usize, replaced: usize) -> Result<(u32, usize)> {
+/// # Safety
+/// As for [`attach_segment`].
+pub unsafe fn create_segment(bytes: usize, replaced: usize) -> Result<(u32, usize)> {
     const IPC_RMID: usize = 0;
     const MADV_DONTFORK: usize = 10;
     // SAFETY: these touch only the new segment.
@@ -289,13 +309,13 @@ pub fn thread_is_gone(id: u32) -> bool {
 pub fn thread_name() -> [u32; 4] {
     let mut name = [0; 4];
     // SAFETY: PR_GET_NAME writes 16 bytes.
-    let _ = unsafe { call(number::PRCTL, [16, name.as_mut_ptr() as usize]) };
+    let _ = unsafe { call(number::PRCTL, [PR_GET_NAME, name.as_mut_ptr() as usize]) };
     name
 }
 
 pub fn set_thread_name(name: &CStr) {
     // SAFETY: PR_SET_NAME reads a string.
-    let _ = unsafe { call(number::PRCTL, [15, name.as_ptr() as usize]) };
+    let _ = unsafe { call(number::PRCTL, [PR_SET_NAME, name.as_ptr() as usize]) };
 }
 
 pub fn read_cpus(cpus: &[AtomicU64; 16]) {
@@ -335,7 +355,7 @@ pub fn follow_process_user() {
     // SAFETY: `stat` is as large as `struct stat`, and the other calls touch no memory.
     unsafe {
         let args = [
-            CURRENT_DIRECTORY,
+            AT_FDCWD,
             c"/proc/self".as_ptr() as usize,
             stat.as_mut_ptr() as usize,
         ];
@@ -357,12 +377,7 @@ pub fn follow_process_user() {
 /// Writes the executable's path, and returns its length.
 pub fn executable_path(into: &mut [u8]) -> usize {
     let link = c"/proc/self/exe".as_ptr() as usize;
-    let args = [
-        CURRENT_DIRECTORY,
-        link,
-        into.as_mut_ptr() as usize,
-        into.len(),
-    ];
+    let args = [AT_FDCWD, link, into.as_mut_ptr() as usize, into.len()];
     // SAFETY: writes at most `into.len()` bytes.
     unsafe { call(number::READLINKAT, args) }.unwrap_or(0)
 }

@@ -46,7 +46,7 @@ impl Thread {
     }
 
     fn own() -> Option<&'static Self> {
-        // SAFETY: the word is zero or was set by `adopt`.
+        // SAFETY: the word is zero or was set by `take_ring`.
         let thread = unsafe { (arch::thread_slot() as *const Self).as_ref() };
         thread.filter(|thread| thread.state.load(Relaxed) != VACANT)
     }
@@ -57,7 +57,7 @@ impl Thread {
         }
         Self::own()
             .filter(|thread| thread.is_current())
-            .or_else(|| Self::adopt(control))
+            .or_else(|| Self::take_ring(control))
     }
 
     fn is_current(&self) -> bool {
@@ -72,7 +72,7 @@ impl Thread {
     }
 
     #[cold]
-    fn adopt(control: &Control) -> Option<&'static Self> {
+    fn take_ring(control: &Control) -> Option<&'static Self> {
         let (blocked, began) = (sys::SignalsBlocked::new(), PROCESS.now());
         // A signal handler may have got here first.
         if let Some(thread) = Self::own().filter(|thread| thread.is_current()) {
@@ -159,7 +159,7 @@ impl Thread {
     }
 
     /// Records the thread's name as it is now, and with `ends`, that the thread is ending.
-    pub fn sign_off(ends: bool) {
+    pub fn write_name(ends: bool) {
         let Some(thread) = Self::own() else { return };
         let _blocked = sys::SignalsBlocked::new();
         if PROCESS
@@ -194,6 +194,6 @@ impl Thread {
 pub extern "C" fn on_exit(round: *mut c_void) {
     // Wait a round, so that the program's own destructors run first.
     if round as usize > 1 || !loader::set_exit_round(2) {
-        Thread::sign_off(true);
+        Thread::write_name(true);
     }
 }

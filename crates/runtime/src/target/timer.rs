@@ -70,7 +70,8 @@ impl Buffer {
     }
 
     fn create(&self) -> sys::Result<()> {
-        let (segment, address) = sys::create_segment(size_of::<Samples>(), 0)?;
+        // SAFETY: no segment is replaced.
+        let (segment, address) = unsafe { sys::create_segment(size_of::<Samples>(), 0) }?;
         // SAFETY: a zeroed segment of that size.
         session::sign(
             &unsafe { &*(address as *const Samples) }.header,
@@ -128,9 +129,9 @@ pub unsafe extern "C" fn pthread_create(
     extern "C" fn begin(page: *mut c_void) -> *mut c_void {
         // SAFETY: the page was filled in below, and only this thread has it now.
         let (routine, argument) = unsafe {
-            let errand = page.cast::<(Routine, *mut c_void)>().read();
+            let start_routine = page.cast::<(Routine, *mut c_void)>().read();
             sys::unmap(page as usize, arch::PAGE);
-            errand
+            start_routine
         };
         arm();
         routine(argument)

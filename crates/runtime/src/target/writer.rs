@@ -27,6 +27,7 @@ const FIRST_CALIBRATION_CALLS: usize = 10 * CALIBRATION_CALLS;
 
 const NO_MODE: u32 = u32::MAX;
 
+/// One thread's position in its ring. The hooks' assembly reads the public fields.
 #[repr(C)]
 pub struct Writer {
     /// The address of the next slot.
@@ -47,16 +48,15 @@ pub struct Writer {
 impl Writer {
     /// For a later recorder, a new ring takes the place of the old. A late store then does no harm.
     pub fn open(&self, control: &Control) -> sys::Result<()> {
-        let (old, mut bytes) = (
-            self.ring.load(Relaxed),
-            control.settings.ring_bytes.load(Relaxed) as usize,
-        );
+        let old = self.ring.load(Relaxed);
+        let mut bytes = control.settings.ring_bytes.load(Relaxed) as usize;
         if old != 0 {
             bytes = self.slots.load(Relaxed) * RECORD;
         } else if PROCESS.ring_bytes.load(Relaxed) + bytes > FULL_SIZE_UP_TO.max(bytes) {
             bytes = bytes.min(SMALL_RING);
         }
-        let (segment, address) = sys::create_segment(Ring::RECORDS_AT + bytes, old)?;
+        // SAFETY: `old` is 0, or a ring of this size.
+        let (segment, address) = unsafe { sys::create_segment(Ring::RECORDS_AT + bytes, old) }?;
         PROCESS
             .ring_bytes
             .fetch_add(if old == 0 { bytes } else { 0 }, Relaxed);
@@ -68,7 +68,8 @@ impl Writer {
         self.drops_noted.store(0, Relaxed);
         self.cursor.store(self.records(), Relaxed);
 
-        sys::populate(address, Ring::RECORDS_AT + bytes);
+        // SAFETY: the new segment has this size.
+        unsafe { sys::populate(address, Ring::RECORDS_AT + bytes) };
         self.ring()
             .control
             .store(PROCESS.control_segment.load(Relaxed), Relaxed);
@@ -144,7 +145,12 @@ impl Writer {
 
     fn append_all<const N: usize>(&self, contents: [(u32, u32); N]) {
         let time = PROCESS.now();
-        // SAFETY: the cursor is within the ring's slack of its limit.
+        // A caller that made no room would otherwise write past the ring.
+        if self.ring.load(Relaxed) == 0 || self.before_end() < N {
+            return;
+        }
+        // SAFETY: the slots lie in the ring. A signal handler that comes between the check and here
+        // stops `SLACK` slots short of the ring's end.
         let records = unsafe { &*(arch::reserve(&self.cursor, N) as *const [Record; N]) };
         for (record, (what, value)) in records.iter().zip(contents) {
             record.what.store(what, Relaxed);
@@ -179,8 +185,8 @@ impl Writer {
             if self.cursor.load(Relaxed) < limit {
                 return true;
             }
-            if self.needs_care(control) {
-                if self.keeps_dropping() || !self.take_care(control) {
+            if self.needs_upkeep(control) {
+                if self.keeps_dropping() || !self.do_upkeep(control) {
                     return false;
                 }
             } else {
@@ -189,7 +195,7 @@ impl Writer {
         }
     }
 
-    fn needs_care(&self, control: &Control) -> bool {
+    fn needs_upkeep(&self, control: &Control) -> bool {
         self.mode.load(Relaxed) != PROCESS.mode().0
             || self.dropping.load(Relaxed)
             || self.free().min(self.before_end()) < 4 * SLACK
@@ -216,7 +222,7 @@ impl Writer {
         }
         if self.unread() > BACKLOG.min(self.slots.load(Relaxed) / 4) {
             let began = PROCESS.now();
-            if session::rouse_recorder() {
+            if session::wake_recorder() {
                 self.note_delay(marker::SETUP, PROCESS.now().wrapping_sub(began));
             }
         }
@@ -238,7 +244,7 @@ impl Writer {
     }
 
     #[cold]
-    fn take_care(&self, control: &Control) -> bool {
+    fn do_upkeep(&self, control: &Control) -> bool {
         let began = PROCESS.now();
         let _blocked = sys::SignalsBlocked::new();
         let mut reason = marker::SETUP;
@@ -253,7 +259,7 @@ impl Writer {
                 PROCESS.stop();
                 return false;
             }
-            session::rouse_recorder();
+            session::wake_recorder();
             if control.settings.lossless.load(Relaxed) == 0 {
                 self.dropping.store(true, Relaxed);
                 return false;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::ranks::ranges;
-use taillight_load::results::{Objective, Terms, outcome};
+use taillight_load::results::{Objective, RunSettings, outcome};
 use taillight_load::{Address, Messages, Pace, Plan, Progress, Tls, read_payloads};
 use taillight_present::units::{count, counted, duration};
 use taillight_present::views;
@@ -381,7 +381,7 @@ impl Load {
             },
         };
         if let Gathered::Here { missing_ranks } = gathered {
-            let terms = Terms {
+            let terms = RunSettings {
                 is_quic: plan.target.is_quic,
                 is_echo: plan.is_echo,
                 objective: self.slo.as_ref().map(|slo| slo.objective),

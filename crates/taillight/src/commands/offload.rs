@@ -11,7 +11,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use taillight_analysis::Trust;
 use taillight_offload::engines::{self, ENGINES};
 use taillight_offload::results::{Case, Op, Outcome, Row, answers};
-use taillight_offload::{Bench, Length, Stopwatch, corpus};
+use taillight_offload::{Bench, Length, TickClock, corpus};
 use taillight_present::views;
 
 use crate::console::{INTERRUPTED, Output, interruption, progress};
@@ -271,7 +271,7 @@ impl Offload {
             overflows: self.overflow,
             fresh_stream: self.fresh_stream,
             timeout: Duration::from_nanos(self.timeout),
-            stopwatch: Stopwatch::calibrate(),
+            stopwatch: TickClock::calibrate(),
             stop: &stop,
         };
         let mut saved = match &self.out {

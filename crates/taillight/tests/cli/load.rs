@@ -236,7 +236,7 @@ fn a_stall_shows_as_the_schedule_implies_and_drops_and_repeats_are_counted_exact
 }
 
 #[test]
-fn a_server_that_is_restarted_is_reconnected_to_and_ctrl_c_gives_the_books() {
+fn a_server_that_is_restarted_is_reconnected_to_and_ctrl_c_gives_the_results() {
     let sandbox = Sandbox::new();
     let (first, address) = sink(&sandbox, "quic://127.0.0.1:0");
     let mut client = sandbox.start(&format!(

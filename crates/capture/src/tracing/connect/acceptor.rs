@@ -19,8 +19,8 @@ use taillight_runtime::abi::{self, CONTROL_MAGIC, Header, RING_MAGIC, SAMPLES_MA
 
 use super::image::ProcessImage;
 use super::session::Session;
-use crate::recorder::Shared;
 use crate::sampling::Sampling;
+use crate::shared::Shared;
 use crate::sys::{self, Segment};
 use crate::tracing::plan::TracePlan;
 use crate::tracing::ring::RingReader;
@@ -77,7 +77,7 @@ pub fn start(
         files: shared.files.clone(),
         registry: shared.registry.clone(),
         sampling,
-        cpus: sys::cpus(),
+        cpus: sys::cpu_mask(),
     };
     std::thread::Builder::new()
         .name("acceptor".into())
@@ -100,10 +100,10 @@ impl Acceptor {
                         _ = self.registrations.send(registration);
                     }
                     slot.store(0, Release);
-                    sys::wake(slot);
+                    sys::futex_wake(slot);
                 }
             }
-            sys::wait(&shared.doorbell, posts_seen, IDLE_TIMEOUT);
+            sys::futex_wait(&shared.doorbell, posts_seen, IDLE_TIMEOUT);
         }
     }
 

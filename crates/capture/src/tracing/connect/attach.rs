@@ -33,7 +33,7 @@ impl AttachTarget {
     }
 
     /// Asks the process to join `session`. Returns `false` if it stays in another recorder's session.
-    pub fn invite(&self, session: &Session) -> bool {
+    pub fn attach(&self, session: &Session) -> bool {
         let mailbox: &Mailbox = self.mailbox.view().expect("`find` checked the size");
         let began = Instant::now();
         while mailbox.engaged.load(Acquire) != 0 {
@@ -46,7 +46,7 @@ impl AttachTarget {
             word.store(number, Relaxed);
         }
         mailbox.invitation.fetch_add(1, SeqCst);
-        sys::wake(&mailbox.invitation);
+        sys::futex_wake(&mailbox.invitation);
         true
     }
 }

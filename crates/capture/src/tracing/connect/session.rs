@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use taillight_runtime::abi;
 
-use crate::sys::{self, Lifeline, Segment};
+use crate::sys::{self, RobustFutex, Segment};
 
 /// The recorder's end of an [`abi::Session`]. A recording has one.
 pub struct Session {
@@ -21,7 +21,11 @@ impl Session {
     pub fn create() -> io::Result<Self> {
         // A target started by root may change to any user, who must still be able to attach.
         // The secret keeps other users' segments out.
-        let mode = if sys::user() == 0 { 0o666 } else { 0o600 };
+        let mode = if sys::effective_uid() == 0 {
+            0o666
+        } else {
+            0o600
+        };
         let segment = Segment::create(size_of::<abi::Session>(), mode)?;
         let session = Self {
             segment,
@@ -38,8 +42,8 @@ impl Session {
     }
 
     /// Takes the robust futex that shows the recorder to be alive. Tracing stops on its release.
-    pub fn hold_lifeline(&self) -> io::Result<Lifeline<'_>> {
-        Lifeline::hold(&self.shared().lifeline)
+    pub fn hold_recorder_alive(&self) -> io::Result<RobustFutex<'_>> {
+        RobustFutex::hold(&self.shared().recorder_alive)
     }
 
     /// What a process needs to join, as in [`abi::Mailbox::session`]: segment id, tag and secret.
@@ -65,18 +69,18 @@ impl Session {
         self.segment.has_other_users()
     }
 
-    /// Sleeps until `timeout` passes, a thread's ring needs reading, or [`Self::rouse`] is called.
-    pub fn doze(&self, timeout: Duration) {
-        let recorder_sleeping = &self.shared().dozing;
+    /// Sleeps until `timeout` passes, a thread's ring needs reading, or [`Self::wake`] is called.
+    pub fn sleep(&self, timeout: Duration) {
+        let recorder_sleeping = &self.shared().recorder_sleeping;
         recorder_sleeping.store(1, SeqCst);
-        sys::wait(recorder_sleeping, 1, timeout);
+        sys::futex_wait(recorder_sleeping, 1, timeout);
         recorder_sleeping.store(0, Relaxed);
     }
 
-    /// Wakes the thread that sleeps in [`Self::doze`].
-    pub fn rouse(&self) {
-        let recorder_sleeping = &self.shared().dozing;
+    /// Wakes the thread that sleeps in [`Self::sleep`].
+    pub fn wake(&self) {
+        let recorder_sleeping = &self.shared().recorder_sleeping;
         recorder_sleeping.store(0, SeqCst);
-        sys::wake(recorder_sleeping);
+        sys::futex_wake(recorder_sleeping);
     }
 }

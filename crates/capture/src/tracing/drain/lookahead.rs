@@ -4,7 +4,7 @@
 //! goes on to call would then be noticed only after a ring's worth of older records, and the ring
 //! would overflow meanwhile.
 
-use taillight_runtime::abi::{hook, rank as mute_level};
+use taillight_runtime::abi::{hook, mute_level};
 
 use super::context::{DrainContext, call_ns};
 use crate::tracing::muting::budget::OverheadBucket;

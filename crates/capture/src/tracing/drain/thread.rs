@@ -7,9 +7,7 @@ use taillight_builder::tasks::Producer;
 use taillight_recording::{
     Delay, Ending, Event, MAX_DEPTH, SamplerId, ThreadId, Ticks, Track, Visibility,
 };
-use taillight_runtime::abi::{
-    CALIBRATION_CALLS, Mode, Record, hook, level, marker, rank as mute_level,
-};
+use taillight_runtime::abi::{CALIBRATION_CALLS, Mode, Record, hook, level, marker, mute_level};
 
 use super::calibration::Calibration;
 use super::context::{DrainContext, call_ns};

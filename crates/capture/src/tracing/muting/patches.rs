@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rustc_hash::FxHashMap;
-use taillight_runtime::abi::{Control, Patch, SITES, rank as mute_level};
+use taillight_runtime::abi::{Control, Patch, SITES, mute_level};
 
 use crate::tracing::sites::registry::SiteRegistry;
 
@@ -56,7 +56,7 @@ impl PatchList {
                 let patch = Patch {
                     address: instruction.address,
                     module: instruction.module,
-                    rank: instruction_level,
+                    mute_level: instruction_level,
                 };
                 control.patches[index].store(patch.pack(), Relaxed);
             }

@@ -4,7 +4,7 @@
 //! address, for each source file that uses it.
 
 use taillight_recording::{Calls, FunctionId};
-use taillight_runtime::abi::rank as mute_level;
+use taillight_runtime::abi::mute_level;
 
 use super::versioned::Versioned;
 use crate::tracing::plan::TracePlan;

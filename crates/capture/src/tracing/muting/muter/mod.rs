@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use taillight_builder::clock::HookClock;
 use taillight_recording::{Delay, Event, Muting, Ticks, TraceLevel, Track};
-use taillight_runtime::abi::{Control, Reply, level, rank as mute_level};
+use taillight_runtime::abi::{Control, Reply, level, mute_level};
 
 use super::budget::work_ns;
 use super::patches::PatchList;
@@ -187,9 +187,11 @@ impl Muter {
         let request = &control.request;
         request.level.store(level, Relaxed);
         request.window_ns.store(window_ns.unwrap_or(0), Relaxed);
-        request.ranks_changed.store(must_publish.into(), Relaxed);
+        request
+            .mute_levels_changed
+            .store(must_publish.into(), Relaxed);
         request.number.store(self.request_number, Release);
-        sys::wake(&request.number);
+        sys::futex_wake(&request.number);
     }
 
     /// Sets the queued mute levels from `epoch` on. Returns the groups whose level changed.

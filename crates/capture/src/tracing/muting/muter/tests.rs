@@ -114,7 +114,7 @@ impl Fixture {
         let mut addresses: Vec<u64> = control.patches[..control.patch_count.load(Relaxed) as usize]
             .iter()
             .map(|word| Patch::unpack(word.load(Relaxed)))
-            .filter(|patch| patch.rank > level::NORMAL)
+            .filter(|patch| patch.mute_level > level::NORMAL)
             .map(|patch| patch.address)
             .collect();
         addresses.sort_unstable();

@@ -62,7 +62,9 @@ fn append(writer: &Writer, what: u32, value: u32) {
 
 extern "C" fn fast_path(function: usize, call_site: usize, hook: u8, address: usize, stack: usize) {
     match ready(address).filter(|it| it.1.function.load(Relaxed) == function as u64) {
-        Some((writer, site, what)) if site.rank.load(Relaxed) <= writer.level.load(Relaxed) => {
+        Some((writer, site, what))
+            if site.mute_level.load(Relaxed) <= writer.level.load(Relaxed) =>
+        {
             append(writer, what, stack as u32)
         }
         None if PROCESS.state.load(Relaxed) != UNTRACED => {
