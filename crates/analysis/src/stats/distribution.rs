@@ -54,7 +54,9 @@ pub struct Bucket {
 /// The number of the bucket that holds `ns`.
 #[inline]
 pub(crate) fn bucket_of(ns: u64) -> usize {
-    let shift = (ns | 1 << BITS).ilog2() - BITS;
+    // This is `ilog2`, read from a float's exponent because x86's `bsr` is slow on AMD processors.
+    let log2 = (((ns >> 1 | 1 << (BITS - 1)) as i64 as f64).to_bits() >> 52) as u32 - 1022;
+    let shift = log2 - BITS;
     ((shift as usize) << BITS) + (ns >> shift) as usize
 }
 
@@ -64,12 +66,23 @@ fn start_of(bucket: usize) -> u64 {
     ((bucket - (shift << BITS)) as u64) << shift
 }
 
+/// `ns` to the nearest whole number, a half upwards, and within 0 and 2^52 (which is 52 days).
+#[inline(always)]
+fn round_to_whole(ns: f64) -> u64 {
+    // Floats from 2^52 to 2^53 are the whole numbers, so the addition rounds. That is several
+    // instructions shorter than a cast, which has to handle every special value.
+    const TWO_TO_52: f64 = (1_u64 << 52) as f64;
+    const TIE_BREAK_NS: f64 = 1e-6;
+    let shifted = (ns + TIE_BREAK_NS + TWO_TO_52).clamp(TWO_TO_52, 2.0 * TWO_TO_52);
+    shifted.to_bits() - TWO_TO_52.to_bits()
+}
+
 impl Distribution {
     /// Subtracting the hooks' cost can make `ns` negative. The mean then takes `ns` as it is, so that
     /// errors cancel, and the other figures take 0.
     #[inline(always)]
     pub fn add(&mut self, ns: f64) {
-        self.add_rounded(ns, ((ns + 0.5) as i64).max(0) as u64);
+        self.add_rounded(ns, round_to_whole(ns));
     }
 
     /// As [`Self::add`], and faster.
@@ -309,6 +322,20 @@ mod tests {
                 whole
             );
         }
+    }
+
+    #[test]
+    fn every_bucket_starts_where_the_last_one_ends() {
+        for bucket in 1..bucket_of(1 << 62) {
+            assert_eq!(bucket_of(start_of(bucket)), bucket);
+            assert_eq!(bucket_of(start_of(bucket) - 1), bucket - 1);
+        }
+    }
+
+    #[test]
+    fn rounding_takes_a_half_upwards_and_nothing_below_zero() {
+        let rounded = [-7.0, -0.4, 0.499, 0.5, 2.5, 1e12 + 0.25].map(round_to_whole);
+        assert_eq!(rounded, [0, 0, 0, 1, 3, 1_000_000_000_000]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use crate::model::event::{Event, HookCost, Step, Waker};
 use crate::model::ids::{FunctionId, MAX_FUNCTIONS, SamplerId, StackId, ThreadId};
 use crate::model::time_range::TimeRange;
 
-/// The fraction bits of [`Decoder::ns_per_tick`].
+/// The length of a tick is rounded up to this many fraction bits.
 const SCALE_BITS: u32 = 40;
 
 /// The events of one chunk, in order. It reads the column of operations and the column of times in step.
@@ -23,8 +23,9 @@ pub struct Decoder {
     length_ticks: u64,
     first_ns: u64,
     length_ns: u64,
-    /// In fixed point.
-    ns_per_tick: u64,
+    /// The length of a tick: its whole nanoseconds, and the rest in units of 2^-64 ns.
+    tick_whole_ns: u64,
+    tick_fraction: u64,
     /// Stack positions and request ids are stored as differences from these.
     last_stack: u32,
     last_request_id: u64,
@@ -45,7 +46,9 @@ impl Decoder {
         if preamble_bytes > ops_bytes || ops_bytes > (payload.len() - at) as u64 {
             return None;
         }
-        let ns_per_tick = (u128::from(time.length()) << SCALE_BITS).div_ceil(length_ticks.into());
+        let ns_per_tick =
+            u64::try_from((u128::from(time.length()) << SCALE_BITS).div_ceil(length_ticks.into()))
+                .ok()?;
         Some(Self {
             op_at: at,
             preamble_end: at + preamble_bytes as usize,
@@ -55,7 +58,8 @@ impl Decoder {
             length_ticks,
             first_ns: time.from,
             length_ns: time.length(),
-            ns_per_tick: u64::try_from(ns_per_tick).ok()?,
+            tick_whole_ns: ns_per_tick >> SCALE_BITS,
+            tick_fraction: ns_per_tick << (64 - SCALE_BITS),
             last_stack: 0,
             last_request_id: 0,
             has_skipped: false,
@@ -81,9 +85,9 @@ impl Decoder {
         }
         let step = varint::take_noisy(&self.payload, &mut self.time_at).ok_or(Malformed)?;
         self.ticks = self.ticks.checked_add(step).ok_or(Malformed)?;
-        let scaled = ((u128::from(self.ticks) * u128::from(self.ns_per_tick)) >> SCALE_BITS) as u64;
         let offset_ns = if self.ticks < self.length_ticks {
-            scaled.min(self.length_ns)
+            let fraction_ns = (u128::from(self.ticks) * u128::from(self.tick_fraction)) >> 64;
+            (self.ticks * self.tick_whole_ns + fraction_ns as u64).min(self.length_ns)
         } else {
             self.length_ns
         };

@@ -40,8 +40,8 @@ pub fn take(bytes: &[u8], at: &mut usize) -> Option<u64> {
 /// would often be mispredicted.
 #[inline(always)]
 pub fn take_noisy(bytes: &[u8], at: &mut usize) -> Option<u64> {
-    match bytes.get(*at..*at + 2) {
-        Some(&[low, high]) if low & high < 0x80 => {
+    match (bytes.get(*at), bytes.get(at.wrapping_add(1))) {
+        (Some(&low), Some(&high)) if low & high < 0x80 => {
             let more = low >> 7;
             *at += 1 + usize::from(more);
             Some(u64::from(low & 0x7f) | u64::from(high & more.wrapping_neg()) << 7)

@@ -57,8 +57,8 @@ struct OpenCall<F> {
     outermost: bool,
     /// [`Pairing::spent_ns`] when the call began.
     spent_before_ns: f64,
-    /// [`Pairing::visibility_changes`] when the call began, if nothing was muted then.
-    fully_visible_since: Option<u32>,
+    /// [`Pairing::visibility_epoch`] when the call began.
+    visibility_epoch: u32,
     callees_raw_ns: u64,
     callees_ns: f64,
 }
@@ -96,8 +96,8 @@ struct Pairing<'a, P: CallPass> {
     hook_ns: f64,
     /// The part of a call's two hooks that lies between its timestamps.
     inside_ns: f64,
-    visibility: Visibility,
-    visibility_changes: u32,
+    /// Rises at each change of which calls are recorded. It is even while all are.
+    visibility_epoch: u32,
     scheduling: Scheduling,
     overhead: ThreadOverhead,
 }
@@ -118,8 +118,7 @@ impl<'a, P: CallPass> Pairing<'a, P> {
             spent_ns: 0.0,
             hook_ns: 0.0,
             inside_ns: 0.0,
-            visibility: Visibility::default(),
-            visibility_changes: 0,
+            visibility_epoch: 0,
             scheduling: Scheduling::default(),
             overhead: ThreadOverhead::default(),
         }
@@ -305,8 +304,8 @@ impl<'a, P: CallPass> Pairing<'a, P> {
                 self.inside_ns = f64::from(cost.inside_ps) / 1000.0;
             }
             Event::Visibility(visibility) if self.layer == Layer::Call => {
-                self.visibility = visibility;
-                self.visibility_changes = self.visibility_changes.wrapping_add(1);
+                let next_even = (self.visibility_epoch | 1).wrapping_add(1);
+                self.visibility_epoch = next_even + u32::from(visibility != Visibility::Full);
             }
             _ => {}
         }
@@ -396,8 +395,7 @@ impl<'a, P: CallPass> Pairing<'a, P> {
                     entered,
                     outermost: *depth == 1,
                     spent_before_ns: self.spent_ns,
-                    fully_visible_since: (self.visibility == Visibility::Full)
-                        .then_some(self.visibility_changes),
+                    visibility_epoch: self.visibility_epoch,
                     callees_raw_ns: 0,
                     callees_ns: 0.0,
                 }
@@ -417,7 +415,8 @@ impl<'a, P: CallPass> Pairing<'a, P> {
             callees_ns: call.callees_ns,
             entered: call.entered,
             outermost: call.outermost,
-            fully_visible: call.fully_visible_since == Some(self.visibility_changes),
+            fully_visible: call.visibility_epoch == self.visibility_epoch
+                && self.visibility_epoch.is_multiple_of(2),
         }
     }
 
@@ -438,18 +437,16 @@ impl<'a, P: CallPass> Pairing<'a, P> {
     #[inline(always)]
     fn end_call(&mut self, open: OpenCall<P::Frame>, ending: Option<Ending>) {
         self.depths[open.symbol.index()] -= 1;
-        let piece = self.piece(
-            &open,
-            if ending.is_none() {
-                self.inside_ns
-            } else {
-                0.0
-            },
-        );
+        let own_hooks_ns = if ending.is_none() {
+            self.inside_ns
+        } else {
+            0.0
+        };
         if self.open.calls().len() < self.carried {
-            return self.end_carried_call(piece, open.frame, ending);
+            // The piece is built in each branch, so that the common one keeps it in registers.
+            return self.end_carried_call(self.piece(&open, own_hooks_ns), open.frame, ending);
         }
-        let call = piece.finish(ending);
+        let call = self.piece(&open, own_hooks_ns).finish(ending);
         let parent = self.open.calls_mut().last_mut().map(|parent| {
             parent.callees_raw_ns += call.raw_ns;
             parent.callees_ns += call.ns;

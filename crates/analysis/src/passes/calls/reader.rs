@@ -19,9 +19,12 @@ use crate::dataset::trust::{NO_CALLS, Trust};
 use crate::passes::muting::MutingHistory;
 use crate::passes::ordered::run_in_order;
 
-/// Large enough that starting and merging a pass costs little, and small enough that no core waits
-/// long for the last batch.
-const EVENTS_PER_BATCH: u64 = 1 << 20;
+/// Events are divided into about this many batches, so that no core waits long for the last one.
+const BATCHES: u64 = 64;
+/// Starting and merging a pass would be a large part of a smaller batch.
+const FEWEST_EVENTS_PER_BATCH: u64 = 1 << 17;
+/// Some passes hold memory for each call of a batch.
+const MOST_EVENTS_PER_BATCH: u64 = 1 << 20;
 /// Starting on a thread costs about as much as this many events.
 const EVENTS_PER_THREAD: u64 = 1000;
 
@@ -129,11 +132,17 @@ impl<'a> CallReader<'a> {
                 processes.push(muting);
             }
         }
+        let events: u64 = layers
+            .iter()
+            .map(|layer| layer.recording.source.events(layer.thread.id))
+            .sum();
+        let events_per_batch =
+            (events / BATCHES).clamp(FEWEST_EVENTS_PER_BATCH, MOST_EVENTS_PER_BATCH);
         Self {
             dataset,
             layers,
             processes,
-            events_per_batch: EVENTS_PER_BATCH,
+            events_per_batch,
         }
     }
 

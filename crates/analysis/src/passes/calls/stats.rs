@@ -114,7 +114,7 @@ impl FunctionStats {
 struct Slot {
     symbol: Symbol,
     /// The last process that called the function, and whether that process muted it at some time.
-    process_number: Option<usize>,
+    process_number: usize,
     is_muted: bool,
     stats: FunctionStats,
 }
@@ -141,6 +141,7 @@ pub struct CallStats {
 }
 
 const NO_SLOT: u32 = u32::MAX;
+const NO_PROCESS: usize = usize::MAX;
 
 impl CallStats {
     /// `symbols` is the size of the catalog.
@@ -167,7 +168,7 @@ impl CallStats {
             *index = self.slots.len() as u32;
             self.slots.push(Slot {
                 symbol,
-                process_number: None,
+                process_number: NO_PROCESS,
                 is_muted: false,
                 stats: FunctionStats::default(),
             });
@@ -182,7 +183,7 @@ impl CallStats {
         if self
             .slots
             .get(index)
-            .is_some_and(|slot| slot.process_number == Some(self.process_number))
+            .is_some_and(|slot| slot.process_number == self.process_number)
         {
             &mut self.slots[index]
         } else {
@@ -194,7 +195,7 @@ impl CallStats {
     fn first_call_in_process(&mut self, symbol: Symbol) -> &mut Slot {
         let index = self.slot_index(symbol);
         let slot = &mut self.slots[index];
-        slot.process_number = Some(self.process_number);
+        slot.process_number = self.process_number;
         slot.is_muted = self.muting.muted_ns(symbol) > 0;
         if slot.stats.processes.last() < Some(&self.process_number) {
             slot.stats.processes.push(self.process_number);
