@@ -18,7 +18,6 @@
 
 pub mod compare;
 mod dataset;
-mod excerpt;
 pub mod page;
 mod passes;
 mod stats;
@@ -35,7 +34,6 @@ pub use dataset::patterns::{Patterns, near};
 pub use dataset::recording::Recording;
 pub use dataset::thread_name::ThreadName;
 pub use dataset::trust::{NO_CALLS, Sampling, Trust};
-pub use excerpt::excerpt;
 pub use passes::triggers;
 pub use stats::distribution::{Bucket, Distribution, Spread};
 pub use stats::timing::Timing;

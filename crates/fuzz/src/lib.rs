@@ -8,7 +8,7 @@ use std::fs;
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 
-use taillight_analysis::{Dataset, Filter, counters, excerpt, histogram, syscalls};
+use taillight_analysis::{Dataset, Filter, counters, histogram, syscalls};
 use taillight_recording::{EventSource, TimeRange, Tracks};
 use taillight_sampler::pflw::LibraryMap;
 
@@ -130,7 +130,7 @@ fn run_analyses(source: EventSource) -> io::Result<()> {
     counters::counters(&dataset, by_thread);
     syscalls::syscalls(&dataset);
     histogram::histogram(&dataset, None);
-    let _ = excerpt(&dataset, &mut io::sink());
+    let _ = taillight_formats::excerpt(&dataset, &mut io::sink());
     Ok(())
 }
 

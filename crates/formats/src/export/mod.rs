@@ -1,5 +1,6 @@
-//! Writes recordings in other tools' formats, for `taillight export`. Each module has one `export`.
+//! The formats of `taillight export`: an excerpt of a recording, and other tools' formats.
 
+pub mod excerpt;
 pub mod folded;
 pub mod parquet;
 pub mod perfetto;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use taillight_analysis::{Trust, excerpt, tree};
-use taillight_formats::{folded, parquet, perfetto, pflw, pprof};
+use taillight_analysis::{Trust, tree};
+use taillight_formats::{excerpt, folded, parquet, perfetto, pflw, pprof};
 
 use crate::console::say;
 use crate::input::Input;

@@ -1,0 +1,309 @@
+//! Exports the part of a recording that the filter selects, as a `.tl` recording of its own.
+//!
+//! Times stay as they were. Calls that are open at the start of the time range are restated there, and
+//! calls that are open at its end are closed as unfinished.
+
+use std::io::{self, Write};
+use std::mem::discriminant;
+use std::ops::ControlFlow;
+
+use rustc_hash::FxHashMap;
+use taillight_analysis::{Dataset, Recording};
+use taillight_recording::{
+    Change, Definition, Definitions, Ending, Event, Layer, OpenLayers, Opening, OutsideThread,
+    Packer, State, ThreadId, TimeRange, Track, TrackRewriter, Tracks, Waker, Warning, Writer,
+};
+
+/// Writes an excerpt of the dataset's first recording.
+pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
+    let recording = &dataset.recordings[0];
+    let mut output = Output {
+        writer: Writer::new(out)?,
+        packer: Packer::new()?,
+        left_out: left_out_threads(recording),
+    };
+    for definition in selected_definitions(dataset, recording).into_list() {
+        output.writer.define(&definition)?;
+    }
+    for process in recording.selected.values() {
+        for &thread in process.threads.iter().chain(&process.control) {
+            for tracks in [Tracks::Calls, Tracks::Samples] {
+                TrackCopier::new(dataset, recording, thread, tracks).copy(&mut output)?;
+            }
+        }
+    }
+    // Damage shows only when it is read, so the warnings come last.
+    let mut warnings = recording.source.warnings();
+    if let Some(name) = &dataset.filter.name {
+        warnings.push(Warning {
+            text: format!("all but {name} was left out, so self times include callees"),
+            incomplete: false,
+        });
+    }
+    for warning in warnings {
+        output.writer.define(&Definition::Warning(warning))?;
+    }
+    output.writer.finish()?;
+    Ok(())
+}
+
+/// The excerpt's definitions, except for its warnings.
+fn selected_definitions(dataset: &Dataset, recording: &Recording) -> Definitions {
+    let mut definitions = recording.definitions().clone();
+    if dataset.filter.from_ns.is_some() || dataset.filter.to_ns.is_some() {
+        // The excerpt looks like a run that was recorded with `--delay` and `--duration`.
+        let selected = dataset.time_range();
+        definitions.run.settings.delay_ns = selected.from;
+        definitions.run.settings.duration_ns = Some(selected.length());
+        if let Some(end) = &mut definitions.end {
+            end.ended_ns = end.ended_ns.min(recording.range.to);
+        }
+        definitions.snapshots.retain(|snapshot| {
+            recording.range.touches(TimeRange {
+                from: snapshot.from_ns,
+                to: snapshot.to_ns,
+            })
+        });
+    }
+    let still_valid = dataset.run_histograms(recording).unwrap_or_default();
+    definitions.histograms.retain(|name, _| {
+        still_valid
+            .iter()
+            .any(|valid| valid.histogram.name == *name)
+    });
+    definitions
+        .processes
+        .retain(|id, _| recording.selected.contains_key(id));
+    definitions
+        .threads
+        .retain(|_, thread| recording.selected.contains_key(&thread.process));
+    definitions.warnings.clear();
+    definitions
+}
+
+/// The threads of the processes that the filter leaves out, as the excerpt would define them.
+fn left_out_threads(recording: &Recording) -> FxHashMap<ThreadId, OutsideThread> {
+    let mut left_out = FxHashMap::default();
+    for thread in recording.definitions().threads.values() {
+        if !recording.selected.contains_key(&thread.process) {
+            let outside = OutsideThread {
+                id: thread.id,
+                pid: recording.thread_name(thread).pid,
+                tid: thread.tid,
+                name: thread.name.clone(),
+            };
+            left_out.insert(thread.id, outside);
+        }
+    }
+    left_out
+}
+
+/// The file that is being written.
+struct Output<W: Write> {
+    writer: Writer<W>,
+    packer: Packer,
+    /// The left-out threads that the file does not define yet.
+    left_out: FxHashMap<ThreadId, OutsideThread>,
+}
+
+impl<W: Write> Output<W> {
+    /// Defines a waker from a left-out process, so that the waker keeps its name.
+    fn define_waker(&mut self, waker: ThreadId) -> io::Result<()> {
+        match self.left_out.remove(&waker) {
+            Some(thread) => self.writer.define(&Definition::OutsideThread(thread)),
+            None => Ok(()),
+        }
+    }
+
+    fn write_pending(&mut self, rewriter: &mut TrackRewriter) -> io::Result<()> {
+        match rewriter.pack(&mut self.packer)? {
+            Some(chunk) => self.writer.append(&chunk),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A call or span that is open in the original track.
+#[derive(Clone, Copy)]
+struct OpenCall {
+    opening: Opening,
+    /// Whether the filter's name selects it.
+    is_selected: bool,
+    /// How many events came before its opening. This orders calls of different layers.
+    position: u64,
+}
+
+/// Copies the selected events of one track.
+struct TrackCopier<'a> {
+    dataset: &'a Dataset,
+    recording: &'a Recording,
+    thread: ThreadId,
+    /// Either the thread's calls or its samples.
+    tracks: Tracks,
+    open: OpenLayers<OpenCall>,
+    events_seen: u64,
+    /// Of the events before the time range that set a lasting state, those still in force.
+    states_in_force: Vec<Event>,
+    has_reached_range: bool,
+    rewriter: TrackRewriter,
+}
+
+impl<'a> TrackCopier<'a> {
+    fn new(
+        dataset: &'a Dataset,
+        recording: &'a Recording,
+        thread: ThreadId,
+        tracks: Tracks,
+    ) -> Self {
+        let track = if tracks == Tracks::Calls {
+            Track::of_calls(thread)
+        } else {
+            Track::of_samples(thread)
+        };
+        Self {
+            dataset,
+            recording,
+            thread,
+            tracks,
+            open: OpenLayers::default(),
+            events_seen: 0,
+            states_in_force: Vec::new(),
+            has_reached_range: false,
+            rewriter: TrackRewriter::new(track),
+        }
+    }
+
+    fn copy<W: Write>(mut self, output: &mut Output<W>) -> io::Result<()> {
+        let Recording { source, range, .. } = self.recording;
+        let mut result = Ok(());
+        source.read(&[self.thread], self.tracks, *range, |_, time, event| {
+            if time >= range.from && !self.has_reached_range {
+                self.begin_range();
+            }
+            if time > range.to {
+                // If events are missing here, nobody knows whether the calls lasted to the range's end.
+                if !matches!(event, Event::Lost { .. } | Event::Gap) {
+                    self.end_range();
+                }
+                return ControlFlow::Break(());
+            }
+            result = self.copy_event(time, event, output);
+            match result {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            }
+        });
+        result?;
+        output.write_pending(&mut self.rewriter)
+    }
+
+    fn copy_event<W: Write>(
+        &mut self,
+        time: u64,
+        event: Event,
+        output: &mut Output<W>,
+    ) -> io::Result<()> {
+        let is_selected = self.follow(event);
+        if !self.has_reached_range {
+            self.remember_state(event);
+        } else if is_selected {
+            if let Event::Woken(Waker::Thread(waker)) = event {
+                output.define_waker(waker)?;
+            }
+            self.rewriter.push(time, event);
+            if self.rewriter.track().is_full() {
+                output.write_pending(&mut self.rewriter)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Updates the open calls. Returns whether the filter's name selects the event.
+    fn follow(&mut self, event: Event) -> bool {
+        let Self {
+            dataset, recording, ..
+        } = *self;
+        let is_named = |function| dataset.is_named(recording.symbols.get(function));
+        let change = self.open.follow(event, |opening| OpenCall {
+            opening,
+            is_selected: is_named(opening.function),
+            position: self.events_seen,
+        });
+        self.events_seen += 1;
+        match change {
+            Change::Opened(opening) => is_named(opening.function),
+            Change::Closed { call, .. } => call.is_selected,
+            Change::Untracked => false,
+            Change::Forgot => true,
+            Change::Nothing => match event {
+                Event::Count { .. } => self
+                    .open
+                    .of(Layer::Call)
+                    .last()
+                    .is_some_and(|call| call.is_selected),
+                Event::Request { name, .. }
+                | Event::Value { name, .. }
+                | Event::Tracepoint { name, .. }
+                | Event::Stray(name)
+                | Event::Trigger(name) => is_named(name),
+                Event::Sample { stack, .. } if dataset.filter.name.is_some() => recording
+                    .stacks
+                    .symbols(stack)
+                    .any(|symbol| dataset.is_named(symbol)),
+                _ => true,
+            },
+        }
+    }
+
+    /// If `event` sets a lasting state, it replaces the earlier event that set the same state.
+    fn remember_state(&mut self, event: Event) {
+        match event {
+            Event::Muting { function, .. } => self.states_in_force.retain(
+                |earlier| !matches!(earlier, Event::Muting { function: other, .. } if *other == function),
+            ),
+            Event::Cost(_) | Event::Visibility(_) | Event::State(_) | Event::Level(_) => {
+                self.states_in_force.retain(|earlier| discriminant(earlier) != discriminant(&event));
+            }
+            _ => return,
+        }
+        self.states_in_force.push(event);
+    }
+
+    /// The open calls that the excerpt has, of all layers, in the order in which they opened.
+    fn selected_open_calls(&self) -> Vec<OpenCall> {
+        let selected = self.open.iter().filter(|call| call.is_selected);
+        let mut calls: Vec<_> = selected.copied().collect();
+        calls.sort_by_key(|call| call.position);
+        calls
+    }
+
+    /// Restates the states and the open calls, at the start of the time range.
+    fn begin_range(&mut self) {
+        self.has_reached_range = true;
+        let time = self.recording.range.from;
+        for &event in &self.states_in_force {
+            self.rewriter.push(time, event);
+        }
+        for call in self.selected_open_calls() {
+            self.rewriter.push(time, call.opening.restated());
+        }
+    }
+
+    /// Ends the open calls and the scheduler's state, at the end of the time range.
+    fn end_range(&mut self) {
+        let time = self.recording.range.to;
+        for call in self.selected_open_calls().iter().rev() {
+            let end = match call.opening.layer {
+                Layer::Call => Event::Close(Ending::Unfinished),
+                layer => Event::End {
+                    layer,
+                    ending: Some(Ending::Unfinished),
+                },
+            };
+            self.rewriter.push(time, end);
+        }
+        if self.tracks == Tracks::Samples {
+            self.rewriter.push(time, Event::State(State::Unknown));
+        }
+    }
+}
