@@ -1,19 +1,22 @@
-//! The raw sequence of events, merged by time.
+//! `--view events`: every event as a row, with all threads merged by time. The exporters to Perfetto
+//! and Parquet read the same rows. Rows are streamed, and never held in memory.
 
 use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
-    self as recording, Delay, Ending, Event, Layer, MAX_DEPTH, Muting, Nesting, Role, State,
+    Change, Delay, Ending, Event, Layer, Muting, OpenLayers, Role, SamplerId, State, Step,
     ThreadId, TraceLevel, Tracks,
 };
 
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
-use crate::{Dataset, Symbol, ThreadName, Trust};
+use crate::dataset::thread_name::ThreadName;
+use crate::dataset::trust::Trust;
 
-const STATES: [&str; 5] = ["running", "preempted", "blocked", "ended", "unknown"];
-
+/// One event.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Row<'a> {
     /// From the start of the recording.
@@ -21,363 +24,347 @@ pub struct Row<'a> {
     pub pid: u32,
     pub tid: u32,
     pub thread: &'a str,
+    /// The CPU that the thread last ran on.
     pub cpu: Option<u32>,
+    /// The kind of event, such as `enter` or `sample`.
     pub event: &'static str,
+    /// The function, span, request or the like that the event is about.
     pub name: Option<&'a str>,
-    /// The innermost traced call around this one.
+    /// The innermost open call around the event.
     pub caller: Option<&'a str>,
+    /// How many calls are open around the event.
     pub depth: usize,
-    /// As recorded, with the hooks' cost in it.
+    /// The duration of a call or a delay as recorded, with the hooks' cost in it.
     pub raw_ns: Option<u64>,
     pub lost_events: Option<u64>,
-    /// A request's.
+    /// A request's id.
     pub id: Option<u64>,
+    /// A request's stage.
     pub stage: Option<&'a str>,
-    /// A counter's.
+    /// The value of a `TL_COUNTER`.
     pub value: Option<i64>,
-    /// Those of another tracer's event.
+    /// The fields of another tracer's event.
     pub fields: Option<&'a str>,
+    /// The layer that `caller` and `depth` refer to.
     #[serde(skip)]
     pub layer: Layer,
 }
 
-struct ThreadState {
-    name: ThreadName,
-    cpu: Option<u32>,
-    /// By layer, what is open, with when it began if that was seen.
-    open: [Vec<(Symbol, Option<u64>)>; 3],
-    /// The scheduler's state before the window.
-    before: Option<&'static str>,
+/// Passes each selected event to `each`, one recording after another, until `each` breaks.
+pub fn events(dataset: &Dataset, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> Trust {
+    let mut lost_events = 0;
+    for recording in &dataset.recordings {
+        if list_recording(dataset, recording, &mut lost_events, &mut each).is_break() {
+            break;
+        }
+    }
+    dataset.trust(lost_events)
 }
 
-/// What an event comes to. `symbol` is `None` where it concerns no function.
+/// Breaks if `each` does.
+fn list_recording(
+    dataset: &Dataset,
+    recording: &Recording,
+    lost_events: &mut u64,
+    each: &mut impl FnMut(&Row) -> ControlFlow<()>,
+) -> ControlFlow<()> {
+    let processes = recording.selected.values();
+    let ids: Vec<ThreadId> = processes
+        .flat_map(|process| process.threads.iter().chain(&process.control))
+        .copied()
+        .collect();
+    let range = recording.range;
+    let mut threads: FxHashMap<ThreadId, ThreadLister> = FxHashMap::default();
+    let mut has_reached_range = false;
+    let mut outcome = ControlFlow::Continue(());
+    recording
+        .source
+        .read(&ids, Tracks::Both, range, |id, time, event| {
+            if time >= range.from && !has_reached_range {
+                has_reached_range = true;
+                let mut started = ids.iter().filter_map(|id| threads.get(id));
+                outcome = started.try_for_each(|thread| thread.restate(each));
+                outcome?;
+            }
+            if time > range.to {
+                return ControlFlow::Break(());
+            }
+            let thread = threads
+                .entry(id)
+                .or_insert_with(|| ThreadLister::new(dataset, recording, id));
+            let description = thread.follow(time, event);
+            if has_reached_range
+                && let Some(description) = description
+                && thread.is_selected(&description)
+            {
+                if let Event::Lost { events } = event {
+                    *lost_events = lost_events.saturating_add(events);
+                }
+                let mut row = thread.row(time, &description);
+                thread.add_operands(&mut row, event);
+                outcome = each(&row);
+            }
+            outcome
+        });
+    outcome
+}
+
+/// The part of a row that depends on the kind of event. Its fields are as in [`Row`].
 #[derive(Default)]
-struct Step {
+struct Description {
     event: &'static str,
     symbol: Option<Symbol>,
     raw_ns: Option<u64>,
     lost_events: Option<u64>,
-    /// How many of the open calls are around it.
     depth: usize,
     layer: Layer,
+    /// Whether the event is a change of the scheduler's state.
+    is_state: bool,
 }
 
-impl ThreadState {
-    fn nest(
-        &mut self,
-        recording: &Recording,
-        time: u64,
-        layer: Layer,
-        nesting: Nesting,
-    ) -> Option<Step> {
-        let open = &mut self.open[layer as usize];
-        let [enter, exit] = if layer == Layer::Span {
-            ["span_begin", "span_end"]
-        } else {
-            ["enter", "exit"]
-        };
-        match nesting {
-            Nesting::Open(recording::Opening {
-                function, entered, ..
-            }) => {
-                open.truncate(MAX_DEPTH - 1);
-                let (symbol, depth) = (recording.symbols.get(function), open.len());
-                open.push((symbol, entered.then_some(time)));
-                Some(Step {
-                    event: if entered { enter } else { "open" },
-                    symbol: Some(symbol),
+struct OpenCall {
+    symbol: Symbol,
+    /// `None` if the entry was not seen.
+    began: Option<u64>,
+}
+
+/// Follows one thread's events, and makes their rows.
+struct ThreadLister<'a> {
+    dataset: &'a Dataset,
+    recording: &'a Recording,
+    name: ThreadName,
+    state: State,
+    cpu: Option<u32>,
+    open: OpenLayers<OpenCall>,
+}
+
+impl<'a> ThreadLister<'a> {
+    fn new(dataset: &'a Dataset, recording: &'a Recording, id: ThreadId) -> Self {
+        Self {
+            dataset,
+            recording,
+            name: recording.thread_name(recording.thread(id)),
+            state: State::Unknown,
+            cpu: None,
+            open: OpenLayers::default(),
+        }
+    }
+
+    /// Takes the thread's next event. Returns `None` for an event that gets no row.
+    fn follow(&mut self, time: u64, event: Event) -> Option<Description> {
+        let symbols = &self.recording.symbols;
+        let change = self.open.follow(event, |opening| OpenCall {
+            symbol: symbols.get(opening.function),
+            began: opening.entered.then_some(time),
+        });
+        match change {
+            Change::Opened(opening) => Some(Description {
+                event: match opening.layer {
+                    _ if !opening.entered => "open",
+                    Layer::Span => "span_begin",
+                    Layer::Call | Layer::Uprobe => "enter",
+                },
+                symbol: Some(symbols.get(opening.function)),
+                depth: self.open.of(opening.layer).len() - 1,
+                layer: opening.layer,
+                ..Description::default()
+            }),
+            Change::Closed {
+                layer,
+                call,
+                ending,
+            } => Some(Description {
+                event: exit_name(layer, ending),
+                symbol: Some(call.symbol),
+                raw_ns: match (call.began, ending) {
+                    (Some(began), None) => Some(time - began),
+                    _ => None,
+                },
+                depth: self.open.of(layer).len(),
+                layer,
+                ..Description::default()
+            }),
+            Change::Untracked => None,
+            Change::Forgot | Change::Nothing => {
+                if let Event::State(state) = event {
+                    self.change_state(state);
+                }
+                let mut description = describe(self.recording, event)?;
+                description.depth = self.open.of(Layer::Call).len();
+                Some(description)
+            }
+        }
+    }
+
+    fn change_state(&mut self, state: State) {
+        self.state = state;
+        match state {
+            State::Running(cpu) => self.cpu = Some(cpu),
+            State::Unknown => self.cpu = None,
+            State::Preempted | State::Blocked | State::Gone => {}
+        }
+    }
+
+    /// A filter by name keeps the matching symbols and the nameless events, except for states.
+    fn is_selected(&self, description: &Description) -> bool {
+        match description.symbol {
+            Some(symbol) => self.dataset.is_named(symbol),
+            None => self.dataset.filter.name.is_none() || !description.is_state,
+        }
+    }
+
+    /// Lists what is open, and the scheduler's state, at the start of the selected time range.
+    fn restate(&self, each: &mut impl FnMut(&Row) -> ControlFlow<()>) -> ControlFlow<()> {
+        let mut descriptions = Vec::new();
+        for layer in Layer::ALL {
+            for (depth, call) in self.open.of(layer).iter().enumerate() {
+                descriptions.push(Description {
+                    event: "open",
+                    symbol: Some(call.symbol),
                     depth,
                     layer,
-                    ..Step::default()
-                })
-            }
-            Nesting::Close { ending, .. } => {
-                let (symbol, began) = open.pop()?;
-                let event = ending.map_or(exit, |ending| match ending {
-                    Ending::Inferred => "exit_inferred",
-                    Ending::Unseen => "exit_unseen",
-                    Ending::Unfinished => "unfinished",
+                    ..Description::default()
                 });
-                let raw_ns = began.filter(|_| ending.is_none()).map(|began| time - began);
-                Some(Step {
-                    event,
-                    symbol: Some(symbol),
-                    raw_ns,
-                    lost_events: None,
-                    depth: open.len(),
-                    layer,
-                })
             }
         }
+        if !matches!(self.state, State::Unknown | State::Gone) {
+            descriptions.push(describe_state(self.state));
+        }
+        for description in &descriptions {
+            if self.is_selected(description) {
+                each(&self.row(self.recording.range.from, description))?;
+            }
+        }
+        ControlFlow::Continue(())
     }
 
-    fn step(&mut self, recording: &Recording, time: u64, event: Event) -> Option<Step> {
-        if let Some(nesting) = event.nesting() {
-            let layer = nesting.layer();
-            return self.nest(recording, time, layer, nesting);
-        }
-        for layer in [Layer::Call, Layer::Span, Layer::Uprobe]
-            .into_iter()
-            .filter(|&layer| event.forgets(layer))
-        {
-            self.open[layer as usize].clear();
-        }
-        let depth = self.open[Layer::Call as usize].len();
-        let plain = |event| Step {
-            event,
-            depth,
-            ..Step::default()
-        };
-        let about = |event, function| Step {
-            symbol: Some(recording.symbols.get(function)),
-            ..plain(event)
-        };
-        Some(match event {
-            Event::Request { step, name, .. } => match step {
-                recording::Step::Begin => about("request_begin", name),
-                recording::Step::Wait => about("request_wait", name),
-                recording::Step::Stage => about("request_stage", name),
-                recording::Step::End => about("request_end", name),
-            },
-            Event::Value { name, .. } => about("counter", name),
-            Event::Trigger(name) => about("trigger", name),
-            Event::Tracepoint { name, .. } => about("tracepoint", name),
-            Event::Woken(by) => Step {
-                symbol: Some(recording.waker(by)),
-                ..plain("woken")
-            },
-            Event::Stray(function) => about("exit_only", function),
-            Event::Lost { events } => Step {
-                lost_events: Some(events),
-                ..plain("lost")
-            },
-            Event::Gap => plain(if recording.snapshots.is_some() {
-                "not_saved"
-            } else {
-                "damaged"
-            }),
-            Event::Delay {
-                reason: Delay::Wait,
-                ns,
-            } => Step {
-                raw_ns: Some(ns),
-                ..plain("recorder_wait")
-            },
-            Event::Delay {
-                reason: Delay::Patching,
-                ns,
-            } => Step {
-                raw_ns: Some(ns),
-                ..plain("patching")
-            },
-            Event::Muting { function, state } => about(
-                if state == Muting::Traced {
-                    "unmuted"
-                } else {
-                    "muted"
-                },
-                function,
-            ),
-            Event::Level(TraceLevel::Unmuted) => plain("window"),
-            Event::Level(TraceLevel::Normal) => plain("recording"),
-            Event::Level(TraceLevel::Off) => plain("stopped"),
-            Event::State(state) => {
-                self.cpu = match state {
-                    State::Running(cpu) => Some(cpu),
-                    State::Unknown => None,
-                    _ => self.cpu,
-                };
-                plain(
-                    STATES[match state {
-                        State::Running(_) => 0,
-                        State::Preempted => 1,
-                        State::Blocked => 2,
-                        State::Gone => 3,
-                        State::Unknown => 4,
-                    }],
-                )
-            }
-            Event::Sample { sampler, stack, .. } => {
-                let is_fault = recording.fault_counter().is_some_and(|it| it.id == sampler);
-                let is_sample = recording
-                    .sampler()
-                    .is_some_and(|it| it.id == sampler && it.role != Role::Counter);
-                let event = if is_sample {
-                    "sample"
-                } else {
-                    is_fault.then_some("page_fault")?
-                };
-                Step {
-                    symbol: Some(recording.stacks.leaf(stack)),
-                    ..plain(event)
-                }
-            }
-            Event::Missed { records } => Step {
-                lost_events: Some(records),
-                ..plain("lost")
-            },
-            _ => return None,
-        })
-    }
-}
-
-impl ThreadState {
-    fn row<'a>(&'a self, dataset: &'a Dataset, time_ns: u64, step: &Step) -> Row<'a> {
-        let caller = step
-            .depth
-            .checked_sub(1)
-            .and_then(|depth| self.open[step.layer as usize].get(depth));
-        let Step {
-            event,
-            depth,
-            raw_ns,
-            lost_events,
-            layer,
-            ..
-        } = *step;
+    fn row(&self, time: u64, description: &Description) -> Row<'_> {
+        let catalog = &self.dataset.catalog;
+        let around = &self.open.of(description.layer)[..description.depth];
         Row {
-            time_ns,
+            time_ns: time.saturating_sub(self.recording.origin),
             pid: self.name.pid,
             tid: self.name.tid,
             thread: &self.name.thread,
             cpu: self.cpu,
-            event,
-            name: step.symbol.map(|symbol| dataset.catalog.name(symbol)),
-            caller: caller.map(|open| dataset.catalog.name(open.0)),
-            depth,
-            raw_ns,
-            lost_events,
-            layer,
+            event: description.event,
+            name: description.symbol.map(|symbol| catalog.name(symbol)),
+            caller: around.last().map(|caller| catalog.name(caller.symbol)),
+            depth: description.depth,
+            raw_ns: description.raw_ns,
+            lost_events: description.lost_events,
+            layer: description.layer,
             ..Row::default()
         }
     }
 
-    /// What was open, and the scheduler's state, as the window began.
-    fn restate(&self) -> Vec<Step> {
-        let of_layer = |layer: Layer| {
-            self.open[layer as usize]
-                .iter()
-                .enumerate()
-                .map(move |(depth, open)| Step {
-                    event: "open",
-                    symbol: Some(open.0),
-                    depth,
-                    layer,
-                    ..Step::default()
-                })
-        };
-        let state = self.before.map(|event| Step {
-            event,
-            ..Step::default()
-        });
-        [Layer::Call, Layer::Span, Layer::Uprobe]
-            .into_iter()
-            .flat_map(of_layer)
-            .chain(state)
-            .collect()
+    /// Fills in the columns that only one kind of event has.
+    fn add_operands<'row>(&'row self, row: &mut Row<'row>, event: Event) {
+        let text = |id| self.dataset.catalog.name(self.recording.symbols.get(id));
+        // An event with no stage, or with no fields, repeats its name in that place.
+        match event {
+            Event::Request {
+                name, stage, id, ..
+            } => {
+                row.id = Some(id);
+                row.stage = (stage != name).then(|| text(stage));
+            }
+            Event::Tracepoint { name, fields } if fields != name => row.fields = Some(text(fields)),
+            Event::Value { value, .. } => row.value = Some(value),
+            _ => {}
+        }
     }
 }
 
-fn detailed<'a>(
-    row: Row<'a>,
-    event: Event,
-    dataset: &'a Dataset,
-    recording: &Recording,
-) -> Row<'a> {
-    let unless =
-        |name, other| (other != name).then(|| dataset.catalog.name(recording.symbols.get(other)));
-    match event {
-        Event::Request {
-            name, stage, id, ..
-        } => Row {
-            id: Some(id),
-            stage: unless(name, stage),
-            ..row
-        },
-        Event::Value { value, .. } => Row {
-            value: Some(value),
-            ..row
-        },
-        Event::Tracepoint { name, fields } => Row {
-            fields: unless(name, fields),
-            ..row
-        },
-        _ => row,
-    }
-}
-
-/// Passes each selected event to `each`, one recording after another, until it breaks.
-pub fn events(dataset: &Dataset, mut each: impl FnMut(&Row) -> ControlFlow<()>) -> Trust {
-    let (mut lost, mut has_stopped) = (0_u64, false);
-    let wanted = |step: &Step| {
-        step.symbol.map_or(
-            dataset.filter.name.is_none() || !STATES.contains(&step.event),
-            |symbol| dataset.is_named(symbol),
-        )
+/// Describes an event that neither opens nor closes a call. The depth is left at 0.
+fn describe(recording: &Recording, event: Event) -> Option<Description> {
+    let plain = |event| Description {
+        event,
+        ..Description::default()
     };
-    for recording in &dataset.recordings {
-        let ids: Vec<ThreadId> = recording
-            .selected
-            .values()
-            .flat_map(|process| process.threads.iter().chain(&process.control))
-            .copied()
-            .collect();
-        let state = |id| ThreadState {
-            name: recording.thread_name(&recording.source.definitions.threads[&id]),
-            cpu: None,
-            open: Default::default(),
-            before: None,
-        };
-        let (mut threads, mut has_begun) = (FxHashMap::<ThreadId, ThreadState>::default(), false);
-        let mut pass_on = |row: &Row| {
-            has_stopped = has_stopped || each(row).is_break();
-            has_stopped
-        };
-        recording
-            .source
-            .read(&ids, Tracks::Both, recording.range, |id, time, event| {
-                if time >= recording.range.from && !std::mem::replace(&mut has_begun, true) {
-                    for id in &ids {
-                        let Some(thread) = threads.get(id) else {
-                            continue;
-                        };
-                        for step in thread.restate().iter().filter(|step| wanted(step)) {
-                            pass_on(&thread.row(
-                                dataset,
-                                recording.range.from.saturating_sub(recording.origin),
-                                step,
-                            ));
-                        }
-                    }
-                }
-                if time > recording.range.to {
-                    return ControlFlow::Break(());
-                }
-                let thread = threads.entry(id).or_insert_with(|| state(id));
-                let Some(step) = thread.step(recording, time, event).filter(wanted) else {
-                    return ControlFlow::Continue(());
-                };
-                if !has_begun {
-                    if let Event::State(_) = event {
-                        thread.before =
-                            Some(step.event).filter(|state| STATES[..3].contains(state));
-                    }
-                    return ControlFlow::Continue(());
-                } else if let Event::Lost { events } = event {
-                    lost = lost.saturating_add(events);
-                }
-                let row = detailed(
-                    thread.row(dataset, time.saturating_sub(recording.origin), &step),
-                    event,
-                    dataset,
-                    recording,
-                );
-                if pass_on(&row) {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                }
-            });
+    let about_symbol = |event, symbol| Description {
+        symbol: Some(symbol),
+        ..plain(event)
+    };
+    let about = |event, function| about_symbol(event, recording.symbols.get(function));
+    let delay = |event, ns| Description {
+        raw_ns: Some(ns),
+        ..plain(event)
+    };
+    Some(match event {
+        Event::Request { step, name, .. } => match step {
+            Step::Begin => about("request_begin", name),
+            Step::Wait => about("request_wait", name),
+            Step::Stage => about("request_stage", name),
+            Step::End => about("request_end", name),
+        },
+        Event::Value { name, .. } => about("counter", name),
+        Event::Trigger(name) => about("trigger", name),
+        Event::Tracepoint { name, .. } => about("tracepoint", name),
+        Event::Woken(waker) => about_symbol("woken", recording.waker(waker)),
+        Event::Stray(function) => about("exit_only", function),
+        Event::Lost { events: count } | Event::Missed { records: count } => Description {
+            lost_events: Some(count),
+            ..plain("lost")
+        },
+        Event::Gap if recording.snapshots.is_some() => plain("not_saved"),
+        Event::Gap => plain("damaged"),
+        Event::Delay { reason, ns } => match reason {
+            Delay::Wait => delay("recorder_wait", ns),
+            Delay::Patching => delay("patching", ns),
+            Delay::Setup => return None,
+        },
+        Event::Muting { function, state } => match state {
+            Muting::Traced => about("unmuted", function),
+            Muting::Muted | Muting::Skipped => about("muted", function),
+        },
+        Event::Level(TraceLevel::Unmuted) => plain("window"),
+        Event::Level(TraceLevel::Normal) => plain("recording"),
+        Event::Level(TraceLevel::Off) => plain("stopped"),
+        Event::State(state) => describe_state(state),
+        Event::Sample { sampler, stack, .. } => about_symbol(
+            sample_name(recording, sampler)?,
+            recording.stacks.leaf(stack),
+        ),
+        _ => return None,
+    })
+}
+
+fn describe_state(state: State) -> Description {
+    Description {
+        event: match state {
+            State::Running(_) => "running",
+            State::Preempted => "preempted",
+            State::Blocked => "blocked",
+            State::Gone => "ended",
+            State::Unknown => "unknown",
+        },
+        is_state: true,
+        ..Description::default()
     }
-    dataset.trust(lost)
+}
+
+fn exit_name(layer: Layer, ending: Option<Ending>) -> &'static str {
+    match ending {
+        None if layer == Layer::Span => "span_end",
+        None => "exit",
+        Some(Ending::Inferred) => "exit_inferred",
+        Some(Ending::Unseen) => "exit_unseen",
+        Some(Ending::Unfinished) => "unfinished",
+    }
+}
+
+/// Only the chosen event's samples and page faults are listed.
+fn sample_name(recording: &Recording, id: SamplerId) -> Option<&'static str> {
+    let chosen = recording.sampler();
+    if chosen.is_some_and(|sampler| sampler.id == id && sampler.role != Role::Counter) {
+        Some("sample")
+    } else if recording
+        .fault_counter()
+        .is_some_and(|sampler| sampler.id == id)
+    {
+        Some("page_fault")
+    } else {
+        None
+    }
 }
