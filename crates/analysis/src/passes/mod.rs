@@ -2,6 +2,7 @@
 //! the pass that read other events. Views turn the passes' results into rows.
 
 pub mod calls;
+pub mod counters;
 pub mod muting;
 mod ordered;
 pub mod requests;

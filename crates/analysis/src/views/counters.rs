@@ -1,31 +1,46 @@
-//! Counters over time, by function, and exactly for each call of a kept function.
+//! `--view counters`: perf counters and gauges over time, counters by function, and the exact counts
+//! in each call of a kept function.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use serde::Serialize;
-use taillight_recording::{Event, MAX_DEPTH, Role, Sampler, SamplerId, Thread, Tracks};
 
-use crate::dataset::recording::Recording;
-use crate::stats::distribution::Distribution;
-use crate::views::gauges::{self, Gauge};
-use crate::{Dataset, Symbol, ThreadName, Trust, stats::phases};
+use crate::dataset::Dataset;
+use crate::dataset::thread_name::ThreadName;
+use crate::dataset::trust::Trust;
+use crate::passes::counters::Counts;
+use crate::passes::counters::intervals::Intervals;
+use crate::passes::counters::per_call::PerCallCounts;
+use crate::passes::counters::sampled::{SampledCounts, counters_of};
+use crate::stats::phases;
 
-pub(crate) const INTERVALS: usize = 60;
-/// The runtime passes on this many bits of a count.
-const COUNT_MASK: u64 = (1 << 48) - 1;
+/// A figure that is one counter divided by another.
+struct Ratio<T> {
+    name: &'static str,
+    numerator: T,
+    denominator: T,
+}
 
-/// Each ratio's name, and the counters above and below its line.
-const RATIOS: [[&str; 3]; 7] = [
-    ["IPC", "instructions", "cycles"],
-    ["cache miss rate", "cache-misses", "cache-references"],
-    ["branch miss rate", "branch-misses", "branches"],
-    ["L1 miss rate", "L1-dcache-load-misses", "L1-dcache-loads"],
-    ["L2 miss rate", "L2-misses", "L2-accesses"],
-    ["LLC miss rate", "LLC-load-misses", "LLC-loads"],
-    ["dTLB miss rate", "dTLB-load-misses", "dTLB-loads"],
+const fn ratio<T>(name: &'static str, numerator: T, denominator: T) -> Ratio<T> {
+    Ratio {
+        name,
+        numerator,
+        denominator,
+    }
+}
+
+/// The known ratios, with the names of their counters' events.
+const RATIOS: [Ratio<&str>; 7] = [
+    ratio("IPC", "instructions", "cycles"),
+    ratio("cache miss rate", "cache-misses", "cache-references"),
+    ratio("branch miss rate", "branch-misses", "branches"),
+    ratio("L1 miss rate", "L1-dcache-load-misses", "L1-dcache-loads"),
+    ratio("L2 miss rate", "L2-misses", "L2-accesses"),
+    ratio("LLC miss rate", "LLC-load-misses", "LLC-loads"),
+    ratio("dTLB miss rate", "dTLB-load-misses", "dTLB-loads"),
 ];
 
+/// What a row's figures measure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
@@ -33,17 +48,19 @@ pub enum Unit {
     Events,
     Ns,
     Ratio,
-    /// The program's own. Its `total` is the mean of its values, and its `values` are peaks.
+    /// A gauge from `TL_COUNTER`. The row's `total` is the mean, and its `values` are peaks.
     Value,
 }
 
+/// One counter, ratio or gauge over time.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
+    /// `None` if the row is of all threads.
     #[serde(flatten)]
     pub thread: Option<ThreadName>,
     pub name: String,
     pub unit: Unit,
-    /// `None` if it was not measured. Then `missing` says why.
+    /// `None` if the counter was not measured. Then `missing` says why.
     pub total: Option<f64>,
     pub missing: Option<String>,
     /// One for each interval, from `from_ns` on.
@@ -56,10 +73,11 @@ pub struct Row {
     pub spikes_ns: Vec<u64>,
 }
 
+/// The counters of one function.
 #[derive(Clone, Debug, Serialize)]
 pub struct Function {
     pub name: String,
-    /// What was counted in its own code, and the ratios of that.
+    /// What each counter counted in the function's own code, and the ratios of those counts.
     pub counts: BTreeMap<String, f64>,
 }
 
@@ -68,6 +86,7 @@ pub struct Function {
 pub struct PerCall {
     pub name: String,
     pub event: String,
+    /// How many calls were measured.
     pub count: u64,
     pub min: u64,
     pub mean: f64,
@@ -75,321 +94,176 @@ pub struct PerCall {
     pub max: u64,
 }
 
+/// The whole view.
 #[derive(Serialize)]
 pub struct Counters {
     #[serde(skip)]
     pub rows: Vec<Row>,
-    /// The largest share of any counter first.
+    /// The function with the largest share of any counter comes first.
     pub functions: Vec<Function>,
     pub calls: Vec<PerCall>,
     #[serde(skip)]
     pub trust: Trust,
 }
 
-#[derive(Clone)]
-struct Series {
-    values: [f64; INTERVALS],
-    samples: u64,
-}
-
-/// The ratios that can be made from `counts`, each with its two parts.
-fn ratios<T>(counts: &BTreeMap<String, T>) -> impl Iterator<Item = (&'static str, &T, &T)> {
-    let find = |name: &str| {
-        counts
-            .iter()
-            .find(|it| it.0.split(':').next() == Some(name))
-            .map(|it| it.1)
-    };
-    RATIOS
-        .into_iter()
-        .filter_map(move |[name, above, below]| Some((name, find(above)?, find(below)?)))
-}
-
-fn counters_of(recording: &Recording) -> impl Iterator<Item = &Sampler> {
-    recording
-        .source
-        .definitions
-        .samplers
-        .values()
-        .filter(|sampler| sampler.role == Role::Counter)
-}
-
-struct Gatherer<'a> {
-    dataset: &'a Dataset,
-    from_ns: u64,
-    interval_ns: u64,
-    functions: BTreeMap<Symbol, BTreeMap<String, f64>>,
-    gauges: BTreeMap<Symbol, Gauge>,
-}
-
-impl Gatherer<'_> {
-    fn add(&mut self, recording: &Recording, thread: &Thread, all: &mut BTreeMap<String, Series>) {
-        let (from, interval_ns) = (
-            recording.origin.saturating_add(self.from_ns),
-            self.interval_ns,
-        );
-        let interval =
-            |time: u64| ((time.saturating_sub(from) / interval_ns) as usize).min(INTERVALS - 1);
-        gauges::add(self.dataset, recording, thread, interval, &mut self.gauges);
-        let counters: BTreeMap<_, _> = counters_of(recording)
-            .filter(|it| it.missing.is_none())
-            .map(|it| (it.id, it))
-            .collect();
-        for counter in counters.values() {
-            all.entry(counter.event.clone()).or_insert(Series {
-                values: [0.0; INTERVALS],
-                samples: 0,
-            });
-        }
-        let mut by_function: BTreeMap<(Symbol, SamplerId), f64> = BTreeMap::new();
-        recording.source.read(
-            &[thread.id],
-            Tracks::Samples,
-            recording.range,
-            |_, time, event| {
-                if let Event::Sample {
-                    sampler,
-                    stack,
-                    weight,
-                } = event
-                    && let Some(counter) = counters
-                        .get(&sampler)
-                        .filter(|_| recording.range.contains(time))
-                    && let Some(symbol) = Some(recording.stacks.leaf(stack))
-                        .filter(|&symbol| self.dataset.is_named(symbol))
-                    && let Some(series) = all.get_mut(&counter.event)
-                {
-                    let count = weight as f64 / counter.running.unwrap_or(1.0);
-                    series.values[interval(time)] += count;
-                    series.samples += 1;
-                    *by_function.entry((symbol, sampler)).or_default() += count;
-                }
-                ControlFlow::Continue(())
-            },
-        );
-        for ((symbol, sampler), count) in by_function {
-            *self
-                .functions
-                .entry(symbol)
-                .or_default()
-                .entry(counters[&sampler].event.clone())
-                .or_default() += count;
-        }
-    }
-
-    fn row(
-        &self,
-        name: &str,
-        unit: Unit,
-        total: Option<f64>,
-        values: Vec<Option<f64>>,
-        grain: f64,
-    ) -> Row {
-        let level = phases::median(values.iter().flatten().copied());
-        let phases = phases::find(
-            &values
-                .iter()
-                .map(|value| value.unwrap_or(level))
-                .collect::<Vec<_>>(),
-            grain,
-        );
-        let Self {
-            from_ns,
-            interval_ns,
-            ..
-        } = *self;
-        let time = |interval: usize| from_ns + interval as u64 * interval_ns;
-        let (steady_from_ns, spikes_ns) = (
-            phases.steady_from.map(time),
-            phases.spikes.into_iter().map(time).collect(),
-        );
-        Row {
-            name: name.into(),
-            unit,
-            total,
-            values,
-            from_ns,
-            interval_ns,
-            steady_from_ns,
-            spikes_ns,
-            ..Row::default()
-        }
-    }
-
-    fn rows(&self, all: &BTreeMap<String, Series>) -> Vec<Row> {
-        let mut rows: Vec<Row> = Vec::new();
-        let total = |series: &Series| series.values.iter().sum::<f64>();
-        for counter in self.dataset.recordings.iter().flat_map(counters_of) {
-            let unit = if counter.is_clock {
-                Unit::Ns
-            } else {
-                Unit::Events
-            };
-            let row = match all.get(&counter.event) {
-                _ if rows.iter().any(|row| row.name == counter.event) => continue,
-                Some(it) => self.row(
-                    &counter.event,
-                    unit,
-                    Some(total(it)),
-                    it.values.map(Some).into(),
-                    total(it) / it.samples.max(1) as f64,
-                ),
-                None => Row {
-                    missing: counter.missing.clone(),
-                    ..self.row(&counter.event, unit, None, Vec::new(), 0.0)
-                },
-            };
-            rows.push(row);
-        }
-        let divide = |above: f64, below: f64| (below > 0.0).then(|| above / below);
-        rows.extend(ratios(all).map(|(name, above, below)| {
-            let values = above
-                .values
-                .iter()
-                .zip(below.values)
-                .map(|(&above, below)| divide(above, below))
-                .collect();
-            self.row(
-                name,
-                Unit::Ratio,
-                divide(total(above), total(below)),
-                values,
-                0.0,
-            )
-        }));
-        rows.extend(self.gauges.iter().map(|(&name, gauge)| {
-            self.row(
-                self.dataset.catalog.name(name),
-                Unit::Value,
-                Some(gauge.mean()),
-                gauge.peaks.into(),
-                1.0,
-            )
-        }));
-        rows
-    }
-
-    fn functions(self) -> Vec<Function> {
-        let mut totals: BTreeMap<String, f64> = BTreeMap::new();
-        self.functions
-            .values()
-            .flatten()
-            .for_each(|(event, count)| *totals.entry(event.clone()).or_default() += count);
-        let mut functions = Vec::new();
-        for (symbol, mut counts) in self.functions {
-            let share = counts
-                .iter()
-                .map(|(event, count)| count / totals[event])
-                .fold(0.0, f64::max);
-            let derived: Vec<_> = ratios(&counts)
-                .map(|(name, above, below)| (name.to_owned(), above / below))
-                .collect();
-            counts.extend(derived);
-            functions.push((
-                share,
-                Function {
-                    name: self.dataset.catalog.name(symbol).into(),
-                    counts,
-                },
-            ));
-        }
-        functions.sort_by(|a, b| b.0.total_cmp(&a.0));
-        functions.into_iter().map(|it| it.1).collect()
-    }
-}
-
-/// A call's first count of an event is from its entry, and its second from its exit.
-fn per_call(dataset: &Dataset) -> Vec<PerCall> {
-    let mut all: BTreeMap<(Symbol, &str), Distribution> = BTreeMap::new();
-    for recording in dataset
-        .recordings
-        .iter()
-        .filter(|recording| !recording.source.definitions.run.settings.keep.is_empty())
-    {
-        for thread in recording.threads_with(Tracks::Calls) {
-            let mut open: Vec<(Symbol, Vec<(SamplerId, u64)>)> = Vec::new();
-            recording.source.read(
-                &[thread.id],
-                Tracks::Calls,
-                recording.range,
-                |_, time, event| {
-                    match (event, open.last_mut()) {
-                        (Event::Enter { function, .. } | Event::Resume { function, .. }, _) => {
-                            open.truncate(MAX_DEPTH);
-                            open.push((recording.symbols.get(function), Vec::new()));
-                        }
-                        (Event::Exit | Event::Close(_), _) => _ = open.pop(),
-                        (Event::Gap, _) => open.clear(),
-                        (Event::Count { sampler, value }, Some((symbol, counts)))
-                            if recording.range.contains(time) && dataset.is_named(*symbol) =>
-                        {
-                            match (
-                                counts.iter().find(|it| it.0 == sampler),
-                                recording.source.definitions.samplers.get(&sampler),
-                            ) {
-                                (Some(first), Some(it)) => all
-                                    .entry((*symbol, &it.event))
-                                    .or_default()
-                                    .add((value.wrapping_sub(first.1) & COUNT_MASK) as f64),
-                                (None, Some(_)) => counts.push((sampler, value)),
-                                _ => {}
-                            }
-                        }
-                        _ => {}
-                    }
-                    ControlFlow::Continue(())
-                },
-            );
-        }
-    }
-    let row = |((symbol, event), counts): ((Symbol, &str), Distribution)| {
-        let it = counts.spread()?;
-        Some(PerCall {
-            name: dataset.catalog.name(symbol).into(),
-            event: event.into(),
-            count: counts.count(),
-            min: it.min,
-            mean: it.mean,
-            p99: it.p99,
-            max: it.max,
-        })
-    };
-    all.into_iter().filter_map(row).collect()
-}
-
+/// With `by_thread`, each thread has its own rows.
 pub fn counters(dataset: &Dataset, by_thread: bool) -> Counters {
-    let span = dataset.time_range();
-    let interval_ns = (span.to - span.from).div_ceil(INTERVALS as u64).max(1);
-    let mut gatherer = Gatherer {
-        dataset,
-        from_ns: span.from,
-        interval_ns,
-        functions: BTreeMap::new(),
-        gauges: BTreeMap::new(),
-    };
-    let (mut rows, mut all) = (Vec::new(), BTreeMap::new());
-    for recording in &dataset.recordings {
-        for thread in recording.threads_with(Tracks::Both) {
-            gatherer.add(recording, thread, &mut all);
-            if by_thread {
-                let own = gatherer.rows(&std::mem::take(&mut all));
-                gatherer.gauges.clear();
-                rows.extend(own.into_iter().map(|row| Row {
-                    thread: Some(recording.thread_name(thread)),
-                    ..row
-                }));
+    let intervals = Intervals::covering(dataset.time_range());
+    let mut rows = Vec::new();
+    let total = Counts::read(dataset, intervals, |recording, thread, counts| {
+        if by_thread {
+            for mut row in rows_of(dataset, intervals, counts) {
+                row.thread = Some(recording.thread_name(thread));
+                rows.push(row);
             }
         }
-    }
+    });
     if !by_thread {
-        rows = gatherer.rows(&all);
+        rows = rows_of(dataset, intervals, &total);
     }
     Counters {
         rows,
-        functions: gatherer.functions(),
-        calls: per_call(dataset),
+        functions: functions(dataset, &total.sampled),
+        calls: per_call(dataset, &total.per_call),
         trust: dataset.trust(0),
     }
+}
+
+impl Row {
+    /// A row with no figures.
+    fn empty(name: &str, unit: Unit, intervals: Intervals) -> Self {
+        Self {
+            name: name.into(),
+            unit,
+            from_ns: intervals.from_ns,
+            interval_ns: intervals.length_ns,
+            ..Self::default()
+        }
+    }
+
+    /// Finds the warm-up and the spikes in `values`. `resolution` is the least change that a value
+    /// can show.
+    fn find_phases(&mut self, intervals: Intervals, resolution: f64) {
+        let median = phases::median(self.values.iter().flatten().copied());
+        let filled: Vec<_> = self
+            .values
+            .iter()
+            .map(|value| value.unwrap_or(median))
+            .collect();
+        let phases = phases::find(&filled, resolution);
+        let start_of = |index| intervals.start_of(index);
+        self.steady_from_ns = phases.steady_from.map(start_of);
+        self.spikes_ns = phases.spikes.into_iter().map(start_of).collect();
+    }
+}
+
+/// The counters, then their ratios, and then the gauges.
+fn rows_of(dataset: &Dataset, intervals: Intervals, counts: &Counts) -> Vec<Row> {
+    let mut rows: Vec<Row> = Vec::new();
+    for counter in dataset.recordings.iter().flat_map(counters_of) {
+        if rows.iter().any(|row| row.name == counter.event) {
+            continue;
+        }
+        let unit = if counter.is_clock {
+            Unit::Ns
+        } else {
+            Unit::Events
+        };
+        let mut row = Row::empty(&counter.event, unit, intervals);
+        match counts.sampled.series.get(counter.event.as_str()) {
+            Some(series) => {
+                row.total = Some(series.total());
+                row.values = series.values.map(Some).into();
+                let count_per_sample = series.total() / series.samples.max(1) as f64;
+                row.find_phases(intervals, count_per_sample);
+            }
+            None => row.missing = counter.missing.clone(),
+        }
+        rows.push(row);
+    }
+
+    let divide =
+        |numerator: f64, denominator: f64| (denominator > 0.0).then(|| numerator / denominator);
+    for ratio in ratios(&counts.sampled.series) {
+        let mut row = Row::empty(ratio.name, Unit::Ratio, intervals);
+        row.total = divide(ratio.numerator.total(), ratio.denominator.total());
+        for (&numerator, denominator) in ratio.numerator.values.iter().zip(ratio.denominator.values)
+        {
+            row.values.push(divide(numerator, denominator));
+        }
+        row.find_phases(intervals, 0.0);
+        rows.push(row);
+    }
+
+    for (&symbol, gauge) in &counts.gauges.by_name {
+        let mut row = Row::empty(dataset.catalog.name(symbol), Unit::Value, intervals);
+        row.total = Some(gauge.mean());
+        row.values = gauge.peaks.into();
+        row.find_phases(intervals, 1.0);
+        rows.push(row);
+    }
+    rows
+}
+
+/// The ratios that have both their counters in `by_event`. A modifier, as in `cycles:u`, is ignored.
+fn ratios<'a, T>(by_event: &'a BTreeMap<&str, T>) -> impl Iterator<Item = Ratio<&'a T>> {
+    let find = |wanted: &str| {
+        let mut counters = by_event.iter();
+        let (_, counter) = counters.find(|(event, _)| event.split(':').next() == Some(wanted))?;
+        Some(counter)
+    };
+    RATIOS.iter().filter_map(move |known| {
+        Some(ratio(
+            known.name,
+            find(known.numerator)?,
+            find(known.denominator)?,
+        ))
+    })
+}
+
+fn functions(dataset: &Dataset, sampled: &SampledCounts) -> Vec<Function> {
+    let mut totals: BTreeMap<&str, f64> = BTreeMap::new();
+    for (event, count) in sampled.by_function.values().flatten() {
+        *totals.entry(event).or_default() += count;
+    }
+    let largest_share = |by_event: &BTreeMap<&str, f64>| {
+        let shares = by_event.iter().map(|(event, count)| count / totals[event]);
+        shares.fold(0.0, f64::max)
+    };
+    let mut in_order: Vec<_> = sampled.by_function.iter().collect();
+    in_order.sort_by(|(_, a), (_, b)| largest_share(b).total_cmp(&largest_share(a)));
+
+    let mut functions = Vec::new();
+    for (&symbol, by_event) in in_order {
+        let mut counts = BTreeMap::new();
+        for (&event, &count) in by_event {
+            counts.insert(event.into(), count);
+        }
+        for ratio in ratios(by_event) {
+            counts.insert(ratio.name.into(), ratio.numerator / ratio.denominator);
+        }
+        let name = dataset.catalog.name(symbol).into();
+        functions.push(Function { name, counts });
+    }
+    functions
+}
+
+fn per_call(dataset: &Dataset, counts: &PerCallCounts) -> Vec<PerCall> {
+    let mut rows = Vec::new();
+    for (counter, distribution) in &counts.distributions {
+        if let Some(spread) = distribution.spread() {
+            rows.push(PerCall {
+                name: dataset.catalog.name(counter.function).into(),
+                event: counter.event.into(),
+                count: distribution.count(),
+                min: spread.min,
+                mean: spread.mean,
+                p99: spread.p99,
+                max: spread.max,
+            });
+        }
+    }
+    rows
 }
 
 #[cfg(test)]
@@ -399,10 +273,13 @@ mod tests {
     #[test]
     fn a_ratio_needs_both_of_its_counters() {
         let counts = BTreeMap::from([
-            ("cycles:u".into(), 400),
-            ("instructions:u".into(), 900),
-            ("branch-misses".into(), 7),
+            ("cycles:u", 400),
+            ("instructions:u", 900),
+            ("branch-misses", 7),
         ]);
-        assert_eq!(ratios(&counts).collect::<Vec<_>>(), [("IPC", &900, &400)]);
+        let found: Vec<_> = ratios(&counts)
+            .map(|ratio| (ratio.name, *ratio.numerator, *ratio.denominator))
+            .collect();
+        assert_eq!(found, [("IPC", 900, 400)]);
     }
 }

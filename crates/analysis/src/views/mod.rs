@@ -5,7 +5,6 @@ mod breakdown;
 pub mod calls;
 pub mod counters;
 pub mod events;
-pub mod gauges;
 pub mod histogram;
 pub mod outliers;
 pub mod ranks;
