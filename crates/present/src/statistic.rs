@@ -32,7 +32,7 @@ impl Statistic {
 
     /// A duration, a range if the hooks' cost matters, or a dash if nothing was timed.
     pub fn format(self, timing: &Timing) -> String {
-        or_dash(timing.0, |(corrected, raw)| {
+        or_dash(timing.corrected().zip(timing.raw()), |(corrected, raw)| {
             estimate(self.of(&corrected), self.of(&raw))
         })
     }

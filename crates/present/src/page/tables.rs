@@ -31,7 +31,8 @@ fn timing_cells(timing: &Timing) -> [Option<Value>; 4] {
         Statistic::Max,
     ]
     .map(|statistic| {
-        let (corrected, raw) = timing.0?;
+        let corrected = timing.corrected()?;
+        let raw = timing.raw()?;
         Some(estimate(statistic.of(&corrected), statistic.of(&raw)))
     })
 }

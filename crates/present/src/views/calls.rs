@@ -22,7 +22,7 @@ fn cell(row: &Row, column: &str) -> String {
         "samples" if row.muted => or_dash(row.sample_share, percent),
         "min" => Statistic::Min.format(&row.timing),
         "mean" => Statistic::Mean.format(&row.timing),
-        "stddev" => or_dash(row.timing.0, |(corrected, _raw)| duration(corrected.stddev)),
+        "stddev" => or_dash(row.timing.corrected(), |spread| duration(spread.stddev)),
         "p50" => Statistic::P50.format(&row.timing),
         "p99" => Statistic::P99.format(&row.timing),
         "max" => Statistic::Max.format(&row.timing),

@@ -76,7 +76,7 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
     if histogram
         .rows
         .iter()
-        .filter_map(|row| row.timing.0)
+        .filter_map(|row| row.timing.corrected().zip(row.timing.raw()))
         .any(|(corrected, raw)| is_range(corrected.p50 as f64, raw.p50 as f64))
     {
         screen.note(&format!("  {RANGE_NOTE}"))?;

@@ -73,7 +73,7 @@ fn lost(row: &Row) -> String {
 }
 
 fn latency(row: &Row) -> String {
-    let Some((spread, _raw)) = row.timing.0 else {
+    let Some(spread) = row.timing.corrected() else {
         return "not measured".into();
     };
     format!(

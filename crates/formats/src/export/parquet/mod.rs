@@ -95,7 +95,7 @@ fn write_calls(dataset: &Dataset, folder: &Path) -> Result<()> {
     ];
     let mut table = Table::create(folder, "calls", COLUMNS)?;
     for row in calls::calls(dataset).rows {
-        let corrected = row.timing.0.map(|(corrected, _raw)| corrected);
+        let corrected = row.timing.corrected();
         table.push(&[
             Cell::text(row.name.as_str()),
             Cell::text(row.module.as_deref()),
