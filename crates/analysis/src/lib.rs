@@ -40,5 +40,6 @@ pub use stats::timing::Timing;
 pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
 pub use views::outliers::Outlier;
 pub use views::{
-    calls, counters, events, histogram, ranks, requests, samples, syscalls, threads, tree,
+    calls, counters, events, histogram, process_stacks, ranks, requests, samples, syscalls,
+    threads, tree,
 };

@@ -1,13 +1,129 @@
-//! What makes a comparison less fair than it looks.
+//! Warnings for a comparison that is less fair than it looks, or that rests on incomplete runs.
+
+use std::collections::BTreeSet;
 
 use taillight_recording::Settings;
 
-use super::{Of, Side};
-use crate::Trust;
+use super::figure::Category;
+use super::side::Side;
+use crate::dataset::trust::Trust;
 
-const NAMES_LISTED: usize = 5;
+/// How many functions a warning names.
+const MAX_NAMES_LISTED: usize = 5;
 
-fn differing_flags(a: &Settings, b: &Settings) -> Vec<&'static str> {
+/// The trust in a comparison of each later side with the first.
+pub fn trust(sides: &[Side]) -> Trust {
+    let mut trust = Trust {
+        complete: true,
+        ..Trust::default()
+    };
+    let mut warnings = Vec::new();
+    // These warnings are about recordings, and bare runs were only timed.
+    if !sides[0].runs[0].settings.bare {
+        for after in &sides[1..] {
+            warnings.extend(fairness_warnings(&sides[0], after));
+        }
+    }
+    for side in sides {
+        let run_trusts = || side.runs.iter().map(|run| &run.trust);
+        for run in run_trusts() {
+            trust.lost_events = trust.lost_events.saturating_add(run.lost_events);
+        }
+        let incomplete = run_trusts().filter(|run| !run.complete).count();
+        if incomplete > 0 {
+            trust.complete = false;
+            warnings.push(format!(
+                "{incomplete} of the {} runs of {} lost data",
+                side.runs(),
+                side.label
+            ));
+        }
+        // The worst run's warnings stand for the whole side.
+        if let Some(worst) = run_trusts().max_by_key(|run| (!run.complete, run.warnings.len())) {
+            warnings.extend(worst.warnings.iter().cloned());
+        }
+    }
+    for warning in warnings {
+        if !trust.warnings.contains(&warning) {
+            trust.warnings.push(warning);
+        }
+    }
+    trust
+}
+
+fn fairness_warnings(before: &Side, after: &Side) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if have_nothing_in_common(before, after) {
+        warnings.push(format!(
+            "{} and {} have nothing in common: no function or request has the same name",
+            before.label, after.label
+        ));
+    }
+    if before.runs().min(after.runs()) == 1 {
+        warnings.push("with one recording on a side, the noise between runs is unknown, so there is no verdict. `taillight compare` makes more".into());
+    } else if !before.took_turns_with(after) {
+        warnings.push("the sides did not take turns, so a drift in the machine's speed would look like a change".into());
+    }
+
+    let mut flags = BTreeSet::new();
+    for run in before.runs.iter().chain(&after.runs) {
+        flags.extend(differing_flags(&run.settings, &before.runs[0].settings));
+    }
+    if !flags.is_empty() {
+        let flags = Vec::from_iter(flags).join(", ");
+        warnings.push(format!(
+            "the runs were recorded with different settings: {flags}"
+        ));
+    }
+
+    let muted_on_one_side = &muted_names(before) ^ &muted_names(after);
+    if !muted_on_one_side.is_empty() {
+        let examples: Vec<_> = muted_on_one_side
+            .into_iter()
+            .take(MAX_NAMES_LISTED)
+            .collect();
+        warnings.push(format!(
+            "the sides muted different functions, such as {}, which moves time between callers and callees",
+            examples.join(", ")
+        ));
+    }
+    warnings
+}
+
+/// Whether both sides have functions or requests, and share no name.
+fn have_nothing_in_common(before: &Side, after: &Side) -> bool {
+    let names_before = program_names(before);
+    let mut keys_after = after.figures.keys();
+    !names_before.is_empty()
+        && !program_names(after).is_empty()
+        && !keys_after.any(|key| names_before.contains(key.name.as_str()))
+}
+
+/// The names of the side's functions and requests, without placeholders such as `[unknown]`.
+fn program_names(side: &Side) -> BTreeSet<&str> {
+    side.figures
+        .keys()
+        .filter(|key| matches!(key.category, Category::Function | Category::Request))
+        .map(|key| key.name.as_str())
+        .filter(|name| !name.starts_with('['))
+        .collect()
+}
+
+/// The functions that were muted during any run, or from its start.
+fn muted_names(side: &Side) -> BTreeSet<&str> {
+    let from_start = side
+        .runs
+        .iter()
+        .flat_map(|run| run.settings.muted.iter().flatten());
+    side.muted
+        .iter()
+        .chain(from_start)
+        .map(String::as_str)
+        .collect()
+}
+
+/// The flags of `taillight record` in which two runs differ.
+fn differing_flags(a: &Settings, b: &Settings) -> impl Iterator<Item = &'static str> {
     let flags = [
         ("--calls", a.calls != b.calls || a.budget != b.budget),
         ("--keep", a.keep != b.keep),
@@ -22,92 +138,7 @@ fn differing_flags(a: &Settings, b: &Settings) -> Vec<&'static str> {
         ("--probe", a.probes != b.probes),
         ("--flight", a.flight_bytes != b.flight_bytes),
     ];
-    flags.into_iter().filter(|it| it.1).map(|it| it.0).collect()
-}
-
-fn muted(side: &Side) -> std::collections::BTreeSet<&str> {
-    side.muted
-        .iter()
-        .chain(
-            side.settings
-                .iter()
-                .flat_map(|it| it.muted.iter().flatten()),
-        )
-        .map(String::as_str)
-        .collect()
-}
-
-fn of_pair(before: &Side, after: &Side) -> Vec<String> {
-    let mut flags: Vec<_> = before
-        .settings
-        .iter()
-        .chain(&after.settings)
-        .flat_map(|it| differing_flags(it, &before.settings[0]))
-        .collect();
-    flags.sort_unstable();
-    flags.dedup();
-    let (ours, theirs) = (muted(before), muted(after));
-    let names: Vec<_> = ours
-        .symmetric_difference(&theirs)
-        .copied()
-        .take(NAMES_LISTED)
-        .collect();
-    let own = |key: &&super::side::Key| {
-        matches!(key.0, Of::Function | Of::Request) && !key.1.starts_with('[')
-    };
-    let has_any = |side: &Side| side.figures.keys().any(|key| own(&key));
-    let is_apart = has_any(before)
-        && has_any(after)
-        && !before
-            .figures
-            .keys()
-            .filter(own)
-            .any(|key| after.figures.keys().any(|it| it.1 == key.1));
-    let is_single = before.runs().min(after.runs()) == 1;
-    [
-        is_apart.then(|| format!("{} and {} have nothing in common: no function or request has the same name", before.label, after.label)),
-        is_single.then(|| "with one recording on a side, the noise between runs is unknown, so there is no verdict. `taillight compare` makes more".into()),
-        (!is_single && !super::is_paired(before, after)).then(|| "the sides did not take turns, so a drift in the machine's speed would look like a change".into()),
-        (!flags.is_empty()).then(|| format!("the runs were recorded with different settings: {}", flags.join(", "))),
-        (!names.is_empty()).then(|| format!("the sides muted different functions, such as {}, which moves time between callers and callees", names.join(", "))),
-    ].into_iter().flatten().collect()
-}
-
-pub fn trust(sides: &[Side]) -> Trust {
-    let mut trust = Trust {
-        complete: true,
-        ..Trust::default()
-    };
-    let pairs = sides[1..]
-        .iter()
-        .filter(|_| !sides[0].settings[0].bare)
-        .flat_map(|after| of_pair(&sides[0], after));
-    let mut warnings: Vec<_> = pairs.collect();
-    for side in sides {
-        let lacking = side.trusts.iter().filter(|it| !it.complete).count();
-        trust.complete &= lacking == 0;
-        trust.lost_events = side.trusts.iter().fold(trust.lost_events, |sum, it| {
-            sum.saturating_add(it.lost_events)
-        });
-        warnings.extend((lacking > 0).then(|| {
-            format!(
-                "{lacking} of the {} runs of {} lost data",
-                side.runs(),
-                side.label
-            )
-        }));
-        warnings.extend(
-            side.trusts
-                .iter()
-                .max_by_key(|it| (!it.complete, it.warnings.len()))
-                .into_iter()
-                .flat_map(|it| it.warnings.clone()),
-        );
-    }
-    for warning in warnings {
-        if !trust.warnings.contains(&warning) {
-            trust.warnings.push(warning);
-        }
-    }
-    trust
+    flags
+        .into_iter()
+        .filter_map(|(flag, differs)| differs.then_some(flag))
 }

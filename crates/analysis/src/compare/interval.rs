@@ -1,151 +1,213 @@
-//! How two sets of runs differ, and how sure that is.
+//! The confidence interval for the ratio between two sets of runs.
 //!
-//! A side's figure is its 20% trimmed mean, so that one disturbed run decides nothing. The interval
-//! for the ratio is Fieller's, with Yuen's variances. Unlike a log or a rank, that copes with zeroes
+//! A side's figure is its 20% trimmed mean, so that one disturbed run decides nothing. The interval is
+//! Fieller's, with Yuen's variances. Unlike a test on logarithms or on order, this copes with zeroes
 //! and with few runs.
 
+use serde::{Serialize, Serializer};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
+/// With fewer runs nothing is trimmed, because the remaining runs would understate the noise.
+const MIN_RUNS_TO_TRIM: usize = 7;
+/// One run in this many is trimmed from each end.
+const TRIM_ONE_IN: usize = 5;
+
+/// The plausible ratios of after to before.
+#[derive(Clone, Copy, Debug)]
+pub struct RatioInterval {
+    pub low: f64,
+    /// Infinite if the figure before may be 0.
+    pub high: f64,
+}
+
+impl RatioInterval {
+    /// `None` if the interval has no upper end.
+    pub fn finite_high(self) -> Option<f64> {
+        self.high.is_finite().then_some(self.high)
+    }
+}
+
+/// As `[low, high]`, with `null` for no upper end.
+impl Serialize for RatioInterval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.low, self.finite_high()).serialize(serializer)
+    }
+}
+
+/// How the runs of two sides relate.
+#[derive(Clone, Copy)]
+pub enum Pairing {
+    /// Runs with the same index were made in the same round, so a drift in speed affects both.
+    ByRound,
+    Independent,
+}
+
+/// The two sides' trimmed means, and how sure their ratio is.
 pub struct Estimate {
     pub before: f64,
     pub after: f64,
-    /// For the ratio. It may have no upper end. `None` with one run a side.
-    pub interval: Option<[f64; 2]>,
+    /// `None` if a side has only one run.
+    pub interval: Option<RatioInterval>,
 }
 
-struct Trimmed {
-    mean: f64,
-    kept: f64,
-    /// Each value's distance from their mean, after the trimmed ones are pulled in.
-    deviations: Vec<f64>,
-}
-
-impl Trimmed {
-    fn new(values: &[f64]) -> Self {
-        let mut sorted = values.to_vec();
-        sorted.sort_by(f64::total_cmp);
-        // With fewer runs, the few that are left would understate the noise.
-        let cut = if values.len() < 7 {
-            0
-        } else {
-            values.len() / 5
-        };
-        let kept = &sorted[cut..values.len() - cut];
-        let pulled = || {
-            values
-                .iter()
-                .map(|value| value.clamp(kept[0], kept[kept.len() - 1]))
-        };
-        let centre = pulled().sum::<f64>() / values.len() as f64;
-        Self {
-            mean: kept.iter().sum::<f64>() / kept.len() as f64,
-            kept: kept.len() as f64,
-            deviations: pulled().map(|it| it - centre).collect(),
-        }
-    }
-
-    fn covariance(&self, other: &Self) -> f64 {
-        self.deviations
-            .iter()
-            .zip(&other.deviations)
-            .map(|(a, b)| a * b)
-            .sum::<f64>()
-            / (self.kept * (self.kept - 1.0))
-    }
-}
-
-/// `grain` is the least change that one run can show. `error_rate` is how often the interval may miss.
+/// `resolution` is the least change that one run can show. `error_rate` is how often the interval may
+/// miss the true ratio.
 pub fn estimate(
     before: &[f64],
     after: &[f64],
-    is_paired: bool,
-    grain: f64,
+    pairing: Pairing,
+    resolution: f64,
     error_rate: f64,
 ) -> Estimate {
-    let (x, y) = (Trimmed::new(before), Trimmed::new(after));
-    let interval = (x.kept.min(y.kept) > 1.0).then(|| {
-        let [xx, yy] = [&x, &y]
-            .map(|side| side.covariance(side) + grain * grain / side.deviations.len() as f64);
-        let scaled = xx
-            * if x.mean > 0.0 {
-                (y.mean / x.mean).powi(2)
-            } else {
-                0.0
-            };
-        let welch =
-            (scaled + yy).powi(2) / (scaled.powi(2) / (x.kept - 1.0) + yy.powi(2) / (y.kept - 1.0));
-        let (xy, freedom) = if is_paired {
-            (x.covariance(&y), x.kept - 1.0)
-        } else {
-            (0.0, welch.max(1.0))
-        };
-        let square = StudentsT::new(0.0, 1.0, freedom).map_or(f64::MAX, |it| {
-            it.inverse_cdf(1.0 - error_rate / 2.0).powi(2)
-        });
-        // A ratio r is plausible while a r² - 2 b r + c is not above zero.
-        let (a, b, c) = (
-            x.mean * x.mean - square * xx,
-            x.mean * y.mean - square * xy,
-            y.mean * y.mean - square * yy,
-        );
-        let far = b + (b * b - a * c).max(0.0).sqrt();
-        [
-            if c > 0.0 && far > 0.0 { c / far } else { 0.0 },
-            if a > 0.0 { far / a } else { f64::INFINITY },
-        ]
-    });
+    let before = TrimmedMean::new(before);
+    let after = TrimmedMean::new(after);
+    let has_variance = before.kept_runs > 1.0 && after.kept_runs > 1.0;
     Estimate {
-        before: x.mean,
-        after: y.mean,
-        interval,
+        before: before.mean,
+        after: after.mean,
+        interval: has_variance.then(|| fieller(&before, &after, pairing, resolution, error_rate)),
     }
+}
+
+struct TrimmedMean {
+    mean: f64,
+    /// How many runs are left after trimming.
+    kept_runs: f64,
+    /// Each run's distance from the winsorized mean, with the trimmed runs clamped to the kept range.
+    deviations: Vec<f64>,
+}
+
+impl TrimmedMean {
+    fn new(values: &[f64]) -> Self {
+        let mut sorted = values.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let trimmed = if values.len() < MIN_RUNS_TO_TRIM {
+            0
+        } else {
+            values.len() / TRIM_ONE_IN
+        };
+        let kept = &sorted[trimmed..values.len() - trimmed];
+        let winsorized = values
+            .iter()
+            .map(|value| value.clamp(kept[0], kept[kept.len() - 1]));
+        let winsorized_mean = winsorized.clone().sum::<f64>() / values.len() as f64;
+        Self {
+            mean: kept.iter().sum::<f64>() / kept.len() as f64,
+            kept_runs: kept.len() as f64,
+            deviations: winsorized.map(|value| value - winsorized_mean).collect(),
+        }
+    }
+
+    fn degrees_of_freedom(&self) -> f64 {
+        self.kept_runs - 1.0
+    }
+
+    /// Yuen's covariance of two trimmed means, whose runs are paired.
+    fn covariance(&self, other: &Self) -> f64 {
+        let pairs = self.deviations.iter().zip(&other.deviations);
+        let sum_of_products: f64 = pairs.map(|(a, b)| a * b).sum();
+        sum_of_products / (self.kept_runs * self.degrees_of_freedom())
+    }
+
+    /// The variance of the trimmed mean. Even identical runs are uncertain by their resolution.
+    fn variance(&self, resolution: f64) -> f64 {
+        self.covariance(self) + resolution * resolution / self.deviations.len() as f64
+    }
+}
+
+fn fieller(
+    before: &TrimmedMean,
+    after: &TrimmedMean,
+    pairing: Pairing,
+    resolution: f64,
+    error_rate: f64,
+) -> RatioInterval {
+    let covariance = match pairing {
+        Pairing::ByRound => before.covariance(after),
+        Pairing::Independent => 0.0,
+    };
+    let degrees_of_freedom = match pairing {
+        Pairing::ByRound => before.degrees_of_freedom(),
+        Pairing::Independent => welch_degrees_of_freedom(before, after, resolution),
+    };
+    let t_squared = match StudentsT::new(0.0, 1.0, degrees_of_freedom) {
+        Ok(students_t) => students_t.inverse_cdf(1.0 - error_rate / 2.0).powi(2),
+        Err(_) => f64::MAX,
+    };
+    // A ratio r is plausible where a r² - 2 b r + c is not above zero.
+    let a = before.mean * before.mean - t_squared * before.variance(resolution);
+    let b = before.mean * after.mean - t_squared * covariance;
+    let c = after.mean * after.mean - t_squared * after.variance(resolution);
+    // The roots are c / q and q / a. This form stays accurate when a is near zero.
+    let q = b + (b * b - a * c).max(0.0).sqrt();
+    RatioInterval {
+        low: if c > 0.0 && q > 0.0 { c / q } else { 0.0 },
+        high: if a > 0.0 { q / a } else { f64::INFINITY },
+    }
+}
+
+/// The Welch–Satterthwaite approximation, for `after` less `before` times the estimated ratio.
+fn welch_degrees_of_freedom(before: &TrimmedMean, after: &TrimmedMean, resolution: f64) -> f64 {
+    let ratio = if before.mean > 0.0 {
+        after.mean / before.mean
+    } else {
+        0.0
+    };
+    let variance_before = before.variance(resolution) * ratio.powi(2);
+    let variance_after = after.variance(resolution);
+    let denominator = variance_before.powi(2) / before.degrees_of_freedom()
+        + variance_after.powi(2) / after.degrees_of_freedom();
+    ((variance_before + variance_after).powi(2) / denominator).max(1.0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::compare::{ERROR_RATE, error_rate_of_look};
+    use crate::compare::error_rate::{ERROR_RATE, error_rate_of_look};
 
-    /// Runs of which one in twenty is hit by a Pareto stall, on a machine whose speed wanders.
+    /// The times before and after. One run in twenty has a Pareto stall, and the machine's speed drifts.
     fn simulate(random: &mut fastrand::Rng, runs: usize, ratio: f64, drift: f64) -> [Vec<f64>; 2] {
-        let (mut sides, mut speed) = ([Vec::new(), Vec::new()], 1.0);
+        let true_times = [1.0, ratio];
+        let mut sides = [Vec::new(), Vec::new()];
+        let mut slowdown = 1.0;
         for _ in 0..runs {
             let first = random.usize(..2);
             for side in [first, 1 - first] {
-                speed *= 1.0 + drift * (random.f64() - 0.45);
+                slowdown *= 1.0 + drift * (random.f64() - 0.45);
                 let stall = if random.f64() < 0.05 {
                     0.2 / random.f64().powf(0.7)
                 } else {
                     0.0
                 };
-                sides[side].push(
-                    [1.0, ratio][side]
-                        * speed
-                        * (1.0 - 0.03 * (random.f64() * random.f64()).ln() + stall),
-                );
+                let noise = -0.03 * (random.f64() * random.f64()).ln();
+                sides[side].push(true_times[side] * slowdown * (1.0 + noise + stall));
             }
         }
         sides
     }
 
+    fn holds(interval: RatioInterval, ratio: f64) -> bool {
+        (interval.low..=interval.high).contains(&ratio)
+    }
+
     #[test]
     fn intervals_cover_the_truth_93_to_97_times_in_a_hundred() {
+        const TRIALS: u32 = 4000;
         let mut random = fastrand::Rng::with_seed(1);
-        for (runs, ratio, drift) in [
-            (10, 1.0, 0.03),
-            (30, 1.1, 0.03),
-            (100, 0.5, 0.02),
-            (10, 2.0, 0.0),
-            (30, 1.0, 0.0),
+        for (runs, ratio, drift, pairing) in [
+            (10, 1.0, 0.03, Pairing::ByRound),
+            (30, 1.1, 0.03, Pairing::ByRound),
+            (100, 0.5, 0.02, Pairing::ByRound),
+            (10, 2.0, 0.0, Pairing::Independent),
+            (30, 1.0, 0.0, Pairing::Independent),
         ] {
-            let covers = |_: &usize| {
+            let mut covered = 0;
+            for _ in 0..TRIALS {
                 let [before, after] = simulate(&mut random, runs, ratio, drift);
-                let [low, high] = estimate(&before, &after, drift > 0.0, 0.0, ERROR_RATE)
-                    .interval
-                    .unwrap();
-                (low..=high).contains(&ratio)
-            };
-            let share = (0..4000).filter(covers).count() as f64 / 4000.0;
+                let interval = estimate(&before, &after, pairing, 0.0, ERROR_RATE).interval;
+                covered += u32::from(holds(interval.unwrap(), ratio));
+            }
+            let share = f64::from(covered) / f64::from(TRIALS);
             assert!(
                 (0.93..=0.97).contains(&share),
                 "{share} at {runs} runs, with drift {drift}"
@@ -155,28 +217,38 @@ mod tests {
 
     #[test]
     fn stopping_at_the_first_verdict_keeps_the_error_rate() {
+        const TRIALS: u32 = 2000;
+        const MAX_RUNS: usize = 100;
         let mut random = fastrand::Rng::with_seed(2);
-        let errs = |_: &usize| {
-            let [before, after] = simulate(&mut random, 100, 1.0, 0.02);
-            let looks = (1..100)
-                .filter_map(|runs| Some((runs, error_rate_of_look(runs)?)))
-                .chain([(100, ERROR_RATE / 2.0)]);
-            let mut intervals = looks.filter_map(|(runs, rate)| {
-                estimate(&before[..runs], &after[..runs], true, 0.0, rate).interval
-            });
-            intervals.any(|[low, high]| low > 1.0 || high < 1.0)
-        };
-        assert!((0..2000).filter(errs).count() <= 100);
+        let mut false_verdicts = 0;
+        for _ in 0..TRIALS {
+            let [before, after] = simulate(&mut random, MAX_RUNS, 1.0, 0.02);
+            let errs = |runs: usize, error_rate| {
+                let estimate = estimate(
+                    &before[..runs],
+                    &after[..runs],
+                    Pairing::ByRound,
+                    0.0,
+                    error_rate,
+                );
+                !holds(estimate.interval.unwrap(), 1.0)
+            };
+            let errs_early = (1..MAX_RUNS)
+                .any(|runs| error_rate_of_look(runs).is_some_and(|rate| errs(runs, rate)));
+            false_verdicts += u32::from(errs_early || errs(MAX_RUNS, ERROR_RATE / 2.0));
+        }
+        assert!(f64::from(false_verdicts) <= ERROR_RATE * f64::from(TRIALS));
     }
 
     #[test]
     fn a_function_that_is_new_or_gone_differs_but_one_stray_sample_does_not() {
         let interval = |before, after| {
-            estimate(&[before; 10], &[after; 10], true, 1.0, 0.001)
-                .interval
-                .unwrap()
+            let estimate = estimate(&[before; 10], &[after; 10], Pairing::ByRound, 1.0, 0.001);
+            estimate.interval.unwrap()
         };
-        assert!(interval(0.0, 50.0)[0] > 10.0 && interval(50.0, 0.0)[1] < 0.1);
-        assert!(interval(0.0, 1.0)[0] < 1.0 && interval(1.0, 0.0)[1] > 1.0);
+        assert!(interval(0.0, 50.0).low > 10.0);
+        assert!(interval(50.0, 0.0).high < 0.1);
+        assert!(interval(0.0, 1.0).low < 1.0);
+        assert!(interval(1.0, 0.0).high > 1.0);
     }
 }

@@ -1,65 +1,53 @@
-//! One side of a comparison: the figures of each of its runs.
+//! One side of a comparison. Each run is reduced to its figures as it is added, so that no recording
+//! need stay open.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 use taillight_recording::Settings;
 
+use super::figure::{Category, Figure, FigureKey, Metric, RUN_NAME};
+use crate::dataset::Dataset;
+use crate::dataset::catalog::IN_KERNEL;
+use crate::dataset::trust::Trust;
 use crate::passes::requests::stats::RequestStats;
-use crate::passes::samples::profile::{Amount, SampleProfile};
+use crate::passes::samples::profile::{Amount, SampleProfile, SampledStack};
 use crate::passes::shared::SharedPasses;
-use crate::stats::distribution::Distribution;
+use crate::stats::distribution::{Bucket, Distribution};
 use crate::views::counters::{Unit, counters};
-use crate::{Bucket, Dataset, Symbol, Trust, syscalls, threads, tree};
+use crate::views::{calls, requests, syscalls, threads, tree};
 
-/// Percentiles come in steps of about this share.
-const BUCKET_SHARE: f64 = 0.005;
-const TIMED_FUNCTIONS: usize = 20;
+/// Percentiles come in steps of about this share of their value.
+const PERCENTILE_RESOLUTION: f64 = 0.005;
+/// How many of a run's functions, by total time, get histograms.
+const MAX_HISTOGRAM_FUNCTIONS: usize = 20;
+/// See [`Distribution::coarse_buckets`].
+const HISTOGRAM_COARSENESS: u32 = 3;
+/// A run gets a warning if more than this share of its CPU time is in a kernel that was not sampled.
+const UNSAMPLED_WARNING_SHARE: f64 = 0.1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Of {
-    Run,
-    Function,
-    Syscall,
-    Request,
-    Counter,
+/// What a side keeps of a run, besides its figures.
+pub(super) struct Run {
+    pub began_unix_ns: u64,
+    pub settings: Settings,
+    pub trust: Trust,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Metric {
-    WallNs,
-    CpuNs,
-    /// Where samples cannot be turned into time.
-    Samples,
-    /// Of traced calls.
-    SelfNs,
-    RatePerS,
-    P50Ns,
-    P99Ns,
-    P999Ns,
-    Count,
-}
-
-pub(super) type Key = (Of, String, Metric);
-
+/// The runs of one build or command.
 #[derive(Default)]
 pub struct Side {
     pub label: String,
-    /// When each run began, by the wall clock.
-    pub(super) began: Vec<u64>,
-    /// Each run's number and value, and the largest grain.
-    pub(super) figures: BTreeMap<Key, (BTreeMap<usize, f64>, f64)>,
-    pub(super) settings: Vec<Settings>,
+    /// The functions that were muted in any run.
     pub muted: BTreeSet<String>,
-    pub(super) trusts: Vec<Trust>,
-    /// The self time of each path, over all runs, and whether that is time or a number of samples.
-    pub(super) paths: FxHashMap<Vec<String>, f64>,
+    /// Whether the call paths' weights are nanoseconds. Otherwise they are counts of samples.
     pub has_times: bool,
-    pub(super) durations: BTreeMap<String, BTreeMap<u64, Bucket>>,
+    pub(super) runs: Vec<Run>,
+    pub(super) figures: BTreeMap<FigureKey, Figure>,
+    /// The self weight of each call path, summed over all runs.
+    pub(super) paths: FxHashMap<Vec<String>, f64>,
+    /// The durations of each function and request over all runs, by each bucket's start.
+    pub(super) histograms: BTreeMap<String, BTreeMap<u64, Bucket>>,
 }
 
 impl Side {
@@ -70,198 +58,224 @@ impl Side {
         }
     }
 
+    /// How many runs have been added.
     pub fn runs(&self) -> usize {
-        self.began.len()
+        self.runs.len()
     }
 
-    /// Namesakes add up, since builds are matched by name alone.
-    fn note(&mut self, of: Of, name: &str, metric: Metric, value: f64, grain: f64) {
-        let (values, known) = self.figures.entry((of, name.into(), metric)).or_default();
-        *values.entry(self.began.len()).or_default() += value;
-        *known = known.max(grain);
+    /// Whether the two sides ran in rounds of one run each, so that their runs can be paired.
+    pub(super) fn took_turns_with(&self, other: &Self) -> bool {
+        let starts = |round: usize| [self, other].map(|side| side.runs[round].began_unix_ns);
+        self.runs() == other.runs()
+            && (1..self.runs())
+                .all(|round| starts(round - 1).iter().max() < starts(round).iter().min())
     }
 
-    fn note_durations(&mut self, name: &str, durations: &Distribution) {
-        let buckets = self.durations.entry(name.into()).or_default();
-        durations.coarse_buckets(3).into_iter().for_each(|it| {
-            buckets
-                .entry(it.from_ns)
-                .or_insert(Bucket { count: 0, ..it })
-                .count += it.count
+    /// Adds the whole dataset as one run.
+    pub fn add(&mut self, dataset: &Dataset) {
+        let passes = SharedPasses::new(dataset);
+        let profile = passes.samples();
+        let threads = threads::rows(profile);
+        let threads_cpu_ns = threads
+            .iter()
+            .filter_map(|row| row.cpu_ns)
+            .reduce(u64::saturating_add);
+        let calls = calls::from_passes(&passes);
+        self.add_run_times(dataset, threads_cpu_ns);
+        self.add_samples(profile, threads_cpu_ns);
+        self.add_calls(&passes, &calls.rows);
+        self.add_requests(dataset);
+        self.add_counters(dataset);
+
+        let mut trust = calls.trust;
+        trust.drop_no_calls_hint();
+        if profile.unsampled().weight > UNSAMPLED_WARNING_SHARE * profile.weight {
+            trust.warnings.push(syscalls::KERNEL_NOT_SAMPLED.into());
+        }
+        trust.complete &= profile.trust().complete;
+        let run = &dataset.recordings[0].definitions().run;
+        self.runs.push(Run {
+            began_unix_ns: run.began_unix_ns,
+            settings: run.settings.clone(),
+            trust,
         });
     }
 
-    /// Each sample goes to its system call, or else to its innermost function.
-    fn note_samples(&mut self, profile: &SampleProfile, cpu_ns: Option<u64>) {
-        let samples = profile.sampling().samples + profile.unsampled().samples;
-        let is_time = profile
-            .sampler()
-            .is_some_and(|it| it.is_clock || it.event.starts_with("cycles"));
-        let whole_ns = profile
-            .ns(Amount {
-                samples,
-                weight: profile.weight,
-            })
-            .or(cpu_ns.filter(|_| is_time));
-        let (metric, whole) = whole_ns.map_or((Metric::Samples, samples as f64), |ns| {
-            (Metric::CpuNs, ns as f64)
-        });
-        let grain = whole / samples.max(1) as f64;
-        if metric == Metric::Samples && samples > 0 {
-            self.note(Of::Run, super::RUN, metric, whole, grain);
-        }
-        for (recording, stack, amount) in profile
-            .stacks
-            .iter()
-            .map(|it| (it.recording, it.stack, it.amount))
-            .filter(|it| {
-                it.0.stacks
-                    .symbols(it.1)
-                    .any(|it| profile.dataset.is_named(it))
-            })
-        {
-            let leaf = (
-                Of::Function,
-                profile.dataset.catalog.name(recording.stacks.leaf(stack)),
-            );
-            let (of, name) = syscalls::entered(profile.dataset, recording, stack)
-                .map_or(leaf, |call| (Of::Syscall, call));
-            self.note(of, name, metric, whole * profile.share(amount), grain);
-        }
-        if profile.unsampled().samples > 0 {
-            self.note(
-                Of::Syscall,
-                profile.dataset.catalog.name(Symbol::IN_KERNEL),
-                metric,
-                whole * profile.share(profile.unsampled()),
-                grain,
-            );
-        }
-    }
-
-    fn note_requests(&mut self, dataset: &Dataset) {
-        let followed = RequestStats::new(dataset);
-        followed
-            .by_name
-            .iter()
-            .for_each(|(&name, it)| self.note_durations(dataset.catalog.name(name), &it.durations));
-        for row in crate::requests::rows(dataset, &followed) {
-            let Some((spread, _)) = row.timing.0 else {
-                continue;
-            };
-            self.note(
-                Of::Request,
-                &row.name,
-                Metric::RatePerS,
-                row.rate_per_s,
-                0.0,
-            );
-            for (metric, ns) in [
-                (Metric::P50Ns, spread.p50),
-                (Metric::P99Ns, spread.p99),
-                (Metric::P999Ns, spread.p999),
-            ] {
-                self.note(
-                    Of::Request,
-                    &row.name,
-                    metric,
-                    ns as f64,
-                    BUCKET_SHARE * ns as f64,
-                );
-            }
-        }
-    }
-
-    /// For a flame graph. Add the same run with [`Self::add`] too.
+    /// Adds a run's call paths, for a flame graph. The same run must also go to [`Self::add`].
     pub fn add_paths(&mut self, dataset: &Dataset) {
-        let tree = tree::of_samples(dataset, false);
-        let is_sampled = tree
-            .trust
-            .sampling
-            .as_ref()
-            .is_some_and(|it| it.samples > 0);
-        let tree = if is_sampled {
-            tree
-        } else {
-            tree::tree(dataset, false).one_layer()
-        };
+        let mut tree = tree::of_samples(dataset, false);
+        let sampling = tree.trust.sampling.as_ref();
+        if sampling.is_none_or(|sampling| sampling.samples == 0) {
+            tree = tree::tree(dataset, false).one_layer();
+        }
         self.has_times = tree.has_times;
         let Ok(()) = tree.walk(|row| {
-            if let own @ 1.. = row.self_ns.unwrap_or(row.own_count) {
-                *self
-                    .paths
-                    .entry(row.path.iter().map(|&name| name.into()).collect())
-                    .or_default() += own as f64;
+            let self_weight = row.self_ns.unwrap_or(row.own_count);
+            if self_weight > 0 {
+                let path = row.path.iter().map(|&name| name.into()).collect();
+                *self.paths.entry(path).or_default() += self_weight as f64;
             }
             Ok::<_, Infallible>(())
         });
     }
 
-    /// The study is one run.
-    pub fn add(&mut self, dataset: &Dataset) {
-        let passes = SharedPasses::new(dataset);
-        let profile = passes.samples();
-        let first = dataset.recordings[0].definitions();
-        let (span, filter) = (dataset.time_range(), &dataset.filter);
-        let is_whole = filter.from_ns.or(filter.to_ns).is_none()
-            && first.run.settings.delay_ns == 0
-            && first.run.settings.duration_ns.is_none();
-        let end = first
-            .end
-            .as_ref()
-            .filter(|_| is_whole && dataset.recordings.len() == 1);
-        let wall_ns = end
-            .and_then(|end| end.wall_ns)
-            .or(Some(span.to - span.from).filter(|&ns| ns > 0));
-        let scheduled_ns = threads::rows(profile)
-            .iter()
-            .filter_map(|row| row.cpu_ns)
-            .reduce(u64::saturating_add);
-        let cpu_ns = end
-            .and_then(|end| end.cpu_ns)
-            .filter(|_| filter.pid.is_none() && filter.thread.is_none())
-            .or(scheduled_ns);
-        for (metric, ns) in [(Metric::WallNs, wall_ns), (Metric::CpuNs, cpu_ns)] {
-            ns.into_iter()
-                .for_each(|ns| self.note(Of::Run, super::RUN, metric, ns as f64, 0.0));
+    /// Adds to a figure of the run that is being added. So functions of the same name add up.
+    fn add_value(&mut self, key: FigureKey, value: f64, resolution: f64) {
+        let figure = self.figures.entry(key).or_default();
+        *figure.by_run.entry(self.runs.len()).or_default() += value;
+        figure.resolution = figure.resolution.max(resolution);
+    }
+
+    fn add_histogram(&mut self, name: &str, durations: &Distribution) {
+        let buckets = self.histograms.entry(name.into()).or_default();
+        for bucket in durations.coarse_buckets(HISTOGRAM_COARSENESS) {
+            let empty = Bucket { count: 0, ..bucket };
+            buckets.entry(bucket.from_ns).or_insert(empty).count += bucket.count;
         }
-        self.note_samples(profile, scheduled_ns);
-        let calls = crate::calls::from_passes(&passes);
-        for (index, row) in calls.rows.iter().enumerate() {
-            if row.muted {
-                self.muted.insert(row.name.clone());
-            } else {
-                self.note(
-                    Of::Function,
-                    &row.name,
-                    Metric::SelfNs,
-                    row.self_ns as f64,
+    }
+
+    /// Adds the wall time and the CPU time. The totals that were measured when the target ended are
+    /// preferred, but apply only if the dataset is one whole run.
+    fn add_run_times(&mut self, dataset: &Dataset, threads_cpu_ns: Option<u64>) {
+        let definitions = dataset.recordings[0].definitions();
+        let settings = &definitions.run.settings;
+        let filter = &dataset.filter;
+        let is_whole_run = dataset.recordings.len() == 1
+            && filter.from_ns.is_none()
+            && filter.to_ns.is_none()
+            && settings.delay_ns == 0
+            && settings.duration_ns.is_none();
+
+        let length_ns = dataset.time_range().length();
+        let mut wall_ns = (length_ns > 0).then_some(length_ns);
+        let mut cpu_ns = threads_cpu_ns;
+        if is_whole_run && let Some(end) = &definitions.end {
+            wall_ns = end.wall_ns.or(wall_ns);
+            if filter.pid.is_none() && filter.thread.is_none() {
+                cpu_ns = end.cpu_ns.or(cpu_ns);
+            }
+        }
+        for (metric, ns) in [(Metric::WallNs, wall_ns), (Metric::CpuNs, cpu_ns)] {
+            if let Some(ns) = ns {
+                self.add_value(
+                    FigureKey::new(Category::Run, RUN_NAME, metric),
+                    ns as f64,
                     0.0,
                 );
             }
-            if index < TIMED_FUNCTIONS
-                && row.count > 1
-                && let Some(stats) = passes.calls().stats.get(row.symbol)
+        }
+    }
+
+    /// Charges each sample to its system call, or else to its innermost function.
+    fn add_samples(&mut self, profile: &SampleProfile, threads_cpu_ns: Option<u64>) {
+        let dataset = profile.dataset;
+        let unsampled = profile.unsampled();
+        let samples = profile.sampling().samples + unsampled.samples;
+        let mut total_ns = profile.ns(Amount {
+            samples,
+            weight: profile.weight,
+        });
+        if profile
+            .sampler()
+            .is_some_and(|sampler| sampler.is_clock || sampler.event.starts_with("cycles"))
+        {
+            total_ns = total_ns.or(threads_cpu_ns);
+        }
+        let metric = if total_ns.is_some() {
+            Metric::CpuNs
+        } else {
+            Metric::Samples
+        };
+        let total = total_ns.unwrap_or(samples) as f64;
+        let per_sample = total / samples.max(1) as f64;
+        let mut add = |category, name, value| {
+            self.add_value(FigureKey::new(category, name, metric), value, per_sample);
+        };
+
+        if metric == Metric::Samples && samples > 0 {
+            add(Category::Run, RUN_NAME, total);
+        }
+        for &SampledStack {
+            recording,
+            stack,
+            amount,
+        } in &profile.stacks
+        {
+            if !recording
+                .stacks
+                .symbols(stack)
+                .any(|symbol| dataset.is_named(symbol))
             {
-                self.note_durations(&row.name, &stats.durations.corrected);
+                continue;
+            }
+            let value = total * profile.share(amount);
+            match syscalls::kernel_entry(dataset, recording, stack) {
+                Some(entry) => add(Category::Syscall, entry, value),
+                None => add(
+                    Category::Function,
+                    dataset.catalog.name(recording.stacks.leaf(stack)),
+                    value,
+                ),
             }
         }
-        self.note_requests(dataset);
-        for row in counters(dataset, false).rows {
-            let grain = if row.unit == Unit::Events { 1.0 } else { 0.0 };
-            row.total
-                .filter(|&it| it >= 0.0)
-                .into_iter()
-                .for_each(|total| self.note(Of::Counter, &row.name, Metric::Count, total, grain));
+        if unsampled.samples > 0 {
+            add(
+                Category::Syscall,
+                IN_KERNEL,
+                total * profile.share(unsampled),
+            );
         }
-        let mut trust = calls.trust;
-        trust.warnings.retain(|warning| warning != crate::NO_CALLS);
-        trust.warnings.extend(
-            (profile.unsampled().weight > 0.1 * profile.weight).then(|| syscalls::ONE_ROW.into()),
-        );
-        trust.complete &= profile.trust().complete;
-        self.trusts.push(trust);
-        self.settings.push(first.run.settings.clone());
-        self.began.push(first.run.began_unix_ns);
+    }
+
+    fn add_calls(&mut self, passes: &SharedPasses, rows: &[calls::Row]) {
+        for row in rows {
+            if row.muted {
+                self.muted.insert(row.name.clone());
+            } else {
+                let key = FigureKey::new(Category::Function, &row.name, Metric::SelfNs);
+                self.add_value(key, row.self_ns as f64, 0.0);
+            }
+        }
+        for row in rows.iter().take(MAX_HISTOGRAM_FUNCTIONS) {
+            if row.count > 1
+                && let Some(function) = passes.calls().stats.get(row.symbol)
+            {
+                self.add_histogram(&row.name, &function.durations.corrected);
+            }
+        }
+    }
+
+    fn add_requests(&mut self, dataset: &Dataset) {
+        let stats = RequestStats::new(dataset);
+        for (&name, latencies) in &stats.by_name {
+            self.add_histogram(dataset.catalog.name(name), &latencies.durations);
+        }
+        for row in requests::rows(dataset, &stats) {
+            let Some(spread) = row.timing.corrected() else {
+                continue;
+            };
+            let key = |metric| FigureKey::new(Category::Request, &row.name, metric);
+            self.add_value(key(Metric::RatePerS), row.rate_per_s, 0.0);
+            for (metric, ns) in [
+                (Metric::P50Ns, spread.p50),
+                (Metric::P99Ns, spread.p99),
+                (Metric::P999Ns, spread.p999),
+            ] {
+                self.add_value(key(metric), ns as f64, PERCENTILE_RESOLUTION * ns as f64);
+            }
+        }
+    }
+
+    fn add_counters(&mut self, dataset: &Dataset) {
+        for row in counters(dataset, false).rows {
+            // A gauge may be negative, and then a ratio means nothing.
+            if let Some(total) = row.total
+                && total >= 0.0
+            {
+                let resolution = if row.unit == Unit::Events { 1.0 } else { 0.0 };
+                let key = FigureKey::new(Category::Counter, &row.name, Metric::Count);
+                self.add_value(key, total, resolution);
+            }
+        }
     }
 }

@@ -118,7 +118,7 @@ pub fn page_data(dataset: &Dataset) -> PageData<'_> {
         histograms,
         counters: counters(dataset, false),
         threads: threads::rows(profile),
-        ranks: ranks::of_survey(profile, HEAT_ROWS),
+        ranks: ranks::from_profile(profile, HEAT_ROWS),
         chart,
         canvases,
     }

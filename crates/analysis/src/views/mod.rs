@@ -7,6 +7,7 @@ pub mod counters;
 pub mod events;
 pub mod histogram;
 pub mod outliers;
+pub mod process_stacks;
 pub mod ranks;
 pub mod requests;
 pub mod samples;

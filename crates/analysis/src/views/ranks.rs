@@ -1,21 +1,33 @@
-//! How each function's samples are spread over the ranks of a parallel job, and which ranks hold the others up.
-//!
-//! Only amounts are compared, never times, so the ranks' clocks do not matter.
+//! `--view ranks`: how each function's samples are spread over the ranks of an MPI job, and which
+//! ranks the others wait for. Only counts of samples are compared, so the ranks' clocks do not matter.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use taillight_recording::{Rank, StackId};
+use taillight_recording::StackId;
 
-use crate::dataset::recording::Recording;
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::trust::Trust;
 use crate::passes::samples::profile::{Amount, SampleProfile};
-use crate::{Dataset, Symbol, Trust, stats::phases};
+use crate::stats::phases;
 
-/// A straggler works this many times as long as the median rank.
+/// A straggler works over this many times as long as the median rank.
 const STRAGGLER_RATIO: f64 = 1.1;
-const MPI_LIBRARIES: [&str; 4] = ["libmpi.", "libmpi_", "libmpich", "libmpifort"];
+/// A straggler's excess is also more than sampling noise: this many standard deviations, plus as many
+/// samples.
+const STRAGGLER_DEVIATIONS: f64 = 4.0;
+/// A function is minor if on every rank it has less than this share of a mean rank's samples.
+const MINOR_SHARE: f64 = 0.01;
+/// Rows are ordered by their maximum less this much of their mean. It is below 1, so that a hot and
+/// balanced function comes before a rare and unbalanced one.
+const MEAN_DISCOUNT: f64 = 0.9;
+const MPI_FUNCTION_PREFIXES: [&str; 4] = ["MPI_", "PMPI_", "MPIR_", "pmpi_"];
+const MPI_LIBRARY_PREFIXES: [&str; 4] = ["libmpi.", "libmpi_", "libmpich", "libmpifort"];
 
+/// The samples in one function's own code, over all ranks.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub name: String,
@@ -26,27 +38,41 @@ pub struct Row {
     pub max: u64,
     /// The maximum over the mean.
     pub imbalance: f64,
+    /// The lowest rank that has the maximum.
     pub max_rank: u32,
     /// Whether most of its samples are inside MPI calls, where a rank waits for others.
     pub in_mpi: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Member {
+/// The totals of one rank.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RankTotals {
     pub rank: u32,
     pub host: Option<String>,
     pub samples: u64,
+    /// The samples inside MPI calls.
     pub mpi_samples: u64,
+    /// The two counts as CPU time, if a sample's time is known.
     pub cpu_ns: Option<u64>,
     pub mpi_ns: Option<u64>,
 }
 
+impl RankTotals {
+    /// The samples outside MPI calls.
+    pub fn work(&self) -> u64 {
+        self.samples - self.mpi_samples
+    }
+}
+
+/// The whole view.
 #[derive(Serialize)]
 pub struct Ranks {
-    /// The program's own functions first, and among them the one whose slowest rank is furthest from the mean.
+    /// Functions outside MPI come first, and among them the one whose maximum is furthest above its
+    /// mean. Minor functions come last.
     #[serde(skip)]
     pub rows: Vec<Row>,
-    pub ranks: Vec<Member>,
+    /// In order of their numbers.
+    pub ranks: Vec<RankTotals>,
     /// The ranks that work longest outside MPI, the worst first.
     pub stragglers: Vec<u32>,
     /// The CPU time that a sample stands for, on average.
@@ -55,223 +81,217 @@ pub struct Ranks {
     pub trust: Trust,
 }
 
-impl Member {
-    /// Its samples outside MPI.
-    pub fn work(&self) -> u64 {
-        self.samples - self.mpi_samples
-    }
-}
-
-/// As in `0-3,8`.
+/// Formats ascending numbers as in `0-3,8`.
 pub fn ranges(numbers: &[u32]) -> String {
-    let range = |run: &[u32]| {
-        if let [first, .., last] = run {
-            format!("{first}-{last}")
-        } else {
-            run[0].to_string()
-        }
-    };
-    numbers
-        .chunk_by(|a, b| a.checked_add(1) == Some(*b))
-        .map(range)
-        .collect::<Vec<_>>()
-        .join(",")
-}
-
-fn is_of_mpi(dataset: &Dataset, symbol: Symbol) -> bool {
-    let entry = dataset.catalog.entry(symbol);
-    ["MPI_", "PMPI_", "MPIR_", "pmpi_"]
-        .iter()
-        .any(|prefix| entry.name.starts_with(prefix))
-        || entry.module.as_ref().is_some_and(|module| {
-            MPI_LIBRARIES
-                .iter()
-                .any(|prefix| module.starts_with(prefix))
-        })
+    let mut texts = Vec::new();
+    for consecutive in numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)) {
+        texts.push(match consecutive {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => consecutive[0].to_string(),
+        });
+    }
+    texts.join(",")
 }
 
 pub fn ranks(dataset: &Dataset) -> Ranks {
-    of_survey(&SampleProfile::new(dataset), usize::MAX)
+    from_profile(&SampleProfile::new(dataset), usize::MAX)
 }
 
-/// With at most `top` rows.
-pub(crate) fn of_survey(profile: &SampleProfile, top: usize) -> Ranks {
+pub(crate) fn from_profile(profile: &SampleProfile, max_rows: usize) -> Ranks {
     let dataset = profile.dataset;
-    let member = |recording: &Recording, rank: &Rank| {
-        let host = rank
-            .host
-            .clone()
-            .or(Some(recording.source.definitions.run.host.clone()))
-            .filter(|host| !host.is_empty());
-        Member {
-            rank: rank.number,
-            host,
-            samples: 0,
-            mpi_samples: 0,
-            cpu_ns: None,
-            mpi_ns: None,
-        }
+    let mut job = JobSamples::count(profile);
+    let samples: f64 = job.ranks.iter().map(|rank| rank.samples as f64).sum();
+    let sample_ns = match job.cpu_ns(profile) {
+        Some(ns) if samples > 0.0 => Some(ns as f64 / samples),
+        _ => None,
     };
-    let all = dataset.recordings.iter().flat_map(|recording| {
-        recording.selected.keys().filter_map(move |&id| {
-            Some(member(recording, recording.source.definitions.rank_of(id)?))
-        })
-    });
-    let mut ranks: Vec<_> = all
-        .map(|it| (it.rank, it))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect();
-    let (mut functions, mut known) = (
-        FxHashMap::<Symbol, (Vec<u64>, u64)>::default(),
-        FxHashMap::default(),
-    );
-    let (count, mut scheduled_ns) = (ranks.len(), 0);
-    for it in &profile.threads {
-        let rank = it.recording.source.definitions.rank_of(it.thread.process);
-        let Some(index) =
-            rank.and_then(|rank| ranks.binary_search_by_key(&rank.number, |it| it.rank).ok())
-        else {
-            continue;
-        };
-        let mut classify = |stack| {
-            *known
-                .entry((std::ptr::from_ref(it.recording), stack))
-                .or_insert_with(|| {
-                    (
-                        it.recording.stacks.leaf(stack),
-                        it.recording
-                            .stacks
-                            .symbols(stack)
-                            .any(|symbol| is_of_mpi(dataset, symbol)),
-                    )
-                })
-        };
-        let stacks = it
-            .stacks
-            .iter()
-            .map(|(&stack, &amount)| (classify(stack), amount));
-        for ((leaf, in_mpi), Amount { samples, .. }) in stacks
-            .chain([((Symbol::IN_KERNEL, false), it.unsampled)])
-            .filter(|it| it.1.samples > 0)
-        {
-            let (by_rank, inside) = functions.entry(leaf).or_insert_with(|| (vec![0; count], 0));
-            let (member, mpi_samples) = (&mut ranks[index], samples * u64::from(in_mpi));
-            for (sum, more) in [
-                (&mut by_rank[index], samples),
-                (inside, mpi_samples),
-                (&mut member.samples, samples),
-                (&mut member.mpi_samples, mpi_samples),
-            ] {
-                *sum = sum.saturating_add(more);
-            }
+    for rank in &mut job.ranks {
+        rank.cpu_ns = sample_ns.map(|ns| (ns * rank.samples as f64) as u64);
+        rank.mpi_ns = sample_ns.map(|ns| (ns * rank.mpi_samples as f64) as u64);
+    }
+
+    let mut rows = Vec::new();
+    for (symbol, function) in job.functions {
+        if dataset.is_named(symbol) {
+            rows.extend(row(dataset.catalog.name(symbol), function, &job.ranks));
         }
-        scheduled_ns = it.schedule.running_ns.saturating_add(scheduled_ns);
     }
-    let samples: f64 = ranks.iter().map(|it| it.samples as f64).sum();
-    let of_cycles = Some(scheduled_ns).filter(|&ns| {
-        ns > 0
-            && profile
-                .sampler()
-                .is_some_and(|it| it.event.starts_with("cycles"))
-    });
-    let sample_ns = profile
-        .ns(Amount {
-            samples: 0,
-            weight: profile.weight,
-        })
-        .or(of_cycles)
-        .filter(|_| samples > 0.0)
-        .map(|ns| ns as f64 / samples);
-    for it in &mut ranks {
-        [it.cpu_ns, it.mpi_ns] = [it.samples, it.mpi_samples]
-            .map(|samples| sample_ns.map(|ns| (ns * samples as f64) as u64));
-    }
-    let row = |(symbol, (self_by_rank, inside)): (Symbol, (Vec<u64>, u64))| {
-        let sum: f64 = self_by_rank.iter().map(|&it| it as f64).sum();
-        let (max, worst) = self_by_rank
-            .iter()
-            .copied()
-            .zip(&ranks)
-            .max_by_key(|it| (it.0, std::cmp::Reverse(it.1.rank)))?;
-        let (min, mean) = (*self_by_rank.iter().min()?, sum / count as f64);
-        Some(Row {
-            name: dataset.catalog.name(symbol).into(),
-            min,
-            mean,
-            max,
-            imbalance: max as f64 / mean,
-            max_rank: worst.rank,
-            in_mpi: 2.0 * inside as f64 > sum,
-            self_by_rank,
-        })
-    };
-    let mut rows: Vec<_> = functions
-        .into_iter()
-        .filter(|it| dataset.is_named(it.0))
-        .filter_map(row)
-        .collect();
-    // A hot function that is even still comes before a rare one that is not.
-    let weight = |row: &Row| row.max as f64 - 0.9 * row.mean;
-    let least = 0.01 * samples / count as f64;
+    let minor_below = MINOR_SHARE * samples / job.ranks.len() as f64;
+    let is_minor = |row: &Row| (row.max as f64) < minor_below;
+    let excess = |row: &Row| row.max as f64 - MEAN_DISCOUNT * row.mean;
     rows.sort_by(|a, b| {
-        let class = |row: &Row| ((row.max as f64) < least, row.in_mpi);
-        class(a)
-            .cmp(&class(b))
-            .then(weight(b).total_cmp(&weight(a)))
+        is_minor(a)
+            .cmp(&is_minor(b))
+            .then(a.in_mpi.cmp(&b.in_mpi))
+            .then(excess(b).total_cmp(&excess(a)))
             .then_with(|| a.name.cmp(&b.name))
     });
-    rows.truncate(top);
-    let usual = -phases::median(ranks.iter().map(|it| -(it.work() as f64)));
-    let mut slow: Vec<_> = ranks
-        .iter()
-        .filter(|it| {
-            it.work() as f64 > (STRAGGLER_RATIO * usual).max(usual + 4.0 * usual.sqrt() + 4.0)
-        })
-        .collect();
-    slow.sort_by_key(|it| std::cmp::Reverse(it.work()));
+    rows.truncate(max_rows);
     Ranks {
         rows,
-        stragglers: slow.iter().map(|it| it.rank).collect(),
-        ranks,
+        stragglers: stragglers(&job.ranks),
+        ranks: job.ranks,
         sample_ns,
         trust: profile.trust(),
     }
 }
 
-/// The samples of one rank, or of one process that is in no job.
-pub struct Stacks {
-    /// The number of its recording.
-    pub recording: usize,
-    pub rank: Option<u32>,
-    pub stacks: Vec<(StackId, u64)>,
+/// Where a sample landed.
+#[derive(Clone, Copy)]
+struct Location {
+    function: Symbol,
+    /// Whether any frame of the stack is MPI's.
+    in_mpi: bool,
 }
 
-pub fn stacks(dataset: &Dataset) -> (Vec<Stacks>, Trust) {
-    let (profile, mut all) = (SampleProfile::new(dataset), BTreeMap::new());
-    for it in profile.threads.iter().filter(|it| !it.stacks.is_empty()) {
-        let recording = dataset
-            .recordings
-            .iter()
-            .position(|recording| std::ptr::eq(recording, it.recording))
-            .unwrap_or(0);
-        let crate::ThreadName { rank, pid, .. } = it.recording.thread_name(it.thread);
-        let own = all.entry((recording, rank.ok_or(pid))).or_insert(Stacks {
-            recording,
-            rank,
-            stacks: Vec::new(),
-        });
-        own.stacks.extend(
-            it.stacks
-                .iter()
-                .filter(|(stack, _)| {
-                    it.recording
-                        .stacks
-                        .symbols(**stack)
-                        .any(|it| dataset.is_named(it))
-                })
-                .map(|(&stack, amount)| (stack, amount.samples)),
-        );
+/// The samples in one function's own code.
+struct FunctionSamples {
+    by_rank: Vec<u64>,
+    in_mpi: u64,
+}
+
+/// A job's samples, by rank and by function.
+struct JobSamples {
+    ranks: Vec<RankTotals>,
+    functions: FxHashMap<Symbol, FunctionSamples>,
+    /// The CPU time of all ranks, by the scheduler.
+    running_ns: u64,
+}
+
+impl JobSamples {
+    fn count(profile: &SampleProfile) -> Self {
+        let dataset = profile.dataset;
+        let mut job = Self {
+            ranks: selected_ranks(dataset),
+            functions: FxHashMap::default(),
+            running_ns: 0,
+        };
+        // By the recording's index and the stack. Ranks share most of their stacks.
+        let mut locations: FxHashMap<(usize, StackId), Location> = FxHashMap::default();
+        for thread in &profile.threads {
+            let recording = thread.recording;
+            let Some(rank) = recording.definitions().rank_of(thread.thread.process) else {
+                continue;
+            };
+            let Ok(rank_index) = job
+                .ranks
+                .binary_search_by_key(&rank.number, |totals| totals.rank)
+            else {
+                continue;
+            };
+            for (&stack, amount) in &thread.stacks {
+                let location = locations
+                    .entry((recording.index, stack))
+                    .or_insert_with(|| Location {
+                        function: recording.stacks.leaf(stack),
+                        in_mpi: recording
+                            .stacks
+                            .symbols(stack)
+                            .any(|symbol| is_mpi(dataset, symbol)),
+                    });
+                job.add(rank_index, *location, amount.samples);
+            }
+            let in_kernel = Location {
+                function: Symbol::IN_KERNEL,
+                in_mpi: false,
+            };
+            job.add(rank_index, in_kernel, thread.unsampled.samples);
+            job.running_ns = job.running_ns.saturating_add(thread.schedule.running_ns);
+        }
+        job
     }
-    (all.into_values().collect(), profile.trust())
+
+    fn add(&mut self, rank_index: usize, location: Location, samples: u64) {
+        if samples == 0 {
+            return;
+        }
+        let function = self
+            .functions
+            .entry(location.function)
+            .or_insert_with(|| FunctionSamples {
+                by_rank: vec![0; self.ranks.len()],
+                in_mpi: 0,
+            });
+        let rank = &mut self.ranks[rank_index];
+        function.by_rank[rank_index] = function.by_rank[rank_index].saturating_add(samples);
+        rank.samples = rank.samples.saturating_add(samples);
+        if location.in_mpi {
+            function.in_mpi = function.in_mpi.saturating_add(samples);
+            rank.mpi_samples = rank.mpi_samples.saturating_add(samples);
+        }
+    }
+
+    /// The CPU time that all the samples stand for. Samples of cycles take it from the scheduler.
+    fn cpu_ns(&self, profile: &SampleProfile) -> Option<u64> {
+        let by_clock = profile.ns(Amount {
+            samples: 0,
+            weight: profile.weight,
+        });
+        let samples_cycles = profile
+            .sampler()
+            .is_some_and(|sampler| sampler.event.starts_with("cycles"));
+        let by_scheduler = (samples_cycles && self.running_ns > 0).then_some(self.running_ns);
+        by_clock.or(by_scheduler)
+    }
+}
+
+/// The ranks that the filter selects, in order, with nothing counted yet.
+fn selected_ranks(dataset: &Dataset) -> Vec<RankTotals> {
+    let mut by_number = BTreeMap::new();
+    for recording in &dataset.recordings {
+        let definitions = recording.definitions();
+        for &process in recording.selected.keys() {
+            if let Some(rank) = definitions.rank_of(process) {
+                let host = rank.host.as_ref().unwrap_or(&definitions.run.host);
+                let totals = RankTotals {
+                    rank: rank.number,
+                    host: (!host.is_empty()).then(|| host.clone()),
+                    ..RankTotals::default()
+                };
+                by_number.insert(rank.number, totals);
+            }
+        }
+    }
+    by_number.into_values().collect()
+}
+
+fn is_mpi(dataset: &Dataset, symbol: Symbol) -> bool {
+    let has_prefix =
+        |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
+    let entry = dataset.catalog.entry(symbol);
+    let module = entry.module.as_deref().unwrap_or_default();
+    has_prefix(&entry.name, &MPI_FUNCTION_PREFIXES) || has_prefix(module, &MPI_LIBRARY_PREFIXES)
+}
+
+/// `None` if there are no ranks.
+fn row(name: &str, function: FunctionSamples, ranks: &[RankTotals]) -> Option<Row> {
+    let by_rank = function.by_rank;
+    let sum: f64 = by_rank.iter().map(|&samples| samples as f64).sum();
+    let mean = sum / ranks.len() as f64;
+    let max = *by_rank.iter().max()?;
+    let max_index = by_rank.iter().position(|&samples| samples == max)?;
+    Some(Row {
+        name: name.into(),
+        min: *by_rank.iter().min()?,
+        mean,
+        max,
+        imbalance: max as f64 / mean,
+        max_rank: ranks[max_index].rank,
+        in_mpi: 2.0 * function.in_mpi as f64 > sum,
+        self_by_rank: by_rank,
+    })
+}
+
+fn stragglers(ranks: &[RankTotals]) -> Vec<u32> {
+    // Negating gives the lower of two middle values, so that one rank of two can be a straggler.
+    let median = -phases::median(ranks.iter().map(|rank| -(rank.work() as f64)));
+    // A count of samples has a standard deviation of about its square root.
+    let noise_limit = median + STRAGGLER_DEVIATIONS * median.sqrt() + STRAGGLER_DEVIATIONS;
+    let limit = noise_limit.max(STRAGGLER_RATIO * median);
+    let mut slow: Vec<_> = ranks
+        .iter()
+        .filter(|rank| rank.work() as f64 > limit)
+        .collect();
+    slow.sort_by_key(|rank| Reverse(rank.work()));
+    slow.iter().map(|rank| rank.rank).collect()
 }

@@ -1,25 +1,35 @@
-//! Time by system call, from samples alone.
+//! `--view syscalls`: CPU time by system call. Nothing traces system calls: each sample's stack shows
+//! how its thread entered the kernel.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::StackId;
 
-use super::breakdown::{Breakdown as Parts, Part};
-use crate::dataset::catalog::IN_KERNEL;
+use super::breakdown::{Breakdown, Part};
+use crate::dataset::Dataset;
+use crate::dataset::catalog::{IN_KERNEL, Symbol};
 use crate::dataset::recording::Recording;
 use crate::dataset::stacks::Frame;
-use crate::passes::samples::profile::SampledStack;
-use crate::passes::samples::profile::{Amount, SampleProfile};
-use crate::{Dataset, Symbol, Trust};
+use crate::dataset::trust::Trust;
+use crate::passes::samples::profile::{Amount, SampleProfile, SampledStack};
 
+/// What [`sleep_of`] gives for a thread that a signal stopped.
 pub(crate) const STOPPED: &str = "stopped by a signal";
-pub(crate) const ONE_ROW: &str = "this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root";
+/// The warning for a recording whose samples never land in the kernel.
+pub(crate) const KERNEL_NOT_SAMPLED: &str = "this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root";
+
+// The names of the rows that are not a known system call.
 const PAGE_FAULTS: &str = "[page faults]";
 const OTHER: &str = "[interrupts and other]";
 const UNNAMED: &str = "[unnamed system call]";
+
+/// The kernel's function for a system call is named with one of these, and then the call's name.
 const HANDLER_PREFIXES: [&str; 4] = ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_"];
 const FAULT_HANDLERS: [&str; 3] = ["asm_exc_page_fault", "do_page_fault", "do_mem_abort"];
+/// The kernel's function in which a stopped thread sleeps.
+const STOP_HANDLER: &str = "do_signal_stop";
 
+/// The samples that entered the kernel in one way.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row {
     /// A system call, or in brackets another way into the kernel.
@@ -34,129 +44,84 @@ pub struct Row {
     pub kernel_functions: Vec<Part>,
 }
 
+/// The whole view.
 pub struct Syscalls {
+    /// The largest share first.
     pub rows: Vec<Row>,
     pub trust: Trust,
 }
 
-/// How a sample with these frames in the kernel, under `site`, got there.
-fn way_in<'a>(dataset: &'a Dataset, kernel: &[&Frame], site: Option<&'a str>) -> &'a str {
-    let names = || {
-        kernel
-            .iter()
-            .rev()
-            .map(|frame| dataset.catalog.name(frame.innermost()))
-    };
-    let by_handler = || {
-        names().find_map(|name| {
-            HANDLER_PREFIXES
-                .iter()
-                .find_map(|prefix| name.strip_prefix(prefix))
-        })
-    };
-    // Much of a short call is spent on the way in and out, where only the calling code says which it is.
-    site.filter(|name| !name.is_empty())
-        .or_else(by_handler)
-        .unwrap_or_else(|| match site {
-            Some(_) => UNNAMED,
-            None if names().any(|name| FAULT_HANDLERS.contains(&name)) => PAGE_FAULTS,
-            None => OTHER,
-        })
-}
-
-/// The system call that a thread went to sleep in, or what else put it to sleep.
-pub(crate) fn sleep_of<'a>(dataset: &'a Dataset, frames: &[&'a Frame]) -> Option<&'a str> {
-    let (kernel, user) = frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
-    if kernel
-        .iter()
-        .any(|frame| dataset.catalog.name(frame.innermost()) == "do_signal_stop")
+pub fn syscalls(dataset: &Dataset) -> Syscalls {
+    let profile = SampleProfile::new(dataset);
+    let mut trust = profile.trust();
+    if profile
+        .sampler()
+        .is_some_and(|sampler| !sampler.sees_kernel)
     {
-        return Some(STOPPED);
+        trust.warnings.push(KERNEL_NOT_SAMPLED.into());
     }
-    Some(way_in(
-        dataset,
-        kernel,
-        user.first()?.system_call.as_deref(),
-    ))
-    .filter(|name| !name.starts_with('['))
+    Syscalls {
+        rows: rows(&profile),
+        trust,
+    }
 }
 
-/// How a sample got into the kernel, if it is there.
-pub(crate) fn entered<'a>(
-    dataset: &'a Dataset,
-    recording: &'a Recording,
-    stack: StackId,
-) -> Option<&'a str> {
-    let kernel: Vec<_> = recording
-        .stacks
-        .frames(stack)
-        .take_while(|frame| frame.in_kernel)
-        .collect();
-    let site = recording
-        .stacks
-        .frames(stack)
-        .nth(kernel.len())
-        .and_then(|frame| frame.system_call.as_deref());
-    (!kernel.is_empty() || (site.is_some() && recording.sampler().is_some_and(|it| it.is_signal)))
-        .then(|| way_in(dataset, &kernel, site))
+/// The sums behind one row.
+#[derive(Default)]
+struct Totals {
+    amount: Amount,
+    callers: Breakdown<Symbol>,
+    kernel_functions: Breakdown<Symbol>,
 }
 
 pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
     let dataset = profile.dataset;
-    let mut calls: FxHashMap<&str, (Amount, Parts<Symbol>, Parts<Symbol>)> = FxHashMap::default();
+    let mut by_entry: FxHashMap<&str, Totals> = FxHashMap::default();
     for &SampledStack {
         recording,
         stack,
         amount,
     } in &profile.stacks
     {
-        let is_named = |_: &&str| {
-            recording
-                .stacks
-                .symbols(stack)
-                .any(|symbol| dataset.is_named(symbol))
-        };
-        let Some(call) = entered(dataset, recording, stack).filter(is_named) else {
+        let Some(entry) = kernel_entry(dataset, recording, stack) else {
             continue;
         };
+        if !recording
+            .stacks
+            .symbols(stack)
+            .any(|symbol| dataset.is_named(symbol))
+        {
+            continue;
+        }
         let frames: Vec<_> = recording.stacks.frames(stack).collect();
-        let (kernel, user) =
-            frames.split_at(frames.iter().take_while(|frame| frame.in_kernel).count());
-        let (total, callers, functions) = calls.entry(call).or_default();
-        *total += amount;
-        let symbols = || {
-            user.iter()
-                .flat_map(|frame| &frame.functions)
-                .map(|function| function.symbol)
-        };
-        symbols()
-            .find(|&symbol| !dataset.catalog.entry(symbol).is_in_c_library())
-            .or(symbols().next())
-            .into_iter()
-            .for_each(|caller| callers.add(caller, amount));
-        kernel
-            .first()
-            .into_iter()
-            .for_each(|frame| functions.add(frame.innermost(), amount));
+        let split = SplitStack::new(&frames);
+        let totals = by_entry.entry(entry).or_default();
+        totals.amount += amount;
+        if let Some(caller) = split.caller(dataset) {
+            totals.callers.add(caller, amount);
+        }
+        if let Some(frame) = split.kernel.first() {
+            totals.kernel_functions.add(frame.innermost(), amount);
+        }
     }
     if dataset.filter.name.is_none() {
-        calls.entry(IN_KERNEL).or_default().0 = profile.unsampled();
+        by_entry.entry(IN_KERNEL).or_default().amount = profile.unsampled();
     }
+
     let name = |symbol: &Symbol| dataset.catalog.name(*symbol).to_owned();
-    let row =
-        |(call, (total, callers, functions)): (&str, (Amount, Parts<Symbol>, Parts<Symbol>))| Row {
-            name: call.into(),
-            samples: total.samples,
-            share: profile.share(total),
-            cpu_ns: profile.ns(total),
-            callers: callers.parts(profile, name),
-            kernel_functions: functions.parts(profile, name),
-        };
-    let mut rows: Vec<_> = calls
-        .into_iter()
-        .map(row)
-        .filter(|row| row.samples > 0)
-        .collect();
+    let mut rows = Vec::new();
+    for (entry, totals) in by_entry {
+        if totals.amount.samples > 0 {
+            rows.push(Row {
+                name: entry.into(),
+                samples: totals.amount.samples,
+                share: profile.share(totals.amount),
+                cpu_ns: profile.ns(totals.amount),
+                callers: totals.callers.parts(profile, name),
+                kernel_functions: totals.kernel_functions.parts(profile, name),
+            });
+        }
+    }
     rows.sort_by(|a, b| {
         b.share
             .total_cmp(&a.share)
@@ -165,14 +130,93 @@ pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
     rows
 }
 
-pub fn syscalls(dataset: &Dataset) -> Syscalls {
-    let profile = SampleProfile::new(dataset);
-    let mut trust = profile.trust();
-    if profile.sampler().is_some_and(|it| !it.sees_kernel) {
-        trust.warnings.push(ONE_ROW.into());
+/// How a sample's thread entered the kernel, as a row's name. `None` for a sample in user code.
+pub(crate) fn kernel_entry<'a>(
+    dataset: &'a Dataset,
+    recording: &'a Recording,
+    stack: StackId,
+) -> Option<&'a str> {
+    let innermost = recording.stacks.frames(stack).next()?;
+    // A signal that is due during a system call is delivered just after the call's instruction.
+    let was_in_system_call = innermost.system_call.is_some()
+        && recording.sampler().is_some_and(|sampler| sampler.is_signal);
+    if !innermost.in_kernel && !was_in_system_call {
+        return None;
     }
-    Syscalls {
-        rows: rows(&profile),
-        trust,
+    let frames: Vec<_> = recording.stacks.frames(stack).collect();
+    Some(SplitStack::new(&frames).entry(dataset))
+}
+
+/// The system call in which a thread with these frames went to sleep, or [`STOPPED`].
+pub(crate) fn sleep_of<'a>(dataset: &'a Dataset, frames: &[&'a Frame]) -> Option<&'a str> {
+    let split = SplitStack::new(frames);
+    if split.kernel_names(dataset).any(|name| name == STOP_HANDLER) {
+        return Some(STOPPED);
+    }
+    if split.user.is_empty() {
+        return None;
+    }
+    let entry = split.entry(dataset);
+    let is_system_call = !entry.starts_with('[');
+    is_system_call.then_some(entry)
+}
+
+/// A stack, divided where it enters the kernel. Both parts have the innermost frame first.
+struct SplitStack<'list, 'a> {
+    kernel: &'list [&'a Frame],
+    user: &'list [&'a Frame],
+}
+
+impl<'list, 'a> SplitStack<'list, 'a> {
+    fn new(frames: &'list [&'a Frame]) -> Self {
+        let kernel_depth = frames.iter().take_while(|frame| frame.in_kernel).count();
+        let (kernel, user) = frames.split_at(kernel_depth);
+        Self { kernel, user }
+    }
+
+    /// The kernel's functions, outermost first.
+    fn kernel_names(&self, dataset: &'a Dataset) -> impl Iterator<Item = &'a str> {
+        let outermost_first = self.kernel.iter().rev();
+        outermost_first.map(|frame| dataset.catalog.name(frame.innermost()))
+    }
+
+    /// The system call, or in brackets another way into the kernel.
+    fn entry(&self, dataset: &'a Dataset) -> &'a str {
+        // The user's code is asked first. Much of a short call is spent entering and leaving the
+        // kernel, where no handler is on the stack.
+        let called = self
+            .user
+            .first()
+            .and_then(|frame| frame.system_call.as_deref());
+        if let Some(name) = called
+            && !name.is_empty()
+        {
+            return name;
+        }
+        for function in self.kernel_names(dataset) {
+            if let Some(name) = HANDLER_PREFIXES
+                .iter()
+                .find_map(|prefix| function.strip_prefix(prefix))
+            {
+                return name;
+            }
+        }
+        if called.is_some() {
+            UNNAMED
+        } else if self
+            .kernel_names(dataset)
+            .any(|name| FAULT_HANDLERS.contains(&name))
+        {
+            PAGE_FAULTS
+        } else {
+            OTHER
+        }
+    }
+
+    /// The innermost user function outside the C library, or else the innermost user function.
+    fn caller(&self, dataset: &Dataset) -> Option<Symbol> {
+        let mut symbols = self.user.iter().flat_map(|frame| frame.symbols());
+        let outside = symbols.find(|&symbol| !dataset.catalog.entry(symbol).is_in_c_library());
+        outside.or(self.user.first().map(|frame| frame.innermost()))
     }
 }

@@ -1,92 +1,41 @@
-//! How each thread spent its time: running, preempted or blocked.
+//! `--view threads`: how long each thread ran, was preempted and was blocked.
+
+use std::cmp::Reverse;
 
 use serde::Serialize;
 
+use crate::dataset::Dataset;
+use crate::dataset::thread_name::ThreadName;
+use crate::dataset::trust::Trust;
 use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
-use crate::{Dataset, ThreadName, Trust};
 
-/// All but the samples are `None` where perf events were denied.
+/// One thread. The scheduler's figures are `None` where perf events were denied.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     #[serde(flatten)]
     pub thread: ThreadName,
+    /// From the scheduler, or else from samples.
     pub cpu_ns: Option<u64>,
-    /// The part of that in the kernel, going by samples.
+    /// The part of `cpu_ns` that was in the kernel, estimated from samples.
     pub kernel_ns: Option<u64>,
     pub preempted_ns: Option<u64>,
     pub blocked_ns: Option<u64>,
     pub longest_preempted_ns: Option<u64>,
     pub preemptions: Option<u64>,
+    /// How many times the thread blocked.
     pub blocks: Option<u64>,
     pub migrations: Option<u64>,
     pub page_faults: Option<u64>,
     pub samples: u64,
+    /// The CPUs that the thread ran on.
     pub cpus: Option<Vec<u32>>,
 }
 
+/// The whole view.
 pub struct Threads {
     /// The most CPU time first.
     pub rows: Vec<Row>,
     pub trust: Trust,
-}
-
-fn row(profile: &SampleProfile, it: &ThreadProfile) -> Row {
-    let (schedule, total) = (
-        Some(&it.schedule).filter(|schedule| schedule.is_known),
-        it.total(),
-    );
-    let sampled_kernel = schedule.filter(|_| {
-        total.samples > 0
-            && it.recording.sampler().is_some_and(|it| {
-                it.sees_kernel && !it.is_signal && (it.is_clock || it.event.starts_with("cycles"))
-            })
-    });
-    let in_kernel = |schedule: &crate::passes::samples::schedule::Schedule| {
-        let inside = it.stacks.iter().filter(|(stack, _)| {
-            it.recording
-                .stacks
-                .frames(**stack)
-                .take(1)
-                .any(|frame| frame.in_kernel)
-        });
-        (schedule.running_ns as f64 * inside.map(|it| it.1.weight).sum::<f64>() / total.weight)
-            as u64
-    };
-    Row {
-        thread: it.recording.thread_name(it.thread),
-        cpu_ns: schedule.map(|it| it.running_ns).or(profile.ns(total)),
-        kernel_ns: sampled_kernel.map(in_kernel).or(it.unsampled_ns),
-        preempted_ns: schedule.map(|it| it.preempted_ns),
-        blocked_ns: schedule.map(|it| it.blocked_ns),
-        longest_preempted_ns: schedule.map(|it| it.longest_preempted_ns),
-        preemptions: schedule.map(|it| it.preemptions),
-        blocks: schedule.map(|it| it.blocks),
-        migrations: schedule.map(|it| it.migrations),
-        page_faults: it.page_faults,
-        samples: total.samples,
-        cpus: schedule.map(|it| it.cpus.iter().copied().collect()),
-    }
-}
-
-pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
-    let lived = |row: &Row| {
-        [
-            row.cpu_ns,
-            row.preempted_ns,
-            row.blocked_ns,
-            Some(row.samples),
-        ]
-        .iter()
-        .any(|&it| it > Some(0))
-    };
-    let mut rows: Vec<_> = profile
-        .threads
-        .iter()
-        .map(|it| row(profile, it))
-        .filter(lived)
-        .collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.cpu_ns));
-    rows
 }
 
 pub fn threads(dataset: &Dataset) -> Threads {
@@ -95,4 +44,59 @@ pub fn threads(dataset: &Dataset) -> Threads {
         rows: rows(&profile),
         trust: profile.trust(),
     }
+}
+
+/// Leaves out the threads that have neither time nor samples in the time range.
+pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for thread in &profile.threads {
+        let row = row(profile, thread);
+        let times = [row.cpu_ns, row.preempted_ns, row.blocked_ns];
+        if row.samples > 0 || times.into_iter().flatten().any(|ns| ns > 0) {
+            rows.push(row);
+        }
+    }
+    rows.sort_by_key(|row| Reverse(row.cpu_ns));
+    rows
+}
+
+fn row(profile: &SampleProfile, thread: &ThreadProfile) -> Row {
+    let schedule = thread.schedule.is_known.then_some(&thread.schedule);
+    let total = thread.total();
+    Row {
+        thread: thread.recording.thread_name(thread.thread),
+        cpu_ns: schedule
+            .map(|schedule| schedule.running_ns)
+            .or(profile.ns(total)),
+        kernel_ns: sampled_kernel_ns(thread).or(thread.unsampled_ns),
+        preempted_ns: schedule.map(|schedule| schedule.preempted_ns),
+        blocked_ns: schedule.map(|schedule| schedule.blocked_ns),
+        longest_preempted_ns: schedule.map(|schedule| schedule.longest_preempted_ns),
+        preemptions: schedule.map(|schedule| schedule.preemptions),
+        blocks: schedule.map(|schedule| schedule.blocks),
+        migrations: schedule.map(|schedule| schedule.migrations),
+        page_faults: thread.page_faults,
+        samples: total.samples,
+        cpus: schedule.map(|schedule| schedule.cpus.iter().copied().collect()),
+    }
+}
+
+/// The thread's CPU time, times the share of its samples that landed in the kernel. `None` unless the
+/// samples measure time and can land there.
+fn sampled_kernel_ns(thread: &ThreadProfile) -> Option<u64> {
+    let sampler = thread.recording.sampler()?;
+    let measures_time = sampler.is_clock || sampler.event.starts_with("cycles");
+    let lands_in_kernel = sampler.sees_kernel && !sampler.is_signal;
+    let total = thread.total();
+    if !measures_time || !lands_in_kernel || !thread.schedule.is_known || total.samples == 0 {
+        return None;
+    }
+    let mut kernel_weight = 0.0;
+    for (&stack, amount) in &thread.stacks {
+        let innermost = thread.recording.stacks.frames(stack).next();
+        if innermost.is_some_and(|frame| frame.in_kernel) {
+            kernel_weight += amount.weight;
+        }
+    }
+    Some((thread.schedule.running_ns as f64 * kernel_weight / total.weight) as u64)
 }

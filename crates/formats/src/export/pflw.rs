@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use taillight_analysis::{Dataset, Trust, ranks};
+use taillight_analysis::process_stacks::{ProcessStacks, StackCount, process_stacks};
+use taillight_analysis::{Dataset, Trust};
 use taillight_recording::{Definitions, ModuleId, StackId};
 use taillight_sampler::pflw::{Compression, Entry, Library, LibraryMap, Profile, map_path};
 use taillight_symbols::{Binary, Search};
@@ -22,7 +23,10 @@ const MIN_DEPTH_LIMIT: usize = 128;
 
 /// Writes a pair of files into `folder` for each rank, or without ranks for each process.
 pub fn export(dataset: &Dataset, folder: &Path) -> io::Result<Trust> {
-    let (processes, mut trust) = ranks::stacks(dataset);
+    let ProcessStacks {
+        processes,
+        mut trust,
+    } = process_stacks(dataset);
     if processes.is_empty() {
         return Err(io::Error::other("PFLW holds samples, and there are none"));
     }
@@ -36,8 +40,8 @@ pub fn export(dataset: &Dataset, folder: &Path) -> io::Result<Trust> {
     for (index, process) in processes.iter().enumerate() {
         let space = &mut spaces[process.recording];
         let mut counts = BTreeMap::<Vec<u64>, u64>::new();
-        for &(stack, count) in &process.stacks {
-            *counts.entry(space.addresses_of(stack)).or_default() += count;
+        for &StackCount { stack, samples } in &process.stacks {
+            *counts.entry(space.addresses_of(stack)).or_default() += samples;
         }
         let rank = match process.rank {
             // The ranks of several recordings could collide.

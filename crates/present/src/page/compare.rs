@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use taillight_analysis::compare::{Comparison, Row, Side, shapes};
+use taillight_analysis::compare::{Comparison, Row, Side, overlay};
 
 use super::data::Unit::{self, Ratio, Text};
 use super::data::{Histogram, MAX_NODES, Names, Node, Page, Series, Table, Tree, shortened};
@@ -16,26 +16,25 @@ use crate::views::compare::{NOTE, amount, interval, row_label, sentences, verdic
 
 /// The heaviest call paths of both sides, for a differential flame graph.
 fn tree(before: &Side, after: &Side, names: &mut Names) -> Tree {
-    let branches = shapes::branches([before, after]);
-    let weight = |branch: &shapes::Branch| branch.totals[0].max(branch.totals[1]) as u64;
-    let mut weights: Vec<_> = branches.iter().map(weight).collect();
+    let pairs = overlay::paths(before, after);
+    let weight = |pair: &overlay::PathPair| pair.before.max(pair.after) as u64;
+    let mut weights: Vec<_> = pairs.iter().map(weight).collect();
     weights.sort_unstable_by(|a, b| b.cmp(a));
     let heaviest_left_out = weights.get(MAX_NODES);
 
     let mut nodes = Vec::new();
-    for branch in &branches {
-        if heaviest_left_out.is_some_and(|&limit| weight(branch) <= limit) {
+    for pair in &pairs {
+        if heaviest_left_out.is_some_and(|&limit| weight(pair) <= limit) {
             continue;
         }
-        let depth = branch.path.len() - 1;
-        let [total_before, total_after] = branch.totals;
+        let depth = pair.path.len() - 1;
         nodes.push(Node {
             depth,
-            name: names.index(&branch.path[depth]),
+            name: names.index(&pair.path[depth]),
             count: 0,
-            total_weight: total_after as u64,
+            total_weight: pair.after as u64,
             self_weight: 0,
-            total_weight_before: Some(total_before as u64),
+            total_weight_before: Some(pair.before as u64),
         });
     }
     Tree {
@@ -100,16 +99,16 @@ pub fn write(out: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
         if !tree.nodes.is_empty() && before.has_times == after.has_times {
             page.trees.push(tree);
         }
-        for (name, [buckets_before, buckets_after]) in &shapes::durations([before, after]) {
-            let mut name = name.to_string();
+        for pair in overlay::histograms(before, after) {
+            let mut name = pair.name.to_string();
             if sides.len() > 2 {
                 name += &format!(", {}", after.label);
             }
             page.histograms.push(Histogram {
                 name: shortened(&name),
                 series: vec![
-                    Series::new(&before.label, buckets_before),
-                    Series::new(&after.label, buckets_after),
+                    Series::new(&before.label, &pair.before),
+                    Series::new(&after.label, &pair.after),
                 ],
             });
         }

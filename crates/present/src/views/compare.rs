@@ -5,7 +5,7 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use taillight_analysis::compare::{Comparison, Metric, Of, Row, Verdict};
+use taillight_analysis::compare::{Category, Comparison, Metric, Row, Verdict};
 
 use super::footer::print_left_out;
 use crate::data::Rows;
@@ -38,7 +38,10 @@ pub(crate) fn amount(row: &Row, value: f64) -> String {
 /// What a row measures, as "wall time" or "parse, p99".
 pub(crate) fn row_label(
     Row {
-        name, of, metric, ..
+        name,
+        category,
+        metric,
+        ..
     }: &Row,
 ) -> String {
     let figure = match metric {
@@ -52,18 +55,18 @@ pub(crate) fn row_label(
         Metric::P999Ns => "p99.9",
         Metric::Count => return name.clone(),
     };
-    match of {
-        Of::Run => figure.into(),
-        Of::Syscall if !name.starts_with('[') => format!("{name} (system call)"),
-        Of::Function | Of::Syscall if *metric != Metric::SelfNs => name.clone(),
+    match category {
+        Category::Run => figure.into(),
+        Category::Syscall if !name.starts_with('[') => format!("{name} (system call)"),
+        Category::Function | Category::Syscall if *metric != Metric::SelfNs => name.clone(),
         _ => format!("{name}, {figure}"),
     }
 }
 
 pub(crate) fn verdict(row: &Row) -> &'static str {
-    match (row.verdict, row.of) {
-        (Verdict::Faster, Of::Counter) => "lower",
-        (Verdict::Slower, Of::Counter) => "higher",
+    match (row.verdict, row.category) {
+        (Verdict::Faster, Category::Counter) => "lower",
+        (Verdict::Slower, Category::Counter) => "higher",
         (Verdict::Faster, _) => "faster",
         (Verdict::Slower, _) => "slower",
         (Verdict::Same, _) => "same",
@@ -77,11 +80,11 @@ fn format_ratio(ratio: f64) -> String {
 
 /// The 95% confidence interval of the row's ratio.
 pub(crate) fn interval(row: &Row) -> String {
-    row.ci.map_or_else(String::new, |(low, high)| {
+    row.ci.map_or_else(String::new, |interval| {
         format!(
             "{}–{}",
-            format_ratio(low),
-            high.map_or("∞".into(), format_ratio)
+            format_ratio(interval.low),
+            interval.finite_high().map_or("∞".into(), format_ratio)
         )
     })
 }
@@ -100,16 +103,12 @@ fn cells(row: &Row) -> [String; 6] {
     ]
 }
 
-fn is_function_or_syscall(row: &Row) -> bool {
-    matches!(row.of, Of::Function | Of::Syscall)
-}
-
 /// The findings for the `rows` of one side, of which the first row is the main figure. The first
 /// sentence is the verdict, without a full stop.
 pub(crate) fn sentences(comparison: &Comparison, rows: &[Row]) -> Vec<String> {
     let main = &rows[0];
     let mut sentences = vec![verdict_sentence(comparison, main)];
-    if main.of == Of::Run
+    if main.category == Category::Run
         && let Some(ratio) = main.ratio
     {
         sentences.push(ratio_sentence(comparison, main, ratio));
@@ -118,7 +117,7 @@ pub(crate) fn sentences(comparison: &Comparison, rows: &[Row]) -> Vec<String> {
         sentences.push(format!("About {} runs each would settle it.", count(runs)));
     }
     let largest_change = rows.iter().find(|row| {
-        is_function_or_syscall(row) && row.has_changed() && row.metric != Metric::Samples
+        row.category.is_part_of_run() && row.has_changed() && row.metric != Metric::Samples
     });
     if let Some(row) = largest_change {
         sentences.push(format!(
@@ -141,7 +140,7 @@ pub(crate) fn sentences(comparison: &Comparison, rows: &[Row]) -> Vec<String> {
 fn verdict_sentence(comparison: &Comparison, row: &Row) -> String {
     let before = &comparison.sides[0].label;
     let after = &comparison.sides[row.side].label;
-    if row.of != Of::Run {
+    if row.category != Category::Run {
         return format!("No figure of the whole run is known of both {after} and {before}");
     }
     match row.verdict {
@@ -159,9 +158,11 @@ fn ratio_sentence(comparison: &Comparison, row: &Row, ratio: f64) -> String {
     let percent_change = |ratio: f64| format!("{:+.1}%", 100.0 * (ratio - 1.0));
     let mut text = format!("{} {}", row_label(row), percent_change(ratio));
     text[..1].make_ascii_uppercase();
-    if let Some((low, high)) = row.ci {
-        let high = high.map_or("any more".into(), percent_change);
-        text += &format!(" ({} to {high})", percent_change(low));
+    if let Some(interval) = row.ci {
+        let high = interval
+            .finite_high()
+            .map_or("any more".into(), percent_change);
+        text += &format!(" ({} to {high})", percent_change(interval.low));
     }
     let runs_before = comparison.sides[0].runs();
     let runs_after = comparison.sides[row.side].runs();
@@ -177,9 +178,9 @@ fn ratio_sentence(comparison: &Comparison, row: &Row, ratio: f64) -> String {
 
 /// Of the request latencies that got slower, the one whose interval has the highest lower bound.
 fn worst_latency_rise(rows: &[Row]) -> Option<&Row> {
-    let lower_bound = |row: &Row| row.ci.map_or(0.0, |(low, _high)| low);
+    let lower_bound = |row: &Row| row.ci.map_or(0.0, |interval| interval.low);
     rows.iter()
-        .filter(|row| row.of == Of::Request && row.metric != Metric::RatePerS)
+        .filter(|row| row.category == Category::Request && row.metric != Metric::RatePerS)
         .filter(|row| row.verdict == Verdict::Slower)
         .max_by(|a, b| lower_bound(a).total_cmp(&lower_bound(b)))
 }
@@ -189,7 +190,7 @@ fn shown_rows(rows: &[Row], top: Option<usize>) -> Vec<&Row> {
     let mut functions_left = top.unwrap_or(DEFAULT_FUNCTIONS);
     let mut shown = Vec::new();
     for row in rows {
-        if !is_function_or_syscall(row) {
+        if !row.category.is_part_of_run() {
             shown.push(row);
         } else if functions_left > 0 {
             functions_left -= 1;
@@ -220,7 +221,8 @@ pub fn print(screen: &mut Screen, comparison: &Comparison, top: Option<usize>) -
         let mut table = Table::new(&HEADINGS, &["95% interval"]);
         for (index, group) in shown
             .chunk_by(|a, b| {
-                a.of == b.of || (is_function_or_syscall(a) && is_function_or_syscall(b))
+                a.category == b.category
+                    || (a.category.is_part_of_run() && b.category.is_part_of_run())
             })
             .enumerate()
         {

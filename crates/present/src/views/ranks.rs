@@ -2,7 +2,7 @@
 
 use std::io;
 
-use taillight_analysis::ranks::{Member, Ranks};
+use taillight_analysis::ranks::{RankTotals, Ranks};
 
 use super::footer::print_left_out;
 use super::samples::print_sampling;
@@ -23,11 +23,11 @@ fn amount(ranks: &Ranks, samples: f64) -> String {
 }
 
 /// As "rank 3 on node1".
-pub(crate) fn rank_name(member: &Member) -> String {
+pub(crate) fn rank_name(totals: &RankTotals) -> String {
     format!(
         "rank {}{}",
-        member.rank,
-        member
+        totals.rank,
+        totals
             .host
             .as_ref()
             .map(|host| format!(" on {host}"))
@@ -36,12 +36,12 @@ pub(crate) fn rank_name(member: &Member) -> String {
 }
 
 /// The ranks that work much longer than the rest, slowest first.
-fn stragglers(ranks: &Ranks) -> impl Iterator<Item = &Member> {
+fn stragglers(ranks: &Ranks) -> impl Iterator<Item = &RankTotals> {
     ranks
         .stragglers
         .iter()
         .take(MAX_STRAGGLERS)
-        .filter_map(|&rank| ranks.ranks.iter().find(|member| member.rank == rank))
+        .filter_map(|&rank| ranks.ranks.iter().find(|totals| totals.rank == rank))
 }
 
 /// The findings: the time inside MPI, and which rank keeps the others waiting.
@@ -49,23 +49,23 @@ pub(crate) fn sentences(ranks: &Ranks) -> Vec<String> {
     vec![mpi_sentence(&ranks.ranks), straggler_sentence(ranks)]
 }
 
-fn total(members: &[Member], samples: fn(&Member) -> u64) -> f64 {
-    members.iter().map(|member| samples(member) as f64).sum()
+fn total(ranks: &[RankTotals], samples: fn(&RankTotals) -> u64) -> f64 {
+    ranks.iter().map(|totals| samples(totals) as f64).sum()
 }
 
-fn mpi_sentence(members: &[Member]) -> String {
+fn mpi_sentence(ranks: &[RankTotals]) -> String {
     let mut min_share = 1.0_f64;
     let mut max_share = 0.0_f64;
-    for member in members {
-        let share = member.mpi_samples as f64 / member.samples.max(1) as f64;
+    for totals in ranks {
+        let share = totals.mpi_samples as f64 / totals.samples.max(1) as f64;
         min_share = min_share.min(share);
         max_share = max_share.max(share);
     }
     if max_share == 0.0 {
         return "No sample is known to be inside MPI.".into();
     }
-    let in_mpi = total(members, |member| member.mpi_samples);
-    let all = total(members, |member| member.samples);
+    let in_mpi = total(ranks, |totals| totals.mpi_samples);
+    let all = total(ranks, |totals| totals.samples);
     format!(
         "{} of the time is inside MPI, from {} to {} on a rank.",
         percent(in_mpi / all),
@@ -79,7 +79,7 @@ fn straggler_sentence(ranks: &Ranks) -> String {
         return "No rank works much longer than the others.".into();
     };
     let ratio =
-        slowest.work() as f64 * ranks.ranks.len() as f64 / total(&ranks.ranks, Member::work);
+        slowest.work() as f64 * ranks.ranks.len() as f64 / total(&ranks.ranks, RankTotals::work);
     let mut rows = ranks.rows.iter();
     let cause = match rows.find(|row| !row.in_mpi && row.max_rank == slowest.rank) {
         Some(row) => format!(", with the most extra in {}", row.name),
@@ -135,11 +135,11 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
             "stragglers",
         ))?;
         let mut table = Table::new(&["working", "in MPI", "rank"], &[]);
-        for member in stragglers(ranks) {
+        for totals in stragglers(ranks) {
             table.row([
-                amount(ranks, member.work() as f64),
-                amount(ranks, member.mpi_samples as f64),
-                rank_name(member),
+                amount(ranks, totals.work() as f64),
+                amount(ranks, totals.mpi_samples as f64),
+                rank_name(totals),
             ]);
         }
         table.print(screen)?;

@@ -1,0 +1,249 @@
+//! Chooses the figures to compare between sides, and gives each a ratio, an interval and a verdict.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::caveats;
+use super::figure::{Category, FigureKey, Metric};
+use super::interval::{self, Pairing, RatioInterval};
+use super::side::Side;
+use crate::dataset::trust::Trust;
+
+/// A function or system call gets a row if it has this share of either side's time.
+const MIN_SHARE: f64 = 0.005;
+/// An inconclusive row is said to need at least this many times its present runs.
+const MIN_RUNS_GROWTH: f64 = 1.5;
+
+/// How a figure of a later side stands to the first side's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Faster,
+    Slower,
+    /// The whole interval is within the threshold of no change.
+    Same,
+    /// The interval holds both no change and a change beyond the threshold, or there is no interval.
+    Inconclusive,
+}
+
+/// One figure, on the first side and on one later side.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub metric: Metric,
+    /// The trimmed means of the two sides' runs.
+    pub before: f64,
+    pub after: f64,
+    /// `after` over `before`, unless `before` is 0.
+    pub ratio: Option<f64>,
+    /// The ratio's confidence interval. `None` if a side has only one run.
+    pub ci: Option<RatioInterval>,
+    pub verdict: Verdict,
+    /// About how many runs of each side would settle an inconclusive verdict.
+    pub runs_needed: Option<u64>,
+    #[serde(rename = "of")]
+    pub category: Category,
+    /// The index of the later side.
+    pub side: usize,
+}
+
+impl Row {
+    pub fn has_changed(&self) -> bool {
+        matches!(self.verdict, Verdict::Faster | Verdict::Slower)
+    }
+}
+
+/// Each later side, compared with the first.
+pub struct Comparison<'a> {
+    pub sides: &'a [Side],
+    /// The largest relative change that counts as the same.
+    pub threshold: f64,
+    /// For each later side: the whole run, functions and system calls, requests, and counters.
+    pub rows: Vec<Row>,
+    pub trust: Trust,
+}
+
+impl Comparison<'_> {
+    /// The rows of each later side.
+    pub fn by_side(&self) -> impl Iterator<Item = &[Row]> {
+        self.rows.chunk_by(|a, b| a.side == b.side)
+    }
+
+    /// The row that has each later side's overall verdict.
+    pub fn verdicts(&self) -> impl Iterator<Item = &Row> {
+        let first_rows = self.by_side().map(|rows| &rows[0]);
+        first_rows.filter(|row| row.category == Category::Run)
+    }
+}
+
+/// Compares each later side with the first. Every side needs a run.
+///
+/// The first row of each side has the overall verdict. Those rows share `error_rate`, by Bonferroni's
+/// correction, and all other rows share another `error_rate`.
+pub fn compare(sides: &[Side], threshold: f64, error_rate: f64) -> Comparison<'_> {
+    let side_error_rate = error_rate / (sides.len() - 1) as f64;
+    let mut rows = Vec::new();
+    for (after_index, after) in sides.iter().enumerate().skip(1) {
+        let pair = SidePair {
+            before: &sides[0],
+            after,
+            after_index,
+            threshold,
+        };
+        rows.extend(pair.rows(side_error_rate));
+    }
+    Comparison {
+        sides,
+        threshold,
+        rows,
+        trust: caveats::trust(sides),
+    }
+}
+
+/// The first side, and one later side.
+struct SidePair<'a> {
+    before: &'a Side,
+    after: &'a Side,
+    after_index: usize,
+    threshold: f64,
+}
+
+impl SidePair<'_> {
+    fn rows(&self, error_rate: f64) -> Vec<Row> {
+        let keys = self.keys();
+        let mut rows = Vec::new();
+        for (index, key) in keys.iter().enumerate() {
+            let rows_sharing = if index == 0 { 1 } else { keys.len() - 1 };
+            rows.extend(self.row(key, error_rate / rows_sharing as f64));
+        }
+        // Functions and system calls are listed together: clear changes first, and then by size.
+        for group in
+            rows.chunk_by_mut(|a, b| a.category.is_part_of_run() && b.category.is_part_of_run())
+        {
+            group.sort_by_key(|row| {
+                let change = (row.after - row.before).abs() as i64;
+                (!row.has_changed(), Reverse(change))
+            });
+        }
+        rows
+    }
+
+    /// The functions and system calls that are large on either side, and the other figures that both
+    /// sides have.
+    fn keys(&self) -> BTreeSet<&FigureKey> {
+        let mut keys = BTreeSet::new();
+        for key in self.before.figures.keys() {
+            if !key.category.is_part_of_run() && self.after.figures.contains_key(key) {
+                keys.insert(key);
+            }
+        }
+        for metric in [Metric::CpuNs, Metric::Samples, Metric::SelfNs] {
+            if let Some(before) = large_parts(self.before, metric)
+                && let Some(after) = large_parts(self.after, metric)
+            {
+                keys.extend(before);
+                keys.extend(after);
+            }
+        }
+        // Most calls of a muted function are not timed.
+        let is_muted = |name| self.before.muted.contains(name) || self.after.muted.contains(name);
+        keys.retain(|key| key.metric != Metric::SelfNs || !is_muted(&key.name));
+        keys
+    }
+
+    /// `None` if a side did not measure the figure, or if it is 0 on both.
+    fn row(&self, key: &FigureKey, error_rate: f64) -> Option<Row> {
+        let before = values(self.before, key)?;
+        let after = values(self.after, key)?;
+        let is_in_every_run =
+            before.len() == self.before.runs() && after.len() == self.after.runs();
+        let pairing = if is_in_every_run && self.before.took_turns_with(self.after) {
+            Pairing::ByRound
+        } else {
+            Pairing::Independent
+        };
+        let resolution_on = |side: &Side| {
+            side.figures
+                .get(key)
+                .map_or(0.0, |figure| figure.resolution)
+        };
+        let resolution = resolution_on(self.before).max(resolution_on(self.after));
+        let estimate = interval::estimate(&before, &after, pairing, resolution, error_rate);
+
+        let ratio = (estimate.before > 0.0).then(|| estimate.after / estimate.before);
+        let verdict = match estimate.interval {
+            Some(interval) => self.verdict(interval, key.metric),
+            None => Verdict::Inconclusive,
+        };
+        let runs_needed = match (verdict, ratio, estimate.interval) {
+            (Verdict::Inconclusive, Some(ratio), Some(interval)) => {
+                self.runs_needed(before.len().min(after.len()), ratio, interval)
+            }
+            _ => None,
+        };
+        (estimate.before + estimate.after > 0.0).then(|| Row {
+            name: key.name.clone(),
+            metric: key.metric,
+            before: estimate.before,
+            after: estimate.after,
+            ratio,
+            ci: estimate.interval,
+            verdict,
+            runs_needed,
+            category: key.category,
+            side: self.after_index,
+        })
+    }
+
+    fn verdict(&self, RatioInterval { low, high }: RatioInterval, metric: Metric) -> Verdict {
+        let has_risen = low > 1.0;
+        let more_is_better = metric == Metric::RatePerS;
+        if low >= 1.0 - self.threshold && high <= 1.0 + self.threshold {
+            Verdict::Same
+        } else if low <= 1.0 && high >= 1.0 {
+            Verdict::Inconclusive
+        } else if has_risen == more_is_better {
+            Verdict::Faster
+        } else {
+            Verdict::Slower
+        }
+    }
+
+    /// An interval narrows with the square root of the runs. It must narrow until it either excludes
+    /// no change or lies within the threshold.
+    fn runs_needed(&self, runs: usize, ratio: f64, interval: RatioInterval) -> Option<u64> {
+        let runs = runs as f64;
+        let change = (ratio - 1.0).abs();
+        let half_width = (interval.high - interval.low) / 2.0;
+        let wanted_half_width = change.max(self.threshold - change);
+        let needed = (runs * (half_width / wanted_half_width).powi(2)).max(MIN_RUNS_GROWTH * runs);
+        needed.is_finite().then_some(needed.ceil() as u64)
+    }
+}
+
+/// The functions and system calls that have at least [`MIN_SHARE`] of the side's `metric`. `None` if
+/// the side did not measure `metric`.
+fn large_parts(side: &Side, metric: Metric) -> Option<Vec<&FigureKey>> {
+    let figures = side.figures.iter();
+    let parts = figures.filter(|(key, _)| key.category.is_part_of_run() && key.metric == metric);
+    let total: f64 = parts.clone().map(|(_, figure)| figure.sum()).sum();
+    let large = parts.filter(|(_, figure)| figure.sum() >= MIN_SHARE * total);
+    (total > 0.0).then(|| large.map(|(key, _)| key).collect())
+}
+
+/// The figure's value in each run that measured it, or `None` if no run did. A run that lacks a
+/// function or a system call spent no time there.
+fn values(side: &Side, key: &FigureKey) -> Option<Vec<f64>> {
+    let figure = side.figures.get(key);
+    let mut values = Vec::new();
+    for run in 0..side.runs() {
+        match figure.and_then(|figure| figure.by_run.get(&run)) {
+            Some(&value) => values.push(value),
+            None if key.category.is_part_of_run() => values.push(0.0),
+            None => {}
+        }
+    }
+    (!values.is_empty()).then_some(values)
+}
