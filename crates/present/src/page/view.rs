@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use taillight_analysis::page::chart::{Content, Segment};
-use taillight_analysis::page::data::PageData;
+use taillight_analysis::page::data::{NamedHistogram, PageData};
 use taillight_analysis::why::{Cause, Row, Why};
 use taillight_analysis::{Symbol, counters, tree};
 
@@ -115,7 +115,7 @@ fn cause_list(causes: &[Cause]) -> Value {
 /// lanes for one time range: first the whole run, and then ranges in more detail.
 fn timeline(data: &PageData, names: &mut Names) -> Option<Value> {
     let overview = data.canvases.first()?;
-    if overview.rows.is_empty() || overview.window.to <= overview.window.from {
+    if overview.rows.is_empty() || overview.time_range.to <= overview.time_range.from {
         return None;
     }
     let mut canvases = Vec::new();
@@ -129,8 +129,8 @@ fn timeline(data: &PageData, names: &mut Names) -> Option<Value> {
             rows_by_lane.push(encoded);
         }
         canvases.push(json!({
-            "from": canvas.window.from,
-            "to": canvas.window.to,
+            "from": canvas.time_range.from,
+            "to": canvas.time_range.to,
             "grain": canvas.grain_ns,
             "rows": rows_by_lane,
         }));
@@ -161,7 +161,7 @@ fn timeline(data: &PageData, names: &mut Names) -> Option<Value> {
         "lanes": lanes,
         "canvases": canvases,
         "graphs": graphs,
-        "left_out": data.chart.threads_left_out,
+        "left_out": data.chart.threads_left_out(),
     }))
 }
 
@@ -223,7 +223,7 @@ fn heat_map(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
     let labels: Value = job
         .ranks
         .iter()
-        .map(|member| shortened(&ranks::rank_name(member)))
+        .map(|totals| shortened(&ranks::rank_name(totals)))
         .collect();
     let unit = if job.sample_ns.is_some() {
         Unit::Ns
@@ -283,7 +283,7 @@ pub fn write(out: &mut dyn Write, page_data: &PageData) -> io::Result<()> {
     if summary.run.muted_functions > 0 {
         trees.reverse();
     }
-    let histogram = |(name, buckets): &(String, Vec<_>)| Histogram {
+    let histogram = |NamedHistogram { name, buckets }: &NamedHistogram| Histogram {
         name: shortened(name),
         series: vec![Series::new(name, buckets)],
     };

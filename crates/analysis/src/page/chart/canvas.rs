@@ -1,99 +1,171 @@
-//! Rows of segments in a bounded space. When it is full, segments that are short and close together become one.
+//! The bars of the page's timeline for one time range, in bounded memory.
+//!
+//! A canvas has *lanes*, such as one thread's calls. A lane has a *row* for each depth, and a row is a
+//! list of *segments* in order of time. When there are too many segments, the canvas doubles its
+//! *grain*, and joins neighbours that together are shorter than the grain. Long segments stay exact.
 
 use taillight_recording::TimeRange;
 
+/// Deeper rows are not drawn.
+const MAX_ROWS_PER_LANE: usize = 48;
+/// The first grain above zero.
+const MIN_GRAIN_NS: u64 = 64;
+
+/// One bar: a call, a state or the like, or several short ones that were joined.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub from: u64,
     pub to: u64,
-    /// Of merged segments, the one that most of the time went to, if one had over half.
+    /// A symbol's number, or a code that depends on the lane's content. A joined segment has the name
+    /// that took over half of its time, if any did.
     pub name: u32,
+    /// How many segments were joined into this one.
     pub count: u64,
-    /// By how much time that name leads.
-    lead: u64,
+    /// The counter of Boyer and Moore's majority vote for `name`, weighted by time.
+    lead_ns: u64,
 }
 
-pub struct Canvas {
-    pub window: TimeRange,
-    /// Whatever is shorter than this may have been merged.
-    pub grain_ns: u64,
-    /// By lane and depth.
-    pub rows: Vec<Vec<Vec<Segment>>>,
-    count: usize,
-    most: usize,
-}
-
-#[inline(always)]
-fn absorb(last: &mut Segment, next: &Segment, grain_ns: u64) -> bool {
-    let fits = next.to.saturating_sub(last.from) < grain_ns;
-    if fits {
-        (last.to, last.count) = (last.to.max(next.to), last.count + next.count);
-        if last.name == next.name {
-            last.lead += next.lead;
-        } else {
-            last.name = if next.lead > last.lead {
-                next.name
-            } else {
-                last.name
-            };
-            last.lead = last.lead.abs_diff(next.lead);
+impl Segment {
+    /// Takes in `next`, if the two together are shorter than the grain. Returns whether it did.
+    #[inline(always)]
+    fn try_join(&mut self, next: &Self, grain_ns: u64) -> bool {
+        if next.to.saturating_sub(self.from) >= grain_ns {
+            return false;
         }
+        self.to = self.to.max(next.to);
+        self.count += next.count;
+        if self.name == next.name {
+            self.lead_ns += next.lead_ns;
+        } else {
+            if next.lead_ns > self.lead_ns {
+                self.name = next.name;
+            }
+            self.lead_ns = self.lead_ns.abs_diff(next.lead_ns);
+        }
+        true
     }
-    fits
+}
+
+/// Which row of a canvas to draw in.
+#[derive(Clone, Copy)]
+pub(super) struct RowIndex {
+    pub lane: usize,
+    pub depth: usize,
+}
+
+/// The segments of all lanes in one time range. Times count from the start of each recording.
+pub struct Canvas {
+    pub time_range: TimeRange,
+    /// Segments shorter than this may have been joined.
+    pub grain_ns: u64,
+    /// By lane, and then by depth.
+    pub rows: Vec<Vec<Vec<Segment>>>,
+    segment_count: usize,
+    max_segments: usize,
 }
 
 impl Canvas {
-    pub fn new(window: TimeRange, most: usize) -> Self {
+    pub(super) fn new(time_range: TimeRange, max_segments: usize) -> Self {
         Self {
-            window,
+            time_range,
             grain_ns: 0,
             rows: Vec::new(),
-            count: 0,
-            most,
+            segment_count: 0,
+            max_segments,
         }
     }
 
-    /// Each row's segments must come in order.
+    /// The canvas's time range, on the clock of a recording that starts at `origin`.
+    pub(super) fn range_on_clock(&self, origin: u64) -> TimeRange {
+        TimeRange {
+            from: origin.saturating_add(self.time_range.from),
+            to: origin.saturating_add(self.time_range.to),
+        }
+    }
+
+    /// Draws the part of `time` that lies on the canvas. `time` is on the clock of a recording that
+    /// starts at `origin`. Each row must be drawn in order of time.
     #[inline(always)]
-    pub fn add(&mut self, lane: usize, depth: usize, time: TimeRange, name: u32) {
+    pub(super) fn draw(&mut self, row: RowIndex, origin: u64, time: TimeRange, name: u32) {
+        let time = TimeRange {
+            from: time.from.saturating_sub(origin),
+            to: time.to.saturating_sub(origin),
+        };
+        if row.depth >= MAX_ROWS_PER_LANE || !self.time_range.touches(time) {
+            return;
+        }
+        let from = self.time_range.clamp(time.from);
+        let to = self.time_range.clamp(time.to);
         let segment = Segment {
-            from: time.from,
-            to: time.to,
+            from,
+            to,
             name,
             count: 1,
-            lead: time.to - time.from,
+            lead_ns: to.saturating_sub(from),
         };
-        let last = self
-            .rows
-            .get_mut(lane)
-            .and_then(|lane| lane.get_mut(depth))
-            .and_then(|row| row.last_mut());
-        if !last.is_some_and(|last| absorb(last, &segment, self.grain_ns)) {
-            self.push(lane, depth, segment);
+        self.add(row, segment);
+    }
+
+    /// Adds a canvas of the same time range. In each row, its segments must be the later ones.
+    pub(super) fn merge(&mut self, later: Self) {
+        if later.grain_ns > self.grain_ns {
+            self.set_grain(later.grain_ns);
         }
+        for (lane, rows) in later.rows.into_iter().enumerate() {
+            for (depth, segments) in rows.into_iter().enumerate() {
+                for segment in segments {
+                    self.add(RowIndex { lane, depth }, segment);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, row: RowIndex, segment: Segment) {
+        if let Some(lane) = self.rows.get_mut(row.lane)
+            && let Some(segments) = lane.get_mut(row.depth)
+            && let Some(last) = segments.last_mut()
+            && last.try_join(&segment, self.grain_ns)
+        {
+            return;
+        }
+        self.push(row, segment);
     }
 
     #[inline(never)]
-    fn push(&mut self, lane: usize, depth: usize, segment: Segment) {
-        self.rows
-            .resize_with(self.rows.len().max(lane + 1), Vec::new);
-        let lane = &mut self.rows[lane];
-        lane.resize_with(lane.len().max(depth + 1), Vec::new);
-        lane[depth].push(segment);
-        self.count += 1;
-        if self.count > self.most {
-            while self.count > self.most * 3 / 4
-                && self.grain_ns <= self.window.to - self.window.from
-            {
-                self.grain_ns = (2 * self.grain_ns).max(64);
-                self.rows
-                    .iter_mut()
-                    .flatten()
-                    .for_each(|row| row.dedup_by(|next, last| absorb(last, next, self.grain_ns)));
-                self.count = self.rows.iter().flatten().map(Vec::len).sum();
-            }
-            // Each row keeps a segment or two, however many rows there are.
-            self.most = self.most.max(self.count / 3 * 4);
+    fn push(&mut self, row: RowIndex, segment: Segment) {
+        if self.rows.len() <= row.lane {
+            self.rows.resize_with(row.lane + 1, Vec::new);
+        }
+        let lane = &mut self.rows[row.lane];
+        if lane.len() <= row.depth {
+            lane.resize_with(row.depth + 1, Vec::new);
+        }
+        lane[row.depth].push(segment);
+        self.segment_count += 1;
+        if self.segment_count > self.max_segments {
+            self.make_room();
+        }
+    }
+
+    /// Doubles the grain until a quarter of the canvas is free.
+    #[cold]
+    fn make_room(&mut self) {
+        while self.segment_count > self.max_segments * 3 / 4
+            && self.grain_ns <= self.time_range.length()
+        {
+            self.set_grain((2 * self.grain_ns).max(MIN_GRAIN_NS));
+        }
+        // No grain empties a row, so with very many rows the limit has to rise.
+        self.max_segments = self.max_segments.max(self.segment_count / 3 * 4);
+    }
+
+    fn set_grain(&mut self, grain_ns: u64) {
+        self.grain_ns = grain_ns;
+        self.segment_count = 0;
+        for segments in self.rows.iter_mut().flatten() {
+            segments.dedup_by(|next, last| last.try_join(next, grain_ns));
+            self.segment_count += segments.len();
         }
     }
 }
@@ -103,42 +175,49 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_segment_survives_among_a_million_short_ones() {
-        let mut canvas = Canvas::new(
-            TimeRange {
-                from: 0,
-                to: 20_000_000,
-            },
-            1000,
-        );
-        let mut now = 0;
-        for index in 0..1_000_000 {
-            let (length, name) = if index == 4242 {
-                (500_000, 9)
-            } else if index % 3 == 0 {
-                (3, 1)
-            } else {
-                (10, 2)
-            };
-            canvas.add(
-                0,
-                0,
+    fn a_long_segment_survives_among_a_million_short_ones_on_merged_canvases() {
+        const RARE: u32 = 1;
+        const COMMON: u32 = 2;
+        const LONG: u32 = 9;
+        let new_canvas = || {
+            Canvas::new(
                 TimeRange {
+                    from: 0,
+                    to: 20_000_000,
+                },
+                1000,
+            )
+        };
+        let mut total = new_canvas();
+        let mut now = 0;
+        for batch in 0..10 {
+            let mut canvas = new_canvas();
+            for index in 0..100_000 {
+                let (length, name) = match index {
+                    4242 if batch == 3 => (500_000, LONG),
+                    _ if index % 3 == 0 => (3, RARE),
+                    _ => (10, COMMON),
+                };
+                let time = TimeRange {
                     from: now,
                     to: now + length,
-                },
-                name,
-            );
-            now += length;
+                };
+                canvas.draw(RowIndex { lane: 0, depth: 0 }, 0, time, name);
+                now += length;
+            }
+            total.merge(canvas);
         }
-        let row = &canvas.rows[0][0];
-        assert!(row.len() <= 1000 && row.iter().map(|it| it.count).sum::<u64>() == 1_000_000);
+        let row = &total.rows[0][0];
+        assert!(row.len() <= 1000);
         assert_eq!(
-            row.iter()
-                .filter(|it| it.name != 2)
-                .map(|it| (it.to - it.from, it.count))
-                .collect::<Vec<_>>(),
-            [(500_000, 1)]
+            row.iter().map(|segment| segment.count).sum::<u64>(),
+            1_000_000
         );
+        let uncommon: Vec<_> = row
+            .iter()
+            .filter(|segment| segment.name != COMMON)
+            .map(|segment| (segment.to - segment.from, segment.count))
+            .collect();
+        assert_eq!(uncommon, [(500_000, 1)]);
     }
 }

@@ -1,369 +1,90 @@
-//! A timeline of bounded size: an overview of everything, and detail in a few windows.
+//! The page's timeline, whose size is bounded however long the recording is.
+//!
+//! A [`Chart`] lays out the lanes. A [`Canvas`] holds the segments of all lanes for one time range: the
+//! whole run, or a short range in more detail. `calls`, `samples` and `requests` draw on canvases.
 
+mod calls;
 mod canvas;
+mod lanes;
+mod requests;
+mod samples;
 
-use std::ops::ControlFlow;
+use taillight_recording::TimeRange;
 
-use rustc_hash::FxHashMap;
-use serde::Serialize;
-use taillight_recording::{Event, Layer, NameKind, State, Thread, TimeRange, Tracks};
-
+use self::calls::CallPainter;
 pub use self::canvas::{Canvas, Segment};
-use crate::dataset::recording::Recording;
-use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
+use self::lanes::DrawnThreads;
+pub use self::lanes::{Content, Lane};
+use crate::dataset::Dataset;
+use crate::passes::calls::pass::ThreadLayer;
 use crate::passes::calls::reader::CallReader;
-use crate::{Dataset, Symbol, ThreadName, requests};
 
-const MOST_THREADS: usize = 128;
-const MOST_REQUESTS: usize = 32;
-const DEEPEST: usize = 48;
-/// Rows for the requests of one name that are in flight together.
-const REQUEST_ROWS: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Content {
-    /// Its names are 0 running, 1 preempted and 2 blocked.
-    States,
-    Gaps,
-    Calls,
-    Spans,
-    Probed,
-    Samples,
-    Requests,
-}
-
-const OF_A_THREAD: [Content; 6] = [
-    Content::States,
-    Content::Gaps,
-    Content::Calls,
-    Content::Spans,
-    Content::Probed,
-    Content::Samples,
-];
-
-pub struct Lane {
-    pub content: Content,
-    /// For requests, the name alone.
-    pub thread: ThreadName,
-}
-
+/// The lanes that all canvases of a timeline share.
 pub struct Chart<'a> {
     dataset: &'a Dataset,
-    threads: Vec<(&'a Recording, &'a Thread)>,
+    threads: DrawnThreads<'a>,
+    /// In the order of [`Canvas::rows`].
     pub lanes: Vec<Lane>,
-    pub threads_left_out: usize,
-}
-
-struct Painter<'a> {
-    canvas: &'a mut Canvas,
-    origin: u64,
-}
-
-impl Painter<'_> {
-    #[inline(always)]
-    fn paint(&mut self, lane: usize, depth: usize, from: u64, to: u64, name: u32) {
-        let [from, to] = [from, to].map(|time| time.saturating_sub(self.origin));
-        let window = self.canvas.window;
-        if depth < DEEPEST && window.touches(TimeRange { from, to }) {
-            self.canvas.add(
-                lane,
-                depth,
-                TimeRange {
-                    from: window.clamp(from),
-                    to: window.clamp(to),
-                },
-                name,
-            );
-        }
-    }
-}
-
-struct Stroke {
-    lane: usize,
-    depth: usize,
-    time: TimeRange,
-    name: u32,
-}
-
-struct CallPainter<'a, 'b> {
-    painter: Option<&'a mut Painter<'b>>,
-    strokes: Vec<Stroke>,
-    lane: usize,
-    gaps: usize,
-}
-
-impl CallPainter<'_, '_> {
-    fn add(&mut self, stroke: Stroke) {
-        match &mut self.painter {
-            Some(painter) => painter.paint(
-                stroke.lane,
-                stroke.depth,
-                stroke.time.from,
-                stroke.time.to,
-                stroke.name,
-            ),
-            None => self.strokes.push(stroke),
-        }
-    }
-}
-
-impl CallPass for CallPainter<'_, '_> {
-    type Frame = usize;
-    type Suspended = ();
-
-    fn enter(&mut self, _: Symbol, parent: Option<&usize>) -> usize {
-        parent.map_or(0, |depth| depth + 1)
-    }
-
-    fn leave(&mut self, call: &Call, depth: usize, _: Option<&mut usize>) {
-        let time = TimeRange {
-            from: call.began,
-            to: call.began + call.raw_ns,
-        };
-        self.add(Stroke {
-            lane: self.lane,
-            depth,
-            time,
-            name: call.symbol.0,
-        });
-    }
-
-    fn gap(&mut self, time: TimeRange) {
-        if self.lane == self.gaps + 1 {
-            self.add(Stroke {
-                lane: self.gaps,
-                depth: 0,
-                time,
-                name: 0,
-            });
-        }
-    }
-
-    fn suspend(&mut self, _: usize) {}
-
-    fn merge(&mut self, later: Self) {
-        for stroke in later.strokes {
-            self.add(stroke);
-        }
-    }
-}
-
-/// A sample is drawn from the one before it, or from when its thread got a CPU.
-fn paint_samples(
-    painter: &mut Painter,
-    recording: &Recording,
-    thread: &Thread,
-    first: usize,
-    window: TimeRange,
-) {
-    const LONGEST_NS: u64 = 20_000_000;
-    let sampler = recording.sampler().filter(|it| !it.is_tally);
-    let (mut state, mut since, mut open) = (None, 0, Vec::<(Symbol, u64)>::new());
-    let close = |painter: &mut Painter, open: &mut Vec<(Symbol, u64)>, from: usize, time| {
-        (from..)
-            .zip(open.drain(from..))
-            .for_each(|(depth, it)| painter.paint(first + 5, depth, it.1, time, it.0.0));
-    };
-    recording
-        .source
-        .read(&[thread.id], Tracks::Samples, window, |_, time, event| {
-            match event {
-                Event::State(next) => {
-                    let code = match next {
-                        State::Running(_) => Some(0),
-                        State::Preempted => Some(1),
-                        State::Blocked => Some(2),
-                        _ => None,
-                    };
-                    if state.map(|it: (u32, u64)| it.0) != code {
-                        std::mem::replace(&mut state, code.map(|code| (code, time)))
-                            .into_iter()
-                            .for_each(|it| painter.paint(first, 0, it.1, time, it.0));
-                        close(painter, &mut open, 0, since);
-                        since = time;
-                    }
-                }
-                Event::Sample {
-                    sampler: id,
-                    stack,
-                    weight,
-                } if sampler.is_some_and(|it| it.id == id) => {
-                    let length = if sampler.is_some_and(|it| it.is_clock) {
-                        weight.saturating_mul(2)
-                    } else {
-                        LONGEST_NS
-                    };
-                    if time.saturating_sub(since) > length {
-                        close(painter, &mut open, 0, since);
-                        since = time.saturating_sub(length / 2);
-                    }
-                    let symbols: Vec<_> = recording.stacks.symbols(stack).collect();
-                    let shared = open
-                        .iter()
-                        .zip(symbols.iter().rev())
-                        .take_while(|(open, symbol)| open.0 == **symbol)
-                        .count();
-                    close(painter, &mut open, shared, since);
-                    open.extend(
-                        symbols
-                            .iter()
-                            .rev()
-                            .skip(shared)
-                            .map(|&symbol| (symbol, since)),
-                    );
-                    since = time;
-                }
-                _ => {}
-            }
-            if time > window.to {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        });
-    close(painter, &mut open, 0, since);
-    state.into_iter().for_each(|it| {
-        painter.paint(
-            first,
-            0,
-            it.1,
-            if since > window.to { window.to } else { since }.max(it.1),
-            it.0,
-        )
-    });
 }
 
 impl<'a> Chart<'a> {
-    pub fn new(dataset: &'a Dataset) -> Self {
-        let mut threads: Vec<_> = dataset
-            .recordings
-            .iter()
-            .flat_map(|recording| {
-                recording
-                    .threads_with(Tracks::Both)
-                    .map(move |thread| (recording, thread))
-            })
-            .collect();
-        threads.sort_by_cached_key(|(recording, thread)| {
-            std::cmp::Reverse(recording.source.events(thread.id))
-        });
-        let threads_left_out = threads.split_off(MOST_THREADS.min(threads.len())).len();
-        // The busiest process comes first, with all its threads.
-        let busiest = threads.clone();
-        threads.sort_by_key(|it| {
-            busiest
-                .iter()
-                .position(|other| std::ptr::eq(it.0, other.0) && it.1.process == other.1.process)
-        });
-        let lanes = threads.iter().flat_map(|(recording, thread)| {
-            OF_A_THREAD.map(|content| Lane {
-                content,
-                thread: recording.thread_name(thread),
-            })
-        });
+    pub(crate) fn new(dataset: &'a Dataset) -> Self {
+        let threads = DrawnThreads::choose(dataset);
         Self {
             dataset,
-            lanes: lanes.collect(),
+            lanes: threads.lanes(),
             threads,
-            threads_left_out,
         }
     }
 
-    /// All but the requests, with at most about `most` segments. Times count from the start of each recording.
-    pub fn draw(&self, window: TimeRange, most: usize) -> Canvas {
-        let mut canvas = Canvas::new(window, most);
-        let reader = CallReader::new(self.dataset);
-        for (first, &(recording, thread)) in (0..).step_by(OF_A_THREAD.len()).zip(&self.threads) {
-            let window = TimeRange {
-                from: recording.origin.saturating_add(window.from),
-                to: recording.origin.saturating_add(window.to),
-            };
-            let mut painter = Painter {
-                canvas: &mut canvas,
-                origin: recording.origin,
-            };
-            for (lane, layer, has) in [
-                (2, Layer::Call, true),
-                (3, Layer::Span, recording.has(NameKind::Span)),
-                (4, Layer::Uprobe, recording.has(NameKind::Uprobed)),
-            ] {
-                if has {
-                    let new_pass = || CallPainter {
-                        painter: None,
-                        strokes: Vec::new(),
-                        lane: first + lane,
-                        gaps: first + 1,
-                    };
-                    let layers = [ThreadLayer {
-                        recording,
-                        thread,
-                        layer,
-                        range: window,
-                        thread_number: 0,
-                        process_number: 0,
-                        muting: Default::default(),
-                    }];
-                    reader.read(
-                        &layers,
-                        &mut CallPainter {
-                            painter: Some(&mut painter),
-                            ..new_pass()
-                        },
-                        new_pass,
-                    );
-                }
-            }
-            paint_samples(&mut painter, recording, thread, first, window);
+    /// How many threads have events and are not drawn.
+    pub fn threads_left_out(&self) -> usize {
+        self.threads.left_out
+    }
+
+    /// A pass that draws calls on a new canvas. `time_range` counts from the start of each recording.
+    pub(crate) fn call_painter(
+        &self,
+        time_range: TimeRange,
+        max_segments: usize,
+    ) -> CallPainter<'_> {
+        CallPainter::new(&self.threads, Canvas::new(time_range, max_segments))
+    }
+
+    /// Takes the canvas of a pass that has run, and adds the threads' states and samples.
+    pub(crate) fn finish_canvas(&self, painter: CallPainter) -> Canvas {
+        let mut canvas = painter.canvas;
+        for drawn in &self.threads.in_order {
+            samples::draw(&mut canvas, drawn);
         }
         canvas
     }
 
-    /// A request that began at one of the `pinned` times gets a row even where all are taken.
-    pub fn draw_requests(&mut self, canvases: &mut [Canvas], pinned: &[u64]) {
-        let mut known: FxHashMap<(u32, Symbol), (usize, [u64; REQUEST_ROWS])> =
-            FxHashMap::default();
-        requests::each(self.dataset, |it| {
-            let key = (it.pid, it.request.name);
-            if !known.contains_key(&key) && known.len() < MOST_REQUESTS {
-                known.insert(key, (self.lanes.len(), [0; _]));
-                self.lanes.push(Lane {
-                    content: Content::Requests,
-                    thread: ThreadName {
-                        pid: it.pid,
-                        thread: it.name.into(),
-                        ..ThreadName::default()
-                    },
+    /// Reads `time_range` of every drawn thread, and draws all but the requests.
+    pub(crate) fn draw(
+        &self,
+        reader: &CallReader,
+        time_range: TimeRange,
+        max_segments: usize,
+    ) -> Canvas {
+        let new_painter = || self.call_painter(time_range, max_segments);
+        let mut painter = new_painter();
+        let mut layers = Vec::new();
+        for layer in &reader.layers {
+            if self.threads.find(layer.recording, layer.thread).is_some() {
+                layers.push(ThreadLayer {
+                    range: painter.canvas.range_on_clock(layer.recording.origin),
+                    ..layer.clone()
                 });
             }
-            let Some((lane, free)) = known.get_mut(&key) else {
-                return;
-            };
-            let Some(depth) = free
-                .iter()
-                .position(|&time| time <= it.began_ns)
-                .or_else(|| pinned.contains(&it.began_ns).then_some(REQUEST_ROWS))
-            else {
-                return;
-            };
-            free.get_mut(depth)
-                .into_iter()
-                .for_each(|free| *free = it.ended_ns);
-            for canvas in canvases.iter_mut().filter(|canvas| {
-                canvas.window.touches(TimeRange {
-                    from: it.began_ns,
-                    to: it.ended_ns,
-                })
-            }) {
-                let mut painter = Painter {
-                    canvas,
-                    origin: it.request.began - it.began_ns,
-                };
-                it.request
-                    .intervals
-                    .iter()
-                    .for_each(|leg| painter.paint(*lane, depth, leg.from, leg.to, leg.stage.0));
-            }
-        });
+        }
+        reader.read(&layers, &mut painter, new_painter);
+        self.finish_canvas(painter)
+    }
+
+    /// Adds lanes for requests, and draws them on every canvas. A request that began at one of
+    /// `pinned_starts` is drawn even if its lane is full.
+    pub(crate) fn draw_requests(&mut self, canvases: &mut [Canvas], pinned_starts: &[u64]) {
+        requests::draw(self.dataset, &mut self.lanes, canvases, pinned_starts);
     }
 }
