@@ -1,85 +1,128 @@
-//! Explains the time that a load's message spent at its target by a recording of that target, on the same clock.
+//! Explains the time that a message of `taillight load` spent at its server, from a recording of that
+//! server on the same clock.
 //!
-//! Nothing says which thread served a message. Each of the busiest is followed through its time, and
-//! of those that run during many messages and ran during this one, the one that was held up most is taken.
+//! Nothing says which thread served a message, so each of the server's busiest threads is replayed over
+//! the message's time. Of those that ran then, and that run during many messages, the one that was held
+//! up longest is chosen.
 
-use taillight_recording::{ThreadId, Tracks};
+use std::cmp::Reverse;
 
-use super::sweep::Context;
-use super::tab::{Charge, Tab};
-use crate::Dataset;
+use rustc_hash::FxHashMap;
+use taillight_recording::Tracks;
 
+use super::baseline::BaselineProfile;
+use super::breakdown::{Breakdown, Bucket, Location};
+use super::instance::RecordedThread;
+use super::paths::Paths;
+use crate::dataset::Dataset;
+use crate::dataset::recording::Recording;
+
+/// How many of the server's threads are replayed.
 const MOST_THREADS: usize = 8;
-/// Where there is one, a thread that ran during this share of the messages.
+/// A thread is preferred if it ran during this share of the messages.
 const SERVING_SHARE: f64 = 0.125;
+/// How much of its time in usual code a thread counts as held up.
+const USUAL_CODE_WEIGHT: f64 = 0.1;
 
-/// The threads that may have served the messages of recording `recording`, each with its own recording.
-pub fn threads(dataset: &Dataset, recording: usize) -> Vec<(usize, ThreadId)> {
-    let (load, span) = (
-        &dataset.recordings[recording].source.definitions.run,
-        dataset.recordings[recording].source.time_range(),
-    );
-    let servers = dataset.recordings.iter().enumerate().filter(|(_, it)| {
-        let run = &it.source.definitions.run;
-        load.target.is_some()
-            && run.target.is_none()
-            && run.boot_id == load.boot_id
-            && it.source.time_range().touches(span)
-    });
-    let mut threads: Vec<_> = servers
-        .flat_map(|(number, it)| {
-            it.threads_with(Tracks::Both)
-                .filter(|thread| it.own_clock(thread.id).is_none())
-                .map(move |thread| (number, thread.id))
-        })
-        .collect();
-    threads.sort_by_cached_key(|&(number, thread)| {
-        std::cmp::Reverse(dataset.recordings[number].source.events(thread))
+/// The breakdown of a message, supposing that one of the server's threads served it.
+pub struct Candidate<'a> {
+    /// The message's index among the replayed instances.
+    pub instance: usize,
+    pub breakdown: Breakdown<'a>,
+}
+
+/// The threads that may have served the messages of `load`. None, unless it is a recording of a load.
+pub fn threads(dataset: &Dataset, load: &Recording) -> Vec<RecordedThread> {
+    let load_run = &load.definitions().run;
+    if load_run.target.is_none() {
+        return Vec::new();
+    }
+    let mut threads = Vec::new();
+    for recording in &dataset.recordings {
+        let run = &recording.definitions().run;
+        let may_be_server = run.target.is_none()
+            && run.boot_id == load_run.boot_id
+            && recording
+                .source
+                .time_range()
+                .touches(load.source.time_range());
+        if !may_be_server {
+            continue;
+        }
+        for thread in recording.threads_with(Tracks::Both) {
+            if recording.own_clock(thread.id).is_none() {
+                threads.push(RecordedThread {
+                    recording: recording.index,
+                    id: thread.id,
+                });
+            }
+        }
+    }
+    threads.sort_by_cached_key(|thread| {
+        Reverse(
+            dataset.recordings[thread.recording]
+                .source
+                .events(thread.id),
+        )
     });
     threads.truncate(MOST_THREADS);
     threads
 }
 
-fn has_run(tab: &Tab) -> bool {
-    tab.charges.keys().any(|charge| {
+/// Replaces each message's breakdown with its best candidate, if any of the server's threads ran.
+pub fn choose<'a>(
+    breakdowns: &mut [Breakdown<'a>],
+    mut candidates: Vec<Candidate<'a>>,
+    paths: &Paths,
+    baseline: &BaselineProfile,
+) {
+    candidates.retain(|candidate| has_run(&candidate.breakdown));
+    let thread_of = |breakdown: &Breakdown| (breakdown.recording, breakdown.server);
+    let mut messages_by_thread: FxHashMap<_, f64> = FxHashMap::default();
+    for candidate in &candidates {
+        *messages_by_thread
+            .entry(thread_of(&candidate.breakdown))
+            .or_default() += 1.0;
+    }
+    let fewest_messages = SERVING_SHARE * breakdowns.len() as f64;
+    // The best candidates come last, and so overwrite the others.
+    candidates.sort_by_cached_key(|Candidate { breakdown, .. }| {
+        let is_serving = messages_by_thread[&thread_of(breakdown)] >= fewest_messages;
+        (is_serving, held_up_ns(breakdown, paths, baseline))
+    });
+    for candidate in candidates {
+        breakdowns[candidate.instance] = candidate.breakdown;
+    }
+}
+
+/// Whether the thread was on a CPU at all.
+fn has_run(breakdown: &Breakdown) -> bool {
+    breakdown.buckets.keys().any(|bucket| {
         matches!(
-            charge,
-            Charge::Code(_) | Charge::Bare(_) | Charge::Faults(_) | Charge::Unsampled(..)
+            bucket,
+            Bucket::Code(_)
+                | Bucket::UntracedCode(_)
+                | Bucket::PageFaults(_)
+                | Bucket::Unsampled { .. }
         )
     })
 }
 
-fn held_ns(tab: &Tab, context: &Context) -> f64 {
-    let weight = |charge: &Charge| match charge {
-        Charge::Code(spot)
-            if context
-                .paths
-                .nodes(spot.path)
-                .any(|node| node.is_sampled && context.ordinary.is_rare(node.symbol)) =>
-        {
-            1.0
-        }
-        Charge::Code(_) | Charge::Bare(_) => 0.1,
-        Charge::Recorder(_) => 0.0,
-        _ => 1.0,
+/// For how long the thread was kept from its usual work.
+fn held_up_ns(breakdown: &Breakdown, paths: &Paths, baseline: &BaselineProfile) -> u64 {
+    let is_rare = |location: Location| {
+        let mut nodes = paths.nodes(location.path);
+        nodes.any(|node| node.is_sampled && baseline.is_rare(node.symbol))
     };
-    tab.charges
-        .iter()
-        .map(|(charge, amount)| weight(charge) * amount.ns)
-        .sum()
-}
-
-/// Each of `versions` is the number of one of `tabs`, and that tab as one of the server's threads has it.
-pub fn choose<'a>(tabs: &mut [Tab<'a>], mut versions: Vec<(usize, Tab<'a>)>, context: &Context) {
-    versions.retain(|it| has_run(&it.1));
-    let mut runs = rustc_hash::FxHashMap::<_, f64>::default();
-    versions
-        .iter()
-        .for_each(|it| *runs.entry((it.1.recording, it.1.server)).or_default() += 1.0);
-    let serves =
-        |tab: &Tab| runs[&(tab.recording, tab.server)] >= SERVING_SHARE * tabs.len() as f64;
-    versions.sort_by_cached_key(|it| (serves(&it.1), held_ns(&it.1, context) as u64));
-    versions
-        .into_iter()
-        .for_each(|(number, tab)| tabs[number] = tab);
+    let mut ns = 0.0;
+    for (&bucket, amount) in &breakdown.buckets {
+        let weight = match bucket {
+            Bucket::Code(location) if is_rare(location) => 1.0,
+            Bucket::Code(_) | Bucket::UntracedCode(_) => USUAL_CODE_WEIGHT,
+            Bucket::Recorder(_) => 0.0,
+            _ => 1.0,
+        };
+        ns += weight * amount.ns;
+    }
+    ns as u64
 }

@@ -1,145 +1,274 @@
-//! The times at which a busy thread made no progress, for programs with no calls or requests to go by.
+//! Finds *stalls*: times in which a busy thread made no progress. `why` explains those for a program
+//! that has no calls or requests to go by.
 //!
-//! A sleep is a stall only between two busy stretches, since otherwise the thread may just have had
-//! nothing to do. Where no thread is ever busy, all sleeps are listed.
+//! A stall is a preemption, a run of missing samples, or a sleep between two busy stretches. In any
+//! other sleep the thread may just have had nothing to do, so those are listed only if nothing else is.
 
 use std::ops::ControlFlow;
 
 use taillight_recording::{Delay, Event, State, TimeRange, Tracks};
 
-use super::pool::{Instance, Pool};
-use super::sweep::Ticker;
-use crate::passes::requests::request::StageInterval;
+use super::instance::{Instance, RecordedThread};
+use super::reservoir::Reservoir;
+use super::sample_clock::SampleClock;
 use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
 
-const SHORTEST_NS: u64 = 50_000;
-/// A thread that goes this long without sleeping is busy.
-const BUSY_NS: u64 = 10_000_000;
-/// Threads that want a CPU for under this share of what the busiest does are left out.
-const BUSY_SHARE: f64 = 0.25;
+const SHORTEST_STALL_NS: u64 = 50_000;
+/// A stretch without sleep is busy if it is this share of the sleep beside it, within these bounds.
+const SLEEP_PER_BUSY: u64 = 4;
+const SHORTEST_BUSY_NS: u64 = 10_000_000;
+const ALWAYS_BUSY_NS: u64 = 100_000_000;
+/// A thread is busy if it ran this long, and wanted a CPU for this share of the busiest thread's time.
+const BUSY_THREAD_NS: u64 = 20_000_000;
+const BUSY_THREAD_SHARE: f64 = 0.25;
 /// A running thread has stalled when this many samples in a row do not come.
 const MISSING_TICKS: u64 = 4;
 
-/// Whether a stretch without sleep is long enough to make this sleep beside it a stall.
-fn outweighs(awake_ns: u64, sleep: TimeRange) -> bool {
-    awake_ns >= ((sleep.to - sleep.from) / 4).clamp(BUSY_NS, 10 * BUSY_NS)
-}
-
-/// Passes on each stall, with whether it is certain to be one.
-fn find(it: &ThreadProfile, mut each: impl FnMut(TimeRange, bool)) {
-    let ticker = Ticker::of(it.recording);
-    // When the thread last woke, and last was seen to run. `away` is since when it has not, whether it sleeps,
-    // and for how long it had been awake.
-    let (mut woke, mut seen, mut away) = (None::<u64>, None::<u64>, None::<(u64, bool, u64)>);
-    // A sleep that followed a busy stretch.
-    let mut pending: Option<TimeRange> = None;
-    it.recording.source.read(&[it.thread.id], Tracks::Samples, it.recording.range, |_, time, event| {
-        let awake_ns = woke.filter(|_| away.is_none()).map_or(0, |woke| time.saturating_sub(woke));
-        pending.take_if(|sleep| outweighs(awake_ns, *sleep)).into_iter().for_each(|sleep| each(sleep, true));
-        let is_tick = matches!(event, Event::Sample { sampler, .. } if ticker.is_some_and(|it| it.clock == sampler));
-        if let Some((from, ticker)) = seen.zip(ticker).filter(|_| is_tick || matches!(event, Event::State(_)))
-            && time.saturating_sub(from) > MISSING_TICKS * ticker.period_ns
-        {
-            each(TimeRange { from, to: time }, true);
-        }
-        match event {
-            Event::State(State::Running(_)) => {
-                match away.take() {
-                    Some((from, false, _)) => each(TimeRange { from, to: time }, true),
-                    Some((from, true, awake_ns)) => {
-                        let sleep = TimeRange { from, to: time };
-                        each(sleep, false);
-                        (pending, woke) = (outweighs(awake_ns, sleep).then_some(sleep), None);
-                    }
-                    None => {}
-                }
-                (woke, seen) = (woke.or(Some(time)), Some(time));
+/// The threads' stalls, of which at least the `top` longest are kept. `None` if there are none.
+pub fn gather(profile: &SampleProfile, top: usize) -> Option<Reservoir> {
+    let runnable_ns =
+        |thread: &ThreadProfile| (thread.schedule.running_ns + thread.schedule.preempted_ns) as f64;
+    let busiest_ns = profile.threads.iter().map(runnable_ns).fold(0.0, f64::max);
+    let mut certain = Reservoir::new(top);
+    let mut possible = Reservoir::new(top);
+    for thread in &profile.threads {
+        let is_busy = runnable_ns(thread) >= BUSY_THREAD_SHARE * busiest_ns
+            && thread.schedule.running_ns >= BUSY_THREAD_NS;
+        let range = thread.recording.range;
+        let setup = ring_setup(thread);
+        let mut certain_of_thread = ThreadStalls::new(thread, &mut certain);
+        let mut possible_of_thread = ThreadStalls::new(thread, &mut possible);
+        find(thread, |time, certainty| {
+            let is_mostly_setup =
+                setup.is_some_and(|setup| 2 * setup.overlap(time.from, time.to) >= time.length());
+            let is_selected = range.contains(time.from) && range.contains(time.to);
+            if time.length() < SHORTEST_STALL_NS || is_mostly_setup || !is_selected {
+                return;
             }
-            Event::State(state @ (State::Blocked | State::Preempted)) => {
-                away = away.or(seen.take().map(|_| (time, state == State::Blocked, awake_ns)));
-            }
-            Event::State(_) => (woke, seen, away, pending) = (None, None, None, None),
-            _ if is_tick => seen = seen.map(|_| time),
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    });
-}
-
-/// When the runtime made the thread's ring. That is told only afterwards, and is no stall of the program's.
-fn set_up(it: &ThreadProfile) -> Option<TimeRange> {
-    let mut found = None;
-    it.recording.source.read(
-        &[it.thread.id],
-        Tracks::Calls,
-        TimeRange::ALL,
-        |_, to, event| {
-            if let Event::Delay {
-                reason: Delay::Setup,
-                ns,
-            } = event
-            {
-                found = Some(TimeRange {
-                    from: to.saturating_sub(ns),
-                    to,
-                });
-            }
-            if found.is_some() || event.is_hook() {
-                ControlFlow::Break(())
+            if is_busy && certainty == Certainty::Certain {
+                certain_of_thread.add(time);
             } else {
-                ControlFlow::Continue(())
-            }
-        },
-    );
-    found
-}
-
-pub fn gather(profile: &SampleProfile, top: usize) -> Option<Pool> {
-    let wanted = |it: &ThreadProfile| (it.schedule.running_ns + it.schedule.preempted_ns) as f64;
-    let busiest = profile.threads.iter().map(wanted).fold(0.0, f64::max);
-    let mut pools = [Pool::new(top), Pool::new(top)];
-    for it in &profile.threads {
-        let recording = profile
-            .dataset
-            .recordings
-            .iter()
-            .position(|recording| std::ptr::eq(recording, it.recording))?;
-        let is_busy = wanted(it) >= BUSY_SHARE * busiest && it.schedule.running_ns >= 2 * BUSY_NS;
-        let instance = |TimeRange { from, to }| {
-            let legs = vec![StageInterval {
-                from,
-                to,
-                thread: it.thread.id,
-                ..StageInterval::default()
-            }];
-            Instance {
-                recording,
-                name: None,
-                id: None,
-                ns: to - from,
-                legs,
-            }
-        };
-        let (mut longest, set_up) = ([None::<TimeRange>; 2], set_up(it));
-        find(it, |time, is_certain| {
-            let (rank, window) = (usize::from(!(is_busy && is_certain)), it.recording.range);
-            let is_own =
-                set_up.is_none_or(|it| 2 * it.overlap(time.from, time.to) < time.to - time.from);
-            if is_own
-                && time.to >= time.from + SHORTEST_NS
-                && window.contains(time.from)
-                && window.contains(time.to)
-            {
-                pools[rank].add(time, || instance(time));
-                longest[rank] = longest[rank]
-                    .filter(|it| it.to - it.from >= time.to - time.from)
-                    .or(Some(time));
+                possible_of_thread.add(time);
             }
         });
-        pools
-            .iter_mut()
-            .zip(longest)
-            .for_each(|(pool, longest)| pool.pinned.extend(longest.map(instance)));
+        certain_of_thread.pin_longest();
+        possible_of_thread.pin_longest();
     }
-    pools.into_iter().find(|pool| pool.durations.count() > 0)
+    [certain, possible]
+        .into_iter()
+        .find(|reservoir| reservoir.durations.count() > 0)
+}
+
+/// Adds one thread's stalls to a reservoir.
+struct ThreadStalls<'a> {
+    thread: RecordedThread,
+    reservoir: &'a mut Reservoir,
+    longest: Option<TimeRange>,
+}
+
+impl<'a> ThreadStalls<'a> {
+    fn new(profile: &ThreadProfile, reservoir: &'a mut Reservoir) -> Self {
+        Self {
+            thread: RecordedThread {
+                recording: profile.recording.index,
+                id: profile.thread.id,
+            },
+            reservoir,
+            longest: None,
+        }
+    }
+
+    fn add(&mut self, time: TimeRange) {
+        self.reservoir
+            .add(time, || Instance::on_thread(self.thread, None, time));
+        if self
+            .longest
+            .is_none_or(|longest| longest.length() < time.length())
+        {
+            self.longest = Some(time);
+        }
+    }
+
+    /// Has the thread's longest stall listed, so that one thread does not fill the whole list.
+    fn pin_longest(self) {
+        if let Some(time) = self.longest {
+            self.reservoir
+                .pinned
+                .push(Instance::on_thread(self.thread, None, time));
+        }
+    }
+}
+
+/// When the runtime made the thread's ring, which is no stall of the program's.
+fn ring_setup(profile: &ThreadProfile) -> Option<TimeRange> {
+    let mut setup = None;
+    let source = &profile.recording.source;
+    source.read(
+        &[profile.thread.id],
+        Tracks::Calls,
+        TimeRange::ALL,
+        |_, time, event| match event {
+            Event::Delay {
+                reason: Delay::Setup,
+                ns,
+            } => {
+                setup = Some(TimeRange {
+                    from: time.saturating_sub(ns),
+                    to: time,
+                });
+                ControlFlow::Break(())
+            }
+            _ if event.is_hook() => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        },
+    );
+    setup
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Certain,
+    /// A sleep. It is reported again as certain if it proves to lie between two busy stretches.
+    Possible,
+}
+
+/// Passes each of the thread's stalls to `report`.
+fn find(profile: &ThreadProfile, report: impl FnMut(TimeRange, Certainty)) {
+    let recording = profile.recording;
+    let mut finder = StallFinder {
+        report,
+        clock: SampleClock::of(recording),
+        awake_since: None,
+        last_seen_running: None,
+        off_cpu: None,
+        sleep_after_busy: None,
+    };
+    let source = &recording.source;
+    source.read(
+        &[profile.thread.id],
+        Tracks::Samples,
+        recording.range,
+        |_, time, event| {
+            finder.follow(time, event);
+            ControlFlow::Continue(())
+        },
+    );
+}
+
+/// Whether a stretch of `awake_ns` without sleep is long enough to make the `sleep` beside it a stall.
+fn is_busy_beside(awake_ns: u64, sleep: TimeRange) -> bool {
+    awake_ns >= (sleep.length() / SLEEP_PER_BUSY).clamp(SHORTEST_BUSY_NS, ALWAYS_BUSY_NS)
+}
+
+/// How a thread left its CPU.
+enum OffCpu {
+    Preempted {
+        since: u64,
+    },
+    /// `awake_ns` is how long the thread had gone without sleep.
+    Asleep {
+        since: u64,
+        awake_ns: u64,
+    },
+}
+
+/// Follows one thread's track of samples.
+struct StallFinder<F> {
+    report: F,
+    clock: Option<SampleClock>,
+    /// When the latest sleep ended.
+    awake_since: Option<u64>,
+    /// While the thread is on a CPU: the time of its latest sample, or of its switch to the CPU.
+    last_seen_running: Option<u64>,
+    off_cpu: Option<OffCpu>,
+    /// The latest sleep, if a busy stretch came before it and one may yet follow.
+    sleep_after_busy: Option<TimeRange>,
+}
+
+impl<F: FnMut(TimeRange, Certainty)> StallFinder<F> {
+    fn follow(&mut self, time: u64, event: Event) {
+        let awake_ns = match self.awake_since {
+            Some(since) if self.off_cpu.is_none() => time.saturating_sub(since),
+            _ => 0,
+        };
+        if let Some(sleep) = self
+            .sleep_after_busy
+            .take_if(|sleep| is_busy_beside(awake_ns, *sleep))
+        {
+            (self.report)(sleep, Certainty::Certain);
+        }
+        match event {
+            Event::State(state) => {
+                self.report_missing_ticks(time);
+                self.change_state(time, state, awake_ns);
+            }
+            Event::Sample { sampler, .. }
+                if self.clock.is_some_and(|clock| clock.sampler == sampler) =>
+            {
+                self.report_missing_ticks(time);
+                if let Some(last_seen) = &mut self.last_seen_running {
+                    *last_seen = time;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn report_missing_ticks(&mut self, time: u64) {
+        if let Some(from) = self.last_seen_running
+            && let Some(clock) = self.clock
+            && time.saturating_sub(from) > MISSING_TICKS * clock.period_ns
+        {
+            (self.report)(TimeRange { from, to: time }, Certainty::Certain);
+        }
+    }
+
+    fn change_state(&mut self, time: u64, state: State, awake_ns: u64) {
+        let was_running = self.last_seen_running.take().is_some();
+        match state {
+            State::Running(_) => self.resume(time),
+            State::Blocked if was_running => {
+                self.off_cpu = Some(OffCpu::Asleep {
+                    since: time,
+                    awake_ns,
+                })
+            }
+            State::Preempted if was_running => {
+                self.off_cpu = Some(OffCpu::Preempted { since: time })
+            }
+            State::Blocked | State::Preempted => {}
+            State::Unknown | State::Gone => {
+                self.awake_since = None;
+                self.off_cpu = None;
+                self.sleep_after_busy = None;
+            }
+        }
+    }
+
+    /// The thread gets a CPU.
+    fn resume(&mut self, time: u64) {
+        match self.off_cpu.take() {
+            Some(OffCpu::Preempted { since }) => {
+                (self.report)(
+                    TimeRange {
+                        from: since,
+                        to: time,
+                    },
+                    Certainty::Certain,
+                );
+            }
+            Some(OffCpu::Asleep { since, awake_ns }) => {
+                let sleep = TimeRange {
+                    from: since,
+                    to: time,
+                };
+                (self.report)(sleep, Certainty::Possible);
+                self.sleep_after_busy = is_busy_beside(awake_ns, sleep).then_some(sleep);
+                self.awake_since = Some(time);
+            }
+            None => {}
+        }
+        self.awake_since.get_or_insert(time);
+        self.last_seen_running = Some(time);
+    }
 }

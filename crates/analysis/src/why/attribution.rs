@@ -1,0 +1,301 @@
+//! Charges an interval, in which one thread works on an instance, to that instance's breakdown.
+//!
+//! `replay` feeds an [`Interval`] the thread's events. They cut it into slices, one for each time that
+//! the open frames stay the same. A finished slice is charged to the path of those frames, extended by
+//! the functions that its samples show.
+
+use taillight_recording::{Delay, Event, StackId, TimeRange};
+
+use super::breakdown::{Amount, Breakdown, Bucket, Location};
+use super::paths::Paths;
+use super::slice::{OffCpu, Slice};
+use super::thread_state::ThreadState;
+use crate::dataset::catalog::Symbol;
+use crate::passes::requests::request::StageInterval;
+use crate::views::syscalls;
+
+/// A slice lacks samples if they account for this many periods less than it ran.
+const MISSING_PERIODS: f64 = 1.5;
+/// Without context switches, a thread is assumed to have run through a slice only up to this length.
+const ASSUMED_RUNNING_NS: u64 = 100_000;
+/// A whole stack belongs to a fault if the faulting function is among this many of its innermost.
+const FAULT_DEPTH: usize = 8;
+
+const NO_SCHEDULE: &str = "no sample shows it running, and the scheduler was not recorded";
+const KERNEL_OR_HYPERVISOR: &str =
+    "samples were due and none came: in the kernel, or the hypervisor took the CPU";
+const HYPERVISOR: &str = "samples were due and none came, as when the hypervisor takes the CPU";
+
+/// A time in which one thread works on an instance, and how far it has been charged.
+pub struct Interval {
+    /// The index of the breakdown that it is charged to.
+    pub breakdown: usize,
+    pub time: TimeRange,
+    /// The instance's name. `None` for a stall.
+    name: Option<Symbol>,
+    /// A request's stage. Otherwise the same as `name`.
+    stage: Symbol,
+    /// The time before this is in `slice` or in the breakdown.
+    now: u64,
+    slice: Slice,
+}
+
+impl Interval {
+    pub fn new(breakdown: usize, name: Option<Symbol>, interval: &StageInterval) -> Self {
+        Self {
+            breakdown,
+            time: TimeRange {
+                from: interval.from,
+                to: interval.to,
+            },
+            name,
+            stage: interval.stage,
+            now: interval.from,
+            slice: Slice::default(),
+        }
+    }
+
+    fn is_stall(&self) -> bool {
+        self.name.is_none()
+    }
+
+    /// Takes an event that `thread` has not followed yet. Returns `false` if the event is past the
+    /// interval, which is then charged in full.
+    pub fn follow<'a>(
+        &mut self,
+        time: u64,
+        event: Event,
+        thread: &mut ThreadState<'a>,
+        breakdown: &mut Breakdown<'a>,
+        paths: &mut Paths,
+    ) -> bool {
+        self.advance(time, Some(event), thread);
+        let is_inside = time <= self.time.to;
+        if is_inside {
+            self.apply(time, event, thread, breakdown);
+        }
+        if !is_inside || event.nesting().is_some() {
+            self.charge_slice(thread, breakdown, paths);
+        }
+        is_inside
+    }
+
+    /// Charges the rest of the interval, when the thread has no more events.
+    pub fn finish<'a>(
+        mut self,
+        thread: &mut ThreadState<'a>,
+        breakdown: &mut Breakdown<'a>,
+        paths: &mut Paths,
+    ) {
+        self.advance(self.time.to, None, thread);
+        self.charge_slice(thread, breakdown, paths);
+    }
+
+    /// Adds the time up to `until` to the slice.
+    fn advance(&mut self, until: u64, next: Option<Event>, thread: &ThreadState) {
+        let passed = TimeRange {
+            from: self.now,
+            to: until.clamp(self.now, self.time.to),
+        };
+        self.now = passed.to;
+        self.slice.add_time(passed, next, thread);
+    }
+
+    fn apply(&mut self, time: u64, event: Event, thread: &ThreadState, breakdown: &mut Breakdown) {
+        if event.is_hook() {
+            breakdown.charge(Bucket::HOOKS, self.slice.take_running(thread.hook_ns));
+        }
+        match event {
+            Event::Enter { function: name, .. } | Event::Begin { name, .. }
+                if time < self.time.to =>
+            {
+                let symbol = thread.recording.symbols.get(name);
+                *breakdown.calls.entry(symbol).or_default() += 1;
+            }
+            Event::Delay { reason, ns } => {
+                let bucket = match reason {
+                    Delay::Wait => Bucket::FULL_RING,
+                    Delay::Setup | Delay::Patching => Bucket::SETUP,
+                };
+                breakdown.charge(bucket, self.slice.take_delay(ns));
+            }
+            Event::Woken(waker) => self.slice.set_waker(thread.recording.waker(waker)),
+            Event::Sample {
+                sampler,
+                stack,
+                weight,
+            } => {
+                let is_fault = self.slice.add_if_fault(sampler, stack, thread);
+                // The sample that ends a stall says nothing of the stall.
+                if !is_fault && !self.is_stall() {
+                    self.slice.add_if_cpu_time(sampler, stack, weight, thread);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Charges the slice, and starts a new one.
+    fn charge_slice<'a>(
+        &mut self,
+        thread: &mut ThreadState<'a>,
+        breakdown: &mut Breakdown<'a>,
+        paths: &mut Paths,
+    ) {
+        // A server's frames all count, since nothing says which of them serve the message.
+        let is_in_own_frame = thread
+            .frames
+            .innermost()
+            .is_some_and(|frame| breakdown.server.is_some() || frame.began >= self.time.from);
+        let mut location = Location {
+            path: thread.frames.path(paths),
+            is_in_instance: is_in_own_frame,
+        };
+        if !is_in_own_frame && let Some(name) = self.name {
+            if self.stage != name {
+                location.path = paths.traced_child(location.path, self.stage);
+                location.is_in_instance = true;
+            } else if thread.frames.innermost().is_none() {
+                location.path = paths.traced_child(location.path, name);
+            }
+        }
+
+        let slice = std::mem::take(&mut self.slice);
+        breakdown.charge(Bucket::LOST, slice.lost_ns);
+        let mut charger = SliceCharger {
+            thread,
+            breakdown,
+            paths,
+            location,
+            is_in_own_frame,
+            stall_stack: if self.is_stall() {
+                thread.last_stack
+            } else {
+                None
+            },
+        };
+        charger.charge_off_cpu(&slice);
+        charger.charge_faults(&slice);
+        charger.charge_running(&slice);
+    }
+}
+
+/// Charges the parts of one finished slice.
+struct SliceCharger<'s, 'a> {
+    thread: &'s ThreadState<'a>,
+    breakdown: &'s mut Breakdown<'a>,
+    paths: &'s mut Paths,
+    /// Where the open frames and the request's stage say that the thread is.
+    location: Location,
+    /// Whether the innermost open frame is the instance, or began inside it.
+    is_in_own_frame: bool,
+    /// A stall is placed where the thread was last sampled.
+    stall_stack: Option<StackId>,
+}
+
+impl SliceCharger<'_, '_> {
+    /// The slice's location, extended by the part of `stack` that is inside the innermost open call.
+    fn locate(&mut self, stack: Option<StackId>) -> Location {
+        let mut location = self.location;
+        let Some(stack) = stack else { return location };
+        let catalog = &self.thread.dataset.catalog;
+        let open_call = self.thread.frames.innermost_call();
+        let open_name = open_call.map(|frame| catalog.name(frame.symbol));
+        let symbols = self.thread.recording.stacks.symbols(stack);
+        let callees: Vec<_> = symbols
+            .take_while(|&symbol| Some(catalog.name(symbol)) != open_name)
+            .collect();
+        for &symbol in callees.iter().rev() {
+            location.path = self.paths.sampled_child(location.path, symbol);
+        }
+        location
+    }
+
+    fn charge_off_cpu(&mut self, slice: &Slice) {
+        let dataset = self.thread.dataset;
+        let stacks = &self.thread.recording.stacks;
+        for off_cpu in &slice.off_cpu {
+            match *off_cpu {
+                OffCpu::Preempted(preemption) => self.breakdown.preemptions.push(preemption),
+                OffCpu::Blocked { time, stack, waker } => {
+                    let system_call = stack.and_then(|stack| {
+                        syscalls::sleep_of(dataset, &Vec::from_iter(stacks.frames(stack)))
+                    });
+                    let bucket = Bucket::Blocked {
+                        location: self.locate(stack.or(self.stall_stack)),
+                        system_call,
+                        waker,
+                    };
+                    self.breakdown.charge_counted(bucket, time.length(), 1);
+                }
+            }
+        }
+    }
+
+    fn charge_faults(&mut self, slice: &Slice) {
+        let stacks = &self.thread.recording.stacks;
+        for faults in &slice.faults {
+            let function = stacks.leaf(faults.stack);
+            let whole_stack = slice.fault_stacks.iter().copied().find(|&stack| {
+                let mut innermost = stacks.symbols(stack).take(FAULT_DEPTH);
+                innermost.any(|symbol| symbol == function)
+            });
+            let location = self.locate(whole_stack.or(Some(faults.stack)));
+            self.breakdown
+                .charge_counted(Bucket::PageFaults(location), faults.ns, faults.count);
+        }
+    }
+
+    fn charge_running(&mut self, slice: &Slice) {
+        let mut code_ns = slice.running_ns;
+        if let Some(reason) = self.why_samples_are_missing(slice) {
+            code_ns = code_ns.min(slice.ticked_ns);
+            let location = self.locate(self.stall_stack);
+            let bucket = Bucket::Unsampled { location, reason };
+            self.breakdown.charge(bucket, slice.running_ns - code_ns);
+        }
+
+        // A sample in a much shorter slice than the period is chance, and may itself be what took the time.
+        let clock = self.thread.clock;
+        let is_long = clock.is_some_and(|clock| slice.running_ns >= clock.period_ns.div_ceil(2));
+        if is_long && !slice.stacks.is_empty() {
+            let share = Amount {
+                ns: code_ns as f64 / slice.stacks.len() as f64,
+                samples: 1,
+                ..Amount::default()
+            };
+            for &stack in &slice.stacks {
+                let location = self.locate(Some(stack));
+                self.breakdown.add(Bucket::Code(location), share);
+            }
+        } else if code_ns > 0 {
+            let bucket = if self.is_in_own_frame {
+                Bucket::Code(self.location)
+            } else {
+                Bucket::UntracedCode(self.location)
+            };
+            let amount = Amount {
+                ns: code_ns as f64,
+                interrupts: slice.ticks,
+                ..Amount::default()
+            };
+            self.breakdown.add(bucket, amount);
+        }
+    }
+
+    /// `None` if all the slice's running time can be believed. Otherwise only the sampled part can.
+    fn why_samples_are_missing(&self, slice: &Slice) -> Option<&'static str> {
+        if !self.thread.has_schedule && slice.running_ns > ASSUMED_RUNNING_NS {
+            return Some(NO_SCHEDULE);
+        }
+        let clock = self.thread.clock?;
+        let believable_ns = slice.ticked_ns as f64 + MISSING_PERIODS * clock.period_ns as f64;
+        if slice.running_ns as f64 <= believable_ns {
+            None
+        } else if clock.sees_kernel {
+            Some(HYPERVISOR)
+        } else {
+            Some(KERNEL_OR_HYPERVISOR)
+        }
+    }
+}

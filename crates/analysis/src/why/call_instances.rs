@@ -1,0 +1,144 @@
+//! Gathers the calls of one function, or the spans of one name, into a reservoir for `why`.
+
+use taillight_recording::{Layer, NameKind, ThreadId, TimeRange};
+
+use super::instance::{Instance, RecordedThread};
+use super::reservoir::Reservoir;
+use crate::dataset::catalog::Symbol;
+use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
+use crate::passes::shared::SharedPasses;
+
+/// About how many calls [`near_slowest`] reads on each side of the slowest.
+const NEIGHBOURS: u64 = 200;
+
+/// Reads every call of `name`, and keeps at least the `top` slowest.
+pub fn all(passes: &SharedPasses, name: Symbol, top: usize) -> Reservoir {
+    gather(passes, &layers_of(passes, name), name, top)
+}
+
+/// Reads only the slowest call of `name`, and the calls around it on the same thread.
+pub fn near_slowest(passes: &SharedPasses, name: Symbol) -> Reservoir {
+    let calls = passes.calls();
+    let Some(stats) = calls.stats.get(name) else {
+        return Reservoir::new(1);
+    };
+    let slowest = stats.longest;
+    let mut layers = layers_of(passes, name);
+    layers.retain(|layer| layer.thread_number == slowest.thread_number);
+    for layer in &mut layers {
+        let overhead = &calls.read.threads[layer.thread_number].overhead;
+        let lifetime_ns = overhead
+            .last_ns
+            .saturating_sub(overhead.first_ns.unwrap_or(0));
+        let spacing_ns = lifetime_ns / stats.durations.count().max(1);
+        let margin_ns = spacing_ns.saturating_mul(NEIGHBOURS);
+        let ended = slowest.began + slowest.raw_ns;
+        layer.range = TimeRange {
+            from: layer.range.clamp(slowest.began.saturating_sub(margin_ns)),
+            to: layer.range.clamp(ended.saturating_add(margin_ns)),
+        };
+    }
+    gather(passes, &layers, name, 1)
+}
+
+/// For each thread, the layer that calls of `name` are in.
+fn layers_of<'a>(passes: &SharedPasses<'a>, name: Symbol) -> Vec<ThreadLayer<'a>> {
+    let wanted = match passes.dataset.kind(name) {
+        NameKind::Span => Layer::Span,
+        NameKind::Uprobed => Layer::Uprobe,
+        _ => Layer::Call,
+    };
+    let layers = passes.call_reader().layers.iter();
+    layers
+        .filter(|layer| layer.layer == wanted)
+        .cloned()
+        .collect()
+}
+
+fn gather<'a>(
+    passes: &SharedPasses<'a>,
+    layers: &[ThreadLayer<'a>],
+    name: Symbol,
+    top: usize,
+) -> Reservoir {
+    let new_batch = || Gatherer {
+        name,
+        thread: RecordedThread {
+            recording: 0,
+            id: ThreadId(0),
+        },
+        reservoir: None,
+        listed: Vec::new(),
+    };
+    let mut total = Gatherer {
+        reservoir: Some(Reservoir::new(top)),
+        ..new_batch()
+    };
+    passes.call_reader().read(layers, &mut total, new_batch);
+    total.reservoir.expect("the total has a reservoir")
+}
+
+struct FoundCall {
+    thread: RecordedThread,
+    time: TimeRange,
+}
+
+/// The pass that finds the calls of `name`. A batch only lists its calls, and the total adds them to
+/// the reservoir in order. So the random choices do not depend on how the events were divided.
+struct Gatherer {
+    name: Symbol,
+    /// The thread that is being read.
+    thread: RecordedThread,
+    /// Only the total has a reservoir.
+    reservoir: Option<Reservoir>,
+    /// A batch's calls.
+    listed: Vec<FoundCall>,
+}
+
+impl Gatherer {
+    #[inline(always)]
+    fn add(&mut self, call: FoundCall) {
+        match &mut self.reservoir {
+            Some(reservoir) => reservoir.add(call.time, || {
+                Instance::on_thread(call.thread, Some(self.name), call.time)
+            }),
+            None => self.listed.push(call),
+        }
+    }
+}
+
+impl CallPass for Gatherer {
+    type Frame = ();
+    type Suspended = ();
+
+    fn begin_layer(&mut self, layer: &ThreadLayer) {
+        self.thread = RecordedThread {
+            recording: layer.recording.index,
+            id: layer.thread.id,
+        };
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, _: Symbol, _: Option<&()>) {}
+
+    #[inline(always)]
+    fn leave(&mut self, call: &Call, (): (), _: Option<&mut ()>) {
+        if call.symbol == self.name && call.is_whole() {
+            self.add(FoundCall {
+                thread: self.thread,
+                time: TimeRange {
+                    from: call.began,
+                    to: call.began + call.raw_ns,
+                },
+            });
+        }
+    }
+
+    fn suspend(&mut self, (): ()) {}
+
+    fn merge(&mut self, later: Self) {
+        for call in later.listed {
+            self.add(call);
+        }
+    }
+}

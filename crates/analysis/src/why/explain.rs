@@ -1,0 +1,162 @@
+//! Builds `why`'s result from the selected instances: replays the slowest, the tail and some typical
+//! ones, and compares each with the typical ones.
+
+use taillight_recording::TimeRange;
+
+use super::cause_list::{MeanCauses, shortened};
+use super::classify::Classifier;
+use super::instance::Instance;
+use super::periodicity;
+use super::replay::replay;
+use super::result::{Cause, Of, Row, Subject, Tail, Why};
+use super::select::{Scope, Selection};
+use crate::dataset::Dataset;
+use crate::passes::shared::SharedPasses;
+use crate::stats::timing::Timing;
+
+/// The tail is the smallest of these shares that has [`FEWEST_IN_TAIL`] instances, or else the largest.
+const TAIL_SHARES: [f64; 2] = [0.001, 0.01];
+const LARGEST_TAIL_SHARE: f64 = 0.1;
+const FEWEST_IN_TAIL: f64 = 5.0;
+
+/// The durations that say what is typical and what is in the tail.
+#[derive(Default)]
+struct Thresholds {
+    median_ns: u64,
+    tail_percentile: f64,
+    tail_from_ns: u64,
+}
+
+impl Thresholds {
+    fn of(selection: &Selection) -> Self {
+        // No stall is typical, so all are in the tail.
+        if selection.of == Of::Stalls {
+            return Self::default();
+        }
+        let durations = selection.durations();
+        let tail_share = TAIL_SHARES
+            .into_iter()
+            .find(|share| share * durations.count() as f64 >= FEWEST_IN_TAIL)
+            .unwrap_or(LARGEST_TAIL_SHARE);
+        Self {
+            median_ns: durations.quantile(0.5),
+            tail_percentile: 100.0 - 100.0 * tail_share,
+            tail_from_ns: durations.quantile(1.0 - tail_share),
+        }
+    }
+}
+
+pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why {
+    let dataset = passes.dataset;
+    let reservoir = &selection.reservoir;
+    let thresholds = Thresholds::of(&selection);
+    let median_ns = thresholds.median_ns;
+
+    let slowest = reservoir.slowest(scope.top());
+    let tail = match scope {
+        Scope::Full { .. } => reservoir.tail(thresholds.tail_from_ns),
+        Scope::SlowestOnly => Vec::new(),
+    };
+    let mut instances = slowest.clone();
+    instances.extend(tail.iter().map(|member| member.instance));
+    if selection.of != Of::Stalls {
+        instances.extend(reservoir.typical(median_ns));
+    }
+    let outliers = reservoir.outliers(median_ns);
+
+    let replayed = replay(dataset, &instances, &outliers);
+    let (of_slowest, of_rest) = replayed.breakdowns.split_at(slowest.len());
+    let (of_tail, of_typical) = of_rest.split_at(tail.len());
+    let classifier = Classifier::new(passes, &replayed.paths, &replayed.baseline, of_typical);
+
+    let mut rows = Vec::new();
+    for (instance, breakdown) in slowest.iter().zip(of_slowest) {
+        rows.push(row(
+            dataset,
+            instance,
+            median_ns,
+            classifier.causes(breakdown),
+        ));
+    }
+    let mut typical_causes = MeanCauses::default();
+    for breakdown in of_typical {
+        typical_causes.add(classifier.causes(breakdown), 1.0);
+    }
+    let mut tail_causes = MeanCauses::default();
+    for (member, breakdown) in tail.iter().zip(of_tail) {
+        tail_causes.add(classifier.causes(breakdown), member.weight);
+    }
+    let tail_count: f64 = tail.iter().map(|member| member.weight).sum();
+
+    let origin = dataset.recordings[0].origin;
+    Why {
+        rows,
+        subject: Some(subject(dataset, &selection)),
+        typical: typical_causes.finish(),
+        tail: (!tail.is_empty()).then(|| Tail {
+            percentile: thresholds.tail_percentile,
+            from_ns: thresholds.tail_from_ns,
+            count: tail_count.round() as u64,
+            causes: tail_causes.finish(),
+            period_ns: period_ns(dataset, &selection, &outliers),
+            warm_up_until_ns: warm_up_until_ns(dataset, &selection, &outliers),
+        }),
+        points: reservoir
+            .points()
+            .map(|time| (time.from.saturating_sub(origin), time.length()))
+            .collect(),
+        others: selection.others,
+        trust: selection.trust,
+    }
+}
+
+fn subject(dataset: &Dataset, selection: &Selection) -> Subject {
+    Subject {
+        name: selection.name.map(|name| dataset.catalog.name(name).into()),
+        of: selection.of,
+        count: selection.durations().count(),
+        timing: Timing::as_recorded(selection.durations()),
+    }
+}
+
+fn row(dataset: &Dataset, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) -> Row {
+    let recording = &dataset.recordings[instance.recording];
+    let first = &instance.intervals[0];
+    let thread = recording.thread_name(recording.thread(first.thread));
+    Row {
+        name: match instance.name {
+            Some(name) => dataset.catalog.name(name).into(),
+            None => thread.thread.clone(),
+        },
+        id: instance.id,
+        duration_ns: instance.duration_ns,
+        typical_ns,
+        time_ns: first.from.saturating_sub(recording.origin),
+        thread,
+        causes: shortened(causes),
+    }
+}
+
+/// The times of several recordings do not form one series, so they have no period.
+fn period_ns(dataset: &Dataset, selection: &Selection, outliers: &[TimeRange]) -> Option<u64> {
+    if dataset.recordings.len() != 1 {
+        return None;
+    }
+    periodicity::period(outliers, selection.reservoir.spacing_ns())
+}
+
+/// A warm-up shows only in all the instances of one run.
+fn warm_up_until_ns(
+    dataset: &Dataset,
+    selection: &Selection,
+    outliers: &[TimeRange],
+) -> Option<u64> {
+    let [recording] = &dataset.recordings[..] else {
+        return None;
+    };
+    if selection.all_durations.is_some() || selection.of == Of::Stalls {
+        return None;
+    }
+    let ended_ns = periodicity::warm_up(outliers, selection.reservoir.time_range)?;
+    Some(ended_ns.saturating_sub(recording.origin))
+}

@@ -1,0 +1,161 @@
+//! The result of `why`: slow instances, each with the causes that its time is split into.
+
+use serde::Serialize;
+
+use crate::dataset::thread_name::ThreadName;
+use crate::dataset::trust::Trust;
+use crate::stats::timing::Timing;
+
+/// An instance stands out if it takes this much longer than twice the median.
+const STANDS_OUT_NS: u64 = 10_000;
+
+/// What an instance was doing in some of its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// The thread ran the program's code.
+    Code,
+    /// The thread slept, waited or was stopped.
+    Blocked,
+    /// The thread wanted a CPU, and had none.
+    Preempted,
+    /// The kernel handled the thread's page faults.
+    PageFaults,
+    /// No thread worked on the request.
+    Queued,
+    /// Taillight took the time, or lost the events.
+    Recorder,
+    /// The recording does not show what happened.
+    Unexplained,
+}
+
+/// One part of an instance's time, or the mean of that part over several instances.
+#[derive(Clone, Debug, Serialize)]
+pub struct Cause {
+    pub kind: Kind,
+    /// A function, stage or thread. Functions read `callee < caller`.
+    #[serde(rename = "where")]
+    pub place: String,
+    pub ns: u64,
+    /// `ns`, less the same cause's mean in typical instances.
+    pub excess_ns: i64,
+    /// The number of calls, sleeps, preemptions or faults, or of requests that were ahead.
+    pub count: Option<u64>,
+    /// The thread that woke or preempted the instance, or the request that it waited behind.
+    pub by: Option<String>,
+    /// A remark, such as the system call of a sleep.
+    pub detail: Option<String>,
+}
+
+impl Cause {
+    /// A cause with no count, `by` or detail.
+    pub(super) fn new(kind: Kind, place: String, ns: u64, excess_ns: i64) -> Self {
+        Self {
+            kind,
+            place,
+            ns,
+            excess_ns,
+            count: None,
+            by: None,
+            detail: None,
+        }
+    }
+}
+
+/// One slow call, span, request or stall.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    /// For a stall, the thread's name.
+    pub name: String,
+    /// Only a request has an id.
+    pub id: Option<u64>,
+    /// As recorded. The time that measuring added is one of the causes.
+    pub duration_ns: u64,
+    /// The median duration. For a stall it is 0.
+    pub typical_ns: u64,
+    /// When the instance began, from the start of the recording.
+    pub time_ns: u64,
+    /// The thread on which the instance began.
+    #[serde(flatten)]
+    pub thread: ThreadName,
+    /// The largest excess first. Their times add up to `duration_ns`.
+    pub causes: Vec<Cause>,
+}
+
+/// What the explained instances are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Of {
+    Calls,
+    Spans,
+    Requests,
+    Stalls,
+}
+
+/// The name that is explained, and the durations of all its instances.
+#[derive(Clone, Debug, Serialize)]
+pub struct Subject {
+    /// `None` for stalls.
+    pub name: Option<String>,
+    pub of: Of,
+    pub count: u64,
+    #[serde(flatten, serialize_with = "Timing::serialize_as_recorded")]
+    pub timing: Timing,
+}
+
+/// The instances from some percentile of duration up, taken together.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tail {
+    pub percentile: f64,
+    /// The duration at `percentile`.
+    pub from_ns: u64,
+    pub count: u64,
+    /// The mean of each cause.
+    pub causes: Vec<Cause>,
+    /// The time between outliers, if that is regular.
+    pub period_ns: Option<u64>,
+    /// When the last outlier ended, if all are in the first tenth of the run.
+    pub warm_up_until_ns: Option<u64>,
+}
+
+/// The explanation of one name's slowest instances.
+#[derive(Serialize)]
+pub struct Why {
+    /// The slowest first.
+    #[serde(skip)]
+    pub rows: Vec<Row>,
+    /// `None` if there is nothing to explain.
+    pub subject: Option<Subject>,
+    /// The mean of each cause in instances near the median.
+    pub typical: Vec<Cause>,
+    pub tail: Option<Tail>,
+    /// Other names that have a tail.
+    pub others: Vec<String>,
+    /// For a scatter plot: the start and the duration of some random instances, and of the slowest.
+    #[serde(skip)]
+    pub points: Vec<(u64, u64)>,
+    #[serde(skip)]
+    pub trust: Trust,
+}
+
+impl Why {
+    /// The result when there is nothing to explain.
+    pub(super) fn empty(trust: Trust) -> Self {
+        Self {
+            rows: Vec::new(),
+            subject: None,
+            typical: Vec::new(),
+            tail: None,
+            others: Vec::new(),
+            points: Vec::new(),
+            trust,
+        }
+    }
+
+    /// The slowest instance, if it stands out from the typical ones.
+    pub fn top_finding(&self) -> Option<&Row> {
+        self.rows
+            .first()
+            .filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS)
+    }
+}

@@ -1,0 +1,242 @@
+//! The first step of `why`: chooses the name to explain, and gathers its instances.
+//!
+//! What the user marked comes first: requests, then spans and uprobed functions. Then come calls.
+//! Where no calls speak for the program, its threads' stalls are explained.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use taillight_recording::{NameKind, TimeRange};
+
+use super::instance::Instance;
+use super::reservoir::Reservoir;
+use super::result::Of;
+use super::{call_instances, stalls};
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::trust::{NO_CALLS, Trust};
+use crate::passes::requests::stats::{RequestStats, Waits};
+use crate::passes::shared::SharedPasses;
+use crate::stats::distribution::Distribution;
+use crate::stats::latencies::Latencies;
+use crate::views::calls::Row;
+use crate::views::outliers::{FEWEST_CALLS, outliers};
+
+/// How many other names are suggested.
+const MOST_OTHERS: usize = 3;
+/// With functions muted, the rest speak for the program only if one has this share of its CPU time.
+const REPRESENTATIVE_SHARE: f64 = 0.1;
+
+/// How much is to be explained.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    /// The `top` slowest instances, and the tail.
+    Full { top: usize },
+    /// The slowest instance. Of calls and spans, only those near it are read.
+    SlowestOnly,
+}
+
+impl Scope {
+    /// How many instances are listed.
+    pub fn top(self) -> usize {
+        match self {
+            Self::Full { top } => top,
+            Self::SlowestOnly => 1,
+        }
+    }
+}
+
+/// The name to explain, and its instances.
+pub struct Selection {
+    pub of: Of,
+    /// `None` for stalls.
+    pub name: Option<Symbol>,
+    pub reservoir: Reservoir,
+    /// The durations of all instances, if the reservoir was given only some.
+    pub all_durations: Option<Distribution>,
+    /// The next best names.
+    pub others: Vec<String>,
+    pub trust: Trust,
+}
+
+impl Selection {
+    /// The durations of all instances.
+    pub fn durations(&self) -> &Distribution {
+        self.all_durations
+            .as_ref()
+            .unwrap_or(&self.reservoir.durations)
+    }
+}
+
+/// The result of reading all requests.
+pub struct Requests {
+    pub stats: RequestStats,
+    /// `None` if no request finished.
+    pub selection: Option<Selection>,
+}
+
+/// Reads all requests, and chooses the name with the worst tail. A load's messages come first.
+pub fn among_requests(dataset: &Dataset, scope: Scope) -> Requests {
+    let mut by_name: FxHashMap<Symbol, Reservoir> = FxHashMap::default();
+    let stats = RequestStats::visiting(dataset, Waits::Explained, |recording, request| {
+        let time = TimeRange {
+            from: request.began,
+            to: request.ended,
+        };
+        let reservoir = by_name
+            .entry(request.name)
+            .or_insert_with(|| Reservoir::new(scope.top()));
+        reservoir.add(time, || Instance {
+            recording: recording.index,
+            name: Some(request.name),
+            id: Some(request.id),
+            duration_ns: time.length(),
+            intervals: request.intervals.into(),
+        });
+    });
+
+    let mut ranked = Vec::from_iter(by_name);
+    ranked.sort_by_cached_key(|(name, reservoir)| {
+        let tail_ns = reservoir.durations.max() - reservoir.durations.quantile(0.5);
+        (!is_from_load(dataset, reservoir), Reverse(tail_ns), *name)
+    });
+    let others = suggestions(dataset, ranked.iter().skip(1).map(|&(name, _)| name));
+    let selection = ranked.into_iter().next().map(|(name, reservoir)| {
+        // A flight recording has the durations of more requests than it has events of.
+        let all_durations = stats
+            .by_name
+            .get(&name)
+            .map(|of_name| of_name.durations.clone())
+            .filter(|durations| durations.count() > reservoir.durations.count());
+        Selection {
+            of: Of::Requests,
+            name: Some(name),
+            reservoir,
+            all_durations,
+            others,
+            trust: stats.trust(dataset),
+        }
+    });
+    Requests { stats, selection }
+}
+
+/// Whether the requests are messages that `taillight load` sent.
+fn is_from_load(dataset: &Dataset, reservoir: &Reservoir) -> bool {
+    reservoir.slowest(1).iter().any(|instance| {
+        let run = &dataset.recordings[instance.recording].definitions().run;
+        run.target.is_some()
+    })
+}
+
+fn suggestions(dataset: &Dataset, names: impl Iterator<Item = Symbol>) -> Vec<String> {
+    names
+        .take(MOST_OTHERS)
+        .map(|name| dataset.catalog.name(name).into())
+        .collect()
+}
+
+/// Chooses among the `rows` of the calls view, or else takes the threads' stalls.
+pub fn among_calls_and_stalls(
+    passes: &SharedPasses,
+    rows: &[Row],
+    scope: Scope,
+) -> Option<Selection> {
+    let dataset = passes.dataset;
+    let is_mostly_muted = is_mostly_muted(passes, rows);
+    let candidates = candidates(passes, rows);
+    let best = candidates.first().copied();
+    let mut trust = passes.calls().read.trust(dataset);
+    trust.warnings.retain(|warning| warning != NO_CALLS);
+
+    if dataset.filter.name.is_none()
+        && best.is_none_or(|name| is_mostly_muted && dataset.kind(name).is_code())
+        && let Some(reservoir) = stalls::gather(passes.samples(), scope.top())
+    {
+        return Some(Selection {
+            of: Of::Stalls,
+            name: None,
+            reservoir,
+            all_durations: None,
+            others: suggestions(dataset, candidates.into_iter()),
+            trust,
+        });
+    }
+
+    let name = best?;
+    let reservoir = match scope {
+        Scope::Full { top } => call_instances::all(passes, name, top),
+        Scope::SlowestOnly => call_instances::near_slowest(passes, name),
+    };
+    let mut all_durations = flight_durations(dataset, name);
+    if all_durations.is_none() && matches!(scope, Scope::SlowestOnly) {
+        let stats = passes.calls().stats.get(name);
+        all_durations = Some(
+            stats
+                .map(|stats| stats.durations.raw.clone())
+                .unwrap_or_default(),
+        );
+    }
+    Some(Selection {
+        of: match dataset.kind(name) {
+            NameKind::Span => Of::Spans,
+            _ => Of::Calls,
+        },
+        name: Some(name),
+        reservoir,
+        all_durations,
+        others: suggestions(dataset, candidates.into_iter().skip(1)),
+        trust,
+    })
+}
+
+/// Whether muting has left no function whose calls speak for the program.
+fn is_mostly_muted(passes: &SharedPasses, rows: &[Row]) -> bool {
+    let threads = &passes.samples().threads;
+    let cpu_ns: u64 = threads
+        .iter()
+        .map(|thread| thread.schedule.running_ns)
+        .sum();
+    let is_representative = |row: &Row| {
+        !row.muted
+            && row.count >= FEWEST_CALLS
+            && row.cpu_ns.unwrap_or(row.total_ns) as f64 >= REPRESENTATIVE_SHARE * cpu_ns as f64
+    };
+    rows.iter().any(|row| row.muted) && !rows.iter().any(is_representative)
+}
+
+/// The functions and spans that may be explained, the best first.
+fn candidates(passes: &SharedPasses, rows: &[Row]) -> Vec<Symbol> {
+    let is_named = passes.dataset.filter.name.is_some();
+    let mut symbols = worst_tail_first(rows.iter().filter(|row| is_named || !row.kind.is_code()));
+    for outlier in outliers(passes.calls(), rows) {
+        if !symbols.contains(&outlier.symbol) {
+            symbols.push(outlier.symbol);
+        }
+    }
+    if symbols.is_empty() {
+        return worst_tail_first(rows.iter().filter(|row| row.count >= FEWEST_CALLS));
+    }
+    symbols
+}
+
+/// Rows with no timed call are left out.
+fn worst_tail_first<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<Symbol> {
+    let mut timed: Vec<_> = rows
+        .filter_map(|row| Some((row.symbol, row.timing.corrected()?)))
+        .collect();
+    timed.sort_by_key(|(_, spread)| Reverse((spread.max - spread.p50, spread.max)));
+    timed.into_iter().map(|(symbol, _)| symbol).collect()
+}
+
+/// The durations of `name` over the whole run, if flight recordings have histograms of it.
+fn flight_durations(dataset: &Dataset, name: Symbol) -> Option<Distribution> {
+    let mut latencies = Latencies::default();
+    for recording in &dataset.recordings {
+        for stored in dataset.run_histograms(recording)? {
+            if stored.symbol == name {
+                latencies.add_stored(stored.histogram, &recording.symbols);
+            }
+        }
+    }
+    (latencies.durations.count() > 0).then_some(latencies.durations)
+}
