@@ -73,7 +73,7 @@ impl AddressSpace {
     /// Reads the mappings of a running process. There are none if the process has ended.
     pub fn of_running(pid: u32, files: &ModuleFiles) -> Self {
         let mut space = Self::default();
-        for mapping in taillight_symbols::code_of(pid) {
+        for mapping in taillight_symbols::executable_mappings(pid) {
             let request = MapRequest {
                 pid,
                 addresses: mapping.addresses,

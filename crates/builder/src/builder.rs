@@ -14,7 +14,7 @@ use taillight_recording::{
     Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, NameKind, OpenCall,
     Packer, Run, Snapshot, Track, Warning, Writer,
 };
-use taillight_symbols::{FileAddress, Stamp};
+use taillight_symbols::{FileAddress, FileVersion};
 
 use crate::modules::ModuleFile;
 pub use crate::mutex::lock;
@@ -31,7 +31,10 @@ const FLIGHT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(PartialEq, Eq, Hash)]
 enum ModuleKey {
     /// A file that could be opened. The path is left out, because one file can have many paths.
-    Opened { stamp: Stamp, build_id: Vec<u8> },
+    Opened {
+        stamp: FileVersion,
+        build_id: Vec<u8>,
+    },
     /// A file that could not be opened, or code that is in no file.
     Named { path: PathBuf, build_id: Vec<u8> },
 }
@@ -100,7 +103,7 @@ impl RecordingBuilder {
 
     /// How often producers should write their tracks, full or not. A recorder that is killed loses
     /// at most this much time.
-    pub fn patience(&self) -> Duration {
+    pub fn flush_interval(&self) -> Duration {
         if self.is_flight {
             FLIGHT_FLUSH_INTERVAL
         } else {

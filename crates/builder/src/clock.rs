@@ -89,7 +89,7 @@ impl HookClock {
     }
 
     /// Converts a duration from ticks to nanoseconds.
-    pub fn span_ns(&self, ticks: u64) -> f64 {
+    pub fn ticks_to_ns(&self, ticks: u64) -> f64 {
         ticks as f64 * self.ns_per_tick
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use taillight_symbols::unwind::{Rule, Table};
-use taillight_symbols::{Binary, FileAddress, OpenError, Search, Stamp};
+use taillight_symbols::{Binary, FileAddress, FileVersion, OpenError, Search};
 
 use crate::arch::{self, Body};
 use crate::mutex::lock;
@@ -30,7 +30,7 @@ pub struct ModuleFile {
     /// Empty if unknown.
     pub build_id: Vec<u8>,
     /// The inode, size and modification time of the opened file.
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<FileVersion>,
     /// The parsed file, or why it cannot be used.
     pub binary: Result<Binary, OpenError>,
     /// The functions that have been decoded, by their start.
@@ -125,7 +125,7 @@ struct CacheKey {
     path: PathBuf,
     build_id: Vec<u8>,
     /// Tells builds apart where the build id is unknown, and is `None` otherwise.
-    stamp: Option<Stamp>,
+    stamp: Option<FileVersion>,
 }
 
 /// The cache of open [`ModuleFile`]s. The default value serves running processes.
@@ -241,7 +241,7 @@ fn proc_link(proc_folder: &Path, path: &Path, mapped: Option<&Range<u64>>) -> Op
     })
 }
 
-fn stamp_of(path: &Path) -> Option<Stamp> {
+fn stamp_of(path: &Path) -> Option<FileVersion> {
     let file = path.metadata().ok()?;
     Some((file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
 }
@@ -255,7 +255,7 @@ fn search_from_root(path: &Path) -> Search<'_> {
 }
 
 fn open_own_vdso() -> Option<Arc<ModuleFile>> {
-    let addresses = taillight_symbols::code_of(std::process::id())
+    let addresses = taillight_symbols::executable_mappings(std::process::id())
         .into_iter()
         .find(|mapping| mapping.path == VDSO.as_bytes())?
         .addresses;

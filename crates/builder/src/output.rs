@@ -47,7 +47,7 @@ impl Output {
     }
 
     /// Gives the file its final name, and keeps an earlier file as `NAME.old`.
-    pub fn take_name(self) -> io::Result<()> {
+    pub fn persist_with_backup(self) -> io::Result<()> {
         if self.temporary.is_some() && self.path.exists() {
             let mut backup = self.path.clone().into_os_string();
             backup.push(".old");

@@ -148,7 +148,7 @@ impl RequestLog {
             .expect("the writer thread does not panic");
         // After a failed write the file still gets its name, since its earlier chunks can be read.
         let summary = self.builder.finish();
-        self.output.take_name()?;
+        self.output.persist_with_backup()?;
         Ok(summary?.bytes)
     }
 }

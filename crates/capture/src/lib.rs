@@ -26,9 +26,3 @@ pub use sys::raise_descriptor_limit;
 pub use taillight_perf::EventError;
 pub use totals::Totals;
 pub use tracing::replay_ring;
-
-// The paths by which `tracing` and `sampling` import these items.
-use preload as launch;
-mod recorder {
-    pub use crate::shared::Shared;
-}

@@ -76,12 +76,12 @@ impl Machine {
     }
 
     /// The value of `kernel.perf_event_paranoid`.
-    pub fn paranoia(&self) -> Option<i64> {
+    pub fn perf_event_paranoid(&self) -> Option<i64> {
         self.number("proc/sys/kernel/perf_event_paranoid")
     }
 
     /// The value of the first line of `/proc/cpuinfo` with this key.
-    pub fn cpu_fact(&self, key: &str) -> Option<String> {
+    pub fn cpuinfo_field(&self, key: &str) -> Option<String> {
         let text = self.read("proc/cpuinfo")?;
         let mut lines = text.lines().filter_map(|line| line.split_once(':'));
         let (_, value) = lines.find(|(name, _)| name.trim() == key)?;

@@ -131,13 +131,13 @@ pub fn by_vendor() -> impl Iterator<Item = &'static str> {
 /// The raw number of one of [`by_vendor`] on the core PMU of this name, if it is known.
 pub fn vendor_number(event: &str, pmu: &str, machine: &Machine) -> Option<u64> {
     let family = machine
-        .cpu_fact("cpu family")
+        .cpuinfo_field("cpu family")
         .and_then(|number| number.parse::<u32>().ok());
     let numbers = BY_VENDOR.iter().find(|known| known.name == event)?;
     if pmu.starts_with("armv") {
         return Some(numbers.arm);
     }
-    match machine.cpu_fact("vendor_id")?.as_str() {
+    match machine.cpuinfo_field("vendor_id")?.as_str() {
         "GenuineIntel" if pmu != "cpu_atom" => Some(numbers.intel),
         "AuthenticAMD" if family >= Some(AMD_ZEN) => Some(numbers.amd),
         _ => None,

@@ -43,10 +43,10 @@ pub enum Contents {
     Nothing,
     /// No records, but the event stops the kernel from swapping two threads' inherited events when
     /// it switches between the threads. It needs Linux 6.12.
-    Tether,
+    NoContextSwap,
     /// No samples, only side-band records: new threads, thread names, code mappings and context
     /// switches.
-    Changes,
+    SideBand,
     /// Samples of the instruction pointer.
     Address,
     /// Samples with a tracepoint's own record.
@@ -146,9 +146,9 @@ impl Request {
         }
         match self.contents {
             Contents::Nothing | Contents::Address => {}
-            Contents::Tether => fields |= abi::PERF_SAMPLE_READ,
+            Contents::NoContextSwap => fields |= abi::PERF_SAMPLE_READ,
             Contents::Raw => fields |= abi::PERF_SAMPLE_RAW,
-            Contents::Changes => {
+            Contents::SideBand => {
                 attr.set_mmap(1);
                 attr.set_mmap2(1);
                 attr.set_comm(1);
@@ -176,7 +176,7 @@ impl Request {
     pub fn open(&self, tid: u32, cpu: u32, start: Start) -> io::Result<Descriptor> {
         let mut attr = self.attributes(self.code(cpu).ok_or(io::ErrorKind::NotFound)?, start);
         // Build ids in mappings need Linux 5.12.
-        attr.set_build_id((self.contents == Contents::Changes).into());
+        attr.set_build_id((self.contents == Contents::SideBand).into());
         Descriptor::open(attr, tid, cpu).or_else(|error| match error.raw_os_error() {
             Some(libc::EINVAL) if attr.build_id() == 1 => {
                 attr.set_build_id(0);

@@ -67,7 +67,7 @@ impl Ring {
     }
 
     /// Redirects the records of an event on the same CPU to this ring.
-    pub fn take_in(&self, event: &Descriptor) -> io::Result<()> {
+    pub fn redirect(&self, event: &Descriptor) -> io::Result<()> {
         event.share_ring_of(&self.owner)
     }
 

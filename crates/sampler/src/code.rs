@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use taillight_symbols::unwind::{Rule, Table};
-use taillight_symbols::{Binary, FileAddress, Mapping, Search, code_of};
+use taillight_symbols::{Binary, FileAddress, Mapping, Search, executable_mappings};
 
 use crate::pflw::Library;
 
@@ -167,7 +167,7 @@ impl Code {
 
     /// Brings the list up to date, and returns whether it changed. One thread at a time may call this.
     pub fn refresh(&self) -> bool {
-        let mappings = code_of(std::process::id());
+        let mappings = executable_mappings(std::process::id());
         let mut has_changed = false;
         let is_same = |module: &Module, mapping: &Mapping| {
             module.addresses == mapping.addresses

@@ -40,7 +40,7 @@ pub struct Function {
 
 /// Identifies one version of a file: its inode, its size, and its modification time in seconds and
 /// nanoseconds.
-pub type Stamp = (u64, u64, i64, i64);
+pub type FileVersion = (u64, u64, i64, i64);
 
 /// The part of a `PT_LOAD` segment that is in the file.
 struct Segment {
@@ -143,7 +143,7 @@ impl Binary {
         read(&elf)
     }
 
-    pub fn stamp(&self) -> Option<Stamp> {
+    pub fn stamp(&self) -> Option<FileVersion> {
         let metadata = self.file.metadata().ok()?;
         Some((
             metadata.ino(),

@@ -14,11 +14,11 @@ mod mappings;
 mod table;
 pub mod unwind;
 
-pub use binary::{Binary, Function, OpenError, Stamp};
+pub use binary::{Binary, FileVersion, Function, OpenError};
 pub use debug_file::{Search, find_by_build_id, open_regular};
 pub use lines::{Inlined, Lines, Location};
 pub use listing::Listing;
-pub use mappings::{Mapping, code_of};
+pub use mappings::{Mapping, executable_mappings};
 
 /// An address as the file's program headers give it: neither a file offset nor a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -31,7 +31,7 @@ fn parse_executable(line: &[u8]) -> Option<Mapping> {
 }
 
 /// The executable mappings of process `pid`. Empty if they cannot be read.
-pub fn code_of(pid: u32) -> Vec<Mapping> {
+pub fn executable_mappings(pid: u32) -> Vec<Mapping> {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     maps.split(|&byte| byte == b'\n')
         .filter_map(parse_executable)

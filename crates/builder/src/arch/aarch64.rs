@@ -2,7 +2,7 @@
 
 use taillight_symbols::FileAddress;
 
-use super::body::{Body, Call, SystemCall};
+use super::body::{Body, Call, FirstCall, SystemCall};
 
 /// The kernel's name for the counter that [`cycles`] reads.
 pub const COUNTER_CLOCK_SOURCE: &str = "arch_sys_counter";
@@ -154,7 +154,10 @@ pub fn scan(code: &[u8], start: FileAddress) -> Body {
                 }
                 // Code that calls with an empty frame is the cold part of a function.
                 if let Some(bytes @ 1..) = frame_bytes {
-                    body.first_call = Some((return_address, bytes));
+                    body.first_call = Some(FirstCall {
+                        return_address,
+                        frame_bytes: bytes,
+                    });
                 }
                 constants[X8] = None;
                 None
@@ -233,7 +236,13 @@ mod tests {
         ]);
         assert_eq!(
             (body.first_call, body.moves_stack),
-            (Some((FileAddress(0x118), 5048)), false)
+            (
+                Some(FirstCall {
+                    return_address: FileAddress(0x118),
+                    frame_bytes: 5048
+                }),
+                false
+            )
         );
         assert_eq!(
             (body.call_returning_to(FileAddress(0x11c)), body.jumps_out),

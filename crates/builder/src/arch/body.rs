@@ -30,13 +30,18 @@ pub struct Body {
     pub jumps_out: Vec<FileAddress>,
     /// The return instructions.
     pub returns: Vec<FileAddress>,
-    /// The call that directly follows the prologue, as its return address and a frame size in bytes.
-    /// The size is a lower bound on how far the stack pointer falls from this function's entry to
-    /// the callee's entry.
-    pub first_call: Option<(FileAddress, u32)>,
+    pub first_call: Option<FirstCall>,
     /// Whether the function moves the stack pointer by a run-time amount, as `alloca` does.
     pub moves_stack: bool,
     pub system_calls: Vec<SystemCall>,
+}
+
+/// The call that follows a function's prologue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FirstCall {
+    pub return_address: FileAddress,
+    /// At least how far the stack pointer at the function's entry lies above the one at the callee's.
+    pub frame_bytes: u32,
 }
 
 impl Body {

@@ -3,7 +3,7 @@
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use taillight_symbols::FileAddress;
 
-use super::body::{Body, Call, SystemCall};
+use super::body::{Body, Call, FirstCall, SystemCall};
 
 /// The kernel's name for the counter that [`cycles`] reads.
 pub const COUNTER_CLOCK_SOURCE: &str = "tsc";
@@ -64,7 +64,10 @@ pub fn scan(code: &[u8], start: FileAddress) -> Body {
             // A function must align the stack before a call. Code that calls with an empty frame is
             // the cold part of a function, and has no prologue.
             if let Some(bytes @ 1..) = frame_bytes {
-                body.first_call = Some((return_address, bytes.saturating_add(WORD_BYTES)));
+                body.first_call = Some(FirstCall {
+                    return_address,
+                    frame_bytes: bytes.saturating_add(WORD_BYTES),
+                });
             }
             frame_bytes = None;
         }
@@ -165,7 +168,13 @@ mod tests {
         ]
         .concat();
         let body = scan(&code, FileAddress(0x100));
-        assert_eq!(body.first_call, Some((FileAddress(0x10a), 48)));
+        assert_eq!(
+            body.first_call,
+            Some(FirstCall {
+                return_address: FileAddress(0x10a),
+                frame_bytes: 48
+            })
+        );
         assert_eq!(
             body.call_returning_to(FileAddress(0x10f)),
             Some(FileAddress(0x10a))

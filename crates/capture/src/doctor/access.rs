@@ -7,7 +7,7 @@ use taillight_builder::clock::HookClock;
 use taillight_perf::{Contents, Event, Machine, Rate, Request};
 
 use super::finding::Finding;
-use crate::sampling::{probe, remedy_for_denial};
+use crate::sampling::{remedy_for_denial, try_open};
 use crate::sys;
 
 /// The default rate of `taillight record`.
@@ -36,7 +36,7 @@ pub fn findings(machine: &Machine) -> Vec<Finding> {
 }
 
 /// Opens the sampling event `name`, and closes it again.
-fn try_open(machine: &Machine, name: &str, scope: Scope) -> Result<(), impl Display + use<>> {
+fn try_sampling(machine: &Machine, name: &str, scope: Scope) -> Result<(), impl Display + use<>> {
     let mut event = Event::parse(name, machine).expect("the name is one of perf's generic events");
     event.kernel = scope == Scope::UserAndKernel;
     let request = Request {
@@ -44,7 +44,7 @@ fn try_open(machine: &Machine, name: &str, scope: Scope) -> Result<(), impl Disp
         rate: Rate::Frequency(SAMPLES_PER_SECOND),
         contents: Contents::Address,
     };
-    probe(&request, &sys::cpu_numbers())
+    try_open(&request, &sys::cpu_numbers())
 }
 
 fn pmu(machine: &Machine) -> Finding {
@@ -56,10 +56,10 @@ fn pmu(machine: &Machine) -> Finding {
             "qemu-system-x86_64 -cpu host,pmu=on  # or a bare-metal instance",
         );
     }
-    if try_open(machine, "cpu-clock", Scope::User).is_err() {
+    if try_sampling(machine, "cpu-clock", Scope::User).is_err() {
         return Finding::unknown("PMU", "there is one, but perf events are denied");
     }
-    match try_open(machine, "cycles", Scope::User) {
+    match try_sampling(machine, "cycles", Scope::User) {
         Ok(()) => Finding::good("PMU", format!("{} counts and samples", names.join(" and "))),
         Err(why) => Finding::limited(
             "PMU",
@@ -70,14 +70,14 @@ fn pmu(machine: &Machine) -> Finding {
 }
 
 fn permissions(machine: &Machine) -> Finding {
-    if let Err(why) = try_open(machine, "cpu-clock", Scope::User) {
+    if let Err(why) = try_sampling(machine, "cpu-clock", Scope::User) {
         return Finding::limited(
             "permissions",
             format!("perf events are denied, so there is only a timer in launched programs: {why}"),
             remedy_for_denial(machine),
         );
     }
-    if try_open(machine, "cpu-clock", Scope::UserAndKernel).is_err() {
+    if try_sampling(machine, "cpu-clock", Scope::UserAndKernel).is_err() {
         return Finding::limited(
             "permissions",
             "user stacks and scheduling work, but the kernel's time is one row",

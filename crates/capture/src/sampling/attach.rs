@@ -85,7 +85,7 @@ fn running_process(id: u32) -> Result<u32, Error> {
 fn explain_failure(pid: u32, error: &io::Error) -> Error {
     let why = match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => match procfs::status_number(pid, "Uid") {
-            Some(owner) if owner != sys::user() => {
+            Some(owner) if owner != sys::effective_uid() => {
                 format!("it belongs to user {owner}. Run taillight as that user, or with sudo")
             }
             _ => {

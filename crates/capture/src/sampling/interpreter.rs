@@ -16,7 +16,7 @@ use taillight_perf::record::{Origin, Record, Sample};
 use taillight_recording::{Event, FunctionId, NameKind, Role, SamplerId, State};
 
 use super::permission::THIS_THREAD;
-use super::plan::{Plan, Purpose, Source};
+use super::plan::{Plan, Purpose, Source, TimerPlan};
 use super::rings::RingKind;
 use super::tasks::Tasks;
 use super::timer::TimerSample;
@@ -235,7 +235,7 @@ impl Interpreter {
 
     /// Handles a sample that the runtime's timer took in process `pid`.
     pub fn handle_timer_sample(&mut self, pid: u32, taken: TimerSample) {
-        let Some((sampler, period_ns)) = self.plan.timer else {
+        let Some(TimerPlan { sampler, period_ns }) = self.plan.timer else {
             return;
         };
         let TimerSample { tid, time, .. } = taken;

@@ -21,6 +21,6 @@ mod uprobes;
 mod wakes;
 mod warnings;
 
-pub use permission::{remedy_for_denial, try_open as probe};
+pub use permission::{remedy_for_denial, try_open};
 pub use plan::Plan;
 pub use service::Sampling;

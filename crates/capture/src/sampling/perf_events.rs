@@ -62,14 +62,15 @@ impl PerfEvents {
         starts: Starts,
     ) -> io::Result<()> {
         if plan.uprobe_keep_alive == Some(UprobeKeepAlive::NoContextSwap) {
-            let blocker = Request::dummy(Contents::Tether).open(tid, plan.cpus[0], Start::Later)?;
+            let blocker =
+                Request::dummy(Contents::NoContextSwap).open(tid, plan.cpus[0], Start::Later)?;
             self.swap_blockers.push(blocker);
         }
         let info = |source| EventInfo {
             source,
             opened_on: tid,
         };
-        let side_band = Request::dummy(Contents::Changes);
+        let side_band = Request::dummy(Contents::SideBand);
         self.open_on_each_cpu(&side_band, info(None), rings, starts.side_band)?;
         for source in &plan.sources {
             if let Some(request) = &source.request {
@@ -90,7 +91,7 @@ impl PerfEvents {
         for CpuRing { ring, kind } in rings {
             if *kind == RingKind::of(request) && request.suits(ring.cpu) {
                 let descriptor = request.open(info.opened_on, ring.cpu, start)?;
-                ring.take_in(&descriptor)?;
+                ring.redirect(&descriptor)?;
                 self.by_id.insert(descriptor.id()?, info);
                 self.events.push(OpenEvent {
                     descriptor,

@@ -19,7 +19,7 @@ pub fn try_open(request: &Request, cpus: &[u32]) -> io::Result<()> {
 
 /// The command that allows perf events on a machine that denies them.
 pub fn remedy_for_denial(machine: &Machine) -> &'static str {
-    if machine.paranoia() > Some(2) && sys::user() != 0 {
+    if machine.perf_event_paranoid() > Some(2) && sys::effective_uid() != 0 {
         "sudo sysctl kernel.perf_event_paranoid=2"
     } else {
         // The sysctl is not the cause, so a container's seccomp filter most likely is.

@@ -62,8 +62,8 @@ pub struct Plan {
     pub has_perf: bool,
     /// The online CPUs.
     pub cpus: Vec<u32>,
-    /// The id of the runtime's timer and its period in nanoseconds, if the timer is to run.
-    pub timer: Option<(SamplerId, u64)>,
+    /// Set if the runtime's timer is to run.
+    pub timer: Option<TimerPlan>,
     /// About how many bytes of samples with stacks a busy CPU produces in a second.
     pub bytes_per_second: u64,
     pub call_graph: CallGraph,
@@ -94,4 +94,11 @@ impl Plan {
             is_readable.then_some((source.definition.id, event))
         })
     }
+}
+
+/// Sampling by a timer signal inside the target.
+#[derive(Clone, Copy)]
+pub struct TimerPlan {
+    pub sampler: SamplerId,
+    pub period_ns: u64,
 }

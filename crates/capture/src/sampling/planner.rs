@@ -11,7 +11,7 @@ use taillight_perf::{Contents, Event, Machine, Rate, Request, TIMER, Tracefs, sp
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings, Warning};
 
 use super::permission::{remedy_for_denial, try_open};
-use super::plan::{Plan, Purpose, Source, UprobeKeepAlive};
+use super::plan::{Plan, Purpose, Source, TimerPlan, UprobeKeepAlive};
 use super::{uprobes, wakes};
 use crate::{Error, Options, sys};
 
@@ -115,7 +115,7 @@ impl<'a> Planner<'a> {
 
     /// Sets `has_perf`. Fails if nothing at all could be recorded without perf events.
     fn check_perf(&mut self, has_runtime: bool) -> Result<(), Error> {
-        let Err(cause) = try_open(&Request::dummy(Contents::Changes), &self.plan.cpus) else {
+        let Err(cause) = try_open(&Request::dummy(Contents::SideBand), &self.plan.cpus) else {
             self.plan.has_perf = true;
             return Ok(());
         };
@@ -225,7 +225,10 @@ impl<'a> Planner<'a> {
 
     fn add_timer(&mut self, period_ns: u64) {
         let id = self.next_id();
-        self.plan.timer = Some((id, period_ns));
+        self.plan.timer = Some(TimerPlan {
+            sampler: id,
+            period_ns,
+        });
         self.plan.sources.push(Source {
             definition: Sampler {
                 id,
@@ -301,7 +304,7 @@ impl<'a> Planner<'a> {
         }
         self.plan.bytes_per_second += ASSUMED_UPROBE_BYTES_PER_SECOND;
         self.advise("--probe traps into the kernel twice a call. That costs microseconds, and about half of them are in the durations".into());
-        if try_open(&Request::dummy(Contents::Tether), &self.plan.cpus).is_ok() {
+        if try_open(&Request::dummy(Contents::NoContextSwap), &self.plan.cpus).is_ok() {
             self.plan.uprobe_keep_alive = Some(UprobeKeepAlive::NoContextSwap);
         } else {
             self.plan.uprobe_keep_alive = Some(UprobeKeepAlive::PerProcessCopy);

@@ -22,8 +22,9 @@ use super::tasks::Tasks;
 use super::wakes::Wakers;
 use super::{attach, rings, warnings};
 use crate::Error;
-use crate::recorder::Shared;
+use crate::shared::Shared;
 use crate::sys::Segment;
+use crate::totals::Totals;
 
 /// The longest time between two drains. A filling ring wakes the thread sooner. The interval is short
 /// so that a short-lived process's files are opened while the process still exists.
@@ -156,7 +157,7 @@ impl Sampling {
                 reader.events.set_sources_enabled(sources_enabled);
             }
             let drained_until = reader.drain();
-            if last_flush.elapsed() >= self.builder.patience() {
+            if last_flush.elapsed() >= self.builder.flush_interval() {
                 last_flush = Instant::now();
                 reader.interpreter.tasks.flush(drained_until);
             }
@@ -174,7 +175,7 @@ impl Sampling {
     }
 
     /// Takes the shared memory in which a process's runtime stores its timer samples.
-    pub fn admit(&self, segment: Segment) {
+    pub fn register_timer(&self, segment: Segment) {
         lock(&self.reader).register_timer(segment);
     }
 
@@ -185,9 +186,9 @@ impl Sampling {
         reader.interpreter.tasks.pids().next().is_some()
     }
 
-    /// Ends sampling, writes what is left, and closes the events. Returns the number of samples, and
-    /// the number of calls of `--probe` functions.
-    pub fn finish(&self) -> (u64, u64) {
+    /// Ends sampling, writes what is left, and closes the events. Only the totals of samples
+    /// and of uprobed calls are filled in.
+    pub fn finish(&self) -> Totals {
         if let Some(SamplerThread { stop, handle }) = lock(&self.thread).take() {
             drop(stop);
             handle.join().expect("the sampler does not panic");
@@ -206,6 +207,10 @@ impl Sampling {
         // Close the events before removing the uprobes.
         reader.events = PerfEvents::default();
         *lock(&self.tracefs) = None;
-        (stats.samples, stats.uprobe_calls)
+        Totals {
+            samples: stats.samples,
+            calls: stats.uprobe_calls,
+            ..Totals::default()
+        }
     }
 }

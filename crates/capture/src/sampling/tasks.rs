@@ -16,7 +16,7 @@ use taillight_perf::record::Sample;
 use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange};
 
 use super::uprobe_stack::{Edge, UprobeStack};
-use crate::launch;
+use crate::preload;
 
 /// How many ended threads [`Tasks::recently_ended`] remembers.
 const MAX_ENDED_THREADS: usize = 256;
@@ -304,7 +304,7 @@ impl Tasks {
         if let Some(process) = self.table.remove_process(pid)
             && self.expects_runtime
             && process.began_with_exec
-            && let Some(why) = launch::why_untraced(process.space.files().collect())
+            && let Some(why) = preload::why_untraced(process.space.files().collect())
         {
             self.builder.warn_incomplete(why);
         }

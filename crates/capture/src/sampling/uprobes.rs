@@ -86,7 +86,7 @@ pub fn define(
 }
 
 fn needs_root() -> Error {
-    let remedy = if sys::user() == 0 {
+    let remedy = if sys::effective_uid() == 0 {
         "and a /sys/kernel/tracing that it may mount"
     } else {
         "so run taillight with sudo"

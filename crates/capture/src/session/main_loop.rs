@@ -62,7 +62,7 @@ impl MainLoop<'_> {
                     clock::now_ns(),
                 ));
             }
-            if last_flush.elapsed() >= builder.patience() {
+            if last_flush.elapsed() >= builder.flush_interval() {
                 last_flush = Instant::now();
                 tracer.flush();
             }

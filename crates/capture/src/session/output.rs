@@ -14,7 +14,7 @@ use crate::options::Options;
 
 /// A recording that holds only its header so far.
 pub struct NewRecording {
-    /// The file has a temporary name until [`Output::take_name`], so a failed launch replaces nothing.
+    /// The file has a temporary name until [`Output::persist_with_backup`], so a failed launch replaces nothing.
     pub output: Output,
     pub builder: RecordingBuilder,
 }

@@ -51,7 +51,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let attached = find_attached_processes(&settings.pids);
     let has_dormant_runtime = attached.iter().any(|process| process.runtime.is_some());
     let plan = Plan::new(options, &files, has_dormant_runtime)?;
-    let timer_period_ns = plan.timer.map(|(_, period_ns)| period_ns);
+    let timer_period_ns = plan.timer.map(|timer| timer.period_ns);
 
     let run = describe_run(options);
     let NewRecording { output, builder } =
@@ -93,8 +93,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         if let Some(warning) =
             preload::why_unrecordable(&options.command[0], timer_period_ns.is_some())
         {
-            let incomplete = true;
-            shared.builder.warn(incomplete, warning);
+            shared.builder.warn_incomplete(warning);
         }
         launch.session_variable = Some(session.variable(timer_period_ns));
         Some(start_command(launch, Some(sampling.clone()), &session)?)
@@ -104,7 +103,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         Some(start_command(launch, None, &session)?)
     };
     let stop_signals = StopSignals::register().map_err(Error::system("handle signals"))?;
-    let renamed = output.take_name();
+    let renamed = output.persist_with_backup();
     if renamed.is_ok() {
         let main_loop = MainLoop {
             shared: &shared,
@@ -119,7 +118,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 
     drop(recorder_alive);
     let traced = tracer.finish();
-    let (samples, uprobe_calls) = sampling.finish();
+    let sampled = sampling.finish();
     write_end(&shared, command.as_ref());
     shared.symbolizer.ask(SymbolRequest::Finish);
     symbolizer_thread
@@ -127,8 +126,8 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         .expect("the symbolizer does not panic");
     let totals = match renamed.and_then(|()| shared.builder.finish()) {
         Ok(written) => Some(Totals {
-            calls: traced.calls + uprobe_calls,
-            samples,
+            calls: traced.calls + sampled.calls,
+            samples: sampled.samples,
             bytes: written.bytes,
             snapshots: written.snapshots,
             warnings: [shared.builder.warnings(), written.warnings].concat(),
@@ -142,7 +141,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
             // The command runs on untraced, and its exit status is still passed through.
             if let Some(command) = &command {
                 while !command.has_ended() && stop_signals.last().is_none() {
-                    session.sleep(shared.builder.patience());
+                    session.sleep(shared.builder.flush_interval());
                 }
             }
             None
@@ -172,14 +171,12 @@ fn start_tracing(process: &AttachedProcess, session: &Session, shared: &Shared) 
             let warning = format!(
                 "the calls and probes of process {pid} are not recorded, because another recorder has them"
             );
-            let incomplete = true;
-            shared.builder.warn(incomplete, warning);
+            shared.builder.warn_incomplete(warning);
         }
     } else if shared.run.settings.calls != Calls::Off {
         let files = address_space::files_of(pid, &shared.files);
         if let Some(warning) = preload::why_not_dormant(pid, &files) {
-            let incomplete = false;
-            shared.builder.warn(incomplete, warning);
+            shared.builder.advise(warning);
         }
     }
 }
@@ -235,7 +232,7 @@ fn record_times_only(options: &Options) -> Result<Outcome, Error> {
         NewRecording::create(&options.output, &run).map_err(&cannot_write)?;
     builder.define(Definition::End(exit.end));
     builder.finish().map_err(&cannot_write)?;
-    output.take_name().map_err(&cannot_write)?;
+    output.persist_with_backup().map_err(&cannot_write)?;
     Ok(Outcome {
         command: Some(CommandOutcome::Ended(exit.status)),
         signal: None,

@@ -17,6 +17,3 @@ pub use process::{effective_uid, is_signal_ignored, reap};
 pub use random::random;
 pub use robust_futex::RobustFutex;
 pub use segment::Segment;
-
-// The names by which `tracing` and `sampling` import these items.
-pub use self::effective_uid as user;

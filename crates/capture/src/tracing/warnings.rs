@@ -14,10 +14,6 @@ use super::connect::session::Session;
 use super::muting::muter::Muter;
 use super::plan::TracePlan;
 
-/// Values for [`RecordingBuilder::warn`]: whether events are missing from the recording.
-const INCOMPLETE: bool = true;
-const COMPLETE: bool = false;
-
 /// Warns of the processes and threads that could create no control block or ring.
 pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
     let refused = &session.shared().refused;
@@ -25,7 +21,7 @@ pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
         && let Some(why) = last_error(refused)
     {
         let count = refused.count.load(Relaxed);
-        builder.warn(INCOMPLETE, format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
+        builder.warn_incomplete(format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
     }
 }
 
@@ -34,7 +30,7 @@ pub fn warn_of_unmatched_patterns(plan: &TracePlan, builder: &RecordingBuilder) 
     for (flag, patterns) in [("--keep", &plan.keep), ("--skip", &plan.skip)] {
         for pattern in patterns.unmatched() {
             let text = format!("{flag} {pattern} matched no function that was called");
-            builder.warn(COMPLETE, text);
+            builder.advise(text);
         }
     }
 }
@@ -48,20 +44,22 @@ pub fn warn_of_process_failures(image: &ProcessImage, muter: &Muter, builder: &R
     let control = image.control();
     let pid = image.pid;
     if let Some(why) = last_error(&control.reply.no_agent) {
-        builder.warn(COMPLETE, format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
+        builder.advise(format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
     }
     let muted_by_check = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
     if let Some(why) = last_error(&control.reply.unwritable) {
-        builder.warn(COMPLETE, format!("the code of process {pid} cannot be patched ({why}), so its functions {muted_by_check}"));
+        builder.advise(format!(
+            "the code of process {pid} cannot be patched ({why}), so its functions {muted_by_check}"
+        ));
     } else if muter.has_unpatchable_calls() {
-        builder.warn(COMPLETE, format!("some hook calls in process {pid} cannot be patched, so those functions {muted_by_check}"));
+        builder.advise(format!("some hook calls in process {pid} cannot be patched, so those functions {muted_by_check}"));
     }
     if let Some(why) = last_error(&control.uncounted) {
-        builder.warn(COMPLETE, format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
+        builder.advise(format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
     }
     let site_overflows = control.site_overflows.load(Relaxed);
     if site_overflows > 0 {
-        builder.warn(INCOMPLETE, format!("process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"));
+        builder.warn_incomplete(format!("process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"));
     }
 }
 

@@ -129,7 +129,7 @@ impl Acceptor {
                 reader: RingReader::new(segment)?,
             }),
             SAMPLES_MAGIC => {
-                self.sampling.admit(segment);
+                self.sampling.register_timer(segment);
                 None
             }
             _ => None,

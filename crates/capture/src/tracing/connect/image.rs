@@ -58,10 +58,9 @@ impl ProcessImage {
     /// Warns that the process has overwritten its control block or a ring.
     pub fn warn_of_corruption(&self, builder: &RecordingBuilder) {
         let pid = self.pid;
-        builder.warn(
-            true,
-            format!("process {pid} overwrote Taillight's memory, so its figures may be wrong"),
-        );
+        builder.warn_incomplete(format!(
+            "process {pid} overwrote Taillight's memory, so its figures may be wrong"
+        ));
     }
 
     /// The module at `index` of [`Control::modules`], once it has been opened.

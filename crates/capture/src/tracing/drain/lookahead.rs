@@ -52,6 +52,6 @@ pub fn groups_to_mute(reader: &RingReader, budget: f64, context: &mut DrainConte
     };
     let call_ns = call_ns(*context.hook_cost);
     // The hooks of groups that are already muted are about to go, so their time is left out.
-    let elapsed_ns = context.writer.clock.span_ns(elapsed_ticks) - muted_calls * call_ns;
+    let elapsed_ns = context.writer.clock.ticks_to_ns(elapsed_ticks) - muted_calls * call_ns;
     bucket.choose_groups(elapsed_ns, call_ns)
 }

@@ -206,7 +206,7 @@ impl TracedThread {
         }
         self.exclude_from_refill(ticks);
         if self.visibility != Visibility::Off {
-            let ns = context.writer.clock.span_ns(ticks) as u64;
+            let ns = context.writer.clock.ticks_to_ns(ticks) as u64;
             self.track.push(event.time, Event::Delay { reason, ns });
         }
     }
@@ -329,13 +329,13 @@ impl TracedThread {
         if std::mem::take(&mut self.stack.overflowed) {
             let limit = MAX_DEPTH - 1;
             let text = format!("calls nested over {limit} deep are counted but not timed");
-            writer.builder.warn(true, text);
+            writer.builder.warn_incomplete(text);
         }
         let elapsed_ticks = self.track.last().0.saturating_sub(self.refill_from.0);
         self.refill_from = self.track.last();
         let bucket = self.bucket.as_mut()?;
         bucket.update(
-            writer.clock.span_ns(elapsed_ticks),
+            writer.clock.ticks_to_ns(elapsed_ticks),
             call_ns(*context.hook_cost),
         )
     }

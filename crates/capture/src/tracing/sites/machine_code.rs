@@ -5,6 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use taillight_builder::stacks::FrameAddress;
 use taillight_runtime::abi::{self, hook};
 use taillight_symbols::FileAddress;
 
@@ -36,7 +37,7 @@ pub fn inspect(site: &abi::Site, module: &LoadedModule, name: &str) -> SiteCode 
     let flags = abi::Site::RETIRED | abi::Site::COUNTED;
     let return_address =
         FileAddress::from_run_time(site.address.load(Acquire) & !flags, module.bias);
-    let within_call = FileAddress(return_address.0.wrapping_sub(1));
+    let within_call = FileAddress(FrameAddress::ReturnAddress(return_address.0).for_lookup());
     let Some((body_start, body)) = module.file.body_at(within_call) else {
         return code;
     };
@@ -48,13 +49,13 @@ pub fn inspect(site: &abi::Site, module: &LoadedModule, name: &str) -> SiteCode 
         .map(|call| call.at_run_time(module.bias));
 
     // A function's own entry hook is the first call in its body. Later entries are of inlined calls.
-    let Some((first_return_address, frame_bytes)) = body.first_call else {
+    let Some(first_call) = body.first_call else {
         return code;
     };
-    if first_return_address != return_address || site.hook.load(Relaxed) != hook::ENTER {
+    if first_call.return_address != return_address || site.hook.load(Relaxed) != hook::ENTER {
         return code;
     }
-    code.layout.frame_bytes = frame_bytes;
+    code.layout.frame_bytes = first_call.frame_bytes;
 
     // A tail call of the exit hook belongs to the function that the body is, or is a clone of.
     let is_function_itself = body_start.at_run_time(module.bias) == site.function.load(Relaxed);

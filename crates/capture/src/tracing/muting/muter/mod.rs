@@ -247,7 +247,7 @@ impl Muter {
             return;
         };
         let times = ReplyTimes::read(&control.reply, clock.now());
-        let ns_between = |from: Ticks, to: Ticks| clock.span_ns(to.0.saturating_sub(from.0));
+        let ns_between = |from: Ticks, to: Ticks| clock.ticks_to_ns(to.0.saturating_sub(from.0));
         let opening_ns = ns_between(times.began, times.opened);
         let closing_ns = ns_between(times.settled, times.ended);
 
