@@ -43,7 +43,7 @@ pub struct ImportWriter {
     symbolizer_thread: JoinHandle<()>,
     stacks: StackInterner,
     tasks: TaskTable<PidTid, ()>,
-    /// From the earliest to the latest time that was given to [`Self::cover`].
+    /// From the earliest to the latest time that was given to [`Self::extend_time_range`].
     time_range: Option<TimeRange>,
 }
 
@@ -83,7 +83,7 @@ impl ImportWriter {
     }
 
     /// Extends the run's time range to include `time`.
-    pub fn cover(&mut self, time: u64) {
+    pub fn extend_time_range(&mut self, time: u64) {
         let range = self.time_range.get_or_insert(TimeRange {
             from: time,
             to: time,
@@ -117,7 +117,7 @@ impl ImportWriter {
 
     /// Writes a thread's pending samples. The thread keeps its id, because more samples can follow
     /// its exit while the kernel tears the process down.
-    pub fn rest_thread(&mut self, pid: u32, tid: u32) {
+    pub fn flush_thread(&mut self, pid: u32, tid: u32) {
         if let Some(thread) = self.tasks.thread_mut(PidTid { pid, tid }) {
             self.builder
                 .write(&mut thread.track, &Clock::NANOSECONDS, []);
@@ -130,13 +130,13 @@ impl ImportWriter {
     }
 
     /// Marks a process as one whose function calls are recorded.
-    pub fn note_calls(&mut self, pid: u32) {
+    pub fn mark_has_calls(&mut self, pid: u32) {
         let process = self.tasks.process_or_add(pid, UNKNOWN_TIME);
-        process.entry.note_calls();
+        process.entry.mark_has_calls();
     }
 
     /// A new track for a thread's calls. The importer fills the track, and gives it to [`Self::write`].
-    pub fn calls_of(&mut self, pid: u32, tid: u32, time: u64) -> Track {
+    pub fn new_call_track(&mut self, pid: u32, tid: u32, time: u64) -> Track {
         Track::of_calls(self.tasks.thread_or_add(PidTid { pid, tid }, time).id)
     }
 
@@ -150,7 +150,7 @@ impl ImportWriter {
 
     /// Adds an event to a thread's track of samples.
     pub fn push(&mut self, pid: u32, tid: u32, time: u64, event: Event) {
-        self.cover(time);
+        self.extend_time_range(time);
         let track = &mut self.tasks.thread_or_add(PidTid { pid, tid }, time).track;
         track.push(Ticks(time), event);
         if track.is_full() {

@@ -158,7 +158,7 @@ impl ProcessEntry {
     }
 
     /// Marks the process as one whose function calls are recorded.
-    pub fn note_calls(&self) {
+    pub fn mark_has_calls(&self) {
         if !lock(&self.state).definition.has_calls {
             self.redefine(|definition| definition.has_calls = true);
         }

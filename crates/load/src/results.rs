@@ -223,7 +223,8 @@ fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: RunSettings) -> Row
 
 /// The reasons to distrust one step's figures.
 fn warnings(row: &Row, stats: &LoadStats, terms: RunSettings) -> Vec<&'static str> {
-    let (p50, p99) = row.timing.0.map(|it| (it.0.p50, it.0.p99)).unzip();
+    let p50 = row.timing.raw().map(|spread| spread.p50);
+    let p99 = row.timing.raw().map(|spread| spread.p99);
     let mut warnings = Vec::new();
     if row.sender_limited {
         warnings.push("the sender was the limit, and not the target. Add --threads, or more machines with --shard");

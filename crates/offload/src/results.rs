@@ -184,7 +184,9 @@ impl Row {
     }
 
     fn p50_ns(&self) -> f64 {
-        self.timing.0.map_or(f64::NAN, |it| it.0.p50 as f64)
+        self.timing
+            .raw()
+            .map_or(f64::NAN, |spread| spread.p50 as f64)
     }
 }
 

@@ -31,28 +31,38 @@ impl Durations {
     }
 
     pub fn timing(&self) -> Timing {
-        Timing(self.corrected.spread().zip(self.raw.spread()))
+        Timing {
+            corrected: self.corrected.spread(),
+            raw: self.raw.spread(),
+        }
     }
 }
 
 /// The figures of some durations. It has none if nothing was timed from start to end.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Timing(pub Option<(Spread, Spread)>);
+pub struct Timing {
+    corrected: Option<Spread>,
+    raw: Option<Spread>,
+}
 
 impl Timing {
     /// For durations from which nothing is subtracted.
     pub fn as_recorded(durations: &Distribution) -> Self {
-        Self(durations.spread().map(|spread| (spread, spread)))
+        let spread = durations.spread();
+        Self {
+            corrected: spread,
+            raw: spread,
+        }
     }
 
     /// The figures without the hooks' cost.
     pub fn corrected(&self) -> Option<Spread> {
-        self.0.map(|it| it.0)
+        self.corrected
     }
 
     /// The figures as recorded.
     pub fn raw(&self) -> Option<Spread> {
-        self.0.map(|it| it.1)
+        self.raw
     }
 
     /// Serializes only the figures as recorded, without the `raw_` in their names.

@@ -8,7 +8,7 @@ use super::classify::Classifier;
 use super::instance::Instance;
 use super::periodicity;
 use super::replay::replay;
-use super::result::{Cause, Of, Row, Subject, Tail, Why};
+use super::result::{Cause, Of, Point, Row, Subject, Tail, Why};
 use super::select::{Scope, Selection};
 use crate::dataset::Dataset;
 use crate::passes::shared::SharedPasses;
@@ -103,7 +103,10 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
         }),
         points: reservoir
             .points()
-            .map(|time| (time.from.saturating_sub(origin), time.length()))
+            .map(|time| Point {
+                time_ns: time.from.saturating_sub(origin),
+                duration_ns: time.length(),
+            })
             .collect(),
         others: selection.others,
         trust: selection.trust,

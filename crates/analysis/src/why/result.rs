@@ -131,9 +131,9 @@ pub struct Why {
     pub tail: Option<Tail>,
     /// Other names that have a tail.
     pub others: Vec<String>,
-    /// For a scatter plot: the start and the duration of some random instances, and of the slowest.
+    /// For a scatter plot: some random instances, and the slowest.
     #[serde(skip)]
-    pub points: Vec<(u64, u64)>,
+    pub points: Vec<Point>,
     #[serde(skip)]
     pub trust: Trust,
 }
@@ -158,4 +158,12 @@ impl Why {
             .first()
             .filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS)
     }
+}
+
+/// One instance in a scatter plot.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    /// When it began, from the start of the recording.
+    pub time_ns: u64,
+    pub duration_ns: u64,
 }

@@ -83,7 +83,7 @@ fn why_section(explanation: &Why) -> Option<Value> {
         "typical": cause_list(&explanation.typical),
         "median": median_ns,
         "slowest": slowest,
-        "points": explanation.points,
+        "points": Vec::from_iter(explanation.points.iter().map(|point| [point.time_ns, point.duration_ns])),
     }))
 }
 

@@ -201,7 +201,11 @@ pub fn print(
 }
 
 /// Prints what a sink received: `counts` as JSON or CSV, or else `sentence`.
-pub fn sunk(screen: &mut Screen, counts: &impl Serialize, sentence: &str) -> io::Result<()> {
+pub fn print_sink_counts(
+    screen: &mut Screen,
+    counts: &impl Serialize,
+    sentence: &str,
+) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(
             [counts],

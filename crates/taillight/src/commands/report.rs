@@ -159,7 +159,7 @@ impl Report {
     fn calls(&self, dataset: &Dataset) -> calls::Calls {
         let mut calls = calls::calls(dataset);
         calls.rows.sort_by_key(|row| {
-            let spread = row.timing.0.unwrap_or_default().0;
+            let spread = row.timing.corrected().unwrap_or_default();
             Reverse(match self.sort.unwrap_or(Order::Total) {
                 Order::Total => row.total_ns,
                 Order::Own => row.self_ns,

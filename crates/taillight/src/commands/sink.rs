@@ -101,7 +101,7 @@ impl Sink {
         })?;
         drop(bar);
         self.output
-            .print(|screen| views::load::sunk(screen, &counts, &described(&counts)))?;
+            .print(|screen| views::load::print_sink_counts(screen, &counts, &described(&counts)))?;
         Ok(ExitCode::SUCCESS)
     }
 }

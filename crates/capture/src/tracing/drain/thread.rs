@@ -289,7 +289,7 @@ impl TracedThread {
     fn charge_calls(&mut self, context: &mut DrainContext) {
         if !self.has_calls && !self.active_groups.is_empty() {
             self.has_calls = true;
-            context.task.note_calls();
+            context.task.mark_has_calls();
         }
         let mut muted_calls = 0;
         for id in self.active_groups.drain(..) {

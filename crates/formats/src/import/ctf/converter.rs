@@ -166,9 +166,9 @@ impl Converter {
                 self.processes.push(Process::default());
                 self.processes.len() - 1
             });
-        let mut track = self.writer.calls_of(task.pid, task.tid, stream.time);
+        let mut track = self.writer.new_call_track(task.pid, task.tid, stream.time);
         track.push(Ticks(stream.time), Event::Cost(self.hook_cost));
-        self.writer.cover(stream.time);
+        self.writer.extend_time_range(stream.time);
         let thread_index = self.threads.len();
         self.threads.push(Thread {
             task,
@@ -190,7 +190,7 @@ impl Converter {
         let thread = &mut self.threads[thread_index];
         if !thread.has_calls {
             thread.has_calls = true;
-            self.writer.note_calls(thread.task.pid);
+            self.writer.mark_has_calls(thread.task.pid);
         }
         if thread.open_calls.len() == MAX_DEPTH - 1 {
             thread.close_calls(0, stream.time, Ending::Unseen);
@@ -331,7 +331,7 @@ impl Converter {
         }
         for mut thread in self.threads {
             thread.close_calls(0, thread.last_time, Ending::Unfinished);
-            self.writer.cover(thread.last_time);
+            self.writer.extend_time_range(thread.last_time);
             self.writer.write(&mut thread.track, []);
         }
         self.writer

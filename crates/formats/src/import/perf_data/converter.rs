@@ -156,9 +156,10 @@ impl Converter {
                 by_exec,
             } => {
                 if by_exec {
-                    self.writer.end_process(pid);
+                    self.writer.exec(pid, tid, name, time);
+                } else {
+                    self.writer.rename(pid, tid, name, time);
                 }
-                self.writer.rename(pid, tid, name, time);
             }
             Record::Fork { pid, tid } => {
                 // The body starts with the `u32`s pid, ppid, tid and ptid.
@@ -170,7 +171,7 @@ impl Converter {
                     self.writer.fork((parent_pid, parent_tid), (pid, tid), time);
                 }
             }
-            Record::Exit => self.writer.rest_thread(pid, tid),
+            Record::Exit => self.writer.flush_thread(pid, tid),
             Record::SwitchedIn => {
                 let state = State::Running(record.id.cpu?);
                 self.writer.push(pid, tid, time, Event::State(state));
