@@ -1,16 +1,17 @@
-//! Pure analyses of recorded events. Internal to Taillight.
+//! Turns recorded events into the results of `taillight report`, `why`, `view`, `diff` and `compare`.
+//! Internal to Taillight.
 //!
 //! Nothing here opens a file or reads a clock. Every analysis takes a [`Dataset`], whose events come
-//! from an event source, and its memory follows what is distinct, such as functions and call paths,
-//! never the number of events. Each module uses only the modules above it:
+//! from an event source, and its memory grows with the number of distinct functions and call paths,
+//! never with the number of events. Each module uses only the modules above it in this table:
 //!
 //! | Module | Its job |
 //! | --- | --- |
 //! | `dataset` | The recordings, one catalog of their names, and the user's filter |
 //! | `stats` | Distributions and series |
-//! | `passes` | Are fed events, and merge |
+//! | `passes` | Accumulate totals from events, in parallel, and merge the totals |
 //! | `views` | Turn passes' results into the rows of `report` |
-//! | `why` | Splits the slowest instances into causes |
+//! | `why` | Splits the time of the slowest calls, spans, requests or stalls into causes |
 //! | `summary` | Chooses what to show first |
 //! | `page`, `compare` | Gather what the HTML page shows, and compare runs |
 

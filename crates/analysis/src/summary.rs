@@ -58,7 +58,7 @@ pub struct Cost {
     /// The largest share of a thread's time that hooks took, and that thread.
     pub worst_share: Option<f64>,
     pub worst_thread: Option<ThreadName>,
-    /// Time that threads waited for room in a ring.
+    /// Time that threads waited for room in their ring buffers to the recorder.
     pub waited_ns: u64,
     /// Time that was spent changing the program's code.
     pub patching_ns: u64,

@@ -1,4 +1,6 @@
 //! Warnings for a comparison that is less fair than it looks, or that rests on incomplete runs.
+//!
+//! A *side* is the set of runs of one build or command.
 
 use std::collections::BTreeSet;
 

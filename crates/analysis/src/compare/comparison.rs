@@ -1,4 +1,7 @@
 //! Chooses the figures to compare between sides, and gives each a ratio, an interval and a verdict.
+//!
+//! A *side* is the set of runs of one build or command. A *figure* is a number that each run gives,
+//! such as its wall time.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,7 +10,7 @@ use serde::Serialize;
 
 use super::caveats;
 use super::figure::{Category, FigureKey, Metric};
-use super::interval::{self, Pairing, RatioInterval};
+use super::interval::{self, RatioInterval, RunPairing};
 use super::side::Side;
 use crate::dataset::trust::Trust;
 
@@ -160,9 +163,9 @@ impl SidePair<'_> {
         let is_in_every_run =
             before.len() == self.before.runs() && after.len() == self.after.runs();
         let pairing = if is_in_every_run && self.before.took_turns_with(self.after) {
-            Pairing::ByRound
+            RunPairing::ByRound
         } else {
-            Pairing::Independent
+            RunPairing::Independent
         };
         let resolution_on = |side: &Side| {
             side.figures

@@ -1,4 +1,6 @@
 //! The figures that a comparison sets against each other, such as a request's p99 latency.
+//!
+//! A *side* is the set of runs of one build or command.
 
 use std::collections::BTreeMap;
 
@@ -65,7 +67,7 @@ impl FigureKey {
 /// One figure's values on one side.
 #[derive(Default)]
 pub struct Figure {
-    /// By the run's index. A run that lacks the figure has no entry.
+    /// Each run's value, by the run's index. A run that lacks the figure has no entry.
     pub by_run: BTreeMap<usize, f64>,
     /// The least change that a value can show, such as one sample's time, in the coarsest run.
     pub resolution: f64,

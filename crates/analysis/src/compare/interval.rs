@@ -3,6 +3,9 @@
 //! A side's figure is its 20% trimmed mean, so that one disturbed run decides nothing. The interval is
 //! Fieller's, with Yuen's variances. Unlike a test on logarithms or on order, this copes with zeroes
 //! and with few runs.
+//!
+//! A *side* is the set of runs of one build or command. A *figure* is a number that each run gives,
+//! such as its wall time.
 
 use serde::{Serialize, Serializer};
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -36,7 +39,7 @@ impl Serialize for RatioInterval {
 
 /// How the runs of two sides relate.
 #[derive(Clone, Copy)]
-pub enum Pairing {
+pub enum RunPairing {
     /// Runs with the same index were made in the same round, so a drift in speed affects both.
     ByRound,
     Independent,
@@ -55,7 +58,7 @@ pub struct Estimate {
 pub fn estimate(
     before: &[f64],
     after: &[f64],
-    pairing: Pairing,
+    pairing: RunPairing,
     resolution: f64,
     error_rate: f64,
 ) -> Estimate {
@@ -118,17 +121,17 @@ impl TrimmedMean {
 fn fieller(
     before: &TrimmedMean,
     after: &TrimmedMean,
-    pairing: Pairing,
+    pairing: RunPairing,
     resolution: f64,
     error_rate: f64,
 ) -> RatioInterval {
     let covariance = match pairing {
-        Pairing::ByRound => before.covariance(after),
-        Pairing::Independent => 0.0,
+        RunPairing::ByRound => before.covariance(after),
+        RunPairing::Independent => 0.0,
     };
     let degrees_of_freedom = match pairing {
-        Pairing::ByRound => before.degrees_of_freedom(),
-        Pairing::Independent => welch_degrees_of_freedom(before, after, resolution),
+        RunPairing::ByRound => before.degrees_of_freedom(),
+        RunPairing::Independent => welch_degrees_of_freedom(before, after, resolution),
     };
     let t_squared = match StudentsT::new(0.0, 1.0, degrees_of_freedom) {
         Ok(students_t) => students_t.inverse_cdf(1.0 - error_rate / 2.0).powi(2),
@@ -195,11 +198,11 @@ mod tests {
         const TRIALS: u32 = 4000;
         let mut random = fastrand::Rng::with_seed(1);
         for (runs, ratio, drift, pairing) in [
-            (10, 1.0, 0.03, Pairing::ByRound),
-            (30, 1.1, 0.03, Pairing::ByRound),
-            (100, 0.5, 0.02, Pairing::ByRound),
-            (10, 2.0, 0.0, Pairing::Independent),
-            (30, 1.0, 0.0, Pairing::Independent),
+            (10, 1.0, 0.03, RunPairing::ByRound),
+            (30, 1.1, 0.03, RunPairing::ByRound),
+            (100, 0.5, 0.02, RunPairing::ByRound),
+            (10, 2.0, 0.0, RunPairing::Independent),
+            (30, 1.0, 0.0, RunPairing::Independent),
         ] {
             let mut covered = 0;
             for _ in 0..TRIALS {
@@ -227,7 +230,7 @@ mod tests {
                 let estimate = estimate(
                     &before[..runs],
                     &after[..runs],
-                    Pairing::ByRound,
+                    RunPairing::ByRound,
                     0.0,
                     error_rate,
                 );
@@ -243,7 +246,7 @@ mod tests {
     #[test]
     fn a_function_that_is_new_or_gone_differs_but_one_stray_sample_does_not() {
         let interval = |before, after| {
-            let estimate = estimate(&[before; 10], &[after; 10], Pairing::ByRound, 1.0, 0.001);
+            let estimate = estimate(&[before; 10], &[after; 10], RunPairing::ByRound, 1.0, 0.001);
             estimate.interval.unwrap()
         };
         assert!(interval(0.0, 50.0).low > 10.0);

@@ -1,4 +1,6 @@
 //! Pairs two sides' call paths and histograms, so that the HTML page can draw one over the other.
+//!
+//! A *side* is the set of runs of one build or command.
 
 use std::collections::BTreeMap;
 

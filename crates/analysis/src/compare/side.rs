@@ -1,5 +1,8 @@
 //! One side of a comparison. Each run is reduced to its figures as it is added, so that no recording
 //! need stay open.
+//!
+//! A *side* is the set of runs of one build or command. A *figure* is a number that each run gives,
+//! such as its wall time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;

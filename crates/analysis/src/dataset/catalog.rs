@@ -34,7 +34,7 @@ pub struct CatalogEntry {
     pub name: String,
     /// The file name of its executable or library.
     pub module: Option<String>,
-    /// As `file:line`.
+    /// The place in the source, as `file:line`.
     pub source: Option<String>,
     pub kernel: bool,
     pub kind: NameKind,

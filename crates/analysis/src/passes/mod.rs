@@ -1,5 +1,6 @@
-//! Passes over events. A pass is fed events, keeps memory only for what is distinct, and merges with
-//! the pass that read other events. Views turn the passes' results into rows.
+//! Passes over events. A *pass* accumulates totals from events, with one entry for each distinct
+//! function, path or name. Several copies of a pass read different events in parallel, and are then
+//! merged. Views turn the passes' results into rows.
 
 pub mod calls;
 pub mod counters;

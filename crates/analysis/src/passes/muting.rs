@@ -14,7 +14,7 @@ use crate::dataset::recording::Recording;
 /// One function's time muted, on the scale of [`MutingHistory::outside_windows_ns`].
 #[derive(Clone, Copy, Debug, Default)]
 struct MutedTime {
-    /// In the periods that have ended.
+    /// The total time of the periods that have ended.
     past_ns: u64,
     /// When the current period began, if the function is muted now.
     since_ns: Option<u64>,

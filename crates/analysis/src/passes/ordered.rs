@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use rayon::prelude::*;
 
 /// Results that wait for an earlier job's result.
-struct Queue<R, F> {
+struct ReorderBuffer<R, F> {
     waiting: BTreeMap<usize, R>,
     /// The index of the job whose result is to be taken next.
     next: usize,
@@ -24,7 +24,7 @@ pub fn run_in_order<J: Sync, R: Send>(
     if let [job] = jobs {
         return take(job, run(job));
     }
-    let queue = Mutex::new(Queue {
+    let queue = Mutex::new(ReorderBuffer {
         waiting: BTreeMap::new(),
         next: 0,
         take,

@@ -3,6 +3,8 @@
 //!
 //! Spans, uprobed calls and requests are always watched, and hooked calls if a trigger names them.
 //! There is no catalog here, so a [`Symbol`] is simply a function id.
+//!
+//! An *instance* is one call, span or request.
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
@@ -56,7 +58,7 @@ struct Name {
 
 /// Times the instances of each name.
 struct Timings {
-    /// By function id.
+    /// What is kept of each name, indexed by function id.
     names: Vec<Name>,
     run_began_ns: u64,
     /// Those that have not been handed out yet.
@@ -133,13 +135,13 @@ impl RequestSink for Timings {
 }
 
 /// An event that concerns a process's requests.
-enum Pending {
+enum PendingEvent {
     Request(RequestEvent),
     /// Events were lost up to this time.
     Loss(u64),
 }
 
-impl Pending {
+impl PendingEvent {
     fn time_ns(&self) -> u64 {
         match *self {
             Self::Request(event) => event.time_ns,
@@ -152,7 +154,7 @@ impl Pending {
 struct ProcessRequests {
     matcher: RequestMatcher,
     /// Threads' chunks come one after another, so their events wait here to be put in order of time.
-    pending: Vec<Pending>,
+    pending: Vec<PendingEvent>,
 }
 
 struct OpenCall {
@@ -253,7 +255,7 @@ impl TriggerEvaluator {
                         name: Symbol(name.0),
                         id,
                     };
-                    pending.push(Pending::Request(RequestEvent {
+                    pending.push(PendingEvent::Request(RequestEvent {
                         time_ns,
                         thread,
                         step,
@@ -261,7 +263,7 @@ impl TriggerEvaluator {
                         stage: Symbol(stage.0),
                     }));
                 }
-                Event::Lost { .. } => pending.push(Pending::Loss(time_ns)),
+                Event::Lost { .. } => pending.push(PendingEvent::Loss(time_ns)),
                 Event::Trigger(name) => {
                     let name = timings
                         .names
@@ -282,12 +284,12 @@ impl TriggerEvaluator {
     /// Every event up to `time_ns` has been taken. Returns the snapshots that are now worth saving.
     pub fn advance(&mut self, time_ns: u64) -> Vec<Snapshot> {
         for ProcessRequests { matcher, pending } in self.processes.values_mut() {
-            pending.sort_by_key(Pending::time_ns);
+            pending.sort_by_key(PendingEvent::time_ns);
             let due = pending.partition_point(|event| event.time_ns() <= time_ns);
             for event in pending.drain(..due) {
                 match event {
-                    Pending::Request(event) => matcher.event(event, &mut self.timings),
-                    Pending::Loss(time_ns) => matcher.give_up(time_ns, &mut self.timings),
+                    PendingEvent::Request(event) => matcher.event(event, &mut self.timings),
+                    PendingEvent::Loss(time_ns) => matcher.give_up(time_ns, &mut self.timings),
                 }
             }
             self.overflowed |= matcher.overflowed;

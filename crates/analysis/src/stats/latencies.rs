@@ -94,7 +94,7 @@ pub(crate) struct Latencies {
     pub unfinished: u64,
     /// Ends that had no beginning.
     pub unmatched: u64,
-    /// In order of first use.
+    /// The time in each stage, in order of first use.
     pub stages: Vec<StageTime>,
     pub load: LoadSeries,
 }

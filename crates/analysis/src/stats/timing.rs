@@ -10,7 +10,7 @@ use super::distribution::{Distribution, Spread};
 pub struct Durations {
     /// Without the hooks' cost.
     pub corrected: Distribution,
-    /// As recorded.
+    /// The durations as recorded, with the hooks' cost still in them.
     pub raw: Distribution,
 }
 
@@ -46,7 +46,7 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// For durations from which nothing is subtracted.
+    /// The timing of durations from which nothing is subtracted.
     pub fn as_recorded(durations: &Distribution) -> Self {
         let spread = durations.spread();
         Self {

@@ -19,7 +19,7 @@ use crate::dataset::trust::Trust;
 /// One event.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Row<'a> {
-    /// From the start of the recording.
+    /// The time since the start of the recording.
     pub time_ns: u64,
     pub pid: u32,
     pub tid: u32,

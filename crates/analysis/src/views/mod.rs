@@ -1,7 +1,6 @@
 //! The views of `taillight report`, one a file. Each turns the results of passes into rows, which
 //! serialize as the view's JSON.
 
-mod breakdown;
 pub mod calls;
 pub mod counters;
 pub mod events;
@@ -11,6 +10,7 @@ pub mod process_stacks;
 pub mod ranks;
 pub mod requests;
 pub mod samples;
+mod samples_by_key;
 pub mod syscalls;
 pub mod threads;
 pub mod tree;

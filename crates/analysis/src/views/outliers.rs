@@ -41,14 +41,14 @@ pub struct Outlier {
 
 /// A function whose longest call stands out.
 #[derive(Clone, Copy)]
-struct Candidate<'a> {
+struct OutlierCandidate<'a> {
     row: &'a Row,
     call: LongestCall,
     spread: Spread,
     excess_ns: u64,
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> OutlierCandidate<'a> {
     fn of(row: &'a Row, calls: &CallResults) -> Option<Self> {
         let stats = calls.stats.get(row.symbol)?;
         let spread = row.timing.corrected()?;
@@ -80,7 +80,7 @@ impl<'a> Candidate<'a> {
 pub(crate) fn outliers(calls: &CallResults, rows: &[Row]) -> Vec<Outlier> {
     let mut candidates: Vec<_> = rows
         .iter()
-        .filter_map(|row| Candidate::of(row, calls))
+        .filter_map(|row| OutlierCandidate::of(row, calls))
         .collect();
     candidates.sort_by_key(|candidate| Reverse(candidate.excess_ns));
     let mut outliers = Vec::new();

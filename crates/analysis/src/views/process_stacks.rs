@@ -32,7 +32,7 @@ pub struct ProcessStacks {
 
 /// Tells the [`Process`]es of one recording apart, and orders them.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Identity {
+enum ProcessKey {
     Rank(u32),
     Pid(u32),
 }
@@ -46,7 +46,9 @@ pub fn process_stacks(dataset: &Dataset) -> ProcessStacks {
         }
         let recording = thread.recording;
         let name = recording.thread_name(thread.thread);
-        let identity = name.rank.map_or(Identity::Pid(name.pid), Identity::Rank);
+        let identity = name
+            .rank
+            .map_or(ProcessKey::Pid(name.pid), ProcessKey::Rank);
         let process = processes
             .entry((recording.index, identity))
             .or_insert(Process {

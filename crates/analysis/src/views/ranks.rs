@@ -71,7 +71,7 @@ pub struct Ranks {
     /// mean. Minor functions come last.
     #[serde(skip)]
     pub rows: Vec<Row>,
-    /// In order of their numbers.
+    /// Each rank's totals, in order of rank.
     pub ranks: Vec<RankTotals>,
     /// The ranks that work longest outside MPI, the worst first.
     pub stragglers: Vec<u32>,
@@ -138,14 +138,14 @@ pub(crate) fn from_profile(profile: &SampleProfile, max_rows: usize) -> Ranks {
 
 /// Where a sample landed.
 #[derive(Clone, Copy)]
-struct Location {
+struct SampleLocation {
     function: Symbol,
     /// Whether any frame of the stack is MPI's.
     in_mpi: bool,
 }
 
 /// The samples in one function's own code.
-struct FunctionSamples {
+struct SelfSamplesByRank {
     by_rank: Vec<u64>,
     in_mpi: u64,
 }
@@ -153,7 +153,7 @@ struct FunctionSamples {
 /// A job's samples, by rank and by function.
 struct JobSamples {
     ranks: Vec<RankTotals>,
-    functions: FxHashMap<Symbol, FunctionSamples>,
+    functions: FxHashMap<Symbol, SelfSamplesByRank>,
     /// The CPU time of all ranks, by the scheduler.
     running_ns: u64,
 }
@@ -167,7 +167,7 @@ impl JobSamples {
             running_ns: 0,
         };
         // By the recording's index and the stack. Ranks share most of their stacks.
-        let mut locations: FxHashMap<(usize, StackId), Location> = FxHashMap::default();
+        let mut locations: FxHashMap<(usize, StackId), SampleLocation> = FxHashMap::default();
         for thread in &profile.threads {
             let recording = thread.recording;
             let Some(rank) = recording.definitions().rank_of(thread.thread.process) else {
@@ -182,7 +182,7 @@ impl JobSamples {
             for (&stack, amount) in &thread.stacks {
                 let location = locations
                     .entry((recording.index, stack))
-                    .or_insert_with(|| Location {
+                    .or_insert_with(|| SampleLocation {
                         function: recording.stacks.leaf(stack),
                         in_mpi: recording
                             .stacks
@@ -191,7 +191,7 @@ impl JobSamples {
                     });
                 job.add(rank_index, *location, amount.samples);
             }
-            let in_kernel = Location {
+            let in_kernel = SampleLocation {
                 function: Symbol::IN_KERNEL,
                 in_mpi: false,
             };
@@ -201,17 +201,17 @@ impl JobSamples {
         job
     }
 
-    fn add(&mut self, rank_index: usize, location: Location, samples: u64) {
+    fn add(&mut self, rank_index: usize, location: SampleLocation, samples: u64) {
         if samples == 0 {
             return;
         }
-        let function = self
-            .functions
-            .entry(location.function)
-            .or_insert_with(|| FunctionSamples {
-                by_rank: vec![0; self.ranks.len()],
-                in_mpi: 0,
-            });
+        let function =
+            self.functions
+                .entry(location.function)
+                .or_insert_with(|| SelfSamplesByRank {
+                    by_rank: vec![0; self.ranks.len()],
+                    in_mpi: 0,
+                });
         let rank = &mut self.ranks[rank_index];
         function.by_rank[rank_index] = function.by_rank[rank_index].saturating_add(samples);
         rank.samples = rank.samples.saturating_add(samples);
@@ -264,7 +264,7 @@ fn is_mpi(dataset: &Dataset, symbol: Symbol) -> bool {
 }
 
 /// `None` if there are no ranks.
-fn row(name: &str, function: FunctionSamples, ranks: &[RankTotals]) -> Option<Row> {
+fn row(name: &str, function: SelfSamplesByRank, ranks: &[RankTotals]) -> Option<Row> {
     let by_rank = function.by_rank;
     let sum: f64 = by_rank.iter().map(|&samples| samples as f64).sum();
     let mean = sum / ranks.len() as f64;

@@ -4,14 +4,14 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::breakdown::Breakdown;
+use super::samples_by_key::SamplesByKey;
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::trust::Trust;
 use crate::passes::samples::profile::{Amount, SampleProfile};
 use crate::passes::shared::SharedPasses;
 
-pub use super::breakdown::Part;
+pub use super::samples_by_key::Part;
 pub use crate::dataset::catalog::IN_KERNEL;
 
 /// One function.
@@ -23,7 +23,7 @@ pub struct Row {
     pub own: u64,
     /// How many samples have the function anywhere on their stack.
     pub total: u64,
-    /// The same two as shares of all samples, by weight.
+    /// `own` and `total` as shares of all samples. A sample counts for the events that it stands for.
     pub self_share: f64,
     pub total_share: f64,
     pub module: Option<String>,
@@ -115,9 +115,9 @@ pub(crate) fn rows(passes: &SharedPasses) -> Vec<Row> {
 fn details(profile: &SampleProfile) -> FxHashMap<Symbol, Detail> {
     #[derive(Default)]
     struct Sums<'a> {
-        callers: Breakdown<Symbol>,
-        callees: Breakdown<Symbol>,
-        lines: Breakdown<&'a str>,
+        callers: SamplesByKey<Symbol>,
+        callees: SamplesByKey<Symbol>,
+        lines: SamplesByKey<&'a str>,
     }
 
     let dataset = profile.dataset;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::StackId;
 
-use super::breakdown::{Breakdown, Part};
+use super::samples_by_key::{Part, SamplesByKey};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::{IN_KERNEL, Symbol};
 use crate::dataset::recording::Recording;
@@ -35,7 +35,7 @@ pub struct Row {
     /// A system call, or in brackets another way into the kernel.
     pub name: String,
     pub samples: u64,
-    /// Of all samples.
+    /// The row's fraction of all samples.
     pub share: f64,
     pub cpu_ns: Option<u64>,
     /// The innermost functions outside the C library.
@@ -70,8 +70,8 @@ pub fn syscalls(dataset: &Dataset) -> Syscalls {
 #[derive(Default)]
 struct Totals {
     amount: Amount,
-    callers: Breakdown<Symbol>,
-    kernel_functions: Breakdown<Symbol>,
+    callers: SamplesByKey<Symbol>,
+    kernel_functions: SamplesByKey<Symbol>,
 }
 
 pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {

@@ -14,7 +14,7 @@ use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
 pub struct Row {
     #[serde(flatten)]
     pub thread: ThreadName,
-    /// From the scheduler, or else from samples.
+    /// Time on a CPU, from the scheduler's events, or else estimated from samples.
     pub cpu_ns: Option<u64>,
     /// The part of `cpu_ns` that was in the kernel, estimated from samples.
     pub kernel_ns: Option<u64>,

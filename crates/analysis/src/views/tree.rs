@@ -29,7 +29,7 @@ pub struct Row<'a> {
     /// The samples that end at the path.
     #[serde(skip)]
     pub own_count: u64,
-    /// Of its whole tree.
+    /// The row's fraction of its whole tree.
     pub share: f64,
     /// Times are `None` for samples of an event that is not a clock.
     pub total_ns: Option<u64>,
@@ -53,7 +53,7 @@ struct Subtree {
     children: Vec<u32>,
 }
 
-struct Root {
+struct ThreadRoot {
     node: u32,
     thread: Option<ThreadName>,
 }
@@ -64,7 +64,7 @@ pub struct Tree<'a> {
     nodes: Vec<Node>,
     /// One for each node.
     subtrees: Vec<Subtree>,
-    roots: Vec<Root>,
+    roots: Vec<ThreadRoot>,
     muted: FxHashSet<Symbol>,
     /// Whether weights are nanoseconds.
     pub has_times: bool,
@@ -188,7 +188,7 @@ impl<'a> Tree<'a> {
                 "calls over {DEEPEST} deep, or past {MOST_NODES} distinct paths, count as their caller's self time"
             ));
         }
-        let roots = tree.roots.iter().map(|root| Root {
+        let roots = tree.roots.iter().map(|root| ThreadRoot {
             node: root.node,
             thread: root.key.thread_number.map(&thread_name),
         });
@@ -261,7 +261,7 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn row<'r>(&self, root: &'r Root, index: usize, path: &'r [&'r str]) -> Row<'r> {
+    fn row<'r>(&self, root: &'r ThreadRoot, index: usize, path: &'r [&'r str]) -> Row<'r> {
         let node = &self.nodes[index];
         let subtree = &self.subtrees[index];
         let children_counts = subtree

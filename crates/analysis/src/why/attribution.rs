@@ -3,11 +3,13 @@
 //! `replay` feeds an [`Interval`] the thread's events. They cut it into slices, one for each time that
 //! the open frames stay the same. A finished slice is charged to the path of those frames, extended by
 //! the functions that its samples show.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use taillight_recording::{Delay, Event, StackId, TimeRange};
 
-use super::breakdown::{Amount, Breakdown, Bucket, Location};
-use super::paths::Paths;
+use super::breakdown::{Breakdown, Charge, Location, TimeBucket};
+use super::paths::PathTable;
 use super::slice::{OffCpu, Slice};
 use super::thread_state::ThreadState;
 use crate::dataset::catalog::Symbol;
@@ -67,7 +69,7 @@ impl Interval {
         event: Event,
         thread: &mut ThreadState<'a>,
         breakdown: &mut Breakdown<'a>,
-        paths: &mut Paths,
+        paths: &mut PathTable,
     ) -> bool {
         self.advance(time, Some(event), thread);
         let is_inside = time <= self.time.to;
@@ -85,7 +87,7 @@ impl Interval {
         mut self,
         thread: &mut ThreadState<'a>,
         breakdown: &mut Breakdown<'a>,
-        paths: &mut Paths,
+        paths: &mut PathTable,
     ) {
         self.advance(self.time.to, None, thread);
         self.charge_slice(thread, breakdown, paths);
@@ -103,7 +105,7 @@ impl Interval {
 
     fn apply(&mut self, time: u64, event: Event, thread: &ThreadState, breakdown: &mut Breakdown) {
         if event.is_hook() {
-            breakdown.charge(Bucket::HOOKS, self.slice.take_running(thread.hook_ns));
+            breakdown.charge(TimeBucket::HOOKS, self.slice.take_running(thread.hook_ns));
         }
         match event {
             Event::Enter { function: name, .. } | Event::Begin { name, .. }
@@ -114,8 +116,8 @@ impl Interval {
             }
             Event::Delay { reason, ns } => {
                 let bucket = match reason {
-                    Delay::Wait => Bucket::FULL_RING,
-                    Delay::Setup | Delay::Patching => Bucket::SETUP,
+                    Delay::Wait => TimeBucket::FULL_RING,
+                    Delay::Setup | Delay::Patching => TimeBucket::SETUP,
                 };
                 breakdown.charge(bucket, self.slice.take_delay(ns));
             }
@@ -140,7 +142,7 @@ impl Interval {
         &mut self,
         thread: &mut ThreadState<'a>,
         breakdown: &mut Breakdown<'a>,
-        paths: &mut Paths,
+        paths: &mut PathTable,
     ) {
         // A server's frames all count, since nothing says which of them serve the message.
         let is_in_own_frame = thread
@@ -161,7 +163,7 @@ impl Interval {
         }
 
         let slice = std::mem::take(&mut self.slice);
-        breakdown.charge(Bucket::LOST, slice.lost_ns);
+        breakdown.charge(TimeBucket::LOST, slice.lost_ns);
         let mut charger = SliceCharger {
             thread,
             breakdown,
@@ -184,7 +186,7 @@ impl Interval {
 struct SliceCharger<'s, 'a> {
     thread: &'s ThreadState<'a>,
     breakdown: &'s mut Breakdown<'a>,
-    paths: &'s mut Paths,
+    paths: &'s mut PathTable,
     /// Where the open frames and the request's stage say that the thread is.
     location: Location,
     /// Whether the innermost open frame is the instance, or began inside it.
@@ -221,7 +223,7 @@ impl SliceCharger<'_, '_> {
                     let system_call = stack.and_then(|stack| {
                         syscalls::sleep_of(dataset, &Vec::from_iter(stacks.frames(stack)))
                     });
-                    let bucket = Bucket::Blocked {
+                    let bucket = TimeBucket::Blocked {
                         location: self.locate(stack.or(self.stall_stack)),
                         system_call,
                         waker,
@@ -241,8 +243,11 @@ impl SliceCharger<'_, '_> {
                 innermost.any(|symbol| symbol == function)
             });
             let location = self.locate(whole_stack.or(Some(faults.stack)));
-            self.breakdown
-                .charge_counted(Bucket::PageFaults(location), faults.ns, faults.count);
+            self.breakdown.charge_counted(
+                TimeBucket::PageFaults(location),
+                faults.ns,
+                faults.count,
+            );
         }
     }
 
@@ -251,7 +256,7 @@ impl SliceCharger<'_, '_> {
         if let Some(reason) = self.why_samples_are_missing(slice) {
             code_ns = code_ns.min(slice.ticked_ns);
             let location = self.locate(self.stall_stack);
-            let bucket = Bucket::Unsampled { location, reason };
+            let bucket = TimeBucket::Unsampled { location, reason };
             self.breakdown.charge(bucket, slice.running_ns - code_ns);
         }
 
@@ -259,25 +264,25 @@ impl SliceCharger<'_, '_> {
         let clock = self.thread.clock;
         let is_long = clock.is_some_and(|clock| slice.running_ns >= clock.period_ns.div_ceil(2));
         if is_long && !slice.stacks.is_empty() {
-            let share = Amount {
+            let share = Charge {
                 ns: code_ns as f64 / slice.stacks.len() as f64,
                 samples: 1,
-                ..Amount::default()
+                ..Charge::default()
             };
             for &stack in &slice.stacks {
                 let location = self.locate(Some(stack));
-                self.breakdown.add(Bucket::Code(location), share);
+                self.breakdown.add(TimeBucket::Code(location), share);
             }
         } else if code_ns > 0 {
             let bucket = if self.is_in_own_frame {
-                Bucket::Code(self.location)
+                TimeBucket::Code(self.location)
             } else {
-                Bucket::UntracedCode(self.location)
+                TimeBucket::UntracedCode(self.location)
             };
-            let amount = Amount {
+            let amount = Charge {
                 ns: code_ns as f64,
                 interrupts: slice.ticks,
-                ..Amount::default()
+                ..Charge::default()
             };
             self.breakdown.add(bucket, amount);
         }

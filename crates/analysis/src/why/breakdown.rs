@@ -2,6 +2,8 @@
 //! then compares the breakdown with typical ones.
 //!
 //! Invariant: each nanosecond of the instance is charged to exactly one bucket.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
@@ -30,7 +32,7 @@ pub enum Preemptor {
 
 /// Something that time is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Bucket<'a> {
+pub enum TimeBucket<'a> {
     /// On a CPU, in code that a call, a span or a sample shows.
     Code(Location),
     /// On a CPU, in no call or span of the instance, and too briefly to be sampled.
@@ -55,7 +57,7 @@ pub enum Bucket<'a> {
     Recorder(&'static str),
 }
 
-impl Bucket<'_> {
+impl TimeBucket<'_> {
     pub const HOOKS: Self = Self::Recorder("hooks and probes");
     pub const SETUP: Self = Self::Recorder("setting up");
     pub const FULL_RING: Self = Self::Recorder("waiting on a full ring");
@@ -95,8 +97,8 @@ impl Bucket<'_> {
 
 /// What has been charged to one bucket.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Amount {
-    /// Not whole, because samples share time equally.
+pub struct Charge {
+    /// The time charged. It can be fractional, because time is divided equally among samples.
     pub ns: f64,
     /// The number of sleeps, preemptions or faults.
     pub count: u64,
@@ -106,7 +108,7 @@ pub struct Amount {
     pub interrupts: u64,
 }
 
-impl std::ops::AddAssign for Amount {
+impl std::ops::AddAssign for Charge {
     fn add_assign(&mut self, other: Self) {
         self.ns += other.ns;
         self.count += other.count;
@@ -135,7 +137,7 @@ pub struct Breakdown<'a> {
     /// For a message of `taillight load`: the server's thread that was replayed.
     pub server: Option<ThreadId>,
     pub duration_ns: u64,
-    pub buckets: FxHashMap<Bucket<'a>, Amount>,
+    pub buckets: FxHashMap<TimeBucket<'a>, Charge>,
     /// How many calls and spans of each name began inside the instance.
     pub calls: FxHashMap<Symbol, u64>,
     /// Time that is not in a bucket yet, because its preemptor is still to be found.
@@ -145,21 +147,21 @@ pub struct Breakdown<'a> {
 }
 
 impl<'a> Breakdown<'a> {
-    pub fn add(&mut self, bucket: Bucket<'a>, amount: Amount) {
+    pub fn add(&mut self, bucket: TimeBucket<'a>, amount: Charge) {
         *self.buckets.entry(bucket).or_default() += amount;
     }
 
-    pub fn charge(&mut self, bucket: Bucket<'a>, ns: u64) {
+    pub fn charge(&mut self, bucket: TimeBucket<'a>, ns: u64) {
         self.charge_counted(bucket, ns, 0);
     }
 
     /// Charges the time of `count` sleeps, preemptions or faults.
-    pub fn charge_counted(&mut self, bucket: Bucket<'a>, ns: u64, count: u64) {
+    pub fn charge_counted(&mut self, bucket: TimeBucket<'a>, ns: u64, count: u64) {
         if ns > 0 || count > 0 {
-            let amount = Amount {
+            let amount = Charge {
                 ns: ns as f64,
                 count,
-                ..Amount::default()
+                ..Charge::default()
             };
             self.add(bucket, amount);
         }
@@ -168,9 +170,9 @@ impl<'a> Breakdown<'a> {
     /// Charges an interval in which no thread worked on the request.
     pub fn charge_wait(&mut self, wait: StageInterval) {
         let delayed_ns = u64::from(wait.delayed_ns).min(wait.length());
-        self.charge(Bucket::SETUP, delayed_ns);
+        self.charge(TimeBucket::SETUP, delayed_ns);
         self.charge(
-            Bucket::Queued { stage: wait.stage },
+            TimeBucket::Queued { stage: wait.stage },
             wait.length() - delayed_ns,
         );
         let longest = self.longest_waits.entry(wait.stage).or_insert(wait);

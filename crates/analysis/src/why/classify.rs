@@ -4,6 +4,8 @@
 //! function: one that a typical instance calls less often or never, or that is rare in the baseline
 //! profile. Failing that it is the instance's innermost call, span or stage, or else the function that
 //! the samples were in. Buckets of the same kind and anchor make one cause.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use std::collections::hash_map::Entry;
 
@@ -11,8 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::ThreadId;
 
 use super::baseline::BaselineProfile;
-use super::breakdown::{Amount, Breakdown, Bucket, Preemptor};
-use super::paths::{Node, Paths};
+use super::breakdown::{Breakdown, Charge, Preemptor, TimeBucket};
+use super::paths::{PathLevel, PathTable};
 use super::result::{Cause, Kind};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
@@ -21,7 +23,7 @@ use crate::views::syscalls;
 
 /// The most that taking one sample is thought to cost a thread.
 const INTERRUPT_NS: f64 = 40e3;
-/// From this excess, code that no sample was in gets a caveat.
+/// Code that no sample was in gets a caveat if its time exceeds the typical by more than this.
 const DOUBTFUL_NS: f64 = 10e3;
 /// A function is unusual if it is called more than this many times its mean, plus the margin.
 const UNUSUAL_CALLS_RATIO: f64 = 1.5;
@@ -31,8 +33,8 @@ const UNKNOWN_PLACE: &str = "an unknown place";
 /// What identifies a cause across instances.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct CauseKey<'a> {
-    /// See [`Bucket::generalized`].
-    bucket: Bucket<'a>,
+    /// See [`TimeBucket::generalized`].
+    bucket: TimeBucket<'a>,
     anchor: Option<Symbol>,
 }
 
@@ -47,9 +49,9 @@ struct Placement<'a> {
 }
 
 /// The buckets that make one cause. The largest of them describes the cause.
-struct Group<'a> {
-    total: Amount,
-    largest: Bucket<'a>,
+struct BucketGroup<'a> {
+    total: Charge,
+    largest: TimeBucket<'a>,
     largest_ns: f64,
     placement: Placement<'a>,
 }
@@ -84,7 +86,7 @@ impl<'a> Typical<'a> {
 /// Turns breakdowns into causes.
 pub struct Classifier<'a> {
     dataset: &'a Dataset,
-    paths: &'a Paths,
+    paths: &'a PathTable,
     baseline: &'a BaselineProfile,
     /// The calls of these functions were not all recorded, so their number says nothing.
     muted: FxHashSet<Symbol>,
@@ -94,7 +96,7 @@ pub struct Classifier<'a> {
 impl<'a> Classifier<'a> {
     pub fn new(
         passes: &'a SharedPasses,
-        paths: &'a Paths,
+        paths: &'a PathTable,
         baseline: &'a BaselineProfile,
         typical: &[Breakdown<'a>],
     ) -> Self {
@@ -159,7 +161,7 @@ impl<'a> Classifier<'a> {
                     None => on_server,
                 });
             }
-            if matches!(group.largest, Bucket::UntracedCode(_)) && cause.excess_ns > 0 {
+            if matches!(group.largest, TimeBucket::UntracedCode(_)) && cause.excess_ns > 0 {
                 causes.push(split_off_excess(&mut cause));
             }
             causes.push(cause);
@@ -175,13 +177,13 @@ impl<'a> Classifier<'a> {
         causes
     }
 
-    fn groups(&self, breakdown: &Breakdown<'a>) -> impl Iterator<Item = Group<'a>> {
-        let mut groups: FxHashMap<CauseKey, Group> = FxHashMap::default();
+    fn groups(&self, breakdown: &Breakdown<'a>) -> impl Iterator<Item = BucketGroup<'a>> {
+        let mut groups: FxHashMap<CauseKey, BucketGroup> = FxHashMap::default();
         for (&bucket, &amount) in &breakdown.buckets {
             let placement = self.place(bucket, |node| self.is_unusual(node, breakdown));
             match groups.entry(placement.key) {
                 Entry::Vacant(entry) => {
-                    entry.insert(Group {
+                    entry.insert(BucketGroup {
                         total: amount,
                         largest: bucket,
                         largest_ns: amount.ns,
@@ -208,7 +210,7 @@ impl<'a> Classifier<'a> {
         entry.kernel || entry.is_in_c_library() || symbol == Symbol::UNKNOWN
     }
 
-    fn is_unusual(&self, node: &Node, breakdown: &Breakdown) -> bool {
+    fn is_unusual(&self, node: &PathLevel, breakdown: &Breakdown) -> bool {
         if !self.typical.has_instances {
             return false;
         }
@@ -222,7 +224,11 @@ impl<'a> Classifier<'a> {
     }
 
     /// Chooses the bucket's anchor, and the functions to show.
-    fn place(&self, bucket: Bucket<'a>, is_unusual: impl Fn(&Node) -> bool) -> Placement<'a> {
+    fn place(
+        &self,
+        bucket: TimeBucket<'a>,
+        is_unusual: impl Fn(&PathLevel) -> bool,
+    ) -> Placement<'a> {
         let location = bucket.location();
         let whole_path = Vec::from_iter(self.paths.nodes(location.path));
         let system_depth = whole_path
@@ -295,7 +301,7 @@ impl<'a> Classifier<'a> {
     }
 
     /// Puts a group into words.
-    fn describe(&self, breakdown: &Breakdown, group: &Group, typical_ns: f64) -> Cause {
+    fn describe(&self, breakdown: &Breakdown, group: &BucketGroup, typical_ns: f64) -> Cause {
         let ns = group.total.ns as u64;
         let excess_ns = ns as i64 - typical_ns as i64;
         let place = self.place_text(&group.placement);
@@ -307,15 +313,15 @@ impl<'a> Classifier<'a> {
             cause.count = Some(group.total.count);
         }
         match group.largest {
-            Bucket::Code(_) => {
+            TimeBucket::Code(_) => {
                 let anchor = group.placement.key.anchor;
                 cause.count = anchor.and_then(|anchor| breakdown.calls.get(&anchor).copied());
                 cause.detail = self.code_detail(group, cause.count, typical_ns);
             }
-            Bucket::UntracedCode(_) => {}
-            Bucket::Unsampled { reason, .. } => cause.detail = Some(reason.into()),
-            Bucket::PageFaults(_) => cause.detail = self.system_callee_text(&group.placement),
-            Bucket::Blocked {
+            TimeBucket::UntracedCode(_) => {}
+            TimeBucket::Unsampled { reason, .. } => cause.detail = Some(reason.into()),
+            TimeBucket::PageFaults(_) => cause.detail = self.system_callee_text(&group.placement),
+            TimeBucket::Blocked {
                 system_call, waker, ..
             } => {
                 cause.by = waker.map(|waker| self.name(waker).into());
@@ -324,11 +330,11 @@ impl<'a> Classifier<'a> {
                     _ => format!("in {call}"),
                 });
             }
-            Bucket::Preempted(Preemptor::Thread(thread)) => {
+            TimeBucket::Preempted(Preemptor::Thread(thread)) => {
                 cause.place = self.thread_name(breakdown, thread);
                 cause.by = Some(cause.place.clone());
             }
-            Bucket::Preempted(Preemptor::Unknown { was_woken }) => {
+            TimeBucket::Preempted(Preemptor::Unknown { was_woken }) => {
                 cause.place = if was_woken {
                     "waking up"
                 } else {
@@ -336,7 +342,7 @@ impl<'a> Classifier<'a> {
                 }
                 .into();
             }
-            Bucket::Queued { stage } => {
+            TimeBucket::Queued { stage } => {
                 cause.place = self.name(stage).into();
                 if let Some(wait) = breakdown.longest_waits.get(&stage) {
                     cause.count = Some(wait.ahead.into());
@@ -345,13 +351,18 @@ impl<'a> Classifier<'a> {
                         .map(|request| format!("{} {}", self.name(request.name), request.id));
                 }
             }
-            Bucket::Recorder(activity) => cause.place = activity.into(),
+            TimeBucket::Recorder(activity) => cause.place = activity.into(),
         }
         cause
     }
 
     /// `calls` is how often the instance called the group's anchor.
-    fn code_detail(&self, group: &Group, calls: Option<u64>, typical_ns: f64) -> Option<String> {
+    fn code_detail(
+        &self,
+        group: &BucketGroup,
+        calls: Option<u64>,
+        typical_ns: f64,
+    ) -> Option<String> {
         if group.placement.is_anchor_unusual
             && let Some(anchor) = group.placement.key.anchor
             && let Some(calls) = calls
@@ -372,15 +383,15 @@ impl<'a> Classifier<'a> {
     }
 }
 
-fn kind_of(bucket: Bucket) -> Kind {
+fn kind_of(bucket: TimeBucket) -> Kind {
     match bucket {
-        Bucket::Code(_) | Bucket::UntracedCode(_) => Kind::Code,
-        Bucket::Unsampled { .. } => Kind::Unexplained,
-        Bucket::PageFaults(_) => Kind::PageFaults,
-        Bucket::Blocked { .. } => Kind::Blocked,
-        Bucket::Preempted(_) => Kind::Preempted,
-        Bucket::Queued { .. } => Kind::Queued,
-        Bucket::Recorder(_) => Kind::Recorder,
+        TimeBucket::Code(_) | TimeBucket::UntracedCode(_) => Kind::Code,
+        TimeBucket::Unsampled { .. } => Kind::Unexplained,
+        TimeBucket::PageFaults(_) => Kind::PageFaults,
+        TimeBucket::Blocked { .. } => Kind::Blocked,
+        TimeBucket::Preempted(_) => Kind::Preempted,
+        TimeBucket::Queued { .. } => Kind::Queued,
+        TimeBucket::Recorder(_) => Kind::Recorder,
     }
 }
 

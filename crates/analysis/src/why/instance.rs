@@ -23,7 +23,8 @@ pub struct Instance {
     /// Only a request has an id.
     pub id: Option<u64>,
     pub duration_ns: u64,
-    /// In order, with no gaps. A request has one for each stage, and anything else has one in all.
+    /// The intervals that cover the instance, in order and with no gaps. A request has one for each
+    /// stage. A call, span or stall has only one.
     pub intervals: Vec<StageInterval>,
 }
 

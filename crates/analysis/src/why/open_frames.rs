@@ -6,11 +6,11 @@
 
 use taillight_recording::{Change, Event, Layer, OpenLayers};
 
-use super::paths::{Path, Paths};
+use super::paths::{Path, PathTable};
 use crate::dataset::catalog::{Symbol, SymbolMap};
 
 /// An open call or span.
-pub struct Frame {
+pub struct OpenFrame {
     pub symbol: Symbol,
     /// 0 if its entry was not seen.
     pub began: u64,
@@ -23,7 +23,7 @@ pub struct Frame {
 /// The open frames of one thread.
 #[derive(Default)]
 pub struct OpenFrames {
-    layers: OpenLayers<Frame>,
+    layers: OpenLayers<OpenFrame>,
     next_sequence: u64,
     /// Frames from this sequence number on have no valid `path`.
     stale_from: u64,
@@ -33,7 +33,7 @@ impl OpenFrames {
     /// Applies the thread's next event.
     #[inline(always)]
     pub fn follow(&mut self, time: u64, event: Event, symbols: &SymbolMap) {
-        let change = self.layers.follow(event, |opening| Frame {
+        let change = self.layers.follow(event, |opening| OpenFrame {
             symbol: symbols.get(opening.function),
             began: if opening.entered { time } else { 0 },
             sequence: self.next_sequence,
@@ -48,16 +48,16 @@ impl OpenFrames {
     }
 
     /// The frame that opened last.
-    pub fn innermost(&self) -> Option<&Frame> {
+    pub fn innermost(&self) -> Option<&OpenFrame> {
         self.innermost_of(&Layer::ALL)
     }
 
     /// The frame that opened last, other than a span.
-    pub fn innermost_call(&self) -> Option<&Frame> {
+    pub fn innermost_call(&self) -> Option<&OpenFrame> {
         self.innermost_of(&[Layer::Call, Layer::Uprobe])
     }
 
-    fn innermost_of(&self, layers: &[Layer]) -> Option<&Frame> {
+    fn innermost_of(&self, layers: &[Layer]) -> Option<&OpenFrame> {
         let tops = layers
             .iter()
             .filter_map(|&layer| self.layers.of(layer).last());
@@ -65,7 +65,7 @@ impl OpenFrames {
     }
 
     /// The path of all open frames.
-    pub fn path(&mut self, paths: &mut Paths) -> Path {
+    pub fn path(&mut self, paths: &mut PathTable) -> Path {
         // For each layer, how many of its frames have a valid path.
         let mut valid = Layer::ALL.map(|layer| {
             let frames = self.layers.of(layer);

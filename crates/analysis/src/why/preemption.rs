@@ -2,13 +2,16 @@
 //!
 //! `why`'s replay leaves each preemption uncharged. It then feeds every thread's context switches to a
 //! [`PreemptionMatcher`], which looks for threads that ran on the same CPU at the same time.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use taillight_recording::{State, Thread, TimeRange};
 
-use super::breakdown::{Breakdown, Bucket, Preemption, Preemptor};
+use super::breakdown::{Breakdown, Preemption, Preemptor, TimeBucket};
 use crate::dataset::recording::Recording;
 
-struct Pending {
+/// A preemption whose time is still to be charged to the threads that had the CPU.
+struct PendingPreemption {
     preemption: Preemption,
     /// The index of the breakdown that it belongs to.
     breakdown: usize,
@@ -25,8 +28,8 @@ struct OnCpu {
 pub struct PreemptionMatcher<'m, 'a> {
     recording: &'m Recording,
     breakdowns: &'m mut [Breakdown<'a>],
-    /// In order of their beginnings.
-    pending: Vec<Pending>,
+    /// The preemptions to match, in order of their beginnings.
+    pending: Vec<PendingPreemption>,
     /// The longest preemption, which bounds the search for those that overlap a time.
     longest_ns: u64,
     /// Set while the thread that is being read runs.
@@ -39,10 +42,12 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
         let mut pending = Vec::new();
         for (index, breakdown) in breakdowns.iter_mut().enumerate() {
             if breakdown.recording == recording.index {
-                pending.extend(breakdown.preemptions.drain(..).map(|preemption| Pending {
-                    preemption,
-                    breakdown: index,
-                    uncharged_ns: preemption.time.length(),
+                pending.extend(breakdown.preemptions.drain(..).map(|preemption| {
+                    PendingPreemption {
+                        preemption,
+                        breakdown: index,
+                        uncharged_ns: preemption.time.length(),
+                    }
                 }));
             }
         }
@@ -90,9 +95,9 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
     /// Charges `thread` with the preemptions on `cpu` during the time that it `ran` there.
     fn charge_overlaps(&mut self, thread: &Thread, cpu: u32, ran: TimeRange) {
         let bucket = if thread.control {
-            Bucket::PATCHING
+            TimeBucket::PATCHING
         } else {
-            Bucket::Preempted(Preemptor::Thread(thread.id))
+            TimeBucket::Preempted(Preemptor::Thread(thread.id))
         };
         let first = self
             .pending
@@ -121,7 +126,7 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
         for entry in self.pending {
             if entry.uncharged_ns > 0 {
                 let was_woken = entry.preemption.was_woken;
-                let bucket = Bucket::Preempted(Preemptor::Unknown { was_woken });
+                let bucket = TimeBucket::Preempted(Preemptor::Unknown { was_woken });
                 self.breakdowns[entry.breakdown].charge_counted(bucket, entry.uncharged_ns, 1);
             }
         }

@@ -2,6 +2,8 @@
 //!
 //! First each thread that worked on an instance is replayed. Then one pass over all threads' samples
 //! finds what lies outside the instances: who preempted them, and the baseline profile.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,9 +15,9 @@ use super::attribution::Interval;
 use super::baseline::{BaselineProfile, BaselineSamples};
 use super::breakdown::Breakdown;
 use super::instance::{Instance, RecordedThread};
-use super::paths::Paths;
+use super::paths::PathTable;
 use super::preemption::PreemptionMatcher;
-use super::server::{self, Candidate};
+use super::server::{self, ServerCandidate};
 use super::thread_state::ThreadState;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
@@ -28,7 +30,7 @@ pub struct Replayed<'a> {
     /// One for each instance, in the same order.
     pub breakdowns: Vec<Breakdown<'a>>,
     /// The paths that the breakdowns refer to.
-    pub paths: Paths,
+    pub paths: PathTable,
     pub baseline: BaselineProfile,
 }
 
@@ -49,7 +51,7 @@ pub fn replay<'a>(
     } = plan;
 
     let replayed_threads = Vec::from_iter(intervals.keys().copied());
-    let mut paths = Paths::default();
+    let mut paths = PathTable::default();
     for (thread, mut pending) in intervals {
         pending.sort_by_key(|interval| Reverse(interval.time.from));
         while !pending.is_empty() {
@@ -75,7 +77,7 @@ pub fn replay<'a>(
     let candidates = instance_of_candidate
         .into_iter()
         .zip(breakdowns.split_off(instances.len()))
-        .map(|(instance, breakdown)| Candidate {
+        .map(|(instance, breakdown)| ServerCandidate {
             instance,
             breakdown,
         });
@@ -157,7 +159,7 @@ fn replay_until_seek<'a>(
     thread: RecordedThread,
     pending: &mut Vec<Interval>,
     breakdowns: &mut [Breakdown<'a>],
-    paths: &mut Paths,
+    paths: &mut PathTable,
 ) {
     let mut state = ThreadState::new(dataset, thread);
     let range = TimeRange {

@@ -1,5 +1,7 @@
 //! Keeps, in bounded memory, the instances that `why` may replay: the slowest, and a random sample of
 //! the rest. The sample is stratified by duration, so that rare durations are in it too.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use std::cmp::Reverse;
 
@@ -10,7 +12,7 @@ use crate::stats::distribution::{Distribution, bucket_of};
 
 /// This many of the slowest instances are in the tail one by one. The strata stand for the rest.
 const EXACT_IN_TAIL: usize = 64;
-/// Of how many of the slowest instances, and of how many random ones, the times are kept.
+/// How many of the slowest instances, and how many random ones, have their times kept.
 const SLOWEST_TIMES: usize = 1024;
 const RANDOM_TIMES: usize = 2048;
 /// A stratum is an eighth of an octave of durations, which is this many histogram buckets.

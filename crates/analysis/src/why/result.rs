@@ -1,4 +1,6 @@
 //! The result of `why`: slow instances, each with the causes that its time is split into.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use serde::Serialize;
 
@@ -69,7 +71,7 @@ pub struct Row {
     pub name: String,
     /// Only a request has an id.
     pub id: Option<u64>,
-    /// As recorded. The time that measuring added is one of the causes.
+    /// The duration as recorded. The time that measuring added is one of the causes.
     pub duration_ns: u64,
     /// The median duration. For a stall it is 0.
     pub typical_ns: u64,

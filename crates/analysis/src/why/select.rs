@@ -1,7 +1,9 @@
 //! The first step of `why`: chooses the name to explain, and gathers its instances.
 //!
 //! What the user marked comes first: requests, then spans and uprobed functions. Then come calls.
-//! Where no calls speak for the program, its threads' stalls are explained.
+//! If no calls represent the program, its threads' stalls are explained.
+//!
+//! An *instance* is one call, span, request or stall.
 
 use std::cmp::Reverse;
 
@@ -24,7 +26,8 @@ use crate::views::outliers::{FEWEST_CALLS, outliers};
 
 /// How many other names are suggested.
 const MOST_OTHERS: usize = 3;
-/// With functions muted, the rest speak for the program only if one has this share of its CPU time.
+/// If some functions were muted, the recorded calls represent the program only if one function has
+/// this share of the program's CPU time.
 const REPRESENTATIVE_SHARE: f64 = 0.1;
 
 /// How much is to be explained.
@@ -69,14 +72,14 @@ impl Selection {
 }
 
 /// The result of reading all requests.
-pub struct Requests {
+pub struct RequestsRead {
     pub stats: RequestStats,
     /// `None` if no request finished.
     pub selection: Option<Selection>,
 }
 
 /// Reads all requests, and chooses the name with the worst tail. A load's messages come first.
-pub fn among_requests(dataset: &Dataset, scope: Scope) -> Requests {
+pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
     let mut by_name: FxHashMap<Symbol, Reservoir> = FxHashMap::default();
     let stats = RequestStats::visiting(dataset, Waits::Explained, |recording, request| {
         let time = TimeRange {
@@ -117,7 +120,7 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> Requests {
             trust: stats.trust(dataset),
         }
     });
-    Requests { stats, selection }
+    RequestsRead { stats, selection }
 }
 
 /// Whether the requests are messages that `taillight load` sent.

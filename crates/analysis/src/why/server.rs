@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use taillight_recording::Tracks;
 
 use super::baseline::BaselineProfile;
-use super::breakdown::{Breakdown, Bucket, Location};
+use super::breakdown::{Breakdown, Location, TimeBucket};
 use super::instance::RecordedThread;
-use super::paths::Paths;
+use super::paths::PathTable;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 
@@ -25,7 +25,7 @@ const SERVING_SHARE: f64 = 0.125;
 const USUAL_CODE_WEIGHT: f64 = 0.1;
 
 /// The breakdown of a message, supposing that one of the server's threads served it.
-pub struct Candidate<'a> {
+pub struct ServerCandidate<'a> {
     /// The message's index among the replayed instances.
     pub instance: usize,
     pub breakdown: Breakdown<'a>,
@@ -72,8 +72,8 @@ pub fn threads(dataset: &Dataset, load: &Recording) -> Vec<RecordedThread> {
 /// Replaces each message's breakdown with its best candidate, if any of the server's threads ran.
 pub fn choose<'a>(
     breakdowns: &mut [Breakdown<'a>],
-    mut candidates: Vec<Candidate<'a>>,
-    paths: &Paths,
+    mut candidates: Vec<ServerCandidate<'a>>,
+    paths: &PathTable,
     baseline: &BaselineProfile,
 ) {
     candidates.retain(|candidate| has_run(&candidate.breakdown));
@@ -86,7 +86,7 @@ pub fn choose<'a>(
     }
     let fewest_messages = SERVING_SHARE * breakdowns.len() as f64;
     // The best candidates come last, and so overwrite the others.
-    candidates.sort_by_cached_key(|Candidate { breakdown, .. }| {
+    candidates.sort_by_cached_key(|ServerCandidate { breakdown, .. }| {
         let is_serving = messages_by_thread[&thread_of(breakdown)] >= fewest_messages;
         (is_serving, held_up_ns(breakdown, paths, baseline))
     });
@@ -100,16 +100,16 @@ fn has_run(breakdown: &Breakdown) -> bool {
     breakdown.buckets.keys().any(|bucket| {
         matches!(
             bucket,
-            Bucket::Code(_)
-                | Bucket::UntracedCode(_)
-                | Bucket::PageFaults(_)
-                | Bucket::Unsampled { .. }
+            TimeBucket::Code(_)
+                | TimeBucket::UntracedCode(_)
+                | TimeBucket::PageFaults(_)
+                | TimeBucket::Unsampled { .. }
         )
     })
 }
 
 /// For how long the thread was kept from its usual work.
-fn held_up_ns(breakdown: &Breakdown, paths: &Paths, baseline: &BaselineProfile) -> u64 {
+fn held_up_ns(breakdown: &Breakdown, paths: &PathTable, baseline: &BaselineProfile) -> u64 {
     let is_rare = |location: Location| {
         let mut nodes = paths.nodes(location.path);
         nodes.any(|node| node.is_sampled && baseline.is_rare(node.symbol))
@@ -117,9 +117,9 @@ fn held_up_ns(breakdown: &Breakdown, paths: &Paths, baseline: &BaselineProfile) 
     let mut ns = 0.0;
     for (&bucket, amount) in &breakdown.buckets {
         let weight = match bucket {
-            Bucket::Code(location) if is_rare(location) => 1.0,
-            Bucket::Code(_) | Bucket::UntracedCode(_) => USUAL_CODE_WEIGHT,
-            Bucket::Recorder(_) => 0.0,
+            TimeBucket::Code(location) if is_rare(location) => 1.0,
+            TimeBucket::Code(_) | TimeBucket::UntracedCode(_) => USUAL_CODE_WEIGHT,
+            TimeBucket::Recorder(_) => 0.0,
             _ => 1.0,
         };
         ns += weight * amount.ns;

@@ -46,7 +46,7 @@ pub struct Slice {
     pub running_ns: u64,
     /// Time whose events are missing.
     pub lost_ns: u64,
-    /// In order of time.
+    /// The sleeps and preemptions, in order of time.
     pub off_cpu: Vec<OffCpu>,
     /// The latest fault is in the last entry.
     pub faults: Vec<Faults>,

@@ -99,7 +99,7 @@ impl<'a> ThreadStalls<'a> {
     }
 }
 
-/// When the runtime made the thread's ring, which is no stall of the program's.
+/// When the runtime made the thread's ring buffer, which is no stall of the program's.
 fn ring_setup(profile: &ThreadProfile) -> Option<TimeRange> {
     let mut setup = None;
     let source = &profile.recording.source;
@@ -161,7 +161,7 @@ fn is_busy_beside(awake_ns: u64, sleep: TimeRange) -> bool {
 }
 
 /// How a thread left its CPU.
-enum OffCpu {
+enum SwitchOut {
     Preempted {
         since: u64,
     },
@@ -180,7 +180,7 @@ struct StallFinder<F> {
     awake_since: Option<u64>,
     /// While the thread is on a CPU: the time of its latest sample, or of its switch to the CPU.
     last_seen_running: Option<u64>,
-    off_cpu: Option<OffCpu>,
+    off_cpu: Option<SwitchOut>,
     /// The latest sleep, if a busy stretch came before it and one may yet follow.
     sleep_after_busy: Option<TimeRange>,
 }
@@ -228,13 +228,13 @@ impl<F: FnMut(TimeRange, Certainty)> StallFinder<F> {
         match state {
             State::Running(_) => self.resume(time),
             State::Blocked if was_running => {
-                self.off_cpu = Some(OffCpu::Asleep {
+                self.off_cpu = Some(SwitchOut::Asleep {
                     since: time,
                     awake_ns,
                 })
             }
             State::Preempted if was_running => {
-                self.off_cpu = Some(OffCpu::Preempted { since: time })
+                self.off_cpu = Some(SwitchOut::Preempted { since: time })
             }
             State::Blocked | State::Preempted => {}
             State::Unknown | State::Gone => {
@@ -248,7 +248,7 @@ impl<F: FnMut(TimeRange, Certainty)> StallFinder<F> {
     /// The thread gets a CPU.
     fn resume(&mut self, time: u64) {
         match self.off_cpu.take() {
-            Some(OffCpu::Preempted { since }) => {
+            Some(SwitchOut::Preempted { since }) => {
                 (self.report)(
                     TimeRange {
                         from: since,
@@ -257,7 +257,7 @@ impl<F: FnMut(TimeRange, Certainty)> StallFinder<F> {
                     Certainty::Certain,
                 );
             }
-            Some(OffCpu::Asleep { since, awake_ns }) => {
+            Some(SwitchOut::Asleep { since, awake_ns }) => {
                 let sleep = TimeRange {
                     from: since,
                     to: time,

@@ -5,7 +5,7 @@ use taillight_recording::{
     Sampler, SamplerId, SourceFunction, Stack, StackId, State, Step, ThreadId, Waker,
 };
 
-use super::breakdown::{Breakdown, Bucket};
+use super::breakdown::{Breakdown, TimeBucket};
 use super::result::{Cause, Kind, Row};
 use super::why;
 use crate::dataset::filter::Filter;
@@ -306,7 +306,7 @@ fn a_breakdown_adds_up_only_if_each_nanosecond_is_charged_once() {
             duration_ns: 1000,
             ..Breakdown::default()
         };
-        breakdown.charge(Bucket::HOOKS, charged_ns);
+        breakdown.charge(TimeBucket::HOOKS, charged_ns);
         assert_eq!(breakdown.adds_up(), adds_up);
     }
 }

@@ -58,7 +58,7 @@ pub struct Canvas {
     pub time_range: TimeRange,
     /// Segments shorter than this may have been joined.
     pub grain_ns: u64,
-    /// By lane, and then by depth.
+    /// The segments, indexed by lane, and then by depth.
     pub rows: Vec<Vec<Vec<Segment>>>,
     segment_count: usize,
     max_segments: usize,

@@ -63,7 +63,7 @@ impl DrawnThread<'_> {
 
 /// The threads that have lanes.
 pub(super) struct DrawnThreads<'a> {
-    /// From the top down. The process with the busiest thread comes first, with all its threads.
+    /// The threads, top first. The process with the busiest thread comes first, with all its threads.
     pub in_order: Vec<DrawnThread<'a>>,
     /// How many selected threads have events and no lanes.
     pub left_out: usize,

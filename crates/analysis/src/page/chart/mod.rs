@@ -23,7 +23,7 @@ use crate::passes::calls::reader::CallReader;
 pub struct Chart<'a> {
     dataset: &'a Dataset,
     threads: DrawnThreads<'a>,
-    /// In the order of [`Canvas::rows`].
+    /// The lanes, in the order of [`Canvas::rows`].
     pub lanes: Vec<Lane>,
 }
 

@@ -13,7 +13,7 @@ const MOST_SETS: usize = 256;
 #[derive(Default)]
 pub struct GroupedCalls {
     pub all: Durations,
-    /// By the sorted set of all that ran under the call.
+    /// The calls' durations, keyed by the sorted set of functions that ran under the call.
     pub by_callees: FxHashMap<Vec<Symbol>, Durations>,
     /// Calls during which some functions were muted, so that their callees are not known.
     pub unknown: Durations,

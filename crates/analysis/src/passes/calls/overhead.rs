@@ -1,17 +1,18 @@
-//! What measuring cost one thread, and what it failed to see.
+//! The time that tracing cost one thread, and the events that tracing lost. `pairing` gathers both
+//! while it matches the thread's entries and exits into calls.
 
 use crate::dataset::catalog::Symbol;
 
-/// The by-products of pairing one thread's events, within the selected time range.
+/// One thread's tracing overhead and missing data, within the selected time range.
 #[derive(Clone, Debug, Default)]
 pub struct ThreadOverhead {
-    /// Events that a hook or a probe recorded.
+    /// Events recorded by a hook (the compiler's call on entry and exit) or a probe (a `TL_` macro).
     pub hook_events: u64,
     /// The calibrated cost of those events.
     pub hooks_ns: f64,
-    /// Time in which the runtime set itself up on the thread.
+    /// Time in which Taillight's runtime library set itself up on the thread.
     pub setup_ns: u64,
-    /// Time in which the thread waited for room in its ring.
+    /// Time in which the thread waited for room in its ring buffer to the recorder.
     pub waited_ns: u64,
     pub lost_events: u64,
     /// The time that the lost events cover.
@@ -26,7 +27,7 @@ pub struct ThreadOverhead {
 }
 
 impl ThreadOverhead {
-    /// Adds the next part of the same thread.
+    /// Adds the overhead of the same thread's next events. A long thread is read in several batches.
     pub fn merge(&mut self, later: Self) {
         self.hook_events += later.hook_events;
         self.hooks_ns += later.hooks_ns;

@@ -3,6 +3,9 @@
 //! A call's recorded time holds the part of its own hooks that lies between its two timestamps, all
 //! of the hooks of the calls under it, and whatever else the runtime did meanwhile. Those costs are
 //! subtracted. Hooks can overlap the program's own work, so the truth lies between the two figures.
+//!
+//! A *layer* is a thread's calls, its spans or its uprobed calls. A long thread's events are cut into
+//! consecutive *parts*, which are paired on different cores.
 
 use std::ops::ControlFlow;
 

@@ -49,7 +49,8 @@ pub struct OffCpu {
     pub outermost: bool,
 }
 
-/// One layer of one thread, to be read in a time range.
+/// One layer of one thread, to be read in a time range. A *layer* is a kind of thing that nests on a
+/// stack of its own: calls, spans or uprobed calls.
 #[derive(Clone)]
 pub struct ThreadLayer<'a> {
     pub recording: &'a Recording,
@@ -65,14 +66,14 @@ pub struct ThreadLayer<'a> {
 
 /// An analysis of calls.
 ///
-/// Each batch of events goes to a new instance, and those instances are merged, in order, into a
+/// Each batch of events goes to a new copy of the pass. The copies are merged, in order, into a
 /// total. A call that crosses batches is entered in each, but only the total sees it leave: the
 /// batches [`suspend`](Self::suspend) it, and the total enters it and [`resume`](Self::resume)s it.
 /// So `enter` must not count anything.
 pub trait CallPass: Send {
     /// What the pass keeps for an open call.
     type Frame: Send;
-    /// What the total needs of a frame that another instance kept.
+    /// What the total needs of a frame that another copy of the pass kept.
     type Suspended: Send;
 
     /// The calls that follow are of this layer of this thread. It may be called again for the same layer.

@@ -31,7 +31,7 @@ const EVENTS_PER_THREAD: u64 = 1000;
 /// What reading the calls showed of the threads themselves.
 #[derive(Default)]
 pub struct CallsRead<'a> {
-    /// By [`ThreadLayer::thread_number`].
+    /// What was read of each thread, indexed by [`ThreadLayer::thread_number`].
     pub threads: Vec<ThreadRead<'a>>,
     /// What was muted in each selected process, by [`ThreadLayer::process_number`].
     pub processes: Vec<Arc<MutingHistory>>,

@@ -24,7 +24,7 @@ pub enum Paths {
 /// A function's longest call, going by its time without the hooks' cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LongestCall {
-    /// As in [`ThreadLayer`].
+    /// The thread's [`ThreadLayer::thread_number`].
     pub thread_number: usize,
     pub began: u64,
     pub raw_ns: u64,

@@ -1,5 +1,8 @@
 //! Joins the pieces of calls that cross from one part of a thread to the next, and gives the whole
 //! calls to the total pass.
+//!
+//! A long thread's events are cut into consecutive *parts*, which are read on different cores. The
+//! *total pass* is the one into which every part's results are merged.
 
 use taillight_recording::{Ending, OpenCalls};
 

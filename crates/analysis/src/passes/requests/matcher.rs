@@ -66,7 +66,7 @@ pub struct RequestMatcher {
     spare_lists: Vec<Vec<StageInterval>>,
     /// Kept only where waits are to be explained.
     workers: Option<Workers>,
-    /// By stage.
+    /// Each stage's queue.
     queues: FxHashMap<Symbol, Queue>,
     /// Whether [`MOST_OPEN`] was reached.
     pub overflowed: bool,

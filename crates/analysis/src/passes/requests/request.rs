@@ -62,6 +62,6 @@ pub struct Request<'a> {
     pub id: u64,
     pub began: u64,
     pub ended: u64,
-    /// In order, with no gaps. There is at least one.
+    /// The request's stages, in order, with no gaps. There is at least one.
     pub intervals: &'a [StageInterval],
 }

@@ -15,7 +15,7 @@ const LONG_JOBS: usize = 32;
 const SAME_DELAY_NS: u64 = 100_000;
 
 /// A thread's work on one stage of one request.
-struct Job {
+struct StageWork {
     time: TimeRange,
     request: RequestKey,
 }
@@ -24,7 +24,7 @@ struct Job {
 #[derive(Default)]
 struct Worker {
     /// Each job that is longer than all later jobs, oldest first.
-    long_jobs: VecDeque<Job>,
+    long_jobs: VecDeque<StageWork>,
     /// When Taillight's latest delay of the thread began and ended.
     delay_from: u64,
     delay_to: u64,
@@ -49,7 +49,7 @@ impl Workers {
         if jobs.len() == LONG_JOBS {
             jobs.pop_front();
         }
-        jobs.push_back(Job {
+        jobs.push_back(StageWork {
             time: TimeRange {
                 from: interval.from,
                 to: interval.to,
@@ -81,7 +81,7 @@ impl Workers {
         let worker = self.by_thread.entry(next_thread).or_default();
         let waiting_from = wait.from;
         let overlap_ns = |from: u64, to: u64| to.saturating_sub(from.max(waiting_from));
-        let held_ns = |job: &Job| overlap_ns(job.time.from, job.time.to);
+        let held_ns = |job: &StageWork| overlap_ns(job.time.from, job.time.to);
         let others = worker.long_jobs.iter().filter(|job| job.request != request);
         if let Some(job) = others.max_by_key(|job| held_ns(job))
             && held_ns(job) as f64 > HELD_SHARE * wait.length() as f64

@@ -13,7 +13,7 @@ use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 use crate::dataset::trust::{Sampling, Trust};
 
-/// Some samples, and how many of the sampled event they stand for.
+/// A count of samples, and their *weight*: how many of the sampled event they stand for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Amount {
     pub samples: u64,

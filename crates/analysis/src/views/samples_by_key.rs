@@ -1,4 +1,6 @@
 //! Splits some samples by a key, such as their caller, for the views of samples and of system calls.
+//!
+//! A sample's *weight* is how many of the sampled event it stands for, such as CPU nanoseconds.
 
 use std::hash::Hash;
 
@@ -12,16 +14,16 @@ use crate::passes::samples::profile::{Amount, SampleProfile};
 pub struct Part {
     pub name: String,
     pub samples: u64,
-    /// Of all the profile's samples, by weight.
+    /// These samples' weight, as a fraction of the weight of all the profile's samples.
     pub share: f64,
 }
 
-/// Samples by key.
-pub struct Breakdown<K> {
+/// The count and the weight of the samples that have each key.
+pub struct SamplesByKey<K> {
     amounts: FxHashMap<K, Amount>,
 }
 
-impl<K> Default for Breakdown<K> {
+impl<K> Default for SamplesByKey<K> {
     fn default() -> Self {
         Self {
             amounts: FxHashMap::default(),
@@ -29,12 +31,12 @@ impl<K> Default for Breakdown<K> {
     }
 }
 
-impl<K: Eq + Hash> Breakdown<K> {
+impl<K: Eq + Hash> SamplesByKey<K> {
     pub fn add(&mut self, key: K, amount: Amount) {
         *self.amounts.entry(key).or_default() += amount;
     }
 
-    /// The largest first.
+    /// One [`Part`] for each key, the largest share first. `name` gives the text for a key.
     pub fn parts(&self, profile: &SampleProfile, name: impl Fn(&K) -> String) -> Vec<Part> {
         let mut parts = Vec::new();
         for (key, &amount) in &self.amounts {
