@@ -61,19 +61,21 @@ fn pmu(machine: &Machine) -> Finding {
     }
     match try_sampling(machine, "cycles", Scope::User) {
         Ok(()) => Finding::good("PMU", format!("{} counts and samples", names.join(" and "))),
-        Err(why) => Finding::limited(
+        Err(reason) => Finding::limited(
             "PMU",
-            format!("cycles cannot be sampled: {why}"),
+            format!("cycles cannot be sampled: {reason}"),
             "sudo sysctl kernel.nmi_watchdog=0  # if that holds the counter",
         ),
     }
 }
 
 fn permissions(machine: &Machine) -> Finding {
-    if let Err(why) = try_sampling(machine, "cpu-clock", Scope::User) {
+    if let Err(reason) = try_sampling(machine, "cpu-clock", Scope::User) {
         return Finding::limited(
             "permissions",
-            format!("perf events are denied, so there is only a timer in launched programs: {why}"),
+            format!(
+                "perf events are denied, so there is only a timer in launched programs: {reason}"
+            ),
             remedy_for_denial(machine),
         );
     }

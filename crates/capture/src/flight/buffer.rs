@@ -3,6 +3,9 @@
 //! The tracer and the sampler deliver chunks independently, and each reports how far it has got.
 //! A snapshot is saved only when both have passed its end, so that it has every thread's events.
 //! Nothing here reads a clock: all times come from the events and those reports.
+//!
+//! A chunk is a run of one thread's events, stored as a unit. A snapshot is a time range whose
+//! events the flight recorder saves.
 
 use std::io;
 

@@ -1,4 +1,7 @@
 //! The flight recorder's memory: the most recent chunks of all threads, up to the size that `--flight` gives.
+//!
+//! A chunk is a run of one thread's events, stored as a unit. A snapshot is a time range whose
+//! events the flight recorder saves.
 
 use std::collections::VecDeque;
 
@@ -11,7 +14,7 @@ const CHUNK_OVERHEAD_BYTES: u64 = 128;
 pub struct HeldChunk {
     pub chunk: Chunk,
     /// The generation of the snapshot file when a snapshot last included this chunk.
-    /// It keeps overlapping snapshots from writing a chunk twice.
+    /// This field keeps overlapping snapshots from writing a chunk twice.
     pub saved_in_generation: Option<u32>,
 }
 

@@ -7,6 +7,8 @@
 //! - `buffer` runs on that thread. It evaluates triggers on each chunk, keeps the chunk in
 //!   `history`, and keeps each snapshot in `pending` until all its events have arrived.
 //! - `snapshot_file` writes the snapshots, and compacts the file when it is full.
+//!
+//! A chunk is a run of one thread's events, stored as a unit.
 
 mod buffer;
 mod history;

@@ -2,6 +2,8 @@
 //!
 //! Overlapping snapshots with the same reason are merged here, so that a burst of slow calls costs
 //! one snapshot and not hundreds.
+//!
+//! A snapshot is a time range whose events the flight recorder saves.
 
 use taillight_recording::{Snapshot, SnapshotReason, TimeRange};
 

@@ -2,6 +2,8 @@
 //!
 //! That thread decodes every chunk to evaluate triggers, and sometimes rewrites the file. The queue
 //! in between keeps both from delaying the threads that drain the target's rings.
+//!
+//! A chunk is a run of one thread's events, stored as a unit.
 
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};

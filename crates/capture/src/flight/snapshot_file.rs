@@ -1,4 +1,8 @@
-//! The flight recorder's file: a recording that has only the events of its snapshots, and a size limit.
+//! The flight recorder's file: a recording of limited size, with only the events of its snapshots.
+//!
+//! A snapshot is a time range whose events are saved, such as the time around a slow call. Events
+//! are stored in chunks, each a run of one thread's events. Everything else in a recording is a
+//! definition: a function, a stack, a histogram, a snapshot's description and so on.
 //!
 //! Snapshots are appended as they come. When the file is full it is compacted: the snapshots of
 //! highest priority are copied to a new file, which replaces the old one by a rename. So the path
@@ -22,14 +26,15 @@ use super::history::HeldChunk;
 pub const MAX_SNAPSHOTS: usize = 1000;
 /// The most snapshots that a compaction keeps. The rest is room to grow until the next one.
 pub const SNAPSHOTS_AFTER_COMPACTION: usize = MAX_SNAPSHOTS * 3 / 4;
-/// The file is also compacted when it outgrows both this size and [`FILE_TO_BUFFER_RATIO`].
+/// The file is also compacted when it outgrows its size limit, which is never less than this.
 const MIN_SIZE_LIMIT: u64 = 256 << 20;
-/// How many times as large as the flight buffer the file may grow.
+/// The file's size limit, as a multiple of the size of the in-memory buffer (`--flight`).
 const FILE_TO_BUFFER_RATIO: u64 = 4;
-/// The most snapshots for `TL_TRIGGER`, and the most for processes that were cut short. A program
-/// may cause either all the time, and both have priority over slow calls.
+/// The most snapshots for `TL_TRIGGER`, and the most for processes that ended without running their
+/// exit handlers. A program may do either routinely, and without a cap these snapshots would
+/// displace all those of slow calls, which have a lower priority.
 pub const MAX_PER_ROUTINE_REASON: usize = 100;
-/// This many deferred definitions are written even with no snapshot, to bound memory.
+/// Once this many definitions are deferred, they are written without a snapshot, to bound memory.
 const MAX_DEFERRED: usize = 200_000;
 
 pub fn time_range_of(snapshot: &Snapshot) -> TimeRange {
@@ -39,11 +44,12 @@ pub fn time_range_of(snapshot: &Snapshot) -> TimeRange {
     }
 }
 
-/// Decides which snapshots a compaction keeps: the greatest, comparing the fields in order.
+/// Decides which snapshots a compaction keeps. The greater priority wins, and `reason` counts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Priority {
     reason: SnapshotReason,
-    /// The duration of what was slow. For other reasons it is the time, so later snapshots win.
+    /// For a slow call, span or request, its duration, so that the slowest win. Otherwise the
+    /// snapshot's time, so that the latest win.
     duration_or_time_ns: u64,
 }
 
@@ -164,6 +170,7 @@ impl SnapshotFile {
         self.flush()
     }
 
+    /// Whether `snapshot` outranks all that compactions have dropped, and is within its reason's cap.
     fn admits(&self, snapshot: &Snapshot) -> bool {
         if let Some(dropped) = self.dropped_priority
             && Priority::of(snapshot) <= dropped
@@ -179,6 +186,7 @@ impl SnapshotFile {
         }
     }
 
+    /// Whether the file already has the chunk.
     fn contains(&self, held: &HeldChunk) -> bool {
         match held.saved_in_generation {
             None => false,
@@ -223,7 +231,7 @@ impl SnapshotFile {
 
     /// Replaces the file with one that has every definition, but only the snapshots in `saved`.
     fn compact(&mut self) -> io::Result<()> {
-        // The descriptor is write-only, and the file may have been renamed. /proc solves both.
+        // Reopen through /proc, because the descriptor is write-only and the file may have been renamed.
         let old_path = PathBuf::from(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
         let mut old = EventSource::open(&old_path).map_err(io::Error::other)?;
         let (output, file) = Output::create(&self.path)?;
@@ -269,7 +277,7 @@ impl SnapshotFile {
     }
 }
 
-/// Whether `range` touches one of `sorted_ranges`, which do not overlap each other.
+/// Whether `range` shares an instant with one of `sorted_ranges`, which do not overlap each other.
 fn touches_any(sorted_ranges: &[TimeRange], range: TimeRange) -> bool {
     let index = sorted_ranges.partition_point(|candidate| candidate.to < range.from);
     sorted_ranges

@@ -2,6 +2,8 @@
 //!
 //! Without the runtime a program's hooks and probes do nothing, so the recording lacks its calls.
 //! Each function returns the text of a warning, or `None` if it knows of no problem.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;

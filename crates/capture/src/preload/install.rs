@@ -1,4 +1,6 @@
 //! Writes the runtime, which is embedded in the recorder, to a file that a command can preload.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, Permissions};

@@ -83,7 +83,7 @@ fn running_process(id: u32) -> Result<u32, Error> {
 
 /// Adds the likely cause and remedy to an error from `perf_event_open`.
 fn explain_failure(pid: u32, error: &io::Error) -> Error {
-    let why = match error.raw_os_error() {
+    let reason = match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => match procfs::status_number(pid, "Uid") {
             Some(owner) if owner != sys::effective_uid() => {
                 format!("it belongs to user {owner}. Run taillight as that user, or with sudo")
@@ -98,5 +98,5 @@ fn explain_failure(pid: u32, error: &io::Error) -> Error {
         }
         _ => error.to_string(),
     };
-    Error::Refused(format!("cannot attach to {pid}: {why}"))
+    Error::Refused(format!("cannot attach to {pid}: {reason}"))
 }

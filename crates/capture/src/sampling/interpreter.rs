@@ -1,7 +1,11 @@
 //! Turns perf records and timer samples into the recording's events.
 //!
-//! The reader passes records in order of time. Side-band records update [`Tasks`]. A sample becomes a
-//! stack, the end of a page fault, a wake or a uprobe's hit, according to its source's [`Purpose`].
+//! The reader passes records in order of time. Side-band records (forks, exits, names and mappings)
+//! update [`Tasks`]. A sample becomes a stack, the end of a page fault, a wake or a uprobe's hit,
+//! according to its source's [`Purpose`].
+//!
+//! The runtime is Taillight's library inside the target. A track is one thread's calls, or its
+//! samples, in the recording.
 
 use std::sync::Arc;
 

@@ -1,9 +1,19 @@
-//! Records samples, scheduling and counters, through perf events or else a timer in the runtime.
+//! Records samples, scheduling and counters, through perf events.
 //!
-//! 1. `planner` tries which events this machine and user allow, and makes a [`Plan`].
-//! 2. `perf_events` opens the planned events on the target. The events write to `rings`.
+//! Where perf events are denied, samples come from a timer signal in the runtime, which is
+//! Taillight's library inside the target (the recorded program). `timer` reads those samples.
+//!
+//! With perf events, the steps are:
+//!
+//! 1. `planner` opens perf events on trial to see which are allowed, and makes a [`Plan`].
+//! 2. `perf_events` opens the planned perf events on the target, or on the threads that `attach`
+//!    finds. The kernel writes their records to the ring buffers that `rings` allocates.
 //! 3. `service` runs the sampler's thread, on which `reader` merges the rings in order of time.
-//! 4. `interpreter` turns each record into events on a thread's track, which `tasks` holds.
+//! 4. `interpreter` turns each record into the recording's events. `tasks` holds each thread's
+//!    state, and writes the thread's events.
+//!
+//! Besides, `uprobes` and `uprobe_stack` serve `--probe`, `wakes` records what woke each thread,
+//! `permission` tests for access to perf events, and `warnings` reports what was lost.
 
 mod attach;
 mod interpreter;

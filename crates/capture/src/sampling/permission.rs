@@ -1,4 +1,4 @@
-//! Finds out whether this user may open a perf event, and what to do if not.
+//! Finds out whether this user may open a perf event, and suggests a command that would allow it.
 
 use std::io;
 
@@ -9,7 +9,10 @@ use crate::sys;
 /// To `perf_event_open`, tid 0 means the calling thread.
 pub const THIS_THREAD: u32 = 0;
 
-/// Opens `request` on the calling thread and on the first of `cpus` that suits it, and closes it again.
+/// Tests for permission: opens the event of `request`, disabled, on the calling thread, and closes it.
+///
+/// Uses the first of `cpus` on which the event exists, since the cores of a hybrid processor have
+/// different PMUs. Fails with `NotFound` if the event exists on none of `cpus`.
 pub fn try_open(request: &Request, cpus: &[u32]) -> io::Result<()> {
     let Some(&cpu) = cpus.iter().find(|&&cpu| request.suits(cpu)) else {
         return Err(io::ErrorKind::NotFound.into());
@@ -17,8 +20,9 @@ pub fn try_open(request: &Request, cpus: &[u32]) -> io::Result<()> {
     request.open(THIS_THREAD, cpu, Start::Later).map(drop)
 }
 
-/// The command that allows perf events on a machine that denies them.
+/// The shell command to suggest to a user who has been denied perf events.
 pub fn remedy_for_denial(machine: &Machine) -> &'static str {
+    // Above 2, the sysctl denies all perf events to users other than root.
     if machine.perf_event_paranoid() > Some(2) && sys::effective_uid() != 0 {
         "sudo sysctl kernel.perf_event_paranoid=2"
     } else {

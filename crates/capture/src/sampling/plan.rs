@@ -1,6 +1,8 @@
 //! The perf events that a recording uses, and what becomes of each event's samples.
 //!
 //! `planner.rs` makes the [`Plan`] before the target starts. The rest of `sampling` only reads it.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use taillight_perf::{Contents, Event, Request, Tracefs};
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Warning};

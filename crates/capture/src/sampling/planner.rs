@@ -1,8 +1,10 @@
-//! Makes the [`Plan`]: turns the user's settings into perf events, by trying which events this
-//! machine and user allow.
+//! Makes the [`Plan`]: turns the user's settings into perf events, by opening events on trial
+//! to see which are allowed.
 //!
 //! An event that the user asked for and cannot have stays in the plan with the reason, so that
-//! reports can say why it is missing. An event that only `why` uses is left out silently.
+//! reports can say why it is missing. An event that only `taillight why` uses is left out silently.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::io;
 
@@ -268,7 +270,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// Adds the sources that only `why` reads: ends of page faults, stacks at context switches, and wakes.
+    /// Adds the sources that only `taillight why` reads: ends of page faults, stacks at context switches, and wakes.
     fn add_sources_for_why(&mut self) {
         // The kernel counts these two events when a fault has been handled.
         for name in ["minor-faults", "major-faults"] {
@@ -358,12 +360,12 @@ impl<'a> Planner<'a> {
                     self.plan.bytes_per_second += samples_per_second * bytes;
                 }
             }
-            Err(why) => {
+            Err(reason) => {
                 self.plan.warnings.push(Warning {
-                    text: format!("{} is not measured: {why}", source.definition.event),
+                    text: format!("{} is not measured: {reason}", source.definition.event),
                     incomplete: true,
                 });
-                source.definition.missing = Some(why);
+                source.definition.missing = Some(reason);
             }
         }
         self.plan.sources.push(source);
@@ -415,8 +417,9 @@ impl<'a> Planner<'a> {
             return Err("perf events are denied".into());
         }
         if !self.sees_kernel && event.needs_kernel() {
-            let why = "it counts in the kernel, which needs root or kernel.perf_event_paranoid=1";
-            return Err(why.into());
+            let reason =
+                "it counts in the kernel, which needs root or kernel.perf_event_paranoid=1";
+            return Err(reason.into());
         }
         event.kernel &= self.sees_kernel;
         if event.is_clock() {

@@ -1,4 +1,6 @@
 //! The sampler's thread, and the handle through which the recorder's other threads control sampling.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};

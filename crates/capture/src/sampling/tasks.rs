@@ -3,6 +3,11 @@
 //! The builder's [`TaskTable`] handles fork, exec, rename and mmap. [`Tasks`] adds what only a live
 //! recording has: facts from `/proc`, the ends of tasks, and the time range that `--delay` and
 //! `--duration` select. States are followed at all times, but events are written only in that range.
+//!
+//! Terms:
+//! - The runtime is Taillight's library inside the target.
+//! - A track is one thread's calls, or its samples, in the recording.
+//! - A chunk is a run of one thread's events, stored as a unit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -304,9 +309,9 @@ impl Tasks {
         if let Some(process) = self.table.remove_process(pid)
             && self.expects_runtime
             && process.began_with_exec
-            && let Some(why) = preload::why_untraced(process.space.files().collect())
+            && let Some(warning) = preload::why_untraced(process.space.files().collect())
         {
-            self.builder.warn_incomplete(why);
+            self.builder.warn_incomplete(warning);
         }
     }
 

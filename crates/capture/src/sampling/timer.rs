@@ -3,6 +3,8 @@
 //!
 //! Each process has one shared memory segment of fixed slots. The signal handler fills a free slot
 //! with its thread's registers and stack, and the recorder copies the slot out and frees it.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

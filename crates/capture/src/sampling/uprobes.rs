@@ -71,7 +71,7 @@ pub fn define(
     // Several arguments, or several names, may lead to one function.
     let mut seen = Vec::new();
     for argument in &options.settings.probes {
-        let refuse = |why: String| Error::Refused(format!("cannot probe {argument}: {why}"));
+        let refuse = |reason: String| Error::Refused(format!("cannot probe {argument}: {reason}"));
         let Matches { file, functions } =
             resolve(argument, &target_files, files).map_err(refuse)?;
         for function in functions {

@@ -1,4 +1,6 @@
 //! Tells the user, at the end of a recording, what sampling lost or could measure only in part.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use taillight_builder::builder::RecordingBuilder;
 use taillight_recording::{CallGraph, Definition};
@@ -85,8 +87,9 @@ pub fn report_losses(builder: &RecordingBuilder, stats: &Stats) {
         builder.warn_incomplete(format!("{count} samples and context switches were dropped because a buffer was full. Lower -F, or raise `ulimit -l` for larger buffers"));
     }
     if stats.was_throttled {
-        let why = "the kernel held samples back, because they came too fast. Lower -F, or raise -c";
-        builder.warn_incomplete(why.into());
+        let warning =
+            "the kernel held samples back, because they came too fast. Lower -F, or raise -c";
+        builder.warn_incomplete(warning.into());
     }
 }
 

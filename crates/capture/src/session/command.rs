@@ -8,7 +8,7 @@ use super::launch::{Child, Exit};
 use super::outcome::CommandOutcome;
 use crate::error::Error;
 
-/// The command that the recorder has launched. It may have ended since.
+/// The command that the recorder has launched. The command may have ended since.
 pub struct LaunchedCommand {
     pid: u32,
     /// Set by the waiting thread.

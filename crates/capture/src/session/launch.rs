@@ -1,4 +1,6 @@
 //! Starts the user's command: as a child for `taillight record`, or by `exec` for `taillight run`.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::ffi::OsString;
 use std::io;

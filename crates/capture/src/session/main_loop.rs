@@ -1,5 +1,7 @@
 //! What the recorder's main thread does during a recording: it has the tracer drain the rings,
 //! passes on requests for a snapshot, and decides when the recording is over.
+//!
+//! A snapshot is a time range whose events the flight recorder saves.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,7 @@
 //! Makes one recording: sets up the file, the tracer and the sampler, launches or attaches to the
 //! target, runs the main loop, and finishes the file.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use rustix::thread::futex::{self, Flags, Timespec};
 /// The kernel reads the number of waiters to wake as an `int`.
 const ALL_WAITERS: u32 = i32::MAX as u32;
 
-/// Sleeps while `word` holds `value`, for at most `timeout`. It may return early, as on a signal.
+/// Sleeps while `word` holds `value`, for at most `timeout`. The wait may end early, as on a signal.
 pub fn futex_wait(word: &AtomicU32, value: u32, timeout: Duration) {
     let timeout = Timespec {
         tv_sec: timeout.as_secs() as i64,

@@ -17,6 +17,8 @@
 //! | `shadow_stack` | Pairs entries with exits |
 //! | `ring` | Reads records from shared memory |
 //! | `plan`, `writer` | What to record, and where the events go |
+//!
+//! The runtime is Taillight's library inside the target.
 
 mod connect;
 mod drain;

@@ -1,4 +1,6 @@
 //! The settings of a recording, in the form that tracing uses them.
+//!
+//! To mute a function is to stop tracing its calls, to save overhead.
 
 use taillight_analysis::Patterns;
 use taillight_builder::clock::HookClock;
@@ -9,7 +11,7 @@ use taillight_runtime::abi::level;
 const RING_BYTES_WITH_MUTING: u32 = 16 << 20;
 const RING_BYTES_WITHOUT_MUTING: u32 = 64 << 20;
 
-/// Which calls to trace, and when. It is the same for every process, and never changes.
+/// Which calls to trace, and when. The plan is the same for every process, and never changes.
 pub struct TracePlan {
     pub settings: Settings,
     /// `--keep`: functions that are never muted.

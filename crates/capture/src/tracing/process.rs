@@ -1,4 +1,7 @@
 //! Traces one process: drains its rings, and has its functions muted when hooks cost too much.
+//!
+//! A site is one place in the target that calls a hook or a probe. To mute a function is to stop
+//! tracing its calls, to save overhead.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;

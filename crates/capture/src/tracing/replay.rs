@@ -1,6 +1,9 @@
 //! The fuzzer's entry point: records a simulated process whose shared memory the fuzzer fills.
 //!
 //! A target can overwrite its rings and its control block, so no contents may crash the recorder.
+//!
+//! A control block is the shared memory that holds one process's tracing state. A site is one place
+//! in the target that calls a hook or a probe.
 
 use std::fs::File;
 use std::io;

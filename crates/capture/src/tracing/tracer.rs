@@ -1,6 +1,8 @@
 //! The drain loop's top level: reads the rings of every traced process of a recording.
 //!
 //! The recorder's main loop calls [`Tracer::poll`] and [`Tracer::rest`] in turn.
+//!
+//! A control block is the shared memory that holds one process's tracing state.
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -105,7 +107,7 @@ impl Tracer {
         }
     }
 
-    /// Sleeps for `pause`. Only a long pause can be cut short, because waking the recorder costs
+    /// Sleeps for `pause`. Only a long pause can end early, because waking the recorder costs
     /// the target a system call.
     pub fn rest(&self, pause: Duration) {
         if pause > BUSY_PAUSE {

@@ -1,7 +1,11 @@
 //! Tells the user what could not be traced as they asked.
 //!
-//! The runtime prints nothing inside the target. It counts its failures in shared memory, and these
-//! functions turn the counts into the recording's warnings.
+//! The runtime, Taillight's library inside the target, prints nothing. It counts its failures in
+//! shared memory, and these functions turn the counts into the recording's warnings.
+//! `warn_incomplete` also marks the recording as incomplete, and `advise` does not.
+//!
+//! To mute a function is to stop tracing its calls, normally by patching out its calls of the entry
+//! and exit hooks. Where patching fails, the hook is still called, checks a mute level and returns.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,14 +18,15 @@ use super::connect::session::Session;
 use super::muting::muter::Muter;
 use super::plan::TracePlan;
 
-/// Warns of the processes and threads that could create no control block or ring.
+/// Warns of the processes and threads that ran untraced, for lack of shared memory.
 pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
     let refused = &session.shared().refused;
+    // The counts mean nothing if the target has overwritten the session's shared memory.
     if session.is_intact()
-        && let Some(why) = last_error(refused)
+        && let Some(error) = last_error(refused)
     {
         let count = refused.count.load(Relaxed);
-        builder.warn_incomplete(format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {why}. See the limits in `ipcs -l` and `ulimit -v`"));
+        builder.warn_incomplete(format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {error}. See the limits in `ipcs -l` and `ulimit -v`"));
     }
 }
 
@@ -43,19 +48,21 @@ pub fn warn_of_process_failures(image: &ProcessImage, muter: &Muter, builder: &R
     }
     let control = image.control();
     let pid = image.pid;
-    if let Some(why) = last_error(&control.reply.no_agent) {
-        builder.advise(format!("process {pid} could not start the thread that mutes functions ({why}), so --budget, --delay and --duration could not change its code"));
+    // The agent is the runtime's thread that patches the process's code.
+    if let Some(error) = last_error(&control.reply.no_agent) {
+        builder.advise(format!("process {pid} could not start the thread that mutes functions ({error}), so --budget, --delay and --duration could not change its code"));
     }
-    let muted_by_check = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
-    if let Some(why) = last_error(&control.reply.unwritable) {
+    let unpatched_muting_text = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
+    if let Some(error) = last_error(&control.reply.unwritable) {
         builder.advise(format!(
-            "the code of process {pid} cannot be patched ({why}), so its functions {muted_by_check}"
+            "the code of process {pid} cannot be patched ({error}), so its functions {unpatched_muting_text}"
         ));
     } else if muter.has_unpatchable_calls() {
-        builder.advise(format!("some hook calls in process {pid} cannot be patched, so those functions {muted_by_check}"));
+        builder.advise(format!("some hook calls in process {pid} cannot be patched, so those functions {unpatched_muting_text}"));
     }
-    if let Some(why) = last_error(&control.uncounted) {
-        builder.advise(format!("--keep functions lack exact counts, because their threads could not read a counter: {why}. That needs a free hardware counter, and rdpmc to be allowed"));
+    // `uncounted` has the failures to read a hardware counter.
+    if let Some(error) = last_error(&control.uncounted) {
+        builder.advise(format!("--keep functions lack exact counts, because their threads could not read a counter: {error}. That needs a free hardware counter, and rdpmc to be allowed"));
     }
     let site_overflows = control.site_overflows.load(Relaxed);
     if site_overflows > 0 {

@@ -1,4 +1,7 @@
 //! Where the drain thread's events go.
+//!
+//! A track is one thread's calls, or its samples, in the recording. A chunk is a run of one
+//! thread's events, stored as a unit.
 
 use std::sync::Arc;
 

@@ -5,6 +5,8 @@
 //!
 //! This is a thread of its own because a ring can fill in the time that reading a symbol table takes.
 //! The process waits meanwhile so that its files are opened while they still exist.
+//!
+//! A control block is the shared memory that holds one process's tracing state.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::mpsc::{Receiver, Sender, channel};

@@ -2,6 +2,8 @@
 //!
 //! Such a process has the runtime loaded, but no session. It waits on a mailbox: a shared memory
 //! segment to which a recorder writes the address of its session.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::{Duration, Instant};

@@ -1,6 +1,9 @@
 //! The shared memory of one traced process image: a process from `exec` or `fork` to `exec` or exit.
 //!
 //! The runtime in the process creates a control block, and lists its modules and sites there.
+//!
+//! The runtime is Taillight's library inside the target. A site is one place in the target that
+//! calls a hook or a probe.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -2,6 +2,8 @@
 //!
 //! Now and then the runtime makes a round of [`CALIBRATION_CALLS`] calls to an empty function. The
 //! gaps between those calls' records are the hooks' own time.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use taillight_recording::{HookCost, Ticks};
 use taillight_runtime::abi::CALIBRATION_CALLS;

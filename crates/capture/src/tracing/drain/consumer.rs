@@ -2,6 +2,8 @@
 //!
 //! A ring has one writer at a time. When a thread ends, the runtime may give its ring to a new
 //! thread, which starts with a [`marker::THREAD`] record.
+//!
+//! The runtime is Taillight's library inside the target.
 
 use taillight_recording::Ticks;
 use taillight_runtime::abi::{Record, marker};

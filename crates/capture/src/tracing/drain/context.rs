@@ -1,4 +1,6 @@
 //! The state, beyond a thread's own, that reading the thread's records needs.
+//!
+//! A site is one place in the target that calls a hook or a probe.
 
 use taillight_builder::tasks::ProcessEntry;
 use taillight_recording::{HookCost, Ticks};

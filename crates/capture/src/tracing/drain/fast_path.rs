@@ -3,6 +3,12 @@
 //! It takes entries and exits that nest properly, come from resolved sites and follow soon after
 //! one another. It stops at any other record, which is left for the slow path. Everything here is
 //! inlined into one loop.
+//!
+//! Terms:
+//! - The shadow stack is the recorder's list of a thread's open calls.
+//! - A site is one place in the target that calls a hook or a probe.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
 
 use taillight_recording::Burst;
 use taillight_runtime::abi::{Record, hook};

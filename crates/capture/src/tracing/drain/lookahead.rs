@@ -3,6 +3,9 @@
 //! A thread can outrun a recorder that shares a processor with it. Each hot function that the thread
 //! goes on to call would then be noticed only after a ring's worth of older records, and the ring
 //! would overflow meanwhile.
+//!
+//! To mute a function is to stop tracing its calls, to save overhead. A group is all the functions
+//! of one name in one module, which are muted together.
 
 use taillight_runtime::abi::{hook, mute_level};
 

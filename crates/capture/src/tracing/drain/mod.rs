@@ -2,6 +2,8 @@
 //!
 //! A [`consumer`] reads one ring, and hands the records to the [`thread`] that wrote them. Nearly
 //! all calls go through the [`fast_path`].
+//!
+//! A track is one thread's calls, or its samples, in the recording.
 
 mod calibration;
 pub mod consumer;

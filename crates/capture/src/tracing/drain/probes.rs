@@ -2,6 +2,9 @@
 //!
 //! A record holds 32 bits of a probe's value. A wider value takes two records with the same time:
 //! a [`marker::HIGH`] with the high half, and then the probe's own record.
+//!
+//! A site is one place in the target that calls a hook or a probe. A track is one thread's calls,
+//! or its samples, in the recording.
 
 use taillight_recording::{Event, FunctionId, Layer, Step, Track};
 use taillight_runtime::abi::{Record, hook, marker};

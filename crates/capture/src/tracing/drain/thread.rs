@@ -2,6 +2,15 @@
 //!
 //! The records come in batches. Each record goes through [`TracedThread::take_fast`] or, failing
 //! that, [`TracedThread::take_one`]. [`TracedThread::finish_batch`] then does the accounting.
+//!
+//! Terms:
+//! - The runtime is Taillight's library inside the target.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
+//! - A window is a short period in which muted functions are traced again.
+//! - A process starts a new epoch whenever the recorder changes what is traced.
+//! - A track is one thread's calls, or its samples, in the recording.
+//! - A chunk is a run of one thread's events, stored as a unit.
 
 use taillight_builder::tasks::Producer;
 use taillight_recording::{

@@ -1,11 +1,13 @@
 //! Decides which functions to mute on one thread. It reads no clock.
 //!
 //! The budget is the fraction of a thread's time that hooks may take. Each thread has a token
-//! bucket, which elapsed time fills and traced calls drain. When the bucket runs dry, functions are
+//! bucket, which elapsed time fills and traced calls drain. When the bucket is empty, functions are
 //! muted from the leaves up, so that the outer calls, which show the program's structure, stay.
 //!
 //! Functions are muted in groups: all those of one name in one module. A call's height is the
 //! number of levels of calls that it made: zero for a leaf.
+//!
+//! To mute a function is to stop tracing its calls, to save overhead.
 
 use std::cmp::Reverse;
 

@@ -6,6 +6,8 @@
 //!
 //! The budget is split. Functions that stay traced may use 60% of it, and windows 25%. The rest is
 //! margin, for the recorder's own share of a busy processor.
+//!
+//! To mute a function is to stop tracing its calls, to save overhead.
 
 pub mod budget;
 pub mod muter;

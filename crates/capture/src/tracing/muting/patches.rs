@@ -3,6 +3,9 @@
 //! A site is recorded while its mute level is at most the process's trace level. Each site gets its
 //! mute level, which the hook checks. Each instruction that calls a hook gets one too, so that the
 //! process can patch the instruction out, and the hook is not called at all.
+//!
+//! A control block is the shared memory that holds one process's tracing state. A site is one place
+//! in the target that calls a hook or a probe.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 

@@ -2,6 +2,8 @@
 //!
 //! Windows have their own share of the overhead budget. Each cost is a debt that time pays off, and
 //! no window opens while there is a debt. The schedule reads no clock.
+//!
+//! To mute a function is to stop tracing its calls, to save overhead.
 
 use std::ops::Range;
 

@@ -5,6 +5,8 @@
 //! A hole is a slot that stays empty while later slots fill. A hook reserved the slot, and a signal
 //! handler interrupted the hook. If the handler returns, the hook fills the hole. If the handler
 //! jumps out, the hole stays for good. So the reader waits at a hole, but only for a while.
+//!
+//! A site is one place in the target that calls a hook or a probe.
 
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,11 @@
 //!
 //! Every stack address here is the low 32 bits of the real address, which is all that a record
 //! holds, so arithmetic on addresses wraps. Stacks grow down.
+//!
+//! Terms:
+//! - The shadow stack is the recorder's list of a thread's open calls.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
 
 use taillight_recording::FunctionId;
 

@@ -12,6 +12,12 @@
 //! "Above" and "below" compare addresses, so a callee lies below its caller. A call's height is the
 //! number of levels of calls that it made: zero for a leaf. The host of an inlined call is the
 //! function that the call was inlined into.
+//!
+//! Terms:
+//! - The shadow stack is the recorder's list of a thread's open calls.
+//! - A site is one place in the target that calls a hook or a probe.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
 
 mod call;
 #[cfg(test)]

@@ -2,6 +2,11 @@
 //!
 //! A name can have several functions, because an inline function in a header has a copy, at its own
 //! address, for each source file that uses it.
+//!
+//! Terms:
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A window is a short period in which muted functions are traced again.
+//! - A process starts a new epoch whenever the recorder changes what is traced.
 
 use taillight_recording::{Calls, FunctionId};
 use taillight_runtime::abi::mute_level;

@@ -1,7 +1,9 @@
 //! Reads the machine code around a call of an entry or exit hook.
 //!
-//! The code gives the shadow stack the layout of the function's frame, and gives muting the
-//! instructions to patch out.
+//! A hook is the function that the compiler calls on each entry and exit, and a site is one place
+//! that calls a hook. The machine code shows two things:
+//! - The layout of the stack frame, which `shadow_stack` needs to pair entries with exits.
+//! - The instructions that reach a hook, which `muting` patches out to stop tracing a function.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -12,8 +14,9 @@ use taillight_symbols::FileAddress;
 use crate::tracing::connect::image::LoadedModule;
 use crate::tracing::shadow_stack::FrameLayout;
 
-/// What the code shows of one site.
+/// What the machine code shows of one site.
 pub struct SiteCode {
+    /// The layout of the stack frame from which the site calls the hook.
     pub layout: FrameLayout,
     /// The run-time address of the instruction that calls the hook, if it was found.
     pub hook_call: Option<u64>,
@@ -23,7 +26,8 @@ pub struct SiteCode {
 }
 
 impl SiteCode {
-    /// What to assume of a site whose code cannot be read.
+    /// What to assume of a site whose machine code cannot be read. As with an inlined call, the
+    /// site is taken to have no stack frame of its own.
     pub const UNKNOWN: Self = Self {
         layout: FrameLayout::INLINED,
         hook_call: None,
@@ -33,37 +37,41 @@ impl SiteCode {
 
 /// Inspects `site`, which lies in `module` and reports calls of the function `name`.
 pub fn inspect(site: &abi::Site, module: &LoadedModule, name: &str) -> SiteCode {
-    let mut code = SiteCode::UNKNOWN;
-    let flags = abi::Site::RETIRED | abi::Site::COUNTED;
+    let mut findings = SiteCode::UNKNOWN;
+    // A site's address is the hook's return address, with flags in the top bits.
+    let flag_bits = abi::Site::RETIRED | abi::Site::COUNTED;
     let return_address =
-        FileAddress::from_run_time(site.address.load(Acquire) & !flags, module.bias);
+        FileAddress::from_run_time(site.address.load(Acquire) & !flag_bits, module.bias);
     let within_call = FileAddress(FrameAddress::ReturnAddress(return_address.0).for_lookup());
+    // `body` is the decoded machine function that holds the site, with all that was inlined into it.
     let Some((body_start, body)) = module.file.body_at(within_call) else {
-        return code;
+        return findings;
     };
     if body.moves_stack {
-        code.layout = FrameLayout::INLINED_WITH_ALLOCA;
+        findings.layout = FrameLayout::INLINED_WITH_ALLOCA;
     }
-    code.hook_call = body
+    findings.hook_call = body
         .call_returning_to(return_address)
         .map(|call| call.at_run_time(module.bias));
 
-    // A function's own entry hook is the first call in its body. Later entries are of inlined calls.
+    // A function's own entry hook is the first call in its body. Any later call of the entry hook
+    // reports a function that was inlined.
     let Some(first_call) = body.first_call else {
-        return code;
+        return findings;
     };
     if first_call.return_address != return_address || site.hook.load(Relaxed) != hook::ENTER {
-        return code;
+        return findings;
     }
-    code.layout.frame_bytes = first_call.frame_bytes;
+    findings.layout.frame_bytes = first_call.frame_bytes;
 
-    // A tail call of the exit hook belongs to the function that the body is, or is a clone of.
+    // A tail call of the exit hook ends the body's outermost function. So the jumps belong to this
+    // site only if the body is the function `name`, or a compiler's clone of that function.
     let is_function_itself = body_start.at_run_time(module.bias) == site.function.load(Relaxed);
     if is_function_itself || is_clone_of(name, body_start, module) {
         let jumps = body.jumps_out.iter();
-        code.tail_jumps = jumps.map(|jump| jump.at_run_time(module.bias)).collect();
+        findings.tail_jumps = jumps.map(|jump| jump.at_run_time(module.bias)).collect();
     }
-    code
+    findings
 }
 
 /// Whether the symbol at `start` is `name`, or a compiler's copy of it such as `name.constprop.0`.

@@ -2,6 +2,8 @@
 //!
 //! A record names its site only by an index. The [`registry`] resolves each index once, and keeps
 //! what the drain loop needs in a compact [`table`]. Hook sites are muted by [`group`].
+//!
+//! To mute a function is to stop tracing its calls, to save overhead.
 
 pub mod group;
 mod machine_code;

@@ -26,7 +26,7 @@ pub fn resolve(
         builder.label(kind, String::from_utf8_lossy(&read_c_string(text)).into())
     };
     let kind = match site.hook {
-        // This ends the innermost span, so it needs no name.
+        // This probe ends the innermost span, so the probe needs no name.
         hook::SPAN_END => return Some(site),
         hook::SPAN_BEGIN => NameKind::Span,
         hook::COUNTER => NameKind::Counter,

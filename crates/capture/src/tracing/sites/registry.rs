@@ -3,6 +3,13 @@
 //! A site is one place that calls a hook or a probe. The runtime lists each site in the control
 //! block, with raw addresses. To resolve a site is to find its function's name, its group, its frame
 //! layout and the instructions that muting would patch.
+//!
+//! Terms:
+//! - The runtime is Taillight's library inside the target.
+//! - A control block is the shared memory that holds one process's tracing state.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
+//! - A process starts a new epoch whenever the recorder changes what is traced.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 

@@ -2,6 +2,11 @@
 //!
 //! A site is one place in the target that calls a hook or a probe. There is a lookup for every
 //! record, so a site is packed into 16 bytes.
+//!
+//! Terms:
+//! - A control block is the shared memory that holds one process's tracing state.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
 
 use taillight_recording::FunctionId;
 use taillight_runtime::abi::{Record, SITES, hook};

@@ -6,6 +6,14 @@
 //! A request may change mute levels, change the trace level, and open a window: a short period in
 //! which muted functions are traced again. A group that has been cheap in several windows is
 //! unmuted. Every change is also written to the process's control track, for analysis to read.
+//!
+//! Terms:
+//! - A control block is the shared memory that holds one process's tracing state.
+//! - A site is one place in the target that calls a hook or a probe.
+//! - To mute a function is to stop tracing its calls, to save overhead.
+//! - A group is all the functions of one name in one module, which are muted together.
+//! - A process starts a new epoch whenever the recorder changes what is traced.
+//! - A site is recorded while its mute level is at most the process's trace level.
 
 #[cfg(test)]
 mod tests;
