@@ -99,7 +99,7 @@ impl Request {
     }
 
     /// Whether the event exists on this CPU.
-    pub fn suits(&self, cpu: u32) -> bool {
+    pub fn exists_on_cpu(&self, cpu: u32) -> bool {
         self.code(cpu).is_some()
     }
 

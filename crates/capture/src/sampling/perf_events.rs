@@ -89,7 +89,7 @@ impl PerfEvents {
         start: Start,
     ) -> io::Result<()> {
         for CpuRing { ring, kind } in rings {
-            if *kind == RingKind::of(request) && request.suits(ring.cpu) {
+            if *kind == RingKind::of(request) && request.exists_on_cpu(ring.cpu) {
                 let descriptor = request.open(info.opened_on, ring.cpu, start)?;
                 ring.redirect(&descriptor)?;
                 self.by_id.insert(descriptor.id()?, info);

@@ -14,7 +14,7 @@ pub const THIS_THREAD: u32 = 0;
 /// Uses the first of `cpus` on which the event exists, since the cores of a hybrid processor have
 /// different PMUs. Fails with `NotFound` if the event exists on none of `cpus`.
 pub fn try_open(request: &Request, cpus: &[u32]) -> io::Result<()> {
-    let Some(&cpu) = cpus.iter().find(|&&cpu| request.suits(cpu)) else {
+    let Some(&cpu) = cpus.iter().find(|&&cpu| request.exists_on_cpu(cpu)) else {
         return Err(io::ErrorKind::NotFound.into());
     };
     request.open(THIS_THREAD, cpu, Start::Later).map(drop)
