@@ -22,6 +22,9 @@ use crate::why::{self, Why};
 /// How many of the slowest instances are explained.
 const SLOW_INSTANCES: usize = 20;
 const OVERVIEW_SEGMENTS: usize = 200_000;
+/// A batch of events may draw this many times its even share of the overview. With room for the whole
+/// overview, each batch would draw detail that merging then throws away.
+const BATCH_HEADROOM: usize = 8;
 const DETAIL_SEGMENTS: usize = 12_000;
 /// A detailed canvas reaches past each end of a slow instance, by its duration divided by this.
 const MARGIN_DIVISOR: u64 = 4;
@@ -58,13 +61,18 @@ pub struct NamedHistogram {
 pub fn page_data(dataset: &Dataset) -> PageData<'_> {
     let passes = SharedPasses::counting_paths(dataset);
     let mut chart = Chart::new(dataset);
+    let new_pass = |segments| Both {
+        first: CallTree::new(Threads::Together),
+        second: chart.call_painter(dataset.time_range(), segments),
+    };
+    let batch_share = OVERVIEW_SEGMENTS / passes.call_reader().batch_count();
+    let batch_segments = OVERVIEW_SEGMENTS
+        .min(BATCH_HEADROOM * batch_share)
+        .max(DETAIL_SEGMENTS);
     let Both {
         first: call_tree,
         second: painter,
-    } = passes.calls_with(|| Both {
-        first: CallTree::new(Threads::Together),
-        second: chart.call_painter(dataset.time_range(), OVERVIEW_SEGMENTS),
-    });
+    } = passes.calls_with(new_pass(OVERVIEW_SEGMENTS), || new_pass(batch_segments));
     let overview = chart.finish_canvas(painter);
     let Summarised {
         summary,

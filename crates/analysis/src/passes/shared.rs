@@ -78,13 +78,17 @@ impl<'a> SharedPasses<'a> {
     }
 
     /// Runs another pass over all calls, and gathers [`Self::calls`] in the same reading.
-    pub fn calls_with<P: CallPass>(&self, new_pass: impl Fn() -> P + Sync) -> P {
+    /// `new_pass` makes the pass for each batch, and those are merged into `total`.
+    pub fn calls_with<P: CallPass>(&self, total: P, new_pass: impl Fn() -> P + Sync) -> P {
         let new_stats = self.new_call_stats();
         let new_both = || Both {
             first: new_stats(),
             second: new_pass(),
         };
-        let mut both = new_both();
+        let mut both = Both {
+            first: new_stats(),
+            second: total,
+        };
         let read = self.call_reader().read_all(&mut both, new_both);
         self.calls.get_or_init(|| CallResults {
             stats: both.first,

@@ -1,5 +1,7 @@
 //! Gathers the calls of one function, or the spans of one name, into a reservoir for `why`.
 
+use std::sync::Mutex;
+
 use taillight_recording::{Layer, NameKind, ThreadId, TimeRange};
 
 use super::instance::{Instance, RecordedThread};
@@ -61,6 +63,7 @@ fn gather<'a>(
     name: Symbol,
     top: usize,
 ) -> Reservoir {
+    let spare_lists = Mutex::new(Vec::new());
     let new_batch = || Gatherer {
         name,
         thread: RecordedThread {
@@ -68,7 +71,12 @@ fn gather<'a>(
             id: ThreadId(0),
         },
         reservoir: None,
-        listed: Vec::new(),
+        listed: spare_lists
+            .lock()
+            .expect("no panic holds the lock")
+            .pop()
+            .unwrap_or_default(),
+        spare_lists: &spare_lists,
     };
     let mut total = Gatherer {
         reservoir: Some(Reservoir::new(top)),
@@ -85,7 +93,7 @@ struct FoundCall {
 
 /// The pass that finds the calls of `name`. A batch only lists its calls, and the total adds them to
 /// the reservoir in order. So the random choices do not depend on how the events were divided.
-struct Gatherer {
+struct Gatherer<'a> {
     name: Symbol,
     /// The thread that is being read.
     thread: RecordedThread,
@@ -93,9 +101,11 @@ struct Gatherer {
     reservoir: Option<Reservoir>,
     /// A batch's calls.
     listed: Vec<FoundCall>,
+    /// The emptied lists of merged batches. A new list would cost megabytes of page faults.
+    spare_lists: &'a Mutex<Vec<Vec<FoundCall>>>,
 }
 
-impl Gatherer {
+impl Gatherer<'_> {
     #[inline(always)]
     fn add(&mut self, call: FoundCall) {
         match &mut self.reservoir {
@@ -107,7 +117,7 @@ impl Gatherer {
     }
 }
 
-impl CallPass for Gatherer {
+impl CallPass for Gatherer<'_> {
     type Frame = ();
     type Suspended = ();
 
@@ -136,9 +146,13 @@ impl CallPass for Gatherer {
 
     fn suspend(&mut self, (): ()) {}
 
-    fn merge(&mut self, later: Self) {
-        for call in later.listed {
+    fn merge(&mut self, mut later: Self) {
+        for call in later.listed.drain(..) {
             self.add(call);
         }
+        self.spare_lists
+            .lock()
+            .expect("no panic holds the lock")
+            .push(later.listed);
     }
 }

@@ -23,7 +23,7 @@ use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 
 /// After this many events outside every interval, seeking is faster than reading on.
-const EVENTS_BEFORE_SEEK: usize = 200_000;
+const EVENTS_BEFORE_SEEK: u64 = 200_000;
 
 /// The result of [`replay`].
 pub struct Replayed<'a> {
@@ -169,6 +169,7 @@ fn replay_until_seek<'a>(
     let pending_at_start = pending.len();
     let mut active = Vec::new();
     let mut idle_events = 0;
+    let mut next_is_far = false;
     let mut stopped_early = false;
     let source = &dataset.recordings[thread.recording].source;
     source.read(&[thread.id], Tracks::Both, range, |_, time, event| {
@@ -183,11 +184,21 @@ fn replay_until_seek<'a>(
                 let breakdown = &mut breakdowns[interval.breakdown];
                 interval.follow(time, event, &mut state, breakdown, paths)
             });
+            // The index of chunks may show at once that the next interval is far off.
+            if active.is_empty()
+                && let Some(next) = pending.last()
+            {
+                let between = TimeRange {
+                    from: time,
+                    to: next.time.from,
+                };
+                next_is_far = source.calls_within(thread.id, between) > EVENTS_BEFORE_SEEK;
+            }
         }
         state.follow(time, event);
         stopped_early = active.is_empty()
             && pending.len() < pending_at_start
-            && (pending.is_empty() || idle_events > EVENTS_BEFORE_SEEK);
+            && (pending.is_empty() || next_is_far || idle_events > EVENTS_BEFORE_SEEK);
         if stopped_early {
             ControlFlow::Break(())
         } else {

@@ -135,6 +135,19 @@ impl EventSource {
         chunks.map(|entry| u64::from(entry.header.events)).sum()
     }
 
+    /// At least how many events of calls the thread has inside `range`. Only whole chunks are counted.
+    pub fn calls_within(&self, thread: ThreadId, range: TimeRange) -> u64 {
+        let track = self
+            .tracks(thread, Tracks::Calls)
+            .next()
+            .unwrap_or_default();
+        let first = track.partition_point(|entry| entry.header.first_ns <= range.from);
+        let inside = track[first..]
+            .iter()
+            .take_while(|entry| entry.header.last_ns < range.to);
+        inside.map(|entry| u64::from(entry.header.events)).sum()
+    }
+
     /// From the start of the run to its end, or to the last event of a run that did not end.
     pub fn time_range(&self) -> TimeRange {
         let from = self.definitions.run.began_ns;

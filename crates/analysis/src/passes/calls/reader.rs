@@ -85,6 +85,7 @@ pub struct CallReader<'a> {
     /// Process by process, and thread by thread.
     pub layers: Vec<ThreadLayer<'a>>,
     processes: Vec<Arc<MutingHistory>>,
+    events: u64,
     events_per_batch: u64,
 }
 
@@ -142,6 +143,7 @@ impl<'a> CallReader<'a> {
             dataset,
             layers,
             processes,
+            events,
             events_per_batch,
         }
     }
@@ -153,6 +155,11 @@ impl<'a> CallReader<'a> {
             events_per_batch,
             ..self
         }
+    }
+
+    /// About how many batches reading every call takes. At least 1.
+    pub fn batch_count(&self) -> usize {
+        self.events.div_ceil(self.events_per_batch).max(1) as usize
     }
 
     /// What was muted in each selected process.
