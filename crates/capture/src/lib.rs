@@ -22,7 +22,7 @@ mod tracing;
 pub use error::Error;
 pub use options::Options;
 pub use session::{CommandOutcome, Outcome, record, run_dormant};
-pub use sys::raise_descriptor_limit;
+pub use sys::{keep_exit_statuses, raise_descriptor_limit, restore_ignored_signals};
 pub use taillight_perf::EventError;
 pub use totals::Totals;
 pub use tracing::replay_ring;

@@ -49,6 +49,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    taillight_capture::keep_exit_statuses();
     let result = match Arguments::parse().command {
         Command::Demo(demo) => demo.run(),
         Command::Doctor(doctor) => doctor.run(),

@@ -53,6 +53,7 @@ pub fn run(
     timeout_ns: u64,
     interrupted: &AtomicBool,
 ) -> io::Result<Option<Stop>> {
+    taillight_capture::restore_ignored_signals(&mut command);
     let output = tempfile::tempfile()?;
     let began = Instant::now();
     let mut child = command

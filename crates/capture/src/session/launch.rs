@@ -86,9 +86,12 @@ pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
     launch_error(words, command.exec())
 }
 
+/// A command that starts with the signals and descriptors that Taillight itself was started with.
 fn command_from(words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
+    sys::restore_ignored_signals(&mut command);
+    sys::restore_closed_descriptors(&mut command);
     command
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::flag;
 
 use crate::sys;
@@ -34,18 +34,17 @@ impl SnapshotSignal {
     }
 }
 
-/// `SIGINT`, `SIGTERM` and `SIGHUP`, which ask the recorder to finish the recording.
+/// `SIGINT`, `SIGQUIT`, `SIGTERM` and `SIGHUP`, which ask the recorder to finish the recording.
 pub struct StopSignals {
     /// The number of the latest signal, or 0.
     last: Arc<AtomicUsize>,
 }
 
 impl StopSignals {
-    /// Call this after the launch, so that the command inherits the recorder's original dispositions.
     pub fn register() -> io::Result<Self> {
-        let mut signals = vec![SIGINT, SIGTERM];
+        let mut signals = vec![SIGINT, SIGQUIT, SIGTERM];
         // Under `nohup`, the recording goes on after a hangup.
-        if !sys::is_signal_ignored(SIGHUP) {
+        if !sys::was_signal_ignored(SIGHUP) {
             signals.push(SIGHUP);
         }
         let last = Arc::new(AtomicUsize::new(0));

@@ -2,6 +2,7 @@
 
 mod cpus;
 mod futex;
+mod inherited;
 mod limits;
 mod process;
 mod random;
@@ -10,10 +11,13 @@ mod segment;
 
 pub use cpus::{cpu_mask, cpu_numbers};
 pub use futex::{futex_wait, futex_wake};
+pub use inherited::{
+    keep_exit_statuses, restore_closed_descriptors, restore_ignored_signals, was_signal_ignored,
+};
 pub use limits::{
     Rlimit, descriptor_limit, locked_memory_limit, raise_descriptor_limit, set_descriptor_limit,
 };
-pub use process::{effective_uid, is_signal_ignored, reap};
+pub use process::{effective_uid, reap};
 pub use random::random;
 pub use robust_futex::RobustFutex;
 pub use segment::Segment;

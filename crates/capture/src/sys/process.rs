@@ -1,4 +1,4 @@
-//! This process's user, signal dispositions and children.
+//! This process's user and children.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -37,14 +37,4 @@ fn nanoseconds(time: libc::timeval) -> u64 {
 
 pub fn effective_uid() -> u32 {
     rustix::process::geteuid().as_raw()
-}
-
-/// Whether the disposition of `signal` is `SIG_IGN`.
-pub fn is_signal_ignored(signal: i32) -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with no new action, `sigaction` only fills in `action`, for which zeroes are valid too.
-    unsafe {
-        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
-            && action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
 }
