@@ -16,6 +16,7 @@ pub mod arch;
 pub mod builder;
 pub mod clock;
 mod import;
+pub mod links;
 pub mod modules;
 mod mutex;
 pub mod output;

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+use crate::links;
+
 const OWNER_ONLY: u32 = 0o600;
 
 /// An output file that does not have its final name yet. Dropping the `Output` deletes the file.
@@ -22,16 +24,27 @@ pub struct Output {
 impl Output {
     /// Creates a temporary file in the folder of `path`, and opens the file for writing.
     pub fn create(path: &Path) -> io::Result<(Self, File)> {
+        // If `path` is a symbolic link, the file that the link leads to is replaced.
+        let path = links::resolve(path)?;
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            let file = File::options().write(true).open(path)?;
-            let output = Self {
-                path: path.into(),
-                temporary: None,
+            // Outside /proc, a link here can only have been planted since the path was resolved.
+            let flags = if path.starts_with("/proc") {
+                0
+            } else {
+                libc::O_NOFOLLOW
             };
-            return Ok((output, file));
+            let file = File::options()
+                .write(true)
+                .custom_flags(flags)
+                .open(&path)?;
+            return Ok((
+                Self {
+                    path,
+                    temporary: None,
+                },
+                file,
+            ));
         }
-        // If `path` is a symbolic link, the link's target is replaced.
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().unwrap_or(&path);
         let mut options = File::options();
         options.write(true).create_new(true).mode(OWNER_ONLY);

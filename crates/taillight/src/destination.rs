@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::Dataset;
-use taillight_builder::{Output, RequestLog};
+use taillight_builder::{Output, RequestLog, links};
 use taillight_recording::Rank;
 
 /// Has `fill` write the file at `path`, or standard output if `path` is `-`.
@@ -69,7 +69,7 @@ pub fn of_rank(path: &Path) -> Result<RecordingPath> {
         // The rename fails if another rank has just done it.
         let _ = std::fs::rename(path, format!("{}.old", path.display()));
     }
-    std::fs::create_dir_all(path)
+    links::create_folder(path)
         .with_context(|| format!("cannot make the folder {}", path.display()))?;
     Ok(RecordingPath {
         path: path.join(format!("rank-{}.tl", place.rank)),

@@ -30,7 +30,7 @@ pub fn export(dataset: &Dataset, folder: &Path) -> io::Result<Trust> {
     if processes.is_empty() {
         return Err(io::Error::other("PFLW holds samples, and there are none"));
     }
-    std::fs::create_dir_all(folder)?;
+    taillight_builder::links::create_folder(folder)?;
     let mut spaces: Vec<_> = dataset
         .recordings
         .iter()

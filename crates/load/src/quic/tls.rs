@@ -217,7 +217,8 @@ pub fn server(options: &Options) -> Result<QuicServerConfig> {
                 vec!["localhost".into(), options.address.host.clone()],
             )?;
             if let Some(path) = &options.certificate_out {
-                std::fs::write(path, certificate.pem())
+                taillight_builder::links::resolve(path)
+                    .and_then(|path| std::fs::write(path, certificate.pem()))
                     .map_err(cannot(format!("write {}", path.display())))?;
             }
             (vec![certificate.into()], key)

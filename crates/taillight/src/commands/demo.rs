@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use taillight_builder::links;
 
 const SOURCE: &str = include_str!("demo.c");
 
@@ -35,8 +36,8 @@ impl Demo {
             "{} is not the demo's: name another --dir",
             source.display()
         );
-        std::fs::create_dir_all(&folder)
-            .and_then(|()| std::fs::write(&source, SOURCE))
+        links::create_folder(&folder)
+            .and_then(|()| std::fs::write(links::resolve(&source)?, SOURCE))
             .with_context(|| format!("cannot write {}", source.display()))?;
 
         let compiler = std::env::var("CC")

@@ -15,7 +15,7 @@ use self::table::{Cell, Column, Table};
 /// Writes `events`, `calls`, `stacks` and `requests` into `folder`. Only the table of events is
 /// limited by `max_events`, which must not be 0.
 pub fn export(dataset: &Dataset, max_events: u64, folder: &Path) -> io::Result<Trust> {
-    std::fs::create_dir_all(folder)?;
+    taillight_builder::links::create_folder(folder)?;
     let trust = write_events(dataset, max_events, folder).map_err(io::Error::other)?;
     write_calls(dataset, folder).map_err(io::Error::other)?;
     write_stacks(dataset, folder).map_err(io::Error::other)?;

@@ -82,7 +82,8 @@ impl Table {
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .build();
-        let file = File::create(folder.join(format!("{name}.parquet")))?;
+        let path = taillight_builder::links::resolve(&folder.join(format!("{name}.parquet")))?;
+        let file = File::create(path)?;
         Ok(Self {
             writer: SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?,
             columns,
