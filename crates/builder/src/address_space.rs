@@ -3,12 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use taillight_recording::ModuleId;
+use taillight_symbols::open_regular;
 
 use crate::modules::{ModuleFile, ModuleFiles};
 use crate::procfs;
@@ -43,16 +46,59 @@ pub enum Code {
 
 /// The places where a process's JIT compiler may have written its `perf-PID.map`, in order of preference.
 #[derive(PartialEq, Eq, Hash)]
-pub struct PerfMapPaths(pub [PathBuf; 2]);
+pub struct PerfMapPaths {
+    paths: [PathBuf; 2],
+    /// The user that the process ran as, if the process could still be asked.
+    process_user: Option<u32>,
+}
+
+/// Why a process's perf map was not opened.
+pub enum PerfMapError {
+    Missing,
+    /// Anyone can write to /tmp, so this file may have been planted.
+    OtherOwner {
+        path: PathBuf,
+        owner: u32,
+    },
+}
 
 impl PerfMapPaths {
     fn of(pid: u32) -> Self {
         // A process in a container has its own /tmp, and knows itself by another pid.
         let inner_pid = procfs::status_number(pid, "NSpid").unwrap_or(pid);
-        Self([
-            format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map").into(),
-            format!("/tmp/perf-{pid}.map").into(),
-        ])
+        Self {
+            paths: [
+                format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map").into(),
+                format!("/tmp/perf-{pid}.map").into(),
+            ],
+            process_user: procfs::status_number(pid, "Uid"),
+        }
+    }
+
+    /// Opens the map, if it belongs to the process's user, to this user or to root.
+    pub fn open(&self) -> Result<File, PerfMapError> {
+        let trusted = [
+            self.process_user,
+            Some(rustix::process::geteuid().as_raw()),
+            Some(0),
+        ];
+        for path in &self.paths {
+            let Ok(file) = open_regular(path) else {
+                continue;
+            };
+            // If the path is a link, both the link and the file have to be trusted.
+            for metadata in [path.symlink_metadata(), file.metadata()] {
+                let owner = metadata.map_err(|_| PerfMapError::Missing)?.uid();
+                if !trusted.contains(&Some(owner)) {
+                    return Err(PerfMapError::OtherOwner {
+                        path: path.clone(),
+                        owner,
+                    });
+                }
+            }
+            return Ok(file);
+        }
+        Err(PerfMapError::Missing)
     }
 }
 

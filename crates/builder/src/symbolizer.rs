@@ -12,9 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
     Definition, FrameId, FrameName, FunctionId, ModuleId, Source, SourceFunction,
 };
-use taillight_symbols::{FileAddress, Lines, Listing, Location, open_regular};
+use taillight_symbols::{FileAddress, Lines, Listing, Location};
 
-use crate::address_space::PerfMapPaths;
+use crate::address_space::{PerfMapError, PerfMapPaths};
 use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFile;
 
@@ -301,10 +301,17 @@ impl Worker {
     fn name_jit_frame(&mut self, jit_frame: JitFrame) {
         let paths = &jit_frame.perf_map;
         let map = self.perf_maps.entry(paths.clone()).or_default();
-        if let Some(mut file) = paths.0.iter().find_map(|path| open_regular(path).ok())
-            && file.seek(SeekFrom::Start(map.bytes_read)).is_ok()
-        {
-            map.bytes_read += map.listing.add_perf_map(BufReader::new(file));
+        match paths.open() {
+            Ok(mut file) => {
+                if file.seek(SeekFrom::Start(map.bytes_read)).is_ok() {
+                    map.bytes_read += map.listing.add_perf_map(BufReader::new(file));
+                }
+            }
+            Err(PerfMapError::OtherOwner { path, owner }) => self.builder.advise(format!(
+                "{} gives no names, because it belongs to user {owner}, who did not run that process",
+                path.display()
+            )),
+            Err(PerfMapError::Missing) => {}
         }
         let frame = jit_frame.frame;
         let name = match map.listing.find(jit_frame.address) {
