@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod commands;
+mod comparison_folder;
 mod console;
 mod debug_names;
 mod destination;

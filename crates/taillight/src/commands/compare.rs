@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use taillight_analysis::compare::{ERROR_RATE, LOOKS, Side, Verdict, compare, error_rate_of_look};
 use taillight_recording::{Calls, Settings};
 
+use crate::comparison_folder;
 use crate::console::{INTERRUPTED, interruption, progress, say};
 use crate::input::Selection;
 use crate::settings::Flags;
@@ -17,8 +18,6 @@ use crate::trial::{self, Failure, Stop};
 use crate::values;
 use crate::verdict::Judging;
 
-/// The file that lists the commands. It also marks a folder as one that `compare` may replace.
-const LISTING: &str = "commands.txt";
 const MAX_SIDES: usize = 64;
 /// `--max-time` ends a comparison only after this many rounds.
 const MIN_ROUNDS: usize = 3;
@@ -56,7 +55,7 @@ pub struct Compare {
     /// Set one command, recorded with the flags below, against itself with no recorder
     #[arg(long)]
     overhead: bool,
-    /// Keep the recordings here, in a folder for each command. An earlier comparison is kept as DIR.old
+    /// Keep the recordings here, in a folder for each command. An earlier comparison moves to DIR.old, and other files stay
     #[arg(short, long, value_name = "DIR", default_value = "taillight-compare")]
     output: PathBuf,
     #[command(flatten)]
@@ -86,40 +85,6 @@ struct RoundsEnd {
     /// The error rate that is left for the verdict, after those spent on looking at it early.
     error_rate: f64,
     halt: Option<Halt>,
-}
-
-/// Whether `folder` is missing, is empty, or holds an earlier comparison.
-fn is_replaceable(folder: &Path) -> bool {
-    if folder.join(LISTING).exists() {
-        return true;
-    }
-    match folder.read_dir() {
-        Ok(mut entries) => entries.next().is_none(),
-        Err(_) => !folder.exists(),
-    }
-}
-
-/// Makes a numbered folder in `folder` for each side, after moving an earlier comparison to `folder.old`.
-fn make_folders(folder: &Path, contenders: &[Contender]) -> Result<()> {
-    if folder.join(LISTING).exists() {
-        // `components` drops a trailing slash.
-        let old = PathBuf::from(format!("{}.old", folder.components().as_path().display()));
-        ensure!(is_replaceable(&old), "{} holds other files", old.display());
-        if old.exists() {
-            fs::remove_dir_all(&old)?;
-        }
-        fs::rename(folder, old)?;
-    }
-    ensure!(
-        is_replaceable(folder),
-        "it holds other files, so name another -o"
-    );
-    let mut listing = String::new();
-    for (number, contender) in (1..).zip(contenders) {
-        fs::create_dir_all(folder.join(number.to_string()))?;
-        listing += &format!("{number}: {}\n", contender.label);
-    }
-    Ok(fs::write(folder.join(LISTING), listing)?)
 }
 
 impl Compare {
@@ -284,7 +249,9 @@ impl Compare {
                 return Ok(ended(Some(halt)));
             }
             for (index, side) in sides.iter_mut().enumerate() {
-                let file = self.output.join(format!("{}/{round:06}.tl", index + 1));
+                let file = self
+                    .output
+                    .join(comparison_folder::recording_name(index + 1, round));
                 fs::rename(draft(index), &file)?;
                 self.judging
                     .add(side, &Selection::default().open(&[&file])?);
@@ -316,7 +283,11 @@ impl Compare {
     pub fn run(self) -> Result<ExitCode> {
         let contenders = self.contenders()?;
         let folder = self.output.display();
-        make_folders(&self.output, &contenders)
+        let labels: Vec<_> = contenders
+            .iter()
+            .map(|contender| contender.label.as_str())
+            .collect();
+        comparison_folder::prepare(&self.output, &labels)
             .with_context(|| format!("cannot keep the recordings in {folder}"))?;
         let mut sides: Vec<_> = contenders
             .iter()
