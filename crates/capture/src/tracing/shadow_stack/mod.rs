@@ -79,6 +79,8 @@ pub struct ShadowStack {
     fast_exit_floor: usize,
     /// Open calls beyond [`MAX_FRAMES`], which have no frames.
     overflow_depth: u64,
+    /// The stack pointer at the last entry or exit of such a call.
+    overflow_sp: u32,
     /// Set when a call is beyond [`MAX_FRAMES`]. The owner clears it on warning the user.
     pub overflowed: bool,
 }
@@ -171,14 +173,9 @@ impl ShadowStack {
 
     /// Emits an entry, after closing the calls that the entry shows to be over.
     pub fn enter(&mut self, entry: CallEntry, emit: &mut impl FnMut(Event)) {
-        if let Some(depth) = self.depth_of_abandoned_stack(entry.return_slot()) {
-            self.close_from(depth, Ending::Inferred, emit);
-        }
-        if let Some(depth) = self.depth_of_overwritten_frame(entry.return_slot()) {
-            self.close_from(self.include_inlined_callers(depth), Ending::Inferred, emit);
-        }
-        if let Some(depth) = self.depth_of_same_inlined_site(&entry) {
-            self.close_from(depth, Ending::Inferred, emit);
+        // The repairs search the frames, which in a recursion past the limit is thousands a call.
+        if !self.continues_overflow(&entry) {
+            self.close_calls_left_by_jump(&entry, emit);
         }
         emit(Event::Enter {
             function: entry.function,
@@ -188,8 +185,33 @@ impl ShadowStack {
             self.push(entry);
         } else {
             self.overflow_depth += 1;
+            self.overflow_sp = entry.sp;
             self.overflowed = true;
             emit(Event::Close(Ending::Unseen));
+        }
+    }
+
+    /// Whether `entry` lies below every frame, and next to the last call beyond [`MAX_FRAMES`].
+    fn continues_overflow(&self, entry: &CallEntry) -> bool {
+        let return_slot = entry.return_slot();
+        self.overflow_depth > 0
+            && bytes_above(return_slot, self.overflow_sp).unsigned_abs() < SAME_STACK_BYTES
+            && self
+                .frames
+                .last()
+                .is_some_and(|innermost| bytes_above(return_slot, innermost.ceiling) < 0)
+    }
+
+    /// Closes the open calls that cannot be callers of `entry`.
+    fn close_calls_left_by_jump(&mut self, entry: &CallEntry, emit: &mut impl FnMut(Event)) {
+        if let Some(depth) = self.depth_of_abandoned_stack(entry.return_slot()) {
+            self.close_from(depth, Ending::Inferred, emit);
+        }
+        if let Some(depth) = self.depth_of_overwritten_frame(entry.return_slot()) {
+            self.close_from(self.include_inlined_callers(depth), Ending::Inferred, emit);
+        }
+        if let Some(depth) = self.depth_of_same_inlined_site(entry) {
+            self.close_from(depth, Ending::Inferred, emit);
         }
     }
 
@@ -260,6 +282,7 @@ impl ShadowStack {
         let innermost = self.frames.last()?;
         if self.overflow_depth > 0 && bytes_above(exit.sp, innermost.entry.sp) <= 0 {
             self.overflow_depth -= 1;
+            self.overflow_sp = exit.sp;
             return None;
         }
         self.overflow_depth = 0;

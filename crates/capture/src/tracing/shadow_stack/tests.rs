@@ -256,6 +256,24 @@ fn recursion_past_the_depth_limit_unwinds_to_the_right_frames() {
 }
 
 #[test]
+fn a_jump_out_of_a_recursion_past_the_depth_limit_is_still_repaired() {
+    let mut calls = vec![main_call()];
+    while calls.len() < MAX_FRAMES + 1000 {
+        calls.push(callee('r', calls[calls.len() - 1]));
+    }
+    let mut stack = stack_of(&calls[..MAX_FRAMES]);
+    for (past_limit, call) in calls[MAX_FRAMES..].iter().enumerate() {
+        assert_eq!(stack.continues_overflow(call), past_limit > 0);
+        assert_eq!(enter(&mut stack, *call), ["enter", "unseen"]);
+    }
+    let near_the_limit = calls[MAX_FRAMES - 3];
+    assert_eq!(
+        enter(&mut stack, callee('c', near_the_limit)),
+        ["inferred", "inferred", "enter"]
+    );
+}
+
+#[test]
 fn a_leaf_that_was_never_pushed_still_adds_to_its_callers_heights() {
     let main = main_call();
     let a = callee('a', main);
