@@ -5,9 +5,10 @@
 //!
 //! With perf events, the steps are:
 //!
-//! 1. `planner` opens perf events on trial to see which are allowed, and makes a [`Plan`].
+//! 1. `planner` opens perf events on trial to see which are allowed, and makes a plan.
+//!    `prepare` then allocates the ring buffers, or plans again without perf events.
 //! 2. `perf_events` opens the planned perf events on the target, or on the threads that `attach`
-//!    finds. The kernel writes their records to the ring buffers that `rings` allocates.
+//!    finds. The kernel writes their records to the ring buffers (`rings`).
 //! 3. `service` runs the sampler's thread, on which `reader` merges the rings in order of time.
 //! 4. `interpreter` turns each record into the recording's events. `tasks` holds each thread's
 //!    state, and writes the thread's events.
@@ -21,6 +22,7 @@ mod perf_events;
 mod permission;
 mod plan;
 mod planner;
+mod prepare;
 mod reader;
 mod rings;
 mod service;
@@ -32,5 +34,5 @@ mod wakes;
 mod warnings;
 
 pub use permission::{remedy_for_denial, try_open};
-pub use plan::Plan;
+pub use prepare::prepare;
 pub use service::Sampling;

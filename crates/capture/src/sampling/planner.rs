@@ -9,6 +9,7 @@
 use std::io;
 
 use taillight_builder::modules::ModuleFiles;
+use taillight_builder::procfs;
 use taillight_perf::{Contents, Event, Machine, Rate, Request, TIMER, Tracefs, split_list};
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings, Warning};
 
@@ -34,18 +35,36 @@ const FAULT_STACK_FREQUENCY: u64 = 200;
 const ASSUMED_SAMPLES_PER_SECOND: u64 = 20_000;
 const ASSUMED_UPROBE_BYTES_PER_SECOND: u64 = 100 << 20;
 
+/// Descriptors that the recorder needs for all else, such as its files and the modules that it reads.
+const SPARE_DESCRIPTORS: u64 = 256;
+/// The sources that a recording can do without, the least useful first.
+const OPTIONAL_ROLES: [Role; 4] = [Role::Wakes, Role::Switches, Role::FaultEnds, Role::Faults];
+
+/// What is known of perf events before planning.
+pub enum PerfAccess {
+    Untried,
+    /// They can be opened, but their ring buffers could not be mapped.
+    NoLockedMemory(io::Error),
+}
+
 impl Plan {
     /// Plans the recording that `options` describe. `has_runtime` says that a process to attach to
     /// has Taillight's runtime loaded, and so can be traced even without perf events.
-    pub fn new(options: &Options, files: &ModuleFiles, has_runtime: bool) -> Result<Self, Error> {
+    pub(super) fn new(
+        options: &Options,
+        files: &ModuleFiles,
+        has_runtime: bool,
+        access: PerfAccess,
+    ) -> Result<Self, Error> {
         let mut planner = Planner::new(&options.settings);
-        planner.check_perf(has_runtime)?;
+        planner.check_perf(has_runtime, access)?;
         planner.add_profiles()?;
         planner.add_counters()?;
         if planner.sees_kernel {
             planner.plan.tracefs = Tracefs::open().ok();
         }
         planner.add_sources_for_why();
+        planner.fit_descriptor_limit();
         planner.add_uprobes(options, files)?;
         Ok(planner.plan)
     }
@@ -116,15 +135,33 @@ impl<'a> Planner<'a> {
     }
 
     /// Sets `has_perf`. Fails if nothing at all could be recorded without perf events.
-    fn check_perf(&mut self, has_runtime: bool) -> Result<(), Error> {
-        let Err(cause) = try_open(&Request::dummy(Contents::SideBand), &self.plan.cpus) else {
-            self.plan.has_perf = true;
-            return Ok(());
+    fn check_perf(&mut self, has_runtime: bool, access: PerfAccess) -> Result<(), Error> {
+        let (obstacle, cause, remedy) = match access {
+            PerfAccess::NoLockedMemory(cause) => {
+                self.sees_kernel = false;
+                (
+                    "no locked memory is left for perf buffers",
+                    cause,
+                    "ulimit -l unlimited".into(),
+                )
+            }
+            PerfAccess::Untried => {
+                match try_open(&Request::dummy(Contents::SideBand), &self.plan.cpus) {
+                    Err(cause) => (
+                        "perf events are denied here",
+                        cause,
+                        remedy_for_denial(&self.machine),
+                    ),
+                    Ok(_) => {
+                        self.plan.has_perf = true;
+                        return Ok(());
+                    }
+                }
+            }
         };
-        let remedy = remedy_for_denial(&self.machine);
         if self.is_attaching() && !has_runtime {
             return Err(Error::Refused(format!(
-                "cannot attach, because perf events are denied here: {cause}. Allow them with `{remedy}`, or start the program with `taillight record`"
+                "cannot attach, because {obstacle}: {cause}. Allow them with `{remedy}`, or start the program with `taillight record`"
             )));
         }
         let samples = if self.is_attaching() {
@@ -132,7 +169,7 @@ impl<'a> Planner<'a> {
         } else {
             "samples come from a timer that is no faster than the kernel's tick"
         };
-        self.advise(format!("perf events are denied here, so scheduling, page faults, counters and kernel frames are not measured, and {samples}. The cause is \"{cause}\", and `{remedy}` allows them"));
+        self.advise(format!("{obstacle}, so scheduling, page faults, counters and kernel frames are not measured, and {samples}. The cause is \"{cause}\", and `{remedy}` allows them"));
         Ok(())
     }
 
@@ -292,6 +329,37 @@ impl<'a> Planner<'a> {
         {
             let purpose = Purpose::Wake { tid_offset };
             self.add_tracepoint(Role::Wakes, event, Contents::Raw, purpose);
+        }
+    }
+
+    /// Attaching takes a descriptor for each event, thread and CPU. Where the limit on descriptors is
+    /// too low for that, this drops optional sources. Those are the last in the plan so far.
+    fn fit_descriptor_limit(&mut self) {
+        let pids = self.settings.pids.iter();
+        let threads: usize = pids.map(|&pid| procfs::threads(pid).len()).sum();
+        let descriptors_per_event = (threads * self.plan.cpus.len()) as u64;
+        let limit = sys::descriptor_limit().current.unwrap_or(u64::MAX);
+        let needed = |plan: &Plan| {
+            let sources = plan
+                .sources
+                .iter()
+                .filter(|source| source.request.is_some());
+            // One more event reports forks, mappings and context switches.
+            (sources.count() as u64 + 1) * descriptors_per_event + SPARE_DESCRIPTORS
+        };
+        let needed_for_all = needed(&self.plan);
+        let planned = self.plan.sources.len();
+        for role in OPTIONAL_ROLES {
+            if threads > 0 && needed(&self.plan) > limit {
+                self.plan
+                    .sources
+                    .retain(|source| source.definition.role != role);
+            }
+        }
+        if self.plan.sources.len() < planned {
+            self.advise(format!(
+                "`taillight why` will know less of wakers, sleeps and page faults, because all events for {threads} threads take {needed_for_all} descriptors, and `ulimit -Hn` allows {limit}"
+            ));
         }
     }
 

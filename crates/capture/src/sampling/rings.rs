@@ -5,9 +5,10 @@
 
 use std::io;
 
-use taillight_perf::{Contents, Request, Ring};
+use taillight_perf::{Contents, Machine, Request, Ring};
 
 use super::plan::Plan;
+use crate::sys;
 
 const SMALL_RING_BYTES: u64 = 1 << 20;
 /// One sample of the largest size has to fit.
@@ -53,8 +54,16 @@ pub struct CpuRing {
 }
 
 /// Allocates both rings for each CPU, as large as the plan wants and the limit on locked memory allows.
-pub fn allocate(plan: &Plan) -> io::Result<Vec<CpuRing>> {
-    let share = (MAX_TOTAL_BYTES / plan.cpus.len() as u64).max(MIN_LARGE_RING_BYTES);
+///
+/// `ranks` is the size of the MPI job, or 1. Each rank leaves locked memory for the others.
+pub fn allocate(plan: &Plan, ranks: u32) -> io::Result<Vec<CpuRing>> {
+    let cpus = plan.cpus.len() as u64;
+    let mut share = MAX_TOTAL_BYTES / cpus;
+    if ranks > 1 && sys::effective_uid() != 0 {
+        // A large ring takes two thirds of a CPU's part, and the small ring the rest.
+        share = share.min(lockable_bytes_per_cpu(cpus, ranks) / 3 * 2);
+    }
+    let share = share.max(MIN_LARGE_RING_BYTES);
     let wanted = (plan.bytes_per_second / FILLS_PER_SECOND).max(SMALL_RING_BYTES);
     // A ring's size is a power of two.
     let mut large_bytes = wanted.next_power_of_two().min(1 << share.ilog2());
@@ -64,6 +73,14 @@ pub fn allocate(plan: &Plan) -> io::Result<Vec<CpuRing>> {
             result => return result,
         }
     }
+}
+
+/// What one of `ranks` recorders can count on. All of a user's processes share an allowance of
+/// `perf_event_mlock_kb` for each CPU, and each process has its `RLIMIT_MEMLOCK` besides.
+fn lockable_bytes_per_cpu(cpus: u64, ranks: u32) -> u64 {
+    let allowance_kb = Machine::this().number("proc/sys/kernel/perf_event_mlock_kb");
+    let allowance_bytes = allowance_kb.unwrap_or(0).max(0) as u64 * 1024;
+    (allowance_bytes / u64::from(ranks)).saturating_add(sys::locked_memory_limit() / cpus)
 }
 
 fn allocate_with_size(cpus: &[u32], large_bytes: u64) -> io::Result<Vec<CpuRing>> {

@@ -19,10 +19,11 @@ use super::interpreter::Interpreter;
 use super::perf_events::{PerfEvents, Starts};
 use super::permission::THIS_THREAD;
 use super::plan::Plan;
+use super::prepare::Prepared;
 use super::reader::Reader;
 use super::tasks::Tasks;
 use super::wakes::Wakers;
-use super::{attach, rings, warnings};
+use super::{attach, warnings};
 use crate::Error;
 use crate::shared::Shared;
 use crate::sys::Segment;
@@ -57,17 +58,12 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// Allocates the rings, and writes the plan's definitions and warnings to the recording.
+    /// Writes the plan's definitions and warnings to the recording.
     ///
     /// `expects_runtime` says that every program that the target runs should load Taillight's runtime.
-    pub fn new(mut plan: Plan, shared: &Shared, expects_runtime: bool) -> Result<Arc<Self>, Error> {
+    pub fn new(prepared: Prepared, shared: &Shared, expects_runtime: bool) -> Arc<Self> {
+        let Prepared { mut plan, rings } = prepared;
         let builder = &shared.builder;
-        let mut rings = Vec::new();
-        if plan.has_perf {
-            rings = rings::allocate(&plan).map_err(Error::system(
-                "lock memory for perf buffers, within `ulimit -l` and kernel.perf_event_mlock_kb",
-            ))?;
-        }
         for source in &plan.sources {
             builder.define(Definition::Sampler(source.definition.clone()));
         }
@@ -88,7 +84,7 @@ impl Sampling {
         let stacks = StackInterner::new(builder.clone(), shared.symbolizer.clone());
         let wakers = Wakers::new(shared.registry.clone());
         let interpreter = Interpreter::new(plan.clone(), builder.clone(), tasks, stacks, wakers);
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             reader: Mutex::new(Reader::new(plan.clone(), rings, interpreter)),
             plan,
             builder: builder.clone(),
@@ -96,7 +92,7 @@ impl Sampling {
             time_range,
             is_delayed: shared.run.settings.delay_ns > 0,
             tracefs: Mutex::new(tracefs),
-        }))
+        })
     }
 
     /// Opens the events on the calling thread. Each process that the thread starts from now on inherits

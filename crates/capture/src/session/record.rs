@@ -20,7 +20,7 @@ use super::output::{NewRecording, cannot_write, describe_run};
 use super::signals::{self, SnapshotSignal, StopSignals};
 use crate::error::Error;
 use crate::options::Options;
-use crate::sampling::{Plan, Sampling};
+use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
 use crate::totals::Totals;
 use crate::tracing::{AttachTarget, Session, Tracer};
@@ -52,8 +52,8 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let files = Arc::<ModuleFiles>::default();
     let attached = find_attached_processes(&settings.pids);
     let has_dormant_runtime = attached.iter().any(|process| process.runtime.is_some());
-    let plan = Plan::new(options, &files, has_dormant_runtime)?;
-    let timer_period_ns = plan.timer.map(|timer| timer.period_ns);
+    let prepared = sampling::prepare(options, &files, has_dormant_runtime)?;
+    let timer_period_ns = prepared.plan.timer.map(|timer| timer.period_ns);
 
     let run = describe_run(options);
     let NewRecording { output, builder } =
@@ -75,7 +75,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         .map_err(Error::system("register a robust futex"))?;
     let records_command = attached.is_empty();
     let traces_command = records_command && settings.calls != Calls::Off;
-    let sampling = Sampling::new(plan, &shared, traces_command)?;
+    let sampling = Sampling::new(prepared, &shared, traces_command);
     let mut tracer = Tracer::start(&session, &shared, &sampling)?;
     if !records_command {
         sampling.attach(&settings.pids)?;

@@ -1,0 +1,51 @@
+//! Settles what will be sampled, before the recording's file exists: makes the plan, and allocates
+//! the plan's perf ring buffers.
+//!
+//! Those buffers are locked memory, which the user's other recorders draw on too. If none is left,
+//! the recording goes on without perf events, so that the user's job still runs.
+
+use taillight_builder::modules::ModuleFiles;
+
+use super::plan::Plan;
+use super::planner::PerfAccess;
+use super::rings::{self, CpuRing};
+use crate::{Error, Options};
+
+/// A plan, with the ring buffers that it needs.
+pub struct Prepared {
+    pub plan: Plan,
+    pub(super) rings: Vec<CpuRing>,
+}
+
+/// `has_runtime` says that a process to attach to has Taillight's runtime loaded, and so can be
+/// traced even without perf events.
+pub fn prepare(
+    options: &Options,
+    files: &ModuleFiles,
+    has_runtime: bool,
+) -> Result<Prepared, Error> {
+    let plan = Plan::new(options, files, has_runtime, PerfAccess::Untried)?;
+    if !plan.has_perf {
+        return Ok(Prepared {
+            plan,
+            rings: Vec::new(),
+        });
+    }
+    let ranks = options.rank.as_ref().and_then(|rank| rank.of).unwrap_or(1);
+    match rings::allocate(&plan, ranks) {
+        Ok(rings) => Ok(Prepared { plan, rings }),
+        Err(cause) => {
+            drop(plan);
+            let plan = Plan::new(
+                options,
+                files,
+                has_runtime,
+                PerfAccess::NoLockedMemory(cause),
+            )?;
+            Ok(Prepared {
+                plan,
+                rings: Vec::new(),
+            })
+        }
+    }
+}
