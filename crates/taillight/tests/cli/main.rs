@@ -8,6 +8,7 @@ mod compare;
 mod embedded;
 mod exports;
 mod flight;
+mod harm;
 mod imports;
 mod load;
 mod manual;
