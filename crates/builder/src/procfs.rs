@@ -13,7 +13,12 @@ const STAT_PROCESSOR_FIELD: usize = 39;
 pub fn command(pid: u32) -> Vec<String> {
     let mut bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     bytes.truncate(MAX_COMMAND_BYTES);
-    String::from_utf8_lossy(&bytes)
+    split_command(&bytes)
+}
+
+/// The words in the contents of `/proc/PID/cmdline`.
+pub fn split_command(bytes: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(bytes)
         .split_terminator('\0')
         .map(String::from)
         .collect()
@@ -83,18 +88,34 @@ pub fn status_number(pid: u32, key: &str) -> Option<u32> {
     values.split_whitespace().last()?.parse().ok()
 }
 
-/// The ids of the private System V shared memory segments that a process has attached.
-pub fn segments(pid: u32) -> Vec<u32> {
-    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let mut ids = Vec::new();
+/// A System V shared memory segment, as a process has it mapped.
+pub struct MappedSegment {
+    pub id: u32,
+    pub address: u64,
+}
+
+/// The private segments that the process of thread `tid` has attached.
+pub fn segments(tid: u32) -> Vec<MappedSegment> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    let mut segments = Vec::new();
     for line in String::from_utf8_lossy(&maps).lines() {
         let fields: Vec<&str> = line.split_whitespace().collect();
         // A segment's path holds its key, and `IPC_PRIVATE` is 0. Its inode number is its id.
-        if let [_range, _mode, _offset, _device, inode, "/SYSV00000000", ..] = fields[..]
+        if let [
+            range,
+            _mode,
+            "00000000",
+            _device,
+            inode,
+            "/SYSV00000000",
+            ..,
+        ] = fields[..]
             && let Ok(id) = inode.parse()
+            && let Some((start, _end)) = range.split_once('-')
+            && let Ok(address) = u64::from_str_radix(start, 16)
         {
-            ids.push(id);
+            segments.push(MappedSegment { id, address });
         }
     }
-    ids
+    segments
 }

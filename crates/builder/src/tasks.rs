@@ -4,7 +4,11 @@
 //! for the task's id exactly once. So the first request from a [`Producer`] joins the entry that the
 //! other producer made. A second request from the same producer means a new task under an old
 //! number: the process has called `exec`, or the kernel has reused the pid or tid.
+//!
+//! A process does not wait for the tracer, which may hear of it after the sampler has seen it end. So
+//! the sampler's latest entries are kept, and the tracer picks among them by time.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
@@ -18,21 +22,40 @@ pub use crate::producer::Producer;
 
 /// How long an ended thread keeps its id for the producer that lags behind.
 const MAX_LAG_NS: u64 = 5_000_000_000;
-/// The name of the thread that Taillight's runtime starts inside the target.
-const AGENT_THREAD_NAME: &[u8] = b"taillight-agent";
+/// How many of the sampler's latest processes are kept for a tracer that lags behind.
+const RECENT_PROCESSES: usize = 4096;
 
 /// Gives out the recording's process ids and thread ids.
 pub struct TaskRegistry {
-    builder: Arc<RecordingBuilder>,
-    next_process_id: AtomicU32,
-    next_thread_id: AtomicU32,
+    ids: Arc<Ids>,
     /// The latest entry for each pid.
     processes: Mutex<FxHashMap<u32, Weak<ProcessEntry>>>,
+    /// The sampler's latest entries, newest first.
+    recent: Mutex<VecDeque<RecentProcess>>,
+}
+
+struct Ids {
+    /// Where the ids are defined.
+    builder: Arc<RecordingBuilder>,
+    next_process: AtomicU32,
+    next_thread: AtomicU32,
+}
+
+impl Ids {
+    fn new_thread(&self) -> ThreadId {
+        ThreadId(self.next_thread.fetch_add(1, Relaxed))
+    }
+}
+
+struct RecentProcess {
+    pid: u32,
+    began_ns: u64,
+    entry: Arc<ProcessEntry>,
 }
 
 /// A process, from one `exec` to the next. Each change to the entry is written to the recording.
 pub struct ProcessEntry {
-    registry: Arc<TaskRegistry>,
+    ids: Arc<Ids>,
     pub id: ProcessId,
     state: Mutex<ProcessState>,
 }
@@ -75,38 +98,64 @@ impl SeenBy {
 impl TaskRegistry {
     pub fn new(builder: Arc<RecordingBuilder>) -> Arc<Self> {
         Arc::new(Self {
-            builder,
-            next_process_id: AtomicU32::new(0),
-            next_thread_id: AtomicU32::new(0),
+            ids: Arc::new(Ids {
+                builder,
+                next_process: AtomicU32::new(0),
+                next_thread: AtomicU32::new(0),
+            }),
+            recent: Mutex::default(),
             processes: Mutex::default(),
         })
     }
 
     /// The entry for the process that `producer` has just discovered under `pid`.
     pub fn process(
-        self: &Arc<Self>,
+        &self,
         producer: Producer,
         pid: u32,
         command: Vec<String>,
         began_ns: u64,
     ) -> Arc<ProcessEntry> {
         let mut processes = lock(&self.processes);
-        let entry = match processes.get(&pid).and_then(Weak::upgrade) {
-            Some(entry) if !lock(&entry.state).seen_by.contains(producer) => entry,
-            _ => self.new_process(pid, began_ns),
+        let mut recent = lock(&self.recent);
+        let is_candidate =
+            |recent: &&RecentProcess| recent.pid == pid && recent.began_ns <= began_ns;
+        let at_that_time = match producer {
+            Producer::Tracer => recent.iter().find(is_candidate),
+            Producer::Sampler => None,
         };
-        // Drop dead entries before the map would grow.
-        if processes.len() == processes.capacity() {
-            processes.retain(|_, entry| entry.strong_count() > 0);
+        let known = at_that_time
+            .map(|recent| recent.entry.clone())
+            .or_else(|| processes.get(&pid).and_then(Weak::upgrade))
+            .filter(|entry| {
+                let state = lock(&entry.state);
+                let had_ended = state.definition.ended_ns.is_some_and(|ns| ns < began_ns);
+                !state.seen_by.contains(producer) && !had_ended
+            });
+        let entry = known.unwrap_or_else(|| {
+            let entry = self.new_process(pid, began_ns);
+            // Drop dead entries before the map would grow.
+            if processes.len() == processes.capacity() {
+                processes.retain(|_, entry| entry.strong_count() > 0);
+            }
+            processes.insert(pid, Arc::downgrade(&entry));
+            entry
+        });
+        if producer == Producer::Sampler {
+            recent.truncate(RECENT_PROCESSES - 1);
+            recent.push_front(RecentProcess {
+                pid,
+                began_ns,
+                entry: entry.clone(),
+            });
         }
-        processes.insert(pid, Arc::downgrade(&entry));
         lock(&entry.state).seen_by.insert(producer);
         entry.redefine(|definition| definition.command = command);
         entry
     }
 
-    fn new_process(self: &Arc<Self>, pid: u32, began_ns: u64) -> Arc<ProcessEntry> {
-        let id = ProcessId(self.next_process_id.fetch_add(1, Relaxed));
+    fn new_process(&self, pid: u32, began_ns: u64) -> Arc<ProcessEntry> {
+        let id = ProcessId(self.ids.next_process.fetch_add(1, Relaxed));
         let state = ProcessState {
             definition: Process {
                 id,
@@ -118,7 +167,7 @@ impl TaskRegistry {
             threads: FxHashMap::default(),
         };
         Arc::new(ProcessEntry {
-            registry: self.clone(),
+            ids: self.ids.clone(),
             id,
             state: Mutex::new(state),
         })
@@ -126,20 +175,16 @@ impl TaskRegistry {
 
     /// Defines a thread that is not recorded but that events mention, such as a waker.
     pub fn outside_thread(&self, pid: u32, tid: u32, name: String) -> ThreadId {
-        let id = self.new_thread_id();
+        let id = self.ids.new_thread();
         let thread = OutsideThread { id, pid, tid, name };
-        self.builder.define(Definition::OutsideThread(thread));
+        self.ids.builder.define(Definition::OutsideThread(thread));
         id
-    }
-
-    fn new_thread_id(&self) -> ThreadId {
-        ThreadId(self.next_thread_id.fetch_add(1, Relaxed))
     }
 }
 
 impl ProcessEntry {
     fn define(&self, definition: Definition) {
-        self.registry.builder.define(definition);
+        self.ids.builder.define(definition);
     }
 
     /// Changes the process's definition, and writes the new version.
@@ -147,6 +192,10 @@ impl ProcessEntry {
         let definition = &mut lock(&self.state).definition;
         change(definition);
         self.define(Definition::Process(definition.clone()));
+    }
+
+    pub fn is_seen_by(&self, producer: Producer) -> bool {
+        lock(&self.state).seen_by.contains(producer)
     }
 
     pub fn command(&self) -> Vec<String> {
@@ -175,7 +224,7 @@ impl ProcessEntry {
 
     /// Defines a pseudo-thread, whose track holds what Taillight does to the process, such as muting.
     pub fn control_track(&self) -> ThreadId {
-        let id = self.registry.new_thread_id();
+        let id = self.ids.new_thread();
         self.define(Definition::Thread(Thread {
             id,
             process: self.id,
@@ -208,7 +257,7 @@ impl ProcessEntry {
 
     fn new_thread(&self, tid: u32) -> ThreadEntry {
         let definition = Thread {
-            id: self.registry.new_thread_id(),
+            id: self.ids.new_thread(),
             process: self.id,
             tid,
             ..Thread::default()
@@ -234,7 +283,6 @@ impl ProcessEntry {
         let text = String::from_utf8_lossy(name);
         if thread.definition.name != text {
             thread.definition.name = text.into();
-            thread.definition.control = name == AGENT_THREAD_NAME;
             self.define(Definition::Thread(thread.definition.clone()));
         }
     }
@@ -284,6 +332,20 @@ mod tests {
         let sampled_after_exec = registry.process(Sampler, PID, Vec::new(), 2);
         assert_ne!(traced_after_exec.id, traced.id);
         assert_eq!(traced_after_exec.id, sampled_after_exec.id);
+    }
+
+    #[test]
+    fn a_late_tracer_gets_the_image_that_ran_at_its_time() {
+        let registry = registry();
+        let ids = [10, 20, 30].map(|began_ns| {
+            let entry = registry.process(Sampler, PID, Vec::new(), began_ns);
+            entry.end(began_ns + 10, false);
+            entry.id
+        });
+        assert_eq!(registry.process(Tracer, PID, Vec::new(), 25).id, ids[1]);
+        assert_eq!(registry.process(Tracer, PID, Vec::new(), 15).id, ids[0]);
+        let after_all = registry.process(Tracer, PID, Vec::new(), 45);
+        assert!(!ids.contains(&after_all.id));
     }
 
     #[test]

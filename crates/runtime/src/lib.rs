@@ -6,6 +6,8 @@
 #![no_std]
 
 pub mod abi;
+#[cfg(any(preload, test))]
+mod bpf;
 #[cfg(preload)]
 mod target;
 

@@ -25,12 +25,17 @@ const WRITABLE_BY_OTHERS: u32 = libc::S_IWGRP | libc::S_IWOTH;
 
 /// Sets the environment of `command` so that it loads the runtime.
 ///
-/// `session_variable` is the value of [`abi::SESSION_VARIABLE`], by which the runtime finds the recorder.
-pub fn preload_runtime(command: &mut Command, session_variable: &str) -> Result<(), Error> {
+/// The runtime finds the recorder by `session`. It is told that the seccomp filters which it inherits
+/// from this process are harmless, since this process makes the same kinds of system call.
+pub fn preload_runtime(command: &mut Command, session: abi::SessionVariable) -> Result<(), Error> {
     let runtime = install_runtime().map_err(Error::system(
         "put the runtime in a folder that allows execution",
     ))?;
-    command.env(abi::SESSION_VARIABLE, session_variable);
+    let session = abi::SessionVariable {
+        known_filters: sys::seccomp_filters(),
+        ..session
+    };
+    command.env(abi::SESSION_VARIABLE, session.to_string());
     prepend_to_variable(command, "LD_PRELOAD", runtime.as_os_str());
     // AddressSanitizer otherwise aborts when another library is loaded before it.
     prepend_to_variable(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());

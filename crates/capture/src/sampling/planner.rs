@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
                 (
                     "no locked memory is left for perf buffers",
                     cause,
-                    "ulimit -l unlimited".into(),
+                    "ulimit -l unlimited",
                 )
             }
             PerfAccess::Untried => {

@@ -9,19 +9,17 @@ use std::process::{Command, ExitStatus};
 
 use taillight_builder::clock;
 use taillight_recording::End;
+use taillight_runtime::abi::SessionVariable;
 
 use crate::error::Error;
 use crate::{preload, sys};
-
-/// The session variable that names no recorder. The runtime then waits for one to attach.
-const DORMANT_SESSION: &str = "0";
 
 /// A command to start as a child of the recorder.
 pub struct Launch {
     /// The program and its arguments.
     pub words: Vec<OsString>,
     /// Tells the runtime how to find the recorder. With `None`, the runtime is not preloaded.
-    pub session_variable: Option<String>,
+    pub session_variable: Option<SessionVariable>,
     /// The limit to put back in the child, if the recorder has raised its own.
     pub descriptor_limit: sys::Rlimit,
 }
@@ -42,7 +40,7 @@ pub struct Exit {
 impl Launch {
     pub fn spawn(&self) -> Result<Child, Error> {
         let mut command = command_from(&self.words);
-        if let Some(session_variable) = &self.session_variable {
+        if let Some(session_variable) = self.session_variable {
             preload::preload_runtime(&mut command, session_variable)?;
         }
         sys::set_descriptor_limit(&mut command, self.descriptor_limit);
@@ -80,7 +78,8 @@ pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
         say(&format!("warning: {warning}"));
     }
     let mut command = command_from(words);
-    if let Err(error) = preload::preload_runtime(&mut command, DORMANT_SESSION) {
+    let no_recorder = SessionVariable::default();
+    if let Err(error) = preload::preload_runtime(&mut command, no_recorder) {
         return error;
     }
     launch_error(words, command.exec())

@@ -68,12 +68,7 @@ impl MainLoop<'_> {
                 last_flush = Instant::now();
                 tracer.flush();
             }
-            // An exit during the poll has already sent its wake-up, which a sleep now would miss.
-            let command_just_ended = shutdown.command_ended.is_none()
-                && self.command.is_some_and(LaunchedCommand::has_ended);
-            if !command_just_ended {
-                tracer.rest(pause);
-            }
+            tracer.rest(pause);
         }
     }
 

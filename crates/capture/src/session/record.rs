@@ -81,8 +81,8 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         sampling.attach(&settings.pids)?;
     }
     sampling.start().map_err(Error::system("start a thread"))?;
-    for process in &attached {
-        start_tracing(process, &session, &shared);
+    for process in attached {
+        start_tracing(process, &mut tracer, &shared)?;
     }
     shared.builder.reached(Producer::Tracer, 0);
 
@@ -166,10 +166,14 @@ fn find_attached_processes(pids: &[u32]) -> Vec<AttachedProcess> {
 }
 
 /// Asks a running process for its calls and probes, or warns that it cannot give them.
-fn start_tracing(process: &AttachedProcess, session: &Session, shared: &Shared) {
+fn start_tracing(
+    process: AttachedProcess,
+    tracer: &mut Tracer,
+    shared: &Shared,
+) -> Result<(), Error> {
     let pid = process.pid;
-    if let Some(runtime) = &process.runtime {
-        if !runtime.attach(session) {
+    if let Some(runtime) = process.runtime {
+        if !tracer.attach(runtime)? {
             let warning = format!(
                 "the calls and probes of process {pid} are not recorded, because another recorder has them"
             );
@@ -181,6 +185,7 @@ fn start_tracing(process: &AttachedProcess, session: &Session, shared: &Shared) 
             shared.builder.advise(warning);
         }
     }
+    Ok(())
 }
 
 /// Launches the command, which is sampled if `sampling` is given. Its exit wakes the main loop.
@@ -189,12 +194,14 @@ fn start_command(
     sampling: Option<Arc<Sampling>>,
     session: &Arc<Session>,
 ) -> Result<LaunchedCommand, Error> {
+    let spawners_session = session.clone();
     let spawn = move || {
         if let Some(sampling) = sampling {
             sampling
                 .follow_children()
                 .map_err(Error::system("open perf events"))?;
         }
+        spawners_session.beat();
         launch.spawn()
     };
     let session = session.clone();

@@ -6,10 +6,11 @@ mod inherited;
 mod limits;
 mod process;
 mod random;
+mod remote_memory;
 mod robust_futex;
 mod segment;
 
-pub use cpus::{cpu_mask, cpu_numbers};
+pub use cpus::cpu_numbers;
 pub use futex::{futex_wait, futex_wake};
 pub use inherited::{
     keep_exit_statuses, restore_closed_descriptors, restore_ignored_signals, was_signal_ignored,
@@ -17,7 +18,8 @@ pub use inherited::{
 pub use limits::{
     Rlimit, descriptor_limit, locked_memory_limit, raise_descriptor_limit, set_descriptor_limit,
 };
-pub use process::{effective_uid, reap};
+pub use process::{effective_uid, is_thread_gone, reap, seccomp_filters};
 pub use random::random;
+pub use remote_memory::RemoteMemory;
 pub use robust_futex::RobustFutex;
 pub use segment::Segment;

@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use taillight_builder::procfs;
+
 /// How a child ended.
 pub struct Reaped {
     pub status: ExitStatus,
@@ -37,4 +39,19 @@ fn nanoseconds(time: libc::timeval) -> u64 {
 
 pub fn effective_uid() -> u32 {
     rustix::process::geteuid().as_raw()
+}
+
+/// Whether process `pid` has no thread `tid`.
+pub fn is_thread_gone(pid: u32, tid: u32) -> bool {
+    // SAFETY: signal 0 is only a question.
+    let result = unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) };
+    result < 0 && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+}
+
+/// How many seccomp filters this process has. Before Linux 5.9, any number counts as one.
+pub fn seccomp_filters() -> u32 {
+    let pid = std::process::id();
+    procfs::status_number(pid, "Seccomp_filters")
+        .or_else(|| procfs::status_number(pid, "Seccomp").map(|mode| mode.min(1)))
+        .unwrap_or(0)
 }

@@ -2,8 +2,11 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use taillight_runtime::abi;
+
+const SMALLEST_PAGE: usize = 4096;
 
 /// A type that may be viewed in memory that another process writes to at any time.
 ///
@@ -18,13 +21,7 @@ unsafe impl Shareable for abi::Header {}
 // SAFETY: holds only atomic integers.
 unsafe impl Shareable for abi::Control {}
 // SAFETY: holds only atomic integers.
-unsafe impl Shareable for abi::Ring {}
-// SAFETY: holds only atomic integers.
-unsafe impl Shareable for abi::Record {}
-// SAFETY: holds only atomic integers.
 unsafe impl Shareable for abi::Samples {}
-// SAFETY: holds only atomic integers.
-unsafe impl Shareable for abi::Mailbox {}
 
 /// An attached System V shared memory segment. Dropping it detaches.
 pub struct Segment {
@@ -42,9 +39,13 @@ impl Segment {
             return Err(io::Error::last_os_error());
         }
         let segment = Self::attach(id as u32);
-        // SAFETY: IPC_RMID takes no buffer.
-        unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
+        release(id);
         segment
+    }
+
+    /// Has the kernel free the segment when its last user detaches.
+    pub fn release(&self) {
+        release(self.id);
     }
 
     pub fn attach(id: u32) -> io::Result<Self> {
@@ -76,6 +77,14 @@ impl Segment {
         self.id as u32
     }
 
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// The pid of the process that made the segment, in the recorder's pid namespace. 0 if unknown.
     pub fn creator(&self) -> u32 {
         self.status().map_or(0, |status| status.shm_cpid as u32)
@@ -88,31 +97,50 @@ impl Segment {
 
     /// The `T` at the start of the segment, or `None` if the segment is too small.
     pub fn view<T: Shareable>(&self) -> Option<&T> {
-        self.slice(0).first()
+        // SAFETY: the value is in bounds, aligned, and mapped while `self` lives, and `T: Shareable`.
+        (self.bytes >= size_of::<T>()).then(|| unsafe { &*(self.address as *const T) })
     }
 
-    /// As many `T`s as fit from byte `offset` on.
-    pub fn slice<T: Shareable>(&self, offset: usize) -> &[T] {
-        assert!(offset.is_multiple_of(align_of::<T>()));
-        let count = self.bytes.saturating_sub(offset) / size_of::<T>();
-        if count == 0 {
-            return &[];
+    /// Allocates the pages at these offsets, and maps them in this process.
+    pub fn populate(&self, offsets: Range<usize>) {
+        if self.advise(&offsets, libc::MADV_POPULATE_WRITE).is_err() {
+            // Linux before 5.14.
+            for offset in (offsets.start..offsets.end.min(self.bytes)).step_by(SMALLEST_PAGE) {
+                // SAFETY: the byte is mapped, and its value is not used.
+                unsafe { ((self.address + offset) as *const u8).read_volatile() };
+            }
         }
-        // SAFETY: the slice is in bounds, aligned, and mapped while `self` lives, and `T: Shareable`.
-        unsafe { std::slice::from_raw_parts((self.address + offset) as *const T, count) }
     }
 
-    /// Maps every page now, which is far cheaper than a fault for each. Does nothing before Linux 5.14.
-    pub fn populate(&self) {
-        // SAFETY: changes no contents.
+    /// Frees the pages at these offsets, for every process. They then read as zeroes.
+    pub fn discard(&self, offsets: Range<usize>) {
+        let page = rustix::param::page_size();
+        let whole_pages = offsets.start.next_multiple_of(page)..offsets.end;
+        // SAFETY: the bytes are mapped, and the other side could write zeroes to them too.
         unsafe {
-            libc::madvise(
-                self.address as *mut _,
-                self.bytes,
-                libc::MADV_POPULATE_WRITE,
-            )
-        };
+            let before = whole_pages
+                .start
+                .min(self.bytes)
+                .saturating_sub(offsets.start);
+            ((self.address + offsets.start) as *mut u8).write_bytes(0, before);
+        }
+        // Some sandboxes refuse this, and the memory then stays until the process ends.
+        let _ = self.advise(&whole_pages, libc::MADV_REMOVE);
     }
+
+    fn advise(&self, offsets: &Range<usize>, advice: i32) -> io::Result<()> {
+        let bytes = offsets.end.min(self.bytes).saturating_sub(offsets.start);
+        // SAFETY: the range is in the segment, where any bytes are valid.
+        match unsafe { libc::madvise((self.address + offsets.start) as *mut _, bytes, advice) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+fn release(id: i32) {
+    // SAFETY: IPC_RMID takes no buffer.
+    unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
 }
 
 impl Drop for Segment {

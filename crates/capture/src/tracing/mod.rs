@@ -1,7 +1,7 @@
 //! Records function calls and probes from the rings that the runtime fills inside the target.
 //!
-//! Two threads do the work. The acceptor thread maps the shared memory of each new process and
-//! thread. The drain thread, which runs the recorder's main loop, reads the rings through
+//! Two threads do the work. The acceptor thread maps the shared memory of each new
+//! process. The drain thread, which runs the recorder's main loop, reads the rings through
 //! [`Tracer`] and writes their events to the recording.
 //!
 //! Each part uses only the parts below it:
@@ -12,6 +12,7 @@
 //! | `process`, `warnings` | Drives the parts below for one process |
 //! | `drain` | Turns a ring's records into a track's events |
 //! | `muting` | Keeps the hooks' overhead within the budget |
+//! | `patching` | Changes the target's code, from outside |
 //! | `sites` | What is known of each place that calls a hook or a probe |
 //! | `connect` | How processes find the recorder, and how their shared memory is mapped |
 //! | `shadow_stack` | Pairs entries with exits |
@@ -23,6 +24,7 @@
 mod connect;
 mod drain;
 mod muting;
+mod patching;
 mod plan;
 mod process;
 mod replay;

@@ -3,13 +3,12 @@
 //! To mute a function is to stop tracing its calls, to save overhead.
 
 use taillight_analysis::Patterns;
-use taillight_builder::clock::HookClock;
 use taillight_recording::{Calls, Run, Settings};
 use taillight_runtime::abi::level;
 
-/// A thread that calls hooks at full speed fills a megabyte of its ring in about a millisecond.
-const RING_BYTES_WITH_MUTING: u32 = 16 << 20;
-const RING_BYTES_WITHOUT_MUTING: u32 = 64 << 20;
+/// A thread that calls hooks at full speed fills 32 blocks in about a millisecond.
+const FIRST_BLOCKS_WITH_MUTING: u32 = 128;
+const FIRST_BLOCKS_WITHOUT_MUTING: u32 = 512;
 
 /// Which calls to trace, and when. The plan is the same for every process, and never changes.
 pub struct TracePlan {
@@ -20,8 +19,6 @@ pub struct TracePlan {
     pub skip: Patterns,
     /// Functions that the flight recorder's triggers name. They are never muted either.
     pub triggers: Patterns,
-    /// Whether hooks read the kernel's clock in place of the cycle counter.
-    pub uses_kernel_clock: bool,
     /// Whether the hooks of `--keep` functions read hardware counters.
     pub reads_counters: bool,
     /// The time range to record, from `--delay` and `--duration`.
@@ -30,7 +27,7 @@ pub struct TracePlan {
 }
 
 impl TracePlan {
-    pub fn new(run: &Run, clock: &HookClock, reads_counters: bool) -> Self {
+    pub fn new(run: &Run, reads_counters: bool) -> Self {
         let settings = &run.settings;
         let range = run.recorded_range();
         Self {
@@ -38,7 +35,6 @@ impl TracePlan {
             keep: Patterns::new(&settings.keep),
             skip: Patterns::new(&settings.skip),
             triggers: Patterns::new(settings.triggers.iter().map(|trigger| &trigger.name)),
-            uses_kernel_clock: clock.uses_kernel_clock,
             reads_counters,
             from_ns: range.from,
             to_ns: range.to,
@@ -65,18 +61,17 @@ impl TracePlan {
         now_ns >= self.to_ns
     }
 
+    /// How many blocks to prepare for a process that has yet to record.
+    pub fn first_blocks(&self) -> u32 {
+        match self.settings.calls {
+            Calls::All => FIRST_BLOCKS_WITHOUT_MUTING,
+            _ => FIRST_BLOCKS_WITH_MUTING,
+        }
+    }
+
     /// The fraction of a thread's time that hooks may take, or `None` if no budget mutes functions.
     pub fn budget(&self) -> Option<f64> {
         let mutes = self.settings.calls == Calls::Auto && self.settings.muted.is_none();
         mutes.then_some(self.settings.budget)
-    }
-
-    /// The size of each thread's ring.
-    pub fn ring_bytes(&self) -> u32 {
-        if self.settings.calls == Calls::Auto {
-            RING_BYTES_WITH_MUTING
-        } else {
-            RING_BYTES_WITHOUT_MUTING
-        }
     }
 }

@@ -4,7 +4,8 @@
 //! tracing its calls, to save overhead.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::time::Duration;
 
 use taillight_builder::clock::{self, HookClock};
 use taillight_builder::procfs;
@@ -13,18 +14,20 @@ use taillight_recording::{Event, HookCost, Ticks, TraceLevel, Track};
 use taillight_runtime::abi::{Mode, level};
 
 use super::connect::acceptor::NewProcess;
+use super::connect::attach::Presence;
 use super::connect::image::ProcessImage;
 use super::drain::consumer::{BATCH_RECORDS, RingConsumer};
 use super::drain::context::{DrainContext, call_ns};
 use super::drain::lookahead;
 use super::drain::thread::TracedThread;
-use super::muting::muter::{MutedCalls, Muter, Progress};
+use super::muting::muter::{Moment, MutedCalls, Muter, Progress};
+use super::muting::transition::Target;
+use super::patching::Patcher;
 use super::plan::TracePlan;
-use super::ring::RingReader;
+use super::ring::pool::BlockPool;
 use super::sites::registry::SiteRegistry;
 use super::warnings;
 use super::writer::TraceWriter;
-use crate::sys;
 
 /// How long a hook that a signal interrupted has to fill its slot, before the reader skips the slot.
 const HOLE_TIMEOUT_NS: f64 = 100e6;
@@ -45,46 +48,64 @@ pub struct TracedProcess {
     /// The process in the recording's task registry.
     task: Arc<ProcessEntry>,
     rings: Vec<RingConsumer>,
+    pool: BlockPool,
+    /// Whether any thread has recorded.
+    has_had_rings: bool,
     sites: SiteRegistry,
     muter: Muter,
+    patcher: Patcher,
+    /// The mode that the process started in.
+    first_mode: Mode,
     /// The latest measurement by any of the threads.
     hook_cost: HookCost,
     /// Whether `--duration` has passed, and the records from before then have been read.
     duration_is_over: bool,
     /// Every ring has been read up to this time.
     pub read_until: Ticks,
+    _presence: Option<Presence>,
 }
 
 /// A [`TracedProcess`] borrowed in parts, so that a ring can be read while the rest is changed.
 struct Parts<'a> {
     rings: &'a mut Vec<RingConsumer>,
+    pool: &'a mut BlockPool,
     muter: &'a mut Muter,
     context: DrainContext<'a>,
 }
 
 impl TracedProcess {
     pub fn new(process: NewProcess, plan: &TracePlan, clock: &HookClock) -> Self {
+        // The process has been recording since before the drain thread heard of it.
+        let age_ns = clock::now_ns().saturating_sub(process.began_ns);
+        let age_ticks = (age_ns as f64 / clock.ns_per_tick) as u64;
+        let began = Ticks(clock.now().0.saturating_sub(age_ticks));
         let muter = Muter::new(
             Track::of_calls(process.task.control_track()),
             plan.settings.budget,
-            process.level,
-            clock.now(),
+            process.mode,
+            began,
             process.began_ns,
         );
         Self {
-            image: process.image,
-            task: process.task,
             rings: Vec::new(),
-            sites: SiteRegistry::new(process.level),
+            pool: process.pool,
+            has_had_rings: false,
+            sites: SiteRegistry::new(process.mode.level),
             muter,
+            patcher: Patcher::new(process.image.clone()),
+            first_mode: process.mode,
             hook_cost: HookCost::default(),
             duration_is_over: false,
-            read_until: clock.now(),
+            read_until: began,
+            image: process.image,
+            task: process.task,
+            _presence: process.presence,
         }
     }
 
-    pub fn add_ring(&mut self, reader: RingReader) {
-        self.rings.push(RingConsumer::new(reader));
+    /// When the process's window is to close, if one is open.
+    pub fn window_ends(&self) -> Option<Ticks> {
+        self.muter.window_ends()
     }
 
     fn parts<'a>(&'a mut self, plan: &'a TracePlan, writer: &'a mut TraceWriter) -> Parts<'a> {
@@ -92,6 +113,7 @@ impl TracedProcess {
         let latest_valid_time = Ticks(writer.clock.now().0 + max_future_ticks);
         Parts {
             rings: &mut self.rings,
+            pool: &mut self.pool,
             muter: &mut self.muter,
             context: DrainContext {
                 image: &self.image,
@@ -107,40 +129,68 @@ impl TracedProcess {
     }
 
     fn threads(&mut self) -> impl Iterator<Item = &mut TracedThread> {
-        self.rings
-            .iter_mut()
-            .filter_map(|ring| ring.thread.as_mut())
+        self.rings.iter_mut().map(|ring| &mut ring.thread)
     }
 
-    /// Reads a batch from each ring, and then sends the process any change in what to trace.
+    /// Reads a batch from each ring, and then makes any change in what to trace.
     ///
     /// Returns the number of records in the largest batch.
     pub fn poll(&mut self, plan: &TracePlan, writer: &mut TraceWriter) -> usize {
-        let now_ns = clock::now_ns();
-        // Checked before reading, so that the calls made during the request are read below.
-        let has_reply = self.muter.has_reply(self.image.control());
-        let largest_batch = self.drain_rings(plan, writer, now_ns);
+        let moment = moment(&writer.clock);
+        // Done before reading, so that the calls made during the transition are read below.
+        let transition_is_done = self.advance_transition(&writer.clock);
+        self.add_started_rings(plan, writer);
+        let largest_batch = self.drain_rings(plan, writer, moment.now_ns);
         let progress = if largest_batch < BATCH_RECORDS {
             Progress::CaughtUp
         } else {
             Progress::Behind
         };
 
-        if has_reply {
-            self.take_reply(&writer.clock, now_ns);
+        if transition_is_done {
+            self.finish_transition(moment);
         }
-        if progress == Progress::CaughtUp && !self.duration_is_over && plan.is_over(now_ns) {
+        if progress == Progress::CaughtUp && !self.duration_is_over && plan.is_over(moment.now_ns) {
             self.end_duration(plan, writer);
         }
-        let level = plan.level_at(now_ns);
+        let level = plan.level_at(moment.now_ns);
         if level == level::OFF {
             // No record names a new site now, yet its hook call has to be patched out.
             self.sites.resolve_listed(&self.image, plan, writer);
         }
-        let control = self.image.control();
+        if self.has_had_rings {
+            let image = &self.image;
+            self.pool
+                .fill_reserve(image.memory(), |block| image.prepare_block(block));
+        }
+        let mut target = Target {
+            memory: self.image.memory(),
+            code: &mut self.patcher,
+            now: &|| writer.clock.now(),
+        };
         self.muter
-            .send_request(control, &mut self.sites, level, progress, now_ns);
+            .begin_due(&mut target, &mut self.sites, level, progress, moment);
         largest_batch
+    }
+
+    /// Returns whether a transition is done.
+    pub fn advance_transition(&mut self, clock: &HookClock) -> bool {
+        let mut target = Target {
+            memory: self.image.memory(),
+            code: &mut self.patcher,
+            now: &|| clock.now(),
+        };
+        self.muter.advance(&mut target, &self.sites)
+    }
+
+    fn add_started_rings(&mut self, plan: &TracePlan, writer: &mut TraceWriter) {
+        for block in self.pool.claim_started(self.image.memory()) {
+            self.has_had_rings = true;
+            let mut parts = self.parts(plan, writer);
+            parts
+                .rings
+                .push(RingConsumer::new(block, &mut parts.context));
+        }
     }
 
     /// Reads a batch from each ring, and queues the functions to mute. Returns the largest batch.
@@ -150,23 +200,18 @@ impl TracedProcess {
         let hole_deadline = Ticks(now.0.saturating_sub(hole_timeout_ticks));
         let Parts {
             rings,
+            pool,
             muter,
             mut context,
         } = self.parts(plan, writer);
         let mut largest_batch = 0;
         let mut read_until = now;
-        rings.retain_mut(|ring| {
-            if ring.reader.is_retired() {
-                ring.close(now, &mut context);
-                return false;
-            }
-            let records = ring.read_batch(hole_deadline, &mut context);
+        for ring in rings.iter_mut() {
+            let records = ring.read_batch(pool, hole_deadline, &mut context);
             largest_batch = largest_batch.max(records);
             if records >= BATCH_RECORDS {
                 // The ring has a backlog.
-                if let Some(thread) = &ring.thread {
-                    read_until = read_until.min(thread.track.last());
-                }
+                read_until = read_until.min(ring.thread.track.last());
                 if muter.is_idle()
                     && let Some(budget) = plan.budget()
                 {
@@ -175,19 +220,22 @@ impl TracedProcess {
                 }
             }
             if records > 0
-                && let Some(thread) = &mut ring.thread
-                && let Some(decision) = thread.finish_batch(&mut context)
+                && let Some(decision) = ring.thread.finish_batch(&mut context)
             {
                 muter.queue_mutes(decision.groups, decision.debt_ns, now_ns);
             }
-            true
-        });
+        }
+        let abandoned = rings.extract_if(.., |ring| ring.is_abandoned(now, &context));
+        for ring in Vec::from_iter(abandoned) {
+            let last_event = ring.thread.track.last();
+            ring.close(pool, last_event, &mut context);
+        }
         self.read_until = read_until;
         largest_batch
     }
 
-    /// Passes the process's reply to the muter, with what muted functions have cost meanwhile.
-    fn take_reply(&mut self, clock: &HookClock, now_ns: u64) {
+    /// Has the muter account for a transition, with what muted functions have cost meanwhile.
+    fn finish_transition(&mut self, moment: Moment) {
         let mut count = 0;
         for thread in self.threads() {
             count = count.max(std::mem::take(&mut thread.muted_calls));
@@ -196,9 +244,7 @@ impl TracedProcess {
             count,
             call_ns: call_ns(self.hook_cost),
         };
-        let control = self.image.control();
-        self.muter
-            .take_reply(control, &mut self.sites, muted_calls, clock, now_ns);
+        self.muter.finish(&mut self.sites, muted_calls, moment);
     }
 
     /// Turns tracing off in every track, without waiting for the threads to report the change.
@@ -206,12 +252,14 @@ impl TracedProcess {
     fn end_duration(&mut self, plan: &TracePlan, writer: &mut TraceWriter) {
         self.duration_is_over = true;
         let now = writer.clock.now();
+        let off = Mode {
+            level: level::OFF,
+            ..self.first_mode
+        };
         let mut parts = self.parts(plan, writer);
         parts.muter.track.push(now, Event::Level(TraceLevel::Off));
         for ring in parts.rings {
-            if let Some(thread) = &mut ring.thread {
-                thread.change_mode(Mode::new(0, level::OFF), now, &mut parts.context);
-            }
+            ring.thread.change_mode(off, now, &mut parts.context);
         }
     }
 
@@ -219,51 +267,70 @@ impl TracedProcess {
     pub fn flush(&mut self, writer: &mut TraceWriter) {
         let pid = self.image.pid;
         let task = self.task.clone();
+        let reads_names = self.image.control().settings.thread_names.load(Acquire) != 0;
         for thread in self.threads().filter(|thread| thread.track.pending() > 0) {
             // Most programs name a thread after it has started.
-            if let Some(status) = procfs::status(pid, thread.tid) {
+            if reads_names && let Some(status) = procfs::status(pid, thread.tid) {
                 task.rename(Producer::Tracer, thread.tid, &status.name);
             }
             thread.write_chunk(writer);
         }
         writer.write_chunk(&mut self.muter.track, []);
-        warnings::warn_of_process_failures(&self.image, &self.muter, &writer.builder);
+        warnings::warn_of_process_failures(
+            &self.image,
+            &self.patcher,
+            &self.sites,
+            &writer.builder,
+        );
     }
 
-    /// Reads what is left in the rings, and ends every track.
+    /// Stops the process recording, reads what is left in the rings, and ends every track.
     pub fn end(mut self, reason: EndReason, plan: &TracePlan, writer: &mut TraceWriter) {
         writer.clock.sync();
+        if let Some(ends) = self.window_ends() {
+            let ticks_left = ends.0.saturating_sub(writer.clock.now().0);
+            std::thread::sleep(Duration::from_nanos(
+                writer.clock.ticks_to_ns(ticks_left) as u64
+            ));
+        }
+        let transition_is_done = self.advance_transition(&writer.clock);
+        let control = self.image.control();
+        let dormant = Mode {
+            level: level::DORMANT,
+            ..self.first_mode
+        };
+        control.mode.word.store(dormant.pack(), SeqCst);
         let now = writer.clock.now();
         // Zero unless the process ran its exit handlers.
-        let exited = Ticks(self.image.control().exited.load(Acquire));
+        let exited = Ticks(control.exited.load(Acquire));
         let exited_normally = exited.0 != 0 && exited <= now;
         let ended = if exited_normally { exited } else { now };
 
+        self.add_started_rings(plan, writer);
         let mut parts = self.parts(plan, writer);
-        for mut ring in parts.rings.drain(..) {
-            ring.close(ended, &mut parts.context);
+        for ring in parts.rings.drain(..) {
+            ring.close(parts.pool, ended, &mut parts.context);
         }
-        let control = self.image.control();
-        if self.muter.has_reply(control) {
-            self.muter.take_reply(
-                control,
-                &mut self.sites,
-                MutedCalls::default(),
-                &writer.clock,
-                clock::now_ns(),
-            );
+        if transition_is_done {
+            self.finish_transition(moment(&writer.clock));
         }
         self.muter.track.push(ended, Event::Level(TraceLevel::Off));
         self.flush(writer);
 
         match reason {
             EndReason::ProcessEnded => {
-                let cut_short = !exited_normally;
+                let cut_short = self.has_had_rings && !exited_normally;
                 self.task
                     .end(writer.clock.map.nanoseconds(ended), cut_short);
             }
-            // The process's patching thread waits on this futex. Once awake, it checks on the recorder.
-            EndReason::RecordingEnded => sys::futex_wake(&self.image.control().request.number),
+            EndReason::RecordingEnded => self.image.segment.discard_blocks(),
         }
+    }
+}
+
+fn moment(clock: &HookClock) -> Moment {
+    Moment {
+        now_ns: clock::now_ns(),
+        ns_per_tick: clock.ns_per_tick,
     }
 }

@@ -14,21 +14,21 @@ use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
 use taillight_builder::tasks::{Producer, TaskRegistry};
 use taillight_recording::{Run, Settings};
-use taillight_runtime::abi::{CONTROL_MAGIC, Control, Record, Ring, level, marker};
+use taillight_runtime::abi::{BLOCK_SLOTS, Memory, Mode, Record, level, marker};
 
 use super::connect::acceptor::NewProcess;
 use super::connect::image::ProcessImage;
+use super::connect::segment::ProcessSegment;
 use super::plan::TracePlan;
 use super::process::{EndReason, TracedProcess};
-use super::ring::RingReader;
+use super::ring::pool::BlockPool;
 use super::writer::TraceWriter;
-use crate::sys::Segment;
 
 /// The simulated process has few sites, so that random records often name a defined one.
 const SITES: u8 = 32;
 const MARKERS: u8 = 16;
-const RING_SLOTS: usize = 4096;
-const OWNER_ONLY: i32 = 0o600;
+/// It keeps to a few blocks too, so that random links often name one that is in use.
+const BLOCKS: u32 = 8;
 
 /// Actions below this one write to shared memory.
 const FLUSH: u8 = 239;
@@ -60,9 +60,8 @@ impl Step {
 
 /// The target's end of the shared memory.
 struct SimulatedTarget<'a> {
-    control: &'a Control,
-    ring: &'a Ring,
-    records: &'a [Record],
+    memory: Memory<'a>,
+    block: u32,
     /// In ticks.
     time: u64,
     next_slot: usize,
@@ -76,13 +75,14 @@ impl SimulatedTarget<'_> {
         let site = step.action % SITES;
         let byte = step.detail as u8;
         let wide_value = u64::from(step.value).rotate_left(step.shift.into());
-        let reply = &self.control.reply;
+        let control = self.memory.control();
+        let info = &self.memory.block_infos()[self.block as usize];
         match step.action {
             0..160 => self.write_record(u32::from(site) * Record::SITE_STEP, step.value),
             160..192 => self.write_record(marker::FIRST + u32::from(site % MARKERS), step.value),
             // Define a site.
             192..224 => {
-                let site = &self.control.sites[usize::from(site)];
+                let site = &self.memory.sites()[usize::from(site)];
                 site.hook.store(byte, Relaxed);
                 site.probe.store(step.detail, Relaxed);
                 site.function.store(wide_value, Relaxed);
@@ -90,27 +90,37 @@ impl SimulatedTarget<'_> {
             // Write a record that may name anything.
             224..232 => self.write_record(step.value.reverse_bits(), step.value),
             // Leave a hole.
-            232 => self.next_slot = (self.next_slot + usize::from(byte)) % RING_SLOTS,
-            233 => self.ring.dropped.store(wide_value, Relaxed),
-            234 => self.ring.retired.store(step.value, Relaxed),
-            235 => self.control.exited.store(wide_value, Relaxed),
-            236 => reply.number.store(byte.into(), Relaxed),
-            237 => reply.opened.store(wide_value, Relaxed),
-            238 => reply.settled.store(wide_value, Relaxed),
+            232 => self.next_slot = (self.next_slot + usize::from(byte)) % BLOCK_SLOTS,
+            233 => info.dropped.store(wide_value, Relaxed),
+            234 => info.next.store(step.value, Relaxed),
+            235 => control.exited.store(wide_value, Relaxed),
+            236 => control.mode.word.store(wide_value, Relaxed),
+            237 => control.window_closed.store(wide_value, Relaxed),
+            238 => self.start_ring(step.value % BLOCKS, wide_value),
             FLUSH.. => {}
         }
     }
 
+    fn start_ring(&mut self, block: u32, began: u64) {
+        let info = &self.memory.block_infos()[block as usize];
+        info.began.store(began, Relaxed);
+        self.memory.control().pool.started.try_push(block, info);
+        self.block = block;
+        self.next_slot = 0;
+    }
+
     fn write_record(&mut self, what: u32, value: u32) {
-        let record = &self.records[self.next_slot];
+        let record = &self.memory.block(self.block).expect("there are that many")[self.next_slot];
         record.what.store(what, Relaxed);
         record.value.store(value, Relaxed);
         record.time.store(self.time, Relaxed);
-        self.next_slot = if what == marker::WRAP {
-            0
-        } else {
-            (self.next_slot + 1) % RING_SLOTS
-        };
+        self.next_slot = (self.next_slot + 1) % BLOCK_SLOTS;
+        if what == marker::NEXT_BLOCK {
+            let info = &self.memory.block_infos()[self.block as usize];
+            self.block = value % BLOCKS;
+            self.next_slot = 0;
+            info.next.store(self.block + 1, Relaxed);
+        }
     }
 }
 
@@ -127,13 +137,12 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
     let (symbolizer, symbolizer_thread) = Symbolizer::start(builder.clone())?;
     let mut writer = TraceWriter::new(builder.clone(), symbolizer.clone());
     let reads_counters = true;
-    let plan = TracePlan::new(&run, &writer.clock, reads_counters);
+    let plan = TracePlan::new(&run, reads_counters);
 
-    let control = Segment::create(size_of::<Control>(), OWNER_ONLY)?;
-    let image = Arc::new(ProcessImage::new(control).expect("it has that size"));
-    image.control().header.magic.store(CONTROL_MAGIC, Relaxed);
-    let ring_bytes = Ring::RECORDS_AT + RING_SLOTS * size_of::<Record>();
-    let ring = Segment::create(ring_bytes, OWNER_ONLY)?;
+    // The segment's creator is this process, whose code is not to be patched.
+    let no_code = Err(io::ErrorKind::NotFound.into());
+    let segment = ProcessSegment::simulated()?;
+    let image = Arc::new(ProcessImage::new(segment, no_code, Arc::default()));
 
     let new_process = NewProcess {
         image: image.clone(),
@@ -143,19 +152,24 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
             Vec::new(),
             0,
         ),
+        pool: BlockPool::new(image.memory()),
         began_ns: 0,
-        level: level::NORMAL,
+        mode: Mode {
+            generation: 1,
+            epoch: 0,
+            level: level::NORMAL,
+        },
+        presence: None,
     };
     let mut process = TracedProcess::new(new_process, &plan, &writer.clock);
-    process.add_ring(RingReader::new(Segment::attach(ring.id())?).expect("it has enough slots"));
 
     let mut target = SimulatedTarget {
-        control: image.control(),
-        ring: ring.view().expect("it has that size"),
-        records: ring.slice(Ring::RECORDS_AT),
+        memory: image.memory(),
+        block: 0,
         time: writer.clock.now().0,
         next_slot: 0,
     };
+    target.start_ring(0, target.time);
     let (steps, _remainder) = bytes.as_chunks();
     for &step in steps {
         let step = Step::decode(step);

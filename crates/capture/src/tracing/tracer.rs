@@ -1,17 +1,17 @@
 //! The drain loop's top level: reads the rings of every traced process of a recording.
 //!
 //! The recorder's main loop calls [`Tracer::poll`] and [`Tracer::rest`] in turn.
-//!
-//! A control block is the shared memory that holds one process's tracing state.
 
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use taillight_builder::clock;
+use taillight_builder::clock::{self, HookClock};
 use taillight_builder::tasks::Producer;
+use taillight_runtime::abi;
 
-use super::connect::acceptor::{self, Registration};
+use super::connect::acceptor::{Acceptor, Admission, NewProcess};
+use super::connect::attach::{AttachTarget, Presence};
 use super::connect::session::Session;
 use super::drain::consumer::BATCH_RECORDS;
 use super::plan::TracePlan;
@@ -29,7 +29,10 @@ const BUSY_RECORDS: usize = 24 << 10;
 const BUSY_PAUSE: Duration = Duration::from_micros(500);
 /// How long pauses stay short after a ring was last busy.
 const BUSY_PERIOD: Duration = Duration::from_millis(5);
-/// The pause between polls otherwise. A thread whose ring is filling cuts the pause short.
+/// The pause between polls just after a process has joined, when it may well be about to get busy.
+const NEW_PROCESS_PAUSE: Duration = Duration::from_millis(1);
+const NEW_PROCESS_PERIOD: Duration = Duration::from_millis(50);
+/// The pause between polls otherwise. No thread can cut it short, since that would take a system call.
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 /// How often to look for processes that have ended.
 const REAP_INTERVAL: Duration = Duration::from_millis(5);
@@ -39,14 +42,15 @@ pub struct Tracer {
     writer: TraceWriter,
     session: Arc<Session>,
     plan: Arc<TracePlan>,
-    /// New processes and rings, from the acceptor thread.
-    registrations: Receiver<Registration>,
+    admission: Admission,
+    acceptor: Acceptor,
     processes: Vec<TracedProcess>,
     /// How many processes have joined, including those that have ended.
     processes_seen: u32,
     last_reaped: Instant,
     /// When a ring last yielded [`BUSY_RECORDS`].
     last_busy: Option<Instant>,
+    last_joined: Option<Instant>,
 }
 
 impl Tracer {
@@ -58,20 +62,37 @@ impl Tracer {
     ) -> Result<Self, Error> {
         let writer = TraceWriter::new(shared.builder.clone(), shared.symbolizer.clone());
         let reads_counters = sampling.plan.readable_counters().next().is_some();
-        let plan = Arc::new(TracePlan::new(&shared.run, &writer.clock, reads_counters));
-        let registrations =
-            acceptor::start(session.clone(), plan.clone(), shared, sampling.clone())
-                .map_err(Error::system("start a thread"))?;
+        let plan = Arc::new(TracePlan::new(&shared.run, reads_counters));
+        write_settings(&session.shared().settings, &plan, &writer.clock, sampling);
+        let level = plan.level_at(clock::now_ns());
+        session.shared().level.store(level, Relaxed);
+        let admission = Admission::new(plan.clone(), shared, sampling.clone());
+        let acceptor = Acceptor::start(session.clone(), admission.clone())
+            .map_err(Error::system("start a thread"))?;
         Ok(Self {
             writer,
             session: session.clone(),
             plan,
-            registrations,
+            admission,
+            acceptor,
             processes: Vec::new(),
             processes_seen: 0,
             last_reaped: Instant::now(),
             last_busy: None,
+            last_joined: None,
         })
+    }
+
+    /// Starts tracing a dormant process. Returns `false` if another recorder has it.
+    pub fn attach(&mut self, target: AttachTarget) -> Result<bool, Error> {
+        if !target.claim(&self.session) {
+            return Ok(false);
+        }
+        let image = self.admission.open(target.segment);
+        let presence =
+            Presence::hold(image.clone()).map_err(Error::system("register a robust futex"))?;
+        self.add_process(self.admission.admit(image, Some(presence)));
+        Ok(true)
     }
 
     pub fn has_live_processes(&self) -> bool {
@@ -80,11 +101,18 @@ impl Tracer {
 
     /// Reads a batch from each ring. Returns how long the caller may pause before the next poll.
     pub fn poll(&mut self) -> Duration {
+        self.session.beat();
+        let level = self.plan.level_at(clock::now_ns());
+        self.session.shared().level.store(level, Relaxed);
         self.writer.clock.sync();
+        // An open window costs its process dearly, so none waits for the other processes' rings.
+        for process in &mut self.processes {
+            process.advance_transition(&self.writer.clock);
+        }
         if self.last_reaped.elapsed() >= REAP_INTERVAL {
             self.reap_ended_processes();
         }
-        self.take_registrations();
+        self.take_new_processes();
         let mut largest_batch = 0;
         for process in &mut self.processes {
             largest_batch = largest_batch.max(process.poll(&self.plan, &mut self.writer));
@@ -92,63 +120,68 @@ impl Tracer {
         if largest_batch >= BUSY_RECORDS {
             self.last_busy = Some(Instant::now());
         }
-
         if largest_batch >= BATCH_RECORDS {
             Duration::ZERO
-        } else if self
-            .last_busy
-            .is_some_and(|time| time.elapsed() < BUSY_PERIOD)
-        {
+        } else {
+            self.pause()
+        }
+    }
+
+    /// The time until something may need the recorder, given that it has read every ring.
+    fn pause(&self) -> Duration {
+        let is_within =
+            |time: Option<Instant>, period| time.is_some_and(|time| time.elapsed() < period);
+        let mut pause = if is_within(self.last_busy, BUSY_PERIOD) {
             BUSY_PAUSE
-        } else if let Some(ns) = self.plan.ns_to_level_change(clock::now_ns()) {
-            IDLE_PAUSE.min(Duration::from_nanos(ns))
+        } else if is_within(self.last_joined, NEW_PROCESS_PERIOD) {
+            NEW_PROCESS_PAUSE
         } else {
             IDLE_PAUSE
+        };
+        if let Some(ns) = self.plan.ns_to_level_change(clock::now_ns()) {
+            pause = pause.min(Duration::from_nanos(ns));
         }
+        let clock = &self.writer.clock;
+        if let Some(ends) = self
+            .processes
+            .iter()
+            .filter_map(TracedProcess::window_ends)
+            .min()
+        {
+            let ns = clock.ticks_to_ns(ends.0.saturating_sub(clock.now().0));
+            pause = pause.min(Duration::from_nanos(ns as u64));
+        }
+        pause
     }
 
-    /// Sleeps for `pause`. Only a long pause can end early, because waking the recorder costs
-    /// the target a system call.
+    /// Sleeps for `pause`, or until a process joins or the command ends.
     pub fn rest(&self, pause: Duration) {
-        if pause > BUSY_PAUSE {
-            self.session.sleep(pause)
-        } else {
-            std::thread::sleep(pause)
+        if !pause.is_zero() {
+            self.session.sleep(pause);
         }
     }
 
-    fn take_registrations(&mut self) {
-        for registration in self.registrations.try_iter() {
-            match registration {
-                Registration::Process(new) => {
-                    self.processes_seen += 1;
-                    let process = TracedProcess::new(new, &self.plan, &self.writer.clock);
-                    self.processes.push(process);
-                }
-                Registration::Ring { control_id, reader } => {
-                    let owner = self
-                        .processes
-                        .iter_mut()
-                        .find(|process| process.image.segment.id() == control_id);
-                    if let Some(process) = owner {
-                        process.add_ring(reader);
-                    }
-                }
-            }
+    fn add_process(&mut self, process: NewProcess) {
+        self.processes_seen += 1;
+        self.last_joined = Some(Instant::now());
+        let process = TracedProcess::new(process, &self.plan, &self.writer.clock);
+        self.processes.push(process);
+    }
+
+    fn take_new_processes(&mut self) {
+        while let Ok(process) = self.acceptor.new_processes.try_recv() {
+            self.add_process(process);
         }
     }
 
-    /// Finishes the processes that have detached from their control blocks, by exit or `exec`.
+    /// Finishes the processes that have exited or called `exec`.
     fn reap_ended_processes(&mut self) {
         self.last_reaped = Instant::now();
-        self.take_registrations();
-        let ended: Vec<usize> = (0..self.processes.len())
-            .filter(|&index| !self.processes[index].image.segment.has_other_users())
-            .collect();
-        // A ring may have been registered just before its process ended.
-        self.take_registrations();
-        for index in ended.into_iter().rev() {
-            let process = self.processes.remove(index);
+        self.take_new_processes();
+        for process in self
+            .processes
+            .extract_if(.., |process| process.image.has_ended())
+        {
             process.end(EndReason::ProcessEnded, &self.plan, &mut self.writer);
         }
     }
@@ -171,6 +204,7 @@ impl Tracer {
 
     /// Reads what is left in the rings, and stops tracing.
     pub fn finish(mut self) -> Totals {
+        self.acceptor.stop();
         self.reap_ended_processes();
         for process in self.processes.drain(..) {
             process.end(EndReason::RecordingEnded, &self.plan, &mut self.writer);
@@ -184,5 +218,36 @@ impl Tracer {
             traced_processes: self.processes_seen,
             ..Totals::default()
         }
+    }
+}
+
+/// Tells processes how to record.
+fn write_settings(
+    settings: &abi::Settings,
+    plan: &TracePlan,
+    clock: &HookClock,
+    sampling: &Sampling,
+) {
+    settings
+        .lossless
+        .store(plan.settings.lossless.into(), Relaxed);
+    settings
+        .kernel_clock
+        .store(clock.uses_kernel_clock.into(), Relaxed);
+    settings
+        .thread_names
+        .store((!sampling.plan.has_perf).into(), Relaxed);
+    let ticks_per_ms = 1e6 / clock.ns_per_tick;
+    settings.ticks_per_ms.store(ticks_per_ms as u32, Relaxed);
+    let readable = sampling.plan.readable_counters();
+    for (counter, (sampler, event)) in settings.counters.iter().zip(readable) {
+        let code = &event.codes[0];
+        counter.sampler.store(sampler.0, Relaxed);
+        counter.kind.store(code.kind, Relaxed);
+        for (word, bits) in counter.config.iter().zip(code.config) {
+            word.store(bits, Relaxed);
+        }
+        let modes = u32::from(event.user) | u32::from(event.kernel) << 1;
+        counter.modes.store(modes, Relaxed);
     }
 }

@@ -11,22 +11,37 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use taillight_builder::builder::RecordingBuilder;
-use taillight_runtime::abi::Failures;
+use taillight_runtime::abi::{FILTERED, Failures};
 
 use super::connect::image::ProcessImage;
 use super::connect::session::Session;
-use super::muting::muter::Muter;
+use super::patching::Patcher;
 use super::plan::TracePlan;
+use super::sites::registry::SiteRegistry;
 
-/// Warns of the processes and threads that ran untraced, for lack of shared memory.
+/// Warns of the processes that ran untraced, or stopped sampling themselves.
 pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
-    let refused = &session.shared().refused;
     // The counts mean nothing if the target has overwritten the session's shared memory.
-    if session.is_intact()
-        && let Some(error) = last_error(refused)
-    {
-        let count = refused.count.load(Relaxed);
-        builder.warn_incomplete(format!("{count} of the processes and threads ran untraced, because they could get no shared memory: {error}. See the limits in `ipcs -l` and `ulimit -v`"));
+    if !session.is_intact() {
+        return;
+    }
+    let shared = session.shared();
+    if let Some(error) = last_error(&shared.refused) {
+        let count = shared.refused.count.load(Relaxed);
+        let cause = match shared.refused.errno.load(Relaxed) {
+            FILTERED => "a seccomp filter left no safe way to trace them".into(),
+            libc::ETIMEDOUT => "the recorder was stopped, or far behind".into(),
+            _ => format!(
+                "they could get no shared memory: {error}. See the limits in `ipcs -l` and `ulimit -v`"
+            ),
+        };
+        builder.warn_incomplete(format!(
+            "{count} of the processes ran untraced, because {cause}"
+        ));
+    }
+    let count = shared.stopped_timers.load(Relaxed);
+    if count > 0 {
+        builder.warn_incomplete(format!("{count} of the processes were not sampled after they installed a seccomp filter, which forbids the timer's signal handler"));
     }
 }
 
@@ -41,23 +56,32 @@ pub fn warn_of_unmatched_patterns(plan: &TracePlan, builder: &RecordingBuilder) 
 }
 
 /// Warns of what has failed so far in one process. The builder drops repeated warnings.
-pub fn warn_of_process_failures(image: &ProcessImage, muter: &Muter, builder: &RecordingBuilder) {
+pub fn warn_of_process_failures(
+    image: &ProcessImage,
+    patcher: &Patcher,
+    sites: &SiteRegistry,
+    builder: &RecordingBuilder,
+) {
     if !image.is_intact() {
         image.warn_of_corruption(builder);
         return;
     }
     let control = image.control();
     let pid = image.pid;
-    // The agent is the runtime's thread that patches the process's code.
-    if let Some(error) = last_error(&control.reply.no_agent) {
-        builder.advise(format!("process {pid} could not start the thread that mutes functions ({error}), so --budget, --delay and --duration could not change its code"));
+    if control.ran_patched.load(Relaxed) != 0 {
+        builder.warn_incomplete(format!("some calls of process {pid} are missing, because it inherited code with hook calls patched out, and the recorder could not bring them back in time"));
+    }
+    if control.ringless_drops.load(Relaxed) > 0 {
+        builder.warn_incomplete(format!(
+            "some threads of process {pid} ran untraced, because all of its rings were in use"
+        ));
     }
     let unpatched_muting_text = "are muted by a check in the hook, whose few nanoseconds a call stay in their callers' times";
-    if let Some(error) = last_error(&control.reply.unwritable) {
+    if let Some(error) = &patcher.failure {
         builder.advise(format!(
-            "the code of process {pid} cannot be patched ({error}), so its functions {unpatched_muting_text}"
+            "the code of process {pid} cannot be patched ({error}), so its functions {unpatched_muting_text}. Patching needs the permission of ptrace: see kernel.yama.ptrace_scope"
         ));
-    } else if muter.has_unpatchable_calls() {
+    } else if sites.has_unpatchable_calls() {
         builder.advise(format!("some hook calls in process {pid} cannot be patched, so those functions {unpatched_muting_text}"));
     }
     // `uncounted` has the failures to read a hardware counter.
@@ -71,9 +95,12 @@ pub fn warn_of_process_failures(image: &ProcessImage, muter: &Muter, builder: &R
 }
 
 /// The error of the last failure, if there was any failure.
-fn last_error(failures: &Failures) -> Option<io::Error> {
+fn last_error(failures: &Failures) -> Option<String> {
     if failures.count.load(Relaxed) == 0 {
         return None;
     }
-    Some(io::Error::from_raw_os_error(failures.errno.load(Relaxed)))
+    Some(match failures.errno.load(Relaxed) {
+        FILTERED => "a seccomp filter forbids it".into(),
+        errno => io::Error::from_raw_os_error(errno).to_string(),
+    })
 }

@@ -4,10 +4,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::arch;
-use super::process::PROCESS;
+use super::process::now;
 use super::sys::{self, Errno};
 use super::writer::Writer;
-use crate::abi::{COUNTERS, Control, Counter, marker};
+use crate::abi::{COUNTERS, Counter, Memory, marker};
 
 const UNOPENED: usize = 0;
 const REFUSED: usize = 1;
@@ -74,8 +74,10 @@ fn open(counter: &Counter) -> sys::Result<usize> {
 
 impl Counters {
     /// Appends each count, and the time that this took. There must be room.
-    pub fn note(&self, control: &Control, writer: &Writer) {
-        let began = PROCESS.now();
+    #[inline(never)]
+    pub fn note(&self, memory: Memory, writer: &Writer) {
+        let began = now(memory);
+        let control = memory.control();
         let wanted = control
             .settings
             .counters
@@ -96,6 +98,7 @@ impl Counters {
                 Some(Some(count)) => {
                     let sampler = counter.sampler.load(Relaxed) & 0xff;
                     writer.append(
+                        memory,
                         marker::COUNT | sampler << 16 | u32::from((count >> 32) as u16),
                         count as u32,
                     );
@@ -104,18 +107,25 @@ impl Counters {
                 None => {}
             }
         }
-        writer.note_delay(marker::SETUP, PROCESS.now().wrapping_sub(began));
+        writer.note_delay(memory, marker::SETUP, began);
     }
 
-    /// Their thread must be gone.
+    /// For a new ring, whose recorder may want other counters. A forked child has none of the pages.
+    pub fn forget(&self) {
+        for page in &self.0 {
+            page.store(UNOPENED, Relaxed);
+        }
+    }
+
+    /// For a thread that is ending. It reads no counter after this.
     pub fn close(&self) {
         for address in self
             .0
             .iter()
-            .map(|page| page.swap(UNOPENED, Relaxed))
+            .map(|page| page.swap(REFUSED, Relaxed))
             .filter(|&address| address > REFUSED)
         {
-            // SAFETY: only that thread used the page.
+            // SAFETY: only this thread used the page.
             unsafe { sys::unmap(address, arch::PAGE) };
         }
     }

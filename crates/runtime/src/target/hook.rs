@@ -2,15 +2,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::process::PROCESS;
-use super::thread::Thread;
-use super::{arch, loader, sites};
-use crate::abi::{Control, Record, Site, hook, marker};
+use super::process::{PROCESS, now};
+use super::session::Patience;
+use super::{arch, loader, sites, thread};
+use crate::abi::{Memory, Record, Site, hook, marker};
 
-/// A thread whose ring has room for a site's record.
+/// A site whose record fits in the thread's ring.
 pub struct Ready {
-    control: &'static Control,
-    pub thread: &'static Thread,
+    pub memory: Memory<'static>,
     site: &'static Site,
     pub what: u32,
 }
@@ -20,37 +19,49 @@ pub struct Ready {
 pub fn prepare(
     address: usize,
     function: usize,
-    insert: impl FnOnce(&Control) -> Option<usize>,
+    insert: impl FnOnce(Memory) -> Option<usize>,
 ) -> Option<Ready> {
-    let control = loader::is_ready().then(|| PROCESS.join())??;
-    let thread = Thread::current(control)?;
-    let writer = &thread.writer;
-
-    let mut setup_began = None;
-    let index = sites::find(control, address, function).or_else(|| {
-        setup_began = Some(PROCESS.now());
-        insert(control)
-    });
-    let Some(index) = index else {
-        control.site_overflows.fetch_add(1, Relaxed);
-        return None;
+    let memory = match PROCESS.memory() {
+        Some(memory) => memory,
+        None => connect_late()?,
     };
-    let setup_ticks = setup_began.map(|began| PROCESS.now().wrapping_sub(began));
-    let has_room = writer.make_room(control);
-    if let (true, Some(ticks)) = (has_room, setup_ticks) {
-        writer.note_delay(marker::SETUP, ticks);
+    let writer = &thread::current().writer;
+    let room = writer.make_room(memory)?;
+    let index = match sites::find(memory, address, function) {
+        Some(index) => index,
+        None => {
+            let began = now(memory);
+            let Some(index) = insert(memory) else {
+                memory.control().site_overflows.fetch_add(1, Relaxed);
+                return None;
+            };
+            if room.is_free {
+                writer.note_delay(memory, marker::SETUP, began);
+            }
+            index
+        }
+    };
+    let site = memory.sites().get(index)?;
+    if site.mute_level.load(Relaxed) > room.level {
+        return None;
     }
-    let site = Some(&control.sites[index])
-        .filter(|site| site.mute_level.load(Relaxed) <= writer.level.load(Relaxed))?;
-    if !has_room && function != arch::calibration_function() {
-        writer.count_drop();
+    if !room.is_free && function != arch::calibration_function() {
+        writer.count_drop(memory);
     }
-    has_room.then_some(Ready {
-        control,
-        thread,
+    room.is_free.then_some(Ready {
+        memory,
         site,
         what: index as u32 * Record::SITE_STEP,
     })
+}
+
+/// The child of a raw `clone` runs no fork handler, so its first hook has to connect it.
+#[cold]
+fn connect_late() -> Option<Memory<'static>> {
+    if loader::is_ready() {
+        PROCESS.connect(Patience::None);
+    }
+    PROCESS.memory()
 }
 
 /// `address` and `stack` are the hook's return address and stack pointer.
@@ -61,31 +72,26 @@ pub extern "C" fn slow_path(
     address: usize,
     stack: usize,
 ) {
-    let insert = |control: &Control| {
+    let insert = |memory: Memory| {
         let hook = match (hook, function == arch::calibration_function()) {
             (hook::ENTER, true) => hook::CALIBRATE_ENTER,
             (_, true) => hook::CALIBRATE_EXIT,
             (hook::EXIT, _) if address == call_site => hook::TAIL_EXIT,
             _ => hook,
         };
-        sites::insert(control, address, function, hook, 0)
+        sites::insert(memory, address, function, hook, 0)
     };
-    let Some(Ready {
-        control,
-        thread,
-        site,
-        what,
-    }) = prepare(address, function, insert)
-    else {
+    let Some(Ready { memory, site, what }) = prepare(address, function, insert) else {
         return;
     };
+    let thread = thread::current();
     // Counters are read inside the call.
     let is_counted = site.address.load(Relaxed) & Site::COUNTED != 0;
     if is_counted && hook != hook::ENTER {
-        thread.counters.note(control, &thread.writer);
+        thread.counters.note(memory, &thread.writer);
     }
-    thread.writer.append(what, stack as u32);
+    thread.writer.append(memory, what, stack as u32);
     if is_counted && hook == hook::ENTER {
-        thread.counters.note(control, &thread.writer);
+        thread.counters.note(memory, &thread.writer);
     }
 }

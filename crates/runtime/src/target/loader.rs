@@ -4,10 +4,14 @@ use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use super::process::PROCESS;
-use super::thread::{self, Thread};
-use super::{mailbox, modules, patch, session, timer};
-use crate::abi::SESSION_VARIABLE;
+use super::process::{self, PROCESS};
+use super::session::{self, Patience};
+use super::{modules, seccomp, sys, thread, timer};
+use crate::abi::{SESSION_VARIABLE, SessionVariable};
+
+/// How long `dlclose` waits for a recorder that is writing one page of code. Longer, and it is stopped.
+const PATCHING_TIMEOUT_NS: u64 = 200_000_000;
+const PATCHING_RECHECK_NS: u64 = 20_000;
 
 type Callback = Option<extern "C" fn()>;
 
@@ -44,18 +48,29 @@ pub extern "C" fn __gmon_start__() {
     if !STARTED.swap(true, SeqCst) {
         start();
     } else if is_ready() {
-        modules::refresh();
+        follow_new_modules();
         PROCESS.timer.note_new_code();
     }
 }
 
+/// A process connects once it has code that calls hooks or probes. Until then it costs nothing.
+fn follow_new_modules() {
+    modules::refresh();
+    match PROCESS.memory() {
+        Some(memory) if modules::publish_instrumented(memory) => PROCESS.announce_modules(),
+        None if modules::are_listed() => PROCESS.connect(Patience::Full),
+        _ => {}
+    }
+}
+
 fn start() {
-    let Some(value) = variable(SESSION_VARIABLE) else {
+    seccomp::find_real_functions();
+    let Some(text) = variable(SESSION_VARIABLE) else {
         return;
     };
-    session::configure(value);
-    PROCESS.prepare_for_forks();
-    mailbox::open();
+    let session_variable = SessionVariable::parse(text);
+    session::configure(&session_variable);
+    seccomp::configure(&session_variable, text);
     pthread_atfork(None, None, Some(in_forked_child));
     let mut key = 0;
     // glibc allocates when a key past the first 32 is set.
@@ -63,8 +78,9 @@ fn start() {
         EXIT_KEY.store(key, Relaxed);
     }
     next_symbol(&CLOCK_GETTIME, c"clock_gettime");
-    modules::refresh();
+    thread::prepare();
     READY.store(true, Release);
+    follow_new_modules();
     // SAFETY: no other thread runs yet. The first environment lies above the first stack frame.
     timer::start(unsafe { environ } as usize);
 }
@@ -74,16 +90,22 @@ pub fn is_ready() -> bool {
 }
 
 extern "C" fn at_exit() {
-    Thread::write_name(false);
-    if let Some(control) = PROCESS.control() {
-        control.exited.store(PROCESS.now(), Release);
+    thread::note_last_name();
+    if let Some(memory) = PROCESS.memory() {
+        let control = memory.control();
+        control.exited.store(process::now(memory), Release);
+        if !session::recorder_lives(control) {
+            PROCESS.release_segment();
+        }
     }
 }
 
-/// A child whose hooks were all patched out would never call one, and so never be traced.
+/// The child connects now, so that its first hook makes no system call.
 extern "C" fn in_forked_child() {
-    patch::undo_inherited();
-    mailbox::open();
+    thread::forget_own_id();
+    if modules::are_listed() {
+        PROCESS.connect(Patience::IfNeeded);
+    }
     timer::arm();
 }
 
@@ -94,14 +116,34 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the symbol has this type.
     let real: unsafe extern "C" fn(*mut c_void) -> c_int =
         unsafe { core::mem::transmute(next_symbol(&DLCLOSE, c"dlclose")) };
-    patch::without_patching(|| {
-        // SAFETY: the caller's promise.
-        let result = unsafe { real(handle) };
-        if is_ready() {
-            modules::refresh();
-        }
-        result
-    })
+    hold_off_patching();
+    // SAFETY: the caller's promise.
+    let result = unsafe { real(handle) };
+    if is_ready() {
+        modules::refresh();
+    }
+    if let Some(memory) = PROCESS.memory() {
+        // A destructor may have forked, or connected the process, and the count is then 0.
+        let unloading = &memory.control().unloading;
+        let _ = unloading.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+    }
+    result
+}
+
+/// Keeps the recorder from writing to addresses where other code may soon be mapped.
+fn hold_off_patching() {
+    let Some(memory) = PROCESS.memory() else {
+        return;
+    };
+    let control = memory.control();
+    control.unloading.fetch_add(1, SeqCst);
+    let deadline = kernel_time() + PATCHING_TIMEOUT_NS;
+    while control.patching.load(SeqCst) != 0
+        && session::recorder_lives(control)
+        && kernel_time() < deadline
+    {
+        sys::sleep(PATCHING_RECHECK_NS);
+    }
 }
 
 /// The C library's function of that name, not the program's.
@@ -125,10 +167,6 @@ pub fn kernel_time() -> u64 {
 }
 
 /// Arranges for [`thread::on_exit`] to run on this thread, if that needs no allocation.
-pub fn call_at_thread_exit() -> bool {
-    set_exit_round(1)
-}
-
 pub fn set_exit_round(round: usize) -> bool {
     let key = EXIT_KEY.load(Relaxed);
     key != u32::MAX && pthread_setspecific(key, round) == 0

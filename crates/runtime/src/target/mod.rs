@@ -1,20 +1,24 @@
 //! The preloaded side.
 //!
-//! Whatever a hook can reach makes raw system calls, so it leaves `errno` alone and never enters
-//! a function that the program may have replaced. It takes no lock and allocates nothing.
+//! A process connects to the recorder when it starts, forks, or loads its first instrumented module.
+//! After that a hook only writes to shared memory. It takes no lock, allocates nothing, never enters
+//! a function that the program may have replaced, and needs under 1 kB of stack. The runtime adds no
+//! thread, and changes no code.
 
-mod agent;
 mod arch;
 mod counters;
 mod hook;
+mod limits;
+mod loaded;
 mod loader;
-mod mailbox;
 mod modules;
 mod notes;
-mod patch;
+mod pool;
 mod probe;
 mod process;
+mod seccomp;
 mod session;
+mod signal_stack;
 mod sites;
 mod sys;
 mod thread;

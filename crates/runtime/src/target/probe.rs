@@ -5,8 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
 use super::hook::prepare;
-use super::{arch, loader, sites};
-use crate::abi::{Control, hook};
+use super::process::now;
+use super::{arch, loader, sites, thread};
+use crate::abi::{Memory, hook};
 
 /// The note that leads to a module's entry point. Its type is the version of [`Site`].
 pub const NOTE: (&[u8], usize) = (b"Taillight\0", 1);
@@ -31,18 +32,20 @@ pub fn connect(note: &[u8]) {
 
 pub extern "C" fn slow_path(site: &Site, value: u64) {
     let address = &raw const *site as usize;
-    if let Some(ready) = prepare(address, address, |control| insert(control, site)) {
-        ready.thread.writer.append_wide(ready.what, value);
+    if let Some(ready) = prepare(address, address, |memory| insert(memory, site)) {
+        let writer = &thread::current().writer;
+        writer.append_wide(now(ready.memory), ready.what, value);
     }
 }
 
-fn insert(control: &Control, site: &Site) -> Option<usize> {
-    let next = |count: u32| ((count as usize) < control.probes.len()).then_some(count + 1);
-    let index = control
+fn insert(memory: Memory, site: &Site) -> Option<usize> {
+    let next = |count: u32| ((count as usize) < memory.probes().len()).then_some(count + 1);
+    let index = memory
+        .control()
         .probe_count
         .fetch_update(Relaxed, Relaxed, next)
         .ok()?;
-    let probe = control.probes.get(index as usize)?;
+    let probe = memory.probes().get(index as usize)?;
     let copy = |room: &[AtomicU8], text: *const c_char| {
         // SAFETY: the header takes only string literals.
         room.iter()
@@ -53,7 +56,7 @@ fn insert(control: &Control, site: &Site) -> Option<usize> {
     copy(&probe.stage, site.stage);
     let address = &raw const *site as usize;
     sites::insert(
-        control,
+        memory,
         address,
         address,
         hook::PROBE | site.kind as u8,

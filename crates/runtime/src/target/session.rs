@@ -1,45 +1,70 @@
 //! The connection to the recorder.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
+use super::loader;
 use super::sys::{self, Errno};
-use crate::abi::{Header, Session};
+use crate::abi::{Control, Header, Session, SessionVariable, is_held};
 
 static SEGMENT: AtomicU32 = AtomicU32::new(0);
 static TAG: AtomicU64 = AtomicU64::new(0);
 static SECRET: AtomicU64 = AtomicU64::new(0);
-static AWAITS: AtomicBool = AtomicBool::new(false);
+static IS_ATTACHABLE: AtomicBool = AtomicBool::new(false);
 static TIMER_NS: AtomicU64 = AtomicU64::new(0);
 /// Survives `fork`, as the mapping does. The recorder counts mappings to know who is still traced.
-static ADDRESS: AtomicU64 = AtomicU64::new(0);
+static ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
-/// How long a live recorder may take to answer before the program goes on without it.
-const ANSWER_TIMEOUT_NS: u64 = 10_000_000_000;
+/// How long a running recorder may take to answer. Reading a large symbol table takes seconds.
+const ANSWER_TIMEOUT_NS: u64 = 5_000_000_000;
+/// A recorder whose heartbeat is older than this is taken to be stopped.
+const STALE_HEARTBEAT_NS: u64 = 50_000_000;
 const RECHECK_NS: u64 = 10_000_000;
 
-/// Notes where the session is, from the value of its environment variable.
-pub fn configure(value: &[u8]) {
-    let mut numbers = value.split(|&byte| byte == b':').map(|digits| {
-        let value = |digit: u8| u64::from((digit as char).to_digit(16).unwrap_or(0));
-        digits
-            .iter()
-            .fold(0, |number, &digit| number << 4 | value(digit))
-    });
-    let [segment, tag, secret, timer_ns] = core::array::from_fn(|_| numbers.next().unwrap_or(0));
-    AWAITS.store(tag == 0, Relaxed);
-    TIMER_NS.store(timer_ns, Relaxed);
-    choose([segment, tag, secret]);
+/// Whether to wait for the recorder's answer. Without `--lossless`, a stopped recorder is never waited for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// For a hook.
+    None,
+    /// For a forked child, which waits only if it has patches to be undone.
+    IfNeeded,
+    /// For new code, whose files the recorder should open while they exist.
+    Full,
 }
 
-pub fn choose([segment, tag, secret]: [u64; 3]) {
+pub enum Answer {
+    Accepted,
+    /// The recorder will find the segment when it next runs.
+    Pending,
+}
+
+pub fn configure(variable: &SessionVariable) {
+    IS_ATTACHABLE.store(variable.tag == 0, Relaxed);
+    TIMER_NS.store(variable.timer_ns, Relaxed);
+    choose([variable.segment, variable.tag, variable.secret]);
+}
+
+fn choose([segment, tag, secret]: [u64; 3]) {
     SEGMENT.store(segment as u32, Relaxed);
     SECRET.store(secret, Relaxed);
     TAG.store(tag, Release);
 }
 
-pub fn awaits_recorders() -> bool {
-    AWAITS.load(Relaxed)
+/// In a forked child, turns to the session of the recorder that has attached to the parent, if any.
+pub fn follow_attached_recorder(parent: &Control) {
+    if is_held(&parent.recorder_alive) {
+        choose(parent.session.each_ref().map(|word| word.load(Relaxed)));
+        let earlier = ADDRESS.swap(0, Relaxed);
+        if earlier != 0 {
+            // SAFETY: the child has one thread, which holds no reference to the session.
+            unsafe { sys::detach_segment(earlier) };
+        }
+    }
+}
+
+/// Whether `taillight run` started the process.
+pub fn is_attachable() -> bool {
+    IS_ATTACHABLE.load(Relaxed)
 }
 
 pub fn timer_ns() -> Option<u64> {
@@ -48,36 +73,62 @@ pub fn timer_ns() -> Option<u64> {
 
 /// The session, if this process has joined one.
 pub fn joined() -> Option<&'static Session> {
-    // SAFETY: zero, or a session that stays mapped for good.
+    // SAFETY: zero, or a session that is mapped.
     unsafe { (ADDRESS.load(Acquire) as *const Session).as_ref() }
 }
 
 /// Joins the session, if its recorder lives.
+#[inline(never)]
 pub fn join() -> Option<&'static Session> {
-    let (segment, tag) = (SEGMENT.load(Relaxed), TAG.load(Acquire));
-    let is_chosen = |session: &Session| session.tag.load(Acquire) == tag;
-    if !joined().is_some_and(is_chosen)
+    let segment = SEGMENT.load(Relaxed);
+    let tag = TAG.load(Acquire);
+    if joined().is_none()
         && tag != 0
-        && sys::segment_bytes(segment).ok()? == size_of::<Session>()
+        && sys::segment_status(segment).ok()?.bytes == size_of::<Session>()
     {
-        // SAFETY: no segment is replaced.
-        let trial = unsafe { sys::attach_segment(segment, 0) }.ok()?;
+        let address = sys::attach_segment(segment).ok()?;
         // SAFETY: the segment is of a session's size, and any bytes are a valid one.
-        let is_right = is_chosen(unsafe { &*(trial as *const Session) });
-        // It takes an earlier session's place, since another thread may still be looking there.
-        // SAFETY: `ADDRESS` is 0, or an earlier session.
-        let address = is_right
-            .then(|| unsafe { sys::attach_segment(segment, ADDRESS.load(Acquire) as usize) }.ok());
-        // SAFETY: nothing else has seen the address.
-        unsafe { sys::detach_segment(trial) };
-        ADDRESS.store(address?? as u64, Release);
+        let is_right = unsafe { &*(address as *const Session) }.tag.load(Acquire) == tag;
+        if !is_right
+            || ADDRESS
+                .compare_exchange(0, address, SeqCst, SeqCst)
+                .is_err()
+        {
+            // SAFETY: nothing else has seen the address.
+            unsafe { sys::detach_segment(address) };
+        }
     }
-    joined().filter(|session| is_chosen(session) && recorder_lives())
+    joined().filter(|session| is_held(&session.recorder_alive))
 }
 
-pub fn recorder_lives() -> bool {
-    const OWNER: u32 = 0x3fff_ffff;
-    joined().is_some_and(|session| session.recorder_alive.load(Relaxed) & OWNER != 0)
+/// Under Yama only an ancestor may write a process's memory, and a daemon leaves its ancestors.
+#[inline(never)]
+pub fn allow_recorder_to_patch() {
+    // The kernel gives the pid as this namespace sees it, or 0.
+    if let Ok(status) = sys::segment_status(SEGMENT.load(Relaxed))
+        && status.creator != 0
+    {
+        sys::set_ptracer(status.creator);
+    }
+}
+
+/// Whether the recorder of the joined session lives.
+pub fn session_lives() -> bool {
+    joined().is_some_and(|session| is_held(&session.recorder_alive))
+}
+
+/// Whether the process has a recorder, by its session or by attaching.
+pub fn recorder_lives(control: &Control) -> bool {
+    is_held(&control.recorder_alive) || session_lives()
+}
+
+/// As in [`Control::session`].
+pub fn address() -> [u64; 3] {
+    [
+        SEGMENT.load(Relaxed).into(),
+        TAG.load(Relaxed),
+        SECRET.load(Relaxed),
+    ]
 }
 
 /// Marks a new segment as belonging to this session.
@@ -86,14 +137,15 @@ pub fn sign(header: &Header, magic: u64) {
     header.magic.store(magic, Release);
 }
 
-/// Has the recorder look at a segment, and waits until it has.
-///
-/// A segment vanishes with its last user, so the wait keeps a short-lived process's events.
-pub fn announce(segment: u32) -> sys::Result<()> {
+/// Has the recorder look at a segment.
+#[inline(never)]
+pub fn announce(segment: u32, patience: Patience) -> sys::Result<Answer> {
     let session = joined().ok_or(Errno::NO_SUCH_PROCESS)?;
     let message = segment + 1;
+    let deadline = loader::kernel_time() + ANSWER_TIMEOUT_NS;
+    let is_lossless = session.settings.lossless.load(Relaxed) != 0;
     let mut posted: Option<&AtomicU32> = None;
-    for _ in 0..ANSWER_TIMEOUT_NS / RECHECK_NS {
+    loop {
         if posted.is_none() {
             let claim =
                 |slot: &&AtomicU32| slot.compare_exchange(0, message, SeqCst, Relaxed).is_ok();
@@ -101,29 +153,29 @@ pub fn announce(segment: u32) -> sys::Result<()> {
             session.doorbell.fetch_add(1, SeqCst);
             sys::wake(&session.doorbell);
         }
-        match posted {
-            Some(slot) => sys::wait(slot, message, RECHECK_NS),
-            None => sys::sleep(RECHECK_NS),
-        }
         if posted.is_some_and(|slot| slot.load(Acquire) != message) {
-            return Ok(());
+            return Ok(Answer::Accepted);
         }
-        if !recorder_lives() {
+        if !session_lives() {
             return Err(Errno::NO_SUCH_PROCESS);
         }
+        let now = loader::kernel_time();
+        let is_running = now < session.heartbeat_ns.load(Relaxed) + STALE_HEARTBEAT_NS;
+        let may_wait = is_lossless || (is_running && now < deadline);
+        match posted {
+            Some(slot) if may_wait && patience != Patience::None => {
+                sys::wait(slot, message, RECHECK_NS);
+            }
+            Some(_) => return Ok(Answer::Pending),
+            None if is_lossless || (may_wait && patience != Patience::None) => {
+                sys::sleep(RECHECK_NS);
+            }
+            None => return Err(Errno::TIMED_OUT),
+        }
     }
-    Err(Errno::TIMED_OUT)
 }
 
-/// Wakes the recorder if it sleeps. Returns whether that took a system call.
-pub fn wake_recorder() -> bool {
-    let recorder_sleeping = joined().map(|session| &session.recorder_sleeping);
-    let recorder_sleeping =
-        recorder_sleeping.filter(|word| word.load(Relaxed) != 0 && word.swap(0, SeqCst) != 0);
-    recorder_sleeping.map(sys::wake).is_some()
-}
-
-/// Tells the recorder that a process or thread runs untraced.
+/// Tells the recorder that a process runs untraced.
 pub fn report_refusal(why: Errno) {
     if let Some(session) = joined() {
         why.count_in(&session.refused);

@@ -1,25 +1,26 @@
 //! The system calls that the runtime makes. They are raw, so that they leave `errno` alone.
+//!
+//! A call that a seccomp filter could punish is not made, and fails with [`Errno::FILTERED`].
 
 use core::ffi::CStr;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU8, AtomicU32};
 
 use super::arch::{self, number};
-use crate::abi::Failures;
+use super::{seccomp, thread};
+use crate::abi::{self, Failures};
 
-pub const READ: usize = 1;
-pub const WRITE: usize = 2;
-pub const EXECUTE: usize = 4;
+pub const RLIMIT_MEMLOCK: usize = 8;
+pub const RLIMIT_AS: usize = 9;
 
+const READ: usize = 1;
+const WRITE: usize = 2;
 const AT_FDCWD: usize = -100_isize as usize;
 const FUTEX_WAIT: usize = 0;
 const FUTEX_WAKE: usize = 1;
-const SIG_SETMASK: usize = 2;
 const MADV_WIPEONFORK: usize = 18;
-const MADV_POPULATE_WRITE: usize = 23;
 const IPC_STAT: usize = 2;
-const PR_SET_NAME: usize = 15;
 const PR_GET_NAME: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,10 +28,11 @@ pub struct Errno(pub i32);
 
 impl Errno {
     pub const NO_SUCH_PROCESS: Self = Self(3);
-    pub const BAD_ADDRESS: Self = Self(14);
+    pub const NO_MEMORY: Self = Self(12);
     pub const INVALID: Self = Self(22);
     pub const NOT_SUPPORTED: Self = Self(95);
     pub const TIMED_OUT: Self = Self(110);
+    pub const FILTERED: Self = Self(abi::FILTERED);
 
     pub fn count_in(self, failures: &Failures) {
         failures.errno.store(self.0, Relaxed);
@@ -40,7 +42,7 @@ impl Errno {
 
 pub type Result<T> = core::result::Result<T, Errno>;
 
-fn checked(result: isize) -> Result<usize> {
+pub fn checked(result: isize) -> Result<usize> {
     match result {
         -4095..0 => Err(Errno(-result as i32)),
         _ => Ok(result as usize),
@@ -49,7 +51,11 @@ fn checked(result: isize) -> Result<usize> {
 
 /// # Safety
 /// The call must be sound with these arguments.
+#[inline(always)]
 unsafe fn call<const N: usize>(number: usize, given: [usize; N]) -> Result<usize> {
+    if !seccomp::allows(number) {
+        return Err(Errno::FILTERED);
+    }
     let args = core::array::from_fn(|i| given.get(i).copied().unwrap_or(0));
     // SAFETY: the caller's promise.
     checked(unsafe { arch::syscall(number, args) })
@@ -87,34 +93,6 @@ pub fn wake(word: &AtomicU32) {
     };
 }
 
-/// Holds back this thread's signals until dropped.
-pub struct SignalsBlocked(u64);
-
-impl SignalsBlocked {
-    pub fn new() -> Self {
-        Self(Self::swap(u64::MAX))
-    }
-
-    fn swap(mask: u64) -> u64 {
-        let mut old = 0_u64;
-        let args = [
-            SIG_SETMASK,
-            &raw const mask as usize,
-            &raw mut old as usize,
-            8,
-        ];
-        // SAFETY: SIG_SETMASK reads one mask and writes the other.
-        let _ = unsafe { call(number::SIGPROCMASK, args) };
-        old
-    }
-}
-
-impl Drop for SignalsBlocked {
-    fn drop(&mut self) {
-        Self::swap(self.0);
-    }
-}
-
 /// Zeroed private memory.
 pub fn map(bytes: usize) -> Result<usize> {
     const PRIVATE_ANONYMOUS: usize = 0x22;
@@ -137,7 +115,7 @@ pub unsafe fn unmap(address: usize, bytes: usize) {
 /// Whether the word at `address` can be read.
 pub fn is_readable(address: usize) -> bool {
     // SAFETY: `how` is invalid, so `rt_sigprocmask` fails with `EFAULT` or `EINVAL` and changes nothing.
-    unsafe { call(number::SIGPROCMASK, [usize::MAX, address, 0, 8]) != Err(Errno::BAD_ADDRESS) }
+    unsafe { call(number::SIGPROCMASK, [usize::MAX, address, 0, 8]) == Err(Errno::INVALID) }
 }
 
 /// Starts a timer that sends this thread `signal` each time that it has used `ns` of CPU time.
@@ -146,7 +124,7 @@ pub fn start_timer(signal: usize, ns: u64) -> Result<u32> {
     const TO_THREAD: u32 = 4;
     const UNBLOCK: usize = 1;
     let mut event = [0_u32; 16];
-    [event[2], event[3], event[4]] = [signal as u32, TO_THREAD, thread_id()];
+    [event[2], event[3], event[4]] = [signal as u32, TO_THREAD, thread::id()];
     let (mut timer, times, mask) = (0_u32, [timespec(ns); 2], 1_u64 << (signal - 1));
     // SAFETY: these read a `sigevent`, an `itimerspec` and a mask, and write the timer's id.
     unsafe {
@@ -201,72 +179,73 @@ pub fn map_perf_event(attributes: &[u64; 9]) -> Result<usize> {
 ///
 /// # Safety
 /// Zeroes must be a valid value for all in these pages.
-pub unsafe fn wipe_on_fork(address: usize, bytes: usize) {
+pub unsafe fn wipe_on_fork(address: usize, bytes: usize) -> Result<()> {
     // SAFETY: the caller's promise.
-    let _ = unsafe { call(number::MADVISE, [address, bytes, MADV_WIPEONFORK]) };
+    unsafe { call(number::MADVISE, [address, bytes, MADV_WIPEONFORK]) }.map(drop)
 }
 
-/// Faults shared pages in, so that no hook has to.
-///
-/// # Safety
-/// The range must be mapped, writable, and accessed only through atomics.
-pub unsafe fn populate(address: usize, bytes: usize) {
-    // SAFETY: MADV_POPULATE_WRITE changes no contents.
-    if unsafe { call(number::MADVISE, [address, bytes, MADV_POPULATE_WRITE]) }.is_err() {
-        // Linux before 5.14.
-        for page in (address..address + bytes).step_by(arch::PAGE) {
-            // SAFETY: the caller mapped this range, and adding zero changes nothing.
-            unsafe { AtomicU8::from_ptr(page as *mut u8) }
-                .fetch_add(core::hint::black_box(0), Relaxed);
-        }
-    }
-}
-
-/// # Safety
-/// Nothing may rely on an access that this takes away.
-pub unsafe fn protect(range: &Range<usize>, protection: usize) -> Result<()> {
-    // The kernel refuses a start that is not aligned to its own size of page.
-    let attempt = |page: usize| {
-        let start = range.start & !(page - 1);
-        // SAFETY: the caller's promise.
-        unsafe { call(number::MPROTECT, [start, range.end - start, protection]) }.map(drop)
+/// The soft limit on a resource, or `u64::MAX` if there is none or it cannot be read.
+pub fn limit(resource: usize) -> u64 {
+    let mut limits = [u64::MAX; 2];
+    // SAFETY: writes one `rlimit64`.
+    let _ = unsafe {
+        call(
+            number::PRLIMIT,
+            [0, resource, 0, limits.as_mut_ptr() as usize],
+        )
     };
-    [arch::PAGE, 16 << 10, 64 << 10]
-        .into_iter()
-        .map(attempt)
-        .find(|result| *result != Err(Errno::INVALID))
-        .unwrap_or(Err(Errno::INVALID))
+    limits[0]
 }
 
-/// Maps a segment, at a new address if `replaced` is 0, and returns the address.
-///
-/// # Safety
-/// `replaced` must be 0, or the address of a segment of the same size and layout.
-pub unsafe fn attach_segment(id: u32, replaced: usize) -> Result<usize> {
-    const SHM_REMAP: usize = 0o40000;
-    // SAFETY: any bytes are valid in a segment, and a new mapping overlaps nothing else.
-    unsafe {
-        call(
-            number::SHMAT,
-            [
-                id as usize,
-                replaced,
-                if replaced == 0 { 0 } else { SHM_REMAP },
-            ],
-        )
-    }
+pub fn lock_all(flags: i32) -> Result<()> {
+    // SAFETY: changes no contents.
+    unsafe { call(number::MLOCKALL, [flags as usize]) }.map(drop)
 }
 
-pub fn segment_bytes(id: u32) -> Result<usize> {
-    let mut status = [0_usize; 16];
-    // SAFETY: IPC_STAT writes a `shmid64_ds`, which is smaller than `status`.
-    unsafe {
-        call(
-            number::SHMCTL,
-            [id as usize, IPC_STAT, status.as_mut_ptr() as usize],
-        )
-    }?;
-    Ok(status[6])
+/// Like `mlockall`, this ignores pages that cannot be filled.
+pub fn lock(range: &Range<usize>, only_on_fault: bool) {
+    let args = [range.start, range.len(), only_on_fault.into()];
+    // SAFETY: changes no contents.
+    let _ = unsafe { call(number::MLOCK2, args) };
+}
+
+pub fn unlock(range: &Range<usize>) {
+    // SAFETY: changes no contents.
+    let _ = unsafe { call(number::MUNLOCK, [range.start, range.len()]) };
+}
+
+pub fn disable_signal_stack() -> Result<()> {
+    const SS_DISABLE: usize = 2;
+    let stack = [0, SS_DISABLE, 0];
+    // SAFETY: reads one `stack_t`.
+    unsafe { call(number::SIGALTSTACK, [stack.as_ptr() as usize]) }.map(drop)
+}
+
+/// Returns the segment's address.
+pub fn attach_segment(id: u32) -> Result<usize> {
+    // SAFETY: a new mapping overlaps nothing.
+    unsafe { call(number::SHMAT, [id as usize]) }
+}
+
+/// The kernel's `shmid64_ds`.
+#[derive(Default)]
+#[repr(C)]
+pub struct SegmentStatus {
+    permissions: [usize; 6],
+    pub bytes: usize,
+    times: [usize; 3],
+    pub creator: u32,
+    last_user: u32,
+    rest: [usize; 3],
+}
+
+#[inline(always)]
+pub fn segment_status(id: u32) -> Result<SegmentStatus> {
+    let mut status = SegmentStatus::default();
+    let args = [id as usize, IPC_STAT, &raw mut status as usize];
+    // SAFETY: IPC_STAT writes a `shmid64_ds`.
+    unsafe { call(number::SHMCTL, args) }?;
+    Ok(status)
 }
 
 /// # Safety
@@ -276,102 +255,103 @@ pub unsafe fn detach_segment(address: usize) {
     let _ = unsafe { call(number::SHMDT, [address]) };
 }
 
-/// The id and address of a new segment, which ends with its last user and is not passed to children.
-///
-/// # Safety
-/// As for [`attach_segment`].
-pub unsafe fn create_segment(bytes: usize, replaced: usize) -> Result<(u32, usize)> {
-    const IPC_RMID: usize = 0;
-    const MADV_DONTFORK: usize = 10;
-    // SAFETY: these touch only the new segment.
-    unsafe {
-        let id = call(number::SHMGET, [0, bytes, 0o600])?;
-        let address = attach_segment(id as u32, replaced);
-        let _ = call(number::SHMCTL, [id, IPC_RMID]);
-        let _ = call(number::MADVISE, [address?, bytes, MADV_DONTFORK]);
-        Ok((id as u32, address?))
+pub struct NewSegment {
+    pub id: u32,
+    pub address: usize,
+}
+
+/// Makes and maps a zeroed segment. It outlives the process until [`release_segment`] is called.
+pub fn create_segment(bytes: usize) -> Result<NewSegment> {
+    const OWNER_ONLY: usize = 0o600;
+    const SHM_NORESERVE: usize = 0o10000;
+    const MADV_DONTDUMP: usize = 16;
+    if !seccomp::allows(number::SHMCTL) {
+        return Err(Errno::FILTERED);
     }
-}
-
-pub fn thread_id() -> u32 {
     // SAFETY: touches no memory.
-    unsafe { call(number::GETTID, []) }.unwrap_or(0) as u32
+    let id = unsafe { call(number::SHMGET, [0, bytes, OWNER_ONLY | SHM_NORESERVE]) }? as u32;
+    let address = attach_segment(id).inspect_err(|_| release_segment(id))?;
+    // SAFETY: changes no contents.
+    let _ = unsafe { call(number::MADVISE, [address, bytes, MADV_DONTDUMP]) };
+    Ok(NewSegment { id, address })
 }
 
-pub fn thread_is_gone(id: u32) -> bool {
-    // SAFETY: signal 0 is only a question.
-    let answer = unsafe {
-        call(number::GETPID, []).and_then(|pid| call(number::TGKILL, [pid, id as usize, 0]))
-    };
-    answer == Err(Errno::NO_SUCH_PROCESS)
+/// Leaves a mapping out of forked children.
+pub fn keep_from_children(address: usize, bytes: usize) {
+    const MADV_DONTFORK: usize = 10;
+    // SAFETY: changes nothing in this process.
+    let _ = unsafe { call(number::MADVISE, [address, bytes, MADV_DONTFORK]) };
 }
 
-pub fn thread_name() -> [u32; 4] {
+/// Lets a segment end with its last user.
+pub fn release_segment(id: u32) {
+    const IPC_RMID: usize = 0;
+    // SAFETY: touches no memory.
+    let _ = unsafe { call(number::SHMCTL, [id as usize, IPC_RMID]) };
+}
+
+/// 0 if it cannot be asked for.
+pub fn process_id() -> u32 {
+    // SAFETY: touches no memory.
+    unsafe { call(number::GETPID, []) }.unwrap_or(0) as u32
+}
+
+pub fn thread_id() -> Result<u32> {
+    // SAFETY: touches no memory.
+    unsafe { call(number::GETTID, []) }.map(|id| id as u32)
+}
+
+pub fn thread_name() -> Result<[u32; 4]> {
     let mut name = [0; 4];
     // SAFETY: PR_GET_NAME writes 16 bytes.
-    let _ = unsafe { call(number::PRCTL, [PR_GET_NAME, name.as_mut_ptr() as usize]) };
-    name
+    unsafe { call(number::PRCTL, [PR_GET_NAME, name.as_mut_ptr() as usize]) }?;
+    Ok(name)
 }
 
-pub fn set_thread_name(name: &CStr) {
-    // SAFETY: PR_SET_NAME reads a string.
-    let _ = unsafe { call(number::PRCTL, [PR_SET_NAME, name.as_ptr() as usize]) };
+/// Lets process `pid` act as if it were an ancestor, where Yama asks for one.
+pub fn set_ptracer(pid: u32) {
+    const PR_SET_PTRACER: usize = 0x5961_6d61;
+    // SAFETY: touches no memory.
+    let _ = unsafe { call(number::PRCTL, [PR_SET_PTRACER, pid as usize]) };
 }
 
-pub fn read_cpus(cpus: &[AtomicU64; 16]) {
-    // SAFETY: writes at most `cpus`.
-    let _ = unsafe {
-        call(
-            number::SCHED_GETAFFINITY,
-            [0, size_of_val(cpus), cpus.as_ptr() as usize],
-        )
-    };
-}
+/// A file that is open for reading.
+pub struct File(usize);
 
-/// Starts a thread that the C library does not know of. `main` must not use TLS.
-pub fn spawn(main: extern "C" fn(), cpus: &[AtomicU64; 16]) -> Result<()> {
-    // VM, FS, FILES, SIGHAND, THREAD and SYSVSEM, as for any thread.
-    const FLAGS: usize = 0x50f00;
-    const STACK: usize = 128 << 10;
-    let stack = map(STACK)?;
-    // SAFETY: the stack is new, and the affinity call reads `cpus`.
-    unsafe {
-        let id = checked(arch::spawn(FLAGS, stack + STACK, main))?;
-        let _ = call(
-            number::SCHED_SETAFFINITY,
-            [id, size_of_val(cpus), cpus.as_ptr() as usize],
-        );
-        Ok(())
+impl File {
+    pub fn open(path: &CStr) -> Result<Self> {
+        const O_CLOEXEC: usize = 0o200_0000;
+        if !seccomp::allows(number::CLOSE) {
+            return Err(Errno::FILTERED);
+        }
+        // SAFETY: reads a C string.
+        unsafe {
+            call(
+                number::OPENAT,
+                [AT_FDCWD, path.as_ptr() as usize, O_CLOEXEC],
+            )
+        }
+        .map(Self)
+    }
+
+    pub fn read(&self, into: &[AtomicU8]) -> Result<usize> {
+        // SAFETY: writes at most `into`.
+        unsafe { call(number::READ, [self.0, into.as_ptr() as usize, into.len()]) }
     }
 }
 
-/// If this thread is root and the process no longer is, becomes the process's user.
-///
-/// The C library passes `setuid` on only to the threads that it knows.
-pub fn follow_process_user() {
-    const GET_DUMPABLE: usize = 3;
-    const SET_DUMPABLE: usize = 4;
-    let mut stat = [0_u64; 18];
-    // SAFETY: `stat` is as large as `struct stat`, and the other calls touch no memory.
-    unsafe {
-        let args = [
-            AT_FDCWD,
-            c"/proc/self".as_ptr() as usize,
-            stat.as_mut_ptr() as usize,
-        ];
-        if call(number::GETEUID, []) != Ok(0) || call(number::FSTATAT, args).is_err() {
-            return;
-        }
-        let ids = stat.as_ptr().cast::<u32>().add(arch::STAT_UID_WORD);
-        let (user, group) = (ids.read() as usize, ids.add(1).read() as usize);
-        if user != 0 {
-            let dumpable = call(number::PRCTL, [GET_DUMPABLE]);
-            let _ = call(number::SETGROUPS, []);
-            let _ = call(number::SETRESGID, [group; 3]);
-            let _ = call(number::SETRESUID, [user; 3]);
-            let _ = dumpable.and_then(|was| call(number::PRCTL, [SET_DUMPABLE, was]));
-        }
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is this file's own.
+        let _ = unsafe { call(number::CLOSE, [self.0]) };
     }
+}
+
+/// Reads the start of a file of `/proc`. Returns its length, or 0 if it cannot be read.
+pub fn read_file(path: &CStr, into: &[AtomicU8]) -> usize {
+    File::open(path)
+        .and_then(|file| file.read(into))
+        .unwrap_or(0)
 }
 
 /// Writes the executable's path, and returns its length.

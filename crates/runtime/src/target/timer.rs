@@ -4,21 +4,27 @@
 //! is `SIGURG`, which few programs use, and which is ignored if one arrives after `exec`.
 
 use core::ffi::{c_int, c_void};
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
+use super::arch::{self, number};
 use super::process::PROCESS;
-use super::{arch, loader, session, sys};
+use super::session::{self, Answer, Patience};
+use super::{loader, seccomp, signal_stack, sys, thread};
 use crate::abi::{SAMPLES_MAGIC, SampleSlot, Samples, slot};
 
 const SIGURG: c_int = 23;
+const SIG_IGN: usize = 1;
+/// Without these the handler can neither return nor copy a stack.
+const HANDLER_CALLS: [usize; 2] = [number::SIGRETURN, number::SIGPROCMASK];
 
-type Handler = extern "C" fn(c_int, &Signal, &arch::Context);
 type Routine = extern "C" fn(*mut c_void) -> *mut c_void;
 
+#[derive(Default)]
 #[repr(C)]
 struct Action {
-    handler: Handler,
+    handler: usize,
     mask: [u64; 16],
     flags: c_int,
     restorer: usize,
@@ -35,11 +41,12 @@ struct Signal {
 }
 
 unsafe extern "C" {
-    safe fn sigaction(signal: c_int, action: &Action, old: usize) -> c_int;
+    safe fn sigaction(signal: c_int, action: Option<&Action>, old: Option<&mut Action>) -> c_int;
 }
 
 static PTHREAD_CREATE: AtomicUsize = AtomicUsize::new(0);
 static TIMER_KEY: AtomicU32 = AtomicU32::new(0);
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 static MAIN_STACK_TOP: AtomicUsize = AtomicUsize::new(0);
 
 /// This image's samples. It is made at the first signal, so a short-lived process pays nothing.
@@ -55,6 +62,17 @@ impl Buffer {
         self.has_new_code.store(true, Relaxed);
     }
 
+    /// The memory that the samples take. It is made now, if the timer runs.
+    pub fn addresses(&self) -> Range<usize> {
+        match is_running().then(|| self.get()).flatten() {
+            Some(samples) => {
+                let start = &raw const *samples as usize;
+                start..start + size_of::<Samples>().next_multiple_of(arch::PAGE)
+            }
+            None => 0..0,
+        }
+    }
+
     fn get(&self) -> Option<&'static Samples> {
         if !self.is_claimed.swap(true, SeqCst) && session::join().is_some() {
             let _ = self
@@ -64,50 +82,86 @@ impl Buffer {
         // SAFETY: null, or a segment that stays mapped.
         let samples = unsafe { self.samples.load(Acquire).as_ref() }?;
         if self.has_new_code.swap(false, Relaxed) {
-            let _ = session::announce(self.segment.load(Relaxed));
+            let _ = session::announce(self.segment.load(Relaxed), Patience::Full);
         }
         Some(samples)
     }
 
     fn create(&self) -> sys::Result<()> {
-        // SAFETY: no segment is replaced.
-        let (segment, address) = unsafe { sys::create_segment(size_of::<Samples>(), 0) }?;
+        let segment = sys::create_segment(size_of::<Samples>())?;
+        sys::keep_from_children(segment.address, size_of::<Samples>());
         // SAFETY: a zeroed segment of that size.
-        session::sign(
-            &unsafe { &*(address as *const Samples) }.header,
-            SAMPLES_MAGIC,
-        );
+        let samples = unsafe { &*(segment.address as *const Samples) };
+        session::sign(&samples.header, SAMPLES_MAGIC);
         self.has_new_code.store(false, Relaxed);
-        session::announce(segment)?;
-        self.segment.store(segment, Relaxed);
-        self.samples.store(address as *mut Samples, Release);
+        let answer = session::announce(segment.id, Patience::Full);
+        if !matches!(answer, Ok(Answer::Pending)) {
+            sys::release_segment(segment.id);
+        }
+        answer?;
+        self.segment.store(segment.id, Relaxed);
+        self.samples.store(segment.address as *mut Samples, Release);
         Ok(())
     }
 }
 
 pub fn start(main_stack_top: usize) {
     const INFO_ON_STACK_RESTART: c_int = 0x1800_0004;
+    if session::timer_ns().is_none() {
+        return;
+    }
+    seccomp::notice_unknown_filters();
     let mut key = 0;
-    if session::timer_ns().is_some() && loader::pthread_key_create(&mut key, disarm) == 0 {
-        TIMER_KEY.store(key + 1, Relaxed);
+    if HANDLER_CALLS.into_iter().all(seccomp::allows)
+        && seccomp::allows(number::SIGACTION)
+        && PROCESS.prepare_for_forks().is_ok()
+        && loader::pthread_key_create(&mut key, disarm) == 0
+    {
+        TIMER_KEY.store(key, Relaxed);
         MAIN_STACK_TOP.store(main_stack_top, Relaxed);
-        sigaction(
-            SIGURG,
-            &Action {
-                handler: on_signal,
-                mask: [u64::MAX; 16],
-                flags: INFO_ON_STACK_RESTART,
-                restorer: 0,
-            },
-            0,
-        );
+        signal_stack::prepare();
+        let action = Action {
+            handler: on_signal as *const () as usize,
+            mask: [u64::MAX; 16],
+            flags: INFO_ON_STACK_RESTART,
+            restorer: 0,
+        };
+        sigaction(SIGURG, Some(&action), None);
+        IS_RUNNING.store(true, Relaxed);
         arm();
+    }
+}
+
+pub fn is_running() -> bool {
+    IS_RUNNING.load(Relaxed)
+}
+
+/// Runs before a seccomp filter is installed. Stops the sampling if the handler would be punished.
+pub fn prepare_for_filter(is_punished: impl Fn(usize) -> bool) {
+    if !is_running() {
+        return;
+    }
+    PROCESS.timer.get();
+    if HANDLER_CALLS.into_iter().any(is_punished) {
+        IS_RUNNING.store(false, Relaxed);
+        let mut action = Action::default();
+        sigaction(SIGURG, None, Some(&mut action));
+        if action.handler == on_signal as *const () as usize {
+            action.handler = SIG_IGN;
+            sigaction(SIGURG, Some(&action), None);
+        }
+        if let Some(session) = session::joined() {
+            session.stopped_timers.fetch_add(1, Relaxed);
+        }
     }
 }
 
 /// Starts this thread's timer, if there are to be any.
 pub fn arm() {
-    if let (Some(ns), Some(key)) = (session::timer_ns(), TIMER_KEY.load(Relaxed).checked_sub(1)) {
+    if is_running()
+        && let Some(ns) = session::timer_ns()
+    {
+        let key = TIMER_KEY.load(Relaxed);
         let timer = sys::start_timer(SIGURG as usize, ns);
         loader::pthread_setspecific(key, timer.map_or(0, |timer| timer as usize + 1));
     }
@@ -115,6 +169,7 @@ pub fn arm() {
 
 extern "C" fn disarm(timer_plus_one: *mut c_void) {
     sys::delete_timer(timer_plus_one as u32 - 1);
+    thread::current().signal_stack.free();
 }
 
 /// # Safety
@@ -140,7 +195,7 @@ pub unsafe extern "C" fn pthread_create(
     unsafe {
         let real: unsafe extern "C" fn(usize, usize, Routine, *mut c_void) -> c_int =
             core::mem::transmute(loader::next_symbol(&PTHREAD_CREATE, c"pthread_create"));
-        let Some(page) = session::timer_ns().and_then(|_| sys::map(arch::PAGE).ok()) else {
+        let Some(page) = is_running().then(|| sys::map(arch::PAGE).ok()).flatten() else {
             return real(thread, attributes, routine, argument);
         };
         (page as *mut (Routine, *mut c_void)).write((routine, argument));
@@ -158,7 +213,7 @@ extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     let Some(samples) = (signal.code == FROM_TIMER)
         .then(|| PROCESS.timer.get())
         .flatten()
-        .filter(|_| session::recorder_lives())
+        .filter(|_| session::session_lives())
     else {
         return;
     };
@@ -173,14 +228,14 @@ extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     };
     let registers = arch::registers(context);
     sample.time.store(time, Relaxed);
-    sample.tid.store(sys::thread_id(), Relaxed);
+    sample.tid.store(thread::id(), Relaxed);
     sample
         .periods
         .store(signal.overruns.saturating_add(1), Relaxed);
     sample
         .name
         .iter()
-        .zip(sys::thread_name())
+        .zip(sys::thread_name().unwrap_or_default())
         .for_each(|(to, word)| to.store(word, Relaxed));
     sample
         .registers

@@ -1,294 +1,350 @@
 //! The writing end of a ring.
 //!
-//! The hooks write while `cursor` is below `limit`, and come here for all else. `limit` moves in
-//! steps, and stays [`SLACK`] slots short of the ring's end and of unread records. Markers, and
-//! hooks that a signal interrupted after their check, use that slack.
+//! The hooks write while the process's mode is `fast_mode` and the cursor's offset in its block is
+//! below `limit`. They come here for all else. `limit` stays [`SLACK`] short of the block's end.
+//! Markers, and hooks that a signal interrupted after their check, use that slack.
+//!
+//! A signal handler may run hooks between any two instructions here, and may never return. Blocking
+//! signals would take system calls. So each step that moves the cursor is a compare-and-swap, which
+//! fails if a handler has moved it first, and a handler finishes whatever step it finds half done.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
-use super::process::PROCESS;
-use super::{agent, arch, session, sys};
-use crate::abi::{CALIBRATION_CALLS, Control, RING_MAGIC, Record, Ring, level, marker};
+use super::pool::{self, MappedBlock};
+use super::process::{self, PROCESS, now};
+use super::{arch, session, sys, thread};
+use crate::abi::{BLOCK_BYTES, CALIBRATION_CALLS, Memory, Mode, Record, level, marker};
 
 const RECORD: usize = size_of::<Record>();
-const SLACK: usize = 64;
-const STEP: usize = 4096;
-/// Unread records at which a sleeping recorder is woken.
-const BACKLOG: usize = 32 << 10;
-
-/// Rings past this many bytes in one process are [`SMALL_RING`]s.
-const FULL_SIZE_UP_TO: usize = 128 << 20;
-const SMALL_RING: usize = 512 << 10;
+const SLACK: usize = 40 * RECORD;
+const FULL_LIMIT: usize = BLOCK_BYTES - SLACK;
+/// A ring starts with one page, since most threads of a large pool record little.
+const FIRST_LIMIT: usize = arch::PAGE - SLACK;
 
 /// What hooks cost drifts with the processor's clock and load, so it is measured again and again.
-const STEPS_PER_CALIBRATION: u32 = 4;
-const FIRST_CALIBRATION_CALLS: usize = 10 * CALIBRATION_CALLS;
+const BLOCKS_PER_CALIBRATION: u32 = 8;
+const FIRST_THREADS_ROUNDS: usize = 10;
+/// These leave half of a ring's first page free.
+const LATER_THREADS_ROUNDS: usize = 2;
 
-const NO_MODE: u32 = u32::MAX;
+/// How long a thread drops events before it looks for a block again, which makes gaps few and long.
+const DROPPING_MS: u64 = 5;
+const LOSSLESS_RECHECK_NS: u64 = 200_000;
+/// How long a new thread waits for a ring under `--lossless`. Live threads may hold them all.
+const FIRST_BLOCK_TIMEOUT_MS: u64 = 1000;
+/// Taking a block that is ready costs less than this part of a millisecond, and is not recorded.
+const UNNOTED_DELAYS_PER_MS: u64 = 2000;
 
 /// One thread's position in its ring. The hooks' assembly reads the public fields.
 #[repr(C)]
 pub struct Writer {
     /// The address of the next slot.
     pub cursor: AtomicUsize,
-    ring: AtomicUsize,
-    pub limit: AtomicUsize,
-    pub level: AtomicU32,
-    /// The mode that the ring last recorded.
-    mode: AtomicU32,
-    slots: AtomicUsize,
-    laps: AtomicUsize,
-    steps: AtomicU32,
-    dropping: AtomicBool,
-    /// The count of drops that the ring last recorded.
-    drops_noted: AtomicU64,
+    /// As `noted_mode`, or 0 if the fast path may not be used.
+    pub fast_mode: AtomicU64,
+    pub limit: AtomicU32,
+    /// The [`Mode::generation`] of the ring, or 0 before the thread has one.
+    generation: AtomicU32,
+    /// The packed mode that the ring last recorded.
+    noted_mode: AtomicU64,
+    /// The time before which the thread does not look for a block, or 0 if the last look found one.
+    drops_until: AtomicU64,
+    blocks_filled: AtomicU32,
+}
+
+/// What [`Writer::make_room`] found.
+pub struct Room {
+    /// The [`level`] that the thread records at.
+    pub level: u32,
+    /// Whether a few records can be appended.
+    pub is_free: bool,
 }
 
 impl Writer {
-    /// For a later recorder, a new ring takes the place of the old. A late store then does no harm.
-    pub fn open(&self, control: &Control) -> sys::Result<()> {
-        let old = self.ring.load(Relaxed);
-        let mut bytes = control.settings.ring_bytes.load(Relaxed) as usize;
-        if old != 0 {
-            bytes = self.slots.load(Relaxed) * RECORD;
-        } else if PROCESS.ring_bytes.load(Relaxed) + bytes > FULL_SIZE_UP_TO.max(bytes) {
-            bytes = bytes.min(SMALL_RING);
+    /// `None` if the process is dormant.
+    #[inline(always)]
+    pub fn make_room(&self, memory: Memory<'static>) -> Option<Room> {
+        loop {
+            let word = memory.control().mode.word.load(Acquire);
+            let mode = Mode::unpack(word);
+            let has_progressed = if mode.level == level::DORMANT {
+                return None;
+            } else if !self.has_ring(mode) {
+                self.start_ring(memory, mode)
+            } else if self.offset() >= self.limit.load(Relaxed) as usize {
+                self.extend(memory, mode)
+            } else if self.noted_mode.load(Relaxed) != word {
+                self.note_mode(memory, word);
+                true
+            } else {
+                return Some(Room {
+                    level: mode.level,
+                    is_free: true,
+                });
+            };
+            if !has_progressed {
+                return Some(Room {
+                    level: mode.level,
+                    is_free: false,
+                });
+            }
         }
-        // SAFETY: `old` is 0, or a ring of this size.
-        let (segment, address) = unsafe { sys::create_segment(Ring::RECORDS_AT + bytes, old) }?;
-        PROCESS
-            .ring_bytes
-            .fetch_add(if old == 0 { bytes } else { 0 }, Relaxed);
-        self.ring.store(address, Relaxed);
-        self.slots.store(bytes / RECORD, Relaxed);
-        self.laps.store(0, Relaxed);
-        self.steps.store(0, Relaxed);
-        self.dropping.store(false, Relaxed);
-        self.drops_noted.store(0, Relaxed);
-        self.cursor.store(self.records(), Relaxed);
-
-        // SAFETY: the new segment has this size.
-        unsafe { sys::populate(address, Ring::RECORDS_AT + bytes) };
-        self.ring()
-            .control
-            .store(PROCESS.control_segment.load(Relaxed), Relaxed);
-        session::sign(&self.ring().header, RING_MAGIC);
-        session::announce(segment).inspect_err(|_| self.close())
     }
 
-    /// Lets go of the ring, whose thread must be gone.
-    pub fn close(&self) {
-        self.ring().retired.store(1, Release);
-        PROCESS
-            .ring_bytes
-            .fetch_sub(self.slots.load(Relaxed) * RECORD, Relaxed);
-        // SAFETY: only the thread that is gone used the ring.
-        unsafe { sys::detach_segment(self.ring.swap(0, Relaxed)) };
+    pub fn has_ring(&self, mode: Mode) -> bool {
+        self.generation.load(Relaxed) == mode.generation && self.cursor.load(Relaxed) != 0
     }
 
-    fn ring(&self) -> &Ring {
-        // SAFETY: a writer is used only between `open` and `close`.
-        unsafe { &*(self.ring.load(Relaxed) as *const Ring) }
-    }
-
-    fn records(&self) -> usize {
-        self.ring.load(Relaxed) + Ring::RECORDS_AT
-    }
-
-    fn index(&self) -> usize {
-        (self.cursor.load(Relaxed) - self.records()) / RECORD
-    }
-
-    fn unread(&self) -> usize {
-        let position = self.laps.load(Relaxed) * self.slots.load(Relaxed) + self.index();
-        position.saturating_sub(self.ring().tail.position.load(Acquire) as usize)
-    }
-
-    fn free(&self) -> usize {
-        self.slots.load(Relaxed).saturating_sub(self.unread())
-    }
-
-    fn before_end(&self) -> usize {
-        self.slots.load(Relaxed).saturating_sub(self.index())
-    }
-
-    pub fn is_worth_reusing(&self) -> bool {
-        !self.dropping.load(Relaxed) && self.unread() < self.free()
-    }
-
-    /// Starts a thread's part of the ring. Signals must be blocked.
-    pub fn begin_thread(&self, id: u32) {
-        self.wrap_if_near_end();
-        self.append(marker::THREAD, id);
-        self.note_name();
-        self.mode.store(NO_MODE, Relaxed);
-        self.interrupt();
-    }
-
-    /// Sends the thread's next hook call to the slow path. Any thread may call this.
-    pub fn interrupt(&self) {
-        self.limit.store(0, SeqCst);
+    fn offset(&self) -> usize {
+        self.cursor.load(Relaxed) % BLOCK_BYTES
     }
 
     /// There must be room: see [`Self::make_room`].
-    pub fn append(&self, what: u32, value: u32) {
-        self.append_all([(what, value)]);
+    pub fn append(&self, memory: Memory, what: u32, value: u32) {
+        self.append_all(now(memory), [Contents { what, value }]);
     }
 
-    pub fn append_wide(&self, what: u32, value: u64) {
-        match (value >> 32) as u32 {
-            0 => self.append(what, value as u32),
-            high => self.append_all([(marker::HIGH, high), (what, value as u32)]),
+    #[inline(always)]
+    pub fn append_wide(&self, time: u64, what: u32, value: u64) {
+        let low = Contents {
+            what,
+            value: value as u32,
+        };
+        let high = Contents {
+            what: marker::HIGH,
+            value: (value >> 32) as u32,
+        };
+        match high.value {
+            0 => self.append_all(time, [low]),
+            _ => self.append_all(time, [high, low]),
         }
     }
 
-    fn append_all<const N: usize>(&self, contents: [(u32, u32); N]) {
-        let time = PROCESS.now();
-        // A caller that made no room would otherwise write past the ring.
-        if self.ring.load(Relaxed) == 0 || self.before_end() < N {
+    #[inline(always)]
+    fn append_all<const N: usize>(&self, time: u64, contents: [Contents; N]) {
+        // Deeply nested signal handlers could otherwise use up the slack.
+        if self.offset() + N * RECORD > BLOCK_BYTES - SLACK / 4 {
             return;
         }
-        // SAFETY: the slots lie in the ring. A signal handler that comes between the check and here
-        // stops `SLACK` slots short of the ring's end.
+        // SAFETY: the slots lie in the block. A signal handler that comes between the check and here
+        // leaves the cursor little past a limit.
         let records = unsafe { &*(arch::reserve(&self.cursor, N) as *const [Record; N]) };
-        for (record, (what, value)) in records.iter().zip(contents) {
-            record.what.store(what, Relaxed);
-            record.value.store(value, Relaxed);
-            record.time.store(time, Release);
+        for (record, contents) in records.iter().zip(contents) {
+            contents.write(record, time);
         }
     }
 
-    pub fn note_name(&self) {
-        for (part, bytes) in (marker::NAME..).zip(sys::thread_name()) {
-            self.append(part, bytes);
-        }
-    }
-
-    /// Records time that the runtime took from the thread.
-    pub fn note_delay(&self, marker: u32, ticks: u64) {
+    /// Records the time that the runtime has taken from the thread since `began`.
+    pub fn note_delay(&self, memory: Memory, marker: u32, began: u64) {
+        let ticks = now(memory).wrapping_sub(began);
         // A longer delay than fits in a value is counted in units of 65,536 ticks.
         match u32::try_from(ticks) {
-            Ok(ticks) if ticks < marker::LONG => self.append(marker, ticks),
-            _ => self.append(marker, marker::LONG | (ticks >> 16) as u32),
+            Ok(ticks) if ticks < marker::LONG => self.append(memory, marker, ticks),
+            _ => self.append(memory, marker, marker::LONG | (ticks >> 16) as u32),
         }
     }
 
-    pub fn count_drop(&self) {
-        self.ring().dropped.fetch_add(1, Relaxed);
+    pub fn count_drop(&self, memory: Memory<'static>) {
+        let control = memory.control();
+        let has_ring = self.has_ring(Mode::unpack(control.mode.word.load(Relaxed)));
+        match MappedBlock::holding(memory, self.cursor.load(Relaxed)) {
+            Some(block) if has_ring => block.info.dropped.fetch_add(1, Relaxed),
+            _ => control.ringless_drops.fetch_add(1, Relaxed),
+        };
     }
 
-    /// Whether a few records can be appended now.
-    pub fn make_room(&self, control: &Control) -> bool {
-        loop {
-            let limit = self.limit.load(SeqCst);
-            if self.cursor.load(Relaxed) < limit {
+    fn note_mode(&self, memory: Memory, word: u64) {
+        self.append(memory, marker::MODE, word as u32);
+        self.noted_mode.store(word, Relaxed);
+        // The fast path reads the cycle counter.
+        let is_fast = !process::uses_kernel_clock(memory);
+        self.fast_mode
+            .store(if is_fast { word } else { 0 }, Relaxed);
+    }
+
+    /// Gives the thread a new ring. Returns `false` if there is none to be had.
+    #[cold]
+    #[inline(never)]
+    fn start_ring(&self, memory: Memory<'static>, mode: Mode) -> bool {
+        let old_cursor = self.cursor.load(SeqCst);
+        if self.has_ring(mode) {
+            return true;
+        }
+        let began = now(memory);
+        let timeout = match self.drops_until.load(Relaxed) {
+            0 => FIRST_BLOCK_TIMEOUT_MS * ticks_per_ms(memory),
+            _ => 0,
+        };
+        let Some(taken) = self.take_block(memory, mode, pool::take_first, timeout) else {
+            return false;
+        };
+        let block = taken.block;
+        block.info.tid.store(thread::id(), Relaxed);
+        block.info.began.store(began, Relaxed);
+        if !self.move_cursor(old_cursor, block.address) {
+            pool::give_back(memory, block);
+            return true;
+        }
+        self.limit.store(FIRST_LIMIT as u32, Relaxed);
+        self.generation.store(mode.generation, SeqCst);
+        let pool = &memory.control().pool;
+        let is_only_ring = pool.rings.fetch_add(1, Relaxed) == 0;
+        while !pool.started.try_push(block.index, block.info) {}
+
+        thread::begin(memory);
+        self.note_delay(memory, taken.delay, began);
+        let rounds = if is_only_ring {
+            FIRST_THREADS_ROUNDS
+        } else {
+            LATER_THREADS_ROUNDS
+        };
+        arch::calibrate(rounds * CALIBRATION_CALLS);
+        true
+    }
+
+    /// Makes room past the limit. Returns `false` if events have to be dropped.
+    #[cold]
+    #[inline(never)]
+    fn extend(&self, memory: Memory<'static>, mode: Mode) -> bool {
+        let began = now(memory);
+        let cursor = self.cursor.load(SeqCst);
+        let Some(block) = MappedBlock::holding(memory, cursor) else {
+            return false;
+        };
+        let mut delay = marker::SETUP;
+        let is_full = cursor - block.address >= FULL_LIMIT;
+        if is_full {
+            close_window_if_due(memory, mode, began);
+            if block.info.next.load(Acquire) == 0 {
+                let Some(taken) = self.take_block(memory, mode, pool::take_next, u64::MAX) else {
+                    return false;
+                };
+                delay = taken.delay;
+                taken.block.touch();
+                let link = taken.block.index + 1;
+                if self.cursor.load(SeqCst) != cursor
+                    || (block.info.next.compare_exchange(0, link, SeqCst, Relaxed)).is_err()
+                {
+                    pool::give_back(memory, taken.block);
+                    return true;
+                }
+            }
+            let next_index = block.info.next.load(Acquire).wrapping_sub(1);
+            let Some(next) = MappedBlock::at_index(memory, next_index) else {
+                return self.cursor.load(SeqCst) != cursor;
+            };
+            if !self.leave_block(cursor, next, now(memory)) {
                 return true;
             }
-            if self.needs_upkeep(control) {
-                if self.keeps_dropping() || !self.do_upkeep(control) {
-                    return false;
-                }
-            } else {
-                self.step(limit);
-            }
+        } else {
+            block.touch();
         }
-    }
-
-    fn needs_upkeep(&self, control: &Control) -> bool {
-        self.mode.load(Relaxed) != PROCESS.mode().0
-            || self.dropping.load(Relaxed)
-            || self.free().min(self.before_end()) < 4 * SLACK
-            || agent::is_needed(control)
-    }
-
-    fn step(&self, old_limit: usize) {
-        let cursor = self.cursor.load(Relaxed);
-        let room = self
-            .free()
-            .min(self.before_end())
-            .saturating_sub(SLACK)
-            .min(STEP);
-        let last = self.records() + (self.slots.load(Relaxed) - SLACK) * RECORD;
-        // This fails if a signal handler moved the limit, or another thread interrupted this one.
-        let _ = self.limit.compare_exchange(
-            old_limit,
-            last.min(cursor + room * RECORD),
-            SeqCst,
-            SeqCst,
-        );
-        if self.mode.load(Relaxed) != PROCESS.mode().0 {
-            return self.interrupt();
+        self.limit.store(FULL_LIMIT as u32, Relaxed);
+        if now(memory).wrapping_sub(began) > ticks_per_ms(memory) / UNNOTED_DELAYS_PER_MS {
+            self.note_delay(memory, delay, began);
         }
-        if self.unread() > BACKLOG.min(self.slots.load(Relaxed) / 4) {
-            let began = PROCESS.now();
-            if session::wake_recorder() {
-                self.note_delay(marker::SETUP, PROCESS.now().wrapping_sub(began));
-            }
-        }
-        let steps = self.steps.fetch_add(1, Relaxed);
-        if steps.is_multiple_of(STEPS_PER_CALIBRATION) && room == STEP {
-            arch::calibrate(if steps == 0 {
-                FIRST_CALIBRATION_CALLS
-            } else {
-                CALIBRATION_CALLS
-            });
-        }
-    }
-
-    /// Dropping lasts until a quarter of the ring is free, which makes gaps few and long.
-    fn keeps_dropping(&self) -> bool {
-        self.dropping.load(Relaxed)
-            && self.free() < self.slots.load(Relaxed) / 4
-            && session::recorder_lives()
-    }
-
-    #[cold]
-    fn do_upkeep(&self, control: &Control) -> bool {
-        let began = PROCESS.now();
-        let _blocked = sys::SignalsBlocked::new();
-        let mut reason = marker::SETUP;
-        self.interrupt();
-        if agent::is_needed(control) {
-            let _ = agent::start(&control.settings.cpus)
-                .inspect_err(|why| why.count_in(&control.reply.no_agent));
-        }
-        // Wrapping gives up at most 5 * SLACK slots, and a step needs 4 * SLACK.
-        while self.free() < 10 * SLACK {
-            if !session::recorder_lives() {
-                PROCESS.stop();
-                return false;
-            }
-            session::wake_recorder();
-            if control.settings.lossless.load(Relaxed) == 0 {
-                self.dropping.store(true, Relaxed);
-                return false;
-            }
-            reason = marker::WAIT;
-            sys::sleep(200_000);
-        }
-        self.wrap_if_near_end();
-        self.dropping.store(false, Relaxed);
-        let dropped = self.ring().dropped.load(Relaxed);
-        if self.drops_noted.swap(dropped, Relaxed) != dropped {
-            self.append(marker::LOST, dropped as u32);
-        }
-        let mode = PROCESS.mode();
-        if self.mode.swap(mode.0, Relaxed) != mode.0 {
-            self.level.store(mode.level(), Relaxed);
-            self.append(marker::MODE, mode.0);
-        }
-        if mode.level() != level::OFF {
-            self.note_delay(reason, PROCESS.now().wrapping_sub(began));
+        let filled = self.blocks_filled.fetch_add(is_full.into(), Relaxed);
+        if is_full && filled.is_multiple_of(BLOCKS_PER_CALIBRATION) {
+            arch::calibrate(CALIBRATION_CALLS);
         }
         true
     }
 
-    fn wrap_if_near_end(&self) {
-        if self.before_end() < 5 * SLACK {
-            self.append(marker::WRAP, 0);
-            self.laps.fetch_add(1, Relaxed);
-            self.cursor.store(self.records(), Relaxed);
+    /// Ends a block at `cursor`, and moves to `next`. Returns `false` if a signal handler did so first.
+    fn leave_block(&self, cursor: usize, next: MappedBlock, time: u64) -> bool {
+        // The marker's slot is reserved if there is another after it, so that the recorder waits for it.
+        let after_marker = (cursor + RECORD).min((cursor | (BLOCK_BYTES - 1)) + 1 - RECORD);
+        if !self.move_cursor(cursor, after_marker) {
+            return false;
         }
+        let marker = Contents {
+            what: marker::NEXT_BLOCK,
+            value: 0,
+        };
+        // SAFETY: the slot lies in a mapped block.
+        marker.write(unsafe { &*(cursor as *const Record) }, time);
+        self.move_cursor(after_marker, next.address)
+    }
+
+    fn move_cursor(&self, from: usize, to: usize) -> bool {
+        self.cursor
+            .compare_exchange(from, to, SeqCst, Relaxed)
+            .is_ok()
+    }
+
+    /// Takes a block by `take`. Under `--lossless` it waits for one, for up to `timeout` ticks.
+    #[inline(always)]
+    fn take_block(
+        &self,
+        memory: Memory<'static>,
+        mode: Mode,
+        take: impl Fn(Memory<'static>) -> Option<MappedBlock>,
+        timeout: u64,
+    ) -> Option<TakenBlock> {
+        let control = memory.control();
+        let began = now(memory);
+        if began < self.drops_until.load(Relaxed) {
+            return None;
+        }
+        let mut delay = marker::SETUP;
+        loop {
+            let current = Mode::unpack(control.mode.word.load(Acquire));
+            if current.level == level::DORMANT || current.generation != mode.generation {
+                return None;
+            }
+            if !session::recorder_lives(control) {
+                PROCESS.go_dormant(current);
+                return None;
+            }
+            if let Some(block) = take(memory) {
+                self.drops_until.store(0, Relaxed);
+                return Some(TakenBlock { block, delay });
+            }
+            let time = now(memory);
+            if control.settings.lossless.load(Relaxed) == 0 || time - began >= timeout {
+                let until = time + DROPPING_MS * ticks_per_ms(memory);
+                self.drops_until.store(until, Relaxed);
+                return None;
+            }
+            delay = marker::WAIT;
+            sys::sleep(LOSSLESS_RECHECK_NS);
+        }
+    }
+}
+
+struct TakenBlock {
+    block: MappedBlock,
+    /// The marker for the time that this took.
+    delay: u32,
+}
+
+/// A record without its time.
+#[derive(Clone, Copy)]
+struct Contents {
+    what: u32,
+    value: u32,
+}
+
+impl Contents {
+    #[inline(always)]
+    fn write(self, record: &Record, time: u64) {
+        record.what.store(self.what, Relaxed);
+        record.value.store(self.value, Relaxed);
+        record.time.store(time, Release);
+    }
+}
+
+fn ticks_per_ms(memory: Memory) -> u64 {
+    memory.control().settings.ticks_per_ms.load(Relaxed).into()
+}
+
+/// A recorder that has to wait for a CPU would leave a window open for milliseconds.
+fn close_window_if_due(memory: Memory, mode: Mode, time: u64) {
+    let control = memory.control();
+    if mode.level == level::WINDOW && time > control.window_ends.load(Relaxed) {
+        control.window_closed.store(time, Relaxed);
+        let closed = mode.after_window().pack();
+        let _ = (control.mode.word).compare_exchange(mode.pack(), closed, SeqCst, Relaxed);
     }
 }

@@ -205,14 +205,16 @@ fn the_runtime_imports_nothing_that_allocates_or_locks_on_a_hooks_path() {
         .filter_map(|line| line.split('@').next())
         .filter(|name| !name.starts_with("_ITM"))
         .collect();
-    // All but `pthread_setspecific`, which only stores for the first 32 keys, are used at load time alone.
+    // A hook reaches only `pthread_self`, and `pthread_setspecific`, which only stores for the first 32 keys.
     let allowed = [
         "__cxa_finalize",
+        "__errno_location",
         "__register_atfork",
         "dl_iterate_phdr",
         "dlsym",
         "environ",
         "pthread_key_create",
+        "pthread_self",
         "pthread_setspecific",
         "sigaction",
     ];
@@ -224,7 +226,10 @@ fn registers_errno_and_page_faults_are_as_without_tracing() {
     let sandbox = Sandbox::with("registers");
     let expected = sandbox.ok("./registers").out;
     assert_eq!(sandbox.record_all("./registers").out, expected);
-    assert_eq!(sandbox.ok("taillight record ./registers").out, expected);
+    assert_eq!(
+        sandbox.ok("taillight record ./registers may-fault").out,
+        expected
+    );
 }
 
 #[test]

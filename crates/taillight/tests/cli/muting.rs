@@ -112,14 +112,13 @@ fn calls_all_mutes_nothing() {
 #[test]
 fn code_that_cannot_be_patched_is_muted_by_a_check_and_says_so() {
     let sandbox = Sandbox::with("hot");
-    sandbox.compile("gcc", "deny", "");
     sandbox.compile(
         "gcc",
         "hot",
         &format!("{TRACED} -mcmodel=large -o indirect"),
     );
-    for command in ["./deny writable-code ./hot", "./indirect"] {
-        sandbox.ok(&format!("taillight record {command} timed 1"));
+    for command in ["./hot undumpable 1", "./indirect timed 1"] {
+        sandbox.ok(&format!("taillight record {command}"));
         let calls = sandbox.calls();
         assert_eq!(calls.row("hot")["muted"], true);
         assert_has(
@@ -127,6 +126,14 @@ fn code_that_cannot_be_patched_is_muted_by_a_check_and_says_so() {
             &["cannot be patched", "check in the hook"],
         );
     }
+}
+
+#[test]
+fn code_that_the_program_may_not_make_writable_is_patched_all_the_same() {
+    let sandbox = Sandbox::with("hot");
+    sandbox.compile("gcc", "deny", "");
+    let ran = sandbox.ok("taillight record ./deny writable-code ./hot pthread_exit");
+    assert!(!ran.err.contains("warning"), "{}", ran.err);
 }
 
 #[test]

@@ -101,11 +101,24 @@ fn a_file_that_is_rebuilt_during_the_run_never_lends_its_names() {
     build("other");
     recorder.release();
     assert_eq!(recorder.code(), Some(0));
+    assert_eq!(sandbox.calls().names(), ["first", "first_program", "run"]);
+
+    // A recorder that attaches after the rebuild has only the new library to go by.
+    let mut program = sandbox.start("taillight run ./late");
+    build("third");
+    let pid = program.child.id();
+    let mut recorder = sandbox.start(&format!(
+        "./deny perf taillight record -p {pid} -- sh -c 'echo ready; exec cat'"
+    ));
+    program.release();
+    assert_eq!(program.code(), Some(0));
+    recorder.release();
+    assert_eq!(recorder.code(), Some(0));
     let calls = sandbox.calls();
+    let names = calls.names();
     assert!(
-        matches!(calls.names()[..], ["first_program", a, b] if [a, b].iter().all(|it| it.starts_with("libplugin.so+0x"))),
-        "{:?}",
-        calls.names()
+        matches!(names[..], [a, b, "other_program"] if [a, b].iter().all(|it| it.starts_with("libplugin.so+0x"))),
+        "{names:?}"
     );
     assert_has(&calls.warnings(), &["libplugin.so", "another build id"]);
 }

@@ -33,6 +33,14 @@ UNTRACED static void run_through_window(unsigned original) {
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
     unsigned original = code_hash(hot);
+    if (!strcmp(mode, "undumpable")) {
+        /* The kernel refuses the memory of the child. */
+        CHECK(!prctl(PR_SET_DUMPABLE, 0));
+        pid_t child = fork();
+        if (child)
+            return reap(child), 0;
+        mode = "timed";
+    }
     if (!strcmp(mode, "timed")) {
         cold();
         run_for(atof(argv[2]));

@@ -16,7 +16,7 @@ UNTRACED static long faults(void) {
     return usage.ru_minflt;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     pair sum = {1, 2};
     fesetround(FE_UPWARD);
     long before = faults();
@@ -26,7 +26,7 @@ int main(void) {
         CHECK(errno == EDOM);
     }
     CHECK(fegetround() == FE_UPWARD);
-    /* The records fill 23,000 pages. */
-    CHECK(faults() - before < 200);
+    /* The records fill 23,000 pages. A thread that may not wait faults them in if the recorder is late. */
+    CHECK((argc > 1 && !strcmp(argv[1], "may-fault")) || faults() - before < 200);
     printf("%a %a\n", sum[0], sum[1]);
 }

@@ -1,190 +1,228 @@
-//! The thread that accepts a target's new processes, rings and modules.
+//! The thread that accepts a target's new processes and modules.
 //!
-//! A process posts the id of a shared memory segment in the session's inbox, and waits. The acceptor
-//! maps the segment, hands it to the drain thread as a [`Registration`], and clears the inbox slot.
+//! A process posts the id of its shared memory segment in the session's inbox. The acceptor maps the
+//! segment, opens the process's files, hands it to the drain thread, and clears the inbox slot.
 //!
-//! This is a thread of its own because a ring can fill in the time that reading a symbol table takes.
-//! The process waits meanwhile so that its files are opened while they still exist.
-//!
-//! A control block is the shared memory that holds one process's tracing state.
+//! This is a thread of its own because rings can fill in the time that reading a symbol table takes.
+//! A process with new code waits meanwhile, so that its files are opened while they still exist. It
+//! does not wait for a stopped recorder, and so may have ended by the time it is accepted.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use taillight_builder::clock;
 use taillight_builder::modules::ModuleFiles;
 use taillight_builder::tasks::{ProcessEntry, Producer, TaskRegistry};
-use taillight_builder::{clock, procfs};
-use taillight_runtime::abi::{self, CONTROL_MAGIC, Header, RING_MAGIC, SAMPLES_MAGIC};
+use taillight_runtime::abi::{Header, Mode, SAMPLES_MAGIC, level};
 
+use super::attach::Presence;
 use super::image::ProcessImage;
+use super::segment::ProcessSegment;
 use super::session::Session;
 use crate::sampling::Sampling;
 use crate::shared::Shared;
 use crate::sys::{self, Segment};
+use crate::tracing::patching;
 use crate::tracing::plan::TracePlan;
-use crate::tracing::ring::RingReader;
+use crate::tracing::ring::pool::BlockPool;
 
-/// How often an idle acceptor checks whether the recording has ended.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often an idle acceptor looks at the inbox, in case a process could not ring the doorbell.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Something new for the drain thread to read.
-pub enum Registration {
-    Process(NewProcess),
-    Ring {
-        /// The segment id of the control block of the ring's process.
-        control_id: u32,
-        reader: RingReader,
-    },
-}
+/// How many processes get blocks prepared before they start. That takes milliseconds, which a script of
+/// thousands of short processes would feel.
+const PREPARED_PROCESSES: usize = 4;
 
-/// A process that has just joined the session.
+/// A process for the drain thread to read.
 pub struct NewProcess {
     pub image: Arc<ProcessImage>,
     /// The process in the recording's task registry.
     pub task: Arc<ProcessEntry>,
+    pub pool: BlockPool,
     pub began_ns: u64,
-    /// The trace [`abi::level`] that the process was told to start at.
-    pub level: u32,
+    /// The mode that the process records in.
+    pub mode: Mode,
+    /// For a process that the recorder attached to.
+    pub presence: Option<Presence>,
 }
 
-struct Acceptor {
-    session: Arc<Session>,
+/// What it takes to turn a segment into a [`NewProcess`].
+#[derive(Clone)]
+pub struct Admission {
     plan: Arc<TracePlan>,
-    registrations: Sender<Registration>,
-    /// The accepted processes, by the segment id of their control blocks.
-    images: FxHashMap<u32, Weak<ProcessImage>>,
     files: Arc<ModuleFiles>,
     registry: Arc<TaskRegistry>,
     sampling: Arc<Sampling>,
-    /// The recorder's CPU affinity mask.
-    cpus: [u64; 16],
+    /// How many processes have been admitted.
+    admitted: Arc<AtomicUsize>,
 }
 
-/// Starts the acceptor thread, which ends soon after every other reference to `plan` is dropped.
-pub fn start(
+impl Admission {
+    pub fn new(plan: Arc<TracePlan>, shared: &Shared, sampling: Arc<Sampling>) -> Self {
+        Self {
+            plan,
+            files: shared.files.clone(),
+            registry: shared.registry.clone(),
+            sampling,
+            admitted: Arc::default(),
+        }
+    }
+
+    /// Opens the process's files, and brings back any hook calls that it has patched out.
+    pub fn open(&self, segment: ProcessSegment) -> Arc<ProcessImage> {
+        let image = Arc::new(ProcessImage::open(segment, self.files.clone()));
+        image.open_new_modules();
+        patching::undo_inherited(&image);
+        image
+    }
+
+    /// Gives the process its id in the recording, and starts it recording if it is dormant.
+    pub fn admit(&self, image: Arc<ProcessImage>, presence: Option<Presence>) -> NewProcess {
+        let mut pool = BlockPool::new(image.memory());
+        if self.admitted.fetch_add(1, Relaxed) < PREPARED_PROCESSES {
+            let count = self.plan.first_blocks();
+            pool.add_unused(image.memory(), count, |block| image.prepare_block(block));
+        }
+        self.sampling.catch_up();
+        let control = image.control();
+        let now_ns = clock::now_ns();
+        let mut began_ns = now_ns;
+        if presence.is_none() {
+            began_ns = control.began_ns.load(Relaxed).min(now_ns);
+        }
+        let task = self
+            .registry
+            .process(Producer::Tracer, image.pid, image.command(), began_ns);
+
+        let mut mode = Mode::unpack(control.mode.word.load(Relaxed));
+        mode.epoch = 0;
+        if mode.level > level::NORMAL {
+            mode.level = self.plan.level_at(now_ns);
+            control.mode.word.store(mode.pack(), SeqCst);
+            began_ns = now_ns;
+        }
+        NewProcess {
+            image,
+            task,
+            pool,
+            began_ns,
+            mode,
+            presence,
+        }
+    }
+}
+
+/// The running acceptor thread.
+pub struct Acceptor {
+    pub new_processes: Receiver<NewProcess>,
     session: Arc<Session>,
-    plan: Arc<TracePlan>,
-    shared: &Shared,
-    sampling: Arc<Sampling>,
-) -> std::io::Result<Receiver<Registration>> {
-    let (registrations, receiver) = channel();
-    let acceptor = Acceptor {
-        session,
-        plan,
-        registrations,
-        images: FxHashMap::default(),
-        files: shared.files.clone(),
-        registry: shared.registry.clone(),
-        sampling,
-        cpus: sys::cpu_mask(),
-    };
-    std::thread::Builder::new()
-        .name("acceptor".into())
-        .spawn(move || acceptor.run())?;
-    Ok(receiver)
+    is_stopped: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Acceptor {
+    pub fn start(session: Arc<Session>, admission: Admission) -> std::io::Result<Self> {
+        let (sender, new_processes) = channel();
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let inbox = InboxReader {
+            session: session.clone(),
+            admission,
+            sender,
+            is_stopped: is_stopped.clone(),
+            images: FxHashMap::default(),
+        };
+        let thread = std::thread::Builder::new()
+            .name("acceptor".into())
+            .spawn(move || inbox.run())?;
+        Ok(Self {
+            new_processes,
+            session,
+            is_stopped,
+            thread: Some(thread),
+        })
+    }
+
+    /// Accepts what is still in the inbox, and ends the thread.
+    pub fn stop(&mut self) {
+        self.is_stopped.store(true, SeqCst);
+        let doorbell = &self.session.shared().doorbell;
+        doorbell.fetch_add(1, SeqCst);
+        sys::futex_wake(doorbell);
+        if let Some(thread) = self.thread.take() {
+            thread.join().expect("the acceptor does not panic");
+        }
+    }
+}
+
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct InboxReader {
+    session: Arc<Session>,
+    admission: Admission,
+    sender: Sender<NewProcess>,
+    is_stopped: Arc<AtomicBool>,
+    /// The accepted processes, by the ids of their segments.
+    images: FxHashMap<u32, Weak<ProcessImage>>,
+}
+
+impl InboxReader {
     fn run(mut self) {
         let session = self.session.clone();
         let shared = session.shared();
-        while Arc::strong_count(&self.plan) > 1 {
+        loop {
             // Read before the inbox, so that a post during the scan ends the wait at once.
             let posts_seen = shared.doorbell.load(SeqCst);
+            let is_last_scan = self.is_stopped.load(SeqCst);
             for slot in &shared.inbox {
                 // A slot holds a segment id plus one, or zero if it is free.
-                if let Some(segment_id) = slot.load(Acquire).checked_sub(1) {
-                    if let Some(registration) = self.accept(segment_id) {
-                        // Sending fails only once the recording has ended.
-                        _ = self.registrations.send(registration);
-                    }
+                if let Some(segment_id) = slot.load(SeqCst).checked_sub(1) {
+                    self.accept(segment_id);
                     slot.store(0, Release);
                     sys::futex_wake(slot);
                 }
+            }
+            if is_last_scan {
+                return;
             }
             sys::futex_wait(&shared.doorbell, posts_seen, IDLE_TIMEOUT);
         }
     }
 
-    /// Handles one posted segment. Returns `None` if the drain thread has no need to hear of it.
-    fn accept(&mut self, segment_id: u32) -> Option<Registration> {
-        // A process posts its control block again when it has published a module.
+    fn accept(&mut self, segment_id: u32) {
+        // A process posts its segment again when it has published a module.
         if let Some(image) = self.images.get(&segment_id).and_then(Weak::upgrade) {
-            image.open_new_modules(&self.files);
-            return None;
+            return image.open_new_modules();
         }
-        let segment = Segment::attach(segment_id).ok()?;
-        let header = segment.view::<Header>()?;
+        let Ok(segment) = Segment::attach(segment_id) else {
+            return;
+        };
+        let Some(header) = segment.view::<Header>() else {
+            return;
+        };
         if header.secret.load(Relaxed) != self.session.secret {
-            return None;
+            return;
         }
-        match header.magic.load(Acquire) {
-            CONTROL_MAGIC => {
-                let process = self.accept_process(ProcessImage::new(segment)?);
-                Some(Registration::Process(process))
+        segment.release();
+        if header.magic.load(Acquire) == SAMPLES_MAGIC {
+            self.admission.sampling.register_timer(segment);
+        } else if let Some(segment) = ProcessSegment::new(segment) {
+            let image = self.admission.open(segment);
+            if self.images.len() == self.images.capacity() {
+                self.images.retain(|_, image| image.strong_count() > 0);
             }
-            RING_MAGIC => Some(Registration::Ring {
-                control_id: segment.view::<abi::Ring>()?.control.load(Relaxed),
-                reader: RingReader::new(segment)?,
-            }),
-            SAMPLES_MAGIC => {
-                self.sampling.register_timer(segment);
-                None
-            }
-            _ => None,
+            self.images.insert(segment_id, Arc::downgrade(&image));
+            // Sending fails only once the recording has ended.
+            let _ = self.sender.send(self.admission.admit(image, None));
+            self.session.wake();
         }
-    }
-
-    fn accept_process(&mut self, image: ProcessImage) -> NewProcess {
-        let began_ns = clock::now_ns();
-        let level = self.plan.level_at(began_ns);
-        self.write_settings(&image.control().settings, level);
-
-        self.sampling.catch_up();
-        let command = procfs::command(image.pid);
-        let task = self
-            .registry
-            .process(Producer::Tracer, image.pid, command, began_ns);
-        let image = Arc::new(image);
-        self.images.retain(|_, image| image.strong_count() > 0);
-        self.images
-            .insert(image.segment.id(), Arc::downgrade(&image));
-        NewProcess {
-            image,
-            task,
-            began_ns,
-            level,
-        }
-    }
-
-    /// Tells a new process how to record.
-    fn write_settings(&self, settings: &abi::Settings, level: u32) {
-        let plan = &self.plan;
-        settings
-            .lossless
-            .store(plan.settings.lossless.into(), Relaxed);
-        settings
-            .kernel_clock
-            .store(plan.uses_kernel_clock.into(), Relaxed);
-        settings.level.store(level, Relaxed);
-        for (word, bits) in settings.cpus.iter().zip(self.cpus) {
-            word.store(bits, Relaxed);
-        }
-        let readable = self.sampling.plan.readable_counters();
-        for (counter, (sampler, event)) in settings.counters.iter().zip(readable) {
-            let code = &event.codes[0];
-            counter.sampler.store(sampler.0, Relaxed);
-            counter.kind.store(code.kind, Relaxed);
-            for (word, bits) in counter.config.iter().zip(code.config) {
-                word.store(bits, Relaxed);
-            }
-            let modes = u32::from(event.user) | u32::from(event.kernel) << 1;
-            counter.modes.store(modes, Relaxed);
-        }
-        // Stored last: a ring size other than zero tells the process that it is accepted.
-        settings.ring_bytes.store(plan.ring_bytes(), Release);
     }
 }

@@ -1,62 +1,148 @@
 //! Attaches to a process that `taillight run` started.
 //!
-//! Such a process has the runtime loaded, but no session. It waits on a mailbox: a shared memory
-//! segment to which a recorder writes the address of its session.
+//! Such a process has the runtime loaded and its segment made, and its hooks return at once. The
+//! recorder finds the segment, claims it and resets it. The process itself does nothing.
 //!
 //! The runtime is Taillight's library inside the target.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use taillight_builder::procfs;
-use taillight_runtime::abi::{MAILBOX_MAGIC, Mailbox};
+use taillight_runtime::abi::{self, Control, Mode, Site, level, mute_level};
 
+use super::image::ProcessImage;
+use super::segment::ProcessSegment;
 use super::session::Session;
-use crate::sys::{self, Segment};
+use crate::sys::{RobustFutex, Segment};
 
-/// How long to wait for a process to leave its last session. A process notices within this time
-/// that its recorder was killed.
+/// How long to wait for an earlier recorder to finish.
 const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
 const LEAVE_POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// The time for threads to leave the hooks that they were in when a killed recorder's rings were stopped.
+const QUIESCE_TIME: Duration = Duration::from_millis(10);
 
-/// A running process that can be asked to join a session.
+/// A running process that a recorder can attach to.
 pub struct AttachTarget {
-    mailbox: Segment,
+    pub segment: ProcessSegment,
 }
 
 impl AttachTarget {
-    /// Looks for the mailbox of process `pid`. Only a process under `taillight run` has one.
+    /// Looks for the segment of process `pid`, if it is under `taillight run`.
     pub fn find(pid: u32) -> Option<Self> {
-        let mailbox = procfs::segments(pid)
+        // The main thread may have exited, and then shows no mappings.
+        let mappings = procfs::threads(pid)
             .into_iter()
-            .filter_map(|id| Segment::attach(id).ok())
-            .find(|segment| is_mailbox_of(segment, pid))?;
-        Some(Self { mailbox })
+            .map(procfs::segments)
+            .find(|segments| !segments.is_empty())?;
+        let segment = mappings
+            .iter()
+            .filter_map(|mapping| Segment::attach(mapping.id).ok())
+            // A forked child may still have its parent's segment mapped.
+            .filter(|segment| segment.creator() == pid)
+            .find_map(ProcessSegment::new)?;
+        let is_attachable = segment.memory().control().is_attachable.load(Relaxed) != 0;
+        is_attachable.then_some(Self { segment })
     }
 
-    /// Asks the process to join `session`. Returns `false` if it stays in another recorder's session.
-    pub fn attach(&self, session: &Session) -> bool {
-        let mailbox: &Mailbox = self.mailbox.view().expect("`find` checked the size");
+    /// Makes the process `session`'s, and leaves it dormant with no ring and nothing muted.
+    /// Returns `false` if another recorder has it.
+    pub fn claim(&self, session: &Session) -> bool {
+        let memory = self.segment.memory();
+        let control = memory.control();
+        let [segment_id, tag, secret] = session.address();
         let began = Instant::now();
-        while mailbox.engaged.load(Acquire) != 0 {
+        loop {
+            let earlier_tag = control.session[1].load(SeqCst);
+            if !has_live_recorder(control, earlier_tag)
+                && (control.session[1].compare_exchange(earlier_tag, tag, SeqCst, SeqCst)).is_ok()
+            {
+                break;
+            }
             if began.elapsed() > LEAVE_TIMEOUT {
                 return false;
             }
             std::thread::sleep(LEAVE_POLL_INTERVAL);
         }
-        for (word, number) in mailbox.session.iter().zip(session.address()) {
-            word.store(number, Relaxed);
+        control.session[0].store(segment_id, SeqCst);
+        control.session[2].store(secret, SeqCst);
+
+        let earlier = Mode::unpack(control.mode.word.load(Relaxed));
+        let dormant = Mode {
+            generation: earlier.generation.wrapping_add(1),
+            epoch: 0,
+            level: level::DORMANT,
+        };
+        control.mode.word.store(dormant.pack(), SeqCst);
+        if earlier.level != level::DORMANT {
+            std::thread::sleep(QUIESCE_TIME);
         }
-        mailbox.invitation.fetch_add(1, SeqCst);
-        sys::futex_wake(&mailbox.invitation);
+        self.segment.discard_blocks();
+        control.pool.reset(control.pool.capacity());
+        control.patching.store(0, SeqCst);
+        control.ran_patched.store(0, Relaxed);
+        control.ringless_drops.store(0, Relaxed);
+        control.uncounted.count.store(0, Relaxed);
+        control.settings.copy_from(&session.shared().settings);
+        for site in memory.listed_sites() {
+            site.mute_level.fetch_min(mute_level::TRACED, Relaxed);
+            site.address.fetch_and(!Site::COUNTED, Relaxed);
+        }
         true
     }
 }
 
-/// A forked child has its parent's mailbox mapped too, so the segment's creator has to match.
-fn is_mailbox_of(segment: &Segment, pid: u32) -> bool {
-    segment.creator() == pid
-        && segment
-            .view::<Mailbox>()
-            .is_some_and(|mailbox| mailbox.magic.load(Acquire) == MAILBOX_MAGIC)
+/// A recorder has the process if it attached, or if the process was forked into its session.
+fn has_live_recorder(control: &Control, tag: u64) -> bool {
+    let is_its_session = |session: &abi::Session| {
+        session.tag.load(SeqCst) == tag && abi::is_held(&session.recorder_alive)
+    };
+    abi::is_held(&control.recorder_alive)
+        || (tag != 0
+            && Segment::attach(control.session[0].load(SeqCst) as u32)
+                .is_ok_and(|segment| segment.view().is_some_and(is_its_session)))
+}
+
+/// Shows an attached process that its recorder lives, until this is dropped or the recorder dies.
+///
+/// The process cannot map the session without a system call, so the robust futex is in its own
+/// segment. A thread can hold one such futex, and this is that thread.
+pub struct Presence {
+    stop: Option<Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Presence {
+    pub fn hold(image: Arc<ProcessImage>) -> io::Result<Self> {
+        let (stop, stopped) = channel::<()>();
+        let (report, reported) = channel();
+        let hold = move || match RobustFutex::hold(&image.control().recorder_alive) {
+            Ok(_futex) => {
+                let _ = report.send(Ok(()));
+                let _ = stopped.recv();
+            }
+            Err(error) => _ = report.send(Err(error)),
+        };
+        let thread = std::thread::Builder::new()
+            .name("presence".into())
+            .spawn(hold)?;
+        reported.recv().expect("the thread always reports")?;
+        Ok(Self {
+            stop: Some(stop),
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.stop = None;
+        if let Some(thread) = self.thread.take() {
+            thread.join().expect("the thread does not panic");
+        }
+    }
 }

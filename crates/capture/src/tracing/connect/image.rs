@@ -1,11 +1,13 @@
-//! The shared memory of one traced process image: a process from `exec` or `fork` to `exec` or exit.
+//! The recorder's hold on one traced process image: a process from `exec` or `fork` to `exec` or exit.
 //!
-//! The runtime in the process creates a control block, and lists its modules and sites there.
+//! The runtime in the process creates a segment of shared memory, which starts with a control block,
+//! and lists its modules and sites there.
 //!
 //! The runtime is Taillight's library inside the target. A site is one place in the target that
 //! calls a hook or a probe.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU8;
@@ -15,9 +17,11 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use taillight_builder::builder::{RecordingBuilder, lock};
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
-use taillight_runtime::abi::{self, CONTROL_MAGIC, Control};
+use taillight_builder::procfs;
+use taillight_runtime::abi::{self, BLOCK_BYTES, CONTROL_MAGIC, Control, Memory};
 
-use crate::sys::Segment;
+use super::segment::ProcessSegment;
+use crate::sys::{self, RemoteMemory};
 
 /// An executable or library, and where the process has it mapped.
 #[derive(Clone)]
@@ -27,29 +31,77 @@ pub struct LoadedModule {
     pub bias: u64,
 }
 
-/// A process's control block and modules. The acceptor thread opens the modules, and the drain
-/// thread looks them up.
+/// A process's shared memory, code and modules.
 pub struct ProcessImage {
-    /// Holds the [`Control`].
-    pub segment: Segment,
+    pub segment: ProcessSegment,
     pub pid: u32,
-    /// By index in [`Control::modules`].
+    /// The way to the process's code, or why the kernel refuses it.
+    pub remote: io::Result<RemoteMemory>,
+    files: Arc<ModuleFiles>,
+    /// By index in [`Memory::modules`].
     modules: Mutex<FxHashMap<u16, LoadedModule>>,
 }
 
 impl ProcessImage {
-    /// Returns `None` if the segment is too small for a control block.
-    pub fn new(segment: Segment) -> Option<Self> {
-        segment.view::<Control>()?;
-        Some(Self {
-            pid: segment.creator(),
+    pub fn open(segment: ProcessSegment, files: Arc<ModuleFiles>) -> Self {
+        let pid = segment.segment.creator();
+        let remote = RemoteMemory::open(pid, segment.segment.id());
+        Self::new(segment, remote, files)
+    }
+
+    pub fn new(
+        segment: ProcessSegment,
+        remote: io::Result<RemoteMemory>,
+        files: Arc<ModuleFiles>,
+    ) -> Self {
+        Self {
+            pid: segment.segment.creator(),
             segment,
+            remote,
+            files,
             modules: Mutex::default(),
-        })
+        }
+    }
+
+    pub fn memory(&self) -> Memory<'_> {
+        self.segment.memory()
     }
 
     pub fn control(&self) -> &Control {
-        self.segment.view().expect("`new` checked the size")
+        self.memory().control()
+    }
+
+    /// Whether the process has detached from its segment, by exit or `exec`.
+    pub fn has_ended(&self) -> bool {
+        !self.segment.segment.has_other_users()
+    }
+
+    /// Whether a thread has ended. `None` if the process's tids are those of another pid namespace.
+    pub fn is_thread_gone(&self, tid: u32) -> Option<bool> {
+        let shares_namespace = self.control().pid.load(Relaxed) == self.pid;
+        shares_namespace.then(|| sys::is_thread_gone(self.pid, tid))
+    }
+
+    /// The command line that the process started with.
+    pub fn command(&self) -> Vec<String> {
+        let control = self.control();
+        let length = control.command_bytes.load(Relaxed) as usize;
+        if length == 0 {
+            // The process may have no `/proc`.
+            return procfs::command(self.pid);
+        }
+        let bytes = control.command.iter().take(length);
+        procfs::split_command(&Vec::from_iter(bytes.map(|byte| byte.load(Relaxed))))
+    }
+
+    /// Allocates a block's pages, and maps them in the process if its memory can be read.
+    pub fn prepare_block(&self, index: u32) {
+        let offset = self.segment.block_offset(index);
+        self.segment.segment.populate(offset..offset + BLOCK_BYTES);
+        if let Ok(remote) = &self.remote {
+            // The kernel maps the neighbouring pages too, up to an aligned 64 kB.
+            let _ = remote.read(remote.segment_address + offset as u64, &mut [0]);
+        }
     }
 
     /// Whether the control block still has its magic number. If not, the process has overwritten
@@ -66,24 +118,28 @@ impl ProcessImage {
         ));
     }
 
-    /// The module at `index` of [`Control::modules`], once it has been opened.
+    /// The module at `index` of [`Memory::modules`], if it is published. The first call opens its file.
     pub fn module(&self, index: u16) -> Option<LoadedModule> {
-        lock(&self.modules).get(&index).cloned()
+        if let Some(loaded) = lock(&self.modules).get(&index) {
+            return Some(loaded.clone());
+        }
+        let module = self.memory().modules().get(usize::from(index))?;
+        if module.published.load(Acquire) == 0 {
+            return None;
+        }
+        let loaded = self.open_module(module);
+        Some(lock(&self.modules).entry(index).or_insert(loaded).clone())
     }
 
     /// Opens the modules that the process has published since the last call, and reads their symbols.
-    pub fn open_new_modules(&self, files: &ModuleFiles) {
-        let control = self.control();
-        let count = control.module_count.load(Acquire) as usize;
-        for (index, module) in (0..).zip(&control.modules).take(count) {
-            if module.published.load(Acquire) != 0 && self.module(index).is_none() {
-                let loaded = self.open_module(module, files);
-                lock(&self.modules).insert(index, loaded);
-            }
+    pub fn open_new_modules(&self) {
+        let count = self.control().module_count.load(Acquire) as usize;
+        for index in 0..count.min(self.memory().modules().len()) {
+            self.module(index as u16);
         }
     }
 
-    fn open_module(&self, module: &abi::Module, files: &ModuleFiles) -> LoadedModule {
+    fn open_module(&self, module: &abi::Module) -> LoadedModule {
         let path = read_c_string(&module.path);
         // Collecting the components drops `.` and repeated slashes.
         let path: PathBuf = Path::new(OsStr::from_bytes(&path)).components().collect();
@@ -93,7 +149,7 @@ impl ProcessImage {
             .take(module.build_id_len.load(Relaxed) as usize)
             .map(|byte| byte.load(Relaxed))
             .collect();
-        let file = files.open(self.pid, &path, &build_id, None);
+        let file = self.files.open(self.pid, &path, &build_id, None);
         if let Ok(binary) = &file.binary {
             binary.load_symbols();
         }

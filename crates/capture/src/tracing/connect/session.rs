@@ -1,10 +1,12 @@
 //! The session: the shared memory segment through which a target's processes find the recorder.
 
 use std::io;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-use taillight_runtime::abi;
+use taillight_builder::clock;
+use taillight_runtime::abi::{self, SessionVariable};
 
 use crate::sys::{self, RobustFutex, Segment};
 
@@ -15,6 +17,8 @@ pub struct Session {
     tag: u64,
     /// A random number that processes copy into their own segments. Segments without it are ignored.
     pub secret: u64,
+    /// A futex that is 1 from [`Self::wake`] until the next [`Self::sleep`] ends.
+    is_woken: AtomicU32,
 }
 
 impl Session {
@@ -31,6 +35,7 @@ impl Session {
             segment,
             tag: sys::random()? | 1,
             secret: sys::random()?,
+            is_woken: AtomicU32::new(0),
         };
         session.shared().tag.store(session.tag, Release);
         Ok(session)
@@ -46,7 +51,7 @@ impl Session {
         RobustFutex::hold(&self.shared().recorder_alive)
     }
 
-    /// What a process needs to join, as in [`abi::Mailbox::session`]: segment id, tag and secret.
+    /// What a process needs to join, as in [`abi::Control::session`]: segment id, tag and secret.
     pub fn address(&self) -> [u64; 3] {
         [self.segment.id().into(), self.tag, self.secret]
     }
@@ -54,9 +59,20 @@ impl Session {
     /// The value of the environment variable [`abi::SESSION_VARIABLE`].
     ///
     /// `timer_ns` is the period of the sampling timer, if processes are to sample themselves.
-    pub fn variable(&self, timer_ns: Option<u64>) -> String {
+    pub fn variable(&self, timer_ns: Option<u64>) -> SessionVariable {
         let [segment, tag, secret] = self.address();
-        format!("{segment:x}:{tag:x}:{secret:x}:{:x}", timer_ns.unwrap_or(0))
+        SessionVariable {
+            segment,
+            tag,
+            secret,
+            timer_ns: timer_ns.unwrap_or(0),
+            ..SessionVariable::default()
+        }
+    }
+
+    /// Shows that the recorder is running, so that a new process may wait to be accepted.
+    pub fn beat(&self) {
+        self.shared().heartbeat_ns.store(clock::now_ns(), Relaxed);
     }
 
     /// Whether the tag is unchanged. If not, the target has overwritten the segment.
@@ -69,18 +85,15 @@ impl Session {
         self.segment.has_other_users()
     }
 
-    /// Sleeps until `timeout` passes, a thread's ring needs reading, or [`Self::wake`] is called.
+    /// Sleeps until `timeout` passes, or [`Self::wake`] is called.
     pub fn sleep(&self, timeout: Duration) {
-        let recorder_sleeping = &self.shared().recorder_sleeping;
-        recorder_sleeping.store(1, SeqCst);
-        sys::futex_wait(recorder_sleeping, 1, timeout);
-        recorder_sleeping.store(0, Relaxed);
+        sys::futex_wait(&self.is_woken, 0, timeout);
+        self.is_woken.store(0, SeqCst);
     }
 
-    /// Wakes the thread that sleeps in [`Self::sleep`].
+    /// Ends the current or the next [`Self::sleep`].
     pub fn wake(&self) {
-        let recorder_sleeping = &self.shared().recorder_sleeping;
-        recorder_sleeping.store(0, SeqCst);
-        sys::futex_wake(recorder_sleeping);
+        self.is_woken.store(1, SeqCst);
+        sys::futex_wake(&self.is_woken);
     }
 }

@@ -1,105 +1,110 @@
-//! Reads one ring, and passes each record to the thread that wrote it.
-//!
-//! A ring has one writer at a time. When a thread ends, the runtime may give its ring to a new
-//! thread, which starts with a [`marker::THREAD`] record.
-//!
-//! The runtime is Taillight's library inside the target.
+//! Reads one ring, and passes each record to the state of the thread that wrote it.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use taillight_recording::Ticks;
-use taillight_runtime::abi::{Record, marker};
+use taillight_runtime::abi::{BLOCK_SLOTS, Record};
 
 use super::context::DrainContext;
 use super::thread::TracedThread;
+use crate::tracing::ring::pool::BlockPool;
 use crate::tracing::ring::{RawEvent, RecordSink, RingReader};
 
-/// Records read from one ring before its slots are freed and the next ring has a turn.
+/// Records read from one ring before the next ring has a turn.
 pub const BATCH_RECORDS: usize = 32 << 10;
 
-/// A ring and its current thread.
+/// A thread may call hooks for a while after it says that it is ending. Where the kernel cannot be asked
+/// about the thread, its ring is closed this long after. Also how often a silent thread is asked about.
+const GRACE_NS: f64 = 1e9;
+
+/// A ring and its thread.
 pub struct RingConsumer {
     pub reader: RingReader,
-    /// `None` until the first [`marker::THREAD`].
-    pub thread: Option<TracedThread>,
-    /// How many of the ring's dropped events have been recorded as lost.
-    drops_recorded: u64,
+    pub thread: TracedThread,
+    /// When the kernel last said that the thread lives.
+    last_seen_alive: Ticks,
 }
 
 impl RingConsumer {
-    pub fn new(reader: RingReader) -> Self {
+    /// `first_block` comes from [`BlockPool::claim_started`].
+    pub fn new(first_block: u32, context: &mut DrainContext) -> Self {
+        let info = &context.image.memory().block_infos()[first_block as usize];
+        let began = Ticks(info.began.load(Relaxed)).min(context.latest_valid_time);
         Self {
-            reader,
-            thread: None,
-            drops_recorded: 0,
+            reader: RingReader::new(first_block),
+            thread: TracedThread::new(info.tid.load(Relaxed), began, context),
+            last_seen_alive: began,
         }
     }
 
     /// Reads up to about [`BATCH_RECORDS`] records, and returns their number.
     /// See [`RingReader::read`] for `hole_deadline`.
-    pub fn read_batch(&mut self, hole_deadline: Ticks, context: &mut DrainContext) -> usize {
+    pub fn read_batch(
+        &mut self,
+        pool: &mut BlockPool,
+        hole_deadline: Ticks,
+        context: &mut DrainContext,
+    ) -> usize {
+        let memory = context.image.memory();
         let mut sink = ThreadSink {
             thread: &mut self.thread,
-            drops_recorded: &mut self.drops_recorded,
             context,
         };
-        self.reader.read(BATCH_RECORDS, hole_deadline, &mut sink)
+        self.reader
+            .read(memory, pool, BATCH_RECORDS, hole_deadline, &mut sink)
+    }
+
+    /// Whether the thread has ended, so that nothing more will be written to the ring.
+    pub fn is_abandoned(&mut self, now: Ticks, context: &DrainContext) -> bool {
+        let is_past_grace = |since: Ticks| {
+            let ticks = now.0.saturating_sub(since.0);
+            context.writer.clock.ticks_to_ns(ticks) > GRACE_NS
+        };
+        let exited = self.thread.exited;
+        if exited.is_none() && !is_past_grace(self.last_seen_alive) {
+            return false;
+        }
+        self.last_seen_alive = now;
+        let is_gone = context.image.is_thread_gone(self.thread.tid);
+        is_gone.unwrap_or_else(|| exited.is_some_and(is_past_grace))
     }
 
     /// Reads what is left, skipping every hole, and ends the thread at `ended` at the latest.
-    pub fn close(&mut self, ended: Ticks, context: &mut DrainContext) {
+    pub fn close(mut self, pool: &mut BlockPool, ended: Ticks, context: &mut DrainContext) {
+        let memory = context.image.memory();
         let now = context.writer.clock.now();
-        // A thread that is still running could keep the ring full for ever, so stop after one lap.
-        for _ in 0..=self.reader.slots() / BATCH_RECORDS {
-            let records = self.read_batch(now, context);
-            if let Some(thread) = &mut self.thread {
-                thread.finish_batch(context);
-            }
+        // A thread that is still running could go on for ever, so read no more than the pool holds.
+        for _ in 0..=memory.layout().blocks() * BLOCK_SLOTS / BATCH_RECORDS {
+            let records = self.read_batch(pool, now, context);
+            self.thread.finish_batch(context);
             if records < BATCH_RECORDS {
                 break;
             }
         }
-        if let Some(mut thread) = self.thread.take() {
-            // Events dropped at the very end have no `LOST` marker after them.
-            let unrecorded_drops = self.reader.dropped().saturating_sub(self.drops_recorded);
-            if unrecorded_drops > 0 && context.image.is_intact() {
-                thread.record_loss(unrecorded_drops, ended, context.writer);
-            }
-            thread.end(ended, context);
+        let dropped = self.reader.close(memory, pool);
+        if dropped > 0 && context.image.is_intact() {
+            self.thread.record_loss(dropped, ended, context.writer);
         }
+        self.thread.end(ended, context);
     }
 }
 
-/// Handles the markers that concern the ring, and passes all other records to the current thread.
 struct ThreadSink<'a, 'process> {
-    thread: &'a mut Option<TracedThread>,
-    drops_recorded: &'a mut u64,
+    thread: &'a mut TracedThread,
     context: &'a mut DrainContext<'process>,
 }
 
 impl RecordSink for ThreadSink<'_, '_> {
     fn take_fast(&mut self, records: &[Record]) -> usize {
-        match self.thread {
-            Some(thread) => thread.take_fast(records, self.context),
-            None => 0,
-        }
+        self.thread.take_fast(records, self.context)
     }
 
     fn take_one(&mut self, event: RawEvent) {
-        let time = event.time.min(self.context.latest_valid_time);
-        if event.what == marker::THREAD {
-            if let Some(previous) = self.thread.take() {
-                let last_event = previous.track.last();
-                previous.end(last_event, self.context);
-            }
-            *self.thread = Some(TracedThread::new(event.value, time, self.context));
-        } else if let Some(thread) = self.thread {
-            if event.what == marker::LOST {
-                // The value is the low half of the ring's running total.
-                let drops = u64::from(event.value.wrapping_sub(*self.drops_recorded as u32));
-                *self.drops_recorded += drops;
-                thread.record_loss(drops, time, self.context.writer);
-            } else {
-                thread.take_one(event, self.context);
-            }
-        }
+        self.thread.take_one(event, self.context);
+    }
+
+    fn take_loss(&mut self, events: u64, time: Ticks) {
+        let time = time.min(self.context.latest_valid_time);
+        self.thread.record_loss(events, time, self.context.writer);
     }
 }

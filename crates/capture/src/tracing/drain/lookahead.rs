@@ -1,8 +1,8 @@
 //! Picks functions to mute from a ring's newest records, when reading in order would come too late.
 //!
 //! A thread can outrun a recorder that shares a processor with it. Each hot function that the thread
-//! goes on to call would then be noticed only after a ring's worth of older records, and the ring
-//! would overflow meanwhile.
+//! goes on to call would then be noticed only after a long backlog of older records, and the pool of
+//! blocks would run out meanwhile.
 //!
 //! To mute a function is to stop tracing its calls, to save overhead. A group is all the functions
 //! of one name in one module, which are muted together.
@@ -13,13 +13,13 @@ use super::context::{DrainContext, call_ns};
 use crate::tracing::muting::budget::OverheadBucket;
 use crate::tracing::ring::RingReader;
 
-/// How many records to judge from.
-const LOOKAHEAD_RECORDS: usize = 16 << 10;
+/// How many of the ring's blocks to judge from.
+const LOOKAHEAD_BLOCKS: usize = 8;
 
 /// The groups to mute so that hooks fit in `budget`, judged from the newest records alone.
 /// There are none unless the ring has a long backlog.
 pub fn groups_to_mute(reader: &RingReader, budget: f64, context: &mut DrainContext) -> Vec<u32> {
-    let Some(events) = reader.peek_newest(LOOKAHEAD_RECORDS) else {
+    let Some(events) = reader.peek_newest(context.image.memory(), LOOKAHEAD_BLOCKS) else {
         return Vec::new();
     };
     let mut bucket = OverheadBucket::new(budget);

@@ -56,7 +56,7 @@ pub struct TracedThread {
     /// The groups whose counters are active, which are known to be recorded in this mode.
     active_groups: Vec<u32>,
     /// Recorded calls of muted functions: in a window, or before the mute took effect.
-    /// The process resets this at each reply to a request.
+    /// The process resets this after each change of what is traced.
     pub muted_calls: u64,
     name_parts: [u32; NAME_PARTS],
     /// The high half of the next probe's value.
@@ -64,7 +64,7 @@ pub struct TracedThread {
     /// Whether the task registry has been told that this thread records calls.
     has_calls: bool,
     /// When the thread said that it was ending.
-    exited: Option<Ticks>,
+    pub exited: Option<Ticks>,
     /// Whether this batch had a record that the runtime cannot have written.
     saw_corruption: bool,
 }
@@ -80,7 +80,11 @@ impl TracedThread {
             tid,
             track,
             stack: ShadowStack::default(),
-            mode: Mode::new(0, level::NORMAL),
+            mode: Mode {
+                generation: 0,
+                epoch: 0,
+                level: level::NORMAL,
+            },
             visibility: Visibility::Full,
             calibration: Calibration::default(),
             bucket: context.plan.budget().map(OverheadBucket::new),
@@ -144,7 +148,7 @@ impl TracedThread {
     fn take_marker(&mut self, event: RawEvent, context: &mut DrainContext) {
         let RawEvent { time, what, value } = event;
         match what {
-            marker::MODE => self.change_mode(Mode(value), time, context),
+            marker::MODE => self.change_mode(Mode::unpack(value.into()), time, context),
             marker::LEAVE => {
                 self.track.end_all(time, Ending::Unfinished);
                 self.close_open_calls(time, Ending::Inferred);
@@ -175,7 +179,7 @@ impl TracedThread {
     fn take_call(&mut self, site: Site, event: RawEvent, context: &DrainContext) {
         let group = context.sites.group(site.group);
         // A group is recorded while its mute level is at most the thread's trace level.
-        if group.mute_level.at(self.mode.epoch()) > self.mode.level() {
+        if group.mute_level.at(self.mode.epoch) > self.mode.level {
             return;
         }
         let index = site.group as usize;
@@ -237,17 +241,17 @@ impl TracedThread {
     pub fn change_mode(&mut self, mut mode: Mode, time: Ticks, context: &mut DrainContext) {
         self.charge_calls(context);
         if context.duration_is_over {
-            mode = Mode::new(mode.epoch(), level::OFF);
+            mode.level = level::OFF;
         }
-        let old_epoch = self.mode.epoch();
-        let new_epoch = mode.epoch();
+        let old_epoch = self.mode.epoch;
+        let new_epoch = mode.epoch;
         self.mode = mode;
 
         // The thread may have slept through whole epochs, so what counts is whether a function was
         // muted in any of them. Its call is known to have lasted only until the track's last event.
         let sites = &*context.sites;
         let was_off =
-            mode.level() == level::OFF || sites.tracing_off.was_ever(true, old_epoch, new_epoch);
+            mode.level == level::OFF || sites.tracing_off.was_ever(true, old_epoch, new_epoch);
         let was_muted = |group: u32| {
             let history = &sites.group(group).mute_level;
             was_off || history.was_ever(mute_level::MUTED, old_epoch, new_epoch)
@@ -263,7 +267,7 @@ impl TracedThread {
             self.track.end_all(close_time, Ending::Unseen);
         }
 
-        let visibility = match mode.level() {
+        let visibility = match mode.level {
             level::OFF => Visibility::Off,
             level::NORMAL if sites.any_muted.at(new_epoch) => Visibility::Partial,
             _ => Visibility::Full,
@@ -308,7 +312,7 @@ impl TracedThread {
             let group = &mut context.sites.groups[id as usize];
             if group.is_muted() {
                 muted_calls += calls;
-                if self.mode.level() == level::WINDOW {
+                if self.mode.level == level::WINDOW {
                     group.window_calls += calls;
                 }
             } else if !group.is_kept

@@ -1,8 +1,8 @@
 //! Keeps the overhead of hooks within `--budget`, by muting the functions that are called most.
 //!
-//! Each thread's [`budget`] decides which functions to mute. Each process's [`muter`] asks the
-//! process to patch their hook calls out, and opens windows: short periods in which muted functions
-//! are traced again.
+//! Each thread's [`budget`] decides which functions to mute. Each process's [`muter`] has
+//! their hook calls patched out, and opens windows: short periods in which muted functions are
+//! traced again. Each such change is a [`transition`].
 //!
 //! The budget is split. Functions that stay traced may use 60% of it, and windows 25%. The rest is
 //! margin, for the recorder's own share of a busy processor.
@@ -11,5 +11,5 @@
 
 pub mod budget;
 pub mod muter;
-mod patches;
+pub mod transition;
 mod windows;

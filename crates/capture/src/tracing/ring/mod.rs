@@ -1,5 +1,6 @@
 //! The reading end of a ring: the shared memory to which one thread's hooks and probes write records.
 //!
+//! A ring is a chain of blocks, which come from the process's [`pool`] and go back there once read.
 //! A slot is written when its time is not zero, and the reader frees a slot by zeroing the time.
 //!
 //! A hole is a slot that stays empty while later slots fill. A hook reserved the slot, and a signal
@@ -8,24 +9,21 @@
 //!
 //! A site is one place in the target that calls a hook or a probe.
 
+pub mod pool;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use taillight_recording::{Burst, Ticks};
-use taillight_runtime::abi::{Record, Ring, marker};
+use taillight_runtime::abi::{Block, Memory, Record, marker};
 
-use crate::sys::Segment;
+use pool::BlockPool;
 
-/// A smaller segment is not accepted as a ring.
-const MIN_SLOTS: usize = 4096;
 /// Signal handlers can nest, and leave this many empty slots in a row.
 const MAX_HOLE_SLOTS: usize = 8;
-/// A hole is skipped once this many records follow it, so that the ring does not fill up behind it.
-const MAX_RECORDS_PAST_HOLE: usize = 1024;
-/// [`RingReader::peek_newest`] needs a backlog of this many times the records that it is asked for.
-const MIN_BACKLOG_BLOCKS: usize = 4;
+/// [`RingReader::peek_newest`] needs a backlog of this many times the blocks that it is asked for.
+const MIN_BACKLOG: usize = 4;
 
 /// A copy of a [`Record`], which the target can no longer change.
 #[derive(Clone, Copy)]
@@ -64,145 +62,195 @@ pub trait RecordSink {
 
     /// The slow path: takes any one record, which the reader has erased.
     fn take_one(&mut self, event: RawEvent);
+
+    /// The thread dropped `events` since its last record, and recorded again at `time`.
+    fn take_loss(&mut self, events: u64, time: Ticks);
 }
 
 /// Reads one ring in order.
 pub struct RingReader {
-    segment: Segment,
-    /// The number of slots in all the completed laps of the ring.
-    lap_start: u64,
+    current: ClaimedBlock,
     /// The next slot to read.
-    index: usize,
-    /// A slot with an earlier time, in ticks, counts as empty. Either the time is zero, or the
-    /// record was written late, into a hole that the reader had skipped.
-    min_time: u64,
+    slot: usize,
+    /// The block before, until a record shows that the thread has left it.
+    previous: Option<ClaimedBlock>,
 }
 
-/// The first record after a hole.
-struct HoleEnd {
-    index: usize,
-    time: u64,
+#[derive(Clone, Copy)]
+struct ClaimedBlock {
+    index: u32,
+    has_skipped_hole: bool,
+}
+
+impl ClaimedBlock {
+    fn new(index: u32) -> Self {
+        Self {
+            index,
+            has_skipped_hole: false,
+        }
+    }
+
+    fn records(self, memory: Memory<'_>) -> &Block {
+        memory
+            .block(self.index)
+            .expect("the pool checked the index")
+    }
+
+    fn free(self, memory: Memory, pool: &mut BlockPool) {
+        if self.has_skipped_hole {
+            pool.free_later(memory, self.index);
+        } else {
+            pool.free(memory, self.index);
+        }
+    }
 }
 
 impl RingReader {
-    /// Returns `None` if the segment is too small for a ring.
-    pub fn new(segment: Segment) -> Option<Self> {
-        segment.populate();
-        let reader = Self {
-            segment,
-            lap_start: 0,
-            index: 0,
-            min_time: 1,
+    /// `first_block` comes from [`BlockPool::claim_started`].
+    pub fn new(first_block: u32) -> Self {
+        Self {
+            current: ClaimedBlock::new(first_block),
+            slot: 0,
+            previous: None,
+        }
+    }
+
+    /// The indices of the blocks after the current one, in order.
+    fn later_blocks(&self, memory: Memory) -> impl Iterator<Item = u32> {
+        let next = move |&index: &u32| {
+            let info = memory.block_infos().get(index as usize)?;
+            info.next.load(Acquire).checked_sub(1)
         };
-        (reader.slots() >= MIN_SLOTS).then_some(reader)
+        let chain = std::iter::successors(Some(self.current.index), next);
+        chain.skip(1).take(memory.layout().blocks())
     }
 
-    fn records(&self) -> &[Record] {
-        self.segment.slice(Ring::RECORDS_AT)
-    }
-
-    fn header(&self) -> &Ring {
-        self.segment.view().expect("`new` checked the size")
-    }
-
-    /// Whether no thread will write to the ring again.
-    pub fn is_retired(&self) -> bool {
-        self.header().retired.load(Acquire) != 0
-    }
-
-    /// Events that the writer has dropped so far, because the ring was full.
-    pub fn dropped(&self) -> u64 {
-        self.header().dropped.load(Relaxed)
-    }
-
-    pub fn slots(&self) -> usize {
-        self.records().len()
-    }
-
-    /// About `count` records from near the writer's position, which stay unread.
+    /// The records of the newest `count` full blocks, which stay unread.
     ///
-    /// Returns `None` unless the reader is several times `count` behind the writer.
-    pub fn peek_newest(&self, count: usize) -> Option<impl Iterator<Item = RawEvent>> {
-        let records = self.records();
-        let peek_ahead =
-            move |slots: usize| RawEvent::peek(&records[(self.index + slots) % records.len()]);
-        let is_written = |slots: usize| peek_ahead(slots).time.0 != 0;
-        // The writer's position is not shared, so it is searched for in blocks of `count` slots.
-        // The slots after a wrap marker stay empty, so each block is tested at two distant slots.
-        let last_block = (1..records.len() / count)
-            .take_while(|block| is_written(block * count) || is_written(block * count + count / 2))
-            .last()?;
-        if last_block < MIN_BACKLOG_BLOCKS {
+    /// Returns `None` unless the reader is several times as many blocks behind the writer.
+    pub fn peek_newest(
+        &self,
+        memory: Memory,
+        count: usize,
+    ) -> Option<impl Iterator<Item = RawEvent>> {
+        let mut blocks: Vec<u32> = self.later_blocks(memory).collect();
+        if blocks.len() < MIN_BACKLOG * count {
             return None;
         }
-        let end = last_block * count;
-        let events = (end - count..end).map(peek_ahead);
-        Some(events.filter(|event| event.time.0 != 0))
+        blocks.pop();
+        let newest = blocks.split_off(blocks.len() - count);
+        let records = newest
+            .into_iter()
+            .filter_map(move |index| memory.block(index))
+            .flatten();
+        Some(
+            records
+                .map(RawEvent::peek)
+                .filter(|event| event.time.0 != 0),
+        )
     }
 
-    /// Passes records to `sink` until about `limit` are read or none is left, and frees their slots.
+    /// Passes records to `sink` until about `limit` are read or none is left, and frees their blocks.
     /// Returns how many records were read.
     ///
     /// A hole is skipped if the record after the hole is from before `hole_deadline`.
     pub fn read(
         &mut self,
+        memory: Memory,
+        pool: &mut BlockPool,
         limit: usize,
         hole_deadline: Ticks,
         sink: &mut impl RecordSink,
     ) -> usize {
-        let records: &[Record] = self.segment.slice(Ring::RECORDS_AT);
         let mut count = 0;
         while count < limit {
-            let run = &records[self.index..records.len().min(self.index + Burst::MOST_EVENTS)];
-            let taken = sink.take_fast(run);
-            count += taken;
-            self.index += taken;
-            if let Some(record) = run.get(taken) {
-                let event = RawEvent::peek(record);
-                if event.time.0 >= self.min_time {
-                    erase(record);
-                    count += 1;
-                    if event.what == marker::WRAP {
-                        self.index = records.len();
-                    } else {
-                        self.index += 1;
-                        sink.take_one(event);
-                    }
-                } else if let Some(end) = self.end_of_expired_hole(records, hole_deadline) {
-                    self.index = end.index;
-                    self.min_time = end.time.min(hole_deadline.0).max(1);
-                } else {
+            let rest = &self.current.records(memory)[self.slot..];
+            if rest.first().is_none_or(is_empty) {
+                if !self.skip_expired_hole(memory, hole_deadline) {
                     break;
                 }
+                continue;
             }
-            if self.index == records.len() {
-                self.lap_start += records.len() as u64;
-                self.index = 0;
+            if let Some(previous) = self.previous.take() {
+                previous.free(memory, pool);
+            }
+            let run = &rest[..rest.len().min(Burst::MOST_EVENTS)];
+            let taken = sink.take_fast(run);
+            count += taken;
+            self.slot += taken;
+            if let Some(record) = run.get(taken).filter(|record| !is_empty(record)) {
+                let event = RawEvent::peek(record);
+                erase(record);
+                count += 1;
+                self.slot += 1;
+                if event.what != marker::NEXT_BLOCK || !self.enter_next_block(memory, pool) {
+                    sink.take_one(event);
+                } else if let Some(left) = self.previous {
+                    let dropped = memory.block_infos()[left.index as usize]
+                        .dropped
+                        .load(Relaxed);
+                    if dropped > 0 {
+                        sink.take_loss(dropped, event.time);
+                    }
+                }
             }
         }
-        let position = self.lap_start + self.index as u64;
-        self.header().tail.position.store(position, Release);
         count
     }
 
-    /// Where to resume, if the empty slot at the reader's position is a hole that is due to be skipped.
-    #[cold]
-    fn end_of_expired_hole(&self, records: &[Record], deadline: Ticks) -> Option<HoleEnd> {
-        let time_at = |index: usize| {
-            let time = records.get(index)?.time.load(Acquire);
-            (time >= self.min_time).then_some(time)
+    /// Returns `false` if the target has overwritten the link.
+    fn enter_next_block(&mut self, memory: Memory, pool: &mut BlockPool) -> bool {
+        let info = &memory.block_infos()[self.current.index as usize];
+        let Some(next) = pool.claim(info.next.load(Acquire)) else {
+            return false;
         };
-        let end = (self.index + 1..=self.index + MAX_HOLE_SLOTS).find_map(|index| {
-            let time = time_at(index)?;
-            Some(HoleEnd { index, time })
-        })?;
-        let has_expired = end.time < deadline.0
-            || time_at((end.index + MAX_RECORDS_PAST_HOLE) % records.len()).is_some();
-        if !has_expired {
-            return None;
+        // A signal handler may have repeated the marker.
+        self.current.records(memory)[self.slot..]
+            .iter()
+            .for_each(erase);
+        self.previous = Some(std::mem::replace(
+            &mut self.current,
+            ClaimedBlock::new(next),
+        ));
+        self.slot = 0;
+        true
+    }
+
+    /// Moves past the empty slot at the reader's position, if it is a hole that is due to be skipped.
+    fn skip_expired_hole(&mut self, memory: Memory, deadline: Ticks) -> bool {
+        let rest = &self.current.records(memory)[self.slot..];
+        let mut nearby = rest.iter().take(MAX_HOLE_SLOTS + 1);
+        let Some(length) = nearby.position(|record| !is_empty(record)) else {
+            return false;
+        };
+        // The backlog would grow for as long as the reader waits.
+        let is_writer_far_ahead = self.later_blocks(memory).nth(1).is_some();
+        if RawEvent::peek(&rest[length]).time >= deadline && !is_writer_far_ahead {
+            return false;
         }
         // There may be no hole at all: the writer may have filled these slots in order meanwhile.
-        let is_still_empty = (self.index..end.index).all(|index| time_at(index).is_none());
-        is_still_empty.then_some(end)
+        if length == 0 || !rest[..length].iter().all(is_empty) {
+            return false;
+        }
+        self.slot += length;
+        self.current.has_skipped_hole = true;
+        true
     }
+
+    /// Frees the blocks of a ring that has been read to its end. Returns the events dropped after that.
+    pub fn close(self, memory: Memory, pool: &mut BlockPool) -> u64 {
+        let dropped = memory.block_infos()[self.current.index as usize]
+            .dropped
+            .load(Relaxed);
+        for block in self.previous.into_iter().chain([self.current]) {
+            block.free(memory, pool);
+        }
+        memory.control().pool.rings.fetch_sub(1, Relaxed);
+        dropped
+    }
+}
+
+#[inline(always)]
+fn is_empty(record: &Record) -> bool {
+    record.time.load(Acquire) == 0
 }

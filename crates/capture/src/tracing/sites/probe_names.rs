@@ -5,22 +5,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use taillight_builder::builder::RecordingBuilder;
 use taillight_recording::NameKind;
-use taillight_runtime::abi::{self, Control, hook};
+use taillight_runtime::abi::{self, Memory, hook};
 
 use super::table::Site;
 use crate::tracing::connect::image::read_c_string;
 
-/// Returns `site` with the ids of the probe's name and stage, which the process put in `control`.
+/// Returns `site` with the ids of the probe's name and stage, which the process put in `memory`.
 ///
 /// Returns `None` if `shared` names no probe, or if the builder refuses a name.
 pub fn resolve(
     mut site: Site,
     shared: &abi::Site,
-    control: &Control,
+    memory: Memory,
     builder: &RecordingBuilder,
 ) -> Option<Site> {
-    let probe = control
-        .probes
+    let probe = memory
+        .probes()
         .get(usize::from(shared.probe.load(Relaxed)))?;
     let intern = |kind, text: &[AtomicU8]| {
         builder.label(kind, String::from_utf8_lossy(&read_c_string(text)).into())

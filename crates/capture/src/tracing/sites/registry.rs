@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustc_hash::FxHashMap;
 use taillight_recording::FunctionId;
-use taillight_runtime::abi::{self, hook, level};
+use taillight_runtime::abi::{self, hook, level, mute_level};
 use taillight_symbols::FileAddress;
 
 use super::group::Group;
@@ -82,9 +82,16 @@ impl SiteRegistry {
         &self.groups[id as usize]
     }
 
+    /// Whether a muted or skipped function calls a hook in a way that cannot be patched out.
+    pub fn has_unpatchable_calls(&self) -> bool {
+        self.patch_sites.iter().any(|site| {
+            site.is_unpatchable && self.group(site.group).mute_level.latest() > mute_level::TRACED
+        })
+    }
+
     /// Resolves every site that the process has reached, whether or not a record names the site.
     pub fn resolve_listed(&mut self, image: &ProcessImage, plan: &TracePlan, writer: &TraceWriter) {
-        for listed in &image.control().site_order[self.listed_sites_seen..] {
+        for listed in &image.memory().site_order()[self.listed_sites_seen..] {
             // Each element is an index plus one, and the list ends at a zero.
             let Some(index) = listed.load(Acquire).checked_sub(1) else {
                 break;
@@ -105,7 +112,7 @@ impl SiteRegistry {
         plan: &TracePlan,
         writer: &TraceWriter,
     ) -> Option<Site> {
-        let shared = image.control().sites.get(index)?;
+        let shared = image.memory().sites().get(index)?;
         if Site::unpack(self.table[index]).is_resolved() {
             return None;
         }
@@ -126,7 +133,7 @@ impl SiteRegistry {
             }
             hook::CALIBRATE_ENTER | hook::CALIBRATE_EXIT => {}
             _ if site.is_probe() => {
-                site = probe_names::resolve(site, shared, image.control(), &writer.builder)?;
+                site = probe_names::resolve(site, shared, image.memory(), &writer.builder)?;
             }
             _ => return None,
         }
@@ -159,7 +166,7 @@ impl SiteRegistry {
         name: &str,
         image: &ProcessImage,
     ) -> FrameLayout {
-        let shared = &image.control().sites[index];
+        let shared = &image.memory().sites()[index];
         let module = shared.address_module.load(Relaxed);
         // A tail exit's address is in the function's caller, whose code says nothing of the function.
         // The jump to the hook is patched with the function's entry site.

@@ -1,5 +1,16 @@
 //! All that depends on the processor.
 
+/// Defines the module `number`: a constant for each system call that the runtime makes, and their list.
+macro_rules! system_calls {
+    ($($name:ident = $number:literal,)*) => {
+        pub mod number {
+            $(pub const $name: usize = $number;)*
+            pub const ALL: &[usize] = &[$($name),*];
+            const _: () = assert!(ALL.len() <= u32::BITS as usize);
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 #[cfg(target_arch = "x86_64")]

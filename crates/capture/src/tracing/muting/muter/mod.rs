@@ -1,14 +1,11 @@
 //! Mutes and unmutes groups of functions in one process, and opens its windows.
 //!
-//! The recorder cannot change the target's code itself. It puts a request in the control block, and
-//! a thread inside the process patches the code and replies. One request is outstanding at a time.
-//!
-//! A request may change mute levels, change the trace level, and open a window: a short period in
-//! which muted functions are traced again. A group that has been cheap in several windows is
-//! unmuted. Every change is also written to the process's control track, for analysis to read.
+//! Each change is a transition, and one is under way at a time. A transition may change mute levels,
+//! change the trace level, and open a window: a short period in which muted functions are traced
+//! again. A group that has been cheap in several windows is unmuted. Every change is also written to
+//! the process's control track, for analysis to read.
 //!
 //! Terms:
-//! - A control block is the shared memory that holds one process's tracing state.
 //! - A site is one place in the target that calls a hook or a probe.
 //! - To mute a function is to stop tracing its calls, to save overhead.
 //! - A group is all the functions of one name in one module, which are muted together.
@@ -18,17 +15,12 @@
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-use taillight_builder::clock::HookClock;
 use taillight_recording::{Delay, Event, Muting, Ticks, TraceLevel, Track};
-use taillight_runtime::abi::{Control, Reply, level, mute_level};
+use taillight_runtime::abi::{Mode, level, mute_level};
 
 use super::budget::work_ns;
-use super::patches::PatchList;
+use super::transition::{Target, Transition};
 use super::windows::WindowSchedule;
-use crate::sys;
 use crate::tracing::sites::group::WindowTotals;
 use crate::tracing::sites::registry::SiteRegistry;
 
@@ -47,7 +39,7 @@ pub enum Progress {
     Behind,
 }
 
-/// The calls of muted functions that the busiest thread has recorded since the last reply.
+/// The calls of muted functions that the busiest thread has recorded since the last transition.
 #[derive(Clone, Copy, Default)]
 pub struct MutedCalls {
     pub count: u64,
@@ -55,38 +47,21 @@ pub struct MutedCalls {
     pub call_ns: f64,
 }
 
-/// A request whose reply has not been taken.
-struct PendingRequest {
-    opens_window: bool,
-    /// The trace level that the process is to end up at.
-    level: u32,
+/// A transition that has not been accounted for.
+struct Pending {
+    transition: Transition,
     /// The groups whose state is to be written to the control track.
     changed_groups: Vec<u32>,
 }
 
-/// When the process took each step of a request. It patched code from `began` to `opened`, and from
-/// `settled` to `ended`. The window, if any, lay between.
-struct ReplyTimes {
-    began: Ticks,
-    opened: Ticks,
-    settled: Ticks,
-    ended: Ticks,
+/// The time, as the muter needs it.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now_ns: u64,
+    pub ns_per_tick: f64,
 }
 
-impl ReplyTimes {
-    /// No time is taken to be later than `now`, because the target may have overwritten the reply.
-    fn read(reply: &Reply, now: Ticks) -> Self {
-        let read = |time: &AtomicU64| Ticks(time.load(Relaxed)).min(now);
-        Self {
-            began: read(&reply.began),
-            opened: read(&reply.opened),
-            settled: read(&reply.settled),
-            ended: read(&reply.ended),
-        }
-    }
-}
-
-/// The recorder's end of one process's requests and replies.
+/// Decides on one process's transitions.
 pub struct Muter {
     /// The process's control track.
     pub track: Track,
@@ -94,86 +69,79 @@ pub struct Muter {
     budget: f64,
     schedule: WindowSchedule,
     window_totals: WindowTotals,
-    /// The number of the last request. The first request is number 1.
-    request_number: u32,
-    pending: Option<PendingRequest>,
-    /// The process's trace level as of its last reply.
-    level: u32,
-    /// Groups to mute with the next request.
+    pending: Option<Pending>,
+    /// The mode that the last finished transition ended in.
+    mode: Mode,
+    /// Groups to mute with the next transition.
     to_mute: Vec<u32>,
-    /// Groups to unmute with the next request.
+    /// Groups to unmute with the next transition.
     to_unmute: Vec<u32>,
-    /// How many of [`SiteRegistry::patch_sites`] have been considered for a request.
+    /// How many of [`SiteRegistry::patch_sites`] have been considered for a transition.
     patch_sites_seen: usize,
-    patches: PatchList,
 }
 
 impl Muter {
-    /// For a process that starts at the trace [`level`] `level`.
-    pub fn new(mut track: Track, budget: f64, level: u32, now: Ticks, now_ns: u64) -> Self {
-        track.push(now, level_event(level));
+    /// For a process that starts in `mode`.
+    pub fn new(mut track: Track, budget: f64, mode: Mode, now: Ticks, now_ns: u64) -> Self {
+        track.push(now, level_event(mode.level));
         Self {
             track,
             budget,
             schedule: WindowSchedule::new(budget, now_ns),
             window_totals: WindowTotals::default(),
-            request_number: 0,
             pending: None,
-            level,
+            mode,
             to_mute: Vec::new(),
             to_unmute: Vec::new(),
             patch_sites_seen: 0,
-            patches: PatchList::default(),
         }
     }
 
-    /// Has the next request mute `groups`, and delays windows until `debt_ns` of overhead is paid off.
+    /// Has the next transition mute `groups`, and delays windows until `debt_ns` of overhead is paid off.
     pub fn queue_mutes(&mut self, groups: Vec<u32>, debt_ns: f64, now_ns: u64) {
         self.to_mute.extend(groups);
         self.schedule.charge(debt_ns, now_ns);
     }
 
-    /// Whether no request is outstanding.
+    /// Whether no transition is under way.
     pub fn is_idle(&self) -> bool {
         self.pending.is_none()
     }
 
-    /// Whether a muted or skipped function still calls its hook, because the call cannot be patched.
-    pub fn has_unpatchable_calls(&self) -> bool {
-        self.patches.has_unpatchable_calls
+    /// When the window is to close, if one is open.
+    pub fn window_ends(&self) -> Option<Ticks> {
+        self.pending.as_ref()?.transition.window_ends()
     }
 
-    /// Sends a request for whatever has become due, unless one is outstanding.
+    /// Begins a transition to whatever has become due, unless one is under way.
     /// `level` is the trace level that the process should be at.
-    pub fn send_request(
+    pub fn begin_due(
         &mut self,
-        control: &Control,
+        target: &mut Target,
         sites: &mut SiteRegistry,
         level: u32,
         progress: Progress,
-        now_ns: u64,
+        moment: Moment,
     ) {
         if self.pending.is_some() {
             return;
         }
-        // Request `n` takes effect in epoch `2n - 1`, and its window closes in epoch `2n`.
-        let epoch = 2 * self.request_number + 1;
+        // The changes take effect in this epoch, which is the window's, and the process settles in the next.
+        let epoch = self.mode.epoch + 1;
         let mut changed_groups = self.apply_queued_changes(sites, epoch);
         let newly_seen = self.groups_with_new_sites_to_patch(sites, level);
-        let must_publish =
-            !changed_groups.is_empty() || !newly_seen.is_empty() || level != self.level;
+        let changes_levels =
+            !changed_groups.is_empty() || !newly_seen.is_empty() || level != self.mode.level;
         let may_open_window = progress == Progress::CaughtUp
             && level == level::NORMAL
             && sites.any_muted.latest()
             && changed_groups.is_empty();
         let window_ns = if may_open_window {
-            self.schedule.due(now_ns)
+            self.schedule.due(moment.now_ns)
         } else {
             None
         };
-        if must_publish {
-            self.patches.publish(control, sites, level);
-        } else if window_ns.is_none() {
+        if !changes_levels && window_ns.is_none() {
             return;
         }
 
@@ -186,20 +154,16 @@ impl Muter {
         changed_groups.sort_unstable();
         changed_groups.dedup();
         sites.tracing_off.set(level == level::OFF, epoch);
-        self.request_number += 1;
-        self.pending = Some(PendingRequest {
-            opens_window: window_ns.is_some(),
+        let mode = Mode {
+            epoch: epoch + 1,
             level,
+            ..self.mode
+        };
+        let window_ticks = window_ns.map(|ns| (f64::from(ns) / moment.ns_per_tick) as u64);
+        self.pending = Some(Pending {
+            transition: Transition::begin(mode, window_ticks, changes_levels, sites, target),
             changed_groups,
         });
-        let request = &control.request;
-        request.level.store(level, Relaxed);
-        request.window_ns.store(window_ns.unwrap_or(0), Relaxed);
-        request
-            .mute_levels_changed
-            .store(must_publish.into(), Relaxed);
-        request.number.store(self.request_number, Release);
-        sys::futex_wake(&request.number);
     }
 
     /// Sets the queued mute levels from `epoch` on. Returns the groups whose level changed.
@@ -237,37 +201,36 @@ impl Muter {
             .collect()
     }
 
-    /// Whether the process has replied to the outstanding request.
-    pub fn has_reply(&self, control: &Control) -> bool {
-        self.pending.is_some() && control.reply.number.load(Acquire) == self.request_number
+    /// Moves the transition on. Returns whether there is one, and it is done.
+    pub fn advance(&mut self, target: &mut Target, sites: &SiteRegistry) -> bool {
+        let Some(Pending { transition, .. }) = &mut self.pending else {
+            return false;
+        };
+        transition.advance(sites, target);
+        transition.is_done()
     }
 
-    /// Records what the outstanding request changed, and charges its cost to the window schedule.
-    pub fn take_reply(
-        &mut self,
-        control: &Control,
-        sites: &mut SiteRegistry,
-        muted_calls: MutedCalls,
-        clock: &HookClock,
-        now_ns: u64,
-    ) {
-        let Some(request) = self.pending.take() else {
+    /// Records what a transition that is done has changed, and charges its cost to the window schedule.
+    pub fn finish(&mut self, sites: &mut SiteRegistry, muted_calls: MutedCalls, moment: Moment) {
+        let Some(pending) = self.pending.take() else {
             return;
         };
-        let times = ReplyTimes::read(&control.reply, clock.now());
-        let ns_between = |from: Ticks, to: Ticks| clock.ticks_to_ns(to.0.saturating_sub(from.0));
+        let now_ns = moment.now_ns;
+        let times = pending.transition.times;
+        let ns_between =
+            |from: Ticks, to: Ticks| to.0.saturating_sub(from.0) as f64 * moment.ns_per_tick;
         let opening_ns = ns_between(times.began, times.opened);
         let closing_ns = ns_between(times.settled, times.ended);
 
         self.track.push(times.opened, patching_event(opening_ns));
-        self.record_changes(&request, &times, sites);
+        self.record_changes(&pending, sites);
         self.track.push(times.ended, patching_event(closing_ns));
-        self.level = request.level;
+        self.mode = pending.transition.mode;
 
         let hooks_ns = muted_calls.count as f64 * muted_calls.call_ns;
         self.schedule
             .charge(hooks_ns + opening_ns + closing_ns, now_ns);
-        if request.opens_window {
+        if pending.transition.window_ticks.is_some() {
             self.schedule.window_closed(hooks_ns, now_ns);
             self.window_totals.count += 1;
             self.window_totals.work_ns +=
@@ -276,14 +239,11 @@ impl Muter {
         }
     }
 
-    /// Writes a request's changes of mute level and trace level to the control track.
-    fn record_changes(
-        &mut self,
-        request: &PendingRequest,
-        times: &ReplyTimes,
-        sites: &SiteRegistry,
-    ) {
-        for &id in &request.changed_groups {
+    /// Writes a transition's changes of mute level and trace level to the control track.
+    fn record_changes(&mut self, pending: &Pending, sites: &SiteRegistry) {
+        let Transition { mode, times, .. } = pending.transition;
+        let has_window = pending.transition.window_ticks.is_some();
+        for &id in &pending.changed_groups {
             let group = sites.group(id);
             let state = if group.is_muted() {
                 Muting::Muted
@@ -295,12 +255,12 @@ impl Muter {
                     .push(times.opened, Event::Muting { function, state });
             }
         }
-        if request.opens_window {
+        if has_window {
             self.track
                 .push(times.opened, Event::Level(TraceLevel::Unmuted));
         }
-        if request.opens_window || request.level != self.level {
-            self.track.push(times.settled, level_event(request.level));
+        if has_window || mode.level != self.mode.level {
+            self.track.push(times.settled, level_event(mode.level));
         }
     }
 

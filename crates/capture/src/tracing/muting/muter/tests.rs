@@ -1,10 +1,14 @@
-//! Drives a muter against a control block whose replies are written by hand.
+//! Drives a muter against a simulated process, on a virtual clock whose ticks are nanoseconds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 
 use taillight_recording::ThreadId;
 use taillight_runtime::abi::Patch;
 
 use super::*;
-use crate::sys::Segment;
+use crate::tracing::connect::segment::ProcessSegment;
+use crate::tracing::patching::HookCalls;
 use crate::tracing::sites::group::Group;
 use crate::tracing::sites::registry::PatchSite;
 
@@ -13,28 +17,64 @@ const WINDOW_NS: u64 = 1_000_000;
 /// Long enough for any debt and any pause between windows to be over.
 const POLL_INTERVAL_NS: u64 = 1_000_000_000;
 
+/// Stands for the code of a process.
+#[derive(Default)]
+struct Code {
+    /// By address.
+    mute_levels: BTreeMap<u64, u32>,
+    patched_out: BTreeSet<u64>,
+    is_unloading: bool,
+}
+
+impl HookCalls for Code {
+    fn set_mute_level(&mut self, instruction: Patch, mute_level: u32, _: u32) {
+        self.mute_levels.insert(instruction.address, mute_level);
+    }
+
+    fn restore(&mut self, trace_level: u32) -> bool {
+        if !self.is_unloading {
+            (self.patched_out).retain(|address| self.mute_levels[address] > trace_level);
+        }
+        !self.is_unloading
+    }
+
+    fn patch_out(&mut self, trace_level: u32) -> bool {
+        let unwanted = self
+            .mute_levels
+            .iter()
+            .filter(|(_, level)| **level > trace_level);
+        self.patched_out
+            .extend(unwanted.map(|(address, _)| address));
+        true
+    }
+}
+
 /// A process whose group `n` has site `n`.
 struct Fixture {
     muter: Muter,
     sites: SiteRegistry,
-    segment: Segment,
-    clock: HookClock,
+    segment: ProcessSegment,
+    code: Code,
     now_ns: u64,
 }
 
 impl Fixture {
     /// One traced group for each of `hook_calls`, which are instructions' addresses.
     fn new(hook_calls: &[u64]) -> Self {
-        let mut clock = HookClock::start();
-        clock.ns_per_tick = 1.0;
         let track = Track::of_calls(ThreadId(0));
+        let mode = Mode {
+            generation: 1,
+            epoch: 0,
+            level: level::NORMAL,
+        };
         let mut fixture = Self {
-            muter: Muter::new(track, 0.05, level::NORMAL, Ticks(0), 0),
+            muter: Muter::new(track, 0.05, mode, Ticks(0), 0),
             sites: SiteRegistry::new(level::NORMAL),
-            segment: Segment::create(size_of::<Control>(), 0o600).unwrap(),
-            clock,
+            segment: ProcessSegment::simulated().unwrap(),
+            code: Code::default(),
             now_ns: 0,
         };
+        fixture.set_mode(mode);
         for (id, &address) in (0..).zip(hook_calls) {
             let mut group = Group::default();
             group.mute_level.set(mute_level::TRACED, 0);
@@ -54,72 +94,109 @@ impl Fixture {
         });
     }
 
-    fn control(&self) -> &Control {
-        self.segment.view().unwrap()
+    fn mode(&self) -> Mode {
+        Mode::unpack(self.segment.memory().control().mode.word.load(Relaxed))
     }
 
-    /// Lets time pass, and returns whether the muter then sent a request.
+    fn set_mode(&self, mode: Mode) {
+        let control = self.segment.memory().control();
+        control.mode.word.store(mode.pack(), Relaxed);
+    }
+
+    fn moment(&self) -> Moment {
+        Moment {
+            now_ns: self.now_ns,
+            ns_per_tick: 1.0,
+        }
+    }
+
+    /// Lets time pass, and returns whether the muter then moved the process to a new epoch.
     fn poll(&mut self, level: u32, progress: Progress) -> bool {
         self.now_ns += POLL_INTERVAL_NS;
-        let control: &Control = self.segment.view().unwrap();
-        let last_request = control.request.number.load(Relaxed);
-        self.muter
-            .send_request(control, &mut self.sites, level, progress, self.now_ns);
-        control.request.number.load(Relaxed) != last_request
+        let earlier_mode = self.mode();
+        let moment = self.moment();
+        let mut target = Target {
+            memory: self.segment.memory(),
+            code: &mut self.code,
+            now: &|| Ticks(moment.now_ns),
+        };
+        (self.muter).begin_due(&mut target, &mut self.sites, level, progress, moment);
+        self.mode() != earlier_mode
     }
 
-    fn reply(&mut self) {
-        let control: &Control = self.segment.view().unwrap();
-        assert!(!self.muter.has_reply(control));
-        control.reply.settled.store(WINDOW_NS, Relaxed);
-        control
-            .reply
-            .number
-            .store(control.request.number.load(Relaxed), Release);
-        assert!(self.muter.has_reply(control));
+    fn advance(&mut self) -> bool {
+        let mut target = Target {
+            memory: self.segment.memory(),
+            code: &mut self.code,
+            now: &|| Ticks(self.now_ns),
+        };
+        self.muter.advance(&mut target, &self.sites)
+    }
+
+    /// Completes the transition. As a window ends, a thread says that it closed it after [`WINDOW_NS`].
+    fn finish(&mut self) {
+        if let Some(ends) = self.muter.window_ends() {
+            let control = self.segment.memory().control();
+            control
+                .window_closed
+                .store(self.now_ns + WINDOW_NS, Relaxed);
+            self.set_mode(self.mode().after_window());
+            self.now_ns = ends.0 + WINDOW_NS;
+        }
+        assert!(self.advance());
         let calls = MutedCalls {
             count: 0,
             call_ns: CALL_NS,
         };
-        self.muter
-            .take_reply(control, &mut self.sites, calls, &self.clock, self.now_ns);
+        let moment = self.moment();
+        self.muter.finish(&mut self.sites, calls, moment);
     }
 
     fn mute(&mut self, groups: &[u32]) {
         self.muter.queue_mutes(groups.to_vec(), 0.0, self.now_ns);
         assert!(self.poll(level::NORMAL, Progress::CaughtUp));
-        self.reply();
+        self.finish();
     }
 
-    /// Runs windows, in each of which group `n` is called `calls[n]` times, until a request unmutes
+    /// Runs windows, in each of which group `n` is called `calls[n]` times, until a transition unmutes
     /// a group. Returns how many windows that took, or `None` after 100.
     fn windows_until_unmute(&mut self, calls: &[u64]) -> Option<u32> {
         for windows in 0..100 {
             assert!(self.poll(level::NORMAL, Progress::CaughtUp));
-            if self.control().request.window_ns.load(Relaxed) == 0 {
-                self.reply();
+            if self.mode().level != level::WINDOW {
+                self.finish();
                 return Some(windows);
             }
             for (group, calls) in self.sites.groups.iter_mut().zip(calls) {
                 group.window_calls += calls;
             }
-            self.reply();
+            self.finish();
         }
         None
     }
 
-    /// The addresses that the process has been asked to patch out at the normal trace level.
     fn patched_out(&self) -> Vec<u64> {
-        let control = self.control();
-        let mut addresses: Vec<u64> = control.patches[..control.patch_count.load(Relaxed) as usize]
-            .iter()
-            .map(|word| Patch::unpack(word.load(Relaxed)))
-            .filter(|patch| patch.mute_level > level::NORMAL)
-            .map(|patch| patch.address)
-            .collect();
-        addresses.sort_unstable();
-        addresses
+        Vec::from_iter(self.code.patched_out.clone())
     }
+}
+
+#[test]
+fn a_window_has_its_calls_back_first_and_stays_open_for_its_length() {
+    let mut process = Fixture::new(&[0x10]);
+    process.mute(&[0]);
+    process.code.is_unloading = true;
+    assert!(!process.poll(level::NORMAL, Progress::CaughtUp));
+    process.code.is_unloading = false;
+    assert!(!process.advance());
+    assert_eq!(process.mode().level, level::WINDOW);
+    assert!(process.patched_out().is_empty());
+
+    process.now_ns = process.muter.window_ends().unwrap().0 - 1;
+    assert!(!process.advance());
+    process.now_ns += 1;
+    assert!(process.advance());
+    assert_eq!(process.mode().level, level::NORMAL);
+    assert_eq!(process.patched_out(), [0x10]);
 }
 
 #[test]
@@ -134,7 +211,7 @@ fn muting_patches_only_that_group_and_spares_its_earlier_records() {
     process.mute(&[1]);
     assert_eq!(process.patched_out(), [0x20]);
     assert_eq!(
-        process.control().sites[1].wanted.load(Relaxed),
+        process.segment.memory().sites()[1].mute_level.load(Relaxed),
         mute_level::MUTED
     );
     assert_eq!(process.sites.group(1).mute_level.at(0), mute_level::TRACED);
@@ -160,13 +237,13 @@ fn a_new_site_of_a_muted_function_is_patched_too() {
 }
 
 #[test]
-fn a_mute_decided_during_a_request_waits_for_the_reply_and_is_not_lost() {
+fn a_mute_decided_during_a_transition_waits_for_its_end_and_is_not_lost() {
     let mut process = Fixture::new(&[0x10, 0x20]);
     process.muter.queue_mutes(vec![0], 0.0, 0);
     assert!(process.poll(level::NORMAL, Progress::Behind));
     process.muter.queue_mutes(vec![1], 0.0, 0);
     assert!(!process.poll(level::NORMAL, Progress::Behind));
-    process.reply();
+    process.finish();
     assert!(process.poll(level::NORMAL, Progress::Behind));
     assert_eq!(process.patched_out(), [0x10, 0x20]);
 }
@@ -177,8 +254,8 @@ fn no_window_opens_while_the_recorder_is_behind_or_tracing_is_off() {
     process.mute(&[0]);
     assert!(!process.poll(level::NORMAL, Progress::Behind));
     assert!(process.poll(level::OFF, Progress::CaughtUp));
-    assert_eq!(process.control().request.window_ns.load(Relaxed), 0);
-    process.reply();
+    assert_eq!(process.mode().level, level::OFF);
+    process.finish();
     assert!(!process.poll(level::OFF, Progress::CaughtUp));
 }
 

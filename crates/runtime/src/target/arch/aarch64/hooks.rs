@@ -2,10 +2,11 @@
 
 use core::arch::{asm, global_asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use crate::abi::{Record, SITES, Site, hook, level};
-use crate::target::process::{PROCESS, UNTRACED};
+use crate::abi::{BLOCK_BYTES, Control, Layout, Mode, Record, Site, hook, level};
+use crate::target::process::{PROCESS, UNCONNECTED};
+use crate::target::thread::{self, Thread};
 use crate::target::writer::Writer;
 use crate::target::{hook::slow_path, probe};
 
@@ -15,8 +16,9 @@ global_asm!(
     ".balign 8",
     ".globl taillight_thread",
     ".hidden taillight_thread",
-    "taillight_thread: .zero 8",
+    "taillight_thread: .zero {bytes}",
     ".popsection",
+    bytes = const size_of::<Thread>(),
 );
 
 // The compiler may call these for any copy or fill. Hidden definitions keep such a call from
@@ -30,47 +32,62 @@ global_asm!(
     "2: ret",
 );
 
-/// This thread's ring, if it has room, and the site that is at home for `address`, with its number.
-#[inline(always)]
-fn ready(address: usize) -> Option<(&'static Writer, &'static Site, u32)> {
-    // A library's IFUNC resolver can call a hook before this object is relocated, so the table is looked at first.
-    let (sites, index) = (
-        PROCESS.sites.load(Relaxed) as *const Site,
-        address / Record::SITE_STEP as usize % SITES,
-    );
-    // SAFETY: the table stays mapped, and the thread's word is null or a writer that does too.
-    let (site, writer) = unsafe {
-        (
-            (!sites.is_null()).then(|| &*sites.add(index))?,
-            (thread_slot() as *const Writer).as_ref()?,
-        )
-    };
-    (writer.cursor.load(Relaxed) < writer.limit.load(Relaxed)
-        && site.address.load(Acquire) == address as u64)
-        .then_some((writer, site, index as u32 * Record::SITE_STEP))
+/// What the fast path does with an event.
+enum Action {
+    /// `what` is the record's number for the site.
+    Record {
+        writer: &'static Writer,
+        what: u32,
+    },
+    Ignore,
+    SlowPath,
 }
 
+/// Looks only in the site's home slot. For a probe, `function` is its address too.
 #[inline(always)]
-fn append(writer: &Writer, what: u32, value: u32) {
-    let time = cycles();
-    // SAFETY: the cursor was under its limit.
-    let record = unsafe { &*(reserve(&writer.cursor, 1) as *const Record) };
-    record.what.store(what, Relaxed);
-    record.value.store(value, Relaxed);
-    record.time.store(time, Release);
+fn choose_action(address: usize, function: usize) -> Action {
+    // A library's IFUNC resolver can call a hook before this object is relocated, so the table is looked at first.
+    let sites = PROCESS.sites.load(Acquire);
+    if sites == 0 {
+        return match PROCESS.state.load(Relaxed) {
+            UNCONNECTED => Action::Ignore,
+            _ => Action::SlowPath,
+        };
+    }
+    let what = address as u32 & PROCESS.site_mask.load(Relaxed);
+    // SAFETY: the control block and the table stay mapped, and the mask keeps the index in the table.
+    let (control, site) = unsafe {
+        (
+            &*((sites - Layout::SITES_AT) as *const Control),
+            &*(sites as *const Site).add((what / Record::SITE_STEP) as usize),
+        )
+    };
+    let word = control.mode.word.load(Relaxed);
+    let level = Mode::unpack(word).level;
+    let writer = &thread::current().writer;
+    if level == level::DORMANT {
+        Action::Ignore
+    } else if word != writer.fast_mode.load(Relaxed)
+        || site.address.load(Acquire) != address as u64
+        || site.function.load(Relaxed) != function as u64
+    {
+        Action::SlowPath
+    } else if site.mute_level.load(Relaxed) > level {
+        Action::Ignore
+    } else if writer.cursor.load(Relaxed) % BLOCK_BYTES >= writer.limit.load(Relaxed) as usize {
+        Action::SlowPath
+    } else {
+        Action::Record { writer, what }
+    }
 }
 
 extern "C" fn fast_path(function: usize, call_site: usize, hook: u8, address: usize, stack: usize) {
-    match ready(address).filter(|it| it.1.function.load(Relaxed) == function as u64) {
-        Some((writer, site, what))
-            if site.mute_level.load(Relaxed) <= writer.level.load(Relaxed) =>
-        {
-            append(writer, what, stack as u32)
+    match choose_action(address, function) {
+        Action::Record { writer, what } => {
+            writer.append_wide(cycles(), what, u64::from(stack as u32));
         }
-        None if PROCESS.state.load(Relaxed) != UNTRACED => {
-            slow_path(function, call_site, hook, address, stack)
-        }
-        _ => {}
+        Action::Ignore => {}
+        Action::SlowPath => slow_path(function, call_site, hook, address, stack),
     }
 }
 
@@ -107,22 +124,16 @@ define_hook!(__cyg_profile_func_exit, hook::EXIT);
 
 /// What a probe calls.
 pub extern "C" fn probe(site: &probe::Site, value: u64) {
-    match ready(&raw const *site as usize) {
-        Some((writer, ..)) if writer.level.load(Relaxed) == level::OFF => {}
-        Some((writer, _, what)) if value >> 32 == 0 => append(writer, what, value as u32),
-        Some((writer, _, what)) => writer.append_wide(what, value),
-        None if PROCESS.state.load(Relaxed) != UNTRACED => probe::slow_path(site, value),
-        None => {}
+    let address = &raw const *site as usize;
+    match choose_action(address, address) {
+        Action::Record { writer, what } => writer.append_wide(cycles(), what, value),
+        Action::Ignore => {}
+        Action::SlowPath => probe::slow_path(site, value),
     }
 }
 
-static HOOKS: [unsafe extern "C" fn(usize, usize); 2] =
+pub static HOOKS: [unsafe extern "C" fn(usize, usize); 2] =
     [__cyg_profile_func_enter, __cyg_profile_func_exit];
-
-/// Whether `address` is one of the hooks.
-pub fn is_hook(address: usize) -> bool {
-    HOOKS.iter().any(|&hook| hook as usize == address)
-}
 
 /// Calls both hooks `calls` times, as an empty instrumented function does: through a PLT.
 #[unsafe(naked)]
@@ -209,8 +220,9 @@ pub fn reserve(cursor: &AtomicUsize, records: usize) -> usize {
     old
 }
 
+/// The address of this thread's [`Thread`].
 #[inline(always)]
-fn thread_word() -> *mut usize {
+pub fn thread_state() -> usize {
     let offset: usize;
     // SAFETY: reads a slot of this object's GOT.
     unsafe {
@@ -221,17 +233,5 @@ fn thread_word() -> *mut usize {
             options(nostack, readonly, preserves_flags),
         );
     }
-    super::thread_pointer().wrapping_add(offset) as *mut usize
-}
-
-/// This thread's one word of TLS.
-#[inline(always)]
-pub fn thread_slot() -> usize {
-    // SAFETY: the word is defined above.
-    unsafe { thread_word().read_volatile() }
-}
-
-pub fn set_thread_slot(value: usize) {
-    // SAFETY: the word is defined above.
-    unsafe { thread_word().write_volatile(value) }
+    super::thread_pointer().wrapping_add(offset)
 }

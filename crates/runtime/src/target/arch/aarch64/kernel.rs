@@ -1,45 +1,46 @@
 //! The conventions for system calls and signals.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
+
+use crate::target::seccomp;
 
 /// The smallest size. A kernel may use 16 or 64 kB, and rounds lengths up.
 pub const PAGE: usize = 4096;
 
-/// Where `st_uid` is in `struct stat`, in 32-bit words. `st_gid` follows it.
-pub const STAT_UID_WORD: usize = 6;
+/// How a seccomp filter knows this architecture.
+pub const AUDIT_ARCHITECTURE: u32 = 0xc000_00b7;
+const SECCOMP: usize = 277;
 
-pub mod number {
-    pub const GETCWD: usize = 17;
-    pub const CLOSE: usize = 57;
-    pub const READLINKAT: usize = 78;
-    pub const FSTATAT: usize = 79;
-    pub const EXIT: usize = 93;
-    pub const FUTEX: usize = 98;
-    pub const NANOSLEEP: usize = 101;
-    pub const TIMER_CREATE: usize = 107;
-    pub const TIMER_SETTIME: usize = 110;
-    pub const TIMER_DELETE: usize = 111;
-    pub const SCHED_SETAFFINITY: usize = 122;
-    pub const SCHED_GETAFFINITY: usize = 123;
-    pub const TGKILL: usize = 131;
-    pub const SIGPROCMASK: usize = 135;
-    pub const SETRESUID: usize = 147;
-    pub const SETRESGID: usize = 149;
-    pub const SETGROUPS: usize = 159;
-    pub const PRCTL: usize = 167;
-    pub const GETPID: usize = 172;
-    pub const GETEUID: usize = 175;
-    pub const GETTID: usize = 178;
-    pub const SHMGET: usize = 194;
-    pub const SHMCTL: usize = 195;
-    pub const SHMAT: usize = 196;
-    pub const SHMDT: usize = 197;
-    pub const MUNMAP: usize = 215;
-    pub const CLONE: usize = 220;
-    pub const MMAP: usize = 222;
-    pub const MPROTECT: usize = 226;
-    pub const MADVISE: usize = 233;
-    pub const PERF_EVENT_OPEN: usize = 241;
+system_calls! {
+    GETCWD = 17,
+    OPENAT = 56,
+    CLOSE = 57,
+    READ = 63,
+    READLINKAT = 78,
+    FUTEX = 98,
+    NANOSLEEP = 101,
+    TIMER_CREATE = 107,
+    TIMER_SETTIME = 110,
+    TIMER_DELETE = 111,
+    SIGALTSTACK = 132,
+    SIGACTION = 134,
+    SIGPROCMASK = 135,
+    SIGRETURN = 139,
+    PRCTL = 167,
+    GETPID = 172,
+    GETTID = 178,
+    SHMGET = 194,
+    SHMCTL = 195,
+    SHMAT = 196,
+    SHMDT = 197,
+    MUNMAP = 215,
+    MMAP = 222,
+    MUNLOCK = 229,
+    MLOCKALL = 230,
+    MADVISE = 233,
+    PERF_EVENT_OPEN = 241,
+    PRLIMIT = 261,
+    MLOCK2 = 284,
 }
 
 /// # Safety
@@ -59,31 +60,48 @@ pub unsafe fn syscall(number: usize, args: [usize; 6]) -> isize {
     result
 }
 
-/// Starts a thread that runs `main` and exits. Returns its id, or a negated error number.
-///
-/// # Safety
-/// `stack_top` must end a 16-byte aligned stack that nothing else uses.
-pub unsafe fn spawn(flags: usize, stack_top: usize, main: extern "C" fn()) -> isize {
-    let result;
-    // SAFETY: the child never leaves this block, and the parent sees an ordinary system call.
-    unsafe {
-        asm!(
-            "svc 0",
-            "cbnz x0, 2f",
-            "mov x29, xzr",
-            "blr x9",
-            "mov x0, xzr",
-            "mov x8, {exit}",
-            "svc 0",
-            "2:",
-            exit = const number::EXIT,
-            in("x8") number::CLONE,
-            inlateout("x0") flags => result,
-            in("x1") stack_top, in("x2") 0_usize, in("x3") 0_usize, in("x4") 0_usize,
-            in("x9") main,
-        );
-    }
-    result
+/// Stands in for the C library's `syscall`. All but a filter's installation goes on by a jump, which
+/// leaves no frame.
+#[unsafe(naked)]
+#[unsafe(export_name = "syscall")]
+unsafe extern "C" fn syscall_stand_in() {
+    naked_asm!(
+        ".cfi_startproc",
+        "hint 34", // bti c
+        "cmp w0, {seccomp}",
+        "b.eq 2f",
+        "cmp w0, {prctl}",
+        "b.eq 2f",
+    "adrp x16, {real}",
+        "ldr x16, [x16, :lo12:{real}]",
+        "br x16",
+        "2: b {on_syscall}",
+        ".cfi_endproc",
+        seccomp = const SECCOMP,
+        prctl = const number::PRCTL,
+        on_syscall = sym seccomp::on_syscall,
+        real = sym seccomp::REAL_SYSCALL,
+    )
+}
+
+/// The same for `prctl`.
+#[unsafe(naked)]
+#[unsafe(export_name = "prctl")]
+unsafe extern "C" fn prctl_stand_in() {
+    naked_asm!(
+        ".cfi_startproc",
+        "hint 34", // bti c
+        "cmp w0, {set_seccomp}",
+        "b.eq 2f",
+    "adrp x16, {real}",
+        "ldr x16, [x16, :lo12:{real}]",
+        "br x16",
+        "2: b {on_prctl}",
+        ".cfi_endproc",
+        set_seccomp = const seccomp::PR_SET_SECCOMP,
+        on_prctl = sym seccomp::on_prctl,
+        real = sym seccomp::REAL_PRCTL,
+    )
 }
 
 /// What a perf event's `config1` needs for its thread to read it.

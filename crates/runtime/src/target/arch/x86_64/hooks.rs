@@ -4,9 +4,10 @@ use core::arch::{asm, global_asm, naked_asm};
 use core::mem::offset_of;
 use core::sync::atomic::AtomicUsize;
 
-use crate::abi::{Record, SITES, Site, hook, marker};
+use crate::abi::{BLOCK_BYTES, Control, Layout, Record, Site, hook, level, marker};
 use crate::target::hook::slow_path;
-use crate::target::process::{PROCESS, Process, UNTRACED};
+use crate::target::process::{PROCESS, Process, UNCONNECTED};
+use crate::target::thread::Thread;
 use crate::target::writer::Writer;
 
 // Initial-exec TLS, which stable Rust offers only through assembly. The other models call
@@ -16,8 +17,9 @@ global_asm!(
     ".balign 8",
     ".globl taillight_thread",
     ".hidden taillight_thread",
-    "taillight_thread: .zero 8",
+    "taillight_thread: .zero {bytes}",
     ".popsection",
+    bytes = const size_of::<Thread>(),
 );
 
 // The compiler may call these for any copy or fill. Hidden definitions keep such a call from
@@ -29,10 +31,83 @@ global_asm!(
     "memset: mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret",
 );
 
-// A library's IFUNC resolver can call a hook before this object is relocated. The TLS offset then
-// reads 0, and the "writer" is the thread control block, whose words 0 and 2 are equal: a full ring.
-const _: () = assert!(offset_of!(Writer, cursor) == 0 && offset_of!(Writer, limit) == 16);
 const _: () = assert!(size_of::<Site>() == 4 * Record::SITE_STEP as usize);
+
+/// How far the mode lies before the table of sites.
+const MODE_BEFORE_SITES: usize = Layout::SITES_AT - offset_of!(Control, mode);
+
+/// The fast path of a hook or a probe, whose site is known by the address in `$address`.
+///
+/// `$check` runs with the site's table in `rax`, the site's number in `r9` and the level in `edx`. It
+/// jumps to 2 for the slow path, and to 3 to return. `$write` has the time in `rax` and the
+/// writer at `fs:r8`. The table is looked at first, because a library's IFUNC resolver can call a hook
+/// before this object is relocated.
+macro_rules! fast_path {
+    (
+        address: $address:literal, $address32:literal;
+        start: [$($start:literal),*];
+        check: [$($check:literal),*];
+        write: [$($write:literal),*];
+        slow: [$($slow:literal),*];
+        $($operands:tt)*
+    ) => {
+        naked_asm!(
+            ".cfi_startproc",
+            ".p2align 6",
+            "endbr64",
+            "mov rax, [rip + {process} + {sites}]",
+            $($start,)*
+            "test rax, rax",
+            "jz 5f",
+            "mov r8, [rip + taillight_thread@GOTTPOFF]",
+            "mov rdx, [rax - {mode_before_sites}]",
+            "cmp rdx, fs:[r8 + {fast_mode}]",
+            "jne 4f",
+            concat!("mov r9d, ", $address32),
+            "and r9d, [rip + {process} + {site_mask}]",
+            concat!("cmp ", $address, ", [rax + r9 * 4 + {address}]"),
+            "jne 2f",
+            "and edx, {level_mask}",
+            $($check,)*
+            "mov edx, fs:[r8 + {cursor}]",
+            "and edx, {offset_mask}",
+            "cmp edx, fs:[r8 + {limit}]",
+            "jae 2f",
+            "rdtsc",
+            "mov ecx, {record}",
+            "shl rdx, 32",
+            "or rax, rdx",
+            $($write,)*
+            "3: ret",
+            "4: and edx, {level_mask}",
+            "cmp edx, {dormant}",
+            "je 3b",
+            "5: cmp dword ptr [rip + {process} + {state}], {unconnected}",
+            "je 3b",
+            "2:",
+            $($slow,)*
+            ".cfi_endproc",
+            process = sym PROCESS,
+            sites = const offset_of!(Process, sites),
+            site_mask = const offset_of!(Process, site_mask),
+            state = const offset_of!(Process, state),
+            unconnected = const UNCONNECTED,
+            mode_before_sites = const MODE_BEFORE_SITES,
+            level_mask = const 3,
+            dormant = const level::DORMANT,
+            fast_mode = const offset_of!(Writer, fast_mode),
+            cursor = const offset_of!(Writer, cursor),
+            limit = const offset_of!(Writer, limit),
+            offset_mask = const BLOCK_BYTES - 1,
+            address = const offset_of!(Site, address),
+            record = const size_of::<Record>(),
+            time = const offset_of!(Record, time),
+            what = const offset_of!(Record, what),
+            value = const offset_of!(Record, value),
+            $($operands)*
+        )
+    };
+}
 
 macro_rules! define_hook {
     ($name:ident, $hook:expr) => {
@@ -41,58 +116,24 @@ macro_rules! define_hook {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(function: usize, call_site: usize) {
-            naked_asm!(
-                ".cfi_startproc",
-                ".p2align 6",
-                "endbr64",
-                "mov rax, [rip + taillight_thread@GOTTPOFF]",
-                "mov r8, fs:[rax]",
-                "mov rax, [rip + {process} + {sites}]",
-                "mov rcx, [rsp]",
-                "mov r9d, ecx",
-                "and r9d, {site_mask}",
-                "test r8, r8",
-                "jz 2f",
-                "mov rdx, [r8 + {cursor}]",
-                "cmp rdx, [r8 + {limit}]",
-                "jae 2f",
-                "cmp rcx, [rax + r9 * 4 + {address}]",
-                "jne 2f",
-                "cmp rdi, [rax + r9 * 4 + {function}]",
-                "jne 2f",
-                "mov edx, [r8 + {level}]",
-                "cmp edx, [rax + r9 * 4 + {mute_level}]",
-                "jb 3f",
-                "rdtsc",
-                "mov ecx, {record}",
-                "xadd [r8 + {cursor}], rcx",
-                "shl rdx, 32",
-                "or rax, rdx",
-                "mov [rcx + {what}], r9d",
-                "mov [rcx + {value}], esp",
-                "mov [rcx + {time}], rax",
-                "3: ret",
-                "2: cmp dword ptr [rip + {process} + {state}], {untraced}",
-                "je 3b",
-                "mov edx, {hook}",
-                "mov r8, rsp",
-                "jmp {slow_path}",
-                ".cfi_endproc",
-                cursor = const offset_of!(Writer, cursor),
-                limit = const offset_of!(Writer, limit),
-                process = sym PROCESS,
-                sites = const offset_of!(Process, sites),
-                level = const offset_of!(Writer, level),
-                site_mask = const (SITES - 1) * Record::SITE_STEP as usize,
-                address = const offset_of!(Site, address),
+            fast_path!(
+                address: "rcx", "ecx";
+                start: ["mov rcx, [rsp]"];
+                check: [
+                    "cmp rdi, [rax + r9 * 4 + {function}]",
+                    "jne 2f",
+                    "cmp edx, [rax + r9 * 4 + {mute_level}]",
+                    "jb 3f"
+                ];
+                write: [
+                    "xadd fs:[r8 + {cursor}], rcx",
+                    "mov [rcx + {what}], r9d",
+                    "mov [rcx + {value}], esp",
+                    "mov [rcx + {time}], rax"
+                ];
+                slow: ["mov edx, {hook}", "mov r8, rsp", "jmp {slow_path}"];
                 function = const offset_of!(Site, function),
                 mute_level = const offset_of!(Site, mute_level),
-                record = const size_of::<Record>(),
-                time = const offset_of!(Record, time),
-                what = const offset_of!(Record, what),
-                value = const offset_of!(Record, value),
-                state = const offset_of!(Process, state),
-                untraced = const UNTRACED,
                 hook = const $hook,
                 slow_path = sym slow_path,
             )
@@ -106,72 +147,37 @@ define_hook!(__cyg_profile_func_exit, hook::EXIT);
 /// What a probe calls. A value with a high half takes two slots, which are reserved together.
 #[unsafe(naked)]
 pub extern "C" fn probe(site: usize, value: u64) {
-    naked_asm!(
-        ".cfi_startproc",
-        ".p2align 6",
-        "endbr64",
-        "mov rax, [rip + taillight_thread@GOTTPOFF]",
-        "mov r8, fs:[rax]",
-        "mov rax, [rip + {process} + {sites}]",
-        "mov r9d, edi",
-        "and r9d, {site_mask}",
-        "test r8, r8",
-        "jz 2f",
-        "mov rdx, [r8 + {cursor}]",
-        "cmp rdx, [r8 + {limit}]",
-        "jae 2f",
-        "cmp rdi, [rax + r9 * 4 + {address}]",
-        "jne 2f",
-        "cmp dword ptr [r8 + {level}], 0",
-        "je 3f",
-        "rdtsc",
-        "shl rdx, 32",
-        "or rax, rdx",
-        "mov ecx, {record}",
-        "mov rdi, rsi",
-        "shr rdi, 32",
-        "jnz 4f",
-        "xadd [r8 + {cursor}], rcx",
-        "5: mov [rcx + {what}], r9d",
-        "mov [rcx + {value}], esi",
-        "mov [rcx + {time}], rax",
-        "3: ret",
-        "4: add ecx, ecx",
-        "xadd [r8 + {cursor}], rcx",
-        "mov dword ptr [rcx + {what}], {high}",
-        "mov [rcx + {value}], edi",
-        "mov [rcx + {time}], rax",
-        "add rcx, {record}",
-        "jmp 5b",
-        "2: cmp dword ptr [rip + {process} + {state}], {untraced}",
-        "jne {slow_path}",
-        "ret",
-        ".cfi_endproc",
-        cursor = const offset_of!(Writer, cursor),
-        limit = const offset_of!(Writer, limit),
-        level = const offset_of!(Writer, level),
-        process = sym PROCESS,
-        sites = const offset_of!(Process, sites),
-        state = const offset_of!(Process, state),
-        untraced = const UNTRACED,
-        site_mask = const (SITES - 1) * Record::SITE_STEP as usize,
-        address = const offset_of!(Site, address),
-        record = const size_of::<Record>(),
-        time = const offset_of!(Record, time),
-        what = const offset_of!(Record, what),
-        value = const offset_of!(Record, value),
+    fast_path!(
+        address: "rdi", "edi";
+        start: [];
+        check: ["cmp edx, {off}", "je 3f"];
+        write: [
+            "mov rdi, rsi",
+            "shr rdi, 32",
+            "jnz 6f",
+            "xadd fs:[r8 + {cursor}], rcx",
+            "7: mov [rcx + {what}], r9d",
+            "mov [rcx + {value}], esi",
+            "mov [rcx + {time}], rax"
+        ];
+        slow: [
+            "jmp {slow_path}",
+            "6: add ecx, ecx",
+            "xadd fs:[r8 + {cursor}], rcx",
+            "mov dword ptr [rcx + {what}], {high}",
+            "mov [rcx + {value}], edi",
+            "mov [rcx + {time}], rax",
+            "add rcx, {record}",
+            "jmp 7b"
+        ];
+        off = const level::OFF,
         high = const marker::HIGH,
         slow_path = sym crate::target::probe::slow_path,
     )
 }
 
-static HOOKS: [unsafe extern "C" fn(usize, usize); 2] =
+pub static HOOKS: [unsafe extern "C" fn(usize, usize); 2] =
     [__cyg_profile_func_enter, __cyg_profile_func_exit];
-
-/// Whether `address` is one of the hooks.
-pub fn is_hook(address: usize) -> bool {
-    HOOKS.iter().any(|&hook| hook as usize == address)
-}
 
 /// Calls both hooks `calls` times, as an empty instrumented function does: through a PLT.
 #[unsafe(naked)]
@@ -231,30 +237,17 @@ pub fn reserve(cursor: &AtomicUsize, records: usize) -> usize {
     old
 }
 
-/// This thread's one word of TLS.
-pub fn thread_slot() -> usize {
-    let value;
-    // SAFETY: reads the word that is defined above.
+/// The address of this thread's [`Thread`].
+#[inline(always)]
+pub fn thread_state() -> usize {
+    let offset: usize;
+    // SAFETY: reads a slot of this object's GOT.
     unsafe {
         asm!(
             "mov {0}, [rip + taillight_thread@GOTTPOFF]",
-            "mov {0}, fs:[{0}]",
-            out(reg) value,
+            out(reg) offset,
             options(nostack, readonly, preserves_flags),
         );
     }
-    value
-}
-
-pub fn set_thread_slot(value: usize) {
-    // SAFETY: writes the word that is defined above.
-    unsafe {
-        asm!(
-            "mov {0}, [rip + taillight_thread@GOTTPOFF]",
-            "mov fs:[{0}], {1}",
-            out(reg) _,
-            in(reg) value,
-            options(nostack, preserves_flags),
-        );
-    }
+    super::thread_pointer().wrapping_add(offset)
 }

@@ -1,43 +1,45 @@
 //! The conventions for system calls and signals.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
+
+use crate::target::seccomp;
 
 pub const PAGE: usize = 4096;
-/// Where `st_uid` is in `struct stat`, in 32-bit words. `st_gid` follows it.
-pub const STAT_UID_WORD: usize = 7;
 
-pub mod number {
-    pub const CLOSE: usize = 3;
-    pub const MMAP: usize = 9;
-    pub const MPROTECT: usize = 10;
-    pub const MUNMAP: usize = 11;
-    pub const SIGPROCMASK: usize = 14;
-    pub const MADVISE: usize = 28;
-    pub const SHMGET: usize = 29;
-    pub const SHMAT: usize = 30;
-    pub const SHMCTL: usize = 31;
-    pub const NANOSLEEP: usize = 35;
-    pub const GETPID: usize = 39;
-    pub const CLONE: usize = 56;
-    pub const EXIT: usize = 60;
-    pub const SHMDT: usize = 67;
-    pub const GETCWD: usize = 79;
-    pub const GETEUID: usize = 107;
-    pub const SETGROUPS: usize = 116;
-    pub const SETRESUID: usize = 117;
-    pub const SETRESGID: usize = 119;
-    pub const PRCTL: usize = 157;
-    pub const GETTID: usize = 186;
-    pub const FUTEX: usize = 202;
-    pub const SCHED_SETAFFINITY: usize = 203;
-    pub const SCHED_GETAFFINITY: usize = 204;
-    pub const TIMER_CREATE: usize = 222;
-    pub const TIMER_SETTIME: usize = 223;
-    pub const TIMER_DELETE: usize = 226;
-    pub const TGKILL: usize = 234;
-    pub const FSTATAT: usize = 262;
-    pub const READLINKAT: usize = 267;
-    pub const PERF_EVENT_OPEN: usize = 298;
+/// How a seccomp filter knows this architecture.
+pub const AUDIT_ARCHITECTURE: u32 = 0xc000_003e;
+const SECCOMP: usize = 317;
+
+system_calls! {
+    READ = 0,
+    CLOSE = 3,
+    MMAP = 9,
+    MUNMAP = 11,
+    SIGACTION = 13,
+    SIGPROCMASK = 14,
+    SIGRETURN = 15,
+    MADVISE = 28,
+    SHMGET = 29,
+    SHMAT = 30,
+    SHMCTL = 31,
+    NANOSLEEP = 35,
+    GETPID = 39,
+    SHMDT = 67,
+    GETCWD = 79,
+    SIGALTSTACK = 131,
+    MUNLOCK = 150,
+    MLOCKALL = 151,
+    PRCTL = 157,
+    GETTID = 186,
+    FUTEX = 202,
+    TIMER_CREATE = 222,
+    TIMER_SETTIME = 223,
+    TIMER_DELETE = 226,
+    OPENAT = 257,
+    READLINKAT = 267,
+    PERF_EVENT_OPEN = 298,
+    PRLIMIT = 302,
+    MLOCK2 = 325,
 }
 
 /// # Safety
@@ -58,32 +60,42 @@ pub unsafe fn syscall(number: usize, args: [usize; 6]) -> isize {
     result
 }
 
-/// Starts a thread that runs `main` and exits. Returns its id, or a negated error number.
-///
-/// # Safety
-/// `stack_top` must end a 16-byte aligned stack that nothing else uses.
-pub unsafe fn spawn(flags: usize, stack_top: usize, main: extern "C" fn()) -> isize {
-    let result;
-    // SAFETY: the child never leaves this block, and the parent sees an ordinary system call.
-    unsafe {
-        asm!(
-            "syscall",
-            "test rax, rax",
-            "jnz 2f",
-            "xor ebp, ebp",
-            "call r9",
-            "xor edi, edi",
-            "mov eax, {exit}",
-            "syscall",
-            "2:",
-            exit = const number::EXIT,
-            inlateout("rax") number::CLONE => result,
-            in("rdi") flags, in("rsi") stack_top, in("rdx") 0, in("r10") 0, in("r8") 0,
-            in("r9") main,
-            lateout("rcx") _, lateout("r11") _,
-        );
-    }
-    result
+/// Stands in for the C library's `syscall`. All but a filter's installation goes on by a jump, which
+/// leaves no frame.
+#[unsafe(naked)]
+#[unsafe(export_name = "syscall")]
+unsafe extern "C" fn syscall_stand_in() {
+    naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "cmp edi, {seccomp}",
+        "je {on_syscall}",
+        "cmp edi, {prctl}",
+        "je {on_syscall}",
+        "jmp [rip + {real}]",
+        ".cfi_endproc",
+        seccomp = const SECCOMP,
+        prctl = const number::PRCTL,
+        on_syscall = sym seccomp::on_syscall,
+        real = sym seccomp::REAL_SYSCALL,
+    )
+}
+
+/// The same for `prctl`.
+#[unsafe(naked)]
+#[unsafe(export_name = "prctl")]
+unsafe extern "C" fn prctl_stand_in() {
+    naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "cmp edi, {set_seccomp}",
+        "je {on_prctl}",
+        "jmp [rip + {real}]",
+        ".cfi_endproc",
+        set_seccomp = const seccomp::PR_SET_SECCOMP,
+        on_prctl = sym seccomp::on_prctl,
+        real = sym seccomp::REAL_PRCTL,
+    )
 }
 
 /// What a perf event's `config1` needs for its thread to read it.
