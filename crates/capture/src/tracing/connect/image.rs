@@ -99,8 +99,10 @@ impl ProcessImage {
         let offset = self.segment.block_offset(index);
         self.segment.segment.populate(offset..offset + BLOCK_BYTES);
         if let Ok(remote) = &self.remote {
-            // The kernel maps the neighbouring pages too, up to an aligned 64 kB.
-            let _ = remote.read(remote.segment_address + offset as u64, &mut [0]);
+            let _ = remote.read(
+                remote.segment_address + offset as u64,
+                &mut [0; BLOCK_BYTES],
+            );
         }
     }
 
