@@ -13,6 +13,7 @@ use crate::passes::requests::stats::RequestStats;
 use crate::passes::samples::profile::SampleProfile;
 use crate::passes::shared::{CallResults, SharedPasses};
 use crate::views::calls::{self, Calls};
+use crate::views::cost::{self, Cost};
 use crate::views::outliers::{Outlier, outliers};
 use crate::views::{requests, samples, syscalls, threads};
 use crate::why::{self, Why};
@@ -20,8 +21,6 @@ use crate::why::{self, Why};
 /// A function has a [`SamePath`] if it has this many calls, and this share of them take one path.
 const SAME_PATH_CALLS: u64 = 1000;
 const SAME_PATH_SHARE: f64 = 0.999;
-/// Threads that lived less than this say little about the hooks' share of their time.
-const SHORTEST_THREAD_NS: u64 = 1_000_000;
 /// How many later processes are searched for the image that replaced one by `exec`.
 const EXEC_SEARCH_PROCESSES: usize = 256;
 
@@ -48,20 +47,6 @@ pub struct Run {
     pub windows: u64,
     /// The time that lost events cover, over all threads.
     pub lost_ns: u64,
-}
-
-/// What measuring cost.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Cost {
-    /// What the hooks added to a call, on average.
-    pub hook_ns: Option<f64>,
-    /// The largest share of a thread's time that hooks took, and that thread.
-    pub worst_share: Option<f64>,
-    pub worst_thread: Option<ThreadName>,
-    /// Time that threads waited for room in their ring buffers to the recorder.
-    pub waited_ns: u64,
-    /// Time that was spent changing the program's code.
-    pub patching_ns: u64,
 }
 
 /// A function that made the same calls, in the same order, nearly every time, as an idle loop does.
@@ -146,7 +131,7 @@ pub(crate) fn summarise(passes: &SharedPasses, top: Option<usize>) -> Summarised
     }
     let summary = Summary {
         run: run(dataset, read, &calls.rows),
-        cost: cost(read),
+        cost: cost::measure(read, profile),
         requests: requests::rows(dataset, &requests),
         saved: snapshots(dataset),
         outliers: outliers(call_results, &calls.rows),
@@ -247,37 +232,6 @@ fn run(dataset: &Dataset, read: &CallsRead, rows: &[calls::Row]) -> Run {
         windows: read.processes.iter().map(|muting| muting.windows).sum(),
         lost_ns: read.sum(|overhead| overhead.lost_ns),
     }
-}
-
-fn cost(read: &CallsRead) -> Cost {
-    let mut cost = Cost {
-        hook_ns: read.hook_ns_per_call(),
-        waited_ns: read.sum(|overhead| overhead.waited_ns),
-        patching_ns: read
-            .processes
-            .iter()
-            .map(|muting| muting.patching_ns)
-            .fold(0, u64::saturating_add),
-        ..Cost::default()
-    };
-    for ThreadRead {
-        recording,
-        thread,
-        overhead,
-    } in &read.threads
-    {
-        let lifetime_ns = overhead
-            .last_ns
-            .saturating_sub(overhead.first_ns.unwrap_or(u64::MAX));
-        let recorded_ns = lifetime_ns.saturating_sub(overhead.lost_ns);
-        let share = (overhead.hooks_ns / recorded_ns as f64).min(1.0);
-        if recorded_ns >= SHORTEST_THREAD_NS && cost.worst_share.is_none_or(|worst| share >= worst)
-        {
-            cost.worst_share = Some(share);
-            cost.worst_thread = Some(recording.thread_name(thread));
-        }
-    }
-    cost
 }
 
 /// Only the repeating function that took the most time is looked at, since helpers often have one path.

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
+use taillight_recording::RUNTIME_FILE_PREFIX;
 use taillight_symbols::unwind::{Rule, Table};
 use taillight_symbols::{Binary, FileAddress, FileVersion, OpenError, Search};
 
@@ -58,6 +59,11 @@ impl ModuleFile {
         self.path
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    }
+
+    /// Whether this is Taillight's library inside the target.
+    pub fn is_runtime(&self) -> bool {
+        self.has_name_starting(RUNTIME_FILE_PREFIX)
     }
 
     /// The start and the decoded code of the function that holds `address`.

@@ -1,7 +1,9 @@
 //! Functions as users think of them: one symbol for a function, whichever process or recording ran it.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind};
+use taillight_recording::{
+    Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind, RUNTIME_FILE_PREFIX,
+};
 
 use super::patterns::{Patterns, without_parameters};
 
@@ -54,6 +56,11 @@ impl CatalogEntry {
             kernel: module.is_some_and(|module| module.kernel),
             kind: NameKind::Function,
         }
+    }
+
+    /// Whether the symbol is in Taillight's library inside the target.
+    pub(crate) fn is_in_runtime(&self) -> bool {
+        (self.module.as_ref()).is_some_and(|module| module.starts_with(RUNTIME_FILE_PREFIX))
     }
 
     /// Whether the symbol is in the C library, the loader or the vDSO.

@@ -28,6 +28,8 @@ pub struct MutingHistory {
     pub windows: u64,
     /// The time that was spent changing the process's code.
     pub patching_ns: u64,
+    /// Time that the runtime took from threads before they recorded, mostly to connect to the recorder.
+    pub setup_ns: u64,
     /// The part of `recorded_ns` outside windows. Only that part counts as muted.
     outside_windows_ns: u64,
     /// `None` while it is not known.
@@ -82,6 +84,10 @@ impl MutingHistory {
             } if range.contains(time) => {
                 self.patching_ns = self.patching_ns.saturating_add(ns);
             }
+            Event::Delay {
+                reason: Delay::Setup,
+                ns,
+            } if range.contains(time) => self.setup_ns = self.setup_ns.saturating_add(ns),
             _ => {}
         }
     }

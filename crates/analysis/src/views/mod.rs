@@ -2,6 +2,7 @@
 //! serialize as the view's JSON.
 
 pub mod calls;
+pub mod cost;
 pub mod counters;
 pub mod events;
 pub mod histogram;

@@ -14,6 +14,7 @@ use taillight_recording::{
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::Rule;
 
+use super::owner::Owner;
 use crate::address_space::{AddressSpace, Code};
 use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFile;
@@ -22,6 +23,9 @@ use crate::symbolizer::{Detail, JIT, KERNEL, SymbolRequest, Symbolizer};
 /// How far the start-up code reaches past an ELF entry point. The dynamic loader's start-up code has
 /// no unwind information.
 const STARTUP_CODE_BYTES: u64 = 128;
+
+/// The name of the one frame that stands for all the work of Taillight's runtime.
+const RUNTIME: &str = "[taillight]";
 
 /// The process that a sample was taken in, and how fully to name the sample's frames.
 #[derive(Clone, Copy)]
@@ -47,6 +51,7 @@ enum FrameKey {
     },
     /// A frame from a format that has names and no addresses.
     Function(FunctionId),
+    Runtime,
     /// The one frame that stands for every address outside the known mappings.
     Unmapped,
 }
@@ -77,6 +82,8 @@ impl KnownFrame {
 pub(super) struct FrameTable {
     known: FxHashMap<FrameKey, KnownFrame>,
     definer: FrameDefiner,
+    /// The module of Taillight's runtime, once a frame has been in it.
+    runtime: Option<ModuleId>,
 }
 
 impl FrameTable {
@@ -86,8 +93,9 @@ impl FrameTable {
             definer: FrameDefiner {
                 builder,
                 symbolizer,
-                next_id: 0,
+                owners: Vec::new(),
             },
+            runtime: None,
         }
     }
 
@@ -107,7 +115,7 @@ impl FrameTable {
         self.known.entry(key).or_insert_with(|| {
             let module = definer.builder.kernel_module(KERNEL);
             // Kernel addresses stay out of the file.
-            let frame = definer.define(Some(module), 0);
+            let frame = definer.define(Some(module), 0, Owner::System);
             definer.symbolizer.ask(SymbolRequest::InKernel {
                 frame: frame.id,
                 address,
@@ -130,7 +138,7 @@ impl FrameTable {
                 let key = FrameKey::Generated { pid, address };
                 self.known.entry(key).or_insert_with(|| {
                     let module = definer.builder.fileless_module(JIT);
-                    let frame = definer.define(Some(module), address);
+                    let frame = definer.define(Some(module), address, Owner::Program);
                     definer.symbolizer.ask(SymbolRequest::InJit {
                         frame: frame.id,
                         perf_map: perf_map.clone(),
@@ -142,7 +150,7 @@ impl FrameTable {
             None => self
                 .known
                 .entry(FrameKey::Unmapped)
-                .or_insert_with(|| self.definer.define(None, 0)),
+                .or_insert_with(|| self.definer.define(None, 0, Owner::Program)),
         }
     }
 
@@ -157,7 +165,11 @@ impl FrameTable {
             Entry::Occupied(entry) if entry.get().detail >= detail => return entry.into_mut(),
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let mut frame = self.definer.define(Some(module), address.0);
+                let owner = Owner::of(file, address);
+                if owner == Owner::Runtime {
+                    self.runtime = Some(module);
+                }
+                let mut frame = self.definer.define(Some(module), address.0, owner);
                 frame.rule = file.unwind_rule(address).map(Box::new);
                 frame.is_in_file = true;
                 frame.is_startup_code = frame.rule.is_none() && is_near_entry_point(file, address);
@@ -175,20 +187,31 @@ impl FrameTable {
         frame
     }
 
+    pub fn owner(&self, frame: FrameId) -> Owner {
+        self.definer.owners[frame.0 as usize]
+    }
+
+    /// The frame that stands for the runtime's work. `None` until a frame has been in the runtime.
+    pub fn runtime_frame(&mut self) -> Option<FrameId> {
+        let module = self.runtime?;
+        let definer = &mut self.definer;
+        let frame = self.known.entry(FrameKey::Runtime).or_insert_with(|| {
+            let frame = definer.define(Some(module), 0, Owner::Runtime);
+            if let Some(function) = definer.builder.named_function(module, RUNTIME.into()) {
+                definer.name(frame.id, function);
+            }
+            frame
+        });
+        Some(frame.id)
+    }
+
     /// The frame that stands for `function`, with no address.
     pub fn function_frame(&mut self, function: FunctionId) -> &KnownFrame {
         let definer = &mut self.definer;
         let key = FrameKey::Function(function);
         self.known.entry(key).or_insert_with(|| {
-            let frame = definer.define(None, 0);
-            definer.builder.define(Definition::FrameName(FrameName {
-                frame: frame.id,
-                functions: vec![SourceFunction {
-                    function,
-                    source: None,
-                }],
-                system_call: None,
-            }));
+            let frame = definer.define(None, 0, Owner::Program);
+            definer.name(frame.id, function);
             frame
         })
     }
@@ -198,14 +221,27 @@ impl FrameTable {
 struct FrameDefiner {
     builder: Arc<RecordingBuilder>,
     symbolizer: Symbolizer,
-    next_id: u32,
+    /// By frame id.
+    owners: Vec<Owner>,
 }
 
 impl FrameDefiner {
+    /// Names a frame that has one function and no source line.
+    fn name(&self, frame: FrameId, function: FunctionId) {
+        self.builder.define(Definition::FrameName(FrameName {
+            frame,
+            functions: vec![SourceFunction {
+                function,
+                source: None,
+            }],
+            system_call: None,
+        }));
+    }
+
     /// Defines a frame under the next id, and returns a cache entry with no unwind information.
-    fn define(&mut self, module: Option<ModuleId>, address: u64) -> KnownFrame {
-        let id = FrameId(self.next_id);
-        self.next_id += 1;
+    fn define(&mut self, module: Option<ModuleId>, address: u64, owner: Owner) -> KnownFrame {
+        let id = FrameId(self.owners.len() as u32);
+        self.owners.push(owner);
         self.builder.define(Definition::Frame(Frame {
             id,
             module,

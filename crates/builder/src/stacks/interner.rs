@@ -69,6 +69,7 @@ impl StackInterner {
     pub fn intern(&mut self, sample: &Sample, context: UnwindContext) -> UnwoundStack {
         self.start_stack();
         let stop_reason = self.unwinder.unwind(sample, context);
+        self.unwinder.fold_runtime_frames();
         let id = self.intern_path(match stop_reason {
             StopReason::Complete => Caller::Root,
             _ => Caller::Cut,

@@ -6,6 +6,7 @@
 mod address;
 mod frames;
 mod interner;
+mod owner;
 mod unwinder;
 
 pub use address::FrameAddress;

@@ -13,6 +13,7 @@ use taillight_symbols::unwind::{Registers, Rule, StackCopy, StopReason};
 
 use super::address::{FrameAddress, lookup_addresses};
 use super::frames::{FrameTable, KnownFrame, UnwindContext};
+use super::owner::runtime_depth;
 use crate::address_space::{AddressSpace, Code};
 
 const MAX_FRAMES: usize = 1024;
@@ -83,6 +84,17 @@ impl Unwinder {
             self.push_user(sample.address, context);
         }
         StopReason::TooDeep
+    }
+
+    /// Replaces the frames of any work of Taillight's runtime with one, so that its system calls and
+    /// its time in the kernel are not taken for the program's.
+    pub fn fold_runtime_frames(&mut self) {
+        let depth = runtime_depth(self.path.iter().map(|&frame| self.frames.owner(frame)));
+        if depth > 0
+            && let Some(frame) = self.frames.runtime_frame()
+        {
+            self.path.splice(..depth, [frame]);
+        }
     }
 
     fn unwind_stack_copy(

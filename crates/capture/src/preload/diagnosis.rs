@@ -14,7 +14,6 @@ use taillight_builder::modules::ModuleFile;
 use taillight_runtime::abi;
 use taillight_symbols::{Binary, Search};
 
-use super::install::RUNTIME_NAME;
 use crate::sys;
 
 const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
@@ -48,9 +47,9 @@ pub fn why_unrecordable(program: &OsStr, samples_by_timer: bool) -> Option<Strin
 }
 
 /// After a process has run: why it was not traced, if its mapped `files` have hooks and no runtime.
-pub fn why_untraced(files: Vec<&Arc<ModuleFile>>) -> Option<String> {
+pub fn why_untraced(files: &[&Arc<ModuleFile>]) -> Option<String> {
     let has_mapped = |prefix| files.iter().any(|file| file.has_name_starting(prefix));
-    if has_mapped(RUNTIME_NAME) {
+    if files.iter().any(|file| file.is_runtime()) {
         return None;
     }
     let instrumented = files.iter().find(|file| is_instrumented(file))?;
@@ -66,6 +65,17 @@ pub fn why_untraced(files: Vec<&Arc<ModuleFile>>) -> Option<String> {
         "{} ran untraced, because it was started without LD_PRELOAD. Have its parent pass on that and {}",
         instrumented.path.display(),
         abi::SESSION_VARIABLE
+    ))
+}
+
+/// Why a process that never connected to the recorder was not traced, if its mapped `files` have both
+/// hooks and the runtime.
+pub fn why_unconnected(files: &[&Arc<ModuleFile>]) -> Option<String> {
+    files.iter().find(|file| file.is_runtime())?;
+    let instrumented = files.iter().find(|file| is_instrumented(file))?;
+    Some(format!(
+        "{} ran untraced, because it could not reach the recorder. A seccomp filter that leaves no safe way to share memory does that, and so does another IPC namespace",
+        instrumented.path.display()
     ))
 }
 

@@ -10,13 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use taillight_recording::RUNTIME_FILE_PREFIX;
 use taillight_runtime::{IMAGE, abi};
 
 use crate::error::Error;
 use crate::sys;
-
-/// The start of the runtime's file name. A checksum of its contents follows.
-pub const RUNTIME_NAME: &str = "taillight-runtime";
 
 /// Only the owner may write, and anyone may read and execute.
 const PUBLIC_MODE: u32 = 0o755;
@@ -95,7 +93,10 @@ fn install_in(folder: &Path) -> io::Result<PathBuf> {
             folder.display()
         )));
     }
-    let path = folder.join(format!("{RUNTIME_NAME}-{:08x}.so", crc32fast::hash(IMAGE)));
+    let path = folder.join(format!(
+        "{RUNTIME_FILE_PREFIX}-{:08x}.so",
+        crc32fast::hash(IMAGE)
+    ));
     let is_installed = fs::read(&path).is_ok_and(|bytes| bytes == IMAGE);
     if !is_installed {
         let mut temporary = tempfile::NamedTempFile::new_in(folder)?;

@@ -4,5 +4,5 @@
 mod diagnosis;
 mod install;
 
-pub use diagnosis::{why_not_dormant, why_unrecordable, why_untraced};
+pub use diagnosis::{why_not_dormant, why_unconnected, why_unrecordable, why_untraced};
 pub use install::preload_runtime;

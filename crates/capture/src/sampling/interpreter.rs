@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use taillight_builder::address_space::MapRequest;
+use taillight_builder::address_space::{Code, MapRequest};
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::procfs;
 use taillight_builder::stacks::{StackInterner, UnwindContext};
@@ -210,6 +210,10 @@ impl Interpreter {
             return;
         }
         self.set_running(tid, cpu, time);
+        // The runtime times its own page faults, as set-up.
+        if source.is_of_page_faults() && self.is_in_runtime(pid, sample.address) {
+            return;
+        }
         match &source.purpose {
             Purpose::Sample => {
                 let restored = self.tasks.restore_return_addresses(tid, sample);
@@ -228,6 +232,11 @@ impl Interpreter {
             }
             Purpose::Wake { .. } => {}
         }
+    }
+
+    fn is_in_runtime(&self, pid: u32, address: u64) -> bool {
+        let code = (self.tasks.address_space(pid)).and_then(|space| space.find(address));
+        matches!(code, Some(Code::File { file, .. }) if file.is_runtime())
     }
 
     fn uprobe_function(&mut self, source: SamplerId, name: &str) -> Option<FunctionId> {

@@ -34,6 +34,11 @@ pub struct Source {
 }
 
 impl Source {
+    pub fn is_of_page_faults(&self) -> bool {
+        let event = &self.definition.event;
+        ["page-faults", "minor-faults", "major-faults"].contains(&event.as_str())
+    }
+
     /// About how many bytes one sample takes, if the samples hold a copy of the stack.
     pub fn stack_sample_bytes(&self) -> Option<u64> {
         match self.request.as_ref()?.contents {

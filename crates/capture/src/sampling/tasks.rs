@@ -16,7 +16,7 @@ use taillight_builder::address_space::{AddressSpace, MapRequest};
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::procfs;
 use taillight_builder::task_table::{LiveThread, PidTid, TaskTable, Tid};
-use taillight_builder::tasks::Producer;
+use taillight_builder::tasks::{ProcessEntry, Producer};
 use taillight_perf::record::Sample;
 use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange};
 
@@ -25,6 +25,7 @@ use crate::preload;
 
 /// How many ended threads [`Tasks::recently_ended`] remembers.
 const MAX_ENDED_THREADS: usize = 256;
+const MAX_UNCONNECTED: usize = 256;
 
 /// What the sampler keeps for each thread, besides the fields of [`LiveThread`].
 #[derive(Default)]
@@ -43,12 +44,25 @@ struct EndedThread {
     id: ThreadId,
 }
 
+/// An instrumented process that ended before the tracer had heard of it.
+struct UnconnectedProcess {
+    entry: Arc<ProcessEntry>,
+    warning: String,
+}
+
+impl UnconnectedProcess {
+    fn is_still_unknown(&self) -> bool {
+        !self.entry.is_seen_by(Producer::Tracer)
+    }
+}
+
 /// The tasks that exist at the time of the latest record. Methods ignore a tid that is unknown.
 pub struct Tasks {
     builder: Arc<RecordingBuilder>,
     table: TaskTable<Tid, ThreadData>,
     /// The threads that ended last, newest first.
     ended: VecDeque<EndedThread>,
+    unconnected: Vec<UnconnectedProcess>,
     time_range: TimeRange,
     /// Whether the latest record lies in `time_range`.
     is_recording: bool,
@@ -66,6 +80,7 @@ impl Tasks {
             builder,
             table,
             ended: VecDeque::new(),
+            unconnected: Vec::new(),
             time_range,
             is_recording: false,
             expects_runtime: false,
@@ -306,12 +321,25 @@ impl Tasks {
 
     /// Removes a process, and warns if its mappings show that it should have been traced and was not.
     fn remove_process(&mut self, pid: u32) {
-        if let Some(process) = self.table.remove_process(pid)
-            && self.expects_runtime
-            && process.began_with_exec
-            && let Some(warning) = preload::why_untraced(process.space.files().collect())
-        {
+        let Some(process) = self.table.remove_process(pid) else {
+            return;
+        };
+        if !self.expects_runtime || !process.began_with_exec {
+            return;
+        }
+        let files: Vec<_> = process.space.files().collect();
+        if let Some(warning) = preload::why_untraced(&files) {
             self.builder.warn_incomplete(warning);
+        } else if !process.entry.is_seen_by(Producer::Tracer)
+            && let Some(warning) = preload::why_unconnected(&files)
+        {
+            // The tracer may yet hear of the process, so the warning waits until the end.
+            self.unconnected
+                .retain(UnconnectedProcess::is_still_unknown);
+            if self.unconnected.len() < MAX_UNCONNECTED {
+                let entry = process.entry;
+                self.unconnected.push(UnconnectedProcess { entry, warning });
+            }
         }
     }
 
@@ -343,6 +371,11 @@ impl Tasks {
         let pids: Vec<u32> = self.pids().collect();
         for pid in pids {
             self.remove_process(pid);
+        }
+        for process in self.unconnected.drain(..) {
+            if process.is_still_unknown() {
+                self.builder.warn_incomplete(process.warning);
+            }
         }
     }
 }

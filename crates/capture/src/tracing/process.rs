@@ -10,7 +10,7 @@ use std::time::Duration;
 use taillight_builder::clock::{self, HookClock};
 use taillight_builder::procfs;
 use taillight_builder::tasks::{ProcessEntry, Producer};
-use taillight_recording::{Event, HookCost, Ticks, TraceLevel, Track};
+use taillight_recording::{Delay, Event, HookCost, Ticks, TraceLevel, Track};
 use taillight_runtime::abi::{Mode, level};
 
 use super::connect::acceptor::NewProcess;
@@ -274,6 +274,12 @@ impl TracedProcess {
                 task.rename(Producer::Tracer, thread.tid, &status.name);
             }
             thread.write_chunk(writer);
+        }
+        let ns = self.image.control().setup_ns.swap(0, SeqCst);
+        if ns > 0 && self.image.is_intact() {
+            let track = &mut self.muter.track;
+            let reason = Delay::Setup;
+            track.push(track.last(), Event::Delay { reason, ns });
         }
         writer.write_chunk(&mut self.muter.track, []);
         warnings::warn_of_process_failures(

@@ -258,6 +258,13 @@ fn cost_facts(summary: &Summary) -> Vec<Fact> {
         let text = format!("at most {} of a thread's time, on {thread}", percent(share));
         facts.push(Fact::new("", text));
     }
+    if cost.setup_ns > 0 {
+        let text = format!(
+            "{} setting up, over all threads",
+            duration(cost.setup_ns as f64)
+        );
+        facts.push(Fact::new("", text));
+    }
     if cost.waited_ns > 0 {
         let waited = duration(cost.waited_ns as f64);
         let text = format!("{waited} waiting for the recorder, which is subtracted too");

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::{FunctionId, ModuleId};
 
+/// Starts the file name of Taillight's library inside the target. A checksum of its contents follows.
+pub const RUNTIME_FILE_PREFIX: &str = "taillight-runtime";
+
 /// An executable, a library, the kernel, or other code that belongs together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Module {

@@ -49,6 +49,8 @@ pub struct Control {
     /// Set while the recorder writes code. `dlclose` waits for that.
     pub patching: AtomicU32,
 
+    /// Time that the runtime took from threads that had no ring to record it in, as when connecting.
+    pub setup_ns: AtomicU64,
     /// When the process ran its exit handlers, in ticks.
     pub exited: AtomicU64,
     /// Set if the process ran on before the recorder had undone the patches that it inherited.

@@ -48,7 +48,7 @@ pub extern "C" fn __gmon_start__() {
     if !STARTED.swap(true, SeqCst) {
         start();
     } else if is_ready() {
-        follow_new_modules();
+        thread::time_as_setup(follow_new_modules);
         PROCESS.timer.note_new_code();
     }
 }
@@ -80,7 +80,7 @@ fn start() {
     next_symbol(&CLOCK_GETTIME, c"clock_gettime");
     thread::prepare();
     READY.store(true, Release);
-    follow_new_modules();
+    thread::time_as_setup(follow_new_modules);
     // SAFETY: no other thread runs yet. The first environment lies above the first stack frame.
     timer::start(unsafe { environ } as usize);
 }
@@ -104,7 +104,7 @@ extern "C" fn at_exit() {
 extern "C" fn in_forked_child() {
     thread::forget_own_id();
     if modules::are_listed() {
-        PROCESS.connect(Patience::IfNeeded);
+        thread::time_as_setup(|| PROCESS.connect(Patience::IfNeeded));
     }
     timer::arm();
 }
@@ -116,11 +116,13 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the symbol has this type.
     let real: unsafe extern "C" fn(*mut c_void) -> c_int =
         unsafe { core::mem::transmute(next_symbol(&DLCLOSE, c"dlclose")) };
-    hold_off_patching();
+    if is_ready() {
+        thread::time_as_setup(hold_off_patching);
+    }
     // SAFETY: the caller's promise.
     let result = unsafe { real(handle) };
     if is_ready() {
-        modules::refresh();
+        thread::time_as_setup(modules::refresh);
     }
     if let Some(memory) = PROCESS.memory() {
         // A destructor may have forked, or connected the process, and the count is then 0.

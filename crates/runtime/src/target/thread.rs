@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::counters::Counters;
-use super::process::PROCESS;
+use super::process::{PROCESS, now};
 use super::signal_stack::SignalStack;
 use super::writer::Writer;
 use super::{arch, loader, sys};
@@ -82,14 +82,33 @@ fn note_name(memory: Memory) {
     }
 }
 
-/// Records the thread's last name. Returns the process's memory if the thread's ring has room left.
-pub fn note_last_name() -> Option<Memory<'static>> {
+/// Runs `work`, which is the runtime's own and may connect the process, and records the time that it took.
+pub fn time_as_setup(work: impl FnOnce()) {
+    let began_ns = loader::kernel_time();
+    let began = PROCESS.memory().map(now);
+    work();
+    match (began, memory_with_room()) {
+        (Some(began), Some(memory)) => current().writer.note_delay(memory, marker::SETUP, began),
+        _ => {
+            if let Some(memory) = PROCESS.memory() {
+                let ns = loader::kernel_time() - began_ns;
+                memory.control().setup_ns.fetch_add(ns, Relaxed);
+            }
+        }
+    }
+}
+
+/// The process's memory, if the thread has a ring and that has room.
+fn memory_with_room() -> Option<Memory<'static>> {
     let memory = PROCESS.memory()?;
     let writer = &current().writer;
     let mode = Mode::unpack(memory.control().mode.word.load(Relaxed));
-    if !writer.has_ring(mode) || !writer.make_room(memory)?.is_free {
-        return None;
-    }
+    (writer.has_ring(mode) && writer.make_room(memory)?.is_free).then_some(memory)
+}
+
+/// Records the thread's last name. Returns the process's memory if the thread's ring has room left.
+pub fn note_last_name() -> Option<Memory<'static>> {
+    let memory = memory_with_room()?;
     note_name(memory);
     Some(memory)
 }

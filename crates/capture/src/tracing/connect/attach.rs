@@ -84,6 +84,7 @@ impl AttachTarget {
         self.segment.discard_blocks();
         control.pool.reset(control.pool.capacity());
         control.patching.store(0, SeqCst);
+        control.setup_ns.store(0, Relaxed);
         control.ran_patched.store(0, Relaxed);
         control.ringless_drops.store(0, Relaxed);
         control.uncounted.count.store(0, Relaxed);

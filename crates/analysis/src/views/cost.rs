@@ -1,0 +1,97 @@
+//! What tracing cost the program.
+//!
+//! Hooks are counted and their cost is calibrated, and the runtime (Taillight's library inside the target)
+//! times its own set-up. That misses a hook that returns at once because its function is muted, and a hook
+//! that is slower among the program's cache misses. Samples see both, so the larger figure stands.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::dataset::thread_name::ThreadName;
+use crate::passes::calls::reader::{CallsRead, ThreadRead};
+use crate::passes::samples::profile::{Amount, SampleProfile, ThreadProfile};
+
+/// Threads that lived less than this say little about tracing's share of their time.
+const SHORTEST_THREAD_NS: u64 = 1_000_000;
+/// Fewer samples in the runtime say too little.
+const FEWEST_SAMPLES: u64 = 10;
+
+/// What measuring cost.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Cost {
+    /// What the hooks added to a call, on average.
+    pub hook_ns: Option<f64>,
+    /// The largest share of a thread's time that hooks, set-up and waiting took, and that thread.
+    pub worst_share: Option<f64>,
+    pub worst_thread: Option<ThreadName>,
+    /// Time that threads waited for room in their ring buffers to the recorder.
+    pub waited_ns: u64,
+    /// Time that was spent changing the program's code.
+    pub patching_ns: u64,
+    /// Time that the runtime took from threads to connect, find new sites and get memory.
+    pub setup_ns: u64,
+}
+
+pub(crate) fn measure(read: &CallsRead, profile: &SampleProfile) -> Cost {
+    let mut cost = Cost {
+        hook_ns: read.hook_ns_per_call(),
+        waited_ns: read.sum(|overhead| overhead.waited_ns),
+        setup_ns: read.sum(|overhead| overhead.setup_ns),
+        ..Cost::default()
+    };
+    for muting in read.processes.iter() {
+        cost.patching_ns = cost.patching_ns.saturating_add(muting.patching_ns);
+        cost.setup_ns = cost.setup_ns.saturating_add(muting.setup_ns);
+    }
+    let sampled_ns: FxHashMap<_, _> = (profile.threads.iter())
+        .filter_map(|sampled| {
+            let ns = sampled_runtime_ns(sampled, profile)?;
+            Some(((sampled.recording.index, sampled.thread.id), ns))
+        })
+        .collect();
+    for ThreadRead {
+        recording,
+        thread,
+        overhead,
+    } in &read.threads
+    {
+        let counted_ns = overhead.hooks_ns + overhead.setup_ns as f64;
+        let sampled_ns = sampled_ns.get(&(recording.index, thread.id));
+        let taken_ns = counted_ns.max(*sampled_ns.unwrap_or(&0.0)) + overhead.waited_ns as f64;
+        let lifetime_ns = overhead
+            .last_ns
+            .saturating_sub(overhead.first_ns.unwrap_or(u64::MAX));
+        let recorded_ns = lifetime_ns.saturating_sub(overhead.lost_ns);
+        let share = (taken_ns / recorded_ns as f64).min(1.0);
+        if recorded_ns >= SHORTEST_THREAD_NS && cost.worst_share.is_none_or(|worst| share >= worst)
+        {
+            cost.worst_share = Some(share);
+            cost.worst_thread = Some(recording.thread_name(thread));
+        }
+    }
+    cost
+}
+
+/// The CPU time that a thread's samples put in the runtime, if there are enough and they measure time.
+fn sampled_runtime_ns(thread: &ThreadProfile, profile: &SampleProfile) -> Option<f64> {
+    let sampler = thread.recording.sampler()?;
+    let catalog = &profile.dataset.catalog;
+    let in_runtime: Amount = (thread.stacks.iter())
+        .filter(|(stack, _)| {
+            catalog
+                .entry(thread.recording.stacks.leaf(**stack))
+                .is_in_runtime()
+        })
+        .map(|(_, &amount)| amount)
+        .sum();
+    if in_runtime.samples < FEWEST_SAMPLES {
+        None
+    } else if sampler.is_clock {
+        Some(in_runtime.weight)
+    } else if sampler.event.starts_with("cycles") {
+        let share = in_runtime.weight / (thread.total().weight + thread.unsampled.weight);
+        Some(share * thread.schedule.running_ns as f64)
+    } else {
+        None
+    }
+}
