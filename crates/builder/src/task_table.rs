@@ -117,6 +117,10 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
         self.threads.get_mut(&key)
     }
 
+    pub fn threads(&self) -> impl Iterator<Item = &LiveThread<Data>> {
+        self.threads.values()
+    }
+
     pub fn threads_mut(&mut self) -> impl Iterator<Item = &mut LiveThread<Data>> {
         self.threads.values_mut()
     }

@@ -173,6 +173,16 @@ impl TaskRegistry {
         })
     }
 
+    /// The pids of the processes that are not known to have ended.
+    pub fn live_pids(&self) -> Vec<u32> {
+        let is_live = |entry: Arc<ProcessEntry>| lock(&entry.state).definition.ended_ns.is_none();
+        let processes = lock(&self.processes);
+        let live = processes
+            .iter()
+            .filter(|(_, entry)| entry.upgrade().is_some_and(is_live));
+        live.map(|(&pid, _)| pid).collect()
+    }
+
     /// Defines a thread that is not recorded but that events mention, such as a waker.
     pub fn outside_thread(&self, pid: u32, tid: u32, name: String) -> ThreadId {
         let id = self.ids.new_thread();
@@ -224,12 +234,17 @@ impl ProcessEntry {
 
     /// Defines a pseudo-thread, whose track holds what Taillight does to the process, such as muting.
     pub fn control_track(&self) -> ThreadId {
+        self.control_thread(0, "taillight".into())
+    }
+
+    /// Defines one of Taillight's own threads.
+    pub fn control_thread(&self, tid: u32, name: String) -> ThreadId {
         let id = self.ids.new_thread();
         self.define(Definition::Thread(Thread {
             id,
             process: self.id,
-            tid: 0,
-            name: "taillight".into(),
+            tid,
+            name,
             control: true,
         }));
         id

@@ -75,6 +75,15 @@ impl Machine {
         )
     }
 
+    /// The CPUs of the cpuset of process `pid`, which no change of affinity can leave.
+    pub fn cpuset_cpus(&self, pid: u32) -> Option<Vec<u32>> {
+        let cgroup = self.read(&format!("proc/{pid}/cpuset"))?;
+        let version_2 = format!("sys/fs/cgroup{cgroup}/cpuset.cpus.effective");
+        let version_1 = format!("sys/fs/cgroup/cpuset{cgroup}/cpuset.effective_cpus");
+        let list = self.read(&version_2).or_else(|| self.read(&version_1))?;
+        Some(cpu_list(&list)).filter(|cpus| !cpus.is_empty())
+    }
+
     /// The value of `kernel.perf_event_paranoid`.
     pub fn perf_event_paranoid(&self) -> Option<i64> {
         self.number("proc/sys/kernel/perf_event_paranoid")

@@ -47,6 +47,8 @@ pub enum Contents {
     /// No samples, only side-band records: new threads, thread names, code mappings and context
     /// switches.
     SideBand,
+    /// No samples, only context switches.
+    Switches,
     /// Samples of the instruction pointer.
     Address,
     /// Samples with a tracepoint's own record.
@@ -148,14 +150,8 @@ impl Request {
             Contents::Nothing | Contents::Address => {}
             Contents::NoContextSwap => fields |= abi::PERF_SAMPLE_READ,
             Contents::Raw => fields |= abi::PERF_SAMPLE_RAW,
-            Contents::SideBand => {
-                attr.set_mmap(1);
-                attr.set_mmap2(1);
-                attr.set_comm(1);
-                attr.set_comm_exec(1);
-                attr.set_task(1);
-                attr.set_context_switch(1);
-            }
+            Contents::SideBand => add_side_band(&mut attr),
+            Contents::Switches => attr.set_context_switch(1),
             Contents::Stack {
                 bytes,
                 frame_pointers,
@@ -174,9 +170,32 @@ impl Request {
 
     /// Opens the event for thread `tid` while it runs on `cpu`. A `tid` of 0 is the calling thread.
     pub fn open(&self, tid: u32, cpu: u32, start: Start) -> io::Result<Descriptor> {
+        self.open_changed(tid, cpu, start, |_| {})
+    }
+
+    /// As [`Self::open`], and the event also writes the records of [`Contents::SideBand`].
+    pub fn open_with_side_band(&self, tid: u32, cpu: u32, start: Start) -> io::Result<Descriptor> {
+        self.open_changed(tid, cpu, start, add_side_band)
+    }
+
+    /// Opens and starts the event for thread `tid` alone, while it runs on `cpu`.
+    pub fn open_uninherited(&self, tid: u32, cpu: u32) -> io::Result<Descriptor> {
+        self.open_changed(tid, cpu, Start::Later, |attr| {
+            attr.set_inherit(0);
+            attr.set_disabled(0);
+        })
+    }
+
+    fn open_changed(
+        &self,
+        tid: u32,
+        cpu: u32,
+        start: Start,
+        change: impl FnOnce(&mut perf_event_attr),
+    ) -> io::Result<Descriptor> {
         let mut attr = self.attributes(self.code(cpu).ok_or(io::ErrorKind::NotFound)?, start);
+        change(&mut attr);
         // Build ids in mappings need Linux 5.12.
-        attr.set_build_id((self.contents == Contents::SideBand).into());
         Descriptor::open(attr, tid, cpu).or_else(|error| match error.raw_os_error() {
             Some(libc::EINVAL) if attr.build_id() == 1 => {
                 attr.set_build_id(0);
@@ -203,6 +222,16 @@ impl Request {
         attr.wakeup_watermark = watermark;
         Descriptor::open(attr, 0, cpu)
     }
+}
+
+fn add_side_band(attr: &mut perf_event_attr) {
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    attr.set_build_id(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_task(1);
+    attr.set_context_switch(1);
 }
 
 impl Descriptor {

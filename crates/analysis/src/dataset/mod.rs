@@ -66,7 +66,16 @@ impl Dataset {
         let mut pids = BTreeSet::new();
         let mut ranks = BTreeSet::new();
         for definitions in self.definitions() {
-            for process in definitions.processes.values() {
+            let recorders = definitions
+                .threads
+                .values()
+                .filter(|thread| thread.is_recorders());
+            let recorders: BTreeSet<_> = recorders.map(|thread| thread.process).collect();
+            for process in definitions
+                .processes
+                .values()
+                .filter(|process| !recorders.contains(&process.id))
+            {
                 pids.insert(process.pid);
                 ranks.extend(definitions.rank_of(process.id).map(|rank| rank.number));
             }

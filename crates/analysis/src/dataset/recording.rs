@@ -216,7 +216,8 @@ fn select(definitions: &Definitions, filter: &Filter) -> BTreeMap<ProcessId, Sel
     let mut selected: BTreeMap<ProcessId, SelectedProcess> = BTreeMap::new();
     for thread in definitions.threads.values() {
         let ThreadName { pid, rank, .. } = thread_name(definitions, thread);
-        if filter.pid.is_some_and(|wanted| wanted != pid)
+        if thread.is_recorders()
+            || filter.pid.is_some_and(|wanted| wanted != pid)
             || (filter.rank.is_some() && filter.rank != rank)
         {
             continue;

@@ -94,7 +94,7 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
 
     /// Charges `thread` with the preemptions on `cpu` during the time that it `ran` there.
     fn charge_overlaps(&mut self, thread: &Thread, cpu: u32, ran: TimeRange) {
-        let bucket = if thread.control {
+        let bucket = if thread.is_patching_agent() {
             TimeBucket::PATCHING
         } else {
             TimeBucket::Preempted(Preemptor::Thread(thread.id))

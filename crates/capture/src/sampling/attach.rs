@@ -21,8 +21,13 @@ const THREAD_LIST_READS: usize = 4;
 /// Attaches to the processes, and starts their side-band events. The other events stay disabled.
 ///
 /// Each of `ids` is a pid, or the tid of any thread of the process.
-pub fn attach(reader: &mut Reader, plan: &Plan, ids: &[u32]) -> Result<(), Error> {
-    let attached = open_events(reader, plan, ids)?;
+pub fn attach(
+    reader: &mut Reader,
+    plan: &Plan,
+    ids: &[u32],
+    sources_never_pause: bool,
+) -> Result<(), Error> {
+    let attached = open_events(reader, plan, ids, sources_never_pause)?;
     // States are read after the side-band events start, so that no context switch is missed.
     reader.events.enable_side_band();
     let now = clock::now_ns();
@@ -45,10 +50,16 @@ pub fn attach(reader: &mut Reader, plan: &Plan, ids: &[u32]) -> Result<(), Error
 }
 
 /// Opens disabled events on every thread, and returns the threads.
-fn open_events(reader: &mut Reader, plan: &Plan, ids: &[u32]) -> Result<Vec<PidTid>, Error> {
+fn open_events(
+    reader: &mut Reader,
+    plan: &Plan,
+    ids: &[u32],
+    sources_never_pause: bool,
+) -> Result<Vec<PidTid>, Error> {
     let starts = Starts {
         side_band: Start::Later,
         sources: Start::Later,
+        sources_never_pause,
     };
     let mut seen_tids = FxHashSet::default();
     let mut attached = Vec::new();

@@ -21,6 +21,7 @@ use taillight_recording::{Event, FunctionId, NameKind, Role, SamplerId, State};
 
 use super::permission::THIS_THREAD;
 use super::plan::{Plan, Purpose, Source, TimerPlan};
+use super::recorder_threads::RecorderThreads;
 use super::rings::RingKind;
 use super::tasks::Tasks;
 use super::timer::TimerSample;
@@ -37,6 +38,7 @@ pub struct Interpreter {
     builder: Arc<RecordingBuilder>,
     pub tasks: Tasks,
     pub stats: Stats,
+    pub recorder_threads: RecorderThreads,
     stacks: StackInterner,
     wakers: Wakers,
     /// The function of each uprobe that has been hit. `None` if the recording ran out of function ids.
@@ -54,12 +56,14 @@ impl Interpreter {
         tasks: Tasks,
         stacks: StackInterner,
         wakers: Wakers,
+        recorder_threads: RecorderThreads,
     ) -> Self {
         Self {
             plan,
             builder,
             tasks,
             stats: Stats::default(),
+            recorder_threads,
             stacks,
             wakers,
             uprobe_functions: FxHashMap::default(),
@@ -128,6 +132,15 @@ impl Interpreter {
             return;
         }
         if pid == self.recorder_pid {
+            match record {
+                Record::SwitchedIn => self.recorder_threads.switch_in(tid, time),
+                Record::SwitchedOut { .. } => {
+                    let target_waits = self.tasks.is_any_waiting_for_cpu();
+                    self.recorder_threads
+                        .switch_out(tid, cpu, time, target_waits);
+                }
+                _ => {}
+            }
             return;
         }
         match (self.tasks.opened_on(tid), &record) {

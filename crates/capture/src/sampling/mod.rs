@@ -5,7 +5,8 @@
 //!
 //! With perf events, the steps are:
 //!
-//! 1. `planner` opens perf events on trial to see which are allowed, and makes a plan.
+//! 1. `planner` opens perf events on trial to see which are allowed, and makes a plan, for the
+//!    `cpus` that the target may use and within `limits`.
 //!    `prepare` then allocates the ring buffers, or plans again without perf events.
 //! 2. `perf_events` opens the planned perf events on the target, or on the threads that `attach`
 //!    finds. The kernel writes their records to the ring buffers (`rings`).
@@ -14,22 +15,27 @@
 //!    state, and writes the thread's events.
 //!
 //! Besides, `uprobes` and `uprobe_stack` serve `--probe`, `wakes` records what woke each thread,
+//! `wake_events` keeps that cheap, `recorder_threads` records when the recorder took a CPU from the target,
 //! `permission` tests for access to perf events, and `warnings` reports what was lost.
 
 mod attach;
+mod cpus;
 mod interpreter;
+mod limits;
 mod perf_events;
 mod permission;
 mod plan;
 mod planner;
 mod prepare;
 mod reader;
+mod recorder_threads;
 mod rings;
 mod service;
 mod tasks;
 mod timer;
 mod uprobe_stack;
 mod uprobes;
+mod wake_events;
 mod wakes;
 mod warnings;
 

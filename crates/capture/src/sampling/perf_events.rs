@@ -1,22 +1,22 @@
 //! The open perf events of a recording.
 //!
 //! Each planned event is opened once for each CPU on a thread, and the thread's descendants inherit
-//! it. One more event, the side-band event, takes no samples. It reports forks, exits, names, mappings
-//! and context switches.
+//! it. One event also carries the side band: forks, exits, names, mappings and context switches. That
+//! is the count of page faults, unless the sources are to stop at times. It is then an event of its own.
 
 use std::io;
 
 use rustc_hash::FxHashMap;
 use taillight_perf::{Contents, Descriptor, Request, Start};
-use taillight_recording::SamplerId;
+use taillight_recording::{Role, SamplerId};
 
-use super::plan::{Plan, Purpose, UprobeKeepAlive};
+use super::plan::{Plan, Purpose, Source, UprobeKeepAlive};
 use super::rings::{CpuRing, RingKind};
 
 /// Says which open event wrote a record.
 #[derive(Clone, Copy)]
 pub struct EventInfo {
-    /// The event's source in the plan. `None` for the side-band event.
+    /// The event's source in the plan. `None` for an event that takes no samples.
     pub source: Option<SamplerId>,
     /// The tid that the event was opened on. The record may come from a thread that inherited the event.
     pub opened_on: u32,
@@ -27,12 +27,15 @@ pub struct EventInfo {
 pub struct Starts {
     pub side_band: Start,
     pub sources: Start,
+    /// Whether the sources run for the whole recording.
+    pub sources_never_pause: bool,
 }
 
 struct OpenEvent {
     descriptor: Descriptor,
     /// As in [`EventInfo`].
     source: Option<SamplerId>,
+    has_side_band: bool,
 }
 
 /// Owns the descriptors of the open events. Dropping it closes the events.
@@ -53,7 +56,7 @@ impl PerfEvents {
         self.by_id.get(&id).copied()
     }
 
-    /// Opens the side-band event and every event of the plan on thread `tid`.
+    /// Opens every event of the plan, and the side band, on thread `tid`.
     pub fn open(
         &mut self,
         plan: &Plan,
@@ -70,15 +73,61 @@ impl PerfEvents {
             source,
             opened_on: tid,
         };
-        let side_band = Request::dummy(Contents::SideBand);
-        self.open_on_each_cpu(&side_band, info(None), rings, starts.side_band)?;
-        for source in &plan.sources {
-            if let Some(request) = &source.request {
-                let info = info(Some(source.definition.id));
-                self.open_on_each_cpu(request, info, rings, starts.sources)?;
+        let is_carrier = |source: &&Source| {
+            source.definition.role == Role::Counter
+                && source.is_of_page_faults()
+                && source.request.is_some()
+        };
+        let carrier = (plan.sources.iter().find(is_carrier))
+            .filter(|_| starts.sources_never_pause)
+            .map(|source| source.definition.id);
+        let dummy = Request::dummy(Contents::Address);
+        let own_side_band = carrier.is_none().then_some((None, &dummy));
+        let sources = plan
+            .sources
+            .iter()
+            .filter_map(|source| Some((Some(source.definition.id), source.request.as_ref()?)));
+        for (source, request) in own_side_band.into_iter().chain(sources) {
+            let has_side_band = source == carrier;
+            let open = |cpu| match has_side_band {
+                true => request.open_with_side_band(tid, cpu, starts.side_band),
+                false => request.open(tid, cpu, starts.sources),
+            };
+            for descriptor in self.open_on_each_cpu(request, info(source), rings, open)? {
+                self.events.push(OpenEvent {
+                    descriptor,
+                    source,
+                    has_side_band,
+                });
             }
         }
         Ok(())
+    }
+
+    /// Opens and starts an event on thread `tid` alone. It lasts until [`Self::close`] gets the result.
+    pub fn open_uninherited(
+        &mut self,
+        request: &Request,
+        info: EventInfo,
+        rings: &[CpuRing],
+    ) -> io::Result<Vec<Descriptor>> {
+        self.open_on_each_cpu(request, info, rings, |cpu| {
+            request.open_uninherited(info.opened_on, cpu)
+        })
+    }
+
+    pub fn close(&mut self, descriptors: Vec<Descriptor>) {
+        for id in descriptors
+            .iter()
+            .filter_map(|descriptor| descriptor.id().ok())
+        {
+            self.by_id.remove(&id);
+        }
+    }
+
+    /// Closes the inherited events of a source, in every thread that has them.
+    pub fn close_source(&mut self, source: SamplerId) {
+        self.events.retain(|event| event.source != Some(source));
     }
 
     fn open_on_each_cpu(
@@ -86,20 +135,18 @@ impl PerfEvents {
         request: &Request,
         info: EventInfo,
         rings: &[CpuRing],
-        start: Start,
-    ) -> io::Result<()> {
+        open: impl Fn(u32) -> io::Result<Descriptor>,
+    ) -> io::Result<Vec<Descriptor>> {
+        let mut descriptors = Vec::new();
         for CpuRing { ring, kind } in rings {
             if *kind == RingKind::of(request) && request.exists_on_cpu(ring.cpu) {
-                let descriptor = request.open(info.opened_on, ring.cpu, start)?;
+                let descriptor = open(ring.cpu)?;
                 ring.redirect(&descriptor)?;
                 self.by_id.insert(descriptor.id()?, info);
-                self.events.push(OpenEvent {
-                    descriptor,
-                    source: info.source,
-                });
+                descriptors.push(descriptor);
             }
         }
-        Ok(())
+        Ok(descriptors)
     }
 
     /// Under [`UprobeKeepAlive::PerProcessCopy`], keeps copies of the uprobes open on exactly these
@@ -119,16 +166,16 @@ impl PerfEvents {
 
     pub fn enable_side_band(&self) {
         for event in &self.events {
-            if event.source.is_none() {
+            if event.has_side_band {
                 event.descriptor.enable(true);
             }
         }
     }
 
-    /// Starts or stops every event but the side-band event.
+    /// Starts or stops every event but the one with the side band.
     pub fn set_sources_enabled(&self, enabled: bool) {
         for event in &self.events {
-            if event.source.is_some() {
+            if !event.has_side_band {
                 event.descriptor.enable(enabled);
             }
         }

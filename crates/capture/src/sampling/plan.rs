@@ -11,6 +11,8 @@ use super::uprobe_stack::Edge;
 
 /// About how many bytes a sample takes besides its copy of the stack.
 const SAMPLE_OVERHEAD_BYTES: u64 = 512;
+const SAMPLES_PER_RING: u32 = 16;
+const MIN_STACK_BYTES: u32 = 4 << 10;
 
 /// What becomes of a source's samples.
 pub enum Purpose {
@@ -67,13 +69,15 @@ pub struct Plan {
     pub sources: Vec<Source>,
     /// Whether perf events can be opened at all.
     pub has_perf: bool,
-    /// The online CPUs.
+    /// The CPUs that the target may use.
     pub cpus: Vec<u32>,
     /// Set if the runtime's timer is to run.
     pub timer: Option<TimerPlan>,
     /// About how many bytes of samples with stacks a busy CPU produces in a second.
     pub bytes_per_second: u64,
     pub call_graph: CallGraph,
+    /// Whether samples copy less stack than they would with larger rings.
+    pub stacks_are_cut_to_fit: bool,
     /// What to tell the user, once there is a recording to put the warnings in.
     pub warnings: Vec<Warning>,
     /// `None` if there are no uprobes.
@@ -91,6 +95,27 @@ impl Plan {
     pub fn largest_sample(&self) -> usize {
         let sizes = self.sources.iter().filter_map(Source::stack_sample_bytes);
         sizes.max().unwrap_or(0) as usize
+    }
+
+    /// Cuts each sample's copy of the stack, so that a ring of `ring_bytes` holds enough samples for the
+    /// recorder to wake up in time. A size that the user chose is cut only if it has to be.
+    pub fn fit_stacks(&mut self, ring_bytes: u32) {
+        let most = match self.call_graph {
+            CallGraph::DwarfSized(_) => ring_bytes / 2,
+            _ => (ring_bytes / SAMPLES_PER_RING).max(MIN_STACK_BYTES),
+        };
+        for request in self
+            .sources
+            .iter_mut()
+            .filter_map(|source| source.request.as_mut())
+        {
+            if let Contents::Stack { bytes, .. } = &mut request.contents
+                && *bytes > most
+            {
+                *bytes = most;
+                self.stacks_are_cut_to_fit = true;
+            }
+        }
     }
 
     /// The counters that the processor's PMU counts, which a traced thread could read for itself.

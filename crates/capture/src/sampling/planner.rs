@@ -9,14 +9,13 @@
 use std::io;
 
 use taillight_builder::modules::ModuleFiles;
-use taillight_builder::procfs;
 use taillight_perf::{Contents, Event, Machine, Rate, Request, TIMER, Tracefs, split_list};
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings, Warning};
 
 use super::permission::{remedy_for_denial, try_open};
 use super::plan::{Plan, Purpose, Source, TimerPlan, UprobeKeepAlive};
-use super::{uprobes, wakes};
-use crate::{Error, Options, sys};
+use super::{cpus, limits, uprobes, wakes};
+use crate::{Error, Options};
 
 /// DWARF unwinding copies stack at about this rate, within the next two bounds for one sample.
 const STACK_BYTES_PER_SECOND: u64 = 64 << 20;
@@ -35,11 +34,6 @@ const FAULT_STACK_FREQUENCY: u64 = 200;
 const ASSUMED_SAMPLES_PER_SECOND: u64 = 20_000;
 const ASSUMED_UPROBE_BYTES_PER_SECOND: u64 = 100 << 20;
 
-/// Descriptors that the recorder needs for all else, such as its files and the modules that it reads.
-const SPARE_DESCRIPTORS: u64 = 256;
-/// The sources that a recording can do without, the least useful first.
-const OPTIONAL_ROLES: [Role; 4] = [Role::Wakes, Role::Switches, Role::FaultEnds, Role::Faults];
-
 /// What is known of perf events before planning.
 pub enum PerfAccess {
     Untried,
@@ -56,7 +50,7 @@ impl Plan {
         has_runtime: bool,
         access: PerfAccess,
     ) -> Result<Self, Error> {
-        let mut planner = Planner::new(&options.settings);
+        let mut planner = Planner::new(options);
         planner.check_perf(has_runtime, access)?;
         planner.add_profiles()?;
         planner.add_counters()?;
@@ -64,7 +58,11 @@ impl Plan {
             planner.plan.tracefs = Tracefs::open().ok();
         }
         planner.add_sources_for_why();
-        planner.fit_descriptor_limit();
+        if let Some(advice) =
+            limits::drop_optional_sources(&mut planner.plan, &options.settings.pids)
+        {
+            planner.advise(advice);
+        }
         planner.add_uprobes(options, files)?;
         Ok(planner.plan)
     }
@@ -79,12 +77,10 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(settings: &'a Settings) -> Self {
+    fn new(options: &'a Options) -> Self {
+        let settings = &options.settings;
         let machine = Machine::this();
-        let mut cpus = machine.online_cpus();
-        if cpus.is_empty() {
-            cpus = sys::cpu_numbers();
-        }
+        let cpus = cpus::usable_by_target(options, &machine);
         let in_kernel = Request {
             event: Event::software("dummy"),
             ..Request::dummy(Contents::Nothing)
@@ -98,6 +94,7 @@ impl<'a> Planner<'a> {
                 timer: None,
                 bytes_per_second: 0,
                 call_graph: settings.call_graph,
+                stacks_are_cut_to_fit: false,
                 warnings: Vec::new(),
                 uprobe_keep_alive: None,
                 tracefs: None,
@@ -329,37 +326,6 @@ impl<'a> Planner<'a> {
         {
             let purpose = Purpose::Wake { tid_offset };
             self.add_tracepoint(Role::Wakes, event, Contents::Raw, purpose);
-        }
-    }
-
-    /// Attaching takes a descriptor for each event, thread and CPU. Where the limit on descriptors is
-    /// too low for that, this drops optional sources. Those are the last in the plan so far.
-    fn fit_descriptor_limit(&mut self) {
-        let pids = self.settings.pids.iter();
-        let threads: usize = pids.map(|&pid| procfs::threads(pid).len()).sum();
-        let descriptors_per_event = (threads * self.plan.cpus.len()) as u64;
-        let limit = sys::descriptor_limit().current.unwrap_or(u64::MAX);
-        let needed = |plan: &Plan| {
-            let sources = plan
-                .sources
-                .iter()
-                .filter(|source| source.request.is_some());
-            // One more event reports forks, mappings and context switches.
-            (sources.count() as u64 + 1) * descriptors_per_event + SPARE_DESCRIPTORS
-        };
-        let needed_for_all = needed(&self.plan);
-        let planned = self.plan.sources.len();
-        for role in OPTIONAL_ROLES {
-            if threads > 0 && needed(&self.plan) > limit {
-                self.plan
-                    .sources
-                    .retain(|source| source.definition.role != role);
-            }
-        }
-        if self.plan.sources.len() < planned {
-            self.advise(format!(
-                "`taillight why` will know less of wakers, sleeps and page faults, because all events for {threads} threads take {needed_for_all} descriptors, and `ulimit -Hn` allows {limit}"
-            ));
         }
     }
 

@@ -24,7 +24,7 @@ pub fn prepare(
     files: &ModuleFiles,
     has_runtime: bool,
 ) -> Result<Prepared, Error> {
-    let plan = Plan::new(options, files, has_runtime, PerfAccess::Untried)?;
+    let mut plan = Plan::new(options, files, has_runtime, PerfAccess::Untried)?;
     if !plan.has_perf {
         return Ok(Prepared {
             plan,
@@ -32,7 +32,7 @@ pub fn prepare(
         });
     }
     let ranks = options.rank.as_ref().and_then(|rank| rank.of).unwrap_or(1);
-    match rings::allocate(&plan, ranks) {
+    match rings::allocate(&mut plan, ranks) {
         Ok(rings) => Ok(Prepared { plan, rings }),
         Err(cause) => {
             drop(plan);

@@ -8,16 +8,17 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use taillight_builder::clock;
-use taillight_perf::Ring;
+use taillight_builder::{clock, procfs};
 use taillight_perf::record::{self, Record};
+use taillight_perf::{Contents, Descriptor, Request, Ring};
 
 use super::interpreter::Interpreter;
-use super::perf_events::PerfEvents;
+use super::perf_events::{EventInfo, PerfEvents};
 use super::plan::Plan;
 use super::rings::CpuRing;
 use super::timer::TimerBuffer;
-use crate::sys::Segment;
+use super::wake_events::WakeEvents;
+use crate::sys::{self, Segment};
 
 /// The time of a ring's oldest unread record.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +33,9 @@ pub struct Reader {
     pub events: PerfEvents,
     pub rings: Vec<CpuRing>,
     timers: Vec<TimerBuffer>,
+    wake_events: WakeEvents,
+    /// The events that report the recorder's own context switches.
+    own_switches: Vec<Descriptor>,
     pub interpreter: Interpreter,
 }
 
@@ -43,6 +47,8 @@ impl Reader {
             events: PerfEvents::default(),
             rings,
             timers: Vec::new(),
+            wake_events: WakeEvents::new(clock::now_ns()),
+            own_switches: Vec::new(),
             interpreter,
         }
     }
@@ -56,6 +62,35 @@ impl Reader {
         self.drain_timers();
         self.interpreter.tasks.advance(now);
         now
+    }
+
+    pub fn update_wake_events(&mut self, now_ns: u64) {
+        let tasks = &self.interpreter.tasks;
+        (self.wake_events).update(&self.plan, &mut self.events, &self.rings, tasks, now_ns);
+    }
+
+    /// Opens events for the context switches of the recorder's threads, if descriptors are plentiful.
+    pub fn watch_recorder_threads(&mut self) {
+        let tids = procfs::threads(std::process::id());
+        if 2 * tids.len() * self.plan.cpus.len() > sys::free_descriptors() {
+            return;
+        }
+        let request = Request::dummy(Contents::Switches);
+        for tid in tids {
+            let info = EventInfo {
+                source: None,
+                opened_on: tid,
+            };
+            // Without them, `why` has only less to say.
+            let opened = self.events.open_uninherited(&request, info, &self.rings);
+            self.own_switches.extend(opened.unwrap_or_default());
+        }
+    }
+
+    pub fn close_events(&mut self) {
+        self.events = PerfEvents::default();
+        self.wake_events = WakeEvents::new(0);
+        self.own_switches.clear();
     }
 
     /// Records later than `until` stay in their ring, because an earlier record of the same thread

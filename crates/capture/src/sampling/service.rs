@@ -16,11 +16,12 @@ use taillight_perf::{Start, Tracefs};
 use taillight_recording::{Definition, TimeRange};
 
 use super::interpreter::Interpreter;
-use super::perf_events::{PerfEvents, Starts};
+use super::perf_events::Starts;
 use super::permission::THIS_THREAD;
 use super::plan::Plan;
 use super::prepare::Prepared;
 use super::reader::Reader;
+use super::recorder_threads::RecorderThreads;
 use super::tasks::Tasks;
 use super::wakes::Wakers;
 use super::{attach, warnings};
@@ -52,6 +53,8 @@ pub struct Sampling {
     time_range: TimeRange,
     /// Whether `--delay` was given, so that the sources start disabled.
     is_delayed: bool,
+    /// Whether neither `--delay` nor `--duration` was given.
+    sources_never_pause: bool,
     /// Owns the uprobes' definitions. Declared after `reader`, because a uprobe can be removed only
     /// once its events are closed.
     tracefs: Mutex<Option<Tracefs>>,
@@ -73,6 +76,7 @@ impl Sampling {
         let tracefs = plan.tracefs.take();
         let plan = Arc::new(plan);
 
+        let settings = &shared.run.settings;
         let time_range = shared.run.recorded_range();
         let table = TaskTable::new(
             builder.clone(),
@@ -83,14 +87,23 @@ impl Sampling {
         tasks.expects_runtime = expects_runtime;
         let stacks = StackInterner::new(builder.clone(), shared.symbolizer.clone());
         let wakers = Wakers::new(shared.registry.clone());
-        let interpreter = Interpreter::new(plan.clone(), builder.clone(), tasks, stacks, wakers);
+        let recorder_threads = RecorderThreads::new(builder.clone(), shared.registry.clone());
+        let interpreter = Interpreter::new(
+            plan.clone(),
+            builder.clone(),
+            tasks,
+            stacks,
+            wakers,
+            recorder_threads,
+        );
         Arc::new(Self {
             reader: Mutex::new(Reader::new(plan.clone(), rings, interpreter)),
             plan,
             builder: builder.clone(),
             thread: Mutex::default(),
             time_range,
-            is_delayed: shared.run.settings.delay_ns > 0,
+            is_delayed: settings.delay_ns > 0,
+            sources_never_pause: settings.delay_ns == 0 && settings.duration_ns.is_none(),
             tracefs: Mutex::new(tracefs),
         })
     }
@@ -105,6 +118,7 @@ impl Sampling {
             } else {
                 Start::AtExec
             },
+            sources_never_pause: self.sources_never_pause,
         };
         let Reader { events, rings, .. } = &mut *lock(&self.reader);
         events.open(&self.plan, rings, THIS_THREAD, starts)
@@ -116,7 +130,7 @@ impl Sampling {
             return Ok(());
         }
         let mut reader = lock(&self.reader);
-        attach::attach(&mut reader, &self.plan, pids)?;
+        attach::attach(&mut reader, &self.plan, pids, self.sources_never_pause)?;
         reader.events.set_sources_enabled(!self.is_delayed);
         Ok(())
     }
@@ -155,8 +169,10 @@ impl Sampling {
                 reader.events.set_sources_enabled(sources_enabled);
             }
             let drained_until = reader.drain();
+            reader.update_wake_events(drained_until);
             if last_flush.elapsed() >= self.builder.flush_interval() {
                 last_flush = Instant::now();
+                reader.interpreter.recorder_threads.flush();
                 reader.interpreter.tasks.flush(drained_until);
             }
             // Wake up exactly when `--delay` ends.
@@ -165,6 +181,11 @@ impl Sampling {
                 None => DRAIN_INTERVAL,
             };
         }
+    }
+
+    /// Starts recording when the recorder's threads, as they are now, keep the target from a CPU.
+    pub fn watch_recorder_threads(&self) {
+        lock(&self.reader).watch_recorder_threads();
     }
 
     /// Handles every record up to the present, so that the task registry knows each fork and `exec`.
@@ -195,6 +216,7 @@ impl Sampling {
         reader.events.set_sources_enabled(false);
         let now = clock::now_ns();
         reader.drain();
+        reader.interpreter.recorder_threads.flush();
         reader.interpreter.tasks.finish(now);
 
         let stats = &reader.interpreter.stats;
@@ -203,11 +225,11 @@ impl Sampling {
         warnings::report_cut_stacks(&self.builder, &self.plan, stats);
 
         // Close the events before removing the uprobes.
-        reader.events = PerfEvents::default();
+        reader.close_events();
         *lock(&self.tracefs) = None;
         Totals {
-            samples: stats.samples,
-            calls: stats.uprobe_calls,
+            samples: reader.interpreter.stats.samples,
+            calls: reader.interpreter.stats.uprobe_calls,
             ..Totals::default()
         }
     }

@@ -68,6 +68,10 @@ pub struct Tasks {
     is_recording: bool,
     /// Whether to warn of each instrumented program that runs without Taillight's runtime.
     pub expects_runtime: bool,
+    /// How many threads and processes have been seen to start.
+    pub started: u64,
+    /// How many threads are preempted.
+    preempted: usize,
 }
 
 impl Tasks {
@@ -84,6 +88,8 @@ impl Tasks {
             time_range,
             is_recording: false,
             expects_runtime: false,
+            started: 0,
+            preempted: 0,
         }
     }
 
@@ -102,6 +108,15 @@ impl Tasks {
 
     pub fn thread(&self, tid: u32) -> Option<&Thread> {
         self.table.thread(Tid(tid))
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.table.threads()
+    }
+
+    /// Whether events are being written, and a thread is waiting for a CPU.
+    pub fn is_any_waiting_for_cpu(&self) -> bool {
+        self.is_recording && self.preempted > 0
     }
 
     /// The id that `task` had, if it is among the threads that ended last.
@@ -167,6 +182,7 @@ impl Tasks {
         }
         self.end_thread(child.tid, time);
 
+        self.started += 1;
         self.table.fork(parent, child, time);
         self.set_opened_on(child.tid, opened_on);
         // A new thread waits for a CPU.
@@ -261,6 +277,8 @@ impl Tasks {
         if thread.data.state == state {
             return;
         }
+        self.preempted -= usize::from(thread.data.state == State::Preempted);
+        self.preempted += usize::from(state == State::Preempted);
         thread.data.state = state;
         self.record(tid, |thread| {
             match state {

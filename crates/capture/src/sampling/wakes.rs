@@ -13,6 +13,7 @@ use taillight_builder::tasks::TaskRegistry;
 use taillight_perf::{Event as PerfEvent, Tracefs};
 use taillight_recording::{Event, State, ThreadId, Waker};
 
+use super::recorder_threads;
 use super::tasks::Tasks;
 
 const TRACEPOINT: &str = "sched/sched_waking";
@@ -124,6 +125,7 @@ impl Wakers {
         let task = if has_room { waker } else { ANY_OTHER_THREAD };
         *self.outside_threads.entry(task).or_insert_with(|| {
             let name = match procfs::status(task.pid, task.tid) {
+                _ if task.pid == std::process::id() => recorder_threads::name_of(task.tid),
                 Some(status) => String::from_utf8_lossy(&status.name).into(),
                 None => "a thread".into(),
             };

@@ -104,6 +104,8 @@ pub fn report_cut_stacks(builder: &RecordingBuilder, plan: &Plan, stats: &Stats)
     }
     let cause = if plan.call_graph == CallGraph::Fp && plan.timer.is_none() {
         "some code has no frame pointers. Leave out --call-graph fp, or compile it all with -fno-omit-frame-pointer"
+    } else if stats.too_deep > stats.bad_rule && plan.stacks_are_cut_to_fit {
+        "a sample copies less stack when buffers are small. Raise `ulimit -l`"
     } else if stats.too_deep > stats.bad_rule {
         "they are deeper than the copy that a sample takes. --call-graph dwarf,65528 copies the most"
     } else {

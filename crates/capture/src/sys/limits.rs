@@ -16,6 +16,12 @@ pub fn descriptor_limit() -> Rlimit {
     getrlimit(Resource::Nofile)
 }
 
+/// How many more descriptors this process may open.
+pub fn free_descriptors() -> usize {
+    let limit = descriptor_limit().current.unwrap_or(u64::MAX) as usize;
+    std::fs::read_dir("/proc/self/fd").map_or(0, |open| limit.saturating_sub(open.count()))
+}
+
 /// Raises this process's soft limit on file descriptors to the hard limit. Returns the old limits.
 pub fn raise_descriptor_limit() -> Rlimit {
     let old = descriptor_limit();

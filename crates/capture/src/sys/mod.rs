@@ -10,13 +10,14 @@ mod remote_memory;
 mod robust_futex;
 mod segment;
 
-pub use cpus::cpu_numbers;
+pub use cpus::{affinity, cpu_numbers, is_real_time, set_affinity};
 pub use futex::{futex_wait, futex_wake};
 pub use inherited::{
     keep_exit_statuses, restore_closed_descriptors, restore_ignored_signals, was_signal_ignored,
 };
 pub use limits::{
-    Rlimit, descriptor_limit, locked_memory_limit, raise_descriptor_limit, set_descriptor_limit,
+    Rlimit, descriptor_limit, free_descriptors, locked_memory_limit, raise_descriptor_limit,
+    set_descriptor_limit,
 };
 pub use process::{effective_uid, is_thread_gone, reap, seccomp_filters};
 pub use random::random;

@@ -7,11 +7,12 @@ use std::io::{self, Write};
 use std::mem::discriminant;
 use std::ops::ControlFlow;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::{Dataset, Recording};
 use taillight_recording::{
     Change, Definition, Definitions, Ending, Event, Layer, OpenLayers, Opening, OutsideThread,
-    Packer, State, ThreadId, TimeRange, Track, TrackRewriter, Tracks, Waker, Warning, Writer,
+    Packer, State, Thread, ThreadId, TimeRange, Track, TrackRewriter, Tracks, Waker, Warning,
+    Writer,
 };
 
 /// Writes an excerpt of the dataset's first recording.
@@ -30,6 +31,11 @@ pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
             for tracks in [Tracks::Calls, Tracks::Samples] {
                 TrackCopier::new(dataset, recording, thread, tracks).copy(&mut output)?;
             }
+        }
+    }
+    for thread in recording.definitions().threads.values() {
+        if thread.is_recorders() {
+            TrackCopier::new(dataset, recording, thread.id, Tracks::Samples).copy(&mut output)?;
         }
     }
     // Damage shows only when it is read, so the warnings come last.
@@ -72,20 +78,28 @@ fn selected_definitions(dataset: &Dataset, recording: &Recording) -> Definitions
             .any(|valid| valid.histogram.name == *name)
     });
     definitions
-        .processes
-        .retain(|id, _| recording.selected.contains_key(id));
-    definitions
         .threads
-        .retain(|_, thread| recording.selected.contains_key(&thread.process));
+        .retain(|_, thread| is_kept(recording, thread));
+    let kept: FxHashSet<_> = definitions
+        .threads
+        .values()
+        .map(|thread| thread.process)
+        .collect();
+    definitions.processes.retain(|id, _| kept.contains(id));
     definitions.warnings.clear();
     definitions
+}
+
+/// The recorder's threads stay, so that `why` still names one that preempted a selected thread.
+fn is_kept(recording: &Recording, thread: &Thread) -> bool {
+    thread.is_recorders() || recording.selected.contains_key(&thread.process)
 }
 
 /// The threads of the processes that the filter leaves out, as the excerpt would define them.
 fn left_out_threads(recording: &Recording) -> FxHashMap<ThreadId, OutsideThread> {
     let mut left_out = FxHashMap::default();
     for thread in recording.definitions().threads.values() {
-        if !recording.selected.contains_key(&thread.process) {
+        if !is_kept(recording, thread) {
             let outside = OutsideThread {
                 id: thread.id,
                 pid: recording.thread_name(thread).pid,

@@ -43,3 +43,16 @@ pub struct OutsideThread {
     pub tid: u32,
     pub name: String,
 }
+
+impl Thread {
+    /// Whether this is a thread that Taillight ran inside the target, as version 1 files have.
+    pub fn is_patching_agent(&self) -> bool {
+        self.control && self.name == "taillight-agent"
+    }
+
+    /// Whether this is a thread of the recorder's own process. It has only the times at which it
+    /// kept a recorded thread from a CPU.
+    pub fn is_recorders(&self) -> bool {
+        self.control && self.tid != 0 && !self.is_patching_agent()
+    }
+}
