@@ -10,7 +10,7 @@ use crate::error::Error;
 
 /// The command that the recorder has launched. The command may have ended since.
 pub struct LaunchedCommand {
-    pid: u32,
+    pub pid: u32,
     /// Set by the waiting thread.
     exit: Arc<OnceLock<Exit>>,
 }

@@ -8,6 +8,7 @@ mod launch;
 mod main_loop;
 mod outcome;
 mod output;
+mod placement;
 mod record;
 mod signals;
 

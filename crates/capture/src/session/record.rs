@@ -17,6 +17,7 @@ use super::launch::Launch;
 use super::main_loop::MainLoop;
 use super::outcome::{CommandOutcome, Outcome};
 use super::output::{NewRecording, cannot_write, describe_run};
+use super::placement::Placement;
 use super::signals::{self, SnapshotSignal, StopSignals};
 use crate::error::Error;
 use crate::options::Options;
@@ -105,6 +106,14 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         Some(start_command(launch, None, &session)?)
     };
     let stop_signals = StopSignals::register().map_err(Error::system("handle signals"))?;
+    let pids = match &command {
+        Some(command) if records_command => vec![command.pid],
+        _ => settings.pids.clone(),
+    };
+    let sampled_cpus = sampling.plan.has_perf.then(|| sampling.plan.cpus.clone());
+    // The command is running, so a recorder that cannot start these threads goes on without them.
+    let placement = Placement::start(pids, sampled_cpus, &shared).ok();
+    sampling.watch_recorder_threads();
     let renamed = output.persist_with_backup();
     if renamed.is_ok() {
         let main_loop = MainLoop {
@@ -118,6 +127,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         main_loop.run(&mut tracer);
     }
 
+    drop(placement);
     drop(recorder_alive);
     let traced = tracer.finish();
     let sampled = sampling.finish();
