@@ -409,6 +409,9 @@ impl<'a> Planner<'a> {
     fn add_if_allowed(&mut self, role: Role, name: &str, contents: Contents, purpose: Purpose) {
         let event = Event::software(name);
         if let Ok(request) = self.allowed_request(event, Rate::Period(1), contents) {
+            if let Contents::Stack { bytes, .. } = contents {
+                self.plan.bytes_per_second += ASSUMED_SAMPLES_PER_SECOND * u64::from(bytes);
+            }
             self.add_every_occurrence(role, request, purpose);
         }
     }

@@ -64,9 +64,10 @@ impl Reader {
         now
     }
 
-    pub fn update_wake_events(&mut self, now_ns: u64) {
+    /// See [`WakeEvents::update`].
+    pub fn update_wake_events(&mut self, now_ns: u64) -> Option<String> {
         let tasks = &self.interpreter.tasks;
-        (self.wake_events).update(&self.plan, &mut self.events, &self.rings, tasks, now_ns);
+        (self.wake_events).update(&self.plan, &mut self.events, &self.rings, tasks, now_ns)
     }
 
     /// Opens events for the context switches of the recorder's threads, if descriptors are plentiful.

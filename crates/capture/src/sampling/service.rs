@@ -169,7 +169,9 @@ impl Sampling {
                 reader.events.set_sources_enabled(sources_enabled);
             }
             let drained_until = reader.drain();
-            reader.update_wake_events(drained_until);
+            if let Some(advice) = reader.update_wake_events(drained_until) {
+                self.builder.advise(advice);
+            }
             if last_flush.elapsed() >= self.builder.flush_interval() {
                 last_flush = Instant::now();
                 reader.interpreter.recorder_threads.flush();

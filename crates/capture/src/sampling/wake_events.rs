@@ -24,8 +24,8 @@ const BURST_NS: u64 = 5_000_000;
 const MIN_AGE_NS: u64 = 20_000_000;
 /// Opening takes as long as inheriting, and the rings are not read meanwhile.
 const MAX_OPENS_PER_UPDATE: usize = 64;
-/// Each event slows the wakes of its thread, and takes a descriptor.
-const MAX_OPEN_EVENTS: usize = 16 << 10;
+/// A thread with events of its own is slower to switch to, since it shares them with no other.
+const MAX_THREADS: usize = 512;
 
 pub enum WakeEvents {
     Inherited {
@@ -57,7 +57,7 @@ impl WakeEvents {
         }
     }
 
-    /// Call this after each reading of the rings.
+    /// Call this after each reading of the rings. Returns advice for the user, if some threads get no events.
     pub fn update(
         &mut self,
         plan: &Plan,
@@ -65,10 +65,9 @@ impl WakeEvents {
         rings: &[CpuRing],
         tasks: &Tasks,
         now_ns: u64,
-    ) {
-        let Some((source, request)) = wake_source(plan) else {
-            return;
-        };
+    ) -> Option<String> {
+        let (source, request) = wake_source(plan)?;
+        let mut advice = None;
         match self {
             Self::Inherited {
                 paid_off_ns,
@@ -80,11 +79,10 @@ impl WakeEvents {
                 if *paid_off_ns > now_ns + BURST_NS * TIME_PARTS {
                     let anchor = request.open(THIS_THREAD, plan.cpus[0], Start::Later).ok();
                     events.close_source(source);
-                    let descriptors = MAX_OPEN_EVENTS.min(sys::free_descriptors() / 2);
                     *self = Self::OpenedByRecorder {
                         _anchor: anchor,
                         threads: FxHashMap::default(),
-                        max_threads: descriptors / plan.cpus.len(),
+                        max_threads: MAX_THREADS.min(sys::free_descriptors() / 2 / plan.cpus.len()),
                     };
                 }
             }
@@ -103,6 +101,7 @@ impl WakeEvents {
                 let mut opens_left = MAX_OPENS_PER_UPDATE;
                 for live in tasks.threads().filter(|_| tasks.is_recording()) {
                     if threads.len() >= *max_threads && !threads.contains_key(&live.id) {
+                        advice.get_or_insert_with(|| format!("wakers are recorded for {max_threads} threads at a time, because more would slow the program"));
                         continue;
                     }
                     let thread = threads.entry(live.id).or_insert(WatchedThread {
@@ -126,6 +125,7 @@ impl WakeEvents {
                 }
             }
         }
+        advice
     }
 }
 
