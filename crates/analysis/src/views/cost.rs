@@ -11,8 +11,10 @@ use crate::dataset::thread_name::ThreadName;
 use crate::passes::calls::reader::{CallsRead, ThreadRead};
 use crate::passes::samples::profile::{Amount, SampleProfile, ThreadProfile};
 
-/// Threads that lived less than this say little about tracing's share of their time.
+/// A thread is busy if it ran for this long, and for a tenth as long as the busiest. The share of any
+/// other says little about the run.
 const SHORTEST_THREAD_NS: u64 = 1_000_000;
+const BUSY_PARTS: u64 = 10;
 /// Fewer samples in the runtime say too little.
 const FEWEST_SAMPLES: u64 = 10;
 
@@ -21,7 +23,7 @@ const FEWEST_SAMPLES: u64 = 10;
 pub struct Cost {
     /// What the hooks added to a call, on average.
     pub hook_ns: Option<f64>,
-    /// The largest share of a thread's time that hooks, set-up and waiting took, and that thread.
+    /// The largest share of a busy thread's running time that hooks, set-up and waiting took, and that thread.
     pub worst_share: Option<f64>,
     pub worst_thread: Option<ThreadName>,
     /// Time that threads waited for room in their ring buffers to the recorder.
@@ -43,33 +45,57 @@ pub(crate) fn measure(read: &CallsRead, profile: &SampleProfile) -> Cost {
         cost.patching_ns = cost.patching_ns.saturating_add(muting.patching_ns);
         cost.setup_ns = cost.setup_ns.saturating_add(muting.setup_ns);
     }
-    let sampled_ns: FxHashMap<_, _> = (profile.threads.iter())
-        .filter_map(|sampled| {
-            let ns = sampled_runtime_ns(sampled, profile)?;
-            Some(((sampled.recording.index, sampled.thread.id), ns))
-        })
+    let profiles: FxHashMap<_, _> = (profile.threads.iter())
+        .map(|sampled| ((sampled.recording.index, sampled.thread.id), sampled))
         .collect();
-    for ThreadRead {
-        recording,
-        thread,
-        overhead,
-    } in &read.threads
-    {
-        let counted_ns = overhead.hooks_ns + overhead.setup_ns as f64;
-        let sampled_ns = sampled_ns.get(&(recording.index, thread.id));
-        let taken_ns = counted_ns.max(*sampled_ns.unwrap_or(&0.0)) + overhead.waited_ns as f64;
-        let lifetime_ns = overhead
-            .last_ns
-            .saturating_sub(overhead.first_ns.unwrap_or(u64::MAX));
-        let recorded_ns = lifetime_ns.saturating_sub(overhead.lost_ns);
-        let share = (taken_ns / recorded_ns as f64).min(1.0);
-        if recorded_ns >= SHORTEST_THREAD_NS && cost.worst_share.is_none_or(|worst| share >= worst)
-        {
+    let mut threads = Vec::new();
+    for read in &read.threads {
+        let sampled = profiles.get(&(read.recording.index, read.thread.id));
+        threads.push(ThreadCost::new(read, sampled.copied(), profile));
+    }
+    let busiest_ns = threads.iter().map(|thread| thread.busy_ns).max();
+    let least_ns = SHORTEST_THREAD_NS.max(busiest_ns.unwrap_or(0) / BUSY_PARTS);
+    for (thread, read) in threads.iter().zip(&read.threads) {
+        let share = (thread.taken_ns / thread.busy_ns as f64).min(1.0);
+        if thread.busy_ns >= least_ns && cost.worst_share.is_none_or(|worst| share >= worst) {
             cost.worst_share = Some(share);
-            cost.worst_thread = Some(recording.thread_name(thread));
+            cost.worst_thread = Some(read.recording.thread_name(read.thread));
         }
     }
     cost
+}
+
+struct ThreadCost {
+    /// What Taillight took from the thread.
+    taken_ns: f64,
+    /// The thread's CPU time and its waits for the recorder. Its lifetime, if the former is not known.
+    busy_ns: u64,
+}
+
+impl ThreadCost {
+    fn new(read: &ThreadRead, sampled: Option<&ThreadProfile>, profile: &SampleProfile) -> Self {
+        let overhead = &read.overhead;
+        let counted_ns = overhead.hooks_ns + overhead.setup_ns as f64;
+        let sampled_ns = sampled.and_then(|sampled| sampled_runtime_ns(sampled, profile));
+        let lifetime_ns = overhead
+            .last_ns
+            .saturating_sub(overhead.first_ns.unwrap_or(u64::MAX));
+        let mut busy_ns = lifetime_ns.saturating_sub(overhead.lost_ns);
+        if let Some(sampled) = sampled
+            && sampled.schedule.running_ns > 0
+        {
+            busy_ns = busy_ns.min(
+                sampled
+                    .schedule
+                    .running_ns
+                    .saturating_add(overhead.waited_ns),
+            );
+        }
+        Self {
+            taken_ns: counted_ns.max(sampled_ns.unwrap_or(0.0)) + overhead.waited_ns as f64,
+            busy_ns,
+        }
+    }
 }
 
 /// The CPU time that a thread's samples put in the runtime, if there are enough and they measure time.

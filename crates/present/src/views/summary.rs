@@ -255,7 +255,10 @@ fn cost_facts(summary: &Summary) -> Vec<Fact> {
         facts.push(Fact::new("Cost", text));
     }
     if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
-        let text = format!("at most {} of a thread's time, on {thread}", percent(share));
+        let text = format!(
+            "at most {} of a busy thread's time, on {thread}",
+            percent(share)
+        );
         facts.push(Fact::new("", text));
     }
     if cost.setup_ns > 0 {
