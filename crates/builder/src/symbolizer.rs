@@ -5,8 +5,11 @@
 
 use std::io::{self, BufReader, Seek, SeekFrom};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
@@ -16,6 +19,7 @@ use taillight_symbols::{FileAddress, Lines, Listing, Location};
 
 use crate::address_space::{PerfMapError, PerfMapPaths};
 use crate::builder::RecordingBuilder;
+use crate::clock;
 use crate::modules::ModuleFile;
 
 /// The name of the kernel's module, and of a kernel function that has no name.
@@ -28,6 +32,11 @@ const MAX_LOADED_FILES: usize = 16;
 /// Names can wait, and a filling ring cannot. At this nice value the worker gets a quarter of a core
 /// that it shares with an ordinary thread.
 const WORKER_NICENESS: i32 = 5;
+/// How long the worker stays idle after [`Symbolizer::give_way`].
+const GIVE_WAY_NS: u64 = 30_000_000;
+/// No request waits longer than this for that reason.
+const MAX_HELD_NS: u64 = 500_000_000;
+const HELD_RECHECK: Duration = Duration::from_millis(5);
 
 /// How much work to spend on a frame's source lines and inlined functions.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,20 +77,34 @@ pub enum SymbolRequest {
 /// A handle through which any thread sends requests to the worker.
 #[derive(Clone)]
 pub struct Symbolizer {
-    requests: Sender<SymbolRequest>,
+    requests: Sender<QueuedRequest>,
+    idle_until_ns: Arc<AtomicU64>,
+}
+
+struct QueuedRequest {
+    request: SymbolRequest,
+    queued_ns: u64,
 }
 
 impl Symbolizer {
     /// Starts the worker thread. To end it, send [`SymbolRequest::Finish`] and join the thread.
     pub fn start(builder: Arc<RecordingBuilder>) -> io::Result<(Self, JoinHandle<()>)> {
         let (sender, receiver) = channel();
+        let idle_until_ns = Arc::<AtomicU64>::default();
+        let workers_idle_until_ns = idle_until_ns.clone();
         let thread = thread::Builder::new()
             .name("symbolizer".into())
             .spawn(move || {
                 let _ = rustix::process::nice(WORKER_NICENESS);
-                Worker::new(builder).run(&receiver);
+                Worker::new(builder).run(&receiver, &workers_idle_until_ns);
             })?;
-        Ok((Self { requests: sender }, thread))
+        Ok((
+            Self {
+                requests: sender,
+                idle_until_ns,
+            },
+            thread,
+        ))
     }
 
     /// The id and the name of the function that starts at `address` of `file`. Without a file,
@@ -107,10 +130,20 @@ impl Symbolizer {
         Some((function, name))
     }
 
+    /// Keeps the worker from starting anything for a moment, because the caller needs a CPU more.
+    pub fn give_way(&self) {
+        self.idle_until_ns
+            .store(clock::now_ns() + GIVE_WAY_NS, Relaxed);
+    }
+
     /// Queues a request, and returns at once.
     pub fn ask(&self, request: SymbolRequest) {
+        if let SymbolRequest::Finish = request {
+            self.idle_until_ns.store(0, Relaxed);
+        }
+        let queued_ns = clock::now_ns();
         // Sending fails only after `Finish`, when the recording takes no more definitions.
-        let _ = self.requests.send(request);
+        let _ = self.requests.send(QueuedRequest { request, queued_ns });
     }
 }
 
@@ -160,8 +193,11 @@ impl Worker {
         }
     }
 
-    fn run(&mut self, requests: &Receiver<SymbolRequest>) {
-        for request in requests {
+    fn run(&mut self, requests: &Receiver<QueuedRequest>, idle_until_ns: &AtomicU64) {
+        for QueuedRequest { request, queued_ns } in requests {
+            while clock::now_ns() < idle_until_ns.load(Relaxed).min(queued_ns + MAX_HELD_NS) {
+                thread::sleep(HELD_RECHECK);
+            }
             match request {
                 SymbolRequest::Source {
                     function,

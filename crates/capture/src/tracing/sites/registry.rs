@@ -11,6 +11,7 @@
 //! - A group is all the functions of one name in one module, which are muted together.
 //! - A process starts a new epoch whenever the recorder changes what is traced.
 
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rustc_hash::FxHashMap;
@@ -47,6 +48,21 @@ struct GroupKey {
     name: String,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionKey {
+    module: u16,
+    address: u64,
+}
+
+#[derive(Clone)]
+struct KnownFunction {
+    id: FunctionId,
+    group: u32,
+    name: Rc<str>,
+    /// Whether its hooks read hardware counters.
+    is_counted: bool,
+}
+
 /// One process's resolved sites, their groups, and what was traced in each epoch.
 pub struct SiteRegistry {
     pub table: Box<SiteTable>,
@@ -59,6 +75,8 @@ pub struct SiteRegistry {
     /// Whether the process records nothing at all.
     pub tracing_off: Versioned<bool>,
     group_ids: FxHashMap<GroupKey, u32>,
+    /// An inlined function has many sites, and demangling its name takes tens of microseconds.
+    functions: FxHashMap<FunctionKey, KnownFunction>,
     /// How many elements of the control block's `site_order` have been resolved.
     listed_sites_seen: usize,
 }
@@ -73,6 +91,7 @@ impl SiteRegistry {
             any_muted: Versioned::new(false),
             tracing_off: Versioned::new(initial_level == level::OFF),
             group_ids: FxHashMap::default(),
+            functions: FxHashMap::default(),
             listed_sites_seen: 0,
         }
     }
@@ -123,10 +142,10 @@ impl SiteRegistry {
         };
         match site.hook {
             hook::ENTER | hook::EXIT | hook::TAIL_EXIT => {
-                let function = identify_function(shared, image, writer)?;
+                let function = self.function_of(shared, image, plan, writer)?;
                 site.function = function.id;
-                site.group = self.add_to_group(&function, plan);
-                if plan.reads_counters && plan.keep.matches(&function.name) {
+                site.group = function.group;
+                if function.is_counted {
                     shared.address.fetch_or(abi::Site::COUNTED, Relaxed);
                 }
                 site.layout = self.add_patch_site(index, site, &function.name, image);
@@ -139,6 +158,34 @@ impl SiteRegistry {
         }
         self.table[index] = site.pack();
         Some(site)
+    }
+
+    /// The function whose entry or exit `shared` reports. A new one joins the recording and its group.
+    fn function_of(
+        &mut self,
+        shared: &abi::Site,
+        image: &ProcessImage,
+        plan: &TracePlan,
+        writer: &TraceWriter,
+    ) -> Option<KnownFunction> {
+        let key = FunctionKey {
+            module: shared.function_module.load(Relaxed),
+            address: shared.function.load(Relaxed),
+        };
+        if let Some(known) = self.functions.get(&key) {
+            return Some(known.clone());
+        }
+        // New functions come in bursts, and rings fill fast until the hot ones are muted.
+        writer.symbolizer.give_way();
+        let function = identify_function(&key, image, writer)?;
+        let known = KnownFunction {
+            id: function.id,
+            group: self.add_to_group(&function, plan),
+            is_counted: plan.reads_counters && plan.keep.matches(&function.name),
+            name: function.name.into(),
+        };
+        self.functions.insert(key, known.clone());
+        Some(known)
     }
 
     /// Adds the function to the group of its name, which may be new. Returns the group's id.
@@ -197,15 +244,15 @@ struct SiteFunction {
 
 /// Adds the site's function to the recording, and looks up its name.
 fn identify_function(
-    shared: &abi::Site,
+    key: &FunctionKey,
     image: &ProcessImage,
     writer: &TraceWriter,
 ) -> Option<SiteFunction> {
-    let module = shared.function_module.load(Relaxed);
+    let module = key.module;
     let loaded = image.module(module);
     let file = loaded.as_ref().map(|loaded| &loaded.file);
     let bias = loaded.as_ref().map_or(0, |loaded| loaded.bias);
-    let address = FileAddress::from_run_time(shared.function.load(Relaxed), bias);
+    let address = FileAddress::from_run_time(key.address, bias);
     let (id, symbol) = writer.symbolizer.function(&writer.builder, file, address)?;
     let name = symbol.unwrap_or_else(|| {
         let file_name = file
