@@ -69,6 +69,12 @@ impl TracePlan {
         }
     }
 
+    /// How much of a process's pool a backlog may take. One that muting will end may take more. Without
+    /// muting, a long backlog means that the recorder cannot keep up.
+    pub fn backlog_eighths(&self) -> u32 {
+        if self.budget().is_some() { 5 } else { 2 }
+    }
+
     /// The fraction of a thread's time that hooks may take, or `None` if no budget mutes functions.
     pub fn budget(&self) -> Option<f64> {
         let mutes = self.settings.calls == Calls::Auto && self.settings.muted.is_none();

@@ -158,7 +158,10 @@ impl TracedProcess {
             // No record names a new site now, yet its hook call has to be patched out.
             self.sites.resolve_listed(&self.image, plan, writer);
         }
-        if self.has_had_rings {
+        // Where muting can end a backlog, that comes first.
+        if self.has_had_rings
+            && (progress == Progress::CaughtUp || plan.budget().is_none() || plan.settings.lossless)
+        {
             let image = &self.image;
             self.pool
                 .fill_reserve(image.memory(), |block| image.prepare_block(block));
@@ -215,7 +218,7 @@ impl TracedProcess {
                 if muter.is_idle()
                     && let Some(budget) = plan.budget()
                 {
-                    let groups = lookahead::groups_to_mute(&ring.reader, budget, &mut context);
+                    let groups = lookahead::groups_to_mute(ring, budget, &mut context);
                     muter.queue_mutes(groups, 0.0, now_ns);
                 }
             }

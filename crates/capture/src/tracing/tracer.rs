@@ -239,6 +239,9 @@ fn write_settings(
         .store((!sampling.plan.has_perf).into(), Relaxed);
     let ticks_per_ms = 1e6 / clock.ns_per_tick;
     settings.ticks_per_ms.store(ticks_per_ms as u32, Relaxed);
+    settings
+        .backlog_eighths
+        .store(plan.backlog_eighths(), Relaxed);
     let readable = sampling.plan.readable_counters();
     for (counter, (sampler, event)) in settings.counters.iter().zip(readable) {
         let code = &event.codes[0];

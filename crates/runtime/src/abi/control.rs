@@ -1,5 +1,6 @@
 //! The control block, which starts a traced process's segment.
 
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::ring::Pool;
@@ -70,6 +71,13 @@ pub struct Control {
     pub command_bytes: AtomicU32,
     /// The start of `/proc/self/cmdline`. The process may be gone before the recorder could read that.
     pub command: [AtomicU8; 4096],
+}
+
+impl Control {
+    /// See [`Pool::backlog_limit`].
+    pub fn backlog_limit(&self) -> u32 {
+        (self.pool).backlog_limit(self.settings.backlog_eighths.load(Relaxed))
+    }
 }
 
 /// A packed [`Mode`]. Every hook reads it, so it has a cache line of its own.

@@ -145,13 +145,15 @@ impl Pool {
         self.extent.load(Relaxed) as u32
     }
 
-    /// How many blocks may be used before threads with a backlog drop events. That is a quarter of the
+    /// How many blocks may be used before threads with a backlog drop events. That is `eighths` of the
     /// pool, and more with more threads. Some are always left for threads yet to come.
-    pub fn backlog_limit(&self) -> u32 {
+    pub fn backlog_limit(&self, eighths: u32) -> u32 {
         const BLOCKS_PER_RING: u32 = 16;
         let capacity = self.capacity();
         let rings = self.rings.load(Relaxed).min(capacity);
-        (capacity / 4 + rings.saturating_mul(BLOCKS_PER_RING)).min(capacity.midpoint(rings))
+        let wanted =
+            (capacity / 8 * eighths.min(8)).saturating_add(rings.saturating_mul(BLOCKS_PER_RING));
+        wanted.min(capacity / 4 * 3 + rings / 4)
     }
 
     /// Claims the next block that was never used, if its index is below `limit`.

@@ -115,6 +115,8 @@ pub struct Settings {
     /// Record threads' names, because the recorder has no perf events to learn them from.
     pub thread_names: AtomicU32,
     pub ticks_per_ms: AtomicU32,
+    /// See [`super::Pool::backlog_limit`].
+    pub backlog_eighths: AtomicU32,
     /// What to read at a [`super::Site::COUNTED`].
     pub counters: [Counter; COUNTERS],
 }
@@ -126,6 +128,7 @@ impl Settings {
         copy(&self.kernel_clock, &other.kernel_clock);
         copy(&self.thread_names, &other.thread_names);
         copy(&self.ticks_per_ms, &other.ticks_per_ms);
+        copy(&self.backlog_eighths, &other.backlog_eighths);
         for (to, from) in self.counters.iter().zip(&other.counters) {
             copy(&to.modes, &from.modes);
             copy(&to.sampler, &from.sampler);

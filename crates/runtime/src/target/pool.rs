@@ -65,7 +65,7 @@ pub fn take_first(memory: Memory<'static>) -> Option<MappedBlock> {
 /// A further block for a ring.
 pub fn take_next(memory: Memory<'static>) -> Option<MappedBlock> {
     let control = memory.control();
-    let mut limit = control.pool.backlog_limit();
+    let mut limit = control.backlog_limit();
     if control.settings.lossless.load(Relaxed) != 0 {
         limit = limit.min(LOSSLESS_UNPREPARED.saturating_add(control.pool.rings.load(Relaxed)));
     }

@@ -37,6 +37,7 @@ impl ProcessSegment {
         let control: &Control = segment.view().expect("it has that size");
         control.halvings.store(layout.halvings(), Relaxed);
         control.pool.reset(layout.blocks() as u32);
+        control.settings.backlog_eighths.store(4, Relaxed);
         control.header.magic.store(CONTROL_MAGIC, Relaxed);
         Ok(Self::new(segment).expect("it was just set up"))
     }

@@ -21,6 +21,8 @@ const GRACE_NS: f64 = 1e9;
 pub struct RingConsumer {
     pub reader: RingReader,
     pub thread: TracedThread,
+    /// The time of the last record that `lookahead` has seen.
+    pub judged_until: Ticks,
     /// When the kernel last said that the thread lives.
     last_seen_alive: Ticks,
 }
@@ -33,6 +35,7 @@ impl RingConsumer {
         Self {
             reader: RingReader::new(first_block),
             thread: TracedThread::new(info.tid.load(Relaxed), began, context),
+            judged_until: began,
             last_seen_alive: began,
         }
     }

@@ -7,19 +7,30 @@
 //! To mute a function is to stop tracing its calls, to save overhead. A group is all the functions
 //! of one name in one module, which are muted together.
 
+use std::ops::RangeInclusive;
+
+use taillight_recording::Ticks;
 use taillight_runtime::abi::{hook, mute_level};
 
+use super::consumer::RingConsumer;
 use super::context::{DrainContext, call_ns};
 use crate::tracing::muting::budget::OverheadBucket;
-use crate::tracing::ring::RingReader;
 
-/// How many of the ring's blocks to judge from.
-const LOOKAHEAD_BLOCKS: usize = 8;
+/// How many of the ring's blocks to judge from. Fewer would show only a part of a long loop.
+const LOOKAHEAD_BLOCKS: RangeInclusive<usize> = 16..=48;
 
 /// The groups to mute so that hooks fit in `budget`, judged from the newest records alone.
-/// There are none unless the ring has a long backlog.
-pub fn groups_to_mute(reader: &RingReader, budget: f64, context: &mut DrainContext) -> Vec<u32> {
-    let Some(events) = reader.peek_newest(context.image.memory(), LOOKAHEAD_BLOCKS) else {
+/// There are none unless the ring has a long backlog that has not been judged before.
+pub fn groups_to_mute(
+    ring: &mut RingConsumer,
+    budget: f64,
+    context: &mut DrainContext,
+) -> Vec<u32> {
+    let memory = context.image.memory();
+    let Some(events) = ring
+        .reader
+        .peek_newest(memory, LOOKAHEAD_BLOCKS, ring.judged_until)
+    else {
         return Vec::new();
     };
     let mut bucket = OverheadBucket::new(budget);
@@ -50,6 +61,7 @@ pub fn groups_to_mute(reader: &RingReader, budget: f64, context: &mut DrainConte
             }
         }
     }
+    ring.judged_until = Ticks(last_time);
     let Some(elapsed_ticks) = first_time.and_then(|first| last_time.checked_sub(first)) else {
         return Vec::new();
     };

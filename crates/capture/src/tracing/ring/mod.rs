@@ -13,6 +13,7 @@ pub mod pool;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use taillight_recording::{Burst, Ticks};
@@ -22,8 +23,6 @@ use pool::BlockPool;
 
 /// Signal handlers can nest, and leave this many empty slots in a row.
 const MAX_HOLE_SLOTS: usize = 8;
-/// [`RingReader::peek_newest`] needs a backlog of this many times the blocks that it is asked for.
-const MIN_BACKLOG: usize = 4;
 
 /// A copy of a [`Record`], which the target can no longer change.
 #[derive(Clone, Copy)]
@@ -125,20 +124,31 @@ impl RingReader {
         chain.skip(1).take(memory.layout().blocks())
     }
 
-    /// The records of the newest `count` full blocks, which stay unread.
+    /// The records of the newest full blocks that were begun after `since`. They stay unread.
     ///
-    /// Returns `None` unless the reader is several times as many blocks behind the writer.
+    /// Returns `None` unless there are as many such blocks as `count` asks for at least.
     pub fn peek_newest(
         &self,
         memory: Memory,
-        count: usize,
+        count: RangeInclusive<usize>,
+        since: Ticks,
     ) -> Option<impl Iterator<Item = RawEvent>> {
         let mut blocks: Vec<u32> = self.later_blocks(memory).collect();
-        if blocks.len() < MIN_BACKLOG * count {
+        blocks.pop();
+        let is_new = |index: &&u32| {
+            let block = memory.block(**index);
+            block.is_some_and(|block| RawEvent::peek(&block[0]).time > since)
+        };
+        let new_count = blocks
+            .iter()
+            .rev()
+            .take(*count.end())
+            .take_while(is_new)
+            .count();
+        if new_count < *count.start() {
             return None;
         }
-        blocks.pop();
-        let newest = blocks.split_off(blocks.len() - count);
+        let newest = blocks.split_off(blocks.len() - new_count);
         let records = newest
             .into_iter()
             .filter_map(move |index| memory.block(index))

@@ -103,7 +103,10 @@ impl BlockPool {
     /// Adds `count` unused blocks to the reserve, if there are that many.
     pub fn add_unused(&mut self, memory: Memory, count: u32, mut prepare: impl FnMut(u32)) {
         let pool = &memory.control().pool;
-        let limit = pool.backlog_limit().min(self.is_claimed.len() as u32);
+        let limit = memory
+            .control()
+            .backlog_limit()
+            .min(self.is_claimed.len() as u32);
         for _ in 0..count {
             let Some(index) = pool.try_take_unused(limit) else {
                 return;

@@ -178,16 +178,22 @@ fn a_link_to_a_block_in_use_or_to_none_is_not_followed() {
 }
 
 #[test]
-fn peeking_needs_a_backlog_and_consumes_nothing() {
+fn peeking_gives_the_newest_full_blocks_once_and_consumes_nothing() {
     let mut ring = Ring::new();
     for block in 0..8 {
-        assert!(ring.reader.peek_newest(ring.segment.memory(), 2).is_none());
         ring.write(block, 0, 100 + u64::from(block));
         ring.link(block, 1, block + 1);
     }
-    let newest = ring.reader.peek_newest(ring.segment.memory(), 2).unwrap();
-    let calls = newest.filter(|event| event.what == 0);
-    assert!(calls.map(|event| event.time.0).eq([106, 107]));
+    let peek = |since| {
+        let newest = ring
+            .reader
+            .peek_newest(ring.segment.memory(), 2..=3, Ticks(since))?;
+        let calls = newest.filter(|event| event.what == 0);
+        Some(Vec::from_iter(calls.map(|event| event.time.0)))
+    };
+    assert_eq!(peek(0).unwrap(), [105, 106, 107]);
+    assert_eq!(peek(105).unwrap(), [106, 107]);
+    assert_eq!(peek(106), None);
     assert_eq!(ring.read(NO_DEADLINE).len(), 8);
 }
 
