@@ -1,7 +1,6 @@
 //! The AArch64 build, on an emulated machine with a PMU and pointer authentication.
 
-use std::collections::HashMap;
-
+use crate::guest::Console;
 use crate::sandbox::{Report, Sandbox, TRACED, skip_for_missing_tool};
 
 #[test]
@@ -36,18 +35,8 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
          timeout 400 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -icount shift=0,sleep=off -nic none -m 1G -nographic -no-reboot \
            -kernel {built}/guest/boot/vmlinuz* -initrd initrd -append 'quiet loglevel=0 panic=-1 PATH=/bin'"
     )).out;
-    let results: HashMap<_, _> = console
-        .lines()
-        .filter_map(|line| line.strip_prefix("result ")?.split_once(' '))
-        .collect();
-    let result = |name: &str| {
-        Report(
-            results
-                .get(name)
-                .and_then(|json| serde_json::from_str(json).ok())
-                .unwrap_or_else(|| panic!("no {name} in\n{console}")),
-        )
-    };
+    let console = Console(console);
+    let result = |name: &str| console.report(name);
     let share = |tree: &Report, end: &str| -> f64 {
         let rows = tree
             .rows()

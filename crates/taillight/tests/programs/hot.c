@@ -41,6 +41,17 @@ int main(int argc, char **argv) {
             return reap(child), 0;
         mode = "timed";
     }
+    if (!strcmp(mode, "daemon")) {
+        /* The grandchild starts only once the recorder is no longer its ancestor. */
+        pid_t first = getpid();
+        if (fork())
+            return 0;
+        while (getppid() == first)
+            usleep(1000);
+        if (fork())
+            return 0;
+        mode = "briefly";
+    }
     if (!strcmp(mode, "timed")) {
         cold();
         run_for(atof(argv[2]));
@@ -56,15 +67,15 @@ int main(int argc, char **argv) {
             exit(0);
         }
         reap(child);
+    } else if (!strcmp(mode, "briefly")) {
+        run_for(0.3);
     } else if (!strcmp(mode, "pthread_exit")) {
         pthread_exit(NULL);
     } else if (!strcmp(mode, "setuid")) {
         CHECK(!setgid(65534) && !setuid(65534));
-        /* The program ends once none of its threads is root. */
         char command[128];
         snprintf(command, sizeof command, "grep -q '^Uid:.0' /proc/%d/task/*/status", getpid());
-        for (double deadline = seconds() + 60; !system(command); cold())
-            CHECK(seconds() < deadline);
+        CHECK(system(command));
         cold();
     } else {
         run_for(0.3);
