@@ -14,6 +14,7 @@ PROGRAMS = ROOT / "benches/programs"
 FIXTURES = ROOT / "crates/taillight/tests/programs"
 WORK = Path(os.environ.get("BENCH_DIR", ROOT / "target/bench")).resolve()
 PATH = f"{ROOT / 'target/release'}:{WORK / 'peers/release'}:{os.environ['PATH']}"
+UNPRIVILEGED = "setpriv --reuid 65534 --regid 65534 --clear-groups" if os.geteuid() == 0 else ""
 
 
 def run(line: str) -> str:

@@ -10,10 +10,24 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from harness import FIXTURES, PATH, PROGRAMS, ROOT, WORK, Turns, build_peers, number, peak_mb, report, row, run, seconds
+from harness import (
+    FIXTURES,
+    PATH,
+    PROGRAMS,
+    ROOT,
+    UNPRIVILEGED,
+    WORK,
+    Turns,
+    build_peers,
+    number,
+    peak_mb,
+    report,
+    row,
+    run,
+    seconds,
+)
 
 KINDS = ["code", "blocked", "preempted", "page_faults", "queued", "recorder", "unexplained"]
-UNPRIVILEGED = "setpriv --reuid 65534 --regid 65534 --clear-groups" if os.geteuid() == 0 else ""
 SPANS = 1_500_000
 
 
