@@ -119,6 +119,7 @@ impl Tracer {
         }
         if largest_batch >= BUSY_RECORDS {
             self.last_busy = Some(Instant::now());
+            self.writer.symbolizer.give_way();
         }
         if largest_batch >= BATCH_RECORDS {
             Duration::ZERO
