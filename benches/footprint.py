@@ -19,20 +19,41 @@ def first_event() -> None:
         row(f"A thread's first {kind}", figure, "under 100 µs at p90", p90 < 100)
 
 
+def share_with_anyone(program: str) -> str:
+    """Copies the program and Taillight to where any user can run them, and returns a command to go there."""
+    run(f"mkdir -p -m 777 anyone && cp $(command -v taillight) {program} anyone")
+    return "cd anyone;"
+
+
 def pool() -> None:
     run(f"g++ -O2 -pthread {PROGRAMS}/pool.cpp -o pool")
-    dormant = "taskset -c 0 taillight run ./pool"
-    attach = "sleep 0.2; taskset -c 1 taillight record -p $! && wait"
-    turns = Turns(9, dormant=lambda: number(dormant), attached=lambda: number(f"{dormant} & {attach}"))
-    ratio = turns.ratio("attached", "dormant")
-    measure = f"A pool's own p99, attached, against {turns.median('dormant'):.0f} µs dormant"
-    row(measure, f"{turns.median('attached'):.0f} µs, {ratio:.2f}×", "within 1.5×", ratio <= 1.5)
+    there = share_with_anyone("pool")
+
+    def p99(user: str, flags: str | None) -> float:
+        line = f"{there} rm -f *.tl*; {user} taskset -c 0 ./taillight run ./pool"
+        if flags is not None:
+            line += f" & sleep 0.2; {user} taskset -c 1 ./taillight record {flags} -p $! && wait"
+        return number(line)
+
+    turns = Turns(
+        15,
+        dormant=lambda: p99("", None),
+        user=lambda: p99(UNPRIVILEGED, ""),
+        root=lambda: p99("", ""),
+        unsampled=lambda: p99("", "-F 0"),
+    )
+    for name, measure in (
+        ("user", f"A pool's own p99, attached, against {turns.median('dormant'):.0f} µs dormant"),
+        ("root", "… attached by root, with wakers and a stack at each sleep"),
+        ("unsampled", "… attached by root with `-F 0`"),
+    ):
+        ratio = turns.ratio(name, "dormant")
+        row(measure, f"{turns.median(name):.0f} µs, {ratio:.2f}×", "within 1.5×", ratio <= 1.5)
 
 
 def threads() -> None:
-    run(f"{calls.TRACED} -pthread {PROGRAMS}/sleepers.c -o sleepers && mkdir -p -m 777 anyone")
-    run("cp $(command -v taillight) sleepers anyone")
-    as_user = f"cd anyone && {UNPRIVILEGED}"
+    run(f"{calls.TRACED} -pthread {PROGRAMS}/sleepers.c -o sleepers")
+    as_user = f"{share_with_anyone('sleepers')} rm -f *.tl*; {UNPRIVILEGED}"
     same_events = "--switch-events -e cpu-clock/freq=999/ -e faults/period=1/ -e context-switches/period=1/"
     turns = Turns(
         9,
