@@ -348,7 +348,8 @@ impl Tasks {
         let files: Vec<_> = process.space.files().collect();
         if let Some(warning) = preload::why_untraced(&files) {
             self.builder.warn_incomplete(warning);
-        } else if !process.entry.is_seen_by(Producer::Tracer)
+        } else if self.is_recording
+            && !process.entry.is_seen_by(Producer::Tracer)
             && let Some(warning) = preload::why_unconnected(&files)
         {
             // The tracer may yet hear of the process, so the warning waits until the end.

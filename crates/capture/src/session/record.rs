@@ -3,6 +3,7 @@
 //!
 //! The runtime is Taillight's library inside the target.
 
+use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 
 use taillight_analysis::triggers::snapshot_around;
@@ -225,6 +226,9 @@ fn write_end(shared: &Shared, command: Option<&LaunchedCommand>) {
     if pids.is_empty() {
         if let Some(exit) = command.and_then(LaunchedCommand::exit) {
             end = exit.end.clone();
+            if exit.status.signal() == Some(libc::SIGSYS) {
+                shared.builder.advise("a seccomp filter killed the command. If the filter was installed past the C library, the forbidden call may have been Taillight's, for a new process, `cpu-timer` or `--lossless`".into());
+            }
         }
     } else if !pids.iter().any(|&pid| procfs::is_alive(pid)) {
         // Only a parent learns an exit status, so the attached processes may have crashed.

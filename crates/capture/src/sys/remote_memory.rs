@@ -53,5 +53,6 @@ impl RemoteMemory {
     pub fn means_ended(error: &io::Error) -> bool {
         use io::ErrorKind::{NotFound, UnexpectedEof, WriteZero};
         matches!(error.kind(), NotFound | UnexpectedEof | WriteZero)
+            || error.raw_os_error() == Some(libc::ESRCH)
     }
 }

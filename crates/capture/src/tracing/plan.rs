@@ -69,10 +69,9 @@ impl TracePlan {
         }
     }
 
-    /// How much of a process's pool a backlog may take. One that muting will end may take more. Without
-    /// muting, a long backlog means that the recorder cannot keep up.
+    /// How much of a process's pool a backlog may take. Threads that may wait need less.
     pub fn backlog_eighths(&self) -> u32 {
-        if self.budget().is_some() { 5 } else { 2 }
+        if self.settings.lossless { 2 } else { 5 }
     }
 
     /// The fraction of a thread's time that hooks may take, or `None` if no budget mutes functions.

@@ -159,9 +159,7 @@ impl TracedProcess {
             self.sites.resolve_listed(&self.image, plan, writer);
         }
         // Where muting can end a backlog, that comes first.
-        if self.has_had_rings
-            && (progress == Progress::CaughtUp || plan.budget().is_none() || plan.settings.lossless)
-        {
+        if progress == Progress::CaughtUp || plan.budget().is_none() || plan.settings.lossless {
             let image = &self.image;
             self.pool
                 .fill_reserve(image.memory(), |block| image.prepare_block(block));
@@ -328,6 +326,7 @@ impl TracedProcess {
 
         match reason {
             EndReason::ProcessEnded => {
+                warnings::warn_of_killed_children(&self.image, &writer.builder);
                 let cut_short = self.has_had_rings && !exited_normally;
                 self.task
                     .end(writer.clock.map.nanoseconds(ended), cut_short);

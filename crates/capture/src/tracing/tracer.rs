@@ -102,7 +102,12 @@ impl Tracer {
     /// Reads a batch from each ring. Returns how long the caller may pause before the next poll.
     pub fn poll(&mut self) -> Duration {
         self.session.beat();
-        let level = self.plan.level_at(clock::now_ns());
+        let now_ns = clock::now_ns();
+        let level = if self.plan.is_over(now_ns) {
+            abi::level::DORMANT
+        } else {
+            self.plan.level_at(now_ns)
+        };
         self.session.shared().level.store(level, Relaxed);
         self.writer.clock.sync();
         // An open window costs its process dearly, so none waits for the other processes' rings.
@@ -115,6 +120,7 @@ impl Tracer {
         self.take_new_processes();
         let mut largest_batch = 0;
         for process in &mut self.processes {
+            self.session.beat();
             largest_batch = largest_batch.max(process.poll(&self.plan, &mut self.writer));
         }
         if largest_batch >= BUSY_RECORDS {
@@ -183,6 +189,7 @@ impl Tracer {
             .processes
             .extract_if(.., |process| process.image.has_ended())
         {
+            self.session.beat();
             process.end(EndReason::ProcessEnded, &self.plan, &mut self.writer);
         }
     }
@@ -190,6 +197,7 @@ impl Tracer {
     /// Writes all pending events, and tells the builder up to what time the calls are complete.
     pub fn flush(&mut self) {
         for process in &mut self.processes {
+            self.session.beat();
             process.flush(&mut self.writer);
         }
         let clock = &self.writer.clock;

@@ -30,6 +30,10 @@ pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
         let count = shared.refused.count.load(Relaxed);
         let cause = match shared.refused.errno.load(Relaxed) {
             FILTERED => "a seccomp filter left no safe way to trace them".into(),
+            libc::EIDRM => "they are in another IPC namespace than the recorder".into(),
+            libc::EAGAIN => {
+                "they lock all new memory, and `ulimit -l` left no room for Taillight's".into()
+            }
             libc::ETIMEDOUT => "the recorder was stopped, or far behind".into(),
             _ => format!(
                 "they could get no shared memory: {error}. See the limits in `ipcs -l` and `ulimit -v`"
@@ -69,7 +73,7 @@ pub fn warn_of_process_failures(
     let control = image.control();
     let pid = image.pid;
     if control.ran_patched.load(Relaxed) != 0 {
-        builder.warn_incomplete(format!("some calls of process {pid} are missing, because it inherited code with hook calls patched out, and the recorder could not bring them back in time"));
+        builder.warn_incomplete("some calls are missing, because a process inherited code with hook calls patched out, and the recorder could not bring them back in time".into());
     }
     if control.ringless_drops.load(Relaxed) > 0 {
         builder.warn_incomplete(format!(
@@ -91,6 +95,13 @@ pub fn warn_of_process_failures(
     let site_overflows = control.site_overflows.load(Relaxed);
     if site_overflows > 0 {
         builder.warn_incomplete(format!("process {pid} has more hook call sites or probes than Taillight can hold, and the rest are missing"));
+    }
+}
+
+/// Warns if a forked child of a process that has ended was killed while it connected.
+pub fn warn_of_killed_children(image: &ProcessImage, builder: &RecordingBuilder) {
+    if image.is_intact() && image.control().children_looking.load(Relaxed) > 0 {
+        builder.warn_incomplete(format!("a child of process {} died as it started. A seccomp filter that was installed past the C library probably killed it for opening a file of /proc, which Taillight does in each child", image.pid));
     }
 }
 

@@ -87,7 +87,7 @@ pub struct Session {
     pub tag: AtomicU64,
     /// When the recorder last ran, by `CLOCK_MONOTONIC_RAW`. No process waits for a stopped one.
     pub heartbeat_ns: AtomicU64,
-    /// The [`super::level`] for a new process to start at.
+    /// The [`super::level`] for a new process to start at. `DORMANT` once nothing more is to be recorded.
     pub level: AtomicU32,
     pub settings: Settings,
     /// A futex, raised after posting to `inbox`.

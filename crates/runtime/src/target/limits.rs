@@ -7,32 +7,108 @@
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize};
 
 use super::arch::number;
 use super::process::PROCESS;
-use super::sys::{self, Errno, File};
-use super::{loader, modules, pool, seccomp};
+use super::sys::{self, Errno, File, NewSegment};
+use super::{loader, modules, pool, seccomp, segment};
 use crate::abi::Layout;
 
 const MCL_CURRENT: c_int = 1;
 const MCL_FUTURE: c_int = 2;
 const MCL_ONFAULT: c_int = 4;
 
+/// The flags of the `mlockall` that governs new mappings, or 0.
+static FUTURE_FLAGS: AtomicI32 = AtomicI32::new(0);
+
 /// # Safety
 /// As for the C library's `mlockall`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mlockall(flags: c_int) -> c_int {
+    let result = lock_programs_mappings(flags);
+    if result == 0 {
+        let locks_future = flags & MCL_FUTURE != 0;
+        FUTURE_FLAGS.store(
+            if locks_future {
+                flags & !MCL_CURRENT
+            } else {
+                0
+            },
+            Relaxed,
+        );
+    }
+    result
+}
+
+/// # Safety
+/// As for the C library's `munlockall`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn munlockall() -> c_int {
+    static REAL: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: the symbol has this type.
+    let real: extern "C" fn() -> c_int =
+        unsafe { core::mem::transmute(loader::next_symbol(&REAL, c"munlockall")) };
+    forget_locking();
+    real()
+}
+
+/// A forked child inherits no locks.
+pub fn forget_locking() {
+    FUTURE_FLAGS.store(0, Relaxed);
+}
+
+/// As [`sys::map`], and not locked even after `MCL_FUTURE`.
+pub fn map_unlocked(bytes: usize) -> sys::Result<usize> {
+    without_locking(|| {
+        let address = sys::map(bytes)?;
+        unlock_if_locked(address..address + bytes);
+        Ok(address)
+    })
+}
+
+/// As [`sys::create_segment`], and not locked even after `MCL_FUTURE`.
+#[inline(always)]
+pub fn create_unlocked_segment(bytes: usize) -> sys::Result<NewSegment> {
+    without_locking(|| {
+        let segment = sys::create_segment(bytes)?;
+        unlock_if_locked(segment.address..segment.address + bytes);
+        Ok(segment)
+    })
+}
+
+/// Keeps `MCL_FUTURE` from filling what `map` maps. The mapping still has to fit the limit for a moment.
+#[inline(always)]
+fn without_locking<T>(map: impl FnOnce() -> T) -> T {
+    let flags = FUTURE_FLAGS.load(Relaxed);
+    if flags != 0 {
+        let _ = sys::lock_all(flags | MCL_ONFAULT);
+    }
+    let result = map();
+    if flags != 0 {
+        let _ = sys::lock_all(flags);
+    }
+    result
+}
+
+fn unlock_if_locked(range: Range<usize>) {
+    if FUTURE_FLAGS.load(Relaxed) != 0 {
+        sys::unlock(&range);
+    }
+}
+
+fn lock_programs_mappings(flags: c_int) -> c_int {
     static REAL: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: the symbol has this type.
     let real: extern "C" fn(c_int) -> c_int =
         unsafe { core::mem::transmute(loader::next_symbol(&REAL, c"mlockall")) };
-    // After `MCL_FUTURE`, a new segment would be locked.
-    let samples = PROCESS.timer.addresses();
-    let segment = PROCESS
-        .memory()
-        .map_or(0..0, |memory| memory.address()..pool::mapped_end());
-    let own = [segment, samples, modules::list_addresses()];
+    let own = [
+        // Made now, since it might not fit the limit later.
+        PROCESS.timer.addresses(),
+        segment::addresses(),
+        segment::retired_addresses(),
+        modules::list_addresses(),
+    ];
     if flags & MCL_CURRENT == 0 || own.iter().all(Range::is_empty) {
         return real(flags);
     }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::process::{self, PROCESS};
 use super::session::{self, Patience};
-use super::{modules, seccomp, sys, thread, timer};
+use super::{limits, modules, seccomp, sys, thread, timer};
 use crate::abi::{SESSION_VARIABLE, SessionVariable};
 
 /// How long `dlclose` waits for a recorder that is writing one page of code. Longer, and it is stopped.
@@ -92,17 +92,17 @@ pub fn is_ready() -> bool {
 extern "C" fn at_exit() {
     thread::note_last_name();
     if let Some(memory) = PROCESS.memory() {
-        let control = memory.control();
-        control.exited.store(process::now(memory), Release);
-        if !session::recorder_lives(control) {
-            PROCESS.release_segment();
-        }
+        let exited = process::now(memory);
+        memory.control().exited.store(exited, Release);
     }
+    session::release_unaccepted_segments();
 }
 
 /// The child connects now, so that its first hook makes no system call.
 extern "C" fn in_forked_child() {
     thread::forget_own_id();
+    limits::forget_locking();
+    session::release_unaccepted_segments();
     if modules::are_listed() {
         thread::time_as_setup(|| PROCESS.connect(Patience::IfNeeded));
     }
@@ -146,6 +146,8 @@ fn hold_off_patching() {
     {
         sys::sleep(PATCHING_RECHECK_NS);
     }
+    // A stopped recorder finds this before its next write, and later calls need not wait for it.
+    control.patching.store(0, SeqCst);
 }
 
 /// The C library's function of that name, not the program's.

@@ -17,6 +17,7 @@ mod pool;
 mod probe;
 mod process;
 mod seccomp;
+mod segment;
 mod session;
 mod signal_stack;
 mod sites;

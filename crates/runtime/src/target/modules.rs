@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use super::loaded::{self, Loaded};
 use super::process::PROCESS;
-use super::{probe, seccomp, session, sites, sys};
+use super::{limits, probe, seccomp, session, sites, sys};
 use crate::abi::{MODULES, Memory, NO_MODULE, PATH_BYTES};
 
 /// A multiple of any size of page.
@@ -185,7 +185,10 @@ fn note(module: &Loaded, scan: u64) {
 fn add(identity: Identity) -> Option<&'static Entry> {
     let count = COUNT.load(Relaxed);
     if count == 0 {
-        ENTRIES.store(sys::map(LIST_BYTES).ok()? as *mut Entry, Relaxed);
+        ENTRIES.store(
+            limits::map_unlocked(LIST_BYTES).ok()? as *mut Entry,
+            Relaxed,
+        );
     } else if count == MODULES {
         return None;
     }

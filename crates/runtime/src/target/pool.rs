@@ -1,9 +1,9 @@
 //! The process's end of its pool of blocks.
 
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::{arch, sys};
+use super::{arch, segment};
 use crate::abi::{BLOCK_BYTES, BlockInfo, Memory};
 
 /// An unused block costs page faults. Past this many, a thread that may wait lets the recorder take them.
@@ -11,7 +11,6 @@ const LOSSLESS_UNPREPARED: u32 = 256;
 
 /// The blocks that are mapped. The shared count is not trusted to keep a hook from crashing.
 static MAPPED_BLOCKS: AtomicU32 = AtomicU32::new(0);
-static MAPPED_END: AtomicUsize = AtomicUsize::new(0);
 
 /// A block that is mapped.
 #[derive(Clone, Copy)]
@@ -50,7 +49,6 @@ pub fn start(memory: Memory) {
     let blocks = memory.layout().blocks() as u32;
     memory.control().pool.reset(blocks);
     MAPPED_BLOCKS.store(blocks, Relaxed);
-    MAPPED_END.store(memory.address() + memory.layout().bytes(), Relaxed);
 }
 
 /// The first block of a new ring. An eighth of the pool is kept for rings to move through.
@@ -94,18 +92,7 @@ pub fn give_back(memory: Memory, block: MappedBlock) {
 pub fn shrink(memory: Memory, wanted: u32) {
     let kept = memory.control().pool.shrink(wanted);
     if MAPPED_BLOCKS.fetch_min(kept, Relaxed) > kept {
-        const LARGEST_PAGE: usize = 64 << 10;
-        let end_of_kept = memory.blocks_address() + kept as usize * BLOCK_BYTES;
-        let start = end_of_kept.next_multiple_of(LARGEST_PAGE);
-        let end = MAPPED_END.fetch_min(start, Relaxed);
-        if start < end {
-            // SAFETY: these blocks were never used, and the pool no longer has them.
-            unsafe { sys::unmap(start, end - start) };
-        }
+        // SAFETY: these blocks were never used, and the pool no longer has them.
+        unsafe { segment::truncate(memory.blocks_address() + kept as usize * BLOCK_BYTES) };
     }
-}
-
-/// Where the mapped part of the segment ends.
-pub fn mapped_end() -> usize {
-    MAPPED_END.load(Relaxed)
 }

@@ -1,12 +1,13 @@
 //! What the runtime knows of this process image. A forked child starts again with a segment of its own.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use super::segment::{self, OwnSegment};
 use super::session::{self, Patience};
 use super::sys::{self, Errno};
 use super::{arch, loader, modules, pool, seccomp, thread, timer};
-use crate::abi::{CONTROL_MAGIC, Layout, Memory, Mode, Patch, Record, Session, level};
+use crate::abi::{CONTROL_MAGIC, Memory, Mode, Record, Session, level};
 
 const NEW: u32 = 0;
 const CONNECTED: u32 = 1;
@@ -24,8 +25,6 @@ pub struct Process {
     /// The address of the table of sites, or 0 while the process is not connected.
     pub sites: AtomicUsize,
     segment: AtomicU32,
-    /// Whether the segment is to end with its last user. Until then it waits for the recorder.
-    is_segment_released: AtomicBool,
     pub timer: timer::Buffer,
 }
 
@@ -34,19 +33,8 @@ const _: () = assert!(size_of::<Process>() == align_of::<Process>());
 // SAFETY: zeroes are valid for every field.
 pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 
-/// Where the segment is mapped, or 0. These survive `fork`, so a child finds its parent's segment.
-static ADDRESS: AtomicUsize = AtomicUsize::new(0);
-static HALVINGS: AtomicU32 = AtomicU32::new(0);
 /// The latest generation of any ancestor, whose ring the forking thread may still name.
 static INHERITED_GENERATION: AtomicU32 = AtomicU32::new(0);
-
-fn mapped_memory() -> Option<Memory<'static>> {
-    let address = ADDRESS.load(Acquire);
-    let layout = Layout::new(HALVINGS.load(Relaxed));
-    // SAFETY: only a forked child unmaps the segment, while it has one thread. `pool` keeps to the
-    // blocks that are still mapped.
-    (address != 0).then(|| unsafe { Memory::new(address, layout, Memory::padding_at(address)) })
-}
 
 impl Process {
     pub fn prepare_for_forks(&self) -> sys::Result<()> {
@@ -56,7 +44,7 @@ impl Process {
 
     /// The process's own segment, if it has one.
     pub fn memory(&self) -> Option<Memory<'static>> {
-        (self.state.load(Acquire) == CONNECTED).then(mapped_memory)?
+        (self.state.load(Acquire) == CONNECTED).then(segment::mapped)?
     }
 
     /// Makes the process's segment and shows it to the recorder, unless that has been tried.
@@ -69,30 +57,21 @@ impl Process {
         if !is_first {
             return;
         }
-        let parent = mapped_memory();
-        if let Some(parent) = parent {
-            session::follow_attached_recorder(parent.control());
-            seccomp::notice_unknown_filters();
-            let mode = Mode::unpack(parent.control().mode.word.load(Relaxed));
-            INHERITED_GENERATION.store(mode.generation, Relaxed);
+        if let Some(parent) = segment::mapped() {
+            learn_from_parent(parent);
         }
-        let session = session::join();
-        let mut memory = None;
+        let session =
+            session::join().filter(|session| session.level.load(Relaxed) != level::DORMANT);
+        let mut created = None;
         if session.is_some() || session::is_attachable() {
-            memory = self
-                .create_segment(session, parent)
-                .inspect_err(|&why| session::report_refusal(why))
-                .ok();
+            let result = self.prepare_for_forks().and_then(|()| segment::create());
+            created = result.inspect_err(|&why| session::report_refusal(why)).ok();
         }
-        if let Some(memory) = memory {
-            HALVINGS.store(memory.layout().halvings(), Relaxed);
-        }
-        ADDRESS.store(memory.map_or(0, Memory::address), Release);
-        if let Some(parent) = parent {
-            // SAFETY: this child has one thread, whose ring there is of an earlier generation.
-            unsafe { sys::detach_segment(parent.address()) };
-        }
-        let Some(memory) = memory else { return };
+        let Some(OwnSegment { id, memory }) = created else {
+            return segment::retire();
+        };
+        self.segment.store(id, Relaxed);
+        fill_control(memory, session);
 
         let site_mask = (memory.layout().sites() as u32 - 1) * Record::SITE_STEP;
         self.site_mask.store(site_mask, Relaxed);
@@ -105,80 +84,18 @@ impl Process {
         }
     }
 
-    #[inline(never)]
-    fn create_segment(
-        &self,
-        session: Option<&Session>,
-        parent: Option<Memory>,
-    ) -> sys::Result<Memory<'static>> {
-        self.prepare_for_forks()?;
-        let mut layout = Layout::for_address_space(sys::limit(sys::RLIMIT_AS));
-        // `kernel.shmmax` or strict overcommit may allow only a smaller segment.
-        let segment = loop {
-            match sys::create_segment(layout.bytes()) {
-                Err(Errno::NO_MEMORY | Errno::INVALID)
-                    if layout.halvings() < Layout::MAX_HALVINGS =>
-                {
-                    layout = Layout::new(layout.halvings() + 1);
-                }
-                result => break result?,
-            }
-        };
-        self.segment.store(segment.id, Relaxed);
-        let padding = Memory::padding_at(segment.address);
-        // SAFETY: the new segment has that size.
-        let memory = unsafe { Memory::new(segment.address, layout, padding) };
-
-        let control = memory.control();
-        control.halvings.store(layout.halvings(), Relaxed);
-        control.padding.store(padding, Relaxed);
-        control.pid.store(sys::process_id(), Relaxed);
-        control
-            .is_attachable
-            .store(session::is_attachable().into(), Relaxed);
-        control.began_ns.store(loader::kernel_time(), Relaxed);
-        for (word, hook) in control.hooks.iter().zip(arch::HOOKS) {
-            word.store(hook as usize as u64, Relaxed);
-        }
-        let command_bytes = sys::read_file(c"/proc/self/cmdline", &control.command);
-        control.command_bytes.store(command_bytes as u32, Relaxed);
-        pool::start(memory);
-        thread::learn_own_id();
-        modules::publish_instrumented(memory);
-
-        let mut mode = Mode {
-            generation: INHERITED_GENERATION.load(Relaxed).wrapping_add(1),
-            epoch: 0,
-            level: level::DORMANT,
-        };
-        if let Some(parent) = parent {
-            inherit_patches(memory, parent);
-        }
-        if let Some(session) = session {
-            control.settings.copy_from(&session.settings);
-            for (word, number) in control.session.iter().zip(session::address()) {
-                word.store(number, Relaxed);
-            }
-            // With some of its hooks patched out, the process stays dormant until they are back.
-            if control.patch_count.load(Relaxed) == 0 {
-                mode.level = session.level.load(Relaxed);
-            }
-        }
-        control.mode.word.store(mode.pack(), Relaxed);
-        session::sign(&control.header, CONTROL_MAGIC);
-        Ok(memory)
-    }
-
     fn show_to_recorder(&self, memory: Memory, mut patience: Patience) {
         let control = memory.control();
-        let has_patches = control.patch_count.load(Relaxed) > 0;
-        if patience == Patience::IfNeeded && !has_patches {
+        let is_recording =
+            session::joined().is_some_and(|session| session.level.load(Relaxed) == level::NORMAL);
+        let misses_calls = is_recording && control.patch_count.load(Relaxed) > 0;
+        if patience == Patience::IfNeeded && !misses_calls {
             patience = Patience::None;
         }
         session::allow_recorder_to_patch();
         match session::announce(self.segment.load(Relaxed), patience) {
             Ok(session::Answer::Accepted) => self.release_segment(),
-            Ok(session::Answer::Pending) => control.ran_patched.store(has_patches.into(), Relaxed),
+            Ok(session::Answer::Pending) => control.ran_patched.store(misses_calls.into(), Relaxed),
             Err(why) => {
                 session::report_refusal(why);
                 self.release_segment();
@@ -193,10 +110,8 @@ impl Process {
     }
 
     /// Lets the segment end with its last user. A recorder does the same when it accepts the segment.
-    pub fn release_segment(&self) {
-        if !self.is_segment_released.swap(true, Relaxed) {
-            sys::release_segment(self.segment.load(Relaxed));
-        }
+    fn release_segment(&self) {
+        sys::release_segment(self.segment.load(Relaxed));
     }
 
     /// Makes every hook return at once, whatever a recorder asks for, and tells the recorder.
@@ -220,17 +135,56 @@ impl Process {
     }
 }
 
-/// A child has its parent's code, with the parent's patches.
-fn inherit_patches(child: Memory, parent: Memory) {
-    let listed = parent.control().patch_count.load(Acquire) as usize;
-    let mut count = 0;
-    for (to, from) in child.patches().iter().zip(parent.patches()).take(listed) {
-        let word = from.load(Relaxed);
-        to.store(word, Relaxed);
-        modules::publish(child, Patch::unpack(word).module);
-        count += 1;
+fn learn_from_parent(parent: Memory) {
+    let control = parent.control();
+    let mode = Mode::unpack(control.mode.word.load(Relaxed));
+    INHERITED_GENERATION.store(mode.generation, Relaxed);
+    // A filter that the runtime has not seen may kill the child for looking, and the count then stays.
+    control.children_looking.fetch_add(1, Relaxed);
+    seccomp::notice_unknown_filters();
+    control.children_looking.fetch_sub(1, Relaxed);
+    session::follow_attached_recorder(control);
+}
+
+/// Describes the process in its new segment, and sets the mode that it starts in.
+#[inline(never)]
+fn fill_control(memory: Memory, session: Option<&Session>) {
+    let control = memory.control();
+    control.halvings.store(memory.layout().halvings(), Relaxed);
+    control
+        .padding
+        .store(Memory::padding_at(memory.address()), Relaxed);
+    control.pid.store(sys::process_id(), Relaxed);
+    control
+        .is_attachable
+        .store(session::is_attachable().into(), Relaxed);
+    control.began_ns.store(loader::kernel_time(), Relaxed);
+    for (word, hook) in control.hooks.iter().zip(arch::HOOKS) {
+        word.store(hook as usize as u64, Relaxed);
     }
-    child.control().patch_count.store(count, Relaxed);
+    let command_bytes = sys::read_file(c"/proc/self/cmdline", &control.command);
+    control.command_bytes.store(command_bytes as u32, Relaxed);
+    pool::start(memory);
+    thread::learn_own_id();
+    modules::publish_instrumented(memory);
+
+    let mut mode = Mode {
+        generation: INHERITED_GENERATION.load(Relaxed).wrapping_add(1),
+        epoch: 0,
+        level: level::DORMANT,
+    };
+    if let Some(session) = session {
+        control.settings.copy_from(&session.settings);
+        for (word, number) in control.session.iter().zip(session::address()) {
+            word.store(number, Relaxed);
+        }
+        // With some of its hooks patched out, the process stays dormant until they are back.
+        if control.patch_count.load(Relaxed) == 0 {
+            mode.level = session.level.load(Relaxed);
+        }
+    }
+    control.mode.word.store(mode.pack(), Relaxed);
+    session::sign(&control.header, CONTROL_MAGIC);
 }
 
 pub fn uses_kernel_clock(memory: Memory) -> bool {

@@ -77,7 +77,8 @@ pub fn allows(call: usize) -> bool {
 
 /// Forbids every call if the process has more filters than were examined.
 ///
-/// That takes only calls that the dynamic loader makes too. One thread at a time may be here.
+/// That takes only calls that the dynamic loader makes too, so it is safe after `exec`. After `fork` it is
+/// the smaller risk. One thread at a time may be here.
 #[inline(never)]
 pub fn notice_unknown_filters() {
     /// Not on the stack, because a hook may come here.
@@ -144,7 +145,7 @@ pub unsafe extern "C" fn on_syscall(
         Installation::Nothing | Installation::Filter(0) => return install(),
         Installation::Strict => EVERY_CALL,
         // SAFETY: the caller's promise.
-        Installation::Filter(program) => unsafe { punished_calls(&*(program as *const Program)) },
+        Installation::Filter(program) => unsafe { punished_calls(program) },
     };
 
     if punished != 0 && loader::is_ready() {
@@ -172,15 +173,34 @@ pub unsafe extern "C" fn on_syscall(
     result
 }
 
+/// A program that the kernel cannot read either punishes nothing.
+///
 /// # Safety
-/// The program's pointer must be null or valid.
-unsafe fn punished_calls(program: &Program) -> u32 {
-    if program.instructions.is_null() {
+/// The addresses must be valid, where a filter forbids checking them.
+unsafe fn punished_calls(address: usize) -> u32 {
+    let is_readable = |start: usize, bytes: usize| {
+        let ends = [start, start.wrapping_add(bytes - 8)];
+        start != 0
+            && ends
+                .into_iter()
+                .all(|word| sys::is_readable(word) != Some(false))
+    };
+    if !is_readable(address, size_of::<Program>()) {
         return 0;
     }
-    // SAFETY: the caller's promise.
-    let instructions =
-        unsafe { core::slice::from_raw_parts(program.instructions, program.length.into()) };
+    // SAFETY: checked, or the caller's promise.
+    let program = unsafe { &*(address as *const Program) };
+    let length = usize::from(program.length);
+    if length == 0
+        || !is_readable(
+            program.instructions as usize,
+            length * size_of::<bpf::Instruction>(),
+        )
+    {
+        return 0;
+    }
+    // SAFETY: as above.
+    let instructions = unsafe { core::slice::from_raw_parts(program.instructions, length) };
     let mut punished = 0;
     for (bit, &call) in number::ALL.iter().enumerate() {
         if bpf::may_punish(instructions, arch::AUDIT_ARCHITECTURE, call as u32) {

@@ -77,15 +77,27 @@ pub fn joined() -> Option<&'static Session> {
     unsafe { (ADDRESS.load(Acquire) as *const Session).as_ref() }
 }
 
-/// Joins the session, if its recorder lives.
+/// Joins the session, if its recorder lives and can see the segments that this process makes.
 #[inline(never)]
 pub fn join() -> Option<&'static Session> {
     let segment = SEGMENT.load(Relaxed);
     let tag = TAG.load(Acquire);
-    if joined().is_none()
-        && tag != 0
-        && sys::segment_status(segment).ok()?.bytes == size_of::<Session>()
-    {
+    if tag == 0 || (joined().is_some() && !session_lives()) {
+        return None;
+    }
+    // A forked child has the session mapped even if it has moved to another IPC namespace.
+    match sys::segment_status(segment) {
+        Ok(status) if status.bytes == size_of::<Session>() => {}
+        Err(Errno::FILTERED) => {
+            report_refusal(Errno::FILTERED);
+            return None;
+        }
+        _ => {
+            report_refusal(Errno::NO_SUCH_SEGMENT);
+            return None;
+        }
+    }
+    if joined().is_none() {
         let address = sys::attach_segment(segment).ok()?;
         // SAFETY: the segment is of a session's size, and any bytes are a valid one.
         let is_right = unsafe { &*(address as *const Session) }.tag.load(Acquire) == tag;
@@ -98,7 +110,28 @@ pub fn join() -> Option<&'static Session> {
             unsafe { sys::detach_segment(address) };
         }
     }
-    joined().filter(|session| is_held(&session.recorder_alive))
+    joined().filter(|_| session_lives())
+}
+
+/// If the recorder has died, lets the segments that it never accepted end with their last users.
+pub fn release_unaccepted_segments() {
+    let Some(session) = joined().filter(|_| !session_lives()) else {
+        return;
+    };
+    for slot in session.inbox.iter().filter(|slot| slot.load(Relaxed) != 0) {
+        // Any user may write to the inbox of root's session, so the segment has to show the secret.
+        if let Some(segment) = slot.swap(0, Relaxed).checked_sub(1)
+            && let Ok(address) = sys::attach_segment(segment)
+        {
+            // SAFETY: a segment has at least a page, and any bytes are a valid header.
+            if unsafe { &*(address as *const Header) }.secret.load(Relaxed) == SECRET.load(Relaxed)
+            {
+                sys::release_segment(segment);
+            }
+            // SAFETY: nothing else has seen the address.
+            unsafe { sys::detach_segment(address) };
+        }
+    }
 }
 
 /// Under Yama only an ancestor may write a process's memory, and a daemon leaves its ancestors.

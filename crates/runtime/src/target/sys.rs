@@ -20,6 +20,7 @@ const AT_FDCWD: usize = -100_isize as usize;
 const FUTEX_WAIT: usize = 0;
 const FUTEX_WAKE: usize = 1;
 const MADV_WIPEONFORK: usize = 18;
+const MADV_DONTDUMP: usize = 16;
 const IPC_STAT: usize = 2;
 const PR_GET_NAME: usize = 16;
 
@@ -28,8 +29,11 @@ pub struct Errno(pub i32);
 
 impl Errno {
     pub const NO_SUCH_PROCESS: Self = Self(3);
+    pub const TRY_AGAIN: Self = Self(11);
     pub const NO_MEMORY: Self = Self(12);
+    pub const BAD_ADDRESS: Self = Self(14);
     pub const INVALID: Self = Self(22);
+    pub const NO_SUCH_SEGMENT: Self = Self(43);
     pub const NOT_SUPPORTED: Self = Self(95);
     pub const TIMED_OUT: Self = Self(110);
     pub const FILTERED: Self = Self(abi::FILTERED);
@@ -112,10 +116,14 @@ pub unsafe fn unmap(address: usize, bytes: usize) {
     let _ = unsafe { call(number::MUNMAP, [address, bytes]) };
 }
 
-/// Whether the word at `address` can be read.
-pub fn is_readable(address: usize) -> bool {
+/// Whether the word at `address` can be read. `None` if the kernel may not be asked.
+pub fn is_readable(address: usize) -> Option<bool> {
     // SAFETY: `how` is invalid, so `rt_sigprocmask` fails with `EFAULT` or `EINVAL` and changes nothing.
-    unsafe { call(number::SIGPROCMASK, [usize::MAX, address, 0, 8]) == Err(Errno::INVALID) }
+    match unsafe { call(number::SIGPROCMASK, [usize::MAX, address, 0, 8]) } {
+        Err(Errno::INVALID) => Some(true),
+        Err(Errno::BAD_ADDRESS) => Some(false),
+        _ => None,
+    }
 }
 
 /// Starts a timer that sends this thread `signal` each time that it has used `ns` of CPU time.
@@ -264,7 +272,6 @@ pub struct NewSegment {
 pub fn create_segment(bytes: usize) -> Result<NewSegment> {
     const OWNER_ONLY: usize = 0o600;
     const SHM_NORESERVE: usize = 0o10000;
-    const MADV_DONTDUMP: usize = 16;
     if !seccomp::allows(number::SHMCTL) {
         return Err(Errno::FILTERED);
     }
@@ -274,6 +281,35 @@ pub fn create_segment(bytes: usize) -> Result<NewSegment> {
     // SAFETY: changes no contents.
     let _ = unsafe { call(number::MADVISE, [address, bytes, MADV_DONTDUMP]) };
     Ok(NewSegment { id, address })
+}
+
+/// Maps segment `id` in place of what is at `range`.
+///
+/// # Safety
+/// The segment must have the size of `range`, and be valid for all that uses those addresses.
+pub unsafe fn replace_segment(id: u32, range: Range<usize>) -> Result<()> {
+    const SHM_REMAP: usize = 0o40000;
+    // SAFETY: the caller's promise.
+    unsafe {
+        call(number::SHMAT, [id as usize, range.start, SHM_REMAP])?;
+        let _ = call(number::MADVISE, [range.start, range.len(), MADV_DONTDUMP]);
+    }
+    Ok(())
+}
+
+/// # Safety
+/// Zeroes must be valid for all that uses these addresses.
+pub unsafe fn replace_with_zeroes(range: &Range<usize>) -> Result<()> {
+    const PRIVATE_FIXED_ANONYMOUS_NORESERVE: usize = 0x4032;
+    let flags = PRIVATE_FIXED_ANONYMOUS_NORESERVE;
+    // SAFETY: the caller's promise.
+    unsafe {
+        call(
+            number::MMAP,
+            [range.start, range.len(), READ | WRITE, flags, usize::MAX],
+        )
+    }
+    .map(drop)
 }
 
 /// Leaves a mapping out of forked children.

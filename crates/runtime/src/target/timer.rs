@@ -257,7 +257,7 @@ fn copy_stack(start: usize, sample: &SampleSlot) -> usize {
         .min();
     let addresses = (start & !7..top.unwrap_or(usize::MAX)).step_by(8);
     let readable = addresses.take_while(|&address| {
-        (address > start && address % arch::PAGE != 0) || sys::is_readable(address)
+        (address > start && address % arch::PAGE != 0) || sys::is_readable(address) == Some(true)
     });
     // SAFETY: the word is aligned, in a page that can be read.
     sample

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_runtime::abi::{Patch, mute_level};
@@ -70,11 +71,9 @@ pub fn undo_inherited(image: &Arc<ProcessImage>) {
         }
     }
     let is_complete = (0..UNDO_ATTEMPTS).any(|_| patcher.restore(mute_level::ALWAYS));
-    let control = image.control();
+    // The list stays as it is, since a child that was forked before the undoing may yet copy it.
     if patcher.failure.is_some() || !is_complete {
-        control.ran_patched.store(1, Relaxed);
-    } else {
-        control.patch_count.store(0, Release);
+        image.control().ran_patched.store(1, Relaxed);
     }
 }
 
@@ -175,7 +174,7 @@ impl Patcher {
                 .load(SeqCst)
                 == 0
             {
-                result = rewrite(remote, start.address, |contents| {
+                result = rewrite(remote, start.address, &control.patching, |contents| {
                     page.change(contents, to_muted, &is_chosen)
                 });
             }
@@ -221,14 +220,19 @@ impl HookCalls for Patcher {
 }
 
 /// Reads the page at `address`, lets `change` edit it, and writes back the ranges that `change` returns.
+/// `dlclose` clears `patching` if it has waited too long, and nothing more is written then.
 fn rewrite(
     remote: &RemoteMemory,
     address: u64,
+    patching: &AtomicU32,
     change: impl FnOnce(&mut [u8; PAGE_BYTES]) -> Vec<std::ops::Range<usize>>,
 ) -> io::Result<()> {
     let mut contents = [0; PAGE_BYTES];
     remote.read(address, &mut contents)?;
     for range in change(&mut contents) {
+        if patching.load(SeqCst) == 0 {
+            break;
+        }
         remote.write(address + range.start as u64, &contents[range])?;
     }
     Ok(())

@@ -11,7 +11,7 @@ use taillight_runtime::abi::Memory;
 
 use super::erase;
 
-/// Free blocks that a process always has, once it records.
+/// Free blocks that a process always has, once it has filled one.
 const MIN_RESERVE: u32 = 8;
 const MAX_RESERVE: u32 = 512;
 /// The reserve covers this many times what was taken between the last two polls.
@@ -33,6 +33,7 @@ pub struct BlockPool {
     pushes: u32,
     /// Blocks that rings have moved on to, since the reserve was last filled.
     recent_demand: u32,
+    has_had_demand: bool,
 }
 
 impl BlockPool {
@@ -42,6 +43,7 @@ impl BlockPool {
             quarantine: VecDeque::new(),
             pushes: memory.control().pool.free.pops(),
             recent_demand: 0,
+            has_had_demand: false,
         }
     }
 
@@ -93,6 +95,10 @@ impl BlockPool {
     pub fn fill_reserve(&mut self, memory: Memory, prepare: impl FnMut(u32)) {
         let pool = &memory.control().pool;
         let demand = std::mem::take(&mut self.recent_demand);
+        self.has_had_demand |= demand > 0;
+        if !self.has_had_demand {
+            return;
+        }
         let wanted = (RESERVE_POLLS.saturating_mul(demand)).clamp(MIN_RESERVE, MAX_RESERVE);
         // A thread gives back a block that a signal handler made needless, and pops it twice.
         let free = self.pushes.wrapping_sub(pool.free.pops()).cast_signed();

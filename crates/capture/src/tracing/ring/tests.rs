@@ -207,6 +207,9 @@ fn the_reserve_of_prepared_blocks_follows_the_demand() {
         pool.fill_reserve(memory, |_| prepared += 1);
         prepared
     };
+    assert_eq!(fill(&mut pool), 0);
+    let first = memory.control().pool.try_take_unused(1);
+    pool.claim(first.unwrap() + 1).unwrap();
     assert_eq!(fill(&mut pool), 8);
     assert_eq!(fill(&mut pool), 0);
     for _ in 0..5 {
