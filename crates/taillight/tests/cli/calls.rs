@@ -293,7 +293,7 @@ fn a_full_ring_drops_and_counts_and_nothing_is_timed_across_the_gap() {
         .map(|row| 2 * row["count"].as_u64().unwrap())
         .sum();
     let all = recorded + calls.0["trust"]["lost_events"].as_u64().unwrap();
-    assert!(all.abs_diff(2 * (3_000_000 + 100 + 2)) <= 10, "{all}");
+    assert!(all.abs_diff(2 * (6_000_000 + 100 + 2)) <= 10, "{all}");
     assert!(calls.count("after") > 0);
 }
 
@@ -304,7 +304,7 @@ fn lossless_waits_and_books_the_wait_to_the_recorder() {
     let calls = sandbox.calls();
     assert_eq!(
         (calls.count("leaf"), calls.is_complete()),
-        (3_000_000, true)
+        (6_000_000, true)
     );
     let waited = sandbox.report("").0["cost"]["waited_ns"].as_f64().unwrap();
     assert!(

@@ -84,12 +84,57 @@ fn the_timer_samples_a_handler_that_runs_on_a_small_signal_stack() {
 
 #[test]
 fn processes_come_and_go_while_the_recorder_is_stopped_and_are_all_recorded() {
-    let sandbox = with_fragile();
+    // Root's perf buffers are not shared with other tests, and hold all that happens meanwhile.
+    let sandbox = Sandbox::privileged();
+    sandbox.compile("gcc", "fragile", TRACED);
     // The program itself lets the recorder go on, so any wait for the recorder would be for ever.
-    sandbox.ok("timeout 60 taillight record ./fragile stop");
+    sandbox.ok("timeout 60 taillight record -F 0 ./fragile stop");
     let calls = sandbox.calls();
-    assert_eq!((calls.count("work"), calls.is_complete()), (30, true));
+    assert_eq!((calls.count("work"), calls.warnings()), (30, "[]".into()));
     assert!(calls.row("work")["cpu_ns"].is_u64(), "{}", calls.0);
+}
+
+#[test]
+fn a_recorder_that_is_killed_before_it_accepts_processes_leaves_no_segments() {
+    let sandbox = with_fragile();
+    // The pipe stays open until the program has ended.
+    let out = sandbox.run("taillight record ./fragile kill | cat").out;
+    let children: Vec<_> = out.lines().collect();
+    assert_eq!(children.len(), 20);
+    let segments = std::fs::read_to_string("/proc/sysvipc/shm").unwrap();
+    for segment in segments.lines() {
+        let creator = segment.split_whitespace().nth(4).unwrap();
+        assert!(!children.contains(&creator), "{segment}");
+    }
+}
+
+#[test]
+fn the_child_of_a_signal_handler_returns_into_the_hook_that_was_interrupted() {
+    let sandbox = with_fragile();
+    // Under a lowered limit, the child's segment cannot take the place of its parent's.
+    for mode in ["fork-in-handler", "fork-in-handler limited"] {
+        sandbox.record_all(&format!("./fragile {mode}"));
+    }
+}
+
+#[test]
+fn a_library_with_hooks_that_is_loaded_after_mlockall_locks_nothing_of_taillights() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "fragile", "-O2");
+    let plugin = format!("{TRACED} -shared -fPIC -DNAME=loaded -o libplugin.so");
+    sandbox.compile("gcc", "plugin", &plugin);
+    sandbox.ok("taillight record ./fragile lock-and-load");
+    assert!(sandbox.calls().count("loaded") > 0);
+}
+
+#[test]
+fn a_child_in_another_ipc_namespace_is_not_missing_in_silence() {
+    let sandbox = with_fragile();
+    if sandbox.run("./fragile new-namespace").code != Some(0) {
+        return skip("this user may not make namespaces");
+    }
+    let ran = sandbox.ok("taillight record ./fragile new-namespace");
+    assert_has(&ran.err, &["ran untraced", "IPC namespace"]);
 }
 
 #[test]
@@ -142,7 +187,7 @@ fn a_program_with_a_seccomp_allow_list_is_traced_and_muted_and_its_child_is_spar
         let ran = sandbox.ok(&format!("taillight record ./filtered {how}"));
         let calls = sandbox.calls();
         assert!(calls.row("hot")["muted"] == true && calls.count("in_thread") == 1);
-        assert_eq!(ran.err.contains("seccomp"), how != "raw", "{}", ran.err);
+        assert_has(&ran.err, &["seccomp filter"]);
     }
 }
 

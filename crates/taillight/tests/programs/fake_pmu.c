@@ -1,6 +1,7 @@
 /* Stands in for a PMU, inside this process alone. Its perf events are pages of its own making, and
  * its one counter goes up by 1000 in each call of `counted`. It needs `rdpmc` to fault. */
 #include "fixture.h"
+#include "raw_seccomp.h"
 #include <linux/filter.h>
 #include <linux/perf_event.h>
 #include <linux/seccomp.h>
@@ -42,7 +43,8 @@ int main(void) {
     };
     struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
     CHECK(!sigaction(SIGSYS, &action, NULL) && !sigaction(SIGSEGV, &action, NULL));
-    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+    /* The runtime would not make a call that it knows to be trapped. */
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !raw_seccomp(&program));
     for (double deadline = seconds() + 60; reads < 200 && seconds() < deadline; usleep(1000)) {
         counted();
         uncounted();

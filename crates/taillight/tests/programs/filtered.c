@@ -1,6 +1,7 @@
 /* filtered HOW [COMMAND...]: installs a seccomp filter that kills at any system call that the program
  * itself does not need. HOW is `prctl`, `syscall`, `raw` (past the C library) or `strict`. */
 #include "fixture.h"
+#include "raw_seccomp.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -22,22 +23,6 @@ UNTRACED static void *thread(void *unused) {
     return unused;
 }
 
-UNTRACED static long raw_seccomp(struct sock_fprog *program) {
-#ifdef __x86_64__
-    long result;
-    __asm__ volatile("syscall"
-                     : "=a"(result)
-                     : "a"(SYS_seccomp), "D"(SECCOMP_SET_MODE_FILTER), "S"(SECCOMP_FILTER_FLAG_TSYNC), "d"(program)
-                     : "rcx", "r11", "memory");
-    return result;
-#else
-    register long result __asm__("x0") = SECCOMP_SET_MODE_FILTER, flags __asm__("x1") = SECCOMP_FILTER_FLAG_TSYNC;
-    register long address __asm__("x2") = (long)program, number __asm__("x8") = SYS_seccomp;
-    __asm__ volatile("svc 0" : "+r"(result) : "r"(flags), "r"(address), "r"(number) : "memory");
-    return result;
-#endif
-}
-
 /* The listed calls get `if_listed`, and all others `otherwise`. */
 UNTRACED static void install(const char *how, const int *calls, int count, unsigned if_listed, unsigned otherwise) {
     struct sock_filter filter[32] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr))};
@@ -57,6 +42,7 @@ UNTRACED static void install(const char *how, const int *calls, int count, unsig
 
 int main(int argc, char **argv) {
     CHECK(argc > 1);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, 8) < 0 && errno == EFAULT);
     if (argc > 2) {
         const int denied[] = {SYS_shmget, SYS_shmat, SYS_shmctl};
         install(argv[1], denied, 3, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
@@ -76,10 +62,12 @@ int main(int argc, char **argv) {
     is_filtered = 1;
     call_until_patched(hot, code_hash(hot));
     while (!thread_is_done) {}
-    if (strcmp(argv[1], "raw")) {
-        pid_t child = fork();
-        if (!child)
-            in_child(), _exit(0);
+    pid_t child = fork();
+    if (!child)
+        in_child(), _exit(0);
+    /* Nothing can save the child from a filter that the runtime has not seen. */
+    if (strcmp(argv[1], "raw"))
         reap(child);
-    }
+    else
+        wait(NULL);
 }

@@ -1,11 +1,13 @@
 /* fragile WHAT: does one thing that a careless tracer would break. */
 #include "fixture.h"
 #include <dirent.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <ucontext.h>
 
 EMPTY(hot)
@@ -114,8 +116,8 @@ UNTRACED static void use_small_signal_stack(void) {
     raise(SIGUSR1);
 }
 
-/* Children start, by `fork` and by `exec`, and end while the recorder is stopped. */
-UNTRACED static void outlast_stopped_recorder(char *self) {
+/* Children start, by `fork` and by `exec`, and end while the recorder is stopped. Prints their pids. */
+UNTRACED static void outlast_stopped_recorder(char *self, int final_signal) {
     pid_t recorder = getppid();
     kill(recorder, SIGSTOP);
     for (int i = 0; i < 20; i++) {
@@ -127,8 +129,54 @@ UNTRACED static void outlast_stopped_recorder(char *self) {
             exit(0);
         }
         reap(child);
+        dprintf(1, "%d\n", child);
     }
-    kill(recorder, SIGCONT);
+    kill(recorder, final_signal);
+    while (final_signal == SIGKILL && getppid() == recorder)
+        usleep(1000);
+}
+
+static volatile int is_child, children;
+
+UNTRACED static void fork_and_reap(int signal) {
+    pid_t child = fork();
+    is_child = !child;
+    if (child) {
+        reap(child);
+        children += signal == SIGALRM;
+        setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 500}, NULL);
+    }
+}
+
+UNTRACED static void fork_from_handlers(int is_limited) {
+    if (is_limited)
+        set_limit(RLIMIT_AS, 256 << 20);
+    signal(SIGALRM, fork_and_reap);
+    raise(SIGALRM);
+    while (children < 60) {
+        work();
+        if (is_child)
+            _exit(0);
+    }
+    signal(SIGALRM, SIG_IGN);
+}
+
+UNTRACED static void lock_and_load(void) {
+    set_limit(RLIMIT_MEMLOCK, 8 << 20);
+    CHECK(!mlockall(MCL_CURRENT | MCL_FUTURE));
+    long before_kb = status_kb("VmLck:");
+    void *plugin = dlopen("./libplugin.so", RTLD_NOW);
+    CHECK(plugin);
+    ((void (*)(int))dlsym(plugin, "run"))(1);
+    CHECK(status_kb("VmLck:") < before_kb + 1024);
+}
+
+UNTRACED static void fork_in_new_namespace(void) {
+    CHECK(!unshare(CLONE_NEWUSER | CLONE_NEWIPC));
+    pid_t child = fork();
+    if (!child)
+        work(), _exit(0);
+    reap(child);
 }
 
 static pthread_barrier_t together;
@@ -195,7 +243,15 @@ UNTRACED int main(int argc, char **argv) {
     else if (!strcmp(what, "signal-stack"))
         use_small_signal_stack();
     else if (!strcmp(what, "stop"))
-        outlast_stopped_recorder(argv[0]);
+        outlast_stopped_recorder(argv[0], SIGCONT);
+    else if (!strcmp(what, "kill"))
+        outlast_stopped_recorder(argv[0], SIGKILL);
+    else if (!strcmp(what, "fork-in-handler"))
+        fork_from_handlers(argc > 2);
+    else if (!strcmp(what, "lock-and-load"))
+        lock_and_load();
+    else if (!strcmp(what, "new-namespace"))
+        fork_in_new_namespace();
     else if (!strcmp(what, "crowd"))
         start_crowd();
     else if (!strcmp(what, "pin"))

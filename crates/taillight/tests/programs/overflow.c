@@ -1,7 +1,7 @@
 /* Stops the recorder and overfills the ring. A child lets the recorder go on once this process sleeps. */
 #include "fixture.h"
 
-enum { CALLS = 3000000 };
+enum { CALLS = 6000000 };
 
 EMPTY(leaf)
 EMPTY(after)
