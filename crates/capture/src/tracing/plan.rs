@@ -9,6 +9,8 @@ use taillight_runtime::abi::level;
 /// A thread that calls hooks at full speed fills 32 blocks in about a millisecond.
 const FIRST_BLOCKS_WITH_MUTING: u32 = 128;
 const FIRST_BLOCKS_WITHOUT_MUTING: u32 = 512;
+/// All that a backlog may take, so that memory stays level.
+const FIRST_BLOCKS_WHEN_WAITING: u32 = 1024;
 
 /// Which calls to trace, and when. The plan is the same for every process, and never changes.
 pub struct TracePlan {
@@ -64,6 +66,7 @@ impl TracePlan {
     /// How many blocks to prepare for a process that has yet to record.
     pub fn first_blocks(&self) -> u32 {
         match self.settings.calls {
+            Calls::All if self.settings.lossless => FIRST_BLOCKS_WHEN_WAITING,
             Calls::All => FIRST_BLOCKS_WITHOUT_MUTING,
             _ => FIRST_BLOCKS_WITH_MUTING,
         }
@@ -71,7 +74,7 @@ impl TracePlan {
 
     /// How much of a process's pool a backlog may take. Threads that may wait need less.
     pub fn backlog_eighths(&self) -> u32 {
-        if self.settings.lossless { 2 } else { 5 }
+        if self.settings.lossless { 1 } else { 5 }
     }
 
     /// The fraction of a thread's time that hooks may take, or `None` if no budget mutes functions.

@@ -158,11 +158,13 @@ impl TracedProcess {
             // No record names a new site now, yet its hook call has to be patched out.
             self.sites.resolve_listed(&self.image, plan, writer);
         }
-        // Where muting can end a backlog, that comes first.
-        if progress == Progress::CaughtUp || plan.budget().is_none() || plan.settings.lossless {
+        // Preparing a block takes longer than filling it, so a recorder that is behind would fall
+        // further behind. Threads then prepare their own, unless they wait for the recorder to.
+        if progress == Progress::CaughtUp || plan.settings.lossless {
             let image = &self.image;
-            self.pool
-                .fill_reserve(image.memory(), |block| image.prepare_block(block));
+            self.pool.fill_reserve(image.memory(), |block, bytes| {
+                image.prepare_block(block, bytes)
+            });
         }
         let mut target = Target {
             memory: self.image.memory(),

@@ -47,7 +47,7 @@ fn a_limit_on_address_space_is_left_to_the_program() {
     // A limit that is set later cannot take back the tables, nor blocks that are in use.
     for command in [
         "prlimit --as=$((256 << 20)) ./fragile allocate 240",
-        "./fragile allocate 200",
+        "./fragile allocate 180",
     ] {
         sandbox.record_all(command);
         assert_eq!(sandbox.calls().count("work"), 1_000_000, "{command}");

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use taillight_builder::clock;
 use taillight_builder::modules::ModuleFiles;
 use taillight_builder::tasks::{ProcessEntry, Producer, TaskRegistry};
-use taillight_runtime::abi::{Header, Mode, SAMPLES_MAGIC, level};
+use taillight_runtime::abi::{BLOCK_BYTES, Header, Mode, SAMPLES_MAGIC, level};
 
 use super::attach::Presence;
 use super::image::ProcessImage;
@@ -86,7 +86,9 @@ impl Admission {
         let mut pool = BlockPool::new(image.memory());
         if self.admitted.fetch_add(1, Relaxed) < PREPARED_PROCESSES {
             let count = self.plan.first_blocks();
-            pool.add_unused(image.memory(), count, |block| image.prepare_block(block));
+            pool.add_unused(image.memory(), count, |block| {
+                image.prepare_block(block, BLOCK_BYTES)
+            });
         }
         self.sampling.catch_up();
         let control = image.control();

@@ -94,14 +94,14 @@ impl ProcessImage {
         procfs::split_command(&Vec::from_iter(bytes.map(|byte| byte.load(Relaxed))))
     }
 
-    /// Allocates a block's pages, and maps them in the process if its memory can be read.
-    pub fn prepare_block(&self, index: u32) {
+    /// Allocates the first `bytes` of a block, and maps them in the process if its memory can be read.
+    pub fn prepare_block(&self, index: u32, bytes: usize) {
         let offset = self.segment.block_offset(index);
-        self.segment.segment.populate(offset..offset + BLOCK_BYTES);
+        self.segment.segment.populate(offset..offset + bytes);
         if let Ok(remote) = &self.remote {
             let _ = remote.read(
                 remote.segment_address + offset as u64,
-                &mut [0; BLOCK_BYTES],
+                &mut [0; BLOCK_BYTES][..bytes],
             );
         }
     }

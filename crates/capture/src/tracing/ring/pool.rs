@@ -7,17 +7,19 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
-use taillight_runtime::abi::Memory;
+use taillight_runtime::abi::{BLOCK_BYTES, Memory};
 
 use super::erase;
 
-/// Free blocks that a process always has, once it has filled one.
+/// Free blocks that a process always has, once it has filled one or has a second thread.
 const MIN_RESERVE: u32 = 8;
 const MAX_RESERVE: u32 = 512;
 /// The reserve covers this many times what was taken between the last two polls.
 const RESERVE_POLLS: u32 = 3;
 /// More would keep the recorder from reading for too long.
-const MAX_PREPARED_PER_POLL: u32 = 32;
+const MAX_PREPARED_BYTES_PER_POLL: usize = 1 << 20;
+/// What a new thread uses of its block at first.
+const FIRST_PAGE_BYTES: usize = 4096;
 /// At most one block in this many waits in quarantine.
 const QUARANTINE_PART: usize = 32;
 /// A push fails only while threads pop. A target that keeps it failing loses the block.
@@ -34,6 +36,9 @@ pub struct BlockPool {
     /// Blocks that rings have moved on to, since the reserve was last filled.
     recent_demand: u32,
     has_had_demand: bool,
+    /// Rings that have started since the reserve was last filled.
+    recent_starts: u32,
+    rings_started: u64,
 }
 
 impl BlockPool {
@@ -44,6 +49,8 @@ impl BlockPool {
             pushes: memory.control().pool.free.pops(),
             recent_demand: 0,
             has_had_demand: false,
+            recent_starts: 0,
+            rings_started: 0,
         }
     }
 
@@ -64,8 +71,9 @@ impl BlockPool {
             blocks.push(index);
             link = memory.block_infos()[index as usize].below.load(Relaxed);
         }
-        // A new thread uses one page of its block, so a burst of threads is no reason to fill many.
         self.recent_demand = demand;
+        self.recent_starts += blocks.len() as u32;
+        self.rings_started += blocks.len() as u64;
         blocks.reverse();
         blocks
     }
@@ -91,19 +99,35 @@ impl BlockPool {
         }
     }
 
-    /// Adds unused blocks to the reserve, if it is low. `prepare` maps a block's pages.
-    pub fn fill_reserve(&mut self, memory: Memory, prepare: impl FnMut(u32)) {
-        let pool = &memory.control().pool;
+    /// Adds unused blocks to the reserve, if it is low. `prepare` maps a number of bytes at a block's start.
+    pub fn fill_reserve(&mut self, memory: Memory, mut prepare: impl FnMut(u32, usize)) {
         let demand = std::mem::take(&mut self.recent_demand);
+        let starts = std::mem::take(&mut self.recent_starts);
         self.has_had_demand |= demand > 0;
-        if !self.has_had_demand {
-            return;
+        if self.has_had_demand {
+            self.fill_to(memory, demand, BLOCK_BYTES, &mut prepare);
         }
-        let wanted = (RESERVE_POLLS.saturating_mul(demand)).clamp(MIN_RESERVE, MAX_RESERVE);
+        // Most short processes have one quiet thread, and need no reserve at all.
+        if self.rings_started > 1 {
+            self.fill_to(memory, starts, FIRST_PAGE_BYTES, &mut prepare);
+        }
+    }
+
+    /// Makes the reserve cover a rate of `taken` blocks a poll, with blocks that have `bytes` mapped.
+    fn fill_to(
+        &mut self,
+        memory: Memory,
+        taken: u32,
+        bytes: usize,
+        prepare: &mut impl FnMut(u32, usize),
+    ) {
+        let wanted = (RESERVE_POLLS.saturating_mul(taken)).clamp(MIN_RESERVE, MAX_RESERVE);
         // A thread gives back a block that a signal handler made needless, and pops it twice.
-        let free = self.pushes.wrapping_sub(pool.free.pops()).cast_signed();
+        let pops = memory.control().pool.free.pops();
+        let free = self.pushes.wrapping_sub(pops).cast_signed();
         let missing = wanted.saturating_sub(free.max(0).cast_unsigned());
-        self.add_unused(memory, missing.min(MAX_PREPARED_PER_POLL), prepare);
+        let most = (MAX_PREPARED_BYTES_PER_POLL / bytes) as u32;
+        self.add_unused(memory, missing.min(most), |index| prepare(index, bytes));
     }
 
     /// Adds `count` unused blocks to the reserve, if there are that many.

@@ -204,7 +204,7 @@ fn the_reserve_of_prepared_blocks_follows_the_demand() {
     let mut pool = BlockPool::new(memory);
     let fill = |pool: &mut BlockPool| {
         let mut prepared = 0;
-        pool.fill_reserve(memory, |_| prepared += 1);
+        pool.fill_reserve(memory, |_, _| prepared += 1);
         prepared
     };
     assert_eq!(fill(&mut pool), 0);
