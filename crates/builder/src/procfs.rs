@@ -3,10 +3,13 @@
 
 use std::fs;
 
+use rustc_hash::FxHashMap;
+
 /// How many bytes of a command line are kept.
 const MAX_COMMAND_BYTES: usize = 4096;
-/// The numbers of two fields of `/proc/PID/stat`, as in proc(5).
+/// The numbers of three fields of `/proc/PID/stat`, as in proc(5).
 const STAT_STATE_FIELD: usize = 3;
+const STAT_PARENT_FIELD: usize = 4;
 const STAT_PROCESSOR_FIELD: usize = 39;
 
 /// The command line of a process.
@@ -26,7 +29,32 @@ pub fn split_command(bytes: &[u8]) -> Vec<String> {
 
 /// The tids of a process's threads.
 pub fn threads(pid: u32) -> Vec<u32> {
-    let Ok(entries) = fs::read_dir(format!("/proc/{pid}/task")) else {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// The processes that descend from `pids`, parents first. This process and its descendants are left out.
+pub fn descendants(pids: &[u32]) -> Vec<u32> {
+    // `/proc/PID/task/TID/children` needs a kernel option.
+    let mut children: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
+    for pid in numbered_entries("/proc") {
+        if pid != std::process::id()
+            && !pids.contains(&pid)
+            && let Some(status) = status(pid, pid)
+        {
+            children.entry(status.parent).or_default().push(pid);
+        }
+    }
+    let mut family = pids.to_vec();
+    let mut next = 0;
+    while let Some(parent) = family.get(next) {
+        family.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    family.split_off(pids.len())
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let Ok(entries) = fs::read_dir(folder) else {
         return Vec::new();
     };
     entries
@@ -40,6 +68,8 @@ pub struct Status {
     pub name: Vec<u8>,
     /// The letter that `ps` shows.
     state: u8,
+    /// The pid of its process's parent.
+    parent: u32,
     /// The CPU that the thread last ran on.
     pub cpu: u32,
 }
@@ -67,6 +97,7 @@ pub fn status(pid: u32, tid: u32) -> Option<Status> {
     Some(Status {
         name: text.get(name_start..name_end)?.into(),
         state: field(STAT_STATE_FIELD)?.as_bytes()[0],
+        parent: field(STAT_PARENT_FIELD)?.parse().ok()?,
         cpu: field(STAT_PROCESSOR_FIELD)?.parse().ok()?,
     })
 }

@@ -9,6 +9,7 @@
 
 pub mod doctor;
 mod error;
+mod family;
 mod flight;
 mod options;
 mod preload;

@@ -12,6 +12,7 @@ use taillight_recording::State;
 use super::perf_events::Starts;
 use super::plan::Plan;
 use super::reader::Reader;
+use crate::family::Family;
 use crate::{Error, sys};
 
 /// How often a process's list of threads is read. A thread that starts while events are being opened
@@ -20,20 +21,37 @@ const THREAD_LIST_READS: usize = 4;
 
 /// Attaches to the processes, and starts their side-band events. The other events stay disabled.
 ///
-/// Each of `ids` is a pid, or the tid of any thread of the process.
+/// Fails if a process that the user named cannot be attached to. For a descendant, a warning is returned.
 pub fn attach(
     reader: &mut Reader,
     plan: &Plan,
-    ids: &[u32],
+    family: &Family,
     sources_never_pause: bool,
-) -> Result<(), Error> {
-    let attached = open_events(reader, plan, ids, sources_never_pause)?;
+) -> Result<Vec<String>, Error> {
+    let mut opener = Opener {
+        starts: Starts {
+            side_band: Start::Later,
+            sources: Start::Later,
+            sources_never_pause,
+        },
+        seen_tids: FxHashSet::default(),
+        attached: Vec::new(),
+    };
+    for &id in &family.named {
+        opener.open(reader, plan, running_process(id)?)?;
+    }
+    let mut warnings = Vec::new();
+    for &pid in &family.descendants {
+        if let Err(error) = opener.open(reader, plan, pid) {
+            warnings.push(format!("a descendant is not recorded: {error}"));
+        }
+    }
     // States are read after the side-band events start, so that no context switch is missed.
     reader.events.enable_side_band();
     let now = clock::now_ns();
     let tasks = &mut reader.interpreter.tasks;
     tasks.advance(now);
-    for task in attached {
+    for task in opener.attached {
         if let Some(status) = procfs::status(task.pid, task.tid)
             && !status.has_exited()
         {
@@ -46,40 +64,34 @@ pub fn attach(
             tasks.set_state(task.tid, state, now);
         }
     }
-    Ok(())
+    Ok(warnings)
 }
 
-/// Opens disabled events on every thread, and returns the threads.
-fn open_events(
-    reader: &mut Reader,
-    plan: &Plan,
-    ids: &[u32],
-    sources_never_pause: bool,
-) -> Result<Vec<PidTid>, Error> {
-    let starts = Starts {
-        side_band: Start::Later,
-        sources: Start::Later,
-        sources_never_pause,
-    };
-    let mut seen_tids = FxHashSet::default();
-    let mut attached = Vec::new();
-    for &id in ids {
-        let pid = running_process(id)?;
+struct Opener {
+    starts: Starts,
+    seen_tids: FxHashSet<u32>,
+    /// The threads that have events.
+    attached: Vec<PidTid>,
+}
+
+impl Opener {
+    /// Opens disabled events on every thread of a process.
+    fn open(&mut self, reader: &mut Reader, plan: &Plan, pid: u32) -> Result<(), Error> {
         for _ in 0..THREAD_LIST_READS {
             for tid in procfs::threads(pid) {
-                if !seen_tids.insert(tid) {
+                if !self.seen_tids.insert(tid) {
                     continue;
                 }
-                match reader.events.open(plan, &reader.rings, tid, starts) {
-                    Ok(()) => attached.push(PidTid { pid, tid }),
+                match reader.events.open(plan, &reader.rings, tid, self.starts) {
+                    Ok(()) => self.attached.push(PidTid { pid, tid }),
                     // The thread has ended.
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     Err(error) => return Err(explain_failure(pid, &error)),
                 }
             }
         }
+        Ok(())
     }
-    Ok(attached)
 }
 
 /// The pid of the running process that has this pid or tid.

@@ -12,10 +12,9 @@ use taillight_perf::Machine;
 
 use crate::{Options, sys};
 
-/// The CPUs that the target may use, in ascending order.
-pub fn usable_by_target(options: &Options, machine: &Machine) -> Vec<u32> {
+/// The CPUs that the target may use, in ascending order. `pids` are the processes to attach to, if any.
+pub fn usable_by_target(options: &Options, pids: &[u32], machine: &Machine) -> Vec<u32> {
     let own_affinity = sys::cpu_numbers();
-    let pids = &options.settings.pids;
     let mut cpus = BTreeSet::new();
     if pids.is_empty() {
         if options.rank.is_none() || own_affinity.is_empty() {

@@ -15,6 +15,7 @@ use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings, Warning
 use super::permission::{remedy_for_denial, try_open};
 use super::plan::{Plan, Purpose, Source, TimerPlan, UprobeKeepAlive};
 use super::{cpus, limits, uprobes, wakes};
+use crate::family::Family;
 use crate::{Error, Options};
 
 /// DWARF unwinding copies stack at about this rate, within the next two bounds for one sample.
@@ -46,11 +47,12 @@ impl Plan {
     /// has Taillight's runtime loaded, and so can be traced even without perf events.
     pub(super) fn new(
         options: &Options,
+        family: &Family,
         files: &ModuleFiles,
         has_runtime: bool,
         access: PerfAccess,
     ) -> Result<Self, Error> {
-        let mut planner = Planner::new(options);
+        let mut planner = Planner::new(options, family);
         planner.check_perf(has_runtime, access)?;
         planner.add_profiles()?;
         planner.add_counters()?;
@@ -58,9 +60,7 @@ impl Plan {
             planner.plan.tracefs = Tracefs::open().ok();
         }
         planner.add_sources_for_why();
-        if let Some(advice) =
-            limits::drop_optional_sources(&mut planner.plan, &options.settings.pids)
-        {
+        if let Some(advice) = limits::drop_optional_sources(&mut planner.plan, &family.all()) {
             planner.advise(advice);
         }
         planner.add_uprobes(options, files)?;
@@ -77,10 +77,10 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(options: &'a Options) -> Self {
+    fn new(options: &'a Options, family: &Family) -> Self {
         let settings = &options.settings;
         let machine = Machine::this();
-        let cpus = cpus::usable_by_target(options, &machine);
+        let cpus = cpus::usable_by_target(options, &family.all(), &machine);
         let in_kernel = Request {
             event: Event::software("dummy"),
             ..Request::dummy(Contents::Nothing)

@@ -9,6 +9,7 @@ use taillight_builder::modules::ModuleFiles;
 use super::plan::Plan;
 use super::planner::PerfAccess;
 use super::rings::{self, CpuRing};
+use crate::family::Family;
 use crate::{Error, Options};
 
 /// A plan, with the ring buffers that it needs.
@@ -21,10 +22,11 @@ pub struct Prepared {
 /// traced even without perf events.
 pub fn prepare(
     options: &Options,
+    family: &Family,
     files: &ModuleFiles,
     has_runtime: bool,
 ) -> Result<Prepared, Error> {
-    let mut plan = Plan::new(options, files, has_runtime, PerfAccess::Untried)?;
+    let mut plan = Plan::new(options, family, files, has_runtime, PerfAccess::Untried)?;
     if !plan.has_perf {
         return Ok(Prepared {
             plan,
@@ -38,6 +40,7 @@ pub fn prepare(
             drop(plan);
             let plan = Plan::new(
                 options,
+                family,
                 files,
                 has_runtime,
                 PerfAccess::NoLockedMemory(cause),

@@ -26,6 +26,7 @@ use super::tasks::Tasks;
 use super::wakes::Wakers;
 use super::{attach, warnings};
 use crate::Error;
+use crate::family::Family;
 use crate::shared::Shared;
 use crate::sys::Segment;
 use crate::totals::Totals;
@@ -125,12 +126,15 @@ impl Sampling {
     }
 
     /// Opens the events on running processes.
-    pub fn attach(&self, pids: &[u32]) -> Result<(), Error> {
+    pub fn attach(&self, family: &Family) -> Result<(), Error> {
         if !self.plan.has_perf {
             return Ok(());
         }
         let mut reader = lock(&self.reader);
-        attach::attach(&mut reader, &self.plan, pids, self.sources_never_pause)?;
+        let left_out = attach::attach(&mut reader, &self.plan, family, self.sources_never_pause)?;
+        for warning in left_out {
+            self.builder.warn_incomplete(warning);
+        }
         reader.events.set_sources_enabled(!self.is_delayed);
         Ok(())
     }

@@ -21,6 +21,7 @@ use super::output::{NewRecording, cannot_write, describe_run};
 use super::placement::Placement;
 use super::signals::{self, SnapshotSignal, StopSignals};
 use crate::error::Error;
+use crate::family::Family;
 use crate::options::Options;
 use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
@@ -35,7 +36,7 @@ struct AttachedProcess {
     runtime: Option<AttachTarget>,
 }
 
-/// Records the processes in `options.settings.pids`, or else the command.
+/// Records the processes in `options.settings.pids` and their descendants, or else the command.
 ///
 /// `say` prints a message that the user should see before the recording ends.
 pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
@@ -52,9 +53,10 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 
     // Planning comes first, so that settings which cannot be met create no file.
     let files = Arc::<ModuleFiles>::default();
-    let attached = find_attached_processes(&settings.pids);
+    let family = Family::of(&settings.pids);
+    let attached = find_attached_processes(&family.all());
     let has_dormant_runtime = attached.iter().any(|process| process.runtime.is_some());
-    let prepared = sampling::prepare(options, &files, has_dormant_runtime)?;
+    let prepared = sampling::prepare(options, &family, &files, has_dormant_runtime)?;
     let timer_period_ns = prepared.plan.timer.map(|timer| timer.period_ns);
 
     let run = describe_run(options);
@@ -80,7 +82,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let sampling = Sampling::new(prepared, &shared, traces_command);
     let mut tracer = Tracer::start(&session, &shared, &sampling)?;
     if !records_command {
-        sampling.attach(&settings.pids)?;
+        sampling.attach(&family)?;
     }
     sampling.start().map_err(Error::system("start a thread"))?;
     for process in attached {
@@ -109,7 +111,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let stop_signals = StopSignals::register().map_err(Error::system("handle signals"))?;
     let pids = match &command {
         Some(command) if records_command => vec![command.pid],
-        _ => settings.pids.clone(),
+        _ => family.all(),
     };
     let sampled_cpus = sampling.plan.has_perf.then(|| sampling.plan.cpus.clone());
     // The command is running, so a recorder that cannot start these threads goes on without them.

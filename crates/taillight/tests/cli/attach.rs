@@ -1,6 +1,6 @@
 //! Attaching to running processes.
 
-use crate::sandbox::{Sandbox, assert_has, is_root, skip, wait_until};
+use crate::sandbox::{Sandbox, TRACED, assert_has, is_root, skip, wait_until};
 
 #[test]
 fn every_thread_of_each_process_is_sampled_and_detaching_leaves_them_as_they_were() {
@@ -72,6 +72,36 @@ fn what_an_attached_process_starts_is_followed_and_its_end_ends_the_recording() 
         ["in_thread", "in_child"]
             .iter()
             .all(|name| samples.figure(name, "total_share") > 0.3)
+    );
+}
+
+#[test]
+fn descendants_that_already_run_are_sampled_and_traced_too() {
+    let sandbox = Sandbox::with_probes("service", TRACED);
+    // Like a server's master process, each shell only waits for its child.
+    let mut master = sandbox.start("taillight run -- sh -c 'sh -c \"./service; true\"; true'");
+    let pid = master.child.id();
+    sandbox.ok(&format!("taillight record -p {pid} -- sleep 0.5"));
+    let threads = sandbox.report("--view threads");
+    let mut names: Vec<_> = (threads.rows().iter())
+        .map(|row| row["thread"].as_str().unwrap())
+        .collect();
+    names.sort_unstable();
+    assert_eq!(names, ["service", "sh", "sh"]);
+    assert!(sandbox.report("--view requests").count("get") > 0);
+    master.release();
+    assert_eq!(master.code(), Some(0));
+}
+
+#[test]
+fn a_recorder_that_attaches_to_its_own_parent_leaves_itself_out() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("taillight record -p $$ -- sleep 0.2; true");
+    let threads = sandbox.report("--view threads");
+    assert!(
+        matches!(threads.rows(), [row] if row["thread"] == "bash"),
+        "{}",
+        threads.0
     );
 }
 
