@@ -270,8 +270,14 @@ impl SliceCharger<'_, '_> {
                 ..Charge::default()
             };
             for &stack in &slice.stacks {
-                let location = self.locate(Some(stack));
-                self.breakdown.add(TimeBucket::Code(location), share);
+                let leaf = self.thread.recording.stacks.leaf(stack);
+                // A muted function's hook records nothing, so only samples show its cost.
+                let bucket = if self.thread.dataset.catalog.entry(leaf).is_in_runtime() {
+                    TimeBucket::HOOKS
+                } else {
+                    TimeBucket::Code(self.locate(Some(stack)))
+                };
+                self.breakdown.add(bucket, share);
             }
         } else if code_ns > 0 {
             let bucket = if self.is_in_own_frame {

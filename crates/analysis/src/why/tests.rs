@@ -1,8 +1,9 @@
 //! Each cause of `why`, on a hand-built timeline whose answer is plain.
 
 use taillight_recording::{
-    Definition, Delay, Event, Frame, FrameName, FunctionId, HookCost, Layer, NameKind, Role,
-    Sampler, SamplerId, SourceFunction, Stack, StackId, State, Step, ThreadId, Waker,
+    Definition, Delay, Event, Frame, FrameName, Function, FunctionId, HookCost, Layer, Module,
+    ModuleId, NameKind, Role, Sampler, SamplerId, SourceFunction, Stack, StackId, State, Step,
+    ThreadId, Waker,
 };
 
 use super::breakdown::{Breakdown, TimeBucket};
@@ -253,6 +254,23 @@ fn hooks_and_a_sleep_on_a_full_ring_are_the_recorders() {
         (Kind::Recorder, "hooks and probes", 1),
         (Kind::Code, "f0", 10),
     ];
+    assert_causes(slowest(&timeline, "f0"), &expected);
+}
+
+#[test]
+fn samples_in_the_runtime_are_the_recorders() {
+    let mut timeline = slow_call(300, &[50, 150, 250].map(|us| (us, sample(CLOCK))));
+    timeline.definitions.add(Definition::Module(Module {
+        path: "/tmp/taillight-runtime-0.so".into(),
+        ..Module::default()
+    }));
+    timeline.definitions.add(Definition::Function(Function {
+        id: FunctionId(7),
+        module: Some(ModuleId(0)),
+        name: Some("[taillight]".into()),
+        ..Function::default()
+    }));
+    let expected = [(Kind::Recorder, "hooks and probes", 300)];
     assert_causes(slowest(&timeline, "f0"), &expected);
 }
 
