@@ -177,10 +177,14 @@ impl Compare {
                 return Ok(Some(halt));
             }
         }
-        let settings = serde_json::to_string(&contender.settings)?;
+        // The names of a C++ program's muted functions are longer than an argument may be.
+        let settings = file.with_extension("json");
+        fs::write(&settings, serde_json::to_vec(&contender.settings)?)?;
         let mut recorder = Command::new(std::env::current_exe()?);
         recorder
-            .args(["record", "--settings", &settings, "-o"])
+            .args(["record", "--settings"])
+            .arg(settings)
+            .arg("-o")
             .arg(file)
             .args(["sh", "-c", &contender.command]);
         run(recorder, &contender.command)

@@ -37,9 +37,9 @@ pub struct Record {
     pid: Vec<u32>,
     #[command(flatten)]
     flags: Flags,
-    /// How `compare` passes its flags on.
+    /// A JSON file, in which `compare` passes its flags on.
     #[arg(long, hide = true)]
-    settings: Option<String>,
+    settings: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -74,12 +74,12 @@ pub fn failure(error: Error) -> Result<ExitCode> {
 
 impl Record {
     fn options(self) -> Result<Options> {
-        if let Some(json) = &self.settings {
+        if let Some(path) = &self.settings {
             return Ok(Options {
                 command: self.command,
                 output: self.output,
                 rank: None,
-                settings: serde_json::from_str(json)?,
+                settings: serde_json::from_slice(&std::fs::read(path)?)?,
             });
         }
         let RecordingPath { path, rank } = destination::of_rank(&self.output)?;

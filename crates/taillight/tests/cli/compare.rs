@@ -105,6 +105,25 @@ fn every_side_mutes_the_same_functions() {
 }
 
 #[test]
+fn the_names_of_the_muted_functions_may_be_longer_than_a_command_line() {
+    let sandbox = Sandbox::new();
+    // An argument may have 128 kB.
+    let names: Vec<_> = (0..200).map(|n| format!("f{n:01000}")).collect();
+    let mut source: String = (names.iter())
+        .map(|name| format!("void {name}(void) {{}}\n"))
+        .collect();
+    source += &format!(
+        "int main(void) {{ for (int i = 0; i < 50000; i++) {}(); }}\n",
+        names.join("(), ")
+    );
+    std::fs::write(sandbox.path("long.c"), source).unwrap();
+    sandbox.ok("gcc -finstrument-functions long.c -o long");
+    sandbox.ok("taillight compare --lossless --runs 2 ./long ./long");
+    let calls = sandbox.report("taillight-compare/1 --view calls");
+    assert!(calls.rows().len() < 50, "{}", calls.rows().len());
+}
+
+#[test]
 fn overhead_sets_the_recorded_command_against_the_bare_one() {
     let sandbox = Sandbox::with("waits");
     let report = sandbox.json("compare --overhead --runs 8 --calls all --lossless ./waits");
