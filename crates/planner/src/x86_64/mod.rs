@@ -1,0 +1,4 @@
+//! x86-64 instructions.
+
+pub mod decode;
+pub mod encode;
