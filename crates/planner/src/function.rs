@@ -26,12 +26,7 @@ pub struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    pub fn analyse(
-        file: &ElfFile<'_>,
-        survey: &'a Survey,
-        has_table: &[bool],
-        group: &Group,
-    ) -> Result<Self, Refusal> {
+    pub fn analyse(file: &ElfFile<'_>, survey: &'a Survey, group: &Group) -> Result<Self, Refusal> {
         if let Some(reason) = group.refusal {
             return Err(reason);
         }
@@ -57,7 +52,10 @@ impl<'a> Function<'a> {
 
         let tables = Tables {
             are_unread: file.arch.has_fixed_width(),
-            has_offsets: group.parts.iter().any(|&index| has_table[index]),
+            has_offsets: group
+                .parts
+                .iter()
+                .any(|&index| survey.has_offset_table[index]),
             has_pointers: function
                 .parts
                 .iter()

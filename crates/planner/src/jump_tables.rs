@@ -13,9 +13,8 @@ use crate::survey::{Crossing, DataReference, Survey};
 
 const ENTRY_BYTES: u64 = 4;
 
-/// Adds the tables' targets to the survey. Returns whether each part takes the address of a table.
-pub fn find(file: &ElfFile<'_>, survey: &mut Survey) -> Result<Vec<bool>, FileRefusal> {
-    let mut has_table = vec![false; survey.parts.len()];
+/// Adds the tables' targets to the survey, and marks each part that takes the address of a table.
+pub fn find(file: &ElfFile<'_>, survey: &mut Survey) -> Result<(), FileRefusal> {
     let candidates = candidates(survey);
     // Tables do not overlap, so together they have far fewer entries than the file has bytes.
     let mut entries_left: usize = file
@@ -41,7 +40,7 @@ pub fn find(file: &ElfFile<'_>, survey: &mut Survey) -> Result<Vec<bool>, FileRe
             if address + index as u64 * ENTRY_BYTES >= next_table {
                 continue;
             }
-            has_table[part] = true;
+            survey.has_offset_table[part] = true;
             let is_in_cold_part = part_at(&survey.parts, target)
                 .is_some_and(|to| to != part && !survey.parts[to].starts_without_frame());
             if is_in_cold_part {
@@ -53,7 +52,7 @@ pub fn find(file: &ElfFile<'_>, survey: &mut Survey) -> Result<Vec<bool>, FileRe
             }
         }
     }
-    Ok(has_table)
+    Ok(())
 }
 
 /// The data that is referred to by functions with an indirect jump, sorted by address.

@@ -12,36 +12,40 @@ use crate::{join, jump_tables};
 /// Decides, for each function in `.eh_frame`, how to patch it or why not to.
 pub fn plan(file: &ElfFile<'_>) -> Result<Plan, FileRefusal> {
     let mut survey = Survey::of(file)?;
-    let has_table = if file.arch.has_fixed_width() {
-        vec![false; survey.parts.len()]
-    } else {
-        jump_tables::find(file, &mut survey)?
-    };
-    let mut free_padding = dead_padding(file, &survey);
-
-    let mut plan = Plan::default();
-    let mut groups = join::groups(&survey);
-    // Every function may use the padding after its own code before another hops to it.
-    for strategy in [Strategy::InPlace, Strategy::PreferHops, Strategy::AvoidHops] {
-        groups.retain(|group| {
-            match Function::analyse(file, &survey, &has_table, group) {
-                Ok(function) => {
-                    match lay_out(file.arch, &survey, &function, strategy, &mut free_padding) {
-                        Some(laid_out) => plan.functions.push(laid_out),
-                        None => return true,
-                    }
-                }
-                Err(reason) => plan.refused.push(RefusedFunction {
-                    start: survey.parts[group.first].code.start,
-                    reason,
-                }),
-            }
-            false
-        });
+    if !file.arch.has_fixed_width() {
+        jump_tables::find(file, &mut survey)?;
     }
-    for group in groups {
+    let mut free_padding = dead_padding(file, &survey);
+    let mut try_strategy = |function: &Function<'_>, strategy| {
+        lay_out(file.arch, &survey, function, strategy, &mut free_padding)
+    };
+
+    // Every function may use the padding after its own code before another hops to it.
+    let mut plan = Plan::default();
+    let mut without_room = Vec::new();
+    for group in join::groups(&survey) {
+        match Function::analyse(file, &survey, &group) {
+            Ok(function) => match try_strategy(&function, Strategy::InPlace) {
+                Some(laid_out) => plan.functions.push(laid_out),
+                None => without_room.push(function),
+            },
+            Err(reason) => plan.refused.push(RefusedFunction {
+                start: survey.parts[group.first].code.start,
+                reason,
+            }),
+        }
+    }
+    for strategy in [Strategy::PreferHops, Strategy::AvoidHops] {
+        for function in std::mem::take(&mut without_room) {
+            match try_strategy(&function, strategy) {
+                Some(laid_out) => plan.functions.push(laid_out),
+                None => without_room.push(function),
+            }
+        }
+    }
+    for function in without_room {
         plan.refused.push(RefusedFunction {
-            start: survey.parts[group.first].code.start,
+            start: function.start,
             reason: Refusal::NoRoom,
         });
     }

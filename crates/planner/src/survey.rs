@@ -49,6 +49,8 @@ pub struct Survey {
     pub data_references: Vec<DataReference>,
     /// For each part, whether it has an indirect jump that may use a table.
     pub may_switch: Vec<bool>,
+    /// For each part, whether it takes the address of a table of offsets. `jump_tables` sets this.
+    pub has_offset_table: Vec<bool>,
 }
 
 impl Survey {
@@ -61,6 +63,7 @@ impl Survey {
             follows_dead_end: false,
             survey: Survey {
                 may_switch: vec![false; parts.len()],
+                has_offset_table: vec![false; parts.len()],
                 parts,
                 instruction_starts: empty(),
                 fixed_targets: empty(),
