@@ -6,6 +6,7 @@ use object::read::elf::{Dyn, ElfFile64, FileHeader, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf};
 
 use crate::arch::Arch;
+use crate::instruction::Instruction;
 use crate::refusal::FileRefusal;
 
 const MAX_CODE_SPAN: u64 = 1 << 30;
@@ -127,6 +128,11 @@ impl<'a> ElfFile<'a> {
             }
         }
         pointers
+    }
+
+    /// Decodes the instructions of `code`, in order.
+    pub(crate) fn decode(&self, code: &Range<u64>, each: impl FnMut(Instruction)) {
+        self.arch.decode(self.bytes(code), code.start, each);
     }
 
     /// The bytes from `address` to the end of its section. Empty if it is in none.

@@ -1,5 +1,6 @@
 //! Reads `.eh_frame`: where each part of a function is, and the state of its frame at each address.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::iter;
 use std::ops::Range;
@@ -75,11 +76,11 @@ impl Part {
 }
 
 /// The index of the part that holds `address`, among sorted parts.
-pub fn part_at(parts: &[Part], address: u64) -> Option<usize> {
-    let index = parts.partition_point(|part| part.code.end <= address);
+pub fn part_at(parts: &[impl Borrow<Part>], address: u64) -> Option<usize> {
+    let index = parts.partition_point(|part| part.borrow().code.end <= address);
     parts
         .get(index)
-        .is_some_and(|part| part.code.start <= address)
+        .is_some_and(|part| part.borrow().code.start <= address)
         .then_some(index)
 }
 

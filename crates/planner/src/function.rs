@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::elf::ElfFile;
-use crate::frames::{Frame, Part};
+use crate::frames::{Frame, Part, part_at};
 use crate::instruction::{Flow, Instruction, Origin, Role};
 use crate::join::Group;
 use crate::refusal::Refusal;
@@ -43,10 +43,9 @@ impl<'a> Function<'a> {
             jumps_to: BTreeMap::new(),
         };
         for part in &function.parts {
-            file.arch
-                .decode(file.bytes(&part.code), part.code.start, |instruction| {
-                    function.instructions.push(instruction)
-                });
+            file.decode(&part.code, |instruction| {
+                function.instructions.push(instruction)
+            });
         }
         function.find_entry()?;
 
@@ -83,11 +82,7 @@ impl<'a> Function<'a> {
     }
 
     pub fn part_at(&self, address: u64) -> Option<&'a Part> {
-        let index = self.parts.partition_point(|part| part.code.end <= address);
-        self.parts
-            .get(index)
-            .copied()
-            .filter(|part| part.code.start <= address)
+        part_at(&self.parts, address).map(|index| self.parts[index])
     }
 
     pub fn frame_at(&self, address: u64) -> Frame {

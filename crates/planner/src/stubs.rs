@@ -246,10 +246,7 @@ impl Assembler<'_> {
     fn decode(&self, code: &Range<u64>) -> Vec<Instruction> {
         let mut instructions = Vec::new();
         self.file
-            .arch
-            .decode(self.file.bytes(code), code.start, |instruction| {
-                instructions.push(instruction)
-            });
+            .decode(code, |instruction| instructions.push(instruction));
         instructions
     }
 }

@@ -125,56 +125,50 @@ impl Scanner<'_> {
 
     /// Scans bytes that have no FDE: padding, data, or code that is never patched.
     fn scan_gap(&mut self, gap: Range<u64>) {
-        self.file
-            .arch
-            .decode(self.file.bytes(&gap), gap.start, |instruction| {
-                self.note_position(&instruction);
-                // What follows may be data that looks like padding.
-                self.follows_dead_end &= instruction.role == Role::Padding;
-                let target = match (instruction.flow, instruction.reference) {
-                    (Flow::Call { target }, _) | (_, Some(Reference::Taken(target))) => {
-                        Some(target)
-                    }
-                    (flow, _) => flow.jump_target(),
-                };
-                if let Some(target) = target {
-                    self.survey.fixed_targets.insert(target);
-                }
-            });
+        self.file.decode(&gap, |instruction| {
+            self.note_position(&instruction);
+            // What follows may be data that looks like padding.
+            self.follows_dead_end &= instruction.role == Role::Padding;
+            let target = match (instruction.flow, instruction.reference) {
+                (Flow::Call { target }, _) | (_, Some(Reference::Taken(target))) => Some(target),
+                (flow, _) => flow.jump_target(),
+            };
+            if let Some(target) = target {
+                self.survey.fixed_targets.insert(target);
+            }
+        });
     }
 
     fn scan_part(&mut self, index: usize, code: &Range<u64>) {
         let first_crossing = self.survey.crossings.len();
         let mut is_decodable = true;
         self.follows_dead_end = false;
-        self.file
-            .arch
-            .decode(self.file.bytes(code), code.start, |instruction| {
-                self.note_position(&instruction);
-                self.note_reference(index, &instruction);
-                match instruction.flow {
-                    Flow::Invalid => is_decodable = false,
-                    Flow::Call { target } => {
-                        self.survey.called.insert(target);
-                        self.survey.fixed_targets.insert(target);
-                    }
-                    Flow::Jump { target } | Flow::ConditionalJump { target } => {
-                        self.survey.jump_targets.insert(target);
-                        if !code.contains(&target) {
-                            let is_conditional = instruction.flow.continues();
-                            self.survey.crossings.push(Crossing {
-                                from: index,
-                                target,
-                                is_conditional,
-                            });
-                        }
-                    }
-                    Flow::IndirectJump(origin) if origin != Origin::Variable => {
-                        self.survey.may_switch[index] = true
-                    }
-                    _ => {}
+        self.file.decode(code, |instruction| {
+            self.note_position(&instruction);
+            self.note_reference(index, &instruction);
+            match instruction.flow {
+                Flow::Invalid => is_decodable = false,
+                Flow::Call { target } => {
+                    self.survey.called.insert(target);
+                    self.survey.fixed_targets.insert(target);
                 }
-            });
+                Flow::Jump { target } | Flow::ConditionalJump { target } => {
+                    self.survey.jump_targets.insert(target);
+                    if !code.contains(&target) {
+                        let is_conditional = instruction.flow.continues();
+                        self.survey.crossings.push(Crossing {
+                            from: index,
+                            target,
+                            is_conditional,
+                        });
+                    }
+                }
+                Flow::IndirectJump(origin) if origin != Origin::Variable => {
+                    self.survey.may_switch[index] = true
+                }
+                _ => {}
+            }
+        });
         if !is_decodable {
             self.survey.parts[index].refuse(Refusal::Undecodable);
             // Its jumps may be data that was read as code, so they join it to nothing.
