@@ -1,7 +1,7 @@
 //! The one place that chooses between the architectures.
 
 use crate::instruction::Instruction;
-use crate::stubs::StubError;
+use crate::refusal::StubError;
 use crate::{aarch64, x86_64};
 
 /// An instruction set. A file of either can be planned on any machine.

@@ -36,5 +36,5 @@ pub use arch::Arch;
 pub use elf::ElfFile;
 pub use plan::{Entry, FunctionPlan, Plan, RefusedFunction, Region, Route};
 pub use planner::plan;
-pub use refusal::{FileRefusal, Refusal};
-pub use stubs::{Hook, MovedInstruction, Patch, StubError, Write, assemble};
+pub use refusal::{FileRefusal, Refusal, StubError};
+pub use stubs::{Hook, MovedInstruction, Patch, Write, assemble};

@@ -53,3 +53,12 @@ pub enum Refusal {
     #[error("there is no room for a jump at its entry or at one of its exits")]
     NoRoom,
 }
+
+/// Why a stub cannot be assembled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StubError {
+    #[error("its stub is too far away for a jump")]
+    OutOfReach,
+    #[error("its plan is for another file")]
+    WrongFile,
+}

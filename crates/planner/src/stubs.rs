@@ -6,6 +6,7 @@ use std::ops::Range;
 use crate::elf::ElfFile;
 use crate::instruction::{Flow, Instruction};
 use crate::plan::{Entry, FunctionPlan, Region, Route};
+use crate::refusal::StubError;
 use crate::x86_64::encode::short_jump;
 
 /// A place in a stub for the caller's code. That code must leave every register and flag, and the
@@ -18,15 +19,6 @@ pub enum Hook {
     Return,
     /// The function is about to jump to another, which returns in its place.
     TailCall,
-}
-
-/// Why a stub cannot be assembled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum StubError {
-    #[error("its stub is too far away for a jump")]
-    OutOfReach,
-    #[error("its plan is for another file")]
-    WrongFile,
 }
 
 /// New bytes for the file's code.

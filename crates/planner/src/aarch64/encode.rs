@@ -3,7 +3,7 @@
 use super::{
     ADR, ADRP, B, IMM19, IMM26, IMMLO_SHIFT, INSTRUCTION_BYTES, adr_offset, conditional_distance,
 };
-use crate::stubs::StubError;
+use crate::refusal::StubError;
 
 const PAGE_SHIFT: u32 = 12;
 const ADD_IMMEDIATE: u32 = 0x9100_0000;

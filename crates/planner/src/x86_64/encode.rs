@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use iced_x86::{ConditionCode, Decoder, DecoderOptions, Register};
 
-use crate::stubs::StubError;
+use crate::refusal::StubError;
 
 pub const JUMP_BYTES: u64 = 5;
 pub const SHORT_JUMP_BYTES: u64 = 2;
