@@ -57,10 +57,10 @@ pub struct ElfFile<'a> {
 
 impl<'a> ElfFile<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FileRefusal> {
-        let is_64_bit_little_endian = [elf::ELFCLASS64, elf::ELFDATA2LSB];
+        let class_and_byte_order = [elf::ELFCLASS64, elf::ELFDATA2LSB];
         if bytes
             .strip_prefix(&elf::ELFMAG)
-            .is_none_or(|rest| !rest.starts_with(&is_64_bit_little_endian))
+            .is_none_or(|rest| !rest.starts_with(&class_and_byte_order))
         {
             return Err(FileRefusal::Unsupported);
         }

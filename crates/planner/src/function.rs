@@ -64,8 +64,8 @@ impl<'a> Function<'a> {
         let jumps_indirectly = function.classify_jumps(file, &tables)?;
 
         // AArch64's jump tables hold offsets from an address inside the function.
-        let may_take_own_address = tables.are_unread && jumps_indirectly;
-        if !may_take_own_address
+        let uses_unread_table = tables.are_unread && jumps_indirectly;
+        if !uses_unread_table
             && function
                 .parts
                 .iter()
@@ -75,7 +75,7 @@ impl<'a> Function<'a> {
         }
         function.pin_locked_instructions(file)?;
         function.check_ends()?;
-        if !may_take_own_address {
+        if !uses_unread_table {
             function.check_all_is_reached(survey)?;
         }
         Ok(function)

@@ -120,7 +120,7 @@ impl<'a> Layout<'a> {
         if self
             .run_around(first, self.jump_bytes, Redirect::Far)
             .is_none()
-            && let Some(entry) = self.first_call()
+            && let Some(entry) = self.place_entry_at_first_call()
         {
             return Some(entry);
         }
@@ -131,7 +131,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Puts the entry hook on the function's first call, if that runs exactly once in every call.
-    fn first_call(&mut self) -> Option<Entry> {
+    fn place_entry_at_first_call(&mut self) -> Option<Entry> {
         for index in self.function.entry..self.function.instructions.len() {
             let instruction = self.instruction(index);
             let address = instruction.address;
@@ -188,7 +188,7 @@ impl<'a> Layout<'a> {
             });
         match run {
             Some(run) => self.add_region(run),
-            None if self.strategy != Strategy::InPlace && self.is_return_after_last_call(index) => {
+            None if self.strategy != Strategy::InPlace && self.is_return_only_jumped_to(index) => {
                 self.redirect_jumps_to(self.instruction(index).address);
                 self.add_region(index..index + 1);
             }
@@ -199,7 +199,7 @@ impl<'a> Layout<'a> {
 
     /// Whether this is a `ret` straight after a call that is made with a frame. Such a call never
     /// returns, so only jumps lead to the `ret`.
-    fn is_return_after_last_call(&self, index: usize) -> bool {
+    fn is_return_only_jumped_to(&self, index: usize) -> bool {
         let Some(previous) = index
             .checked_sub(1)
             .map(|previous| self.instruction(previous))
@@ -238,9 +238,9 @@ impl<'a> Layout<'a> {
         let with_region = |index| self.region_at(index).unwrap_or(index..index + 1);
         let mut run = index..index + 1;
         while self.room(&run) < room {
-            if self.can_join(run.end, redirect) {
+            if self.can_be_inside_region(run.end, redirect) {
                 run.end = with_region(run.end).end;
-            } else if self.can_join(run.start, redirect) {
+            } else if self.can_be_inside_region(run.start, redirect) {
                 run.start = with_region(run.start - 1).start;
             } else {
                 return None;
@@ -250,7 +250,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Whether the instruction at `index` can be in one region with the instruction before it.
-    fn can_join(&self, index: usize, redirect: Redirect) -> bool {
+    fn can_be_inside_region(&self, index: usize, redirect: Redirect) -> bool {
         if index == 0
             || index == self.function.entry
             || !self.is_movable(index - 1)
