@@ -2,15 +2,14 @@
 
 #[cfg(not(test))]
 mod libfuzzer;
+mod planner;
 mod reseal;
 
-use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 
 use taillight_analysis::{Dataset, Filter, counters, histogram, syscalls};
-use taillight_planner::{ElfFile, StubError};
 use taillight_recording::{EventSource, TimeRange, Tracks};
 use taillight_sampler::pflw::LibraryMap;
 
@@ -66,35 +65,13 @@ pub fn feed(parser: &str, bytes: &[u8]) {
             Ok(())
         }
         "planner" => {
-            plan_and_assemble(bytes);
+            planner::plan_and_assemble(bytes);
             Ok(())
         }
         "rings" => record_ring(bytes).and_then(assert_undamaged),
         _ => panic!("there is no parser {parser}"),
     };
     result.unwrap();
-}
-
-/// Plans `bytes` as an ELF file, and checks that its patches share no byte.
-fn plan_and_assemble(bytes: &[u8]) {
-    let Ok(file) = ElfFile::parse(bytes) else {
-        return;
-    };
-    let Ok(plan) = taillight_planner::plan(&file) else {
-        return;
-    };
-    let mut written = HashSet::new();
-    for function in &plan.functions {
-        match taillight_planner::assemble(&file, function, 1 << 20, |_, _| Vec::new()) {
-            Ok(patch) => {
-                for write in patch.writes {
-                    let mut addresses = (write.address..).take(write.bytes.len());
-                    assert!(addresses.all(|address| written.insert(address)));
-                }
-            }
-            Err(error) => assert_eq!(error, StubError::OutOfReach),
-        }
-    }
 }
 
 /// Writes `bytes` as `files`, opens them as the command line would, and calls `check` on the

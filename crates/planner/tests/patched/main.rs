@@ -1,7 +1,6 @@
 //! Patches every function of real programs, runs them, and checks their output and their counts.
 
 mod compiled;
-mod damaged;
 mod hazards;
 mod program;
 mod rewrite;
