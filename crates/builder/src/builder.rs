@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
-    Clock, Definition, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId, NameKind, OpenCall,
-    Packer, Run, Snapshot, Track, Warning, Writer,
+    Clock, Definition, FilePatches, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId,
+    NameKind, OpenCall, Packer, Run, Snapshot, Track, Warning, Writer,
 };
 use taillight_symbols::{FileAddress, FileVersion};
 
@@ -63,6 +63,7 @@ pub struct RecordingBuilder {
     pub is_flight: bool,
     modules: Mutex<FxHashMap<ModuleKey, ModuleId>>,
     functions: Mutex<FxHashMap<(Option<ModuleId>, FunctionKey), FunctionId>>,
+    patched_functions: Mutex<FxHashSet<FunctionId>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -80,6 +81,7 @@ impl RecordingBuilder {
             is_flight: run.settings.flight_bytes.is_some(),
             modules: Mutex::default(),
             functions: Mutex::default(),
+            patched_functions: Mutex::default(),
             warnings: Mutex::default(),
         };
         builder.define(Definition::Run(Box::new(run.clone())));
@@ -258,6 +260,34 @@ impl RecordingBuilder {
             ..Function::default()
         };
         self.intern_function(FunctionKey::Address(address.0), function)
+    }
+
+    /// As [`Self::function`], for a function that a patch times.
+    pub(crate) fn patched_function(
+        &self,
+        module: ModuleId,
+        address: FileAddress,
+        name: Option<&str>,
+    ) -> Option<FunctionId> {
+        // A sample may have defined the function already, so the mark is a definition of its own.
+        let id = self.function(Some(module), address, name)?;
+        if lock(&self.patched_functions).insert(id) {
+            self.define(Definition::Function(Function {
+                id,
+                module: Some(module),
+                address: address.0,
+                name: name.map(String::from),
+                patched: true,
+                ..Function::default()
+            }));
+        }
+        Some(id)
+    }
+
+    /// Says what was patched in one file. A later call for the same path replaces this one.
+    pub fn file_patches(&self, mut file: FilePatches) {
+        file.fit_in_chunk();
+        self.define(Definition::Patches(file));
     }
 
     /// The id of a function whose address is not recorded: a kernel function, or generated code.

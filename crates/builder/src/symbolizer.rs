@@ -130,6 +130,18 @@ impl Symbolizer {
         Some((function, name))
     }
 
+    /// As [`Self::function`], for a function that a patch times.
+    pub fn patched_function(
+        &self,
+        builder: &RecordingBuilder,
+        file: &Arc<ModuleFile>,
+        address: FileAddress,
+    ) -> Option<(FunctionId, Option<String>)> {
+        let (function, name) = self.function(builder, Some(file), address)?;
+        builder.patched_function(builder.module(file), address, name.as_deref())?;
+        Some((function, name))
+    }
+
     /// Keeps the worker from starting anything for a moment, because the caller needs a CPU more.
     pub fn give_way(&self) {
         self.idle_until_ns

@@ -23,6 +23,13 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     1 => function().prop_map(Event::Stray),
             1 => any::<u64>().prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
             1 => function().prop_map(|function| Event::Muting { function, state: Muting::Muted }),
+            1 => function().prop_map(|function| Event::Muting { function, state: Muting::Removed }),
+            1 => (function(), any::<u64>()).prop_map(|(function, calls)| Event::Counted { function, calls }),
+            1 => prop_oneof![
+                any::<u64>().prop_map(|ns| Event::Stopped { ns }),
+                any::<[u8; 16]>().prop_map(Event::TextPiece),
+                (function(), any::<u64>()).prop_map(|(name, bits)| Event::CallValue { name, form: ValueForm::Signed, bits }),
+            ],
         ];
     prop::collection::vec(
         (

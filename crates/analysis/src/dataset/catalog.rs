@@ -209,7 +209,12 @@ impl Catalog {
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.entries[Symbol::BUILT_IN_NAMES.len()..]
             .iter()
-            .filter(|entry| !matches!(entry.kind, NameKind::Waker | NameKind::Fields))
+            .filter(|entry| {
+                !matches!(
+                    entry.kind,
+                    NameKind::Waker | NameKind::Fields | NameKind::Value
+                )
+            })
             .map(|entry| without_parameters(&entry.name))
     }
 }

@@ -1,13 +1,14 @@
 //! `--view events`: every event as a row, with all threads merged by time. The exporters to Perfetto
 //! and Parquet read the same rows. Rows are streamed, and never held in memory.
 
+use std::fmt::Write;
 use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
     Change, Delay, Ending, Event, Layer, Muting, OpenLayers, Role, SamplerId, State, Step,
-    ThreadId, TraceLevel, Tracks,
+    ThreadId, TraceLevel, Tracks, Value, ValueReader,
 };
 
 use crate::dataset::Dataset;
@@ -41,10 +42,14 @@ pub struct Row<'a> {
     pub id: Option<u64>,
     /// A request's stage.
     pub stage: Option<&'a str>,
-    /// The value of a `TL_COUNTER`.
+    /// The value of a `TL_COUNTER`, the number of counted calls, or a call's value if it is a number.
     pub value: Option<i64>,
     /// The fields of another tracer's event.
     pub fields: Option<&'a str>,
+    /// Which of the call's values this is, such as `ret`.
+    pub what: Option<&'a str>,
+    /// The call's value, as text.
+    pub text: Option<&'a str>,
     /// The layer that `caller` and `depth` refer to.
     #[serde(skip)]
     pub layer: Layer,
@@ -136,6 +141,10 @@ struct ThreadLister<'a> {
     state: State,
     cpu: Option<u32>,
     open: OpenLayers<OpenCall>,
+    values: ValueReader,
+    /// The latest value of a call, as text, and as a number if it is one that fits.
+    value_text: String,
+    value_number: Option<i64>,
 }
 
 impl<'a> ThreadLister<'a> {
@@ -147,6 +156,9 @@ impl<'a> ThreadLister<'a> {
             state: State::Unknown,
             cpu: None,
             open: OpenLayers::default(),
+            values: ValueReader::default(),
+            value_text: String::new(),
+            value_number: None,
         }
     }
 
@@ -185,6 +197,9 @@ impl<'a> ThreadLister<'a> {
                 ..Description::default()
             }),
             Change::Untracked => None,
+            Change::Nothing if matches!(event, Event::CallValue { .. } | Event::TextPiece(_)) => {
+                self.follow_value(event)
+            }
             Change::Forgot | Change::Nothing => {
                 if let Event::State(state) = event {
                     self.change_state(state);
@@ -194,6 +209,25 @@ impl<'a> ThreadLister<'a> {
                 Some(description)
             }
         }
+    }
+
+    /// A value's row is about the call that has the value.
+    fn follow_value(&mut self, event: Event) -> Option<Description> {
+        let (_, value) = self.values.follow(event)?;
+        self.value_text.clear();
+        write!(self.value_text, "{value}").ok()?;
+        self.value_number = match value {
+            Value::Signed(number) => Some(number),
+            Value::Unsigned(number) => number.try_into().ok(),
+            _ => None,
+        };
+        let (call, callers) = self.open.of(Layer::Call).split_last()?;
+        Some(Description {
+            event: "value",
+            symbol: Some(call.symbol),
+            depth: callers.len(),
+            ..Description::default()
+        })
     }
 
     fn change_state(&mut self, state: State) {
@@ -271,6 +305,12 @@ impl<'a> ThreadLister<'a> {
             }
             Event::Tracepoint { name, fields } if fields != name => row.fields = Some(text(fields)),
             Event::Value { value, .. } => row.value = Some(value),
+            Event::Counted { calls, .. } => row.value = calls.try_into().ok(),
+            Event::CallValue { name, .. } => {
+                row.what = Some(text(name));
+                row.text = Some(&self.value_text);
+                row.value = self.value_number;
+            }
             _ => {}
         }
     }
@@ -317,7 +357,10 @@ fn describe(recording: &Recording, event: Event) -> Option<Description> {
         Event::Muting { function, state } => match state {
             Muting::Traced => about("unmuted", function),
             Muting::Muted | Muting::Skipped => about("muted", function),
+            Muting::Removed => about("unpatched", function),
         },
+        Event::Counted { function, .. } => about("counted", function),
+        Event::Stopped { ns } => delay("recorder_stop", ns),
         Event::Level(TraceLevel::Unmuted) => plain("window"),
         Event::Level(TraceLevel::Normal) => plain("recording"),
         Event::Level(TraceLevel::Off) => plain("stopped"),

@@ -250,7 +250,7 @@ impl<'a> TrackCopier<'a> {
             Change::Untracked => false,
             Change::Forgot => true,
             Change::Nothing => match event {
-                Event::Count { .. } => self
+                Event::Count { .. } | Event::CallValue { .. } | Event::TextPiece(_) => self
                     .open
                     .of(Layer::Call)
                     .last()
@@ -258,6 +258,7 @@ impl<'a> TrackCopier<'a> {
                 Event::Request { name, .. }
                 | Event::Value { name, .. }
                 | Event::Tracepoint { name, .. }
+                | Event::Counted { function: name, .. }
                 | Event::Stray(name)
                 | Event::Trigger(name) => is_named(name),
                 Event::Sample { stack, .. } if dataset.filter.name.is_some() => recording

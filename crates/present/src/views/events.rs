@@ -73,7 +73,9 @@ fn subject(row: &Row) -> String {
         };
     };
     let mut text = name.to_string();
-    if row.id.is_some() || row.value.is_some() {
+    if let (Some(what), Some(value)) = (row.what, row.text) {
+        text += &format!(": {what} = {value}");
+    } else if row.id.is_some() || row.value.is_some() {
         if let Some(id) = row.id {
             text += &format!(" {id}");
         }

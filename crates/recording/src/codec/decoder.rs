@@ -1,8 +1,8 @@
 //! Decodes one chunk of a thread's events. `docs/format.md` lists the operations.
 
-use super::operations::{Coded, decode_state, op};
+use super::operations::{Coded, decode_state, extended, op};
 use super::varint;
-use crate::model::event::{Event, HookCost, Step, Waker};
+use crate::model::event::{Event, HookCost, Muting, Step, TEXT_PIECE_BYTES, ValueForm, Waker};
 use crate::model::ids::{FunctionId, MAX_FUNCTIONS, SamplerId, StackId, ThreadId};
 use crate::model::time_range::TimeRange;
 
@@ -213,16 +213,46 @@ impl Decoder {
                 Some(thread) => Waker::Thread(ThreadId(thread.try_into().ok()?)),
                 None => Waker::Interrupt,
             }),
-            _ => {
-                self.has_skipped = true;
-                Event::Unknown
+            op::CALL_VALUE => self.call_value()?,
+            op::TEXT_PIECE => {
+                let operands = self.payload.get(self.op_at..end)?;
+                Event::TextPiece(*operands.first_chunk::<TEXT_PIECE_BYTES>()?)
             }
+            _ => self.extended_event()?,
         };
+        self.has_skipped |= event == Event::Unknown;
         if self.op_at > end {
             return None;
         }
         self.op_at = end;
         Some(event)
+    }
+
+    fn call_value(&mut self) -> Option<Event> {
+        let name = self.function()?;
+        let Some(form) = ValueForm::decode(self.number()?) else {
+            return Some(Event::Unknown);
+        };
+        let bits = match form {
+            ValueForm::Signed => varint::wide_unzigzag(self.number()?) as u64,
+            _ => self.number()?,
+        };
+        Some(Event::CallValue { name, form, bits })
+    }
+
+    fn extended_event(&mut self) -> Option<Event> {
+        Some(match self.number()? {
+            extended::REMOVED => Event::Muting {
+                function: self.function()?,
+                state: Muting::Removed,
+            },
+            extended::COUNTED => Event::Counted {
+                function: self.function()?,
+                calls: self.number()?,
+            },
+            extended::STOPPED => Event::Stopped { ns: self.number()? },
+            _ => Event::Unknown,
+        })
     }
 
     #[inline(always)]

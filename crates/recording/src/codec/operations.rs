@@ -1,6 +1,8 @@
 //! The numbers that stand for events in a chunk.
 
-use crate::model::event::{Delay, Ending, Layer, Muting, State, Step, TraceLevel, Visibility};
+use crate::model::event::{
+    Delay, Ending, Layer, Muting, State, Step, TraceLevel, ValueForm, Visibility,
+};
 
 /// An enum that the file holds as its position in `ALL`.
 pub(crate) trait Coded: Copy + PartialEq + 'static {
@@ -47,6 +49,17 @@ impl Coded for Visibility {
     const ALL: &[Self] = &[Self::Full, Self::Partial, Self::Off];
 }
 
+impl Coded for ValueForm {
+    const ALL: &[Self] = &[
+        Self::Signed,
+        Self::Unsigned,
+        Self::Address,
+        Self::Text,
+        Self::Unreadable,
+    ];
+}
+
+/// `Removed` has an operation of its own, which readers that do not know it can skip.
 impl Coded for Muting {
     const ALL: &[Self] = &[Self::Traced, Self::Muted, Self::Skipped];
 }
@@ -113,6 +126,17 @@ pub(crate) mod op {
     /// codes and the trailing operands that it does not know.
     pub const FIRST_SIZED: u64 = 28;
     pub const WOKEN_BY: u64 = 28;
+    pub const CALL_VALUE: u64 = 29;
+    pub const TEXT_PIECE: u64 = 30;
+    /// Its first operand is one of [`extended`](super::extended).
+    pub const EXTENDED: u64 = 31;
     /// Plus the function's id.
     pub const ENTER: u64 = 32;
+}
+
+/// The further codes of [`op::EXTENDED`].
+pub(crate) mod extended {
+    pub const REMOVED: u64 = 0;
+    pub const COUNTED: u64 = 1;
+    pub const STOPPED: u64 = 2;
 }

@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 
 use super::burst::{Burst, BurstBuffers};
 use super::chunk::{Header, kind};
-use super::operations::{Coded, op, state_code};
+use super::operations::{Coded, extended, op, state_code};
 use super::varint;
 use crate::model::clock::{Clock, Ticks};
 use crate::model::event::{
-    Ending, Event, HookCost, Layer, Muting, OpenCall, Opening, State, Step, TraceLevel, Visibility,
-    Waker,
+    Ending, Event, HookCost, Layer, Muting, OpenCall, Opening, State, Step, TraceLevel, ValueForm,
+    Visibility, Waker,
 };
 use crate::model::ids::{FunctionId, ThreadId};
+use crate::model::value::Value;
 use crate::open_calls::{Change, OpenLayers};
 
 /// Small enough that a chunk is still in the processor's cache when it is compressed.
@@ -156,6 +157,13 @@ impl Track {
         self.put_operation(event);
     }
 
+    /// Gives `value` to the innermost open call. `name` is a label of kind `NameKind::Value`.
+    pub fn push_value(&mut self, time: Ticks, name: FunctionId, value: Value) {
+        for event in value.events(name) {
+            self.push(time, event);
+        }
+    }
+
     /// Ends the open spans and uprobed calls.
     pub fn end_all(&mut self, time: Ticks, ending: Ending) {
         for layer in [Layer::Span, Layer::Uprobe] {
@@ -205,6 +213,17 @@ impl Track {
             Event::Delay { reason, ns } => &[op::DELAY, reason.code(), ns],
             Event::Cost(cost) => &[op::COST, cost.call_ps.into(), cost.inside_ps.into()],
             Event::Visibility(visibility) => &[op::VISIBILITY, visibility.code()],
+            Event::Muting {
+                function,
+                state: Muting::Removed,
+            } => {
+                return self.put_sized(op::EXTENDED, &[extended::REMOVED, function.0.into()]);
+            }
+            Event::Counted { function, calls } => {
+                let operands = [extended::COUNTED, function.0.into(), calls];
+                return self.put_sized(op::EXTENDED, &operands);
+            }
+            Event::Stopped { ns } => return self.put_sized(op::EXTENDED, &[extended::STOPPED, ns]),
             Event::Muting { function, state } => &[op::MUTING, function.0.into(), state.code()],
             Event::Level(level) => &[op::LEVEL, level.code()],
             Event::Count { sampler, value } => &[op::COUNT, sampler.0.into(), value],
@@ -240,6 +259,14 @@ impl Track {
                 }
             }
             Event::Value { name, value } => &[op::VALUE, name.0.into(), varint::wide_zigzag(value)],
+            Event::CallValue { name, form, bits } => {
+                let number = match form {
+                    ValueForm::Signed => varint::wide_zigzag(bits as i64),
+                    _ => bits,
+                };
+                return self.put_sized(op::CALL_VALUE, &[name.0.into(), form.code(), number]);
+            }
+            Event::TextPiece(piece) => return self.put_bytes(op::TEXT_PIECE, &piece),
             Event::Trigger(name) => &[op::TRIGGER, name.0.into()],
             Event::Tracepoint { name, fields } => &[op::TRACEPOINT, name.0.into(), fields.0.into()],
             Event::Unknown => &[],
@@ -265,6 +292,14 @@ impl Track {
         for &operand in operands {
             varint::put(&mut self.ops, operand);
         }
+    }
+
+    /// As [`Self::put_sized`], for an operation that holds raw bytes.
+    #[inline(never)]
+    fn put_bytes(&mut self, code: u64, bytes: &[u8]) {
+        varint::put(&mut self.ops, code);
+        varint::put(&mut self.ops, bytes.len() as u64);
+        self.ops.extend_from_slice(bytes);
     }
 
     /// The pending events. [`Self::start_next_chunk`] must follow.
@@ -347,11 +382,16 @@ mod tests {
     }
 
     #[test]
+    fn an_event_fits_in_three_words() {
+        assert_eq!(size_of::<Event>(), 24);
+    }
+
+    #[test]
     fn operations_and_operands_of_a_later_release_are_skipped() {
         let mut track = Track::of_samples(ThreadId(0));
         track.push(Ticks(100), Event::Woken(Waker::Interrupt));
         push_future(&mut track, 10, 31, &[900, u64::MAX, 0, 1 << 20]);
-        push_future(&mut track, 10, 29, &[]);
+        push_future(&mut track, 10, op::CALL_VALUE, &[1, 99, 5]);
         push_future(&mut track, 10, op::WOKEN_BY, &[301, 77_777]);
         track.push(Ticks(200), Event::FaultEnd);
         let expected = [

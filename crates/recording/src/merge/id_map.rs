@@ -49,6 +49,8 @@ impl IdMap {
             Event::Enter { function: name, .. }
             | Event::Resume { function: name, .. }
             | Event::Muting { function: name, .. }
+            | Event::Counted { function: name, .. }
+            | Event::CallValue { name, .. }
             | Event::Stray(name)
             | Event::Woken(Waker::Text(name))
             | Event::Begin { name, .. }

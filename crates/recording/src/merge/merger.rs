@@ -1,5 +1,6 @@
 //! Copies the ranks' processes, threads and events into the merged recording.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::sync::{Mutex, MutexGuard};
@@ -14,6 +15,7 @@ use crate::codec::track::Track;
 use crate::file::writer::Writer;
 use crate::model::definitions::{Definition, Definitions};
 use crate::model::ids::{ProcessId, ThreadId};
+use crate::model::patching::FilePatches;
 use crate::model::run::{End, Rank, Run};
 use crate::model::tasks::{OutsideThread, Process, Thread};
 use crate::model::time_range::TimeRange;
@@ -29,6 +31,8 @@ pub struct Merger<W> {
 struct Merged<W> {
     writer: Writer<W>,
     interner: Interner,
+    /// For each path, the outcome in the rank that patched most of the file.
+    patches: BTreeMap<String, FilePatches>,
     next_process: u32,
     next_thread: u32,
     time_range: TimeRange,
@@ -95,6 +99,15 @@ impl<W: Write> Merged<W> {
     /// Writes all of a rank's definitions that the merged recording keeps.
     fn define_rank(&mut self, rank: &Definitions, shift: TimeShift) -> io::Result<IdMap> {
         let mut ids = self.interner.add(rank, &mut self.writer)?;
+        for (path, file) in &rank.patches {
+            if self
+                .patches
+                .get(path)
+                .is_none_or(|known| known.patched < file.patched)
+            {
+                self.patches.insert(path.clone(), file.clone());
+            }
+        }
         for thread in rank.outside_threads.values() {
             let id = self.new_thread_id(thread.id, &mut ids);
             self.writer
@@ -127,6 +140,7 @@ impl<W: Write> Merger<W> {
         let merged = Merged {
             writer: Writer::new(out)?,
             interner: Interner::default(),
+            patches: BTreeMap::new(),
             next_process: 0,
             next_thread: 0,
             time_range: TimeRange {
@@ -201,9 +215,13 @@ impl<W: Write> Merger<W> {
     pub fn finish(self, end: End) -> io::Result<()> {
         let Merged {
             mut writer,
+            patches,
             time_range,
             ..
         } = self.merged.into_inner().expect("no panic holds the lock");
+        for file in patches.into_values() {
+            writer.define(&Definition::Patches(file))?;
+        }
         writer.define(&Definition::Run(Box::new(Run {
             began_ns: time_range.from,
             ..self.run

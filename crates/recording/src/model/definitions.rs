@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::flight::{Histogram, Snapshot};
 use super::ids::{FrameId, FunctionId, ModuleId, ProcessId, SamplerId, ThreadId};
 use super::names::{Function, Module, Source};
+use super::patching::FilePatches;
 use super::run::{End, Rank, Run, Warning};
 use super::sampling::{Frame, FrameName, Sampler, Stack};
 use super::stack_table::StackTable;
@@ -24,6 +25,7 @@ pub enum Definition {
     Module(Module),
     Function(Function),
     Source(Source),
+    Patches(FilePatches),
     Sampler(Sampler),
     Frame(Frame),
     #[serde(rename = "place")]
@@ -67,6 +69,8 @@ pub struct Definitions {
     pub modules: BTreeMap<ModuleId, Module>,
     pub functions: BTreeMap<FunctionId, Function>,
     pub sources: BTreeMap<FunctionId, Source>,
+    /// By path.
+    pub patches: BTreeMap<String, FilePatches>,
     pub samplers: BTreeMap<SamplerId, Sampler>,
     pub frames: BTreeMap<FrameId, Frame>,
     pub frame_names: BTreeMap<FrameId, FrameName>,
@@ -99,6 +103,7 @@ impl Definitions {
             .chain(self.modules.into_values().map(Definition::Module))
             .chain(self.functions.into_values().map(Definition::Function))
             .chain(self.sources.into_values().map(Definition::Source))
+            .chain(self.patches.into_values().map(Definition::Patches))
             .chain(self.samplers.into_values().map(Definition::Sampler))
             .chain(self.frames.into_values().map(Definition::Frame))
             .chain(self.frame_names.into_values().map(Definition::FrameName))
@@ -122,6 +127,7 @@ impl Definitions {
             Definition::Module(module) => _ = self.modules.insert(module.id, module),
             Definition::Function(function) => _ = self.functions.insert(function.id, function),
             Definition::Source(source) => _ = self.sources.insert(source.function, source),
+            Definition::Patches(file) => _ = self.patches.insert(file.path.clone(), file),
             Definition::Sampler(sampler) => _ = self.samplers.insert(sampler.id, sampler),
             Definition::Frame(frame) => _ = self.frames.insert(frame.id, frame),
             Definition::FrameName(name) => _ = self.frame_names.insert(name.frame, name),

@@ -6,6 +6,9 @@
 
 use super::ids::{FunctionId, SamplerId, StackId, ThreadId};
 
+/// The size of an [`Event::TextPiece`].
+pub(crate) const TEXT_PIECE_BYTES: usize = 16;
+
 /// One thing that happened on a thread. Its time is kept beside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -32,6 +35,11 @@ pub enum Event {
     Visibility(Visibility),
     /// On a control track: what happens to a function's calls from here on.
     Muting { function: FunctionId, state: Muting },
+    /// On a control track: calls of a muted patched function that were counted and not timed, since
+    /// the function's previous count. Its calls in windows are timed, and are not among them.
+    Counted { function: FunctionId, calls: u64 },
+    /// On a control track: the recorder held all of the process's threads for `ns`, up to now.
+    Stopped { ns: u64 },
     /// On a control track: which of the process's calls are recorded from here on.
     Level(TraceLevel),
     /// The thread's own count of a sampler's event so far, read just inside a call's entry or exit.
@@ -71,6 +79,15 @@ pub enum Event {
     },
     /// The value of a counter that the program keeps.
     Value { name: FunctionId, value: i64 },
+    /// An argument or the return value of the innermost open call. [`Value`](crate::Value) makes it,
+    /// and [`ValueReader`](crate::ValueReader) reads it.
+    CallValue {
+        name: FunctionId,
+        form: ValueForm,
+        bits: u64,
+    },
+    /// The next bytes of the text whose `CallValue` follows. The last piece is padded with zeros.
+    TextPiece([u8; TEXT_PIECE_BYTES]),
     /// The program asks the flight recorder to save this moment.
     Trigger(FunctionId),
     /// Another tracer's event. If it has no fields, `fields` repeats the name.
@@ -80,6 +97,17 @@ pub enum Event {
     },
     /// An event of a later release, whose operands were skipped. It is never written.
     Unknown,
+}
+
+/// What the bits of an [`Event::CallValue`] are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueForm {
+    Signed,
+    Unsigned,
+    Address,
+    /// The length of the text in the pieces before the event.
+    Text,
+    Unreadable,
 }
 
 /// A kind of thing that nests. A span may begin in one call and end in another, so each layer has
@@ -183,6 +211,7 @@ impl Event {
                 }
                 | Self::Request { .. }
                 | Self::Value { .. }
+                | Self::CallValue { .. }
                 | Self::Trigger(_)
         )
     }
@@ -298,6 +327,8 @@ pub enum Muting {
     Muted,
     /// Never recorded.
     Skipped,
+    /// A patched function has its own bytes back. It is not timed, counted or seen in windows.
+    Removed,
 }
 
 /// Which of a process's calls are recorded.

@@ -37,6 +37,9 @@ pub struct Function {
     /// Whether it is known only as code inside other functions. It then has no address.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
+    /// Whether a patch times its calls, and not the compiler's hooks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub patched: bool,
     #[serde(default, skip_serializing_if = "NameKind::is_code", rename = "of")]
     pub kind: NameKind,
 }
@@ -61,6 +64,8 @@ pub enum NameKind {
     Tracepoint,
     /// The text of a tracepoint's fields.
     Fields,
+    /// What `--value` reads of a call, such as `ret` or `req->len`.
+    Value,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -58,6 +58,7 @@ pub struct Rank {
 #[serde(default)]
 pub struct Settings {
     pub calls: Calls,
+    pub patches: Patches,
     /// The share of a thread's time that hooks may take.
     pub budget: f64,
     /// Globs of the functions that are never muted.
@@ -79,6 +80,8 @@ pub struct Settings {
     pub pids: Vec<u32>,
     /// Functions to time through uprobes, as typed.
     pub probes: Vec<String>,
+    /// The arguments and return values to record, each as typed: `FUNCTION:WHAT`.
+    pub values: Vec<String>,
     /// For a flight recording, how much of the recent past was held in memory.
     pub flight_bytes: Option<u64>,
     pub triggers: Vec<Trigger>,
@@ -96,6 +99,17 @@ pub enum Calls {
     Auto,
     All,
     Off,
+}
+
+/// Which functions without compiler hooks are patched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Patches {
+    #[default]
+    None,
+    /// Only those that a flag names.
+    Named,
+    All,
 }
 
 /// How the stacks of samples are found.

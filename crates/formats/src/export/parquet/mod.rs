@@ -41,6 +41,8 @@ fn write_events(dataset: &Dataset, max_events: u64, folder: &Path) -> Result<Tru
         Text("stage"),
         Signed("value"),
         Text("fields"),
+        Text("what"),
+        Text("text"),
     ];
     let mut table = Table::create(folder, "events", COLUMNS)?;
     let mut events_left = max_events;
@@ -61,6 +63,8 @@ fn write_events(dataset: &Dataset, max_events: u64, folder: &Path) -> Result<Tru
             Cell::text(row.stage),
             Cell::Integer(row.value),
             Cell::text(row.fields),
+            Cell::text(row.what),
+            Cell::text(row.text),
         ]);
         events_left -= 1;
         if events_left == 0 || table.has_failed() {
