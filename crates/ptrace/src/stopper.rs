@@ -1,0 +1,166 @@
+//! The entry point: makes stops one at a time, and ends restarted calls at their deadlines.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::deadlines::Deadlines;
+use crate::error::StopError;
+use crate::gather::{Gathered, gather};
+use crate::stopped::Stopped;
+use crate::survey::Selection;
+use crate::tracer_thread;
+
+/// What was done during a stop, and how long threads were held for it.
+#[derive(Debug)]
+pub struct Paused<T> {
+    pub value: T,
+    pub tids: Vec<u32>,
+    /// The first interrupt, on `CLOCK_MONOTONIC_RAW`.
+    pub began_ns: u64,
+    /// The last detach, on the same clock.
+    pub ended_ns: u64,
+}
+
+/// Stops processes. A recording needs one, since it remembers deadlines from stop to stop.
+#[derive(Default)]
+pub struct Stopper {
+    shared: Arc<Shared>,
+    /// Started when the first call needs it.
+    timekeeper: Mutex<Option<JoinHandle<()>>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// Held during a stop, because a thread can have only one tracer.
+    turn: Mutex<()>,
+    deadlines: Deadlines,
+}
+
+impl Stopper {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Stops every thread, also those born meanwhile, runs `work`, and resumes them.
+    pub fn stop_all<T: Send>(
+        &self,
+        pid: u32,
+        work: impl FnOnce(&mut Stopped) -> T + Send,
+    ) -> Result<Paused<T>, StopError> {
+        self.stop(pid, Selection::All, work)
+    }
+
+    /// Stops the one thread that this disturbs least, for [`Stopped::system_call`].
+    pub fn stop_one<T: Send>(
+        &self,
+        pid: u32,
+        work: impl FnOnce(&mut Stopped) -> T + Send,
+    ) -> Result<Paused<T>, StopError> {
+        self.stop(pid, Selection::LeastDisturbed, work)
+    }
+
+    /// Waits for the restarted calls that must be ended within the next second.
+    ///
+    /// Once the stopper is dropped, any others last for their full timeout from the latest stop.
+    pub fn finish(&self) {
+        let horizon = Instant::now() + Duration::from_secs(1);
+        let give_up = horizon + Duration::from_millis(200);
+        self.shared.deadlines.wait_until_served(horizon, give_up);
+        // The last of those stops may still be under way.
+        drop(self.shared.take_turn());
+    }
+
+    fn stop<T: Send>(
+        &self,
+        pid: u32,
+        selection: Selection,
+        work: impl FnOnce(&mut Stopped) -> T + Send,
+    ) -> Result<Paused<T>, StopError> {
+        let turn = self.shared.take_turn();
+        let result = self.shared.stop(pid, selection, work);
+        drop(turn);
+        if self.shared.deadlines.announce() {
+            self.start_timekeeper();
+        }
+        result
+    }
+
+    fn start_timekeeper(&self) {
+        let mut timekeeper = self
+            .timekeeper
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if timekeeper.is_none() {
+            let shared = Arc::clone(&self.shared);
+            let builder = std::thread::Builder::new().name("deadlines".into());
+            // If this fails, the next stop tries again.
+            *timekeeper = builder.spawn(move || shared.end_overdue_calls()).ok();
+        }
+    }
+}
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        self.shared.deadlines.close();
+        if let Ok(timekeeper) = self.timekeeper.get_mut()
+            && let Some(timekeeper) = timekeeper.take()
+        {
+            let _ = timekeeper.join();
+        }
+    }
+}
+
+impl Shared {
+    fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn stop<T: Send>(
+        &self,
+        pid: u32,
+        selection: Selection,
+        work: impl FnOnce(&mut Stopped) -> T + Send,
+    ) -> Result<Paused<T>, StopError> {
+        let trace = || {
+            let Gathered {
+                mut stopped,
+                began_ns,
+            } = gather(pid, selection, &self.deadlines)?;
+            let tids = stopped.threads().map(|thread| thread.tid).collect();
+            let value = work(&mut stopped);
+            let ended_ns = stopped.release();
+            Ok(Paused {
+                value,
+                tids,
+                began_ns,
+                ended_ns,
+            })
+        };
+        tracer_thread::run(pid, trace).map_err(StopError::System)?
+    }
+
+    fn end_overdue_calls(&self) {
+        while let Some(task) = self.deadlines.wait_until_due() {
+            let _turn = self.take_turn();
+            if let Some(call) = self.deadlines.overdue(task) {
+                if task
+                    .sleeps()
+                    .is_some_and(|sleeps| call.may_continue(sleeps))
+                {
+                    // Any stop ends an overdue call. If this one fails, the call's own timeout does.
+                    let _ = self.stop(task.pid, Selection::Thread { tid: task.tid }, |_| {});
+                }
+                // The stop may have found a new call, with a later deadline.
+                if self
+                    .deadlines
+                    .overdue(task)
+                    .is_some_and(|it| it.timed_call.deadline == call.timed_call.deadline)
+                {
+                    self.deadlines.remove(task);
+                }
+            }
+            self.deadlines.announce();
+        }
+    }
+}
