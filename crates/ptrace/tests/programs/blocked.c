@@ -1,0 +1,61 @@
+// usage: blocked KIND [MILLISECONDS]
+// One thread makes one blocking call. Prints "RESULT ERRNO MICROSECONDS".
+#include "protocol.h"
+#include <linux/futex.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+static char data[1 << 20];
+
+static void ignore(int signal) { (void)signal; }
+
+static long vfork_until_input(void) {
+  if (vfork() == 0) {
+    await_input();
+    _exit(0);
+  }
+  return 0;
+}
+
+// The second call must get its own full timeout, although it looks like the first.
+static long receive_twice(int milliseconds, int64_t *began) {
+  struct timeval limit = {milliseconds / 1000, milliseconds % 1000 * 1000};
+  CHECK(setsockopt(0, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0);
+  long result;
+  do {
+    *began = now_us();
+    result = recv(0, data, 1, 0);
+  } while (result == 1);
+  return result;
+}
+
+int main(int count, char **arguments) {
+  const char *kind = arguments[1];
+  int milliseconds = count > 2 ? atoi(arguments[2]) : -1;
+  struct timespec timeout = {milliseconds / 1000, milliseconds % 1000 * 1000000};
+  struct epoll_event event;
+  struct iovec halves[] = {{data, 4000}, {data, sizeof data}};
+  int word = 0, pair[2];
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+  int epoll = epoll_create1(0);
+  sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore, .sa_flags = SA_RESTART}, NULL);
+  puts("ready");
+
+  int64_t began = now_us();
+  long result = -2;
+  errno = 0;
+  if (!strcmp(kind, "epoll")) result = epoll_wait(epoll, &event, 1, milliseconds);
+  if (!strcmp(kind, "nanosleep")) result = nanosleep(&timeout, NULL);
+  if (!strcmp(kind, "poll")) result = poll(NULL, 0, milliseconds);
+  if (!strcmp(kind, "futex")) result = syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &timeout);
+  if (!strcmp(kind, "input")) result = read(0, data, 1);
+  if (!strcmp(kind, "write")) result = write(pair[0], data, sizeof data);
+  if (!strcmp(kind, "writev")) result = writev(pair[0], halves, 2);
+  if (!strcmp(kind, "waitall")) result = recv(pair[0], data, 2, MSG_WAITALL);
+  if (!strcmp(kind, "vfork")) result = vfork_until_input();
+  if (!strcmp(kind, "twice")) result = receive_twice(milliseconds, &began);
+  printf("%ld %d %ld\n", result, errno, now_us() - began);
+  return 42;
+}
