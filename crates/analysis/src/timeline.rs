@@ -87,6 +87,17 @@ impl Timeline {
             }));
     }
 
+    /// Adds events, in order of time, to the process's control track.
+    pub fn control(&mut self, events: &[(u64, Event)]) {
+        const CONTROL: u32 = 99;
+        self.add(CONTROL, events);
+        self.definitions.add(Definition::Thread(Thread {
+            id: ThreadId(CONTROL),
+            control: true,
+            ..Thread::default()
+        }));
+    }
+
     pub fn dataset(&self) -> Dataset {
         self.filtered(Filter::default())
     }

@@ -6,7 +6,7 @@ import { accumulate, groupsOf, seek, tracksOf } from "./tracks.js";
 import { duration, figure, roundTicks } from "./units.js";
 
 const [GUTTER, RULER, TALLEST] = [118, 24, 560];
-const STATES = ["running", "preempted", "blocked"];
+const STATES = ["running", "preempted", "blocked", "recorder"];
 
 export class TimelineView {
   /**
@@ -40,6 +40,7 @@ export class TimelineView {
         ["running", "running"],
         ["preempted", "preempted"],
         ["blocked", "blocked"],
+        ["recorder", "stopped by the recorder"],
         ["lost", "lost or not saved"],
       ]),
       this.status,

@@ -6,6 +6,7 @@ pub mod filter;
 pub mod patterns;
 pub mod recording;
 pub mod stacks;
+pub mod stops;
 pub mod thread_name;
 pub mod trust;
 

@@ -2,6 +2,7 @@
 //! range that the filter selects.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
@@ -13,6 +14,7 @@ use super::catalog::{Catalog, Symbol, SymbolMap};
 use super::filter::Filter;
 use super::patterns::Patterns;
 use super::stacks::StackMap;
+use super::stops::{self, Stops};
 use super::thread_name::ThreadName;
 
 const INTERRUPT: &str = "a timer or another interrupt";
@@ -46,6 +48,8 @@ pub struct SelectedProcess {
     pub threads: Vec<ThreadId>,
     /// The track that holds what Taillight did to the process.
     pub control: Option<ThreadId>,
+    /// Read on first use.
+    stops: OnceLock<Vec<TimeRange>>,
 }
 
 impl Recording {
@@ -105,6 +109,15 @@ impl Recording {
     pub(crate) fn end_of(&self, process: ProcessId) -> u64 {
         let ended_ns = self.process(process).and_then(|process| process.ended_ns);
         ended_ns.unwrap_or_else(|| self.source.time_range().to)
+    }
+
+    /// When the recorder held the process. One that the filter leaves out has no stops.
+    pub(crate) fn stops(&self, process: ProcessId) -> Stops<'_> {
+        let Some(selected) = self.selected.get(&process) else {
+            return Stops::default();
+        };
+        let read = || stops::read(&self.source, selected.control);
+        Stops::new(selected.stops.get_or_init(read))
     }
 
     /// `id` must be a thread that has events, or one of [`Self::selected`].

@@ -226,6 +226,35 @@ mod tests {
     }
 
     #[test]
+    fn a_stop_is_subtracted_once_and_is_no_sleep_of_the_programs() {
+        let on = Event::State(State::Running(0));
+        let mut timeline = Timeline::of(&[
+            (1, on),
+            (100, enter(1)),
+            (200, enter(2)),
+            (210, Event::State(State::Blocked)),
+            (510, on),
+            (520, EXIT),
+            (600, enter(3)),
+            (650, EXIT),
+            (700, EXIT),
+        ]);
+        timeline.control(&[(505, Event::Stopped { ns: 300 })]);
+        let dataset = timeline.dataset();
+        let rows = rows(&dataset);
+        assert_eq!(times(&rows[1]), [1, 300, 230, 600]);
+        assert_eq!(times(&rows[2]), [1, 20, 20, 320]);
+        assert_eq!(rows[2].cpu_ns, Some(15));
+
+        let thread = &crate::threads::threads(&dataset).rows[0];
+        let slept = [thread.blocked_ns, thread.blocks, thread.stopped_ns];
+        assert_eq!(slept, [5, 0, 295].map(Some));
+        let cost = crate::summary::summary(&dataset).cost;
+        assert_eq!((cost.stops, cost.longest_stop_ns), (1, Some(300)));
+        assert_eq!(cost.hook_ns, Some(0.0));
+    }
+
+    #[test]
     fn recursion_counts_its_outermost_call_once() {
         let events = [
             (10, enter(1)),

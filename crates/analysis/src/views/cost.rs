@@ -32,6 +32,10 @@ pub struct Cost {
     pub patching_ns: u64,
     /// Time that the runtime took from threads to connect, find new sites and get memory.
     pub setup_ns: u64,
+    /// How often the recorder held all of a process's threads, for how long in all, and the longest time.
+    pub stops: u64,
+    pub stopped_ns: u64,
+    pub longest_stop_ns: Option<u64>,
 }
 
 pub(crate) fn measure(read: &CallsRead, profile: &SampleProfile) -> Cost {
@@ -44,6 +48,15 @@ pub(crate) fn measure(read: &CallsRead, profile: &SampleProfile) -> Cost {
     for muting in read.processes.iter() {
         cost.patching_ns = cost.patching_ns.saturating_add(muting.patching_ns);
         cost.setup_ns = cost.setup_ns.saturating_add(muting.setup_ns);
+    }
+    for recording in &profile.dataset.recordings {
+        for &process in recording.selected.keys() {
+            for stop in recording.stops(process).within(recording.range) {
+                cost.stops += 1;
+                cost.stopped_ns = cost.stopped_ns.saturating_add(stop.length());
+                cost.longest_stop_ns = cost.longest_stop_ns.max(Some(stop.length()));
+            }
+        }
     }
     let profiles: FxHashMap<_, _> = (profile.threads.iter())
         .map(|sampled| ((sampled.recording.index, sampled.thread.id), sampled))

@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
     Change, Delay, Ending, Event, Layer, Muting, OpenLayers, Role, SamplerId, State, Step,
-    ThreadId, TraceLevel, Tracks, Value, ValueReader,
+    ThreadId, TimeRange, TraceLevel, Tracks, Value, ValueReader,
 };
 
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
+use crate::dataset::stops::Stops;
 use crate::dataset::thread_name::ThreadName;
 use crate::dataset::trust::Trust;
 
@@ -53,6 +54,10 @@ pub struct Row<'a> {
     /// The layer that `caller` and `depth` refer to.
     #[serde(skip)]
     pub layer: Layer,
+    /// For a change of the scheduler's state: the times, in the state that ends, in which the recorder
+    /// held the process. They count from the start of the recording.
+    #[serde(skip)]
+    pub stops: &'a [TimeRange],
 }
 
 /// Passes each selected event to `each`, one recording after another, until `each` breaks.
@@ -139,6 +144,10 @@ struct ThreadLister<'a> {
     recording: &'a Recording,
     name: ThreadName,
     state: State,
+    state_since_ns: u64,
+    stops: Stops<'a>,
+    /// See [`Row::stops`].
+    stops_in_last_state: Vec<TimeRange>,
     cpu: Option<u32>,
     open: OpenLayers<OpenCall>,
     values: ValueReader,
@@ -154,6 +163,9 @@ impl<'a> ThreadLister<'a> {
             recording,
             name: recording.thread_name(recording.thread(id)),
             state: State::Unknown,
+            state_since_ns: 0,
+            stops: recording.stops(recording.thread(id).process),
+            stops_in_last_state: Vec::new(),
             cpu: None,
             open: OpenLayers::default(),
             values: ValueReader::default(),
@@ -202,7 +214,7 @@ impl<'a> ThreadLister<'a> {
             }
             Change::Forgot | Change::Nothing => {
                 if let Event::State(state) = event {
-                    self.change_state(state);
+                    self.change_state(time, state);
                 }
                 let mut description = describe(self.recording, event)?;
                 description.depth = self.open.of(Layer::Call).len();
@@ -230,7 +242,19 @@ impl<'a> ThreadLister<'a> {
         })
     }
 
-    fn change_state(&mut self, state: State) {
+    fn change_state(&mut self, time: u64, state: State) {
+        self.stops_in_last_state.clear();
+        if !matches!(self.state, State::Unknown | State::Gone) {
+            let Recording { origin, range, .. } = self.recording;
+            let from = range.clamp(self.state_since_ns);
+            for stop in self.stops.within(TimeRange { from, to: time }) {
+                self.stops_in_last_state.push(TimeRange {
+                    from: stop.from.saturating_sub(*origin),
+                    to: stop.to.saturating_sub(*origin),
+                });
+            }
+        }
+        self.state_since_ns = time;
         self.state = state;
         match state {
             State::Running(cpu) => self.cpu = Some(cpu),
@@ -305,6 +329,7 @@ impl<'a> ThreadLister<'a> {
             }
             Event::Tracepoint { name, fields } if fields != name => row.fields = Some(text(fields)),
             Event::Value { value, .. } => row.value = Some(value),
+            Event::State(_) => row.stops = &self.stops_in_last_state,
             Event::Counted { calls, .. } => row.value = calls.try_into().ok(),
             Event::CallValue { name, .. } => {
                 row.what = Some(text(name));

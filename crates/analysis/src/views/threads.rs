@@ -29,6 +29,8 @@ pub struct Row {
     pub samples: u64,
     /// The CPUs that the thread ran on.
     pub cpus: Option<Vec<u32>>,
+    /// Time without a CPU while the recorder held the process. It is not preempted or blocked time.
+    pub stopped_ns: Option<u64>,
 }
 
 /// The whole view.
@@ -78,6 +80,7 @@ fn row(profile: &SampleProfile, thread: &ThreadProfile) -> Row {
         page_faults: thread.page_faults,
         samples: total.samples,
         cpus: schedule.map(|schedule| schedule.cpus.iter().copied().collect()),
+        stopped_ns: schedule.map(|schedule| schedule.stopped_ns),
     }
 }
 

@@ -119,7 +119,8 @@ impl Interval {
                     Delay::Wait => TimeBucket::FULL_RING,
                     Delay::Setup | Delay::Patching => TimeBucket::SETUP,
                 };
-                breakdown.charge(bucket, self.slice.take_delay(ns));
+                let stopped_ns = thread.stops.overlap(time.saturating_sub(ns), time);
+                breakdown.charge(bucket, self.slice.take_delay(ns - stopped_ns));
             }
             Event::Woken(waker) => self.slice.set_waker(thread.recording.waker(waker)),
             Event::Sample {
@@ -164,6 +165,7 @@ impl Interval {
 
         let slice = std::mem::take(&mut self.slice);
         breakdown.charge(TimeBucket::LOST, slice.lost_ns);
+        breakdown.charge(TimeBucket::STOPPED, slice.stopped_ns);
         let mut charger = SliceCharger {
             thread,
             breakdown,

@@ -10,6 +10,7 @@ use taillight_recording::{ThreadId, TimeRange};
 
 use super::paths::Path;
 use crate::dataset::catalog::Symbol;
+use crate::dataset::stops::Stops;
 use crate::passes::requests::request::StageInterval;
 
 /// Where in the program a thread is.
@@ -62,6 +63,7 @@ impl TimeBucket<'_> {
     pub const SETUP: Self = Self::Recorder("setting up");
     pub const FULL_RING: Self = Self::Recorder("waiting on a full ring");
     pub const PATCHING: Self = Self::Recorder("patching");
+    pub const STOPPED: Self = Self::Recorder("stopping the process to patch it");
     pub const LOST: Self = Self::Recorder("lost data");
 
     /// The empty location, for a bucket that has none.
@@ -168,12 +170,16 @@ impl<'a> Breakdown<'a> {
     }
 
     /// Charges an interval in which no thread worked on the request.
-    pub fn charge_wait(&mut self, wait: StageInterval) {
-        let delayed_ns = u64::from(wait.delayed_ns).min(wait.length());
+    /// `stops` are those of the process that had the request.
+    pub fn charge_wait(&mut self, wait: StageInterval, stops: Stops) {
+        let stopped_ns = stops.overlap(wait.from, wait.to);
+        self.charge(TimeBucket::STOPPED, stopped_ns);
+        let waited_ns = wait.length() - stopped_ns;
+        let delayed_ns = u64::from(wait.delayed_ns).min(waited_ns);
         self.charge(TimeBucket::SETUP, delayed_ns);
         self.charge(
             TimeBucket::Queued { stage: wait.stage },
-            wait.length() - delayed_ns,
+            waited_ns - delayed_ns,
         );
         let longest = self.longest_waits.entry(wait.stage).or_insert(wait);
         if longest.length() < wait.length() {

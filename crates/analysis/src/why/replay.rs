@@ -21,6 +21,7 @@ use super::server::{self, ServerCandidate};
 use super::thread_state::ThreadState;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
+use crate::dataset::stops::Stops;
 
 /// After this many events outside every interval, seeking is faster than reading on.
 const EVENTS_BEFORE_SEEK: u64 = 200_000;
@@ -42,7 +43,7 @@ pub fn replay<'a>(
 ) -> Replayed<'a> {
     let mut plan = Plan::default();
     for instance in instances {
-        plan.add_instance(instance);
+        plan.add_instance(&dataset.recordings[instance.recording], instance);
     }
     let instance_of_candidate = plan.add_server_candidates(dataset, instances);
     let Plan {
@@ -97,7 +98,7 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    fn add_instance(&mut self, instance: &Instance) {
+    fn add_instance(&mut self, recording: &Recording, instance: &Instance) {
         let mut breakdown = Breakdown {
             recording: instance.recording,
             duration_ns: instance.duration_ns,
@@ -105,7 +106,8 @@ impl Plan<'_> {
         };
         for stage in &instance.intervals {
             if stage.waits {
-                breakdown.charge_wait(*stage);
+                let process = recording.thread(stage.thread).process;
+                breakdown.charge_wait(*stage, recording.stops(process));
             } else {
                 let thread = RecordedThread {
                     recording: instance.recording,
@@ -140,7 +142,8 @@ impl Plan<'_> {
                     ..Breakdown::default()
                 };
                 for &wait in earlier {
-                    breakdown.charge_wait(wait);
+                    // These waits are the sender's, which the recorder never stops.
+                    breakdown.charge_wait(wait, Stops::default());
                 }
                 let interval = Interval::new(self.breakdowns.len(), instance.name, at_server);
                 self.intervals.entry(thread).or_default().push(interval);

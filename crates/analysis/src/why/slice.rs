@@ -39,13 +39,15 @@ pub struct Faults {
     pub count: u64,
 }
 
-/// Each nanosecond of the slice is in one of the first four fields.
+/// Each nanosecond of the slice is in one of the first five fields.
 #[derive(Default)]
 pub struct Slice {
     /// Time on a CPU, outside page faults.
     pub running_ns: u64,
     /// Time whose events are missing.
     pub lost_ns: u64,
+    /// Time in which the recorder held the process.
+    pub stopped_ns: u64,
     /// The sleeps and preemptions, in order of time.
     pub off_cpu: Vec<OffCpu>,
     /// The latest fault is in the last entry.
@@ -64,6 +66,28 @@ pub struct Slice {
 impl Slice {
     /// Adds `time`, in which the thread had no event. `next` is the event that follows, if any.
     pub fn add_time(&mut self, time: TimeRange, next: Option<Event>, thread: &ThreadState) {
+        let mut from = time.from;
+        for stop in thread.stops.within(time) {
+            self.add_time_outside_stops(
+                TimeRange {
+                    from,
+                    to: stop.from,
+                },
+                next,
+                thread,
+            );
+            self.stopped_ns += stop.length();
+            from = stop.to;
+        }
+        self.add_time_outside_stops(TimeRange { from, ..time }, next, thread);
+    }
+
+    fn add_time_outside_stops(
+        &mut self,
+        time: TimeRange,
+        next: Option<Event>,
+        thread: &ThreadState,
+    ) {
         let ns = time.length();
         if ns == 0 {
             return;

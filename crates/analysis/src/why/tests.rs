@@ -328,3 +328,15 @@ fn a_breakdown_adds_up_only_if_each_nanosecond_is_charged_once() {
         assert_eq!(breakdown.adds_up(), adds_up);
     }
 }
+
+#[test]
+fn a_stop_is_the_recorders_whatever_the_scheduler_says() {
+    let mut timeline = slow_call(310, &[(5, Event::State(State::Blocked)), (305, RUNNING)]);
+    timeline.control(&[(SLOW_NS + 255 * US, Event::Stopped { ns: 252 * US })]);
+    let expected = [
+        (Kind::Recorder, "stopping the process to patch it", 252),
+        (Kind::Blocked, "f0", 50),
+        (Kind::Code, "f0", 8),
+    ];
+    assert_causes(slowest(&timeline, "f0"), &expected);
+}

@@ -8,6 +8,7 @@ use super::open_frames::OpenFrames;
 use super::sample_clock::SampleClock;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
+use crate::dataset::stops::Stops;
 
 const HOOKS_PER_CALL: f64 = 2.0;
 const PS_PER_NS: f64 = 1000.0;
@@ -21,6 +22,7 @@ pub struct ThreadState<'a> {
     pub has_schedule: bool,
     /// The thread's rank, if that rank was on another clock than the recording's.
     pub own_clock: Option<u32>,
+    pub stops: Stops<'a>,
     pub frames: OpenFrames,
     pub scheduler_state: State,
     /// The CPU that the thread last ran on.
@@ -50,6 +52,7 @@ impl<'a> ThreadState<'a> {
             clock: SampleClock::of(recording),
             has_schedule: has_schedule(recording, thread.id),
             own_clock: recording.own_clock(thread.id),
+            stops: recording.stops(recording.thread(thread.id).process),
             frames: OpenFrames::default(),
             scheduler_state: State::Unknown,
             cpu: None,

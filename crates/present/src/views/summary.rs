@@ -212,6 +212,12 @@ pub fn facts(summary: &Summary) -> Vec<Fact> {
         facts.extend(tracing_facts(summary));
         facts.extend(cost_facts(summary));
     }
+    if let Some(longest_ns) = summary.cost.longest_stop_ns {
+        let times = counted(summary.cost.stops, "time", "times");
+        let longest = duration(longest_ns as f64);
+        let text = format!("{times} by the recorder, for at most {longest}, which is subtracted");
+        facts.push(Fact::new("Stopped", text));
+    }
     facts
 }
 

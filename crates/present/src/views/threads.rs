@@ -66,6 +66,13 @@ pub fn print(screen: &mut Screen, threads: &Threads, top: Option<usize>) -> io::
     }
     screen.line("")?;
     print_left_out(screen, threads.rows.len() - shown.len())?;
+    let stopped_ns = shown.iter().filter_map(|row| row.stopped_ns).max();
+    if let Some(ns @ 1..) = stopped_ns {
+        screen.note(&format!(
+            "  The recorder stopped a thread for up to {} in all, which is left out.",
+            duration(ns as f64)
+        ))?;
+    }
     screen.note("  A dash means not measured. Time in the kernel is estimated from samples.")?;
     screen.warnings(&threads.trust)
 }

@@ -19,6 +19,7 @@ const MAX_SAMPLE_DISTANCE_NS: u64 = 20_000_000;
 const RUNNING: u32 = 0;
 const PREEMPTED: u32 = 1;
 const BLOCKED: u32 = 2;
+const STOPPED: u32 = 3;
 
 /// A segment whose end is not known yet.
 #[derive(Clone, Copy)]
@@ -128,7 +129,25 @@ impl SamplePainter<'_> {
     }
 
     fn end_state(&mut self, time: u64) {
-        if let Some(state) = self.state.take() {
+        if let Some(mut state) = self.state.take() {
+            let stops = self.drawn.recording.stops(self.drawn.thread.process);
+            for stop in stops.within(TimeRange {
+                from: state.from,
+                to: time,
+            }) {
+                if state.from < stop.from {
+                    self.draw_segment(Content::States, 0, state, stop.from);
+                }
+                let stopped = OpenSegment {
+                    name: STOPPED,
+                    from: stop.from,
+                };
+                self.draw_segment(Content::States, 0, stopped, stop.to);
+                if stop.to == time {
+                    return;
+                }
+                state.from = stop.to;
+            }
             self.draw_segment(Content::States, 0, state, time.max(state.from));
         }
     }

@@ -1,8 +1,9 @@
 //! Pairs the entries and exits of one layer of one thread into calls, and feeds them to a pass.
 //!
 //! A call's recorded time holds the part of its own hooks that lies between its two timestamps, all
-//! of the hooks of the calls under it, and whatever else the runtime did meanwhile. Those costs are
-//! subtracted. Hooks can overlap the program's own work, so the truth lies between the two figures.
+//! of the hooks of the calls under it, whatever else the runtime did meanwhile, and the recorder's
+//! stops. Those costs are subtracted.
+//! Hooks can overlap the program's own work, so the truth lies between the two figures.
 //!
 //! A *layer* is a thread's calls, its spans or its uprobed calls. A long thread's events are cut into
 //! consecutive *parts*, which are paired on different cores.
@@ -17,6 +18,7 @@ use super::overhead::ThreadOverhead;
 use super::pass::{CallPass, OffCpu, ThreadLayer};
 use super::piece::{CrossingCalls, Piece, SuspendedCall};
 use crate::dataset::catalog::{Symbol, SymbolMap};
+use crate::dataset::stops::Stops;
 
 /// What pairing one part of a thread gives, besides the calls that its pass got.
 pub struct PairedPart<S> {
@@ -83,8 +85,11 @@ struct Pairing<'a, P: CallPass> {
     layer: Layer,
     range: TimeRange,
     /// Entries and exits take the fast path for this long from the range's start. It is 0 until the
-    /// range has been reached, and for layers other than calls.
+    /// range has been reached, and for layers other than calls. It ends at the next stop.
     fast_ns: u64,
+    stops: Stops<'a>,
+    /// The part of `spent_ns` that is stops.
+    stopped_ns: f64,
     /// The time of the last event that was not the scheduler's.
     now: u64,
     open: OpenCalls<OpenCall<P::Frame>>,
@@ -113,6 +118,8 @@ impl<'a, P: CallPass> Pairing<'a, P> {
             layer: layer.layer,
             range: layer.range,
             fast_ns: 0,
+            stops: layer.recording.stops(layer.thread.process),
+            stopped_ns: 0.0,
             now: 0,
             open: OpenCalls::default(),
             depths,
@@ -198,7 +205,7 @@ impl<'a, P: CallPass> Pairing<'a, P> {
             if event.forgets(self.layer) {
                 self.event_in_range(self.range.to, event);
             }
-            self.now = self.range.to;
+            self.advance(self.range.to);
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())
@@ -228,9 +235,29 @@ impl<'a, P: CallPass> Pairing<'a, P> {
     /// The thread is in the time range from `first_ns` on.
     fn reach_range(&mut self, first_ns: u64) {
         self.overhead.first_ns = Some(first_ns);
+        self.allow_fast_path_from(first_ns);
+    }
+
+    fn allow_fast_path_from(&mut self, time: u64) {
         if self.layer == Layer::Call {
-            self.fast_ns = self.range.length();
+            let next_stop = self.stops.after(time).first();
+            let until = next_stop.map_or(self.range.to, |stop| self.range.clamp(stop.from));
+            self.fast_ns = until.saturating_sub(self.range.from);
         }
+    }
+
+    /// Moves on to `time`, which is in the time range, past any stops.
+    fn advance(&mut self, time: u64) {
+        if !self.open.calls().is_empty() {
+            self.spend_on_stops(self.stops.overlap(self.now, time) as f64);
+        }
+        self.now = time;
+        self.allow_fast_path_from(time);
+    }
+
+    fn spend_on_stops(&mut self, ns: f64) {
+        self.spent_ns += ns;
+        self.stopped_ns += ns;
     }
 
     /// Only follows what is open. A call that is still open at the range's start counts from there.
@@ -257,7 +284,7 @@ impl<'a, P: CallPass> Pairing<'a, P> {
         if event.forgets(self.layer) {
             self.lose_events(time, event);
         }
-        self.now = time;
+        self.advance(time);
         let nesting = self.nesting(event);
         // A hook's cost falls outside its own call: an exit is closed before it, an entry opened after.
         if let Some(Nesting::Close { ending, .. }) = nesting {
@@ -317,6 +344,8 @@ impl<'a, P: CallPass> Pairing<'a, P> {
     /// Taillight held the thread for the last `ns`.
     fn delay(&mut self, reason: Delay, ns: u64) {
         self.spent_ns += ns as f64;
+        // A stop within the delay has been subtracted already.
+        self.spend_on_stops(-(self.stops.overlap(self.now - ns, self.now) as f64));
         let total = if reason == Delay::Wait {
             &mut self.overhead.waited_ns
         } else {
@@ -337,7 +366,9 @@ impl<'a, P: CallPass> Pairing<'a, P> {
 
     /// Accounts for the scheduler's state that ends at `time`, and starts `next`.
     fn change_state(&mut self, time: u64, next: State) {
-        let passed_ns = self.range.overlap(self.scheduling.since_ns, time);
+        let from = self.range.clamp(self.scheduling.since_ns);
+        let to = self.range.clamp(time);
+        let passed_ns = to.saturating_sub(from) - self.stops.overlap(from, to);
         let has_run_hooks = self.has_run_hooks_in_state();
         if has_run_hooks {
             self.scheduling.recent_off_cpu_ns = 0;
@@ -495,7 +526,7 @@ impl<'a, P: CallPass> Pairing<'a, P> {
 
     fn finish(mut self) -> PairedPart<P::Suspended> {
         let delays_ns = self.overhead.setup_ns as f64 + self.overhead.waited_ns as f64;
-        self.overhead.hooks_ns = (self.spent_ns - delays_ns).max(0.0);
+        self.overhead.hooks_ns = (self.spent_ns - delays_ns - self.stopped_ns).max(0.0);
         self.overhead.last_ns = self.now;
         PairedPart {
             overhead: self.overhead,

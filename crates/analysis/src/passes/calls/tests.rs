@@ -129,7 +129,8 @@ proptest! {
         events_per_batch in 1..30_u64,
         range in prop::option::weighted(0.3, (0..3000_u64, 0..6000_u64)),
     ) {
-        let timeline = timeline(&threads, events_per_chunk);
+        let mut timeline = timeline(&threads, events_per_chunk);
+        timeline.control(&[700, 2500, 6000].map(|time| (time, Event::Stopped { ns: 170 })));
         let mut filter = Filter::default();
         if let Some((from_ns, length_ns)) = range {
             let from_ns = from_ns.min(timeline.dataset().length_ns());

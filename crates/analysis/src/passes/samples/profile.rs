@@ -69,6 +69,7 @@ impl<'a> ThreadProfile<'a> {
             unsampled: Amount::default(),
             missed: 0,
         };
+        let stops = recording.stops(thread.process);
         let mut page_faults = 0;
         let mut user_ticks = 0;
         recording.source.read(
@@ -77,7 +78,9 @@ impl<'a> ThreadProfile<'a> {
             recording.range,
             |_, time, event| {
                 match event {
-                    Event::State(state) => profile.schedule.change(time, state, recording.range),
+                    Event::State(state) => {
+                        profile.schedule.change(time, state, recording.range, stops)
+                    }
                     _ if !recording.range.contains(time) => {}
                     Event::Sample {
                         sampler,

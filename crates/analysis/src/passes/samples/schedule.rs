@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use taillight_recording::{State, TimeRange};
 
+use crate::dataset::stops::Stops;
+
 /// How a thread spent the selected time range.
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
@@ -15,6 +17,8 @@ pub struct Schedule {
     pub running_ns: u64,
     pub preempted_ns: u64,
     pub blocked_ns: u64,
+    /// Time without a CPU while the recorder held the process. It is neither of the two above.
+    pub stopped_ns: u64,
     pub longest_preempted_ns: u64,
     pub preemptions: u64,
     /// How often the thread went to sleep.
@@ -26,8 +30,13 @@ pub struct Schedule {
 
 impl Schedule {
     /// The thread goes into the state `next` at `time`. Only what lies in `range` is counted.
-    pub fn change(&mut self, time: u64, next: State, range: TimeRange) {
-        let passed_ns = range.overlap(self.state_since_ns, time);
+    pub fn change(&mut self, time: u64, next: State, range: TimeRange, stops: Stops) {
+        let mut passed_ns = range.overlap(self.state_since_ns, time);
+        if matches!(self.state, State::Preempted | State::Blocked) {
+            let stopped_ns = stops.overlap(range.clamp(self.state_since_ns), range.clamp(time));
+            self.stopped_ns += stopped_ns;
+            passed_ns -= stopped_ns;
+        }
         match self.state {
             State::Running(cpu) if passed_ns > 0 => {
                 self.running_ns += passed_ns;
@@ -42,6 +51,7 @@ impl Schedule {
         }
         if range.contains(time) {
             match (self.state, next) {
+                (_, State::Preempted | State::Blocked) if stops.contains(time) => {}
                 (State::Running(_), State::Preempted) => self.preemptions += 1,
                 (State::Running(_), State::Blocked) => self.blocks += 1,
                 (_, State::Running(cpu)) if self.last_cpu.is_some_and(|last| last != cpu) => {
@@ -75,7 +85,12 @@ mod tests {
             (900, State::Running(3)),
         ];
         for (time, state) in changes {
-            schedule.change(time, state, TimeRange { from: 100, to: 400 });
+            schedule.change(
+                time,
+                state,
+                TimeRange { from: 100, to: 400 },
+                Stops::default(),
+            );
         }
         assert_eq!(
             [

@@ -75,6 +75,10 @@ fn write_event(trace: &mut TraceWriter, row: &Row) {
         }
         "running" | "preempted" | "blocked" | "ended" | "unknown" => {
             let states = trace.slice_track(thread, "state");
+            for stop in row.stops {
+                trace.begin_slice(states, stop.from, "stopped by the recorder", None);
+                trace.end_slice(states, stop.to);
+            }
             trace.end_slice(states, time);
             if !matches!(row.event, "ended" | "unknown") {
                 trace.begin_slice(states, time, row.event, None);
