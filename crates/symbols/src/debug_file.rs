@@ -93,6 +93,20 @@ pub fn find<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>, search: Search) -> Option<File
     })
 }
 
+/// The file that the `.gnu_debugaltlink` of `debug_file` names, and its build id. `dwz` moves there
+/// what the debug files of one package share.
+pub fn find_supplement(debug_file: &File) -> Option<(File, Vec<u8>)> {
+    let cache = PreadFile::cached(debug_file);
+    let (name, build_id) = Elf::parse(&cache).ok()?.gnu_debugaltlink().ok()??;
+    let paths = [
+        PathBuf::from(OsStr::from_bytes(name)),
+        build_id_path(&Path::new("/").join(SYSTEM_FOLDER), build_id)?,
+    ];
+    let mut files = paths.iter().filter_map(|path| open_regular(path).ok());
+    let file = files.find(|file| has_build_id(file, build_id))?;
+    Some((file, build_id.to_vec()))
+}
+
 /// The file in `folder` that belongs to the binary with this name and build id.
 ///
 /// It may be filed by build id, or named as the binary is, with or without `.debug`.

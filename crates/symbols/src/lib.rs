@@ -1,4 +1,4 @@
-//! Names, extents, source lines and unwinding for the addresses in an ELF file. Internal to Taillight.
+//! Names, extents, source lines, unwinding and parameters for the code in an ELF file. Internal to Taillight.
 //!
 //! Files are read, not mapped: a library that is overwritten during a run must not crash its reader.
 
@@ -7,18 +7,21 @@
 mod binary;
 mod debug_file;
 mod demangle;
+mod dwarf;
 mod elf;
 mod lines;
 mod listing;
 mod mappings;
 mod table;
 pub mod unwind;
+mod value;
 
 pub use binary::{Binary, FileVersion, Function, OpenError};
 pub use debug_file::{Search, find_by_build_id, open_regular};
 pub use lines::{Inlined, Lines, Location};
 pub use listing::Listing;
 pub use mappings::{Mapping, executable_mappings};
+pub use value::{ValueError, ValueKind, ValueLocation, ValueName, ValueNameError};
 
 /// An address as the file's program headers give it: neither a file offset nor a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

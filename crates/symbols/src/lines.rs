@@ -1,12 +1,9 @@
 //! Finds the source line and the inlined functions of an address, from a binary's DWARF.
 
-use std::sync::Arc;
-
-use gimli::{EndianArcSlice, NativeEndian};
-use object::{Object, ObjectSection};
+use gimli::SectionId;
 
 use crate::demangle::demangle;
-use crate::elf::{Elf, PreadFile};
+use crate::dwarf::{self, Reader};
 use crate::{Binary, FileAddress};
 
 /// A line of a source file.
@@ -24,32 +21,17 @@ pub struct Inlined {
 
 /// A binary's debug information. Loading it can take seconds.
 pub struct Lines {
-    context: addr2line::Context<EndianArcSlice<NativeEndian>>,
+    context: addr2line::Context<Reader>,
 }
 
 impl Lines {
     /// Reads the DWARF sections, from the separate debug file if there is one.
     pub fn load(binary: &Binary) -> Option<Self> {
-        let section = |id: gimli::SectionId| {
-            // Locations of variables are large, and of no use here.
-            let wanted = !matches!(
-                id,
-                gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists
-            );
-            // A cache for each section, so that at most one section is in memory twice.
-            let cache = PreadFile::cached(binary.file_with_lines());
-            let elf = Elf::parse(&cache)?;
-            if elf.build_id()?.is_some_and(|id| id != binary.build_id()) {
-                return Ok(EndianArcSlice::new(Arc::from([]), NativeEndian));
-            }
-            let bytes = match elf.section_by_name(id.name()) {
-                Some(section) if wanted => Arc::from(&*section.uncompressed_data()?),
-                _ => Arc::from([]),
-            };
-            Ok::<_, object::Error>(EndianArcSlice::new(bytes, NativeEndian))
-        };
+        // Locations of variables are large, and of no use here.
+        let wanted = |id| !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
+        let dwarf = dwarf::load(binary.file_with_lines(), binary.build_id(), wanted)?;
         Some(Self {
-            context: addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()?,
+            context: addr2line::Context::from_dwarf(dwarf).ok()?,
         })
     }
 

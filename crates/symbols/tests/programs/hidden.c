@@ -1,0 +1,2 @@
+/* Defines a struct that values.c only declares. */
+struct hidden { long first; int secret; } hidden_instance;
