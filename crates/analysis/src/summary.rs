@@ -43,6 +43,10 @@ pub struct Run {
     pub calls: u64,
     pub functions: usize,
     pub muted_functions: usize,
+    /// The muted functions whose patches were removed.
+    pub removed_functions: usize,
+    /// Calls that were counted and not timed. They are not among `calls`.
+    pub counted_calls: u64,
     /// How often muted functions were traced again for a short time, over all processes.
     pub windows: u64,
     /// The time that lost events cover, over all threads.
@@ -226,9 +230,14 @@ fn run(dataset: &Dataset, read: &CallsRead, rows: &[calls::Row]) -> Run {
         ranks: ranks.len(),
         processes: processes.len(),
         threads: read.threads.len(),
-        calls: rows.iter().map(|row| row.count).sum(),
+        calls: rows.iter().map(calls::Row::timed).sum(),
         functions: rows.len(),
         muted_functions: rows.iter().filter(|row| row.muted).count(),
+        removed_functions: rows.iter().filter(|row| row.removed).count(),
+        counted_calls: rows
+            .iter()
+            .map(|row| row.counted)
+            .fold(0, u64::saturating_add),
         windows: read.processes.iter().map(|muting| muting.windows).sum(),
         lost_ns: read.sum(|overhead| overhead.lost_ns),
     }
@@ -236,7 +245,7 @@ fn run(dataset: &Dataset, read: &CallsRead, rows: &[calls::Row]) -> Run {
 
 /// Only the repeating function that took the most time is looked at, since helpers often have one path.
 fn same_path(stats: &CallStats, rows: &[calls::Row]) -> Option<SamePath> {
-    let repeating = rows.iter().filter(|row| row.count >= SAME_PATH_CALLS);
+    let repeating = rows.iter().filter(|row| row.timed() >= SAME_PATH_CALLS);
     let row = repeating.max_by_key(|row| row.raw_total_ns)?;
     let function = stats.get(row.symbol)?;
     let count = function.fully_visible_calls;

@@ -127,7 +127,10 @@ fn muted_names(side: &Side) -> BTreeSet<&str> {
 /// The flags of `taillight record` in which two runs differ.
 fn differing_flags(a: &Settings, b: &Settings) -> impl Iterator<Item = &'static str> {
     let flags = [
-        ("--calls", a.calls != b.calls || a.budget != b.budget),
+        (
+            "--calls",
+            (a.calls, a.patches) != (b.calls, b.patches) || a.budget != b.budget,
+        ),
         ("--keep", a.keep != b.keep),
         ("--skip", a.skip != b.skip),
         ("--lossless", a.lossless != b.lossless),
@@ -138,6 +141,7 @@ fn differing_flags(a: &Settings, b: &Settings) -> impl Iterator<Item = &'static 
         ("--call-graph", a.call_graph != b.call_graph),
         ("--counters", a.counters != b.counters),
         ("--probe", a.probes != b.probes),
+        ("--value", a.values != b.values),
         ("--flight", a.flight_bytes != b.flight_bytes),
     ];
     flags

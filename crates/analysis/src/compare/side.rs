@@ -240,7 +240,7 @@ impl Side {
             }
         }
         for row in rows.iter().take(MAX_HISTOGRAM_FUNCTIONS) {
-            if row.count > 1
+            if row.timed() > 1
                 && let Some(function) = passes.calls().stats.get(row.symbol)
             {
                 self.add_histogram(&row.name, &function.durations.corrected);

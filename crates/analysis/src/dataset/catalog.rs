@@ -40,6 +40,8 @@ pub struct CatalogEntry {
     pub source: Option<String>,
     pub kernel: bool,
     pub kind: NameKind,
+    /// Whether a patch timed it, in any recording.
+    pub patched: bool,
 }
 
 impl CatalogEntry {
@@ -55,6 +57,7 @@ impl CatalogEntry {
             source: None,
             kernel: module.is_some_and(|module| module.kernel),
             kind: NameKind::Function,
+            patched: false,
         }
     }
 
@@ -147,6 +150,7 @@ impl Catalog {
                     })
                 }
             };
+            self.entries[symbol.index()].patched |= function.patched;
             by_module_and_name.entry(key).or_insert(symbol);
             by_id[function.id.0 as usize] = symbol;
         }

@@ -36,6 +36,10 @@ pub struct Recording {
     pub snapshots: Option<Vec<TimeRange>>,
     /// The processes that have a thread that the filter selects.
     pub selected: BTreeMap<ProcessId, SelectedProcess>,
+    /// Whether the filter leaves out some of the recorded time.
+    pub(crate) is_cut_in_time: bool,
+    /// Whether the filter chooses among a process's threads.
+    pub(crate) is_cut_by_thread: bool,
     /// The filter's choice of sampled event.
     event: Option<String>,
     kinds: FxHashSet<NameKind>,
@@ -86,6 +90,8 @@ impl Recording {
             range,
             snapshots: is_flight.then(|| TimeRange::join(snapshots)),
             selected: select(definitions, filter),
+            is_cut_in_time: filter.from_ns.is_some() || filter.to_ns.is_some(),
+            is_cut_by_thread: filter.thread.is_some(),
             event: filter.event.clone(),
             kinds: definitions
                 .functions

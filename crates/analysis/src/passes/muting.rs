@@ -1,7 +1,8 @@
 //! The pass over a process's control track, which finds for how long each function was muted.
 //!
 //! A muted function's calls are not recorded, except in windows: short periods in which all muted
-//! functions are traced again.
+//! functions are traced again. A muted patched function's other calls are counted. A removed function
+//! has its own bytes back, so no window sees it and nothing counts it.
 
 use std::ops::ControlFlow;
 
@@ -11,13 +12,30 @@ use taillight_recording::{Delay, Event, Muting, ProcessId, TimeRange, TraceLevel
 use crate::dataset::catalog::{Symbol, SymbolMap};
 use crate::dataset::recording::Recording;
 
-/// One function's time muted, on the scale of [`MutingHistory::outside_windows_ns`].
+/// What was done to one function.
 #[derive(Clone, Copy, Debug, Default)]
-struct MutedTime {
-    /// The total time of the periods that have ended.
+struct FunctionHistory {
+    state: Muting,
+    /// When `state` began, on the scale of [`MutingHistory::time_hidden_in`] for that state.
+    since_ns: u64,
+    /// The time unrecorded in earlier states, and the part of that in which it was removed.
     past_ns: u64,
-    /// When the current period began, if the function is muted now.
-    since_ns: Option<u64>,
+    past_removed_ns: u64,
+    /// When the calls in its next count began, on the recording's clock.
+    counting_since: Option<u64>,
+    /// The sum of its counts. `None` if it has none.
+    counted: Option<u64>,
+}
+
+/// Which of a process's counts of calls apply to what the filter selects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Counts {
+    #[default]
+    All,
+    /// Those whose whole period lies in the time range.
+    InRange,
+    /// A count does not say which thread made the calls, and a flight recording keeps few counts.
+    None,
 }
 
 /// What Taillight did to one process, within the selected time range.
@@ -35,22 +53,29 @@ pub struct MutingHistory {
     /// `None` while it is not known.
     level: Option<TraceLevel>,
     now: u64,
-    muted: FxHashMap<Symbol, MutedTime>,
+    counts: Counts,
+    /// Whether some of the control track is missing.
+    has_gap: bool,
+    /// When the first function was removed, on the recording's clock.
+    first_removal: Option<u64>,
+    functions: FxHashMap<Symbol, FunctionHistory>,
 }
 
 impl MutingHistory {
     /// `process` must be one of the recording's selected processes.
     pub fn read(recording: &Recording, process: ProcessId) -> Self {
         let mut history = Self::default();
+        if recording.is_cut_by_thread || recording.snapshots.is_some() {
+            history.counts = Counts::None;
+        } else if recording.is_cut_in_time {
+            history.counts = Counts::InRange;
+        }
         let control = recording.selected[&process].control;
-        let from_start = TimeRange {
-            from: 0,
-            to: recording.range.to,
-        };
+        // The last counts are written after `--duration` has ended.
         recording.source.read(
             control.as_slice(),
             Tracks::Calls,
-            from_start,
+            TimeRange::ALL,
             |_, time, event| {
                 history.event(time, event, &recording.symbols, recording.range);
                 ControlFlow::Continue(())
@@ -63,6 +88,7 @@ impl MutingHistory {
     fn event(&mut self, time: u64, event: Event, symbols: &SymbolMap, range: TimeRange) {
         if event == Event::Gap {
             self.level = None;
+            self.has_gap = true;
         }
         self.advance(time, range);
         match event {
@@ -71,12 +97,10 @@ impl MutingHistory {
                 self.level = Some(level);
             }
             Event::Muting { function, state } => {
-                let symbol = symbols.get(function);
-                let muted = MutedTime {
-                    past_ns: self.muted_ns(symbol),
-                    since_ns: (state == Muting::Muted).then_some(self.outside_windows_ns),
-                };
-                self.muted.insert(symbol, muted);
+                self.change_state(time, symbols.get(function), state)
+            }
+            Event::Counted { function, calls } => {
+                self.count(time, symbols.get(function), calls, range)
             }
             Event::Delay {
                 reason: Delay::Patching,
@@ -89,6 +113,48 @@ impl MutingHistory {
                 ns,
             } if range.contains(time) => self.setup_ns = self.setup_ns.saturating_add(ns),
             _ => {}
+        }
+    }
+
+    fn change_state(&mut self, time: u64, symbol: Symbol, state: Muting) {
+        let before = self.function(symbol);
+        let history = FunctionHistory {
+            state,
+            since_ns: self.time_hidden_in(state),
+            past_ns: self.muted_ns(symbol),
+            past_removed_ns: self.removed_ns(symbol),
+            counting_since: before.counting_since.or(Some(time)),
+            counted: before.counted,
+        };
+        self.functions.insert(symbol, history);
+        if state == Muting::Removed {
+            self.first_removal.get_or_insert(time);
+        }
+    }
+
+    fn count(&mut self, time: u64, symbol: Symbol, calls: u64, range: TimeRange) {
+        let function = self.functions.entry(symbol).or_default();
+        let since = function.counting_since.replace(time).unwrap_or(0);
+        let applies = match self.counts {
+            Counts::All => true,
+            Counts::InRange => range.contains(since) && range.contains(time),
+            Counts::None => false,
+        };
+        if applies {
+            function.counted = Some(function.counted.unwrap_or(0).saturating_add(calls));
+        }
+    }
+
+    fn function(&self, symbol: Symbol) -> FunctionHistory {
+        self.functions.get(&symbol).copied().unwrap_or_default()
+    }
+
+    /// For how long a function that was always in `state` would have gone unrecorded, so far.
+    fn time_hidden_in(&self, state: Muting) -> u64 {
+        match state {
+            Muting::Traced | Muting::Skipped => 0,
+            Muting::Muted => self.outside_windows_ns,
+            Muting::Removed => self.recorded_ns,
         }
     }
 
@@ -106,21 +172,46 @@ impl MutingHistory {
         }
     }
 
-    /// For how long the function's calls were not recorded because it was muted.
+    /// For how long the function's calls were not recorded because it was muted or removed.
     pub fn muted_ns(&self, symbol: Symbol) -> u64 {
-        let muted = self.muted.get(&symbol).copied().unwrap_or_default();
-        muted.past_ns
-            + muted
-                .since_ns
-                .map_or(0, |since_ns| self.outside_windows_ns - since_ns)
+        let function = self.function(symbol);
+        function.past_ns + (self.time_hidden_in(function.state) - function.since_ns)
     }
 
-    /// The functions that were muted for some time.
+    /// The part of [`Self::muted_ns`] in which the function was removed.
+    pub fn removed_ns(&self, symbol: Symbol) -> u64 {
+        let function = self.function(symbol);
+        match function.state {
+            Muting::Removed => function.past_removed_ns + (self.recorded_ns - function.since_ns),
+            _ => function.past_removed_ns,
+        }
+    }
+
+    /// Whether some function had been removed by `time`, so that not even a window shows every call.
+    #[inline]
+    pub fn has_removed_by(&self, time: u64) -> bool {
+        self.first_removal.is_some_and(|first| first <= time)
+    }
+
+    /// The function's calls that were counted and not timed.
+    pub fn counted_calls(&self, symbol: Symbol) -> u64 {
+        self.function(symbol).counted.unwrap_or(0)
+    }
+
+    /// Whether [`Self::counted_calls`] has every call that a muted function made outside windows.
+    pub fn has_counted_all(&self, symbol: Symbol) -> bool {
+        self.counts == Counts::All
+            && !self.has_gap
+            && self.function(symbol).counted.is_some()
+            && self.removed_ns(symbol) == 0
+    }
+
+    /// The functions that were muted or removed for some time.
     pub fn muted_symbols(&self) -> impl Iterator<Item = Symbol> {
-        self.muted
+        self.functions
             .keys()
             .copied()
-            .filter(|&symbol| self.muted_ns(symbol) > 0)
+            .filter(|&symbol| self.muted_ns(symbol) > 0 || self.counted_calls(symbol) > 0)
     }
 }
 

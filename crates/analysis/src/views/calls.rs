@@ -5,7 +5,7 @@ use serde::Serialize;
 use taillight_recording::NameKind;
 
 use crate::dataset::Dataset;
-use crate::dataset::catalog::Symbol;
+use crate::dataset::catalog::{CatalogEntry, Symbol};
 use crate::dataset::trust::Trust;
 use crate::passes::calls::reader::CallsRead;
 use crate::passes::calls::stats::FunctionStats;
@@ -17,7 +17,7 @@ use crate::stats::timing::Timing;
 pub struct Row {
     pub name: String,
     pub kind: NameKind,
-    /// Entries seen.
+    /// Entries seen, and calls that were only counted.
     pub count: u64,
     pub total_ns: u64,
     pub self_ns: u64,
@@ -28,7 +28,7 @@ pub struct Row {
     pub self_cpu_ns: Option<u64>,
     #[serde(flatten)]
     pub timing: Timing,
-    /// Whether the function was muted at some time.
+    /// Whether the function was muted or removed at some time.
     pub muted: bool,
     /// The share of the run in which the function was not muted.
     pub coverage: f64,
@@ -42,8 +42,52 @@ pub struct Row {
     pub inferred: u64,
     pub module: Option<String>,
     pub source: Option<String>,
+    /// `None` for a span.
+    pub traced_by: Option<TracedBy>,
+    /// The part of `count` that was not timed. All times are of the other calls.
+    pub counted: u64,
+    /// Whether muting hid calls that nothing counted.
+    pub count_is_lower_bound: bool,
+    /// Whether its patch was removed at some time, after which not even windows saw it.
+    pub removed: bool,
     #[serde(skip)]
     pub symbol: Symbol,
+}
+
+impl Row {
+    /// The calls whose entries were seen.
+    pub fn timed(&self) -> u64 {
+        self.count - self.counted
+    }
+}
+
+/// What times a function's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TracedBy {
+    Compiler,
+    Patch,
+    Uprobe,
+}
+
+impl TracedBy {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compiler => "compiler",
+            Self::Patch => "patch",
+            Self::Uprobe => "uprobe",
+        }
+    }
+
+    fn of(entry: &CatalogEntry) -> Option<Self> {
+        match entry.kind {
+            NameKind::Function if entry.patched => Some(Self::Patch),
+            NameKind::Function => Some(Self::Compiler),
+            NameKind::Uprobed => Some(Self::Uprobe),
+            _ => None,
+        }
+    }
 }
 
 /// The whole view.
@@ -86,10 +130,21 @@ pub(crate) fn from_passes(passes: &SharedPasses) -> Calls {
         let self_ns = rounded(function.self_ns).min(function.raw_self_ns);
         let entry = dataset.catalog.entry(symbol).clone();
         let samples = passes.function_samples().get(&symbol);
+        let histories = || {
+            let numbers = muting_processes.into_iter().flatten();
+            numbers.map(|&number| &read.processes[number])
+        };
+        let count = histories()
+            .map(|history| history.counted_calls(symbol))
+            .fold(function.count, u64::saturating_add);
         rows.push(Row {
+            traced_by: TracedBy::of(&entry),
             name: entry.name,
             kind: entry.kind,
-            count: function.count,
+            count,
+            counted: count - function.count,
+            count_is_lower_bound: histories().any(|history| !history.has_counted_all(symbol)),
+            removed: histories().any(|history| history.removed_ns(symbol) > 0),
             total_ns,
             self_ns,
             raw_total_ns: function.raw_total_ns,
@@ -151,7 +206,9 @@ fn coverage(read: &CallsRead, symbol: Symbol, muting: &[usize], calling: &[usize
 
 #[cfg(test)]
 mod tests {
-    use taillight_recording::{Delay, Event, HookCost, MAX_DEPTH, State};
+    use taillight_recording::{
+        Delay, Event, FunctionId, HookCost, MAX_DEPTH, Muting, State, TraceLevel,
+    };
 
     use super::*;
     use crate::dataset::filter::Filter;
@@ -252,6 +309,90 @@ mod tests {
         let cost = crate::summary::summary(&dataset).cost;
         assert_eq!((cost.stops, cost.longest_stop_ns), (1, Some(300)));
         assert_eq!(cost.hook_ns, Some(0.0));
+    }
+
+    /// Functions 1 to 3 are each timed once, muted at 100, and seen once in a window. The first two
+    /// are patched and counted, and the second is removed at 500.
+    fn muted_timeline() -> Timeline {
+        let calls = [enter(1), EXIT, enter(2), EXIT, enter(3), EXIT];
+        let mut timeline =
+            Timeline::of(&Vec::from_iter((10..).zip(calls).chain((310..).zip(calls))));
+        let [f1, f2, f3] = [1, 2, 3].map(FunctionId);
+        for function in [f1, f2] {
+            timeline
+                .definitions
+                .functions
+                .get_mut(&function)
+                .unwrap()
+                .patched = true;
+        }
+        let muting = |function, state| Event::Muting { function, state };
+        let counted = |function, calls| Event::Counted { function, calls };
+        timeline.control(&[
+            (1, Event::Level(TraceLevel::Normal)),
+            (101, muting(f1, Muting::Muted)),
+            (101, muting(f2, Muting::Muted)),
+            (101, muting(f3, Muting::Muted)),
+            (201, counted(f1, 10)),
+            (301, Event::Level(TraceLevel::Unmuted)),
+            (401, Event::Level(TraceLevel::Normal)),
+            (501, counted(f1, 20)),
+            (501, counted(f2, 7)),
+            (501, muting(f2, Muting::Removed)),
+            (701, Event::Level(TraceLevel::Unmuted)),
+            (801, Event::Level(TraceLevel::Normal)),
+            (1001, Event::Level(TraceLevel::Off)),
+            (1100, counted(f1, 40)),
+        ]);
+        timeline
+    }
+
+    #[test]
+    fn counts_make_a_muted_function_exact_and_windows_do_not_cover_a_removed_one() {
+        let mut timeline = muted_timeline();
+        timeline.definitions.run.settings.duration_ns = Some(1000);
+        let describe = |row: &Row| {
+            let marks = [row.count_is_lower_bound, row.removed];
+            let percent = (100.0 * row.coverage).round();
+            (
+                row.traced_by.unwrap(),
+                row.count,
+                row.timed(),
+                marks,
+                percent,
+            )
+        };
+        let rows = rows(&timeline.dataset());
+        assert_eq!(
+            describe(&rows[1]),
+            (TracedBy::Patch, 72, 2, [false, false], 30.0)
+        );
+        assert_eq!(
+            describe(&rows[2]),
+            (TracedBy::Patch, 9, 2, [true, true], 20.0)
+        );
+        assert_eq!(
+            describe(&rows[3]),
+            (TracedBy::Compiler, 2, 2, [true, false], 30.0)
+        );
+    }
+
+    #[test]
+    fn a_filter_takes_only_the_counts_that_lie_wholly_inside_it() {
+        let count = |filter| {
+            let row = &rows(&muted_timeline().filtered(filter))[1];
+            (row.count, row.count_is_lower_bound)
+        };
+        let by_time = Filter {
+            from_ns: Some(150),
+            to_ns: Some(900),
+            ..Filter::default()
+        };
+        let by_thread = Filter {
+            thread: Some("t0".into()),
+            ..Filter::default()
+        };
+        assert_eq!([count(by_time), count(by_thread)], [(21, true), (2, true)]);
     }
 
     #[test]

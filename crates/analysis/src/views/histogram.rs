@@ -18,7 +18,8 @@ use crate::stats::latencies::Latencies;
 use crate::stats::timing::{Durations, Timing};
 
 /// Buckets are widened until a name's durations fill at most this many.
-const MOST_BUCKETS: usize = 24;
+pub(super) const MOST_BUCKETS: usize = 24;
+const PATHS_OMIT_REMOVED: &str = "paths leave out the functions whose patches were removed, which `--view calls` marks. `record --keep` keeps one timed";
 
 /// Which of a name's calls a row is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -63,8 +64,11 @@ pub fn histogram(dataset: &Dataset, top: Option<usize>) -> Histogram {
         .symbols()
         .map(|symbol| dataset.is_named(symbol))
         .collect();
-    let mut sets = CalleeSets::new(&chosen);
-    let read = CallReader::new(dataset).read_all(&mut sets, || CalleeSets::new(&chosen));
+    let reader = CallReader::new(dataset);
+    let removed = removed_functions(dataset, &reader);
+    let new_sets = || CalleeSets::new(&chosen).ignoring(&removed);
+    let mut sets = new_sets();
+    let read = reader.read_all(&mut sets, new_sets);
 
     let mut by_name = sets.by_function;
     for (symbol, Latencies { durations, .. }) in ungrouped(dataset) {
@@ -92,7 +96,22 @@ pub fn histogram(dataset: &Dataset, top: Option<usize>) -> Histogram {
     if !rows.is_empty() {
         trust.drop_no_calls_hint();
     }
+    if removed.contains(&true) && rows.iter().any(|row| row.group == Group::Path) {
+        trust.warnings.push(PATHS_OMIT_REMOVED.into());
+    }
     Histogram { rows, trust }
+}
+
+/// Whether each symbol was removed at some time. The same path would otherwise be two paths, one
+/// before the removal and one after.
+fn removed_functions(dataset: &Dataset, reader: &CallReader) -> Vec<bool> {
+    let mut removed = vec![false; dataset.catalog.len()];
+    for muting in reader.processes() {
+        for symbol in muting.muted_symbols() {
+            removed[symbol.index()] |= muting.removed_ns(symbol) > 0;
+        }
+    }
+    removed
 }
 
 /// The names whose durations have no groups: requests, and what a flight recording has a histogram of.
@@ -145,11 +164,25 @@ fn rows(dataset: &Dataset, symbol: Symbol, groups: &GroupedCalls) -> Vec<Row> {
 
 #[cfg(test)]
 mod tests {
-    use taillight_recording::{Event, Visibility};
+    use taillight_recording::{Event, FunctionId, Muting, TraceLevel, Visibility};
 
     use super::*;
     use crate::dataset::filter::Filter;
     use crate::timeline::{EXIT, Timeline, enter};
+
+    #[test]
+    fn removing_a_callee_does_not_make_a_second_path() {
+        let calls = [enter(1), enter(2), EXIT, EXIT, enter(1), EXIT];
+        let mut timeline = Timeline::of(&Vec::from_iter((10..).zip(calls)));
+        let removed = Event::Muting {
+            function: FunctionId(2),
+            state: Muting::Removed,
+        };
+        timeline.control(&[(1, Event::Level(TraceLevel::Normal)), (13, removed)]);
+        let Histogram { rows, trust } = histogram(&timeline.dataset(), Some(1));
+        assert_eq!((rows[1].count, &rows[1].callees), (2, &Some(vec![])));
+        assert_eq!(trust.warnings, [PATHS_OMIT_REMOVED]);
+    }
 
     #[test]
     fn a_call_whose_callees_were_muted_is_not_taken_for_an_empty_one() {

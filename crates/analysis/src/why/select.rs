@@ -201,7 +201,7 @@ fn is_mostly_muted(passes: &SharedPasses, rows: &[Row]) -> bool {
         .sum();
     let is_representative = |row: &Row| {
         !row.muted
-            && row.count >= FEWEST_CALLS
+            && row.timed() >= FEWEST_CALLS
             && row.cpu_ns.unwrap_or(row.total_ns) as f64 >= REPRESENTATIVE_SHARE * cpu_ns as f64
     };
     rows.iter().any(|row| row.muted) && !rows.iter().any(is_representative)
@@ -217,7 +217,7 @@ fn candidates(passes: &SharedPasses, rows: &[Row]) -> Vec<Symbol> {
         }
     }
     if symbols.is_empty() {
-        return worst_tail_first(rows.iter().filter(|row| row.count >= FEWEST_CALLS));
+        return worst_tail_first(rows.iter().filter(|row| row.timed() >= FEWEST_CALLS));
     }
     symbols
 }

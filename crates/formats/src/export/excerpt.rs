@@ -255,10 +255,17 @@ impl<'a> TrackCopier<'a> {
                     .of(Layer::Call)
                     .last()
                     .is_some_and(|call| call.is_selected),
+                // A count is of all threads, over a time that may reach past the excerpt's ends.
+                Event::Counted { function, .. } => {
+                    let filter = &dataset.filter;
+                    let is_whole = filter.thread.is_none()
+                        && filter.from_ns.is_none()
+                        && recording.range.to == u64::MAX;
+                    is_whole && is_named(function)
+                }
                 Event::Request { name, .. }
                 | Event::Value { name, .. }
                 | Event::Tracepoint { name, .. }
-                | Event::Counted { function: name, .. }
                 | Event::Stray(name)
                 | Event::Trigger(name) => is_named(name),
                 Event::Sample { stack, .. } if dataset.filter.name.is_some() => recording

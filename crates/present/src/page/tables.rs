@@ -125,7 +125,13 @@ fn calls(data: &PageData) -> Table {
     let rows = &data.summary.calls.rows;
     table("Calls", RANGE_NOTE, &columns, rows, |row| {
         let mut name = shortened(&row.name);
-        if row.muted {
+        if row.removed {
+            name += " (muted, then unpatched: calls and total are lower bounds)";
+        } else if row.counted > 0 && row.count_is_lower_bound {
+            name += " (muted, and partly counted: calls is a lower bound)";
+        } else if row.counted > 0 {
+            name += " (muted, but every call is counted)";
+        } else if row.muted {
             name += " (muted)";
         }
         let total = estimate(row.total_ns as f64, row.raw_total_ns as f64);

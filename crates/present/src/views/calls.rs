@@ -15,7 +15,11 @@ use crate::units::{RANGE_NOTE, count, duration, estimate, is_range, or_dash, per
 /// The cell of `row` under the heading `column`.
 fn cell(row: &Row, column: &str) -> String {
     match column {
+        "calls" if row.removed || (row.counted > 0 && row.count_is_lower_bound) => {
+            format!("≥{}", count(row.count))
+        }
         "calls" => count(row.count),
+        "total" if row.removed => format!("≥{}", duration(row.total_ns as f64)),
         "total" => estimate(row.total_ns as f64, row.raw_total_ns as f64),
         "self" => estimate(row.self_ns as f64, row.raw_self_ns as f64),
         "cpu" => row.cpu_ns.map(|ns| duration(ns as f64)).unwrap_or_default(),
@@ -38,11 +42,21 @@ struct Mark {
     meaning: &'static str,
 }
 
-const MARKS: [Mark; 4] = [
+const MARKS: [Mark; 6] = [
     Mark {
         symbol: '*',
         applies: |row| row.muted,
         meaning: "muted: its figures are of the calls seen, in the share of the run under \"coverage\". Samples cover the whole run",
+    },
+    Mark {
+        symbol: '#',
+        applies: |row| row.counted > 0,
+        meaning: "\"calls\" also has the calls that were counted, and not timed, while it was muted",
+    },
+    Mark {
+        symbol: '^',
+        applies: |row| row.removed,
+        meaning: "its patch was removed, so its calls and total are lower bounds. Its later time is in its callers' self time",
     },
     Mark {
         symbol: '+',

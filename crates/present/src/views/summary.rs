@@ -249,6 +249,17 @@ fn tracing_facts(summary: &Summary) -> Vec<Fact> {
             format!("{functions}, brought back for {windows}"),
         ));
     }
+    if run.counted_calls > 0 {
+        let calls = counted(run.counted_calls, "more call was", "more calls were");
+        facts.push(Fact::new("", format!("{calls} counted, and not timed")));
+    }
+    if run.removed_functions > 0 {
+        let functions = counted(run.removed_functions as u64, "function", "functions");
+        facts.push(Fact::new(
+            "",
+            format!("{functions} had the patch removed, and went unseen from then on"),
+        ));
+    }
     facts
 }
 
@@ -362,7 +373,7 @@ fn next_commands(summary: &Summary, shown: &[&Row], files: &[String]) -> Vec<Str
         commands.push(report(&["--view", "syscalls"]));
     }
     if !shown.is_empty() {
-        let repeated = shown.iter().filter(|row| row.count > 1);
+        let repeated = shown.iter().filter(|row| row.timed() > 1);
         if let Some(busiest) = repeated.max_by_key(|row| (row.muted, row.raw_total_ns)) {
             commands.push(report(&["--view", "histogram", "--name", &busiest.name]));
         }

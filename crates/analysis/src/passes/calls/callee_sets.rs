@@ -44,6 +44,8 @@ pub struct CalleeSets<'a> {
     pub by_function: FxHashMap<Symbol, GroupedCalls>,
     /// Whether each symbol is chosen.
     chosen: &'a [bool],
+    /// Whether each symbol is left out of the sets. Symbols past its end are not.
+    ignored: &'a [bool],
     /// For each open call of a chosen function, what has run under it. Sets past those are spare.
     callees: Vec<FxHashSet<Symbol>>,
     /// Scratch space for one sorted set.
@@ -55,9 +57,15 @@ impl<'a> CalleeSets<'a> {
         Self {
             by_function: FxHashMap::default(),
             chosen,
+            ignored: &[],
             callees: Vec::new(),
             sorted: Vec::new(),
         }
+    }
+
+    /// Leaves the `ignored` symbols out of every set.
+    pub fn ignoring(self, ignored: &'a [bool]) -> Self {
+        Self { ignored, ..self }
     }
 }
 
@@ -68,7 +76,7 @@ impl CallPass for CalleeSets<'_> {
 
     fn enter(&mut self, symbol: Symbol, parent: Option<&Frame>) -> Frame {
         let around = parent.map_or(0, |parent| parent.chosen_depth);
-        if around > 0 {
+        if around > 0 && self.ignored.get(symbol.index()) != Some(&true) {
             self.callees[around - 1].insert(symbol);
         }
         let is_chosen = self.chosen[symbol.index()];

@@ -59,7 +59,7 @@ pub struct FunctionStats {
     pub calls_muted: bool,
     /// The numbers of the processes that called it, in order.
     pub processes: Vec<usize>,
-    /// Whole calls during which nothing was muted. Only those have their paths counted.
+    /// Whole calls during which nothing was muted or removed. Only those have their paths counted.
     pub fully_visible_calls: u64,
     paths: [PathCount; COUNTED_PATHS],
 }
@@ -223,6 +223,7 @@ impl CallPass for CallStats {
     fn leave(&mut self, call: &Call, frame: Frame, parent: Option<&mut Frame>) {
         let thread_number = self.thread_number;
         let counts_paths = self.paths == Paths::Counted;
+        let may_hide_callees = counts_paths && self.muting.has_removed_by(call.began + call.raw_ns);
         let Slot {
             stats, is_muted, ..
         } = self.called(call.symbol);
@@ -243,7 +244,7 @@ impl CallPass for CallStats {
                 };
             }
             stats.durations.add(call.ns, call.raw_ns);
-            if counts_paths && call.fully_visible {
+            if counts_paths && call.fully_visible && !may_hide_callees {
                 stats.fully_visible_calls += 1;
                 stats.count_path(frame.path_hash, 1);
             }

@@ -96,6 +96,10 @@ fn write_calls(dataset: &Dataset, folder: &Path) -> Result<()> {
         Signed("p99_ns"),
         Signed("max_ns"),
         Float("coverage"),
+        Text("traced_by"),
+        Signed("counted"),
+        Signed("count_is_lower_bound"),
+        Signed("removed"),
     ];
     let mut table = Table::create(folder, "calls", COLUMNS)?;
     for row in calls::calls(dataset).rows {
@@ -112,6 +116,10 @@ fn write_calls(dataset: &Dataset, folder: &Path) -> Result<()> {
             Cell::integer(corrected.map(|spread| spread.p99)),
             Cell::integer(corrected.map(|spread| spread.max)),
             Cell::Float(Some(row.coverage)),
+            Cell::text(row.traced_by.map(calls::TracedBy::name)),
+            Cell::integer(row.counted),
+            Cell::integer(u64::from(row.count_is_lower_bound)),
+            Cell::integer(u64::from(row.removed)),
         ]);
     }
     table.finish()
