@@ -55,7 +55,7 @@ pub fn trace_exec(command: &mut Command) {
 /// Otherwise it runs on, or has ended. It is never reaped.
 pub fn hold_at_start(pid: u32) -> bool {
     let task = Task::leader(pid);
-    if task.status_number("TracerPid") != Some(Task::current().tid.into()) {
+    if !task.is_our_tracee() {
         return false;
     }
     let tracee = Tracee { task };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::clock::{self, Poll};
 use crate::deadlines::Deadlines;
-use crate::error::{Obstacle, StopError, is_gone};
+use crate::error::{Obstacle, StopError};
 use crate::permission::explain;
 use crate::procfs::{self, State, Task};
 use crate::stopped::Stopped;
@@ -62,6 +62,17 @@ pub fn gather(
 fn is_alive(pid: u32) -> bool {
     // In this order, because `exec` replaces a dead leader and then lowers the count.
     procfs::thread_count(pid).is_ok_and(|count| count > 1) || !Task::leader(pid).has_exited()
+}
+
+/// A thread that calls `exec` takes over the id of the leader, which it kills. So a refusal may
+/// have come from a thread that is gone, and the id may now be that of a thread already seized.
+fn seize(task: Task) -> Result<(), StopError> {
+    if Tracee::seize(task).is_ok() || task.is_our_tracee() {
+        return Ok(());
+    }
+    Tracee::seize(task)
+        .map(drop)
+        .map_err(|error| explain(task, error))
 }
 
 struct Gathering<'a> {
@@ -130,14 +141,10 @@ impl Gathering<'_> {
     fn interrupt(&mut self, sightings: Vec<Sighting>) -> Result<u64, StopError> {
         let mut seized = Vec::new();
         for sighting in sightings {
-            match Tracee::seize(sighting.task) {
-                Ok(_) => seized.push(sighting),
-                // A thread that is exiting gives `EPERM`.
-                Err(error) if is_gone(&error) || sighting.task.has_exited() => {}
-                Err(error) => match explain(sighting.task, error) {
-                    StopError::Ended => {}
-                    error => return Err(error),
-                },
+            match seize(sighting.task) {
+                Ok(()) => seized.push(sighting),
+                Err(StopError::Ended) => {}
+                Err(error) => return Err(error),
             }
         }
         // Sleepers take longer to stop, and lose nothing by it.
@@ -230,6 +237,7 @@ impl Gathering<'_> {
         let is_about_to_stop = |sighting: &Sighting| {
             let state = sighting.task.stat().map(|stat| stat.state);
             matches!(state, Ok(State::Runnable | State::TracerStopped))
+                && sighting.task.is_our_tracee()
         };
         let briefly = Poll::for_at_most(UNINTERRUPTIBLE_LIMIT);
         let patiently = Poll::for_at_most(RUN_LIMIT);

@@ -16,7 +16,7 @@ pub fn check_permission(pid: u32) -> Result<(), StopError> {
     for task in procfs::tasks(pid)? {
         // Opening the memory passes through the same access checks as attaching.
         let opened = Memory::open(task);
-        if task.has_exited() {
+        if task.is_exiting() {
             continue;
         }
         let facts = match Facts::gather(task) {
@@ -41,6 +41,8 @@ pub(crate) fn explain(task: Task, error: io::Error) -> StopError {
         return error.into();
     }
     match Facts::gather(task) {
+        // An exiting thread refuses ptrace, and its files in `/proc` belong to root.
+        Ok(_) if task.is_exiting() => StopError::Ended,
         Ok(facts) => StopError::Forbidden(diagnose(&facts)),
         Err(error) => error.into(),
     }

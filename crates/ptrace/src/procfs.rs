@@ -20,6 +20,8 @@ pub struct Stat {
     pub state: State,
     /// The CPU on which the thread last ran.
     pub cpu: usize,
+    /// It has begun to exit, and will never run the program's code again.
+    pub is_exiting: bool,
     /// An io_uring worker, which never runs the program's code.
     pub is_io_worker: bool,
 }
@@ -74,6 +76,11 @@ impl Task {
         !self.stat().is_ok_and(|stat| stat.state != State::Exited)
     }
 
+    /// Also true for a thread that has exited.
+    pub fn is_exiting(self) -> bool {
+        self.stat().map_or(true, |stat| stat.is_exiting)
+    }
+
     /// None on a kernel without `CONFIG_SCHED_DEBUG`.
     pub fn sched(self) -> Option<Sched> {
         parse_sched(&self.read("sched").ok()?)
@@ -85,6 +92,11 @@ impl Task {
             Some(sched) => Some(sched.sleeps),
             None => self.status_number("voluntary_ctxt_switches"),
         }
+    }
+
+    /// Whether the calling thread traces this one.
+    pub fn is_our_tracee(self) -> bool {
+        self.status_number("TracerPid") == Some(Self::current().tid.into())
     }
 
     pub fn status_number(self, name: &str) -> Option<u64> {
@@ -123,6 +135,7 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 fn parse_stat(text: &str) -> Option<Stat> {
+    const PF_EXITING: u64 = 0x4;
     const PF_IO_WORKER: u64 = 0x10;
     let (head, tail) = text.rsplit_once(") ")?;
     let (_, name) = head.split_once(" (")?;
@@ -140,6 +153,7 @@ fn parse_stat(text: &str) -> Option<Stat> {
             _ => State::Uninterruptible,
         },
         cpu: numbered(39)?.parse().ok()?,
+        is_exiting: flags & PF_EXITING != 0,
         // Older kernels use the same bit for a thread that runs a virtual CPU.
         is_io_worker: flags & PF_IO_WORKER != 0 && name.starts_with("iou-"),
     })

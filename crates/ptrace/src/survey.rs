@@ -55,7 +55,7 @@ impl Survey {
         let first = sightings.first().ok_or(StopError::Ended)?.task;
         let maps = Maps::read(first).map_err(|error| explain(first, error))?;
         let memory = Memory::open(first).map_err(|error| explain(first, error))?;
-        if first.has_exited() {
+        if first.is_exiting() {
             // Its map may have been empty already.
             return Err(StopError::Ended);
         }
@@ -93,7 +93,7 @@ impl Sighting {
     /// None for a thread that will never run the program's code.
     pub fn take(task: Task) -> Result<Option<Self>, StopError> {
         let stat = match task.stat() {
-            Ok(stat) if stat.state == State::Exited || stat.is_io_worker => return Ok(None),
+            Ok(stat) if stat.is_exiting || stat.is_io_worker => return Ok(None),
             Err(error) if is_gone(&error) => return Ok(None),
             stat => stat?,
         };

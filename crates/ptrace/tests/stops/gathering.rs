@@ -52,7 +52,9 @@ fn the_leader_may_have_exited() {
 
 #[test]
 fn an_exec_during_a_stop_does_not_deadlock() {
-    let program = Binary::build("churn", DYNAMIC).start(&["exec"]);
+    // The file must outlive the first `exec`.
+    let binary = Binary::build("churn", DYNAMIC);
+    let program = binary.start(&["exec"]);
     let stopper = Stopper::new();
     for _ in 0..300 {
         match stopper.stop_all(program.pid(), |_| {}) {
