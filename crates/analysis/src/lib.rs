@@ -41,6 +41,6 @@ pub use stats::timing::Timing;
 pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
 pub use views::outliers::Outlier;
 pub use views::{
-    calls, counters, events, histogram, process_stacks, ranks, requests, samples, syscalls,
-    threads, tree,
+    by_value, calls, counters, events, histogram, process_stacks, ranks, requests, samples,
+    syscalls, threads, tree,
 };

@@ -69,6 +69,11 @@ impl<T> OpenCalls<T> {
         &self.calls
     }
 
+    /// The innermost call, if it is tracked.
+    pub fn innermost_mut(&mut self) -> Option<&mut T> {
+        self.calls.last_mut().filter(|_| self.untracked == 0)
+    }
+
     #[inline(always)]
     pub fn calls_mut(&mut self) -> &mut [T] {
         &mut self.calls

@@ -1,6 +1,7 @@
 //! The views of `taillight report`, one a file. Each turns the results of passes into rows, which
 //! serialize as the view's JSON.
 
+pub mod by_value;
 pub mod calls;
 pub mod cost;
 pub mod counters;

@@ -2,6 +2,7 @@
 //!
 //! Each has a `print`, which writes rows if the screen wants JSON or CSV, and otherwise text.
 
+pub mod by_value;
 pub mod calls;
 pub mod compare;
 pub mod counters;

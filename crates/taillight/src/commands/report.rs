@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use taillight_analysis::{
-    Dataset, calls, counters, histogram, ranks, requests, samples, summary, syscalls, threads, tree,
+    Dataset, by_value, calls, counters, histogram, ranks, requests, samples, summary, syscalls,
+    threads, tree,
 };
 use taillight_present::{Format, views};
 
@@ -23,7 +24,7 @@ enum View {
     Calls,
     /// The weighted call tree, from calls or else from samples
     Tree,
-    /// The durations of --name, split by what each call did
+    /// The durations of --name, split by what each call did, or --by a value
     Histogram,
     /// Every event, in order
     Events,
@@ -66,6 +67,9 @@ pub struct Report {
     /// The order of --view calls [default: total] or --view samples [default: self]
     #[arg(long, value_enum)]
     sort: Option<Order>,
+    /// Split --view histogram by a value that `record --value` recorded, such as ret
+    #[arg(long, value_name = "WHAT")]
+    by: Option<String>,
     /// Give each thread its own --view tree or --view counters
     #[arg(long)]
     by_thread: bool,
@@ -98,10 +102,16 @@ impl Report {
             view if self.by_thread && !matches!(view, View::Tree | View::Counters) => {
                 bail!("--by-thread goes with --view tree or counters")
             }
+            view if self.by.is_some() && view != View::Histogram => {
+                bail!("--by goes with --view histogram")
+            }
             view if self.samples && view != View::Tree => bail!("--samples goes with --view tree"),
             _ => {}
         }
         let dataset = self.input.open()?;
+        if let Some(what) = &self.by {
+            return self.histogram_by(&dataset, what);
+        }
         let row_limit = match self.top {
             None if self.output.format() == Format::Text => Some(TEXT_ROWS),
             given => given,
@@ -153,6 +163,23 @@ impl Report {
             }
             View::Events => views::events::print(screen, &dataset, self.top),
         })?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn histogram_by(&self, dataset: &Dataset, what: &str) -> Result<ExitCode> {
+        let name = self.input.selection.name.as_deref().unwrap_or_default();
+        let view = match by_value::by_value(dataset, what, self.top) {
+            Ok(view) => view,
+            Err(by_value::NotRecorded { recorded }) if recorded.is_empty() => {
+                bail!("no value was recorded. `record --value '{name}:{what}'` records this one")
+            }
+            Err(by_value::NotRecorded { recorded }) => bail!(
+                "no whole call of {name} has the value {what}. Recorded: {}",
+                recorded.join(", ")
+            ),
+        };
+        self.output
+            .print(|screen| views::by_value::print(screen, &view, what))?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -11,7 +11,8 @@
 use std::ops::ControlFlow;
 
 use taillight_recording::{
-    Delay, Ending, Event, Layer, Nesting, OpenCalls, Part, PartStart, State, TimeRange, Visibility,
+    Delay, Ending, Event, Layer, Nesting, OpenCalls, Part, PartStart, State, TimeRange,
+    ValueReader, Visibility,
 };
 
 use super::overhead::ThreadOverhead;
@@ -106,6 +107,7 @@ struct Pairing<'a, P: CallPass> {
     inside_ns: f64,
     /// Rises at each change of which calls are recorded. It is even while all are.
     visibility_epoch: u32,
+    values: ValueReader,
     scheduling: Scheduling,
     overhead: ThreadOverhead,
 }
@@ -129,6 +131,7 @@ impl<'a, P: CallPass> Pairing<'a, P> {
             hook_ns: 0.0,
             inside_ns: 0.0,
             visibility_epoch: 0,
+            values: ValueReader::default(),
             scheduling: Scheduling::default(),
             overhead: ThreadOverhead::default(),
         }
@@ -307,6 +310,14 @@ impl<'a, P: CallPass> Pairing<'a, P> {
         }
         match event {
             Event::Delay { reason, ns } => self.delay(reason, ns.min(time - self.range.from)),
+            Event::TextPiece(_) | Event::CallValue { .. } if self.layer == Layer::Call => {
+                if let Some((name, value)) = self.values.follow(event)
+                    && let Some(call) = self.open.innermost_mut()
+                {
+                    self.pass
+                        .value(self.symbols.get(name), value, &mut call.frame);
+                }
+            }
             Event::Lost { events } => {
                 self.overhead.lost_events = self.overhead.lost_events.saturating_add(events)
             }

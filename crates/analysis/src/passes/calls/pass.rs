@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use taillight_recording::{Ending, Layer, Thread, TimeRange};
+use taillight_recording::{Ending, Layer, Thread, TimeRange, Value};
 
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
@@ -84,6 +84,9 @@ pub trait CallPass: Send {
     /// Not called for a call that ends before the time range.
     fn leave(&mut self, call: &Call, frame: Self::Frame, parent: Option<&mut Self::Frame>);
 
+    /// The innermost open call, whose frame this is, has a value of this name.
+    fn value(&mut self, _name: Symbol, _value: Value, _frame: &mut Self::Frame) {}
+
     /// Called for each open call, when its thread gets a CPU again.
     fn off_cpu(&mut self, _time: OffCpu, _frame: &Self::Frame) {}
 
@@ -134,6 +137,11 @@ impl<A: CallPass, B: CallPass> CallPass for Both<A, B> {
         );
         self.second
             .leave(call, frame.second, parent.map(|parent| &mut parent.second));
+    }
+
+    fn value(&mut self, name: Symbol, value: Value, frame: &mut Self::Frame) {
+        self.first.value(name, value, &mut frame.first);
+        self.second.value(name, value, &mut frame.second);
     }
 
     fn off_cpu(&mut self, time: OffCpu, frame: &Self::Frame) {
