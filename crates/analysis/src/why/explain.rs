@@ -5,6 +5,7 @@
 
 use taillight_recording::TimeRange;
 
+use super::call_values;
 use super::cause_list::{MeanCauses, shortened};
 use super::classify::Classifier;
 use super::instance::Instance;
@@ -139,6 +140,7 @@ fn row(dataset: &Dataset, instance: &Instance, typical_ns: u64, causes: Vec<Caus
         time_ns: first.from.saturating_sub(recording.origin),
         thread,
         causes: shortened(causes),
+        values: call_values::of(dataset, instance),
     }
 }
 

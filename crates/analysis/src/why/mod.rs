@@ -12,12 +12,13 @@
 //! | Split each instance's time into a `breakdown` | `attribution`, `slice`, `preemption` |
 //! | Compare with what is typical, and name the causes | `baseline`, `classify`, `cause_list` |
 //! | Look for a pattern in the outliers' times | `periodicity` |
-//! | Run those steps, and build the `result` | `explain` |
+//! | Run those steps, and build the `result` | `explain`, `call_values` |
 
 mod attribution;
 mod baseline;
 mod breakdown;
 mod call_instances;
+mod call_values;
 mod cause_list;
 mod classify;
 mod explain;
@@ -39,7 +40,7 @@ mod tests;
 mod thread_state;
 
 use self::explain::explain;
-pub use self::result::{Cause, Kind, Of, Row, Subject, Tail, Why};
+pub use self::result::{CallValue, Cause, Kind, Of, Row, Subject, Tail, Why};
 use self::select::Scope;
 use crate::dataset::Dataset;
 use crate::passes::requests::stats::RequestStats;

@@ -82,6 +82,16 @@ pub struct Row {
     pub thread: ThreadName,
     /// The largest excess first. Their times add up to `duration_ns`.
     pub causes: Vec<Cause>,
+    /// What `--value` recorded of a call.
+    pub values: Vec<CallValue>,
+}
+
+/// An argument or a return value.
+#[derive(Clone, Debug, Serialize)]
+pub struct CallValue {
+    /// Its name as the user typed it, such as `ret`.
+    pub what: String,
+    pub text: String,
 }
 
 /// What the explained instances are.

@@ -3,14 +3,14 @@
 use taillight_recording::{
     Definition, Delay, Event, Frame, FrameName, Function, FunctionId, HookCost, Layer, Module,
     ModuleId, NameKind, Role, Sampler, SamplerId, SourceFunction, Stack, StackId, State, Step,
-    ThreadId, Waker,
+    ThreadId, Value, Waker,
 };
 
 use super::breakdown::{Breakdown, TimeBucket};
 use super::result::{Cause, Kind, Row};
 use super::why;
 use crate::dataset::filter::Filter;
-use crate::timeline::{EXIT, Timeline, enter};
+use crate::timeline::{EXIT, FUNCTIONS, Timeline, enter};
 
 const US: u64 = 1000;
 /// When the slow call begins.
@@ -339,4 +339,28 @@ fn a_stop_is_the_recorders_whatever_the_scheduler_says() {
         (Kind::Code, "f0", 8),
     ];
     assert_causes(slowest(&timeline, "f0"), &expected);
+}
+
+#[test]
+fn a_slow_call_has_its_own_values_and_not_its_callees() {
+    let [path, ret] = [FUNCTIONS, FUNCTIONS + 1].map(FunctionId);
+    let mut inside = Vec::from_iter(Value::Text(b"/a/path/of/two/pieces").events(path));
+    inside.push(enter(1));
+    inside.extend(Value::Signed(7).events(ret));
+    inside.push(EXIT);
+    inside.extend(Value::Signed(-2).events(ret));
+    let mut timeline = slow_call(
+        90,
+        &Vec::from_iter(inside.into_iter().map(|event| (1, event))),
+    );
+    timeline.name(NameKind::Value, "path/s");
+    timeline.name(NameKind::Value, "ret");
+    let values = slowest(&timeline, "f0").values;
+    let found = values
+        .iter()
+        .map(|value| (value.what.as_str(), value.text.as_str()));
+    assert_eq!(
+        Vec::from_iter(found),
+        [("path/s", "/a/path/of/two/pieces"), ("ret", "-2")]
+    );
 }

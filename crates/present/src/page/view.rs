@@ -88,8 +88,12 @@ fn why_section(explanation: &Why) -> Option<Value> {
 }
 
 fn slow_instance(row: &Row) -> Value {
+    let mut headline = why::headline(row);
+    if !row.values.is_empty() {
+        headline += &format!(" ({})", why::values(row).join(", "));
+    }
     json!({
-        "headline": printable(&why::headline(row)),
+        "headline": printable(&headline),
         "pid": row.thread.pid,
         "tid": row.thread.tid,
         "time": row.time_ns,

@@ -29,6 +29,7 @@ struct CsvRow<'a> {
     typical_ns: u64,
     #[serde(flatten)]
     cause: &'a Cause,
+    values: Vec<String>,
 }
 
 /// The fields that JSON has beside its rows.
@@ -107,8 +108,17 @@ pub fn headline(row: &Row) -> String {
     )
 }
 
-/// Prints the table of one instance's causes. The small ones share a row.
+/// Each of a call's values, as "ret = 32".
+pub fn values(row: &Row) -> Vec<String> {
+    let values = row.values.iter();
+    values
+        .map(|value| format!("{} = {}", value.what, value.text))
+        .collect()
+}
+
+/// Prints one instance's values, and the table of its causes. The small ones share a row.
 pub(super) fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
+    screen.indented_lines(&values(row))?;
     let whole = row.duration_ns as f64;
     let excess = row.duration_ns.saturating_sub(row.typical_ns) as f64;
     let matters = |cause: &&Cause| {
@@ -262,6 +272,7 @@ fn csv_rows(row: &Row) -> impl Iterator<Item = CsvRow<'_>> {
         duration_ns: row.duration_ns,
         typical_ns: row.typical_ns,
         cause,
+        values: values(row),
     })
 }
 

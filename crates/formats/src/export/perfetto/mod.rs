@@ -84,6 +84,14 @@ fn write_event(trace: &mut TraceWriter, row: &Row) {
                 trace.begin_slice(states, time, row.event, None);
             }
         }
+        "value" => {
+            let values = trace.slice_track(thread, "values");
+            let value = DebugAnnotation {
+                name: row.what.unwrap_or_default().into(),
+                string_value: row.text.unwrap_or_default().into(),
+            };
+            trace.instant(values, time, name, Some(value));
+        }
         "counter" => {
             let process = trace.process_track(row.pid, row.thread);
             let counter = trace.counter_track(process, name);
