@@ -15,6 +15,7 @@ use crate::passes::shared::{CallResults, SharedPasses};
 use crate::views::calls::{self, Calls};
 use crate::views::cost::{self, Cost};
 use crate::views::outliers::{Outlier, outliers};
+use crate::views::unpatched::{self, Patching};
 use crate::views::{requests, samples, syscalls, threads};
 use crate::why::{self, Why};
 
@@ -86,6 +87,8 @@ pub struct Scheduling {
 pub struct Summary {
     pub run: Run,
     pub cost: Cost,
+    /// `None` if the recorder tried to patch nothing.
+    pub patching: Option<Patching>,
     pub requests: Vec<requests::Row>,
     /// A flight recording's snapshots. Their times count from its start.
     pub saved: Option<Vec<Snapshot>>,
@@ -136,6 +139,7 @@ pub(crate) fn summarise(passes: &SharedPasses, top: Option<usize>) -> Summarised
     let summary = Summary {
         run: run(dataset, read, &calls.rows),
         cost: cost::measure(read, profile),
+        patching: unpatched::patching(dataset),
         requests: requests::rows(dataset, &requests),
         saved: snapshots(dataset),
         outliers: outliers(call_results, &calls.rows),

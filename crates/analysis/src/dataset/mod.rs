@@ -16,7 +16,7 @@ use taillight_recording::{Definitions, EventSource, Histogram, NameKind, TimeRan
 
 use self::catalog::{Catalog, Symbol};
 use self::filter::{Filter, NoMatch};
-use self::patterns::near;
+use self::patterns::{Patterns, near};
 use self::recording::Recording;
 use self::trust::Trust;
 
@@ -154,12 +154,32 @@ impl Dataset {
     fn check_name(&self) -> Result<(), NoMatch> {
         if let Some(name) = &self.filter.name
             && !self.catalog.symbols().any(|symbol| self.is_named(symbol))
+            && !self.has_unpatched(name)
         {
             return Err(NoMatch::Name {
                 near: near(name, self.catalog.names()),
             });
         }
         Ok(())
+    }
+
+    /// Whether `glob` matches a function that the recorder left alone. Such a function has no symbol
+    /// unless a sample holds it.
+    fn has_unpatched(&self, glob: &str) -> bool {
+        let pattern = Patterns::new([glob]);
+        let files = self
+            .definitions()
+            .flat_map(|definitions| definitions.patches.values());
+        let mut functions = files.flat_map(|file| &file.unpatched);
+        functions.any(|function| pattern.matches(&function.name))
+    }
+
+    /// The warning for a filter that names a function that the recorder left alone.
+    pub(crate) fn unpatched_warning(&self) -> Option<String> {
+        let name = self.filter.name.as_ref()?;
+        self.has_unpatched(name).then(|| {
+            format!("a function that matches {name} could not be patched. `report --view unpatched` says why")
+        })
     }
 
     /// The length of the longest recording.

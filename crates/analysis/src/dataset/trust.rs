@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// The hint for a recording without calls.
-pub const NO_CALLS: &str = "no function calls were recorded. To trace them, compile the program with -finstrument-functions";
+pub const NO_CALLS: &str = "no function calls were recorded. `record` patches a program that it starts, and with --calls auto a running one. `report --view unpatched` says what it left alone, and -finstrument-functions traces such code too";
 
 /// What is missing from the data behind a result.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

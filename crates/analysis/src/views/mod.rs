@@ -16,3 +16,4 @@ mod samples_by_key;
 pub mod syscalls;
 pub mod threads;
 pub mod tree;
+pub mod unpatched;

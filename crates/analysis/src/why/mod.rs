@@ -57,7 +57,11 @@ pub fn why(dataset: &Dataset, top: usize) -> Why {
     });
     match selection {
         Some(selection) => explain(&passes, selection, scope),
-        None => Why::empty(requests.stats.trust(dataset)),
+        None => {
+            let mut trust = requests.stats.trust(dataset);
+            trust.warnings.extend(dataset.unpatched_warning());
+            Why::empty(trust)
+        }
     }
 }
 

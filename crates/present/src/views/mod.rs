@@ -18,4 +18,5 @@ pub mod summary;
 pub mod syscalls;
 pub mod threads;
 pub mod tree;
+pub mod unpatched;
 pub mod why;

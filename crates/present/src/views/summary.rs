@@ -7,10 +7,11 @@ use serde::Serialize;
 use taillight_analysis::calls::Row;
 use taillight_analysis::samples::Row as SampledRow;
 use taillight_analysis::summary::{Run, SamePath, Summary};
+use taillight_analysis::unpatched::Patching;
 use taillight_analysis::{Outlier, Snapshot, SnapshotReason};
 
 use super::footer::{command, print_next, shell_words, top_rows};
-use super::{calls, requests, samples, syscalls, why};
+use super::{calls, requests, samples, syscalls, unpatched, why};
 use crate::data::Rows;
 use crate::fact::Fact;
 use crate::screen::Screen;
@@ -24,6 +25,7 @@ const KERNEL_SHARE: f64 = 0.15;
 const MAX_NEXT_COMMANDS: usize = 3;
 /// How many snapshots, and how many threads that were cut short, are listed.
 const MAX_LISTED: usize = 8;
+const MAX_UNPATCHED_FILES: usize = 3;
 const MAX_FRAMES: usize = 8;
 
 /// The fields that JSON has beside its rows.
@@ -208,6 +210,9 @@ pub fn facts(summary: &Summary) -> Vec<Fact> {
             samples::describe_sampling(&summary.sampling),
         ));
     }
+    if let Some(patching) = &summary.patching {
+        facts.extend(patching_facts(patching));
+    }
     if run.calls > 0 {
         facts.extend(tracing_facts(summary));
         facts.extend(cost_facts(summary));
@@ -217,6 +222,29 @@ pub fn facts(summary: &Summary) -> Vec<Fact> {
         let longest = duration(longest_ns as f64);
         let text = format!("{times} by the recorder, for at most {longest}, which is subtracted");
         facts.push(Fact::new("Stopped", text));
+    }
+    facts
+}
+
+/// How many functions were patched, and which files were not.
+fn patching_facts(patching: &Patching) -> Vec<Fact> {
+    let mut totals = unpatched::describe_totals(patching);
+    if patching.unpatched > 0 {
+        totals += " (--view unpatched says why)";
+    }
+    let mut facts = vec![Fact::new("Patched", totals)];
+    let files = &patching.unpatched_files;
+    for file in files.iter().take(MAX_UNPATCHED_FILES) {
+        let name = file.file.rsplit('/').next().unwrap_or_default();
+        facts.push(Fact::new("", unpatched::describe_file(name, file)));
+    }
+    if files.len() > MAX_UNPATCHED_FILES {
+        let more = counted(
+            (files.len() - MAX_UNPATCHED_FILES) as u64,
+            "more such file",
+            "more such files",
+        );
+        facts.push(Fact::new("", format!("--view unpatched has {more}")));
     }
     facts
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use taillight_analysis::{
     Dataset, by_value, calls, counters, histogram, ranks, requests, samples, summary, syscalls,
-    threads, tree,
+    threads, tree, unpatched,
 };
 use taillight_present::{Format, views};
 
@@ -40,6 +40,8 @@ enum View {
     Requests,
     /// Each function over the ranks of a parallel job, and the stragglers
     Ranks,
+    /// The files and functions that could not be patched, and why
+    Unpatched,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -160,6 +162,9 @@ impl Report {
             }
             View::Histogram => {
                 views::histogram::print(screen, &histogram::histogram(&dataset, self.top))
+            }
+            View::Unpatched => {
+                views::unpatched::print(screen, &unpatched::unpatched(&dataset), row_limit)
             }
             View::Events => views::events::print(screen, &dataset, self.top),
         })?;

@@ -75,6 +75,7 @@ impl CallsRead<'_> {
         if !dataset.has_calls() {
             trust.warnings.push(NO_CALLS.into());
         }
+        trust.warnings.extend(dataset.unpatched_warning());
         trust
     }
 }
