@@ -127,7 +127,7 @@ fn json_and_csv_keep_their_fields() {
     let timing = "min_ns mean_ns stddev_ns p50_ns p90_ns p99_ns p999_ns max_ns";
     let timing = format!("{timing} raw_{}", timing.replace(' ', " raw_"));
     let calls = format!(
-        "name kind count total_ns self_ns raw_total_ns raw_self_ns cpu_ns self_cpu_ns {timing} muted coverage sample_share calls_muted too_short inferred module source"
+        "name kind count total_ns self_ns raw_total_ns raw_self_ns cpu_ns self_cpu_ns {timing} muted coverage sample_share calls_muted too_short inferred module source traced_by counted count_is_lower_bound removed"
     );
     for (view, expected) in [
         ("summary", calls.as_str()),
@@ -142,7 +142,7 @@ fn json_and_csv_keep_their_fields() {
         ),
         (
             "events",
-            "time_ns pid tid thread cpu event name caller depth raw_ns lost_events id stage value fields",
+            "time_ns pid tid thread cpu event name caller depth raw_ns lost_events id stage value fields what text",
         ),
     ] {
         let report = sandbox.report(&format!("--view {view}"));

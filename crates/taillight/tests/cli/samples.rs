@@ -361,7 +361,7 @@ fn the_fields_of_the_views_of_samples_are_as_promised() {
         (
             "threads",
             "pid tid thread rank cpu_ns kernel_ns preempted_ns blocked_ns longest_preempted_ns preemptions blocks \
-             migrations page_faults samples cpus",
+             migrations page_faults samples cpus stopped_ns",
         ),
     ] {
         assert_eq!(

@@ -56,7 +56,7 @@ fn finds_planted_faults(flags: &str) {
     }
     assert_eq!(
         fields(&why.rows()[0]),
-        "name id duration_ns typical_ns time_ns pid tid thread rank causes"
+        "name id duration_ns typical_ns time_ns pid tid thread rank causes values"
     );
     assert_eq!(
         fields(&why.rows()[0]["causes"][0]),
