@@ -12,8 +12,8 @@ use crate::procfs::{self, State, Task};
 use crate::stopped::Stopped;
 use crate::survey::{Selection, Sighting, Survey};
 use crate::thread::HeldThread;
-use crate::timeouts;
 use crate::tracee::{Event, RUN_LIMIT, Tracee};
+use crate::{priority, timeouts};
 
 /// How long threads are held while others have yet to stop: this, and a little for each thread.
 const HOLD_LIMIT: Duration = Duration::from_millis(4);
@@ -35,6 +35,7 @@ pub fn gather(
     deadlines: &Deadlines,
 ) -> Result<Gathered, StopError> {
     let result = Survey::take(pid, selection).and_then(|survey| {
+        priority::raise();
         let mut gathering = Gathering {
             pid,
             stopped: Stopped::new(survey.space, deadlines.clone()),

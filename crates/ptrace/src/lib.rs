@@ -22,6 +22,7 @@ mod inject;
 mod maps;
 mod memory;
 mod permission;
+mod priority;
 mod procfs;
 mod rseq;
 mod signal_frames;

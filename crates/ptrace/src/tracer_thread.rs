@@ -4,7 +4,6 @@
 //! kernel detaches everything that it traced, so nothing outlives a stop that failed.
 
 use std::io;
-use std::num::NonZeroU64;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -21,7 +20,6 @@ pub fn run<T: Send>(pid: u32, trace: impl FnOnce() -> T + Send) -> io::Result<T>
         let builder = std::thread::Builder::new().name("tracer".into());
         let tracer = builder.spawn_scoped(scope, move || {
             let _ = sender.send(Task::current());
-            hasten();
             trace()
         })?;
         let task = receiver.recv();
@@ -36,11 +34,6 @@ pub fn run<T: Send>(pid: u32, trace: impl FnOnce() -> T + Send) -> io::Result<T>
         }
         Ok(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
-}
-
-/// Asks the scheduler not to keep this thread waiting, since the program waits for it.
-fn hasten() {
-    let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
 }
 
 /// Breaks a deadlock: `exec` waits until the tracer has reaped the program's other threads, and
