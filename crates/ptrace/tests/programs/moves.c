@@ -3,9 +3,12 @@
 // address of that instruction, and of its replacement.
 #include "protocol.h"
 
+// The AArch64 linker gives local labels the wrong entries in the GOT.
+#pragma GCC visibility push(hidden)
 long stuck(void), replacement(void);
 long old_call(long, void *, long);
 extern char old_instruction[], new_instruction[];
+#pragma GCC visibility pop
 
 // The two calls are `read`. The new one adds 100 to the result.
 #ifdef __x86_64__
