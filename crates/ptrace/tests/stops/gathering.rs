@@ -9,6 +9,15 @@ use taillight_ptrace::{Obstacle, StopError, Stopped, Stopper, check_permission};
 
 use crate::program::{Binary, DYNAMIC, retry};
 
+fn is_held_or_exiting(stat: &str) -> bool {
+    const PF_EXITING: u64 = 4;
+    let Some((_, fields)) = stat.rsplit_once(") ") else {
+        return true;
+    };
+    let flags: u64 = fields.split(' ').nth(6).unwrap().parse().unwrap();
+    fields.starts_with('t') || flags & PF_EXITING != 0
+}
+
 fn nothing_runs_during_stops(arguments: &[&str]) {
     let program = Binary::build("churn", DYNAMIC).start(arguments);
     let pid = program.pid();
@@ -29,7 +38,7 @@ fn nothing_runs_during_stops(arguments: &[&str]) {
         assert!(stopped.threads().all(|thread| thread.thread_pointer != 0));
         for task in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
             let stat = fs::read_to_string(task.unwrap().path().join("stat")).unwrap_or_default();
-            assert!(!stat.contains(") R") && !stat.contains(") S"), "{stat}");
+            assert!(is_held_or_exiting(&stat), "{stat}");
         }
     };
     for _ in 0..300 {
