@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::clock::{self, Poll};
 use crate::deadlines::Deadlines;
 use crate::error::{Obstacle, StopError};
-use crate::permission::explain;
+use crate::permission::{confirm_refusal, explain};
 use crate::procfs::{self, State, Task};
 use crate::stopped::Stopped;
 use crate::survey::{Selection, Sighting, Survey};
@@ -34,7 +34,8 @@ pub fn gather(
     selection: Selection,
     deadlines: &Deadlines,
 ) -> Result<Gathered, StopError> {
-    let result = Survey::take(pid, selection).and_then(|survey| {
+    let result = confirm_refusal(|| {
+        let survey = Survey::take(pid, selection)?;
         priority::raise();
         let mut gathering = Gathering {
             pid,

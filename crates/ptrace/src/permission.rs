@@ -13,6 +13,24 @@ const CAP_SYS_PTRACE: u64 = 1 << 19;
 
 /// Checks that the process could be stopped, without touching it.
 pub fn check_permission(pid: u32) -> Result<(), StopError> {
+    confirm_refusal(|| check_once(pid))
+}
+
+/// Repeats `attempt` if it is forbidden, because a process refuses for a moment during `exec`.
+pub(crate) fn confirm_refusal<T>(
+    mut attempt: impl FnMut() -> Result<T, StopError>,
+) -> Result<T, StopError> {
+    const REPETITIONS: u32 = 3;
+    for _ in 0..REPETITIONS {
+        match attempt() {
+            Err(StopError::Forbidden(_)) => {}
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+fn check_once(pid: u32) -> Result<(), StopError> {
     for task in procfs::tasks(pid)? {
         // Opening the memory passes through the same access checks as attaching.
         let opened = Memory::open(task);
