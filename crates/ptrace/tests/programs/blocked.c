@@ -9,6 +9,9 @@
 
 static char data[1 << 20];
 
+// Kept out of the registers, where it would tell one call from the next.
+static volatile int64_t began;
+
 static void ignore(int signal) { (void)signal; }
 
 static long vfork_until_input(void) {
@@ -19,13 +22,13 @@ static long vfork_until_input(void) {
   return 0;
 }
 
-// The second call must get its own full timeout, although it looks like the first.
-static long receive_twice(int milliseconds, int64_t *began) {
+// Each call must get its own full timeout, although it looks like the one before.
+static long receive_repeatedly(int milliseconds) {
   struct timeval limit = {milliseconds / 1000, milliseconds % 1000 * 1000};
   CHECK(setsockopt(0, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit) == 0);
   long result;
   do {
-    *began = now_us();
+    began = now_us();
     result = recv(0, data, 1, 0);
   } while (result == 1);
   return result;
@@ -43,7 +46,7 @@ int main(int count, char **arguments) {
   sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore, .sa_flags = SA_RESTART}, NULL);
   puts("ready");
 
-  int64_t began = now_us();
+  began = now_us();
   long result = -2;
   errno = 0;
   if (!strcmp(kind, "epoll")) result = epoll_wait(epoll, &event, 1, milliseconds);
@@ -55,7 +58,7 @@ int main(int count, char **arguments) {
   if (!strcmp(kind, "writev")) result = writev(pair[0], halves, 2);
   if (!strcmp(kind, "waitall")) result = recv(pair[0], data, 2, MSG_WAITALL);
   if (!strcmp(kind, "vfork")) result = vfork_until_input();
-  if (!strcmp(kind, "twice")) result = receive_twice(milliseconds, &began);
+  if (!strcmp(kind, "repeatedly")) result = receive_repeatedly(milliseconds);
   printf("%ld %d %ld\n", result, errno, now_us() - began);
   return 42;
 }

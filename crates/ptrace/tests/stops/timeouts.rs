@@ -101,12 +101,14 @@ fn a_sleep_keeps_its_deadline_through_injected_calls() {
 
 #[test]
 fn the_next_call_does_not_inherit_a_deadline() {
-    let mut program = Binary::build("blocked", DYNAMIC).start(&["twice", TIMEOUT_MS]);
+    let mut program = Binary::build("blocked", DYNAMIC).start(&["repeatedly", TIMEOUT_MS]);
     let stopper = Stopper::new();
+    // From the second call on, all are made with the same registers.
+    program.send_input();
     sleep(Duration::from_millis(500));
     // The restarted call returns without sleeping, so only the mark tells the two apart.
     retry(|| stopper.stop_all(program.pid(), |_| program.send_input()));
     let outcome = program.outcome();
     assert_eq!(outcome.errno, libc::EAGAIN);
-    assert_on_time("the second call", outcome.elapsed);
+    assert_on_time("the last call", outcome.elapsed);
 }
