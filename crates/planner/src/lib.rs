@@ -37,4 +37,4 @@ pub use elf::ElfFile;
 pub use plan::{Entry, FunctionPlan, Plan, RefusedFunction, Region, Route};
 pub use planner::plan;
 pub use refusal::{FileRefusal, Refusal, StubError};
-pub use stubs::{Hook, MovedInstruction, Patch, Write, assemble};
+pub use stubs::{Hook, Hop, Patch, Piece, PieceKind, Write, assemble, keeps_arguments};

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::refusal::Refusal;
 
 /// The decision for every function of a file. Both lists are sorted by address.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub functions: Vec<FunctionPlan>,
     pub refused: Vec<RefusedFunction>,
 }
 
 /// A function that must be left alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefusedFunction {
     pub start: u64,
     pub reason: Refusal,
@@ -20,12 +22,14 @@ pub struct RefusedFunction {
 
 /// How to patch one function. Its changes depend on each other, so apply all of them or none.
 /// They share no byte with those of another function.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionPlan {
     pub start: u64,
     pub entry: Entry,
     /// The addresses of its returns and tail calls, sorted.
     pub exits: Vec<u64>,
+    /// The targets of its direct tail calls, sorted and distinct.
+    pub tail_targets: Vec<u64>,
     /// Sorted by address.
     pub regions: Vec<Region>,
     /// The addresses of calls and jumps that stay in place, and get a target in the stub.
@@ -33,7 +37,7 @@ pub struct FunctionPlan {
 }
 
 /// Where a function's entry hook runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
     /// Before the instruction at `address`. Only a landing marker or the signing of the return
     /// address comes earlier, so the stack and the arguments are as the caller left them.
@@ -44,7 +48,7 @@ pub enum Entry {
 }
 
 /// Instructions that are displaced to a stub, and replaced by a jump to it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
     /// The displaced instructions. The jump may run on into dead padding after them.
     pub code: Range<u64>,
@@ -52,7 +56,7 @@ pub struct Region {
 }
 
 /// How control gets from a region's first byte to the stub.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Route {
     Jump,
     /// By a short jump to a full jump at `address`.

@@ -1,5 +1,7 @@
 //! Why a file or a function is left unpatched.
 
+use serde::{Deserialize, Serialize};
+
 /// Why no function of a file is patched.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FileRefusal {
@@ -26,7 +28,9 @@ impl FileRefusal {
 }
 
 /// Why one function is not patched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
 pub enum Refusal {
     #[error("its unwind information is malformed")]
     BadUnwindInformation,

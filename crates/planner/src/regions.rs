@@ -105,10 +105,16 @@ impl<'a> Layout<'a> {
             .redirected
             .iter()
             .filter(|&&index| self.region_at(index).is_none());
+        let exits = self.function.exits.iter();
+        let tail_targets = exits.filter_map(|&index| match self.instruction(index).flow {
+            Flow::Jump { target } | Flow::ConditionalJump { target } => Some(target),
+            _ => None,
+        });
         Some(FunctionPlan {
             start: self.function.start,
             entry,
             exits: self.function.exits.iter().map(address_of).collect(),
+            tail_targets: Vec::from_iter(BTreeSet::from_iter(tail_targets)),
             regions: regions.collect(),
             retargeted: in_place.map(address_of).collect(),
         })

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::arch::Arch;
 use crate::elf::ElfFile;
 use crate::instruction::{Flow, Instruction};
 use crate::plan::{Entry, FunctionPlan, Region, Route};
 use crate::refusal::StubError;
+use crate::x86_64::decode::writes_arguments;
 use crate::x86_64::encode::short_jump;
 
 /// A place in a stub for the caller's code. That code must leave every register and flag, and the
@@ -17,8 +19,8 @@ pub enum Hook {
     Entry { stack_bytes: u32 },
     /// The function is about to return.
     Return,
-    /// The function is about to jump to another, which returns in its place.
-    TailCall,
+    /// The function is about to jump to another, which returns in its place. An indirect jump has no `target`.
+    TailCall { target: Option<u64> },
 }
 
 /// New bytes for the file's code.
@@ -28,11 +30,29 @@ pub struct Write {
     pub bytes: Vec<u8>,
 }
 
-/// Where a thread that is stopped at a displaced instruction goes on in the stub.
+/// A run of a stub's code, which lasts until the next piece.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MovedInstruction {
-    pub original: u64,
+pub struct Piece {
     pub in_stub: u64,
+    /// Where the unpatched program would be, with the same stack and registers.
+    pub original: u64,
+    pub kind: PieceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PieceKind {
+    /// The displaced instruction at `original`. A thread that is stopped there goes on here.
+    Displaced,
+    Hook(Hook),
+    /// A jump to `original`, or the end of a hook that comes before it.
+    Onward,
+}
+
+/// A full jump that a region's short jump leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hop {
+    pub address: u64,
+    pub region_start: u64,
 }
 
 /// All that patches one function.
@@ -40,7 +60,11 @@ pub struct MovedInstruction {
 pub struct Patch {
     pub stub: Vec<u8>,
     pub writes: Vec<Write>,
-    pub moved: Vec<MovedInstruction>,
+    /// In order of address.
+    pub pieces: Vec<Piece>,
+    pub hops: Vec<Hop>,
+    /// Whether the code may be wrong while only some of the writes are made.
+    pub has_dependent_writes: bool,
 }
 
 /// Assembles the patch of `plan`, for a stub at `stub_address`. A stub below the file's first
@@ -66,6 +90,16 @@ pub fn assemble(
     assembler.patch = Patch::default();
     assembler.pass()?;
     Ok(assembler.patch)
+}
+
+/// Whether the registers that hold arguments are unchanged where the entry hook of `plan` runs.
+pub fn keeps_arguments(file: &ElfFile<'_>, plan: &FunctionPlan) -> bool {
+    match plan.entry {
+        Entry::First { .. } => true,
+        Entry::FirstCall { address, .. } => {
+            file.arch == Arch::X86_64 && !writes_arguments(file.bytes(&(plan.start..address)))
+        }
+    }
 }
 
 /// A place in the stub, named by an address in the function.
@@ -105,6 +139,7 @@ impl Assembler<'_> {
                 self.new_target(instruction),
             )?;
             self.patch.writes.push(Write { address, bytes });
+            self.patch.has_dependent_writes = true;
         }
         Ok(())
     }
@@ -119,12 +154,17 @@ impl Assembler<'_> {
                     bytes: short_jump(start, address)?,
                 });
                 self.write_jump_to_here(address)?;
+                self.patch.hops.push(Hop {
+                    address,
+                    region_start: start,
+                });
+                self.patch.has_dependent_writes = true;
             }
             Route::Redirected => {}
         }
 
         if self.plan.entry == (Entry::First { address: start }) {
-            self.hook(Hook::Entry { stack_bytes: 0 });
+            self.hook(Hook::Entry { stack_bytes: 0 }, start);
         }
         let instructions = self.decode(&region.code);
         for instruction in &instructions {
@@ -155,10 +195,12 @@ impl Assembler<'_> {
     fn displace(&mut self, instruction: &Instruction) -> Result<(), StubError> {
         let original = instruction.address;
         self.labels.insert(Label::Displaced(original), self.here());
-        self.patch.moved.push(MovedInstruction {
-            original,
-            in_stub: self.here(),
-        });
+        self.begin_piece(PieceKind::Displaced, original);
+        if let Flow::Jump { target } | Flow::ConditionalJump { target } = instruction.flow {
+            let is_inside =
+                |region: &Region| region.code.start < target && target < region.code.end;
+            self.patch.has_dependent_writes |= self.plan.regions.iter().any(is_inside);
+        }
         let arch = self.file.arch;
         let code = match instruction.flow {
             Flow::Jump { .. } if self.is_exit(instruction) => return self.detour(instruction),
@@ -170,11 +212,12 @@ impl Assembler<'_> {
             )?,
             Flow::Next | Flow::Return | Flow::IndirectJump(_) => {
                 if self.is_exit(instruction) {
-                    self.hook(if instruction.flow == Flow::Return {
-                        Hook::Return
-                    } else {
-                        Hook::TailCall
-                    });
+                    let hook = match instruction.flow {
+                        Flow::Return => Hook::Return,
+                        _ => Hook::TailCall { target: None },
+                    };
+                    self.hook(hook, original);
+                    self.begin_piece(PieceKind::Onward, original);
                 }
                 arch.relocate(self.bytes(instruction), original, self.here())?
             }
@@ -188,18 +231,23 @@ impl Assembler<'_> {
 
     /// Adds the hook of a direct call or jump, if it has one, and a jump on to its target.
     fn detour(&mut self, instruction: &Instruction) -> Result<(), StubError> {
+        let target = original_target(instruction);
         let hook = match self.plan.entry {
             Entry::FirstCall {
                 address,
                 stack_bytes,
             } if address == instruction.address => Hook::Entry { stack_bytes },
-            _ if self.is_exit(instruction) => Hook::TailCall,
+            _ if self.is_exit(instruction) => Hook::TailCall {
+                target: Some(target),
+            },
             _ => return Ok(()),
         };
         self.labels
             .insert(Label::Detour(instruction.address), self.here());
-        self.hook(hook);
-        self.jump(original_target(instruction))
+        // A call has pushed its return address by now, as at its target.
+        let is_call = matches!(hook, Hook::Entry { .. });
+        self.hook(hook, if is_call { target } else { instruction.address });
+        self.jump(target)
     }
 
     /// Where a direct call or jump goes once the function is patched.
@@ -216,12 +264,22 @@ impl Assembler<'_> {
         self.plan.exits.binary_search(&instruction.address).is_ok()
     }
 
-    fn hook(&mut self, hook: Hook) {
+    fn begin_piece(&mut self, kind: PieceKind, original: u64) {
+        self.patch.pieces.push(Piece {
+            in_stub: self.here(),
+            original,
+            kind,
+        });
+    }
+
+    fn hook(&mut self, hook: Hook, original: u64) {
+        self.begin_piece(PieceKind::Hook(hook), original);
         let code = (self.hook_code)(hook, self.here());
         self.patch.stub.extend(code);
     }
 
     fn jump(&mut self, target: u64) -> Result<(), StubError> {
+        self.begin_piece(PieceKind::Onward, target);
         let code = self.file.arch.jump(self.here(), target)?;
         self.patch.stub.extend(code);
         Ok(())

@@ -1,6 +1,9 @@
 //! Classifies x86-64 instructions.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
 
 use crate::instruction::{Flow, Instruction, Origin, Reference, Role};
 
@@ -122,4 +125,21 @@ impl Origins {
             _ => Origin::Unknown,
         }
     }
+}
+
+/// Whether `code` may change a register that holds an integer argument.
+pub fn writes_arguments(code: &[u8]) -> bool {
+    use Register::{R8, R9, RCX, RDI, RDX, RSI};
+    let mut factory = InstructionInfoFactory::new();
+    let mut instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+    instructions.any(|instruction| {
+        let mut uses = factory.info(&instruction).used_registers().iter();
+        uses.any(|used| {
+            !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                && matches!(
+                    used.register().full_register(),
+                    RDI | RSI | RDX | RCX | R8 | R9
+                )
+        })
+    })
 }
