@@ -13,7 +13,9 @@ use crate::clock::Poll;
 use crate::procfs::{State, Task};
 use crate::tracee::{Event, RUN_LIMIT, Tracee, wait_for_change};
 
-/// C libraries set the thread pointer within their first ten or so system calls.
+/// A C library stores what `set_tid_address` returns within this many instructions.
+const STEPS_TO_STORE_THREAD_ID: u32 = 16;
+/// C libraries set up their first thread within their first ten or so system calls.
 const MOST_CALLS_BEFORE_THREAD_POINTER: u32 = 48;
 
 /// Returns once the child is a zombie, without reaping it.
@@ -49,7 +51,8 @@ pub fn trace_exec(command: &mut Command) {
     unsafe { command.pre_exec(ask_to_be_traced) };
 }
 
-/// Runs a static program that was spawned with [`trace_exec`] until its thread pointer is set.
+/// Runs a static program that was spawned with [`trace_exec`] until its C library has set the thread
+/// pointer, and stored the thread's id.
 ///
 /// If this returns true, the program is stopped, no longer traced, and waits for `SIGCONT`.
 /// Otherwise it runs on, or has ended. It is never reaped.
@@ -59,7 +62,7 @@ pub fn hold_at_start(pid: u32) -> bool {
         return false;
     }
     let tracee = Tracee { task };
-    let is_held = run_until_thread_pointer(tracee).unwrap_or(false) && send_stop(pid);
+    let is_held = run_until_thread_is_set_up(tracee).unwrap_or(false) && send_stop(pid);
     if tracee.detach(0).is_err() || !is_held {
         return false;
     }
@@ -79,11 +82,12 @@ fn send_stop(pid: u32) -> bool {
     Pid::from_raw(pid as i32).is_some_and(|pid| kill_process(pid, Signal::STOP).is_ok())
 }
 
-/// Leaves the program at the exit of a system call, where stopping it interrupts nothing.
-fn run_until_thread_pointer(tracee: Tracee) -> io::Result<bool> {
+/// Leaves the program between two instructions, where stopping it interrupts nothing.
+fn run_until_thread_is_set_up(tracee: Tracee) -> io::Result<bool> {
     let mut has_executed = false;
     let mut is_in_call = false;
     let mut calls = 0;
+    let mut number = 0;
     loop {
         wait_for_change(tracee.task.tid, libc::WEXITED | libc::WNOWAIT)?;
         let mut signal = 0;
@@ -93,12 +97,15 @@ fn run_until_thread_pointer(tracee: Tracee) -> io::Result<bool> {
                 tracee.set_options()?;
             }
             Event::Signal(number) => signal = number,
-            Event::SystemCall if !is_in_call => is_in_call = true,
+            Event::SystemCall if !is_in_call => {
+                is_in_call = true;
+                number = Registers::read(tracee)?.entered_call();
+            }
             Event::SystemCall => {
                 is_in_call = false;
                 calls += 1;
-                if Registers::read(tracee)?.thread_pointer(tracee)? != 0 {
-                    return Ok(true);
+                if number == libc::SYS_set_tid_address {
+                    return store_thread_id(tracee);
                 }
                 if calls == MOST_CALLS_BEFORE_THREAD_POINTER {
                     return Ok(false);
@@ -108,4 +115,17 @@ fn run_until_thread_pointer(tracee: Tracee) -> io::Result<bool> {
         }
         tracee.run_to_system_call(signal)?;
     }
+}
+
+/// Steps on from the return of `set_tid_address`. Returns whether the thread pointer is set.
+fn store_thread_id(tracee: Tracee) -> io::Result<bool> {
+    let mut signal = 0;
+    for _ in 0..STEPS_TO_STORE_THREAD_ID {
+        tracee.step(signal)?;
+        signal = match tracee.wait()? {
+            Event::Signal(number) if number != libc::SIGTRAP => number,
+            _ => 0,
+        };
+    }
+    Ok(Registers::read(tracee)?.thread_pointer(tracee)? != 0)
 }

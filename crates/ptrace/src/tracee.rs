@@ -66,6 +66,11 @@ impl Tracee {
         self.request(libc::PTRACE_SYSCALL as _, signal)
     }
 
+    /// Resumes the thread for one instruction.
+    pub fn step(self, signal: c_int) -> io::Result<()> {
+        self.request(libc::PTRACE_SINGLESTEP as _, signal)
+    }
+
     pub fn detach(self, signal: c_int) -> io::Result<()> {
         self.request(libc::PTRACE_DETACH as _, signal)
     }

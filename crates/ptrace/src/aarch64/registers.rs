@@ -71,6 +71,11 @@ impl Registers {
         }
     }
 
+    /// The number of the call that the thread is stopped at the entry of.
+    pub fn entered_call(&self) -> libc::c_long {
+        self.next_call().number
+    }
+
     pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 6]) {
         self.words[NUMBER] = number as u64;
         self.words[..arguments.len()].copy_from_slice(&arguments);

@@ -70,6 +70,11 @@ impl Registers {
         self.words[RIP] = address + rewind;
     }
 
+    /// The number of the call that the thread is stopped at the entry of.
+    pub fn entered_call(&self) -> libc::c_long {
+        self.words[ORIG_RAX] as libc::c_long
+    }
+
     /// The call that the thread will make, if it resumes at a `syscall` instruction.
     pub fn next_call(&self) -> Call {
         let words = self.as_resumed().words;
