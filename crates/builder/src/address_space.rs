@@ -109,6 +109,14 @@ pub struct Mapping {
     pub code: Arc<Code>,
 }
 
+/// A file, and where a process has loaded it.
+#[derive(Clone)]
+pub struct LoadedFile {
+    pub file: Arc<ModuleFile>,
+    /// A run-time address minus its file address.
+    pub bias: u64,
+}
+
 /// The executable mappings of a process. No two mappings overlap.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
@@ -176,6 +184,21 @@ impl AddressSpace {
     pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.by_start.range(..=address).next_back()?;
         (address < mapping.addresses.end).then_some(mapping)
+    }
+
+    /// Each file with its bias, once, in order of address.
+    pub fn loaded_files(&self) -> Vec<LoadedFile> {
+        let mut loaded = Vec::new();
+        for mapping in self.by_start.values() {
+            if let Code::File { file, bias, .. } = &*mapping.code {
+                loaded.push(LoadedFile {
+                    file: file.clone(),
+                    bias: *bias,
+                });
+            }
+        }
+        loaded.dedup_by(|a, b| a.bias == b.bias && Arc::ptr_eq(&a.file, &b.file));
+        loaded
     }
 
     /// The file of each mapping that has one, in order of address.

@@ -261,6 +261,7 @@ fn unwind_context(pid: u32, process: &LiveProcess) -> UnwindContext<'_> {
     UnwindContext {
         pid,
         space: &process.space,
+        added: None,
         detail: Detail::Full,
     }
 }

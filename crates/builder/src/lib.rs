@@ -7,10 +7,11 @@
 //! | --- | --- |
 //! | Writing | [`builder`], [`sink`], [`output`], [`run`] |
 //! | Processes and threads | [`tasks`] gives out their ids; [`task_table`] follows fork, exec, rename and mmap |
-//! | Code | [`modules`], [`address_space`], [`arch`], [`stacks`], [`symbolizer`] |
+//! | Code | [`modules`], [`address_space`], [`added_code`], [`arch`], [`stacks`], [`symbolizer`] |
 //! | Whole recordings | [`ImportWriter`] for importers, [`RequestLog`] for `load` and `offload` |
 //! | This machine | [`clock`], [`procfs`] |
 
+pub mod added_code;
 pub mod address_space;
 pub mod arch;
 pub mod builder;

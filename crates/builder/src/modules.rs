@@ -23,6 +23,8 @@ const MAX_UNUSED_FILES: usize = 64;
 /// What the kernel adds to the path of a file that was removed or replaced.
 const DELETED_SUFFIX: &str = " (deleted)";
 const VDSO: &str = "[vdso]";
+const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
+const C_LIBRARY_PREFIXES: [&str; 6] = ["libc.", "libc-", "libpthread", "libdl", "ld-", VDSO];
 
 /// An executable or library, independent of where a process has loaded it.
 pub struct ModuleFile {
@@ -37,6 +39,7 @@ pub struct ModuleFile {
     /// The functions that have been decoded, by their start.
     bodies: Mutex<FxHashMap<FileAddress, Arc<Body>>>,
     unwind_table: OnceLock<Option<Table>>,
+    calls_hooks: OnceLock<bool>,
 }
 
 impl ModuleFile {
@@ -51,6 +54,7 @@ impl ModuleFile {
             binary,
             bodies: Mutex::default(),
             unwind_table: OnceLock::new(),
+            calls_hooks: OnceLock::new(),
         })
     }
 
@@ -64,6 +68,23 @@ impl ModuleFile {
     /// Whether this is Taillight's library inside the target.
     pub fn is_runtime(&self) -> bool {
         self.has_name_starting(RUNTIME_FILE_PREFIX)
+    }
+
+    /// Whether this is a part of the C library, the dynamic loader or the vDSO.
+    pub fn is_c_library(&self) -> bool {
+        C_LIBRARY_PREFIXES
+            .iter()
+            .any(|prefix| self.has_name_starting(prefix))
+    }
+
+    /// Whether any of it was compiled with `-finstrument-functions`.
+    pub fn calls_hooks(&self) -> bool {
+        let look = || {
+            self.binary
+                .as_ref()
+                .is_ok_and(|binary| binary.uses(ENTRY_HOOK))
+        };
+        *self.calls_hooks.get_or_init(look)
     }
 
     /// The start and the decoded code of the function that holds `address`.
@@ -81,6 +102,14 @@ impl ModuleFile {
     /// The name of the function that holds `address`.
     pub fn name_at(&self, address: FileAddress) -> Option<String> {
         self.binary.as_ref().ok()?.function_at(address)?.name
+    }
+
+    /// The same, or else `file+0xaddress`.
+    pub fn name_or_address(&self, address: FileAddress) -> String {
+        self.name_at(address).unwrap_or_else(|| {
+            let file_name = self.path.file_name().unwrap_or_default();
+            format!("{}+{:#x}", file_name.display(), address.0)
+        })
     }
 
     /// How to find the caller of a frame at `address`. The first call loads the unwind table.

@@ -7,10 +7,12 @@
 //! The recorder may be root while the target is not, so nothing in shared memory is trusted: a
 //! target that overwrites shared memory spoils its own recording and no more.
 
+mod activity;
 pub mod doctor;
 mod error;
 mod family;
 mod flight;
+mod named_functions;
 mod options;
 mod preload;
 mod sampling;

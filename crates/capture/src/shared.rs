@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use taillight_builder::added_code::AddedCode;
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::modules::ModuleFiles;
 use taillight_builder::symbolizer::Symbolizer;
@@ -15,6 +16,8 @@ pub struct Shared {
     pub registry: Arc<TaskRegistry>,
     /// The executables and libraries that have been opened.
     pub files: Arc<ModuleFiles>,
+    /// The stubs and runtimes that have been put in processes.
+    pub added_code: Arc<AddedCode>,
     /// Names addresses, on a background thread.
     pub symbolizer: Symbolizer,
     /// The recording's header, which has its settings.

@@ -11,6 +11,6 @@ mod bpf;
 #[cfg(preload)]
 mod target;
 
-/// The shared object to preload.
+/// The shared object to preload or inject.
 #[cfg(not(preload))]
 pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));

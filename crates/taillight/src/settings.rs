@@ -1,6 +1,6 @@
 //! The flags that say how to record.
 
-use taillight_recording::{CallGraph, Calls, Settings, Trigger};
+use taillight_recording::{CallGraph, Calls, Patches, Settings, Trigger};
 
 use crate::values;
 
@@ -9,10 +9,12 @@ const DEFAULT_FLIGHT_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
-    /// Mute the hottest short functions, to stay within --budget
+    /// Patch code that has no hooks, and mute the hottest short functions to stay within --budget
     Auto,
     /// Record every call
     All,
+    /// As auto, but only through the compiler's hooks. No function is patched
+    Compiled,
     /// Record no calls, but those that --keep or --trigger names
     Off,
 }
@@ -25,13 +27,13 @@ pub struct Flags {
     /// Stop recording after this long, and let the command run on
     #[arg(long, value_name = "T", value_parser = values::duration)]
     duration: Option<u64>,
-    /// Which calls to record
-    #[arg(long, value_enum, default_value = "auto", help_heading = "Calls")]
-    calls: Mode,
+    /// Which calls to record [default: auto, but compiled for compare and with --pid]
+    #[arg(long, value_enum, help_heading = "Calls")]
+    calls: Option<Mode>,
     /// The share of a thread's time that hooks may take
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = values::percentage, help_heading = "Calls")]
     budget: f64,
-    /// Never mute these functions. May be repeated
+    /// Time these functions, in any library, and never mute them. May be repeated
     #[arg(long, value_name = "GLOB", help_heading = "Calls")]
     keep: Vec<String>,
     /// Never record these functions, unless --keep names them too. May be repeated
@@ -40,10 +42,13 @@ pub struct Flags {
     /// Have a thread wait when its ring is full, instead of dropping events
     #[arg(long, help_heading = "Calls")]
     lossless: bool,
-    /// Time this function of an unmodified program through uprobes, as FUNCTION or FUNCTION@FILE.
-    /// It needs root, and costs microseconds a call. May be repeated
+    /// Time this function, as FUNCTION or FUNCTION@FILE, and fail if it cannot be. May be repeated
     #[arg(long, value_name = "FUNCTION", help_heading = "Calls")]
     probe: Vec<String>,
+    /// Record a value with each call of a function. WHAT is ret, arg1 to arg6, or a parameter's name
+    /// or path such as req->len. Add /s for a C string. May be repeated
+    #[arg(long, value_name = "FUNCTION:WHAT", help_heading = "Calls")]
+    value: Vec<String>,
     /// Keep only this much of the recent past, such as 64M, and save it on a trigger, SIGUSR1 or a crash
     #[arg(long, value_name = "SIZE", value_parser = flight_size, help_heading = "Flight recorder")]
     flight: Option<u64>,
@@ -113,13 +118,25 @@ fn call_graph(text: &str) -> Result<CallGraph, String> {
 }
 
 impl Flags {
-    pub fn settings(self) -> Settings {
+    /// `unasked` is what is patched if no flag says.
+    pub fn settings(self, unasked: Patches) -> Settings {
+        let names_functions = [&self.keep, &self.probe, &self.value]
+            .iter()
+            .any(|names| !names.is_empty());
         Settings {
             calls: match self.calls {
-                Mode::Auto => Calls::Auto,
-                Mode::All => Calls::All,
-                Mode::Off => Calls::Off,
+                None | Some(Mode::Auto | Mode::Compiled) => Calls::Auto,
+                Some(Mode::All) => Calls::All,
+                Some(Mode::Off) => Calls::Off,
             },
+            patches: match self.calls {
+                Some(Mode::Auto | Mode::All) => Patches::All,
+                Some(Mode::Compiled) => Patches::None,
+                None if unasked == Patches::All || !names_functions => unasked,
+                Some(Mode::Off) if !names_functions && self.trigger.is_empty() => Patches::None,
+                None | Some(Mode::Off) => Patches::Named,
+            },
+            values: self.value,
             budget: self.budget,
             keep: self.keep,
             skip: self.skip,

@@ -15,6 +15,7 @@ use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::Rule;
 
 use super::owner::Owner;
+use crate::added_code::{AddedCode, Unpatched};
 use crate::address_space::{AddressSpace, Code};
 use crate::builder::RecordingBuilder;
 use crate::modules::ModuleFile;
@@ -32,7 +33,25 @@ const RUNTIME: &str = "[taillight]";
 pub struct UnwindContext<'a> {
     pub pid: u32,
     pub space: &'a AddressSpace,
+    /// `None` if no recorder has added code to the process.
+    pub added: Option<&'a AddedCode>,
     pub detail: Detail,
+}
+
+impl UnwindContext<'_> {
+    /// `None` unless `address` is in a stub.
+    pub(super) fn unpatched(&self, address: u64) -> Option<Unpatched> {
+        self.added_at(address)?.unpatched(address)
+    }
+
+    /// `None` unless `address` is in an injected runtime.
+    pub fn injected_runtime_at(&self, address: u64) -> Option<Arc<Code>> {
+        self.added_at(address)?.runtime_at(address)
+    }
+
+    fn added_at(&self, address: u64) -> Option<&AddedCode> {
+        (self.added).filter(|_| !matches!(self.space.find(address), Some(Code::File { .. })))
+    }
 }
 
 /// What makes two frames the same frame.
@@ -126,7 +145,8 @@ impl FrameTable {
 
     /// The frame at a lookup address in the sampled process.
     pub fn user_frame(&mut self, address: u64, context: UnwindContext) -> &KnownFrame {
-        match context.space.find(address) {
+        let injected = context.injected_runtime_at(address);
+        match injected.as_deref().or(context.space.find(address)) {
             Some(Code::File { file, bias, module }) => {
                 let module = *module.get_or_init(|| self.definer.builder.module(file));
                 let address = FileAddress::from_run_time(address, *bias);

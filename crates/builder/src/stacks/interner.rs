@@ -77,6 +77,11 @@ impl StackInterner {
         UnwoundStack { id, stop_reason }
     }
 
+    /// The lookup addresses in the sampled process of the last stack, innermost first.
+    pub fn user_addresses(&self) -> &[u64] {
+        &self.unwinder.user_addresses
+    }
+
     /// The id of a stack that another tool has unwound. `chain` is an instruction pointer, and then
     /// return addresses. `is_cut` says that the tool dropped the outermost frames.
     ///
@@ -133,6 +138,7 @@ impl StackInterner {
             self.chains = FxHashMap::default();
         }
         self.unwinder.path.clear();
+        self.unwinder.user_addresses.clear();
     }
 
     /// Fills `chain_key` with one word for each address of `chain`. Returns false if an address is in

@@ -7,9 +7,8 @@ use taillight_symbols::FileAddress;
 
 use crate::modules::ModuleFile;
 
-const SYSTEM_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "libdl", "ld-", "[vdso]"];
 /// The runtime's functions that stand in for the C library's, and so do what the program asked for.
-const STAND_INS: [&str; 9] = [
+const STAND_INS: [&str; 10] = [
     "dlclose",
     "mlockall",
     "prctl",
@@ -19,6 +18,7 @@ const STAND_INS: [&str; 9] = [
     "sigaltstack",
     "syscall",
     "plain_",
+    "taillight_find_",
 ];
 
 /// Whose code a frame is in.
@@ -41,10 +41,7 @@ impl Owner {
             } else {
                 Self::Runtime
             }
-        } else if SYSTEM_LIBRARIES
-            .iter()
-            .any(|name| file.has_name_starting(name))
-        {
+        } else if file.is_c_library() {
             Self::System
         } else {
             Self::Program

@@ -9,11 +9,12 @@ use taillight_perf::record::Sample;
 use taillight_recording::{FrameId, FunctionId};
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::register::{FRAME, INSTRUCTION, STACK};
-use taillight_symbols::unwind::{Registers, Rule, StackCopy, StopReason};
+use taillight_symbols::unwind::{Memory, Registers, Rule, StackCopy, StopReason};
 
 use super::address::{FrameAddress, lookup_addresses};
 use super::frames::{FrameTable, KnownFrame, UnwindContext};
 use super::owner::runtime_depth;
+use crate::added_code::Unpatched;
 use crate::address_space::{AddressSpace, Code};
 
 const MAX_FRAMES: usize = 1024;
@@ -25,6 +26,8 @@ pub(super) struct Unwinder {
     pub frames: FrameTable,
     /// The frames found so far, innermost first.
     pub path: Vec<FrameId>,
+    /// The lookup addresses of those that are in the sampled process.
+    pub user_addresses: Vec<u64>,
     /// The guess for code without an unwind rule: that the code keeps a frame pointer.
     frame_pointer_rule: Rule,
     /// The guess for a function that has not yet moved the stack pointer.
@@ -36,6 +39,7 @@ impl Unwinder {
         Self {
             frames,
             path: Vec::new(),
+            user_addresses: Vec::new(),
             frame_pointer_rule: Rule::by_frame_pointer(),
             function_entry_rule: Rule::at_entry(),
         }
@@ -43,6 +47,8 @@ impl Unwinder {
 
     /// Adds the frame at a lookup address in the sampled process.
     pub fn push_user(&mut self, address: u64, context: UnwindContext) -> &KnownFrame {
+        let address = (context.unpatched(address)).map_or(address, |unpatched| unpatched.address);
+        self.user_addresses.push(address);
         let frame = self.frames.user_frame(address, context);
         self.path.push(frame.id);
         frame
@@ -110,10 +116,18 @@ impl Unwinder {
         let sampled_frame_pointer = registers[FRAME];
         let mut position = FrameAddress::InstructionPointer(registers[INSTRUCTION]);
         for depth in 0..MAX_FRAMES {
+            if let Some(unpatched) = context.unpatched(position.for_lookup()) {
+                leave_stub(&mut registers, &stack, unpatched);
+                position = FrameAddress::InstructionPointer(unpatched.address);
+            }
             let address = position.for_lookup();
-            if depth > 0 && context.space.find(address).is_none() {
+            if depth > 0
+                && context.space.find(address).is_none()
+                && context.injected_runtime_at(address).is_none()
+            {
                 return StopReason::BadRule;
             }
+            self.user_addresses.push(address);
             let frame = self.frames.user_frame(address, context);
             self.path.push(frame.id);
 
@@ -178,6 +192,20 @@ impl Unwinder {
         }
         StopReason::BadRule
     }
+}
+
+/// Makes the registers what they would be without the patch.
+fn leave_stub(registers: &mut Registers, stack: &StackCopy, unpatched: Unpatched) {
+    const LINK: usize = 30;
+    if cfg!(target_arch = "aarch64")
+        && unpatched.stack_bytes > 0
+        && let Some(link) = stack.word(registers[STACK].wrapping_add(8))
+        && let Some(register) = registers.get_mut(LINK)
+    {
+        *register = link;
+    }
+    registers[STACK] = registers[STACK].wrapping_add(unpatched.stack_bytes.into());
+    registers[INSTRUCTION] = unpatched.address;
 }
 
 /// The lookup addresses of a call chain as perf stores it.

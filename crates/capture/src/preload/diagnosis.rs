@@ -10,40 +10,52 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use taillight_builder::modules::ModuleFile;
+use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_runtime::abi;
-use taillight_symbols::{Binary, Search};
+use taillight_symbols::Binary;
 
-use crate::sys;
+use crate::{named_functions, sys};
 
-const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
 /// The ELF section in which the `TL_` macros describe their sites.
 const PROBE_SECTION: &str = ".note.taillight";
 
 /// Before a launch: why `program` cannot be recorded in full, from how it is built or installed.
 ///
 /// `samples_by_timer` says that the runtime is to take the samples, in place of perf events.
-pub fn why_unrecordable(program: &OsStr, samples_by_timer: bool) -> Option<String> {
+pub fn why_unrecordable(
+    program: &OsStr,
+    samples_by_timer: bool,
+    is_patched: bool,
+) -> Option<String> {
     let path = which::which(program).ok()?.canonicalize().ok()?;
-    let metadata = path.metadata().ok()?;
-    let changes_user =
-        metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != sys::effective_uid();
-    let changes_group = metadata.mode() & libc::S_ISGID != 0;
-    if changes_user || changes_group {
+    if changes_credentials(&path) {
         return Some(format!(
             "{} is setuid or setgid, so it can be neither traced nor sampled by this user",
             path.display()
         ));
     }
-    let search = Search {
-        root: Path::new("/"),
-        path: &path,
-    };
-    let binary = Binary::open(&path, search, &[]).ok()?;
-    if binary.is_static() && (samples_by_timer || has_hooks_or_probes(&binary)) {
-        return Some(static_link_warning(&path));
-    }
-    None
+    let file = static_program(program)?;
+    (samples_by_timer || (!is_patched && is_instrumented(&file)))
+        .then(|| static_link_warning(&path))
+}
+
+/// The file of `program`, if it is statically linked and runs as the user who starts it.
+pub fn static_program(program: &OsStr) -> Option<Arc<ModuleFile>> {
+    let path = which::which(program)
+        .ok()
+        .filter(|path| !changes_credentials(path))?;
+    let file = named_functions::open(&path, &ModuleFiles::default())?;
+    file.binary
+        .as_ref()
+        .is_ok_and(Binary::is_static)
+        .then_some(file)
+}
+
+fn changes_credentials(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| {
+        (metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != sys::effective_uid())
+            || metadata.mode() & libc::S_ISGID != 0
+    })
 }
 
 /// After a process has run: why it was not traced, if its mapped `files` have hooks and no runtime.
@@ -84,17 +96,18 @@ pub fn why_unconnected(files: &[&Arc<ModuleFile>]) -> Option<String> {
 pub fn why_not_dormant(pid: u32, files: &[Arc<ModuleFile>]) -> Option<String> {
     let instrumented = files.iter().find(|file| is_instrumented(file))?;
     Some(format!(
-        "the calls and probes of {} are not recorded, because `taillight run` did not start process {pid}",
+        "the calls and probes of {} are not recorded, because `taillight run` did not start process {pid}. Add --calls auto to patch it",
         instrumented.path.display()
     ))
 }
 
 fn is_instrumented(file: &ModuleFile) -> bool {
-    file.binary.as_ref().is_ok_and(has_hooks_or_probes)
+    file.calls_hooks() || has_probes(file)
 }
 
-fn has_hooks_or_probes(binary: &Binary) -> bool {
-    binary.uses(ENTRY_HOOK) || binary.has_section(PROBE_SECTION)
+/// Whether the file uses the macros of `taillight.h`, or the Rust crate's.
+pub fn has_probes(file: &ModuleFile) -> bool {
+    (file.binary.as_ref()).is_ok_and(|binary| binary.has_section(PROBE_SECTION))
 }
 
 fn static_link_warning(path: &Path) -> String {

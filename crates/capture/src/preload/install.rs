@@ -53,7 +53,7 @@ fn prepend_to_variable(command: &mut Command, variable: &str, first: &OsStr) {
 ///
 /// The file is never removed: a descendant of the command may call `exec` as another user, or after
 /// the recorder has gone.
-fn install_runtime() -> io::Result<PathBuf> {
+pub fn install_runtime() -> io::Result<PathBuf> {
     let mut parents = Vec::from(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
     parents.push(std::env::temp_dir());
     parents.extend(std::env::home_dir());

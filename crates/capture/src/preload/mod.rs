@@ -4,5 +4,7 @@
 mod diagnosis;
 mod install;
 
-pub use diagnosis::{why_not_dormant, why_unconnected, why_unrecordable, why_untraced};
-pub use install::preload_runtime;
+pub use diagnosis::{
+    has_probes, static_program, why_not_dormant, why_unconnected, why_unrecordable, why_untraced,
+};
+pub use install::{install_runtime, preload_runtime};

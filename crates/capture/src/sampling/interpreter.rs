@@ -10,6 +10,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use taillight_builder::added_code::AddedCode;
 use taillight_builder::address_space::{Code, MapRequest};
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::procfs;
@@ -28,6 +29,8 @@ use super::timer::TimerSample;
 use super::uprobe_stack::Edge;
 use super::wakes::Wakers;
 use super::warnings::Stats;
+use crate::activity::Activity;
+use crate::shared::Shared;
 
 /// The kernel's mapping for the instructions that uprobes displace. It holds no code of the program.
 const UPROBES_MAPPING: &[u8] = b"[uprobes]";
@@ -40,6 +43,9 @@ pub struct Interpreter {
     pub stats: Stats,
     pub recorder_threads: RecorderThreads,
     stacks: StackInterner,
+    added_code: Arc<AddedCode>,
+    /// Set if busy files are to be patched.
+    pub activity: Option<Activity>,
     wakers: Wakers,
     /// The function of each uprobe that has been hit. `None` if the recording ran out of function ids.
     uprobe_functions: FxHashMap<SamplerId, Option<FunctionId>>,
@@ -52,7 +58,7 @@ pub struct Interpreter {
 impl Interpreter {
     pub fn new(
         plan: Arc<Plan>,
-        builder: Arc<RecordingBuilder>,
+        shared: &Shared,
         tasks: Tasks,
         stacks: StackInterner,
         wakers: Wakers,
@@ -60,7 +66,9 @@ impl Interpreter {
     ) -> Self {
         Self {
             plan,
-            builder,
+            builder: shared.builder.clone(),
+            added_code: shared.added_code.clone(),
+            activity: None,
             tasks,
             stats: Stats::default(),
             recorder_threads,
@@ -176,11 +184,17 @@ impl Interpreter {
                 ..
             } => {
                 self.tasks.exec(pid, name, opened_on, time);
+                self.forget_activity(pid);
                 self.set_running(tid, cpu, time);
             }
             Record::Comm { tid, name, .. } => self.tasks.rename(tid, name),
             Record::Fork { pid, tid } => self.tasks.fork(task.tid, PidTid { pid, tid }, time),
-            Record::Exit => self.tasks.end_thread(tid, time),
+            Record::Exit => {
+                self.tasks.end_thread(tid, time);
+                if tid == pid {
+                    self.forget_activity(pid);
+                }
+            }
             Record::SwitchedIn => self.set_running(tid, cpu, time),
             Record::SwitchedOut { preempted: true } => {
                 self.tasks.set_state(tid, State::Preempted, time);
@@ -190,6 +204,12 @@ impl Interpreter {
             }
             Record::Throttled => self.stats.was_throttled = true,
             Record::Sample(_) | Record::Lost { .. } => {}
+        }
+    }
+
+    fn forget_activity(&mut self, pid: u32) {
+        if let Some(activity) = &mut self.activity {
+            activity.forget(pid);
         }
     }
 
@@ -249,7 +269,10 @@ impl Interpreter {
 
     fn is_in_runtime(&self, pid: u32, address: u64) -> bool {
         let code = (self.tasks.address_space(pid)).and_then(|space| space.find(address));
-        matches!(code, Some(Code::File { file, .. }) if file.is_runtime())
+        match code {
+            Some(Code::File { file, .. }) => file.is_runtime(),
+            _ => self.added_code.runtime_at(address).is_some(),
+        }
     }
 
     fn uprobe_function(&mut self, source: SamplerId, name: &str) -> Option<FunctionId> {
@@ -295,6 +318,7 @@ impl Interpreter {
         let context = UnwindContext {
             pid: task.pid,
             space,
+            added: Some(&self.added_code),
             // Only the profile's stacks are worth loading separate debug files for.
             detail: if is_profile {
                 Detail::Full
@@ -303,6 +327,14 @@ impl Interpreter {
             },
         };
         let stack = self.stacks.intern(sample, context);
+        if is_profile && let Some(activity) = &mut self.activity {
+            let addresses = self.stacks.user_addresses().iter();
+            let files = addresses.filter_map(|&address| match space.find(address)? {
+                Code::File { file, .. } => Some(file),
+                Code::Generated(_) => None,
+            });
+            activity.count(task.pid, sample.in_kernel, files);
+        }
         let event = Event::Sample {
             sampler,
             stack: stack.id,

@@ -8,7 +8,6 @@
 
 use std::io;
 
-use taillight_builder::modules::ModuleFiles;
 use taillight_perf::{Contents, Event, Machine, Rate, Request, TIMER, Tracefs, split_list};
 use taillight_recording::{CallGraph, Role, Sampler, SamplerId, Settings, Warning};
 
@@ -16,6 +15,7 @@ use super::permission::{remedy_for_denial, try_open};
 use super::plan::{Plan, Purpose, Source, TimerPlan, UprobeKeepAlive};
 use super::{cpus, limits, uprobes, wakes};
 use crate::family::Family;
+use crate::named_functions::UprobedFunction;
 use crate::{Error, Options};
 
 /// DWARF unwinding copies stack at about this rate, within the next two bounds for one sample.
@@ -48,7 +48,7 @@ impl Plan {
     pub(super) fn new(
         options: &Options,
         family: &Family,
-        files: &ModuleFiles,
+        uprobed: &[UprobedFunction],
         has_runtime: bool,
         access: PerfAccess,
     ) -> Result<Self, Error> {
@@ -63,7 +63,7 @@ impl Plan {
         if let Some(advice) = limits::drop_optional_sources(&mut planner.plan, &family.all()) {
             planner.advise(advice);
         }
-        planner.add_uprobes(options, files)?;
+        planner.add_uprobes(uprobed)?;
         Ok(planner.plan)
     }
 }
@@ -330,8 +330,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds a source for each entry and exit of the `--probe` functions.
-    fn add_uprobes(&mut self, options: &Options, files: &ModuleFiles) -> Result<(), Error> {
-        let defined = uprobes::define(options, files, self.plan.tracefs.as_mut())?;
+    fn add_uprobes(&mut self, functions: &[UprobedFunction]) -> Result<(), Error> {
+        let defined = uprobes::define(functions, self.plan.tracefs.as_mut())?;
         for text in defined.warnings {
             self.advise(text);
         }
@@ -339,7 +339,7 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         self.plan.bytes_per_second += ASSUMED_UPROBE_BYTES_PER_SECOND;
-        self.advise("--probe traps into the kernel twice a call. That costs microseconds, and about half of them are in the durations".into());
+        self.advise("a uprobe traps into the kernel twice a call. That costs microseconds, and about half of them are in the durations".into());
         if try_open(&Request::dummy(Contents::NoContextSwap), &self.plan.cpus).is_ok() {
             self.plan.uprobe_keep_alive = Some(UprobeKeepAlive::NoContextSwap);
         } else {

@@ -4,12 +4,11 @@
 //! Those buffers are locked memory, which the user's other recorders draw on too. If none is left,
 //! the recording goes on without perf events, so that the user's job still runs.
 
-use taillight_builder::modules::ModuleFiles;
-
 use super::plan::Plan;
 use super::planner::PerfAccess;
 use super::rings::{self, CpuRing};
 use crate::family::Family;
+use crate::named_functions::UprobedFunction;
 use crate::{Error, Options};
 
 /// A plan, with the ring buffers that it needs.
@@ -18,15 +17,15 @@ pub struct Prepared {
     pub(super) rings: Vec<CpuRing>,
 }
 
-/// `has_runtime` says that a process to attach to has Taillight's runtime loaded, and so can be
+/// `has_runtime` says that a process to attach to has Taillight's runtime or is to be given it, and so can be
 /// traced even without perf events.
 pub fn prepare(
     options: &Options,
     family: &Family,
-    files: &ModuleFiles,
+    uprobed: &[UprobedFunction],
     has_runtime: bool,
 ) -> Result<Prepared, Error> {
-    let mut plan = Plan::new(options, family, files, has_runtime, PerfAccess::Untried)?;
+    let mut plan = Plan::new(options, family, uprobed, has_runtime, PerfAccess::Untried)?;
     if !plan.has_perf {
         return Ok(Prepared {
             plan,
@@ -41,7 +40,7 @@ pub fn prepare(
             let plan = Plan::new(
                 options,
                 family,
-                files,
+                uprobed,
                 has_runtime,
                 PerfAccess::NoLockedMemory(cause),
             )?;

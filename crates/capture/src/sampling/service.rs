@@ -26,6 +26,7 @@ use super::tasks::Tasks;
 use super::wakes::Wakers;
 use super::{attach, warnings};
 use crate::Error;
+use crate::activity::Activity;
 use crate::family::Family;
 use crate::shared::Shared;
 use crate::sys::Segment;
@@ -91,7 +92,7 @@ impl Sampling {
         let recorder_threads = RecorderThreads::new(builder.clone(), shared.registry.clone());
         let interpreter = Interpreter::new(
             plan.clone(),
-            builder.clone(),
+            shared,
             tasks,
             stacks,
             wakers,
@@ -204,11 +205,16 @@ impl Sampling {
         lock(&self.reader).register_timer(segment);
     }
 
-    /// Whether any sampled process is still running.
-    pub fn has_live_processes(&self) -> bool {
+    /// Has `activity` count the profile's samples from now on.
+    pub fn watch_activity(&self, activity: Activity) {
+        lock(&self.reader).interpreter.activity = Some(activity);
+    }
+
+    /// The sampled processes that are still running.
+    pub fn live_processes(&self) -> Vec<u32> {
         let mut reader = lock(&self.reader);
         reader.drain();
-        reader.interpreter.tasks.pids().next().is_some()
+        reader.interpreter.tasks.pids().collect()
     }
 
     /// Ends sampling, writes what is left, and closes the events. Only the totals of samples

@@ -346,10 +346,11 @@ impl Tasks {
             return;
         }
         let files: Vec<_> = process.space.files().collect();
-        if let Some(warning) = preload::why_untraced(&files) {
+        let is_traced = process.entry.is_seen_by(Producer::Tracer);
+        if !is_traced && let Some(warning) = preload::why_untraced(&files) {
             self.builder.warn_incomplete(warning);
         } else if self.is_recording
-            && !process.entry.is_seen_by(Producer::Tracer)
+            && !is_traced
             && let Some(warning) = preload::why_unconnected(&files)
         {
             // The tracer may yet hear of the process, so the warning waits until the end.

@@ -12,6 +12,7 @@ use taillight_recording::End;
 use taillight_runtime::abi::SessionVariable;
 
 use crate::error::Error;
+use crate::tracing::Requests;
 use crate::{preload, sys};
 
 /// A command to start as a child of the recorder.
@@ -22,6 +23,8 @@ pub struct Launch {
     pub session_variable: Option<SessionVariable>,
     /// The limit to put back in the child, if the recorder has raised its own.
     pub descriptor_limit: sys::Rlimit,
+    /// For a static program, which has no runtime to make it wait for its patches.
+    pub patch_at_start: Option<Requests>,
 }
 
 /// A started command that has not been waited for.
@@ -44,11 +47,20 @@ impl Launch {
             preload::preload_runtime(&mut command, session_variable)?;
         }
         sys::set_descriptor_limit(&mut command, self.descriptor_limit);
+        if self.patch_at_start.is_some() {
+            taillight_ptrace::trace_exec(&mut command);
+        }
         let began_ns = clock::now_ns();
         let pid = command
             .spawn()
             .map_err(|cause| launch_error(&self.words, cause))?
             .id();
+        if let Some(requests) = &self.patch_at_start
+            && taillight_ptrace::hold_at_start(pid)
+        {
+            requests.patch_new_code(pid);
+            sys::resume(pid);
+        }
         Ok(Child { pid, began_ns })
     }
 }
@@ -73,8 +85,8 @@ impl Child {
 /// Replaces this process with the command, with the runtime preloaded but dormant until a recorder
 /// attaches. Returns only on failure. `say` prints a message for the user.
 pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
-    let samples_by_timer = false;
-    if let Some(warning) = preload::why_unrecordable(&words[0], samples_by_timer) {
+    let (samples_by_timer, is_patched) = (false, false);
+    if let Some(warning) = preload::why_unrecordable(&words[0], samples_by_timer, is_patched) {
         say(&format!("warning: {warning}"));
     }
     let mut command = command_from(words);

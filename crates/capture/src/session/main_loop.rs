@@ -113,6 +113,6 @@ impl MainLoop<'_> {
         }
         since_exit < REGISTRATION_GRACE
             && self.shared.run.settings.calls != Calls::Off
-            && self.sampling.has_live_processes()
+            && !self.sampling.live_processes().is_empty()
     }
 }

@@ -11,7 +11,9 @@ use taillight_builder::modules::ModuleFiles;
 use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
 use taillight_builder::tasks::{Producer, TaskRegistry};
 use taillight_builder::{address_space, clock, procfs};
-use taillight_recording::{Calls, Definition, End, SnapshotReason};
+use taillight_ptrace::StopError;
+use taillight_recording::{Calls, Definition, End, Patches, SnapshotReason};
+use taillight_runtime::abi::SessionVariable;
 
 use super::command::LaunchedCommand;
 use super::launch::Launch;
@@ -26,15 +28,8 @@ use crate::options::Options;
 use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
 use crate::totals::Totals;
-use crate::tracing::{AttachTarget, Session, Tracer};
+use crate::tracing::{AttachTarget, Means, Selection, Session, Tracer};
 use crate::{preload, sys};
-
-/// A process that `--pid` names.
-struct AttachedProcess {
-    pid: u32,
-    /// The runtime that `taillight run` preloaded. Without one the process can only be sampled.
-    runtime: Option<AttachTarget>,
-}
 
 /// Records the processes in `options.settings.pids` and their descendants, or else the command.
 ///
@@ -54,9 +49,14 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     // Planning comes first, so that settings which cannot be met create no file.
     let files = Arc::<ModuleFiles>::default();
     let family = Family::of(&settings.pids);
-    let attached = find_attached_processes(&family.all());
-    let has_dormant_runtime = attached.iter().any(|process| process.runtime.is_some());
-    let prepared = sampling::prepare(options, &family, &files, has_dormant_runtime)?;
+    let attached = family.all();
+    let patches = settings.patches != Patches::None;
+    let selection = Arc::new(Selection::new(options, &files, &means(&family))?);
+    let can_trace = patches
+        || attached
+            .iter()
+            .any(|&pid| AttachTarget::find(pid).is_some());
+    let prepared = sampling::prepare(options, &family, &selection.uprobed, can_trace)?;
     let timer_period_ns = prepared.plan.timer.map(|timer| timer.period_ns);
 
     let run = describe_run(options);
@@ -68,6 +68,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let shared = Shared {
         registry: TaskRegistry::new(builder.clone()),
         files,
+        added_code: Arc::default(),
         builder,
         symbolizer,
         run,
@@ -80,13 +81,16 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let records_command = attached.is_empty();
     let traces_command = records_command && settings.calls != Calls::Off;
     let sampling = Sampling::new(prepared, &shared, traces_command);
-    let mut tracer = Tracer::start(&session, &shared, &sampling)?;
+    for advice in &selection.advice {
+        shared.builder.advise(advice.clone());
+    }
+    let mut tracer = Tracer::start(&session, &shared, &sampling, selection.clone())?;
     if !records_command {
         sampling.attach(&family)?;
     }
     sampling.start().map_err(Error::system("start a thread"))?;
-    for process in attached {
-        start_tracing(process, &mut tracer, &shared)?;
+    for pid in attached {
+        start_tracing(pid, &mut tracer, &session, &shared)?;
     }
     shared.builder.reached(Producer::Tracer, 0);
 
@@ -94,14 +98,23 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         words: options.command.clone(),
         session_variable: None,
         descriptor_limit,
+        patch_at_start: None,
     };
     let command = if records_command {
         if let Some(warning) =
-            preload::why_unrecordable(&options.command[0], timer_period_ns.is_some())
+            preload::why_unrecordable(&options.command[0], timer_period_ns.is_some(), patches)
         {
             shared.builder.warn_incomplete(warning);
         }
-        launch.session_variable = Some(session.variable(timer_period_ns));
+        let patched_parent = match patches {
+            false => 0,
+            true if selection.wants_all_code(settings.calls) => SessionVariable::ANY_PARENT,
+            true => std::process::id().into(),
+        };
+        launch.session_variable = Some(session.variable(timer_period_ns, patched_parent));
+        if patches && preload::static_program(&options.command[0]).is_some() {
+            launch.patch_at_start = Some(tracer.patch_requests());
+        }
         Some(start_command(launch, Some(sampling.clone()), &session)?)
     } else if options.command.is_empty() {
         None
@@ -132,7 +145,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 
     drop(placement);
     drop(recorder_alive);
-    let traced = tracer.finish();
+    let traced = tracer.finish(sampling.live_processes());
     let sampled = sampling.finish();
     write_end(&shared, command.as_ref());
     shared.symbolizer.ask(SymbolRequest::Finish);
@@ -169,30 +182,44 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     })
 }
 
-fn find_attached_processes(pids: &[u32]) -> Vec<AttachedProcess> {
-    pids.iter()
-        .map(|&pid| AttachedProcess {
-            pid,
-            runtime: AttachTarget::find(pid),
-        })
-        .collect()
+/// What can time the functions that flags name.
+fn means(family: &Family) -> Means {
+    let refusal =
+        family
+            .named
+            .iter()
+            .find_map(|&pid| match taillight_ptrace::check_permission(pid) {
+                Err(StopError::Forbidden(prohibition)) => Some(prohibition),
+                _ => None,
+            });
+    Means {
+        obstacle: refusal.map(|prohibition| prohibition.to_string()),
+        has_uprobes: sys::effective_uid() == 0,
+    }
 }
 
 /// Asks a running process for its calls and probes, or warns that it cannot give them.
 fn start_tracing(
-    process: AttachedProcess,
+    id: u32,
     tracer: &mut Tracer,
+    session: &Session,
     shared: &Shared,
 ) -> Result<(), Error> {
-    let pid = process.pid;
-    if let Some(runtime) = process.runtime {
+    let pid = procfs::status_number(id, "Tgid").unwrap_or(id);
+    let patches = shared.run.settings.patches != Patches::None;
+    // A process that has no segment yet joins the session by itself, at its first stub.
+    let runtime = match patches && tracer.patch_requests().patch_running(pid) {
+        true => AttachTarget::find_any(pid).filter(|it| !it.is_in_session(session.address()[1])),
+        false => AttachTarget::find(pid),
+    };
+    if let Some(runtime) = runtime {
         if !tracer.attach(runtime)? {
             let warning = format!(
                 "the calls and probes of process {pid} are not recorded, because another recorder has them"
             );
             shared.builder.warn_incomplete(warning);
         }
-    } else if shared.run.settings.calls != Calls::Off {
+    } else if shared.run.settings.calls != Calls::Off && !patches {
         let files = address_space::files_of(pid, &shared.files);
         if let Some(warning) = preload::why_not_dormant(pid, &files) {
             shared.builder.advise(warning);
@@ -249,6 +276,7 @@ fn record_times_only(options: &Options) -> Result<Outcome, Error> {
         words: options.command.clone(),
         session_variable: None,
         descriptor_limit: sys::descriptor_limit(),
+        patch_at_start: None,
     };
     let exit = launch.spawn()?.wait();
 

@@ -19,7 +19,9 @@ pub use limits::{
     Rlimit, descriptor_limit, free_descriptors, locked_memory_limit, raise_descriptor_limit,
     set_descriptor_limit,
 };
-pub use process::{effective_uid, is_thread_gone, reap, seccomp_filters};
+pub use process::{
+    effective_uid, is_thread_gone, reap, resume, seccomp_filters, seccomp_filters_of,
+};
 pub use random::random;
 pub use remote_memory::RemoteMemory;
 pub use robust_futex::RobustFutex;

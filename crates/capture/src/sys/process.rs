@@ -16,6 +16,7 @@ pub struct Reaped {
 
 /// Waits for the child `pid` to end. Unlike `Child::wait`, `wait4` also gives its CPU time.
 pub fn reap(pid: u32) -> Reaped {
+    taillight_ptrace::wait_until_ended(pid);
     let mut status = 0;
     let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     loop {
@@ -31,6 +32,12 @@ pub fn reap(pid: u32) -> Reaped {
         status: ExitStatus::from_raw(status),
         cpu_ns: nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime),
     }
+}
+
+/// Lets a stopped child go on.
+pub fn resume(pid: u32) {
+    // SAFETY: touches no memory.
+    unsafe { libc::kill(pid as i32, libc::SIGCONT) };
 }
 
 fn nanoseconds(time: libc::timeval) -> u64 {
@@ -50,8 +57,15 @@ pub fn is_thread_gone(pid: u32, tid: u32) -> bool {
 
 /// How many seccomp filters this process has. Before Linux 5.9, any number counts as one.
 pub fn seccomp_filters() -> u32 {
-    let pid = std::process::id();
-    procfs::status_number(pid, "Seccomp_filters")
-        .or_else(|| procfs::status_number(pid, "Seccomp").map(|mode| mode.min(1)))
+    seccomp_filters_of(std::process::id())
+}
+
+/// The same for any thread. Strict mode counts as one more.
+pub fn seccomp_filters_of(tid: u32) -> u32 {
+    const STRICT: u32 = 1;
+    let mode = procfs::status_number(tid, "Seccomp");
+    procfs::status_number(tid, "Seccomp_filters")
+        .map(|count| count + u32::from(mode == Some(STRICT)))
+        .or(mode.map(|mode| mode.min(1)))
         .unwrap_or(0)
 }

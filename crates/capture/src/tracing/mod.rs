@@ -1,7 +1,7 @@
 //! Records function calls and probes from the rings that the runtime fills inside the target.
 //!
-//! Two threads do the work. The acceptor thread maps the shared memory of each new
-//! process. The drain thread, which runs the recorder's main loop, reads the rings through
+//! Three threads do the work. The acceptor thread maps the shared memory of each new process, and the
+//! patcher thread gives it stubs. The drain thread, which runs the recorder's main loop, reads the rings through
 //! [`Tracer`] and writes their events to the recording.
 //!
 //! Each part uses only the parts below it:
@@ -12,8 +12,9 @@
 //! | `process`, `warnings` | Drives the parts below for one process |
 //! | `drain` | Turns a ring's records into a track's events |
 //! | `muting` | Keeps the hooks' overhead within the budget |
-//! | `patching` | Changes the target's code, from outside |
+//! | `patching` | Takes the calls of muted hooks out of the target's code |
 //! | `sites` | What is known of each place that calls a hook or a probe |
+//! | `stubs` | Patches code that has no hooks |
 //! | `connect` | How processes find the recorder, and how their shared memory is mapped |
 //! | `shadow_stack` | Pairs entries with exits |
 //! | `ring` | Reads records from shared memory |
@@ -31,6 +32,7 @@ mod replay;
 mod ring;
 mod shadow_stack;
 mod sites;
+mod stubs;
 mod tracer;
 mod warnings;
 mod writer;
@@ -38,4 +40,5 @@ mod writer;
 pub use connect::attach::AttachTarget;
 pub use connect::session::Session;
 pub use replay::replay_ring;
+pub use stubs::{Means, Requests, Selection};
 pub use tracer::Tracer;

@@ -2,15 +2,21 @@
 //!
 //! To mute a function is to stop tracing its calls, to save overhead.
 
+use std::sync::Arc;
+
 use taillight_analysis::Patterns;
 use taillight_recording::{Calls, Run, Settings};
 use taillight_runtime::abi::level;
+
+use super::stubs::Selection;
 
 /// A thread that calls hooks at full speed fills 32 blocks in about a millisecond.
 const FIRST_BLOCKS_WITH_MUTING: u32 = 128;
 const FIRST_BLOCKS_WITHOUT_MUTING: u32 = 512;
 /// All that a backlog may take, so that memory stays level.
 const FIRST_BLOCKS_WHEN_WAITING: u32 = 1024;
+/// Enough for a daemon and its workers.
+const FIRST_CHILDREN: u32 = 16;
 
 /// Which calls to trace, and when. The plan is the same for every process, and never changes.
 pub struct TracePlan {
@@ -23,13 +29,15 @@ pub struct TracePlan {
     pub triggers: Patterns,
     /// Whether the hooks of `--keep` functions read hardware counters.
     pub reads_counters: bool,
+    /// What is patched, and the numbers of its sites.
+    pub selection: Arc<Selection>,
     /// The time range to record, from `--delay` and `--duration`.
     from_ns: u64,
     to_ns: u64,
 }
 
 impl TracePlan {
-    pub fn new(run: &Run, reads_counters: bool) -> Self {
+    pub fn new(run: &Run, reads_counters: bool, selection: Arc<Selection>) -> Self {
         let settings = &run.settings;
         let range = run.recorded_range();
         Self {
@@ -38,6 +46,7 @@ impl TracePlan {
             skip: Patterns::new(&settings.skip),
             triggers: Patterns::new(settings.triggers.iter().map(|trigger| &trigger.name)),
             reads_counters,
+            selection,
             from_ns: range.from,
             to_ns: range.to,
         }
@@ -75,6 +84,15 @@ impl TracePlan {
     /// How much of a process's pool a backlog may take. Threads that may wait need less.
     pub fn backlog_eighths(&self) -> u32 {
         if self.settings.lossless { 1 } else { 5 }
+    }
+
+    /// How many forked children of a patched process are traced from their start, and not once busy.
+    pub fn patched_children(&self) -> u32 {
+        if self.selection.wants_all_code(self.settings.calls) {
+            u32::MAX
+        } else {
+            FIRST_CHILDREN
+        }
     }
 
     /// The fraction of a thread's time that hooks may take, or `None` if no budget mutes functions.

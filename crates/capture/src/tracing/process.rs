@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use taillight_builder::clock::{self, HookClock};
 use taillight_builder::procfs;
 use taillight_builder::tasks::{ProcessEntry, Producer};
-use taillight_recording::{Delay, Event, HookCost, Ticks, TraceLevel, Track};
+use taillight_recording::{Clock, Delay, Event, HookCost, Ticks, TraceLevel, Track};
 use taillight_runtime::abi::{Mode, level};
 
 use super::connect::acceptor::NewProcess;
@@ -20,12 +21,14 @@ use super::drain::consumer::{BATCH_RECORDS, RingConsumer};
 use super::drain::context::{DrainContext, call_ns};
 use super::drain::lookahead;
 use super::drain::thread::TracedThread;
+use super::muting::counter::StubCounter;
 use super::muting::muter::{Moment, MutedCalls, Muter, Progress};
 use super::muting::transition::Target;
 use super::patching::Patcher;
 use super::plan::TracePlan;
 use super::ring::pool::BlockPool;
 use super::sites::registry::SiteRegistry;
+use super::stubs::Stop;
 use super::warnings;
 use super::writer::TraceWriter;
 
@@ -53,6 +56,9 @@ pub struct TracedProcess {
     has_had_rings: bool,
     sites: SiteRegistry,
     muter: Muter,
+    counter: StubCounter,
+    /// A control track for the stops, once there are any. They are heard of too late for the muter's.
+    stops: Option<Track>,
     patcher: Patcher,
     /// The mode that the process started in.
     first_mode: Mode,
@@ -92,6 +98,8 @@ impl TracedProcess {
             has_had_rings: false,
             sites: SiteRegistry::new(process.mode.level),
             muter,
+            counter: StubCounter::new(plan.budget(), process.began_ns),
+            stops: None,
             patcher: Patcher::new(process.image.clone()),
             first_mode: process.mode,
             hook_cost: HookCost::default(),
@@ -106,6 +114,24 @@ impl TracedProcess {
     /// When the process's window is to close, if one is open.
     pub fn window_ends(&self) -> Option<Ticks> {
         self.muter.window_ends()
+    }
+
+    /// Whether the process has had anything to record.
+    pub fn is_traced(&self) -> bool {
+        self.image.is_instrumented()
+            || self.has_had_rings
+            || self.image.control().pool.rings.load(Acquire) > 0
+    }
+
+    /// The patched functions that are to get their own bytes back, by their first sites.
+    pub fn take_removed_sites(&mut self) -> FxHashSet<u32> {
+        std::mem::take(&mut self.sites.stubs.newly_removed)
+    }
+
+    pub fn record_stop(&mut self, stop: &Stop) {
+        let track = (self.stops).get_or_insert_with(|| Track::of_calls(self.task.control_track()));
+        let ns = stop.ended_ns.saturating_sub(stop.began_ns);
+        track.push(Ticks(stop.ended_ns), Event::Stopped { ns });
     }
 
     fn parts<'a>(&'a mut self, plan: &'a TracePlan, writer: &'a mut TraceWriter) -> Parts<'a> {
@@ -166,6 +192,10 @@ impl TracedProcess {
                 image.prepare_block(block, bytes)
             });
         }
+        let call_ns = call_ns(self.hook_cost);
+        let too_hot =
+            (self.counter).update(self.image.memory(), &self.sites, call_ns, moment.now_ns);
+        self.muter.queue_removals(too_hot);
         let mut target = Target {
             memory: self.image.memory(),
             code: &mut self.patcher,
@@ -284,7 +314,16 @@ impl TracedProcess {
             let reason = Delay::Setup;
             track.push(track.last(), Event::Delay { reason, ns });
         }
+        self.counter.write_counts(
+            self.image.memory(),
+            &self.sites,
+            &mut self.muter.track,
+            writer.clock.now(),
+        );
         writer.write_chunk(&mut self.muter.track, []);
+        if let Some(track) = &mut self.stops {
+            writer.builder.write(track, &Clock::NANOSECONDS, []);
+        }
         warnings::warn_of_process_failures(
             &self.image,
             &self.patcher,
@@ -329,7 +368,9 @@ impl TracedProcess {
         match reason {
             EndReason::ProcessEnded => {
                 warnings::warn_of_killed_children(&self.image, &writer.builder);
-                let cut_short = self.has_had_rings && !exited_normally;
+                // A plain program may well end by `exec` or `_exit`, and an injected runtime sees no exit.
+                let cut_short =
+                    self.has_had_rings && !exited_normally && self.image.is_instrumented();
                 self.task
                     .end(writer.clock.map.nanoseconds(ended), cut_short);
             }

@@ -22,6 +22,7 @@ use super::connect::segment::ProcessSegment;
 use super::plan::TracePlan;
 use super::process::{EndReason, TracedProcess};
 use super::ring::pool::BlockPool;
+use super::stubs::Selection;
 use super::writer::TraceWriter;
 
 /// The simulated process has few sites, so that random records often name a defined one.
@@ -137,7 +138,7 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
     let (symbolizer, symbolizer_thread) = Symbolizer::start(builder.clone())?;
     let mut writer = TraceWriter::new(builder.clone(), symbolizer.clone());
     let reads_counters = true;
-    let plan = TracePlan::new(&run, reads_counters);
+    let plan = TracePlan::new(&run, reads_counters, Arc::new(Selection::empty()));
 
     // The segment's creator is this process, whose code is not to be patched.
     let no_code = Err(io::ErrorKind::NotFound.into());

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use taillight_builder::clock::{self, HookClock};
 use taillight_builder::tasks::Producer;
+use taillight_recording::Patches;
 use taillight_runtime::abi;
 
 use super::connect::acceptor::{Acceptor, Admission, NewProcess};
@@ -16,9 +17,11 @@ use super::connect::session::Session;
 use super::drain::consumer::BATCH_RECORDS;
 use super::plan::TracePlan;
 use super::process::{EndReason, TracedProcess};
+use super::stubs::{PatchService, Requests, Selection, Stop};
 use super::warnings;
 use super::writer::TraceWriter;
 use crate::Error;
+use crate::activity::Activity;
 use crate::sampling::Sampling;
 use crate::shared::Shared;
 use crate::totals::Totals;
@@ -36,6 +39,10 @@ const NEW_PROCESS_PERIOD: Duration = Duration::from_millis(50);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
 /// How often to look for processes that have ended.
 const REAP_INTERVAL: Duration = Duration::from_millis(5);
+/// How long a daemon's child has to connect, once its parent has ended.
+const HANDOVER_TIME: Duration = Duration::from_millis(300);
+/// A process that has not connected this long after a stop had no call for it to delay.
+const STOP_EXPIRY_NS: u64 = 1_000_000_000;
 
 /// Records the calls and probes of all the processes that join a session.
 pub struct Tracer {
@@ -43,10 +50,19 @@ pub struct Tracer {
     session: Arc<Session>,
     plan: Arc<TracePlan>,
     admission: Admission,
+    patches: PatchService,
+    /// Stops of processes that have yet to connect.
+    unplaced_stops: Vec<Stop>,
     acceptor: Acceptor,
     processes: Vec<TracedProcess>,
-    /// How many processes have joined, including those that have ended.
-    processes_seen: u32,
+    /// How many of the processes that have ended had hooks, probes or calls.
+    traced_processes: u32,
+    /// Set once a process has joined only for the sake of stubs. Such a process prolongs no recording.
+    has_plain_processes: bool,
+    /// Whether processes join the session to sample themselves.
+    has_timers: bool,
+    /// When a process with hooks or probes was last alive.
+    last_instrumented: Option<Instant>,
     last_reaped: Instant,
     /// When a ring last yielded [`BUSY_RECORDS`].
     last_busy: Option<Instant>,
@@ -59,14 +75,29 @@ impl Tracer {
         session: &Arc<Session>,
         shared: &Shared,
         sampling: &Arc<Sampling>,
+        selection: Arc<Selection>,
     ) -> Result<Self, Error> {
         let writer = TraceWriter::new(shared.builder.clone(), shared.symbolizer.clone());
         let reads_counters = sampling.plan.readable_counters().next().is_some();
-        let plan = Arc::new(TracePlan::new(&shared.run, reads_counters));
+        let plan = Arc::new(TracePlan::new(
+            &shared.run,
+            reads_counters,
+            selection.clone(),
+        ));
         write_settings(&session.shared().settings, &plan, &writer.clock, sampling);
         let level = plan.level_at(clock::now_ns());
         session.shared().level.store(level, Relaxed);
-        let admission = Admission::new(plan.clone(), shared, sampling.clone());
+        let patches = PatchService::start(shared, selection, session.address(), reads_counters)
+            .map_err(Error::system("start a thread"))?;
+        if plan.settings.patches == Patches::All {
+            let requests = patches.requests.clone();
+            sampling.watch_activity(Activity::for_settings(&plan.settings, move |busy| {
+                requests.note_busy(busy)
+            }));
+        }
+        let requests = patches.requests.clone();
+        let patch_new_code = move |pid| requests.patch_new_code(pid);
+        let admission = Admission::new(plan.clone(), shared, sampling.clone(), patch_new_code);
         let acceptor = Acceptor::start(session.clone(), admission.clone())
             .map_err(Error::system("start a thread"))?;
         Ok(Self {
@@ -76,7 +107,12 @@ impl Tracer {
             admission,
             acceptor,
             processes: Vec::new(),
-            processes_seen: 0,
+            patches,
+            unplaced_stops: Vec::new(),
+            traced_processes: 0,
+            has_plain_processes: false,
+            has_timers: sampling.plan.timer.is_some(),
+            last_instrumented: None,
             last_reaped: Instant::now(),
             last_busy: None,
             last_joined: None,
@@ -95,8 +131,17 @@ impl Tracer {
         Ok(true)
     }
 
+    /// The way to have processes patched.
+    pub fn patch_requests(&self) -> Requests {
+        self.patches.requests.clone()
+    }
+
+    /// Whether any process lives that the recording has to wait for.
     pub fn has_live_processes(&self) -> bool {
+        let has_instrumented =
+            (self.last_instrumented).is_some_and(|time| time.elapsed() < HANDOVER_TIME);
         self.session.has_live_processes()
+            && (has_instrumented || self.has_timers || !self.has_plain_processes)
     }
 
     /// Reads a batch from each ring. Returns how long the caller may pause before the next poll.
@@ -118,10 +163,18 @@ impl Tracer {
             self.reap_ended_processes();
         }
         self.take_new_processes();
+        self.record_stops();
         let mut largest_batch = 0;
         for process in &mut self.processes {
             self.session.beat();
             largest_batch = largest_batch.max(process.poll(&self.plan, &mut self.writer));
+            let removed = process.take_removed_sites();
+            if !removed.is_empty() {
+                self.patches.requests.remove(process.image.pid, removed);
+            }
+            if process.image.is_instrumented() {
+                self.last_instrumented = Some(Instant::now());
+            }
         }
         if largest_batch >= BUSY_RECORDS {
             self.last_busy = Some(Instant::now());
@@ -169,7 +222,7 @@ impl Tracer {
     }
 
     fn add_process(&mut self, process: NewProcess) {
-        self.processes_seen += 1;
+        self.has_plain_processes |= !process.image.is_instrumented();
         self.last_joined = Some(Instant::now());
         let process = TracedProcess::new(process, &self.plan, &self.writer.clock);
         self.processes.push(process);
@@ -181,15 +234,30 @@ impl Tracer {
         }
     }
 
+    /// Gives each stop to its process. A process connects only after its first stops.
+    fn record_stops(&mut self) {
+        self.unplaced_stops.extend(self.patches.stops.try_iter());
+        let oldest_ns = clock::now_ns().saturating_sub(STOP_EXPIRY_NS);
+        self.unplaced_stops.retain(|stop| {
+            let process = self
+                .processes
+                .iter_mut()
+                .rfind(|process| process.image.pid == stop.pid);
+            process.map(|process| process.record_stop(stop)).is_none() && stop.ended_ns > oldest_ns
+        });
+    }
+
     /// Finishes the processes that have exited or called `exec`.
     fn reap_ended_processes(&mut self) {
         self.last_reaped = Instant::now();
         self.take_new_processes();
+        self.record_stops();
         for process in self
             .processes
             .extract_if(.., |process| process.image.has_ended())
         {
             self.session.beat();
+            self.traced_processes += u32::from(process.is_traced());
             process.end(EndReason::ProcessEnded, &self.plan, &mut self.writer);
         }
     }
@@ -211,20 +279,25 @@ impl Tracer {
         self.writer.builder.reached(Producer::Tracer, read_until_ns);
     }
 
-    /// Reads what is left in the rings, and stops tracing.
-    pub fn finish(mut self) -> Totals {
+    /// Reads what is left in the rings, stops tracing, and restores patched code. `recorded` are the
+    /// sampled processes that live on.
+    pub fn finish(mut self, recorded: Vec<u32>) -> Totals {
         self.acceptor.stop();
         self.reap_ended_processes();
+        let mut survivors = recorded;
         for process in self.processes.drain(..) {
+            survivors.push(process.image.pid);
+            self.traced_processes += u32::from(process.is_traced());
             process.end(EndReason::RecordingEnded, &self.plan, &mut self.writer);
         }
+        self.patches.finish(survivors);
         warnings::warn_of_untraced_tasks(&self.session, &self.writer.builder);
         warnings::warn_of_unmatched_patterns(&self.plan, &self.writer.builder);
         Totals {
             calls: self.writer.calls,
             probes: self.writer.probes,
             lost_events: self.writer.lost_events,
-            traced_processes: self.processes_seen,
+            traced_processes: self.traced_processes,
             ..Totals::default()
         }
     }
@@ -251,6 +324,7 @@ fn write_settings(
     settings
         .backlog_eighths
         .store(plan.backlog_eighths(), Relaxed);
+    (settings.patched_children).store(plan.patched_children(), Relaxed);
     let readable = sampling.plan.readable_counters();
     for (counter, (sampler, event)) in settings.counters.iter().zip(readable) {
         let code = &event.codes[0];

@@ -52,7 +52,8 @@ pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
 /// Warns of each `--keep` and `--skip` pattern that had no effect.
 pub fn warn_of_unmatched_patterns(plan: &TracePlan, builder: &RecordingBuilder) {
     for (flag, patterns) in [("--keep", &plan.keep), ("--skip", &plan.skip)] {
-        for pattern in patterns.unmatched() {
+        let has_skipped = |pattern| flag == "--skip" && plan.selection.has_skipped(pattern);
+        for pattern in patterns.unmatched().filter(|pattern| !has_skipped(pattern)) {
             let text = format!("{flag} {pattern} matched no function that was called");
             builder.advise(text);
         }

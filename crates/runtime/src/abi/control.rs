@@ -7,7 +7,7 @@ use super::ring::Pool;
 use super::session::{Failures, Header, Settings};
 
 /// Starts a [`Control`]. The last byte is the version of the segment's layout.
-pub const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"TLCTRL\0\x02");
+pub const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"TLCTRL\0\x03");
 
 /// Executables and libraries in one process, counting those that were unloaded.
 pub const MODULES: usize = 2048;
@@ -28,6 +28,12 @@ pub struct Control {
     pub pid: AtomicU32,
     /// Set if `taillight run` started the process, so that recorders may attach.
     pub is_attachable: AtomicU32,
+    /// Set if the process has code that calls hooks or probes.
+    pub is_instrumented: AtomicU32,
+    /// Set while the process waits for the recorder to patch code that it has just loaded.
+    pub awaits_patches: AtomicU32,
+    /// Forked children that have asked to connect only for the sake of their stubs.
+    pub patched_children: AtomicU32,
     /// When the process made the segment, by `CLOCK_MONOTONIC_RAW`.
     pub began_ns: AtomicU64,
     /// The addresses of the entry hook and the exit hook.

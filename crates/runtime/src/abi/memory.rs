@@ -5,16 +5,18 @@
 
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use super::control::{Control, MODULES, Module};
 use super::ring::{BLOCK_BYTES, Block, BlockInfo};
 use super::site::{Probe, SITES, Site};
+use super::stubs::{COUNT_STRIPES, CountStripe, STUB_SITES};
 
 const BLOCKS: usize = 8192;
 const PROBES: usize = 8192;
 const MIN_PROBES: usize = 512;
 const MIN_MODULES: usize = 256;
+const MIN_STUB_SITES: usize = 1 << 16;
 
 /// How many elements each array of a segment has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +65,21 @@ impl Layout {
         (MODULES >> self.halvings).max(MIN_MODULES)
     }
 
-    fn site_order_at(self) -> usize {
+    fn stub_sites(self) -> usize {
+        (STUB_SITES >> self.halvings).max(MIN_STUB_SITES)
+    }
+
+    /// This comes early, since the hooks' assembly reads any site's state without checking the bounds.
+    fn stub_states_at(self) -> usize {
         Self::SITES_AT + self.sites() * size_of::<Site>()
+    }
+
+    fn counts_at(self) -> usize {
+        self.stub_states_at() + self.stub_sites() * size_of::<u16>()
+    }
+
+    fn site_order_at(self) -> usize {
+        self.counts_at() + COUNT_STRIPES * size_of::<CountStripe>()
     }
 
     fn patches_at(self) -> usize {
@@ -142,6 +157,21 @@ impl<'a> Memory<'a> {
         self.array(Layout::SITES_AT, self.layout.sites())
     }
 
+    /// Each is a packed [`super::StubState`]. A small segment lacks those of the last sites.
+    pub fn stub_states(self) -> &'a [AtomicU16] {
+        self.array(self.layout.stub_states_at(), self.layout.stub_sites())
+    }
+
+    /// Hits of muted stubs. The counts wrap around.
+    pub fn count_stripes(self) -> &'a [CountStripe] {
+        self.array(self.layout.counts_at(), COUNT_STRIPES)
+    }
+
+    /// Where thread `tid` counts.
+    pub fn count_stripe(self, tid: u32) -> &'a CountStripe {
+        &self.count_stripes()[tid as usize % COUNT_STRIPES]
+    }
+
     /// The used indices of [`Self::sites`], plus one, in order of first use.
     pub fn site_order(self) -> &'a [AtomicU32] {
         self.array(self.layout.site_order_at(), self.layout.sites())
@@ -188,6 +218,12 @@ impl<'a> Memory<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_smallest_segment_reaches_past_the_state_of_the_last_site() {
+        let layout = Layout::new(Layout::MAX_HALVINGS);
+        assert!(layout.stub_states_at() + STUB_SITES * size_of::<u16>() <= layout.bytes());
+    }
 
     #[test]
     fn a_limit_on_address_space_loses_a_thirty_second_at_most() {

@@ -13,6 +13,7 @@ mod ring;
 mod samples;
 mod session;
 mod site;
+mod stubs;
 
 pub use control::{CONTROL_MAGIC, Control, Mode, Module, Patch, level};
 pub use control::{MODULES, NO_MODULE, PATH_BYTES};
@@ -22,3 +23,7 @@ pub use samples::{SAMPLES_MAGIC, SampleSlot, Samples, slot};
 pub use session::{COUNTERS, Counter, FILTERED, Failures, Header, Session, Settings};
 pub use session::{SESSION_VARIABLE, SessionVariable, is_held};
 pub use site::{CALIBRATION_CALLS, LABEL_BYTES, Probe, SITES, Site, hook, mute_level};
+pub use stubs::{AREAS, CodeArea, Host, TEXT_BYTES, VALUE_READS, VALUE_STEPS, ValueRead};
+pub use stubs::{COUNT_SLOTS, COUNT_STRIPES, CountStripe, StubState, invitation, stub_flag};
+pub use stubs::{RED_ZONE_BYTES, THREAD_SLOT_BYTES, THREAD_SLOTS};
+pub use stubs::{STUB_CALIBRATE_ENTER, STUB_CALIBRATE_EXIT, STUB_SITES, stub_what};

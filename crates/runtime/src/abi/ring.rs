@@ -44,12 +44,18 @@ pub mod marker {
     pub const SETUP: u32 = FIRST + 5;
     /// The runtime spent the value, in ticks, waiting for room.
     pub const WAIT: u32 = FIRST + 6;
-    /// The value is the high half of the value of the probe in the next slot.
+    /// The value is the high half of the value in the next slot.
     pub const HIGH: u32 = FIRST + 7;
     /// Set in the value of a delay whose other bits count units of 65,536 ticks.
     pub const LONG: u32 = 1 << 31;
     /// This and the next three markers carry the thread's name, four bytes each.
     pub const NAME: u32 = FIRST + 8;
+    /// The value is four bytes of the text that the next [`VALUE`] gives the length of.
+    pub const TEXT: u32 = FIRST + 16;
+    /// Plus a value's id. It may follow a [`HIGH`].
+    pub const VALUE: u32 = FIRST + 256;
+    /// Plus the id of a value that a bad pointer hid.
+    pub const UNREADABLE: u32 = FIRST + 512;
     /// Plus a sampler's id times 65,536, plus bits 32 to 47 of its count. The value is the lower bits.
     pub const COUNT: u32 = FIRST + (1 << 24);
 }

@@ -26,6 +26,8 @@ pub struct SessionVariable {
     pub secret: u64,
     /// The period of the sampling timer, or 0.
     pub timer_ns: u64,
+    /// The children of this process wait for patches when they start. See [`Self::ANY_PARENT`].
+    pub patched_parent: u64,
     /// How many seccomp filters are accounted for in `forbidden_calls`.
     pub known_filters: u32,
     /// A bit for each of the runtime's system calls that those filters would punish.
@@ -33,6 +35,8 @@ pub struct SessionVariable {
 }
 
 impl SessionVariable {
+    /// As `patched_parent`, makes every process wait, and again whenever it loads a library.
+    pub const ANY_PARENT: u64 = u64::MAX;
     /// The length of the text of `known_filters` and `forbidden_calls`, with the colon between them.
     pub const FILTERS_BYTES: usize = 17;
 
@@ -50,6 +54,7 @@ impl SessionVariable {
             tag: next(),
             secret: next(),
             timer_ns: next(),
+            patched_parent: next(),
             known_filters: next() as u32,
             forbidden_calls: next() as u32,
         }
@@ -70,7 +75,13 @@ impl SessionVariable {
 
 impl fmt::Display for SessionVariable {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        for number in [self.segment, self.tag, self.secret, self.timer_ns] {
+        for number in [
+            self.segment,
+            self.tag,
+            self.secret,
+            self.timer_ns,
+            self.patched_parent,
+        ] {
             write!(formatter, "{number:x}:")?;
         }
         let filters = Self::filters_text(self.known_filters, self.forbidden_calls);
@@ -117,6 +128,8 @@ pub struct Settings {
     pub ticks_per_ms: AtomicU32,
     /// See [`super::Pool::backlog_limit`].
     pub backlog_eighths: AtomicU32,
+    /// How many of a process's forked children connect at their first stub.
+    pub patched_children: AtomicU32,
     /// What to read at a [`super::Site::COUNTED`].
     pub counters: [Counter; COUNTERS],
 }
@@ -129,6 +142,7 @@ impl Settings {
         copy(&self.thread_names, &other.thread_names);
         copy(&self.ticks_per_ms, &other.ticks_per_ms);
         copy(&self.backlog_eighths, &other.backlog_eighths);
+        copy(&self.patched_children, &other.patched_children);
         for (to, from) in self.counters.iter().zip(&other.counters) {
             copy(&to.modes, &from.modes);
             copy(&to.sampler, &from.sampler);
@@ -180,6 +194,7 @@ mod tests {
             tag: u64::MAX,
             secret: 0xabc,
             timer_ns: 1_000_000,
+            patched_parent: 99,
             known_filters: 1,
             forbidden_calls: 0,
         };

@@ -47,6 +47,8 @@ pub mod hook {
     /// The runtime's own empty function, which measures what hooks cost.
     pub const CALIBRATE_ENTER: u8 = 4;
     pub const CALIBRATE_EXIT: u8 = 5;
+    /// A stub's jump to another patched function, which returns in its place.
+    pub const TAIL_CALL: u8 = 6;
     /// Plus a probe's kind, as `taillight.h` numbers them.
     pub const PROBE: u8 = 16;
     pub const SPAN_BEGIN: u8 = PROBE + 1;

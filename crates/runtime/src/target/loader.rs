@@ -6,7 +6,8 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::process::{self, PROCESS};
 use super::session::{self, Patience};
-use super::{limits, modules, seccomp, sys, thread, timer};
+use super::status::Status;
+use super::{limits, modules, seccomp, stubs, sys, thread, timer};
 use crate::abi::{SESSION_VARIABLE, SessionVariable};
 
 /// How long `dlclose` waits for a recorder that is writing one page of code. Longer, and it is stopped.
@@ -28,6 +29,7 @@ unsafe extern "C" {
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static READY: AtomicBool = AtomicBool::new(false);
+static PATCHES_ALL_CODE: AtomicBool = AtomicBool::new(false);
 static EXIT_KEY: AtomicU32 = AtomicU32::new(u32::MAX);
 static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
 static DLCLOSE: AtomicUsize = AtomicUsize::new(0);
@@ -48,19 +50,35 @@ pub extern "C" fn __gmon_start__() {
     if !STARTED.swap(true, SeqCst) {
         start();
     } else if is_ready() {
-        thread::time_as_setup(follow_new_modules);
+        thread::time_as_setup(|| follow_new_modules(PATCHES_ALL_CODE.load(Relaxed)));
         PROCESS.timer.note_new_code();
     }
 }
 
-/// A process connects once it has code that calls hooks or probes. Until then it costs nothing.
-fn follow_new_modules() {
-    modules::refresh();
+/// A process connects once it has code that calls hooks or probes, or that the recorder wants to patch
+/// before it runs. Until then it costs nothing.
+fn follow_new_modules(wants_patches: bool) {
+    let awaits_patches = modules::refresh() && wants_patches;
     match PROCESS.memory() {
-        Some(memory) if modules::publish_instrumented(memory) => PROCESS.announce_modules(),
+        Some(memory) => {
+            let has_new_hooks = modules::publish_instrumented(memory);
+            if awaits_patches {
+                PROCESS.await_patches(memory);
+            } else if has_new_hooks {
+                PROCESS.announce_modules();
+            }
+        }
+        None if awaits_patches => {
+            seccomp::notice_unknown_filters();
+            PROCESS.connect(Patience::ForPatches);
+        }
         None if modules::are_listed() => PROCESS.connect(Patience::Full),
-        _ => {}
+        None => {}
     }
+}
+
+fn is_child_of(parent: u64) -> bool {
+    parent != 0 && Status::read().number(b"\nPPid:\t").map(u64::from) == Some(parent)
 }
 
 fn start() {
@@ -80,7 +98,11 @@ fn start() {
     next_symbol(&CLOCK_GETTIME, c"clock_gettime");
     thread::prepare();
     READY.store(true, Release);
-    thread::time_as_setup(follow_new_modules);
+    stubs::HOST.is_ready.store(1, Release);
+    let parent = session_variable.patched_parent;
+    PATCHES_ALL_CODE.store(parent == SessionVariable::ANY_PARENT, Relaxed);
+    let wants_patches = PATCHES_ALL_CODE.load(Relaxed) || is_child_of(parent);
+    thread::time_as_setup(|| follow_new_modules(wants_patches));
     // SAFETY: no other thread runs yet. The first environment lies above the first stack frame.
     timer::start(unsafe { environ } as usize);
 }
@@ -122,7 +144,7 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
     let result = unsafe { real(handle) };
     if is_ready() {
-        thread::time_as_setup(modules::refresh);
+        thread::time_as_setup(|| _ = modules::refresh());
     }
     if let Some(memory) = PROCESS.memory() {
         // A destructor may have forked, or connected the process, and the count is then 0.
@@ -163,9 +185,13 @@ pub fn next_symbol(cache: &AtomicUsize, name: &core::ffi::CStr) -> usize {
 /// `CLOCK_MONOTONIC_RAW`, in nanoseconds.
 pub fn kernel_time() -> u64 {
     let mut time = [0_u64; 2];
-    // SAFETY: `start` found the symbol, which has this type.
+    let address = match stubs::HOST.hook.load(Acquire) {
+        0 => CLOCK_GETTIME.load(Relaxed),
+        _ => stubs::HOST.clock_gettime.load(Relaxed) as usize,
+    };
+    // SAFETY: `start` found the symbol, or the recorder did, and it has this type.
     let read: extern "C" fn(c_int, &mut [u64; 2]) -> c_int =
-        unsafe { core::mem::transmute(CLOCK_GETTIME.load(Relaxed)) };
+        unsafe { core::mem::transmute(address) };
     read(4, &mut time);
     time[0] * 1_000_000_000 + time[1]
 }

@@ -1,4 +1,4 @@
-//! The preloaded side.
+//! The side in the target. It is preloaded, or else the recorder injects it and it calls no C library.
 //!
 //! A process connects to the recorder when it starts, forks, or loads its first instrumented module.
 //! After that a hook only writes to shared memory. It takes no lock, allocates nothing, never enters
@@ -21,9 +21,14 @@ mod segment;
 mod session;
 mod signal_stack;
 mod sites;
+mod status;
+mod stubs;
 mod sys;
 mod thread;
+mod thread_table;
 mod timer;
+mod unwind;
+mod values;
 mod writer;
 
 #[panic_handler]

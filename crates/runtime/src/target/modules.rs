@@ -61,6 +61,10 @@ pub fn are_listed() -> bool {
     IS_WANTED.load(Relaxed)
 }
 
+pub fn any_calls_hooks() -> bool {
+    entries().iter().any(|entry| entry.identity.calls_hooks)
+}
+
 /// The memory that the list takes.
 pub fn list_addresses() -> Range<usize> {
     match ENTRIES.load(Relaxed) as usize {
@@ -108,6 +112,8 @@ pub fn publish(memory: Memory, index: u16) -> bool {
 
 /// Publishes each loaded module that calls hooks. Returns whether any was new.
 pub fn publish_instrumented(memory: Memory) -> bool {
+    let is_instrumented = &memory.control().is_instrumented;
+    is_instrumented.store(are_listed().into(), Relaxed);
     let mut any_new = false;
     for (index, entry) in (0..).zip(entries()) {
         if entry.identity.calls_hooks && entry.loaded.load(Acquire) {
@@ -117,14 +123,16 @@ pub fn publish_instrumented(memory: Memory) -> bool {
     any_new
 }
 
-/// Brings the list up to date. Never call this from a hook.
-pub fn refresh() {
+/// Brings the list up to date. Returns whether any module has come or gone. Never call this from a hook.
+pub fn refresh() -> bool {
+    let mut has_changed = false;
     // The loader's lock, which is held around the visit, serialises the scans.
     loaded::any(|first| {
         let scan = first.loads + first.unloads;
         if SCANNED.swap(scan, Relaxed) == scan {
             return true;
         }
+        has_changed = true;
         if !are_listed() && (session::is_attachable() || any_new_is_instrumented(first.loads)) {
             IS_WANTED.store(true, Relaxed);
             seccomp::notice_unknown_filters();
@@ -134,6 +142,7 @@ pub fn refresh() {
         }
         true
     });
+    has_changed
 }
 
 /// The modules that were loaded since the last look are the last in the loader's list.

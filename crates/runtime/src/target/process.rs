@@ -19,11 +19,15 @@ pub const UNCONNECTED: u32 = 2;
 #[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
 #[cfg_attr(target_arch = "aarch64", repr(align(65536)))]
 pub struct Process {
+    /// An [`crate::abi::invitation`]. The recorder writes it, at the address of the whole.
+    pub invitation: AtomicU32,
     pub state: AtomicU32,
     /// Turns a hook's return address into its home slot's index times [`Record::SITE_STEP`].
     pub site_mask: AtomicU32,
     /// The address of the table of sites, or 0 while the process is not connected.
     pub sites: AtomicUsize,
+    /// The address of the stubs' states.
+    pub stub_states: AtomicUsize,
     segment: AtomicU32,
     pub timer: timer::Buffer,
 }
@@ -31,6 +35,7 @@ pub struct Process {
 const _: () = assert!(size_of::<Process>() == align_of::<Process>());
 
 // SAFETY: zeroes are valid for every field.
+#[unsafe(export_name = "taillight_process")]
 pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 
 /// The latest generation of any ancestor, whose ring the forking thread may still name.
@@ -75,12 +80,29 @@ impl Process {
 
         let site_mask = (memory.layout().sites() as u32 - 1) * Record::SITE_STEP;
         self.site_mask.store(site_mask, Relaxed);
+        let stub_states = memory.stub_states().as_ptr();
+        self.stub_states.store(stub_states as usize, Relaxed);
         self.sites.store(memory.sites().as_ptr() as usize, Release);
         self.state.store(CONNECTED, Release);
         if session.is_some() {
             self.show_to_recorder(memory, patience);
         } else {
             self.release_segment();
+        }
+    }
+
+    /// Lets go of the segment that a forked child has inherited. The child may still connect later.
+    pub fn stay_unconnected(&self) {
+        if (self
+            .state
+            .compare_exchange(NEW, UNCONNECTED, SeqCst, Relaxed))
+        .is_ok()
+        {
+            if let Some(parent) = segment::mapped() {
+                learn_from_parent(parent);
+                segment::retire();
+            }
+            self.state.store(NEW, SeqCst);
         }
     }
 
@@ -92,6 +114,8 @@ impl Process {
         if patience == Patience::IfNeeded && !misses_calls {
             patience = Patience::None;
         }
+        let awaits_patches = patience == Patience::ForPatches;
+        control.awaits_patches.store(awaits_patches.into(), Relaxed);
         session::allow_recorder_to_patch();
         match session::announce(self.segment.load(Relaxed), patience) {
             Ok(session::Answer::Accepted) => self.release_segment(),
@@ -107,6 +131,12 @@ impl Process {
     /// Has the recorder open the files of newly published modules, which may soon be deleted.
     pub fn announce_modules(&self) {
         let _ = session::announce(self.segment.load(Relaxed), Patience::Full);
+    }
+
+    /// Waits for the recorder to patch the code that has just been loaded.
+    pub fn await_patches(&self, memory: Memory) {
+        memory.control().awaits_patches.store(1, Relaxed);
+        self.announce_modules();
     }
 
     /// Lets the segment end with its last user. A recorder does the same when it accepts the segment.

@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 use super::arch::{self, number};
 use super::process::PROCESS;
 use super::session::Patience;
+use super::status::Status;
 use super::{loader, modules, sys, timer};
 use crate::abi::SessionVariable;
 use crate::bpf;
@@ -69,6 +70,11 @@ pub fn configure(variable: &SessionVariable, text: &'static [u8]) {
     }
 }
 
+/// For an injected runtime, which has no session variable.
+pub fn trust_filters(count: u32) {
+    KNOWN_FILTERS.store(count, Relaxed);
+}
+
 #[inline(always)]
 pub fn allows(call: usize) -> bool {
     let bit = number::ALL.iter().position(|&listed| listed == call);
@@ -81,24 +87,14 @@ pub fn allows(call: usize) -> bool {
 /// the smaller risk. One thread at a time may be here.
 #[inline(never)]
 pub fn notice_unknown_filters() {
-    /// Not on the stack, because a hook may come here.
-    static STATUS: [AtomicU8; 4096] = [const { AtomicU8::new(0) }; 4096];
-    let length = sys::read_file(c"/proc/thread-self/status", &STATUS);
-    let status = STATUS.get(..length).unwrap_or_default();
+    let status = Status::read();
     // Before Linux 5.9 there is only the mode, which shows that there is at least one filter.
-    let filters = status_number(status, b"\nSeccomp_filters:\t")
-        .or_else(|| status_number(status, b"\nSeccomp:\t").map(|mode| mode.min(1)));
+    let filters = status
+        .number(b"\nSeccomp_filters:\t")
+        .or_else(|| status.number(b"\nSeccomp:\t").map(|mode| mode.min(1)));
     if filters.is_some_and(|filters| filters > KNOWN_FILTERS.load(Relaxed)) {
         FORBIDDEN_CALLS.store(EVERY_CALL, Relaxed);
     }
-}
-
-fn status_number(status: &[AtomicU8], key: &[u8]) -> Option<u32> {
-    let is_key = |text: &[AtomicU8]| text.iter().zip(key).all(|(a, &b)| a.load(Relaxed) == b);
-    let start = status.windows(key.len()).position(is_key)? + key.len();
-    let digits = status.iter().skip(start);
-    let digits = digits.map_while(|byte| (byte.load(Relaxed) as char).to_digit(10));
-    Some(digits.fold(0, |number, digit| number * 10 + digit))
 }
 
 /// Where `prctl(PR_SET_SECCOMP, …)` leads.

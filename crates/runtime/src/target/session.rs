@@ -30,6 +30,8 @@ pub enum Patience {
     IfNeeded,
     /// For new code, whose files the recorder should open while they exist.
     Full,
+    /// For a new program, which the recorder is to patch before it runs.
+    ForPatches,
 }
 
 pub enum Answer {
@@ -53,12 +55,20 @@ fn choose([segment, tag, secret]: [u64; 3]) {
 /// In a forked child, turns to the session of the recorder that has attached to the parent, if any.
 pub fn follow_attached_recorder(parent: &Control) {
     if is_held(&parent.recorder_alive) {
-        choose(parent.session.each_ref().map(|word| word.load(Relaxed)));
-        let earlier = ADDRESS.swap(0, Relaxed);
-        if earlier != 0 {
-            // SAFETY: the child has one thread, which holds no reference to the session.
-            unsafe { sys::detach_segment(earlier) };
-        }
+        switch_to(parent.session.each_ref().map(|word| word.load(Relaxed)));
+    }
+}
+
+/// Turns to the session at `address`, in a process that has no segment of its own.
+pub fn switch_to(address: [u64; 3]) {
+    if address == self::address() {
+        return;
+    }
+    choose(address);
+    let earlier = ADDRESS.swap(0, Relaxed);
+    if earlier != 0 {
+        // SAFETY: no hook of an unconnected process holds a reference to the session.
+        unsafe { sys::detach_segment(earlier) };
     }
 }
 

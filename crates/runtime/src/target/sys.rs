@@ -126,6 +126,27 @@ pub fn is_readable(address: usize) -> Option<bool> {
     }
 }
 
+/// Copies from `address` up to the first byte that cannot be read. Returns how many bytes that was.
+pub fn read_memory(address: usize, into: &mut [u8]) -> usize {
+    // The kernel may copy each part whole or not at all.
+    let in_first_page = into.len().min(arch::PAGE - address % arch::PAGE);
+    let second_page = address.wrapping_add(in_first_page);
+    let from = [
+        [address, in_first_page],
+        [second_page, into.len() - in_first_page],
+    ];
+    let to = [into.as_mut_ptr() as usize, into.len()];
+    let args = [
+        thread::id() as usize,
+        to.as_ptr() as usize,
+        1,
+        from.as_ptr() as usize,
+        2,
+    ];
+    // SAFETY: writes at most `into`.
+    unsafe { call(number::PROCESS_VM_READV, args) }.unwrap_or(0)
+}
+
 /// Starts a timer that sends this thread `signal` each time that it has used `ns` of CPU time.
 pub fn start_timer(signal: usize, ns: u64) -> Result<u32> {
     const THREAD_CPU_TIME: usize = 3;

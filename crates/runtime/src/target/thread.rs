@@ -8,10 +8,10 @@ use super::counters::Counters;
 use super::process::{PROCESS, now};
 use super::signal_stack::SignalStack;
 use super::writer::Writer;
-use super::{arch, loader, sys};
+use super::{arch, loader, stubs, sys, thread_table};
 use crate::abi::{Memory, Mode, marker};
 
-/// Lives in thread-local storage, and starts as zeroes.
+/// Lives in thread-local storage or in the table of threads, and starts as zeroes.
 #[repr(C)]
 pub struct Thread {
     /// First, because the hooks' assembly takes the whole for a writer.
@@ -28,8 +28,17 @@ unsafe extern "C" {
     safe fn pthread_self() -> usize;
 }
 
+/// Whether [`current`] may be called.
+#[inline(always)]
+pub fn has_state() -> bool {
+    !stubs::is_injected() || thread_table::current().is_some()
+}
+
 #[inline(always)]
 pub fn current() -> &'static Thread {
+    if stubs::is_injected() {
+        return thread_table::current().expect("the thread has a slot");
+    }
     // SAFETY: the storage is this thread's, zeroes are valid in it, and no reference leaves the thread.
     unsafe { &*(arch::thread_state() as *const Thread) }
 }
@@ -54,6 +63,9 @@ pub fn id() -> u32 {
     let known = current().id.load(Relaxed);
     if known != 0 {
         return known;
+    }
+    if stubs::is_injected() {
+        return thread_table::own_tid();
     }
     // SAFETY: `prepare` found the symbol, which has this type.
     let get_clock: extern "C" fn(usize, &mut c_int) -> c_int =

@@ -13,7 +13,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::pool::{self, MappedBlock};
 use super::process::{self, PROCESS, now};
-use super::{arch, session, sys, thread};
+use super::{arch, session, stubs, sys, thread};
 use crate::abi::{BLOCK_BYTES, CALIBRATION_CALLS, Memory, Mode, Record, level, marker};
 
 const RECORD: usize = size_of::<Record>();
@@ -43,6 +43,8 @@ pub struct Writer {
     pub cursor: AtomicUsize,
     /// As `noted_mode`, or 0 if the fast path may not be used.
     pub fast_mode: AtomicU64,
+    /// The address of the thread's [`crate::abi::CountStripe`].
+    pub counts: AtomicUsize,
     pub limit: AtomicU32,
     /// The [`Mode::generation`] of the ring, or 0 before the thread has one.
     generation: AtomicU32,
@@ -157,6 +159,8 @@ impl Writer {
     fn note_mode(&self, memory: Memory, word: u64) {
         self.append(memory, marker::MODE, word as u32);
         self.noted_mode.store(word, Relaxed);
+        let counts = memory.count_stripe(thread::id());
+        self.counts.store(counts.as_ptr() as usize, Relaxed);
         // The fast path reads the cycle counter.
         let is_fast = !process::uses_kernel_clock(memory);
         self.fast_mode
@@ -199,7 +203,7 @@ impl Writer {
         } else {
             LATER_THREADS_ROUNDS
         };
-        arch::calibrate(rounds * CALIBRATION_CALLS);
+        stubs::calibrate(rounds * CALIBRATION_CALLS);
         true
     }
 
@@ -246,7 +250,7 @@ impl Writer {
         }
         let filled = self.blocks_filled.fetch_add(is_full.into(), Relaxed);
         if is_full && filled.is_multiple_of(BLOCKS_PER_CALIBRATION) {
-            arch::calibrate(CALIBRATION_CALLS);
+            stubs::calibrate(CALIBRATION_CALLS);
         }
         true
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use taillight_analysis::compare::{ERROR_RATE, LOOKS, Side, Verdict, compare, error_rate_of_look};
-use taillight_recording::{Calls, Settings};
+use taillight_recording::{Calls, Patches, Settings};
 
 use crate::comparison_folder;
 use crate::console::{INTERRUPTED, interruption, progress, say};
@@ -97,7 +97,7 @@ impl Compare {
             label: command.clone(),
             command: command.clone(),
             prepare: self.prepare.get(index).or(self.prepare.first()).cloned(),
-            settings: self.flags.clone().settings(),
+            settings: self.flags.clone().settings(Patches::None),
         };
         let mut all: Vec<_> = self.commands.iter().enumerate().map(contender).collect();
         let (parameters, _) = self.parameter_list.as_chunks();

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use taillight_analysis::{NO_CALLS, near};
 use taillight_capture::{CommandOutcome, Error, EventError, Options, Totals};
 use taillight_present::units::{bytes, counted};
-use taillight_recording::{Calls, Settings};
+use taillight_recording::{Calls, Patches, Settings};
 
 use crate::console::{say, shell_exit_code, signal_exit_code};
 use crate::destination::{self, RecordingPath};
@@ -22,7 +22,8 @@ const NOT_FOUND: u8 = 127;
 
 /// Record a command with all that it starts, or running processes
 ///
-/// Any program is sampled. Calls are traced in code that was compiled with -finstrument-functions.
+/// Any program is sampled, and its calls are timed: by patching it in memory, or through the hooks of
+/// -finstrument-functions.
 /// The command's standard streams and exit status pass through.
 #[derive(clap::Args)]
 #[command(
@@ -83,13 +84,18 @@ impl Record {
             });
         }
         let RecordingPath { path, rank } = destination::of_rank(&self.output)?;
+        let unasked = if self.pid.is_empty() {
+            Patches::All
+        } else {
+            Patches::None
+        };
         Ok(Options {
             command: self.command,
             output: path,
             rank,
             settings: Settings {
                 pids: self.pid,
-                ..self.flags.settings()
+                ..self.flags.settings(unasked)
             },
         })
     }

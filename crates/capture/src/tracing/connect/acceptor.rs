@@ -58,13 +58,21 @@ pub struct Admission {
     files: Arc<ModuleFiles>,
     registry: Arc<TaskRegistry>,
     sampling: Arc<Sampling>,
-    /// How many processes have been admitted.
+    /// Patches the code that a process has loaded, and says whether the process has stubs.
+    patch_new_code: Arc<dyn Fn(u32) -> bool + Send + Sync>,
+    /// How many processes have had blocks prepared.
     admitted: Arc<AtomicUsize>,
 }
 
 impl Admission {
-    pub fn new(plan: Arc<TracePlan>, shared: &Shared, sampling: Arc<Sampling>) -> Self {
+    pub fn new(
+        plan: Arc<TracePlan>,
+        shared: &Shared,
+        sampling: Arc<Sampling>,
+        patch_new_code: impl Fn(u32) -> bool + Send + Sync + 'static,
+    ) -> Self {
         Self {
+            patch_new_code: Arc::new(patch_new_code),
             plan,
             files: shared.files.clone(),
             registry: shared.registry.clone(),
@@ -81,10 +89,17 @@ impl Admission {
         image
     }
 
+    /// Patches the process if it is waiting for that. Returns whether it may record anything.
+    fn patch_if_awaited(&self, image: &ProcessImage) -> bool {
+        let is_waiting = image.control().awaits_patches.swap(0, SeqCst) != 0;
+        !is_waiting || (self.patch_new_code)(image.pid) || image.is_instrumented()
+    }
+
     /// Gives the process its id in the recording, and starts it recording if it is dormant.
     pub fn admit(&self, image: Arc<ProcessImage>, presence: Option<Presence>) -> NewProcess {
         let mut pool = BlockPool::new(image.memory());
-        if self.admitted.fetch_add(1, Relaxed) < PREPARED_PROCESSES {
+        if self.patch_if_awaited(&image) && self.admitted.fetch_add(1, Relaxed) < PREPARED_PROCESSES
+        {
             let count = self.plan.first_blocks();
             pool.add_unused(image.memory(), count, |block| {
                 image.prepare_block(block, BLOCK_BYTES)
@@ -202,7 +217,9 @@ impl InboxReader {
     fn accept(&mut self, segment_id: u32) {
         // A process posts its segment again when it has published a module.
         if let Some(image) = self.images.get(&segment_id).and_then(Weak::upgrade) {
-            return image.open_new_modules();
+            image.open_new_modules();
+            self.admission.patch_if_awaited(&image);
+            return;
         }
         let Ok(segment) = Segment::attach(segment_id) else {
             return;

@@ -1,4 +1,4 @@
-//! Attaches to a process that `taillight run` started.
+//! Attaches to a process that `taillight run` started, or that an earlier recorder patched.
 //!
 //! Such a process has the runtime loaded and its segment made, and its hooks return at once. The
 //! recorder finds the segment, claims it and resets it. The process itself does nothing.
@@ -34,6 +34,20 @@ pub struct AttachTarget {
 impl AttachTarget {
     /// Looks for the segment of process `pid`, if it is under `taillight run`.
     pub fn find(pid: u32) -> Option<Self> {
+        let is_attachable = |target: &Self| {
+            target
+                .segment
+                .memory()
+                .control()
+                .is_attachable
+                .load(Relaxed)
+                != 0
+        };
+        Self::find_any(pid).filter(is_attachable)
+    }
+
+    /// The same for any process that has a segment, as one has that was ever patched.
+    pub fn find_any(pid: u32) -> Option<Self> {
         // The main thread may have exited, and then shows no mappings.
         let mappings = procfs::threads(pid)
             .into_iter()
@@ -45,8 +59,27 @@ impl AttachTarget {
             // A forked child may still have its parent's segment mapped.
             .filter(|segment| segment.creator() == pid)
             .find_map(ProcessSegment::new)?;
-        let is_attachable = segment.memory().control().is_attachable.load(Relaxed) != 0;
-        is_attachable.then_some(Self { segment })
+        Some(Self { segment })
+    }
+
+    /// Whether the process has joined the session with this tag.
+    pub fn is_in_session(&self, tag: u64) -> bool {
+        self.segment.memory().control().session[1].load(SeqCst) == tag
+    }
+
+    /// Whether the recorder of a session other than `own_tag`'s has the process, and does not soon finish.
+    pub fn has_other_recorder(&self, own_tag: u64) -> bool {
+        let control = self.segment.memory().control();
+        let began = Instant::now();
+        while !self.is_in_session(own_tag)
+            && has_live_recorder(control, control.session[1].load(SeqCst))
+        {
+            if began.elapsed() > LEAVE_TIMEOUT {
+                return true;
+            }
+            std::thread::sleep(LEAVE_POLL_INTERVAL);
+        }
+        false
     }
 
     /// Makes the process `session`'s, and leaves it dormant with no ring and nothing muted.
@@ -83,7 +116,9 @@ impl AttachTarget {
         }
         self.segment.discard_blocks();
         control.pool.reset(control.pool.capacity());
+        self.segment.discard_stub_states();
         control.patching.store(0, SeqCst);
+        control.patched_children.store(0, Relaxed);
         control.setup_ns.store(0, Relaxed);
         control.ran_patched.store(0, Relaxed);
         control.ringless_drops.store(0, Relaxed);

@@ -15,21 +15,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
+use taillight_builder::address_space::LoadedFile;
 use taillight_builder::builder::{RecordingBuilder, lock};
-use taillight_builder::modules::{ModuleFile, ModuleFiles};
+use taillight_builder::modules::ModuleFiles;
 use taillight_builder::procfs;
 use taillight_runtime::abi::{self, BLOCK_BYTES, CONTROL_MAGIC, Control, Memory};
 
 use super::segment::ProcessSegment;
 use crate::sys::{self, RemoteMemory};
-
-/// An executable or library, and where the process has it mapped.
-#[derive(Clone)]
-pub struct LoadedModule {
-    pub file: Arc<ModuleFile>,
-    /// A run-time address minus the address in the file.
-    pub bias: u64,
-}
 
 /// A process's shared memory, code and modules.
 pub struct ProcessImage {
@@ -39,7 +32,7 @@ pub struct ProcessImage {
     pub remote: io::Result<RemoteMemory>,
     files: Arc<ModuleFiles>,
     /// By index in [`Memory::modules`].
-    modules: Mutex<FxHashMap<u16, LoadedModule>>,
+    modules: Mutex<FxHashMap<u16, LoadedFile>>,
 }
 
 impl ProcessImage {
@@ -74,6 +67,11 @@ impl ProcessImage {
     /// Whether the process has detached from its segment, by exit or `exec`.
     pub fn has_ended(&self) -> bool {
         !self.segment.segment.has_other_users()
+    }
+
+    /// Whether the process has code that calls hooks or probes. If not, it connected only for its stubs.
+    pub fn is_instrumented(&self) -> bool {
+        self.control().is_instrumented.load(Relaxed) != 0
     }
 
     /// Whether a thread has ended. `None` if the process's tids are those of another pid namespace.
@@ -121,7 +119,7 @@ impl ProcessImage {
     }
 
     /// The module at `index` of [`Memory::modules`], if it is published. The first call opens its file.
-    pub fn module(&self, index: u16) -> Option<LoadedModule> {
+    pub fn module(&self, index: u16) -> Option<LoadedFile> {
         if let Some(loaded) = lock(&self.modules).get(&index) {
             return Some(loaded.clone());
         }
@@ -141,7 +139,7 @@ impl ProcessImage {
         }
     }
 
-    fn open_module(&self, module: &abi::Module) -> LoadedModule {
+    fn open_module(&self, module: &abi::Module) -> LoadedFile {
         let path = read_c_string(&module.path);
         // Collecting the components drops `.` and repeated slashes.
         let path: PathBuf = Path::new(OsStr::from_bytes(&path)).components().collect();
@@ -155,7 +153,7 @@ impl ProcessImage {
         if let Ok(binary) = &file.binary {
             binary.load_symbols();
         }
-        LoadedModule {
+        LoadedFile {
             file,
             bias: module.bias.load(Relaxed),
         }

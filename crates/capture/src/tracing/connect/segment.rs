@@ -53,6 +53,14 @@ impl ProcessSegment {
         memory.blocks_address() - memory.address() + index as usize * BLOCK_BYTES
     }
 
+    /// Has every stub traced again, with nothing counted.
+    pub fn discard_stub_states(&self) {
+        let memory = self.memory();
+        let start = memory.stub_states().as_ptr().addr() - memory.address();
+        let end = memory.count_stripes().as_ptr_range().end.addr() - memory.address();
+        self.segment.discard(start..end);
+    }
+
     /// Gives the memory of every block back to the kernel. The blocks then read as zeroes.
     pub fn discard_blocks(&self) {
         let start = self.block_offset(0);

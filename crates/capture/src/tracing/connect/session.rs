@@ -59,13 +59,14 @@ impl Session {
     /// The value of the environment variable [`abi::SESSION_VARIABLE`].
     ///
     /// `timer_ns` is the period of the sampling timer, if processes are to sample themselves.
-    pub fn variable(&self, timer_ns: Option<u64>) -> SessionVariable {
+    pub fn variable(&self, timer_ns: Option<u64>, patched_parent: u64) -> SessionVariable {
         let [segment, tag, secret] = self.address();
         SessionVariable {
             segment,
             tag,
             secret,
             timer_ns: timer_ns.unwrap_or(0),
+            patched_parent,
             ..SessionVariable::default()
         }
     }

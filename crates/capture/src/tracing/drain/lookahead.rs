@@ -47,7 +47,7 @@ pub fn groups_to_mute(
         };
         if site.hook == hook::ENTER {
             heights.push(0);
-        } else if site.is_exit()
+        } else if (site.is_exit() || site.hook == hook::TAIL_CALL)
             && let Some(height) = heights.pop()
         {
             if let Some(parent_height) = heights.last_mut() {

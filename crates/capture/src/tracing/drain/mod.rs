@@ -12,3 +12,4 @@ mod fast_path;
 pub mod lookahead;
 mod probes;
 pub mod thread;
+mod values;

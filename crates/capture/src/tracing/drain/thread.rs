@@ -22,15 +22,17 @@ use super::calibration::Calibration;
 use super::context::{DrainContext, call_ns};
 use super::fast_path::{self, CallCounter};
 use super::probes;
+use super::values::ValueParts;
 use crate::tracing::muting::budget::{MuteDecision, OverheadBucket};
 use crate::tracing::ring::RawEvent;
 use crate::tracing::shadow_stack::ShadowStack;
-use crate::tracing::sites::table::Site;
+use crate::tracing::sites::table::{Site, site_index};
 use crate::tracing::writer::TraceWriter;
 
 /// A thread's name comes in this many markers, of four bytes each.
 const NAME_PARTS: usize = 4;
 const LAST_NAME_MARKER: u32 = marker::NAME + NAME_PARTS as u32 - 1;
+const LAST_VALUE_MARKER: u32 = marker::UNREADABLE + u8::MAX as u32;
 /// A delay with [`marker::LONG`] set is in units of two to this power of ticks.
 const LONG_DELAY_SHIFT: u32 = 16;
 
@@ -59,7 +61,8 @@ pub struct TracedThread {
     /// The process resets this after each change of what is traced.
     pub muted_calls: u64,
     name_parts: [u32; NAME_PARTS],
-    /// The high half of the next probe's value.
+    value_parts: ValueParts,
+    /// The high half of the next probe's value, or call's.
     probe_high_half: u32,
     /// Whether the task registry has been told that this thread records calls.
     has_calls: bool,
@@ -93,6 +96,7 @@ impl TracedThread {
             active_groups: Vec::new(),
             muted_calls: 0,
             name_parts: [0; NAME_PARTS],
+            value_parts: ValueParts::default(),
             probe_high_half: 0,
             has_calls: false,
             exited: None,
@@ -135,7 +139,9 @@ impl TracedThread {
             self.take_marker(event, context);
         } else if let Some(site) = context.resolved_site(event.what) {
             match site.hook {
-                hook::ENTER | hook::EXIT | hook::TAIL_EXIT => self.take_call(site, event, context),
+                hook::ENTER | hook::EXIT | hook::TAIL_EXIT | hook::TAIL_CALL => {
+                    self.take_call(site, event, context)
+                }
                 hook::CALIBRATE_ENTER => self.calibration.enter(event.time),
                 hook::CALIBRATE_EXIT => self.take_calibration_exit(event.time, context),
                 _ => self.take_probe(site, event, context),
@@ -164,6 +170,13 @@ impl TracedThread {
                     let name = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
                     context.task.rename(Producer::Tracer, self.tid, name);
                 }
+            }
+            marker::TEXT => self.value_parts.take_text(value),
+            marker::VALUE..=LAST_VALUE_MARKER => {
+                let high_half = std::mem::take(&mut self.probe_high_half);
+                let taken =
+                    (self.value_parts).take_value(event, high_half, &mut self.track, context);
+                self.saw_corruption |= taken.is_none();
             }
             marker::COUNT.. => {
                 // `what` also holds the counter's sampler, and bits 32 to 47 of the count.
@@ -196,7 +209,9 @@ impl TracedThread {
             counter.note_entry();
             self.stack
                 .enter(site.call_entry(event.what, event.value), emit);
-        } else {
+        } else if !(is_traced_tail_call(site, event, self.mode, context)
+            && self.stack.tail_call(site.call_exit(event.value)))
+        {
             let height = self.stack.exit(site.call_exit(event.value), emit);
             counter.note_exit(height);
         }
@@ -254,7 +269,8 @@ impl TracedThread {
             mode.level == level::OFF || sites.tracing_off.was_ever(true, old_epoch, new_epoch);
         let was_muted = |group: u32| {
             let history = &sites.group(group).mute_level;
-            was_off || history.was_ever(mute_level::MUTED, old_epoch, new_epoch)
+            let was_at = |level| history.was_ever(level, old_epoch, new_epoch);
+            was_off || was_at(mute_level::MUTED) || was_at(mute_level::SKIPPED)
         };
         let close_time = if context.duration_is_over {
             time
@@ -310,7 +326,8 @@ impl TracedThread {
             let calls = counter.calls();
             context.writer.calls += calls;
             let group = &mut context.sites.groups[id as usize];
-            if group.is_muted() {
+            group.height = group.height.max(counter.height);
+            if group.is_muted() || group.is_removed {
                 muted_calls += calls;
                 if self.mode.level == level::WINDOW {
                     group.window_calls += calls;
@@ -368,4 +385,16 @@ impl TracedThread {
     pub fn write_chunk(&mut self, writer: &mut TraceWriter) {
         writer.write_chunk(&mut self.track, self.stack.open_calls());
     }
+}
+
+/// Whether a record is of a jump to a function whose entry is sure to be the next record.
+fn is_traced_tail_call(site: Site, event: RawEvent, mode: Mode, context: &DrainContext) -> bool {
+    let stubs = &context.sites.stubs;
+    site.hook == hook::TAIL_CALL
+        && (stubs.tail_callees.get(&site_index(event.what))).is_some_and(|&callee| {
+            let callee = stubs.get(callee);
+            let level = context.sites.group(callee.group).mute_level.at(mode.epoch);
+            // A forked child lacks the stubs that its parent had removed.
+            level == mute_level::TRACED && !callee.function.was_removed()
+        })
 }

@@ -11,8 +11,10 @@
 
 use std::cmp::Reverse;
 
-/// The part of the budget for functions that stay traced. Windows and the recorder use the rest.
+/// The part of the budget for functions that stay traced. Windows and muted stubs use the rest.
 const TRACED_SHARE: f64 = 0.6;
+/// The part for the stubs of muted functions, which count calls.
+const COUNTED_SHARE: f64 = 0.15;
 /// A full bucket holds this much time's credit, so short bursts and short programs are traced whole.
 const CAPACITY_NS: f64 = 80e6;
 /// How full the bucket is left after a decision to mute.
@@ -61,9 +63,17 @@ pub struct MuteDecision {
 }
 
 impl OverheadBucket {
-    /// A full bucket.
+    /// A full bucket for traced calls.
     pub fn new(budget: f64) -> Self {
-        let refill_rate = budget * TRACED_SHARE;
+        Self::with_rate(budget * TRACED_SHARE)
+    }
+
+    /// A full bucket for calls that are only counted. Its decisions name the groups to remove.
+    pub fn for_counted_calls(budget: f64) -> Self {
+        Self::with_rate(budget * COUNTED_SHARE)
+    }
+
+    fn with_rate(refill_rate: f64) -> Self {
         Self {
             refill_rate,
             credit_ns: refill_rate * CAPACITY_NS,

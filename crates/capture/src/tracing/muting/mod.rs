@@ -10,6 +10,7 @@
 //! To mute a function is to stop tracing its calls, to save overhead.
 
 pub mod budget;
+pub mod counter;
 pub mod muter;
 pub mod transition;
 mod windows;

@@ -157,6 +157,7 @@ impl Transition {
         if !self.changes_levels {
             return;
         }
+        sites.stubs.update_states(&sites.groups, memory, choose);
         for site in &sites.patch_sites {
             let shared = &memory.sites()[site.index].mute_level;
             let current = shared.load(Relaxed);

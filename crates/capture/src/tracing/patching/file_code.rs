@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use taillight_symbols::{Binary, FileAddress};
 
-use crate::tracing::connect::image::LoadedModule;
+use taillight_builder::address_space::LoadedFile;
 
 /// The smallest size of page. Addresses and file offsets agree modulo this.
 pub const PAGE_BYTES: usize = 4096;
@@ -15,13 +15,13 @@ pub type PageBytes = [u8; PAGE_BYTES];
 
 /// The pages of one module that have been read.
 pub struct FileCode {
-    pub module: LoadedModule,
+    pub module: LoadedFile,
     /// By address divided by [`PAGE_BYTES`].
     pages: FxHashMap<u64, Rc<PageBytes>>,
 }
 
 impl FileCode {
-    pub fn new(module: LoadedModule) -> Self {
+    pub fn new(module: LoadedFile) -> Self {
         Self {
             module,
             pages: FxHashMap::default(),

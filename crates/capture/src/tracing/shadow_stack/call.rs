@@ -31,6 +31,11 @@ impl FrameLayout {
         frame_bytes: 0,
         sp_slack: MAX_ARGUMENT_BYTES,
     };
+    /// A patched function. Its stubs all record the address just under its return address.
+    pub const PATCHED: Self = Self {
+        frame_bytes: 8,
+        sp_slack: 0,
+    };
     /// A call inlined into a function that sizes its frame at run time.
     pub const INLINED_WITH_ALLOCA: Self = Self {
         frame_bytes: 0,

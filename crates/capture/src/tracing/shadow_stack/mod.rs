@@ -33,6 +33,8 @@ const MAX_FRAMES: usize = MAX_DEPTH - 1;
 const SAME_STACK_BYTES: u32 = 12 << 10;
 /// A frame larger than this may hold a coroutine's or a signal handler's stack in a local array.
 const MIN_STACK_BYTES: u32 = 8 << 10;
+/// Calls that share a return address, and so end together.
+const MAX_TAIL_CALLS: usize = 8;
 
 /// An open call.
 #[derive(Clone, Copy)]
@@ -45,6 +47,8 @@ struct Frame {
     height: u32,
     /// The function was muted while the call was open, so the exit may have gone unrecorded.
     exit_unseen: bool,
+    /// The function has jumped to another, and its call ends with that one's.
+    has_jumped: bool,
 }
 
 impl Frame {
@@ -56,7 +60,7 @@ impl Frame {
 
     /// Whether `exit` is of this call's function, and this call still expects an exit.
     fn awaits(&self, exit: CallExit) -> bool {
-        self.entry.function == exit.function && !self.exit_unseen
+        self.entry.function == exit.function && !self.exit_unseen && !self.has_jumped
     }
 }
 
@@ -75,7 +79,7 @@ pub struct ShadowStack {
     /// Outermost first. A frame's index is its depth.
     frames: Vec<Frame>,
     /// With no more frames than this, an exit takes the slow path, because it may uncover a frame
-    /// whose exit is unseen. Such a frame has to be closed too.
+    /// whose exit is unseen, or that has jumped. Such a frame has to be closed too.
     fast_exit_floor: usize,
     /// Open calls beyond [`MAX_FRAMES`], which have no frames.
     overflow_depth: u64,
@@ -115,6 +119,7 @@ impl ShadowStack {
             ceiling: entry.sp.wrapping_add(headroom),
             height: 0,
             exit_unseen: false,
+            has_jumped: false,
         });
     }
 
@@ -273,8 +278,37 @@ impl ShadowStack {
         self.close_from(depth + 1, Ending::Inferred, emit);
         emit(Event::Exit);
         let height = self.pop();
-        self.close_from(depth, Ending::Unseen, emit);
+        while self.frames.last().is_some_and(|frame| {
+            frame.has_jumped && frame.entry.sp == exit.sp && !frame.exit_unseen
+        }) {
+            emit(Event::Exit);
+            self.pop();
+        }
+        self.close_from(self.frames.len(), Ending::Unseen, emit);
         height
+    }
+
+    /// Keeps the innermost call open until the function that it jumps to returns. That function's entry
+    /// must come next. Returns `false` if the jump has to be taken for an exit.
+    pub fn tail_call(&mut self, exit: CallExit) -> bool {
+        // Functions may jump to each other for ever.
+        let chain = self
+            .frames
+            .iter()
+            .rev()
+            .take_while(|frame| frame.entry.sp == exit.sp);
+        let has_room = chain.count() < MAX_TAIL_CALLS && self.frames.len() < MAX_FRAMES;
+        match self.frames.last_mut() {
+            Some(innermost)
+                if has_room && innermost.awaits(exit) && innermost.entry.matches_exactly(exit) =>
+            {
+                innermost.has_jumped = true;
+                innermost.ceiling = innermost.entry.return_slot();
+                self.fast_exit_floor = self.frames.len() + 1;
+                true
+            }
+            _ => false,
+        }
     }
 
     /// The depth of the call that `exit` ends. Counts off the exits of calls beyond [`MAX_FRAMES`].
@@ -346,7 +380,11 @@ impl ShadowStack {
     }
 
     fn update_fast_exit_floor(&mut self) {
-        self.fast_exit_floor = match self.frames.iter().rposition(|frame| frame.exit_unseen) {
+        self.fast_exit_floor = match self
+            .frames
+            .iter()
+            .rposition(|frame| frame.exit_unseen || frame.has_jumped)
+        {
             // Count the frames up to the unseen call, and the callee whose exit uncovers it.
             Some(depth) => depth + 2,
             None => 0,
@@ -365,6 +403,12 @@ impl ShadowStack {
             if !frame.exit_unseen && was_muted(frame.entry.group) {
                 frame.exit_unseen = true;
             }
+        }
+        // The callee of a jump may have been muted before its entry, or since.
+        let mut callee_is_unseen = true;
+        for frame in self.frames.iter_mut().rev() {
+            frame.exit_unseen |= frame.has_jumped && callee_is_unseen;
+            callee_is_unseen = frame.exit_unseen;
         }
         self.update_fast_exit_floor();
         self.close_from(self.frames.len(), Ending::Unseen, emit);

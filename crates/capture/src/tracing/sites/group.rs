@@ -22,6 +22,12 @@ pub struct Group {
     /// Whether `--keep` or a trigger names the group, so that the budget may not mute it.
     pub is_kept: bool,
     pub functions: Vec<FunctionId>,
+    /// A patched function is a group by itself. This is its index among the process's patched functions.
+    pub stub: Option<usize>,
+    /// Whether that function was too hot even to count, and so gets its own bytes back.
+    pub is_removed: bool,
+    /// The most levels of calls that any of their calls has made.
+    pub height: u32,
     /// Calls seen in windows since [`Self::restart_window_count`].
     pub window_calls: u64,
     /// The process's totals when `window_calls` was last reset.
@@ -40,9 +46,10 @@ pub struct WindowTotals {
 
 impl Group {
     /// An empty group for the functions called `name`, which is traced unless `plan` says otherwise.
-    pub fn new(name: &str, plan: &TracePlan) -> Self {
+    /// `is_probed` says that `--probe` or `--value` names one of them.
+    pub fn new(name: &str, plan: &TracePlan, is_probed: bool) -> Self {
         // Matching marks a pattern as used, so neither match may be short-circuited.
-        let is_kept = plan.keep.matches(name) | plan.triggers.matches(name);
+        let is_kept = plan.keep.matches(name) | plan.triggers.matches(name) | is_probed;
         let is_listed_as_muted = plan
             .settings
             .muted
@@ -59,6 +66,14 @@ impl Group {
         Self {
             mute_level: Versioned::new(initial_level),
             is_kept,
+            ..Self::default()
+        }
+    }
+
+    /// An empty group whose calls are never recorded.
+    pub fn skipped() -> Self {
+        Self {
+            mute_level: Versioned::new(mute_level::SKIPPED),
             ..Self::default()
         }
     }

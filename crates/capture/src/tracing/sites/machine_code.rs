@@ -11,8 +11,8 @@ use taillight_builder::stacks::FrameAddress;
 use taillight_runtime::abi::{self, hook};
 use taillight_symbols::FileAddress;
 
-use crate::tracing::connect::image::LoadedModule;
 use crate::tracing::shadow_stack::FrameLayout;
+use taillight_builder::address_space::LoadedFile;
 
 /// What the machine code shows of one site.
 pub struct SiteCode {
@@ -36,7 +36,7 @@ impl SiteCode {
 }
 
 /// Inspects `site`, which lies in `module` and reports calls of the function `name`.
-pub fn inspect(site: &abi::Site, module: &LoadedModule, name: &str) -> SiteCode {
+pub fn inspect(site: &abi::Site, module: &LoadedFile, name: &str) -> SiteCode {
     let mut findings = SiteCode::UNKNOWN;
     // A site's address is the hook's return address, with flags in the top bits.
     let flag_bits = abi::Site::RETIRED | abi::Site::COUNTED;
@@ -75,7 +75,7 @@ pub fn inspect(site: &abi::Site, module: &LoadedModule, name: &str) -> SiteCode 
 }
 
 /// Whether the symbol at `start` is `name`, or a compiler's copy of it such as `name.constprop.0`.
-fn is_clone_of(name: &str, start: FileAddress, module: &LoadedModule) -> bool {
+fn is_clone_of(name: &str, start: FileAddress, module: &LoadedFile) -> bool {
     let Some(symbol) = module.file.name_at(start) else {
         return false;
     };

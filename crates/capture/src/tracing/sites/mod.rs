@@ -9,5 +9,6 @@ pub mod group;
 mod machine_code;
 mod probe_names;
 pub mod registry;
+pub mod stubs;
 pub mod table;
 mod versioned;

@@ -22,11 +22,13 @@ use taillight_symbols::FileAddress;
 use super::group::Group;
 use super::machine_code::{self, SiteCode};
 use super::probe_names;
+use super::stubs::StubSites;
 use super::table::{self, Site, SiteTable};
 use super::versioned::Versioned;
 use crate::tracing::connect::image::ProcessImage;
 use crate::tracing::plan::TracePlan;
 use crate::tracing::shadow_stack::FrameLayout;
+use crate::tracing::stubs::{SiteRole, StubFunction};
 use crate::tracing::writer::TraceWriter;
 
 /// What muting needs to know of an entry or exit site.
@@ -46,6 +48,7 @@ pub struct PatchSite {
 struct GroupKey {
     module: u16,
     name: String,
+    is_patched: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -68,6 +71,7 @@ pub struct SiteRegistry {
     pub table: Box<SiteTable>,
     /// In the order in which they were resolved.
     pub patch_sites: Vec<PatchSite>,
+    pub stubs: StubSites,
     /// A group's id is its index here.
     pub groups: Vec<Group>,
     /// Whether any group is muted.
@@ -87,6 +91,7 @@ impl SiteRegistry {
         Self {
             table: table::empty_table(),
             patch_sites: Vec::new(),
+            stubs: StubSites::default(),
             groups: Vec::new(),
             any_muted: Versioned::new(false),
             tracing_off: Versioned::new(initial_level == level::OFF),
@@ -131,6 +136,11 @@ impl SiteRegistry {
         plan: &TracePlan,
         writer: &TraceWriter,
     ) -> Option<Site> {
+        if let Some(number) = index.checked_sub(abi::SITES) {
+            let site = self.resolve_stub(number as u32, plan, writer)?;
+            self.table[index] = site.pack();
+            return Some(site);
+        }
         let shared = image.memory().sites().get(index)?;
         if Site::unpack(self.table[index]).is_resolved() {
             return None;
@@ -160,6 +170,72 @@ impl SiteRegistry {
         Some(site)
     }
 
+    /// Resolves a stub's site, by its number in the recording's catalog.
+    fn resolve_stub(
+        &mut self,
+        number: u32,
+        plan: &TracePlan,
+        writer: &TraceWriter,
+    ) -> Option<Site> {
+        let calibration = |hook| {
+            Some(Site {
+                hook,
+                ..Site::default()
+            })
+        };
+        let function = match number {
+            abi::STUB_CALIBRATE_ENTER => return calibration(hook::CALIBRATE_ENTER),
+            abi::STUB_CALIBRATE_EXIT => return calibration(hook::CALIBRATE_EXIT),
+            _ => plan.selection.catalog.function_of(number)?,
+        };
+        let hook = match function.role(number) {
+            SiteRole::Entry => hook::ENTER,
+            SiteRole::Return | SiteRole::Jump => hook::EXIT,
+            SiteRole::TailCall { target } => {
+                let callee =
+                    self.called_stub(function.planned.function_at(target)?, plan, writer)?;
+                (self.stubs.tail_callees).insert(abi::SITES + number as usize, callee);
+                hook::TAIL_CALL
+            }
+        };
+        let index = self.called_stub(function, plan, writer)?;
+        let called = self.stubs.get(index);
+        Some(Site {
+            function: called.id,
+            group: called.group,
+            layout: FrameLayout::PATCHED,
+            hook,
+        })
+    }
+
+    /// The function's index in [`Self::stubs`]. A new one joins the recording, in a group of its own.
+    fn called_stub(
+        &mut self,
+        function: StubFunction,
+        plan: &TracePlan,
+        writer: &TraceWriter,
+    ) -> Option<usize> {
+        if let Some(index) = self.stubs.index_of(&function) {
+            return Some(index);
+        }
+        writer.symbolizer.give_way();
+        let (file, start) = (&function.planned.file, FileAddress(function.plan().start));
+        let (id, symbol) = writer
+            .symbolizer
+            .patched_function(&writer.builder, file, start)?;
+        let name = symbol.unwrap_or_else(|| file.name_or_address(start));
+        let mut group = Group::new(&name, plan, plan.selection.is_probed(&function));
+        let index = self.stubs.add(function, id, self.groups.len() as u32);
+        group.functions.push(id);
+        group.stub = Some(index);
+        // Only a name that the symbols lack, or the tail callee of a named function, gets here.
+        if group.mute_level.latest() == mute_level::SKIPPED {
+            group.mute_level = Versioned::new(mute_level::TRACED);
+        }
+        self.groups.push(group);
+        Some(index)
+    }
+
     /// The function whose entry or exit `shared` reports. A new one joins the recording and its group.
     fn function_of(
         &mut self,
@@ -177,7 +253,7 @@ impl SiteRegistry {
         }
         // New functions come in bursts, and rings fill fast until the hot ones are muted.
         writer.symbolizer.give_way();
-        let function = identify_function(&key, image, writer)?;
+        let function = identify_function(&key, image, plan, writer)?;
         let known = KnownFunction {
             id: function.id,
             group: self.add_to_group(&function, plan),
@@ -193,9 +269,13 @@ impl SiteRegistry {
         let key = GroupKey {
             module: function.module,
             name: function.name.clone(),
+            is_patched: function.is_patched,
         };
         let group_id = *self.group_ids.entry(key).or_insert_with(|| {
-            self.groups.push(Group::new(&function.name, plan));
+            self.groups.push(match function.is_patched {
+                true => Group::skipped(),
+                false => Group::new(&function.name, plan, false),
+            });
             self.groups.len() as u32 - 1
         });
         let functions = &mut self.groups[group_id as usize].functions;
@@ -240,12 +320,15 @@ struct SiteFunction {
     module: u16,
     /// The function's symbol, or else `file+0xaddress`.
     name: String,
+    /// Whether a patch times it too, so that its hooks have to stay silent.
+    is_patched: bool,
 }
 
 /// Adds the site's function to the recording, and looks up its name.
 fn identify_function(
     key: &FunctionKey,
     image: &ProcessImage,
+    plan: &TracePlan,
     writer: &TraceWriter,
 ) -> Option<SiteFunction> {
     let module = key.module;
@@ -260,5 +343,11 @@ fn identify_function(
             .unwrap_or_default();
         format!("{}+{:#x}", file_name.display(), address.0)
     });
-    Some(SiteFunction { id, module, name })
+    let is_patched = file.is_some_and(|file| plan.selection.is_probed_at(file, address));
+    Some(SiteFunction {
+        id,
+        module,
+        name,
+        is_patched,
+    })
 }

@@ -9,7 +9,7 @@
 //! - A group is all the functions of one name in one module, which are muted together.
 
 use taillight_recording::FunctionId;
-use taillight_runtime::abi::{Record, SITES, hook};
+use taillight_runtime::abi::{Record, SITES, STUB_SITES, hook};
 
 use crate::tracing::shadow_stack::{CallEntry, CallExit, FrameLayout};
 
@@ -73,15 +73,18 @@ pub fn site_index(what: u32) -> usize {
     (what / Record::SITE_STEP) as usize
 }
 
-/// A packed [`Site`] for each index of the site array in the process's control block.
+/// A packed [`Site`] for each index of the site array in the process's control block, and then for
+/// each site of a stub.
 ///
 /// The elements are plain integers so that the table can be allocated as zero pages, which take no
 /// memory until they are written.
-pub type SiteTable = [[u32; 4]; SITES];
+pub type SiteTable = [[u32; 4]; SITES + STUB_SITES];
 
 /// A table in which no site is resolved.
 pub fn empty_table() -> Box<SiteTable> {
-    vec![[0; 4]; SITES].try_into().expect("it has that length")
+    vec![[0; 4]; SITES + STUB_SITES]
+        .try_into()
+        .expect("it has that length")
 }
 
 impl Site {

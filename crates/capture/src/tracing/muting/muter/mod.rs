@@ -76,6 +76,8 @@ pub struct Muter {
     to_mute: Vec<u32>,
     /// Groups to unmute with the next transition.
     to_unmute: Vec<u32>,
+    /// Muted groups whose patched functions are to get their own bytes back with the next transition.
+    to_remove: Vec<u32>,
     /// How many of [`SiteRegistry::patch_sites`] have been considered for a transition.
     patch_sites_seen: usize,
 }
@@ -93,6 +95,7 @@ impl Muter {
             mode,
             to_mute: Vec::new(),
             to_unmute: Vec::new(),
+            to_remove: Vec::new(),
             patch_sites_seen: 0,
         }
     }
@@ -101,6 +104,10 @@ impl Muter {
     pub fn queue_mutes(&mut self, groups: Vec<u32>, debt_ns: f64, now_ns: u64) {
         self.to_mute.extend(groups);
         self.schedule.charge(debt_ns, now_ns);
+    }
+
+    pub fn queue_removals(&mut self, groups: Vec<u32>) {
+        self.to_remove.extend(groups);
     }
 
     /// Whether no transition is under way.
@@ -170,10 +177,20 @@ impl Muter {
     fn apply_queued_changes(&mut self, sites: &mut SiteRegistry, epoch: u32) -> Vec<u32> {
         let unmutes = self.to_unmute.drain(..).map(|id| (id, mute_level::TRACED));
         let mutes = self.to_mute.drain(..).map(|id| (id, mute_level::MUTED));
+        let removals = self.to_remove.drain(..).map(|id| (id, mute_level::SKIPPED));
         let mut changed = Vec::new();
-        for (id, new_level) in unmutes.chain(mutes) {
+        for (id, mut new_level) in unmutes.chain(mutes).chain(removals) {
             let group = &mut sites.groups[id as usize];
-            if group.mute_level.latest() != new_level {
+            let old_level = group.mute_level.latest();
+            if old_level != new_level && old_level != mute_level::SKIPPED {
+                // A stub that cannot count would cost time for nothing.
+                if let Some(stub) = group.stub
+                    && (new_level == mute_level::SKIPPED || !sites.stubs.start_counting(stub))
+                {
+                    new_level = mute_level::SKIPPED;
+                    group.is_removed = true;
+                    sites.stubs.remove(stub);
+                }
                 group.mute_level.set(new_level, epoch);
                 group.restart_window_count(self.window_totals);
                 if new_level == mute_level::MUTED {
@@ -247,6 +264,8 @@ impl Muter {
             let group = sites.group(id);
             let state = if group.is_muted() {
                 Muting::Muted
+            } else if group.is_removed {
+                Muting::Removed
             } else {
                 Muting::Traced
             };

@@ -40,6 +40,7 @@ system_calls! {
     MADVISE = 233,
     PERF_EVENT_OPEN = 241,
     PRLIMIT = 261,
+    PROCESS_VM_READV = 270,
     MLOCK2 = 284,
 }
 

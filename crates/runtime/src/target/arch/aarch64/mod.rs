@@ -2,6 +2,7 @@
 
 mod hooks;
 mod kernel;
+mod stubs;
 
 pub use hooks::{
     HOOKS, calibrate, calibration_function, cycles, probe, read_counter, reserve, thread_state,
@@ -10,3 +11,4 @@ pub use kernel::{
     AUDIT_ARCHITECTURE, Context, PAGE, READABLE_COUNTER, STACK_REGISTER, number, registers,
     syscall, thread_pointer, trap,
 };
+pub use stubs::{Registers, calibrate_stubs};

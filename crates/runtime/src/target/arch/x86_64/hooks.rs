@@ -34,7 +34,7 @@ global_asm!(
 const _: () = assert!(size_of::<Site>() == 4 * Record::SITE_STEP as usize);
 
 /// How far the mode lies before the table of sites.
-const MODE_BEFORE_SITES: usize = Layout::SITES_AT - offset_of!(Control, mode);
+pub const MODE_BEFORE_SITES: usize = Layout::SITES_AT - offset_of!(Control, mode);
 
 /// The fast path of a hook or a probe, whose site is known by the address in `$address`.
 ///

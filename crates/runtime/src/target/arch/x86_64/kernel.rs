@@ -39,6 +39,7 @@ system_calls! {
     READLINKAT = 267,
     PERF_EVENT_OPEN = 298,
     PRLIMIT = 302,
+    PROCESS_VM_READV = 310,
     MLOCK2 = 325,
 }
 

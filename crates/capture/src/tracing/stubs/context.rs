@@ -1,0 +1,138 @@
+//! What patching any process of a recording needs, and how its results reach the rest of the recorder.
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustc_hash::FxHashSet;
+use taillight_builder::added_code::{AddedCode, StubRow};
+use taillight_builder::builder::lock;
+use taillight_builder::modules::{ModuleFile, ModuleFiles};
+use taillight_ptrace::{Paused, Stopper};
+
+use super::area::{Area, AreaPlan, AssembledArea, PlacedFile};
+use super::error::FileError;
+use super::memory::Region;
+use super::runtime::Runtime;
+use super::selection::Selection;
+use crate::shared::Shared;
+use crate::{named_functions, preload};
+
+/// Whether the program would be running, were it not stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    Felt,
+    /// The process is waiting for its patches, and records that time itself.
+    Awaited,
+}
+
+/// A time in which the recorder held a process's threads.
+pub struct Stop {
+    pub pid: u32,
+    pub began_ns: u64,
+    pub ended_ns: u64,
+}
+
+pub struct Context {
+    pub selection: Arc<Selection>,
+    pub files: Arc<ModuleFiles>,
+    added_code: Arc<AddedCode>,
+    /// As in [`taillight_runtime::abi::Control::session`].
+    pub session: [u64; 3],
+    /// Whether the hooks of `--keep` functions read hardware counters.
+    reads_counters: bool,
+    pub stopper: Stopper,
+    stops: Sender<Stop>,
+    /// Many processes run one program, and their areas have the same rows.
+    rows: Mutex<FxHashSet<Arc<[StubRow]>>>,
+    runtime_file: OnceLock<Option<Arc<ModuleFile>>>,
+}
+
+impl Context {
+    pub fn new(
+        selection: Arc<Selection>,
+        shared: &Shared,
+        session: [u64; 3],
+        reads_counters: bool,
+        stops: Sender<Stop>,
+    ) -> Self {
+        Self {
+            selection,
+            files: shared.files.clone(),
+            added_code: shared.added_code.clone(),
+            session,
+            reads_counters,
+            stopper: Stopper::new(),
+            stops,
+            rows: Mutex::default(),
+            runtime_file: OnceLock::new(),
+        }
+    }
+
+    pub fn session_tag(&self) -> u64 {
+        self.session[1]
+    }
+
+    pub fn assemble(
+        &self,
+        file: &PlacedFile,
+        functions: &[u32],
+        address: u64,
+    ) -> Result<AssembledArea, FileError> {
+        let mut counted = FxHashSet::default();
+        if self.reads_counters {
+            let kept = self.selection.kept_in(&file.planned.file);
+            counted.extend(kept.iter().map(|function| function.start.0));
+        }
+        AssembledArea::new(&AreaPlan {
+            file,
+            functions,
+            address,
+            flags_of: &|function, role| {
+                (self.selection).flags(function, role, counted.contains(&function.plan().start))
+            },
+        })
+    }
+
+    /// Where a process with these regions has the vDSO's `clock_gettime`.
+    pub fn clock_gettime_in(&self, regions: &[Region]) -> Option<u64> {
+        let vdso = regions.iter().find(|region| region.name == "[vdso]")?;
+        let file = self.files.vdso()?;
+        let binary = file.binary.as_ref().ok()?;
+        let (start, _) = binary
+            .functions()
+            .find(|(_, name)| name.ends_with("clock_gettime"))?;
+        Some(vdso.addresses.start + binary.offset_of(start)?)
+    }
+
+    /// Passes on what the stop's work returned.
+    pub fn record_stop<T>(&self, pid: u32, paused: Paused<T>, pause: Pause) -> T {
+        if pause == Pause::Felt {
+            // Sending fails only once the recording has ended.
+            let _ = self.stops.send(Stop {
+                pid,
+                began_ns: paused.began_ns,
+                ended_ns: paused.ended_ns,
+            });
+        }
+        paused.value
+    }
+
+    /// Lets samples in the area's stubs be unwound.
+    pub fn show_stubs(&self, area: &Area, rows: Vec<StubRow>) {
+        let mut known = lock(&self.rows);
+        let rows = known.get(&rows[..]).cloned().unwrap_or_else(|| rows.into());
+        known.insert(rows.clone());
+        self.added_code
+            .add_stubs(area.stubs.clone(), rows, area.file.bias);
+    }
+
+    /// The same for an injected runtime.
+    pub fn show_runtime(&self, runtime: Runtime) {
+        let open = || named_functions::open(&preload::install_runtime().ok()?, &self.files);
+        if runtime.is_injected
+            && let Some(file) = self.runtime_file.get_or_init(open)
+        {
+            self.added_code.add_runtime(runtime.code(), file.clone());
+        }
+    }
+}

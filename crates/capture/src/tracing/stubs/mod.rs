@@ -1,0 +1,45 @@
+//! Times the functions of code that has no compiler hooks, by patching them to jump to stubs.
+//!
+//! A thread of its own does the work, through ptrace and `/proc/PID/mem`. All that it needs to know of a
+//! process is in that process's memory. So it treats alike a process that it has patched, a forked
+//! child of one, and one that a killed recorder left patched.
+//!
+//! Each part uses only the parts below it:
+//!
+//! | Part | Job |
+//! | --- | --- |
+//! | `service` | The thread, and the requests that it takes |
+//! | `patcher`, `outcomes` | Serves each request for one process, and reports what was left alone |
+//! | `process` | Adds areas to a process, and patches and restores their functions |
+//! | `context` | What all processes share |
+//! | `policy`, `selection` | Which files to patch, and which of their functions |
+//! | `runtime`, `runtime_image` | Finds the runtime in a process, or injects it |
+//! | `code` | Rewrites code while its threads are stopped |
+//! | `area`, `hook_code`, `eh_frame` | Assembles the stubs of one file's functions, with their unwind information |
+//! | `free_space`, `memory` | Where an area can go, and the way to a process's memory |
+//! | `catalog`, `code_file`, `plan_cache` | Each file's plan, and the numbers of its sites |
+
+mod area;
+mod catalog;
+mod code;
+mod code_file;
+mod context;
+mod eh_frame;
+mod error;
+mod free_space;
+mod hook_code;
+mod memory;
+mod outcomes;
+mod patcher;
+mod plan_cache;
+mod policy;
+mod process;
+mod runtime;
+mod runtime_image;
+mod selection;
+mod service;
+
+pub use catalog::{SiteRole, StubFunction};
+pub use context::Stop;
+pub use selection::{Means, Selection};
+pub use service::{PatchService, Requests};

@@ -1,0 +1,432 @@
+//! Decides which functions of a file to patch, and what their sites read.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use taillight_analysis::Patterns;
+use taillight_builder::modules::{ModuleFile, ModuleFiles};
+use taillight_planner::ElfFile;
+use taillight_recording::{Calls, Patches};
+use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag, stub_what};
+use taillight_symbols::{FileAddress, FileVersion, ValueKind, ValueLocation, ValueName};
+
+use super::area::lookup_kind;
+use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
+use crate::error::Error;
+use crate::named_functions::{self, NamedFunction, UprobedFunction};
+use crate::options::Options;
+
+/// How much of a file is patched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// Only what an unwinder needs to pass through stubs.
+    Lookups,
+    /// Also the functions that `--probe` and `--value` name.
+    Probed,
+    /// Also those that `--keep` and triggers name. Where a file calls hooks, the hooks serve those.
+    Kept,
+    Whole,
+}
+
+/// One value that `--value` reads of one function. Its id is its index in [`Selection::values`].
+pub struct NamedValue {
+    function: StubFunction,
+    /// `WHAT`, as it was typed.
+    pub name: String,
+    pub location: ValueLocation,
+}
+
+/// What the flags select. It never changes.
+pub struct Selection {
+    pub catalog: Catalog,
+    keep: Patterns,
+    /// The patterns of `keep` that name one function. Only those reach into the C library.
+    exact_keep: Patterns,
+    has_keep: bool,
+    skip: Patterns,
+    /// The functions that `compare` mutes in all its runs.
+    muted: Vec<String>,
+    has_skip: bool,
+    /// By their first sites.
+    probed: FxHashSet<u32>,
+    probed_files: FxHashMap<Option<FileVersion>, Arc<PlannedFile>>,
+    pub values: Vec<NamedValue>,
+    pub uprobed: Vec<UprobedFunction>,
+    pub advice: Vec<String>,
+}
+
+/// What can time a named function here.
+pub struct Means {
+    /// Why no process will be patched, if that is known.
+    pub obstacle: Option<String>,
+    pub has_uprobes: bool,
+}
+
+impl Selection {
+    /// Finds the functions and values that flags name, and plans their files.
+    pub fn new(options: &Options, files: &ModuleFiles, means: &Means) -> Result<Self, Error> {
+        let settings = &options.settings;
+        let triggers = settings.triggers.iter().map(|trigger| &trigger.name);
+        let keep = Vec::from_iter(settings.keep.iter().chain(triggers));
+        let muted = settings.muted.clone().unwrap_or_default();
+        let mut selection = Self {
+            catalog: Catalog::default(),
+            keep: Patterns::new(&keep),
+            exact_keep: Patterns::new(keep.iter().filter(|glob| !glob.contains(['*', '?']))),
+            has_keep: !keep.is_empty(),
+            skip: Patterns::new(&settings.skip),
+            has_skip: !settings.skip.is_empty() || !muted.is_empty(),
+            muted,
+            probed: FxHashSet::default(),
+            probed_files: FxHashMap::default(),
+            values: Vec::new(),
+            uprobed: Vec::new(),
+            advice: Vec::new(),
+        };
+        if settings.probes.is_empty() && settings.values.is_empty() {
+            return Ok(selection);
+        }
+        let target_files = named_functions::target_files(options, files);
+        let resolve = |argument: &str| named_functions::resolve(argument, &target_files, files);
+        for argument in &settings.values {
+            let refuse =
+                |reason| Error::Refused(format!("cannot record the value {argument}: {reason}"));
+            let (function, what) = split_value(argument).map_err(refuse)?;
+            if settings.patches == Patches::None {
+                return Err(refuse(
+                    "that takes a patch, which --calls compiled forbids".into(),
+                ));
+            }
+            if let Some(obstacle) = &means.obstacle {
+                return Err(refuse(format!("that takes a patch, and {obstacle}")));
+            }
+            for function in resolve(function).map_err(refuse)? {
+                selection.add_value(&function, what).map_err(refuse)?;
+            }
+        }
+        for argument in &settings.probes {
+            let refuse = |reason| Error::Refused(format!("cannot probe {argument}: {reason}"));
+            let functions = resolve(argument).map_err(refuse)?;
+            selection.add_probe(functions, settings.patches, means);
+        }
+        Ok(selection)
+    }
+
+    /// A selection of nothing.
+    pub fn empty() -> Self {
+        let options = Options::default();
+        let means = Means {
+            obstacle: None,
+            has_uprobes: false,
+        };
+        Self::new(&options, &ModuleFiles::default(), &means).expect("it names no function")
+    }
+
+    /// Whether processes have to wait for their patches whenever they load code.
+    pub fn wants_all_code(&self, calls: Calls) -> bool {
+        calls == Calls::All || self.has_keep || !self.probed.is_empty()
+    }
+
+    fn patchable(&self, named: &NamedFunction) -> Result<StubFunction, String> {
+        let planned = self.catalog.plan(&named.file);
+        let planned = planned.map_err(|error| format!("{}: {error}", named.file.path.display()))?;
+        let function = planned.function_at(named.start.0);
+        let function = function.ok_or_else(|| planned.refusal_at(named.start.0))?;
+        reason_to_leave(&function).map_or(Ok(function), |reason| Err(reason.into()))
+    }
+
+    fn add_probe(&mut self, functions: Vec<NamedFunction>, patches: Patches, means: &Means) {
+        let mut left_alone = Vec::new();
+        let mut any_is_timed = false;
+        for named in functions {
+            let patched = match (patches, &means.obstacle) {
+                (Patches::None, _) => Err(None),
+                (_, Some(obstacle)) => Err(Some(obstacle.clone())),
+                _ => self.patchable(&named).map_err(Some),
+            };
+            match patched {
+                Ok(function) => {
+                    any_is_timed = true;
+                    self.add_probed(function);
+                }
+                Err(reason) => left_alone.push(UprobedFunction {
+                    function: named,
+                    reason,
+                }),
+            }
+        }
+        for left in left_alone {
+            if any_is_timed && !means.has_uprobes {
+                let (name, reason) = (left.function.name, left.reason.unwrap_or_default());
+                self.advice
+                    .push(format!("{name} is not timed, because {reason}"));
+            } else if !self
+                .uprobed
+                .iter()
+                .any(|known| known.function.is_same_as(&left.function))
+            {
+                self.uprobed.push(left);
+            }
+        }
+    }
+
+    /// Adds a function, and those that return in its place, since its calls last until they do.
+    fn add_probed(&mut self, function: StubFunction) {
+        let name = || {
+            function
+                .planned
+                .file
+                .name_or_address(FileAddress(function.plan().start))
+        };
+        for reached in with_tail_callees([function.clone()]) {
+            let mut targets = reached.plan().tail_targets.iter();
+            if targets.any(|&target| reached.planned.function_at(target).is_none()) {
+                (self.advice).push(format!(
+                    "{} may end in a tail call of other code, whose time is not counted",
+                    name()
+                ));
+            }
+            if self.probed.insert(reached.sites().start) {
+                self.probed_files
+                    .insert(reached.planned.file.stamp, reached.planned);
+            }
+        }
+    }
+
+    fn add_value(&mut self, named: &NamedFunction, what: &str) -> Result<(), String> {
+        let name: ValueName = what.parse().map_err(|error| format!("{error}"))?;
+        let function = (self.patchable(named))
+            .map_err(|reason| format!("{} cannot be patched, because {reason}", named.name))?;
+        let binary = named.file.binary.as_ref().expect("the file has functions");
+        let location =
+            (binary.locate_value(named.start, &name)).map_err(|error| error.to_string())?;
+        let elf =
+            ElfFile::parse(&function.planned.code.bytes).map_err(|error| error.to_string())?;
+        if !location.at_return && !taillight_planner::keeps_arguments(&elf, function.plan()) {
+            return Err(format!(
+                "{} changes its arguments before there is room for a patch",
+                named.name
+            ));
+        }
+        if location.at_return && !function.plan().tail_targets.is_empty() {
+            self.advice.push(format!(
+                "{} may end in a tail call, and such a call has no {what}",
+                named.name
+            ));
+        }
+        let is_known =
+            |value: &NamedValue| value.function.sites() == function.sites() && value.name == what;
+        if self.values.iter().any(is_known) {
+            return Ok(());
+        }
+        if self.values.len() == VALUE_READS {
+            return Err(format!("that makes over {VALUE_READS} values to record"));
+        }
+        self.add_probed(function.clone());
+        self.values.push(NamedValue {
+            function,
+            name: what.into(),
+            location,
+        });
+        Ok(())
+    }
+
+    /// Whether `--probe` or `--value` names the function, which is then never muted.
+    pub fn is_probed(&self, function: &StubFunction) -> bool {
+        self.probed.contains(&function.sites().start)
+    }
+
+    /// The same, for a function that is known by its hooks. Those then stay silent.
+    pub fn is_probed_at(&self, file: &ModuleFile, start: FileAddress) -> bool {
+        let planned = self.probed_files.get(&file.stamp);
+        (planned.and_then(|planned| planned.function_at(start.0)))
+            .is_some_and(|function| self.is_probed(&function))
+    }
+
+    /// The functions of `file` that `--keep` or a trigger names.
+    pub fn kept_in(&self, file: &Arc<ModuleFile>) -> Vec<NamedFunction> {
+        if !self.has_keep {
+            return Vec::new();
+        }
+        let patterns = if file.is_c_library() {
+            &self.exact_keep
+        } else {
+            &self.keep
+        };
+        Vec::from_iter(
+            named_functions::functions_in(file).filter(|function| patterns.matches(&function.name)),
+        )
+    }
+
+    pub fn has_probed_in(&self, file: &ModuleFile) -> bool {
+        self.probed_files.contains_key(&file.stamp)
+    }
+
+    /// The sorted indices of the functions to patch.
+    pub fn functions(&self, planned: &Arc<PlannedFile>, scope: Scope) -> Vec<u32> {
+        let mut kept = FxHashSet::default();
+        if scope >= Scope::Kept {
+            let named = self.kept_in(&planned.file).into_iter();
+            let functions =
+                with_tail_callees(named.filter_map(|named| planned.function_at(named.start.0)));
+            kept.extend(functions.iter().map(|function| function.plan().start));
+        }
+        let mut skipped = FxHashSet::default();
+        if scope == Scope::Whole {
+            skipped.extend(
+                self.skipped_in(&planned.file)
+                    .iter()
+                    .map(|named| named.start.0),
+            );
+        }
+        let is_wanted = |function: &StubFunction| {
+            let start = function.plan().start;
+            let is_traced = (scope == Scope::Whole && !skipped.contains(&start))
+                || kept.contains(&start)
+                || (scope >= Scope::Probed && self.is_probed(function));
+            lookup_kind(function).is_some() || (is_traced && reason_to_leave(function).is_none())
+        };
+        planned
+            .functions()
+            .filter(is_wanted)
+            .map(|function| function.index as u32)
+            .collect()
+    }
+
+    /// Whether `pattern`, of `--skip`, has kept a function from being patched.
+    pub fn has_skipped(&self, pattern: &str) -> bool {
+        !self.skip.unmatched().any(|unmatched| unmatched == pattern)
+    }
+
+    fn skipped_in(&self, file: &Arc<ModuleFile>) -> Vec<NamedFunction> {
+        if !self.has_skip {
+            return Vec::new();
+        }
+        let is_skipped = |function: &NamedFunction| {
+            self.skip.matches(&function.name) || self.muted.contains(&function.name)
+        };
+        named_functions::functions_in(file)
+            .filter(is_skipped)
+            .collect()
+    }
+
+    /// The [`stub_flag`]s of a site. `is_counted` says that its function's hooks read counters.
+    pub fn flags(&self, function: &StubFunction, role: SiteRole, is_counted: bool) -> u32 {
+        let has_values = self
+            .values
+            .iter()
+            .any(|value| value.site() == function.site(role));
+        let flags =
+            u32::from(has_values) * stub_flag::VALUES | u32::from(is_counted) * stub_flag::COUNTERS;
+        match role {
+            _ if flags == 0 => 0,
+            SiteRole::Entry => flags,
+            _ => flags | stub_flag::READS_FIRST,
+        }
+    }
+
+    /// How the runtime is to read each value.
+    pub fn value_reads(&self) -> Vec<ValueRead> {
+        (0..)
+            .zip(&self.values)
+            .map(|(id, value)| value.read(id))
+            .collect()
+    }
+}
+
+impl NamedValue {
+    fn site(&self) -> u32 {
+        self.function.site(if self.location.at_return {
+            SiteRole::Return
+        } else {
+            SiteRole::Entry
+        })
+    }
+
+    fn read(&self, id: u8) -> ValueRead {
+        let ValueLocation {
+            register,
+            offsets,
+            bytes,
+            kind,
+            ..
+        } = &self.location;
+        let mut offsets = offsets.clone();
+        // The hook's stack pointer is lower, if the function has begun to build its frame.
+        if let taillight_planner::Entry::FirstCall { stack_bytes, .. } = self.function.plan().entry
+            && *register == u16::from(super::hook_code::STACK_REGISTER)
+            && let Some(first) = offsets.first_mut()
+        {
+            *first += stack_bytes as i32;
+        }
+        let (bytes, text_offset) = match *kind {
+            ValueKind::Text => (0, 0),
+            ValueKind::CharArray { offset, .. } => (0, offset),
+            _ => (*bytes, 0),
+        };
+        ValueRead {
+            what: stub_what(self.site()).into(),
+            offsets: std::array::from_fn(|step| offsets.get(step).copied().unwrap_or(0).into()),
+            text_offset: text_offset.into(),
+            steps: (offsets.len() as u8).into(),
+            register: (*register as u8).into(),
+            bytes: bytes.into(),
+            id: id.into(),
+        }
+    }
+}
+
+/// `functions`, and those that their tail calls lead to.
+fn with_tail_callees(functions: impl IntoIterator<Item = StubFunction>) -> Vec<StubFunction> {
+    let mut unvisited = Vec::from_iter(functions);
+    let mut seen = FxHashSet::default();
+    let mut all = Vec::new();
+    while let Some(function) = unvisited.pop() {
+        if seen.insert(function.index) {
+            let targets = function.plan().tail_targets.iter();
+            unvisited.extend(targets.filter_map(|&target| function.planned.function_at(target)));
+            all.push(function);
+        }
+    }
+    all
+}
+
+/// Why a function that has a plan is never traced.
+pub fn reason_to_leave(function: &StubFunction) -> Option<&'static str> {
+    if lookup_kind(function).is_some() {
+        return Some("unwinders find the stubs through it");
+    }
+    let callees = &function.planned.code.runtime_callees;
+    callees
+        .contains(&function.plan().start)
+        .then_some("Taillight's own hook calls it")
+}
+
+/// Splits `FUNCTION:WHAT` at its last colon. A C++ or Rust name has pairs of them.
+fn split_value(argument: &str) -> Result<(&str, &str), String> {
+    let parts = argument
+        .rsplit_once(':')
+        .map(|(function, what)| (function.trim(), what.trim()));
+    parts
+        .filter(|(function, what)| {
+            !function.is_empty() && !function.ends_with(':') && !what.is_empty()
+        })
+        .ok_or("write FUNCTION:WHAT, such as parse:ret, parse:arg1 or parse:name/s".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_split_from_a_function_in_a_namespace() {
+        assert_eq!(split_value("db::get:key->len"), Ok(("db::get", "key->len")));
+        assert_eq!(
+            split_value("get@./lib.so: arg1/s"),
+            Ok(("get@./lib.so", "arg1/s"))
+        );
+        for incomplete in ["get", "db::get", "get:", ":ret"] {
+            assert!(split_value(incomplete).is_err(), "{incomplete}");
+        }
+    }
+}

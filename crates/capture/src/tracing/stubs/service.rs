@@ -1,0 +1,221 @@
+//! The patcher's thread, and the requests that the recorder's other threads send it.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashSet;
+use taillight_builder::clock;
+use taillight_recording::TimeRange;
+
+use super::context::{Context, Pause, Stop};
+use super::patcher::Patcher;
+use super::policy::{Occasion, Policy};
+use super::selection::Selection;
+use crate::activity::BusyFile;
+use crate::shared::Shared;
+
+/// How often to look for processes and threads that have ended.
+const TIDY_INTERVAL: Duration = Duration::from_millis(500);
+
+enum Request {
+    Patch {
+        pid: u32,
+        occasion: Occasion,
+        pause: Pause,
+        /// Is told whether the process has stubs.
+        reply: Sender<bool>,
+    },
+    Busy(BusyFile),
+    Remove {
+        pid: u32,
+        sites: FxHashSet<u32>,
+    },
+    /// The recording is over. These processes live on.
+    Finish {
+        recorded: Vec<u32>,
+    },
+}
+
+/// The way to the patcher's thread. Where nothing is to be patched, requests have no effect.
+#[derive(Clone)]
+pub struct Requests(Sender<Request>);
+
+impl Requests {
+    /// Patches a process that waits for it, because it has loaded code. Returns whether it has stubs.
+    pub fn patch_new_code(&self, pid: u32) -> bool {
+        self.patch(pid, Occasion::NewCode, Pause::Awaited)
+    }
+
+    /// The same for a running process that the user has named.
+    pub fn patch_running(&self, pid: u32) -> bool {
+        self.patch(pid, Occasion::Chosen, Pause::Felt)
+    }
+
+    fn patch(&self, pid: u32, occasion: Occasion, pause: Pause) -> bool {
+        let (reply, replied) = channel();
+        self.send(Request::Patch {
+            pid,
+            occasion,
+            pause,
+            reply,
+        });
+        replied.recv().unwrap_or(false)
+    }
+
+    pub fn note_busy(&self, busy: BusyFile) {
+        self.send(Request::Busy(busy));
+    }
+
+    /// Has functions get their own bytes back soon. Each is known by its first site.
+    pub fn remove(&self, pid: u32, sites: FxHashSet<u32>) {
+        self.send(Request::Remove { pid, sites });
+    }
+
+    fn send(&self, request: Request) {
+        let _ = self.0.send(request);
+    }
+}
+
+pub struct PatchService {
+    pub requests: Requests,
+    /// Each stop that a running program has felt.
+    pub stops: Receiver<Stop>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl PatchService {
+    /// `session` is the session's address. Starts no thread if nothing is to be patched.
+    pub fn start(
+        shared: &Shared,
+        selection: Arc<Selection>,
+        session: [u64; 3],
+        reads_counters: bool,
+    ) -> io::Result<Self> {
+        let (sender, requests) = channel();
+        let (stop_sender, stops) = channel();
+        let settings = &shared.run.settings;
+        let mut thread = None;
+        if settings.patches != taillight_recording::Patches::None {
+            let policy = Policy {
+                calls: settings.calls,
+                patches: settings.patches,
+            };
+            let context = Context::new(selection, shared, session, reads_counters, stop_sender);
+            let server = Server {
+                patcher: Patcher::new(context, policy, shared.builder.clone()),
+                range: shared.run.recorded_range(),
+                delayed: Vec::new(),
+                is_over: false,
+            };
+            let builder = std::thread::Builder::new().name("patcher".into());
+            thread = Some(builder.spawn(move || server.run(&requests))?);
+        }
+        Ok(Self {
+            requests: Requests(sender),
+            stops,
+            thread,
+        })
+    }
+
+    /// Restores the code of all processes, and ends the thread. `recorded` are those that live on.
+    pub fn finish(&mut self, recorded: Vec<u32>) {
+        self.requests.send(Request::Finish { recorded });
+        if let Some(thread) = self.thread.take() {
+            thread.join().expect("the patcher does not panic");
+        }
+    }
+}
+
+impl Drop for PatchService {
+    fn drop(&mut self) {
+        self.finish(Vec::new());
+    }
+}
+
+struct DelayedProcess {
+    pid: u32,
+    occasion: Occasion,
+}
+
+struct Server {
+    patcher: Patcher,
+    /// From `--delay` and `--duration`. Outside this range stubs would only cost time.
+    range: TimeRange,
+    delayed: Vec<DelayedProcess>,
+    is_over: bool,
+}
+
+impl Server {
+    fn run(mut self, requests: &Receiver<Request>) {
+        let mut next_tidy = Instant::now() + TIDY_INTERVAL;
+        loop {
+            let until = self
+                .patcher
+                .next_due()
+                .map_or(next_tidy, |due| due.min(next_tidy));
+            let timeout = until.saturating_duration_since(Instant::now());
+            // All that has come is taken first, so that one stop serves it.
+            let first = requests
+                .recv_timeout(timeout.min(self.time_to_change()))
+                .ok();
+            let batch = Vec::from_iter(first.into_iter().chain(requests.try_iter()));
+            let last = batch.iter().find_map(|request| match request {
+                Request::Finish { recorded } => Some(recorded),
+                _ => None,
+            });
+            if let Some(recorded) = last {
+                return self.patcher.restore_all(recorded);
+            }
+            self.follow_range();
+            batch.into_iter().for_each(|request| self.serve(request));
+            self.patcher.do_due();
+            if Instant::now() >= next_tidy {
+                self.patcher.tidy();
+                next_tidy = Instant::now() + TIDY_INTERVAL;
+            }
+        }
+    }
+
+    fn time_to_change(&self) -> Duration {
+        let next_ns = match self.delayed.is_empty() {
+            true if self.is_over => u64::MAX,
+            true => self.range.to,
+            false => self.range.from,
+        };
+        Duration::from_nanos(next_ns.saturating_sub(clock::now_ns()))
+    }
+
+    fn follow_range(&mut self) {
+        let now_ns = clock::now_ns();
+        if now_ns >= self.range.to && !self.is_over {
+            self.is_over = true;
+            self.delayed.clear();
+            self.patcher.restore_all(&[]);
+        } else if now_ns >= self.range.from {
+            for DelayedProcess { pid, occasion } in self.delayed.drain(..) {
+                self.patcher.patch(pid, occasion, Pause::Felt);
+            }
+        }
+    }
+
+    fn serve(&mut self, request: Request) {
+        match request {
+            _ if self.is_over => {}
+            Request::Patch { pid, occasion, .. } if clock::now_ns() < self.range.from => {
+                self.delayed.push(DelayedProcess { pid, occasion });
+            }
+            Request::Patch {
+                pid,
+                occasion,
+                pause,
+                reply,
+            } => _ = reply.send(self.patcher.patch(pid, occasion, pause)),
+            Request::Busy(BusyFile { pid, file }) => self.patcher.patch_busy(pid, file),
+            Request::Remove { pid, sites } => self.patcher.remove(pid, &sites),
+            Request::Finish { .. } => {}
+        }
+    }
+}
