@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use taillight_recording::{
     Clock, Definition, FilePatches, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId,
     NameKind, OpenCall, Packer, Run, Snapshot, Track, Warning, Writer,
@@ -63,7 +63,8 @@ pub struct RecordingBuilder {
     pub is_flight: bool,
     modules: Mutex<FxHashMap<ModuleKey, ModuleId>>,
     functions: Mutex<FxHashMap<(Option<ModuleId>, FunctionKey), FunctionId>>,
-    patched_functions: Mutex<FxHashSet<FunctionId>>,
+    /// Whether each was patched late.
+    patched_functions: Mutex<FxHashMap<FunctionId, bool>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -268,16 +269,18 @@ impl RecordingBuilder {
         module: ModuleId,
         address: FileAddress,
         name: Option<&str>,
+        late: bool,
     ) -> Option<FunctionId> {
         // A sample may have defined the function already, so the mark is a definition of its own.
         let id = self.function(Some(module), address, name)?;
-        if lock(&self.patched_functions).insert(id) {
+        if lock(&self.patched_functions).insert(id, late) != Some(late) {
             self.define(Definition::Function(Function {
                 id,
                 module: Some(module),
                 address: address.0,
                 name: name.map(String::from),
                 patched: true,
+                late,
                 ..Function::default()
             }));
         }

@@ -130,15 +130,16 @@ impl Symbolizer {
         Some((function, name))
     }
 
-    /// As [`Self::function`], for a function that a patch times.
+    /// As [`Self::function`], for a function that a patch times. `is_late` says that it missed some calls.
     pub fn patched_function(
         &self,
         builder: &RecordingBuilder,
         file: &Arc<ModuleFile>,
         address: FileAddress,
+        is_late: bool,
     ) -> Option<(FunctionId, Option<String>)> {
         let (function, name) = self.function(builder, Some(file), address)?;
-        builder.patched_function(builder.module(file), address, name.as_deref())?;
+        builder.patched_function(builder.module(file), address, name.as_deref(), is_late)?;
         Some((function, name))
     }
 

@@ -218,8 +218,20 @@ impl ProcessEntry {
 
     /// Marks the process as one whose function calls are recorded.
     pub fn mark_has_calls(&self) {
-        if !lock(&self.state).definition.has_calls {
-            self.redefine(|definition| definition.has_calls = true);
+        self.mark_calls(false);
+    }
+
+    /// The same, for calls that may have been timed by patches.
+    pub fn mark_calls(&self, are_patched: bool) {
+        let state = lock(&self.state);
+        let had_calls = state.definition.has_calls;
+        let had_only_patched = state.definition.has_only_patched_calls;
+        drop(state);
+        if !had_calls || (had_only_patched && !are_patched) {
+            self.redefine(|definition| {
+                definition.has_calls = true;
+                definition.has_only_patched_calls = are_patched;
+            });
         }
     }
 

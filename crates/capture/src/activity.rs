@@ -43,6 +43,8 @@ struct ProcessActivity {
 pub struct Activity {
     ns_per_sample: u64,
     processes: FxHashMap<u32, ProcessActivity>,
+    /// Samples that landed in generated code, over all processes.
+    generated_samples: u64,
     report: Box<dyn Fn(BusyFile) + Send>,
 }
 
@@ -62,6 +64,7 @@ impl Activity {
         Self {
             ns_per_sample,
             processes: FxHashMap::default(),
+            generated_samples: 0,
             report: Box::new(report),
         }
     }
@@ -113,6 +116,12 @@ impl Activity {
                 (self.report)(BusyFile { pid, file });
             }
         }
+    }
+
+    /// Takes a sample that landed in generated code. Returns `true` once, when such code proves busy.
+    pub fn count_generated(&mut self) -> bool {
+        self.generated_samples += 1;
+        self.generated_samples == FILE_NS.div_ceil(self.ns_per_sample)
     }
 
     /// The process has ended, or has called `exec`.

@@ -120,6 +120,23 @@ impl Scanner<'_> {
                 index += 1;
             }
             self.scan_gap(scanned..end);
+            self.note_padding_after_section(end);
+        }
+    }
+
+    /// The linker aligns the next section of code with bytes that belong to no section.
+    fn note_padding_after_section(&mut self, end: u64) {
+        const MAX_ALIGNMENT: u64 = 64;
+        let mut sections = self.file.sections.iter();
+        if self.follows_dead_end
+            && let Some(next) = sections.find(|section| section.address >= end)
+            && next.is_code
+            && next.address - end < MAX_ALIGNMENT
+        {
+            match self.survey.padding_runs.last_mut() {
+                Some(run) if run.end == end => run.end = next.address,
+                _ => self.survey.padding_runs.push(end..next.address),
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use taillight_analysis::tree::Source;
 use taillight_analysis::{Dataset, Filter, NoMatch};
 use taillight_present::units::duration;
 
@@ -76,6 +77,17 @@ impl Input {
             .chain(&self.files)
             .map(PathBuf::as_path)
             .collect()
+    }
+
+    /// What a tree is made from, given the flags `--samples` and `--calls`.
+    pub fn tree_source(&self, samples: bool, calls: bool) -> Source {
+        if samples || self.selection.event.is_some() {
+            Source::Samples
+        } else if calls {
+            Source::Calls
+        } else {
+            Source::Best
+        }
     }
 
     /// The arguments with which a suggested command would read the same recordings.

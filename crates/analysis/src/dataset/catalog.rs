@@ -42,6 +42,8 @@ pub struct CatalogEntry {
     pub kind: NameKind,
     /// Whether a patch timed it, in any recording.
     pub patched: bool,
+    /// Whether that patch came after some of its calls.
+    pub late: bool,
 }
 
 impl CatalogEntry {
@@ -58,6 +60,7 @@ impl CatalogEntry {
             kernel: module.is_some_and(|module| module.kernel),
             kind: NameKind::Function,
             patched: false,
+            late: false,
         }
     }
 
@@ -151,6 +154,7 @@ impl Catalog {
                 }
             };
             self.entries[symbol.index()].patched |= function.patched;
+            self.entries[symbol.index()].late |= function.late;
             by_module_and_name.entry(key).or_insert(symbol);
             by_id[function.id.0 as usize] = symbol;
         }

@@ -12,7 +12,9 @@ pub mod trust;
 
 use std::collections::BTreeSet;
 
-use taillight_recording::{Definitions, EventSource, Histogram, NameKind, TimeRange, Warning};
+use taillight_recording::{
+    Calls, Definitions, EventSource, Histogram, NameKind, TimeRange, Warning,
+};
 
 use self::catalog::{Catalog, Symbol};
 use self::filter::{Filter, NoMatch};
@@ -219,6 +221,21 @@ impl Dataset {
             processes.any(|process| process.has_calls)
                 || recording.has(NameKind::Span)
                 || recording.has(NameKind::Uprobed)
+        })
+    }
+
+    /// Whether the only calls are those that `record` patched with no flag to say which.
+    pub fn has_only_default_patches(&self) -> bool {
+        self.recordings.iter().all(|recording| {
+            let definitions = recording.definitions();
+            let settings = &definitions.run.settings;
+            let named = [&settings.keep, &settings.probes, &settings.values];
+            let mut processes = definitions.processes.values();
+            settings.calls == Calls::Auto
+                && named.iter().all(|names| names.is_empty())
+                && processes.all(|process| process.has_only_patched_calls || !process.has_calls)
+                && !recording.has(NameKind::Span)
+                && !recording.has(NameKind::Uprobed)
         })
     }
 

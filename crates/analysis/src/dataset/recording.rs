@@ -52,6 +52,8 @@ pub struct SelectedProcess {
     pub threads: Vec<ThreadId>,
     /// The track that holds what Taillight did to the process.
     pub control: Option<ThreadId>,
+    /// The same, for the times at which it held the process's threads.
+    pub stop_track: Option<ThreadId>,
     /// Read on first use.
     stops: OnceLock<Vec<TimeRange>>,
 }
@@ -122,7 +124,7 @@ impl Recording {
         let Some(selected) = self.selected.get(&process) else {
             return Stops::default();
         };
-        let read = || stops::read(&self.source, selected.control);
+        let read = || stops::read(&self.source, selected.stop_track.or(selected.control));
         Stops::new(selected.stops.get_or_init(read))
     }
 
@@ -242,7 +244,12 @@ fn select(definitions: &Definitions, filter: &Filter) -> BTreeMap<ProcessId, Sel
             continue;
         }
         if thread.control && thread.tid == 0 {
-            selected.entry(thread.process).or_default().control = Some(thread.id);
+            let process = selected.entry(thread.process).or_default();
+            if thread.name == Thread::STOPS {
+                process.stop_track = Some(thread.id);
+            } else {
+                process.control = Some(thread.id);
+            }
             continue;
         }
         let is_wanted = match &filter.thread {

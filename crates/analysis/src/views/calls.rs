@@ -46,10 +46,13 @@ pub struct Row {
     pub traced_by: Option<TracedBy>,
     /// The part of `count` that was not timed. All times are of the other calls.
     pub counted: u64,
-    /// Whether muting hid calls that nothing counted.
+    /// Whether muting, or a patch that came late, hid calls that nothing counted.
     pub count_is_lower_bound: bool,
     /// Whether its patch was removed at some time, after which not even windows saw it.
     pub removed: bool,
+    /// Whether it was patched only once its library or its process had proved busy.
+    #[serde(skip)]
+    pub late: bool,
     #[serde(skip)]
     pub symbol: Symbol,
 }
@@ -143,7 +146,9 @@ pub(crate) fn from_passes(passes: &SharedPasses) -> Calls {
             kind: entry.kind,
             count,
             counted: count - function.count,
-            count_is_lower_bound: histories().any(|history| !history.has_counted_all(symbol)),
+            late: entry.late,
+            count_is_lower_bound: entry.late
+                || histories().any(|history| !history.has_counted_all(symbol)),
             removed: histories().any(|history| history.removed_ns(symbol) > 0),
             total_ns,
             self_ns,

@@ -80,7 +80,13 @@ fn list_recording(
 ) -> ControlFlow<()> {
     let processes = recording.selected.values();
     let ids: Vec<ThreadId> = processes
-        .flat_map(|process| process.threads.iter().chain(&process.control))
+        .flat_map(|process| {
+            process
+                .threads
+                .iter()
+                .chain(&process.control)
+                .chain(&process.stop_track)
+        })
         .copied()
         .collect();
     let range = recording.range;

@@ -94,6 +94,40 @@ pub fn of_samples(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
     Tree::of_profile(&SampleProfile::new(dataset), threads(by_thread))
 }
 
+/// What a tree is to be made from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Calls,
+    Samples,
+    /// Calls, if there are any. But patches miss inlined functions, the hottest ones and most
+    /// libraries, so where those are all there is, enough samples tell more.
+    Best,
+}
+
+/// The tree of samples, or `None` if `source` calls for the tree of calls.
+pub fn of_samples_if_chosen(
+    dataset: &Dataset,
+    source: Source,
+    by_thread: bool,
+) -> Option<Tree<'_>> {
+    const ENOUGH_SAMPLES: u64 = 50;
+    match source {
+        Source::Calls => None,
+        Source::Best if dataset.has_calls() => {
+            let profile = dataset
+                .has_only_default_patches()
+                .then(|| SampleProfile::new(dataset))?;
+            let samples: u64 = profile
+                .stacks
+                .iter()
+                .map(|stack| stack.amount.samples)
+                .sum();
+            (samples >= ENOUGH_SAMPLES).then(|| Tree::of_profile(&profile, threads(by_thread)))
+        }
+        Source::Best | Source::Samples => Some(of_samples(dataset, by_thread)),
+    }
+}
+
 /// A node's self time without the hooks' cost, kept between 0 and its raw self time.
 fn self_ns(node: &Node) -> u64 {
     (node.self_ns.round() as u64).min(node.raw_self_ns)

@@ -15,10 +15,10 @@ use taillight_builder::address_space::{Code, MapRequest};
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::procfs;
 use taillight_builder::stacks::{StackInterner, UnwindContext};
-use taillight_builder::symbolizer::Detail;
+use taillight_builder::symbolizer::{Detail, JIT};
 use taillight_builder::task_table::PidTid;
 use taillight_perf::record::{Origin, Record, Sample};
-use taillight_recording::{Event, FunctionId, NameKind, Role, SamplerId, State};
+use taillight_recording::{Event, FilePatches, FunctionId, NameKind, Role, SamplerId, State};
 
 use super::permission::THIS_THREAD;
 use super::plan::{Plan, Purpose, Source, TimerPlan};
@@ -334,6 +334,25 @@ impl Interpreter {
                 Code::Generated(_) => None,
             });
             activity.count(task.pid, sample.in_kernel, files);
+            let is_generated = |&address: &u64| {
+                matches!(space.find(address), Some(Code::Generated(_)))
+                    && context.injected_runtime_at(address).is_none()
+            };
+            if self
+                .stacks
+                .user_addresses()
+                .first()
+                .is_some_and(is_generated)
+                && activity.count_generated()
+            {
+                self.builder.file_patches(FilePatches {
+                    path: JIT.into(),
+                    refusal: Some(
+                        "it is generated at run time, and may change at any moment".into(),
+                    ),
+                    ..FilePatches::default()
+                });
+            }
         }
         let event = Event::Sample {
             sampler,

@@ -12,7 +12,7 @@ use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
 use taillight_builder::tasks::{Producer, TaskRegistry};
 use taillight_builder::{address_space, clock, procfs};
 use taillight_ptrace::StopError;
-use taillight_recording::{Calls, Definition, End, Patches, SnapshotReason};
+use taillight_recording::{Calls, Definition, End, FilePatches, Patches, SnapshotReason};
 use taillight_runtime::abi::SessionVariable;
 
 use super::command::LaunchedCommand;
@@ -108,12 +108,19 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         }
         let patched_parent = match patches {
             false => 0,
-            true if selection.wants_all_code(settings.calls) => SessionVariable::ANY_PARENT,
+            true if selection.wants_all_code(settings) => SessionVariable::ANY_PARENT,
             true => std::process::id().into(),
         };
         launch.session_variable = Some(session.variable(timer_period_ns, patched_parent));
-        if patches && preload::static_program(&options.command[0]).is_some() {
-            launch.patch_at_start = Some(tracer.patch_requests());
+        if patches && let Some(file) = preload::static_program(&options.command[0]) {
+            match selection.refusal_of(&file) {
+                None => launch.patch_at_start = Some(tracer.patch_requests()),
+                refusal => shared.builder.file_patches(FilePatches {
+                    path: file.path.to_string_lossy().into(),
+                    refusal,
+                    ..FilePatches::default()
+                }),
+            }
         }
         Some(start_command(launch, Some(sampling.clone()), &session)?)
     } else if options.command.is_empty() {

@@ -88,7 +88,7 @@ impl TracePlan {
 
     /// How many forked children of a patched process are traced from their start, and not once busy.
     pub fn patched_children(&self) -> u32 {
-        if self.selection.wants_all_code(self.settings.calls) {
+        if self.selection.wants_all_code(&self.settings) {
             u32::MAX
         } else {
             FIRST_CHILDREN

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use taillight_builder::clock::{self, HookClock};
 use taillight_builder::procfs;
 use taillight_builder::tasks::{ProcessEntry, Producer};
-use taillight_recording::{Clock, Delay, Event, HookCost, Ticks, TraceLevel, Track};
+use taillight_recording::{Clock, Delay, Event, HookCost, Thread, Ticks, TraceLevel, Track};
 use taillight_runtime::abi::{Mode, level};
 
 use super::connect::acceptor::NewProcess;
@@ -57,7 +57,7 @@ pub struct TracedProcess {
     sites: SiteRegistry,
     muter: Muter,
     counter: StubCounter,
-    /// A control track for the stops, once there are any. They are heard of too late for the muter's.
+    /// A control track for the stops, once there are any.
     stops: Option<Track>,
     patcher: Patcher,
     /// The mode that the process started in.
@@ -129,7 +129,9 @@ impl TracedProcess {
     }
 
     pub fn record_stop(&mut self, stop: &Stop) {
-        let track = (self.stops).get_or_insert_with(|| Track::of_calls(self.task.control_track()));
+        let track = (self.stops).get_or_insert_with(|| {
+            Track::of_calls(self.task.control_thread(0, Thread::STOPS.into()))
+        });
         let ns = stop.ended_ns.saturating_sub(stop.began_ns);
         track.push(Ticks(stop.ended_ns), Event::Stopped { ns });
     }

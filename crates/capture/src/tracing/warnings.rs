@@ -76,6 +76,9 @@ pub fn warn_of_process_failures(
     if control.ran_patched.load(Relaxed) != 0 {
         builder.warn_incomplete("some calls are missing, because a process inherited code with hook calls patched out, and the recorder could not bring them back in time".into());
     }
+    if control.ran_unpatched.load(Relaxed) != 0 {
+        builder.warn_incomplete("some first calls may be missing, because a process gave up waiting for its patches. A large file is planned only once, and --lossless waits however long it takes".into());
+    }
     if control.ringless_drops.load(Relaxed) > 0 {
         builder.warn_incomplete(format!(
             "some threads of process {pid} ran untraced, because all of its rings were in use"

@@ -27,7 +27,12 @@ pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
         output.writer.define(&definition)?;
     }
     for process in recording.selected.values() {
-        for &thread in process.threads.iter().chain(&process.control) {
+        for &thread in process
+            .threads
+            .iter()
+            .chain(&process.control)
+            .chain(&process.stop_track)
+        {
             for tracks in [Tracks::Calls, Tracks::Samples] {
                 TrackCopier::new(dataset, recording, thread, tracks).copy(&mut output)?;
             }

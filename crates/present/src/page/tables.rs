@@ -127,6 +127,8 @@ fn calls(data: &PageData) -> Table {
         let mut name = shortened(&row.name);
         if row.removed {
             name += " (muted, then unpatched: calls and total are lower bounds)";
+        } else if row.late {
+            name += " (patched once busy: calls and total are lower bounds)";
         } else if row.counted > 0 && row.count_is_lower_bound {
             name += " (muted, and partly counted: calls is a lower bound)";
         } else if row.counted > 0 {

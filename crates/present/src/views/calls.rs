@@ -15,11 +15,11 @@ use crate::units::{RANGE_NOTE, count, duration, estimate, is_range, or_dash, per
 /// The cell of `row` under the heading `column`.
 fn cell(row: &Row, column: &str) -> String {
     match column {
-        "calls" if row.removed || (row.counted > 0 && row.count_is_lower_bound) => {
+        "calls" if row.removed || row.late || (row.counted > 0 && row.count_is_lower_bound) => {
             format!("≥{}", count(row.count))
         }
         "calls" => count(row.count),
-        "total" if row.removed => format!("≥{}", duration(row.total_ns as f64)),
+        "total" if row.removed || row.late => format!("≥{}", duration(row.total_ns as f64)),
         "total" => estimate(row.total_ns as f64, row.raw_total_ns as f64),
         "self" => estimate(row.self_ns as f64, row.raw_self_ns as f64),
         "cpu" => row.cpu_ns.map(|ns| duration(ns as f64)).unwrap_or_default(),
@@ -42,7 +42,7 @@ struct Mark {
     meaning: &'static str,
 }
 
-const MARKS: [Mark; 6] = [
+const MARKS: [Mark; 7] = [
     Mark {
         symbol: '*',
         applies: |row| row.muted,
@@ -57,6 +57,11 @@ const MARKS: [Mark; 6] = [
         symbol: '^',
         applies: |row| row.removed,
         meaning: "its patch was removed, so its calls and total are lower bounds. Its later time is in its callers' self time",
+    },
+    Mark {
+        symbol: '>',
+        applies: |row| row.late,
+        meaning: "it was patched only once its library or process had proved busy. --keep or --calls all times it from the start",
     },
     Mark {
         symbol: '+',

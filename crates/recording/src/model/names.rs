@@ -40,6 +40,9 @@ pub struct Function {
     /// Whether a patch times its calls, and not the compiler's hooks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub patched: bool,
+    /// Whether a process had run unpatched for part of the recording, so that its first calls are missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub late: bool,
     #[serde(default, skip_serializing_if = "NameKind::is_code", rename = "of")]
     pub kind: NameKind,
 }

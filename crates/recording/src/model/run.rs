@@ -110,6 +110,8 @@ pub enum Patches {
     /// Only those that a flag names.
     Named,
     All,
+    /// As `All`, from the start of each program and not once it is busy. Repeated runs are then alike.
+    Early,
 }
 
 /// How the stacks of samples are found.

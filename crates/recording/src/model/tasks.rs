@@ -18,6 +18,9 @@ pub struct Process {
     /// Whether any of its function calls were recorded.
     #[serde(default)]
     pub has_calls: bool,
+    /// Whether all of those were timed by patches.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_patched_calls: bool,
     /// In a recording that holds several ranks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<Rank>,
@@ -45,6 +48,10 @@ pub struct OutsideThread {
 }
 
 impl Thread {
+    /// The name of the control track that holds a process's stops. The recorder hears of those late,
+    /// so they would be out of order on the other one.
+    pub const STOPS: &str = "taillight-stops";
+
     /// Whether this is a thread that Taillight ran inside the target, as version 1 files have.
     pub fn is_patching_agent(&self) -> bool {
         self.control && self.name == "taillight-agent"

@@ -62,6 +62,8 @@ pub struct Control {
     pub exited: AtomicU64,
     /// Set if the process ran on before the recorder had undone the patches that it inherited.
     pub ran_patched: AtomicU32,
+    /// Set if the process ran on before the recorder had patched its new code.
+    pub ran_unpatched: AtomicU32,
     /// Forked children that are looking for seccomp filters, or were killed for it.
     pub children_looking: AtomicU32,
     /// Hook calls that were not recorded because the table of sites was full.

@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::process::{PROCESS, now};
 use super::session::Patience;
+use super::writer::Writer;
 use super::{arch, loader, sites, thread};
 use crate::abi::{Memory, Record, Site, hook, marker};
 
@@ -17,6 +18,7 @@ pub struct Ready {
 /// `None` if the event is not to be recorded, or has to be dropped. `insert` adds a new site.
 #[inline(always)]
 pub fn prepare(
+    writer: &Writer,
     address: usize,
     function: usize,
     insert: impl FnOnce(Memory) -> Option<usize>,
@@ -25,7 +27,6 @@ pub fn prepare(
         Some(memory) => memory,
         None => connect_late()?,
     };
-    let writer = &thread::current().writer;
     let room = writer.make_room(memory)?;
     let index = match sites::find(memory, address, function) {
         Some(index) => index,
@@ -81,10 +82,11 @@ pub extern "C" fn slow_path(
         };
         sites::insert(memory, address, function, hook, 0)
     };
-    let Some(Ready { memory, site, what }) = prepare(address, function, insert) else {
+    let thread = thread::preloaded();
+    let Some(Ready { memory, site, what }) = prepare(&thread.writer, address, function, insert)
+    else {
         return;
     };
-    let thread = thread::current();
     // Counters are read inside the call.
     let is_counted = site.address.load(Relaxed) & Site::COUNTED != 0;
     if is_counted && hook != hook::ENTER {

@@ -32,8 +32,8 @@ pub fn connect(note: &[u8]) {
 
 pub extern "C" fn slow_path(site: &Site, value: u64) {
     let address = &raw const *site as usize;
-    if let Some(ready) = prepare(address, address, |memory| insert(memory, site)) {
-        let writer = &thread::current().writer;
+    let writer = &thread::current().writer;
+    if let Some(ready) = prepare(writer, address, address, |memory| insert(memory, site)) {
         writer.append_wide(now(ready.memory), ready.what, value);
     }
 }

@@ -119,7 +119,10 @@ impl Process {
         session::allow_recorder_to_patch();
         match session::announce(self.segment.load(Relaxed), patience) {
             Ok(session::Answer::Accepted) => self.release_segment(),
-            Ok(session::Answer::Pending) => control.ran_patched.store(misses_calls.into(), Relaxed),
+            Ok(session::Answer::Pending) => {
+                control.ran_patched.store(misses_calls.into(), Relaxed);
+                control.ran_unpatched.store(awaits_patches.into(), Relaxed);
+            }
             Err(why) => {
                 session::report_refusal(why);
                 self.release_segment();
@@ -135,8 +138,12 @@ impl Process {
 
     /// Waits for the recorder to patch the code that has just been loaded.
     pub fn await_patches(&self, memory: Memory) {
-        memory.control().awaits_patches.store(1, Relaxed);
-        self.announce_modules();
+        let control = memory.control();
+        control.awaits_patches.store(1, Relaxed);
+        let answer = session::announce(self.segment.load(Relaxed), Patience::ForPatches);
+        if matches!(answer, Ok(session::Answer::Pending)) {
+            control.ran_unpatched.store(1, Relaxed);
+        }
     }
 
     /// Lets the segment end with its last user. A recorder does the same when it accepts the segment.

@@ -19,6 +19,9 @@ static ADDRESS: AtomicUsize = AtomicUsize::new(0);
 const ANSWER_TIMEOUT_NS: u64 = 5_000_000_000;
 /// A recorder whose heartbeat is older than this is taken to be stopped.
 const STALE_HEARTBEAT_NS: u64 = 50_000_000;
+/// The same while a process waits for patches. Going on without them loses calls, and a busy machine may
+/// well hold the recorder up for longer.
+const STALE_HEARTBEAT_FOR_PATCHES_NS: u64 = 1_000_000_000;
 const RECHECK_NS: u64 = 10_000_000;
 
 /// Whether to wait for the recorder's answer. Without `--lossless`, a stopped recorder is never waited for.
@@ -30,7 +33,7 @@ pub enum Patience {
     IfNeeded,
     /// For new code, whose files the recorder should open while they exist.
     Full,
-    /// For a new program, which the recorder is to patch before it runs.
+    /// For new code that the recorder is to patch before it runs.
     ForPatches,
 }
 
@@ -187,6 +190,10 @@ pub fn announce(segment: u32, patience: Patience) -> sys::Result<Answer> {
     let message = segment + 1;
     let deadline = loader::kernel_time() + ANSWER_TIMEOUT_NS;
     let is_lossless = session.settings.lossless.load(Relaxed) != 0;
+    let stale_ns = match patience {
+        Patience::ForPatches => STALE_HEARTBEAT_FOR_PATCHES_NS,
+        _ => STALE_HEARTBEAT_NS,
+    };
     let mut posted: Option<&AtomicU32> = None;
     loop {
         if posted.is_none() {
@@ -203,7 +210,7 @@ pub fn announce(segment: u32, patience: Patience) -> sys::Result<Answer> {
             return Err(Errno::NO_SUCH_PROCESS);
         }
         let now = loader::kernel_time();
-        let is_running = now < session.heartbeat_ns.load(Relaxed) + STALE_HEARTBEAT_NS;
+        let is_running = now < session.heartbeat_ns.load(Relaxed) + stale_ns;
         let may_wait = is_lossless || (is_running && now < deadline);
         match posted {
             Some(slot) if may_wait && patience != Patience::None => {

@@ -37,8 +37,20 @@ pub fn has_state() -> bool {
 #[inline(always)]
 pub fn current() -> &'static Thread {
     if stubs::is_injected() {
-        return thread_table::current().expect("the thread has a slot");
+        return in_table();
     }
+    preloaded()
+}
+
+#[cold]
+#[inline(never)]
+fn in_table() -> &'static Thread {
+    thread_table::current().unwrap_or_else(|| arch::trap())
+}
+
+/// As [`current`], for code that only a preloaded runtime runs.
+#[inline(always)]
+pub fn preloaded() -> &'static Thread {
     // SAFETY: the storage is this thread's, zeroes are valid in it, and no reference leaves the thread.
     unsafe { &*(arch::thread_state() as *const Thread) }
 }

@@ -159,8 +159,6 @@ impl Writer {
     fn note_mode(&self, memory: Memory, word: u64) {
         self.append(memory, marker::MODE, word as u32);
         self.noted_mode.store(word, Relaxed);
-        let counts = memory.count_stripe(thread::id());
-        self.counts.store(counts.as_ptr() as usize, Relaxed);
         // The fast path reads the cycle counter.
         let is_fast = !process::uses_kernel_clock(memory);
         self.fast_mode
@@ -184,7 +182,10 @@ impl Writer {
             return false;
         };
         let block = taken.block;
-        block.info.tid.store(thread::id(), Relaxed);
+        let tid = thread::id();
+        block.info.tid.store(tid, Relaxed);
+        self.counts
+            .store(memory.count_stripe(tid).as_ptr() as usize, Relaxed);
         block.info.began.store(began, Relaxed);
         if !self.move_cursor(old_cursor, block.address) {
             pool::give_back(memory, block);

@@ -93,11 +93,15 @@ impl Compare {
             self.prepare.len() <= 1 || self.prepare.len() == self.commands.len(),
             "give --prepare once, or once for each command"
         );
+        let mut settings = self.flags.clone().settings(Patches::None);
+        if settings.patches == Patches::All {
+            settings.patches = Patches::Early;
+        }
         let contender = |(index, command): (usize, &String)| Contender {
             label: command.clone(),
             command: command.clone(),
             prepare: self.prepare.get(index).or(self.prepare.first()).cloned(),
-            settings: self.flags.clone().settings(Patches::None),
+            settings: settings.clone(),
         };
         let mut all: Vec<_> = self.commands.iter().enumerate().map(contender).collect();
         let (parameters, _) = self.parameter_list.as_chunks();

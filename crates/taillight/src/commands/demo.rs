@@ -48,14 +48,7 @@ impl Demo {
         let compile: Vec<_> = compiler
             .iter()
             .map(String::as_str)
-            .chain([
-                "-O2",
-                "-g",
-                "-finstrument-functions",
-                "demo.c",
-                "-o",
-                "demo",
-            ])
+            .chain(["-O2", "-g", "demo.c", "-o", "demo"])
             .collect();
         let this = std::env::current_exe().context("cannot find the taillight program")?;
         show(&["cd", &folder.to_string_lossy()])?;

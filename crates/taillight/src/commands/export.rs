@@ -45,6 +45,9 @@ pub struct Export {
     /// Make pprof or folded from samples, even if there are calls
     #[arg(long)]
     samples: bool,
+    /// Make pprof or folded from calls, even if they are all patched and there are many samples
+    #[arg(long, conflicts_with = "samples")]
+    calls: bool,
     /// Stop perfetto or parquet after this many events [default: 10M for perfetto]
     #[arg(long, value_name = "N", value_parser = values::positive)]
     max_events: Option<u64>,
@@ -64,6 +67,10 @@ impl Export {
         ensure!(
             !self.samples || is_tree,
             "--samples goes with --format pprof or folded"
+        );
+        ensure!(
+            !self.calls || is_tree,
+            "--calls goes with --format pprof or folded"
         );
         ensure!(
             max_events.is_none() || matches!(format, Format::Perfetto | Format::Parquet),
@@ -88,14 +95,10 @@ impl Export {
                 written.with_context(|| format!("cannot write {}", output.display()))?
             }
             Format::Pprof | Format::Folded => {
-                let is_of_samples =
-                    self.samples || self.input.selection.event.is_some() || !dataset.has_calls();
+                let source = self.input.tree_source(self.samples, self.calls);
                 let by_thread = false;
-                let tree = if is_of_samples {
-                    tree::of_samples(&dataset, by_thread)
-                } else {
-                    tree::tree(&dataset, by_thread).one_layer()
-                };
+                let tree = tree::of_samples_if_chosen(&dataset, source, by_thread)
+                    .unwrap_or_else(|| tree::tree(&dataset, by_thread).one_layer());
                 let export = if *format == Format::Pprof {
                     pprof::export
                 } else {

@@ -78,6 +78,9 @@ pub struct Report {
     /// Make --view tree from samples, even if there are calls
     #[arg(long)]
     samples: bool,
+    /// Make --view tree from calls, even if they are all patched and there are many samples
+    #[arg(long, conflicts_with = "samples")]
+    calls: bool,
     /// Does nothing, since reports are always printed. It is here for perf's users
     #[arg(long)]
     stdio: bool,
@@ -108,6 +111,7 @@ impl Report {
                 bail!("--by goes with --view histogram")
             }
             view if self.samples && view != View::Tree => bail!("--samples goes with --view tree"),
+            view if self.calls && view != View::Tree => bail!("--calls goes with --view tree"),
             _ => {}
         }
         let dataset = self.input.open()?;
@@ -129,17 +133,11 @@ impl Report {
                 views::requests::print(screen, &requests::requests(&dataset), self.top)
             }
             View::Calls => views::calls::print(screen, &self.calls(&dataset)),
-            View::Tree
-                if self.samples || self.input.selection.event.is_some() || !dataset.has_calls() =>
-            {
-                views::tree::print(
-                    screen,
-                    &tree::of_samples(&dataset, self.by_thread),
-                    row_limit,
-                )
-            }
             View::Tree => {
-                views::tree::print(screen, &tree::tree(&dataset, self.by_thread), row_limit)
+                let source = self.input.tree_source(self.samples, self.calls);
+                let tree = tree::of_samples_if_chosen(&dataset, source, self.by_thread)
+                    .unwrap_or_else(|| tree::tree(&dataset, self.by_thread));
+                views::tree::print(screen, &tree, row_limit)
             }
             View::Samples => {
                 let mut samples = samples::samples(&dataset);

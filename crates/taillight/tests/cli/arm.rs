@@ -1,10 +1,10 @@
 //! The AArch64 build, on an emulated machine with a PMU and pointer authentication.
 
 use crate::guest::Console;
-use crate::sandbox::{Report, Sandbox, TRACED, skip_for_missing_tool};
+use crate::sandbox::{Report, Sandbox, TRACED, assert_has, checkout, skip_for_missing_tool};
 
 #[test]
-fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
+fn an_emulated_arm_machine_samples_counts_traces_mutes_and_patches() {
     let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/arm");
     if !std::path::Path::new(built)
         .join("aarch64-unknown-linux-gnu/debug/taillight")
@@ -28,6 +28,28 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
             &format!("{flags} -mbranch-protection=standard -o root/bin/{name}"),
         );
     }
+    for (name, binary, flags) in [
+        ("nested", "nested-plain", "-fno-optimize-sibling-calls"),
+        (
+            "nested",
+            "nested-static",
+            "-fno-optimize-sibling-calls -static",
+        ),
+        ("state", "state", ""),
+        ("state", "state-static", "-static"),
+        ("values", "values", "-g"),
+        ("hot", "hot-plain", ""),
+        ("live", "live", "-pthread -DSIGNAL_PERIOD_US=2000"),
+    ] {
+        let flags = format!("-O2 {flags} -mbranch-protection=standard -o root/bin/{binary}");
+        sandbox.compile("aarch64-linux-gnu-gcc", name, &flags);
+    }
+    let flags = "-O2 -fnon-call-exceptions -static-libstdc++ -mbranch-protection=standard -o root/bin/unwinds";
+    sandbox.compile("aarch64-linux-gnu-g++", "unwinds", flags);
+    let hazards = checkout("crates/planner/tests/programs");
+    sandbox.ok(&format!(
+        "aarch64-linux-gnu-gcc -I{hazards} {hazards}/call_each.c {hazards}/hazards_aarch64.S -o root/bin/hazards"
+    ));
     let console = sandbox.ok(&format!(
         "cp {built}/guest/bin/busybox {built}/aarch64*/debug/{{taillight,libtaillight_sampler.so}} root/bin && cp $PROGRAMS/arm-guest root/init &&
          cp /usr/aarch64-linux-gnu/lib/{{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1}} root/lib &&
@@ -35,6 +57,20 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
          timeout 400 qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on -icount shift=0,sleep=off -nic none -m 1G -nographic -no-reboot \
            -kernel {built}/guest/boot/vmlinuz* -initrd initrd -append 'quiet loglevel=0 panic=-1 PATH=/bin'"
     )).out;
+    assert_has(
+        &console.replace('\r', ""),
+        &[
+            "same nested-plain",
+            "same nested-static",
+            "same hazards",
+            "same state\n",
+            "same state-static",
+            "0 cut, 21 caught, 3 cleanups",
+            "ready\n",
+            "patched\n",
+            "original\ncorrect\n",
+        ],
+    );
     let console = Console(console);
     let result = |name: &str| console.report(name);
     let share = |tree: &Report, end: &str| -> f64 {
@@ -111,4 +147,17 @@ fn an_emulated_arm_machine_samples_counts_traces_and_mutes() {
         muted.0
     );
     assert_eq!(result("patched").row("hot")["muted"], true);
+
+    for name in ["nested-plain", "nested-static"] {
+        assert_eq!(["branch", "leaf"].map(|it| result(name).count(it)), [1, 3]);
+    }
+    assert_eq!(result("hazards").count("conditional_tail_calls"), 4);
+    let verbs = result("values");
+    let groups = verbs
+        .rows()
+        .iter()
+        .map(|row| row["group"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(groups), ["GET", "PUT", "[unreadable]"]);
+    assert_eq!(result("removed").row("hot")["removed"], true);
+    assert_eq!(result("attached").count("asked"), 100);
 }

@@ -115,7 +115,7 @@ fn a_cut_or_damaged_recording_gives_its_whole_chunks_and_a_warning() {
 fn a_program_without_hooks_gets_a_hint_that_names_the_flag() {
     let sandbox = Sandbox::new();
     assert_has(
-        &sandbox.ok("taillight record true").err,
+        &sandbox.ok("taillight record --calls compiled true").err,
         &["-finstrument-functions"],
     );
     assert_has(

@@ -97,7 +97,7 @@ fn page_faults_are_counted_exactly_and_have_stacks_a_warm_up_and_a_spike() {
 fn a_window_holds_only_its_own_samples() {
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "split", "-O2");
-    sandbox.ok("taillight record --delay 200ms --duration 300ms ./split 0.8");
+    sandbox.ok("taillight record --calls compiled --delay 200ms --duration 300ms ./split 0.8");
     let events = sandbox.report("--view events");
     assert!(
         events

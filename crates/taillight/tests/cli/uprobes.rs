@@ -1,4 +1,4 @@
-//! `--probe`, on programs with no hooks.
+//! `--probe`, through the kernel's uprobes.
 
 use crate::sandbox::{Sandbox, assert_has, is_root, skip, wait_until};
 
@@ -25,7 +25,7 @@ fn built(flags: &str) -> Option<Sandbox> {
 fn a_function_is_timed_and_its_slow_call_is_explained_from_samples() {
     let Some(sandbox) = built("") else { return };
     let ran = sandbox
-        .ok("taillight record --probe dispatch --probe 'desc*@./probed' --probe printf ./probed");
+        .ok("taillight record --calls compiled --probe dispatch --probe 'desc*@./probed' --probe printf ./probed");
     assert_eq!(ran.out, "499500\n");
     assert_has(&ran.err, &["costs microseconds"]);
     let calls = sandbox.calls();
@@ -50,7 +50,10 @@ fn a_function_is_timed_and_its_slow_call_is_explained_from_samples() {
         "main"
     );
     assert_has(
-        &sandbox.fails("taillight record --probe dispach ./probed", 1),
+        &sandbox.fails(
+            "taillight record --calls compiled --probe dispach ./probed",
+            1,
+        ),
         &["Near names: dispatch"],
     );
 }
@@ -61,7 +64,7 @@ fn probes_stay_in_a_process_whose_children_and_threads_end() {
         return;
     };
     sandbox.compile("gcc", "broods", "-O1 -pthread");
-    sandbox.ok("taillight record --probe probed ./broods");
+    sandbox.ok("taillight record --calls compiled --probe probed ./broods");
     assert_eq!(sandbox.calls().count("probed"), 63);
 }
 
@@ -72,7 +75,7 @@ fn an_exception_passes_through_a_probed_function_of_a_running_process() {
     };
     let mut program = sandbox.start("./probed wait");
     let mut recorder = sandbox.start(&format!(
-        "sh -c 'echo ready; exec taillight record --probe dispatch -p {}'",
+        "sh -c 'echo ready; exec taillight record --calls compiled --probe dispatch -p {}'",
         program.child.id()
     ));
     wait_until(|| sandbox.path("taillight.tl").exists());
@@ -87,7 +90,7 @@ fn an_exception_passes_through_a_probed_function_of_a_running_process() {
 #[test]
 fn without_root_it_is_refused_with_the_reason() {
     assert_has(
-        &Sandbox::new().fails("taillight record --probe main true", 1),
+        &Sandbox::new().fails("taillight record --calls compiled --probe printf true", 1),
         &["uprobes", "need root", "sudo"],
     );
 }

@@ -22,10 +22,12 @@ fn first_cause<'a>(row: &'a Value, planted: &str) -> &'a Value {
     causes.iter().find(counts).unwrap()
 }
 
-fn finds_planted_faults(flags: &str) {
+fn finds_planted_faults(flags: &str, calls: &str) {
     let sandbox = Sandbox::with_probes("planted", flags);
     let planted = sandbox
-        .ok("taillight record --lossless ./planted 3 10 100 150")
+        .ok(&format!(
+            "taillight record --calls {calls} --lossless ./planted 3 10 100 150"
+        ))
         .out;
     let why = sandbox.json("why --name get --top 200");
     assert_eq!(planted.lines().count(), 10);
@@ -40,7 +42,7 @@ fn finds_planted_faults(flags: &str) {
             .unwrap();
         let cause = first_cause(row, "hog");
         // With no calls or spans, and no root, a sleep is known only by its stage.
-        let place = if kind == "blocked" && flags == "-O2" {
+        let place = if kind == "blocked" && flags == "-O2" && calls == "compiled" {
             "serve"
         } else {
             place
@@ -77,17 +79,22 @@ fn finds_planted_faults(flags: &str) {
 
 #[test]
 fn each_kind_of_fault_is_found_from_calls() {
-    finds_planted_faults(TRACED);
+    finds_planted_faults(TRACED, "auto");
 }
 
 #[test]
 fn each_kind_of_fault_is_found_from_spans() {
-    finds_planted_faults("-O2 -DSPANS");
+    finds_planted_faults("-O2 -DSPANS", "compiled");
 }
 
 #[test]
 fn each_kind_of_fault_is_found_from_samples_alone() {
-    finds_planted_faults("-O2");
+    finds_planted_faults("-O2", "compiled");
+}
+
+#[test]
+fn each_kind_of_fault_is_found_in_a_plain_binary() {
+    finds_planted_faults("-O2", "auto");
 }
 
 #[test]
@@ -146,7 +153,7 @@ fn with_nothing_to_go_by_a_stop_is_told_from_a_rival() {
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "split", "-O2");
     sandbox
-        .ok(r#"taillight record -- bash -c './split 1 & sleep 0.3; kill -STOP $!; sleep 0.5; kill -CONT $!; wait $!'"#);
+        .ok(r#"taillight record --calls compiled -- bash -c './split 1 & sleep 0.3; kill -STOP $!; sleep 0.5; kill -CONT $!; wait $!'"#);
     let why = sandbox.json("why --thread split");
     assert_eq!(
         (

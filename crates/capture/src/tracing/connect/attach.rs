@@ -121,6 +121,7 @@ impl AttachTarget {
         control.patched_children.store(0, Relaxed);
         control.setup_ns.store(0, Relaxed);
         control.ran_patched.store(0, Relaxed);
+        control.ran_unpatched.store(0, Relaxed);
         control.ringless_drops.store(0, Relaxed);
         control.uncounted.count.store(0, Relaxed);
         control.settings.copy_from(&session.shared().settings);

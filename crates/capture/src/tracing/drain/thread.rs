@@ -64,8 +64,8 @@ pub struct TracedThread {
     value_parts: ValueParts,
     /// The high half of the next probe's value, or call's.
     probe_high_half: u32,
-    /// Whether the task registry has been told that this thread records calls.
-    has_calls: bool,
+    /// Whether the task registry has been told that this thread records calls through hooks.
+    has_hooked_calls: bool,
     /// When the thread said that it was ending.
     pub exited: Option<Ticks>,
     /// Whether this batch had a record that the runtime cannot have written.
@@ -98,7 +98,7 @@ impl TracedThread {
             name_parts: [0; NAME_PARTS],
             value_parts: ValueParts::default(),
             probe_high_half: 0,
-            has_calls: false,
+            has_hooked_calls: false,
             exited: None,
             saw_corruption: false,
         }
@@ -316,9 +316,10 @@ impl TracedThread {
 
     /// Moves the counted calls to the totals and the bucket, and deactivates every counter.
     fn charge_calls(&mut self, context: &mut DrainContext) {
-        if !self.has_calls && !self.active_groups.is_empty() {
-            self.has_calls = true;
-            context.task.mark_has_calls();
+        if !self.has_hooked_calls && !self.active_groups.is_empty() {
+            let mut groups = self.active_groups.iter();
+            self.has_hooked_calls = groups.any(|&id| context.sites.group(id).stub.is_none());
+            context.task.mark_calls(!self.has_hooked_calls);
         }
         let mut muted_calls = 0;
         for id in self.active_groups.drain(..) {

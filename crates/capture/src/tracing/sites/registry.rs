@@ -220,9 +220,12 @@ impl SiteRegistry {
         }
         writer.symbolizer.give_way();
         let (file, start) = (&function.planned.file, FileAddress(function.plan().start));
-        let (id, symbol) = writer
-            .symbolizer
-            .patched_function(&writer.builder, file, start)?;
+        let (id, symbol) = writer.symbolizer.patched_function(
+            &writer.builder,
+            file,
+            start,
+            function.was_late(),
+        )?;
         let name = symbol.unwrap_or_else(|| file.name_or_address(start));
         let mut group = Group::new(&name, plan, plan.selection.is_probed(&function));
         let index = self.stubs.add(function, id, self.groups.len() as u32);

@@ -42,8 +42,16 @@ pub struct PlannedFile {
     pub plan: Plan,
     /// The first site of each function, and then the end of the last one's.
     first_sites: Vec<u32>,
-    /// For each function, whether any process has been given its bytes back.
-    was_removed: Vec<AtomicBool>,
+    /// One for each function.
+    histories: Vec<History>,
+}
+
+/// What has happened to a function in any process.
+#[derive(Default)]
+struct History {
+    /// It was patched only once its file or its process had proved busy.
+    was_late: AtomicBool,
+    was_removed: AtomicBool,
 }
 
 impl PlannedFile {
@@ -112,12 +120,24 @@ impl StubFunction {
         role.expect("the site is the function's")
     }
 
+    pub fn was_late(&self) -> bool {
+        self.planned.histories[self.index].was_late.load(Relaxed)
+    }
+
+    pub fn note_lateness(&self) {
+        self.planned.histories[self.index]
+            .was_late
+            .store(true, Relaxed);
+    }
+
     pub fn was_removed(&self) -> bool {
-        self.planned.was_removed[self.index].load(Relaxed)
+        self.planned.histories[self.index].was_removed.load(Relaxed)
     }
 
     pub fn note_removal(&self) {
-        self.planned.was_removed[self.index].store(true, Relaxed);
+        self.planned.histories[self.index]
+            .was_removed
+            .store(true, Relaxed);
     }
 }
 
@@ -201,11 +221,7 @@ impl Catalog {
         let planned = Arc::new(PlannedFile {
             file: file.clone(),
             code,
-            was_removed: plan
-                .functions
-                .iter()
-                .map(|_| AtomicBool::default())
-                .collect(),
+            histories: plan.functions.iter().map(|_| History::default()).collect(),
             plan,
             first_sites,
         });

@@ -30,6 +30,14 @@ const MAX_STOP_GAP: Duration = Duration::from_millis(640);
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
+const SYSTEM_FOLDERS: [&str; 6] = [
+    "/bin",
+    "/sbin",
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/libexec",
+];
 
 /// A process, and what has been decided for it.
 struct Tracked {
@@ -49,6 +57,10 @@ struct Tracked {
 impl Tracked {
     fn is_waiting(&self) -> bool {
         !self.is_refused && (self.postponed.is_some() || self.process.has_pending())
+    }
+
+    fn has_connected(&self) -> bool {
+        AttachTarget::find_any(self.process.pid).is_some()
     }
 
     fn delay_next_stop(&mut self) {
@@ -267,6 +279,9 @@ impl Patcher {
         pause: Pause,
     ) -> Result<(), PatchError> {
         tracked.postponed = Some(occasion);
+        if occasion == Occasion::NewCode {
+            tracked.process.repatch_libraries();
+        }
         // An earlier recorder's stubs must be out of use before the process records again.
         self.settle(tracked, pause)?;
         let mut files = tracked.process.loaded_files(&self.context);
@@ -296,6 +311,19 @@ impl Patcher {
             let mut lookups = self.lookup_areas(&tracked.process, &files, &new_areas);
             lookups.append(&mut new_areas);
             let earlier_areas = tracked.process.areas().count();
+            if !tracked.busy_files.is_empty() {
+                let inherited = tracked
+                    .process
+                    .areas()
+                    .filter(|_| !tracked.is_invited && !tracked.has_connected());
+                let inherited = inherited
+                    .flat_map(|area| &area.functions)
+                    .map(|it| it.function.clone());
+                let new = lookups.iter().flat_map(NewArea::functions);
+                inherited
+                    .chain(new)
+                    .for_each(|function| function.note_lateness());
+            }
             self.has_patched = true;
             tracked.process.add_areas(&lookups, &self.context, pause)?;
             tracked.is_invited = true;
@@ -339,6 +367,9 @@ impl Patcher {
                     .unwrap_or_default(),
                 is_program: is_same_file(file, program.as_ref()),
                 is_c_library: file.is_c_library(),
+                is_installed: SYSTEM_FOLDERS
+                    .iter()
+                    .any(|folder| file.path.starts_with(folder)),
                 calls_hooks: is_preloaded && file.calls_hooks(),
                 is_busy: tracked
                     .busy_files

@@ -4,7 +4,7 @@
 //! for, by the very recorder that made it, and from a folder that no other user can write to.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
@@ -44,8 +44,7 @@ impl PlanCache {
         };
         // Under `sudo`, the home folder may be another user's.
         let nearest = folder.ancestors().find(|path| path.exists())?;
-        let is_shared = nearest.metadata().ok()?.mode() & libc::S_ISVTX != 0;
-        if !is_own(nearest) && !is_shared {
+        if sys::effective_uid() == 0 && !is_own(nearest) {
             return None;
         }
         DirBuilder::new()
@@ -82,7 +81,13 @@ impl PlanCache {
     }
 
     pub fn load(&self, key: &PlanKey) -> Option<Plan> {
-        let bytes = fs::read(self.path(key)).ok()?;
+        // Another user may have been able to replace the whole folder.
+        let mut file = taillight_symbols::open_regular(&self.path(key)).ok()?;
+        if file.metadata().ok()?.uid() != sys::effective_uid() {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
         let (sum, encoded) = bytes.split_first_chunk()?;
         (*sum == self.sum(key, encoded)).then(|| postcard::from_bytes(encoded).ok())?
     }

@@ -5,10 +5,43 @@ use taillight_recording::{Calls, Patches};
 use super::selection::Scope;
 
 /// Programs that are run to start another. They are patched only once they are busy themselves.
-const LAUNCHERS: [&str; 24] = [
-    "bash", "busybox", "chrt", "dash", "env", "flock", "ionice", "ksh", "make", "nice", "ninja",
-    "nohup", "numactl", "prlimit", "setarch", "setpriv", "setsid", "sh", "stdbuf", "taskset",
-    "time", "timeout", "xargs", "zsh",
+const LAUNCHERS: &[&str] = &[
+    "chroot",
+    "mpiexec",
+    "mpiexec.hydra",
+    "mpirun",
+    "nsenter",
+    "orterun",
+    "prterun",
+    "runuser",
+    "srun",
+    "su",
+    "sudo",
+    "unshare",
+    "bash",
+    "busybox",
+    "chrt",
+    "dash",
+    "env",
+    "flock",
+    "ionice",
+    "ksh",
+    "make",
+    "nice",
+    "ninja",
+    "nohup",
+    "numactl",
+    "prlimit",
+    "setarch",
+    "setpriv",
+    "setsid",
+    "sh",
+    "stdbuf",
+    "taskset",
+    "time",
+    "timeout",
+    "xargs",
+    "zsh",
 ];
 /// Libraries that come with the compiler. Whoever built a program with hooks did not ask for their calls.
 const COMPILER_LIBRARIES: [&str; 5] = ["libstdc++", "libc++", "libm.", "libm-", "libgfortran"];
@@ -30,6 +63,8 @@ pub struct FileFacts<'a> {
     pub name: &'a str,
     pub is_program: bool,
     pub is_c_library: bool,
+    /// Whether it came with the system, as the tools of a script do.
+    pub is_installed: bool,
     /// Whether it calls hooks that reach the runtime.
     pub calls_hooks: bool,
     /// Whether samples show that the process spends its time there.
@@ -65,19 +100,18 @@ impl Policy {
     fn wants_whole(self, process: &ProcessFacts, file: &FileFacts) -> bool {
         let is_among =
             |prefixes: &[&str]| prefixes.iter().any(|prefix| file.name.starts_with(prefix));
-        if self.patches != Patches::All || is_among(&NEVER_WHOLE) {
+        if matches!(self.patches, Patches::None | Patches::Named) || is_among(&NEVER_WHOLE) {
             return false;
         }
         let is_launcher = LAUNCHERS.contains(&process.program.name);
-        let is_early = match self.calls {
-            Calls::All => !is_launcher || process.occasion == Occasion::Chosen,
-            _ => process.occasion == Occasion::Chosen || (process.is_command && !is_launcher),
-        };
+        let is_early = process.occasion == Occasion::Chosen
+            || ((process.is_command || self.patches == Patches::Early) && !is_launcher)
+            || (self.calls == Calls::All && !process.program.is_installed);
         if file.is_program {
             is_early
         } else if process.program.calls_hooks {
             file.is_busy && !file.is_c_library && !is_among(&COMPILER_LIBRARIES)
-        } else if self.calls == Calls::All {
+        } else if self.calls == Calls::All || self.patches == Patches::Early {
             is_early && !file.is_c_library
         } else {
             file.is_busy
@@ -129,6 +163,14 @@ mod tests {
                 ..waiting
             }));
         }
+    }
+
+    #[test]
+    fn every_call_of_a_descendant_is_wanted_unless_it_is_a_tool_of_the_system() {
+        let mut process = starting("worker", false);
+        assert!(ALL.wants_whole(&process, &process.program));
+        process.program.is_installed = true;
+        assert!(!ALL.wants_whole(&process, &process.program));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use taillight_ptrace::Stopped;
 use taillight_runtime::abi::invitation;
 
 use super::area::{self, Area, AreaFunction, AssembledArea, Header, PlacedFile};
+use super::catalog::StubFunction;
 use super::code::{self, Direction, Rewrite};
 use super::context::{Context, Pause};
 use super::error::PatchError;
@@ -28,6 +29,12 @@ pub struct NewArea {
     pub file: PlacedFile,
     /// Sorted indices in the file's plan.
     pub functions: Vec<u32>,
+}
+
+impl NewArea {
+    pub fn functions(&self) -> impl Iterator<Item = StubFunction> {
+        (self.functions.iter()).filter_map(|&index| self.file.planned.function(index as usize))
+    }
 }
 
 /// An area in the process.
@@ -348,7 +355,25 @@ impl PatchedProcess {
         }
     }
 
-    /// The same for all that an earlier recorder left patched.
+    /// Has the next [`Self::settle`] patch again any library that was unloaded, and has come back to its place.
+    pub fn repatch_libraries(&mut self) {
+        let program = self.program();
+        for installed in self
+            .areas
+            .iter_mut()
+            .filter(|installed| !installed.is_stale)
+        {
+            if !is_same_file(&installed.area.file.planned.file, program.as_ref()) {
+                let functions = installed.area.functions.iter().enumerate();
+                let kept = functions.filter(|(_, it)| !it.function.was_removed());
+                installed
+                    .pending
+                    .extend(kept.map(|(index, _)| (index, Direction::Patch)));
+            }
+        }
+    }
+
+    /// Has the next [`Self::settle`] restore all that an earlier recorder left patched.
     pub fn remove_stale(&mut self) {
         let stale = self.areas.iter_mut().filter(|installed| installed.is_stale);
         stale.for_each(|installed| installed.change_all(Direction::Restore));

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::Patterns;
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_planner::ElfFile;
-use taillight_recording::{Calls, Patches};
+use taillight_recording::{Calls, Patches, Settings};
 use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag, stub_what};
 use taillight_symbols::{FileAddress, FileVersion, ValueKind, ValueLocation, ValueName};
 
@@ -123,8 +123,16 @@ impl Selection {
     }
 
     /// Whether processes have to wait for their patches whenever they load code.
-    pub fn wants_all_code(&self, calls: Calls) -> bool {
-        calls == Calls::All || self.has_keep || !self.probed.is_empty()
+    pub fn wants_all_code(&self, settings: &Settings) -> bool {
+        settings.calls == Calls::All
+            || settings.patches == Patches::Early
+            || self.has_keep
+            || !self.probed.is_empty()
+    }
+
+    /// Why no function of `file` can be patched, if that is so.
+    pub fn refusal_of(&self, file: &Arc<ModuleFile>) -> Option<String> {
+        self.catalog.plan(file).err().map(|error| error.to_string())
     }
 
     fn patchable(&self, named: &NamedFunction) -> Result<StubFunction, String> {

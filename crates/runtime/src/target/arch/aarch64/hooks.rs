@@ -64,7 +64,7 @@ fn choose_action(address: usize, function: usize) -> Action {
     };
     let word = control.mode.word.load(Relaxed);
     let level = Mode::unpack(word).level;
-    let writer = &thread::current().writer;
+    let writer = &thread::preloaded().writer;
     if level == level::DORMANT {
         Action::Ignore
     } else if word != writer.fast_mode.load(Relaxed)
