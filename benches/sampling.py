@@ -6,7 +6,7 @@ from harness import FIXTURES, PROGRAMS, ROOT, WORK, Turns, number, peak_mb, repo
 
 RATE = 19999
 PERF = f"perf record -q --no-buildid-cache -e cpu-clock -F {RATE}"
-TAILLIGHT = f"taillight record -e cpu-clock -F {RATE}"
+TAILLIGHT = f"taillight record --calls off -e cpu-clock -F {RATE}"
 
 
 def size_of(name: str) -> int:

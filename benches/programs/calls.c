@@ -1,9 +1,15 @@
-/* calls COUNT [PER_SECOND]: calls an empty function, and prints the nanoseconds that each call took. */
+/* calls COUNT [PER_SECOND]: calls an empty function, and prints the nanoseconds that each call took.
+ * With -DSTORES the function makes one store. */
 #include "../../crates/taillight/tests/programs/fixture.h"
 
 enum { BATCH = 1000 };
 
+#ifdef STORES
+static volatile long last;
+CALLED void leaf(void) { last = 1; }
+#else
 EMPTY(leaf)
+#endif
 
 int main(int argc, char **argv) {
     CHECK(argc > 1);

@@ -11,10 +11,11 @@
 
 use std::cmp::Reverse;
 
-/// The part of the budget for functions that stay traced. Windows and muted stubs use the rest.
+/// The part of the budget for functions that stay traced. Windows have a part of their own.
 const TRACED_SHARE: f64 = 0.6;
-/// The part for the stubs of muted functions, which count calls.
-const COUNTED_SHARE: f64 = 0.15;
+/// The part for the stubs of muted functions, which count calls. With [`TARGET_LOAD`] of this and of
+/// the traced functions' part, and all of the windows', the budget is spent.
+const COUNTED_SHARE: f64 = 0.4;
 /// A full bucket holds this much time's credit, so short bursts and short programs are traced whole.
 const CAPACITY_NS: f64 = 80e6;
 /// How full the bucket is left after a decision to mute.
