@@ -41,6 +41,16 @@ impl Arch {
         }
     }
 
+    /// Whether `instruction` passes `PROT_READ | PROT_EXEC`, perhaps with `PROT_WRITE`, as a third argument.
+    pub(crate) fn passes_executable_protection(self, instruction: &[u8]) -> bool {
+        match self {
+            // `mov edx, 5` and `mov edx, 7`
+            Arch::X86_64 => matches!(instruction, [0xba, 5 | 7, 0, 0, 0]),
+            // The same for `w2`.
+            Arch::AArch64 => matches!(instruction, [0xa2 | 0xe2, 0x00, 0x80, 0x52]),
+        }
+    }
+
     /// Decodes all of `code`, which is at `address`.
     pub(crate) fn decode(self, code: &[u8], address: u64, each: impl FnMut(Instruction)) {
         match self {

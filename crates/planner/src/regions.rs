@@ -9,6 +9,8 @@
 //! 4. A longer run nearby is displaced too, and the hop goes to the bytes that this frees.
 //!
 //! A lone `ret` that only jumps lead to needs no room, once those jumps are redirected.
+//!
+//! A short loop that would run partly in a stub is displaced whole, so that its turns take no more jumps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -21,6 +23,9 @@ use crate::instruction::{Flow, Instruction, Role};
 use crate::plan::{Entry, FunctionPlan, Region, Route};
 use crate::survey::Survey;
 use crate::x86_64::encode::{SHORT_JUMP_BYTES, short_jump_reach};
+
+/// A longer loop hardly feels two more jumps.
+const MAX_LOOP_INSTRUCTIONS: usize = 24;
 
 /// Which remedies may be used.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,13 +67,18 @@ pub fn lay_out(
         pending: Vec::new(),
         used: BTreeSet::new(),
     };
-    let plan = layout.plan()?;
-    for address in layout.used {
+    let entry = layout.place_hooks()?;
+    let with_loops = layout
+        .with_whole_loops()
+        .and_then(|mut wider| Some((wider.plan(entry)?, wider.used)));
+    let (plan, used) = with_loops.or_else(|| Some((layout.plan(entry)?, layout.used)))?;
+    for address in used {
         free_padding.remove(address);
     }
     Some(plan)
 }
 
+#[derive(Clone)]
 struct Layout<'a> {
     jump_bytes: u64,
     survey: &'a Survey,
@@ -86,14 +96,64 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn plan(&mut self) -> Option<FunctionPlan> {
+    fn place_hooks(&mut self) -> Option<Entry> {
         let entry = self.place_entry()?;
         for &exit in &self.function.exits {
             self.redirect(exit);
         }
+        self.displace_pending()?;
+        Some(entry)
+    }
+
+    fn displace_pending(&mut self) -> Option<()> {
         while let Some(index) = self.pending.pop() {
             self.displace(index)?;
         }
+        Some(())
+    }
+
+    /// This layout with each short loop that runs through a region displaced whole. `None` if there is
+    /// no such loop, or no way to do that.
+    fn with_whole_loops(&self) -> Option<Self> {
+        let mut wider: Option<Self> = None;
+        for (&target, jumps) in &self.function.jumps_to {
+            for &last in jumps {
+                let body = self.function.index_at(target)..last + 1;
+                if let Some(run) = wider.as_ref().unwrap_or(self).run_around_loop(body) {
+                    wider.get_or_insert_with(|| self.clone()).add_region(run);
+                }
+            }
+        }
+        let mut wider = wider?;
+        wider.displace_pending()?;
+        Some(wider)
+    }
+
+    /// A run that holds all of a loop's `body`, if each turn would otherwise jump to the stub and back.
+    fn run_around_loop(&self, body: Range<usize>) -> Option<Range<usize>> {
+        if !(1..=MAX_LOOP_INSTRUCTIONS).contains(&body.len()) {
+            return None;
+        }
+        let is_in_every_turn = |region: Range<usize>| {
+            region.end >= body.end || self.instruction(region.end - 1).flow.continues()
+        };
+        let crosses_region = body
+            .clone()
+            .filter_map(|index| self.region_at(index))
+            .any(is_in_every_turn);
+        let start = self
+            .region_at(body.start)
+            .map_or(body.start, |region| region.start);
+        let end = self
+            .region_at(body.end - 1)
+            .map_or(body.end, |region| region.end);
+        (crosses_region
+            && self.region_at(start) != Some(start..end)
+            && (start + 1..end).all(|index| self.can_be_inside_region(index, Redirect::All)))
+        .then_some(start..end)
+    }
+
+    fn plan(&mut self, entry: Entry) -> Option<FunctionPlan> {
         let routes = self.routes()?;
 
         let address_of = |&index: &usize| self.instruction(index).address;

@@ -60,6 +60,8 @@ impl Survey {
         let mut scanner = Scanner {
             file,
             accessed: empty(),
+            leaves: empty(),
+            maybe_copied: Vec::new(),
             follows_dead_end: false,
             survey: Survey {
                 may_switch: vec![false; parts.len()],
@@ -96,6 +98,10 @@ struct Scanner<'a> {
     survey: Survey,
     /// Code that an instruction reads or writes.
     accessed: AddressSet,
+    /// The starts of the parts that make no call, and so might work as copies.
+    leaves: AddressSet,
+    /// The addresses that are taken by code which may also map executable memory.
+    maybe_copied: Vec<u64>,
     /// Whether the last instruction that was not padding never continues to the next.
     follows_dead_end: bool,
 }
@@ -159,10 +165,25 @@ impl Scanner<'_> {
     fn scan_part(&mut self, index: usize, code: &Range<u64>) {
         let first_crossing = self.survey.crossings.len();
         let mut is_decodable = true;
+        let mut makes_calls = false;
+        let mut may_map_code = false;
+        let mut taken = Vec::new();
+        let bytes = self.file.bytes(code);
         self.follows_dead_end = false;
         self.file.decode(code, |instruction| {
             self.note_position(&instruction);
             self.note_reference(index, &instruction);
+            makes_calls |= instruction.flow.is_call();
+            let offsets = (instruction.address - code.start) as usize
+                ..(instruction.end() - code.start) as usize;
+            may_map_code |= bytes
+                .get(offsets)
+                .is_some_and(|bytes| self.file.arch.passes_executable_protection(bytes));
+            if let Some(Reference::Taken(address) | Reference::Constant(address)) =
+                instruction.reference
+            {
+                taken.push(address);
+            }
             match instruction.flow {
                 Flow::Invalid => is_decodable = false,
                 Flow::Call { target } => {
@@ -186,6 +207,11 @@ impl Scanner<'_> {
                 _ => {}
             }
         });
+        if !makes_calls {
+            self.leaves.insert(code.start);
+        } else if may_map_code {
+            self.maybe_copied.extend(taken);
+        }
         if !is_decodable {
             self.survey.parts[index].refuse(Refusal::Undecodable);
             // Its jumps may be data that was read as code, so they join it to nothing.
@@ -271,6 +297,14 @@ impl Scanner<'_> {
     }
 
     fn refuse_parts_used_by_address(&mut self) {
+        // A simple code generator copies a function, and the copy of a patch would jump astray.
+        for &address in self
+            .maybe_copied
+            .iter()
+            .filter(|&&address| self.leaves.contains(address))
+        {
+            self.accessed.insert(address);
+        }
         for part in &mut self.survey.parts {
             if self.accessed.contains_any(part.code.clone()) {
                 part.refuse(Refusal::DataInCode);
