@@ -27,9 +27,11 @@ global_asm!(
     ".balign 4",
     ".globl memcpy, memset",
     ".hidden memcpy, memset",
+    ".cfi_startproc",
     "memcpy: cbz x2, 2f; sub x2, x2, 1; ldrb w3, [x1, x2]; strb w3, [x0, x2]; b memcpy",
     "memset: cbz x2, 2f; sub x2, x2, 1; strb w1, [x0, x2]; b memset",
     "2: ret",
+    ".cfi_endproc",
 );
 
 /// What the fast path does with an event.

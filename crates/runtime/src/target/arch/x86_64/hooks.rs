@@ -27,8 +27,10 @@ global_asm!(
 global_asm!(
     ".globl memcpy, memset",
     ".hidden memcpy, memset",
+    ".cfi_startproc",
     "memcpy: mov rax, rdi; mov rcx, rdx; rep movsb; ret",
     "memset: mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret",
+    ".cfi_endproc",
 );
 
 const _: () = assert!(size_of::<Site>() == 4 * Record::SITE_STEP as usize);
