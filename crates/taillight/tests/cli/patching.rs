@@ -204,6 +204,11 @@ fn samples_in_stubs_belong_to_the_patched_functions_stack() {
             path.contains("[jit]") || (path.contains("fib") && !path.contains("main"))
         };
         assert_eq!(paths.iter().find(is_broken), None, "{linking}");
+        assert!(
+            tree.0["trust"]["complete_stacks"].as_f64().unwrap() > 0.98,
+            "{}",
+            tree.0["trust"]
+        );
     }
 }
 
@@ -329,7 +334,7 @@ fn the_hottest_functions_get_their_bytes_back_and_rare_ones_stay_timed() {
 #[test]
 fn calls_that_are_no_longer_timed_are_counted_exactly() {
     let sandbox = with_plain("paced");
-    sandbox.ok("taillight record --budget 1.5% --lossless ./paced");
+    sandbox.ok("taillight record --budget 1% --lossless ./paced");
     let calls = sandbox.calls();
     let row = calls.row("step");
     assert!(
@@ -428,6 +433,19 @@ fn generated_code_is_left_to_samples_and_the_report_says_so() {
         &sandbox.ok("taillight report --view unpatched").out,
         &["[jit]", "generated"],
     );
+}
+
+#[test]
+fn a_function_that_the_program_copies_is_left_alone() {
+    let sandbox = Sandbox::new();
+    for linking in ["-pie", "-no-pie -fno-pie"] {
+        sandbox.compile("gcc", "generated", &format!("-O2 {linking}"));
+        sandbox.ok("taillight record ./generated");
+        assert_has(
+            &sandbox.report("--view unpatched").row("spin")["reason"].to_string(),
+            &["reads its bytes"],
+        );
+    }
 }
 
 #[test]

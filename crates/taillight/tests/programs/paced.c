@@ -1,4 +1,4 @@
-/* Calls a function 300,000 times, once in 2.5 µs of CPU time or more: too often to time in 1.5% of the time. */
+/* Calls a function 300,000 times, once in 2.5 µs of CPU time or more: too often to time in 1% of the time. */
 #include "fixture.h"
 
 static volatile int steps;

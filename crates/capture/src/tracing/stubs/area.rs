@@ -161,12 +161,19 @@ pub struct AssembledArea {
 
 /// No area for these functions is larger.
 pub fn most_bytes(file: &PlannedFile, functions: &[u32]) -> u64 {
-    const BYTES_PER_PLACE: usize = 320;
-    let places = functions.iter().map(|&index| {
+    const BYTES_PER_PLACE: u64 = 160;
+    const BYTES_PER_DISPLACED_BYTE: u64 = 16;
+    let sizes = functions.iter().map(|&index| {
         let plan = &file.plan.functions[index as usize];
-        plan.regions.len() + plan.retargeted.len() + plan.exits.len()
+        let displaced: u64 = plan
+            .regions
+            .iter()
+            .map(|region| region.code.end - region.code.start)
+            .sum();
+        let places = plan.regions.len() + plan.retargeted.len() + plan.exits.len();
+        places as u64 * BYTES_PER_PLACE + displaced * BYTES_PER_DISPLACED_BYTE
     });
-    (4096 + places.sum::<usize>() * BYTES_PER_PLACE) as u64
+    4096 + sizes.sum::<u64>()
 }
 
 impl AssembledArea {

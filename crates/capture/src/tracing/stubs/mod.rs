@@ -12,7 +12,7 @@
 //! | `patcher`, `outcomes` | Serves each request for one process, and reports what was left alone |
 //! | `process` | Adds areas to a process, and patches and restores their functions |
 //! | `context` | What all processes share |
-//! | `policy`, `selection` | Which files to patch, and which of their functions |
+//! | `policy`, `selection`, `named_value` | Which files to patch, which of their functions, and what those read |
 //! | `runtime`, `runtime_image` | Finds the runtime in a process, or injects it |
 //! | `code` | Rewrites code while its threads are stopped |
 //! | `area`, `hook_code`, `eh_frame` | Assembles the stubs of one file's functions, with their unwind information |
@@ -29,6 +29,7 @@ mod error;
 mod free_space;
 mod hook_code;
 mod memory;
+mod named_value;
 mod outcomes;
 mod patcher;
 mod plan_cache;

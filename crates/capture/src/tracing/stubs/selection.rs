@@ -7,11 +7,12 @@ use taillight_analysis::Patterns;
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_planner::ElfFile;
 use taillight_recording::{Calls, Patches, Settings};
-use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag, stub_what};
-use taillight_symbols::{FileAddress, FileVersion, ValueKind, ValueLocation, ValueName};
+use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag};
+use taillight_symbols::{FileAddress, FileVersion, ValueName};
 
 use super::area::lookup_kind;
 use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
+use super::named_value::{NamedValue, split_value};
 use crate::error::Error;
 use crate::named_functions::{self, NamedFunction, UprobedFunction};
 use crate::options::Options;
@@ -26,14 +27,6 @@ pub enum Scope {
     /// Also those that `--keep` and triggers name. Where a file calls hooks, the hooks serve those.
     Kept,
     Whole,
-}
-
-/// One value that `--value` reads of one function. Its id is its index in [`Selection::values`].
-pub struct NamedValue {
-    function: StubFunction,
-    /// `WHAT`, as it was typed.
-    pub name: String,
-    pub location: ValueLocation,
 }
 
 /// What the flags select. It never changes.
@@ -342,48 +335,6 @@ impl Selection {
     }
 }
 
-impl NamedValue {
-    fn site(&self) -> u32 {
-        self.function.site(if self.location.at_return {
-            SiteRole::Return
-        } else {
-            SiteRole::Entry
-        })
-    }
-
-    fn read(&self, id: u8) -> ValueRead {
-        let ValueLocation {
-            register,
-            offsets,
-            bytes,
-            kind,
-            ..
-        } = &self.location;
-        let mut offsets = offsets.clone();
-        // The hook's stack pointer is lower, if the function has begun to build its frame.
-        if let taillight_planner::Entry::FirstCall { stack_bytes, .. } = self.function.plan().entry
-            && *register == u16::from(super::hook_code::STACK_REGISTER)
-            && let Some(first) = offsets.first_mut()
-        {
-            *first += stack_bytes as i32;
-        }
-        let (bytes, text_offset) = match *kind {
-            ValueKind::Text => (0, 0),
-            ValueKind::CharArray { offset, .. } => (0, offset),
-            _ => (*bytes, 0),
-        };
-        ValueRead {
-            what: stub_what(self.site()).into(),
-            offsets: std::array::from_fn(|step| offsets.get(step).copied().unwrap_or(0).into()),
-            text_offset: text_offset.into(),
-            steps: (offsets.len() as u8).into(),
-            register: (*register as u8).into(),
-            bytes: bytes.into(),
-            id: id.into(),
-        }
-    }
-}
-
 /// `functions`, and those that their tail calls lead to.
 fn with_tail_callees(functions: impl IntoIterator<Item = StubFunction>) -> Vec<StubFunction> {
     let mut unvisited = Vec::from_iter(functions);
@@ -408,33 +359,4 @@ pub fn reason_to_leave(function: &StubFunction) -> Option<&'static str> {
     callees
         .contains(&function.plan().start)
         .then_some("Taillight's own hook calls it")
-}
-
-/// Splits `FUNCTION:WHAT` at its last colon. A C++ or Rust name has pairs of them.
-fn split_value(argument: &str) -> Result<(&str, &str), String> {
-    let parts = argument
-        .rsplit_once(':')
-        .map(|(function, what)| (function.trim(), what.trim()));
-    parts
-        .filter(|(function, what)| {
-            !function.is_empty() && !function.ends_with(':') && !what.is_empty()
-        })
-        .ok_or("write FUNCTION:WHAT, such as parse:ret, parse:arg1 or parse:name/s".into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_is_split_from_a_function_in_a_namespace() {
-        assert_eq!(split_value("db::get:key->len"), Ok(("db::get", "key->len")));
-        assert_eq!(
-            split_value("get@./lib.so: arg1/s"),
-            Ok(("get@./lib.so", "arg1/s"))
-        );
-        for incomplete in ["get", "db::get", "get:", ":ret"] {
-            assert!(split_value(incomplete).is_err(), "{incomplete}");
-        }
-    }
 }

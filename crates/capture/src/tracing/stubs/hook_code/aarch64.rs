@@ -29,6 +29,7 @@ const PACIASP: u32 = 0xd503_233f;
 const AUTIASP: u32 = 0xd503_23bf;
 
 pub fn call_hook(call: HookCall) -> Vec<u8> {
+    assert_eq!(call.stack_bytes, MAX_STACK_BYTES);
     let mut code = vec![
         PUSH_X16_X30,
         MOVZ_W16 | (call.word & 0xffff) << 5,

@@ -1,25 +1,23 @@
 //! Patches the processes of one recording, as their code is loaded or proves busy, and restores them.
 
+mod files;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_builder::address_space::LoadedFile;
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
-use taillight_planner::{ElfFile, FileRefusal};
 use taillight_ptrace::StopError;
 use taillight_symbols::FileVersion;
 
-use super::area::PlacedFile;
 use super::context::{Context, Pause};
-use super::error::{FileError, PatchError};
+use super::error::PatchError;
 use super::outcomes::Outcomes;
-use super::policy::{FileFacts, Occasion, Policy, ProcessFacts};
-use super::process::{NewArea, PatchedProcess, is_same_file};
-use super::selection::{Scope, reason_to_leave};
-use crate::preload;
+use super::policy::{Occasion, Policy};
+use super::process::PatchedProcess;
+use super::selection::Scope;
 use crate::tracing::connect::attach::AttachTarget;
 
 /// The time from one stop of a process to the next starts at this, and doubles up to the limit. Hot
@@ -28,16 +26,6 @@ const FIRST_STOP_GAP: Duration = Duration::from_millis(5);
 const MAX_STOP_GAP: Duration = Duration::from_millis(640);
 /// How long the last stop is tried for, while something keeps the process from being stopped.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(1);
-/// The files that may have the functions through which unwinders look up addresses, besides the program.
-const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
-const SYSTEM_FOLDERS: [&str; 6] = [
-    "/bin",
-    "/sbin",
-    "/usr/bin",
-    "/usr/sbin",
-    "/usr/lib",
-    "/usr/libexec",
-];
 
 /// A process, and what has been decided for it.
 struct Tracked {
@@ -270,231 +258,5 @@ impl Patcher {
             );
         }
         Ok(())
-    }
-
-    fn patch_files(
-        &mut self,
-        tracked: &mut Tracked,
-        occasion: Occasion,
-        pause: Pause,
-    ) -> Result<(), PatchError> {
-        tracked.postponed = Some(occasion);
-        if occasion == Occasion::NewCode {
-            tracked.process.repatch_libraries();
-        }
-        // An earlier recorder's stubs must be out of use before the process records again.
-        self.settle(tracked, pause)?;
-        let mut files = tracked.process.loaded_files(&self.context);
-        files.retain(|loaded| loaded.file.path.is_absolute() && !loaded.file.is_runtime());
-        let scopes = self.choose_scopes(tracked, &files, occasion);
-        let mut new_areas = Vec::new();
-        for (loaded, &scope) in files.iter().zip(&scopes) {
-            if tracked.scopes.get(&(loaded.bias, loaded.file.stamp)) < Some(&scope) {
-                new_areas.extend(self.new_area(&tracked.process, loaded, scope));
-            }
-        }
-
-        let is_preloaded = tracked
-            .process
-            .runtime
-            .is_some_and(|runtime| !runtime.is_injected);
-        let with_probes = Vec::from_iter(
-            files
-                .iter()
-                .filter(|loaded| !is_preloaded && preload::has_probes(&loaded.file)),
-        );
-        let has_stubs = tracked.process.areas().next().is_some();
-        if !new_areas.is_empty() || (!tracked.is_invited && (has_stubs || !with_probes.is_empty()))
-        {
-            self.check_program(&tracked.process, &files)?;
-            tracked.process.check()?;
-            let mut lookups = self.lookup_areas(&tracked.process, &files, &new_areas);
-            lookups.append(&mut new_areas);
-            let earlier_areas = tracked.process.areas().count();
-            if !tracked.busy_files.is_empty() {
-                let inherited = tracked
-                    .process
-                    .areas()
-                    .filter(|_| !tracked.is_invited && !tracked.has_connected());
-                let inherited = inherited
-                    .flat_map(|area| &area.functions)
-                    .map(|it| it.function.clone());
-                let new = lookups.iter().flat_map(NewArea::functions);
-                inherited
-                    .chain(new)
-                    .for_each(|function| function.note_lateness());
-            }
-            self.has_patched = true;
-            tracked.process.add_areas(&lookups, &self.context, pause)?;
-            tracked.is_invited = true;
-            for area in tracked.process.areas().skip(earlier_areas) {
-                self.outcomes.add_area(area);
-            }
-        }
-        for loaded in with_probes {
-            tracked.process.connect_probes(loaded, &self.context)?;
-        }
-        for (loaded, scope) in files.iter().zip(scopes) {
-            let known = tracked
-                .scopes
-                .entry((loaded.bias, loaded.file.stamp))
-                .or_insert(scope);
-            *known = scope.max(*known);
-        }
-        tracked.postponed = None;
-        self.settle(tracked, pause)
-    }
-
-    /// One for each of `files`.
-    fn choose_scopes(
-        &self,
-        tracked: &Tracked,
-        files: &[LoadedFile],
-        occasion: Occasion,
-    ) -> Vec<Scope> {
-        let pid = tracked.process.pid;
-        let program = tracked.process.program();
-        let is_preloaded = tracked
-            .process
-            .runtime
-            .is_some_and(|runtime| !runtime.is_injected);
-        let facts = Vec::from_iter(files.iter().map(|LoadedFile { file, .. }| {
-            FileFacts {
-                name: file
-                    .path
-                    .file_name()
-                    .and_then(|name| name.to_str())
-                    .unwrap_or_default(),
-                is_program: is_same_file(file, program.as_ref()),
-                is_c_library: file.is_c_library(),
-                is_installed: SYSTEM_FOLDERS
-                    .iter()
-                    .any(|folder| file.path.starts_with(folder)),
-                calls_hooks: is_preloaded && file.calls_hooks(),
-                is_busy: tracked
-                    .busy_files
-                    .iter()
-                    .any(|busy| busy.stamp == file.stamp),
-            }
-        }));
-        let process = ProcessFacts {
-            occasion,
-            is_command: procfs::status_number(pid, "PPid") == Some(std::process::id()),
-            program: facts
-                .iter()
-                .copied()
-                .find(|file| file.is_program)
-                .unwrap_or_default(),
-        };
-        facts
-            .iter()
-            .map(|file| self.policy.scope(&process, file))
-            .collect()
-    }
-
-    /// Refuses a program that needs to know every address that a thread can be at, in any library too.
-    fn check_program(
-        &self,
-        process: &PatchedProcess,
-        files: &[LoadedFile],
-    ) -> Result<(), FileError> {
-        let program = process.program();
-        let loaded = files
-            .iter()
-            .find(|loaded| is_same_file(&loaded.file, program.as_ref()));
-        let code = loaded.and_then(|loaded| self.context.selection.catalog.code(&loaded.file).ok());
-        match code.and_then(|code| ElfFile::parse(&code.bytes).err()) {
-            Some(refusal @ (FileRefusal::Go | FileRefusal::ReadsCode(_))) => Err(refusal.into()),
-            _ => Ok(()),
-        }
-    }
-
-    /// The functions of `scope` that the process has no stubs for yet.
-    fn new_area(
-        &mut self,
-        process: &PatchedProcess,
-        loaded: &LoadedFile,
-        scope: Scope,
-    ) -> Option<NewArea> {
-        let selection = self.context.selection.clone();
-        let kept = if scope >= Scope::Kept {
-            selection.kept_in(&loaded.file)
-        } else {
-            Vec::new()
-        };
-        let is_wanted = match scope {
-            Scope::Lookups | Scope::Whole => true,
-            Scope::Probed | Scope::Kept => {
-                !kept.is_empty() || selection.has_probed_in(&loaded.file)
-            }
-        };
-        if !is_wanted {
-            return None;
-        }
-        let planned = match selection.catalog.plan(&loaded.file) {
-            Ok(planned) => planned,
-            Err(error) => {
-                self.outcomes
-                    .leave_file(loaded.file.path.clone(), error.to_string());
-                return None;
-            }
-        };
-        if scope > Scope::Lookups {
-            // The drain thread needs the names as soon as the stubs run, and cannot wait for them.
-            loaded
-                .file
-                .binary
-                .iter()
-                .for_each(taillight_symbols::Binary::load_symbols);
-        }
-        if scope == Scope::Whole {
-            self.outcomes.add_refusals(&planned);
-        }
-        for named in kept {
-            let reason = match planned.function_at(named.start.0) {
-                Some(function) => reason_to_leave(&function).map(String::from),
-                None => Some(planned.refusal_at(named.start.0)),
-            };
-            if let Some(reason) = reason {
-                self.outcomes
-                    .leave_function(&loaded.file, named.start.0, reason);
-            }
-        }
-
-        let mut functions = selection.functions(&planned, scope);
-        let file = PlacedFile {
-            planned,
-            bias: loaded.bias,
-        };
-        for area in process.areas().filter(|area| area.file.is_same_as(&file)) {
-            functions.retain(|index| area.listed.binary_search(index).is_err());
-        }
-        (!functions.is_empty()).then_some(NewArea { file, functions })
-    }
-
-    /// The areas that let unwinders pass through stubs, for the files that get no other area now.
-    fn lookup_areas(
-        &mut self,
-        process: &PatchedProcess,
-        files: &[LoadedFile],
-        others: &[NewArea],
-    ) -> Vec<NewArea> {
-        let program = process.program();
-        let mut areas = Vec::new();
-        for loaded in files {
-            let file = &loaded.file;
-            let is_candidate = is_same_file(file, program.as_ref())
-                || UNWINDER_FILES
-                    .iter()
-                    .any(|prefix| file.has_name_starting(prefix));
-            if is_candidate
-                && !others.iter().any(|other| other.file.bias == loaded.bias)
-                && (self.context.selection.catalog.code(file))
-                    .is_ok_and(|code| !code.lookups.is_empty())
-            {
-                areas.extend(self.new_area(process, loaded, Scope::Lookups));
-            }
-        }
-        areas
     }
 }

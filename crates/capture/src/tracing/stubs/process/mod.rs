@@ -1,45 +1,29 @@
 //! One process that is patched: its runtime, its areas, and what each function's code should be.
 
-use std::ops::Range;
-use std::sync::Arc;
+mod adding;
+mod rewriting;
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_builder::address_space::{AddressSpace, LoadedFile};
+use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
-use taillight_ptrace::Stopped;
 use taillight_runtime::abi::invitation;
 
-use super::area::{self, Area, AreaFunction, AssembledArea, Header, PlacedFile};
-use super::catalog::StubFunction;
-use super::code::{self, Direction, Rewrite};
-use super::context::{Context, Pause};
+use super::area::{Area, AssembledArea, Header, PlacedFile};
+use super::code::Direction;
+use super::context::Context;
 use super::error::PatchError;
-use super::memory::{ProcessMemory, Region};
-use super::runtime::{self, ListedArea, Runtime};
-use super::{free_space, hook_code};
+use super::memory::ProcessMemory;
+use super::runtime::{ListedArea, Runtime};
 use crate::sys;
-
-/// The most pages that one stop rewrites, which keeps it to about a millisecond.
-const PAGES_PER_STOP: usize = 384;
-/// Another thread may map the chosen addresses first.
-const PLACEMENT_ATTEMPTS: usize = 4;
-
-/// Functions to patch in one file.
-pub struct NewArea {
-    pub file: PlacedFile,
-    /// Sorted indices in the file's plan.
-    pub functions: Vec<u32>,
-}
-
-impl NewArea {
-    pub fn functions(&self) -> impl Iterator<Item = StubFunction> {
-        (self.functions.iter()).filter_map(|&index| self.file.planned.function(index as usize))
-    }
-}
+pub use adding::NewArea;
 
 /// An area in the process.
-pub struct InstalledArea {
-    pub area: Area,
+struct InstalledArea {
+    area: Area,
     /// Whether its stubs have the site numbers of an earlier recording.
     is_stale: bool,
     /// What is yet to be done to each function, by its place in the area.
@@ -52,19 +36,6 @@ impl InstalledArea {
             .map(|index| (index, direction))
             .collect();
     }
-}
-
-/// Some of one area's pending functions.
-struct Batch {
-    area: usize,
-    direction: Direction,
-    functions: Vec<usize>,
-}
-
-/// A function whose code something else has changed.
-pub struct ForeignFunction {
-    pub file: PlacedFile,
-    pub start: u64,
 }
 
 pub struct PatchedProcess {
@@ -119,7 +90,7 @@ impl PatchedProcess {
     }
 
     /// What identifies the process's executable, for [`is_same_file`].
-    pub fn program(&self) -> Option<std::fs::Metadata> {
+    pub fn program(&self) -> Option<Metadata> {
         std::fs::metadata(format!("/proc/{}/exe", self.memory.tid)).ok()
     }
 
@@ -169,140 +140,6 @@ impl PatchedProcess {
     pub fn areas(&self) -> impl Iterator<Item = &Area> {
         let current = self.areas.iter().filter(|installed| !installed.is_stale);
         current.map(|installed| &installed.area)
-    }
-
-    /// Refuses a process whose hooks could not reach the recorder, or that a stop might kill. A stop
-    /// makes a sleeping thread call `restart_syscall`.
-    pub fn check(&self) -> Result<(), PatchError> {
-        if sys::seccomp_filters_of(self.memory.tid) > sys::seccomp_filters() {
-            return Err(PatchError::Seccomp);
-        }
-        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
-        match namespace(&self.memory.tid.to_string()) {
-            Some(other) if Some(&other) != namespace("self").as_ref() => {
-                Err(PatchError::OtherNamespace)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Puts the stubs of `wanted` in place, with the runtime, and has the process connect at its first stub.
-    /// Their functions are then pending.
-    pub fn add_areas(
-        &mut self,
-        wanted: &[NewArea],
-        context: &Context,
-        pause: Pause,
-    ) -> Result<(), PatchError> {
-        let mut attempts = 1..PLACEMENT_ATTEMPTS;
-        let mut remaining = Vec::from_iter(wanted);
-        loop {
-            match self.try_add_areas(&mut remaining, context, pause) {
-                Err(PatchError::Mapping(error))
-                    if error.raw_os_error() == Some(libc::EEXIST) && attempts.next().is_some() => {}
-                result => return result,
-            }
-        }
-    }
-
-    /// Removes from `wanted` the areas that it adds.
-    fn try_add_areas(
-        &mut self,
-        wanted: &mut Vec<&NewArea>,
-        context: &Context,
-        pause: Pause,
-    ) -> Result<(), PatchError> {
-        let mut regions = self.memory.regions()?;
-        let clock_gettime = context
-            .clock_gettime_in(&regions)
-            .ok_or(PatchError::NoVdso)?;
-        let mut assembled = Vec::new();
-        let mut unmapped = Vec::new();
-        for new in wanted.iter() {
-            let reused = self
-                .stale_area_like(new)
-                .map(|index| self.areas[index].area.addresses.start);
-            let address = reused.map_or_else(|| place(new, &regions), Ok)?;
-            let area = context.assemble(&new.file, &new.functions, address)?;
-            if reused.is_none() {
-                reserve(&mut regions, area.area.addresses.clone());
-                unmapped.push(area.area.addresses.clone());
-            }
-            assembled.push(area);
-        }
-        let runtime = self.map(&unmapped, context, pause)?;
-        runtime.prepare(&self.memory, context.session, clock_gettime)?;
-        runtime.set_values(&self.memory, &context.selection.value_reads())?;
-        runtime.invite(&self.memory, invitation::JOIN)?;
-        context.show_runtime(runtime);
-
-        for (new, mut assembled) in wanted.drain(..).zip(assembled) {
-            let address = assembled.area.addresses.start;
-            self.memory.write(
-                address,
-                assembled.bytes(runtime.entry_points(), context.session_tag()),
-            )?;
-            let AssembledArea { area, rows, .. } = assembled;
-            match self.stale_area_like(new) {
-                Some(index) => _ = self.areas.remove(index),
-                None => {
-                    let listed = ListedArea {
-                        addresses: area.addresses.clone(),
-                        unwind_index: area.unwind_index,
-                    };
-                    runtime.list_area(&self.memory, &listed)?;
-                }
-            }
-            context.show_stubs(&area, rows);
-            let mut installed = InstalledArea {
-                area,
-                is_stale: false,
-                pending: FxHashMap::default(),
-            };
-            installed.change_all(Direction::Patch);
-            self.areas.push(installed);
-        }
-        Ok(())
-    }
-
-    /// An earlier recording's area for the same functions. Only the numbers of its sites differ.
-    fn stale_area_like(&self, new: &NewArea) -> Option<usize> {
-        self.areas.iter().position(|installed| {
-            let area = &installed.area;
-            installed.is_stale && area.file.is_same_as(&new.file) && area.listed == new.functions
-        })
-    }
-
-    /// Maps `ranges` for stubs, and the runtime if the process has none.
-    fn map(
-        &mut self,
-        ranges: &[Range<u64>],
-        context: &Context,
-        pause: Pause,
-    ) -> Result<Runtime, PatchError> {
-        if let (Some(runtime), []) = (self.runtime, ranges) {
-            return Ok(runtime);
-        }
-        let work = |stopped: &mut Stopped| {
-            let has_new_filter = |tid| sys::seccomp_filters_of(tid) > sys::seccomp_filters();
-            if stopped.threads().any(|thread| has_new_filter(thread.tid)) {
-                return Err(PatchError::Seccomp);
-            }
-            self.memory.check_alive()?;
-            for range in ranges {
-                runtime::map(
-                    stopped,
-                    range.clone(),
-                    libc::PROT_EXEC,
-                    libc::MAP_FIXED_NOREPLACE,
-                )?;
-            }
-            self.runtime
-                .map_or_else(|| Runtime::inject(&self.memory, stopped), Ok)
-        };
-        let paused = context.stopper.stop_one(self.pid, work)?;
-        let runtime = context.record_stop(self.pid, paused, pause)?;
-        Ok(*self.runtime.insert(runtime))
     }
 
     /// Has the header probes of a file call an injected runtime.
@@ -397,127 +234,6 @@ impl PatchedProcess {
             || self.unconnected_probe_words().next().is_some()
     }
 
-    /// Makes the pending changes, in as few stops as keep each short.
-    pub fn settle(
-        &mut self,
-        context: &Context,
-        pause: Pause,
-    ) -> Result<Vec<ForeignFunction>, PatchError> {
-        let mut foreign = Vec::new();
-        loop {
-            let limit = if pause == Pause::Awaited {
-                usize::MAX
-            } else {
-                PAGES_PER_STOP
-            };
-            let batches = self.next_batches(limit);
-            foreign.extend(self.rewrite(&batches, context, pause)?);
-            if batches.is_empty() {
-                return Ok(foreign);
-            }
-            for batch in batches {
-                let pending = &mut self.areas[batch.area].pending;
-                batch
-                    .functions
-                    .iter()
-                    .for_each(|index| _ = pending.remove(index));
-            }
-            // The program catches up between two stops.
-            if self
-                .areas
-                .iter()
-                .any(|installed| !installed.pending.is_empty())
-            {
-                std::thread::sleep(std::time::Duration::from_millis(2));
-            }
-        }
-    }
-
-    fn next_batches(&self, page_limit: usize) -> Vec<Batch> {
-        let mut pages = FxHashSet::default();
-        let mut batches = Vec::new();
-        for (area, installed) in self.areas.iter().enumerate() {
-            for direction in [Direction::Restore, Direction::Patch] {
-                let mut functions = Vec::new();
-                for (index, function) in installed.area.functions.iter().enumerate() {
-                    if pages.len() < page_limit && installed.pending.get(&index) == Some(&direction)
-                    {
-                        pages.extend(code::pages_of(&installed.area.file, function));
-                        functions.push(index);
-                    }
-                }
-                if !functions.is_empty() {
-                    batches.push(Batch {
-                        area,
-                        direction,
-                        functions,
-                    });
-                }
-            }
-        }
-        batches
-    }
-
-    /// Stops the process once, unless its code is as wanted already.
-    fn rewrite(
-        &self,
-        batches: &[Batch],
-        context: &Context,
-        pause: Pause,
-    ) -> Result<Vec<ForeignFunction>, PatchError> {
-        let functions_of = |batch: &Batch| -> Vec<&AreaFunction> {
-            let all = &self.areas[batch.area].area.functions;
-            batch.functions.iter().map(|&index| &all[index]).collect()
-        };
-        let functions = Vec::from_iter(batches.iter().map(functions_of));
-        let mut rewrites =
-            Vec::from_iter(batches.iter().zip(&functions).map(|(batch, functions)| {
-                Rewrite::new(
-                    &self.areas[batch.area].area.file,
-                    functions,
-                    batch.direction,
-                )
-            }));
-        rewrites.retain(|rewrite| rewrite.is_due(&self.memory));
-        self.memory.check_alive()?;
-        if rewrites.is_empty() && self.unconnected_probe_words().next().is_none() {
-            return Ok(Vec::new());
-        }
-        if sys::seccomp_filters_of(self.memory.tid) > sys::seccomp_filters() {
-            return Err(PatchError::Seccomp);
-        }
-        let program = self.program();
-        for rewrite in rewrites.iter().filter(|_| pause == Pause::Felt) {
-            if is_same_file(&rewrite.file().planned.file, program.as_ref()) {
-                rewrite.copy_pages(&self.memory)?;
-            }
-        }
-
-        let patches = batches
-            .iter()
-            .any(|batch| batch.direction == Direction::Patch);
-        let work = |stopped: &mut Stopped| {
-            self.memory.check_alive()?;
-            if patches && stopped.threads().any(|thread| thread.thread_pointer == 0) {
-                return Err(PatchError::UnknownThreads);
-            }
-            let probe = self.runtime.and_then(Runtime::injected_probe);
-            for word in self.unconnected_probe_words() {
-                self.memory.write_words(word.address, probe.as_slice())?;
-            }
-            let mut foreign = Vec::new();
-            for rewrite in &rewrites {
-                let functions = rewrite.apply(&self.memory, stopped)?;
-                foreign.extend(functions.iter().map(|function| ForeignFunction {
-                    file: rewrite.file().clone(),
-                    start: function.function.plan().start,
-                }));
-            }
-            Ok(foreign)
-        };
-        context.record_stop(self.pid, context.stopper.stop_all(self.pid, work)?, pause)
-    }
-
     /// Frees what an injected runtime keeps for threads that have ended.
     pub fn free_ended_threads(&self) {
         let own_id = |tid| procfs::status_number(tid, "NSpid").unwrap_or(tid);
@@ -534,27 +250,7 @@ impl PatchedProcess {
 }
 
 /// Whether `file` is the one that `metadata` describes.
-pub fn is_same_file(
-    file: &Arc<taillight_builder::modules::ModuleFile>,
-    metadata: Option<&std::fs::Metadata>,
-) -> bool {
-    use std::os::unix::fs::MetadataExt;
+pub fn is_same_file(file: &ModuleFile, metadata: Option<&Metadata>) -> bool {
     metadata
         .is_some_and(|it| file.stamp == Some((it.ino(), it.size(), it.mtime(), it.mtime_nsec())))
-}
-
-fn place(new: &NewArea, regions: &[Region]) -> Result<u64, PatchError> {
-    let bytes = area::most_bytes(&new.file.planned, &new.functions);
-    free_space::choose(regions, &new.file.addresses(), bytes, hook_code::REACH)
-        .ok_or(PatchError::NoSpace)
-}
-
-fn reserve(regions: &mut Vec<Region>, addresses: Range<u64>) {
-    let index = regions.partition_point(|region| region.addresses.start < addresses.start);
-    let region = Region {
-        addresses,
-        is_executable: true,
-        name: String::new(),
-    };
-    regions.insert(index, region);
 }

@@ -1,0 +1,154 @@
+//! Makes a process's pending changes of code, in stops that are few and short.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use taillight_ptrace::Stopped;
+
+use super::{PatchedProcess, is_same_file};
+use crate::sys;
+use crate::tracing::stubs::area::{AreaFunction, PlacedFile};
+use crate::tracing::stubs::code::{self, Direction, Rewrite};
+use crate::tracing::stubs::context::{Context, Pause};
+use crate::tracing::stubs::error::PatchError;
+use crate::tracing::stubs::runtime::Runtime;
+
+/// The program catches up for this long between two stops.
+const BATCH_GAP: Duration = Duration::from_millis(2);
+/// The most pages that one stop rewrites, which keeps it to about a millisecond.
+const PAGES_PER_STOP: usize = 384;
+
+/// Some of one area's pending functions.
+struct Batch {
+    area: usize,
+    direction: Direction,
+    functions: Vec<usize>,
+}
+
+/// A function whose code something else has changed.
+pub struct ForeignFunction {
+    pub file: PlacedFile,
+    pub start: u64,
+}
+
+impl PatchedProcess {
+    /// Makes the pending changes, in as few stops as keep each short.
+    pub fn settle(
+        &mut self,
+        context: &Context,
+        pause: Pause,
+    ) -> Result<Vec<ForeignFunction>, PatchError> {
+        let mut foreign = Vec::new();
+        loop {
+            let limit = if pause == Pause::Awaited {
+                usize::MAX
+            } else {
+                PAGES_PER_STOP
+            };
+            let batches = self.next_batches(limit);
+            foreign.extend(self.rewrite(&batches, context, pause)?);
+            if batches.is_empty() {
+                return Ok(foreign);
+            }
+            for batch in batches {
+                let pending = &mut self.areas[batch.area].pending;
+                batch
+                    .functions
+                    .iter()
+                    .for_each(|index| _ = pending.remove(index));
+            }
+            if self
+                .areas
+                .iter()
+                .any(|installed| !installed.pending.is_empty())
+            {
+                std::thread::sleep(BATCH_GAP);
+            }
+        }
+    }
+
+    fn next_batches(&self, page_limit: usize) -> Vec<Batch> {
+        let mut pages = FxHashSet::default();
+        let mut batches = Vec::new();
+        for (area, installed) in self.areas.iter().enumerate() {
+            for direction in [Direction::Restore, Direction::Patch] {
+                let mut functions = Vec::new();
+                for (index, function) in installed.area.functions.iter().enumerate() {
+                    if pages.len() < page_limit && installed.pending.get(&index) == Some(&direction)
+                    {
+                        pages.extend(code::pages_of(&installed.area.file, function));
+                        functions.push(index);
+                    }
+                }
+                if !functions.is_empty() {
+                    batches.push(Batch {
+                        area,
+                        direction,
+                        functions,
+                    });
+                }
+            }
+        }
+        batches
+    }
+
+    /// Stops the process once, unless its code is as wanted already.
+    fn rewrite(
+        &self,
+        batches: &[Batch],
+        context: &Context,
+        pause: Pause,
+    ) -> Result<Vec<ForeignFunction>, PatchError> {
+        let functions_of = |batch: &Batch| -> Vec<&AreaFunction> {
+            let all = &self.areas[batch.area].area.functions;
+            batch.functions.iter().map(|&index| &all[index]).collect()
+        };
+        let functions = Vec::from_iter(batches.iter().map(functions_of));
+        let mut rewrites =
+            Vec::from_iter(batches.iter().zip(&functions).map(|(batch, functions)| {
+                Rewrite::new(
+                    &self.areas[batch.area].area.file,
+                    functions,
+                    batch.direction,
+                )
+            }));
+        rewrites.retain(|rewrite| rewrite.is_due(&self.memory));
+        self.memory.check_alive()?;
+        if rewrites.is_empty() && self.unconnected_probe_words().next().is_none() {
+            return Ok(Vec::new());
+        }
+        if sys::seccomp_filters_of(self.memory.tid) > sys::seccomp_filters() {
+            return Err(PatchError::Seccomp);
+        }
+        let program = self.program();
+        for rewrite in rewrites.iter().filter(|_| pause == Pause::Felt) {
+            if is_same_file(&rewrite.file().planned.file, program.as_ref()) {
+                rewrite.copy_pages(&self.memory)?;
+            }
+        }
+
+        let patches = batches
+            .iter()
+            .any(|batch| batch.direction == Direction::Patch);
+        let work = |stopped: &mut Stopped| {
+            self.memory.check_alive()?;
+            if patches && stopped.threads().any(|thread| thread.thread_pointer == 0) {
+                return Err(PatchError::UnknownThreads);
+            }
+            let probe = self.runtime.and_then(Runtime::injected_probe);
+            for word in self.unconnected_probe_words() {
+                self.memory.write_words(word.address, probe.as_slice())?;
+            }
+            let mut foreign = Vec::new();
+            for rewrite in &rewrites {
+                let functions = rewrite.apply(&self.memory, stopped)?;
+                foreign.extend(functions.iter().map(|function| ForeignFunction {
+                    file: rewrite.file().clone(),
+                    start: function.function.plan().start,
+                }));
+            }
+            Ok(foreign)
+        };
+        context.record_stop(self.pid, context.stopper.stop_all(self.pid, work)?, pause)
+    }
+}
