@@ -144,17 +144,22 @@ def coverage() -> None:
 
 
 def before_main() -> None:
-    """`--version` ends at the top of `main`. The recorder says how long the command ran."""
+    """`--version` ends at the top of `main`. The time is added to that with `--calls compiled`."""
 
     def milliseconds(flags: str, cache: str) -> float:
-        run(f"XDG_CACHE_HOME={cache} taillight record {flags} redis-server --version")
-        return float(report()["run"]["wall_ns"]) / 1e6
+        """Until the program's first output."""
+        command = f"exec taillight record {flags} redis-server --version 2>/dev/null"
+        environment = {**os.environ, "PATH": PATH, "XDG_CACHE_HOME": cache}
+        began = time.perf_counter()
+        with subprocess.Popen(command, shell=True, cwd=WORK, env=environment, stdout=subprocess.PIPE) as recorder:
+            assert recorder.stdout and recorder.stdout.readline().startswith(b"Redis")
+            return (time.perf_counter() - began) * 1e3
 
     with tempfile.TemporaryDirectory() as folder:
         milliseconds("", folder)
         turns = Turns(
             15,
-            alone=lambda: 1e3 * seconds("redis-server --version") - 1e3 * seconds("true"),
+            alone=lambda: milliseconds("--calls compiled", folder),
             first=lambda: milliseconds("", tempfile.mkdtemp(dir=folder)),
             cached=lambda: milliseconds("", folder),
         )

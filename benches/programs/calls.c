@@ -5,8 +5,10 @@
 enum { BATCH = 1000 };
 
 #ifdef STORES
-static volatile long last;
-CALLED void leaf(void) { last = 1; }
+CALLED void leaf(void) {
+    volatile int local = 1;
+    (void)local;
+}
 #else
 EMPTY(leaf)
 #endif

@@ -67,6 +67,19 @@ pub struct Patch {
     pub has_dependent_writes: bool,
 }
 
+impl Patch {
+    /// An empty patch, whose lists will seldom have to grow.
+    fn with_room_for(plan: &FunctionPlan) -> Self {
+        let places = plan.regions.len() + plan.retargeted.len();
+        Self {
+            stub: Vec::with_capacity(48 * places),
+            writes: Vec::with_capacity(places),
+            pieces: Vec::with_capacity(5 * places),
+            ..Self::default()
+        }
+    }
+}
+
 /// Assembles the patch of `plan`, for a stub at `stub_address`. A stub below the file's first
 /// address has an address that has wrapped around.
 ///
@@ -83,12 +96,15 @@ pub fn assemble(
         stub_address,
         hook_code: &hook_code,
         labels: BTreeMap::new(),
-        patch: Patch::default(),
+        needs_labels: false,
+        patch: Patch::with_room_for(plan),
     };
     // No size depends on a target, so a first pass finds every label for the second.
     assembler.pass()?;
-    assembler.patch = Patch::default();
-    assembler.pass()?;
+    if assembler.needs_labels {
+        assembler.patch = Patch::with_room_for(plan);
+        assembler.pass()?;
+    }
     Ok(assembler.patch)
 }
 
@@ -117,6 +133,8 @@ struct Assembler<'a> {
     stub_address: u64,
     hook_code: &'a dyn Fn(Hook, u64) -> Vec<u8>,
     labels: BTreeMap<Label, u64>,
+    /// Whether a jump was assembled whose target may be a label that was not known yet.
+    needs_labels: bool,
     patch: Patch,
 }
 
@@ -200,6 +218,7 @@ impl Assembler<'_> {
             let is_inside =
                 |region: &Region| region.code.start < target && target < region.code.end;
             self.patch.has_dependent_writes |= self.plan.regions.iter().any(is_inside);
+            self.needs_labels |= instruction.flow.continues() || !self.is_exit(instruction);
         }
         let arch = self.file.arch;
         let code = match instruction.flow {
@@ -294,7 +313,7 @@ impl Assembler<'_> {
     }
 
     fn decode(&self, code: &Range<u64>) -> Vec<Instruction> {
-        let mut instructions = Vec::new();
+        let mut instructions = Vec::with_capacity(8);
         self.file
             .decode(code, |instruction| instructions.push(instruction));
         instructions

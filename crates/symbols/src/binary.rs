@@ -292,7 +292,7 @@ fn is_static<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> bool {
     elf.elf_program_headers()
         .iter()
         .all(|header| header.p_type(elf.endian()) != elf::PT_INTERP)
-        && elf.exports().is_ok_and(|exports| exports.is_empty())
+        && !elf.dynamic_symbols().any(|symbol| symbol.is_definition())
 }
 
 /// Unpacks `.gnu_debugdata`: a small ELF file of symbols, which some distributions leave in

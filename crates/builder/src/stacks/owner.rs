@@ -8,7 +8,8 @@ use taillight_symbols::FileAddress;
 use crate::modules::ModuleFile;
 
 /// The runtime's functions that stand in for the C library's, and so do what the program asked for.
-const STAND_INS: [&str; 10] = [
+const STAND_INS: [&str; 11] = [
+    "_dl_find_object",
     "dlclose",
     "mlockall",
     "prctl",

@@ -52,6 +52,9 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let attached = family.all();
     let patches = settings.patches != Patches::None;
     let selection = Arc::new(Selection::new(options, &files, &means(&family))?);
+    if attached.is_empty() && settings.patches == Patches::All {
+        selection.plan_ahead(&options.command[0], &files);
+    }
     let can_trace = patches
         || attached
             .iter()

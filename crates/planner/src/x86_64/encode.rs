@@ -48,6 +48,10 @@ pub fn retarget(original: &[u8], at: u64, target: u64) -> Result<Vec<u8>, StubEr
 }
 
 pub fn relocate(original: &[u8], from: u64, at: u64) -> Result<Vec<u8>, StubError> {
+    // An operand that is relative to `rip` takes an opcode, a ModRM byte and four more.
+    if original.len() < 6 {
+        return Ok(original.to_vec());
+    }
     let mut decoder = Decoder::with_ip(64, original, from, DecoderOptions::NONE);
     let decoded = decoder.decode();
     let mut code = original.to_vec();

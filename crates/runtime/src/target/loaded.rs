@@ -8,6 +8,7 @@ use super::{loader, notes, probe};
 const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const PT_NOTE: u32 = 4;
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
@@ -103,6 +104,14 @@ impl Loaded {
             .headers(PT_LOAD)
             .map(|header| header.address + header.bytes);
         self.bias.wrapping_add(start.unwrap_or(0))..self.bias.wrapping_add(ends.max().unwrap_or(0))
+    }
+
+    /// The address of its `.eh_frame_hdr`.
+    pub fn unwind_index(&self) -> Option<usize> {
+        Some(
+            self.bias
+                .wrapping_add(self.headers(PT_GNU_EH_FRAME).next()?.address),
+        )
     }
 
     pub fn notes(&self, (owner, kind): (&'static [u8], usize)) -> impl Iterator<Item = &[u8]> {

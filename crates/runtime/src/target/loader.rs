@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use super::process::{self, PROCESS};
 use super::session::{self, Patience};
 use super::status::Status;
-use super::{limits, modules, seccomp, stubs, sys, thread, timer};
+use super::{limits, modules, seccomp, stubs, sys, thread, timer, unwind};
 use crate::abi::{SESSION_VARIABLE, SessionVariable};
 
 /// How long `dlclose` waits for a recorder that is writing one page of code. Longer, and it is stopped.
@@ -83,6 +83,7 @@ fn is_child_of(parent: u64) -> bool {
 
 fn start() {
     seccomp::find_real_functions();
+    unwind::find_real_function();
     let Some(text) = variable(SESSION_VARIABLE) else {
         return;
     };

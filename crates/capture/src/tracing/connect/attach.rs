@@ -62,6 +62,16 @@ impl AttachTarget {
         Some(Self { segment })
     }
 
+    /// Whether the process has code that calls hooks or probes, or is under `taillight run`.
+    pub fn is_instrumented(&self) -> bool {
+        self.segment
+            .memory()
+            .control()
+            .is_instrumented
+            .load(Relaxed)
+            != 0
+    }
+
     /// Whether the process has joined the session with this tag.
     pub fn is_in_session(&self, tag: u64) -> bool {
         self.segment.memory().control().session[1].load(SeqCst) == tag

@@ -180,14 +180,17 @@ impl AssembledArea {
     pub fn new(plan: &AreaPlan) -> Result<Self, FileError> {
         let planned = &plan.file.planned;
         let elf = ElfFile::parse(&planned.code.bytes)?;
-        let mut bytes = vec![0; Header::BYTES];
+        // Room that is never used takes no memory, and growing would copy.
+        let most_bytes = most_bytes(planned, plan.functions) as usize;
+        let mut bytes = Vec::with_capacity(most_bytes);
+        bytes.resize(Header::BYTES, 0);
         bytes.extend(plan.functions.iter().flat_map(|index| index.to_ne_bytes()));
         let stubs_at = bytes.len().next_multiple_of(STUB_ALIGNMENT);
         let in_file = plan.address.wrapping_sub(plan.file.bias);
 
         let mut functions = Vec::with_capacity(plan.functions.len());
         let mut failed = Vec::new();
-        let mut rows = Vec::new();
+        let mut rows = Vec::with_capacity(most_bytes / size_of::<StubRow>());
         let mut extents = Vec::new();
         for function in plan
             .functions

@@ -2,8 +2,6 @@
 
 use taillight_recording::{Calls, Patches};
 
-use super::selection::Scope;
-
 /// Programs that are run to start another. They are patched only once they are busy themselves.
 const LAUNCHERS: &[&str] = &[
     "chroot",
@@ -48,6 +46,18 @@ const COMPILER_LIBRARIES: [&str; 5] = ["libstdc++", "libc++", "libm.", "libm-", 
 /// The dynamic loader and the unwinder run while the process's own state is half made.
 const NEVER_WHOLE: [&str; 2] = ["ld-", "libgcc_s"];
 
+/// How much of a file is patched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// Only what an unwinder needs to pass through stubs.
+    Lookups,
+    /// Also the functions that `--probe` and `--value` name.
+    Probed,
+    /// Also those that `--keep` and triggers name. Where a file calls hooks, the hooks serve those.
+    Kept,
+    Whole,
+}
+
 /// Why a process is being looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
@@ -86,6 +96,10 @@ pub struct Policy {
     pub patches: Patches,
 }
 
+pub fn is_launcher(name: &str) -> bool {
+    LAUNCHERS.contains(&name)
+}
+
 impl Policy {
     pub fn scope(self, process: &ProcessFacts, file: &FileFacts) -> Scope {
         if file.calls_hooks {
@@ -103,7 +117,7 @@ impl Policy {
         if matches!(self.patches, Patches::None | Patches::Named) || is_among(&NEVER_WHOLE) {
             return false;
         }
-        let is_launcher = LAUNCHERS.contains(&process.program.name);
+        let is_launcher = is_launcher(process.program.name);
         let is_early = process.occasion == Occasion::Chosen
             || ((process.is_command || self.patches == Patches::Early) && !is_launcher)
             || (self.calls == Calls::All && !process.program.is_installed);

@@ -1,5 +1,6 @@
 //! Decides which functions of a file to patch, and what their sites read.
 
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -8,26 +9,15 @@ use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_planner::ElfFile;
 use taillight_recording::{Calls, Patches, Settings};
 use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag};
-use taillight_symbols::{FileAddress, FileVersion, ValueName};
+use taillight_symbols::{Binary, FileAddress, FileVersion, ValueName};
 
 use super::area::lookup_kind;
 use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
 use super::named_value::{NamedValue, split_value};
+use super::policy::{self, Scope};
 use crate::error::Error;
 use crate::named_functions::{self, NamedFunction, UprobedFunction};
 use crate::options::Options;
-
-/// How much of a file is patched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    /// Only what an unwinder needs to pass through stubs.
-    Lookups,
-    /// Also the functions that `--probe` and `--value` name.
-    Probed,
-    /// Also those that `--keep` and triggers name. Where a file calls hooks, the hooks serve those.
-    Kept,
-    Whole,
-}
 
 /// What the flags select. It never changes.
 pub struct Selection {
@@ -121,6 +111,32 @@ impl Selection {
             || settings.patches == Patches::Early
             || self.has_keep
             || !self.probed.is_empty()
+    }
+
+    /// Plans the program that is about to start, on a new thread. Starting it and the perf events takes as long.
+    pub fn plan_ahead(self: &Arc<Self>, program: &OsStr, files: &ModuleFiles) {
+        let Some(file) = which::which(program)
+            .ok()
+            .and_then(|path| named_functions::open(&path, files))
+        else {
+            return;
+        };
+        let selection = self.clone();
+        let plan = move || {
+            if !file
+                .path
+                .file_name()
+                .is_some_and(|name| name.to_str().is_some_and(policy::is_launcher))
+                && !file.calls_hooks()
+            {
+                let _ = selection.catalog.plan(&file);
+                file.binary.iter().for_each(Binary::load_symbols);
+            }
+        };
+        // Without the thread, the patcher's own does the same.
+        let _ = std::thread::Builder::new()
+            .name("planner".into())
+            .spawn(plan);
     }
 
     /// Why no function of `file` can be patched, if that is so.

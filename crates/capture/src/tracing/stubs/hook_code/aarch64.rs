@@ -41,8 +41,8 @@ pub fn call_hook(call: HookCall) -> Vec<u8> {
 }
 
 /// What the code of [`call_hook`] does to the stack. At its end the stack is as before.
-pub fn stack_changes(_stack_bytes: u32) -> Vec<StackChange> {
-    vec![StackChange {
+pub fn stack_changes(_stack_bytes: u32) -> [StackChange; 1] {
+    [StackChange {
         offset: 4,
         stack_bytes: 16,
     }]

@@ -20,6 +20,7 @@ pub const SAVED_REGISTER: Option<u8> = None;
 /// new return address, with no red zone under it, so the code can step down by that much less.
 pub const MAX_STACK_BYTES: u32 = RED_ZONE_BYTES as u32;
 
+const HOOK_BYTES: usize = 24;
 const LEA_RSP_8: [u8; 4] = [0x48, 0x8d, 0x64, 0x24];
 const LEA_RSP_32: [u8; 4] = [0x48, 0x8d, 0xa4, 0x24];
 const PUSH_32: [u8; 1] = [0x68];
@@ -29,7 +30,10 @@ const LEA_RDX_RIP: [u8; 3] = [0x48, 0x8d, 0x15];
 
 pub fn call_hook(call: HookCall) -> Vec<u8> {
     let step = MAX_STACK_BYTES - call.stack_bytes;
-    let mut code = [&LEA_RSP_8[..], &[(step as u8).wrapping_neg()], &PUSH_32].concat();
+    let mut code = Vec::with_capacity(HOOK_BYTES);
+    code.extend(LEA_RSP_8);
+    code.push((step as u8).wrapping_neg());
+    code.extend(PUSH_32);
     code.extend(call.word.to_le_bytes());
     append_indirect(&mut code, CALL_RIP, call.address, call.pointer);
     code.extend(LEA_RSP_32);
@@ -38,9 +42,9 @@ pub fn call_hook(call: HookCall) -> Vec<u8> {
 }
 
 /// What the code of [`call_hook`] does to the stack. At its end the stack is as before.
-pub fn stack_changes(stack_bytes: u32) -> Vec<StackChange> {
+pub fn stack_changes(stack_bytes: u32) -> [StackChange; 2] {
     let step = MAX_STACK_BYTES - stack_bytes;
-    vec![
+    [
         StackChange {
             offset: 5,
             stack_bytes: step,

@@ -6,12 +6,13 @@ use taillight_planner::{ElfFile, FileRefusal};
 
 use super::{Patcher, Tracked};
 use crate::preload;
+use crate::tracing::connect::attach::AttachTarget;
 use crate::tracing::stubs::area::PlacedFile;
 use crate::tracing::stubs::context::Pause;
 use crate::tracing::stubs::error::{FileError, PatchError};
-use crate::tracing::stubs::policy::{FileFacts, Occasion, ProcessFacts};
+use crate::tracing::stubs::policy::{FileFacts, Occasion, ProcessFacts, Scope};
 use crate::tracing::stubs::process::{NewArea, PatchedProcess, is_same_file};
-use crate::tracing::stubs::selection::{Scope, reason_to_leave};
+use crate::tracing::stubs::selection::reason_to_leave;
 
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
@@ -47,10 +48,7 @@ impl Patcher {
             }
         }
 
-        let is_preloaded = tracked
-            .process
-            .runtime
-            .is_some_and(|runtime| !runtime.is_injected);
+        let is_preloaded = tracked.process.is_preloaded();
         let with_probes = Vec::from_iter(
             files
                 .iter()
@@ -106,11 +104,11 @@ impl Patcher {
         occasion: Occasion,
     ) -> Vec<Scope> {
         let pid = tracked.process.pid;
+        // Asking each file takes milliseconds, and a process that has a segment has told of its hooks.
+        let is_instrumented =
+            AttachTarget::find_any(pid).is_none_or(|target| target.is_instrumented());
         let program = tracked.process.program();
-        let is_preloaded = tracked
-            .process
-            .runtime
-            .is_some_and(|runtime| !runtime.is_injected);
+        let is_preloaded = tracked.process.is_preloaded();
         let facts = Vec::from_iter(files.iter().map(|LoadedFile { file, .. }| {
             FileFacts {
                 name: file
@@ -123,7 +121,7 @@ impl Patcher {
                 is_installed: SYSTEM_FOLDERS
                     .iter()
                     .any(|folder| file.path.starts_with(folder)),
-                calls_hooks: is_preloaded && file.calls_hooks(),
+                calls_hooks: is_preloaded && is_instrumented && file.calls_hooks(),
                 is_busy: tracked
                     .busy_files
                     .iter()
@@ -234,7 +232,11 @@ impl Patcher {
     ) -> Vec<NewArea> {
         let program = process.program();
         let mut areas = Vec::new();
-        for loaded in files {
+        // A preloaded runtime stands in for the C library's function.
+        for loaded in files
+            .iter()
+            .filter(|it| !(process.is_preloaded() && it.file.is_c_library()))
+        {
             let file = &loaded.file;
             let is_candidate = is_same_file(file, program.as_ref())
                 || UNWINDER_FILES

@@ -15,9 +15,8 @@ use taillight_symbols::FileVersion;
 use super::context::{Context, Pause};
 use super::error::PatchError;
 use super::outcomes::Outcomes;
-use super::policy::{Occasion, Policy};
+use super::policy::{Occasion, Policy, Scope};
 use super::process::PatchedProcess;
-use super::selection::Scope;
 use crate::tracing::connect::attach::AttachTarget;
 
 /// The time from one stop of a process to the next starts at this, and doubles up to the limit. Hot

@@ -74,9 +74,11 @@ impl PatchedProcess {
             areas: Vec::new(),
             probe_words: Vec::new(),
         };
-        if let Some(runtime) = process.runtime {
+        let listed =
+            (process.runtime).map_or(Ok(Vec::new()), |runtime| runtime.areas(&process.memory))?;
+        if !listed.is_empty() {
             let files = process.loaded_files(context);
-            for listed in runtime.areas(&process.memory)? {
+            for listed in listed {
                 let known = process.recognise(&listed, &files, context);
                 process.areas.extend(known);
             }
@@ -87,6 +89,10 @@ impl PatchedProcess {
     /// Whether the process has exited, or called `exec`.
     pub fn has_ended(&self) -> bool {
         self.memory.has_ended()
+    }
+
+    pub fn is_preloaded(&self) -> bool {
+        self.runtime.is_some_and(|runtime| !runtime.is_injected)
     }
 
     /// What identifies the process's executable, for [`is_same_file`].

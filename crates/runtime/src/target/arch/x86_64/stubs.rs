@@ -9,7 +9,7 @@ use core::mem::offset_of;
 use super::hooks::MODE_BEFORE_SITES;
 use crate::abi::{BLOCK_BYTES, COUNT_SLOTS, Host, RED_ZONE_BYTES, Record, SITES};
 use crate::abi::{STUB_CALIBRATE_ENTER, STUB_CALIBRATE_EXIT, THREAD_SLOT_BYTES, THREAD_SLOTS};
-use crate::abi::{invitation, level, stub_flag, stub_what};
+use crate::abi::{invitation, level, mute_level, stub_flag, stub_what};
 use crate::target::process::{PROCESS, Process};
 use crate::target::stubs::{HOST, slow_path};
 use crate::target::thread_table::Slot;
@@ -20,6 +20,10 @@ pub type Registers = [u64; 16];
 
 /// From the hook's return address up to the stack pointer that the stub was entered with.
 const STUB_BYTES: usize = 16 + RED_ZONE_BYTES as usize;
+
+// The hook tests one bit for either level that mutes, and compares a mute level with a trace level.
+const _: () =
+    assert!(mute_level::MUTED == level::WINDOW && mute_level::SKIPPED & mute_level::MUTED != 0);
 
 macro_rules! push {
     ($($register:literal),*) => {
@@ -37,14 +41,14 @@ macro_rules! pop {
 macro_rules! restore {
     () => {
         concat!(
-            pop!("rsi", "rdx", "rcx", "rax"),
+            pop!("rdx", "rcx", "rax"),
             "add al, 127\nsahf\n",
             pop!("rax")
         )
     };
 }
 
-/// `$find_thread` puts the address of the thread's state in `rsi`, or jumps to 4. It may change `rcx`.
+/// `$find_thread` puts the address of the thread's state in `rcx`, or jumps to 4. It may change `rax`.
 macro_rules! define_hook {
     ($name:ident, find_thread: [$($find_thread:literal),*]; $($operands:tt)*) => {
         /// # Safety
@@ -59,47 +63,51 @@ macro_rules! define_hook {
                 push!("rax"),
                 "lahf",
                 "seto al",
-                push!("rax", "rcx", "rdx", "rsi"),
+                push!("rax", "rcx", "rdx"),
                 "mov rax, [rip + {process} + {sites}]",
                 "test rax, rax",
                 "jz 5f",
                 "mov rdx, [rax - {mode_before_sites}]",
                 $($find_thread,)*
-                "cmp rdx, [rsi + {fast_mode}]",
+                "cmp rdx, [rcx + {fast_mode}]",
                 "jne 4f",
                 "and edx, {level_mask}",
                 "jz 3f",
-                "mov ecx, [rsp + {word}]",
-                "shr ecx, 3",
-                "mov rax, [rip + {process} + {stub_states}]",
-                "movzx ecx, word ptr [rax + rcx * 2 - {earlier_sites} * 2]",
-                "mov eax, ecx",
-                "and eax, {level_mask}",
-                "cmp edx, eax",
-                "jb 6f",
-                "test byte ptr [rsp + {word}], {flags}",
+                "mov eax, [rsp + {word}]",
+                "shr eax, 3",
+                "add eax, eax",
+                "add rax, [rip + {process} + {stub_states}]",
+                "movzx eax, word ptr [rax - {earlier_sites} * 2]",
+                "test al, {muted}",
+                "jnz 6f",
+                "7: test byte ptr [rsp + {word}], {flags}",
                 "jnz 2f",
-                "mov edx, [rsi + {cursor}]",
+                "mov edx, [rcx + {cursor}]",
                 "and edx, {offset_mask}",
-                "cmp edx, [rsi + {limit}]",
+                "cmp edx, [rcx + {limit}]",
                 "jae 2f",
-                "rdtsc",
-                "mov ecx, {record}",
-                "shl rdx, 32",
-                "or rax, rdx",
-                "xadd [rsi + {cursor}], rcx",
+                "mov eax, {record}",
+                "xadd [rcx + {cursor}], rax",
+                "mov rcx, rax",
                 "mov edx, [rsp + {word}]",
                 "mov [rcx + {what}], edx",
                 "lea edx, [rsp + {recorded_stack}]",
                 "mov [rcx + {value}], edx",
+                "rdtsc",
+                "shl rdx, 32",
+                "or rax, rdx",
                 "mov [rcx + {time}], rax",
                 "3:",
                 restore!(),
                 "ret",
                 ".cfi_def_cfa_offset {word}",
-                "6: and ecx, {slot_mask}",
-                "add rcx, [rsi + {counts}]",
-                "inc dword ptr [rcx]",
+                // Only a window records a muted site, and nothing records a skipped one.
+                "6: xor edx, eax",
+                "test dl, {level_mask}",
+                "jz 7b",
+                "and eax, {slot_mask}",
+                "add rax, [rcx + {counts}]",
+                "inc dword ptr [rax]",
                 restore!(),
                 "ret",
                 ".cfi_def_cfa_offset {word}",
@@ -123,10 +131,11 @@ macro_rules! define_hook {
                 level_mask = const 3,
                 // A packed state holds its slot's index times the size of a count.
                 slot_mask = const (COUNT_SLOTS - 1) * size_of::<u32>(),
+                muted = const mute_level::MUTED,
                 dormant = const level::DORMANT,
                 flags = const stub_flag::ALL,
-                word = const 48,
-                recorded_stack = const 40 + STUB_BYTES - 8,
+                word = const 40,
+                recorded_stack = const 32 + STUB_BYTES - 8,
                 fast_mode = const offset_of!(Writer, fast_mode),
                 cursor = const offset_of!(Writer, cursor),
                 limit = const offset_of!(Writer, limit),
@@ -145,19 +154,19 @@ macro_rules! define_hook {
 
 define_hook!(
     taillight_preloaded_hook,
-    find_thread: ["mov rsi, [rip + taillight_thread@GOTTPOFF]", "add rsi, fs:[0]"];
+    find_thread: ["mov rcx, [rip + taillight_thread@GOTTPOFF]", "add rcx, fs:[0]"];
 );
 
 define_hook!(
     taillight_injected_hook,
     find_thread: [
-        "mov rsi, [rip + {host} + {tid_offset}]",
-        "mov ecx, fs:[rsi]",
-        "mov esi, ecx",
-        "and esi, {thread_mask}",
-        "shl esi, {slot_shift}",
-        "add rsi, [rip + {host} + {threads}]",
-        "cmp ecx, [rsi + {tid}]",
+        "mov rcx, [rip + {host} + {tid_offset}]",
+        "mov eax, fs:[rcx]",
+        "mov ecx, eax",
+        "and ecx, {thread_mask}",
+        "shl ecx, {slot_shift}",
+        "add rcx, [rip + {host} + {threads}]",
+        "cmp eax, [rcx + {tid}]",
         "jne 4f"
     ];
     host = sym HOST,
