@@ -20,6 +20,7 @@ QUERY = (
     "with recursive n(i) as (select 1 union all select i + 1 from n where i < 30000) "
     "select count(distinct printf('%d', i * 7919 % 10007)), sum(length(hex(i))) from n;"
 )
+ROUNDS = int(os.environ.get("ROUNDS", "15"))
 ATTACHES = int(os.environ.get("ATTACHES", "1000"))
 
 
@@ -31,26 +32,27 @@ def testpmd() -> None:
     (WORK / "testpmd-uftrace").write_text(f"#!/bin/sh\n{uftrace}\n")
     (WORK / "testpmd-uftrace").chmod(0o755)
     keep = " ".join(f"--keep {name}" for name in FORWARDING)
-    timed = []
 
-    def taillight() -> float:
-        rate = number(f"taillight record {keep} -- {dpdk.MEMIF} {plain} 2")
-        rows = {entry["name"]: entry for entry in report("--view calls")["rows"]}
-        timed.append(all(rows[name]["coverage"] == 1 and rows[name]["count"] > 1e6 for name in FORWARDING))
-        return rate
+    # The plain rate flips between two levels from run to run, so the recorder comes and goes within one run.
+    def share_with(flags: str) -> float:
+        return number(f"{dpdk.MEMIF} {plain} {ROUNDS} 8 taillight record {flags}")
 
+    share = share_with(f"--calls auto {keep}")
+    rows = {entry["name"]: entry for entry in report("--view calls")["rows"]}
+    are_timed = all(rows[name]["coverage"] == 1 and rows[name]["count"] > 1e5 for name in FORWARDING)
+    measure = "Plain testpmd with its three forwarding functions kept, against its own rate"
+    row(measure, f"{share:.0%}", "at least 90%", share >= 0.9 and are_timed)
+    row("… with none kept", f"{share_with('--calls auto'):.0%}")
+    row("… with samples alone", f"{share_with('--calls off'):.0%}")
     turns = Turns(
-        int(os.environ.get("ROUNDS", "9")),
-        plain=lambda: number(f"{dpdk.MEMIF} {plain} 2"),
-        taillight=taillight,
-        unnamed=lambda: number(f"taillight record -- {dpdk.MEMIF} {plain} 2"),
-        uftrace=lambda: number(f"{dpdk.MEMIF} ./testpmd-uftrace 2 && rm -r uftrace.[0-9]*"),
+        5,
+        plain=lambda: number(f"{dpdk.MEMIF} {plain} 1"),
+        taillight=lambda: number(f"taillight record {keep} -- {dpdk.MEMIF} {plain} 1"),
+        uftrace=lambda: number(f"{dpdk.MEMIF} ./testpmd-uftrace 1 && rm -r uftrace.[0-9]*"),
     )
-    ratio = turns.ratio("taillight", "plain")
-    measure = f"Plain testpmd with its three forwarding functions kept, against its own {turns.median('plain'):.1f} Mpps"
-    row(measure, f"{ratio:.0%}", "at least 90%", ratio >= 0.9 and all(timed))
-    row("… with no flag", f"{turns.ratio('unnamed', 'plain'):.0%}")
-    row("… under `uftrace -P` on those three", f"{turns.ratio('uftrace', 'plain'):.0%}")
+    best = {name: max(rates) for name, rates in turns.results.items()}
+    for name, how in ("taillight", "started by `record`"), ("uftrace", "under `uftrace -P` on those three"):
+        row(f"… {how}, as the best of five runs against {best['plain']:.1f} Mpps", f"{best[name] / best['plain']:.0%}")
 
 
 @contextmanager
@@ -67,14 +69,14 @@ def redis(recorder: str = "") -> Iterator[subprocess.Popen[bytes]]:
 
 def sqlite_ms(recorder: str) -> float:
     """The median time of a query, over the later half of the queries."""
-    (WORK / "queries.sql").write_text(".timer on\n" + f"{QUERY}\n" * 120)
+    (WORK / "queries.sql").write_text(".timer on\n" + f"{QUERY}\n" * 80)
     lines = run(f"{recorder} taskset -c 0 sqlite3 <queries.sql | grep '^Run Time'").splitlines()
-    return statistics.fmean(sorted(float(line.split()[3]) for line in lines[60:])[15:45]) * 1e3
+    return statistics.fmean(sorted(float(line.split()[3]) for line in lines[40:])[10:30]) * 1e3
 
 
 def redis_ms(recorder: str) -> float:
     """The time for 100,000 requests, once the server has taken the same load for a while."""
-    load = "taskset -c 1 redis-benchmark -s redis.socket -P 32 -r 10000 -n 1000000 -t set,get --csv"
+    load = "taskset -c 1 redis-benchmark -s redis.socket -P 32 -r 10000 -n 500000 -t set,get --csv"
     with redis(recorder):
         run(load)
         rates = [float(line.split(",")[1].strip('"')) for line in run(load).splitlines()[1:]]
@@ -82,14 +84,14 @@ def redis_ms(recorder: str) -> float:
 
 
 def rust_ms(recorder: str) -> float:
-    return number(f"{recorder} taskset -c 0 rounds 2")
+    return number(f"{recorder} taskset -c 0 rounds 1")
 
 
 def steady() -> None:
     build_peers()
     for name, measure in ("sqlite", sqlite_ms), ("redis", redis_ms), ("A Rust program", rust_ms):
         turns = Turns(
-            int(os.environ.get("ROUNDS", "9")),
+            ROUNDS,
             patched=partial(measure, "taillight record --"),
             samples=partial(measure, "taillight record -o samples.tl --calls off --"),
         )

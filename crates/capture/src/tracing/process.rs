@@ -18,7 +18,7 @@ use super::connect::acceptor::NewProcess;
 use super::connect::attach::Presence;
 use super::connect::image::ProcessImage;
 use super::drain::consumer::{BATCH_RECORDS, RingConsumer};
-use super::drain::context::{DrainContext, call_ns};
+use super::drain::context::{DrainContext, charged_call_ns};
 use super::drain::lookahead;
 use super::drain::thread::TracedThread;
 use super::muting::counter::StubCounter;
@@ -194,7 +194,7 @@ impl TracedProcess {
                 image.prepare_block(block, bytes)
             });
         }
-        let call_ns = call_ns(self.hook_cost);
+        let call_ns = charged_call_ns(self.hook_cost, &self.sites);
         let too_hot =
             (self.counter).update(self.image.memory(), &self.sites, call_ns, moment.now_ns);
         self.muter.queue_removals(too_hot);
@@ -277,7 +277,7 @@ impl TracedProcess {
         }
         let muted_calls = MutedCalls {
             count,
-            call_ns: call_ns(self.hook_cost),
+            call_ns: charged_call_ns(self.hook_cost, &self.sites),
         };
         self.muter.finish(&mut self.sites, muted_calls, moment);
     }

@@ -80,7 +80,10 @@ fn a_call_that_ends_in_a_jump_lasts_until_its_callee_returns() {
     sandbox.ok("objdump -d --disassemble=jumps values | grep 'jmp.*receive'");
     for flags in ["--calls all", "--calls off --probe jumps"] {
         sandbox.ok(&format!("taillight record {flags} ./values"));
-        assert_has(&sandbox.sequences("")[0], &["jumps(receive)"]);
+        assert_has(
+            &sandbox.sequences("")[0],
+            &[&["jumps(receive)"; 3].join(" ")],
+        );
     }
 }
 

@@ -36,7 +36,7 @@ fn a_return_value_splits_the_histogram_and_is_shown_by_why() {
             .map(|row| format!("{} {}", row["group"], row["count"]));
         assert_eq!(
             Vec::from_iter(groups),
-            [r#""0" 75"#, r#""32" 26"#],
+            [r#""0" 75"#, r#""32" 28"#],
             "{flags}"
         );
         let why = sandbox.json("why --name receive --top 1");

@@ -32,5 +32,5 @@ int main(void) {
     serve(&(struct request){1, -7, "/index"}, "GET");
     serve(&(struct request){2, 300, NULL}, last_word);
     serve((void *)8, last_word + 4);
-    return jumps(1) != 32;
+    return jumps(1) + jumps(2) + jumps(3) != 96;
 }

@@ -41,6 +41,18 @@ impl DrainContext<'_> {
     }
 }
 
+/// What the budget is charged for one call, in nanoseconds. Calibration runs one stub in a loop, and a
+/// real program's thousands of stubs also miss in the caches and the branch predictor.
+pub fn charged_call_ns(cost: HookCost, sites: &SiteRegistry) -> f64 {
+    const STUB_FACTOR: f64 = 1.5;
+    call_ns(cost)
+        * if sites.patch_sites.is_empty() {
+            STUB_FACTOR
+        } else {
+            1.0
+        }
+}
+
 /// What the two hooks of one call cost, in nanoseconds.
 pub fn call_ns(cost: HookCost) -> f64 {
     f64::from(cost.call_ps) / 1000.0

@@ -13,7 +13,7 @@ use taillight_recording::Ticks;
 use taillight_runtime::abi::{hook, mute_level};
 
 use super::consumer::RingConsumer;
-use super::context::{DrainContext, call_ns};
+use super::context::{DrainContext, call_ns, charged_call_ns};
 use crate::tracing::muting::budget::OverheadBucket;
 
 /// How many of the ring's blocks to judge from. Fewer would show only a part of a long loop.
@@ -68,5 +68,8 @@ pub fn groups_to_mute(
     let call_ns = call_ns(*context.hook_cost);
     // The hooks of groups that are already muted are about to go, so their time is left out.
     let elapsed_ns = context.writer.clock.ticks_to_ns(elapsed_ticks) - muted_calls * call_ns;
-    bucket.choose_groups(elapsed_ns, call_ns)
+    bucket.choose_groups(
+        elapsed_ns,
+        charged_call_ns(*context.hook_cost, context.sites),
+    )
 }

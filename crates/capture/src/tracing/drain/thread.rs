@@ -19,7 +19,7 @@ use taillight_recording::{
 use taillight_runtime::abi::{CALIBRATION_CALLS, Mode, Record, hook, level, marker, mute_level};
 
 use super::calibration::Calibration;
-use super::context::{DrainContext, call_ns};
+use super::context::{DrainContext, call_ns, charged_call_ns};
 use super::fast_path::{self, CallCounter};
 use super::probes;
 use super::values::ValueParts;
@@ -367,7 +367,7 @@ impl TracedThread {
         let bucket = self.bucket.as_mut()?;
         bucket.update(
             writer.clock.ticks_to_ns(elapsed_ticks),
-            call_ns(*context.hook_cost),
+            charged_call_ns(*context.hook_cost, context.sites),
         )
     }
 

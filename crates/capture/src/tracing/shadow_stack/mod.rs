@@ -90,14 +90,14 @@ pub struct ShadowStack {
 }
 
 impl ShadowStack {
-    /// Whether the entry needs no repair. The caller may then [`Self::push`] it, and record it.
+    /// Whether the entry needs no repair, and its exit will end no other call. The caller may then
+    /// [`Self::push`] it, and record it.
     #[inline(always)]
     pub fn can_push(&self, entry: &CallEntry) -> bool {
         self.frames.len() < MAX_FRAMES
-            && self
-                .frames
-                .last()
-                .is_none_or(|innermost| innermost.can_be_caller_of(entry.return_slot()))
+            && self.frames.last().is_none_or(|innermost| {
+                innermost.can_be_caller_of(entry.return_slot()) && !innermost.has_jumped
+            })
             && self.depth_of_same_inlined_site(entry).is_none()
     }
 
