@@ -95,7 +95,9 @@ def steady() -> None:
             patched=partial(measure, "taillight record --"),
             samples=partial(measure, "taillight record -o samples.tl --calls off --"),
         )
-        slowdown = turns.ratio("patched", "samples") - 1
+        # The machine's speed flips between levels from run to run, so each side is judged by its fastest third.
+        fastest = {side: statistics.fmean(sorted(times)[: ROUNDS // 3]) for side, times in turns.results.items()}
+        slowdown = fastest["patched"] / fastest["samples"] - 1
         timed = sum(not entry["removed"] for entry in report("--view calls")["rows"])
         figure = f"{slowdown:+.1%}, with {timed} called functions still patched"
         row(f"{name}, once steady, against samples alone", figure, "at most +7%", slowdown <= 0.07)

@@ -42,9 +42,11 @@ def build() -> None:
     tests = "/usr/src/googletest/googletest"
     sources = f"{tests}/src/gtest-all.cc {tests}/src/gtest_main.cc {tests}/test/googletest-death-test-test.cc"
     run(f"g++ -O2 -I{tests} -I{tests}/include {sources} {tests}/test/googletest-printers-test.cc -o suites/gtest")
+    manifest = '[package]\nname = "user"\nedition = "2021"\n[dependencies]\nregex-syntax = "0.8"\n[workspace]\n'
+    run("mkdir -p suites/user/src && touch suites/user/src/lib.rs")
+    (WORK / "suites/user/Cargo.toml").write_text(manifest)
     run(
-        "cd suites && cargo new --quiet --vcs none user && cd user && echo '[workspace]' >>Cargo.toml && "
-        "cargo add --quiet regex-syntax@0.8 && cargo vendor --quiet && cd vendor/regex-syntax && "
+        "cd suites/user && cargo vendor --quiet && cd vendor/regex-syntax && "
         "echo '[workspace]' >>Cargo.toml && CARGO_PROFILE_TEST_OPT_LEVEL=1 cargo test --quiet --lib --no-run && "
         "cp $(find target/debug/deps -name 'regex_syntax-*' -executable) ../../../regex-syntax"
     )

@@ -12,7 +12,7 @@ use super::budget::OverheadBucket;
 use crate::tracing::sites::registry::SiteRegistry;
 
 /// What a counted call costs, as a part of what a timed one does.
-const COUNTED_COST: f64 = 0.2;
+const COUNTED_COST: f64 = 0.3;
 /// Reading takes cache lines from the threads that count.
 const READ_INTERVAL_NS: u64 = 4_000_000;
 

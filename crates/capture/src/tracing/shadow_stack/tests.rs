@@ -282,3 +282,24 @@ fn a_leaf_that_was_never_pushed_still_adds_to_its_callers_heights() {
     assert_eq!(stack.try_pop(exit_of(a)), Some(1));
     assert_eq!(stack.try_pop(exit_of(main)), Some(2));
 }
+
+#[test]
+fn a_call_that_has_jumped_ends_with_its_callee_and_a_chain_of_jumps_is_cut() {
+    let patched = |name| call_at(name, main_call().sp - 8, 8);
+    let mut stack = ShadowStack::default();
+    let mut exits = 0;
+    let mut count_exits = |event| exits += u32::from(event == Event::Exit);
+    stack.enter(main_call(), &mut count_exits);
+    for name in 'a'..'h' {
+        stack.enter(patched(name), &mut count_exits);
+        assert!(stack.tail_call(exit_of(patched(name))));
+        assert!(
+            !stack.can_push(&patched('z')),
+            "the fast path would leave it open"
+        );
+    }
+    stack.enter(patched('h'), &mut count_exits);
+    assert!(!stack.tail_call(exit_of(patched('h'))));
+    stack.exit(exit_of(patched('h')), &mut count_exits);
+    assert_eq!((exits, stack.open_calls().count()), (8, 1));
+}
