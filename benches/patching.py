@@ -209,10 +209,11 @@ def attach() -> None:
         for _ in range(ATTACHES):
             run(f"taillight record --calls auto -p {server.pid} -- sleep 0.02")
             summary = report()
-            pauses.append(summary["cost"]["longest_stop_ns"] / 1e6)
+            pauses.append((summary["cost"]["longest_stop_ns"] or 0) / 1e6)
             calls_seen += summary["run"]["calls"] > 0
         requests, wrong, longest = map(float, pinger.communicate()[0].split())
-    figure = f"{max(pauses):.1f} ms (median of each attach's longest: {statistics.median(pauses):.1f} ms)"
+    figure = f"{max(pauses):.1f} ms (median {statistics.median(pauses):.1f} ms, {sum(pause >= 5 for pause in pauses)} over 5 ms)"
     row(f"Longest stop of redis under load, over {ATTACHES:,} attaches", figure, "under 5 ms", max(pauses) < 5)
     row("… and the longest wait for a reply, whatever its cause", f"{longest:.1f} ms")
-    row(f"… and wrong replies, of {requests:,.0f}", f"{wrong:.0f}", "none", wrong == 0 and calls_seen == ATTACHES)
+    row(f"… and wrong replies, of {requests:,.0f}", f"{wrong:.0f}", "none", wrong == 0)
+    row("… and attaches that timed calls", f"{calls_seen:,}", "all", calls_seen == ATTACHES)

@@ -23,8 +23,8 @@ use crate::tracing::connect::attach::AttachTarget;
 /// functions show up one after another at first, and one stop can restore many.
 const FIRST_STOP_GAP: Duration = Duration::from_millis(5);
 const MAX_STOP_GAP: Duration = Duration::from_millis(640);
-/// How long the last stop is tried for, while something keeps the process from being stopped.
-const RESTORE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the first and the last stop are tried for, while something keeps the process from being stopped.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A process, and what has been decided for it.
 struct Tracked {
@@ -150,13 +150,23 @@ impl Patcher {
 
     /// Patches what the process should have patched by now. Returns whether it has stubs.
     pub fn patch(&mut self, pid: u32, occasion: Occasion, pause: Pause) -> bool {
-        let mut has_stubs = false;
-        self.with_process(pid, |this, tracked| {
-            this.patch_files(tracked, occasion, pause)?;
-            has_stubs = tracked.is_invited;
-            Ok(())
-        });
-        has_stubs
+        let began = Instant::now();
+        loop {
+            self.with_process(pid, |this, tracked| {
+                this.patch_files(tracked, occasion, pause)
+            });
+            let Some(tracked) = self.processes.get_mut(&pid) else {
+                return false;
+            };
+            // Whoever waits for the answer expects the calls that follow it to be timed.
+            if !tracked.is_waiting()
+                || tracked.process.has_ended()
+                || began.elapsed() > STOP_TIMEOUT
+            {
+                return tracked.is_invited;
+            }
+            std::thread::sleep(FIRST_STOP_GAP);
+        }
     }
 
     /// Patches a file that samples have shown to be busy, and the program with it.
@@ -229,9 +239,7 @@ impl Patcher {
             let began = Instant::now();
             let result = loop {
                 match process.settle(&self.context, Pause::Felt) {
-                    Err(PatchError::Stop(StopError::Busy(_)))
-                        if began.elapsed() < RESTORE_TIMEOUT =>
-                    {
+                    Err(PatchError::Stop(StopError::Busy(_))) if began.elapsed() < STOP_TIMEOUT => {
                         std::thread::sleep(FIRST_STOP_GAP);
                     }
                     result => break result,

@@ -16,7 +16,7 @@ use crate::tracing::stubs::runtime::Runtime;
 /// The program catches up for this long between two stops.
 const BATCH_GAP: Duration = Duration::from_millis(2);
 /// The most pages that one stop rewrites, which keeps it to about a millisecond.
-const PAGES_PER_STOP: usize = 384;
+const PAGES_PER_STOP: usize = 48;
 
 /// Some of one area's pending functions.
 struct Batch {
