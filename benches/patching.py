@@ -11,7 +11,21 @@ from functools import partial
 
 import calls
 import dpdk
-from harness import FIXTURES, PATH, PROGRAMS, ROOT, UNPRIVILEGED, WORK, Turns, build_peers, number, report, row, run, seconds
+from harness import (
+    FIXTURES,
+    PATH,
+    PROGRAMS,
+    ROOT,
+    UNPRIVILEGED,
+    WORK,
+    Turns,
+    build_peers,
+    number,
+    report,
+    row,
+    run,
+    seconds,
+)
 from why import why
 
 FORWARDING = ["pkt_burst_io_forward", "eth_memif_rx", "eth_memif_tx"]
@@ -51,7 +65,7 @@ def testpmd() -> None:
         uftrace=lambda: number(f"{dpdk.MEMIF} ./testpmd-uftrace 1 && rm -r uftrace.[0-9]*"),
     )
     best = {name: max(rates) for name, rates in turns.results.items()}
-    for name, how in ("taillight", "started by `record`"), ("uftrace", "under `uftrace -P` on those three"):
+    for name, how in ("taillight", "kept and started by `record`"), ("uftrace", "under `uftrace -P` on those three"):
         row(f"… {how}, as the best of five runs against {best['plain']:.1f} Mpps", f"{best[name] / best['plain']:.0%}")
 
 

@@ -74,7 +74,9 @@ def planted() -> None:
             run(f"gcc -O2 -g {flags} -I{ROOT}/include {FIXTURES}/planted.c -o {folder}/planted -lm")
             run(f"cp $(which taillight) {folder} && chmod 777 {folder}")
             for seed in range(4):
-                faults = run(f"cd {folder} && {UNPRIVILEGED} ./taillight record --calls compiled ./planted {seed} 50 {shortest} 200")
+                faults = run(
+                    f"cd {folder} && {UNPRIVILEGED} ./taillight record --calls compiled ./planted {seed} 50 {shortest} 200"
+                )
                 rows = {entry["id"]: entry for entry in why(f"{folder}/taillight.tl --name get --top 2000")["rows"]}
                 for request, kind, place in map(str.split, faults.splitlines()):
                     cause = rows[int(request)]["causes"][0]

@@ -21,7 +21,8 @@ fn round(text: &str) -> usize {
 fn main() {
     let seconds = std::env::args().nth(1).and_then(|text| text.parse().ok());
     let length = Duration::from_secs_f64(seconds.expect("usage: rounds SECONDS"));
-    let order = |id: u32| json!({"id": id, "customer": format!("c{}", id % 97), "prices": [1.5, id, 7]});
+    let order =
+        |id: u32| json!({"id": id, "customer": format!("c{}", id % 97), "prices": [1.5, id, 7]});
     let text = Value::from_iter((0..2000).map(order)).to_string();
     let began = Instant::now();
     let mut times = Vec::new();

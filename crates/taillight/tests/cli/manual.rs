@@ -46,15 +46,15 @@ fn the_dpdk_guide_runs() {
     let mut lines = commands("dpdk");
     let built = checkout("target/bench/dpdk");
     sandbox.ok(&format!("ln -s {} .", checkout("benches")));
-    if Path::new(&built).join("testpmd-instrumented").exists() {
+    if Path::new(&built).join("testpmd-plain").exists() {
         sandbox.ok(&format!("ln -s {built} dpdk"));
     } else {
         // scripts/test does not make this build, so CI may lack it too.
         skip(
-            "Debian's testpmd stands in, with no calls. `benches/run dpdk` builds the guide's, in several minutes",
+            "Debian's testpmd stands in, with no names. `benches/run dpdk` builds the guide's, in several minutes",
         );
-        sandbox.ok("mkdir dpdk && ln -s /usr/bin/dpdk-testpmd dpdk/testpmd-instrumented && ln -s testpmd-instrumented dpdk/testpmd-plain");
-        lines.retain(|line| !line.contains("--name"));
+        sandbox.ok("mkdir dpdk && ln -s /usr/bin/dpdk-testpmd dpdk/testpmd-plain");
+        lines.retain(|line| !line.contains("eth_memif_rx"));
     }
     assert_has(
         &follow(&sandbox, &lines),
