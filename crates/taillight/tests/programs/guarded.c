@@ -38,7 +38,10 @@ static void fill_addresses_near_code(void) {
 
 int main(int count, char **arguments) {
     const int set_mdwe = 65;
-    CHECK(count == 2 && malloc(1));
+    /* The heap is made now, while it can be. */
+    void *volatile first = malloc(1);
+    free(first);
+    CHECK(count == 2);
     if (strcmp(arguments[1], "seccomp") == 0)
         kill_on_mmap();
     if (strcmp(arguments[1], "crowded") == 0)

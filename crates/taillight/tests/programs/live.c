@@ -88,7 +88,7 @@ static void *wait_for_nothing(void *unused) {
 
 static unsigned long hash_of_code(void) {
     unsigned long hash = 0;
-    for (const volatile char *byte = __executable_start; byte < etext; byte++)
+    for (const volatile char *byte = __executable_start; byte != etext; byte++)
         hash = hash * 31 + *byte;
     return hash;
 }

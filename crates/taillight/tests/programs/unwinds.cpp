@@ -5,6 +5,7 @@
 #include <sys/time.h>
 
 static void *in_main;
+static long *volatile nowhere;
 static volatile int taken, cut, cleanups;
 
 CALLED static int tiny(int value) { OPAQUE(); return value + 1; }
@@ -53,7 +54,7 @@ int main() {
     for (int i = 0; i < 3; i++) {
         try {
             try {
-                load_with_cleanup(nullptr);
+                load_with_cleanup(nowhere);
             } catch (...) {
                 throw;
             }

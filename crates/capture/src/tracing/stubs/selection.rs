@@ -333,8 +333,8 @@ impl Selection {
             .values
             .iter()
             .any(|value| value.site() == function.site(role));
-        let flags =
-            u32::from(has_values) * stub_flag::VALUES | u32::from(is_counted) * stub_flag::COUNTERS;
+        let flags = (u32::from(has_values) * stub_flag::VALUES)
+            | (u32::from(is_counted) * stub_flag::COUNTERS);
         match role {
             _ if flags == 0 => 0,
             SiteRole::Entry => flags,
