@@ -122,6 +122,8 @@ fn store_thread_id(tracee: Tracee) -> io::Result<bool> {
     let mut signal = 0;
     for _ in 0..STEPS_TO_STORE_THREAD_ID {
         tracee.step(signal)?;
+        // This has no time limit, since a program that is let go in mid-step dies of SIGTRAP.
+        wait_for_change(tracee.task.tid, libc::WEXITED | libc::WNOWAIT)?;
         signal = match tracee.wait()? {
             Event::Signal(number) if number != libc::SIGTRAP => number,
             _ => 0,

@@ -52,9 +52,6 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let attached = family.all();
     let patches = settings.patches != Patches::None;
     let selection = Arc::new(Selection::new(options, &files, &means(&family))?);
-    if attached.is_empty() && settings.patches == Patches::All {
-        selection.plan_ahead(&options.command[0], &files);
-    }
     let can_trace = patches
         || attached
             .iter()
@@ -66,6 +63,9 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let NewRecording { output, builder } =
         NewRecording::create(&options.output, &run).map_err(cannot_write(&options.output))?;
     let builder = Arc::new(builder);
+    if attached.is_empty() && settings.patches == Patches::All {
+        selection.plan_ahead(&options.command[0], &files);
+    }
     let (symbolizer, symbolizer_thread) =
         Symbolizer::start(builder.clone()).map_err(Error::system("start a thread"))?;
     let shared = Shared {
@@ -115,7 +115,10 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
             true => std::process::id().into(),
         };
         launch.session_variable = Some(session.variable(timer_period_ns, patched_parent));
-        if patches && let Some(file) = preload::static_program(&options.command[0]) {
+        if patches
+            && let Some(file) = preload::static_program(&options.command[0])
+            && selection.may_patch_at_start(&file)
+        {
             match selection.refusal_of(&file) {
                 None => launch.patch_at_start = Some(tracer.patch_requests()),
                 refusal => shared.builder.file_patches(FilePatches {

@@ -5,6 +5,7 @@ use std::io;
 
 use serde::Serialize;
 use taillight_analysis::calls::Row;
+use taillight_analysis::calls::TracedBy;
 use taillight_analysis::samples::Row as SampledRow;
 use taillight_analysis::summary::{Run, SamePath, Summary};
 use taillight_analysis::unpatched::Patching;
@@ -400,14 +401,17 @@ fn next_commands(summary: &Summary, shown: &[&Row], files: &[String]) -> Vec<Str
     if is_much_in_kernel(summary) {
         commands.push(report(&["--view", "syscalls"]));
     }
-    if !shown.is_empty() {
-        let repeated = shown.iter().filter(|row| row.timed() > 1);
-        if let Some(busiest) = repeated.max_by_key(|row| (row.muted, row.raw_total_ns)) {
-            commands.push(report(&["--view", "histogram", "--name", &busiest.name]));
-        }
-        commands.push(report(&["--view", "tree"]));
-    } else if let Some(hottest) = summary.samples.iter().find(|row| !row.kernel) {
+    let repeated = shown.iter().filter(|row| row.timed() > 1);
+    if let Some(busiest) = repeated.max_by_key(|row| (row.muted, row.raw_total_ns)) {
+        commands.push(report(&["--view", "histogram", "--name", &busiest.name]));
+    }
+    // Patches miss inlined functions and the hottest ones, which samples show.
+    let needs_samples = (shown.iter()).all(|row| row.traced_by == Some(TracedBy::Patch));
+    let hottest = summary.samples.iter().find(|row| !row.kernel);
+    if let Some(hottest) = hottest.filter(|_| needs_samples) {
         commands.push(report(&["--view", "samples", "--name", &hottest.name]));
+    }
+    if !shown.is_empty() || hottest.is_some() {
         commands.push(report(&["--view", "tree"]));
     }
     commands.truncate(MAX_NEXT_COMMANDS);

@@ -190,6 +190,21 @@ fn the_programs_own_backtraces_and_exceptions_pass_through_stubs() {
 }
 
 #[test]
+fn a_thread_that_is_cancelled_in_a_stub_runs_its_cleanups() {
+    let sandbox = Sandbox::new();
+    for linking in ["", "-static"] {
+        sandbox.compile("g++", "cancels", &format!("-O2 -pthread {linking}"));
+        assert_eq!(
+            sandbox
+                .ok("taillight record --calls off --keep tiny ./cancels")
+                .out,
+            "50\n"
+        );
+        assert!(sandbox.calls().count("tiny(int)") > 0);
+    }
+}
+
+#[test]
 fn samples_in_stubs_belong_to_the_patched_functions_stack() {
     let sandbox = Sandbox::new();
     for linking in ["", "-static"] {
@@ -489,6 +504,6 @@ fn compare_patches_only_when_asked() {
             ))
             .out
     };
-    assert!(!compare("").contains("process\""));
-    assert_has(&compare("--calls auto"), &["process\""]);
+    assert!(!compare("").contains("p50_ns"));
+    assert_has(&compare("--calls auto"), &["p50_ns"]);
 }

@@ -17,7 +17,7 @@ fn the_demo_prints_its_commands_and_ends_with_a_report() {
     assert_has(
         &out,
         &[
-            "$ cc -O2 -g -finstrument-functions",
+            "$ cc -O2 -g demo.c",
             "$ taillight record -- ./demo",
             "300000 flows",
             "grow_table",

@@ -123,12 +123,7 @@ impl Selection {
         };
         let selection = self.clone();
         let plan = move || {
-            if !file
-                .path
-                .file_name()
-                .is_some_and(|name| name.to_str().is_some_and(policy::is_launcher))
-                && !file.calls_hooks()
-            {
+            if !is_launcher(&file) && !file.calls_hooks() {
                 let _ = selection.catalog.plan(&file);
                 file.binary.iter().for_each(Binary::load_symbols);
             }
@@ -137,6 +132,11 @@ impl Selection {
         let _ = std::thread::Builder::new()
             .name("planner".into())
             .spawn(plan);
+    }
+
+    /// Whether `program` may have anything patched before it has proved busy.
+    pub fn may_patch_at_start(&self, program: &ModuleFile) -> bool {
+        !is_launcher(program) || self.has_keep || self.has_probed_in(program)
     }
 
     /// Why no function of `file` can be patched, if that is so.
@@ -349,6 +349,11 @@ impl Selection {
             .map(|(id, value)| value.read(id))
             .collect()
     }
+}
+
+fn is_launcher(file: &ModuleFile) -> bool {
+    let name = file.path.file_name().and_then(OsStr::to_str);
+    name.is_some_and(policy::is_launcher)
 }
 
 /// `functions`, and those that their tail calls lead to.
