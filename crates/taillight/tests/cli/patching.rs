@@ -504,6 +504,6 @@ fn compare_patches_only_when_asked() {
             ))
             .out
     };
-    assert!(!compare("").contains("p50_ns"));
-    assert_has(&compare("--calls auto"), &["p50_ns"]);
+    assert!(!compare("").contains("self_ns"));
+    assert_has(&compare("--calls auto"), &["self_ns"]);
 }
