@@ -5,8 +5,8 @@
 static int cleanups;
 static volatile bool is_spinning;
 
-struct Cleanup {
-    ~Cleanup() { cleanups++; }
+struct CountedCleanup {
+    ~CountedCleanup() { cleanups++; }
 };
 
 CALLED static int tiny(int value) { OPAQUE(); return value + 1; }
@@ -21,7 +21,7 @@ static void spin() {
 static void (*volatile spinner)() = spin;
 
 static void *run(void *) {
-    Cleanup cleanup;
+    CountedCleanup cleanup;
     spinner();
     return nullptr;
 }
