@@ -276,7 +276,8 @@ fn proc_link(proc_folder: &Path, path: &Path, mapped: Option<&Range<u64>>) -> Op
     })
 }
 
-fn stamp_of(path: &Path) -> Option<FileVersion> {
+/// The version of the file at `path`.
+pub fn stamp_of(path: &Path) -> Option<FileVersion> {
     let file = path.metadata().ok()?;
     Some((file.ino(), file.size(), file.mtime(), file.mtime_nsec()))
 }

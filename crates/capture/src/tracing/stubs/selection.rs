@@ -147,9 +147,7 @@ impl Selection {
     fn patchable(&self, named: &NamedFunction) -> Result<StubFunction, String> {
         let planned = self.catalog.plan(&named.file);
         let planned = planned.map_err(|error| format!("{}: {error}", named.file.path.display()))?;
-        let function = planned.function_at(named.start.0);
-        let function = function.ok_or_else(|| planned.refusal_at(named.start.0))?;
-        reason_to_leave(&function).map_or(Ok(function), |reason| Err(reason.into()))
+        traceable(&planned, named.start)
     }
 
     fn add_probe(&mut self, functions: Vec<NamedFunction>, patches: Patches, means: &Means) {
@@ -279,15 +277,18 @@ impl Selection {
         self.probed_files.contains_key(&file.stamp)
     }
 
-    /// The sorted indices of the functions to patch.
-    pub fn functions(&self, planned: &Arc<PlannedFile>, scope: Scope) -> Vec<u32> {
-        let mut kept = FxHashSet::default();
-        if scope >= Scope::Kept {
-            let named = self.kept_in(&planned.file).into_iter();
-            let functions =
-                with_tail_callees(named.filter_map(|named| planned.function_at(named.start.0)));
-            kept.extend(functions.iter().map(|function| function.plan().start));
-        }
+    /// The sorted indices of the functions to patch: those of `scope`, and `kept`.
+    pub fn functions(
+        &self,
+        planned: &Arc<PlannedFile>,
+        scope: Scope,
+        kept: &[NamedFunction],
+    ) -> Vec<u32> {
+        let kept = with_tail_callees(
+            kept.iter()
+                .filter_map(|named| planned.function_at(named.start.0)),
+        );
+        let kept = FxHashSet::from_iter(kept.iter().map(|function| function.plan().start));
         let mut skipped = FxHashSet::default();
         if scope == Scope::Whole {
             skipped.extend(
@@ -369,6 +370,12 @@ fn with_tail_callees(functions: impl IntoIterator<Item = StubFunction>) -> Vec<S
         }
     }
     all
+}
+
+/// The function that starts at `start`, or why it cannot be traced.
+pub fn traceable(planned: &Arc<PlannedFile>, start: FileAddress) -> Result<StubFunction, String> {
+    let function = (planned.function_at(start.0)).ok_or_else(|| planned.refusal_at(start.0))?;
+    reason_to_leave(&function).map_or(Ok(function), |reason| Err(reason.into()))
 }
 
 /// Why a function that has a plan is never traced.

@@ -4,15 +4,15 @@ use taillight_builder::address_space::LoadedFile;
 use taillight_builder::procfs;
 use taillight_planner::{ElfFile, FileRefusal};
 
-use super::{Patcher, Tracked};
+use super::{LoadKey, Patcher, Tracked};
 use crate::preload;
 use crate::tracing::connect::attach::AttachTarget;
 use crate::tracing::stubs::area::PlacedFile;
 use crate::tracing::stubs::context::Pause;
 use crate::tracing::stubs::error::{FileError, PatchError};
 use crate::tracing::stubs::policy::{FileFacts, Occasion, ProcessFacts, Scope};
-use crate::tracing::stubs::process::{NewArea, PatchedProcess, is_same_file};
-use crate::tracing::stubs::selection::reason_to_leave;
+use crate::tracing::stubs::process::{NewArea, PatchedProcess};
+use crate::tracing::stubs::selection::traceable;
 
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
@@ -43,7 +43,7 @@ impl Patcher {
         let scopes = self.choose_scopes(tracked, &files, occasion);
         let mut new_areas = Vec::new();
         for (loaded, &scope) in files.iter().zip(&scopes) {
-            if tracked.scopes.get(&(loaded.bias, loaded.file.stamp)) < Some(&scope) {
+            if tracked.scopes.get(&LoadKey::of(loaded)) < Some(&scope) {
                 new_areas.extend(self.new_area(&tracked.process, loaded, scope));
             }
         }
@@ -57,43 +57,42 @@ impl Patcher {
         let has_stubs = tracked.process.areas().next().is_some();
         if !new_areas.is_empty() || (!tracked.is_invited && (has_stubs || !with_probes.is_empty()))
         {
-            self.check_program(&tracked.process, &files)?;
-            tracked.process.check()?;
-            let mut lookups = self.lookup_areas(&tracked.process, &files, &new_areas);
-            lookups.append(&mut new_areas);
-            let earlier_areas = tracked.process.areas().count();
-            if !tracked.busy_files.is_empty() {
-                let inherited = tracked
-                    .process
-                    .areas()
-                    .filter(|_| !tracked.is_invited && !tracked.has_connected());
-                let inherited = inherited
-                    .flat_map(|area| &area.functions)
-                    .map(|it| it.function.clone());
-                let new = lookups.iter().flat_map(NewArea::functions);
-                inherited
-                    .chain(new)
-                    .for_each(|function| function.note_lateness());
-            }
-            self.has_patched = true;
-            tracked.process.add_areas(&lookups, &self.context, pause)?;
-            tracked.is_invited = true;
-            for area in tracked.process.areas().skip(earlier_areas) {
-                self.outcomes.add_area(area);
-            }
+            self.add_areas(tracked, &files, new_areas, pause)?;
         }
         for loaded in with_probes {
             tracked.process.connect_probes(loaded, &self.context)?;
         }
         for (loaded, scope) in files.iter().zip(scopes) {
-            let known = tracked
-                .scopes
-                .entry((loaded.bias, loaded.file.stamp))
-                .or_insert(scope);
+            let known = tracked.scopes.entry(LoadKey::of(loaded)).or_insert(scope);
             *known = scope.max(*known);
         }
         tracked.postponed = None;
         self.settle(tracked, pause)
+    }
+
+    /// Gives the process `wanted`, with what unwinders need besides, and invites it to connect.
+    fn add_areas(
+        &mut self,
+        tracked: &mut Tracked,
+        files: &[LoadedFile],
+        wanted: Vec<NewArea>,
+        pause: Pause,
+    ) -> Result<(), PatchError> {
+        self.check_program(&tracked.process, files)?;
+        tracked.process.check()?;
+        let mut areas = self.lookup_areas(&tracked.process, files, &wanted);
+        areas.extend(wanted);
+        if !tracked.busy_files.is_empty() {
+            note_lateness(tracked, &areas);
+        }
+        let earlier_areas = tracked.process.areas().count();
+        self.has_patched = true;
+        tracked.process.add_areas(&areas, &self.context, pause)?;
+        tracked.is_invited = true;
+        for area in tracked.process.areas().skip(earlier_areas) {
+            self.outcomes.add_area(area);
+        }
+        Ok(())
     }
 
     /// One for each of `files`.
@@ -107,7 +106,6 @@ impl Patcher {
         // Asking each file takes milliseconds, and a process that has a segment has told of its hooks.
         let is_instrumented =
             AttachTarget::find_any(pid).is_none_or(|target| target.is_instrumented());
-        let program = tracked.process.program();
         let is_preloaded = tracked.process.is_preloaded();
         let facts = Vec::from_iter(files.iter().map(|LoadedFile { file, .. }| {
             FileFacts {
@@ -116,7 +114,7 @@ impl Patcher {
                     .file_name()
                     .and_then(|name| name.to_str())
                     .unwrap_or_default(),
-                is_program: is_same_file(file, program.as_ref()),
+                is_program: tracked.process.is_program(file),
                 is_c_library: file.is_c_library(),
                 is_installed: SYSTEM_FOLDERS
                     .iter()
@@ -149,10 +147,7 @@ impl Patcher {
         process: &PatchedProcess,
         files: &[LoadedFile],
     ) -> Result<(), FileError> {
-        let program = process.program();
-        let loaded = files
-            .iter()
-            .find(|loaded| is_same_file(&loaded.file, program.as_ref()));
+        let loaded = files.iter().find(|loaded| process.is_program(&loaded.file));
         let code = loaded.and_then(|loaded| self.context.selection.catalog.code(&loaded.file).ok());
         match code.and_then(|code| ElfFile::parse(&code.bytes).err()) {
             Some(refusal @ (FileRefusal::Go | FileRefusal::ReadsCode(_))) => Err(refusal.into()),
@@ -201,18 +196,14 @@ impl Patcher {
         if scope == Scope::Whole {
             self.outcomes.add_refusals(&planned);
         }
-        for named in kept {
-            let reason = match planned.function_at(named.start.0) {
-                Some(function) => reason_to_leave(&function).map(String::from),
-                None => Some(planned.refusal_at(named.start.0)),
-            };
-            if let Some(reason) = reason {
+        for named in &kept {
+            if let Err(reason) = traceable(&planned, named.start) {
                 self.outcomes
                     .leave_function(&loaded.file, named.start.0, reason);
             }
         }
 
-        let mut functions = selection.functions(&planned, scope);
+        let mut functions = selection.functions(&planned, scope, &kept);
         let file = PlacedFile {
             planned,
             bias: loaded.bias,
@@ -230,7 +221,6 @@ impl Patcher {
         files: &[LoadedFile],
         others: &[NewArea],
     ) -> Vec<NewArea> {
-        let program = process.program();
         let mut areas = Vec::new();
         // A preloaded runtime stands in for the C library's function.
         for loaded in files
@@ -238,7 +228,7 @@ impl Patcher {
             .filter(|it| !(process.is_preloaded() && it.file.is_c_library()))
         {
             let file = &loaded.file;
-            let is_candidate = is_same_file(file, program.as_ref())
+            let is_candidate = process.is_program(file)
                 || UNWINDER_FILES
                     .iter()
                     .any(|prefix| file.has_name_starting(prefix));
@@ -251,5 +241,18 @@ impl Patcher {
             }
         }
         areas
+    }
+}
+
+/// Marks the functions whose first calls in a busy process were not timed.
+fn note_lateness(tracked: &Tracked, new_areas: &[NewArea]) {
+    for function in new_areas.iter().flat_map(NewArea::functions) {
+        function.note_lateness();
+    }
+    // The stubs that a child has inherited record nothing until it connects.
+    if !tracked.is_invited && !tracked.has_connected() {
+        for inherited in tracked.process.areas().flat_map(|area| &area.functions) {
+            inherited.function.note_lateness();
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use taillight_builder::address_space::LoadedFile;
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
@@ -26,11 +27,26 @@ const MAX_STOP_GAP: Duration = Duration::from_millis(640);
 /// How long the first and the last stop are tried for, while something keeps the process from being stopped.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Tells one loaded file of a process from the others, and from an earlier one at the same place.
+#[derive(PartialEq, Eq, Hash)]
+struct LoadKey {
+    bias: u64,
+    version: Option<FileVersion>,
+}
+
+impl LoadKey {
+    fn of(loaded: &LoadedFile) -> Self {
+        Self {
+            bias: loaded.bias,
+            version: loaded.file.stamp,
+        }
+    }
+}
+
 /// A process, and what has been decided for it.
 struct Tracked {
     process: PatchedProcess,
-    /// By the file's bias and version.
-    scopes: FxHashMap<(u64, Option<FileVersion>), Scope>,
+    scopes: FxHashMap<LoadKey, Scope>,
     busy_files: Vec<Arc<ModuleFile>>,
     /// A look at its files that has to be tried again.
     postponed: Option<Occasion>,
@@ -84,11 +100,7 @@ impl Patcher {
         pid: u32,
         work: impl FnOnce(&mut Self, &mut Tracked) -> Result<(), PatchError>,
     ) {
-        let known = self
-            .processes
-            .remove(&pid)
-            .filter(|tracked| !tracked.process.has_ended());
-        let mut tracked = match known.map_or_else(|| self.open(pid), Ok) {
+        let mut tracked = match self.take_or_open(pid) {
             Ok(tracked) => tracked,
             Err(error) => return self.report(pid, &error, false),
         };
@@ -105,7 +117,13 @@ impl Patcher {
         self.processes.insert(pid, tracked);
     }
 
-    fn open(&self, pid: u32) -> Result<Tracked, PatchError> {
+    /// Takes a process out of [`Self::processes`], or opens it if it is new or has called `exec`.
+    fn take_or_open(&mut self, pid: u32) -> Result<Tracked, PatchError> {
+        if let Some(known) = self.processes.remove(&pid)
+            && !known.process.has_ended()
+        {
+            return Ok(known);
+        }
         if AttachTarget::find_any(pid)
             .is_some_and(|target| target.has_other_recorder(self.context.session_tag()))
         {
@@ -150,23 +168,11 @@ impl Patcher {
 
     /// Patches what the process should have patched by now. Returns whether it has stubs.
     pub fn patch(&mut self, pid: u32, occasion: Occasion, pause: Pause) -> bool {
-        let began = Instant::now();
-        loop {
-            self.with_process(pid, |this, tracked| {
-                this.patch_files(tracked, occasion, pause)
-            });
-            let Some(tracked) = self.processes.get_mut(&pid) else {
-                return false;
-            };
-            // Whoever waits for the answer expects the calls that follow it to be timed.
-            if !tracked.is_waiting()
-                || tracked.process.has_ended()
-                || began.elapsed() > STOP_TIMEOUT
-            {
-                return tracked.is_invited;
-            }
-            std::thread::sleep(FIRST_STOP_GAP);
-        }
+        // Whoever waits for the answer expects the calls that follow it to be timed.
+        self.with_process(pid, |this, tracked| {
+            retry_while_busy(|| this.patch_files(tracked, occasion, pause))
+        });
+        (self.processes.get(&pid)).is_some_and(|tracked| tracked.is_invited)
     }
 
     /// Patches a file that samples have shown to be busy, and the program with it.
@@ -228,24 +234,11 @@ impl Patcher {
         }
         let pids = FxHashSet::from_iter(self.processes.keys().chain(recorded).copied());
         for pid in pids {
-            let known = self
-                .processes
-                .remove(&pid)
-                .filter(|tracked| !tracked.process.has_ended());
-            let Ok(Tracked { mut process, .. }) = known.map_or_else(|| self.open(pid), Ok) else {
+            let Ok(Tracked { mut process, .. }) = self.take_or_open(pid) else {
                 continue;
             };
             process.remove_all();
-            let began = Instant::now();
-            let result = loop {
-                match process.settle(&self.context, Pause::Felt) {
-                    Err(PatchError::Stop(StopError::Busy(_))) if began.elapsed() < STOP_TIMEOUT => {
-                        std::thread::sleep(FIRST_STOP_GAP);
-                    }
-                    result => break result,
-                }
-            };
-            match result {
+            match retry_while_busy(|| process.settle(&self.context, Pause::Felt)) {
                 Ok(_) | Err(PatchError::Stop(StopError::Ended)) => {}
                 Err(error) => self.builder.advise(format!(
                     "process {pid} keeps its stubs, which are switched off and cost a few ns a call, because {error}"
@@ -265,5 +258,20 @@ impl Patcher {
             );
         }
         Ok(())
+    }
+}
+
+/// Runs `attempt` again for as long as something keeps the process from being stopped, up to a limit.
+fn retry_while_busy<T>(
+    mut attempt: impl FnMut() -> Result<T, PatchError>,
+) -> Result<T, PatchError> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(PatchError::Stop(StopError::Busy(_))) if began.elapsed() < STOP_TIMEOUT => {
+                std::thread::sleep(FIRST_STOP_GAP);
+            }
+            result => return result,
+        }
     }
 }

@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 use taillight_ptrace::Stopped;
 use taillight_runtime::abi::invitation;
 
-use super::{InstalledArea, PatchedProcess};
-use crate::sys;
+use super::{InstalledArea, PatchedProcess, check_filters};
 use crate::tracing::stubs::area::{self, AssembledArea, PlacedFile};
 use crate::tracing::stubs::catalog::StubFunction;
 use crate::tracing::stubs::code::Direction;
@@ -34,12 +33,9 @@ impl NewArea {
 }
 
 impl PatchedProcess {
-    /// Refuses a process whose hooks could not reach the recorder, or that a stop might kill. A stop
-    /// makes a sleeping thread call `restart_syscall`.
+    /// Refuses a process whose hooks could not reach the recorder, or that a stop might kill.
     pub fn check(&self) -> Result<(), PatchError> {
-        if sys::seccomp_filters_of(self.memory.tid) > sys::seccomp_filters() {
-            return Err(PatchError::Seccomp);
-        }
+        check_filters(self.memory.tid)?;
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
         match namespace(&self.memory.tid.to_string()) {
             Some(other) if Some(&other) != namespace("self").as_ref() => {
@@ -147,9 +143,8 @@ impl PatchedProcess {
             return Ok(runtime);
         }
         let work = |stopped: &mut Stopped| {
-            let has_new_filter = |tid| sys::seccomp_filters_of(tid) > sys::seccomp_filters();
-            if stopped.threads().any(|thread| has_new_filter(thread.tid)) {
-                return Err(PatchError::Seccomp);
+            for thread in stopped.threads() {
+                check_filters(thread.tid)?;
             }
             self.memory.check_alive()?;
             for range in ranges {

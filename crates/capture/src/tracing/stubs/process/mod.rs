@@ -3,14 +3,14 @@
 mod adding;
 mod rewriting;
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_builder::address_space::{AddressSpace, LoadedFile};
-use taillight_builder::modules::ModuleFile;
+use taillight_builder::modules::{ModuleFile, stamp_of};
 use taillight_builder::procfs;
 use taillight_runtime::abi::invitation;
+use taillight_symbols::FileVersion;
 
 use super::area::{Area, AssembledArea, Header, PlacedFile};
 use super::code::Direction;
@@ -42,6 +42,7 @@ pub struct PatchedProcess {
     pub pid: u32,
     pub memory: ProcessMemory,
     pub runtime: Option<Runtime>,
+    program: Option<FileVersion>,
     areas: Vec<InstalledArea>,
     /// The words of header probes that lead to an injected runtime.
     probe_words: Vec<ProbeWord>,
@@ -70,6 +71,7 @@ impl PatchedProcess {
         let mut process = Self {
             pid,
             runtime: Runtime::find(&memory, &memory.regions()?),
+            program: stamp_of(Path::new(&format!("/proc/{}/exe", memory.tid))),
             memory,
             areas: Vec::new(),
             probe_words: Vec::new(),
@@ -95,9 +97,9 @@ impl PatchedProcess {
         self.runtime.is_some_and(|runtime| !runtime.is_injected)
     }
 
-    /// What identifies the process's executable, for [`is_same_file`].
-    pub fn program(&self) -> Option<Metadata> {
-        std::fs::metadata(format!("/proc/{}/exe", self.memory.tid)).ok()
+    /// Whether `file` is the process's executable.
+    pub fn is_program(&self, file: &ModuleFile) -> bool {
+        self.program.is_some() && file.stamp == self.program
     }
 
     pub fn loaded_files(&self, context: &Context) -> Vec<LoadedFile> {
@@ -200,13 +202,12 @@ impl PatchedProcess {
 
     /// Has the next [`Self::settle`] patch again any library that was unloaded, and has come back to its place.
     pub fn repatch_libraries(&mut self) {
-        let program = self.program();
         for installed in self
             .areas
             .iter_mut()
             .filter(|installed| !installed.is_stale)
         {
-            if !is_same_file(&installed.area.file.planned.file, program.as_ref()) {
+            if installed.area.file.planned.file.stamp != self.program {
                 let functions = installed.area.functions.iter().enumerate();
                 let kept = functions.filter(|(_, it)| !it.function.was_removed());
                 installed
@@ -255,8 +256,11 @@ impl PatchedProcess {
     }
 }
 
-/// Whether `file` is the one that `metadata` describes.
-pub fn is_same_file(file: &ModuleFile, metadata: Option<&Metadata>) -> bool {
-    metadata
-        .is_some_and(|it| file.stamp == Some((it.ino(), it.size(), it.mtime(), it.mtime_nsec())))
+/// Refuses a thread that has a seccomp filter which the recorder has not. A stop might kill it, since
+/// that makes a sleeping thread call `restart_syscall`.
+fn check_filters(tid: u32) -> Result<(), PatchError> {
+    if sys::seccomp_filters_of(tid) > sys::seccomp_filters() {
+        return Err(PatchError::Seccomp);
+    }
+    Ok(())
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 use taillight_ptrace::Stopped;
 
-use super::{PatchedProcess, is_same_file};
-use crate::sys;
+use super::{PatchedProcess, check_filters};
 use crate::tracing::stubs::area::{AreaFunction, PlacedFile};
 use crate::tracing::stubs::code::{self, Direction, Rewrite};
 use crate::tracing::stubs::context::{Context, Pause};
@@ -117,12 +116,9 @@ impl PatchedProcess {
         if rewrites.is_empty() && self.unconnected_probe_words().next().is_none() {
             return Ok(Vec::new());
         }
-        if sys::seccomp_filters_of(self.memory.tid) > sys::seccomp_filters() {
-            return Err(PatchError::Seccomp);
-        }
-        let program = self.program();
+        check_filters(self.memory.tid)?;
         for rewrite in rewrites.iter().filter(|_| pause == Pause::Felt) {
-            if is_same_file(&rewrite.file().planned.file, program.as_ref()) {
+            if self.is_program(&rewrite.file().planned.file) {
                 rewrite.copy_pages(&self.memory)?;
             }
         }
