@@ -54,6 +54,20 @@ fn a_running_process_is_timed_and_gets_its_own_code_back() {
 }
 
 #[test]
+fn a_delayed_recorder_times_a_process_that_an_earlier_one_has_patched() {
+    let (sandbox, mut program) = with_live("");
+    for flags in ["--probe asked", "--probe asked --delay 200ms"] {
+        let recorder = attach(&sandbox, &program, flags);
+        wait_until(|| ask(&mut program, "code") == "patched");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        ask(&mut program, "call");
+        finish(recorder);
+        assert_eq!(sandbox.calls().count("asked"), 100, "{flags}");
+    }
+    assert_correct(program);
+}
+
+#[test]
 fn without_a_flag_for_calls_attaching_only_samples() {
     let (sandbox, mut program) = with_live("");
     let recorder = attach(&sandbox, &program, "");

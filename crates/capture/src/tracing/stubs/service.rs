@@ -49,7 +49,7 @@ impl Requests {
         self.patch(pid, Occasion::NewCode, Pause::Awaited)
     }
 
-    /// The same for a running process that the user has named.
+    /// The same for a running process that the user has named. Within a `--delay`, it is taken to have stubs.
     pub fn patch_running(&self, pid: u32) -> bool {
         self.patch(pid, Occasion::Chosen, Pause::Felt)
     }
@@ -204,8 +204,18 @@ impl Server {
     fn serve(&mut self, request: Request) {
         match request {
             _ if self.is_over => {}
-            Request::Patch { pid, occasion, .. } if clock::now_ns() < self.range.from => {
+            Request::Patch {
+                pid,
+                occasion,
+                reply,
+                ..
+            } if clock::now_ns() < self.range.from => {
                 self.delayed.push(DelayedProcess { pid, occasion });
+                // The recorder takes over an earlier one's segment now, so that one's stubs must go.
+                if occasion == Occasion::Chosen {
+                    self.patcher.restore_stale(pid);
+                    _ = reply.send(true);
+                }
             }
             Request::Patch {
                 pid,

@@ -175,6 +175,13 @@ impl Patcher {
         (self.processes.get(&pid)).is_some_and(|tracked| tracked.is_invited)
     }
 
+    /// Restores what a killed recorder has left patched in a process.
+    pub fn restore_stale(&mut self, pid: u32) {
+        self.with_process(pid, |this, tracked| {
+            retry_while_busy(|| this.settle(tracked, Pause::Felt))
+        });
+    }
+
     /// Patches a file that samples have shown to be busy, and the program with it.
     pub fn patch_busy(&mut self, pid: u32, file: Arc<ModuleFile>) {
         self.with_process(pid, |this, tracked| {
