@@ -391,6 +391,16 @@ fn a_probed_function_that_has_hooks_is_counted_once() {
 }
 
 #[test]
+fn a_program_with_hooks_that_is_busy_before_the_runtime_starts_is_left_to_its_hooks() {
+    let sandbox = Sandbox::with("slow_start");
+    sandbox.ok("taillight record sh -c './slow_start; true'");
+    let calls = sandbox.calls();
+    assert_eq!(calls.names(), ["main", "work"]);
+    assert_eq!(calls.row("work")["traced_by"], "compiler");
+    assert_eq!(calls.count("work"), 10);
+}
+
+#[test]
 fn counts_equal_uprobes_for_a_sample_of_pythons_functions() {
     if !is_root() {
         return skip("uprobes need root");

@@ -39,8 +39,9 @@ impl Patcher {
         // An earlier recorder's stubs must be out of use before the process records again.
         self.settle(tracked, pause)?;
         let mut files = tracked.process.loaded_files(&self.context);
+        let may_call_hooks = may_call_hooks(tracked, &files, occasion);
         files.retain(|loaded| loaded.file.path.is_absolute() && !loaded.file.is_runtime());
-        let scopes = self.choose_scopes(tracked, &files, occasion);
+        let scopes = self.choose_scopes(tracked, &files, occasion, may_call_hooks);
         let mut new_areas = Vec::new();
         for (loaded, &scope) in files.iter().zip(&scopes) {
             if tracked.scopes.get(&LoadKey::of(loaded)) < Some(&scope) {
@@ -101,12 +102,9 @@ impl Patcher {
         tracked: &Tracked,
         files: &[LoadedFile],
         occasion: Occasion,
+        may_call_hooks: bool,
     ) -> Vec<Scope> {
         let pid = tracked.process.pid;
-        // Asking each file takes milliseconds, and a process that has a segment has told of its hooks.
-        let is_instrumented =
-            AttachTarget::find_any(pid).is_none_or(|target| target.is_instrumented());
-        let is_preloaded = tracked.process.is_preloaded();
         let facts = Vec::from_iter(files.iter().map(|LoadedFile { file, .. }| {
             FileFacts {
                 name: file
@@ -119,7 +117,7 @@ impl Patcher {
                 is_installed: SYSTEM_FOLDERS
                     .iter()
                     .any(|folder| file.path.starts_with(folder)),
-                calls_hooks: is_preloaded && is_instrumented && file.calls_hooks(),
+                calls_hooks: may_call_hooks && file.calls_hooks(),
                 is_busy: tracked
                     .busy_files
                     .iter()
@@ -254,5 +252,20 @@ fn note_lateness(tracked: &Tracked, new_areas: &[NewArea]) {
         for inherited in tracked.process.areas().flat_map(|area| &area.functions) {
             inherited.function.note_lateness();
         }
+    }
+}
+
+/// Whether any of the process's files may call hooks that reach a preloaded runtime. Asking each file
+/// takes milliseconds.
+fn may_call_hooks(tracked: &Tracked, files: &[LoadedFile], occasion: Occasion) -> bool {
+    match occasion {
+        // The runtime has asked for the patches, and has told of its hooks by then.
+        Occasion::NewCode => {
+            tracked.process.is_preloaded()
+                && AttachTarget::find_any(tracked.process.pid)
+                    .is_none_or(|target| target.is_instrumented())
+        }
+        // The runtime may have yet to start.
+        Occasion::Chosen => files.iter().any(|loaded| loaded.file.is_runtime()),
     }
 }

@@ -185,6 +185,12 @@ impl Patcher {
     /// Patches a file that samples have shown to be busy, and the program with it.
     pub fn patch_busy(&mut self, pid: u32, file: Arc<ModuleFile>) {
         self.with_process(pid, |this, tracked| {
+            // The process may have called `exec` since those samples, or be in the dynamic loader still.
+            let files = tracked.process.loaded_files(&this.context);
+            let is_loaded = files.iter().any(|loaded| loaded.file.stamp == file.stamp);
+            if !is_loaded || file.has_name_starting("ld-") {
+                return Ok(());
+            }
             tracked.busy_files.push(file);
             this.patch_files(tracked, Occasion::Chosen, Pause::Felt)
         });
