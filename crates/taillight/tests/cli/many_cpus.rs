@@ -15,6 +15,7 @@ fn eight_recorders_of_one_user_trace_and_mute_at_once_on_64_cpus() {
     let sandbox = Sandbox::privileged();
     sandbox.ok("mkdir -p root/bin");
     sandbox.compile("gcc", "hot", &format!("{TRACED} -o root/bin/hot"));
+    sandbox.compile("gcc", "hot", "-O2 -o root/bin/hot-plain");
     // A thread for each emulated CPU would spend its time spinning on locks.
     let console = Console(sandbox.ok(&format!(
         "cp {guest}/bin/busybox root/bin && strip -o root/bin/taillight $BUILT/taillight && cp $PROGRAMS/x86-guest root/init &&
@@ -52,4 +53,10 @@ fn eight_recorders_of_one_user_trace_and_mute_at_once_on_64_cpus() {
     let attached = console.report("attached");
     assert_eq!(attached.row("hot")["muted"], true);
     assert_has(&attached.warnings(), &["check in the hook", "ptrace_scope"]);
+    assert_eq!(console.report("plain").row("hot")["traced_by"], "patch");
+    let refusal = console.report("refused").warnings();
+    assert_has(
+        &refusal,
+        &["kernel.yama.ptrace_scope is 1", "taillight record --"],
+    );
 }
