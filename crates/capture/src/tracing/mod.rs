@@ -17,6 +17,7 @@
 //! | `stubs` | Patches code that has no hooks |
 //! | `connect` | How processes find the recorder, and how their shared memory is mapped |
 //! | `shadow_stack` | Pairs entries with exits |
+//! | `polling` | Tells a DPDK poller's loop from other hot code |
 //! | `ring` | Reads records from shared memory |
 //! | `plan`, `writer` | What to record, and where the events go |
 //!
@@ -27,6 +28,7 @@ mod drain;
 mod muting;
 mod patching;
 mod plan;
+mod polling;
 mod process;
 mod replay;
 mod ring;

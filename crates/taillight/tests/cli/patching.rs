@@ -350,6 +350,19 @@ fn the_hottest_functions_get_their_bytes_back_and_rare_ones_stay_timed() {
 }
 
 #[test]
+fn a_dpdk_poll_and_its_caller_stay_counted_however_hot() {
+    let sandbox = with_plain("empty_polls");
+    let rounds = sandbox.number("taillight record --lossless ./empty_polls") as u64;
+    let calls = sandbox.calls();
+    assert_eq!(calls.row("helper")["removed"], true);
+    for name in ["forward", "eth_test_rx"] {
+        let row = calls.row(name);
+        assert!(row["muted"] == true && row["removed"] == false, "{row}");
+        assert_eq!(calls.count(name), rounds, "{row}");
+    }
+}
+
+#[test]
 fn calls_that_are_no_longer_timed_are_counted_exactly() {
     let sandbox = with_plain("paced");
     sandbox.ok("taillight record --budget 1% --lossless ./paced");

@@ -9,6 +9,7 @@ use taillight_recording::{Event, Ticks, Track};
 use taillight_runtime::abi::{COUNT_STRIPES, Memory};
 
 use super::budget::OverheadBucket;
+use crate::tracing::polling::{self, CountedCalls};
 use crate::tracing::sites::registry::SiteRegistry;
 
 /// What a counted call costs, as a part of what a timed one does.
@@ -71,9 +72,9 @@ impl StubCounter {
     fn read(&mut self, memory: Memory, sites: &SiteRegistry) {
         self.slots
             .resize(sites.stubs.counted().len(), Slot::default());
-        for (function, slot) in sites.stubs.counted().zip(&mut self.slots) {
-            let group = sites.group(function.group);
-            for (stripe, counts) in memory.count_stripes().iter().enumerate() {
+        let mut counted = Vec::new();
+        for (stripe, counts) in memory.count_stripes().iter().enumerate() {
+            for (function, slot) in sites.stubs.counted().zip(&mut self.slots) {
                 let count = counts[usize::from(function.count_slot)].load(Relaxed);
                 let calls =
                     count.wrapping_sub(std::mem::replace(&mut slot.last_counts[stripe], count));
@@ -82,10 +83,20 @@ impl StubCounter {
                     continue;
                 }
                 slot.unwritten += u64::from(calls);
-                if group.is_muted()
-                    && let Some(bucket) = self.buckets.get_mut(stripe)
-                {
-                    bucket.add_calls(function.group, calls.into(), group.height);
+                let group = sites.group(function.group);
+                if group.is_muted() {
+                    counted.push(CountedCalls {
+                        group: function.group,
+                        calls: calls.into(),
+                        height: group.height,
+                        is_poll: function.is_poll,
+                    });
+                }
+            }
+            polling::remove_poll_loop(&mut counted);
+            for function in counted.drain(..) {
+                if let Some(bucket) = self.buckets.get_mut(stripe) {
+                    bucket.add_calls(function.group, function.calls, function.height);
                 }
             }
         }

@@ -27,6 +27,7 @@ use super::table::{self, Site, SiteTable};
 use super::versioned::Versioned;
 use crate::tracing::connect::image::ProcessImage;
 use crate::tracing::plan::TracePlan;
+use crate::tracing::polling;
 use crate::tracing::shadow_stack::FrameLayout;
 use crate::tracing::stubs::{SiteRole, StubFunction};
 use crate::tracing::writer::TraceWriter;
@@ -228,7 +229,12 @@ impl SiteRegistry {
         )?;
         let name = symbol.unwrap_or_else(|| file.name_or_address(start));
         let mut group = Group::new(&name, plan, plan.selection.is_probed(&function));
-        let index = self.stubs.add(function, id, self.groups.len() as u32);
+        let index = self.stubs.add(
+            function,
+            id,
+            self.groups.len() as u32,
+            polling::is_poll(&name),
+        );
         group.functions.push(id);
         group.stub = Some(index);
         // Only a name that the symbols lack, or the tail callee of a named function, gets here.

@@ -16,6 +16,8 @@ pub struct CalledStub {
     pub group: u32,
     /// Where its calls are counted while it is muted, or 0 if it never was.
     pub count_slot: u16,
+    /// Whether it asks a DPDK queue for a burst.
+    pub is_poll: bool,
 }
 
 #[derive(Default)]
@@ -40,7 +42,13 @@ impl StubSites {
         self.indices.get(&function.sites().start).copied()
     }
 
-    pub fn add(&mut self, function: StubFunction, id: FunctionId, group: u32) -> usize {
+    pub fn add(
+        &mut self,
+        function: StubFunction,
+        id: FunctionId,
+        group: u32,
+        is_poll: bool,
+    ) -> usize {
         self.indices
             .insert(function.sites().start, self.functions.len());
         self.functions.push(CalledStub {
@@ -48,6 +56,7 @@ impl StubSites {
             id,
             group,
             count_slot: 0,
+            is_poll,
         });
         self.functions.len() - 1
     }
