@@ -26,6 +26,7 @@ fn the_header_works_however_the_program_is_built_and_does_nothing_alone() {
         "g++ -x c++ -O2 -fuse-ld=mold",
         "clang -O2 -fuse-ld=lld -flto -Wl,--gc-sections",
         "clang++ -x c++ -O2 -fno-pie -no-pie",
+        "gcc -O2 -static",
         "gcc -O2 -shared -fPIC -o libmarks.so $PROGRAMS/marks.c -I. && gcc -L. -lmarks -Wl,-rpath,. -o marks #",
     ] {
         sandbox.ok(&format!(
@@ -51,7 +52,7 @@ fn the_header_works_however_the_program_is_built_and_does_nothing_alone() {
     sandbox.ok(r#"echo 'void f(void) { TL_COUNTER("a", 1); }' | gcc -include taillight.h -std=c99 -pedantic -Werror -fsyntax-only -xc -"#);
     sandbox.compile("gcc", "marks", "-I. -static");
     assert_has(
-        &sandbox.ok("taillight record ./marks").err,
+        &sandbox.ok("taillight record --calls compiled ./marks").err,
         &["statically linked"],
     );
 }
