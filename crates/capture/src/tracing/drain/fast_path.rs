@@ -13,7 +13,7 @@
 use taillight_recording::Burst;
 use taillight_runtime::abi::{Record, hook};
 
-use crate::tracing::ring::{RawEvent, erase};
+use crate::tracing::ring::{RawEvent, erase, prefetch_after};
 use crate::tracing::shadow_stack::ShadowStack;
 use crate::tracing::sites::table::{Site, SiteTable};
 
@@ -86,6 +86,7 @@ fn take_next<'a>(
     let [record, next_record, after_both @ ..] = records else {
         return None;
     };
+    prefetch_after(record);
     let RawEvent {
         time,
         what,

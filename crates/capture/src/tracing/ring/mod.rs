@@ -13,6 +13,7 @@ pub mod pool;
 #[cfg(test)]
 mod tests;
 
+use std::arch::asm;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -51,6 +52,21 @@ impl RawEvent {
 #[inline(always)]
 pub fn erase(record: &Record) {
     record.time.store(0, Relaxed);
+}
+
+/// Asks for the cache line of a record that is soon to be read and erased. The writer's CPU has that line,
+/// and a load and then a store would each wait for it.
+#[inline(always)]
+pub fn prefetch_after(record: &Record) {
+    const RECORDS_AHEAD: usize = 96;
+    let ahead = std::ptr::from_ref(record).wrapping_add(RECORDS_AHEAD);
+    // SAFETY: a prefetch changes nothing, and faults at no address.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) ahead, options(readonly, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) ahead, options(readonly, nostack, preserves_flags));
+    }
 }
 
 /// Where a ring's records go.

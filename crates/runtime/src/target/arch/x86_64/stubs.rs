@@ -21,6 +21,10 @@ pub type Registers = [u64; 16];
 /// From the hook's return address up to the stack pointer that the stub was entered with.
 const STUB_BYTES: usize = 16 + RED_ZONE_BYTES as usize;
 
+/// How far ahead of its record the hook asks for the ring's cache lines, which the recorder's CPU has. Stores
+/// complete in order, so all of the hook's pushes would queue behind one that misses.
+const PREFETCH_BYTES: usize = 512;
+
 // The hook tests one bit for either level that mutes, and compares a mute level with a trace level.
 const _: () =
     assert!(mute_level::MUTED == level::WINDOW && mute_level::SKIPPED & mute_level::MUTED != 0);
@@ -89,6 +93,7 @@ macro_rules! define_hook {
                 "mov eax, {record}",
                 "xadd [rcx + {cursor}], rax",
                 "mov rcx, rax",
+                "prefetchw [rcx + {prefetch_bytes}]",
                 "mov edx, [rsp + {word}]",
                 "mov [rcx + {what}], edx",
                 "lea edx, [rsp + {recorded_stack}]",
@@ -141,6 +146,7 @@ macro_rules! define_hook {
                 limit = const offset_of!(Writer, limit),
                 counts = const offset_of!(Writer, counts),
                 offset_mask = const BLOCK_BYTES - 1,
+                prefetch_bytes = const PREFETCH_BYTES,
                 record = const size_of::<Record>(),
                 time = const offset_of!(Record, time),
                 what = const offset_of!(Record, what),
