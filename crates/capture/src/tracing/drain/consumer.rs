@@ -21,7 +21,7 @@ const GRACE_NS: f64 = 1e9;
 pub struct RingConsumer {
     pub reader: RingReader,
     pub thread: TracedThread,
-    /// The time of the last record that `lookahead` has seen.
+    /// `lookahead` judges only records that are later than this.
     pub judged_until: Ticks,
     /// When the kernel last said that the thread lives.
     last_seen_alive: Ticks,

@@ -18,6 +18,8 @@ use crate::tracing::muting::budget::OverheadBucket;
 
 /// How many of the ring's blocks to judge from. Fewer would show only a part of a long loop.
 const LOOKAHEAD_BLOCKS: RangeInclusive<usize> = 16..=48;
+/// No muting ends a backlog of kept functions' calls, and judging it again and again would add to it.
+const KEPT_BACKLOG_PAUSE_NS: f64 = 50e6;
 
 /// The groups to mute so that hooks fit in `budget`, judged from the newest records alone.
 /// There are none unless the ring has a long backlog that has not been judged before.
@@ -26,6 +28,9 @@ pub fn groups_to_mute(
     budget: f64,
     context: &mut DrainContext,
 ) -> Vec<u32> {
+    if ring.judged_until > context.writer.clock.now() {
+        return Vec::new();
+    }
     let memory = context.image.memory();
     let Some(events) = ring
         .reader
@@ -37,6 +42,8 @@ pub fn groups_to_mute(
     let mut first_time = None;
     let mut last_time = 0;
     let mut muted_calls = 0.0;
+    let mut kept_calls = 0;
+    let mut other_calls = 0;
     // For each open call, outermost first: the most levels of calls that it has made so far.
     let mut heights: Vec<u32> = Vec::new();
     for event in events {
@@ -56,12 +63,19 @@ pub fn groups_to_mute(
             let group = context.sites.group(site.group);
             if group.mute_level.latest() != mute_level::TRACED {
                 muted_calls += 1.0;
-            } else if !group.is_kept {
+            } else if group.is_kept {
+                kept_calls += 1;
+            } else {
+                other_calls += 1;
                 bucket.add_calls(site.group, 1, height);
             }
         }
     }
     ring.judged_until = Ticks(last_time);
+    if kept_calls > other_calls {
+        let pause_ticks = (KEPT_BACKLOG_PAUSE_NS / context.writer.clock.ns_per_tick) as u64;
+        ring.judged_until = Ticks(last_time.saturating_add(pause_ticks));
+    }
     let Some(elapsed_ticks) = first_time.and_then(|first| last_time.checked_sub(first)) else {
         return Vec::new();
     };
