@@ -92,10 +92,10 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         sampling.attach(&family)?;
     }
     sampling.start().map_err(Error::system("start a thread"))?;
+    shared.builder.reached(Producer::Tracer, 0);
     for pid in attached {
         start_tracing(pid, &mut tracer, &session, &shared)?;
     }
-    shared.builder.reached(Producer::Tracer, 0);
 
     let mut launch = Launch {
         words: options.command.clone(),
@@ -221,7 +221,7 @@ fn start_tracing(
     let pid = procfs::status_number(id, "Tgid").unwrap_or(id);
     let patches = shared.run.settings.patches != Patches::None;
     // A process that has no segment yet joins the session by itself, at its first stub.
-    let runtime = match patches && tracer.patch_requests().patch_running(pid) {
+    let runtime = match patches && tracer.patch_running(pid) {
         true => AttachTarget::find_any(pid).filter(|it| !it.is_in_session(session.address()[1])),
         false => AttachTarget::find(pid),
     };

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use taillight_builder::clock::{self, HookClock};
@@ -129,6 +130,17 @@ impl Tracer {
             Presence::hold(image.clone()).map_err(Error::system("register a robust futex"))?;
         self.add_process(self.admission.admit(image, Some(presence)));
         Ok(true)
+    }
+
+    /// Patches a running process, and meanwhile drains those that are patched already. Returns whether it has stubs.
+    pub fn patch_running(&mut self, pid: u32) -> bool {
+        let reply = self.patches.requests.patch_running(pid);
+        loop {
+            match reply.recv_timeout(self.poll().min(NEW_PROCESS_PAUSE)) {
+                Err(RecvTimeoutError::Timeout) => {}
+                has_stubs => return has_stubs.unwrap_or(false),
+            }
+        }
     }
 
     /// The way to have processes patched.

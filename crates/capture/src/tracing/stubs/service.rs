@@ -46,15 +46,17 @@ pub struct Requests(Sender<Request>);
 impl Requests {
     /// Patches a process that waits for it, because it has loaded code. Returns whether it has stubs.
     pub fn patch_new_code(&self, pid: u32) -> bool {
-        self.patch(pid, Occasion::NewCode, Pause::Awaited)
+        let reply = self.patch(pid, Occasion::NewCode, Pause::Awaited);
+        reply.recv().unwrap_or(false)
     }
 
-    /// The same for a running process that the user has named. Within a `--delay`, it is taken to have stubs.
-    pub fn patch_running(&self, pid: u32) -> bool {
+    /// Starts to patch a running process that the user has named. The reply says whether it has stubs,
+    /// or is to have them after a `--delay`.
+    pub fn patch_running(&self, pid: u32) -> Receiver<bool> {
         self.patch(pid, Occasion::Chosen, Pause::Felt)
     }
 
-    fn patch(&self, pid: u32, occasion: Occasion, pause: Pause) -> bool {
+    fn patch(&self, pid: u32, occasion: Occasion, pause: Pause) -> Receiver<bool> {
         let (reply, replied) = channel();
         self.send(Request::Patch {
             pid,
@@ -62,7 +64,7 @@ impl Requests {
             pause,
             reply,
         });
-        replied.recv().unwrap_or(false)
+        replied
     }
 
     pub fn note_busy(&self, busy: BusyFile) {
