@@ -58,7 +58,7 @@ impl Launch {
         if let Some(requests) = &self.patch_at_start
             && taillight_ptrace::hold_at_start(pid)
         {
-            requests.patch_new_code(pid);
+            let _ = requests.patch_new_code(pid).recv();
             sys::resume(pid);
         }
         Ok(Child { pid, began_ns })

@@ -29,7 +29,7 @@ use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
 use crate::totals::Totals;
 use crate::tracing::{AttachTarget, Means, Selection, Session, Tracer};
-use crate::{preload, sys};
+use crate::{named_functions, preload, sys};
 
 /// Records the processes in `options.settings.pids` and their descendants, or else the command.
 ///
@@ -63,9 +63,6 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let NewRecording { output, builder } =
         NewRecording::create(&options.output, &run).map_err(cannot_write(&options.output))?;
     let builder = Arc::new(builder);
-    if attached.is_empty() && settings.patches == Patches::All {
-        selection.plan_ahead(&options.command[0], &files);
-    }
     let (symbolizer, symbolizer_thread) =
         Symbolizer::start(builder.clone()).map_err(Error::system("start a thread"))?;
     let shared = Shared {
@@ -90,6 +87,12 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let mut tracer = Tracer::start(&session, &shared, &sampling, selection.clone())?;
     if !records_command {
         sampling.attach(&family)?;
+    } else if settings.patches == Patches::All
+        && settings.delay_ns == 0
+        && let Ok(path) = which::which(&options.command[0])
+        && let Some(program) = named_functions::open(&path, &shared.files)
+    {
+        tracer.patch_requests().prepare_for(program);
     }
     sampling.start().map_err(Error::system("start a thread"))?;
     shared.builder.reached(Producer::Tracer, 0);

@@ -9,7 +9,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -58,10 +58,11 @@ pub struct Admission {
     files: Arc<ModuleFiles>,
     registry: Arc<TaskRegistry>,
     sampling: Arc<Sampling>,
-    /// Patches the code that a process has loaded, and says whether the process has stubs.
-    patch_new_code: Arc<dyn Fn(u32) -> bool + Send + Sync>,
+    /// Starts to patch the code that a process has loaded. The reply says whether the process has stubs.
+    patch_new_code: Arc<dyn Fn(u32) -> Receiver<bool> + Send + Sync>,
     /// How many processes have had blocks prepared.
-    admitted: Arc<AtomicUsize>,
+    prepared: Arc<AtomicUsize>,
+    has_admitted_any: Arc<AtomicBool>,
 }
 
 impl Admission {
@@ -69,7 +70,7 @@ impl Admission {
         plan: Arc<TracePlan>,
         shared: &Shared,
         sampling: Arc<Sampling>,
-        patch_new_code: impl Fn(u32) -> bool + Send + Sync + 'static,
+        patch_new_code: impl Fn(u32) -> Receiver<bool> + Send + Sync + 'static,
     ) -> Self {
         Self {
             patch_new_code: Arc::new(patch_new_code),
@@ -77,7 +78,8 @@ impl Admission {
             files: shared.files.clone(),
             registry: shared.registry.clone(),
             sampling,
-            admitted: Arc::default(),
+            prepared: Arc::default(),
+            has_admitted_any: Arc::default(),
         }
     }
 
@@ -90,20 +92,44 @@ impl Admission {
     }
 
     /// Patches the process if it is waiting for that. Returns whether it may record anything.
-    fn patch_if_awaited(&self, image: &ProcessImage) -> bool {
-        let is_waiting = image.control().awaits_patches.swap(0, SeqCst) != 0;
-        !is_waiting || (self.patch_new_code)(image.pid) || image.is_instrumented()
+    ///
+    /// Meanwhile this calls `work`, until that returns `false`.
+    fn patch_if_awaited(&self, image: &ProcessImage, mut work: impl FnMut() -> bool) -> bool {
+        if image.control().awaits_patches.swap(0, SeqCst) == 0 {
+            return true;
+        }
+        let reply = (self.patch_new_code)(image.pid);
+        let has_stubs = loop {
+            match reply.try_recv() {
+                Err(TryRecvError::Empty) if work() => {}
+                Ok(has_stubs) => break has_stubs,
+                Err(_) => break reply.recv().unwrap_or(false),
+            }
+        };
+        has_stubs || image.is_instrumented()
     }
 
     /// Gives the process its id in the recording, and starts it recording if it is dormant.
     pub fn admit(&self, image: Arc<ProcessImage>, presence: Option<Presence>) -> NewProcess {
         let mut pool = BlockPool::new(image.memory());
-        if self.patch_if_awaited(&image) && self.admitted.fetch_add(1, Relaxed) < PREPARED_PROCESSES
-        {
-            let count = self.plan.first_blocks();
-            pool.add_unused(image.memory(), count, |block| {
-                image.prepare_block(block, BLOCK_BYTES)
-            });
+        let is_among_first = self.prepared.load(Relaxed) < PREPARED_PROCESSES;
+        let mut blocks = 0..if is_among_first {
+            self.plan.first_blocks()
+        } else {
+            0
+        };
+        let mut prepare_block = || {
+            let prepare = |block| image.prepare_block(block, BLOCK_BYTES);
+            (blocks
+                .next()
+                .map(|_| pool.add_unused(image.memory(), 1, prepare)))
+            .is_some()
+        };
+        // The first process is likely to get stubs. Of the many that a script starts, few are.
+        let is_first = !self.has_admitted_any.swap(true, Relaxed);
+        if self.patch_if_awaited(&image, || is_first && prepare_block()) {
+            self.prepared.fetch_add(1, Relaxed);
+            while prepare_block() {}
         }
         self.sampling.catch_up();
         let control = image.control();
@@ -218,7 +244,7 @@ impl InboxReader {
         // A process posts its segment again when it has published a module.
         if let Some(image) = self.images.get(&segment_id).and_then(Weak::upgrade) {
             image.open_new_modules();
-            self.admission.patch_if_awaited(&image);
+            self.admission.patch_if_awaited(&image, || false);
             return;
         }
         let Ok(segment) = Segment::attach(segment_id) else {

@@ -13,7 +13,7 @@ use taillight_builder::builder::lock;
 use taillight_builder::modules::ModuleFile;
 use taillight_planner::{ElfFile, FileRefusal, FunctionPlan, Plan};
 use taillight_runtime::abi::{STUB_CALIBRATE_EXIT, STUB_SITES};
-use taillight_symbols::FileVersion;
+use taillight_symbols::{FileAddress, FileVersion};
 
 use super::code_file::CodeFile;
 use super::error::FileError;
@@ -73,6 +73,13 @@ impl PlannedFile {
 
     pub fn functions(self: &Arc<Self>) -> impl Iterator<Item = StubFunction> {
         (0..).map_while(|index| self.function(index))
+    }
+
+    /// The file's own bytes.
+    pub fn original(&self, address: u64, length: usize) -> Option<&[u8]> {
+        let binary = self.file.binary.as_ref().ok()?;
+        let offset = binary.offset_of(FileAddress(address))? as usize;
+        self.code.bytes.get(offset..)?.get(..length)
     }
 
     /// Why [`Self::function_at`] has no function at `start`.

@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 use taillight_planner::{PieceKind, Write};
 use taillight_ptrace::Stopped;
 
-use super::area::{AreaFunction, PlacedFile};
+use super::area::PlacedFile;
+use super::assembly::AreaFunction;
 use super::error::PatchError;
 use super::memory::ProcessMemory;
 
@@ -77,6 +78,10 @@ impl<'a> Rewrite<'a> {
                 _ => _ = runs.insert(page, PAGE_BYTES as usize),
             }
         }
+        let pieces = functions.iter().flat_map(|function| &function.patch.pieces);
+        let displaced = pieces
+            .filter(|piece| piece.kind == PieceKind::Displaced)
+            .count();
         let mut rewrite = Self {
             file,
             functions,
@@ -85,6 +90,10 @@ impl<'a> Rewrite<'a> {
             moves_before: FxHashMap::default(),
             moves_after: FxHashMap::default(),
         };
+        match direction {
+            Direction::Patch => rewrite.moves_before.reserve(displaced),
+            Direction::Restore => rewrite.moves_after.reserve(displaced),
+        }
         for index in 0..functions.len() {
             rewrite.plan_moves(index);
         }
@@ -206,6 +215,7 @@ impl<'a> Rewrite<'a> {
 
     fn original(&self, write: &Write) -> &'a [u8] {
         self.file
+            .planned
             .original(write.address, write.bytes.len())
             .unwrap_or_default()
     }

@@ -9,8 +9,11 @@ use taillight_builder::builder::lock;
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_ptrace::{Paused, Stopper};
 
-use super::area::{Area, AreaPlan, AssembledArea, PlacedFile};
+use super::area::{Area, AssembledArea, PlacedFile};
+use super::assembly::{self, Stubs, StubsPlan};
+use super::catalog::PlannedFile;
 use super::error::FileError;
+use super::free_space;
 use super::memory::Region;
 use super::runtime::Runtime;
 use super::selection::Selection;
@@ -45,6 +48,8 @@ pub struct Context {
     /// Many processes run one program, and their areas have the same rows.
     rows: Mutex<FxHashSet<Arc<[StubRow]>>>,
     runtime_file: OnceLock<Option<Arc<ModuleFile>>>,
+    /// From [`Self::assemble_ahead`].
+    ahead: Mutex<Option<Stubs>>,
 }
 
 impl Context {
@@ -65,6 +70,7 @@ impl Context {
             stops,
             rows: Mutex::default(),
             runtime_file: OnceLock::new(),
+            ahead: Mutex::default(),
         }
     }
 
@@ -78,19 +84,40 @@ impl Context {
         functions: &[u32],
         address: u64,
     ) -> Result<AssembledArea, FileError> {
+        let stubs = self.stubs(&file.planned, functions, address.wrapping_sub(file.bias))?;
+        Ok(AssembledArea::new(stubs, file.bias))
+    }
+
+    /// Assembles stubs for a file that no process has loaded yet, at the place that is likeliest to be free.
+    pub fn assemble_ahead(&self, file: &Arc<PlannedFile>, functions: &[u32]) {
+        let bytes = assembly::most_bytes(file, functions);
+        let address = free_space::just_under(file.code.extent.start, bytes);
+        let stubs = self.stubs(file, functions, address).ok();
+        *lock(&self.ahead) = stubs;
+    }
+
+    /// `address` is in the file's terms.
+    fn stubs(
+        &self,
+        file: &Arc<PlannedFile>,
+        functions: &[u32],
+        address: u64,
+    ) -> Result<Stubs, FileError> {
         let mut counted = FxHashSet::default();
         if self.reads_counters {
-            let kept = self.selection.kept_in(&file.planned.file);
+            let kept = self.selection.kept_in(&file.file);
             counted.extend(kept.iter().map(|function| function.start.0));
         }
-        AssembledArea::new(&AreaPlan {
+        let plan = StubsPlan {
             file,
             functions,
             address,
             flags_of: &|function, role| {
                 (self.selection).flags(function, role, counted.contains(&function.plan().start))
             },
-        })
+        };
+        let ahead = lock(&self.ahead).take_if(|stubs| stubs.are_for(&plan));
+        ahead.map_or_else(|| Stubs::assemble(&plan), Ok)
     }
 
     /// Where a process with these regions has the vDSO's `clock_gettime`.

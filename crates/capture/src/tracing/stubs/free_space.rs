@@ -13,16 +13,16 @@ pub const ALIGNMENT: u64 = 64 << 10;
 /// and the stack grow.
 pub fn choose(regions: &[Region], code: &Range<u64>, bytes: u64, reach: u64) -> Option<u64> {
     let lowest = code.end.saturating_sub(reach).max(ALIGNMENT);
-    let highest = code.start.saturating_add(reach);
+    let highest = code.start.saturating_add(reach) / ALIGNMENT * ALIGNMENT;
     let mut below = None;
     let mut above = None;
     let mut gap_start = 0;
     for region in regions {
         let first = gap_start.max(lowest).checked_next_multiple_of(ALIGNMENT)?;
-        let last =
-            region.addresses.start.min(highest).saturating_sub(bytes) / ALIGNMENT * ALIGNMENT;
+        let gap_end = region.addresses.start.min(highest);
+        let last = just_under(gap_end, bytes);
         gap_start = region.addresses.end;
-        if first > last {
+        if !(first..=gap_end).contains(&last) {
             continue;
         }
         if last < code.start {
@@ -35,6 +35,11 @@ pub fn choose(regions: &[Region], code: &Range<u64>, bytes: u64, reach: u64) -> 
         }
     }
     below.or(above)
+}
+
+/// The address for `bytes` of stubs that end before the page at `end`. It may wrap around.
+pub fn just_under(end: u64, bytes: u64) -> u64 {
+    end.wrapping_sub(bytes.next_multiple_of(ALIGNMENT))
 }
 
 #[cfg(test)]

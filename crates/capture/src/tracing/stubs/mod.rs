@@ -15,11 +15,13 @@
 //! | `policy`, `selection`, `named_value` | Which files to patch, which of their functions, and what those read |
 //! | `runtime`, `runtime_image` | Finds the runtime in a process, or injects it |
 //! | `code` | Rewrites code while its threads are stopped |
-//! | `area`, `hook_code`, `eh_frame` | Assembles the stubs of one file's functions, with their unwind information |
+//! | `area`, `eh_frame` | Places stubs in a process, with their unwind information |
+//! | `assembly`, `hook_code`, `header` | Assembles the stubs of one file's functions |
 //! | `free_space`, `memory` | Where an area can go, and the way to a process's memory |
 //! | `catalog`, `code_file`, `plan_cache` | Each file's plan, and the numbers of its sites |
 
 mod area;
+mod assembly;
 mod catalog;
 mod code;
 mod code_file;
@@ -27,6 +29,7 @@ mod context;
 mod eh_frame;
 mod error;
 mod free_space;
+mod header;
 mod hook_code;
 mod memory;
 mod named_value;

@@ -11,9 +11,9 @@ use taillight_builder::procfs;
 use taillight_ptrace::Stopped;
 use taillight_runtime::abi::{AREAS, CodeArea, Host, THREAD_SLOT_BYTES, THREAD_SLOTS, ValueRead};
 
-use super::area::EntryPoints;
 use super::error::PatchError;
 use super::free_space::ALIGNMENT;
+use super::header::EntryPoints;
 use super::memory::{ProcessMemory, Region};
 use super::runtime_image::RUNTIME;
 use crate::sys;

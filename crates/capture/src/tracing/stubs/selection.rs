@@ -9,9 +9,9 @@ use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_planner::ElfFile;
 use taillight_recording::{Calls, Patches, Settings};
 use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag};
-use taillight_symbols::{Binary, FileAddress, FileVersion, ValueName};
+use taillight_symbols::{FileAddress, FileVersion, ValueName};
 
-use super::area::lookup_kind;
+use super::assembly::lookup_kind;
 use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
 use super::named_value::{NamedValue, split_value};
 use super::policy::{self, Scope};
@@ -111,27 +111,6 @@ impl Selection {
             || settings.patches == Patches::Early
             || self.has_keep
             || !self.probed.is_empty()
-    }
-
-    /// Plans the program that is about to start, on a new thread. Starting it and the perf events takes as long.
-    pub fn plan_ahead(self: &Arc<Self>, program: &OsStr, files: &ModuleFiles) {
-        let Some(file) = which::which(program)
-            .ok()
-            .and_then(|path| named_functions::open(&path, files))
-        else {
-            return;
-        };
-        let selection = self.clone();
-        let plan = move || {
-            if !is_launcher(&file) && !file.calls_hooks() {
-                let _ = selection.catalog.plan(&file);
-                file.binary.iter().for_each(Binary::load_symbols);
-            }
-        };
-        // Without the thread, the patcher's own does the same.
-        let _ = std::thread::Builder::new()
-            .name("planner".into())
-            .spawn(plan);
     }
 
     /// Whether `program` may have anything patched before it has proved busy.
@@ -352,7 +331,7 @@ impl Selection {
     }
 }
 
-fn is_launcher(file: &ModuleFile) -> bool {
+pub fn is_launcher(file: &ModuleFile) -> bool {
     let name = file.path.file_name().and_then(OsStr::to_str);
     name.is_some_and(policy::is_launcher)
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use taillight_builder::clock;
+use taillight_builder::modules::ModuleFile;
 use taillight_recording::TimeRange;
 
 use super::context::{Context, Pause, Stop};
@@ -28,6 +29,8 @@ enum Request {
         /// Is told whether the process has stubs.
         reply: Sender<bool>,
     },
+    /// This program is about to start.
+    Prepare(Arc<ModuleFile>),
     Busy(BusyFile),
     Remove {
         pid: u32,
@@ -44,10 +47,9 @@ enum Request {
 pub struct Requests(Sender<Request>);
 
 impl Requests {
-    /// Patches a process that waits for it, because it has loaded code. Returns whether it has stubs.
-    pub fn patch_new_code(&self, pid: u32) -> bool {
-        let reply = self.patch(pid, Occasion::NewCode, Pause::Awaited);
-        reply.recv().unwrap_or(false)
+    /// Starts to patch a process that waits for it, because it has loaded code. The reply says whether it has stubs.
+    pub fn patch_new_code(&self, pid: u32) -> Receiver<bool> {
+        self.patch(pid, Occasion::NewCode, Pause::Awaited)
     }
 
     /// Starts to patch a running process that the user has named. The reply says whether it has stubs,
@@ -65,6 +67,11 @@ impl Requests {
             reply,
         });
         replied
+    }
+
+    /// Has the stubs of a program made while it is starting.
+    pub fn prepare_for(&self, program: Arc<ModuleFile>) {
+        self.send(Request::Prepare(program));
     }
 
     pub fn note_busy(&self, busy: BusyFile) {
@@ -225,6 +232,7 @@ impl Server {
                 pause,
                 reply,
             } => _ = reply.send(self.patcher.patch(pid, occasion, pause)),
+            Request::Prepare(program) => self.patcher.prepare_for(&program),
             Request::Busy(BusyFile { pid, file }) => self.patcher.patch_busy(pid, file),
             Request::Remove { pid, sites } => self.patcher.remove(pid, &sites),
             Request::Finish { .. } => {}

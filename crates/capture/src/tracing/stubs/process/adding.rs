@@ -7,14 +7,14 @@ use taillight_ptrace::Stopped;
 use taillight_runtime::abi::invitation;
 
 use super::{InstalledArea, PatchedProcess, check_filters};
-use crate::tracing::stubs::area::{self, AssembledArea, PlacedFile};
+use crate::tracing::stubs::area::{AssembledArea, PlacedFile};
 use crate::tracing::stubs::catalog::StubFunction;
 use crate::tracing::stubs::code::Direction;
 use crate::tracing::stubs::context::{Context, Pause};
 use crate::tracing::stubs::error::PatchError;
 use crate::tracing::stubs::memory::Region;
 use crate::tracing::stubs::runtime::{self, ListedArea, Runtime};
-use crate::tracing::stubs::{free_space, hook_code};
+use crate::tracing::stubs::{assembly, free_space, hook_code};
 
 /// Another thread may map the chosen addresses first.
 const PLACEMENT_ATTEMPTS: usize = 4;
@@ -165,7 +165,7 @@ impl PatchedProcess {
 }
 
 fn place(new: &NewArea, regions: &[Region]) -> Result<u64, PatchError> {
-    let bytes = area::most_bytes(&new.file.planned, &new.functions);
+    let bytes = assembly::most_bytes(&new.file.planned, &new.functions);
     free_space::choose(regions, &new.file.addresses(), bytes, hook_code::REACH)
         .ok_or(PatchError::NoSpace)
 }

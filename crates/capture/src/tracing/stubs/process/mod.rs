@@ -12,10 +12,11 @@ use taillight_builder::procfs;
 use taillight_runtime::abi::invitation;
 use taillight_symbols::FileVersion;
 
-use super::area::{Area, AssembledArea, Header, PlacedFile};
+use super::area::{Area, AssembledArea, PlacedFile};
 use super::code::Direction;
 use super::context::Context;
 use super::error::PatchError;
+use super::header::Header;
 use super::memory::ProcessMemory;
 use super::runtime::{ListedArea, Runtime};
 use crate::sys;

@@ -6,7 +6,8 @@ use rustc_hash::FxHashSet;
 use taillight_ptrace::Stopped;
 
 use super::{PatchedProcess, check_filters};
-use crate::tracing::stubs::area::{AreaFunction, PlacedFile};
+use crate::tracing::stubs::area::PlacedFile;
+use crate::tracing::stubs::assembly::AreaFunction;
 use crate::tracing::stubs::code::{self, Direction, Rewrite};
 use crate::tracing::stubs::context::{Context, Pause};
 use crate::tracing::stubs::error::PatchError;
