@@ -17,6 +17,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use taillight_builder::clock;
 use taillight_builder::modules::ModuleFiles;
+use taillight_builder::symbolizer::Symbolizer;
 use taillight_builder::tasks::{ProcessEntry, Producer, TaskRegistry};
 use taillight_runtime::abi::{BLOCK_BYTES, Header, Mode, SAMPLES_MAGIC, level};
 
@@ -58,6 +59,7 @@ pub struct Admission {
     files: Arc<ModuleFiles>,
     registry: Arc<TaskRegistry>,
     sampling: Arc<Sampling>,
+    symbolizer: Symbolizer,
     /// Starts to patch the code that a process has loaded. The reply says whether the process has stubs.
     patch_new_code: Arc<dyn Fn(u32) -> Receiver<bool> + Send + Sync>,
     /// How many processes have had blocks prepared.
@@ -78,6 +80,7 @@ impl Admission {
             files: shared.files.clone(),
             registry: shared.registry.clone(),
             sampling,
+            symbolizer: shared.symbolizer.clone(),
             prepared: Arc::default(),
             has_admitted_any: Arc::default(),
         }
@@ -98,6 +101,7 @@ impl Admission {
         if image.control().awaits_patches.swap(0, SeqCst) == 0 {
             return true;
         }
+        self.symbolizer.give_way();
         let reply = (self.patch_new_code)(image.pid);
         let has_stubs = loop {
             match reply.try_recv() {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use taillight_builder::added_code::StubRow;
-use taillight_planner::{ElfFile, Entry, Hook, Patch, PieceKind, StubError};
+use taillight_planner::{ElfFile, Entry, Hook, Hop, Patch, PieceKind, StubError, Write};
 use taillight_runtime::abi::stub_what;
 
 use super::catalog::{PlannedFile, SiteRole, StubFunction};
@@ -16,10 +16,20 @@ use super::hook_code::{self, HookCall};
 
 const STUB_ALIGNMENT: usize = 16;
 
-/// A function with its stub.
+/// A function that has a stub, with what it takes to patch and restore it.
 pub struct AreaFunction {
     pub function: StubFunction,
-    pub patch: Patch,
+    /// These three are as in [`Patch`].
+    pub writes: Vec<Write>,
+    pub hops: Vec<Hop>,
+    pub has_dependent_writes: bool,
+    pub displaced: Vec<Displaced>,
+}
+
+/// Where an instruction was, and where the stub has it.
+pub struct Displaced {
+    pub original: u64,
+    pub in_stub: u64,
 }
 
 /// A function whose stub cannot be assembled.
@@ -126,7 +136,7 @@ impl Stubs {
             && self.listed == plan.functions
     }
 
-    fn append(&mut self, function: StubFunction, mut patch: Patch) {
+    fn append(&mut self, function: StubFunction, patch: Patch) {
         let first_row = self.rows.len();
         let start = (self.bytes.len() - self.first_stub_at) as u32;
         let first_stub = self.address.wrapping_add(self.first_stub_at as u64);
@@ -136,12 +146,22 @@ impl Stubs {
             first_stub,
             lookup_kind(&function).is_none(),
         );
-        self.bytes.extend(std::mem::take(&mut patch.stub));
+        self.bytes.extend(patch.stub);
         self.extents.push(StubExtent {
             offsets: start..(self.bytes.len() - self.first_stub_at) as u32,
             rows: first_row..self.rows.len(),
         });
-        self.functions.push(AreaFunction { function, patch });
+        let displaced = (patch.pieces.iter()).filter(|piece| piece.kind == PieceKind::Displaced);
+        self.functions.push(AreaFunction {
+            function,
+            displaced: Vec::from_iter(displaced.map(|piece| Displaced {
+                original: piece.original,
+                in_stub: piece.in_stub,
+            })),
+            writes: patch.writes,
+            hops: patch.hops,
+            has_dependent_writes: patch.has_dependent_writes,
+        });
     }
 }
 

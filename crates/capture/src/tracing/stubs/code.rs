@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use rustc_hash::FxHashMap;
-use taillight_planner::{PieceKind, Write};
+use taillight_planner::Write;
 use taillight_ptrace::Stopped;
 
 use super::area::PlacedFile;
@@ -47,7 +47,6 @@ struct Move {
 /// The run-time addresses of the pages that a function's patch changes.
 pub fn pages_of<'a>(file: &'a PlacedFile, function: &'a AreaFunction) -> impl Iterator<Item = u64> {
     function
-        .patch
         .writes
         .iter()
         .flat_map(|write| pages_of_write(file, write))
@@ -78,10 +77,10 @@ impl<'a> Rewrite<'a> {
                 _ => _ = runs.insert(page, PAGE_BYTES as usize),
             }
         }
-        let pieces = functions.iter().flat_map(|function| &function.patch.pieces);
-        let displaced = pieces
-            .filter(|piece| piece.kind == PieceKind::Displaced)
-            .count();
+        let displaced = functions
+            .iter()
+            .map(|function| function.displaced.len())
+            .sum();
         let mut rewrite = Self {
             file,
             functions,
@@ -101,26 +100,23 @@ impl<'a> Rewrite<'a> {
     }
 
     fn plan_moves(&mut self, function: usize) {
-        let patch = &self.functions[function].patch;
+        let AreaFunction {
+            hops, displaced, ..
+        } = self.functions[function];
         let at = |address: u64| address.wrapping_add(self.file.bias);
         let move_to = |address| Move {
             function,
             to: at(address),
         };
-        let displaced = patch
-            .pieces
-            .iter()
-            .filter(|piece| piece.kind == PieceKind::Displaced);
+        let displaced = displaced.iter();
         if self.direction == Direction::Patch {
-            (self.moves_before)
-                .extend(displaced.map(|piece| (at(piece.original), move_to(piece.in_stub))));
+            (self.moves_before).extend(displaced.map(|it| (at(it.original), move_to(it.in_stub))));
         } else {
             // The short jump that leads to a hop changes no register, so it can run again.
-            let hops = patch.hops.iter();
+            let hops = hops.iter();
             (self.moves_before)
                 .extend(hops.map(|hop| (at(hop.address), move_to(hop.region_start))));
-            (self.moves_after)
-                .extend(displaced.map(|piece| (at(piece.in_stub), move_to(piece.original))));
+            (self.moves_after).extend(displaced.map(|it| (at(it.in_stub), move_to(it.original))));
         }
     }
 
@@ -162,7 +158,7 @@ impl<'a> Rewrite<'a> {
         };
         for function in with_state(State::Due) {
             let is_delicate = self.is_delicate(function);
-            for write in &function.patch.writes {
+            for write in &function.writes {
                 let address = write.address.wrapping_add(self.file.bias);
                 let bytes = self.wanted(write);
                 pages.at(address, bytes.len()).copy_from_slice(bytes);
@@ -229,7 +225,7 @@ impl<'a> Rewrite<'a> {
 
     fn state(&self, function: &'a AreaFunction, pages: &mut Pages) -> State {
         let mut state = State::Done;
-        for write in &function.patch.writes {
+        for write in &function.writes {
             let held = pages.at(
                 write.address.wrapping_add(self.file.bias),
                 write.bytes.len(),
@@ -249,8 +245,8 @@ impl<'a> Rewrite<'a> {
         let differ = |[first, last]: [u64; 2]| first != last;
         let mut pages = pages_of(self.file, function);
         let first_page = pages.next();
-        (function.patch.writes.iter()).any(|write| differ(pages_of_write(self.file, write)))
-            || (function.patch.has_dependent_writes && pages.any(|page| Some(page) != first_page))
+        (function.writes.iter()).any(|write| differ(pages_of_write(self.file, write)))
+            || (function.has_dependent_writes && pages.any(|page| Some(page) != first_page))
     }
 }
 
