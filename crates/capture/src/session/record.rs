@@ -29,7 +29,7 @@ use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
 use crate::totals::Totals;
 use crate::tracing::{AttachTarget, Means, Selection, Session, Tracer};
-use crate::{named_functions, preload, sys};
+use crate::{preload, sys};
 
 /// Records the processes in `options.settings.pids` and their descendants, or else the command.
 ///
@@ -52,6 +52,9 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let attached = family.all();
     let patches = settings.patches != Patches::None;
     let selection = Arc::new(Selection::new(options, &files, &means(&family))?);
+    if attached.is_empty() && settings.patches == Patches::All {
+        selection.assemble_ahead(&options.command[0], &files);
+    }
     let can_trace = patches
         || attached
             .iter()
@@ -87,12 +90,6 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let mut tracer = Tracer::start(&session, &shared, &sampling, selection.clone())?;
     if !records_command {
         sampling.attach(&family)?;
-    } else if settings.patches == Patches::All
-        && settings.delay_ns == 0
-        && let Ok(path) = which::which(&options.command[0])
-        && let Some(program) = named_functions::open(&path, &shared.files)
-    {
-        tracer.patch_requests().prepare_for(program);
     }
     sampling.start().map_err(Error::system("start a thread"))?;
     shared.builder.reached(Producer::Tracer, 0);

@@ -10,10 +10,8 @@ use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_ptrace::{Paused, Stopper};
 
 use super::area::{Area, AssembledArea, PlacedFile};
-use super::assembly::{self, Stubs, StubsPlan};
-use super::catalog::PlannedFile;
+use super::assembly::{Stubs, StubsPlan};
 use super::error::FileError;
-use super::free_space;
 use super::memory::Region;
 use super::runtime::Runtime;
 use super::selection::Selection;
@@ -48,8 +46,6 @@ pub struct Context {
     /// Many processes run one program, and their areas have the same rows.
     rows: Mutex<FxHashSet<Arc<[StubRow]>>>,
     runtime_file: OnceLock<Option<Arc<ModuleFile>>>,
-    /// From [`Self::assemble_ahead`].
-    ahead: Mutex<Option<Stubs>>,
 }
 
 impl Context {
@@ -70,7 +66,6 @@ impl Context {
             stops,
             rows: Mutex::default(),
             runtime_file: OnceLock::new(),
-            ahead: Mutex::default(),
         }
     }
 
@@ -84,40 +79,22 @@ impl Context {
         functions: &[u32],
         address: u64,
     ) -> Result<AssembledArea, FileError> {
-        let stubs = self.stubs(&file.planned, functions, address.wrapping_sub(file.bias))?;
-        Ok(AssembledArea::new(stubs, file.bias))
-    }
-
-    /// Assembles stubs for a file that no process has loaded yet, at the place that is likeliest to be free.
-    pub fn assemble_ahead(&self, file: &Arc<PlannedFile>, functions: &[u32]) {
-        let bytes = assembly::most_bytes(file, functions);
-        let address = free_space::just_under(file.code.extent.start, bytes);
-        let stubs = self.stubs(file, functions, address).ok();
-        *lock(&self.ahead) = stubs;
-    }
-
-    /// `address` is in the file's terms.
-    fn stubs(
-        &self,
-        file: &Arc<PlannedFile>,
-        functions: &[u32],
-        address: u64,
-    ) -> Result<Stubs, FileError> {
         let mut counted = FxHashSet::default();
         if self.reads_counters {
-            let kept = self.selection.kept_in(&file.file);
+            let kept = self.selection.kept_in(&file.planned.file);
             counted.extend(kept.iter().map(|function| function.start.0));
         }
         let plan = StubsPlan {
-            file,
+            file: &file.planned,
             functions,
-            address,
+            address: address.wrapping_sub(file.bias),
             flags_of: &|function, role| {
                 (self.selection).flags(function, role, counted.contains(&function.plan().start))
             },
         };
-        let ahead = lock(&self.ahead).take_if(|stubs| stubs.are_for(&plan));
-        ahead.map_or_else(|| Stubs::assemble(&plan), Ok)
+        let ahead = (self.selection.ahead.take(&plan)).filter(|_| counted.is_empty());
+        let stubs = ahead.map_or_else(|| Stubs::assemble(&plan), Ok)?;
+        Ok(AssembledArea::new(stubs, file.bias))
     }
 
     /// Where a process with these regions has the vDSO's `clock_gettime`.

@@ -9,10 +9,12 @@ use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_planner::ElfFile;
 use taillight_recording::{Calls, Patches, Settings};
 use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag};
-use taillight_symbols::{FileAddress, FileVersion, ValueName};
+use taillight_symbols::{Binary, FileAddress, FileVersion, ValueName};
 
-use super::assembly::lookup_kind;
+use super::ahead::StubsAhead;
+use super::assembly::{self, Stubs, StubsPlan, lookup_kind};
 use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
+use super::free_space;
 use super::named_value::{NamedValue, split_value};
 use super::policy::{self, Scope};
 use crate::error::Error;
@@ -22,6 +24,7 @@ use crate::options::Options;
 /// What the flags select. It never changes.
 pub struct Selection {
     pub catalog: Catalog,
+    pub ahead: StubsAhead,
     keep: Patterns,
     /// The patterns of `keep` that name one function. Only those reach into the C library.
     exact_keep: Patterns,
@@ -54,6 +57,7 @@ impl Selection {
         let muted = settings.muted.clone().unwrap_or_default();
         let mut selection = Self {
             catalog: Catalog::default(),
+            ahead: StubsAhead::default(),
             keep: Patterns::new(&keep),
             exact_keep: Patterns::new(keep.iter().filter(|glob| !glob.contains(['*', '?']))),
             has_keep: !keep.is_empty(),
@@ -111,6 +115,34 @@ impl Selection {
             || settings.patches == Patches::Early
             || self.has_keep
             || !self.probed.is_empty()
+    }
+
+    /// Starts to make the stubs of a program that is about to start.
+    pub fn assemble_ahead(self: &Arc<Self>, program: &OsStr, files: &ModuleFiles) {
+        if let Ok(path) = which::which(program)
+            && let Some(file) = named_functions::open(&path, files)
+        {
+            let selection = self.clone();
+            (self.ahead).start(file.clone(), move || selection.likeliest_stubs(&file));
+        }
+    }
+
+    /// The stubs for all of `program`, at the place that is likeliest to be free. They read no counters.
+    fn likeliest_stubs(&self, program: &Arc<ModuleFile>) -> Option<Stubs> {
+        if is_launcher(program) || program.calls_hooks() {
+            return None;
+        }
+        let planned = self.catalog.plan(program).ok()?;
+        program.binary.iter().for_each(Binary::load_symbols);
+        let functions = self.functions(&planned, Scope::Whole, &self.kept_in(program));
+        let bytes = assembly::most_bytes(&planned, &functions);
+        let plan = StubsPlan {
+            file: &planned,
+            functions: &functions,
+            address: free_space::just_under(planned.code.extent.start, bytes),
+            flags_of: &|function, role| self.flags(function, role, false),
+        };
+        Stubs::assemble(&plan).ok()
     }
 
     /// Whether `program` may have anything patched before it has proved busy.
@@ -331,7 +363,7 @@ impl Selection {
     }
 }
 
-pub fn is_launcher(file: &ModuleFile) -> bool {
+fn is_launcher(file: &ModuleFile) -> bool {
     let name = file.path.file_name().and_then(OsStr::to_str);
     name.is_some_and(policy::is_launcher)
 }

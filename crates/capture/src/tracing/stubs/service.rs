@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use taillight_builder::clock;
-use taillight_builder::modules::ModuleFile;
 use taillight_recording::TimeRange;
 
 use super::context::{Context, Pause, Stop};
@@ -29,8 +28,6 @@ enum Request {
         /// Is told whether the process has stubs.
         reply: Sender<bool>,
     },
-    /// This program is about to start.
-    Prepare(Arc<ModuleFile>),
     Busy(BusyFile),
     Remove {
         pid: u32,
@@ -67,11 +64,6 @@ impl Requests {
             reply,
         });
         replied
-    }
-
-    /// Has the stubs of a program made while it is starting.
-    pub fn prepare_for(&self, program: Arc<ModuleFile>) {
-        self.send(Request::Prepare(program));
     }
 
     pub fn note_busy(&self, busy: BusyFile) {
@@ -232,7 +224,6 @@ impl Server {
                 pause,
                 reply,
             } => _ = reply.send(self.patcher.patch(pid, occasion, pause)),
-            Request::Prepare(program) => self.patcher.prepare_for(&program),
             Request::Busy(BusyFile { pid, file }) => self.patcher.patch_busy(pid, file),
             Request::Remove { pid, sites } => self.patcher.remove(pid, &sites),
             Request::Finish { .. } => {}

@@ -11,14 +11,13 @@ use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
 use taillight_ptrace::StopError;
-use taillight_symbols::{Binary, FileVersion};
+use taillight_symbols::FileVersion;
 
 use super::context::{Context, Pause};
 use super::error::PatchError;
 use super::outcomes::Outcomes;
 use super::policy::{Occasion, Policy, Scope};
 use super::process::PatchedProcess;
-use super::selection::is_launcher;
 use crate::tracing::connect::attach::AttachTarget;
 
 /// The time from one stop of a process to the next starts at this, and doubles up to the limit. Hot
@@ -174,20 +173,6 @@ impl Patcher {
             retry_while_busy(|| this.patch_files(tracked, occasion, pause))
         });
         (self.processes.get(&pid)).is_some_and(|tracked| tracked.is_invited)
-    }
-
-    /// Does what can be done for a program that is about to start, so that it waits less.
-    pub fn prepare_for(&self, program: &Arc<ModuleFile>) {
-        let selection = &self.context.selection;
-        if !is_launcher(program)
-            && !program.calls_hooks()
-            && let Ok(planned) = selection.catalog.plan(program)
-        {
-            program.binary.iter().for_each(Binary::load_symbols);
-            let functions =
-                selection.functions(&planned, Scope::Whole, &selection.kept_in(program));
-            self.context.assemble_ahead(&planned, &functions);
-        }
     }
 
     /// Restores what a killed recorder has left patched in a process.
