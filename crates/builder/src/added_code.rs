@@ -11,7 +11,7 @@ use crate::address_space::Code;
 use crate::modules::ModuleFile;
 
 /// What a run of a stub's code stands for. It lasts until the next row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StubRow {
     /// From the first stub.
     pub offset: u32,
@@ -31,7 +31,7 @@ pub struct Unpatched {
 }
 
 enum Contents {
-    Stubs { rows: Arc<[StubRow]>, bias: u64 },
+    Stubs { rows: Arc<Vec<StubRow>>, bias: u64 },
     Runtime(Arc<Code>),
 }
 
@@ -48,7 +48,7 @@ pub struct AddedCode {
 
 impl AddedCode {
     /// `rows` are sorted, and `bias` is that of the patched file.
-    pub fn add_stubs(&self, addresses: Range<u64>, rows: Arc<[StubRow]>, bias: u64) {
+    pub fn add_stubs(&self, addresses: Range<u64>, rows: Arc<Vec<StubRow>>, bias: u64) {
         self.add(addresses, Contents::Stubs { rows, bias });
     }
 
@@ -110,7 +110,7 @@ mod tests {
         };
         let rows = [row(0, 0, 0x10), row(5, 128, 0x10), row(24, 0, 0x14)];
         let added = AddedCode::default();
-        added.add_stubs(0x1000..0x1020, rows.into(), 0x7000);
+        added.add_stubs(0x1000..0x1020, Arc::new(rows.into()), 0x7000);
         let at = |address| {
             added
                 .unpatched(address)

@@ -65,11 +65,13 @@ impl<'a> Rewrite<'a> {
         direction: Direction,
     ) -> Self {
         let mut runs = BTreeMap::<u64, usize>::new();
-        for page in BTreeSet::from_iter(
+        let mut pages = Vec::from_iter(
             functions
                 .iter()
                 .flat_map(|function| pages_of(file, function)),
-        ) {
+        );
+        pages.dedup();
+        for page in BTreeSet::from_iter(pages) {
             match runs.last_entry() {
                 Some(mut run) if run.key() + *run.get() as u64 == page => {
                     *run.get_mut() += PAGE_BYTES as usize
@@ -180,6 +182,17 @@ impl<'a> Rewrite<'a> {
 
     /// Whether any of the functions has yet to be changed. The threads need not be stopped.
     pub fn is_due(&self, memory: &ProcessMemory) -> bool {
+        // One write is enough to show that a file was never patched, and reading all its pages takes long.
+        let mut writes = self.functions.iter().flat_map(|function| &function.writes);
+        if self.direction == Direction::Patch
+            && let Some(write) = writes.next()
+            && memory.holds(
+                write.address.wrapping_add(self.file.bias),
+                self.original(write),
+            )
+        {
+            return true;
+        }
         let is_due = |state| {
             state == State::Due || (state == State::Foreign && self.direction == Direction::Patch)
         };

@@ -44,7 +44,7 @@ pub struct Context {
     pub stopper: Stopper,
     stops: Sender<Stop>,
     /// Many processes run one program, and their areas have the same rows.
-    rows: Mutex<FxHashSet<Arc<[StubRow]>>>,
+    rows: Mutex<Vec<Arc<Vec<StubRow>>>>,
     runtime_file: OnceLock<Option<Arc<ModuleFile>>>,
 }
 
@@ -122,10 +122,17 @@ impl Context {
     }
 
     /// Lets samples in the area's stubs be unwound.
-    pub fn show_stubs(&self, area: &Area, rows: Vec<StubRow>) {
+    pub fn show_stubs(&self, area: &Area, mut rows: Vec<StubRow>) {
         let mut known = lock(&self.rows);
-        let rows = known.get(&rows[..]).cloned().unwrap_or_else(|| rows.into());
-        known.insert(rows.clone());
+        let index = known
+            .iter()
+            .position(|known| **known == rows)
+            .unwrap_or_else(|| {
+                rows.shrink_to_fit();
+                known.push(Arc::new(rows));
+                known.len() - 1
+            });
+        let rows = known[index].clone();
         self.added_code
             .add_stubs(area.stubs.clone(), rows, area.file.bias);
     }

@@ -40,12 +40,7 @@ impl PatchedProcess {
     ) -> Result<Vec<ForeignFunction>, PatchError> {
         let mut foreign = Vec::new();
         loop {
-            let limit = if pause == Pause::Awaited {
-                usize::MAX
-            } else {
-                PAGES_PER_STOP
-            };
-            let batches = self.next_batches(limit);
+            let batches = self.next_batches(pause);
             foreign.extend(self.rewrite(&batches, context, pause)?);
             if batches.is_empty() {
                 return Ok(foreign);
@@ -67,16 +62,20 @@ impl PatchedProcess {
         }
     }
 
-    fn next_batches(&self, page_limit: usize) -> Vec<Batch> {
+    fn next_batches(&self, pause: Pause) -> Vec<Batch> {
         let mut pages = FxHashSet::default();
         let mut batches = Vec::new();
         for (area, installed) in self.areas.iter().enumerate() {
             for direction in [Direction::Restore, Direction::Patch] {
                 let mut functions = Vec::new();
                 for (index, function) in installed.area.functions.iter().enumerate() {
-                    if pages.len() < page_limit && installed.pending.get(&index) == Some(&direction)
+                    if pages.len() < PAGES_PER_STOP
+                        && installed.pending.get(&index) == Some(&direction)
                     {
-                        pages.extend(code::pages_of(&installed.area.file, function));
+                        // A process that waits for its patches is best served by one long stop.
+                        if pause == Pause::Felt {
+                            pages.extend(code::pages_of(&installed.area.file, function));
+                        }
                         functions.push(index);
                     }
                 }
