@@ -96,7 +96,7 @@ fn naming_a_function_patches_only_that_and_connects_the_headers_probes() {
 fn many_attaches_change_no_result_and_leave_one_set_of_mappings() {
     let (sandbox, mut program) = with_live("");
     let pid = program.child.id();
-    let record = format!("taillight record --calls auto -F 0 --duration 20ms -p {pid}");
+    let record = format!("taillight record --calls auto -F 0 -p {pid}");
     let added = || {
         sandbox.number(&format!(
             "grep -c 'r-xp 00000000 00:00 0 *$\\|SYSV' /proc/{pid}/maps"
@@ -104,7 +104,9 @@ fn many_attaches_change_no_result_and_leave_one_set_of_mappings() {
     };
     sandbox.ok(&format!("{record} -- sleep 0.2"));
     let after_one = added();
-    sandbox.ok(&format!("for i in $(seq 40); do {record} || exit; done"));
+    sandbox.ok(&format!(
+        "for i in $(seq 20); do {record} --duration 20ms && {record} -- sleep 0.02 || exit; done"
+    ));
     assert_eq!(
         (added(), ask(&mut program, "code").as_str()),
         (after_one, "original")
