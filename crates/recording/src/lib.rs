@@ -36,6 +36,7 @@ pub use model::patching::*;
 pub use model::run::*;
 pub use model::sampling::*;
 pub use model::stack_table::StackTable;
+pub use model::system_call::*;
 pub use model::tasks::*;
 pub use model::time_range::TimeRange;
 pub use model::value::*;

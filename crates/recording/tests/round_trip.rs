@@ -27,6 +27,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             1 => (function(), any::<u64>()).prop_map(|(function, calls)| Event::Counted { function, calls }),
             1 => prop_oneof![
                 any::<u64>().prop_map(|ns| Event::Stopped { ns }),
+                (function(), any::<u32>(), any::<Option<std::num::NonZeroU32>>()).prop_map(|(name, place, channel)| Event::SystemCall(taillight_recording::SystemCall { name, action: taillight_recording::Action::Poll, place, awaits: channel.map(taillight_recording::Channel), signals: None })),
+                function().prop_map(|name| Event::WaitDetail(taillight_recording::WaitDetail::Object(name))),
+                Just(Event::SystemReturn(taillight_recording::Outcome::TimedOut)),
+                Just(Event::SystemCallGap),
                 any::<[u8; 16]>().prop_map(Event::TextPiece),
                 (function(), any::<u64>()).prop_map(|(name, bits)| Event::CallValue { name, form: ValueForm::Signed, bits }),
             ],

@@ -1,9 +1,12 @@
 //! Decodes one chunk of a thread's events. `docs/format.md` lists the operations.
 
+use std::num::NonZeroU32;
+
 use super::operations::{Coded, decode_state, extended, op};
 use super::varint;
 use crate::model::event::{Event, HookCost, Muting, Step, TEXT_PIECE_BYTES, ValueForm, Waker};
 use crate::model::ids::{FunctionId, MAX_FUNCTIONS, SamplerId, StackId, ThreadId};
+use crate::model::system_call::{Action, Channel, Outcome, SystemCall, WaitDetail};
 use crate::model::time_range::TimeRange;
 
 /// The length of a tick is rounded up to this many fraction bits.
@@ -251,6 +254,20 @@ impl Decoder {
                 calls: self.number()?,
             },
             extended::STOPPED => Event::Stopped { ns: self.number()? },
+            extended::SYSTEM_CALL => Event::SystemCall(SystemCall {
+                name: self.function()?,
+                action: Action::decode(self.number()?).unwrap_or(Action::Other),
+                place: self.u32()?,
+                awaits: NonZeroU32::new(self.u32()?).map(Channel),
+                signals: NonZeroU32::new(self.u32()?).map(Channel),
+            }),
+            extended::WAIT_STACK => Event::WaitDetail(WaitDetail::Stack(StackId(self.u32()?))),
+            extended::WAIT_OBJECT => Event::WaitDetail(WaitDetail::Object(self.function()?)),
+            extended::LOCK_HOLDER => Event::WaitDetail(WaitDetail::Holder(ThreadId(self.u32()?))),
+            extended::SYSTEM_RETURN => {
+                Event::SystemReturn(Outcome::decode(self.number()?).unwrap_or(Outcome::Failed))
+            }
+            extended::SYSTEM_CALL_GAP => Event::SystemCallGap,
             _ => Event::Unknown,
         })
     }

@@ -3,6 +3,7 @@
 use crate::model::event::{
     Delay, Ending, Layer, Muting, State, Step, TraceLevel, ValueForm, Visibility,
 };
+use crate::model::system_call::{Action, Outcome};
 
 /// An enum that the file holds as its position in `ALL`.
 pub(crate) trait Coded: Copy + PartialEq + 'static {
@@ -62,6 +63,25 @@ impl Coded for ValueForm {
 /// `Removed` has an operation of its own, which readers that do not know it can skip.
 impl Coded for Muting {
     const ALL: &[Self] = &[Self::Traced, Self::Muted, Self::Skipped];
+}
+
+impl Coded for Action {
+    const ALL: &[Self] = &[
+        Self::Other,
+        Self::Lock,
+        Self::Condition,
+        Self::Wake,
+        Self::Receive,
+        Self::Send,
+        Self::Poll,
+        Self::Sleep,
+        Self::File,
+        Self::Child,
+    ];
+}
+
+impl Coded for Outcome {
+    const ALL: &[Self] = &[Self::Done, Self::TimedOut, Self::Failed];
 }
 
 impl Coded for TraceLevel {
@@ -139,4 +159,10 @@ pub(crate) mod extended {
     pub const REMOVED: u64 = 0;
     pub const COUNTED: u64 = 1;
     pub const STOPPED: u64 = 2;
+    pub const SYSTEM_CALL: u64 = 3;
+    pub const SYSTEM_RETURN: u64 = 4;
+    pub const SYSTEM_CALL_GAP: u64 = 5;
+    pub const WAIT_STACK: u64 = 6;
+    pub const WAIT_OBJECT: u64 = 7;
+    pub const LOCK_HOLDER: u64 = 8;
 }

@@ -17,6 +17,7 @@ use crate::model::event::{
     Visibility, Waker,
 };
 use crate::model::ids::{FunctionId, ThreadId};
+use crate::model::system_call::{Channel, WaitDetail};
 use crate::model::value::Value;
 use crate::open_calls::{Change, OpenLayers};
 
@@ -224,6 +225,32 @@ impl Track {
                 return self.put_sized(op::EXTENDED, &operands);
             }
             Event::Stopped { ns } => return self.put_sized(op::EXTENDED, &[extended::STOPPED, ns]),
+            Event::SystemCall(call) => {
+                let channel = |channel: Option<Channel>| channel.map_or(0, |it| it.0.get().into());
+                let operands = [
+                    extended::SYSTEM_CALL,
+                    call.name.0.into(),
+                    call.action.code(),
+                    call.place.into(),
+                    channel(call.awaits),
+                    channel(call.signals),
+                ];
+                return self.put_sized(op::EXTENDED, &operands);
+            }
+            Event::WaitDetail(detail) => {
+                let operands = match detail {
+                    WaitDetail::Stack(id) => [extended::WAIT_STACK, id.0.into()],
+                    WaitDetail::Object(id) => [extended::WAIT_OBJECT, id.0.into()],
+                    WaitDetail::Holder(id) => [extended::LOCK_HOLDER, id.0.into()],
+                };
+                return self.put_sized(op::EXTENDED, &operands);
+            }
+            Event::SystemReturn(outcome) => {
+                return self.put_sized(op::EXTENDED, &[extended::SYSTEM_RETURN, outcome.code()]);
+            }
+            Event::SystemCallGap => {
+                return self.put_sized(op::EXTENDED, &[extended::SYSTEM_CALL_GAP]);
+            }
             Event::Muting { function, state } => &[op::MUTING, function.0.into(), state.code()],
             Event::Level(level) => &[op::LEVEL, level.code()],
             Event::Count { sampler, value } => &[op::COUNT, sampler.0.into(), value],

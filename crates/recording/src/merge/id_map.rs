@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::event::{Event, Waker};
 use crate::model::ids::{FunctionId, MAX_FUNCTIONS, SamplerId, StackId, ThreadId};
+use crate::model::system_call::WaitDetail;
 
 /// The new id of each old id. An id with no definition gets a new id that has none either.
 #[derive(Default)]
@@ -29,6 +30,10 @@ impl IdMap {
             .unwrap_or(SamplerId(u32::MAX))
     }
 
+    fn stack(&self, old: StackId) -> StackId {
+        self.stacks.get(&old).copied().unwrap_or(StackId(u32::MAX))
+    }
+
     pub fn thread(&self, old: ThreadId) -> ThreadId {
         self.threads
             .get(&old)
@@ -42,16 +47,21 @@ impl IdMap {
         match &mut event {
             Event::Sample { sampler, stack, .. } => {
                 *sampler = self.sampler(*sampler);
-                *stack = self.stacks.get(stack).copied().unwrap_or(StackId(u32::MAX));
+                *stack = self.stack(*stack);
             }
+            Event::SystemCall(call) => call.name = self.function(call.name),
+            Event::WaitDetail(WaitDetail::Stack(stack)) => *stack = self.stack(*stack),
             Event::Count { sampler, .. } => *sampler = self.sampler(*sampler),
-            Event::Woken(Waker::Thread(thread)) => *thread = self.thread(*thread),
+            Event::Woken(Waker::Thread(thread)) | Event::WaitDetail(WaitDetail::Holder(thread)) => {
+                *thread = self.thread(*thread)
+            }
             Event::Enter { function: name, .. }
             | Event::Resume { function: name, .. }
             | Event::Muting { function: name, .. }
             | Event::Counted { function: name, .. }
             | Event::CallValue { name, .. }
             | Event::Stray(name)
+            | Event::WaitDetail(WaitDetail::Object(name))
             | Event::Woken(Waker::Text(name))
             | Event::Begin { name, .. }
             | Event::Continue { name, .. }

@@ -5,6 +5,7 @@
 //! track, which holds what Taillight did to the process.
 
 use super::ids::{FunctionId, SamplerId, StackId, ThreadId};
+use super::system_call::{Outcome, SystemCall, WaitDetail};
 
 /// The size of an [`Event::TextPiece`].
 pub(crate) const TEXT_PIECE_BYTES: usize = 16;
@@ -88,6 +89,14 @@ pub enum Event {
     },
     /// The next bytes of the text whose `CallValue` follows. The last piece is padded with zeros.
     TextPiece([u8; TEXT_PIECE_BYTES]),
+    /// A system call begins. It replaces any that is open.
+    SystemCall(SystemCall),
+    /// More about the open system call.
+    WaitDetail(WaitDetail),
+    /// The open system call returns.
+    SystemReturn(Outcome),
+    /// From here to the next `SystemCall`, system calls may be missing. None stays open.
+    SystemCallGap,
     /// The program asks the flight recorder to save this moment.
     Trigger(FunctionId),
     /// Another tracer's event. If it has no fields, `fields` repeats the name.

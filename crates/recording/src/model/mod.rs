@@ -10,6 +10,7 @@ pub mod patching;
 pub mod run;
 pub mod sampling;
 pub mod stack_table;
+pub mod system_call;
 pub mod tasks;
 pub mod time_range;
 pub mod value;

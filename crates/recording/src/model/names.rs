@@ -69,6 +69,9 @@ pub enum NameKind {
     Fields,
     /// What `--value` reads of a call, such as `ret` or `req->len`.
     Value,
+    SystemCall,
+    /// What a system call waits on.
+    WaitObject,
     /// Written by a later release.
     #[serde(other)]
     Unknown,
