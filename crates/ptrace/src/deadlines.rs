@@ -59,6 +59,15 @@ impl Deadlines {
         (call.timed_call.deadline <= Instant::now()).then_some(call)
     }
 
+    /// The threads whose calls need another stop, and may not have ended.
+    pub fn waiting_threads(&self) -> Vec<Task> {
+        let state = self.lock();
+        let waiting = state.calls.iter().filter(|(task, call)| {
+            call.needs_another_stop() && task.sleeps().is_some_and(|it| call.may_continue(it))
+        });
+        waiting.map(|(&task, _)| task).collect()
+    }
+
     /// Forgets calls that have ended by themselves, and tells waiters about the changes of a stop.
     /// Returns whether any call needs another stop.
     pub fn announce(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Reads the timeout of another process's socket.
+//! Reads and sets the options of another process's socket.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -19,7 +19,7 @@ pub struct SocketTimeout {
 }
 
 /// Room for a `timeval`, or for an `int` in the first word.
-type OptionValue = [u64; 2];
+pub type OptionValue = [u64; 2];
 
 /// The timeout of `call`, which `option` sets. None if it has none, or is not on a socket.
 pub fn timeout(
@@ -31,7 +31,7 @@ pub fn timeout(
     let descriptor = call.arguments[0] as c_int;
     let copy = copy_descriptor(thread.tracee.task.pid, descriptor);
     let mut read = |option| match &copy {
-        Some(copy) => read_here(copy, option).ok(),
+        Some(copy) => read_option(copy, option).ok(),
         None => read_there(thread, descriptor, option, space).ok(),
     };
     let [seconds, microseconds] = read(option)?;
@@ -47,12 +47,12 @@ pub fn timeout(
 }
 
 /// Fails before Linux 5.6, in some containers, and once the leader has exited.
-fn copy_descriptor(pid: u32, descriptor: c_int) -> Option<OwnedFd> {
+pub fn copy_descriptor(pid: u32, descriptor: c_int) -> Option<OwnedFd> {
     let process = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
     pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty()).ok()
 }
 
-fn read_here(socket: &OwnedFd, option: c_int) -> io::Result<OptionValue> {
+pub fn read_option(socket: &OwnedFd, option: c_int) -> io::Result<OptionValue> {
     let mut value = OptionValue::default();
     let mut length = size_of_val(&value) as libc::socklen_t;
     let socket = socket.as_raw_fd();
@@ -70,6 +70,26 @@ fn read_here(socket: &OwnedFd, option: c_int) -> io::Result<OptionValue> {
         return Err(io::Error::last_os_error());
     }
     Ok(value)
+}
+
+/// `option` takes a `timeval`.
+pub fn write_option(socket: &OwnedFd, option: c_int, value: OptionValue) -> io::Result<()> {
+    let length = size_of_val(&value) as libc::socklen_t;
+    let socket = socket.as_raw_fd();
+    // SAFETY: the kernel reads at most `length` bytes of `value`.
+    if unsafe {
+        libc::setsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            option,
+            value.as_ptr().cast(),
+            length,
+        )
+    } != 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
 }
 
 fn read_there(

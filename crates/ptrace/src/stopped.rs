@@ -6,7 +6,7 @@ use crate::deadlines::Deadlines;
 use crate::memory::AddressSpace;
 use crate::signal_frames::{self, SavedAddress};
 use crate::thread::HeldThread;
-use crate::{arch, clock, inject, rseq, timeouts};
+use crate::{arch, clock, handover, inject, rseq, timeouts};
 
 /// A thread that is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +102,12 @@ impl Stopped {
             self.saved_addresses = None;
         }
         result
+    }
+
+    /// Lets go of the threads whose deadlines the kernel can be made to keep.
+    pub(crate) fn hand_over_deadlines(&mut self) {
+        (self.threads)
+            .retain_mut(|thread| !handover::restart_with_time_left(thread).unwrap_or(false));
     }
 
     /// Resumes the threads, and returns the time at which the last was let go.

@@ -60,15 +60,22 @@ impl Stopper {
         self.stop(pid, Selection::LeastDisturbed, work)
     }
 
-    /// Waits for the restarted calls that must be ended within the next second.
+    /// Hands the deadlines of restarted calls to the kernel, or else waits for those of the next second.
     ///
-    /// Once the stopper is dropped, any others last for their full timeout from the latest stop.
-    pub fn finish(&self) {
+    /// Returns the threads whose calls are left. Once the stopper is dropped, each of those lasts for its
+    /// full timeout from the latest stop.
+    pub fn finish(&self) -> Vec<u32> {
+        for task in self.shared.deadlines.waiting_threads() {
+            let selection = Selection::Thread { tid: task.tid };
+            let _ = self.stop(task.pid, selection, Stopped::hand_over_deadlines);
+        }
         let horizon = Instant::now() + Duration::from_secs(1);
         let give_up = horizon + Duration::from_millis(200);
         self.shared.deadlines.wait_until_served(horizon, give_up);
         // The last of those stops may still be under way.
         drop(self.shared.take_turn());
+        let left = self.shared.deadlines.waiting_threads();
+        left.iter().map(|task| task.tid).collect()
     }
 
     fn stop<T: Send>(

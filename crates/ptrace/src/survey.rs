@@ -8,6 +8,7 @@ use crate::maps::Maps;
 use crate::memory::{AddressSpace, Memory};
 use crate::permission::explain;
 use crate::procfs::{self, Sched, Stat, State, Task};
+use crate::reads::ReadMode;
 use crate::task_clock;
 use crate::transfers::would_be_cut_short;
 use crate::waits::{Timeout, Wait};
@@ -26,6 +27,7 @@ pub struct Sighting {
     pub stat: Stat,
     /// The call in which it was blocked.
     pub call: Option<Call>,
+    pub read_mode: ReadMode,
     /// Known only for a call that may have a timeout.
     pub sleep: Option<Sleep>,
 }
@@ -97,19 +99,24 @@ impl Sighting {
             Err(error) if is_gone(&error) => return Ok(None),
             stat => stat?,
         };
-        Ok(Some(Self {
+        let mut sighting = Self {
             task,
             stat,
-            // A refusal is explained when the thread is seized.
-            call: task.blocked_call().ok().flatten(),
+            call: None,
+            read_mode: ReadMode::Plain,
             sleep: None,
-        }))
+        };
+        sighting.refresh();
+        Ok(Some(sighting))
     }
 
     fn refresh(&mut self) {
+        // A refusal is explained when the thread is seized.
         let call = self.task.blocked_call().ok().flatten();
         if call != self.call {
             self.call = call;
+            self.read_mode =
+                call.map_or(ReadMode::Plain, |call| ReadMode::of(self.task.pid, &call));
             self.sleep = None;
         }
     }
@@ -117,9 +124,8 @@ impl Sighting {
     fn is_in_transfer(&self, memory: &Memory) -> bool {
         // Job control has interrupted the call of a stopped thread already.
         self.stat.state != State::GroupStopped
-            && self
-                .call
-                .is_some_and(|call| would_be_cut_short(&call, memory))
+            && (self.read_mode == ReadMode::Accumulates
+                || (self.call).is_some_and(|call| would_be_cut_short(&call, memory)))
     }
 
     fn disturbance(&self, memory: &Memory) -> Disturbance {

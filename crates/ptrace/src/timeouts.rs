@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use crate::arch::{self, Registers};
 use crate::call::{Call, failure};
 use crate::memory::{AddressSpace, Memory};
+use crate::reads::ReadMode;
 use crate::sockets;
 use crate::task_clock::Reading;
 use crate::thread::HeldThread;
@@ -96,7 +97,9 @@ pub fn find_deadline(
     let Some(wait) = Wait::of(&call) else {
         return;
     };
-    let restarts_itself = !wait.fails_with_eintr && thread.sighting.call == Some(call);
+    let is_of_terminal = matches!(thread.sighting.read_mode, ReadMode::TimesOut(_));
+    let restarts_itself =
+        (!wait.fails_with_eintr || is_of_terminal) && thread.sighting.call == Some(call);
     if !call_failed && !restarts_itself {
         return;
     }
@@ -196,6 +199,12 @@ fn find_limit(
     space: &AddressSpace,
 ) -> Option<Limit> {
     let memory = &space.memory;
+    if let ReadMode::TimesOut(duration) = thread.sighting.read_mode
+        && thread.sighting.call == Some(*call)
+    {
+        let remedy = Remedy::StopAgain { result: 0 };
+        return Some(Limit { duration, remedy });
+    }
     Some(match timeout {
         Timeout::Unchanged => return None,
         Timeout::Milliseconds { argument } => Limit {

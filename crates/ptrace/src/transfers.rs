@@ -1,4 +1,4 @@
-//! Recognises blocked calls that may have moved part of their data.
+//! Recognises blocked writes that may have moved part of their data.
 //!
 //! A stop makes such a call return a short count, and that cannot be hidden by a restart.
 
@@ -11,14 +11,11 @@ const WHOLE_WRITE: u64 = 4096;
 
 pub fn would_be_cut_short(call: &Call, memory: &Memory) -> bool {
     let [_, buffer, count, fourth, ..] = call.arguments;
-    let waits_for_all = |flags| flags & libc::MSG_WAITALL as u64 != 0;
     match call.number {
         libc::SYS_write | libc::SYS_sendto => count > WHOLE_WRITE,
         libc::SYS_writev | libc::SYS_pwritev2 => vectors_are_large(memory, buffer, count),
         libc::SYS_sendmsg => message_is_large(memory, buffer),
         libc::SYS_sendmmsg => count as u32 > 1 || message_is_large(memory, buffer),
-        libc::SYS_recvfrom | libc::SYS_recvmmsg => waits_for_all(fourth),
-        libc::SYS_recvmsg => waits_for_all(count),
         _ => is_sendfile(call) && fourth > WHOLE_WRITE,
     }
 }

@@ -3,6 +3,7 @@
 #include "protocol.h"
 #include <linux/futex.h>
 #include <poll.h>
+#include <pty.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -34,6 +35,30 @@ static long receive_repeatedly(int milliseconds) {
   return result;
 }
 
+// Reads a raw terminal that already holds `typed`.
+static long read_terminal(int least_bytes, int milliseconds, const char *typed) {
+  int master, terminal;
+  struct termios raw = {0};
+  cfmakeraw(&raw);
+  raw.c_cc[VMIN] = least_bytes;
+  raw.c_cc[VTIME] = milliseconds / 100;
+  CHECK(openpty(&master, &terminal, NULL, &raw, NULL) == 0 && write(master, typed, strlen(typed)) >= 0);
+  return read(terminal, data, 8);
+}
+
+static long receive_with_low_water_mark(const int pair[2]) {
+  CHECK(setsockopt(pair[0], SOL_SOCKET, SO_RCVLOWAT, &(int){4}, sizeof(int)) == 0 && write(pair[1], "x", 1) == 1);
+  return read(pair[0], data, 8);
+}
+
+// Returns the timeout that the socket has afterwards.
+static long receive_once(int milliseconds) {
+  CHECK(receive_repeatedly(milliseconds) == -1);
+  struct timeval limit;
+  CHECK(getsockopt(0, SOL_SOCKET, SO_RCVTIMEO, &limit, &(socklen_t){sizeof limit}) == 0);
+  return limit.tv_sec * 1000 + limit.tv_usec / 1000;
+}
+
 int main(int count, char **arguments) {
   const char *kind = arguments[1];
   int milliseconds = count > 2 ? atoi(arguments[2]) : -1;
@@ -57,6 +82,10 @@ int main(int count, char **arguments) {
   if (!strcmp(kind, "write")) result = write(pair[0], data, sizeof data);
   if (!strcmp(kind, "writev")) result = writev(pair[0], halves, 2);
   if (!strcmp(kind, "waitall")) result = recv(pair[0], data, 2, MSG_WAITALL);
+  if (!strcmp(kind, "lowat")) result = receive_with_low_water_mark(pair);
+  if (!strcmp(kind, "vmin")) result = read_terminal(4, 0, "x");
+  if (!strcmp(kind, "vtime")) result = read_terminal(0, milliseconds, "");
+  if (!strcmp(kind, "once")) result = receive_once(milliseconds);
   if (!strcmp(kind, "vfork")) result = vfork_until_input();
   if (!strcmp(kind, "repeatedly")) result = receive_repeatedly(milliseconds);
   printf("%ld %d %ld\n", result, errno, now_us() - began);

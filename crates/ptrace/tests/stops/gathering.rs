@@ -76,7 +76,7 @@ fn an_exec_during_a_stop_does_not_deadlock() {
 #[test]
 fn a_transfer_is_not_cut_short() {
     let binary = Binary::build("blocked", DYNAMIC);
-    for kind in ["write", "writev", "waitall"] {
+    for kind in ["write", "writev", "waitall", "lowat", "vmin"] {
         let program = binary.start(&[kind]);
         program.await_state('S');
         let stopper = Stopper::new();

@@ -72,7 +72,7 @@ fn after_one_stop_calls_are_ended_at_their_deadline() {
     let stopper = Stopper::new();
     sleep(FIRST_STOP + Duration::from_millis(400));
     unless_ended(|| stopper.stop_all(program.pid(), |_| {}));
-    stopper.finish();
+    assert_eq!(stopper.finish(), []);
     drop(stopper);
     assert_all_on_time(program);
 }
@@ -80,7 +80,7 @@ fn after_one_stop_calls_are_ended_at_their_deadline() {
 #[test]
 fn a_sleep_keeps_its_deadline_through_injected_calls() {
     let binary = Binary::build("blocked", DYNAMIC);
-    let kinds = ["epoll", "nanosleep", "poll", "futex"];
+    let kinds = ["epoll", "nanosleep", "poll", "futex", "vtime"];
     let programs = kinds.map(|kind| binary.start(&[kind, TIMEOUT_MS]));
     let stopper = Stopper::new();
     sleep(FIRST_STOP);
@@ -111,4 +111,17 @@ fn the_next_call_does_not_inherit_a_deadline() {
     let outcome = program.outcome();
     assert_eq!(outcome.errno, libc::EAGAIN);
     assert_on_time("the last call", outcome.elapsed);
+}
+
+#[test]
+fn a_socket_keeps_a_deadline_that_comes_long_after_the_stopper_has_gone() {
+    let mut program = Binary::build("blocked", DYNAMIC).start(&["once", "4000"]);
+    let stopper = Stopper::new();
+    sleep(FIRST_STOP);
+    retry(|| stopper.stop_all(program.pid(), |_| {}));
+    assert_eq!(stopper.finish(), []);
+    drop(stopper);
+    let outcome = program.outcome();
+    assert_eq!((outcome.result, outcome.errno), (4000, libc::EAGAIN));
+    assert_on_time("recv", outcome.elapsed - Duration::from_secs(1));
 }
