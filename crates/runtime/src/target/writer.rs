@@ -149,7 +149,12 @@ impl Writer {
 
     pub fn count_drop(&self, memory: Memory<'static>) {
         let control = memory.control();
-        let has_ring = self.has_ring(Mode::unpack(control.mode.word.load(Relaxed)));
+        let mode = Mode::unpack(control.mode.word.load(Relaxed));
+        // The recording has ended since the hook began.
+        if mode.level == level::DORMANT {
+            return;
+        }
+        let has_ring = self.has_ring(mode);
         match MappedBlock::holding(memory, self.cursor.load(Relaxed)) {
             Some(block) if has_ring => block.info.dropped.fetch_add(1, Relaxed),
             _ => control.ringless_drops.fetch_add(1, Relaxed),
