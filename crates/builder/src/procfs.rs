@@ -21,10 +21,13 @@ pub fn command(pid: u32) -> Vec<String> {
 
 /// The words in the contents of `/proc/PID/cmdline`.
 pub fn split_command(bytes: &[u8]) -> Vec<String> {
-    String::from_utf8_lossy(bytes)
-        .split_terminator('\0')
-        .map(String::from)
-        .collect()
+    let text = String::from_utf8_lossy(bytes);
+    // A program that sets its title pads it with zeroes.
+    let unpadded = match text.ends_with("\0\0\0") {
+        true => text.trim_end_matches('\0'),
+        false => &text,
+    };
+    unpadded.split_terminator('\0').map(String::from).collect()
 }
 
 /// The tids of a process's threads.
