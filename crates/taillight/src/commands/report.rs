@@ -93,7 +93,7 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<ExitCode> {
         match self.view {
-            View::Histogram if self.input.selection.name.is_none() => {
+            View::Histogram if self.input.selection.name.is_none() && self.by.is_none() => {
                 bail!(
                     "--view histogram needs --name. --view calls and --view requests list the names"
                 )
@@ -170,7 +170,7 @@ impl Report {
     }
 
     fn histogram_by(&self, dataset: &Dataset, what: &str) -> Result<ExitCode> {
-        let name = self.input.selection.name.as_deref().unwrap_or_default();
+        let name = self.input.selection.name.as_deref().unwrap_or("FUNCTION");
         let view = match by_value::by_value(dataset, what, self.top) {
             Ok(view) => view,
             Err(by_value::NotRecorded { recorded }) if recorded.is_empty() => {

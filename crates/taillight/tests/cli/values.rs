@@ -29,7 +29,7 @@ fn a_return_value_splits_the_histogram_and_is_shown_by_why() {
     ] {
         let sandbox = with_values(flags);
         sandbox.ok("taillight record --value receive:ret ./values");
-        let histogram = sandbox.report("--view histogram --name receive --by ret");
+        let histogram = sandbox.report("--view histogram --by ret");
         let groups = histogram
             .rows()
             .iter()
