@@ -12,6 +12,7 @@ pub mod doctor;
 mod error;
 mod family;
 mod flight;
+mod launchers;
 mod named_functions;
 mod options;
 mod preload;

@@ -10,9 +10,8 @@ use std::sync::OnceLock;
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection, ObjectSymbol, ReadRef, elf};
 
-use crate::demangle::demangle;
 use crate::elf::{Elf, PreadFile};
-use crate::table::Table;
+use crate::table::{RawName, Table};
 use crate::{FileAddress, Search, debug_file};
 
 /// The most bytes of code that are read for one function.
@@ -228,7 +227,7 @@ impl Binary {
         let (extent, name) = self.table().find(address.0)?;
         Some(Function {
             extent: FileAddress(extent.start)..FileAddress(extent.end),
-            name: name.map(demangle),
+            name: name.map(RawName::demangle),
         })
     }
 
@@ -241,9 +240,14 @@ impl Binary {
 
     /// The start and the demangled name of each function that has a name.
     pub fn functions(&self) -> impl Iterator<Item = (FileAddress, String)> {
-        self.table()
-            .named()
-            .map(|(start, name)| (FileAddress(start), demangle(name)))
+        let all = self.table().functions();
+        all.filter_map(|(start, name)| Some((FileAddress(start), name?.demangle())))
+    }
+
+    /// The start of each function that only unwind information shows.
+    pub fn unnamed_functions(&self) -> impl Iterator<Item = FileAddress> {
+        let all = self.table().functions();
+        all.filter_map(|(start, name)| name.is_none().then_some(FileAddress(start)))
     }
 
     pub fn has_section(&self, name: &str) -> bool {

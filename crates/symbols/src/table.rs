@@ -7,6 +7,7 @@ use gimli::UnwindSection;
 use object::read::elf::{SectionHeader, Sym, SymbolTable};
 use object::{Object, ObjectSection, ReadRef, elf};
 
+use crate::demangle::demangle;
 use crate::elf::Elf;
 
 /// Where an entry comes from, the most preferred first.
@@ -31,7 +32,26 @@ struct Entry {
     size: u32,
     /// Where the name starts in `names`, if there is one.
     name: Option<u32>,
+    /// Whether the symbol is an indirect function's, whose address is that of its resolver.
+    is_indirect: bool,
     preference: Preference,
+}
+
+/// A function's name as the file has it.
+#[derive(Clone, Copy)]
+pub struct RawName<'a> {
+    mangled: &'a [u8],
+    is_indirect: bool,
+}
+
+impl RawName<'_> {
+    /// A resolver gets the suffix that GCC gives its own.
+    pub fn demangle(self) -> String {
+        match self.is_indirect {
+            true => demangle(&[self.mangled, b".resolver"].concat()),
+            false => demangle(self.mangled),
+        }
+    }
 }
 
 /// Add symbols and unwind ranges, call [`Self::sort`], and then look addresses up.
@@ -75,6 +95,7 @@ impl Table {
                 start: symbol.st_value(endian),
                 size: symbol.st_size(endian).try_into().unwrap_or(u32::MAX),
                 name: (!name.is_empty()).then_some(offset),
+                is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
                 preference: Preference {
                     origin: if symbol.st_bind() == elf::STB_LOCAL {
                         Origin::LocalSymbol
@@ -110,6 +131,7 @@ impl Table {
                     start: frame.initial_address(),
                     size,
                     name: None,
+                    is_indirect: false,
                     preference: Preference {
                         origin: Origin::UnwindRange,
                         leading_underscores: 0,
@@ -147,21 +169,26 @@ impl Table {
         }
     }
 
-    /// The extent and the mangled name of the function that holds `address`.
-    pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
+    /// The extent and the name of the function that holds `address`.
+    pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<RawName<'_>>)> {
         let after = self.entries.partition_point(|entry| entry.start <= address);
         let entry = &self.entries[after.checked_sub(1)?];
         let extent = entry.start..entry.start.saturating_add(entry.size.max(1).into());
         extent
             .contains(&address)
-            .then(|| (extent, entry.name.map(|offset| self.name(offset))))
+            .then(|| (extent, self.name_of(entry)))
     }
 
-    /// The start and the mangled name of each function that has one.
-    pub fn named(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.entries
-            .iter()
-            .filter_map(|entry| Some((entry.start, self.name(entry.name?))))
+    /// The start and the name of each function.
+    pub fn functions(&self) -> impl Iterator<Item = (u64, Option<RawName<'_>>)> {
+        (self.entries.iter()).map(|entry| (entry.start, self.name_of(entry)))
+    }
+
+    fn name_of(&self, entry: &Entry) -> Option<RawName<'_>> {
+        Some(RawName {
+            mangled: self.name(entry.name?),
+            is_indirect: entry.is_indirect,
+        })
     }
 
     fn name(&self, offset: u32) -> &[u8] {

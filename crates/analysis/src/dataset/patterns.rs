@@ -48,6 +48,11 @@ impl Patterns {
         matches
     }
 
+    /// Whether any glob is written for a function with no symbol, as in `libz.so.1+0x1a40`.
+    pub fn has_address(&self) -> bool {
+        (self.patterns.iter()).any(|pattern| pattern.typed.contains("+0x"))
+    }
+
     /// The globs that have matched nothing so far.
     pub fn unmatched(&self) -> impl Iterator<Item = &str> {
         let unmatched = self
@@ -91,7 +96,10 @@ pub fn near<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<String
 
     let mut candidates = Vec::new();
     for name in names {
-        let bonus = if name.contains(typed) {
+        // Compilers name their copies of a function like `parse.constprop.0`.
+        let bonus = if name.split('.').next() == Some(typed) {
+            2.0 * CONTAINS_BONUS
+        } else if name.contains(typed) {
             CONTAINS_BONUS
         } else {
             0.0

@@ -530,3 +530,39 @@ fn compare_patches_only_when_asked() {
     assert!(!compare("").contains("self_ns"));
     assert_has(&compare("--calls auto"), &["self_ns"]);
 }
+
+#[test]
+fn a_probe_takes_a_function_by_any_name_that_a_user_would_give_it() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "variants", "-O3");
+    let address = sandbox
+        .ok("nm variants | awk '$3 == \"plain_sum\" { print $1 }' && strip -o stripped variants")
+        .out;
+    let unnamed = format!("stripped+0x{}", address.trim().trim_start_matches('0'));
+    for (arguments, name) in [
+        ("--probe scale ./variants", "scale.constprop.0"),
+        (
+            "--probe plain_sum -- env A=1 sh -c './variants; true'",
+            "plain_sum",
+        ),
+        (&format!("--probe {unnamed} ./stripped"), &unnamed),
+        (&format!("--keep {unnamed} ./stripped"), &unnamed),
+        (
+            "--probe crc32_z@libz.so.1 -- python3 -c 'import zlib; [zlib.crc32(b\"x\") for _ in range(5)]'",
+            "crc32_z",
+        ),
+    ] {
+        sandbox.ok(&format!("taillight record --calls off {arguments}"));
+        assert_eq!(sandbox.calls().count(name), 5, "{arguments}");
+    }
+    for (flags, words) in [
+        ("--probe sum", "indirect function"),
+        ("--probe strlen", "indirect function"),
+        ("--value scale:arg2", "Near names: scale.constprop.0"),
+    ] {
+        assert_has(
+            &sandbox.fails(&format!("taillight record {flags} ./variants"), 1),
+            &[words],
+        );
+    }
+}

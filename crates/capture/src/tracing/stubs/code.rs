@@ -203,6 +203,13 @@ impl<'a> Rewrite<'a> {
         })
     }
 
+    pub fn functions_to_patch(&self) -> &'a [&'a AreaFunction] {
+        match self.direction {
+            Direction::Patch => self.functions,
+            Direction::Restore => &[],
+        }
+    }
+
     pub fn file(&self) -> &'a PlacedFile {
         self.file
     }

@@ -2,45 +2,8 @@
 
 use taillight_recording::{Calls, Patches};
 
-/// Programs that are run to start another. They are patched only once they are busy themselves.
-const LAUNCHERS: &[&str] = &[
-    "chroot",
-    "mpiexec",
-    "mpiexec.hydra",
-    "mpirun",
-    "nsenter",
-    "orterun",
-    "prterun",
-    "runuser",
-    "srun",
-    "su",
-    "sudo",
-    "unshare",
-    "bash",
-    "busybox",
-    "chrt",
-    "dash",
-    "env",
-    "flock",
-    "ionice",
-    "ksh",
-    "make",
-    "nice",
-    "ninja",
-    "nohup",
-    "numactl",
-    "prlimit",
-    "setarch",
-    "setpriv",
-    "setsid",
-    "sh",
-    "stdbuf",
-    "taskset",
-    "time",
-    "timeout",
-    "xargs",
-    "zsh",
-];
+use crate::launchers::is_launcher;
+
 /// Libraries that come with the compiler. Whoever built a program with hooks did not ask for their calls.
 const COMPILER_LIBRARIES: [&str; 5] = ["libstdc++", "libc++", "libm.", "libm-", "libgfortran"];
 /// The dynamic loader and the unwinder run while the process's own state is half made.
@@ -96,10 +59,6 @@ pub struct Policy {
     pub patches: Patches,
 }
 
-pub fn is_launcher(name: &str) -> bool {
-    LAUNCHERS.contains(&name)
-}
-
 impl Policy {
     pub fn scope(self, process: &ProcessFacts, file: &FileFacts) -> Scope {
         if file.calls_hooks {
@@ -117,6 +76,7 @@ impl Policy {
         if matches!(self.patches, Patches::None | Patches::Named) || is_among(&NEVER_WHOLE) {
             return false;
         }
+        // A launcher is patched only once it is busy itself.
         let is_launcher = is_launcher(process.program.name);
         let is_early = process.occasion == Occasion::Chosen
             || ((process.is_command || self.patches == Patches::Early) && !is_launcher)

@@ -16,9 +16,10 @@ use super::assembly::{self, Stubs, StubsPlan, lookup_kind};
 use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
 use super::free_space;
 use super::named_value::{NamedValue, split_value};
-use super::policy::{self, Scope};
+use super::policy::Scope;
 use crate::error::Error;
-use crate::named_functions::{self, NamedFunction, UprobedFunction};
+use crate::launchers::is_launcher;
+use crate::named_functions::{self, Copies, NamedFunction, UprobedFunction};
 use crate::options::Options;
 
 /// What the flags select. It never changes.
@@ -74,7 +75,9 @@ impl Selection {
             return Ok(selection);
         }
         let target_files = named_functions::target_files(options, files);
-        let resolve = |argument: &str| named_functions::resolve(argument, &target_files, files);
+        let resolve = |argument: &str, copies| {
+            named_functions::resolve(argument, copies, &target_files, files)
+        };
         for argument in &settings.values {
             let refuse =
                 |reason| Error::Refused(format!("cannot record the value {argument}: {reason}"));
@@ -87,14 +90,15 @@ impl Selection {
             if let Some(obstacle) = &means.obstacle {
                 return Err(refuse(format!("that takes a patch, and {obstacle}")));
             }
-            for function in resolve(function).map_err(refuse)? {
+            for function in resolve(function, Copies::Refused).map_err(refuse)? {
                 selection.add_value(&function, what).map_err(refuse)?;
             }
         }
         for argument in &settings.probes {
             let refuse = |reason| Error::Refused(format!("cannot probe {argument}: {reason}"));
-            let functions = resolve(argument).map_err(refuse)?;
-            selection.add_probe(functions, settings.patches, means);
+            let functions = resolve(argument, Copies::Accepted).map_err(refuse)?;
+            let is_glob = argument.contains(['*', '?']);
+            selection.add_probe(functions, is_glob, settings.patches, means);
         }
         Ok(selection)
     }
@@ -129,7 +133,7 @@ impl Selection {
 
     /// The stubs for all of `program`, at the place that is likeliest to be free. They read no counters.
     fn likeliest_stubs(&self, program: &Arc<ModuleFile>) -> Option<Stubs> {
-        if is_launcher(program) || program.calls_hooks() {
+        if is_launcher(&program.path) || program.calls_hooks() {
             return None;
         }
         let planned = self.catalog.plan(program).ok()?;
@@ -147,7 +151,7 @@ impl Selection {
 
     /// Whether `program` may have anything patched before it has proved busy.
     pub fn may_patch_at_start(&self, program: &ModuleFile) -> bool {
-        !is_launcher(program) || self.has_keep || self.has_probed_in(program)
+        !is_launcher(&program.path) || self.has_keep || self.has_probed_in(program)
     }
 
     /// Why no function of `file` can be patched, if that is so.
@@ -161,7 +165,14 @@ impl Selection {
         traceable(&planned, named.start)
     }
 
-    fn add_probe(&mut self, functions: Vec<NamedFunction>, patches: Patches, means: &Means) {
+    /// A glob may match functions that cannot be timed, as long as it matches one that can.
+    fn add_probe(
+        &mut self,
+        functions: Vec<NamedFunction>,
+        is_glob: bool,
+        patches: Patches,
+        means: &Means,
+    ) {
         let mut left_alone = Vec::new();
         let mut any_is_timed = false;
         for named in functions {
@@ -182,7 +193,7 @@ impl Selection {
             }
         }
         for left in left_alone {
-            if any_is_timed && !means.has_uprobes {
+            if is_glob && any_is_timed && !means.has_uprobes {
                 let (name, reason) = (left.function.name, left.reason.unwrap_or_default());
                 self.advice
                     .push(format!("{name} is not timed, because {reason}"));
@@ -279,9 +290,7 @@ impl Selection {
         } else {
             &self.keep
         };
-        Vec::from_iter(
-            named_functions::functions_in(file).filter(|function| patterns.matches(&function.name)),
-        )
+        named_functions::matching(file, patterns)
     }
 
     pub fn has_probed_in(&self, file: &ModuleFile) -> bool {
@@ -331,12 +340,13 @@ impl Selection {
         if !self.has_skip {
             return Vec::new();
         }
-        let is_skipped = |function: &NamedFunction| {
-            self.skip.matches(&function.name) || self.muted.contains(&function.name)
-        };
-        named_functions::functions_in(file)
-            .filter(is_skipped)
-            .collect()
+        let mut skipped = named_functions::matching(file, &self.skip);
+        if !self.muted.is_empty() {
+            skipped.extend(
+                named_functions::functions_in(file).filter(|it| self.muted.contains(&it.name)),
+            );
+        }
+        skipped
     }
 
     /// The [`stub_flag`]s of a site. `is_counted` says that its function's hooks read counters.
@@ -361,11 +371,6 @@ impl Selection {
             .map(|(id, value)| value.read(id))
             .collect()
     }
-}
-
-fn is_launcher(file: &ModuleFile) -> bool {
-    let name = file.path.file_name().and_then(OsStr::to_str);
-    name.is_some_and(policy::is_launcher)
 }
 
 /// `functions`, and those that their tail calls lead to.
