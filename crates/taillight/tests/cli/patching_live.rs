@@ -56,10 +56,11 @@ fn a_running_process_is_timed_and_gets_its_own_code_back() {
 #[test]
 fn a_delayed_recorder_times_a_process_that_an_earlier_one_has_patched() {
     let (sandbox, mut program) = with_live("");
-    for flags in ["--probe asked", "--probe asked --delay 200ms"] {
+    for flags in ["--probe asked", "--probe asked --delay 400ms"] {
         let recorder = attach(&sandbox, &program, flags);
         wait_until(|| ask(&mut program, "code") == "patched");
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        // Patching starts a quarter of a second before the delay ends.
+        std::thread::sleep(std::time::Duration::from_millis(400));
         ask(&mut program, "call");
         finish(recorder);
         assert_eq!(sandbox.calls().count("asked"), 100, "{flags}");
@@ -208,4 +209,13 @@ fn children_that_already_run_are_patched_too() {
     wait_until(|| parent.child.try_wait().unwrap().is_some());
     finish(recorder);
     assert_eq!(sandbox.calls().count("work"), 10);
+}
+
+#[test]
+fn a_process_that_cannot_be_stopped_unnoticed_is_not_called_patched() {
+    let sandbox = Sandbox::new();
+    let said = record_guarded(&sandbox, "./guarded receiving");
+    assert_has(&said, &["patching had to wait", "would cut short"]);
+    let unpatched = sandbox.ok("taillight report --view unpatched").out;
+    assert!(!unpatched.contains("Patched"), "{unpatched}");
 }

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 EMPTY(work)
@@ -36,6 +38,13 @@ static void fill_addresses_near_code(void) {
                 reserve(address + offset, page);
 }
 
+static void *receive_all(void *unused) {
+    int pair[2];
+    char header[8];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0 && recv(pair[0], header, sizeof header, MSG_WAITALL) < 0);
+    return unused;
+}
+
 int main(int count, char **arguments) {
     const int set_mdwe = 65;
     /* The heap is made now, while it can be. */
@@ -50,6 +59,8 @@ int main(int count, char **arguments) {
         CHECK(prctl(set_mdwe, 1, 0, 0, 0) == 0 || errno == EINVAL);
     if (strcmp(arguments[1], "breakpoint") == 0)
         CHECK(pwrite(open("/proc/self/mem", O_RDWR), "\xcc", 1, (off_t)has_breakpoint) == 1);
+    if (strcmp(arguments[1], "receiving") == 0)
+        CHECK(pthread_create(&(pthread_t){0}, NULL, receive_all, NULL) == 0);
     if (strcmp(arguments[1], "undumpable") == 0) {
         CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
         for (double until = seconds() + 0.3; seconds() < until;)

@@ -19,6 +19,8 @@ use crate::shared::Shared;
 
 /// How often to look for processes and threads that have ended.
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long before the end of a `--delay` patching starts, so that the first calls after it are timed.
+const LEAD_NS: u64 = 250_000_000;
 
 enum Request {
     Patch {
@@ -180,11 +182,15 @@ impl Server {
         }
     }
 
+    fn patching_from_ns(&self) -> u64 {
+        self.range.from.saturating_sub(LEAD_NS)
+    }
+
     fn time_to_change(&self) -> Duration {
         let next_ns = match self.delayed.is_empty() {
             true if self.is_over => u64::MAX,
             true => self.range.to,
-            false => self.range.from,
+            false => self.patching_from_ns(),
         };
         Duration::from_nanos(next_ns.saturating_sub(clock::now_ns()))
     }
@@ -195,9 +201,9 @@ impl Server {
             self.is_over = true;
             self.delayed.clear();
             self.patcher.restore_all(&[]);
-        } else if now_ns >= self.range.from {
+        } else if now_ns >= self.patching_from_ns() {
             for DelayedProcess { pid, occasion } in self.delayed.drain(..) {
-                self.patcher.patch(pid, occasion, Pause::Felt);
+                self.patcher.patch_ahead(pid, occasion, self.range.from);
             }
         }
     }
@@ -210,7 +216,7 @@ impl Server {
                 occasion,
                 reply,
                 ..
-            } if clock::now_ns() < self.range.from => {
+            } if clock::now_ns() < self.patching_from_ns() => {
                 self.delayed.push(DelayedProcess { pid, occasion });
                 // The recorder takes over an earlier one's segment now, so that one's stubs must go.
                 if occasion == Occasion::Chosen {

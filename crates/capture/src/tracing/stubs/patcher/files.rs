@@ -86,13 +86,9 @@ impl Patcher {
         if !tracked.busy_files.is_empty() {
             note_lateness(tracked, &areas);
         }
-        let earlier_areas = tracked.process.areas().count();
         self.has_patched = true;
         tracked.process.add_areas(&areas, &self.context, pause)?;
         tracked.is_invited = true;
-        for area in tracked.process.areas().skip(earlier_areas) {
-            self.outcomes.add_area(area);
-        }
         Ok(())
     }
 

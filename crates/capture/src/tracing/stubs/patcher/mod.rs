@@ -10,7 +10,7 @@ use taillight_builder::address_space::LoadedFile;
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
-use taillight_ptrace::StopError;
+use taillight_ptrace::{Obstacle, StopError};
 use taillight_symbols::FileVersion;
 
 use super::context::{Context, Pause};
@@ -53,6 +53,10 @@ struct Tracked {
     /// Set once the process cannot be patched any further.
     is_refused: bool,
     is_invited: bool,
+    /// How many of the process's areas the recording has been told of.
+    reported_areas: usize,
+    /// Since when every attempt at a stop has met an obstacle.
+    obstructed_since: Option<Instant>,
     next_stop: Instant,
     stop_gap: Duration,
 }
@@ -105,9 +109,17 @@ impl Patcher {
             Err(error) => return self.report(pid, &error, false),
         };
         if !tracked.is_refused {
+            let began = Instant::now();
             match work(self, &mut tracked) {
-                Ok(()) => {}
-                Err(PatchError::Stop(StopError::Busy(_))) => tracked.delay_next_stop(),
+                Ok(()) if tracked.is_waiting() => {}
+                Ok(()) => tracked.obstructed_since = None,
+                Err(PatchError::Stop(StopError::Busy(obstacle))) => {
+                    tracked.delay_next_stop();
+                    tracked.process.late_from_ns = 0;
+                    if tracked.obstructed_since.get_or_insert(began).elapsed() >= STOP_TIMEOUT {
+                        self.report_obstacle(&tracked, obstacle);
+                    }
+                }
                 Err(error) => {
                     tracked.is_refused = true;
                     self.report(pid, &error, tracked.process.areas().next().is_some());
@@ -133,6 +145,8 @@ impl Patcher {
         process.remove_stale();
         process.free_ended_threads();
         Ok(Tracked {
+            reported_areas: process.areas().count(),
+            obstructed_since: None,
             process,
             scopes: FxHashMap::default(),
             busy_files: Vec::new(),
@@ -164,6 +178,28 @@ impl Patcher {
                 self.outcomes.leave_file(program, error.to_string());
             }
         }
+    }
+
+    fn report_obstacle(&self, tracked: &Tracked, obstacle: Obstacle) {
+        let pid = tracked.process.pid;
+        if tracked.postponed.is_some() || tracked.reported_areas < tracked.process.areas().count() {
+            self.builder.warn_incomplete(format!(
+                "calls of process {pid} are missing: patching had to wait, because {obstacle}"
+            ));
+        } else {
+            self.builder.advise(format!(
+                "the hottest functions of process {pid} had to wait for their own bytes, because {obstacle}"
+            ));
+        }
+    }
+
+    /// Patches a process ahead of a recording that starts at `from_ns`.
+    pub fn patch_ahead(&mut self, pid: u32, occasion: Occasion, from_ns: u64) {
+        self.with_process(pid, |_, tracked| {
+            tracked.process.late_from_ns = from_ns;
+            Ok(())
+        });
+        self.patch(pid, occasion, Pause::Felt);
     }
 
     /// Patches what the process should have patched by now. Returns whether it has stubs.
@@ -258,11 +294,20 @@ impl Patcher {
                 )),
             }
         }
-        self.context.stopper.finish();
+        for tid in self.context.stopper.finish() {
+            self.builder.advise(format!(
+                "thread {tid} is in a system call whose timeout a stop has begun again, so it may wait longer this once"
+            ));
+        }
     }
 
     fn settle(&mut self, tracked: &mut Tracked, pause: Pause) -> Result<(), PatchError> {
-        for foreign in tracked.process.settle(&self.context, pause)? {
+        let all_foreign = tracked.process.settle(&self.context, pause)?;
+        for area in tracked.process.areas().skip(tracked.reported_areas) {
+            self.outcomes.add_area(area);
+            tracked.reported_areas += 1;
+        }
+        for foreign in all_foreign {
             let reason = "its code differs from the file's, as under a breakpoint or a uprobe";
             (self.outcomes).leave_function(
                 &foreign.file.planned.file,

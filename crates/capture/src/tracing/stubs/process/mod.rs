@@ -43,6 +43,8 @@ pub struct PatchedProcess {
     pub pid: u32,
     pub memory: ProcessMemory,
     pub runtime: Option<Runtime>,
+    /// A function that a stop patches from this time on has missed calls that the recording covers.
+    pub late_from_ns: u64,
     program: Option<FileVersion>,
     areas: Vec<InstalledArea>,
     /// The words of header probes that lead to an injected runtime.
@@ -74,6 +76,7 @@ impl PatchedProcess {
             runtime: Runtime::find(&memory, &memory.regions()?),
             program: stamp_of(Path::new(&format!("/proc/{}/exe", memory.tid))),
             memory,
+            late_from_ns: u64::MAX,
             areas: Vec::new(),
             probe_words: Vec::new(),
         };

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
+use taillight_builder::clock;
 use taillight_ptrace::Stopped;
 
 use super::{PatchedProcess, check_filters};
@@ -120,6 +121,12 @@ impl PatchedProcess {
         for rewrite in rewrites.iter().filter(|_| pause == Pause::Felt) {
             if self.is_program(&rewrite.file().planned.file) {
                 rewrite.copy_pages(&self.memory)?;
+            }
+        }
+
+        if pause == Pause::Felt && clock::now_ns() >= self.late_from_ns {
+            for function in rewrites.iter().flat_map(Rewrite::functions_to_patch) {
+                function.function.note_lateness();
             }
         }
 
