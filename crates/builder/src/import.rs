@@ -96,7 +96,7 @@ impl ImportWriter {
     pub fn rename(&mut self, pid: u32, tid: u32, name: &[u8], time: u64) {
         let task = PidTid { pid, tid };
         self.tasks.thread_or_add(task, time);
-        self.tasks.rename(task, name);
+        self.tasks.rename(task, name, time);
     }
 
     /// Records a `fork` or `clone`. `parent` and `child` are each a pid and a tid.

@@ -188,7 +188,7 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
             self.add_process(child.pid, command, space, time);
         }
         self.thread_or_add(child, time);
-        self.rename(child.into(), &name);
+        self.rename(child.into(), &name, time);
     }
 
     /// Handles `exec`. The pid becomes a new process, with no mappings and one thread called `name`.
@@ -196,18 +196,18 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
         let process = self.add_process(task.pid, command, AddressSpace::default(), time);
         process.began_with_exec = true;
         self.thread_or_add(task, time);
-        self.rename(task.into(), name);
+        self.rename(task.into(), name, time);
     }
 
     /// Handles a change of a thread's `comm`. Does nothing if the thread is unknown.
-    pub fn rename(&mut self, key: Key, name: &[u8]) {
+    pub fn rename(&mut self, key: Key, name: &[u8], time: u64) {
         if let Some(thread) = self.threads.get_mut(&key)
             && thread.name != name
         {
             thread.name = name.into();
             let PidTid { pid, tid } = thread.task;
             let entry = &self.processes[&pid].entry;
-            entry.rename(Producer::Sampler, tid, name);
+            entry.rename_from(Producer::Sampler, tid, name, Some(time));
         }
     }
 
@@ -284,7 +284,7 @@ mod tests {
         assert_eq!(table.pids().count(), 1);
         assert_eq!(table.process(MAIN.pid).unwrap().tids().len(), 2);
 
-        table.rename(WORKER, b"worker");
+        table.rename(WORKER, b"worker", 2);
         assert_eq!(table.thread(WORKER).unwrap().name, b"worker");
         assert_eq!(table.thread(MAIN).unwrap().name, b"server");
     }
@@ -333,7 +333,7 @@ mod tests {
     fn records_about_unknown_tasks_add_nothing() {
         let mut table = table();
         table.fork(CHILD, PidTid { pid: 30, tid: 30 }, 1);
-        table.rename(CHILD, b"unknown");
+        table.rename(CHILD, b"unknown", 2);
         map_page(&mut table, CHILD.pid, 0x5000);
         assert_eq!(table.pids().collect::<Vec<_>>(), [MAIN.pid]);
     }

@@ -14,7 +14,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{Definition, OutsideThread, Process, ProcessId, Rank, Thread, ThreadId};
+use taillight_recording::{
+    Definition, EarlierName, OutsideThread, Process, ProcessId, Rank, Thread, ThreadId,
+};
 
 use crate::builder::RecordingBuilder;
 use crate::mutex::lock;
@@ -183,6 +185,13 @@ impl TaskRegistry {
         live.map(|(&pid, _)| pid).collect()
     }
 
+    /// The latest thread that has had `tid` in the latest process that has had `pid`.
+    pub fn thread_id(&self, pid: u32, tid: u32) -> Option<ThreadId> {
+        let process = lock(&self.processes).get(&pid)?.upgrade()?;
+        let state = lock(&process.state);
+        Some(state.threads.get(&tid)?.definition.id)
+    }
+
     /// Defines a thread that is not recorded but that events mention, such as a waker.
     pub fn outside_thread(&self, pid: u32, tid: u32, name: String) -> ThreadId {
         let id = self.ids.new_thread();
@@ -258,6 +267,7 @@ impl ProcessEntry {
             tid,
             name,
             control: true,
+            ..Thread::default()
         }));
         id
     }
@@ -300,6 +310,13 @@ impl ProcessEntry {
     /// Sets a thread's name. The kernel reports every change of name to the sampler, so the tracer's
     /// names are ignored for a thread that the sampler knows.
     pub fn rename(&self, producer: Producer, tid: u32, name: &[u8]) {
+        self.rename_from(producer, tid, name, None);
+    }
+
+    /// The same. With `time_ns`, the thread keeps its old name for the time before.
+    pub fn rename_from(&self, producer: Producer, tid: u32, name: &[u8], time_ns: Option<u64>) {
+        /// Each change writes the whole definition again.
+        const MAX_EARLIER_NAMES: usize = 32;
         let mut state = lock(&self.state);
         let Some(thread) = state.threads.get_mut(&tid) else {
             return;
@@ -309,7 +326,13 @@ impl ProcessEntry {
         }
         let text = String::from_utf8_lossy(name);
         if thread.definition.name != text {
-            thread.definition.name = text.into();
+            let name = std::mem::replace(&mut thread.definition.name, text.into());
+            let earlier = &mut thread.definition.earlier_names;
+            if let Some(until_ns) =
+                time_ns.filter(|_| !name.is_empty() && earlier.len() < MAX_EARLIER_NAMES)
+            {
+                earlier.push(EarlierName { name, until_ns });
+            }
             self.define(Definition::Thread(thread.definition.clone()));
         }
     }

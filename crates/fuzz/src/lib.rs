@@ -117,7 +117,7 @@ fn read_events(source: EventSource) -> io::Result<()> {
             from,
             ..TimeRange::ALL
         };
-        source.read(&threads, Tracks::Both, range, |_, _, _| {
+        source.read(&threads, Tracks::All, range, |_, _, _| {
             ControlFlow::Continue(())
         });
     }

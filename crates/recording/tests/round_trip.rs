@@ -27,7 +27,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             1 => (function(), any::<u64>()).prop_map(|(function, calls)| Event::Counted { function, calls }),
             1 => prop_oneof![
                 any::<u64>().prop_map(|ns| Event::Stopped { ns }),
-                (function(), any::<u32>(), any::<Option<std::num::NonZeroU32>>()).prop_map(|(name, place, channel)| Event::SystemCall(taillight_recording::SystemCall { name, action: taillight_recording::Action::Poll, place, awaits: channel.map(taillight_recording::Channel), signals: None })),
+                (function(), any::<u32>(), any::<Option<std::num::NonZeroU32>>()).prop_map(|(name, stack, channel)| Event::SystemCall(taillight_recording::SystemCall { name, action: taillight_recording::Action::Poll, stack, awaits: channel.map(taillight_recording::Channel), signals: None })),
                 function().prop_map(|name| Event::WaitDetail(taillight_recording::WaitDetail::Object(name))),
                 Just(Event::SystemReturn(taillight_recording::Outcome::TimedOut)),
                 Just(Event::SystemCallGap),
@@ -110,7 +110,7 @@ fn read(bytes: &[u8], window: TimeRange) -> (Vec<Timed>, Vec<Warning>) {
     let (reader, mut events) = (EventSource::open(file.path()).unwrap(), Vec::new());
     reader.read(
         &THREADS,
-        taillight_recording::Tracks::Both,
+        taillight_recording::Tracks::All,
         window,
         |thread, time, event| {
             events.push((thread, time, event));

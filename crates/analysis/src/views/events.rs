@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
     Change, Delay, Ending, Event, Layer, Muting, OpenLayers, Role, SamplerId, State, Step,
-    ThreadId, TimeRange, TraceLevel, Tracks, Value, ValueReader,
+    ThreadId, TimeRange, TraceLevel, Tracks, Value, ValueReader, WaitDetail,
 };
 
 use crate::dataset::Dataset;
@@ -95,7 +95,7 @@ fn list_recording(
     let mut outcome = ControlFlow::Continue(());
     recording
         .source
-        .read(&ids, Tracks::Both, range, |id, time, event| {
+        .read(&ids, Tracks::All, range, |id, time, event| {
             if time >= range.from && !has_reached_range {
                 has_reached_range = true;
                 let mut started = ids.iter().filter_map(|id| threads.get(id));
@@ -373,6 +373,11 @@ fn describe(recording: &Recording, event: Event) -> Option<Description> {
         Event::Trigger(name) => about("trigger", name),
         Event::Tracepoint { name, .. } => about("tracepoint", name),
         Event::Woken(waker) => about_symbol("woken", recording.waker(waker)),
+        Event::SystemCall(call) => about("system_call", call.name),
+        Event::SystemReturn(_) => plain("system_return"),
+        Event::SystemCallGap => plain("system_calls_skipped"),
+        Event::Asleep(call) => about("asleep", call.name),
+        Event::WaitDetail(WaitDetail::Object(name)) => about("waits_on", name),
         Event::Stray(function) => about("exit_only", function),
         Event::Lost { events: count } | Event::Missed { records: count } => Description {
             lost_events: Some(count),
@@ -383,7 +388,7 @@ fn describe(recording: &Recording, event: Event) -> Option<Description> {
         Event::Delay { reason, ns } => match reason {
             Delay::Wait => delay("recorder_wait", ns),
             Delay::Patching => delay("patching", ns),
-            Delay::Setup => return None,
+            Delay::Setup | Delay::SystemCall => return None,
         },
         Event::Muting { function, state } => match state {
             Muting::Traced => about("unmuted", function),

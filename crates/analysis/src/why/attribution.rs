@@ -117,7 +117,7 @@ impl Interval {
             Event::Delay { reason, ns } => {
                 let bucket = match reason {
                     Delay::Wait => TimeBucket::FULL_RING,
-                    Delay::Setup | Delay::Patching => TimeBucket::SETUP,
+                    Delay::Setup | Delay::Patching | Delay::SystemCall => TimeBucket::SETUP,
                 };
                 let stopped_ns = thread.stops.overlap(time.saturating_sub(ns), time);
                 breakdown.charge(bucket, self.slice.take_delay(ns - stopped_ns));

@@ -175,7 +175,7 @@ fn replay_until_seek<'a>(
     let mut next_is_far = false;
     let mut stopped_early = false;
     let source = &dataset.recordings[thread.recording].source;
-    source.read(&[thread.id], Tracks::Both, range, |_, time, event| {
+    source.read(&[thread.id], Tracks::All, range, |_, time, event| {
         while let Some(interval) = pending.pop_if(|interval| interval.time.from < time) {
             active.push(interval);
         }

@@ -49,7 +49,7 @@ pub fn threads(dataset: &Dataset, load: &Recording) -> Vec<RecordedThread> {
         if !may_be_server {
             continue;
         }
-        for thread in recording.threads_with(Tracks::Both) {
+        for thread in recording.threads_with(Tracks::All) {
             if recording.own_clock(thread.id).is_none() {
                 threads.push(RecordedThread {
                     recording: recording.index,

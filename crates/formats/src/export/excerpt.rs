@@ -11,8 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::{Dataset, Recording};
 use taillight_recording::{
     Change, Definition, Definitions, Ending, Event, Layer, OpenLayers, Opening, OutsideThread,
-    Packer, State, Thread, ThreadId, TimeRange, Track, TrackRewriter, Tracks, Waker, Warning,
-    Writer,
+    Packer, State, Thread, ThreadId, TimeRange, TrackRewriter, Tracks, Waker, Warning, Writer,
 };
 
 /// Writes an excerpt of the dataset's first recording.
@@ -33,7 +32,7 @@ pub fn excerpt(dataset: &Dataset, out: impl Write) -> io::Result<()> {
             .chain(&process.control)
             .chain(&process.stop_track)
         {
-            for tracks in [Tracks::Calls, Tracks::Samples] {
+            for tracks in Tracks::EACH {
                 TrackCopier::new(dataset, recording, thread, tracks).copy(&mut output)?;
             }
         }
@@ -157,7 +156,7 @@ struct TrackCopier<'a> {
     dataset: &'a Dataset,
     recording: &'a Recording,
     thread: ThreadId,
-    /// Either the thread's calls or its samples.
+    /// One of the thread's tracks.
     tracks: Tracks,
     open: OpenLayers<OpenCall>,
     events_seen: u64,
@@ -174,11 +173,6 @@ impl<'a> TrackCopier<'a> {
         thread: ThreadId,
         tracks: Tracks,
     ) -> Self {
-        let track = if tracks == Tracks::Calls {
-            Track::of_calls(thread)
-        } else {
-            Track::of_samples(thread)
-        };
         Self {
             dataset,
             recording,
@@ -188,7 +182,7 @@ impl<'a> TrackCopier<'a> {
             events_seen: 0,
             states_in_force: Vec::new(),
             has_reached_range: false,
-            rewriter: TrackRewriter::new(track),
+            rewriter: TrackRewriter::new(tracks.new_track(thread)),
         }
     }
 

@@ -24,6 +24,7 @@ pub mod kind {
     pub const INDEX: u32 = 2;
     pub const CALLS: u32 = 3;
     pub const SAMPLES: u32 = 4;
+    pub const SYSTEM_CALLS: u32 = 5;
 }
 
 /// What precedes a chunk's payload.

@@ -254,13 +254,8 @@ impl Decoder {
                 calls: self.number()?,
             },
             extended::STOPPED => Event::Stopped { ns: self.number()? },
-            extended::SYSTEM_CALL => Event::SystemCall(SystemCall {
-                name: self.function()?,
-                action: Action::decode(self.number()?).unwrap_or(Action::Other),
-                place: self.u32()?,
-                awaits: NonZeroU32::new(self.u32()?).map(Channel),
-                signals: NonZeroU32::new(self.u32()?).map(Channel),
-            }),
+            extended::SYSTEM_CALL => Event::SystemCall(self.system_call()?),
+            extended::ASLEEP => Event::Asleep(self.system_call()?),
             extended::WAIT_STACK => Event::WaitDetail(WaitDetail::Stack(StackId(self.u32()?))),
             extended::WAIT_OBJECT => Event::WaitDetail(WaitDetail::Object(self.function()?)),
             extended::LOCK_HOLDER => Event::WaitDetail(WaitDetail::Holder(ThreadId(self.u32()?))),
@@ -269,6 +264,16 @@ impl Decoder {
             }
             extended::SYSTEM_CALL_GAP => Event::SystemCallGap,
             _ => Event::Unknown,
+        })
+    }
+
+    fn system_call(&mut self) -> Option<SystemCall> {
+        Some(SystemCall {
+            name: self.function()?,
+            action: Action::decode(self.number()?).unwrap_or(Action::Other),
+            stack: self.u32()?,
+            awaits: NonZeroU32::new(self.u32()?).map(Channel),
+            signals: NonZeroU32::new(self.u32()?).map(Channel),
         })
     }
 

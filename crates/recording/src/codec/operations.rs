@@ -43,7 +43,7 @@ impl Coded for Step {
 }
 
 impl Coded for Delay {
-    const ALL: &[Self] = &[Self::Setup, Self::Wait, Self::Patching];
+    const ALL: &[Self] = &[Self::Setup, Self::Wait, Self::Patching, Self::SystemCall];
 }
 
 impl Coded for Visibility {
@@ -165,4 +165,5 @@ pub(crate) mod extended {
     pub const WAIT_STACK: u64 = 6;
     pub const WAIT_OBJECT: u64 = 7;
     pub const LOCK_HOLDER: u64 = 8;
+    pub const ASLEEP: u64 = 9;
 }

@@ -55,7 +55,7 @@ impl LastingState {
 /// A thread's events that are not yet in a chunk.
 #[derive(Default)]
 pub struct Track {
-    /// The kind of its chunks: calls or samples.
+    /// The kind of its chunks.
     kind: u32,
     thread: ThreadId,
     /// The number of the pending chunk.
@@ -102,6 +102,15 @@ impl Track {
     pub fn of_samples(thread: ThreadId) -> Self {
         Self {
             kind: kind::SAMPLES,
+            thread,
+            ..Self::default()
+        }
+    }
+
+    /// A track for a thread's system calls that wait or wake.
+    pub fn of_system_calls(thread: ThreadId) -> Self {
+        Self {
+            kind: kind::SYSTEM_CALLS,
             thread,
             ..Self::default()
         }
@@ -225,13 +234,16 @@ impl Track {
                 return self.put_sized(op::EXTENDED, &operands);
             }
             Event::Stopped { ns } => return self.put_sized(op::EXTENDED, &[extended::STOPPED, ns]),
-            Event::SystemCall(call) => {
+            Event::SystemCall(call) | Event::Asleep(call) => {
                 let channel = |channel: Option<Channel>| channel.map_or(0, |it| it.0.get().into());
                 let operands = [
-                    extended::SYSTEM_CALL,
+                    match event {
+                        Event::Asleep(_) => extended::ASLEEP,
+                        _ => extended::SYSTEM_CALL,
+                    },
                     call.name.0.into(),
                     call.action.code(),
-                    call.place.into(),
+                    call.stack.into(),
                     channel(call.awaits),
                     channel(call.signals),
                 ];

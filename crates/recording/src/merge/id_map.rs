@@ -49,7 +49,7 @@ impl IdMap {
                 *sampler = self.sampler(*sampler);
                 *stack = self.stack(*stack);
             }
-            Event::SystemCall(call) => call.name = self.function(call.name),
+            Event::SystemCall(call) | Event::Asleep(call) => call.name = self.function(call.name),
             Event::WaitDetail(WaitDetail::Stack(stack)) => *stack = self.stack(*stack),
             Event::Count { sampler, .. } => *sampler = self.sampler(*sampler),
             Event::Woken(Waker::Thread(thread)) | Event::WaitDetail(WaitDetail::Holder(thread)) => {

@@ -11,13 +11,12 @@ use super::id_map::IdMap;
 use super::interner::Interner;
 use crate::codec::packer::Packer;
 use crate::codec::rewriter::TrackRewriter;
-use crate::codec::track::Track;
 use crate::file::writer::Writer;
 use crate::model::definitions::{Definition, Definitions};
 use crate::model::ids::{ProcessId, ThreadId};
 use crate::model::patching::FilePatches;
 use crate::model::run::{End, Rank, Run};
-use crate::model::tasks::{OutsideThread, Process, Thread};
+use crate::model::tasks::{EarlierName, OutsideThread, Process, Thread};
 use crate::model::time_range::TimeRange;
 use crate::source::event_source::{EventSource, Tracks};
 
@@ -127,6 +126,12 @@ impl<W: Write> Merged<W> {
             self.writer.define(&Definition::Thread(Thread {
                 id,
                 process,
+                earlier_names: Vec::from_iter(thread.earlier_names.iter().map(|earlier| {
+                    EarlierName {
+                        until_ns: shift.apply(earlier.until_ns),
+                        ..earlier.clone()
+                    }
+                })),
                 ..thread.clone()
             }))?;
         }
@@ -187,11 +192,8 @@ impl<W: Write> Merger<W> {
         };
         for &old in rank.threads.keys() {
             let new = ids.thread(old);
-            for (tracks, track) in [
-                (Tracks::Calls, Track::of_calls(new)),
-                (Tracks::Samples, Track::of_samples(new)),
-            ] {
-                let mut rewriter = TrackRewriter::new(track);
+            for tracks in Tracks::EACH {
+                let mut rewriter = TrackRewriter::new(tracks.new_track(new));
                 let mut written = Ok(());
                 source.read(&[old], tracks, TimeRange::ALL, |_, time, event| {
                     rewriter.push(shift.apply(time), ids.translate(event));

@@ -1,8 +1,8 @@
 //! What happens on a thread.
 //!
-//! A thread has two tracks of events. Its track of calls holds what the runtime sees from inside
-//! the thread, and its track of samples holds what the kernel sees. Each process also has a control
-//! track, which holds what Taillight did to the process.
+//! A thread has three tracks of events. Its tracks of calls and of system calls hold what the runtime
+//! sees from inside the thread, and its track of samples holds what the kernel sees. Each process also
+//! has a control track, which holds what Taillight did to the process.
 
 use super::ids::{FunctionId, SamplerId, StackId, ThreadId};
 use super::system_call::{Outcome, SystemCall, WaitDetail};
@@ -91,7 +91,9 @@ pub enum Event {
     TextPiece([u8; TEXT_PIECE_BYTES]),
     /// A system call begins. It replaces any that is open.
     SystemCall(SystemCall),
-    /// More about the open system call.
+    /// The recorder finds the thread asleep in this system call, which may not be traced.
+    Asleep(SystemCall),
+    /// More about the system call that the track last named.
     WaitDetail(WaitDetail),
     /// The open system call returns.
     SystemReturn(Outcome),
@@ -236,6 +238,7 @@ impl Event {
             | Self::Missed { .. }
             | Self::SampleGap
             | Self::FaultEnd
+            | Self::Asleep(_)
             | Self::Woken(_) => true,
             _ => false,
         }
@@ -304,6 +307,8 @@ pub enum Delay {
     Wait,
     /// On a control track: changing code.
     Patching,
+    /// Running the hooks of a system call.
+    SystemCall,
 }
 
 /// The time that the hooks add, in picoseconds.

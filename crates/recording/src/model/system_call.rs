@@ -8,17 +8,32 @@ pub struct SystemCall {
     /// Such as `futex`.
     pub name: FunctionId,
     pub action: Action,
-    /// The same for a thread's calls from one instruction at one depth of stack. It tells places apart
-    /// where there is no [`WaitDetail`].
-    pub place: u32,
+    /// As in [`Event::Enter`](crate::Event::Enter). It tells a thread's places apart where there is no
+    /// [`WaitDetail`].
+    pub stack: u32,
     /// What the call may sleep on.
     pub awaits: Option<Channel>,
     /// What the call may wake sleepers on.
     pub signals: Option<Channel>,
 }
 
+impl SystemCall {
+    const STACK_BITS: u32 = 29;
+
+    /// The `stack` that stands for a stack pointer.
+    pub fn stack_of(pointer: u64) -> u32 {
+        (pointer as u32) >> (u32::BITS - Self::STACK_BITS)
+    }
+
+    /// How many words `stack` is deeper than `other`, on one thread. It is negative if it is shallower.
+    pub fn depth_below(stack: u32, other: u32) -> i32 {
+        let unused_bits = u32::BITS - Self::STACK_BITS;
+        (other.wrapping_sub(stack) << unused_bits) as i32 >> unused_bits
+    }
+}
+
 /// What a system call is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Action {
     /// Waits for a mutex or a read-write lock.
     Lock,
@@ -36,7 +51,7 @@ pub enum Action {
     Sleep,
     /// Reads, writes, flushes or locks a file.
     File,
-    /// Waits for a child process.
+    /// Waits for a child process or a thread to end.
     Child,
     Other,
 }
@@ -52,7 +67,7 @@ pub enum Outcome {
     Done,
     /// Its own timeout ended it.
     TimedOut,
-    /// It returned any other error.
+    /// It returned any other error, or it was to wake sleepers and found none.
     Failed,
 }
 
@@ -60,8 +75,8 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitDetail {
     Stack(StackId),
-    /// What it waits on, such as ``the mutex `table` `` or a file's path.
+    /// What it waits on, such as a file's path. For a futex, the variable that holds it.
     Object(FunctionId),
-    /// The thread that the lock named as its owner, while the call was still waiting.
+    /// The thread that the lock named as its owner, or whose end the call waits for.
     Holder(ThreadId),
 }

@@ -35,6 +35,16 @@ pub struct Thread {
     pub name: String,
     /// Whether it is Taillight's and not the program's. With `tid` 0 it is the process's control track.
     pub control: bool,
+    /// The names that it had before `name`, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_names: Vec<EarlierName>,
+}
+
+/// A name that a thread has given up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EarlierName {
+    pub name: String,
+    pub until_ns: u64,
 }
 
 /// A thread that is not recorded, and that an event mentions, as a waker for one. No [`Thread`] has
@@ -51,6 +61,14 @@ impl Thread {
     /// The name of the control track that holds a process's stops. The recorder hears of those late,
     /// so they would be out of order on the other one.
     pub const STOPS: &str = "taillight-stops";
+
+    /// The name that the thread had at `time_ns`.
+    pub fn name_at(&self, time_ns: u64) -> &str {
+        let mut earlier = self.earlier_names.iter();
+        earlier
+            .find(|earlier| time_ns < earlier.until_ns)
+            .map_or(&self.name, |earlier| &earlier.name)
+    }
 
     /// Whether this is a thread that Taillight ran inside the target, as version 1 files have.
     pub fn is_patching_agent(&self) -> bool {

@@ -108,10 +108,10 @@ impl<'a> Cursor<'a> {
         if follows_on {
             restated.clear();
         } else if self.expected_sequence.is_some() {
-            let gap = if header.kind == kind::CALLS {
-                Event::Gap
-            } else {
-                Event::SampleGap
+            let gap = match header.kind {
+                kind::CALLS => Event::Gap,
+                kind::SAMPLES => Event::SampleGap,
+                _ => Event::SystemCallGap,
             };
             restated.insert(0, gap);
         }

@@ -12,6 +12,7 @@ use std::ops::ControlFlow;
 use super::cursor::{self, Cursor};
 use super::store::{ChunkStore, Storage};
 use crate::codec::chunk::{Chunk, kind};
+use crate::codec::track::Track;
 use crate::file::layout::IndexEntry;
 use crate::model::definitions::Definitions;
 use crate::model::event::Event;
@@ -21,18 +22,37 @@ use crate::model::tasks::Thread;
 use crate::model::time_range::TimeRange;
 
 /// Which of a thread's tracks to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tracks {
     Calls,
     Samples,
-    Both,
+    SystemCalls,
+    /// Samples and system calls, which together say when the thread slept, and on what.
+    Waits,
+    All,
 }
 
-/// The chunks of one thread's two tracks, each in order of time.
+impl Tracks {
+    /// Each single track.
+    pub const EACH: [Self; 3] = [Self::Calls, Self::Samples, Self::SystemCalls];
+
+    /// An empty track of this kind, which must be one of [`Self::EACH`].
+    pub fn new_track(self, thread: ThreadId) -> Track {
+        match self {
+            Self::Calls => Track::of_calls(thread),
+            Self::Samples => Track::of_samples(thread),
+            Self::SystemCalls => Track::of_system_calls(thread),
+            Self::Waits | Self::All => panic!("{self:?} is more than one track"),
+        }
+    }
+}
+
+/// The chunks of one thread's tracks, each in order of time.
 #[derive(Default)]
 pub(super) struct ThreadChunks {
     pub calls: Vec<IndexEntry>,
     pub samples: Vec<IndexEntry>,
+    pub system_calls: Vec<IndexEntry>,
 }
 
 /// A recording's definitions and events.
@@ -82,10 +102,10 @@ impl EventSource {
     pub(super) fn add_to_track(&mut self, entry: IndexEntry) {
         let header = entry.header;
         let chunks = self.threads.entry(header.thread).or_default();
-        let track = if header.kind == kind::CALLS {
-            &mut chunks.calls
-        } else {
-            &mut chunks.samples
+        let track = match header.kind {
+            kind::CALLS => &mut chunks.calls,
+            kind::SAMPLES => &mut chunks.samples,
+            _ => &mut chunks.system_calls,
         };
         if track
             .last()
@@ -114,12 +134,15 @@ impl EventSource {
     /// The chunks of each of the thread's chosen tracks that has any.
     fn tracks(&self, thread: ThreadId, which: Tracks) -> impl Iterator<Item = &[IndexEntry]> {
         let chunks = self.threads.get(&thread);
-        let [calls, samples] =
-            chunks.map_or([&[][..]; 2], |chunks| [&chunks.calls, &chunks.samples]);
+        let [calls, samples, system_calls] = chunks.map_or([&[][..]; 3], |chunks| {
+            [&chunks.calls, &chunks.samples, &chunks.system_calls]
+        });
         let chosen = match which {
-            Tracks::Calls => [calls, &[]],
-            Tracks::Samples => [samples, &[]],
-            Tracks::Both => [calls, samples],
+            Tracks::Calls => [calls, &[], &[]],
+            Tracks::Samples => [samples, &[], &[]],
+            Tracks::SystemCalls => [system_calls, &[], &[]],
+            Tracks::Waits => [samples, system_calls, &[]],
+            Tracks::All => [calls, samples, system_calls],
         };
         chosen.into_iter().filter(|track| !track.is_empty())
     }
@@ -129,9 +152,9 @@ impl EventSource {
         self.tracks(thread, tracks).next().is_some()
     }
 
-    /// How many events the thread has, on both tracks.
+    /// How many events the thread has, on all tracks.
     pub fn events(&self, thread: ThreadId) -> u64 {
-        let chunks = self.tracks(thread, Tracks::Both).flatten();
+        let chunks = self.tracks(thread, Tracks::All).flatten();
         chunks.map(|entry| u64::from(entry.header.events)).sum()
     }
 
@@ -164,9 +187,9 @@ impl EventSource {
         &self,
         wanted: impl Fn(TimeRange) -> bool,
     ) -> impl Iterator<Item = io::Result<Chunk>> {
-        let threads = self.threads.values();
+        let threads = self.threads.keys();
         threads
-            .flat_map(|chunks| chunks.calls.iter().chain(&chunks.samples))
+            .flat_map(|&thread| self.tracks(thread, Tracks::All).flatten())
             .filter(move |entry| wanted(entry.header.time_range()))
             .map(|entry| self.store.chunk(entry).map(Cow::into_owned))
     }

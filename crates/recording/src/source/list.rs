@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::event_source::EventSource;
+use super::event_source::{EventSource, Tracks};
 use crate::codec::packer::Packer;
 use crate::codec::rewriter::TrackRewriter;
-use crate::codec::track::Track;
 use crate::model::definitions::Definitions;
 use crate::model::event::Event;
 use crate::model::ids::ThreadId;
@@ -28,29 +27,35 @@ impl EventSource {
     ) -> io::Result<Self> {
         let mut packer = Packer::new()?;
         let mut chunks = Vec::new();
-        let mut calls = BTreeMap::new();
-        let mut samples = BTreeMap::new();
+        let mut rewriters = BTreeMap::new();
+        // The track that each thread's details of a wait go to.
+        let mut detail_tracks = BTreeMap::new();
         for TimedEvent {
             thread,
             time_ns,
             event,
         } in events
         {
-            let rewriter = if event.is_from_kernel() {
-                samples
-                    .entry(thread)
-                    .or_insert_with(|| TrackRewriter::new(Track::of_samples(thread)))
-            } else {
-                calls
-                    .entry(thread)
-                    .or_insert_with(|| TrackRewriter::new(Track::of_calls(thread)))
+            let track = match event {
+                Event::SystemCall(_) | Event::SystemReturn(_) | Event::SystemCallGap => {
+                    Tracks::SystemCalls
+                }
+                Event::WaitDetail(_) => *detail_tracks.get(&thread).unwrap_or(&Tracks::SystemCalls),
+                _ if event.is_from_kernel() => Tracks::Samples,
+                _ => Tracks::Calls,
             };
+            if matches!(event, Event::SystemCall(_) | Event::Asleep(_)) {
+                detail_tracks.insert(thread, track);
+            }
+            let rewriter = rewriters
+                .entry((thread, track))
+                .or_insert_with(|| TrackRewriter::new(track.new_track(thread)));
             rewriter.push(time_ns, event);
             if rewriter.track().pending() >= events_per_chunk {
                 chunks.extend(rewriter.pack(&mut packer)?);
             }
         }
-        for rewriter in calls.values_mut().chain(samples.values_mut()) {
+        for rewriter in rewriters.values_mut() {
             chunks.extend(rewriter.pack(&mut packer)?);
         }
 

@@ -49,7 +49,7 @@ impl EventSource {
                 kind::DEFINITIONS if source.add_definitions(&entry).is_none() => {
                     source.store.note_damage(&entry)
                 }
-                kind::CALLS | kind::SAMPLES => source.add_to_track(entry),
+                kind::CALLS | kind::SAMPLES | kind::SYSTEM_CALLS => source.add_to_track(entry),
                 _ => {}
             }
         }

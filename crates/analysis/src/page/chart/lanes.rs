@@ -75,7 +75,7 @@ impl<'a> DrawnThreads<'a> {
     pub fn choose(dataset: &'a Dataset) -> Self {
         let mut threads = Vec::new();
         for recording in &dataset.recordings {
-            for thread in recording.threads_with(Tracks::Both) {
+            for thread in recording.threads_with(Tracks::All) {
                 threads.push(DrawnThread {
                     recording,
                     thread,

@@ -37,7 +37,7 @@ impl<'a> Counts<'a> {
     ) -> Self {
         let mut total = Self::default();
         for recording in &dataset.recordings {
-            let threads: Vec<_> = recording.threads_with(Tracks::Both).collect();
+            let threads: Vec<_> = recording.threads_with(Tracks::All).collect();
             run_in_order(
                 &threads,
                 |thread| Self::of_thread(dataset, recording, thread, intervals),
