@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
-use taillight_planner::{ElfFile, StubError, assemble, plan};
+use taillight_planner::{ElfFile, StubError, assemble, plan_with_system_calls};
 
 /// Plans `bytes` as an ELF file, and checks that its patches share no byte.
 /// Returns `None` if the planner refuses the file, or else how many bytes the patches write.
 pub fn plan_and_assemble(bytes: &[u8]) -> Option<usize> {
     let file = ElfFile::parse(bytes).ok()?;
     let mut written = HashSet::new();
-    for function in &plan(&file).ok()?.functions {
+    let plan = plan_with_system_calls(&file, &|_| true).ok()?;
+    for function in plan.functions.iter().chain(&plan.system_calls) {
         match assemble(&file, function, 1 << 20, |_, _| Vec::new()) {
             Ok(patch) => {
                 for write in patch.writes {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Instant;
 
-use taillight_planner::{ElfFile, plan};
+use taillight_planner::{ElfFile, plan_with_system_calls};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (flags, paths): (Vec<String>, Vec<String>) = std::env::args()
@@ -14,7 +14,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for path in paths {
         let bytes = std::fs::read(&path)?;
         let began = Instant::now();
-        let plan = match ElfFile::parse(&bytes).and_then(|file| plan(&file)) {
+        let plan = match ElfFile::parse(&bytes)
+            .and_then(|file| plan_with_system_calls(&file, &|_| true))
+        {
             Ok(plan) => plan,
             Err(reason) => {
                 println!("{path}: not patched, because {reason}");

@@ -1,6 +1,6 @@
 //! The one place that chooses between the architectures.
 
-use crate::instruction::Instruction;
+use crate::instruction::{Instruction, NumberWrite};
 use crate::refusal::StubError;
 use crate::{aarch64, x86_64};
 
@@ -48,6 +48,21 @@ impl Arch {
             Arch::X86_64 => matches!(instruction, [0xba, 5 | 7, 0, 0, 0]),
             // The same for `w2`.
             Arch::AArch64 => matches!(instruction, [0xa2 | 0xe2, 0x00, 0x80, 0x52]),
+        }
+    }
+
+    /// Whether `instruction` is `syscall`, or `svc 0`.
+    pub(crate) fn is_system_call(self, instruction: &[u8]) -> bool {
+        match self {
+            Arch::X86_64 => instruction == [0x0f, 0x05],
+            Arch::AArch64 => instruction == [0x01, 0x00, 0x00, 0xd4],
+        }
+    }
+
+    pub(crate) fn number_write(self, instruction: &[u8]) -> NumberWrite {
+        match self {
+            Arch::X86_64 => x86_64::decode::number_write(instruction),
+            Arch::AArch64 => aarch64::decode::number_write(instruction),
         }
     }
 

@@ -97,3 +97,11 @@ pub enum Reference {
     /// A constant, which may be an address if the file loads at a fixed one.
     Constant(u64),
 }
+
+/// What an instruction leaves in the register that holds a system call's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumberWrite {
+    None,
+    Constant(u32),
+    Unknown,
+}

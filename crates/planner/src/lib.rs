@@ -30,11 +30,12 @@ mod refusal;
 mod regions;
 mod stubs;
 mod survey;
+mod system_calls;
 mod x86_64;
 
 pub use arch::Arch;
 pub use elf::ElfFile;
 pub use plan::{Entry, FunctionPlan, Plan, RefusedFunction, Region, Route};
-pub use planner::plan;
+pub use planner::{plan, plan_with_system_calls};
 pub use refusal::{FileRefusal, Refusal, StubError};
 pub use stubs::{Hook, Hop, Patch, Piece, PieceKind, Write, assemble, keeps_arguments};

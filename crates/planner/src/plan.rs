@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
 
-/// The decision for every function of a file. Both lists are sorted by address.
+/// The decision for every function of a file. The lists are sorted by address.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub functions: Vec<FunctionPlan>,
     pub refused: Vec<RefusedFunction>,
+    /// Each has an [`Entry::SystemCall`] and one region, and no exits.
+    pub system_calls: Vec<FunctionPlan>,
 }
 
 /// A function that must be left alone.
@@ -45,6 +47,8 @@ pub enum Entry {
     /// Between the function's first call and its callee, because the call comes too early to leave
     /// room for a jump. The stack has grown by `stack_bytes`, the call's return address included.
     FirstCall { address: u64, stack_bytes: u32 },
+    /// Before the system call at `address`, and not in a function's plan. A second hook follows the call.
+    SystemCall { address: u64, number: Option<u32> },
 }
 
 /// Instructions that are displaced to a stub, and replaced by a jump to it.

@@ -7,10 +7,25 @@ use crate::plan::{Plan, RefusedFunction};
 use crate::refusal::{FileRefusal, Refusal};
 use crate::regions::{Strategy, lay_out};
 use crate::survey::Survey;
-use crate::{join, jump_tables};
+use crate::{join, jump_tables, system_calls};
 
 /// Decides, for each function in `.eh_frame`, how to patch it or why not to.
 pub fn plan(file: &ElfFile<'_>) -> Result<Plan, FileRefusal> {
+    plan_file(file, None)
+}
+
+/// Also plans the system calls whose number `is_wanted`, or is known only at run time.
+pub fn plan_with_system_calls(
+    file: &ElfFile<'_>,
+    is_wanted: &dyn Fn(u32) -> bool,
+) -> Result<Plan, FileRefusal> {
+    plan_file(file, Some(is_wanted))
+}
+
+fn plan_file(
+    file: &ElfFile<'_>,
+    wanted_calls: Option<&dyn Fn(u32) -> bool>,
+) -> Result<Plan, FileRefusal> {
     let mut survey = Survey::of(file)?;
     if !file.arch.has_fixed_width() {
         jump_tables::find(file, &mut survey)?;
@@ -24,7 +39,12 @@ pub fn plan(file: &ElfFile<'_>) -> Result<Plan, FileRefusal> {
     let mut plan = Plan::default();
     let mut without_room = Vec::new();
     for group in join::groups(&survey) {
-        match Function::analyse(file, &survey, &group) {
+        let mut analysed = Function::analyse(file, &survey, &group);
+        if let (Ok(function), Some(is_wanted)) = (&mut analysed, wanted_calls) {
+            plan.system_calls
+                .extend(system_calls::plan(file, &survey, function, is_wanted));
+        }
+        match analysed {
             Ok(function) => match try_strategy(&function, Strategy::InPlace) {
                 Some(laid_out) => plan.functions.push(laid_out),
                 None => without_room.push(function),
@@ -51,6 +71,7 @@ pub fn plan(file: &ElfFile<'_>) -> Result<Plan, FileRefusal> {
     }
     plan.functions.sort_by_key(|function| function.start);
     plan.refused.sort_by_key(|function| function.start);
+    plan.system_calls.sort_by_key(|call| call.start);
     Ok(plan)
 }
 

@@ -21,6 +21,10 @@ pub enum Hook {
     Return,
     /// The function is about to jump to another, which returns in its place. An indirect jump has no `target`.
     TailCall { target: Option<u64> },
+    /// A system call is about to be made.
+    SystemCall,
+    /// It has returned.
+    SystemReturn,
 }
 
 /// New bytes for the file's code.
@@ -97,6 +101,7 @@ pub fn assemble(
         hook_code: &hook_code,
         labels: BTreeMap::new(),
         needs_labels: false,
+        system_call_end: None,
         patch: Patch::with_room_for(plan),
     };
     // No size depends on a target, so a first pass finds every label for the second.
@@ -111,7 +116,7 @@ pub fn assemble(
 /// Whether the registers that hold arguments are unchanged where the entry hook of `plan` runs.
 pub fn keeps_arguments(file: &ElfFile<'_>, plan: &FunctionPlan) -> bool {
     match plan.entry {
-        Entry::First { .. } => true,
+        Entry::First { .. } | Entry::SystemCall { .. } => true,
         Entry::FirstCall { address, .. } => {
             file.arch == Arch::X86_64 && !writes_arguments(file.bytes(&(plan.start..address)))
         }
@@ -135,6 +140,8 @@ struct Assembler<'a> {
     labels: BTreeMap<Label, u64>,
     /// Whether a jump was assembled whose target may be a label that was not known yet.
     needs_labels: bool,
+    /// Where the system call that was just assembled ends, in the file.
+    system_call_end: Option<u64>,
     patch: Patch,
 }
 
@@ -188,6 +195,7 @@ impl Assembler<'_> {
         for instruction in &instructions {
             self.displace(instruction)?;
         }
+        self.end_system_call(region.code.end);
         if instructions
             .last()
             .ok_or(StubError::WrongFile)?
@@ -213,7 +221,22 @@ impl Assembler<'_> {
     fn displace(&mut self, instruction: &Instruction) -> Result<(), StubError> {
         let original = instruction.address;
         self.labels.insert(Label::Displaced(original), self.here());
+        let is_system_call = self.system_call() == Some(original);
+        if is_system_call {
+            // A thread that sleeps in the call is moved to the instruction itself, past the hook.
+            self.hook(Hook::SystemCall, original);
+        }
         self.begin_piece(PieceKind::Displaced, original);
+        if is_system_call {
+            self.patch
+                .stub
+                .extend_from_slice(self.file.bytes(&(original..instruction.end())));
+            self.system_call_end = Some(instruction.end());
+            return Ok(());
+        }
+        if self.end_system_call(original) {
+            self.begin_piece(PieceKind::Onward, original);
+        }
         if let Flow::Jump { target } | Flow::ConditionalJump { target } = instruction.flow {
             let is_inside =
                 |region: &Region| region.code.start < target && target < region.code.end;
@@ -246,6 +269,25 @@ impl Assembler<'_> {
         };
         self.patch.stub.extend(code);
         Ok(())
+    }
+
+    fn system_call(&self) -> Option<u64> {
+        match self.plan.entry {
+            Entry::SystemCall { address, .. } => Some(address),
+            _ => None,
+        }
+    }
+
+    /// Adds the second hook of a system call, if one ends at `original`. Returns whether it did.
+    fn end_system_call(&mut self, original: u64) -> bool {
+        let has_ended = self
+            .system_call_end
+            .take_if(|end| *end == original)
+            .is_some();
+        if has_ended {
+            self.hook(Hook::SystemReturn, original);
+        }
+        has_ended
     }
 
     /// Adds the hook of a direct call or jump, if it has one, and a jump on to its target.

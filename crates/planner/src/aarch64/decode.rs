@@ -3,7 +3,7 @@
 use super::{
     ADR, B, BL, Field, IMM19, IMM26, INSTRUCTION_BYTES, Pattern, adr_offset, conditional_distance,
 };
-use crate::instruction::{Flow, Instruction, Origin, Reference, Role};
+use crate::instruction::{Flow, Instruction, NumberWrite, Origin, Reference, Role};
 
 // These three include the forms that authenticate the pointer.
 const BR: Pattern = Pattern {
@@ -161,5 +161,20 @@ fn reference(word: u32, address: u64) -> Option<Reference> {
         Some(Reference::Accessed(target(word, address, IMM19)))
     } else {
         None
+    }
+}
+
+/// What the one instruction in `code` does to `x8`. Any that names it first is taken to write it.
+pub fn number_write(code: &[u8]) -> NumberWrite {
+    const NUMBER_REGISTER: u32 = 8;
+    /// `movz`, of either width, with no shift.
+    const MOVZ: Pattern = Pattern {
+        mask: 0x7fe0_0000,
+        bits: 0x5280_0000,
+    };
+    match code.try_into().map(u32::from_le_bytes) {
+        Ok(word) if word & 0x1f != NUMBER_REGISTER => NumberWrite::None,
+        Ok(word) if MOVZ.matches(word) => NumberWrite::Constant(word >> 5 & 0xffff),
+        _ => NumberWrite::Unknown,
     }
 }

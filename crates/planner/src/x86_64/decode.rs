@@ -5,7 +5,7 @@ use iced_x86::{
     Register,
 };
 
-use crate::instruction::{Flow, Instruction, Origin, Reference, Role};
+use crate::instruction::{Flow, Instruction, NumberWrite, Origin, Reference, Role};
 
 pub fn decode(code: &[u8], address: u64, mut each: impl FnMut(Instruction)) {
     let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
@@ -142,4 +142,24 @@ pub fn writes_arguments(code: &[u8]) -> bool {
                 )
         })
     })
+}
+
+/// What the one instruction in `code` does to `rax`.
+pub fn number_write(code: &[u8]) -> NumberWrite {
+    let decoded = Decoder::new(64, code, DecoderOptions::NONE).decode();
+    let mut factory = InstructionInfoFactory::new();
+    let mut uses = factory.info(&decoded).used_registers().iter();
+    let writes = uses.any(|used| {
+        !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+            && used.register().full_register() == Register::RAX
+    });
+    match decoded.code() {
+        Code::Syscall => NumberWrite::Unknown,
+        _ if !writes => NumberWrite::None,
+        Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 => NumberWrite::Constant(decoded.immediate32()),
+        Code::Xor_rm32_r32 | Code::Xor_r32_rm32 if decoded.op1_register() == Register::EAX => {
+            NumberWrite::Constant(0)
+        }
+        _ => NumberWrite::Unknown,
+    }
 }

@@ -155,7 +155,7 @@ fn append_segment(parsed: &ElfFile64<'_, LE>, copy: &mut Vec<u8>, address: u64, 
 fn counting_hook(arch: Arch, hook: Hook, at: u64, counters: u64) -> Vec<u8> {
     let (count, stack_bytes) = match hook {
         Hook::Entry { stack_bytes } => (counters, stack_bytes),
-        Hook::Return | Hook::TailCall { .. } => (counters + 16, 0),
+        _ => (counters + 16, 0),
     };
     match arch {
         Arch::X86_64 => x86_64_hook(at, count, stack_bytes),
