@@ -13,6 +13,7 @@ mod error;
 mod family;
 mod flight;
 mod launchers;
+mod lifetimes;
 mod named_functions;
 mod options;
 mod preload;
@@ -22,6 +23,7 @@ mod shared;
 mod sys;
 mod totals;
 mod tracing;
+mod waits;
 
 pub use error::Error;
 pub use options::Options;

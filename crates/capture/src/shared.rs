@@ -1,10 +1,11 @@
 //! The state that both producers of events, `tracing` and `sampling`, write a recording through.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use taillight_builder::added_code::AddedCode;
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::modules::ModuleFiles;
+use taillight_builder::stacks::StackInterner;
 use taillight_builder::symbolizer::Symbolizer;
 use taillight_builder::tasks::TaskRegistry;
 use taillight_recording::Run;
@@ -18,8 +19,32 @@ pub struct Shared {
     pub files: Arc<ModuleFiles>,
     /// The stubs and runtimes that have been put in processes.
     pub added_code: Arc<AddedCode>,
+    /// Gives stacks their ids.
+    pub stacks: Arc<Mutex<StackInterner>>,
     /// Names addresses, on a background thread.
     pub symbolizer: Symbolizer,
     /// The recording's header, which has its settings.
     pub run: Run,
+}
+
+impl Shared {
+    pub fn new(
+        builder: Arc<RecordingBuilder>,
+        files: Arc<ModuleFiles>,
+        symbolizer: Symbolizer,
+        run: Run,
+    ) -> Self {
+        Self {
+            registry: TaskRegistry::new(builder.clone()),
+            stacks: Arc::new(Mutex::new(StackInterner::new(
+                builder.clone(),
+                symbolizer.clone(),
+            ))),
+            added_code: Arc::default(),
+            builder,
+            files,
+            symbolizer,
+            run,
+        }
+    }
 }

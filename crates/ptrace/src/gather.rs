@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::clock::{self, Poll};
@@ -33,9 +34,11 @@ pub fn gather(
     pid: u32,
     selection: Selection,
     deadlines: &Deadlines,
+    c_library_stubs: &[Range<u64>],
 ) -> Result<Gathered, StopError> {
     let result = confirm_refusal(|| {
-        let survey = Survey::take(pid, selection)?;
+        let mut survey = Survey::take(pid, selection)?;
+        survey.space.maps.c_library_stubs = c_library_stubs.into();
         priority::raise();
         let mut gathering = Gathering {
             pid,

@@ -48,8 +48,10 @@ use aarch64 as arch;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 
+pub use call::Call;
 pub use child::{hold_at_start, trace_exec, wait_until_ended};
 pub use error::{Obstacle, Prohibition, StopError};
 pub use permission::check_permission;
+pub use procfs::blocked_call;
 pub use stopped::{Stopped, StoppedThread};
 pub use stopper::{Paused, Stopper};

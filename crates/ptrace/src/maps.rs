@@ -13,23 +13,34 @@ pub struct Mapping {
 }
 
 /// The mappings in order of address, as they were just before a stop.
-pub struct Maps(Vec<Mapping>);
+pub struct Maps {
+    mappings: Vec<Mapping>,
+    /// Where a recorder has put copies of the C library's instructions.
+    pub c_library_stubs: Vec<Range<u64>>,
+}
 
 impl Maps {
     pub fn read(task: Task) -> io::Result<Self> {
-        Ok(Self(task.read("maps")?.lines().filter_map(parse).collect()))
+        Ok(Self {
+            mappings: task.read("maps")?.lines().filter_map(parse).collect(),
+            c_library_stubs: Vec::new(),
+        })
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Mapping> {
-        self.0.iter()
+        self.mappings.iter()
     }
 
     pub fn containing(&self, address: u64) -> Option<&Mapping> {
-        let index = self.0.partition_point(|it| it.addresses.end <= address);
-        self.0.get(index).filter(|it| it.addresses.start <= address)
+        let index = self
+            .mappings
+            .partition_point(|it| it.addresses.end <= address);
+        self.mappings
+            .get(index)
+            .filter(|it| it.addresses.start <= address)
     }
 
-    /// Whether `address` is in a shared glibc or musl.
+    /// Whether `address` is in a shared glibc or musl, or in its stubs.
     pub fn is_in_c_library(&self, address: u64) -> bool {
         const PREFIXES: [&str; 5] = [
             "libc.so",
@@ -38,10 +49,13 @@ impl Maps {
             "libpthread-2.",
             "ld-musl-",
         ];
-        self.containing(address).is_some_and(|mapping| {
-            let name = mapping.path.rsplit('/').next().unwrap_or_default();
-            PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        })
+        self.c_library_stubs
+            .iter()
+            .any(|stubs| stubs.contains(&address))
+            || self.containing(address).is_some_and(|mapping| {
+                let name = mapping.path.rsplit('/').next().unwrap_or_default();
+                PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            })
     }
 }
 

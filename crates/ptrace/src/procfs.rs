@@ -109,6 +109,11 @@ impl Task {
     }
 }
 
+/// The system call that a thread sleeps in. This neither stops the thread nor wakes it.
+pub fn blocked_call(pid: u32, tid: u32) -> io::Result<Option<Call>> {
+    Task { pid, tid }.blocked_call()
+}
+
 /// The threads of a process, leader first. Some may be missed while others exit.
 pub fn tasks(pid: u32) -> io::Result<Vec<Task>> {
     let mut tasks = Vec::new();

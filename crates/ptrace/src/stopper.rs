@@ -1,5 +1,6 @@
 //! The entry point: makes stops one at a time, and ends restarted calls at their deadlines.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -35,11 +36,20 @@ struct Shared {
     /// Held during a stop, because a thread can have only one tracer.
     turn: Mutex<()>,
     deadlines: Deadlines,
+    c_library_stubs: Mutex<Vec<Range<u64>>>,
 }
 
 impl Stopper {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Says that system calls at `addresses` are the C library's, in a process and in its forked children.
+    pub fn add_c_library_stubs(&self, addresses: Range<u64>) {
+        let mut known = self.shared.c_library_stubs();
+        if !known.contains(&addresses) {
+            known.push(addresses);
+        }
     }
 
     /// Stops every thread, also those born meanwhile, runs `work`, and resumes them.
@@ -119,6 +129,12 @@ impl Drop for Stopper {
 }
 
 impl Shared {
+    fn c_library_stubs(&self) -> MutexGuard<'_, Vec<Range<u64>>> {
+        self.c_library_stubs
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn take_turn(&self) -> MutexGuard<'_, ()> {
         self.turn.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -133,7 +149,7 @@ impl Shared {
             let Gathered {
                 mut stopped,
                 began_ns,
-            } = gather(pid, selection, &self.deadlines)?;
+            } = gather(pid, selection, &self.deadlines, &self.c_library_stubs())?;
             let tids = stopped.threads().map(|thread| thread.tid).collect();
             let value = work(&mut stopped);
             let ended_ns = stopped.release();

@@ -12,6 +12,7 @@ use object::{Object, ObjectSection, ObjectSymbol, ReadRef, elf};
 
 use crate::elf::{Elf, PreadFile};
 use crate::table::{RawName, Table};
+use crate::variables::{self, Variable};
 use crate::{FileAddress, Search, debug_file};
 
 /// The most bytes of code that are read for one function.
@@ -54,6 +55,8 @@ pub struct Binary {
     debug_file: Option<File>,
     build_id: Vec<u8>,
     segments: Vec<Segment>,
+    /// Where the last segment ends in memory.
+    end: FileAddress,
     entry: FileAddress,
     table: OnceLock<Table>,
 }
@@ -76,6 +79,12 @@ impl Binary {
             .elf_program_headers()
             .iter()
             .filter(|header| header.p_type(endian) == elf::PT_LOAD);
+        let ends = loaded.clone().map(|header| {
+            header
+                .p_vaddr(endian)
+                .saturating_add(header.p_memsz(endian))
+        });
+        let end = FileAddress(ends.max().unwrap_or(0));
         let segments = loaded
             .map(|header| Segment {
                 addresses: header.p_vaddr(endian)
@@ -100,6 +109,7 @@ impl Binary {
             debug_file,
             build_id: own_id,
             segments,
+            end,
             entry,
             table: OnceLock::new(),
         })
@@ -108,6 +118,18 @@ impl Binary {
     /// Reads the symbols now, so that no later lookup has to.
     pub fn load_symbols(&self) {
         self.table();
+    }
+
+    /// The variable that holds `address`, if the file or its debug file names one.
+    pub fn variable_at(&self, address: FileAddress) -> Option<Variable> {
+        if !(self.segments.first()?.addresses.start..self.end.0).contains(&address.0) {
+            return None;
+        }
+        self.with_elf(|elf| variables::find(elf, address.0))
+            .or_else(|| {
+                let cache = PreadFile::cached(self.debug_file.as_ref()?);
+                variables::find(&Elf::parse(&cache).ok()?, address.0)
+            })
     }
 
     fn table(&self) -> &Table {

@@ -15,13 +15,15 @@ mod mappings;
 mod table;
 pub mod unwind;
 mod value;
+mod variables;
 
 pub use binary::{Binary, FileVersion, Function, OpenError};
 pub use debug_file::{Search, find_by_build_id, open_regular};
 pub use lines::{Inlined, Lines, Location};
 pub use listing::Listing;
-pub use mappings::{Mapping, executable_mappings};
+pub use mappings::{Mapping, executable_mappings, mappings};
 pub use value::{ValueError, ValueKind, ValueLocation, ValueName, ValueNameError};
+pub use variables::Variable;
 
 /// An address as the file's program headers give it: neither a file offset nor a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,12 +7,12 @@
 //! The runtime is Taillight's library inside the target. A track is one thread's calls, or its
 //! samples, in the recording.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use taillight_builder::added_code::AddedCode;
 use taillight_builder::address_space::{Code, MapRequest};
-use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::builder::{RecordingBuilder, lock};
 use taillight_builder::procfs;
 use taillight_builder::stacks::{StackInterner, UnwindContext};
 use taillight_builder::symbolizer::{Detail, JIT};
@@ -24,12 +24,14 @@ use super::permission::THIS_THREAD;
 use super::plan::{Plan, Purpose, Source, TimerPlan};
 use super::recorder_threads::RecorderThreads;
 use super::rings::RingKind;
+use super::sleepers::Sleepers;
 use super::tasks::Tasks;
 use super::timer::TimerSample;
 use super::uprobe_stack::Edge;
 use super::wakes::Wakers;
 use super::warnings::Stats;
 use crate::activity::Activity;
+use crate::lifetimes::Lifetimes;
 use crate::shared::Shared;
 
 /// The kernel's mapping for the instructions that uprobes displace. It holds no code of the program.
@@ -42,10 +44,13 @@ pub struct Interpreter {
     pub tasks: Tasks,
     pub stats: Stats,
     pub recorder_threads: RecorderThreads,
-    stacks: StackInterner,
+    pub sleepers: Sleepers,
+    stacks: Arc<Mutex<StackInterner>>,
     added_code: Arc<AddedCode>,
     /// Set if busy files are to be patched.
     pub activity: Option<Activity>,
+    /// Set if system calls are to be traced.
+    pub lifetimes: Option<Lifetimes>,
     wakers: Wakers,
     /// The function of each uprobe that has been hit. `None` if the recording ran out of function ids.
     uprobe_functions: FxHashMap<SamplerId, Option<FunctionId>>,
@@ -60,7 +65,6 @@ impl Interpreter {
         plan: Arc<Plan>,
         shared: &Shared,
         tasks: Tasks,
-        stacks: StackInterner,
         wakers: Wakers,
         recorder_threads: RecorderThreads,
     ) -> Self {
@@ -69,10 +73,12 @@ impl Interpreter {
             builder: shared.builder.clone(),
             added_code: shared.added_code.clone(),
             activity: None,
+            lifetimes: None,
             tasks,
             stats: Stats::default(),
             recorder_threads,
-            stacks,
+            sleepers: Sleepers::new(shared),
+            stacks: shared.stacks.clone(),
             wakers,
             uprobe_functions: FxHashMap::default(),
             cpus_in_gap: Vec::new(),
@@ -187,7 +193,7 @@ impl Interpreter {
                 self.forget_activity(pid);
                 self.set_running(tid, cpu, time);
             }
-            Record::Comm { tid, name, .. } => self.tasks.rename(tid, name),
+            Record::Comm { tid, name, .. } => self.tasks.rename(tid, name, time),
             Record::Fork { pid, tid } => self.tasks.fork(task.tid, PidTid { pid, tid }, time),
             Record::Exit => {
                 self.tasks.end_thread(tid, time);
@@ -210,6 +216,9 @@ impl Interpreter {
     fn forget_activity(&mut self, pid: u32) {
         if let Some(activity) = &mut self.activity {
             activity.forget(pid);
+        }
+        if let Some(lifetimes) = &mut self.lifetimes {
+            lifetimes.forget(pid);
         }
     }
 
@@ -295,7 +304,7 @@ impl Interpreter {
             if self.tasks.thread(tid).is_none() {
                 self.tasks.add_thread(task, taken.name, THIS_THREAD, time);
             }
-            self.tasks.rename(tid, taken.name);
+            self.tasks.rename(tid, taken.name, time);
         }
         let sample = Sample {
             weight: period_ns.saturating_mul(taken.periods.into()),
@@ -326,9 +335,10 @@ impl Interpreter {
                 Detail::Quick
             },
         };
-        let stack = self.stacks.intern(sample, context);
+        let mut stacks = lock(&self.stacks);
+        let stack = stacks.intern(sample, context);
         if is_profile && let Some(activity) = &mut self.activity {
-            let addresses = self.stacks.user_addresses().iter();
+            let addresses = stacks.user_addresses().iter();
             let files = addresses.filter_map(|&address| match space.find(address)? {
                 Code::File { file, .. } => Some(file),
                 Code::Generated(_) => None,
@@ -338,11 +348,7 @@ impl Interpreter {
                 matches!(space.find(address), Some(Code::Generated(_)))
                     && context.injected_runtime_at(address).is_none()
             };
-            if self
-                .stacks
-                .user_addresses()
-                .first()
-                .is_some_and(is_generated)
+            if stacks.user_addresses().first().is_some_and(is_generated)
                 && activity.count_generated()
             {
                 self.builder.file_patches(FilePatches {

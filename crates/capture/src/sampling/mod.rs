@@ -31,6 +31,7 @@ mod reader;
 mod recorder_threads;
 mod rings;
 mod service;
+mod sleepers;
 mod tasks;
 mod timer;
 mod uprobe_stack;

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use taillight_builder::builder::{RecordingBuilder, lock};
 use taillight_builder::clock;
-use taillight_builder::stacks::StackInterner;
 use taillight_builder::task_table::TaskTable;
 use taillight_perf::{Start, Tracefs};
 use taillight_recording::{Definition, TimeRange};
@@ -22,12 +21,14 @@ use super::plan::Plan;
 use super::prepare::Prepared;
 use super::reader::Reader;
 use super::recorder_threads::RecorderThreads;
+use super::sleepers::Sleepers;
 use super::tasks::Tasks;
 use super::wakes::Wakers;
 use super::{attach, warnings};
 use crate::Error;
 use crate::activity::Activity;
 use crate::family::Family;
+use crate::lifetimes::Lifetimes;
 use crate::shared::Shared;
 use crate::sys::Segment;
 use crate::totals::Totals;
@@ -87,17 +88,9 @@ impl Sampling {
         );
         let mut tasks = Tasks::new(builder.clone(), table, time_range);
         tasks.expects_runtime = expects_runtime;
-        let stacks = StackInterner::new(builder.clone(), shared.symbolizer.clone());
         let wakers = Wakers::new(shared.registry.clone());
         let recorder_threads = RecorderThreads::new(builder.clone(), shared.registry.clone());
-        let interpreter = Interpreter::new(
-            plan.clone(),
-            shared,
-            tasks,
-            stacks,
-            wakers,
-            recorder_threads,
-        );
+        let interpreter = Interpreter::new(plan.clone(), shared, tasks, wakers, recorder_threads);
         Arc::new(Self {
             reader: Mutex::new(Reader::new(plan.clone(), rings, interpreter)),
             plan,
@@ -173,7 +166,18 @@ impl Sampling {
                 sources_enabled = !sources_enabled;
                 reader.events.set_sources_enabled(sources_enabled);
             }
+            let Interpreter {
+                sleepers, tasks, ..
+            } = &mut reader.interpreter;
+            let looks = sleepers.look(tasks, now);
             let drained_until = reader.drain();
+            let Interpreter {
+                lifetimes, tasks, ..
+            } = &mut reader.interpreter;
+            Sleepers::record(looks, tasks, now);
+            if let Some(lifetimes) = lifetimes {
+                lifetimes.update(tasks.pids(), now);
+            }
             if let Some(advice) = reader.update_wake_events(drained_until) {
                 self.builder.advise(advice);
             }
@@ -208,6 +212,10 @@ impl Sampling {
     /// Has `activity` count the profile's samples from now on.
     pub fn watch_activity(&self, activity: Activity) {
         lock(&self.reader).interpreter.activity = Some(activity);
+    }
+
+    pub fn watch_lifetimes(&self, lifetimes: Lifetimes) {
+        lock(&self.reader).interpreter.lifetimes = Some(lifetimes);
     }
 
     /// The sampled processes that are still running.

@@ -31,6 +31,8 @@ const MAX_UNCONNECTED: usize = 256;
 #[derive(Default)]
 pub struct ThreadData {
     pub state: State,
+    /// When the thread's sleep began, until it has been looked at.
+    pub unseen_sleep_ns: Option<u64>,
     /// The tid on which the perf events that report this thread were opened. A thread that starts
     /// during an attach can have both inherited events and its own, and only one set may count.
     opened_on: u32,
@@ -162,7 +164,7 @@ impl Tasks {
             self.adopt_process(task.pid, time);
         }
         self.table.thread_or_add(task, time).data.opened_on = opened_on;
-        self.rename(task.tid, name);
+        self.rename(task.tid, name, time);
     }
 
     /// Handles `PERF_RECORD_FORK`, for a new thread or a new process.
@@ -205,8 +207,8 @@ impl Tasks {
         }
     }
 
-    pub fn rename(&mut self, tid: u32, name: &[u8]) {
-        self.table.rename(Tid(tid), name);
+    pub fn rename(&mut self, tid: u32, name: &[u8], time: u64) {
+        self.table.rename(Tid(tid), name, time);
     }
 
     pub fn map(&mut self, request: MapRequest) {
@@ -280,6 +282,7 @@ impl Tasks {
         self.preempted -= usize::from(thread.data.state == State::Preempted);
         self.preempted += usize::from(state == State::Preempted);
         thread.data.state = state;
+        thread.data.unseen_sleep_ns = (state == State::Blocked).then_some(time);
         self.record(tid, |thread| {
             match state {
                 State::Unknown => end_uprobe_calls(thread, Ending::Unseen, time),
@@ -288,6 +291,18 @@ impl Tasks {
             }
             push_state(thread, time);
         });
+    }
+
+    /// Marks a thread's sleep as looked at. Returns whether it is still the one that began at `since_ns`.
+    pub fn end_unseen_sleep(&mut self, tid: u32, since_ns: u64) -> bool {
+        let thread = self.table.thread_mut(Tid(tid));
+        thread.is_some_and(|thread| {
+            thread
+                .data
+                .unseen_sleep_ns
+                .take_if(|ns| *ns == since_ns)
+                .is_some()
+        })
     }
 
     /// Sets each thread whose state `is_affected` to unknown, because its records may be missing.

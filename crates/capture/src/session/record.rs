@@ -9,7 +9,7 @@ use std::sync::Arc;
 use taillight_analysis::triggers::snapshot_around;
 use taillight_builder::modules::ModuleFiles;
 use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
-use taillight_builder::tasks::{Producer, TaskRegistry};
+use taillight_builder::tasks::Producer;
 use taillight_builder::{address_space, clock, procfs};
 use taillight_ptrace::StopError;
 use taillight_recording::{Calls, Definition, End, FilePatches, Patches, SnapshotReason};
@@ -68,14 +68,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     let builder = Arc::new(builder);
     let (symbolizer, symbolizer_thread) =
         Symbolizer::start(builder.clone()).map_err(Error::system("start a thread"))?;
-    let shared = Shared {
-        registry: TaskRegistry::new(builder.clone()),
-        files,
-        added_code: Arc::default(),
-        builder,
-        symbolizer,
-        run,
-    };
+    let shared = Shared::new(builder, files, symbolizer, run);
 
     let session = Arc::new(Session::create().map_err(Error::system("create shared memory"))?);
     let recorder_alive = session

@@ -18,6 +18,11 @@ const FIRST_BLOCKS_WHEN_WAITING: u32 = 1024;
 /// Enough for a daemon and its workers.
 const FIRST_CHILDREN: u32 = 16;
 
+/// About what the two hooks of a system call take.
+const SYSTEM_CALL_NS: f64 = 100.0;
+/// The part of the budget that those may spend. What they do spend is taken from the functions' part.
+pub const SYSTEM_CALL_SHARE: f64 = 0.5;
+
 /// Which calls to trace, and when. The plan is the same for every process, and never changes.
 pub struct TracePlan {
     pub settings: Settings,
@@ -92,6 +97,14 @@ impl TracePlan {
             u32::MAX
         } else {
             FIRST_CHILDREN
+        }
+    }
+
+    /// The least mean time from one recorded system call of a thread to the next, or 0 if there is none.
+    pub fn system_call_spacing_ns(&self) -> f64 {
+        match self.settings.calls {
+            Calls::All => 0.0,
+            _ => SYSTEM_CALL_NS / (SYSTEM_CALL_SHARE * self.settings.budget),
         }
     }
 

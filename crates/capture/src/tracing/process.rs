@@ -31,6 +31,7 @@ use super::sites::registry::SiteRegistry;
 use super::stubs::Stop;
 use super::warnings;
 use super::writer::TraceWriter;
+use crate::waits::ProcessObjects;
 
 /// How long a hook that a signal interrupted has to fill its slot, before the reader skips the slot.
 const HOLE_TIMEOUT_NS: f64 = 100e6;
@@ -55,6 +56,7 @@ pub struct TracedProcess {
     /// Whether any thread has recorded.
     has_had_rings: bool,
     sites: SiteRegistry,
+    objects: ProcessObjects,
     muter: Muter,
     counter: StubCounter,
     /// A control track for the stops, once there are any.
@@ -97,6 +99,7 @@ impl TracedProcess {
             pool: process.pool,
             has_had_rings: false,
             sites: SiteRegistry::new(process.mode.level),
+            objects: ProcessObjects::new(process.image.pid),
             muter,
             counter: StubCounter::new(plan.budget(), process.began_ns),
             stops: None,
@@ -148,6 +151,7 @@ impl TracedProcess {
                 task: &self.task,
                 plan,
                 sites: &mut self.sites,
+                objects: &mut self.objects,
                 hook_cost: &mut self.hook_cost,
                 writer,
                 latest_valid_time,
@@ -246,7 +250,7 @@ impl TracedProcess {
             largest_batch = largest_batch.max(records);
             if records >= BATCH_RECORDS {
                 // The ring has a backlog.
-                read_until = read_until.min(ring.thread.track.last());
+                read_until = read_until.min(ring.thread.last_event());
                 if muter.is_idle()
                     && let Some(budget) = plan.budget()
                 {
@@ -262,7 +266,7 @@ impl TracedProcess {
         }
         let abandoned = rings.extract_if(.., |ring| ring.is_abandoned(now, &context));
         for ring in Vec::from_iter(abandoned) {
-            let last_event = ring.thread.track.last();
+            let last_event = ring.thread.last_event();
             ring.close(pool, last_event, &mut context);
         }
         self.read_until = read_until;
@@ -303,7 +307,7 @@ impl TracedProcess {
         let pid = self.image.pid;
         let task = self.task.clone();
         let reads_names = self.image.control().settings.thread_names.load(Acquire) != 0;
-        for thread in self.threads().filter(|thread| thread.track.pending() > 0) {
+        for thread in self.threads().filter(|thread| thread.has_pending()) {
             // Most programs name a thread after it has started.
             if reads_names && let Some(status) = procfs::status(pid, thread.tid) {
                 task.rename(Producer::Tracer, thread.tid, &status.name);

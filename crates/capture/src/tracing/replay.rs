@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::symbolizer::{SymbolRequest, Symbolizer};
-use taillight_builder::tasks::{Producer, TaskRegistry};
+use taillight_builder::tasks::Producer;
 use taillight_recording::{Run, Settings};
 use taillight_runtime::abi::{BLOCK_SLOTS, Memory, Mode, Record, level, marker};
 
@@ -24,6 +24,7 @@ use super::process::{EndReason, TracedProcess};
 use super::ring::pool::BlockPool;
 use super::stubs::Selection;
 use super::writer::TraceWriter;
+use crate::shared::Shared;
 
 /// The simulated process has few sites, so that random records often name a defined one.
 const SITES: u8 = 32;
@@ -136,7 +137,13 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
     };
     let builder = Arc::new(RecordingBuilder::for_file(file, &run)?);
     let (symbolizer, symbolizer_thread) = Symbolizer::start(builder.clone())?;
-    let mut writer = TraceWriter::new(builder.clone(), symbolizer.clone());
+    let shared = Shared::new(
+        builder.clone(),
+        Arc::default(),
+        symbolizer.clone(),
+        run.clone(),
+    );
+    let mut writer = TraceWriter::new(&shared);
     let reads_counters = true;
     let plan = TracePlan::new(&run, reads_counters, Arc::new(Selection::empty()));
 
@@ -147,12 +154,9 @@ pub fn replay_ring(bytes: &[u8], file: File) -> io::Result<()> {
 
     let new_process = NewProcess {
         image: image.clone(),
-        task: TaskRegistry::new(builder.clone()).process(
-            Producer::Tracer,
-            image.pid,
-            Vec::new(),
-            0,
-        ),
+        task: shared
+            .registry
+            .process(Producer::Tracer, image.pid, Vec::new(), 0),
         pool: BlockPool::new(image.memory()),
         began_ns: 0,
         mode: Mode {

@@ -23,6 +23,7 @@ use super::warnings;
 use super::writer::TraceWriter;
 use crate::Error;
 use crate::activity::Activity;
+use crate::lifetimes::Lifetimes;
 use crate::sampling::Sampling;
 use crate::shared::Shared;
 use crate::totals::Totals;
@@ -78,7 +79,7 @@ impl Tracer {
         sampling: &Arc<Sampling>,
         selection: Arc<Selection>,
     ) -> Result<Self, Error> {
-        let writer = TraceWriter::new(shared.builder.clone(), shared.symbolizer.clone());
+        let writer = TraceWriter::new(shared);
         let reads_counters = sampling.plan.readable_counters().next().is_some();
         let plan = Arc::new(TracePlan::new(
             &shared.run,
@@ -95,6 +96,10 @@ impl Tracer {
             sampling.watch_activity(Activity::for_settings(&plan.settings, move |busy| {
                 requests.note_busy(busy)
             }));
+        }
+        if plan.settings.patches != Patches::None {
+            let requests = patches.requests.clone();
+            sampling.watch_lifetimes(Lifetimes::new(move |pid| requests.note_lasting(pid)));
         }
         let requests = patches.requests.clone();
         let patch_new_code = move |pid| requests.patch_new_code(pid);
@@ -337,6 +342,8 @@ fn write_settings(
         .backlog_eighths
         .store(plan.backlog_eighths(), Relaxed);
     (settings.patched_children).store(plan.patched_children(), Relaxed);
+    let spacing = plan.system_call_spacing_ns() / clock.ns_per_tick;
+    settings.system_call_spacing.store(spacing as u32, Relaxed);
     let readable = sampling.plan.readable_counters();
     for (counter, (sampler, event)) in settings.counters.iter().zip(readable) {
         let code = &event.codes[0];

@@ -10,10 +10,14 @@ use taillight_builder::clock::HookClock;
 use taillight_builder::symbolizer::Symbolizer;
 use taillight_recording::{BurstBuffers, OpenCall, Track};
 
+use crate::shared::Shared;
+use crate::waits::Describer;
+
 /// The recording being written, with the clock, buffers and totals that all traced processes share.
 pub struct TraceWriter {
     pub builder: Arc<RecordingBuilder>,
     pub symbolizer: Symbolizer,
+    pub describer: Describer,
     /// Converts the ticks in records to the recording's nanoseconds.
     pub clock: HookClock,
     /// Scratch space in which the fast path encodes events.
@@ -27,10 +31,11 @@ pub struct TraceWriter {
 }
 
 impl TraceWriter {
-    pub fn new(builder: Arc<RecordingBuilder>, symbolizer: Symbolizer) -> Self {
+    pub fn new(shared: &Shared) -> Self {
         Self {
-            builder,
-            symbolizer,
+            builder: shared.builder.clone(),
+            symbolizer: shared.symbolizer.clone(),
+            describer: Describer::new(shared),
             clock: HookClock::start(),
             buffers: BurstBuffers::boxed(),
             calls: 0,

@@ -5,9 +5,10 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::ring::Pool;
 use super::session::{Failures, Header, Settings};
+use super::system_calls::CLOSE_COUNTS;
 
 /// Starts a [`Control`]. The last byte is the version of the segment's layout.
-pub const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"TLCTRL\0\x03");
+pub const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"TLCTRL\0\x04");
 
 /// Executables and libraries in one process, counting those that were unloaded.
 pub const MODULES: usize = 2048;
@@ -78,6 +79,9 @@ pub struct Control {
     /// One past the highest index of a module that is published.
     pub module_count: AtomicU32,
     pub pool: Pool,
+    /// How often each descriptor has been closed. The recorder looks a descriptor up some time after its
+    /// use, and tells from this whether it is still the same.
+    pub closes: [AtomicU8; CLOSE_COUNTS],
     pub command_bytes: AtomicU32,
     /// The start of `/proc/self/cmdline`. The process may be gone before the recorder could read that.
     pub command: [AtomicU8; 4096],

@@ -14,6 +14,7 @@ mod samples;
 mod session;
 mod site;
 mod stubs;
+mod system_calls;
 
 pub use control::{CONTROL_MAGIC, Control, Mode, Module, Patch, level};
 pub use control::{MODULES, NO_MODULE, PATH_BYTES};
@@ -27,3 +28,7 @@ pub use stubs::{AREAS, CodeArea, Host, TEXT_BYTES, VALUE_READS, VALUE_STEPS, Val
 pub use stubs::{COUNT_SLOTS, COUNT_STRIPES, CountStripe, StubState, invitation, stub_flag};
 pub use stubs::{RED_ZONE_BYTES, THREAD_SLOT_BYTES, THREAD_SLOTS};
 pub use stubs::{STUB_CALIBRATE_ENTER, STUB_CALIBRATE_EXIT, STUB_SITES, stub_what};
+pub use system_calls::{
+    CLOSE_COUNTS, CallHead, CallKind, LARGE_FUTEX_VALUE, STACK_WORDS, TRACED_CALLS,
+};
+pub use system_calls::{CLOSE_WORD, FIRST_FUNCTION_SITE, SYSTEM_CALL_WORD, SYSTEM_RETURN_WORD};

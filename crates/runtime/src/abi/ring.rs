@@ -52,12 +52,28 @@ pub mod marker {
     pub const NAME: u32 = FIRST + 8;
     /// The value is four bytes of the text that the next [`VALUE`] gives the length of.
     pub const TEXT: u32 = FIRST + 16;
+    /// The value is the result of the open system call, cut to fit.
+    pub const SYSTEM_RETURN: u32 = FIRST + 17;
+    /// System calls are skipped from here to the next [`SYSTEM_CALL`].
+    pub const SYSTEM_CALL_GAP: u32 = FIRST + 18;
+    /// The value that the next [`SYSTEM_CALL`], of a futex, expects.
+    pub const THIRD_ARGUMENT: u32 = FIRST + 19;
     /// Plus a value's id. It may follow a [`HIGH`].
     pub const VALUE: u32 = FIRST + 256;
     /// Plus the id of a value that a bad pointer hid.
     pub const UNREADABLE: u32 = FIRST + 512;
+    /// Plus bits 32 to 47 of an argument of the next [`SYSTEM_CALL`]. The value is the lower bits.
+    pub const FIRST_ARGUMENT: u32 = FIRST + (1 << 16);
+    /// These three are packed in the same way. They follow the words of a stack, and the last ends it.
+    pub const INSTRUCTION_POINTER: u32 = FIRST + (2 << 16);
+    pub const FRAME_POINTER: u32 = FIRST + (3 << 16);
+    pub const STACK_POINTER: u32 = FIRST + (4 << 16);
     /// Plus a sampler's id times 65,536, plus bits 32 to 47 of its count. The value is the lower bits.
     pub const COUNT: u32 = FIRST + (1 << 24);
+    /// As [`COUNT`], with the index of a word of the stack in place of the id.
+    pub const STACK_WORD: u32 = FIRST + (1 << 29);
+    /// See [`crate::abi::CallHead`].
+    pub const SYSTEM_CALL: u32 = FIRST + (1 << 30);
 }
 
 /// What is known of a block, besides its records.

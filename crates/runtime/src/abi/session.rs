@@ -130,6 +130,8 @@ pub struct Settings {
     pub backlog_eighths: AtomicU32,
     /// How many of a process's forked children connect at their first stub.
     pub patched_children: AtomicU32,
+    /// The least mean time from one recorded system call of a thread to the next, in ticks.
+    pub system_call_spacing: AtomicU32,
     /// What to read at a [`super::Site::COUNTED`].
     pub counters: [Counter; COUNTERS],
 }
@@ -143,6 +145,7 @@ impl Settings {
         copy(&self.ticks_per_ms, &other.ticks_per_ms);
         copy(&self.backlog_eighths, &other.backlog_eighths);
         copy(&self.patched_children, &other.patched_children);
+        copy(&self.system_call_spacing, &other.system_call_spacing);
         for (to, from) in self.counters.iter().zip(&other.counters) {
             copy(&to.modes, &from.modes);
             copy(&to.sampler, &from.sampler);

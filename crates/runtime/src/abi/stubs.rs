@@ -100,6 +100,8 @@ pub struct Host {
     pub clock_gettime: AtomicU64,
     /// With a table of threads: how many seccomp filters are known to be harmless.
     pub known_filters: AtomicU64,
+    /// Where the stack of the process's first thread ends.
+    pub main_stack_end: AtomicU64,
     /// Set on an AArch64 processor that has SVE.
     pub has_sve: AtomicU64,
     /// As in [`super::Control::session`].

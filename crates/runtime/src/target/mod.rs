@@ -24,11 +24,13 @@ mod sites;
 mod status;
 mod stubs;
 mod sys;
+mod system_calls;
 mod thread;
 mod thread_table;
 mod timer;
 mod unwind;
 mod values;
+mod wait_stack;
 mod writer;
 
 #[panic_handler]

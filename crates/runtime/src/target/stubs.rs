@@ -4,7 +4,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use super::process::PROCESS;
 use super::session::{self, Patience};
-use super::{arch, modules, probe, seccomp, segment, thread, values};
+use super::{arch, modules, probe, seccomp, segment, system_calls, thread, values};
+use crate::abi::{CLOSE_WORD, SYSTEM_CALL_WORD, SYSTEM_RETURN_WORD};
 use crate::abi::{Host, Memory, Mode, Record, SITES, STUB_CALIBRATE_EXIT, StubState};
 use crate::abi::{invitation, level, stub_flag, stub_what};
 
@@ -29,11 +30,24 @@ pub fn calibrate(calls: usize) {
 
 /// `word` is what the stub passed, `registers` are the patched function's, and `stack` is for the record.
 pub extern "C" fn slow_path(word: u32, registers: &arch::Registers, stack: u32) {
+    if word == CLOSE_WORD {
+        // That is no reason to connect.
+        if let Some(memory) = PROCESS.memory() {
+            system_calls::count_close(memory, registers);
+        }
+        return;
+    }
     let Some(memory) = memory_for_thread() else {
         return;
     };
     let thread = thread::current();
     let writer = &thread.writer;
+    match word {
+        SYSTEM_CALL_WORD | SYSTEM_RETURN_WORD if thread.system_calls.skips_hook() => return,
+        SYSTEM_CALL_WORD => return thread.system_calls.enter(memory, writer, registers),
+        SYSTEM_RETURN_WORD => return thread.system_calls.leave(memory, writer, registers),
+        _ => {}
+    }
     let Some(room) = writer.make_room(memory) else {
         return;
     };

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 use super::counters::Counters;
 use super::process::{PROCESS, now};
 use super::signal_stack::SignalStack;
+use super::system_calls::SystemCalls;
 use super::writer::Writer;
 use super::{arch, loader, stubs, sys, thread_table};
 use crate::abi::{Memory, Mode, marker};
@@ -18,6 +19,7 @@ pub struct Thread {
     pub writer: Writer,
     pub counters: Counters,
     pub signal_stack: SignalStack,
+    pub system_calls: SystemCalls,
     /// The thread's id, where the C library has a wrong one: after a raw `clone`.
     id: AtomicU32,
 }
@@ -91,6 +93,7 @@ pub fn id() -> u32 {
 /// Runs once the thread has a new ring, with room in it.
 pub fn begin(memory: Memory) {
     current().counters.forget();
+    current().system_calls.forget();
     note_name(memory);
     loader::set_exit_round(1);
 }

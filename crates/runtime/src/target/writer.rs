@@ -104,7 +104,22 @@ impl Writer {
 
     /// There must be room: see [`Self::make_room`].
     pub fn append(&self, memory: Memory, what: u32, value: u32) {
-        self.append_all(now(memory), [Contents { what, value }]);
+        self.append_at(now(memory), what, value);
+    }
+
+    #[inline(always)]
+    pub fn append_at(&self, time: u64, what: u32, value: u32) {
+        self.append_all(time, [Contents { what, value }]);
+    }
+
+    /// Appends 48 bits of `address`, of which the highest 16 are added to `marker`.
+    #[inline(always)]
+    pub fn append_address(&self, time: u64, marker: u32, address: u64) {
+        self.append_at(
+            time,
+            marker + u32::from((address >> 32) as u16),
+            address as u32,
+        );
     }
 
     #[inline(always)]

@@ -217,5 +217,5 @@ fn a_process_that_cannot_be_stopped_unnoticed_is_not_called_patched() {
     let said = record_guarded(&sandbox, "./guarded receiving");
     assert_has(&said, &["patching had to wait", "would cut short"]);
     let unpatched = sandbox.ok("taillight report --view unpatched").out;
-    assert!(!unpatched.contains("Patched"), "{unpatched}");
+    assert_has(&unpatched, &["Patched 0 functions"]);
 }

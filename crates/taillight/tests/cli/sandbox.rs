@@ -284,7 +284,8 @@ impl Sandbox {
                 "exit_inferred" => ")!".into(),
                 "exit_unseen" | "unfinished" => ")?".into(),
                 "running" | "preempted" | "blocked" | "ended" | "unknown" | "sample"
-                | "page_fault" | "woken" => {
+                | "page_fault" | "woken" | "system_call" | "system_return" | "asleep"
+                | "waits_on" => {
                     continue;
                 }
                 other => format!(" <{other}>"),

@@ -10,6 +10,7 @@ use crate::tracing::plan::TracePlan;
 use crate::tracing::sites::registry::SiteRegistry;
 use crate::tracing::sites::table::{Site, site_index};
 use crate::tracing::writer::TraceWriter;
+use crate::waits::ProcessObjects;
 
 /// What all the threads of one process share, borrowed for one poll of its rings.
 pub struct DrainContext<'a> {
@@ -18,6 +19,7 @@ pub struct DrainContext<'a> {
     pub task: &'a ProcessEntry,
     pub plan: &'a TracePlan,
     pub sites: &'a mut SiteRegistry,
+    pub objects: &'a mut ProcessObjects,
     /// The latest measurement by any of the threads.
     pub hook_cost: &'a mut HookCost,
     pub writer: &'a mut TraceWriter,

@@ -11,5 +11,6 @@ pub mod context;
 mod fast_path;
 pub mod lookahead;
 mod probes;
+mod system_calls;
 pub mod thread;
 mod values;

@@ -22,8 +22,10 @@ use super::calibration::Calibration;
 use super::context::{DrainContext, call_ns, charged_call_ns};
 use super::fast_path::{self, CallCounter};
 use super::probes;
+use super::system_calls::SystemCallTrack;
 use super::values::ValueParts;
 use crate::tracing::muting::budget::{MuteDecision, OverheadBucket};
+use crate::tracing::plan::SYSTEM_CALL_SHARE;
 use crate::tracing::ring::RawEvent;
 use crate::tracing::shadow_stack::ShadowStack;
 use crate::tracing::sites::table::{Site, site_index};
@@ -43,6 +45,7 @@ pub struct TracedThread {
     /// The thread's id in the kernel.
     pub tid: u32,
     pub track: Track,
+    system_calls: SystemCallTrack,
     stack: ShadowStack,
     /// The epoch and trace level under which the thread wrote the records now being read.
     mode: Mode,
@@ -82,6 +85,7 @@ impl TracedThread {
             id,
             tid,
             track,
+            system_calls: SystemCallTrack::new(id),
             stack: ShadowStack::default(),
             mode: Mode {
                 generation: 0,
@@ -178,6 +182,18 @@ impl TracedThread {
                     (self.value_parts).take_value(event, high_half, &mut self.track, context);
                 self.saw_corruption |= taken.is_none();
             }
+            marker::SYSTEM_RETURN => {
+                self.system_calls.take_return(event, context);
+                self.charge_system_call(time, context);
+            }
+            marker::SYSTEM_CALL_GAP => self.system_calls.begin_gap(time),
+            marker::THIRD_ARGUMENT
+            | marker::FIRST_ARGUMENT..marker::COUNT
+            | marker::STACK_WORD.. => {
+                if self.visibility != Visibility::Off {
+                    self.saw_corruption |= self.system_calls.take(event, context).is_none();
+                }
+            }
             marker::COUNT.. => {
                 // `what` also holds the counter's sampler, and bits 32 to 47 of the count.
                 let sampler = SamplerId(what >> 16 & 0xff);
@@ -185,6 +201,19 @@ impl TracedThread {
                 self.track.push(time, Event::Count { sampler, value });
             }
             _ => self.saw_corruption = true,
+        }
+    }
+
+    /// Takes the hooks of a system call from the functions' budget, and from the calls that are open.
+    fn charge_system_call(&mut self, time: Ticks, context: &DrainContext) {
+        /// The slow path costs about this many times the fast one.
+        const SLOW_PATH_FACTOR: f64 = 4.0;
+        let budget_ns = SYSTEM_CALL_SHARE * context.plan.system_call_spacing_ns();
+        self.exclude_from_refill((budget_ns / context.writer.clock.ns_per_tick) as u64);
+        if self.stack.open_calls().next().is_some() {
+            let reason = Delay::SystemCall;
+            let ns = (SLOW_PATH_FACTOR * call_ns(*context.hook_cost)) as u64;
+            self.track.push(time, Event::Delay { reason, ns });
         }
     }
 
@@ -281,6 +310,7 @@ impl TracedThread {
             .abandon_exits(was_muted, &mut |event| self.track.push(close_time, event));
         if was_off {
             self.track.end_all(close_time, Ending::Unseen);
+            self.system_calls.begin_gap(self.system_calls.track.last());
         }
 
         let visibility = match mode.level {
@@ -300,6 +330,7 @@ impl TracedThread {
         self.close_open_calls(last_event, Ending::Unseen);
         self.track.end_all(last_event, Ending::Unseen);
         self.track.push(time, Event::Lost { events });
+        self.system_calls.begin_gap(self.system_calls.track.last());
         self.exclude_from_refill(time.0.saturating_sub(last_event.0));
         writer.lost_events = writer.lost_events.saturating_add(events);
     }
@@ -351,7 +382,7 @@ impl TracedThread {
     pub fn finish_batch(&mut self, context: &mut DrainContext) -> Option<MuteDecision> {
         self.charge_calls(context);
         let writer = &mut *context.writer;
-        if writer.builder.is_due(&self.track) {
+        if writer.builder.is_due(&self.track) || writer.builder.is_due(&self.system_calls.track) {
             self.write_chunk(writer);
         }
         if std::mem::take(&mut self.saw_corruption) {
@@ -377,13 +408,24 @@ impl TracedThread {
         let time = self.exited.unwrap_or(latest_end);
         self.close_open_calls(time, Ending::Unfinished);
         self.track.end_all(time, Ending::Unfinished);
+        self.system_calls.end(context);
         let ended_ns = context.writer.clock.map.nanoseconds(time);
         context.task.end_thread(self.tid, self.id, ended_ns);
         self.write_chunk(context.writer);
     }
 
-    /// Writes the track's pending events to the recording.
+    /// The time of the latest event on either track.
+    pub fn last_event(&self) -> Ticks {
+        self.track.last().max(self.system_calls.track.last())
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.track.pending() + self.system_calls.track.pending() > 0
+    }
+
+    /// Writes the tracks' pending events to the recording.
     pub fn write_chunk(&mut self, writer: &mut TraceWriter) {
+        writer.write_chunk(&mut self.system_calls.track, []);
         writer.write_chunk(&mut self.track, self.stack.open_calls());
     }
 }

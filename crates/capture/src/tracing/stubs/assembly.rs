@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use taillight_builder::added_code::StubRow;
 use taillight_planner::{ElfFile, Entry, Hook, Hop, Patch, PieceKind, StubError, Write};
-use taillight_runtime::abi::stub_what;
+use taillight_runtime::abi::{
+    CLOSE_WORD, CallKind, SYSTEM_CALL_WORD, SYSTEM_RETURN_WORD, stub_what,
+};
 
 use super::catalog::{PlannedFile, SiteRole, StubFunction};
 use super::code_file::Lookup;
@@ -77,7 +79,7 @@ pub fn most_bytes(file: &PlannedFile, functions: &[u32]) -> u64 {
     const BYTES_PER_PLACE: u64 = 160;
     const BYTES_PER_DISPLACED_BYTE: u64 = 16;
     let sizes = functions.iter().map(|&index| {
-        let plan = &file.plan.functions[index as usize];
+        let plan = file.plan_of(index as usize);
         let displaced: u64 = plan
             .regions
             .iter()
@@ -193,7 +195,24 @@ fn assemble(
                 Hook::Entry { .. } => {
                     hook_code::redirect(at, pointer, prologue.unwrap_or_default())
                 }
-                Hook::Return | Hook::TailCall { .. } => Vec::new(),
+                _ => Vec::new(),
+            });
+        }
+        (_, Entry::SystemCall { number, .. }) => {
+            let only_closes = number.and_then(CallKind::of).is_some_and(CallKind::closes);
+            return taillight_planner::assemble(elf, plan, stub_address, |hook, address| {
+                let word = match hook {
+                    Hook::SystemCall if only_closes => CLOSE_WORD,
+                    Hook::SystemCall => SYSTEM_CALL_WORD,
+                    _ if only_closes => return Vec::new(),
+                    _ => SYSTEM_RETURN_WORD,
+                };
+                hook_code::call_hook(HookCall {
+                    address,
+                    pointer: header.wrapping_add(Header::HOOK_AT),
+                    word,
+                    stack_bytes: 0,
+                })
             });
         }
         (Some(_), Entry::FirstCall { .. }) => return Err(StubError::OutOfReach),
@@ -219,6 +238,9 @@ fn assemble(
                 target: Some(target),
             } if is_in_area(target) => SiteRole::TailCall { target },
             Hook::TailCall { .. } => SiteRole::Jump,
+            Hook::SystemCall | Hook::SystemReturn => {
+                unreachable!("a function's plan has no system call")
+            }
         };
         hook_code::call_hook(HookCall {
             address,
@@ -232,12 +254,14 @@ fn assemble(
 fn stack_bytes_of(hook: Hook) -> u32 {
     match hook {
         Hook::Entry { stack_bytes } => stack_bytes,
-        Hook::Return | Hook::TailCall { .. } => 0,
+        _ => 0,
     }
 }
 
 fn append_rows(rows: &mut Vec<StubRow>, patch: &Patch, first_stub: u64, is_traced: bool) {
-    for piece in &patch.pieces {
+    for (index, piece) in patch.pieces.iter().enumerate() {
+        let is_empty =
+            (patch.pieces.get(index + 1)).is_some_and(|next| next.in_stub == piece.in_stub);
         let row = StubRow {
             offset: piece.in_stub.wrapping_sub(first_stub) as u32,
             stack_bytes: 0,
@@ -245,6 +269,7 @@ fn append_rows(rows: &mut Vec<StubRow>, patch: &Patch, first_stub: u64, is_trace
         };
         rows.push(row);
         if let PieceKind::Hook(hook) = piece.kind
+            && !is_empty
             && is_traced
         {
             let changes = hook_code::stack_changes(stack_bytes_of(hook));

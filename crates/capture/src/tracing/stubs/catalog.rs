@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use taillight_builder::builder::lock;
 use taillight_builder::modules::ModuleFile;
 use taillight_planner::{ElfFile, FileRefusal, FunctionPlan, Plan};
-use taillight_runtime::abi::{STUB_CALIBRATE_EXIT, STUB_SITES};
+use taillight_runtime::abi::{CallKind, FIRST_FUNCTION_SITE, STUB_SITES};
 use taillight_symbols::{FileAddress, FileVersion};
 
 use super::code_file::CodeFile;
@@ -42,7 +42,7 @@ pub struct PlannedFile {
     pub plan: Plan,
     /// The first site of each function, and then the end of the last one's.
     first_sites: Vec<u32>,
-    /// One for each function.
+    /// One for each function, and for each system call.
     histories: Vec<History>,
 }
 
@@ -64,15 +64,31 @@ impl PlannedFile {
         self.function(index)
     }
 
+    /// How many functions and system calls can be patched. The system calls are numbered last.
+    pub fn count(&self) -> usize {
+        self.histories.len()
+    }
+
+    pub fn system_calls(&self) -> Range<u32> {
+        self.plan.functions.len() as u32..self.count() as u32
+    }
+
+    pub fn plan_of(&self, index: usize) -> &FunctionPlan {
+        let functions = &self.plan.functions;
+        functions
+            .get(index)
+            .unwrap_or_else(|| &self.plan.system_calls[index - functions.len()])
+    }
+
     pub fn function(self: &Arc<Self>, index: usize) -> Option<StubFunction> {
-        (index < self.plan.functions.len()).then(|| StubFunction {
+        (index < self.count()).then(|| StubFunction {
             planned: self.clone(),
             index,
         })
     }
 
     pub fn functions(self: &Arc<Self>) -> impl Iterator<Item = StubFunction> {
-        (0..).map_while(|index| self.function(index))
+        (0..self.plan.functions.len()).filter_map(|index| self.function(index))
     }
 
     /// The file's own bytes.
@@ -92,21 +108,28 @@ impl PlannedFile {
     }
 }
 
-/// A function that can be patched.
+/// A function that can be patched, or a system call.
 #[derive(Clone)]
 pub struct StubFunction {
     pub planned: Arc<PlannedFile>,
-    /// In the plan's functions.
+    /// In the plan's functions, and then its system calls.
     pub index: usize,
 }
 
 impl StubFunction {
     pub fn plan(&self) -> &FunctionPlan {
-        &self.planned.plan.functions[self.index]
+        self.planned.plan_of(self.index)
     }
 
-    /// The first is its entry's, and stands for the function.
+    pub fn is_system_call(&self) -> bool {
+        self.index >= self.planned.plan.functions.len()
+    }
+
+    /// The first is its entry's, and stands for the function. A system call has none.
     pub fn sites(&self) -> Range<u32> {
+        if self.is_system_call() {
+            return 0..0;
+        }
         self.planned.first_sites[self.index]..self.planned.first_sites[self.index + 1]
     }
 
@@ -200,7 +223,9 @@ impl Catalog {
         if elf.arch() != super::hook_code::ARCH {
             return Err(FileRefusal::Unsupported);
         }
-        let plan = taillight_planner::plan(&elf)?;
+        let plan = taillight_planner::plan_with_system_calls(&elf, &|number| {
+            CallKind::of(number).is_some()
+        })?;
         if let Some(cache) = cache {
             // The next recording plans again.
             let _ = cache.store(&key, &plan);
@@ -216,7 +241,7 @@ impl Catalog {
     ) -> Result<Arc<PlannedFile>, FileError> {
         let mut all = lock(&self.planned);
         let last_end = all.last().and_then(|last| last.first_sites.last());
-        let mut end = last_end.copied().unwrap_or(STUB_CALIBRATE_EXIT + 1);
+        let mut end = last_end.copied().unwrap_or(FIRST_FUNCTION_SITE);
         let mut first_sites = vec![end];
         for function in &plan.functions {
             end += (FIXED_ROLES.len() + function.tail_targets.len()) as u32;
@@ -228,7 +253,9 @@ impl Catalog {
         let planned = Arc::new(PlannedFile {
             file: file.clone(),
             code,
-            histories: plan.functions.iter().map(|_| History::default()).collect(),
+            histories: (plan.functions.iter().chain(&plan.system_calls))
+                .map(|_| History::default())
+                .collect(),
             plan,
             first_sites,
         });
@@ -241,6 +268,9 @@ impl Catalog {
         let all = lock(&self.planned);
         let planned =
             all[..all.partition_point(|planned| planned.first_sites[0] <= site)].last()?;
-        planned.function(planned.first_sites.partition_point(|&first| first <= site) - 1)
+        let index = planned.first_sites.partition_point(|&first| first <= site) - 1;
+        planned
+            .function(index)
+            .filter(|function| !function.is_system_call())
     }
 }

@@ -94,7 +94,12 @@ impl Context {
         };
         let ahead = (self.selection.ahead.take(&plan)).filter(|_| counted.is_empty());
         let stubs = ahead.map_or_else(|| Stubs::assemble(&plan), Ok)?;
-        Ok(AssembledArea::new(stubs, file.bias))
+        let assembled = AssembledArea::new(stubs, file.bias);
+        if file.planned.file.is_c_library() {
+            self.stopper
+                .add_c_library_stubs(assembled.area.addresses.clone());
+        }
+        Ok(assembled)
     }
 
     /// Where a process with these regions has the vDSO's `clock_gettime`.

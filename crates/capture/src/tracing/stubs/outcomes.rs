@@ -39,7 +39,10 @@ impl Outcomes {
         let traced = area
             .functions
             .iter()
-            .filter(|it| reason_to_leave(&it.function).is_none());
+            .filter(|it| !it.function.is_system_call() && reason_to_leave(&it.function).is_none());
+        if traced.clone().next().is_none() && area.failed.is_empty() {
+            return;
+        }
         self.change(&area.file.planned.file, |outcome| {
             outcome
                 .patched

@@ -135,6 +135,7 @@ mod tests {
             reason: Refusal::NoRoom,
         };
         Plan {
+            system_calls: Vec::new(),
             functions: Vec::new(),
             refused: vec![refused],
         }

@@ -28,6 +28,8 @@ pub enum Occasion {
     NewCode,
     /// The user named it, or it has proved to be busy.
     Chosen,
+    /// It has lived long enough to be worth its system calls, though it may only have waited.
+    Lasting,
 }
 
 /// What is known of one loaded file.
@@ -70,17 +72,27 @@ impl Policy {
         }
     }
 
+    /// Whether the process's system calls are to be traced from now on.
+    pub fn wants_system_calls(self, process: &ProcessFacts) -> bool {
+        process.occasion != Occasion::NewCode || self.is_early(process)
+    }
+
+    /// Whether the process is patched without having to prove busy first.
+    fn is_early(self, process: &ProcessFacts) -> bool {
+        // A launcher is patched only once it is busy itself.
+        let is_launcher = is_launcher(process.program.name);
+        process.occasion == Occasion::Chosen
+            || ((process.is_command || self.patches == Patches::Early) && !is_launcher)
+            || (self.calls == Calls::All && !process.program.is_installed)
+    }
+
     fn wants_whole(self, process: &ProcessFacts, file: &FileFacts) -> bool {
         let is_among =
             |prefixes: &[&str]| prefixes.iter().any(|prefix| file.name.starts_with(prefix));
         if matches!(self.patches, Patches::None | Patches::Named) || is_among(&NEVER_WHOLE) {
             return false;
         }
-        // A launcher is patched only once it is busy itself.
-        let is_launcher = is_launcher(process.program.name);
-        let is_early = process.occasion == Occasion::Chosen
-            || ((process.is_command || self.patches == Patches::Early) && !is_launcher)
-            || (self.calls == Calls::All && !process.program.is_installed);
+        let is_early = self.is_early(process);
         if file.is_program {
             is_early
         } else if process.program.calls_hooks {
@@ -137,6 +149,16 @@ mod tests {
                 ..waiting
             }));
         }
+    }
+
+    #[test]
+    fn a_descendant_that_lasts_has_its_system_calls_traced_and_no_functions() {
+        assert!(AUTO.wants_system_calls(&starting("server", true)));
+        let mut process = starting("worker", false);
+        assert!(!AUTO.wants_system_calls(&process));
+        process.occasion = Occasion::Lasting;
+        assert!(AUTO.wants_system_calls(&process));
+        assert!(!AUTO.wants_whole(&process, &process.program));
     }
 
     #[test]

@@ -137,6 +137,7 @@ impl Runtime {
     pub fn prepare(
         self,
         memory: &ProcessMemory,
+        regions: &[Region],
         session: [u64; 3],
         clock_gettime: u64,
     ) -> io::Result<()> {
@@ -151,6 +152,9 @@ impl Runtime {
             offset_of!(Host, has_sve),
             &[has_sve(memory)?.into()],
         )?;
+        let stack = regions.iter().find(|region| region.name == "[stack]");
+        let stack_end = stack.map_or(0, |stack| stack.addresses.end);
+        self.write(memory, offset_of!(Host, main_stack_end), &[stack_end])?;
         self.write(memory, offset_of!(Host, session), &session)?;
         self.write(memory, offset_of!(Host, hook), &[self.entry_points().hook])
     }

@@ -122,13 +122,31 @@ impl Selection {
     }
 
     /// Starts to make the stubs of a program that is about to start.
-    pub fn assemble_ahead(self: &Arc<Self>, program: &OsStr, files: &ModuleFiles) {
+    pub fn assemble_ahead(self: &Arc<Self>, program: &OsStr, files: &Arc<ModuleFiles>) {
         if let Ok(path) = which::which(program)
             && let Some(file) = named_functions::open(&path, files)
         {
+            if !is_launcher(&file.path) {
+                self.plan_c_library_ahead(files);
+            }
             let selection = self.clone();
             (self.ahead).start(file.clone(), move || selection.likeliest_stubs(&file));
         }
+    }
+
+    /// Starts to plan the recorder's own C library, which is likely to be the program's too.
+    fn plan_c_library_ahead(self: &Arc<Self>, files: &Arc<ModuleFiles>) {
+        let (selection, files) = (self.clone(), files.clone());
+        let plan = move || {
+            let loaded = taillight_builder::address_space::files_of(std::process::id(), &files);
+            for file in loaded.iter().filter(|file| file.has_name_starting("libc.")) {
+                let _ = selection.catalog.plan(file);
+            }
+        };
+        // Without the thread, the patcher's own does the same.
+        let _ = std::thread::Builder::new()
+            .name("planner".into())
+            .spawn(plan);
     }
 
     /// The stubs for all of `program`, at the place that is likeliest to be free. They read no counters.
@@ -138,7 +156,8 @@ impl Selection {
         }
         let planned = self.catalog.plan(program).ok()?;
         program.binary.iter().for_each(Binary::load_symbols);
-        let functions = self.functions(&planned, Scope::Whole, &self.kept_in(program));
+        let mut functions = self.functions(&planned, Scope::Whole, &self.kept_in(program));
+        functions.extend(planned.system_calls());
         let bytes = assembly::most_bytes(&planned, &functions);
         let plan = StubsPlan {
             file: &planned,

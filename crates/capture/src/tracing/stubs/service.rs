@@ -31,6 +31,9 @@ enum Request {
         reply: Sender<bool>,
     },
     Busy(BusyFile),
+    Lasting {
+        pid: u32,
+    },
     Remove {
         pid: u32,
         sites: FxHashSet<u32>,
@@ -70,6 +73,10 @@ impl Requests {
 
     pub fn note_busy(&self, busy: BusyFile) {
         self.send(Request::Busy(busy));
+    }
+
+    pub fn note_lasting(&self, pid: u32) {
+        self.send(Request::Lasting { pid });
     }
 
     /// Has functions get their own bytes back soon. Each is known by its first site.
@@ -203,7 +210,10 @@ impl Server {
             self.patcher.restore_all(&[]);
         } else if now_ns >= self.patching_from_ns() {
             for DelayedProcess { pid, occasion } in self.delayed.drain(..) {
-                self.patcher.patch_ahead(pid, occasion, self.range.from);
+                match occasion {
+                    Occasion::Lasting => self.patcher.patch_lasting(pid),
+                    _ => self.patcher.patch_ahead(pid, occasion, self.range.from),
+                }
             }
         }
     }
@@ -231,6 +241,11 @@ impl Server {
                 reply,
             } => _ = reply.send(self.patcher.patch(pid, occasion, pause)),
             Request::Busy(BusyFile { pid, file }) => self.patcher.patch_busy(pid, file),
+            Request::Lasting { pid } if clock::now_ns() < self.patching_from_ns() => {
+                let occasion = Occasion::Lasting;
+                self.delayed.push(DelayedProcess { pid, occasion });
+            }
+            Request::Lasting { pid } => self.patcher.patch_lasting(pid),
             Request::Remove { pid, sites } => self.patcher.remove(pid, &sites),
             Request::Finish { .. } => {}
         }

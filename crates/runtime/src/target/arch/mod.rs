@@ -11,6 +11,20 @@ macro_rules! system_calls {
     };
 }
 
+/// The system call that a stub is about to make.
+pub struct CallRegisters {
+    pub number: u32,
+    pub arguments: [u64; 3],
+    pub stack: u64,
+}
+
+/// Where a stub is while its hook runs.
+pub struct StubFrame {
+    pub instruction: u64,
+    pub frame: u64,
+    pub stack: u64,
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 #[cfg(target_arch = "x86_64")]

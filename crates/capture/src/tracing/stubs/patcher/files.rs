@@ -4,7 +4,7 @@ use taillight_builder::address_space::LoadedFile;
 use taillight_builder::procfs;
 use taillight_planner::{ElfFile, FileRefusal};
 
-use super::{LoadKey, Patcher, Tracked};
+use super::{Extent, LoadKey, Patcher, Tracked};
 use crate::preload;
 use crate::tracing::connect::attach::AttachTarget;
 use crate::tracing::stubs::area::PlacedFile;
@@ -16,6 +16,8 @@ use crate::tracing::stubs::selection::traceable;
 
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
+/// The files whose system calls are traced even if none of their functions are.
+const SYSTEM_CALL_FILES: [&str; 4] = ["libc.", "libc-", "libpthread", "ld-musl"];
 const SYSTEM_FOLDERS: [&str; 6] = [
     "/bin",
     "/sbin",
@@ -41,11 +43,11 @@ impl Patcher {
         let mut files = tracked.process.loaded_files(&self.context);
         let may_call_hooks = may_call_hooks(tracked, &files, occasion);
         files.retain(|loaded| loaded.file.path.is_absolute() && !loaded.file.is_runtime());
-        let scopes = self.choose_scopes(tracked, &files, occasion, may_call_hooks);
+        let extents = self.choose_extents(tracked, &files, occasion, may_call_hooks);
         let mut new_areas = Vec::new();
-        for (loaded, &scope) in files.iter().zip(&scopes) {
-            if tracked.scopes.get(&LoadKey::of(loaded)) < Some(&scope) {
-                new_areas.extend(self.new_area(&tracked.process, loaded, scope));
+        for (loaded, &extent) in files.iter().zip(&extents) {
+            if tracked.extents.get(&LoadKey::of(loaded)) != Some(&extent) {
+                new_areas.extend(self.new_area(&tracked.process, loaded, extent));
             }
         }
 
@@ -58,15 +60,14 @@ impl Patcher {
         let has_stubs = tracked.process.areas().next().is_some();
         if !new_areas.is_empty() || (!tracked.is_invited && (has_stubs || !with_probes.is_empty()))
         {
-            self.add_areas(tracked, &files, new_areas, pause)?;
+            self.add_areas(tracked, &files, new_areas, occasion, pause)?;
         }
         for loaded in with_probes {
             tracked.process.connect_probes(loaded, &self.context)?;
         }
-        for (loaded, scope) in files.iter().zip(scopes) {
-            let known = tracked.scopes.entry(LoadKey::of(loaded)).or_insert(scope);
-            *known = scope.max(*known);
-        }
+        tracked
+            .extents
+            .extend(files.iter().map(LoadKey::of).zip(extents));
         tracked.postponed = None;
         self.settle(tracked, pause)
     }
@@ -77,13 +78,14 @@ impl Patcher {
         tracked: &mut Tracked,
         files: &[LoadedFile],
         wanted: Vec<NewArea>,
+        occasion: Occasion,
         pause: Pause,
     ) -> Result<(), PatchError> {
         self.check_program(&tracked.process, files)?;
         tracked.process.check()?;
         let mut areas = self.lookup_areas(&tracked.process, files, &wanted);
         areas.extend(wanted);
-        if !tracked.busy_files.is_empty() {
+        if !tracked.busy_files.is_empty() || occasion == Occasion::Lasting {
             note_lateness(tracked, &areas);
         }
         self.has_patched = true;
@@ -92,14 +94,14 @@ impl Patcher {
         Ok(())
     }
 
-    /// One for each of `files`.
-    fn choose_scopes(
+    /// One for each of `files`. None is less than what its file already has.
+    fn choose_extents(
         &self,
         tracked: &Tracked,
         files: &[LoadedFile],
         occasion: Occasion,
         may_call_hooks: bool,
-    ) -> Vec<Scope> {
+    ) -> Vec<Extent> {
         let pid = tracked.process.pid;
         let facts = Vec::from_iter(files.iter().map(|LoadedFile { file, .. }| {
             FileFacts {
@@ -129,10 +131,34 @@ impl Patcher {
                 .find(|file| file.is_program)
                 .unwrap_or_default(),
         };
-        facts
-            .iter()
-            .map(|file| self.policy.scope(&process, file))
-            .collect()
+        // The user has not asked for these, so a refusal is not worth a message.
+        let may_be_patched = || {
+            tracked.process.check().is_ok() && self.check_program(&tracked.process, files).is_ok()
+        };
+        let wants_system_calls = tracked.has_system_calls()
+            || (self.policy.wants_system_calls(&process) && may_be_patched());
+        let is_dynamic = facts.iter().any(|file| file.is_c_library);
+        let extent_of = |(loaded, facts): (&LoadedFile, &FileFacts)| {
+            let known = tracked.extents.get(&LoadKey::of(loaded));
+            let scope = self.policy.scope(&process, facts);
+            let scope = known.map_or(scope, |known| known.scope.max(scope));
+            let file = &loaded.file;
+            // A thread is cancelled in a system call, and must then be unwound through the stub.
+            let can_unwind = || {
+                is_dynamic
+                    || (self.context.selection.catalog.code(file))
+                        .is_ok_and(|code| !code.lookups.is_empty())
+            };
+            let makes_calls = SYSTEM_CALL_FILES
+                .iter()
+                .any(|prefix| file.has_name_starting(prefix));
+            Extent {
+                scope,
+                system_calls: wants_system_calls
+                    && (makes_calls || (scope == Scope::Whole && can_unwind())),
+            }
+        };
+        files.iter().zip(&facts).map(extent_of).collect()
     }
 
     /// Refuses a program that needs to know every address that a thread can be at, in any library too.
@@ -149,13 +175,14 @@ impl Patcher {
         }
     }
 
-    /// The functions of `scope` that the process has no stubs for yet.
+    /// The functions and system calls of `extent` that the process has no stubs for yet.
     fn new_area(
         &mut self,
         process: &PatchedProcess,
         loaded: &LoadedFile,
-        scope: Scope,
+        extent: Extent,
     ) -> Option<NewArea> {
+        let scope = extent.scope;
         let selection = self.context.selection.clone();
         let kept = if scope >= Scope::Kept {
             selection.kept_in(&loaded.file)
@@ -168,18 +195,19 @@ impl Patcher {
                 !kept.is_empty() || selection.has_probed_in(&loaded.file)
             }
         };
-        if !is_wanted {
+        if !is_wanted && !extent.system_calls {
             return None;
         }
         let planned = match selection.catalog.plan(&loaded.file) {
             Ok(planned) => planned,
+            Err(_) if !is_wanted => return None,
             Err(error) => {
                 self.outcomes
                     .leave_file(loaded.file.path.clone(), error.to_string());
                 return None;
             }
         };
-        if scope > Scope::Lookups {
+        if is_wanted && scope > Scope::Lookups {
             // The drain thread needs the names as soon as the stubs run, and cannot wait for them.
             loaded
                 .file
@@ -198,6 +226,9 @@ impl Patcher {
         }
 
         let mut functions = selection.functions(&planned, scope, &kept);
+        if extent.system_calls {
+            functions.extend(planned.system_calls());
+        }
         let file = PlacedFile {
             planned,
             bias: loaded.bias,
@@ -231,7 +262,11 @@ impl Patcher {
                 && (self.context.selection.catalog.code(file))
                     .is_ok_and(|code| !code.lookups.is_empty())
             {
-                areas.extend(self.new_area(process, loaded, Scope::Lookups));
+                let extent = Extent {
+                    scope: Scope::Lookups,
+                    system_calls: false,
+                };
+                areas.extend(self.new_area(process, loaded, extent));
             }
         }
         areas
@@ -262,6 +297,6 @@ fn may_call_hooks(tracked: &Tracked, files: &[LoadedFile], occasion: Occasion) -
                     .is_none_or(|target| target.is_instrumented())
         }
         // The runtime may have yet to start.
-        Occasion::Chosen => files.iter().any(|loaded| loaded.file.is_runtime()),
+        Occasion::Chosen | Occasion::Lasting => files.iter().any(|loaded| loaded.file.is_runtime()),
     }
 }

@@ -18,6 +18,7 @@ use super::error::PatchError;
 use super::outcomes::Outcomes;
 use super::policy::{Occasion, Policy, Scope};
 use super::process::PatchedProcess;
+use crate::launchers::is_launcher;
 use crate::tracing::connect::attach::AttachTarget;
 
 /// The time from one stop of a process to the next starts at this, and doubles up to the limit. Hot
@@ -43,10 +44,17 @@ impl LoadKey {
     }
 }
 
+/// How much of one loaded file has stubs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Extent {
+    scope: Scope,
+    system_calls: bool,
+}
+
 /// A process, and what has been decided for it.
 struct Tracked {
     process: PatchedProcess,
-    scopes: FxHashMap<LoadKey, Scope>,
+    extents: FxHashMap<LoadKey, Extent>,
     busy_files: Vec<Arc<ModuleFile>>,
     /// A look at its files that has to be tried again.
     postponed: Option<Occasion>,
@@ -64,6 +72,10 @@ struct Tracked {
 impl Tracked {
     fn is_waiting(&self) -> bool {
         !self.is_refused && (self.postponed.is_some() || self.process.has_pending())
+    }
+
+    fn has_system_calls(&self) -> bool {
+        self.extents.values().any(|extent| extent.system_calls)
     }
 
     fn has_connected(&self) -> bool {
@@ -148,7 +160,7 @@ impl Patcher {
             reported_areas: process.areas().count(),
             obstructed_since: None,
             process,
-            scopes: FxHashMap::default(),
+            extents: FxHashMap::default(),
             busy_files: Vec::new(),
             postponed: None,
             is_refused: false,
@@ -209,6 +221,32 @@ impl Patcher {
             retry_while_busy(|| this.patch_files(tracked, occasion, pause))
         });
         (self.processes.get(&pid)).is_some_and(|tracked| tracked.is_invited)
+    }
+
+    /// Has a process that is not short-lived trace its system calls. The user has not asked for this
+    /// process, so a failure is not worth a message.
+    pub fn patch_lasting(&mut self, pid: u32) {
+        let program = std::fs::read_link(format!("/proc/{pid}/exe"));
+        let is_done = |known: &Tracked| {
+            !known.process.has_ended() && (known.is_refused || known.has_system_calls())
+        };
+        if !program.is_ok_and(|program| !is_launcher(program))
+            || self.processes.get(&pid).is_some_and(is_done)
+        {
+            return;
+        }
+        let Ok(mut tracked) = self.take_or_open(pid) else {
+            return;
+        };
+        // A child that has inherited stubs and has connected needs nothing more.
+        let inherited = tracked.process.areas().flat_map(|area| &area.functions);
+        let has_inherited = inherited.into_iter().any(|it| it.function.is_system_call());
+        if !(has_inherited && tracked.has_connected()) {
+            let postponed = tracked.postponed;
+            let _ = self.patch_files(&mut tracked, Occasion::Lasting, Pause::Felt);
+            tracked.postponed = postponed;
+        }
+        self.processes.insert(pid, tracked);
     }
 
     /// Restores what a killed recorder has left patched in a process.

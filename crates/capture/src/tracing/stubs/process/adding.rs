@@ -90,7 +90,7 @@ impl PatchedProcess {
             assembled.push(area);
         }
         let runtime = self.map(&unmapped, context, pause)?;
-        runtime.prepare(&self.memory, context.session, clock_gettime)?;
+        runtime.prepare(&self.memory, &regions, context.session, clock_gettime)?;
         runtime.set_values(&self.memory, &context.selection.value_reads())?;
         runtime.invite(&self.memory, invitation::JOIN)?;
         context.show_runtime(runtime);

@@ -125,7 +125,7 @@ impl PatchedProcess {
             bias: header.bias,
         };
         if header.checksum != u64::from(file.planned.code.checksum)
-            || header.function_count > file.planned.plan.functions.len() as u64
+            || header.function_count > file.planned.count() as u64
         {
             return None;
         }

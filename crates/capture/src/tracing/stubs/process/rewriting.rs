@@ -145,10 +145,15 @@ impl PatchedProcess {
             let mut foreign = Vec::new();
             for rewrite in &rewrites {
                 let functions = rewrite.apply(&self.memory, stopped)?;
-                foreign.extend(functions.iter().map(|function| ForeignFunction {
-                    file: rewrite.file().clone(),
-                    start: function.function.plan().start,
-                }));
+                foreign.extend(
+                    functions
+                        .iter()
+                        .filter(|it| !it.function.is_system_call())
+                        .map(|function| ForeignFunction {
+                            file: rewrite.file().clone(),
+                            start: function.function.plan().start,
+                        }),
+                );
             }
             Ok(foreign)
         };

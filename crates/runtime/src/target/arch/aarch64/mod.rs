@@ -11,4 +11,4 @@ pub use kernel::{
     AUDIT_ARCHITECTURE, Context, PAGE, READABLE_COUNTER, STACK_REGISTER, number, registers,
     syscall, thread_pointer, trap,
 };
-pub use stubs::{Registers, calibrate_stubs};
+pub use stubs::{Registers, SIGNATURE_BITS, calibrate_stubs, call_registers, stub_frame};

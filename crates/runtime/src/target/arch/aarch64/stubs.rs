@@ -6,11 +6,14 @@
 use core::arch::naked_asm;
 use core::mem::offset_of;
 
+use crate::abi::SYSTEM_RETURN_WORD;
 use crate::abi::{BLOCK_BYTES, COUNT_SLOTS, Control, Host, Layout, Record, SITES};
 use crate::abi::{STUB_CALIBRATE_ENTER, STUB_CALIBRATE_EXIT, THREAD_SLOT_BYTES, THREAD_SLOTS};
 use crate::abi::{invitation, level, stub_flag, stub_what};
+use crate::target::arch::{CallRegisters, StubFrame};
 use crate::target::process::{PROCESS, Process};
 use crate::target::stubs::{HOST, slow_path};
+use crate::target::thread::Thread;
 use crate::target::thread_table::Slot;
 use crate::target::writer::Writer;
 
@@ -20,6 +23,29 @@ pub type Registers = [u64; 32];
 
 /// How far the mode lies before the table of sites.
 const MODE_BEFORE_SITES: usize = Layout::SITES_AT - offset_of!(Control, mode);
+
+/// The bits of a saved return address that pointer authentication may have set.
+pub const SIGNATURE_BITS: u64 = 0xff7f << 48;
+
+pub fn call_registers(registers: &Registers) -> CallRegisters {
+    CallRegisters {
+        number: registers[8] as u32,
+        arguments: [registers[0], registers[1], registers[2]],
+        stack: registers[31],
+    }
+}
+
+/// `registers` must be those that the slow path was given.
+pub fn stub_frame(registers: &Registers) -> StubFrame {
+    let stack = registers[31] - 16;
+    // SAFETY: the slow path's frame record lies just under what the stub pushed.
+    let [frame, instruction] = unsafe { ((stack - 16) as *const [u64; 2]).read() };
+    StubFrame {
+        instruction,
+        frame,
+        stack,
+    }
+}
 
 macro_rules! restore {
     () => {
@@ -64,7 +90,7 @@ macro_rules! define_hook {
                 "sub w0, w2, w0",
                 "tbnz w0, 31, 6f",
                 "and w0, w16, {flags}",
-                "cbnz w0, 2f",
+                "cbnz w0, 8f",
                 "ldr w0, [x1]",
                 "and w0, w0, {offset_mask}",
                 "ldr w2, [x1, {limit}]",
@@ -87,6 +113,16 @@ macro_rules! define_hook {
                 "ldr w2, [x0, x3]",
                 "add w2, w2, 1",
                 "str w2, [x0, x3]",
+                "b 3b",
+                // A thread that has spent its budget skips system calls.
+                "8: lsr w0, w16, 3",
+                "sub w0, w0, {earlier_sites}",
+                "sub w0, w0, {skipped_sites}",
+                "tbz w0, 31, 2f",
+                "ldr w0, [x1, {skips}]",
+                "cbz w0, 2f",
+                "sub w0, w0, 1",
+                "str w0, [x1, {skips}]",
                 "b 3b",
                 "4: and w2, w2, {level_mask}",
                 "sub w2, w2, {dormant}",
@@ -118,6 +154,8 @@ macro_rules! define_hook {
                 offset_mask = const BLOCK_BYTES - 1,
                 record = const size_of::<Record>(),
                 what = const offset_of!(Record, what),
+                skipped_sites = const SYSTEM_RETURN_WORD / Record::SITE_STEP - SITES as u32 + 1,
+                skips = const offset_of!(Thread, system_calls.skips),
                 save_all = sym save_all,
                 $($operands)*
             )

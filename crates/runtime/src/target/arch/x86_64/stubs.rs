@@ -7,11 +7,14 @@ use core::arch::naked_asm;
 use core::mem::offset_of;
 
 use super::hooks::MODE_BEFORE_SITES;
+use crate::abi::SYSTEM_RETURN_WORD;
 use crate::abi::{BLOCK_BYTES, COUNT_SLOTS, Host, RED_ZONE_BYTES, Record, SITES};
 use crate::abi::{STUB_CALIBRATE_ENTER, STUB_CALIBRATE_EXIT, THREAD_SLOT_BYTES, THREAD_SLOTS};
 use crate::abi::{invitation, level, mute_level, stub_flag, stub_what};
+use crate::target::arch::{CallRegisters, StubFrame};
 use crate::target::process::{PROCESS, Process};
 use crate::target::stubs::{HOST, slow_path};
+use crate::target::thread::Thread;
 use crate::target::thread_table::Slot;
 use crate::target::writer::Writer;
 
@@ -28,6 +31,30 @@ const PREFETCH_BYTES: usize = 512;
 // The hook tests one bit for either level that mutes, and compares a mute level with a trace level.
 const _: () =
     assert!(mute_level::MUTED == level::WINDOW && mute_level::SKIPPED & mute_level::MUTED != 0);
+
+/// The bits of a saved return address that are no part of the address.
+pub const SIGNATURE_BITS: u64 = 0;
+
+pub fn call_registers(registers: &Registers) -> CallRegisters {
+    let [rax, rdx, _, _, rsi, rdi, _, rsp, ..] = *registers;
+    CallRegisters {
+        number: rax as u32,
+        arguments: [rdi, rsi, rdx],
+        stack: rsp,
+    }
+}
+
+/// `registers` must be those that the slow path was given.
+pub fn stub_frame(registers: &Registers) -> StubFrame {
+    let [_, _, _, _, _, _, rbp, rsp, ..] = *registers;
+    let return_slot = rsp - STUB_BYTES as u64;
+    StubFrame {
+        // SAFETY: the stub's call of the hook pushed its return address there.
+        instruction: unsafe { (return_slot as *const u64).read() },
+        frame: rbp,
+        stack: return_slot + 8,
+    }
+}
 
 macro_rules! push {
     ($($register:literal),*) => {
@@ -85,7 +112,7 @@ macro_rules! define_hook {
                 "test al, {muted}",
                 "jnz 6f",
                 "7: test byte ptr [rsp + {word}], {flags}",
-                "jnz 2f",
+                "jnz 8f",
                 "mov edx, [rcx + {cursor}]",
                 "and edx, {offset_mask}",
                 "cmp edx, [rcx + {limit}]",
@@ -116,6 +143,14 @@ macro_rules! define_hook {
                 restore!(),
                 "ret",
                 ".cfi_def_cfa_offset {word}",
+                // A thread that has spent its budget skips system calls.
+                "8: cmp dword ptr [rsp + {word}], {last_skipped_word}",
+                "ja 2f",
+                "mov eax, [rcx + {skips}]",
+                "sub eax, 1",
+                "jb 2f",
+                "mov [rcx + {skips}], eax",
+                "jmp 3b",
                 "4: and edx, {level_mask}",
                 "cmp edx, {dormant}",
                 "je 3b",
@@ -151,6 +186,8 @@ macro_rules! define_hook {
                 time = const offset_of!(Record, time),
                 what = const offset_of!(Record, what),
                 value = const offset_of!(Record, value),
+                last_skipped_word = const SYSTEM_RETURN_WORD,
+                skips = const offset_of!(Thread, system_calls.skips),
                 save_all = sym save_all,
                 $($operands)*
             )

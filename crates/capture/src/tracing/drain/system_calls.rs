@@ -1,0 +1,156 @@
+//! Turns the records of one thread's system calls into the events of their track.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use taillight_recording::{Event, StackId, SystemCall, ThreadId, Ticks, Track, WaitDetail};
+use taillight_runtime::abi::{CLOSE_COUNTS, CallHead, LARGE_FUTEX_VALUE, STACK_WORDS, marker};
+
+use super::context::DrainContext;
+use crate::tracing::ring::RawEvent;
+use crate::waits::{Described, RawCall, WaitStack};
+
+/// A shorter call is not worth the name of its object.
+const NAMED_NS: f64 = 10_000.0;
+const WORD_BYTES: usize = size_of::<u64>();
+
+struct OpenCall {
+    began: Ticks,
+    described: Described,
+}
+
+pub struct SystemCallTrack {
+    pub track: Track,
+    open: Option<OpenCall>,
+    /// Whether the track says that calls may be missing. It does so at its start.
+    is_in_gap: bool,
+    /// These are for the next head.
+    first_argument: u64,
+    third_argument: u32,
+    /// The stack that is being read. Words that were left out are zero.
+    parts: WaitStack,
+    /// The stack that was read last, for the head or the return that follows it.
+    stack: Option<StackId>,
+}
+
+impl SystemCallTrack {
+    pub fn new(thread: ThreadId) -> Self {
+        Self {
+            track: Track::of_system_calls(thread),
+            open: None,
+            is_in_gap: true,
+            first_argument: 0,
+            third_argument: 0,
+            parts: WaitStack::default(),
+            stack: None,
+        }
+    }
+
+    /// Takes a head, or a record that leads up to one. Returns `None` if the runtime cannot have written it.
+    pub fn take(&mut self, event: RawEvent, context: &mut DrainContext) -> Option<()> {
+        let RawEvent { what, value, .. } = event;
+        let address = u64::from(what as u16) << 32 | u64::from(value);
+        match what & !0xffff {
+            marker::SYSTEM_CALL.. => return self.take_head(event, context),
+            marker::FIRST_ARGUMENT => self.first_argument = address,
+            marker::INSTRUCTION_POINTER => self.parts.instruction = address,
+            marker::FRAME_POINTER => self.parts.frame = address,
+            marker::STACK_POINTER => {
+                self.parts.start = address;
+                let parts = std::mem::take(&mut self.parts);
+                self.stack = context.writer.describer.unwind(context.objects, &parts);
+            }
+            word @ marker::STACK_WORD.. => {
+                let index = Some((word - marker::STACK_WORD) as usize >> 16)
+                    .filter(|&index| index < STACK_WORDS)?;
+                self.parts.bytes.resize(index * WORD_BYTES, 0);
+                self.parts.bytes.extend(address.to_ne_bytes());
+            }
+            _ if what == marker::THIRD_ARGUMENT => self.third_argument = value,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn take_head(&mut self, event: RawEvent, context: &mut DrainContext) -> Option<()> {
+        let CallHead { number, detail } = CallHead::unpack(event.what);
+        let [low_byte, high_byte] = detail.to_le_bytes();
+        let call = RawCall {
+            number,
+            first_argument: self.first_argument,
+            futex_operation: low_byte.into(),
+            futex_value: match u32::from(high_byte) {
+                LARGE_FUTEX_VALUE => self.third_argument,
+                small => small,
+            },
+            closes: low_byte,
+        };
+        let closes = &context.image.control().closes[self.first_argument as usize % CLOSE_COUNTS];
+        let is_still_open = || closes.load(SeqCst) == call.closes;
+        let described = context
+            .writer
+            .describer
+            .describe(context.objects, &call, is_still_open)?;
+        let stack = SystemCall::stack_of(event.value.into());
+        self.track
+            .push(event.time, Event::SystemCall(described.system_call(stack)));
+        self.push_stack(event.time);
+        self.is_in_gap = false;
+        self.open = Some(OpenCall {
+            began: event.time,
+            described,
+        });
+        Some(())
+    }
+
+    pub fn take_return(&mut self, event: RawEvent, context: &mut DrainContext) {
+        let Some(OpenCall { began, described }) = self.open.take() else {
+            self.stack = None;
+            return;
+        };
+        let result = event.value as i32;
+        self.push_stack(event.time);
+        let ticks = event.time.0.saturating_sub(began.0);
+        if context.writer.clock.ticks_to_ns(ticks) >= NAMED_NS {
+            self.push_details(&described, Some(result), event.time, context);
+        }
+        context.objects.note_return(&described, result);
+        self.track
+            .push(event.time, Event::SystemReturn(described.outcome(result)));
+    }
+
+    fn push_stack(&mut self, time: Ticks) {
+        if let Some(stack) = self.stack.take() {
+            self.track
+                .push(time, Event::WaitDetail(WaitDetail::Stack(stack)));
+        }
+    }
+
+    fn push_details(
+        &mut self,
+        described: &Described,
+        result: Option<i32>,
+        time: Ticks,
+        context: &mut DrainContext,
+    ) {
+        let describer = &mut context.writer.describer;
+        if let Some(detail) = describer.details(context.objects, described, result) {
+            self.track.push(time, Event::WaitDetail(detail));
+        }
+    }
+
+    /// Calls may be missing from `time` on.
+    pub fn begin_gap(&mut self, time: Ticks) {
+        self.open = None;
+        self.stack = None;
+        if !std::mem::replace(&mut self.is_in_gap, true) {
+            self.track.push(time, Event::SystemCallGap);
+        }
+    }
+
+    /// Names the object of a call that has not returned.
+    pub fn end(&mut self, context: &mut DrainContext) {
+        if let Some(OpenCall { began, described }) = self.open.take() {
+            self.push_details(&described, None, began, context);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Gives the recorder the stack of a system call that sleeps.
+//!
+//! It reads only memory that is known to be the thread's stack, since a seccomp filter might kill the
+//! process for asking the kernel. Only the words that could be addresses go in the ring. The recorder
+//! unwinds them, and keeps none.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::arch;
+use super::stubs::HOST;
+use super::system_calls::has_room;
+use super::writer::Writer;
+use crate::abi::{Memory, STACK_WORDS, marker};
+
+const WORD: usize = size_of::<usize>();
+/// No program maps anything lower.
+const LOWEST_ADDRESS: u64 = 0x1_0000;
+/// [`has_room`] promises room for this many records, and a few more.
+const WORDS_PER_CHECK: usize = 16;
+/// The kernel leaves twice this much free under the top of the first thread's stack.
+const MAIN_STACK_BYTES: usize = 64 << 20;
+/// The most thread-local storage that is thought to lie above a thread pointer.
+const STORAGE_BYTES: usize = 1 << 20;
+
+/// Appends the stack of the stub that saved `registers`, and the delay since `time`. Returns whether the
+/// ring has room left.
+#[inline(never)]
+pub fn note(
+    memory: Memory<'static>,
+    writer: &Writer,
+    registers: &arch::Registers,
+    time: u64,
+) -> bool {
+    let frame = arch::stub_frame(registers);
+    let start = frame.stack as usize;
+    let words = (readable_end(start) - start) / WORD;
+    let mut appended = 0_usize;
+    for index in 0..words.min(STACK_WORDS) {
+        // SAFETY: the word is on this thread's stack, or in the same page as one that is.
+        let word = unsafe { read(start + index * WORD) } as u64 & !arch::SIGNATURE_BITS;
+        if (LOWEST_ADDRESS..1 << 48).contains(&word) {
+            if appended.is_multiple_of(WORDS_PER_CHECK) && !has_room(memory, writer) {
+                return false;
+            }
+            writer.append_address(time, marker::STACK_WORD + ((index as u32) << 16), word);
+            appended += 1;
+        }
+    }
+    if !has_room(memory, writer) {
+        return false;
+    }
+    writer.append_address(time, marker::INSTRUCTION_POINTER, frame.instruction);
+    writer.append_address(time, marker::FRAME_POINTER, frame.frame);
+    writer.append_address(time, marker::STACK_POINTER, frame.stack);
+    writer.note_delay(memory, marker::SETUP, time);
+    true
+}
+
+/// Where the stack that holds `address` ends. That of a coroutine or a signal handler is known only to
+/// the end of the page.
+fn readable_end(address: usize) -> usize {
+    let main_end = HOST.main_stack_end.load(Relaxed) as usize;
+    let thread = arch::thread_pointer();
+    if main_end.wrapping_sub(address) < MAIN_STACK_BYTES {
+        main_end
+    } else if address < thread && is_on_threads_stack(address, thread) {
+        thread
+    } else {
+        (address | (arch::PAGE - 1)) + 1
+    }
+}
+
+/// A C library puts a thread's descriptor at the top of its stack, and keeps in it the start and the size of
+/// the whole. Where it keeps them is not public, so this looks for two words that fit.
+fn is_on_threads_stack(address: usize, thread: usize) -> bool {
+    let page = thread & !(arch::PAGE - 1);
+    (page..page + arch::PAGE - WORD).step_by(WORD).any(|field| {
+        // SAFETY: the thread pointer's page is mapped.
+        let (start, bytes) = unsafe { (read(field), read(field + WORD)) };
+        let end = start.wrapping_add(bytes);
+        start as u64 >= LOWEST_ADDRESS
+            && start <= address
+            && end.wrapping_sub(thread) < STORAGE_BYTES
+    })
+}
+
+/// # Safety
+/// `address` must be mapped. Another thread may be writing to it.
+#[inline(always)]
+unsafe fn read(address: usize) -> usize {
+    unsafe { (address as *const usize).read_volatile() }
+}
