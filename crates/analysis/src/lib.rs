@@ -42,5 +42,5 @@ pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
 pub use views::outliers::Outlier;
 pub use views::{
     by_value, calls, counters, events, histogram, process_stacks, ranks, requests, samples,
-    syscalls, threads, tree, unpatched,
+    syscalls, threads, tree, unpatched, waits,
 };

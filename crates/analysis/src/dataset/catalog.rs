@@ -69,6 +69,24 @@ impl CatalogEntry {
         (self.module.as_ref()).is_some_and(|module| module.starts_with(RUNTIME_FILE_PREFIX))
     }
 
+    /// Whether the symbol is no part of the program's own code: it is in the kernel, or in the standard
+    /// library of C, C++ or Rust, or has no name.
+    pub(crate) fn is_plumbing(&self) -> bool {
+        const NAMES: [&str; 9] = ["std::", "core::", "alloc::", "parking_lot", "lock_api::", "__gthread", "__gnu_cxx::", "__rust_", "[unknown]"];
+        const MODULES: [&str; 4] = ["libstdc++", "libc++", "libstd-", "ld-musl"];
+        const SOURCES: [&str; 2] = ["/c++/", "/rustc/"];
+        let name = self.name.trim_start_matches('<').trim_start_matches("void ");
+        let module = self.module.as_deref().unwrap_or_default();
+        let source = self.source.as_deref().unwrap_or_default();
+        self.kernel
+            || self.is_in_c_library()
+            || self.is_in_runtime()
+            || name == "_start"
+            || NAMES.iter().any(|prefix| name.starts_with(prefix))
+            || MODULES.iter().any(|prefix| module.starts_with(prefix))
+            || SOURCES.iter().any(|folder| source.contains(folder))
+    }
+
     /// Whether the symbol is in the C library, the loader or the vDSO.
     pub(crate) fn is_in_c_library(&self) -> bool {
         let prefixes = ["libc.", "libc-", "libpthread", "ld-", "[vdso]"];

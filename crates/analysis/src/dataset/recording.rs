@@ -137,6 +137,15 @@ impl Recording {
         thread_name(self.definitions(), thread)
     }
 
+    /// The same, with the name that the thread had at `time_ns`.
+    pub fn thread_name_at(&self, thread: ThreadId, time_ns: u64) -> ThreadName {
+        let thread = self.thread(thread);
+        ThreadName {
+            thread: thread.name_at(time_ns).into(),
+            ..self.thread_name(thread)
+        }
+    }
+
     /// The symbol whose name says who or what `waker` is.
     pub fn waker(&self, waker: Waker) -> Symbol {
         match waker {

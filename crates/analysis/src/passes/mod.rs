@@ -10,3 +10,4 @@ pub mod requests;
 pub mod samples;
 pub mod shared;
 pub mod triggers;
+pub mod waits;

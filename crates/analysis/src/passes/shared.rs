@@ -9,6 +9,7 @@ use super::calls::reader::{CallReader, CallsRead};
 use super::calls::stats::{CallStats, Paths};
 use super::samples::profile::SampleProfile;
 use super::samples::totals::{self, FunctionSamples};
+use super::waits::census::WaitCensus;
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 
@@ -25,6 +26,7 @@ pub struct SharedPasses<'a> {
     call_reader: OnceCell<CallReader<'a>>,
     calls: OnceCell<CallResults<'a>>,
     samples: OnceCell<SampleProfile<'a>>,
+    waits: OnceCell<WaitCensus>,
     function_samples: OnceCell<FxHashMap<Symbol, FunctionSamples>>,
 }
 
@@ -36,6 +38,7 @@ impl<'a> SharedPasses<'a> {
             call_reader: OnceCell::new(),
             calls: OnceCell::new(),
             samples: OnceCell::new(),
+            waits: OnceCell::new(),
             function_samples: OnceCell::new(),
         }
     }
@@ -100,6 +103,10 @@ impl<'a> SharedPasses<'a> {
     pub fn samples(&self) -> &SampleProfile<'a> {
         self.samples
             .get_or_init(|| SampleProfile::new(self.dataset))
+    }
+
+    pub fn waits(&self) -> &WaitCensus {
+        self.waits.get_or_init(|| WaitCensus::new(self.dataset))
     }
 
     /// The samples of each function that is on any sampled stack.

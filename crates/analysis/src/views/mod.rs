@@ -17,3 +17,4 @@ pub mod syscalls;
 pub mod threads;
 pub mod tree;
 pub mod unpatched;
+pub mod waits;

@@ -8,12 +8,14 @@
 
 use taillight_recording::{Delay, Event, StackId, TimeRange};
 
-use super::breakdown::{Breakdown, Charge, Location, TimeBucket};
+use super::breakdown::{Breakdown, Charge, HoldupKind, Location, TimeBucket};
+use super::instance::{Instance, InstanceKind};
 use super::paths::PathTable;
 use super::slice::{OffCpu, Slice};
 use super::thread_state::ThreadState;
 use crate::dataset::catalog::Symbol;
 use crate::passes::requests::request::StageInterval;
+use crate::passes::waits::wording::{self, Object};
 use crate::views::syscalls;
 
 /// A slice lacks samples if they account for this many periods less than it ran.
@@ -33,7 +35,10 @@ pub struct Interval {
     /// The index of the breakdown that it is charged to.
     pub breakdown: usize,
     pub time: TimeRange,
-    /// The instance's name. `None` for a stall.
+    /// Whether the frames that are open at its end are the breakdown's `final_path`.
+    pub sets_final_path: bool,
+    kind: InstanceKind,
+    /// The instance's name.
     name: Option<Symbol>,
     /// A request's stage. Otherwise the same as `name`.
     stage: Symbol,
@@ -43,14 +48,16 @@ pub struct Interval {
 }
 
 impl Interval {
-    pub fn new(breakdown: usize, name: Option<Symbol>, interval: &StageInterval) -> Self {
+    pub fn new(breakdown: usize, instance: &Instance, interval: &StageInterval) -> Self {
         Self {
             breakdown,
             time: TimeRange {
                 from: interval.from,
                 to: interval.to,
             },
-            name,
+            sets_final_path: false,
+            kind: instance.kind,
+            name: instance.name,
             stage: interval.stage,
             now: interval.from,
             slice: Slice::default(),
@@ -58,7 +65,7 @@ impl Interval {
     }
 
     fn is_stall(&self) -> bool {
-        self.name.is_none()
+        self.kind == InstanceKind::Stall
     }
 
     /// Takes an event that `thread` has not followed yet. Returns `false` if the event is past the
@@ -67,7 +74,7 @@ impl Interval {
         &mut self,
         time: u64,
         event: Event,
-        thread: &mut ThreadState<'a>,
+        thread: &mut ThreadState<'a, '_>,
         breakdown: &mut Breakdown<'a>,
         paths: &mut PathTable,
     ) -> bool {
@@ -85,7 +92,7 @@ impl Interval {
     /// Charges the rest of the interval, when the thread has no more events.
     pub fn finish<'a>(
         mut self,
-        thread: &mut ThreadState<'a>,
+        thread: &mut ThreadState<'a, '_>,
         breakdown: &mut Breakdown<'a>,
         paths: &mut PathTable,
     ) {
@@ -141,19 +148,24 @@ impl Interval {
     /// Charges the slice, and starts a new one.
     fn charge_slice<'a>(
         &mut self,
-        thread: &mut ThreadState<'a>,
+        thread: &mut ThreadState<'a, '_>,
         breakdown: &mut Breakdown<'a>,
         paths: &mut PathTable,
     ) {
-        // A server's frames all count, since nothing says which of them serve the message.
+        // A server's frames all count, since nothing says which of them serve the message. So do those
+        // of a thread that holds another up.
+        let all_count = breakdown.server.is_some() || self.kind == InstanceKind::Holdup;
         let is_in_own_frame = thread
             .frames
             .innermost()
-            .is_some_and(|frame| breakdown.server.is_some() || frame.began >= self.time.from);
+            .is_some_and(|frame| all_count || frame.began >= self.time.from);
         let mut location = Location {
             path: thread.frames.path(paths),
             is_in_instance: is_in_own_frame,
         };
+        if self.sets_final_path {
+            breakdown.final_path = Some(location.path);
+        }
         if !is_in_own_frame && let Some(name) = self.name {
             if self.stage != name {
                 location.path = paths.traced_child(location.path, self.stage);
@@ -165,6 +177,8 @@ impl Interval {
 
         let slice = std::mem::take(&mut self.slice);
         breakdown.charge(TimeBucket::LOST, slice.lost_ns);
+        let is_holdup = self.kind == InstanceKind::Holdup;
+        breakdown.charge(if is_holdup { TimeBucket::Ended } else { TimeBucket::LOST }, slice.ended_ns);
         breakdown.charge(TimeBucket::STOPPED, slice.stopped_ns);
         let mut charger = SliceCharger {
             thread,
@@ -186,7 +200,7 @@ impl Interval {
 
 /// Charges the parts of one finished slice.
 struct SliceCharger<'s, 'a> {
-    thread: &'s ThreadState<'a>,
+    thread: &'s ThreadState<'a, 's>,
     breakdown: &'s mut Breakdown<'a>,
     paths: &'s mut PathTable,
     /// Where the open frames and the request's stage say that the thread is.
@@ -222,15 +236,22 @@ impl SliceCharger<'_, '_> {
             match *off_cpu {
                 OffCpu::Preempted(preemption) => self.breakdown.preemptions.push(preemption),
                 OffCpu::Blocked { time, stack, waker } => {
-                    let system_call = stack.and_then(|stack| {
+                    let recording = self.thread.recording;
+                    let wait = self.thread.sleeps.at(time.from).map(|known| &known.wait);
+                    let wait = wait.filter(|wait| wait.call.is_some());
+                    let from_kernel = stack.and_then(|stack| {
                         syscalls::sleep_of(dataset, &Vec::from_iter(stacks.frames(stack)))
                     });
+                    let system_call = from_kernel.or_else(|| wording::call_name(dataset, recording, wait?));
+                    let stack = wait.and_then(|wait| wait.stack).or(stack);
                     let bucket = TimeBucket::Blocked {
                         location: self.locate(stack.or(self.stall_stack)),
                         system_call,
+                        object: wait.and_then(|wait| Object::of(dataset, recording, wait, stack)),
                         waker,
                     };
                     self.breakdown.charge_counted(bucket, time.length(), 1);
+                    self.breakdown.add_holdup(bucket, time, HoldupKind::Sleep(self.thread.id));
                 }
             }
         }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
 
 use super::paths::Path;
+use crate::passes::waits::wording::Object;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::stops::Stops;
 use crate::passes::requests::request::StageInterval;
@@ -47,6 +48,7 @@ pub enum TimeBucket<'a> {
     Blocked {
         location: Location,
         system_call: Option<&'a str>,
+        object: Option<Object>,
         waker: Option<Symbol>,
     },
     Preempted(Preemptor),
@@ -54,6 +56,8 @@ pub enum TimeBucket<'a> {
     Queued {
         stage: Symbol,
     },
+    /// The thread that was waited for had ended.
+    Ended,
     /// Taillight's own doing, with the words that the user sees.
     Recorder(&'static str),
 }
@@ -74,11 +78,11 @@ impl TimeBucket<'_> {
             | Self::PageFaults(location)
             | Self::Unsampled { location, .. }
             | Self::Blocked { location, .. } => location,
-            Self::Preempted(_) | Self::Queued { .. } | Self::Recorder(_) => Location::default(),
+            Self::Preempted(_) | Self::Queued { .. } | Self::Ended | Self::Recorder(_) => Location::default(),
         }
     }
 
-    /// The bucket without its location and its waker, for comparing instances.
+    /// The bucket without its location, its object and its waker, for comparing instances.
     pub fn generalized(mut self) -> Self {
         match &mut self {
             Self::Code(location)
@@ -86,12 +90,13 @@ impl TimeBucket<'_> {
             | Self::PageFaults(location)
             | Self::Unsampled { location, .. } => *location = Location::default(),
             Self::Blocked {
-                location, waker, ..
+                location, object, waker, ..
             } => {
+                *object = None;
                 *location = Location::default();
                 *waker = None;
             }
-            Self::Preempted(_) | Self::Queued { .. } | Self::Recorder(_) => {}
+            Self::Preempted(_) | Self::Queued { .. } | Self::Ended | Self::Recorder(_) => {}
         }
         self
     }
@@ -131,6 +136,21 @@ pub struct Preemption {
     pub was_woken: bool,
 }
 
+/// A time in which an instance waited, perhaps for another thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Holdup {
+    pub time: TimeRange,
+    pub kind: HoldupKind,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum HoldupKind {
+    /// This thread slept.
+    Sleep(ThreadId),
+    /// This thread had the CPU, or had yet to take the request from its queue.
+    HeldBy(ThreadId),
+}
+
 /// The time of one instance, by bucket.
 #[derive(Default)]
 pub struct Breakdown<'a> {
@@ -144,6 +164,9 @@ pub struct Breakdown<'a> {
     pub calls: FxHashMap<Symbol, u64>,
     /// Time that is not in a bucket yet, because its preemptor is still to be found.
     pub preemptions: Vec<Preemption>,
+    pub holdups: FxHashMap<TimeBucket<'a>, Vec<Holdup>>,
+    /// For the time in which a thread held another up: its open frames as it let go.
+    pub final_path: Option<Path>,
     /// The longest wait in each stage.
     pub longest_waits: FxHashMap<Symbol, StageInterval>,
 }
@@ -166,6 +189,17 @@ impl<'a> Breakdown<'a> {
                 ..Charge::default()
             };
             self.add(bucket, amount);
+        }
+    }
+
+    pub fn add_holdup(&mut self, bucket: TimeBucket<'a>, time: TimeRange, kind: HoldupKind) {
+        /// The shorter ones of more than this many are not followed.
+        const MOST_HOLDUPS: usize = 1024;
+        let holdups = self.holdups.entry(bucket).or_default();
+        holdups.push(Holdup { time, kind });
+        if holdups.len() > 2 * MOST_HOLDUPS {
+            holdups.sort_by_key(|holdup| std::cmp::Reverse(holdup.time.length()));
+            holdups.truncate(MOST_HOLDUPS);
         }
     }
 

@@ -5,6 +5,9 @@
 //! profile. Failing that it is the instance's innermost call, span or stage, or else the function that
 //! the samples were in. Buckets of the same kind and anchor make one cause.
 //!
+//! A thread that held another up has no typical instances. Its anchor is the outermost function that had
+//! returned by the time that it let go.
+//!
 //! An *instance* is one call, span, request or stall.
 
 use std::collections::hash_map::Entry;
@@ -13,12 +16,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::ThreadId;
 
 use super::baseline::BaselineProfile;
-use super::breakdown::{Breakdown, Charge, Preemptor, TimeBucket};
-use super::paths::{PathLevel, PathTable};
+use super::breakdown::{Breakdown, Charge, Holdup, Preemptor, TimeBucket};
+use super::paths::{Path, PathLevel, PathTable};
 use super::result::{Cause, Kind};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::passes::shared::SharedPasses;
+use crate::passes::waits::wording::{self, UNKNOWN_PLACE};
 use crate::views::syscalls;
 
 /// The most that taking one sample is thought to cost a thread.
@@ -28,7 +32,9 @@ const DOUBTFUL_NS: f64 = 10e3;
 /// A function is unusual if it is called more than this many times its mean, plus the margin.
 const UNUSUAL_CALLS_RATIO: f64 = 1.5;
 const UNUSUAL_CALLS_MARGIN: f64 = 0.25;
-const UNKNOWN_PLACE: &str = "an unknown place";
+pub const WAKING_UP: &str = "waking up";
+/// How many of its own functions are shown of a thread that held another up, if no calls say more.
+const HOLDER_DEPTH: usize = 3;
 
 /// What identifies a cause across instances.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,6 +60,7 @@ struct BucketGroup<'a> {
     largest: TimeBucket<'a>,
     largest_ns: f64,
     placement: Placement<'a>,
+    holdups: Vec<Holdup>,
 }
 
 /// Means over the typical instances.
@@ -147,6 +154,7 @@ impl<'a> Classifier<'a> {
             let typical_ns = self.typical.ns(&group.placement);
             // An excess in brief code that a sample interrupted is put down to the interrupt.
             let most_interrupted_ns = group.total.interrupts as f64 * INTERRUPT_NS;
+            let most_interrupted_ns = if breakdown.final_path.is_some() { 0.0 } else { most_interrupted_ns };
             let interrupted_ns = (group.total.ns - typical_ns).clamp(0.0, most_interrupted_ns);
             group.total.ns -= interrupted_ns;
             sampling_ns += interrupted_ns;
@@ -164,6 +172,8 @@ impl<'a> Classifier<'a> {
             if matches!(group.largest, TimeBucket::UntracedCode(_)) && cause.excess_ns > 0 {
                 causes.push(split_off_excess(&mut cause));
             }
+            cause.holdups = group.holdups;
+            cause.holdups.sort_by_key(|holdup| holdup.time.from);
             causes.push(cause);
         }
         let place = "taking a sample".into();
@@ -180,7 +190,11 @@ impl<'a> Classifier<'a> {
     fn groups(&self, breakdown: &Breakdown<'a>) -> impl Iterator<Item = BucketGroup<'a>> {
         let mut groups: FxHashMap<CauseKey, BucketGroup> = FxHashMap::default();
         for (&bucket, &amount) in &breakdown.buckets {
-            let placement = self.place(bucket, |node| self.is_unusual(node, breakdown));
+            let placement = match breakdown.final_path {
+                Some(final_path) => self.place_of_holder(bucket, final_path),
+                None => self.place(bucket, |node| self.is_unusual(node, breakdown)),
+            };
+            let holdups = breakdown.holdups.get(&bucket).into_iter().flatten().copied();
             match groups.entry(placement.key) {
                 Entry::Vacant(entry) => {
                     entry.insert(BucketGroup {
@@ -188,11 +202,13 @@ impl<'a> Classifier<'a> {
                         largest: bucket,
                         largest_ns: amount.ns,
                         placement,
+                        holdups: holdups.collect(),
                     });
                 }
                 Entry::Occupied(entry) => {
                     let group = entry.into_mut();
                     group.total += amount;
+                    group.holdups.extend(holdups);
                     if amount.ns > group.largest_ns {
                         group.largest = bucket;
                         group.largest_ns = amount.ns;
@@ -223,6 +239,56 @@ impl<'a> Classifier<'a> {
         calls as f64 > most_usual && !self.muted.contains(&node.symbol)
     }
 
+    /// How many of the innermost levels of `path` are not the program's. With `skips_libraries`, those of
+    /// the standard libraries of C++ and Rust are not either.
+    fn system_depth(&self, path: &[PathLevel], skips_libraries: bool) -> usize {
+        let is_own = |node: &PathLevel| match skips_libraries {
+            true => !self.dataset.catalog.entry(node.symbol).is_plumbing(),
+            false => !(node.is_sampled && self.is_system(node.symbol)),
+        };
+        path.iter().position(is_own).unwrap_or(0)
+    }
+
+    fn telling_depth(&self, nodes: &[PathLevel]) -> usize {
+        wording::telling_depth(nodes.iter().map(|node| self.name(node.symbol)))
+    }
+
+    /// As [`Self::place`], for a thread that held another up, and that let go with `final_path` open.
+    fn place_of_holder(&self, bucket: TimeBucket<'a>, final_path: Path) -> Placement<'a> {
+        let whole_path = Vec::from_iter(self.paths.nodes(bucket.location().path));
+        let (system_nodes, nodes) = whole_path.split_at(self.system_depth(&whole_path, true));
+        let is_own = |node: &PathLevel| !self.dataset.catalog.entry(node.symbol).is_plumbing();
+        let own = Vec::from_iter(nodes.iter().copied().filter(is_own));
+        let nodes = if own.is_empty() { &nodes[..nodes.len().min(1)] } else { &own };
+        let still_open = Vec::from_iter(self.paths.nodes(final_path).filter(is_own));
+        let pairs = nodes.iter().rev().zip(still_open.iter().rev());
+        let shared = pairs.take_while(|(node, open)| node.symbol == open.symbol).count();
+
+        let mut indices = vec![0];
+        let mut anchor = 0;
+        if nodes.iter().any(|node| !node.is_sampled) {
+            anchor = (nodes.len() - shared).saturating_sub(1);
+            // The innermost traced call says more than the inlined function that a sample is in.
+            indices.extend(nodes.iter().position(|node| !node.is_sampled));
+            indices.extend([anchor, anchor + 1]);
+        } else if matches!(bucket, TimeBucket::Code(_)) {
+            indices.extend(0..HOLDER_DEPTH);
+        }
+        if matches!(bucket, TimeBucket::Blocked { .. }) {
+            indices.extend(0..self.telling_depth(nodes));
+        }
+        indices.sort_unstable();
+        let symbol_at = |index: usize| nodes.get(index).map(|node| node.symbol);
+        let mut shown = Vec::from_iter(indices.into_iter().filter_map(symbol_at));
+        shown.dedup_by_key(|symbol| self.name(*symbol));
+        Placement {
+            key: CauseKey { bucket: bucket.generalized(), anchor: symbol_at(anchor) },
+            is_anchor_unusual: false,
+            shown,
+            system_callee: system_nodes.last().map(|node| node.symbol).filter(|&symbol| symbol != Symbol::UNKNOWN),
+        }
+    }
+
     /// Chooses the bucket's anchor, and the functions to show.
     fn place(
         &self,
@@ -231,11 +297,8 @@ impl<'a> Classifier<'a> {
     ) -> Placement<'a> {
         let location = bucket.location();
         let whole_path = Vec::from_iter(self.paths.nodes(location.path));
-        let system_depth = whole_path
-            .iter()
-            .position(|node| !(node.is_sampled && self.is_system(node.symbol)))
-            .unwrap_or(0);
-        let (system_nodes, nodes) = whole_path.split_at(system_depth);
+        let is_wait = matches!(bucket, TimeBucket::Blocked { .. });
+        let (system_nodes, nodes) = whole_path.split_at(self.system_depth(&whole_path, is_wait));
 
         // These are indices into `nodes`, which has the innermost first.
         let unusual = nodes.iter().rposition(is_unusual);
@@ -251,6 +314,9 @@ impl<'a> Classifier<'a> {
         // With nothing to say which frame matters, the caller is shown too.
         if anchor.is_none() && !self.baseline.has_enough_samples() {
             shown_indices.push(1);
+        }
+        if is_wait {
+            shown_indices.extend(0..self.telling_depth(nodes));
         }
         shown_indices.sort_unstable();
 
@@ -283,17 +349,7 @@ impl<'a> Classifier<'a> {
 
     /// The shown functions, as `callee < caller`.
     fn place_text(&self, placement: &Placement) -> String {
-        let names: Vec<_> = placement
-            .shown
-            .iter()
-            .map(|&symbol| self.name(symbol))
-            .collect();
-        let text = names.join(" < ");
-        if text.is_empty() {
-            UNKNOWN_PLACE.into()
-        } else {
-            text
-        }
+        wording::place_text(self.dataset, &placement.shown)
     }
 
     fn system_callee_text(&self, placement: &Placement) -> Option<String> {
@@ -322,8 +378,10 @@ impl<'a> Classifier<'a> {
             TimeBucket::Unsampled { reason, .. } => cause.detail = Some(reason.into()),
             TimeBucket::PageFaults(_) => cause.detail = self.system_callee_text(&group.placement),
             TimeBucket::Blocked {
-                system_call, waker, ..
+                system_call, object, waker, ..
             } => {
+                let waiter = group.placement.shown.first().copied();
+                cause.object = object.map(|object| object.text(self.dataset, waiter));
                 cause.by = waker.map(|waker| self.name(waker).into());
                 cause.detail = system_call.map(|call| match call {
                     syscalls::STOPPED => call.into(),
@@ -331,12 +389,15 @@ impl<'a> Classifier<'a> {
                 });
             }
             TimeBucket::Preempted(Preemptor::Thread(thread)) => {
-                cause.place = self.thread_name(breakdown, thread);
+                let recording = &self.dataset.recordings[breakdown.recording];
+                let time = group.holdups.first().map_or(u64::MAX, |holdup| holdup.time.to);
+                cause.place = recording.thread_name_at(thread, time).to_string();
+                cause.is_by_recorder = recording.thread(thread).is_recorders();
                 cause.by = Some(cause.place.clone());
             }
             TimeBucket::Preempted(Preemptor::Unknown { was_woken }) => {
                 cause.place = if was_woken {
-                    "waking up"
+                    WAKING_UP
                 } else {
                     "an unrecorded thread"
                 }
@@ -350,6 +411,10 @@ impl<'a> Classifier<'a> {
                         .behind
                         .map(|request| format!("{} {}", self.name(request.name), request.id));
                 }
+            }
+            TimeBucket::Ended => {
+                cause.place = "no function".into();
+                cause.detail = Some("the thread had ended".into());
             }
             TimeBucket::Recorder(activity) => cause.place = activity.into(),
         }
@@ -386,7 +451,7 @@ impl<'a> Classifier<'a> {
 fn kind_of(bucket: TimeBucket) -> Kind {
     match bucket {
         TimeBucket::Code(_) | TimeBucket::UntracedCode(_) => Kind::Code,
-        TimeBucket::Unsampled { .. } => Kind::Unexplained,
+        TimeBucket::Unsampled { .. } | TimeBucket::Ended => Kind::Unexplained,
         TimeBucket::PageFaults(_) => Kind::PageFaults,
         TimeBucket::Blocked { .. } => Kind::Blocked,
         TimeBucket::Preempted(_) => Kind::Preempted,

@@ -5,14 +5,16 @@
 
 use taillight_recording::TimeRange;
 
+use super::breakdown::Breakdown;
 use super::call_values;
 use super::cause_list::{MeanCauses, shortened};
+use super::chain::{self, Link};
 use super::classify::Classifier;
-use super::instance::Instance;
+use super::instance::{Instance, RecordedThread};
 use super::periodicity;
 use super::replay::replay;
-use super::result::{Cause, Of, Point, Row, Subject, Tail, Why};
-use super::select::{Scope, Selection};
+use super::result::{BUSY_PERIOD, Cause, Kind, Of, Point, Row, Subject, Tail, Why};
+use super::select::{SPARE_PERIODS, Scope, Selection};
 use crate::dataset::Dataset;
 use crate::passes::shared::SharedPasses;
 use crate::stats::timing::Timing;
@@ -33,7 +35,7 @@ struct Thresholds {
 impl Thresholds {
     fn of(selection: &Selection) -> Self {
         // No stall is typical, so all are in the tail.
-        if selection.of == Of::Stalls {
+        if !selection.of.has_typical() {
             return Self::default();
         }
         let durations = selection.durations();
@@ -55,31 +57,34 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     let thresholds = Thresholds::of(&selection);
     let median_ns = thresholds.median_ns;
 
-    let slowest = reservoir.slowest(scope.top());
+    let spare = if selection.of == Of::BusyPeriods { SPARE_PERIODS } else { 0 };
+    let slowest = reservoir.slowest(scope.top() + spare);
     let tail = match scope {
         Scope::Full { .. } => reservoir.tail(thresholds.tail_from_ns),
         Scope::SlowestOnly => Vec::new(),
     };
     let mut instances = slowest.clone();
     instances.extend(tail.iter().map(|member| member.instance));
-    if selection.of != Of::Stalls {
+    if selection.of.has_typical() {
         instances.extend(reservoir.typical(median_ns));
     }
     let outliers = reservoir.outliers(median_ns);
 
-    let replayed = replay(dataset, &instances, &outliers);
+    let replayed = replay(passes, &instances, Some(&outliers));
     let (of_slowest, of_rest) = replayed.breakdowns.split_at(slowest.len());
     let (of_tail, of_typical) = of_rest.split_at(tail.len());
     let classifier = Classifier::new(passes, &replayed.paths, &replayed.baseline, of_typical);
 
     let mut rows = Vec::new();
     for (instance, breakdown) in slowest.iter().zip(of_slowest) {
-        rows.push(row(
-            dataset,
-            instance,
-            median_ns,
-            classifier.causes(breakdown),
-        ));
+        let thread = RecordedThread { recording: instance.recording, id: instance.intervals[0].thread };
+        let typical_ns = selection.typical_ns.get(&thread).copied().unwrap_or(median_ns);
+        rows.push(row(dataset, selection.of, instance, typical_ns, classifier.causes(breakdown)));
+    }
+    find_roots(passes, &mut rows, of_slowest);
+    if selection.of == Of::BusyPeriods {
+        rows.sort_by_cached_key(|row| std::cmp::Reverse(row.duration_ns.saturating_sub(recorders_ns(&row.causes))));
+        rows.truncate(scope.top());
     }
     let mut typical_causes = MeanCauses::default();
     for breakdown in of_typical {
@@ -94,7 +99,7 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     let origin = dataset.recordings[0].origin;
     Why {
         rows,
-        subject: Some(subject(dataset, &selection)),
+        subject: Some(subject(&selection)),
         typical: typical_causes.finish(),
         tail: (!tail.is_empty()).then(|| Tail {
             percentile: thresholds.tail_percentile,
@@ -116,22 +121,41 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     }
 }
 
-fn subject(dataset: &Dataset, selection: &Selection) -> Subject {
+/// Follows each row's waits. There is one of `breakdowns` for each row.
+fn find_roots(passes: &SharedPasses, rows: &mut [Row], breakdowns: &[Breakdown]) {
+    let links = rows.iter_mut().zip(breakdowns).flat_map(|(row, breakdown)| Link::all(&mut row.causes, breakdown.recording, row.duration_ns));
+    chain::follow(passes, links.collect());
+    for row in rows {
+        row.root = row.causes.first().and_then(|cause| chain::roots(cause, &row.thread).into_iter().next());
+    }
+}
+
+/// How much of `causes` comes down to the recorder: to its hooks, its stops, or its threads' taking a CPU.
+fn recorders_ns(causes: &[Cause]) -> u64 {
+    let of_cause = |cause: &Cause| match cause.kind == Kind::Recorder || cause.is_by_recorder {
+        true => cause.ns,
+        false => recorders_ns(&cause.causes),
+    };
+    causes.iter().map(of_cause).sum()
+}
+
+fn subject(selection: &Selection) -> Subject {
     Subject {
-        name: selection.name.map(|name| dataset.catalog.name(name).into()),
+        name: selection.name.clone(),
         of: selection.of,
         count: selection.durations().count(),
         timing: Timing::as_recorded(selection.durations()),
     }
 }
 
-fn row(dataset: &Dataset, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) -> Row {
+fn row(dataset: &Dataset, of: Of, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) -> Row {
     let recording = &dataset.recordings[instance.recording];
     let first = &instance.intervals[0];
-    let thread = recording.thread_name(recording.thread(first.thread));
+    let thread = recording.thread_name_at(first.thread, first.to);
     Row {
         name: match instance.name {
             Some(name) => dataset.catalog.name(name).into(),
+            None if of == Of::BusyPeriods => BUSY_PERIOD.into(),
             None => thread.thread.clone(),
         },
         id: instance.id,
@@ -140,6 +164,7 @@ fn row(dataset: &Dataset, instance: &Instance, typical_ns: u64, causes: Vec<Caus
         time_ns: first.from.saturating_sub(recording.origin),
         thread,
         causes: shortened(causes),
+        root: None,
         values: call_values::of(dataset, instance),
     }
 }
@@ -161,7 +186,7 @@ fn warm_up_until_ns(
     let [recording] = &dataset.recordings[..] else {
         return None;
     };
-    if selection.all_durations.is_some() || selection.of == Of::Stalls {
+    if selection.all_durations.is_some() || !selection.of.has_typical() {
         return None;
     }
     let ended_ns = periodicity::warm_up(outliers, selection.reservoir.time_range)?;

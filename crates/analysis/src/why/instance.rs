@@ -13,12 +13,26 @@ pub struct RecordedThread {
     pub id: ThreadId,
 }
 
-/// One call, span, request or stall.
+/// What an instance's time is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InstanceKind {
+    /// A call, a span, a request or a busy period.
+    #[default]
+    Work,
+    Stall,
+    /// The times in which a thread held another up.
+    Holdup,
+    /// The times in which a thread had been woken, and had yet to run on this CPU.
+    WakingUp { cpu: Option<u32> },
+}
+
+/// One call, span, request, busy period or stall.
 #[derive(Clone, Debug, Default)]
 pub struct Instance {
+    pub kind: InstanceKind,
     /// The recording's index in the dataset.
     pub recording: usize,
-    /// `None` for a stall.
+    /// Only calls, spans and requests have names.
     pub name: Option<Symbol>,
     /// Only a request has an id.
     pub id: Option<u64>,
@@ -29,9 +43,14 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// A call or span of `name`, or a stall if there is no name.
+    pub fn stall(thread: RecordedThread, time: TimeRange) -> Self {
+        Self { kind: InstanceKind::Stall, ..Self::on_thread(thread, None, time) }
+    }
+
+    /// A call or span of `name`, or a busy period if there is no name.
     pub fn on_thread(thread: RecordedThread, name: Option<Symbol>, time: TimeRange) -> Self {
         Self {
+            kind: InstanceKind::Work,
             recording: thread.recording,
             name,
             id: None,

@@ -1,27 +1,32 @@
-//! Explains why the slowest calls, spans, requests or stalls were slow.
+//! Explains why the slowest calls, spans, requests, busy periods or stalls were slow.
 //!
-//! An *instance* is one such call, span, request or stall. The slowest instances of one name, and
+//! An *instance* is any one of those. The slowest instances of one name, and
 //! some typical ones, are replayed from their threads' events. Every nanosecond is charged to one
 //! cause, so the causes add up. A cause's *excess* is its time beyond its mean in typical instances.
 //!
 //! | Step | Modules |
 //! | --- | --- |
-//! | Choose a name, and find its instances | `select`, `call_instances`, `stalls` |
+//! | Choose a name, and find its instances | `select`, `call_instances`, `busy_periods`, `deadlocks`, `stalls` |
 //! | Keep the slowest, and a random sample of the rest | `reservoir` |
-//! | Read the events around each kept instance | `replay`, `thread_state`, `server` |
+//! | Read the events around each kept instance | `replay`, `thread_state`, `sleeps`, `server` |
 //! | Split each instance's time into a `breakdown` | `attribution`, `slice`, `preemption` |
 //! | Compare with what is typical, and name the causes | `baseline`, `classify`, `cause_list` |
+//! | Split each wait by what its holder did, and so on down | `chain`, `holders`, `signals` |
 //! | Look for a pattern in the outliers' times | `periodicity` |
 //! | Run those steps, and build the `result` | `explain`, `call_values` |
 
 mod attribution;
 mod baseline;
 mod breakdown;
+mod busy_periods;
 mod call_instances;
 mod call_values;
 mod cause_list;
+mod chain;
 mod classify;
+mod deadlocks;
 mod explain;
+mod holders;
 mod instance;
 mod open_frames;
 mod paths;
@@ -33,6 +38,8 @@ mod result;
 mod sample_clock;
 mod select;
 mod server;
+mod signals;
+mod sleeps;
 mod slice;
 mod stalls;
 #[cfg(test)]
@@ -40,7 +47,8 @@ mod tests;
 mod thread_state;
 
 use self::explain::explain;
-pub use self::result::{CallValue, Cause, Kind, Of, Row, Subject, Tail, Why};
+pub(crate) use self::chain::{SleepGroup, ThreadSleep, holders_of};
+pub use self::result::{CallValue, Cause, Kind, Of, Root, Row, Subject, Tail, Why};
 use self::select::Scope;
 use crate::dataset::Dataset;
 use crate::passes::requests::stats::RequestStats;
@@ -52,8 +60,8 @@ pub fn why(dataset: &Dataset, top: usize) -> Why {
     let scope = Scope::Full { top };
     let passes = SharedPasses::new(dataset);
     let requests = select::among_requests(dataset, scope);
-    let selection = requests.selection.or_else(|| {
-        select::among_calls_and_stalls(&passes, &calls::from_passes(&passes).rows, scope)
+    let selection = select::among_deadlocks(&passes, scope).or(requests.selection).or_else(|| {
+        select::among_the_rest(&passes, &calls::from_passes(&passes).rows, scope)
     });
     match selection {
         Some(selection) => explain(&passes, selection, scope),
@@ -75,9 +83,8 @@ pub(crate) fn beside_summary(
 ) -> (RequestStats, Option<Why>) {
     let scope = top.map_or(Scope::SlowestOnly, |top| Scope::Full { top });
     let requests = select::among_requests(passes.dataset, scope);
-    let selection = requests
-        .selection
-        .or_else(|| select::among_calls_and_stalls(passes, rows, scope));
+    let selection = select::among_deadlocks(passes, scope).or(requests.selection)
+        .or_else(|| select::among_the_rest(passes, rows, scope));
     let why = selection.map(|selection| explain(passes, selection, scope));
     (requests.stats, why)
 }

@@ -7,7 +7,7 @@
 
 use taillight_recording::{State, Thread, TimeRange};
 
-use super::breakdown::{Breakdown, Preemption, Preemptor, TimeBucket};
+use super::breakdown::{Breakdown, HoldupKind, Preemption, Preemptor, TimeBucket};
 use crate::dataset::recording::Recording;
 
 /// A preemption whose time is still to be charged to the threads that had the CPU.
@@ -70,6 +70,15 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
         self.pending.is_empty()
     }
 
+    /// From the first preemption's beginning to the last one's end.
+    pub fn time_range(&self) -> TimeRange {
+        let times = self.pending.iter().map(|entry| entry.preemption.time);
+        TimeRange {
+            from: times.clone().map(|time| time.from).min().unwrap_or(0),
+            to: times.map(|time| time.to).max().unwrap_or(0),
+        }
+    }
+
     /// The states of another thread follow.
     pub fn begin_thread(&mut self) {
         self.on_cpu = None;
@@ -116,7 +125,13 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
                     .overlap(ran.from, ran.to)
                     .min(entry.uncharged_ns);
                 entry.uncharged_ns -= ns;
-                self.breakdowns[entry.breakdown].charge_counted(bucket, ns, u64::from(ns > 0));
+                let breakdown = &mut self.breakdowns[entry.breakdown];
+                breakdown.charge_counted(bucket, ns, u64::from(ns > 0));
+                if ns > 0 && !thread.control {
+                    let from = ran.clamp(preemption.time.from);
+                    let time = TimeRange { from, to: from + ns };
+                    breakdown.add_holdup(bucket, time, HoldupKind::HeldBy(thread.id));
+                }
             }
         }
     }

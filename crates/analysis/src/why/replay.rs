@@ -9,19 +9,21 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use taillight_recording::{Event, TimeRange, Tracks};
+use taillight_recording::{Event, NameKind, TimeRange, Tracks};
 
 use super::attribution::Interval;
 use super::baseline::{BaselineProfile, BaselineSamples};
-use super::breakdown::Breakdown;
-use super::instance::{Instance, RecordedThread};
+use super::breakdown::{Breakdown, HoldupKind, Preemption, TimeBucket};
+use super::instance::{Instance, InstanceKind, RecordedThread};
 use super::paths::PathTable;
 use super::preemption::PreemptionMatcher;
 use super::server::{self, ServerCandidate};
+use super::sleeps::Sleeps;
 use super::thread_state::ThreadState;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 use crate::dataset::stops::Stops;
+use crate::passes::shared::SharedPasses;
 
 /// After this many events outside every interval, seeking is faster than reading on.
 const EVENTS_BEFORE_SEEK: u64 = 200_000;
@@ -35,12 +37,14 @@ pub struct Replayed<'a> {
     pub baseline: BaselineProfile,
 }
 
-/// Makes a breakdown of each instance. Samples in the `outliers` are left out of the baseline profile.
+/// Makes a breakdown of each instance. Samples in the `outliers` are left out of the baseline profile,
+/// which is empty if there is no such list.
 pub fn replay<'a>(
-    dataset: &'a Dataset,
+    passes: &SharedPasses<'a>,
     instances: &[&Instance],
-    outliers: &[TimeRange],
+    outliers: Option<&[TimeRange]>,
 ) -> Replayed<'a> {
+    let dataset = passes.dataset;
     let mut plan = Plan::default();
     for instance in instances {
         plan.add_instance(&dataset.recordings[instance.recording], instance);
@@ -51,16 +55,22 @@ pub fn replay<'a>(
         intervals,
     } = plan;
 
-    let replayed_threads = Vec::from_iter(intervals.keys().copied());
+    let replayed_threads = Vec::from_iter(intervals.keys().copied().filter(|_| outliers.is_some()));
     let mut paths = PathTable::default();
     for (thread, mut pending) in intervals {
         pending.sort_by_key(|interval| Reverse(interval.time.from));
+        let recording = &dataset.recordings[thread.recording];
+        let sleeps = match recording.has(NameKind::SystemCall) {
+            true => Sleeps::read(passes, recording, thread.id, pending.iter().map(|interval| interval.time)),
+            false => Sleeps::default(),
+        };
         while !pending.is_empty() {
-            replay_until_seek(dataset, thread, &mut pending, &mut breakdowns, &mut paths);
+            let state = ThreadState::new(dataset, thread, &sleeps);
+            replay_until_seek(state, &mut pending, &mut breakdowns, &mut paths);
         }
     }
 
-    let outliers = TimeRange::join(outliers.iter().copied());
+    let outliers = TimeRange::join(outliers.unwrap_or_default().iter().copied());
     let mut baseline = BaselineProfile::default();
     for recording in &dataset.recordings {
         let samples = read_samples(recording, &replayed_threads, &outliers, &mut breakdowns);
@@ -104,16 +114,27 @@ impl Plan<'_> {
             duration_ns: instance.duration_ns,
             ..Breakdown::default()
         };
-        for stage in &instance.intervals {
-            if stage.waits {
+        let longest = instance.intervals.iter().max_by_key(|stage| stage.length());
+        for (index, stage) in instance.intervals.iter().enumerate() {
+            let time = TimeRange { from: stage.from, to: stage.to };
+            if let InstanceKind::WakingUp { cpu } = instance.kind {
+                let own_clock = recording.own_clock(stage.thread);
+                breakdown.preemptions.push(Preemption { time, cpu, own_clock, was_woken: true });
+            } else if stage.waits {
                 let process = recording.thread(stage.thread).process;
                 breakdown.charge_wait(*stage, recording.stops(process));
+                let next = instance.intervals.get(index + 1);
+                if let Some(next) = next.filter(|next| !next.waits && stage.behind.is_some()) {
+                    let bucket = TimeBucket::Queued { stage: stage.stage };
+                    breakdown.add_holdup(bucket, time, HoldupKind::HeldBy(next.thread));
+                }
             } else {
                 let thread = RecordedThread {
                     recording: instance.recording,
                     id: stage.thread,
                 };
-                let interval = Interval::new(self.breakdowns.len(), instance.name, stage);
+                let mut interval = Interval::new(self.breakdowns.len(), instance, stage);
+                interval.sets_final_path = instance.kind == InstanceKind::Holdup && longest == Some(stage);
                 self.intervals.entry(thread).or_default().push(interval);
             }
         }
@@ -131,7 +152,7 @@ impl Plan<'_> {
         let mut indices = Vec::new();
         for (index, instance) in instances.iter().enumerate() {
             // A message is at the server in its last stage.
-            let Some((at_server, earlier)) = instance.intervals.split_last() else {
+            let Some((at_server, earlier)) = instance.intervals.split_last().filter(|_| instance.kind == InstanceKind::Work) else {
                 continue;
             };
             for &thread in &servers[instance.recording] {
@@ -145,7 +166,7 @@ impl Plan<'_> {
                     // These waits are the sender's, which the recorder never stops.
                     breakdown.charge_wait(wait, Stops::default());
                 }
-                let interval = Interval::new(self.breakdowns.len(), instance.name, at_server);
+                let interval = Interval::new(self.breakdowns.len(), instance, at_server);
                 self.intervals.entry(thread).or_default().push(interval);
                 self.breakdowns.push(breakdown);
                 indices.push(index);
@@ -158,13 +179,12 @@ impl Plan<'_> {
 /// Seeks to the earliest `pending` interval, which is the last, and charges intervals until the next
 /// is far away. It always charges at least one.
 fn replay_until_seek<'a>(
-    dataset: &'a Dataset,
-    thread: RecordedThread,
+    mut state: ThreadState<'a, '_>,
     pending: &mut Vec<Interval>,
     breakdowns: &mut [Breakdown<'a>],
     paths: &mut PathTable,
 ) {
-    let mut state = ThreadState::new(dataset, thread);
+    let thread = state.id;
     let range = TimeRange {
         from: pending.last().map_or(0, |interval| interval.time.from),
         ..TimeRange::ALL
@@ -174,8 +194,8 @@ fn replay_until_seek<'a>(
     let mut idle_events = 0;
     let mut next_is_far = false;
     let mut stopped_early = false;
-    let source = &dataset.recordings[thread.recording].source;
-    source.read(&[thread.id], Tracks::All, range, |_, time, event| {
+    let source = &state.recording.source;
+    source.read(&[thread], Tracks::CallsAndSamples, range, |_, time, event| {
         while let Some(interval) = pending.pop_if(|interval| interval.time.from < time) {
             active.push(interval);
         }
@@ -195,7 +215,7 @@ fn replay_until_seek<'a>(
                     from: time,
                     to: next.time.from,
                 };
-                next_is_far = source.calls_within(thread.id, between) > EVENTS_BEFORE_SEEK;
+                next_is_far = source.calls_within(thread, between) > EVENTS_BEFORE_SEEK;
             }
         }
         state.follow(time, event);
@@ -240,7 +260,7 @@ fn read_samples<'o>(
         source.read(
             &[thread.id],
             Tracks::Samples,
-            recording.range,
+            if was_replayed { recording.range } else { preemptions.time_range() },
             |_, time, event| {
                 match event {
                     Event::Sample { sampler, stack, .. } if was_replayed => {

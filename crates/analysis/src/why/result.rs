@@ -4,12 +4,14 @@
 
 use serde::Serialize;
 
+use super::breakdown::Holdup;
 use crate::dataset::thread_name::ThreadName;
 use crate::dataset::trust::Trust;
 use crate::stats::timing::Timing;
 
 /// An instance stands out if it takes this much longer than twice the median.
 const STANDS_OUT_NS: u64 = 10_000;
+pub const BUSY_PERIOD: &str = "a busy period";
 
 /// What an instance was doing in some of its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -47,6 +49,38 @@ pub struct Cause {
     pub by: Option<String>,
     /// A remark, such as the system call of a sleep.
     pub detail: Option<String>,
+    /// What a blocked thread waited on.
+    pub object: Option<String>,
+    /// Whose time it is. Only a nested cause has this.
+    #[serde(flatten)]
+    pub thread: Option<ThreadName>,
+    /// Whether it is only likely that this thread is the one that was waited for.
+    pub inferred: bool,
+    /// What the threads that it waited for did meanwhile, the longest first. Their times add up to `ns`.
+    pub causes: Vec<Cause>,
+    /// Whether a thread of the recorder is what preempted.
+    #[serde(skip)]
+    pub(super) is_by_recorder: bool,
+    /// The times that `causes` are still to be found for.
+    #[serde(skip)]
+    pub(super) holdups: Vec<Holdup>,
+}
+
+/// The end of a chain of causes.
+#[derive(Clone, Debug, Serialize)]
+pub struct Root {
+    pub kind: Kind,
+    #[serde(rename = "where")]
+    pub place: String,
+    #[serde(flatten)]
+    pub thread: ThreadName,
+    /// Over all the ways in which the chain leads to it.
+    pub ns: u64,
+    /// Whether any step to it is inferred.
+    pub inferred: bool,
+    /// The longest of the causes that it sums up.
+    #[serde(skip)]
+    pub cause: Cause,
 }
 
 impl Cause {
@@ -60,6 +94,12 @@ impl Cause {
             count: None,
             by: None,
             detail: None,
+            object: None,
+            thread: None,
+            inferred: false,
+            causes: Vec::new(),
+            is_by_recorder: false,
+            holdups: Vec::new(),
         }
     }
 }
@@ -67,7 +107,7 @@ impl Cause {
 /// One slow call, span, request or stall.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
-    /// For a stall, the thread's name.
+    /// For a stall, the thread's name. For a busy period, [`BUSY_PERIOD`].
     pub name: String,
     /// Only a request has an id.
     pub id: Option<u64>,
@@ -82,6 +122,8 @@ pub struct Row {
     pub thread: ThreadName,
     /// The largest excess first. Their times add up to `duration_ns`.
     pub causes: Vec<Cause>,
+    /// The end of the chain under the first cause, or that cause itself. An instance that took no time has none.
+    pub root: Option<Root>,
     /// What `--value` recorded of a call.
     pub values: Vec<CallValue>,
 }
@@ -101,13 +143,22 @@ pub enum Of {
     Calls,
     Spans,
     Requests,
+    BusyPeriods,
     Stalls,
+    Deadlocks,
+}
+
+impl Of {
+    /// Whether some instances are typical. Otherwise every one is a fault.
+    pub fn has_typical(self) -> bool {
+        !matches!(self, Self::Stalls | Self::Deadlocks)
+    }
 }
 
 /// The name that is explained, and the durations of all its instances.
 #[derive(Clone, Debug, Serialize)]
 pub struct Subject {
-    /// `None` for stalls.
+    /// For busy periods, the functions that wait for work. `None` for stalls and deadlocks.
     pub name: Option<String>,
     pub of: Of,
     pub count: u64,

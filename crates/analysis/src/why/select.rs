@@ -1,7 +1,8 @@
 //! The first step of `why`: chooses the name to explain, and gathers its instances.
 //!
-//! What the user marked comes first: requests, then spans and uprobed functions. Then come calls.
-//! If no calls represent the program, its threads' stalls are explained.
+//! What the user marked comes first: requests, then spans and uprobed functions. Then come the busy
+//! periods of threads that serve, and then calls. If no calls represent the program, its threads' stalls
+//! are explained. A deadlock comes before all of those.
 //!
 //! An *instance* is one call, span, request or stall.
 
@@ -10,10 +11,11 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use taillight_recording::{NameKind, TimeRange};
 
-use super::instance::Instance;
+use super::busy_periods::{self, BusyPeriods};
+use super::instance::{Instance, InstanceKind, RecordedThread};
 use super::reservoir::Reservoir;
 use super::result::Of;
-use super::{call_instances, stalls};
+use super::{call_instances, deadlocks, stalls};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::trust::{NO_CALLS, Trust};
@@ -24,6 +26,8 @@ use crate::stats::latencies::Latencies;
 use crate::views::calls::Row;
 use crate::views::outliers::{FEWEST_CALLS, outliers};
 
+/// This many more busy periods are explained than are listed, since the recorder may have made some slow.
+pub const SPARE_PERIODS: usize = 16;
 /// How many other names are suggested.
 const MOST_OTHERS: usize = 3;
 /// If some functions were muted, the recorded calls represent the program only if one function has
@@ -52,8 +56,10 @@ impl Scope {
 /// The name to explain, and its instances.
 pub struct Selection {
     pub of: Of,
-    /// `None` for stalls.
-    pub name: Option<Symbol>,
+    /// See [`Subject::name`](super::Subject::name).
+    pub name: Option<String>,
+    /// The median for each thread, where threads differ.
+    pub typical_ns: FxHashMap<RecordedThread, u64>,
     pub reservoir: Reservoir,
     /// The durations of all instances, if the reservoir was given only some.
     pub all_durations: Option<Distribution>,
@@ -63,6 +69,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    fn unnamed(of: Of, reservoir: Reservoir, others: Vec<String>, trust: Trust) -> Self {
+        Self { of, name: None, typical_ns: FxHashMap::default(), reservoir, all_durations: None, others, trust }
+    }
+
     /// The durations of all instances.
     pub fn durations(&self) -> &Distribution {
         self.all_durations
@@ -90,6 +100,7 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
             .entry(request.name)
             .or_insert_with(|| Reservoir::new(scope.top()));
         reservoir.add(time, || Instance {
+            kind: InstanceKind::Work,
             recording: recording.index,
             name: Some(request.name),
             id: Some(request.id),
@@ -113,7 +124,8 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
             .filter(|durations| durations.count() > reservoir.durations.count());
         Selection {
             of: Of::Requests,
-            name: Some(name),
+            name: Some(dataset.catalog.name(name).into()),
+            typical_ns: FxHashMap::default(),
             reservoir,
             all_durations,
             others,
@@ -138,31 +150,52 @@ fn suggestions(dataset: &Dataset, names: impl Iterator<Item = Symbol>) -> Vec<St
         .collect()
 }
 
-/// Chooses among the `rows` of the calls view, or else takes the threads' stalls.
-pub fn among_calls_and_stalls(
+/// Takes the deadlocked waits, if there are any and the user has asked for no name.
+pub fn among_deadlocks(passes: &SharedPasses, scope: Scope) -> Option<Selection> {
+    let dataset = passes.dataset;
+    let reservoir = dataset.filter.name.is_none().then(|| deadlocks::gather(passes, scope.top()))??;
+    Some(Selection::unnamed(Of::Deadlocks, reservoir, Vec::new(), dataset.trust(0)))
+}
+
+/// Chooses among busy periods, the `rows` of the calls view, and the threads' stalls.
+pub fn among_the_rest(
     passes: &SharedPasses,
     rows: &[Row],
     scope: Scope,
 ) -> Option<Selection> {
     let dataset = passes.dataset;
-    let is_mostly_muted = is_mostly_muted(passes, rows);
-    let candidates = candidates(passes, rows);
-    let best = candidates.first().copied();
+    let mut is_mostly_muted = is_mostly_muted(passes, rows);
+    let mut candidates = candidates(passes, rows);
     let mut trust = passes.calls().read.trust(dataset);
     trust.warnings.retain(|warning| warning != NO_CALLS);
 
+    let is_marked = dataset.filter.name.is_some()
+        || candidates.first().is_some_and(|&name| !dataset.kind(name).is_code() || is_asked_for(dataset));
+    if !is_marked && let Some(periods) = busy_periods::gather(passes, scope.top() + SPARE_PERIODS) {
+        match repeating_function(&periods, rows) {
+            Some(function) => {
+                candidates.retain(|&name| name != function);
+                candidates.insert(0, function);
+                is_mostly_muted = false;
+            }
+            None => {
+                let others = suggestions(dataset, candidates.into_iter());
+                return Some(Selection {
+                    name: Some(periods.idle_places),
+                    typical_ns: periods.typical_ns,
+                    ..Selection::unnamed(Of::BusyPeriods, periods.reservoir, others, trust)
+                });
+            }
+        }
+    }
+
+    let best = candidates.first().copied();
     if dataset.filter.name.is_none()
         && best.is_none_or(|name| is_mostly_muted && dataset.kind(name).is_code())
         && let Some(reservoir) = stalls::gather(passes.samples(), scope.top())
     {
-        return Some(Selection {
-            of: Of::Stalls,
-            name: None,
-            reservoir,
-            all_durations: None,
-            others: suggestions(dataset, candidates.into_iter()),
-            trust,
-        });
+        let others = suggestions(dataset, candidates.into_iter());
+        return Some(Selection::unnamed(Of::Stalls, reservoir, others, trust));
     }
 
     let name = best?;
@@ -184,12 +217,38 @@ pub fn among_calls_and_stalls(
             NameKind::Span => Of::Spans,
             _ => Of::Calls,
         },
-        name: Some(name),
+        name: Some(dataset.catalog.name(name).into()),
+        typical_ns: FxHashMap::default(),
         reservoir,
         all_durations,
         others: suggestions(dataset, candidates.into_iter().skip(1)),
         trust,
     })
+}
+
+/// Whether `--keep` or `--probe` named any function.
+fn is_asked_for(dataset: &Dataset) -> bool {
+    dataset.recordings.iter().any(|recording| {
+        let settings = &recording.definitions().run.settings;
+        !settings.keep.is_empty() || !settings.probes.is_empty() || !settings.values.is_empty()
+    })
+}
+
+/// The outermost function of which each period is mostly many calls, if its slowest is as bad as theirs.
+fn repeating_function(periods: &BusyPeriods, rows: &[Row]) -> Option<Symbol> {
+    const CALLS_PER_PERIOD: u64 = 8;
+    const TIME_SHARE: f64 = 0.6;
+    let durations = &periods.reservoir.durations;
+    let worst_excess_ns = durations.max() - durations.quantile(0.5);
+    let repeats = |row: &&Row| {
+        !row.muted
+            && row.timed() >= CALLS_PER_PERIOD * durations.count()
+            && row.raw_total_ns as f64 >= TIME_SHARE * periods.total_ns as f64
+            && row.timing.corrected().is_some_and(|spread| {
+                spread.max >= worst_excess_ns / 2 || worst_excess_ns < durations.quantile(0.5)
+            })
+    };
+    rows.iter().filter(repeats).max_by_key(|row| (row.raw_total_ns, row.symbol)).map(|row| row.symbol)
 }
 
 /// Whether muting has left no function whose calls speak for the program.

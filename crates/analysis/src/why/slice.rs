@@ -39,13 +39,15 @@ pub struct Faults {
     pub count: u64,
 }
 
-/// Each nanosecond of the slice is in one of the first five fields.
+/// Each nanosecond of the slice is in one of the first six fields.
 #[derive(Default)]
 pub struct Slice {
     /// Time on a CPU, outside page faults.
     pub running_ns: u64,
     /// Time whose events are missing.
     pub lost_ns: u64,
+    /// Time after the thread had ended.
+    pub ended_ns: u64,
     /// Time in which the recorder held the process.
     pub stopped_ns: u64,
     /// The sleeps and preemptions, in order of time.
@@ -106,12 +108,17 @@ impl Slice {
                 own_clock: thread.own_clock,
                 was_woken: thread.was_woken,
             })),
-            State::Blocked => self.off_cpu.push(OffCpu::Blocked {
-                time,
-                stack: thread.switch_stack,
-                waker: None,
-            }),
-            State::Unknown | State::Gone if thread.has_schedule => self.lost_ns += ns,
+            State::Blocked => match self.off_cpu.last_mut() {
+                // The recorder's look at a thread does not end its sleep.
+                Some(OffCpu::Blocked { time: sleep, .. }) if sleep.to == time.from && thread.was_looked_at => sleep.to = time.to,
+                _ => self.off_cpu.push(OffCpu::Blocked {
+                    time,
+                    stack: thread.switch_stack,
+                    waker: None,
+                }),
+            },
+            State::Gone if thread.has_schedule => self.ended_ns += ns,
+            State::Unknown if thread.has_schedule => self.lost_ns += ns,
             _ if matches!(next, Some(Event::Lost { .. } | Event::Gap)) => self.lost_ns += ns,
             _ => self.add_running(ns),
         }

@@ -80,7 +80,7 @@ impl<'a> ThreadStalls<'a> {
 
     fn add(&mut self, time: TimeRange) {
         self.reservoir
-            .add(time, || Instance::on_thread(self.thread, None, time));
+            .add(time, || Instance::stall(self.thread, time));
         if self
             .longest
             .is_none_or(|longest| longest.length() < time.length())
@@ -94,7 +94,7 @@ impl<'a> ThreadStalls<'a> {
         if let Some(time) = self.longest {
             self.reservoir
                 .pinned
-                .push(Instance::on_thread(self.thread, None, time));
+                .push(Instance::stall(self.thread, time));
         }
     }
 }

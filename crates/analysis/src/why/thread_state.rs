@@ -6,6 +6,7 @@ use taillight_recording::{Event, Role, SamplerId, StackId, State, ThreadId, Trac
 use super::instance::RecordedThread;
 use super::open_frames::OpenFrames;
 use super::sample_clock::SampleClock;
+use super::sleeps::Sleeps;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 use crate::dataset::stops::Stops;
@@ -14,7 +15,10 @@ const HOOKS_PER_CALL: f64 = 2.0;
 const PS_PER_NS: f64 = 1000.0;
 
 /// One thread, as of the last event that it followed.
-pub struct ThreadState<'a> {
+pub struct ThreadState<'a, 's> {
+    pub id: ThreadId,
+    /// The sleeps in the intervals that are replayed, if system calls were recorded.
+    pub sleeps: &'s Sleeps,
     pub dataset: &'a Dataset,
     pub recording: &'a Recording,
     pub clock: Option<SampleClock>,
@@ -29,6 +33,8 @@ pub struct ThreadState<'a> {
     pub cpu: Option<u32>,
     /// Whether the scheduler's previous state was `Blocked`.
     pub was_woken: bool,
+    /// Whether the recorder has looked at the thread in its present sleep.
+    pub was_looked_at: bool,
     /// Whether the kernel is handling a page fault. Never set unless faults' ends were recorded.
     pub in_fault: bool,
     /// The cost of one hook or probe.
@@ -41,12 +47,14 @@ pub struct ThreadState<'a> {
     has_fault_ends: bool,
 }
 
-impl<'a> ThreadState<'a> {
-    pub fn new(dataset: &'a Dataset, thread: RecordedThread) -> Self {
+impl<'a, 's> ThreadState<'a, 's> {
+    pub fn new(dataset: &'a Dataset, thread: RecordedThread, sleeps: &'s Sleeps) -> Self {
         let recording = &dataset.recordings[thread.recording];
         let fault_counter = recording.fault_counter().map(|sampler| sampler.id);
         let mut samplers = recording.definitions().samplers.values();
         Self {
+            id: thread.id,
+            sleeps,
             dataset,
             recording,
             clock: SampleClock::of(recording),
@@ -57,6 +65,7 @@ impl<'a> ThreadState<'a> {
             scheduler_state: State::Unknown,
             cpu: None,
             was_woken: false,
+            was_looked_at: false,
             in_fault: false,
             hook_ns: 0,
             switch_stack: None,
@@ -95,11 +104,13 @@ impl<'a> ThreadState<'a> {
             Event::State(state) => {
                 self.was_woken = self.scheduler_state == State::Blocked;
                 self.scheduler_state = state;
+                self.was_looked_at = false;
                 if let State::Running(cpu) = state {
                     self.cpu = Some(cpu);
                     self.switch_stack = None;
                 }
             }
+            Event::Asleep(_) => self.was_looked_at = true,
             Event::Cost(cost) => {
                 let hook_ns = f64::from(cost.call_ps) / (HOOKS_PER_CALL * PS_PER_NS);
                 self.hook_ns = hook_ns.round() as u64;

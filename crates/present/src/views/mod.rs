@@ -20,3 +20,4 @@ pub mod threads;
 pub mod tree;
 pub mod unpatched;
 pub mod why;
+pub mod waits;

@@ -16,6 +16,8 @@ use crate::units::{change, count, counted, duration, moment};
 /// A cause gets its own row if it has this share of the excess, or [`MIN_TIME_SHARE`] of the duration.
 const MIN_EXCESS_SHARE: f64 = 0.02;
 const MIN_TIME_SHARE: f64 = 0.1;
+/// A nested cause gets its own row if it has this share of the duration.
+const MIN_CHAIN_SHARE: f64 = 0.04;
 /// How many causes the sentence about the tail names.
 const MAX_TAIL_PARTS: usize = 5;
 
@@ -27,9 +29,19 @@ struct CsvRow<'a> {
     time_ns: u64,
     duration_ns: u64,
     typical_ns: u64,
-    #[serde(flatten)]
-    cause: &'a Cause,
+    kind: Kind,
+    r#where: &'a str,
+    ns: u64,
+    excess_ns: i64,
+    count: Option<u64>,
+    by: &'a Option<String>,
+    detail: &'a Option<String>,
     values: Vec<String>,
+    object: &'a Option<String>,
+    /// These three are of the instance's root cause, and are set in the row of its first cause.
+    root_kind: Option<Kind>,
+    root_where: Option<&'a str>,
+    root_thread: Option<String>,
 }
 
 /// The fields that JSON has beside its rows.
@@ -69,8 +81,10 @@ pub fn describe_cause(cause: &Cause) -> String {
             if number > 1 {
                 details.push(format!("{} times", count(number)));
             }
-            if let Some(waker) = &cause.by {
-                details.push(format!("woken by {waker}"));
+            // The causes under it name the threads.
+            if let Some(waker) = cause.by.as_ref().filter(|_| cause.causes.is_empty()) {
+                let is_deadlock = cause.detail.as_ref().is_some_and(|detail| detail.ends_with("deadlock"));
+                details.push(format!("{} by {waker}", if is_deadlock { "held" } else { "woken" }));
             }
         }
         Kind::Preempted if number > 1 => details.push(format!("{} times", count(number))),
@@ -85,10 +99,51 @@ pub fn describe_cause(cause: &Cause) -> String {
         }
         _ => {}
     }
+    let object = cause.object.as_ref().map(|object| format!(", on {object}")).unwrap_or_default();
     if details.is_empty() {
-        format!("{preposition}{place}")
+        format!("{preposition}{place}{object}")
     } else {
-        format!("{preposition}{place} ({})", details.join(", "))
+        format!("{preposition}{place}{object} ({})", details.join(", "))
+    }
+}
+
+/// A cause in words, after the name of its thread if it is nested.
+pub fn cause_text(cause: &Cause) -> String {
+    let words = match (&cause.thread, cause.kind) {
+        (None, Kind::Unexplained) if cause.detail.is_none() => format!("unexplained: {}", cause.place),
+        _ => format!("{} {}", label(cause.kind), describe_cause(cause)),
+    };
+    let mark = if cause.inferred { ", inferred" } else { "" };
+    match &cause.thread {
+        Some(thread) => format!("{} ({}{mark}): {words}", thread.thread, thread.tid),
+        None => words,
+    }
+}
+
+/// The end of the row's chain as a sentence, if its first cause has a chain.
+pub fn root_sentence(row: &Row) -> Option<String> {
+    let root = row.root.as_ref().filter(|_| !row.causes[0].causes.is_empty())?;
+    Some(format!(
+        "Root cause{}: {} on {}, {} {}.",
+        if root.inferred { " (inferred)" } else { "" },
+        duration(root.ns as f64),
+        root.thread,
+        label(root.kind),
+        describe_cause(&root.cause)
+    ))
+}
+
+/// Adds the causes under `parent` that take at least `least_ns`, and one row for the others.
+fn add_chain(table: &mut Table, parent: &Cause, depth: usize, least_ns: f64) {
+    let indent = "  ".repeat(depth);
+    let (shown, rest): (Vec<_>, Vec<_>) = parent.causes.iter().partition(|cause| cause.ns as f64 >= least_ns);
+    for cause in &shown {
+        table.row([duration(cause.ns as f64), String::new(), format!("{indent}{}", cause_text(cause))]);
+        add_chain(table, cause, depth + 1, least_ns);
+    }
+    if !shown.is_empty() && !rest.is_empty() {
+        let ns = rest.iter().map(|cause| cause.ns as f64).sum();
+        table.row([duration(ns), String::new(), format!("{indent}all else")]);
     }
 }
 
@@ -119,6 +174,7 @@ pub fn values(row: &Row) -> Vec<String> {
 /// Prints one instance's values, and the table of its causes. The small ones share a row.
 pub(super) fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
     screen.indented_lines(&values(row))?;
+    screen.indented_lines(root_sentence(row).as_slice())?;
     let whole = row.duration_ns as f64;
     let excess = row.duration_ns.saturating_sub(row.typical_ns) as f64;
     let matters = |cause: &&Cause| {
@@ -131,8 +187,9 @@ pub(super) fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
         table.row([
             duration(cause.ns as f64),
             change(cause.excess_ns as f64),
-            format!("{} {}", label(cause.kind), describe_cause(cause)),
+            cause_text(cause),
         ]);
+        add_chain(&mut table, cause, 1, MIN_CHAIN_SHARE * whole);
     }
     if !rest.is_empty() {
         let sum = |figure: fn(&Cause) -> f64| rest.iter().copied().map(figure).sum();
@@ -187,7 +244,7 @@ pub fn tail_sentences(subject: &Subject, tail: &Tail) -> Vec<String> {
             .max(0) as f64,
     );
     let mut first = match subject.of {
-        Of::Stalls => format!("The mean stall is {excess}"),
+        Of::Stalls | Of::Deadlocks => format!("The mean stall is {excess}"),
         _ => format!(
             "From p{} up, the mean is {excess} over the median",
             tail.percentile
@@ -222,12 +279,15 @@ pub fn title(subject: &Subject) -> String {
         Of::Calls => "call",
         Of::Spans => "span",
         Of::Requests => "request",
+        Of::BusyPeriods => "busy period",
         Of::Stalls => "stall",
+        Of::Deadlocks => "wait",
     };
-    let name = subject
-        .name
-        .as_deref()
-        .unwrap_or("With no calls or requests to go by");
+    let name = match (subject.of, &subject.name) {
+        (Of::BusyPeriods, Some(places)) => &format!("Between waits for work in {places}"),
+        (Of::Deadlocks, _) => "Locks that could not be taken",
+        (_, name) => name.as_deref().unwrap_or("With no calls or requests to go by"),
+    };
     format!(
         "{name}: {}, p50 {p50}, p99 {p99}, max {max}",
         counted(subject.count, noun, &format!("{noun}s"))
@@ -265,14 +325,25 @@ fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
 }
 
 fn csv_rows(row: &Row) -> impl Iterator<Item = CsvRow<'_>> {
-    row.causes.iter().map(move |cause| CsvRow {
+    let roots = std::iter::once(row.root.as_ref()).chain(std::iter::repeat(None));
+    row.causes.iter().zip(roots).map(move |(cause, root)| CsvRow {
         name: &row.name,
         id: row.id,
         time_ns: row.time_ns,
         duration_ns: row.duration_ns,
         typical_ns: row.typical_ns,
-        cause,
+        kind: cause.kind,
+        r#where: &cause.place,
+        ns: cause.ns,
+        excess_ns: cause.excess_ns,
+        count: cause.count,
+        by: &cause.by,
+        detail: &cause.detail,
         values: values(row),
+        object: &cause.object,
+        root_kind: root.map(|root| root.kind),
+        root_where: root.map(|root| root.place.as_str()),
+        root_thread: root.map(|root| root.thread.to_string()),
     })
 }
 
@@ -306,11 +377,15 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
         screen.section(&headline(row))?;
         print_causes(screen, row)?;
     }
-    if !why.rows.is_empty() && subject.of != Of::Stalls {
+    if !why.rows.is_empty() && subject.of.has_typical() {
         screen.line("")?;
         screen.note(
             "  The times add up to the duration. An excess is the time beyond that cause's mean in typical ones.",
         )?;
+    }
+    if subject.of == Of::BusyPeriods {
+        screen.note("  With no requests to go by, these are the busy periods of the threads that serve, ranked without the recorder's time.")?;
+        screen.note("  --thread chooses other threads, and --name a function.")?;
     }
     screen.warnings(&why.trust)?;
     print_next(screen, &commands)

@@ -1,7 +1,7 @@
 //! A range of time on a recording's clock.
 
 /// The nanoseconds from `from` to `to`, with both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TimeRange {
     pub from: u64,
     pub to: u64,

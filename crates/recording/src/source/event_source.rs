@@ -27,6 +27,7 @@ pub enum Tracks {
     Calls,
     Samples,
     SystemCalls,
+    CallsAndSamples,
     /// Samples and system calls, which together say when the thread slept, and on what.
     Waits,
     All,
@@ -42,7 +43,7 @@ impl Tracks {
             Self::Calls => Track::of_calls(thread),
             Self::Samples => Track::of_samples(thread),
             Self::SystemCalls => Track::of_system_calls(thread),
-            Self::Waits | Self::All => panic!("{self:?} is more than one track"),
+            _ => panic!("{self:?} is more than one track"),
         }
     }
 }
@@ -141,6 +142,7 @@ impl EventSource {
             Tracks::Calls => [calls, &[], &[]],
             Tracks::Samples => [samples, &[], &[]],
             Tracks::SystemCalls => [system_calls, &[], &[]],
+            Tracks::CallsAndSamples => [calls, samples, &[]],
             Tracks::Waits => [samples, system_calls, &[]],
             Tracks::All => [calls, samples, system_calls],
         };
@@ -169,6 +171,14 @@ impl EventSource {
             .iter()
             .take_while(|entry| entry.header.last_ns < range.to);
         inside.map(|entry| u64::from(entry.header.events)).sum()
+    }
+
+    /// Whether a reader of these tracks that is at `from_ns` skips a whole chunk if it starts again at `to_ns`.
+    pub fn is_worth_seeking(&self, thread: ThreadId, tracks: Tracks, from_ns: u64, to_ns: u64) -> bool {
+        self.tracks(thread, tracks).any(|track| {
+            let chunk_at = |ns| track.partition_point(|entry| entry.header.first_ns < ns);
+            chunk_at(to_ns) > chunk_at(from_ns) + 1
+        })
     }
 
     /// From the start of the run to its end, or to the last event of a run that did not end.

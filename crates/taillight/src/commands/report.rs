@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use taillight_analysis::{
     Dataset, by_value, calls, counters, histogram, ranks, requests, samples, summary, syscalls,
-    threads, tree, unpatched,
+    threads, tree, unpatched, waits,
 };
 use taillight_present::{Format, views};
 
@@ -34,12 +34,14 @@ enum View {
     Threads,
     /// Counters over time and by function
     Counters,
-    /// Time in each system call, from samples
+    /// Each system call's count and durations if it is traced, and its CPU time
     Syscalls,
     /// Each request's latency, stages, throughput and load
     Requests,
     /// Each function over the ranks of a parallel job, and the stragglers
     Ranks,
+    /// Where threads slept, on what, and who held them up
+    Waits,
     /// The files and functions that could not be patched, and why
     Unpatched,
 }
@@ -164,6 +166,7 @@ impl Report {
             View::Unpatched => {
                 views::unpatched::print(screen, &unpatched::unpatched(&dataset), row_limit)
             }
+            View::Waits => views::waits::print(screen, &waits::waits(&dataset), self.top),
             View::Events => views::events::print(screen, &dataset, self.top),
         })?;
         Ok(ExitCode::SUCCESS)

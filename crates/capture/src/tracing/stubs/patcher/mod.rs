@@ -61,6 +61,8 @@ struct Tracked {
     /// Set once the process cannot be patched any further.
     is_refused: bool,
     is_invited: bool,
+    /// Whether any function is to be timed, and not only system calls.
+    wants_functions: bool,
     /// How many of the process's areas the recording has been told of.
     reported_areas: usize,
     /// Since when every attempt at a stop has met an obstacle.
@@ -165,6 +167,7 @@ impl Patcher {
             postponed: None,
             is_refused: false,
             is_invited: false,
+            wants_functions: false,
             next_stop: Instant::now(),
             stop_gap: FIRST_STOP_GAP,
         })
@@ -194,7 +197,9 @@ impl Patcher {
 
     fn report_obstacle(&self, tracked: &Tracked, obstacle: Obstacle) {
         let pid = tracked.process.pid;
-        if tracked.postponed.is_some() || tracked.reported_areas < tracked.process.areas().count() {
+        if !tracked.wants_functions && tracked.reported_areas == 0 {
+            self.builder.advise(format!("the first system calls of process {pid} are not traced, because {obstacle}"));
+        } else if tracked.postponed.is_some() || tracked.reported_areas < tracked.process.areas().count() {
             self.builder.warn_incomplete(format!(
                 "calls of process {pid} are missing: patching had to wait, because {obstacle}"
             ));

@@ -1,0 +1,13 @@
+//! Where threads slept, and in which system calls.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `follower` | Joins a thread's system calls and context switches into waits |
+//! | `census` | Counts each thread's waits by place |
+//! | `idle` | Tells the places where a thread asks for work from those in the middle of it |
+//! | `wording` | Names a wait's place and its object |
+
+pub mod census;
+pub mod follower;
+mod idle;
+pub mod wording;

@@ -1,0 +1,224 @@
+//! `--view waits`: where threads slept, on what, and who held them up.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use taillight_recording::{NameKind, StackId, TimeRange, Tracks};
+
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::dataset::recording::Recording;
+use crate::dataset::trust::Trust;
+use crate::passes::shared::SharedPasses;
+use crate::passes::waits::follower::{Sleep, read_waits};
+use crate::passes::waits::wording::{self, Object};
+use crate::stats::distribution::Distribution;
+use crate::why::{self, SleepGroup, ThreadSleep};
+
+/// The holders are found for this many rows, from this many of each one's longest sleeps.
+const FOLLOWED_ROWS: usize = 20;
+const FOLLOWED_SLEEPS: usize = 256;
+const MOST_HOLDERS: usize = 5;
+
+const NOT_TRACED: &str = "no system calls were traced, so only sleeps of over 100 ms are sure to have a place and an object. `--calls auto` traces them";
+const SKIPPED: &str = "some system calls were skipped to keep within --budget, or were lost. Sleeps in those have no place";
+
+/// The waits at one place, on one object.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    /// The code that slept. Functions read `callee < caller`.
+    pub name: String,
+    pub object: Option<String>,
+    pub system_call: Option<String>,
+    /// Whether this is where its threads ask for their next piece of work.
+    pub idle: bool,
+    /// The waits that slept.
+    pub count: u64,
+    pub total_ns: u64,
+    pub p50_ns: u64,
+    pub max_ns: u64,
+    /// The part of `total_ns` that `by` is taken from: the longest sleeps.
+    pub followed_ns: u64,
+    /// The ends of those sleeps' chains, the longest first.
+    pub by: Vec<Holder>,
+    #[serde(skip)]
+    pub durations: Distribution,
+}
+
+/// What a thread was doing while it held others up.
+#[derive(Clone, Debug, Serialize)]
+pub struct Holder {
+    pub thread: String,
+    pub kind: why::Kind,
+    #[serde(rename = "where")]
+    pub place: String,
+    pub ns: u64,
+    pub inferred: bool,
+}
+
+/// The whole view.
+pub struct Waits {
+    /// Those in the middle of work come first, then the idle, and then those with no place. In each part the
+    /// longest come first.
+    pub rows: Vec<Row>,
+    pub trust: Trust,
+}
+
+impl Row {
+    pub fn has_place(&self) -> bool {
+        self.name != wording::UNKNOWN_PLACE || self.system_call.is_some()
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct RowKey<'a> {
+    functions: Vec<Symbol>,
+    object: Option<Object>,
+    system_call: Option<&'a str>,
+    is_idle: bool,
+}
+
+#[derive(Default)]
+struct Totals {
+    total_ns: u64,
+    durations: Distribution,
+    /// The longest sleeps, at least.
+    sleeps: Vec<ThreadSleep>,
+}
+
+impl Totals {
+    fn keep_longest(&mut self) {
+        self.sleeps.sort_by_key(|sleep| Reverse(sleep.time.length()));
+        self.sleeps.truncate(FOLLOWED_SLEEPS);
+    }
+}
+
+pub fn waits(dataset: &Dataset) -> Waits {
+    let passes = SharedPasses::new(dataset);
+    let mut sums = Sums::read(&passes);
+    let followed = sums.rows.iter().take(FOLLOWED_ROWS).take_while(|row| !row.idle && row.has_place()).count();
+    let holders = why::holders_of(&passes, &sums.sleeps[..followed]);
+    for ((row, group), roots) in sums.rows.iter_mut().zip(&sums.sleeps).zip(holders) {
+        row.followed_ns = group.iter().map(|sleep| sleep.time.length()).sum();
+        row.by = Vec::from_iter(roots.into_iter().take(MOST_HOLDERS).map(|root| Holder {
+            thread: root.thread.to_string(),
+            kind: root.kind,
+            place: root.place,
+            ns: root.ns,
+            inferred: root.inferred,
+        }));
+    }
+    let mut trust = dataset.trust(0);
+    if !dataset.recordings.iter().any(|recording| recording.has(NameKind::SystemCall) && recording.threads_with(Tracks::SystemCalls).next().is_some()) {
+        trust.warnings.push(NOT_TRACED.into());
+    } else if sums.has_gaps {
+        trust.warnings.push(SKIPPED.into());
+    }
+    Waits { rows: sums.rows, trust }
+}
+
+/// The rows without their holders.
+pub(crate) fn rows(passes: &SharedPasses) -> Vec<Row> {
+    Sums::read(passes).rows
+}
+
+struct Sums {
+    rows: Vec<Row>,
+    /// The longest sleeps of each row.
+    sleeps: Vec<SleepGroup>,
+    has_gaps: bool,
+}
+
+impl Sums {
+    fn read(passes: &SharedPasses) -> Self {
+        let mut reader = Reader { passes, totals: Vec::new(), by_key: FxHashMap::default(), has_gaps: false };
+        passes.dataset.recordings.iter().for_each(|recording| reader.read(recording));
+        let Reader { mut totals, by_key, has_gaps, .. } = reader;
+        let mut rows = Vec::from_iter(by_key.into_iter().map(|(key, index)| {
+            let mut totals = std::mem::take(&mut totals[index]);
+            totals.keep_longest();
+            let sleeps = std::mem::take(&mut totals.sleeps);
+            (row(passes.dataset, key, totals), sleeps)
+        }));
+        rows.sort_by_cached_key(|(row, _)| (!row.has_place(), row.idle, Reverse(row.total_ns), row.name.clone(), row.object.clone()));
+        let (rows, sleeps) = rows.into_iter().unzip();
+        Self { rows, sleeps, has_gaps }
+    }
+}
+
+struct Reader<'p, 'a> {
+    passes: &'p SharedPasses<'a>,
+    totals: Vec<Totals>,
+    /// Indices in `totals`.
+    by_key: FxHashMap<RowKey<'a>, usize>,
+    has_gaps: bool,
+}
+
+impl<'a> Reader<'_, 'a> {
+    fn read(&mut self, recording: &'a Recording) {
+        let dataset = self.passes.dataset;
+        // The index in `totals` of each kind of wait, or `None` if the filter's name is not on its stack.
+        let mut known = FxHashMap::default();
+        for thread in recording.threads_with(Tracks::Waits) {
+            let census = self.passes.waits().thread(recording, thread.id);
+            let stops = recording.stops(thread.process);
+            read_waits(recording, thread.id, recording.range, |wait, sleeps| {
+                self.has_gaps |= wait.gap_before.is_some_and(|gap| gap.length() > 0 && gap.touches(recording.range) && wait.call.is_some());
+                let selected = |sleep: &Sleep| TimeRange { from: recording.range.clamp(sleep.time.from), to: recording.range.clamp(sleep.time.to) };
+                let lengths = sleeps.iter().map(selected).map(|time| time.length() - stops.overlap(time.from, time.to));
+                let ns: u64 = lengths.sum();
+                if ns == 0 {
+                    return;
+                }
+                let (stack, is_idle) = (census.stack_of(wait), census.is_idle(wait));
+                let call = wait.call.map(|call| (call.name, call.action));
+                let index = *known.entry((stack, call, wait.object, is_idle)).or_insert_with(|| {
+                    is_named(dataset, recording, stack).then(|| self.index_of(RowKey {
+                        functions: stack.map(|stack| wording::place_of(dataset, recording, stack)).unwrap_or_default(),
+                        object: Object::of(dataset, recording, wait, stack),
+                        system_call: wording::call_name(dataset, recording, wait),
+                        is_idle,
+                    }))
+                });
+                let Some(totals) = index.map(|index| &mut self.totals[index]) else { return };
+                totals.total_ns = totals.total_ns.saturating_add(ns);
+                totals.durations.add(ns as f64);
+                if !is_idle {
+                    let sleeps = sleeps.iter().map(selected).filter(|time| time.length() > 0);
+                    totals.sleeps.extend(sleeps.map(|time| ThreadSleep { recording: recording.index, thread: thread.id, time }));
+                    if totals.sleeps.len() > 4 * FOLLOWED_SLEEPS {
+                        totals.keep_longest();
+                    }
+                }
+            });
+        }
+    }
+
+    fn index_of(&mut self, key: RowKey<'a>) -> usize {
+        *self.by_key.entry(key).or_insert_with(|| {
+            self.totals.push(Totals::default());
+            self.totals.len() - 1
+        })
+    }
+}
+
+fn is_named(dataset: &Dataset, recording: &Recording, stack: Option<StackId>) -> bool {
+    dataset.filter.name.is_none() || stack.is_some_and(|stack| recording.stacks.symbols(stack).any(|symbol| dataset.is_named(symbol)))
+}
+
+fn row(dataset: &Dataset, key: RowKey, totals: Totals) -> Row {
+    Row {
+        name: wording::place_text(dataset, &key.functions),
+        object: key.object.map(|object| object.text(dataset, key.functions.first().copied())),
+        system_call: key.system_call.map(Into::into),
+        idle: key.is_idle,
+        count: totals.durations.count(),
+        total_ns: totals.total_ns,
+        p50_ns: totals.durations.quantile(0.5),
+        max_ns: totals.durations.max(),
+        followed_ns: 0,
+        by: Vec::new(),
+        durations: totals.durations,
+    }
+}

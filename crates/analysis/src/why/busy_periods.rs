@@ -1,0 +1,141 @@
+//! Finds the units of work of a program that marks none.
+//!
+//! A *busy period* runs from the return of one idle wait to the start of the thread's next. Threads that
+//! wait for work in the same place form a group. A group *serves* if others often give it work. One that
+//! only its timer wakes does background jobs, unless no group serves.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use taillight_recording::{NameKind, TimeRange, Tracks};
+
+use super::instance::{Instance, RecordedThread};
+use super::reservoir::Reservoir;
+use crate::dataset::Dataset;
+use crate::dataset::catalog::Symbol;
+use crate::passes::samples::profile::ThreadProfile;
+use crate::passes::shared::SharedPasses;
+use crate::passes::waits::census::ThreadCensus;
+use crate::passes::waits::follower::read_waits;
+use crate::passes::waits::wording;
+use crate::stats::distribution::Distribution;
+
+/// With fewer periods than this, a group has no loop to speak of.
+const FEWEST_PERIODS: u64 = 8;
+/// A group is chosen if it has at least one period for so many of the busiest group's.
+const BUSIEST_RATIO: u64 = 20;
+/// A thread never rests if it wants a CPU for this share of the recording.
+const RESTLESS_SHARE: f64 = 2.0 / 3.0;
+/// Beside such threads, serving ones matter if they have one part in this many of their CPU time.
+const RESTLESS_RATIO: u64 = 10;
+
+pub struct BusyPeriods {
+    pub reservoir: Reservoir,
+    /// The functions in which the chosen groups wait for work.
+    pub idle_places: String,
+    /// The median period of each thread's group.
+    pub typical_ns: FxHashMap<RecordedThread, u64>,
+    pub total_ns: u64,
+}
+
+/// Threads that wait for work in one place.
+#[derive(Default)]
+struct Group<'p, 'a> {
+    threads: Vec<&'p ThreadProfile<'a>>,
+    place: String,
+    periods: u64,
+    /// The periods that did not begin with a timer.
+    served: u64,
+    cpu_ns: u64,
+}
+
+/// `None` if no threads have a loop that speaks for the program.
+pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
+    let dataset = passes.dataset;
+    if !dataset.recordings.iter().any(|recording| recording.has(NameKind::SystemCall)) {
+        return None;
+    }
+    let chosen = choose(dataset, groups(passes), &passes.samples().threads)?;
+    let census = passes.waits();
+    let mut found = BusyPeriods {
+        reservoir: Reservoir::new(top),
+        idle_places: Vec::from_iter(chosen.iter().map(|group| group.place.as_str())).join(", "),
+        typical_ns: FxHashMap::default(),
+        total_ns: 0,
+    };
+    for group in &chosen {
+        let mut durations = Distribution::default();
+        for profile in &group.threads {
+            let thread = recorded(profile);
+            read_periods(profile, census.thread(profile.recording, thread.id), |time| {
+                durations.add(time.length() as f64);
+                found.total_ns = found.total_ns.saturating_add(time.length());
+                found.reservoir.add(time, || Instance::on_thread(thread, None, time));
+            });
+        }
+        let median_ns = durations.quantile(0.5);
+        found.typical_ns.extend(group.threads.iter().map(|profile| (recorded(profile), median_ns)));
+    }
+    (found.reservoir.durations.count() > 0).then_some(found)
+}
+
+fn recorded(profile: &ThreadProfile) -> RecordedThread {
+    RecordedThread { recording: profile.recording.index, id: profile.thread.id }
+}
+
+fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
+    let dataset = passes.dataset;
+    let mut groups: BTreeMap<Vec<Symbol>, Group> = BTreeMap::new();
+    for profile in &passes.samples().threads {
+        let recording = profile.recording;
+        let census = passes.waits().thread(recording, profile.thread.id);
+        let Some(main) = census.main_idle.filter(|_| recording.source.has(profile.thread.id, Tracks::SystemCalls)) else {
+            continue;
+        };
+        let totals = &census.places[&main];
+        let group = groups.entry(census.signature(dataset, recording, main).unwrap_or_default()).or_default();
+        let functions = totals.stack.map(|stack| wording::place_of(dataset, recording, stack));
+        group.place = wording::place_text(dataset, &functions.unwrap_or_default());
+        group.threads.push(profile);
+        group.periods += totals.calls - 1;
+        group.served += totals.served;
+        group.cpu_ns = group.cpu_ns.saturating_add(profile.schedule.running_ns);
+    }
+    groups.into_values().collect()
+}
+
+/// The groups whose periods are explained, the busiest first.
+fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>, all: &[ThreadProfile]) -> Option<Vec<Group<'p, 'a>>> {
+    let any_serves = groups.iter().any(|group| group.served >= FEWEST_PERIODS);
+    let count = |group: &Group| if any_serves { group.served } else { group.periods };
+    let most = groups.iter().map(count).max()?;
+    groups.retain(|group| count(group) >= FEWEST_PERIODS.max(most / BUSIEST_RATIO));
+    groups.sort_by_key(|group| std::cmp::Reverse(count(group)));
+
+    let chosen = Vec::from_iter(groups.iter().flat_map(|group| &group.threads).map(|profile| recorded(profile)));
+    let is_restless = |profile: &&ThreadProfile| {
+        let wanted_ns = profile.schedule.running_ns.saturating_add(profile.schedule.preempted_ns);
+        wanted_ns as f64 >= RESTLESS_SHARE * dataset.length_ns() as f64 && !chosen.contains(&recorded(profile))
+    };
+    let restless_ns: f64 = all.iter().filter(is_restless).map(|profile| profile.schedule.running_ns as f64).sum();
+    let chosen_ns: f64 = groups.iter().map(|group| group.cpu_ns as f64).sum();
+    let ratio = if any_serves { RESTLESS_RATIO } else { 1 };
+    (!groups.is_empty() && chosen_ns * ratio as f64 >= restless_ns).then_some(groups)
+}
+
+/// Passes on the periods that were seen whole, within the selected time.
+fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl FnMut(TimeRange)) {
+    let recording = profile.recording;
+    let mut began = None;
+    read_waits(recording, profile.thread.id, recording.range, |wait, _| {
+        if wait.gap_before.is_some() {
+            began = None;
+        }
+        if wait.is_traced && census.is_idle(wait) {
+            if let Some(from) = began.filter(|&from| recording.range.contains(from) && recording.range.contains(wait.time.from)) {
+                each(TimeRange { from, to: wait.time.from.max(from) });
+            }
+            began = wait.outcome.map(|_| wait.time.to);
+        }
+    });
+}

@@ -1,0 +1,46 @@
+//! One thread's sleeps in some ranges of time, each with the wait that it was part of.
+
+use taillight_recording::{ThreadId, TimeRange};
+
+use crate::dataset::recording::Recording;
+use crate::passes::shared::SharedPasses;
+use crate::passes::waits::follower::{Sleep, Wait, read_waits_around};
+
+#[derive(Clone, Copy)]
+pub struct KnownSleep {
+    pub sleep: Sleep,
+    /// If it has no stack of its own, it has that of another wait at its place.
+    pub wait: Wait,
+}
+
+/// In order of time.
+#[derive(Default)]
+pub struct Sleeps(Vec<KnownSleep>);
+
+impl Sleeps {
+    /// The sleeps that touch `times`.
+    pub fn read(passes: &SharedPasses, recording: &Recording, thread: ThreadId, times: impl IntoIterator<Item = TimeRange>) -> Self {
+        let ranges = TimeRange::join(times);
+        let mut found = Vec::new();
+        read_waits_around(recording, thread, &ranges, |wait, sleeps| {
+            for &sleep in sleeps.iter().filter(|sleep| touches_any(&ranges, sleep.time)) {
+                let borrow = || wait.call.and_then(|_| passes.waits().thread(recording, thread).stack_of(wait));
+                let stack = wait.stack.or_else(borrow);
+                found.push(KnownSleep { sleep, wait: Wait { stack, ..*wait } });
+            }
+        });
+        Self(found)
+    }
+
+    /// The sleep that goes on at `time`.
+    pub fn at(&self, time: u64) -> Option<&KnownSleep> {
+        let index = self.0.partition_point(|known| known.sleep.time.to <= time);
+        self.0.get(index).filter(|known| known.sleep.time.from <= time)
+    }
+}
+
+/// `ranges` are sorted and apart.
+pub fn touches_any(ranges: &[TimeRange], time: TimeRange) -> bool {
+    let index = ranges.partition_point(|range| range.to < time.from);
+    ranges.get(index).is_some_and(|range| range.touches(time))
+}

@@ -1,0 +1,73 @@
+//! Prints `report --view waits`: where threads slept, on what, and who held them up.
+
+use std::io;
+
+use taillight_analysis::waits::{Holder, Row, Waits};
+
+use super::footer::{print_left_out, top_rows};
+use super::why::label;
+use crate::data::Rows;
+use crate::screen::Screen;
+use crate::table::Table;
+use crate::units::{count, duration, percent};
+
+/// How many rows each table has, unless the user says.
+const DEFAULT_ROWS: usize = 15;
+/// A holder is listed if it has this share of the time that was followed.
+const MIN_HOLDER_SHARE: f64 = 0.05;
+
+/// As "lookup, on the mutex `table`".
+pub(crate) fn describe(row: &Row) -> String {
+    match (&row.object, &row.system_call) {
+        (Some(object), _) => format!("{}, on {object}", row.name),
+        (None, Some(call)) => format!("{}, in {call}", row.name),
+        (None, None) => row.name.clone(),
+    }
+}
+
+fn describe_holder(holder: &Holder, share: f64) -> String {
+    let mark = if holder.inferred { " (inferred)" } else { "" };
+    let preposition = if label(holder.kind) == "preempted" { "by" } else { "in" };
+    format!("  {} held up by {}{mark}: {} {preposition} {}", percent(share), holder.thread, label(holder.kind), holder.place)
+}
+
+fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    screen.section(title)?;
+    let mut table = Table::new(&["total", "waits", "p50", "max", "place"], &["p50"]);
+    for row in rows.iter().take(top) {
+        let [total, p50, max] = [row.total_ns, row.p50_ns, row.max_ns].map(|ns| duration(ns as f64));
+        table.row([total, count(row.count), p50, max, describe(row)]);
+        for holder in &row.by {
+            let share = holder.ns as f64 / row.followed_ns as f64;
+            if share >= MIN_HOLDER_SHARE {
+                table.row(std::iter::repeat_n(String::new(), 4).chain([describe_holder(holder, share)]));
+            }
+        }
+    }
+    table.print(screen)?;
+    print_left_out(screen, rows.len().saturating_sub(top))
+}
+
+pub fn print(screen: &mut Screen, waits: &Waits, top: Option<usize>) -> io::Result<()> {
+    if let Some(rows) = Rows::begin(screen) {
+        return rows.all(top_rows(&waits.rows, top), &waits.trust, &());
+    }
+    let (placed, unplaced): (Vec<_>, Vec<_>) = waits.rows.iter().partition(|row| row.has_place());
+    let (idle, in_work): (Vec<_>, Vec<_>) = placed.into_iter().partition(|row| row.idle);
+    let total = |rows: &[&Row]| duration(rows.iter().map(|row| row.total_ns as f64).sum());
+    screen.heading(&format!("Threads slept for {} in the middle of work, and for {} idle", total(&in_work), total(&idle)))?;
+    let top = top.unwrap_or(DEFAULT_ROWS);
+    print_table(screen, "In the middle of work", &in_work, top)?;
+    print_table(screen, "Idle, waiting for work", &idle, top)?;
+    screen.line("")?;
+    if !unplaced.is_empty() {
+        screen.note(&format!("  They slept for {} more outside the system calls that were traced.", total(&unplaced)))?;
+    }
+    if in_work.iter().any(|row| !row.by.is_empty() && row.followed_ns < row.total_ns) {
+        screen.note("  The holders' shares are of each row's longest waits.")?;
+    }
+    screen.warnings(&waits.trust)
+}
