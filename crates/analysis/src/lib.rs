@@ -19,6 +19,7 @@
 
 pub mod compare;
 mod dataset;
+pub mod mpi;
 pub mod page;
 mod passes;
 mod stats;
@@ -41,6 +42,6 @@ pub use stats::timing::Timing;
 pub use taillight_recording::{NameKind, Snapshot, SnapshotReason};
 pub use views::outliers::Outlier;
 pub use views::{
-    by_value, calls, counters, events, histogram, process_stacks, ranks, requests, samples,
-    syscalls, threads, tree, unpatched, waits,
+    by_value, calls, counters, events, histogram, late_ranks, process_stacks, ranks, requests,
+    samples, syscalls, threads, tree, unpatched, waits,
 };

@@ -60,4 +60,30 @@ export class Brush {
     this.use(colour).fillRect(x, y, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
     this.write(label, x + 3, y, width - 6);
   }
+
+  /**
+   * Frames a part of a row.
+   * @param {number} x
+   * @param {number} y
+   * @param {number} width
+   */
+  outline(x, y, width) {
+    const context = this.use("text");
+    context.strokeStyle = context.fillStyle;
+    context.lineWidth = 2;
+    context.strokeRect(x, y, width, ROW - 1);
+  }
+
+  /**
+   * A vertical arrow.
+   * @param {number} x
+   * @param {number} from
+   * @param {number} to
+   */
+  arrow(x, from, to) {
+    const context = this.use("text");
+    const base = to - 9 * Math.sign(to - from);
+    context.fillRect(x - 1, from, 2, base - from);
+    context.fill(new Path2D(`M${x} ${to}L${x - 5} ${base}h10z`));
+  }
 }

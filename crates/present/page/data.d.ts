@@ -24,10 +24,24 @@ interface Cause {
   text: string;
   ns: number;
   excess: number;
+  /** For a nested cause: whose time it is. */
+  holder: Holder | null;
+  /** What the threads that it waited for did meanwhile. */
+  causes: Cause[];
+}
+
+/** A thread, and a time in which it held another up. */
+interface Holder {
+  name: string;
+  pid: number;
+  tid: number;
+  from: number;
+  to: number;
 }
 
 interface Slow {
   headline: string;
+  root: string | null;
   pid: number;
   tid: number;
   time: number;

@@ -1,5 +1,6 @@
 // Latency over time, and why the slowest were slow.
 
+import { stepsUnder } from "./chain.js";
 import { button, html, keepDrawn, section, svg } from "./dom.js";
 import { linearAxis, logAxis, plot } from "./plot.js";
 import { duration } from "./units.js";
@@ -9,21 +10,23 @@ import { duration } from "./units.js";
  * @param {string} title
  * @param {Cause[]} causes
  * @param {boolean} hasExcess
+ * @param {string | null} root The end of its chain, as a sentence.
  */
-function breakdown(title, causes, hasExcess) {
+function breakdown(title, causes, hasExcess, root) {
   const whole = causes.reduce((sum, cause) => sum + cause.ns, 0);
   const part = (/** @type {Cause} */ cause) =>
     html("i", { style: `flex: ${cause.ns / whole}; background: var(--${cause.kind})`, title: cause.label });
-  const line = (/** @type {Cause} */ cause) =>
+  const line = (/** @type {Cause} */ cause, depth = 0) =>
     html(
       "tr",
       {},
       html("td", {}, duration(cause.ns)),
-      html("td", {}, hasExcess ? `${cause.excess > 0 ? "+" : ""}${duration(cause.excess)}` : ""),
+      html("td", {}, hasExcess && !depth ? `${cause.excess > 0 ? "+" : ""}${duration(cause.excess)}` : ""),
       html(
         "td",
-        { class: "text" },
+        { class: "text", style: `padding-left: ${0.5 + 1.25 * depth}em` },
         html("i", { style: `background: var(--${cause.kind})` }),
+        cause.holder ? `${cause.holder.name}: ` : "",
         html("b", {}, cause.label),
         ` ${cause.text}`,
       ),
@@ -35,11 +38,14 @@ function breakdown(title, causes, hasExcess) {
     html("th", {}, hasExcess ? "excess" : ""),
     html("th", { class: "text" }, "cause"),
   );
-  const lines = causes.filter((cause) => cause.ns >= whole / 500).map(line);
+  const lines = causes
+    .filter((cause) => cause.ns >= whole / 500)
+    .flatMap((cause) => [line(cause), ...stepsUnder(cause, whole).map((step) => line(step.cause, step.depth))]);
   return html(
     "div",
     {},
     html("h3", {}, title),
+    root ? html("p", {}, root) : "",
     html("div", { class: "bar" }, ...causes.map(part)),
     html("table", {}, head, ...lines),
   );
@@ -63,8 +69,8 @@ export function showLatency({ title, typical, median, slowest, points }, jump) {
     holder
       .querySelectorAll(".slow")
       .forEach((ring, index) => ring.setAttribute("aria-pressed", String(slowest[index] === slow)));
-    detail.replaceChildren(breakdown(slow.headline, slow.causes, true));
-    if (typical.length) detail.append(breakdown(`A typical one took ${duration(median)}`, typical, false));
+    detail.replaceChildren(breakdown(slow.headline, slow.causes, true, slow.root));
+    if (typical.length) detail.append(breakdown(`A typical one took ${duration(median)}`, typical, false, null));
   }
 
   keepDrawn(() => {

@@ -1,6 +1,7 @@
 // The timeline, to zoom and pan.
 
 import { Brush, ROW, tintOf } from "./brush.js";
+import { linksOf } from "./chain.js";
 import { button, html, keepDrawn, legend, section, tooltip } from "./dom.js";
 import { accumulate, groupsOf, seek, tracksOf } from "./tracks.js";
 import { duration, figure, roundTicks } from "./units.js";
@@ -88,16 +89,22 @@ export class TimelineView {
     this.draw();
   }
 
+  /** @param {{pid: number, tid: number}} thread */
+  groupOf({ pid, tid }) {
+    return this.groups.find((group) => group.pid === pid && group.tid === tid);
+  }
+
   /**
    * @param {Slow} slow
    * @param {boolean} scrolls Whether the page goes to the timeline too.
    */
   jump(slow, scrolls) {
-    const own = this.groups.find((group) => group.pid === slow.pid && group.tid === slow.tid);
+    const own = this.groupOf(slow);
+    const holders = linksOf(slow).map(({ holder }) => this.groupOf(holder));
     this.marked = slow;
     this.look(slow.time - slow.duration / 4, 1.5 * slow.duration);
-    this.fold((group) => group.open || group === own);
-    const y = this.layout.tracks.find((track) => track.group === own)?.y ?? 0;
+    this.fold((group) => (holders.length ? holders.includes(group) : group.open) || group === own);
+    const y = this.layout.tracks.find(({ group }) => group === own || holders.includes(group))?.y ?? 0;
     this.scroller.scrollTop = y < TALLEST / 2 ? 0 : y;
 
     if (scrolls) this.scroller.focus();
@@ -224,6 +231,25 @@ export class TimelineView {
     brush.write(`up to ${figure(peak, unit)}`, 18, y + 13, GUTTER - 20, "faint");
   }
 
+  /**
+   * Outlines the time in which each thread held the marked instance up, with an arrow to the one that waited.
+   * @param {Brush} brush
+   */
+  drawLinks(brush) {
+    const stateRow = (/** @type {{pid: number, tid: number}} */ thread) => {
+      const group = this.groupOf(thread);
+      const track = this.layout.tracks.find((track) => track.group === group && track.lane !== undefined);
+      return track && track.y + RULER - this.scroller.scrollTop;
+    };
+    for (const { holder, waiter } of linksOf(this.marked)) {
+      const [from, to] = [stateRow(holder), stateRow(waiter)];
+      if (from === undefined || to === undefined || holder.to < this.from || holder.to > this.to) continue;
+      const [left, right] = [this.x(holder.from), this.x(holder.to)];
+      brush.outline(left, from, right - left);
+      brush.arrow(right, from + ROW / 2, to + ROW / 2);
+    }
+  }
+
   draw() {
     const height = Math.min(this.layout.height + RULER, TALLEST);
     this.spacer.style.height = `${this.layout.height + RULER}px`;
@@ -242,6 +268,7 @@ export class TimelineView {
         brush.write(label, 4, y, brush.width, "text", "600");
       }
     }
+    this.drawLinks(brush);
     brush.use("card").fillRect(0, 0, brush.width, RULER);
     const { values, step } = roundTicks(this.from, this.to, brush.width / 130);
     for (const time of values) {

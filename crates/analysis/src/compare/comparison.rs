@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::caveats;
-use super::figure::{Category, FigureKey, Metric};
+use super::figure::{Category, Figure, FigureKey, Metric, RUN_NAME};
 use super::interval::{self, RatioInterval, RunPairing};
 use super::side::Side;
 use crate::dataset::trust::Trust;
@@ -138,7 +138,7 @@ impl SidePair<'_> {
     fn keys(&self) -> BTreeSet<&FigureKey> {
         let mut keys = BTreeSet::new();
         for key in self.before.figures.keys() {
-            if !key.category.is_part_of_run() && self.after.figures.contains_key(key) {
+            if !key.category.is_zero_if_absent() && self.after.figures.contains_key(key) {
                 keys.insert(key);
             }
         }
@@ -149,6 +149,9 @@ impl SidePair<'_> {
                 keys.extend(before);
                 keys.extend(after);
             }
+        }
+        if self.before.knows_waits && self.after.knows_waits {
+            keys.extend([self.before, self.after].into_iter().flat_map(large_waits));
         }
         // Most calls of a muted function are not timed.
         let is_muted = |name| self.before.muted.contains(name) || self.after.muted.contains(name);
@@ -236,15 +239,25 @@ fn large_parts(side: &Side, metric: Metric) -> Option<Vec<&FigureKey>> {
     (total > 0.0).then(|| large.map(|(key, _)| key).collect())
 }
 
+/// The waits that take at least [`MIN_SHARE`] of the side's wall time.
+fn large_waits(side: &Side) -> impl Iterator<Item = &FigureKey> {
+    let wall_time = FigureKey::new(Category::Run, RUN_NAME, Metric::WallNs);
+    let least_ns = MIN_SHARE * side.figures.get(&wall_time).map_or(0.0, Figure::sum);
+    let figures = side.figures.iter();
+    let large = figures
+        .filter(move |(key, figure)| key.category == Category::Wait && figure.sum() >= least_ns);
+    large.map(|(key, _)| key)
+}
+
 /// The figure's value in each run that measured it, or `None` if no run did. A run that lacks a
-/// function or a system call spent no time there.
+/// function, a system call or a wait spent no time there.
 fn values(side: &Side, key: &FigureKey) -> Option<Vec<f64>> {
     let figure = side.figures.get(key);
     let mut values = Vec::new();
     for run in 0..side.runs() {
         match figure.and_then(|figure| figure.by_run.get(&run)) {
             Some(&value) => values.push(value),
-            None if key.category.is_part_of_run() => values.push(0.0),
+            None if key.category.is_zero_if_absent() => values.push(0.0),
             None => {}
         }
     }

@@ -16,6 +16,8 @@ pub enum Category {
     Run,
     Function,
     Syscall,
+    /// A place where threads sleep in the middle of work.
+    Wait,
     Request,
     Counter,
 }
@@ -24,6 +26,11 @@ impl Category {
     /// Whether the category's figures are parts of a run's time, which add up to the whole.
     pub fn is_part_of_run(self) -> bool {
         matches!(self, Self::Function | Self::Syscall)
+    }
+
+    /// Whether a run that lacks such a figure spent no time on it.
+    pub fn is_zero_if_absent(self) -> bool {
+        self.is_part_of_run() || self == Self::Wait
     }
 }
 
@@ -37,6 +44,7 @@ pub enum Metric {
     Samples,
     /// The self time of traced calls.
     SelfNs,
+    BlockedNs,
     /// Requests a second. This is the only metric for which more is better.
     RatePerS,
     P50Ns,

@@ -19,7 +19,7 @@ use crate::passes::samples::profile::{Amount, SampleProfile, SampledStack};
 use crate::passes::shared::SharedPasses;
 use crate::stats::distribution::{Bucket, Distribution};
 use crate::views::counters::{Unit, counters};
-use crate::views::{calls, requests, syscalls, threads, tree};
+use crate::views::{calls, requests, syscalls, threads, tree, waits};
 
 /// Percentiles come in steps of about this share of their value.
 const PERCENTILE_RESOLUTION: f64 = 0.005;
@@ -45,6 +45,8 @@ pub struct Side {
     pub muted: BTreeSet<String>,
     /// Whether the call paths' weights are nanoseconds. Otherwise they are counts of samples.
     pub has_times: bool,
+    /// Whether any run says where its threads slept.
+    pub(super) knows_waits: bool,
     pub(super) runs: Vec<Run>,
     pub(super) figures: BTreeMap<FigureKey, Figure>,
     /// The self weight of each call path, summed over all runs.
@@ -87,6 +89,7 @@ impl Side {
         self.add_run_times(dataset, threads_cpu_ns);
         self.add_samples(profile, threads_cpu_ns);
         self.add_calls(&passes, &calls.rows);
+        self.add_waits(&passes);
         self.add_requests(dataset);
         self.add_counters(dataset);
 
@@ -244,6 +247,17 @@ impl Side {
                 && let Some(function) = passes.calls().stats.get(row.symbol)
             {
                 self.add_histogram(&row.name, &function.durations.corrected);
+            }
+        }
+    }
+
+    /// Idle waits are left out: a faster program has more of them.
+    fn add_waits(&mut self, passes: &SharedPasses) {
+        for row in waits::rows(passes).iter().filter(|row| row.has_place()) {
+            self.knows_waits = true;
+            if !row.idle {
+                let key = FigureKey::new(Category::Wait, &row.name, Metric::BlockedNs);
+                self.add_value(key, row.total_ns as f64, 0.0);
             }
         }
     }

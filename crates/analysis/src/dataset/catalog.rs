@@ -21,8 +21,19 @@ impl Symbol {
     pub const CUT: Self = Self(1);
     /// Stands for the CPU time that this user may not sample.
     pub const IN_KERNEL: Self = Self(2);
-    /// The names of the three symbols above.
-    const BUILT_IN_NAMES: [&str; 3] = ["[unknown]", "[incomplete stack]", IN_KERNEL];
+    /// These three end the stacks of time off a CPU, in a tree of wall time.
+    pub const BLOCKED: Self = Self(3);
+    pub const IDLE: Self = Self(4);
+    pub const PREEMPTED: Self = Self(5);
+    /// The names of the symbols above.
+    const BUILT_IN_NAMES: [&str; 6] = [
+        "[unknown]",
+        "[incomplete stack]",
+        IN_KERNEL,
+        "[blocked]",
+        "[idle]",
+        "[preempted]",
+    ];
 
     #[inline]
     pub fn index(self) -> usize {
@@ -44,6 +55,8 @@ pub struct CatalogEntry {
     pub patched: bool,
     /// Whether that patch came after some of its calls.
     pub late: bool,
+    /// Whether it is inlined from the standard library of C++ or Rust, as a frame's line shows.
+    pub(crate) is_inlined_library: bool,
 }
 
 impl CatalogEntry {
@@ -61,6 +74,7 @@ impl CatalogEntry {
             kind: NameKind::Function,
             patched: false,
             late: false,
+            is_inlined_library: false,
         }
     }
 
@@ -72,10 +86,22 @@ impl CatalogEntry {
     /// Whether the symbol is no part of the program's own code: it is in the kernel, or in the standard
     /// library of C, C++ or Rust, or has no name.
     pub(crate) fn is_plumbing(&self) -> bool {
-        const NAMES: [&str; 9] = ["std::", "core::", "alloc::", "parking_lot", "lock_api::", "__gthread", "__gnu_cxx::", "__rust_", "[unknown]"];
+        const NAMES: [&str; 9] = [
+            "std::",
+            "core::",
+            "alloc::",
+            "parking_lot",
+            "lock_api::",
+            "__gthread",
+            "__gnu_cxx::",
+            "__rust_",
+            "[unknown]",
+        ];
         const MODULES: [&str; 4] = ["libstdc++", "libc++", "libstd-", "ld-musl"];
-        const SOURCES: [&str; 2] = ["/c++/", "/rustc/"];
-        let name = self.name.trim_start_matches('<').trim_start_matches("void ");
+        let name = self
+            .name
+            .trim_start_matches('<')
+            .trim_start_matches("void ");
         let module = self.module.as_deref().unwrap_or_default();
         let source = self.source.as_deref().unwrap_or_default();
         self.kernel
@@ -84,7 +110,8 @@ impl CatalogEntry {
             || name == "_start"
             || NAMES.iter().any(|prefix| name.starts_with(prefix))
             || MODULES.iter().any(|prefix| module.starts_with(prefix))
-            || SOURCES.iter().any(|folder| source.contains(folder))
+            || is_library_source(source)
+            || self.is_inlined_library
     }
 
     /// Whether the symbol is in the C library, the loader or the vDSO.
@@ -94,6 +121,12 @@ impl CatalogEntry {
             .as_ref()
             .is_some_and(|module| prefixes.iter().any(|prefix| module.starts_with(prefix)))
     }
+}
+
+fn is_library_source(path: &str) -> bool {
+    ["/include/c++/", "/rustc/"]
+        .iter()
+        .any(|folder| path.contains(folder))
 }
 
 /// What makes two functions the same symbol. Copies of one inline function share it. Static
@@ -204,6 +237,12 @@ impl Catalog {
             kind,
             ..CatalogEntry::default()
         })
+    }
+
+    /// Takes a line at which `symbol` was seen.
+    pub(crate) fn note_line(&mut self, symbol: Symbol, line: &str) {
+        let entry = &mut self.entries[symbol.index()];
+        entry.is_inlined_library |= entry.source.is_none() && is_library_source(line);
     }
 
     pub(crate) fn len(&self) -> usize {

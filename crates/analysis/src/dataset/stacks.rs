@@ -83,6 +83,12 @@ impl StackMap {
                 ),
                 _ => Frame::of_symbol(Symbol::UNKNOWN, in_kernel),
             };
+            for function in &named.functions {
+                catalog.note_line(
+                    function.symbol,
+                    function.line.as_deref().unwrap_or_default(),
+                );
+            }
             frames.insert(frame.id, named);
         }
         Self {

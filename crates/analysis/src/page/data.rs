@@ -16,7 +16,7 @@ use crate::stats::distribution::{Bucket, Distribution};
 use crate::summary::{Summarised, Summary, summarise};
 use crate::views::counters::{Counters, counters};
 use crate::views::tree::Tree;
-use crate::views::{ranks, threads};
+use crate::views::{ranks, threads, waits};
 use crate::why::{self, Why};
 
 /// How many of the slowest instances are explained.
@@ -43,6 +43,9 @@ pub struct PageData<'a> {
     pub why: Option<Why>,
     /// The tree of calls, and then the tree of samples. Either may be absent.
     pub trees: Vec<Tree<'a>>,
+    /// `None` if no thread is known to have slept.
+    pub wall_time: Option<Tree<'a>>,
+    pub waits: Vec<waits::Row>,
     pub histograms: Vec<NamedHistogram>,
     pub counters: Counters,
     pub threads: Vec<threads::Row>,
@@ -91,6 +94,7 @@ pub fn page_data(dataset: &Dataset) -> PageData<'_> {
     if summary.sampling.samples > 0 {
         trees.push(Tree::of_profile(profile, Threads::Together));
     }
+    let waits = waits::from_passes(&passes).rows;
     let explained = why
         .as_ref()
         .and_then(|why| why.subject.as_ref()?.name.as_deref());
@@ -100,6 +104,8 @@ pub fn page_data(dataset: &Dataset) -> PageData<'_> {
         summary,
         why,
         trees,
+        wall_time: (!waits.is_empty()).then(|| Tree::of_wall_time(&passes, Threads::Together)),
+        waits,
         counters: counters(dataset, false),
         threads: threads::rows(profile),
         ranks: ranks::from_profile(profile, HEAT_MAP_ROWS),

@@ -2,12 +2,14 @@
 //! ranks the others wait for. Only counts of samples are compared, so the ranks' clocks do not matter.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::StackId;
 
+use super::excess::Excess;
+use super::late_ranks::{self, Late};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::trust::Trust;
@@ -24,10 +26,13 @@ const MINOR_SHARE: f64 = 0.01;
 /// Rows are ordered by their maximum less this much of their mean. It is below 1, so that a hot and
 /// balanced function comes before a rare and unbalanced one.
 const MEAN_DISCOUNT: f64 = 0.9;
+/// Weighs a sample against a sleep, where the time that a sample stands for is not known.
+const USUAL_SAMPLE_NS: f64 = 1e6;
+
 const MPI_FUNCTION_PREFIXES: [&str; 4] = ["MPI_", "PMPI_", "MPIR_", "pmpi_"];
 const MPI_LIBRARY_PREFIXES: [&str; 4] = ["libmpi.", "libmpi_", "libmpich", "libmpifort"];
 
-/// The samples in one function's own code, over all ranks.
+/// One function's samples, over all ranks. Unless a field says otherwise, they are those in its own code.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub name: String,
@@ -42,6 +47,9 @@ pub struct Row {
     pub max_rank: u32,
     /// Whether most of its samples are inside MPI calls, where a rank waits for others.
     pub in_mpi: bool,
+    /// These two include its callees.
+    pub total_by_rank: Vec<u64>,
+    pub total_imbalance: f64,
 }
 
 /// The totals of one rank.
@@ -68,13 +76,18 @@ impl RankTotals {
 #[derive(Serialize)]
 pub struct Ranks {
     /// Functions outside MPI come first, and among them the one whose maximum is furthest above its
-    /// mean. Minor functions come last.
+    /// mean. Minor functions come last, and after them those that have only callees' samples.
     #[serde(skip)]
     pub rows: Vec<Row>,
     /// Each rank's totals, in order of rank.
     pub ranks: Vec<RankTotals>,
     /// The ranks that work longest outside MPI, the worst first.
     pub stragglers: Vec<u32>,
+    /// What the first of those runs more of than the others.
+    #[serde(skip)]
+    pub straggler_place: Option<String>,
+    /// The ranks that came late to collectives, the worst first.
+    pub late: Vec<Late>,
     /// The CPU time that a sample stands for, on average.
     pub sample_ns: Option<f64>,
     #[serde(skip)]
@@ -120,40 +133,80 @@ pub(crate) fn from_profile(profile: &SampleProfile, max_rows: usize) -> Ranks {
     let is_minor = |row: &Row| (row.max as f64) < minor_below;
     let excess = |row: &Row| row.max as f64 - MEAN_DISCOUNT * row.mean;
     rows.sort_by(|a, b| {
-        is_minor(a)
-            .cmp(&is_minor(b))
+        (is_minor(a), a.max == 0)
+            .cmp(&(is_minor(b), b.max == 0))
             .then(a.in_mpi.cmp(&b.in_mpi))
             .then(excess(b).total_cmp(&excess(a)))
             .then_with(|| a.name.cmp(&b.name))
     });
     rows.truncate(max_rows);
+    let stragglers = stragglers(&job.ranks);
+    let mut warnings = Vec::new();
+    let late = late_ranks::find(dataset, sample_ns.unwrap_or(USUAL_SAMPLE_NS), &mut warnings);
+    let mut trust = profile.trust();
+    trust.warnings.extend(warnings);
     Ranks {
         rows,
-        stragglers: stragglers(&job.ranks),
+        straggler_place: stragglers
+            .first()
+            .and_then(|&rank| extra_work(profile, rank, job.ranks.len())),
+        stragglers,
+        late,
         ranks: job.ranks,
         sample_ns,
-        trust: profile.trust(),
+        trust,
     }
 }
 
+/// Where `rank` has more samples outside MPI than the mean of the other ranks.
+fn extra_work(profile: &SampleProfile, rank: u32, ranks: usize) -> Option<String> {
+    let mut excess = Excess::default();
+    for thread in &profile.threads {
+        let recording = thread.recording;
+        let Some(own) = recording.definitions().rank_of(thread.thread.process) else {
+            continue;
+        };
+        let share = if own.number == rank {
+            1.0
+        } else {
+            -1.0 / (ranks - 1) as f64
+        };
+        for (&stack, amount) in &thread.stacks {
+            if !recording
+                .stacks
+                .symbols(stack)
+                .any(|symbol| is_mpi(profile.dataset, symbol))
+            {
+                excess.add(recording, stack, share * amount.samples as f64);
+            }
+        }
+    }
+    excess.place(profile.dataset)
+}
+
 /// Where a sample landed.
-#[derive(Clone, Copy)]
 struct SampleLocation {
     function: Symbol,
+    /// Each function on the stack, once.
+    on_stack: Vec<Symbol>,
     /// Whether any frame of the stack is MPI's.
     in_mpi: bool,
 }
 
-/// The samples in one function's own code.
-struct SelfSamplesByRank {
+/// One function's samples.
+struct SamplesByRank {
+    /// These two are of its own code.
     by_rank: Vec<u64>,
     in_mpi: u64,
+    /// These two include its callees.
+    total_by_rank: Vec<u64>,
+    total_in_mpi: u64,
 }
 
 /// A job's samples, by rank and by function.
 struct JobSamples {
     ranks: Vec<RankTotals>,
-    functions: FxHashMap<Symbol, SelfSamplesByRank>,
+    functions: FxHashMap<Symbol, SamplesByRank>,
     /// The CPU time of all ranks, by the scheduler.
     running_ns: u64,
 }
@@ -184,34 +237,52 @@ impl JobSamples {
                     .entry((recording.index, stack))
                     .or_insert_with(|| SampleLocation {
                         function: recording.stacks.leaf(stack),
+                        on_stack: Vec::from_iter(BTreeSet::from_iter(
+                            recording.stacks.symbols(stack),
+                        )),
                         in_mpi: recording
                             .stacks
                             .symbols(stack)
                             .any(|symbol| is_mpi(dataset, symbol)),
                     });
-                job.add(rank_index, *location, amount.samples);
+                job.add(rank_index, location, amount.samples);
             }
             let in_kernel = SampleLocation {
                 function: Symbol::IN_KERNEL,
+                on_stack: vec![Symbol::IN_KERNEL],
                 in_mpi: false,
             };
-            job.add(rank_index, in_kernel, thread.unsampled.samples);
+            job.add(rank_index, &in_kernel, thread.unsampled.samples);
             job.running_ns = job.running_ns.saturating_add(thread.schedule.running_ns);
         }
         job
     }
 
-    fn add(&mut self, rank_index: usize, location: SampleLocation, samples: u64) {
+    fn add(&mut self, rank_index: usize, location: &SampleLocation, samples: u64) {
         if samples == 0 {
             return;
         }
-        let function =
-            self.functions
-                .entry(location.function)
-                .or_insert_with(|| SelfSamplesByRank {
+        for &symbol in &location.on_stack {
+            let function = self
+                .functions
+                .entry(symbol)
+                .or_insert_with(|| SamplesByRank {
                     by_rank: vec![0; self.ranks.len()],
                     in_mpi: 0,
+                    total_by_rank: vec![0; self.ranks.len()],
+                    total_in_mpi: 0,
                 });
+            function.total_by_rank[rank_index] =
+                function.total_by_rank[rank_index].saturating_add(samples);
+            function.total_in_mpi =
+                function
+                    .total_in_mpi
+                    .saturating_add(if location.in_mpi { samples } else { 0 });
+        }
+        let function = self
+            .functions
+            .get_mut(&location.function)
+            .expect("it is on the stack");
         let rank = &mut self.ranks[rank_index];
         function.by_rank[rank_index] = function.by_rank[rank_index].saturating_add(samples);
         rank.samples = rank.samples.saturating_add(samples);
@@ -264,20 +335,32 @@ fn is_mpi(dataset: &Dataset, symbol: Symbol) -> bool {
 }
 
 /// `None` if there are no ranks.
-fn row(name: &str, function: SelfSamplesByRank, ranks: &[RankTotals]) -> Option<Row> {
+fn row(name: &str, function: SamplesByRank, ranks: &[RankTotals]) -> Option<Row> {
     let by_rank = function.by_rank;
     let sum: f64 = by_rank.iter().map(|&samples| samples as f64).sum();
     let mean = sum / ranks.len() as f64;
     let max = *by_rank.iter().max()?;
     let max_index = by_rank.iter().position(|&samples| samples == max)?;
+    let total: f64 = function
+        .total_by_rank
+        .iter()
+        .map(|&samples| samples as f64)
+        .sum();
+    let total_max = *function.total_by_rank.iter().max()?;
     Some(Row {
         name: name.into(),
         min: *by_rank.iter().min()?,
         mean,
         max,
-        imbalance: max as f64 / mean,
+        imbalance: if max > 0 { max as f64 / mean } else { 1.0 },
         max_rank: ranks[max_index].rank,
-        in_mpi: 2.0 * function.in_mpi as f64 > sum,
+        in_mpi: if max > 0 {
+            2.0 * function.in_mpi as f64 > sum
+        } else {
+            function.total_in_mpi as f64 == total
+        },
+        total_imbalance: total_max as f64 * ranks.len() as f64 / total,
+        total_by_rank: function.total_by_rank,
         self_by_rank: by_rank,
     })
 }

@@ -1,9 +1,11 @@
-//! `--view syscalls`: CPU time by system call. Nothing traces system calls: each sample's stack shows
-//! how its thread entered the kernel.
+//! `--view syscalls`: CPU time by system call, and the counts and durations of those that are traced.
+//! Each sample's stack shows how its thread entered the kernel.
+
+use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use taillight_recording::StackId;
+use taillight_recording::{StackId, Tracks};
 
 use super::samples_by_key::{Part, SamplesByKey};
 use crate::dataset::Dataset;
@@ -12,11 +14,15 @@ use crate::dataset::recording::Recording;
 use crate::dataset::stacks::Frame;
 use crate::dataset::trust::Trust;
 use crate::passes::samples::profile::{Amount, SampleProfile, SampledStack};
+use crate::passes::waits::follower::read_waits;
+use crate::stats::distribution::Distribution;
 
 /// What [`sleep_of`] gives for a thread that a signal stopped.
 pub(crate) const STOPPED: &str = "stopped by a signal";
 /// The warning for a recording whose samples never land in the kernel.
 pub(crate) const KERNEL_NOT_SAMPLED: &str = "this user may not sample the kernel, so its time is one row. For each system call, record with `-e cpu-timer`, or as root";
+
+const SKIPPED: &str = "some system calls were skipped to keep within --budget, or were lost, so the counts are lower bounds. `--calls all` skips none";
 
 // The names of the rows that are not a known system call.
 const PAGE_FAULTS: &str = "[page faults]";
@@ -42,6 +48,12 @@ pub struct Row {
     pub callers: Vec<Part>,
     /// Where in the kernel the samples landed.
     pub kernel_functions: Vec<Part>,
+    /// These are `None` unless the call is traced. The durations include sleeps.
+    pub count: Option<u64>,
+    pub total_ns: Option<u64>,
+    pub p50_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub max_ns: Option<u64>,
 }
 
 /// The whole view.
@@ -60,10 +72,75 @@ pub fn syscalls(dataset: &Dataset) -> Syscalls {
     {
         trust.warnings.push(KERNEL_NOT_SAMPLED.into());
     }
-    Syscalls {
-        rows: rows(&profile),
-        trust,
+    let mut rows = rows(&profile);
+    if dataset.filter.name.is_none() && add_traced(dataset, &mut rows) == Completeness::HasGaps {
+        trust.warnings.push(SKIPPED.into());
     }
+    Syscalls { rows, trust }
+}
+
+#[derive(PartialEq, Eq)]
+enum Completeness {
+    Whole,
+    HasGaps,
+}
+
+#[derive(Default)]
+struct TracedCalls {
+    count: u64,
+    total_ns: u64,
+    /// Of the calls whose return was seen.
+    durations: Distribution,
+}
+
+/// Fills in the traced calls' figures. Those that no sample is in get rows at the end.
+fn add_traced(dataset: &Dataset, rows: &mut Vec<Row>) -> Completeness {
+    let mut by_name: FxHashMap<Symbol, TracedCalls> = FxHashMap::default();
+    let mut completeness = Completeness::Whole;
+    for recording in &dataset.recordings {
+        let range = recording.range;
+        for thread in recording.threads_with(Tracks::SystemCalls) {
+            read_waits(recording, thread.id, range, |wait, _| {
+                if wait.is_after_loss(range) {
+                    completeness = Completeness::HasGaps;
+                }
+                if let Some(call) = wait
+                    .call
+                    .filter(|_| wait.is_traced && range.contains(wait.time.from))
+                {
+                    let traced = by_name.entry(recording.symbols.get(call.name)).or_default();
+                    traced.count += 1;
+                    if wait.outcome.is_some() {
+                        traced.total_ns = traced.total_ns.saturating_add(wait.time.length());
+                        traced.durations.add(wait.time.length() as f64);
+                    }
+                }
+            });
+        }
+    }
+    let mut by_name = Vec::from_iter(by_name);
+    by_name.sort_by_key(|(symbol, traced)| (Reverse(traced.total_ns), *symbol));
+    for (symbol, traced) in by_name {
+        let name = dataset.catalog.name(symbol);
+        let index = rows
+            .iter()
+            .position(|row| row.name == name)
+            .unwrap_or_else(|| {
+                rows.push(Row {
+                    name: name.into(),
+                    ..Row::default()
+                });
+                rows.len() - 1
+            });
+        let row = &mut rows[index];
+        let durations = Some(&traced.durations).filter(|durations| durations.count() > 0);
+        row.count = Some(traced.count);
+        row.total_ns = durations.map(|_| traced.total_ns);
+        row.p50_ns = durations.map(|durations| durations.quantile(0.5));
+        row.p99_ns = durations.map(|durations| durations.quantile(0.99));
+        row.max_ns = durations.map(Distribution::max);
+    }
+    completeness
 }
 
 /// The sums behind one row.
@@ -119,6 +196,7 @@ pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
                 cpu_ns: profile.ns(totals.amount),
                 callers: totals.callers.parts(profile, name),
                 kernel_functions: totals.kernel_functions.parts(profile, name),
+                ..Row::default()
             });
         }
     }

@@ -15,6 +15,7 @@ use crate::dataset::trust::Trust;
 use crate::passes::calls::reader::{CallReader, CallsRead};
 use crate::passes::calls::tree::{CallTree, DEEPEST, MOST_NODES, Node, Threads};
 use crate::passes::samples::profile::SampleProfile;
+use crate::passes::shared::SharedPasses;
 
 /// One path of calls. Times without `raw` have the hooks' cost subtracted.
 #[derive(Clone, Debug, Serialize)]
@@ -70,6 +71,8 @@ pub struct Tree<'a> {
     pub has_times: bool,
     knows_cpu_time: bool,
     pub is_of_samples: bool,
+    /// Whether it has sleeps and preemptions besides its samples.
+    pub is_of_wall_time: bool,
     pub trust: Trust,
 }
 
@@ -99,6 +102,8 @@ pub fn of_samples(dataset: &Dataset, by_thread: bool) -> Tree<'_> {
 pub enum Source {
     Calls,
     Samples,
+    /// Samples, sleeps and preemptions.
+    WallTime,
     /// Calls, if there are any. But patches miss inlined functions, the hottest ones and most
     /// libraries, so where those are all there is, enough samples tell more.
     Best,
@@ -113,6 +118,10 @@ pub fn of_samples_if_chosen(
     const ENOUGH_SAMPLES: u64 = 50;
     match source {
         Source::Calls => None,
+        Source::WallTime => Some(Tree::of_wall_time(
+            &SharedPasses::new(dataset),
+            threads(by_thread),
+        )),
         Source::Best if dataset.has_calls() => {
             let profile = dataset
                 .has_only_default_patches()
@@ -211,6 +220,34 @@ impl<'a> Tree<'a> {
         }
     }
 
+    pub(crate) fn of_wall_time(passes: &SharedPasses<'a>, threads: Threads) -> Self {
+        let profile = passes.samples();
+        let thread_name = |number: usize| {
+            let thread = &profile.threads[number];
+            thread.recording.thread_name(thread.thread)
+        };
+        let mut trust = profile.trust();
+        if !profile
+            .threads
+            .iter()
+            .any(|thread| thread.schedule.is_known)
+        {
+            trust
+                .warnings
+                .push("context switches were not recorded, so time off a CPU is missing".into());
+        }
+        Self {
+            is_of_samples: true,
+            is_of_wall_time: true,
+            ..Self::new(
+                passes.dataset,
+                super::wall_time::tree(passes, threads),
+                thread_name,
+                trust,
+            )
+        }
+    }
+
     fn new(
         dataset: &'a Dataset,
         tree: CallTree,
@@ -235,6 +272,7 @@ impl<'a> Tree<'a> {
             has_times: true,
             knows_cpu_time: false,
             is_of_samples: false,
+            is_of_wall_time: false,
             trust,
         }
     }

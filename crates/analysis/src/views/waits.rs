@@ -42,8 +42,6 @@ pub struct Row {
     pub followed_ns: u64,
     /// The ends of those sleeps' chains, the longest first.
     pub by: Vec<Holder>,
-    #[serde(skip)]
-    pub durations: Distribution,
 }
 
 /// What a thread was doing while it held others up.
@@ -89,16 +87,26 @@ struct Totals {
 
 impl Totals {
     fn keep_longest(&mut self) {
-        self.sleeps.sort_by_key(|sleep| Reverse(sleep.time.length()));
+        self.sleeps
+            .sort_by_key(|sleep| Reverse(sleep.time.length()));
         self.sleeps.truncate(FOLLOWED_SLEEPS);
     }
 }
 
 pub fn waits(dataset: &Dataset) -> Waits {
-    let passes = SharedPasses::new(dataset);
-    let mut sums = Sums::read(&passes);
-    let followed = sums.rows.iter().take(FOLLOWED_ROWS).take_while(|row| !row.idle && row.has_place()).count();
-    let holders = why::holders_of(&passes, &sums.sleeps[..followed]);
+    from_passes(&SharedPasses::new(dataset))
+}
+
+pub(crate) fn from_passes(passes: &SharedPasses) -> Waits {
+    let dataset = passes.dataset;
+    let mut sums = Sums::read(passes);
+    let followed = sums
+        .rows
+        .iter()
+        .take(FOLLOWED_ROWS)
+        .take_while(|row| !row.idle && row.has_place())
+        .count();
+    let holders = why::holders_of(passes, &sums.sleeps[..followed]);
     for ((row, group), roots) in sums.rows.iter_mut().zip(&sums.sleeps).zip(holders) {
         row.followed_ns = group.iter().map(|sleep| sleep.time.length()).sum();
         row.by = Vec::from_iter(roots.into_iter().take(MOST_HOLDERS).map(|root| Holder {
@@ -110,12 +118,18 @@ pub fn waits(dataset: &Dataset) -> Waits {
         }));
     }
     let mut trust = dataset.trust(0);
-    if !dataset.recordings.iter().any(|recording| recording.has(NameKind::SystemCall) && recording.threads_with(Tracks::SystemCalls).next().is_some()) {
+    if !dataset.recordings.iter().any(|recording| {
+        recording.has(NameKind::SystemCall)
+            && recording.threads_with(Tracks::SystemCalls).next().is_some()
+    }) {
         trust.warnings.push(NOT_TRACED.into());
     } else if sums.has_gaps {
         trust.warnings.push(SKIPPED.into());
     }
-    Waits { rows: sums.rows, trust }
+    Waits {
+        rows: sums.rows,
+        trust,
+    }
 }
 
 /// The rows without their holders.
@@ -132,18 +146,44 @@ struct Sums {
 
 impl Sums {
     fn read(passes: &SharedPasses) -> Self {
-        let mut reader = Reader { passes, totals: Vec::new(), by_key: FxHashMap::default(), has_gaps: false };
-        passes.dataset.recordings.iter().for_each(|recording| reader.read(recording));
-        let Reader { mut totals, by_key, has_gaps, .. } = reader;
+        let mut reader = Reader {
+            passes,
+            totals: Vec::new(),
+            by_key: FxHashMap::default(),
+            has_gaps: false,
+        };
+        passes
+            .dataset
+            .recordings
+            .iter()
+            .for_each(|recording| reader.read(recording));
+        let Reader {
+            mut totals,
+            by_key,
+            has_gaps,
+            ..
+        } = reader;
         let mut rows = Vec::from_iter(by_key.into_iter().map(|(key, index)| {
             let mut totals = std::mem::take(&mut totals[index]);
             totals.keep_longest();
             let sleeps = std::mem::take(&mut totals.sleeps);
             (row(passes.dataset, key, totals), sleeps)
         }));
-        rows.sort_by_cached_key(|(row, _)| (!row.has_place(), row.idle, Reverse(row.total_ns), row.name.clone(), row.object.clone()));
+        rows.sort_by_cached_key(|(row, _)| {
+            (
+                !row.has_place(),
+                row.idle,
+                Reverse(row.total_ns),
+                row.name.clone(),
+                row.object.clone(),
+            )
+        });
         let (rows, sleeps) = rows.into_iter().unzip();
-        Self { rows, sleeps, has_gaps }
+        Self {
+            rows,
+            sleeps,
+            has_gaps,
+        }
     }
 }
 
@@ -164,29 +204,47 @@ impl<'a> Reader<'_, 'a> {
             let census = self.passes.waits().thread(recording, thread.id);
             let stops = recording.stops(thread.process);
             read_waits(recording, thread.id, recording.range, |wait, sleeps| {
-                self.has_gaps |= wait.gap_before.is_some_and(|gap| gap.length() > 0 && gap.touches(recording.range) && wait.call.is_some());
-                let selected = |sleep: &Sleep| TimeRange { from: recording.range.clamp(sleep.time.from), to: recording.range.clamp(sleep.time.to) };
-                let lengths = sleeps.iter().map(selected).map(|time| time.length() - stops.overlap(time.from, time.to));
+                self.has_gaps |= wait.is_after_loss(recording.range);
+                let selected = |sleep: &Sleep| TimeRange {
+                    from: recording.range.clamp(sleep.time.from),
+                    to: recording.range.clamp(sleep.time.to),
+                };
+                let lengths = sleeps
+                    .iter()
+                    .map(selected)
+                    .map(|time| time.length() - stops.overlap(time.from, time.to));
                 let ns: u64 = lengths.sum();
                 if ns == 0 {
                     return;
                 }
                 let (stack, is_idle) = (census.stack_of(wait), census.is_idle(wait));
                 let call = wait.call.map(|call| (call.name, call.action));
-                let index = *known.entry((stack, call, wait.object, is_idle)).or_insert_with(|| {
-                    is_named(dataset, recording, stack).then(|| self.index_of(RowKey {
-                        functions: stack.map(|stack| wording::place_of(dataset, recording, stack)).unwrap_or_default(),
-                        object: Object::of(dataset, recording, wait, stack),
-                        system_call: wording::call_name(dataset, recording, wait),
-                        is_idle,
-                    }))
-                });
-                let Some(totals) = index.map(|index| &mut self.totals[index]) else { return };
+                let index = *known
+                    .entry((stack, call, wait.object, is_idle))
+                    .or_insert_with(|| {
+                        is_named(dataset, recording, stack).then(|| {
+                            self.index_of(RowKey {
+                                functions: stack
+                                    .map(|stack| wording::place_of(dataset, recording, stack))
+                                    .unwrap_or_default(),
+                                object: Object::of(dataset, recording, wait, stack),
+                                system_call: wording::call_name(dataset, recording, wait),
+                                is_idle,
+                            })
+                        })
+                    });
+                let Some(totals) = index.map(|index| &mut self.totals[index]) else {
+                    return;
+                };
                 totals.total_ns = totals.total_ns.saturating_add(ns);
                 totals.durations.add(ns as f64);
                 if !is_idle {
                     let sleeps = sleeps.iter().map(selected).filter(|time| time.length() > 0);
-                    totals.sleeps.extend(sleeps.map(|time| ThreadSleep { recording: recording.index, thread: thread.id, time }));
+                    totals.sleeps.extend(sleeps.map(|time| ThreadSleep {
+                        recording: recording.index,
+                        thread: thread.id,
+                        time,
+                    }));
                     if totals.sleeps.len() > 4 * FOLLOWED_SLEEPS {
                         totals.keep_longest();
                     }
@@ -204,13 +262,21 @@ impl<'a> Reader<'_, 'a> {
 }
 
 fn is_named(dataset: &Dataset, recording: &Recording, stack: Option<StackId>) -> bool {
-    dataset.filter.name.is_none() || stack.is_some_and(|stack| recording.stacks.symbols(stack).any(|symbol| dataset.is_named(symbol)))
+    dataset.filter.name.is_none()
+        || stack.is_some_and(|stack| {
+            recording
+                .stacks
+                .symbols(stack)
+                .any(|symbol| dataset.is_named(symbol))
+        })
 }
 
 fn row(dataset: &Dataset, key: RowKey, totals: Totals) -> Row {
     Row {
         name: wording::place_text(dataset, &key.functions),
-        object: key.object.map(|object| object.text(dataset, key.functions.first().copied())),
+        object: key
+            .object
+            .map(|object| object.text(dataset, key.functions.first().copied())),
         system_call: key.system_call.map(Into::into),
         idle: key.is_idle,
         count: totals.durations.count(),
@@ -219,6 +285,5 @@ fn row(dataset: &Dataset, key: RowKey, totals: Totals) -> Row {
         max_ns: totals.durations.max(),
         followed_ns: 0,
         by: Vec::new(),
-        durations: totals.durations,
     }
 }

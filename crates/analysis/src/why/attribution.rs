@@ -178,7 +178,14 @@ impl Interval {
         let slice = std::mem::take(&mut self.slice);
         breakdown.charge(TimeBucket::LOST, slice.lost_ns);
         let is_holdup = self.kind == InstanceKind::Holdup;
-        breakdown.charge(if is_holdup { TimeBucket::Ended } else { TimeBucket::LOST }, slice.ended_ns);
+        breakdown.charge(
+            if is_holdup {
+                TimeBucket::Ended
+            } else {
+                TimeBucket::LOST
+            },
+            slice.ended_ns,
+        );
         breakdown.charge(TimeBucket::STOPPED, slice.stopped_ns);
         let mut charger = SliceCharger {
             thread,
@@ -242,7 +249,8 @@ impl SliceCharger<'_, '_> {
                     let from_kernel = stack.and_then(|stack| {
                         syscalls::sleep_of(dataset, &Vec::from_iter(stacks.frames(stack)))
                     });
-                    let system_call = from_kernel.or_else(|| wording::call_name(dataset, recording, wait?));
+                    let system_call =
+                        from_kernel.or_else(|| wording::call_name(dataset, recording, wait?));
                     let stack = wait.and_then(|wait| wait.stack).or(stack);
                     let bucket = TimeBucket::Blocked {
                         location: self.locate(stack.or(self.stall_stack)),
@@ -251,7 +259,8 @@ impl SliceCharger<'_, '_> {
                         waker,
                     };
                     self.breakdown.charge_counted(bucket, time.length(), 1);
-                    self.breakdown.add_holdup(bucket, time, HoldupKind::Sleep(self.thread.id));
+                    self.breakdown
+                        .add_holdup(bucket, time, HoldupKind::Sleep(self.thread.id));
                 }
             }
         }

@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
 
 use super::paths::Path;
-use crate::passes::waits::wording::Object;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::stops::Stops;
 use crate::passes::requests::request::StageInterval;
+use crate::passes::waits::wording::Object;
 
 /// Where in the program a thread is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -78,7 +78,9 @@ impl TimeBucket<'_> {
             | Self::PageFaults(location)
             | Self::Unsampled { location, .. }
             | Self::Blocked { location, .. } => location,
-            Self::Preempted(_) | Self::Queued { .. } | Self::Ended | Self::Recorder(_) => Location::default(),
+            Self::Preempted(_) | Self::Queued { .. } | Self::Ended | Self::Recorder(_) => {
+                Location::default()
+            }
         }
     }
 
@@ -90,7 +92,10 @@ impl TimeBucket<'_> {
             | Self::PageFaults(location)
             | Self::Unsampled { location, .. } => *location = Location::default(),
             Self::Blocked {
-                location, object, waker, ..
+                location,
+                object,
+                waker,
+                ..
             } => {
                 *object = None;
                 *location = Location::default();

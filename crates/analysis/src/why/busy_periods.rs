@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use taillight_recording::{NameKind, TimeRange, Tracks};
 
 use super::instance::{Instance, RecordedThread};
@@ -18,12 +18,12 @@ use crate::passes::shared::SharedPasses;
 use crate::passes::waits::census::ThreadCensus;
 use crate::passes::waits::follower::read_waits;
 use crate::passes::waits::wording;
-use crate::stats::distribution::Distribution;
 
 /// With fewer periods than this, a group has no loop to speak of.
 const FEWEST_PERIODS: u64 = 8;
 /// A group is chosen if it has at least one period for so many of the busiest group's.
 const BUSIEST_RATIO: u64 = 20;
+const MOST_GROUPS: usize = 16;
 /// A thread never rests if it wants a CPU for this share of the recording.
 const RESTLESS_SHARE: f64 = 2.0 / 3.0;
 /// Beside such threads, serving ones matter if they have one part in this many of their CPU time.
@@ -33,9 +33,15 @@ pub struct BusyPeriods {
     pub reservoir: Reservoir,
     /// The functions in which the chosen groups wait for work.
     pub idle_places: String,
-    /// The median period of each thread's group.
-    pub typical_ns: FxHashMap<RecordedThread, u64>,
+    pub groups: Vec<TypicalPeriods>,
     pub total_ns: u64,
+}
+
+/// What is usual for one group.
+pub struct TypicalPeriods {
+    pub threads: FxHashSet<RecordedThread>,
+    pub median_ns: u64,
+    pub instances: Vec<Instance>,
 }
 
 /// Threads that wait for work in one place.
@@ -52,35 +58,62 @@ struct Group<'p, 'a> {
 /// `None` if no threads have a loop that speaks for the program.
 pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
     let dataset = passes.dataset;
-    if !dataset.recordings.iter().any(|recording| recording.has(NameKind::SystemCall)) {
+    if !dataset
+        .recordings
+        .iter()
+        .any(|recording| recording.has(NameKind::SystemCall))
+    {
         return None;
     }
     let chosen = choose(dataset, groups(passes), &passes.samples().threads)?;
+    let mut places = Vec::new();
+    for group in &chosen {
+        if !places.contains(&group.place.as_str()) {
+            places.push(&group.place);
+        }
+    }
     let census = passes.waits();
     let mut found = BusyPeriods {
         reservoir: Reservoir::new(top),
-        idle_places: Vec::from_iter(chosen.iter().map(|group| group.place.as_str())).join(", "),
-        typical_ns: FxHashMap::default(),
+        idle_places: places.join(", "),
+        groups: Vec::new(),
         total_ns: 0,
     };
     for group in &chosen {
-        let mut durations = Distribution::default();
+        let mut own = Reservoir::new(0);
         for profile in &group.threads {
             let thread = recorded(profile);
-            read_periods(profile, census.thread(profile.recording, thread.id), |time| {
-                durations.add(time.length() as f64);
-                found.total_ns = found.total_ns.saturating_add(time.length());
-                found.reservoir.add(time, || Instance::on_thread(thread, None, time));
-            });
+            read_periods(
+                profile,
+                census.thread(profile.recording, thread.id),
+                |time| {
+                    own.add(time, || Instance::on_thread(thread, None, time));
+                    found.total_ns = found.total_ns.saturating_add(time.length());
+                    found
+                        .reservoir
+                        .add(time, || Instance::on_thread(thread, None, time));
+                },
+            );
         }
-        let median_ns = durations.quantile(0.5);
-        found.typical_ns.extend(group.threads.iter().map(|profile| (recorded(profile), median_ns)));
+        let median_ns = own.durations.quantile(0.5);
+        found.groups.push(TypicalPeriods {
+            threads: group
+                .threads
+                .iter()
+                .map(|profile| recorded(profile))
+                .collect(),
+            median_ns,
+            instances: own.typical(median_ns).into_iter().cloned().collect(),
+        });
     }
     (found.reservoir.durations.count() > 0).then_some(found)
 }
 
 fn recorded(profile: &ThreadProfile) -> RecordedThread {
-    RecordedThread { recording: profile.recording.index, id: profile.thread.id }
+    RecordedThread {
+        recording: profile.recording.index,
+        id: profile.thread.id,
+    }
 }
 
 fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
@@ -89,12 +122,23 @@ fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
     for profile in &passes.samples().threads {
         let recording = profile.recording;
         let census = passes.waits().thread(recording, profile.thread.id);
-        let Some(main) = census.main_idle.filter(|_| recording.source.has(profile.thread.id, Tracks::SystemCalls)) else {
+        let Some(main) = census
+            .main_idle
+            .filter(|_| recording.source.has(profile.thread.id, Tracks::SystemCalls))
+        else {
             continue;
         };
         let totals = &census.places[&main];
-        let group = groups.entry(census.signature(dataset, recording, main).unwrap_or_default()).or_default();
-        let functions = totals.stack.map(|stack| wording::place_of(dataset, recording, stack));
+        let group = groups
+            .entry(
+                census
+                    .signature(dataset, recording, main)
+                    .unwrap_or_default(),
+            )
+            .or_default();
+        let functions = totals
+            .stack
+            .map(|stack| wording::place_of(dataset, recording, stack));
         group.place = wording::place_text(dataset, &functions.unwrap_or_default());
         group.threads.push(profile);
         group.periods += totals.calls - 1;
@@ -105,19 +149,43 @@ fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
 }
 
 /// The groups whose periods are explained, the busiest first.
-fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>, all: &[ThreadProfile]) -> Option<Vec<Group<'p, 'a>>> {
+fn choose<'p, 'a>(
+    dataset: &Dataset,
+    mut groups: Vec<Group<'p, 'a>>,
+    all: &[ThreadProfile],
+) -> Option<Vec<Group<'p, 'a>>> {
     let any_serves = groups.iter().any(|group| group.served >= FEWEST_PERIODS);
-    let count = |group: &Group| if any_serves { group.served } else { group.periods };
+    let count = |group: &Group| {
+        if any_serves {
+            group.served
+        } else {
+            group.periods
+        }
+    };
     let most = groups.iter().map(count).max()?;
     groups.retain(|group| count(group) >= FEWEST_PERIODS.max(most / BUSIEST_RATIO));
     groups.sort_by_key(|group| std::cmp::Reverse(count(group)));
+    groups.truncate(MOST_GROUPS);
 
-    let chosen = Vec::from_iter(groups.iter().flat_map(|group| &group.threads).map(|profile| recorded(profile)));
+    let chosen = Vec::from_iter(
+        groups
+            .iter()
+            .flat_map(|group| &group.threads)
+            .map(|profile| recorded(profile)),
+    );
     let is_restless = |profile: &&ThreadProfile| {
-        let wanted_ns = profile.schedule.running_ns.saturating_add(profile.schedule.preempted_ns);
-        wanted_ns as f64 >= RESTLESS_SHARE * dataset.length_ns() as f64 && !chosen.contains(&recorded(profile))
+        let wanted_ns = profile
+            .schedule
+            .running_ns
+            .saturating_add(profile.schedule.preempted_ns);
+        wanted_ns as f64 >= RESTLESS_SHARE * dataset.length_ns() as f64
+            && !chosen.contains(&recorded(profile))
     };
-    let restless_ns: f64 = all.iter().filter(is_restless).map(|profile| profile.schedule.running_ns as f64).sum();
+    let restless_ns: f64 = all
+        .iter()
+        .filter(is_restless)
+        .map(|profile| profile.schedule.running_ns as f64)
+        .sum();
     let chosen_ns: f64 = groups.iter().map(|group| group.cpu_ns as f64).sum();
     let ratio = if any_serves { RESTLESS_RATIO } else { 1 };
     (!groups.is_empty() && chosen_ns * ratio as f64 >= restless_ns).then_some(groups)
@@ -132,8 +200,13 @@ fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl F
             began = None;
         }
         if wait.is_traced && census.is_idle(wait) {
-            if let Some(from) = began.filter(|&from| recording.range.contains(from) && recording.range.contains(wait.time.from)) {
-                each(TimeRange { from, to: wait.time.from.max(from) });
+            if let Some(from) = began.filter(|&from| {
+                recording.range.contains(from) && recording.range.contains(wait.time.from)
+            }) {
+                each(TimeRange {
+                    from,
+                    to: wait.time.from.max(from),
+                });
             }
             began = wait.outcome.map(|_| wait.time.to);
         }

@@ -154,7 +154,11 @@ impl<'a> Classifier<'a> {
             let typical_ns = self.typical.ns(&group.placement);
             // An excess in brief code that a sample interrupted is put down to the interrupt.
             let most_interrupted_ns = group.total.interrupts as f64 * INTERRUPT_NS;
-            let most_interrupted_ns = if breakdown.final_path.is_some() { 0.0 } else { most_interrupted_ns };
+            let most_interrupted_ns = if breakdown.final_path.is_some() {
+                0.0
+            } else {
+                most_interrupted_ns
+            };
             let interrupted_ns = (group.total.ns - typical_ns).clamp(0.0, most_interrupted_ns);
             group.total.ns -= interrupted_ns;
             sampling_ns += interrupted_ns;
@@ -194,7 +198,12 @@ impl<'a> Classifier<'a> {
                 Some(final_path) => self.place_of_holder(bucket, final_path),
                 None => self.place(bucket, |node| self.is_unusual(node, breakdown)),
             };
-            let holdups = breakdown.holdups.get(&bucket).into_iter().flatten().copied();
+            let holdups = breakdown
+                .holdups
+                .get(&bucket)
+                .into_iter()
+                .flatten()
+                .copied();
             match groups.entry(placement.key) {
                 Entry::Vacant(entry) => {
                     entry.insert(BucketGroup {
@@ -259,10 +268,16 @@ impl<'a> Classifier<'a> {
         let (system_nodes, nodes) = whole_path.split_at(self.system_depth(&whole_path, true));
         let is_own = |node: &PathLevel| !self.dataset.catalog.entry(node.symbol).is_plumbing();
         let own = Vec::from_iter(nodes.iter().copied().filter(is_own));
-        let nodes = if own.is_empty() { &nodes[..nodes.len().min(1)] } else { &own };
+        let nodes = if own.is_empty() {
+            &nodes[..nodes.len().min(1)]
+        } else {
+            &own
+        };
         let still_open = Vec::from_iter(self.paths.nodes(final_path).filter(is_own));
         let pairs = nodes.iter().rev().zip(still_open.iter().rev());
-        let shared = pairs.take_while(|(node, open)| node.symbol == open.symbol).count();
+        let shared = pairs
+            .take_while(|(node, open)| node.symbol == open.symbol)
+            .count();
 
         let mut indices = vec![0];
         let mut anchor = 0;
@@ -282,10 +297,16 @@ impl<'a> Classifier<'a> {
         let mut shown = Vec::from_iter(indices.into_iter().filter_map(symbol_at));
         shown.dedup_by_key(|symbol| self.name(*symbol));
         Placement {
-            key: CauseKey { bucket: bucket.generalized(), anchor: symbol_at(anchor) },
+            key: CauseKey {
+                bucket: bucket.generalized(),
+                anchor: symbol_at(anchor),
+            },
             is_anchor_unusual: false,
             shown,
-            system_callee: system_nodes.last().map(|node| node.symbol).filter(|&symbol| symbol != Symbol::UNKNOWN),
+            system_callee: system_nodes
+                .last()
+                .map(|node| node.symbol)
+                .filter(|&symbol| symbol != Symbol::UNKNOWN),
         }
     }
 
@@ -378,7 +399,10 @@ impl<'a> Classifier<'a> {
             TimeBucket::Unsampled { reason, .. } => cause.detail = Some(reason.into()),
             TimeBucket::PageFaults(_) => cause.detail = self.system_callee_text(&group.placement),
             TimeBucket::Blocked {
-                system_call, object, waker, ..
+                system_call,
+                object,
+                waker,
+                ..
             } => {
                 let waiter = group.placement.shown.first().copied();
                 cause.object = object.map(|object| object.text(self.dataset, waiter));
@@ -390,7 +414,10 @@ impl<'a> Classifier<'a> {
             }
             TimeBucket::Preempted(Preemptor::Thread(thread)) => {
                 let recording = &self.dataset.recordings[breakdown.recording];
-                let time = group.holdups.first().map_or(u64::MAX, |holdup| holdup.time.to);
+                let time = group
+                    .holdups
+                    .first()
+                    .map_or(u64::MAX, |holdup| holdup.time.to);
                 cause.place = recording.thread_name_at(thread, time).to_string();
                 cause.is_by_recorder = recording.thread(thread).is_recorders();
                 cause.by = Some(cause.place.clone());

@@ -28,8 +28,14 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<Reservoir> {
                 if let Some(stuck) = stuck_time(passes.waits(), recording, thread.id, held)
                     && range.overlap(stuck.from, stuck.to) >= SHORTEST_NS
                 {
-                    let time = TimeRange { from: range.clamp(stuck.from), to: range.clamp(stuck.to) };
-                    let thread = RecordedThread { recording: recording.index, id: thread.id };
+                    let time = TimeRange {
+                        from: range.clamp(stuck.from),
+                        to: range.clamp(stuck.to),
+                    };
+                    let thread = RecordedThread {
+                        recording: recording.index,
+                        id: thread.id,
+                    };
                     reservoir.add(time, || Instance::stall(thread, time));
                 }
             }
@@ -39,20 +45,34 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<Reservoir> {
 }
 
 /// The part of the wait in which its chain of holders led back to one of them, or to a thread that had ended.
-fn stuck_time(census: &WaitCensus, recording: &Recording, waiter: ThreadId, first: &HeldWait) -> Option<TimeRange> {
-    let HeldWait { mut time, mut holder } = *first;
+fn stuck_time(
+    census: &WaitCensus,
+    recording: &Recording,
+    waiter: ThreadId,
+    first: &HeldWait,
+) -> Option<TimeRange> {
+    let HeldWait {
+        mut time,
+        mut holder,
+    } = *first;
     let mut waiters = vec![waiter];
     while !waiters.contains(&holder) {
         let overlap = |held: &&HeldWait| held.time.overlap(time.from, time.to);
         let waits = census.thread(recording, holder).held.iter();
         let Some(next) = waits.filter(|held| overlap(held) > 0).max_by_key(overlap) else {
-            return end_of(recording, holder).map(|ended| TimeRange { from: time.clamp(ended), ..time });
+            return end_of(recording, holder).map(|ended| TimeRange {
+                from: time.clamp(ended),
+                ..time
+            });
         };
         if waiters.len() >= MOST_LINKS {
             return None;
         }
         waiters.push(holder);
-        time = TimeRange { from: time.clamp(next.time.from), to: time.clamp(next.time.to) };
+        time = TimeRange {
+            from: time.clamp(next.time.from),
+            to: time.clamp(next.time.to),
+        };
         holder = next.holder;
     }
     Some(time)
@@ -61,12 +81,17 @@ fn stuck_time(census: &WaitCensus, recording: &Recording, waiter: ThreadId, firs
 /// When the thread ended, if it did.
 fn end_of(recording: &Recording, thread: ThreadId) -> Option<u64> {
     let mut ended = None;
-    let last = TimeRange { from: u64::MAX, to: u64::MAX };
-    recording.source.read(&[thread], Tracks::Samples, last, |_, time, event| {
-        if event == Event::State(State::Gone) {
-            ended = Some(time);
-        }
-        ControlFlow::Continue(())
-    });
+    let last = TimeRange {
+        from: u64::MAX,
+        to: u64::MAX,
+    };
+    recording
+        .source
+        .read(&[thread], Tracks::Samples, last, |_, time, event| {
+            if event == Event::State(State::Gone) {
+                ended = Some(time);
+            }
+            ControlFlow::Continue(())
+        });
     ended
 }

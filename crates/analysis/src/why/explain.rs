@@ -3,6 +3,9 @@
 //!
 //! An *instance* is one call, span, request or stall.
 
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
 use taillight_recording::TimeRange;
 
 use super::breakdown::Breakdown;
@@ -23,6 +26,8 @@ use crate::stats::timing::Timing;
 const TAIL_SHARES: [f64; 2] = [0.001, 0.01];
 const LARGEST_TAIL_SHARE: f64 = 0.1;
 const FEWEST_IN_TAIL: f64 = 5.0;
+/// No busy period leads if another is more than this many times as long.
+const LEADING_RATIO: u64 = 4;
 
 /// The durations that say what is typical and what is in the tail.
 #[derive(Default)]
@@ -51,13 +56,23 @@ impl Thresholds {
     }
 }
 
+/// What instances are compared with.
+struct Yardstick<'a> {
+    median_ns: u64,
+    classifier: Classifier<'a>,
+}
+
 pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why {
     let dataset = passes.dataset;
     let reservoir = &selection.reservoir;
     let thresholds = Thresholds::of(&selection);
     let median_ns = thresholds.median_ns;
 
-    let spare = if selection.of == Of::BusyPeriods { SPARE_PERIODS } else { 0 };
+    let spare = if selection.of == Of::BusyPeriods {
+        SPARE_PERIODS
+    } else {
+        0
+    };
     let slowest = reservoir.slowest(scope.top() + spare);
     let tail = match scope {
         Scope::Full { .. } => reservoir.tail(thresholds.tail_from_ns),
@@ -65,34 +80,74 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     };
     let mut instances = slowest.clone();
     instances.extend(tail.iter().map(|member| member.instance));
-    if selection.of.has_typical() {
-        instances.extend(reservoir.typical(median_ns));
-    }
+    let typical = match selection.of.has_typical() {
+        true => reservoir.typical(median_ns),
+        false => Vec::new(),
+    };
+    instances.extend(&typical);
+    instances.extend(selection.groups.iter().flat_map(|group| &group.instances));
     let outliers = reservoir.outliers(median_ns);
 
     let replayed = replay(passes, &instances, Some(&outliers));
-    let (of_slowest, of_rest) = replayed.breakdowns.split_at(slowest.len());
-    let (of_tail, of_typical) = of_rest.split_at(tail.len());
-    let classifier = Classifier::new(passes, &replayed.paths, &replayed.baseline, of_typical);
+    let mut rest = &replayed.breakdowns[..];
+    let mut take = |count| {
+        rest.split_off(..count)
+            .expect("each instance has a breakdown")
+    };
+    let [of_slowest, of_tail, of_typical] =
+        [slowest.len(), tail.len(), typical.len()].map(&mut take);
+    let yardstick = |median_ns, typical| Yardstick {
+        median_ns,
+        classifier: Classifier::new(passes, &replayed.paths, &replayed.baseline, typical),
+    };
+    let overall = yardstick(median_ns, of_typical);
+    let of_groups = Vec::from_iter(
+        selection
+            .groups
+            .iter()
+            .map(|group| yardstick(group.median_ns, take(group.instances.len()))),
+    );
+    let yardstick_of = |instance: &Instance| {
+        let thread = RecordedThread {
+            recording: instance.recording,
+            id: instance.intervals[0].thread,
+        };
+        let group = selection
+            .groups
+            .iter()
+            .position(|group| group.threads.contains(&thread));
+        group.map_or(&overall, |index| &of_groups[index])
+    };
 
     let mut rows = Vec::new();
     for (instance, breakdown) in slowest.iter().zip(of_slowest) {
-        let thread = RecordedThread { recording: instance.recording, id: instance.intervals[0].thread };
-        let typical_ns = selection.typical_ns.get(&thread).copied().unwrap_or(median_ns);
-        rows.push(row(dataset, selection.of, instance, typical_ns, classifier.causes(breakdown)));
+        let Yardstick {
+            median_ns,
+            classifier,
+        } = yardstick_of(instance);
+        rows.push(row(
+            dataset,
+            selection.of,
+            instance,
+            *median_ns,
+            classifier.causes(breakdown),
+        ));
     }
     find_roots(passes, &mut rows, of_slowest);
     if selection.of == Of::BusyPeriods {
-        rows.sort_by_cached_key(|row| std::cmp::Reverse(row.duration_ns.saturating_sub(recorders_ns(&row.causes))));
+        rank_periods(&mut rows);
         rows.truncate(scope.top());
     }
     let mut typical_causes = MeanCauses::default();
-    for breakdown in of_typical {
-        typical_causes.add(classifier.causes(breakdown), 1.0);
+    for (instance, breakdown) in typical.iter().zip(of_typical) {
+        typical_causes.add(yardstick_of(instance).classifier.causes(breakdown), 1.0);
     }
     let mut tail_causes = MeanCauses::default();
     for (member, breakdown) in tail.iter().zip(of_tail) {
-        tail_causes.add(classifier.causes(breakdown), member.weight);
+        tail_causes.add(
+            yardstick_of(member.instance).classifier.causes(breakdown),
+            member.weight,
+        );
     }
     let tail_count: f64 = tail.iter().map(|member| member.weight).sum();
 
@@ -123,10 +178,43 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
 
 /// Follows each row's waits. There is one of `breakdowns` for each row.
 fn find_roots(passes: &SharedPasses, rows: &mut [Row], breakdowns: &[Breakdown]) {
-    let links = rows.iter_mut().zip(breakdowns).flat_map(|(row, breakdown)| Link::all(&mut row.causes, breakdown.recording, row.duration_ns));
+    let links = rows
+        .iter_mut()
+        .zip(breakdowns)
+        .flat_map(|(row, breakdown)| {
+            Link::all(&mut row.causes, breakdown.recording, row.duration_ns)
+        });
     chain::follow(passes, links.collect());
     for row in rows {
-        row.root = row.causes.first().and_then(|cause| chain::roots(cause, &row.thread).into_iter().next());
+        row.root = row
+            .causes
+            .first()
+            .and_then(|cause| chain::roots(cause, &row.thread).into_iter().next());
+    }
+}
+
+/// Orders busy periods by their length without the recorder's part. But the first is the worst of the root
+/// cause that takes most time over all of them, so that one chance preemption does not lead.
+fn rank_periods(rows: &mut [Row]) {
+    let own_ns = |row: &Row| row.duration_ns.saturating_sub(recorders_ns(&row.causes));
+    rows.sort_by_cached_key(|row| Reverse(own_ns(row)));
+    let key = |row: &Row| {
+        row.root
+            .as_ref()
+            .map(|root| (root.kind, root.place.clone()))
+    };
+    let mut by_root: FxHashMap<_, u64> = FxHashMap::default();
+    for row in rows.iter() {
+        let root_ns = row.root.as_ref().map_or(0, |root| root.ns);
+        *by_root.entry(key(row)).or_default() += root_ns.min(own_ns(row));
+    }
+    let longest_ns = rows.first().map_or(0, own_ns);
+    let comparable = rows
+        .iter()
+        .enumerate()
+        .filter(|(_, row)| own_ns(row) >= longest_ns / LEADING_RATIO);
+    if let Some((index, _)) = comparable.min_by_key(|(_, row)| Reverse(by_root[&key(row)])) {
+        rows[..=index].rotate_right(1);
     }
 }
 

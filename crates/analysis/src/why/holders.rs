@@ -42,7 +42,11 @@ pub fn window(known: &KnownSleep) -> TimeRange {
     const LOOK_NS: u64 = 20_000;
     let time = known.sleep.time;
     TimeRange {
-        from: time.from.saturating_sub(LOOK_NS).max(known.wait.time.from).min(time.from),
+        from: time
+            .from
+            .saturating_sub(LOOK_NS)
+            .max(known.wait.time.from)
+            .min(time.from),
         ..time
     }
 }
@@ -50,7 +54,12 @@ pub fn window(known: &KnownSleep) -> TimeRange {
 /// The segments of the whole sleep of `waiter`, in order.
 pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Segment> {
     let KnownSleep { sleep, wait } = known;
-    let whole = |holder| vec![Segment { time: sleep.time, holder }];
+    let whole = |holder| {
+        vec![Segment {
+            time: sleep.time,
+            holder,
+        }]
+    };
     let may_be_missing = signals.may_be_missing(sleep.time, waiter);
     let found = channels(known).map(|channel| signals.during(channel, window(known), waiter));
     let mut found = found.filter(|signals| !signals.is_empty());
@@ -71,19 +80,32 @@ pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Seg
             (found, may_be_missing)
         } else {
             let (signal, is_certain) = ending_signal(&found, wait.action(), waker);
-            (vec![signal], waker != Some(signal.thread) && (may_be_missing || !is_certain))
+            (
+                vec![signal],
+                waker != Some(signal.thread) && (may_be_missing || !is_certain),
+            )
         };
         let rest = match wait.has_timed_out() {
             true => Holder::Nobody(None),
-            false => Holder::WakingUp { cpu: sleep.next_cpu },
+            false => Holder::WakingUp {
+                cpu: sleep.next_cpu,
+            },
         };
         return cut_at(sleep.time, &ends, is_inferred, rest);
     }
     match (wait.holder, waker) {
-        (Some(id), _) => whole(Holder::Thread { id, is_inferred: is_lock && may_be_missing }),
-        _ if wait.has_timed_out() || wait.action() == Some(Action::File) => whole(Holder::Nobody(None)),
+        (Some(id), _) => whole(Holder::Thread {
+            id,
+            is_inferred: is_lock && may_be_missing,
+        }),
+        _ if wait.has_timed_out() || wait.action() == Some(Action::File) => {
+            whole(Holder::Nobody(None))
+        }
         // The last to let go of a lock may have waited for it too, and is then followed in turn.
-        (None, Some(id)) => whole(Holder::Thread { id, is_inferred: false }),
+        (None, Some(id)) => whole(Holder::Thread {
+            id,
+            is_inferred: false,
+        }),
         _ if wait.call.is_none() || sleep.waker.is_some() => whole(Holder::Nobody(None)),
         _ if may_be_missing => whole(Holder::Nobody(Some(MISSING))),
         _ if wait.is_traced && wait.outcome.is_none() => whole(Holder::Nobody(None)),
@@ -92,14 +114,22 @@ pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Seg
 }
 
 /// The one of `signals` that ended a wait, and whether no other thread's could have.
-fn ending_signal(signals: &[Signal], action: Option<Action>, waker: Option<ThreadId>) -> (Signal, bool) {
+fn ending_signal(
+    signals: &[Signal],
+    action: Option<Action>,
+    waker: Option<ThreadId>,
+) -> (Signal, bool) {
     // Any data wakes a reader. A writer needs enough room, and a condition may wake others first.
     let likeliest = match action {
         Some(Action::Receive | Action::Poll) => signals[0],
         _ => signals[signals.len() - 1],
     };
-    let by_waker = signals.iter().rfind(|signal| Some(signal.thread) == waker && likeliest.thread != signal.thread);
-    let is_certain = signals.iter().all(|signal| signal.thread == likeliest.thread);
+    let by_waker = signals
+        .iter()
+        .rfind(|signal| Some(signal.thread) == waker && likeliest.thread != signal.thread);
+    let is_certain = signals
+        .iter()
+        .all(|signal| signal.thread == likeliest.thread);
     (by_waker.copied().unwrap_or(likeliest), is_certain)
 }
 
@@ -110,10 +140,16 @@ fn cut_at(time: TimeRange, ends: &[Signal], is_inferred: bool, rest: Holder) -> 
         let to = time.clamp(signal.time.from);
         segments.push(Segment {
             time: TimeRange { from, to },
-            holder: Holder::Thread { id: signal.thread, is_inferred },
+            holder: Holder::Thread {
+                id: signal.thread,
+                is_inferred,
+            },
         });
         from = to;
     }
-    segments.push(Segment { time: TimeRange { from, ..time }, holder: rest });
+    segments.push(Segment {
+        time: TimeRange { from, ..time },
+        holder: rest,
+    });
     segments
 }

@@ -23,7 +23,9 @@ pub enum InstanceKind {
     /// The times in which a thread held another up.
     Holdup,
     /// The times in which a thread had been woken, and had yet to run on this CPU.
-    WakingUp { cpu: Option<u32> },
+    WakingUp {
+        cpu: Option<u32>,
+    },
 }
 
 /// One call, span, request, busy period or stall.
@@ -44,7 +46,10 @@ pub struct Instance {
 
 impl Instance {
     pub fn stall(thread: RecordedThread, time: TimeRange) -> Self {
-        Self { kind: InstanceKind::Stall, ..Self::on_thread(thread, None, time) }
+        Self {
+            kind: InstanceKind::Stall,
+            ..Self::on_thread(thread, None, time)
+        }
     }
 
     /// A call or span of `name`, or a busy period if there is no name.

@@ -46,8 +46,8 @@ mod stalls;
 mod tests;
 mod thread_state;
 
-use self::explain::explain;
 pub(crate) use self::chain::{SleepGroup, ThreadSleep, holders_of};
+use self::explain::explain;
 pub use self::result::{CallValue, Cause, Kind, Of, Root, Row, Subject, Tail, Why};
 use self::select::Scope;
 use crate::dataset::Dataset;
@@ -60,9 +60,9 @@ pub fn why(dataset: &Dataset, top: usize) -> Why {
     let scope = Scope::Full { top };
     let passes = SharedPasses::new(dataset);
     let requests = select::among_requests(dataset, scope);
-    let selection = select::among_deadlocks(&passes, scope).or(requests.selection).or_else(|| {
-        select::among_the_rest(&passes, &calls::from_passes(&passes).rows, scope)
-    });
+    let selection = select::among_deadlocks(&passes, scope)
+        .or(requests.selection)
+        .or_else(|| select::among_the_rest(&passes, &calls::from_passes(&passes).rows, scope));
     match selection {
         Some(selection) => explain(&passes, selection, scope),
         None => {
@@ -83,7 +83,8 @@ pub(crate) fn beside_summary(
 ) -> (RequestStats, Option<Why>) {
     let scope = top.map_or(Scope::SlowestOnly, |top| Scope::Full { top });
     let requests = select::among_requests(passes.dataset, scope);
-    let selection = select::among_deadlocks(passes, scope).or(requests.selection)
+    let selection = select::among_deadlocks(passes, scope)
+        .or(requests.selection)
         .or_else(|| select::among_the_rest(passes, rows, scope));
     let why = selection.map(|selection| explain(passes, selection, scope));
     (requests.stats, why)

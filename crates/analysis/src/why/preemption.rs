@@ -129,7 +129,10 @@ impl<'m, 'a> PreemptionMatcher<'m, 'a> {
                 breakdown.charge_counted(bucket, ns, u64::from(ns > 0));
                 if ns > 0 && !thread.control {
                     let from = ran.clamp(preemption.time.from);
-                    let time = TimeRange { from, to: from + ns };
+                    let time = TimeRange {
+                        from,
+                        to: from + ns,
+                    };
                     breakdown.add_holdup(bucket, time, HoldupKind::HeldBy(thread.id));
                 }
             }

@@ -61,7 +61,12 @@ pub fn replay<'a>(
         pending.sort_by_key(|interval| Reverse(interval.time.from));
         let recording = &dataset.recordings[thread.recording];
         let sleeps = match recording.has(NameKind::SystemCall) {
-            true => Sleeps::read(passes, recording, thread.id, pending.iter().map(|interval| interval.time)),
+            true => Sleeps::read(
+                passes,
+                recording,
+                thread.id,
+                pending.iter().map(|interval| interval.time),
+            ),
             false => Sleeps::default(),
         };
         while !pending.is_empty() {
@@ -116,10 +121,18 @@ impl Plan<'_> {
         };
         let longest = instance.intervals.iter().max_by_key(|stage| stage.length());
         for (index, stage) in instance.intervals.iter().enumerate() {
-            let time = TimeRange { from: stage.from, to: stage.to };
+            let time = TimeRange {
+                from: stage.from,
+                to: stage.to,
+            };
             if let InstanceKind::WakingUp { cpu } = instance.kind {
                 let own_clock = recording.own_clock(stage.thread);
-                breakdown.preemptions.push(Preemption { time, cpu, own_clock, was_woken: true });
+                breakdown.preemptions.push(Preemption {
+                    time,
+                    cpu,
+                    own_clock,
+                    was_woken: true,
+                });
             } else if stage.waits {
                 let process = recording.thread(stage.thread).process;
                 breakdown.charge_wait(*stage, recording.stops(process));
@@ -134,7 +147,8 @@ impl Plan<'_> {
                     id: stage.thread,
                 };
                 let mut interval = Interval::new(self.breakdowns.len(), instance, stage);
-                interval.sets_final_path = instance.kind == InstanceKind::Holdup && longest == Some(stage);
+                interval.sets_final_path =
+                    instance.kind == InstanceKind::Holdup && longest == Some(stage);
                 self.intervals.entry(thread).or_default().push(interval);
             }
         }
@@ -152,7 +166,11 @@ impl Plan<'_> {
         let mut indices = Vec::new();
         for (index, instance) in instances.iter().enumerate() {
             // A message is at the server in its last stage.
-            let Some((at_server, earlier)) = instance.intervals.split_last().filter(|_| instance.kind == InstanceKind::Work) else {
+            let Some((at_server, earlier)) = instance
+                .intervals
+                .split_last()
+                .filter(|_| instance.kind == InstanceKind::Work)
+            else {
                 continue;
             };
             for &thread in &servers[instance.recording] {
@@ -195,39 +213,44 @@ fn replay_until_seek<'a>(
     let mut next_is_far = false;
     let mut stopped_early = false;
     let source = &state.recording.source;
-    source.read(&[thread], Tracks::CallsAndSamples, range, |_, time, event| {
-        while let Some(interval) = pending.pop_if(|interval| interval.time.from < time) {
-            active.push(interval);
-        }
-        if active.is_empty() {
-            idle_events += 1;
-        } else {
-            idle_events = 0;
-            active.retain_mut(|interval| {
-                let breakdown = &mut breakdowns[interval.breakdown];
-                interval.follow(time, event, &mut state, breakdown, paths)
-            });
-            // The index of chunks may show at once that the next interval is far off.
-            if active.is_empty()
-                && let Some(next) = pending.last()
-            {
-                let between = TimeRange {
-                    from: time,
-                    to: next.time.from,
-                };
-                next_is_far = source.calls_within(thread, between) > EVENTS_BEFORE_SEEK;
+    source.read(
+        &[thread],
+        Tracks::CallsAndSamples,
+        range,
+        |_, time, event| {
+            while let Some(interval) = pending.pop_if(|interval| interval.time.from < time) {
+                active.push(interval);
             }
-        }
-        state.follow(time, event);
-        stopped_early = active.is_empty()
-            && pending.len() < pending_at_start
-            && (pending.is_empty() || next_is_far || idle_events > EVENTS_BEFORE_SEEK);
-        if stopped_early {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    });
+            if active.is_empty() {
+                idle_events += 1;
+            } else {
+                idle_events = 0;
+                active.retain_mut(|interval| {
+                    let breakdown = &mut breakdowns[interval.breakdown];
+                    interval.follow(time, event, &mut state, breakdown, paths)
+                });
+                // The index of chunks may show at once that the next interval is far off.
+                if active.is_empty()
+                    && let Some(next) = pending.last()
+                {
+                    let between = TimeRange {
+                        from: time,
+                        to: next.time.from,
+                    };
+                    next_is_far = source.calls_within(thread, between) > EVENTS_BEFORE_SEEK;
+                }
+            }
+            state.follow(time, event);
+            stopped_early = active.is_empty()
+                && pending.len() < pending_at_start
+                && (pending.is_empty() || next_is_far || idle_events > EVENTS_BEFORE_SEEK);
+            if stopped_early {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        },
+    );
     if !stopped_early {
         for interval in active.into_iter().chain(pending.drain(..)) {
             let breakdown = &mut breakdowns[interval.breakdown];
@@ -260,7 +283,11 @@ fn read_samples<'o>(
         source.read(
             &[thread.id],
             Tracks::Samples,
-            if was_replayed { recording.range } else { preemptions.time_range() },
+            if was_replayed {
+                recording.range
+            } else {
+                preemptions.time_range()
+            },
             |_, time, event| {
                 match event {
                     Event::Sample { sampler, stack, .. } if was_replayed => {

@@ -3,6 +3,7 @@
 //! An *instance* is one call, span, request or stall.
 
 use serde::Serialize;
+use taillight_recording::TimeRange;
 
 use super::breakdown::Holdup;
 use crate::dataset::thread_name::ThreadName;
@@ -58,6 +59,9 @@ pub struct Cause {
     pub inferred: bool,
     /// What the threads that it waited for did meanwhile, the longest first. Their times add up to `ns`.
     pub causes: Vec<Cause>,
+    /// For a nested cause: the longest of the times that it is a part of, from the start of the recording.
+    #[serde(skip)]
+    pub during: Option<TimeRange>,
     /// Whether a thread of the recorder is what preempted.
     #[serde(skip)]
     pub(super) is_by_recorder: bool,
@@ -98,6 +102,7 @@ impl Cause {
             thread: None,
             inferred: false,
             causes: Vec::new(),
+            during: None,
             is_by_recorder: false,
             holdups: Vec::new(),
         }
@@ -184,7 +189,7 @@ pub struct Tail {
 /// The explanation of one name's slowest instances.
 #[derive(Serialize)]
 pub struct Why {
-    /// The slowest first.
+    /// The slowest first. Of busy periods, the first is the slowest that has the costliest root cause.
     #[serde(skip)]
     pub rows: Vec<Row>,
     /// `None` if there is nothing to explain.

@@ -11,8 +11,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use taillight_recording::{NameKind, TimeRange};
 
-use super::busy_periods::{self, BusyPeriods};
-use super::instance::{Instance, InstanceKind, RecordedThread};
+use super::busy_periods::{self, BusyPeriods, TypicalPeriods};
+use super::instance::{Instance, InstanceKind};
 use super::reservoir::Reservoir;
 use super::result::Of;
 use super::{call_instances, deadlocks, stalls};
@@ -58,8 +58,8 @@ pub struct Selection {
     pub of: Of,
     /// See [`Subject::name`](super::Subject::name).
     pub name: Option<String>,
-    /// The median for each thread, where threads differ.
-    pub typical_ns: FxHashMap<RecordedThread, u64>,
+    /// For busy periods, which are compared with those of their own threads.
+    pub groups: Vec<TypicalPeriods>,
     pub reservoir: Reservoir,
     /// The durations of all instances, if the reservoir was given only some.
     pub all_durations: Option<Distribution>,
@@ -70,7 +70,15 @@ pub struct Selection {
 
 impl Selection {
     fn unnamed(of: Of, reservoir: Reservoir, others: Vec<String>, trust: Trust) -> Self {
-        Self { of, name: None, typical_ns: FxHashMap::default(), reservoir, all_durations: None, others, trust }
+        Self {
+            of,
+            name: None,
+            groups: Vec::new(),
+            reservoir,
+            all_durations: None,
+            others,
+            trust,
+        }
     }
 
     /// The durations of all instances.
@@ -125,7 +133,7 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
         Selection {
             of: Of::Requests,
             name: Some(dataset.catalog.name(name).into()),
-            typical_ns: FxHashMap::default(),
+            groups: Vec::new(),
             reservoir,
             all_durations,
             others,
@@ -153,16 +161,21 @@ fn suggestions(dataset: &Dataset, names: impl Iterator<Item = Symbol>) -> Vec<St
 /// Takes the deadlocked waits, if there are any and the user has asked for no name.
 pub fn among_deadlocks(passes: &SharedPasses, scope: Scope) -> Option<Selection> {
     let dataset = passes.dataset;
-    let reservoir = dataset.filter.name.is_none().then(|| deadlocks::gather(passes, scope.top()))??;
-    Some(Selection::unnamed(Of::Deadlocks, reservoir, Vec::new(), dataset.trust(0)))
+    let reservoir = dataset
+        .filter
+        .name
+        .is_none()
+        .then(|| deadlocks::gather(passes, scope.top()))??;
+    Some(Selection::unnamed(
+        Of::Deadlocks,
+        reservoir,
+        Vec::new(),
+        dataset.trust(0),
+    ))
 }
 
 /// Chooses among busy periods, the `rows` of the calls view, and the threads' stalls.
-pub fn among_the_rest(
-    passes: &SharedPasses,
-    rows: &[Row],
-    scope: Scope,
-) -> Option<Selection> {
+pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Option<Selection> {
     let dataset = passes.dataset;
     let mut is_mostly_muted = is_mostly_muted(passes, rows);
     let mut candidates = candidates(passes, rows);
@@ -170,7 +183,9 @@ pub fn among_the_rest(
     trust.warnings.retain(|warning| warning != NO_CALLS);
 
     let is_marked = dataset.filter.name.is_some()
-        || candidates.first().is_some_and(|&name| !dataset.kind(name).is_code() || is_asked_for(dataset));
+        || candidates
+            .first()
+            .is_some_and(|&name| !dataset.kind(name).is_code() || is_asked_for(dataset));
     if !is_marked && let Some(periods) = busy_periods::gather(passes, scope.top() + SPARE_PERIODS) {
         match repeating_function(&periods, rows) {
             Some(function) => {
@@ -179,10 +194,11 @@ pub fn among_the_rest(
                 is_mostly_muted = false;
             }
             None => {
+                candidates.retain(|&name| !dataset.catalog.entry(name).is_plumbing());
                 let others = suggestions(dataset, candidates.into_iter());
                 return Some(Selection {
                     name: Some(periods.idle_places),
-                    typical_ns: periods.typical_ns,
+                    groups: periods.groups,
                     ..Selection::unnamed(Of::BusyPeriods, periods.reservoir, others, trust)
                 });
             }
@@ -218,7 +234,7 @@ pub fn among_the_rest(
             _ => Of::Calls,
         },
         name: Some(dataset.catalog.name(name).into()),
-        typical_ns: FxHashMap::default(),
+        groups: Vec::new(),
         reservoir,
         all_durations,
         others: suggestions(dataset, candidates.into_iter().skip(1)),
@@ -248,7 +264,10 @@ fn repeating_function(periods: &BusyPeriods, rows: &[Row]) -> Option<Symbol> {
                 spread.max >= worst_excess_ns / 2 || worst_excess_ns < durations.quantile(0.5)
             })
     };
-    rows.iter().filter(repeats).max_by_key(|row| (row.raw_total_ns, row.symbol)).map(|row| row.symbol)
+    rows.iter()
+        .filter(repeats)
+        .max_by_key(|row| (row.raw_total_ns, row.symbol))
+        .map(|row| row.symbol)
 }
 
 /// Whether muting has left no function whose calls speak for the program.

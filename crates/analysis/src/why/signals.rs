@@ -31,11 +31,17 @@ pub struct Signals {
 
 impl Signals {
     /// The signals on `channels` that touch `times`.
-    pub fn read(recording: &Recording, channels: &FxHashSet<Channel>, times: Vec<TimeRange>) -> Self {
+    pub fn read(
+        recording: &Recording,
+        channels: &FxHashSet<Channel>,
+        times: Vec<TimeRange>,
+    ) -> Self {
         let ranges = TimeRange::join(times);
         let mut signals = Self::default();
         let threads = recording.definitions().threads.keys().copied();
-        for thread in threads.filter(|&thread| !channels.is_empty() && recording.source.has(thread, Tracks::SystemCalls)) {
+        for thread in threads.filter(|&thread| {
+            !channels.is_empty() && recording.source.has(thread, Tracks::SystemCalls)
+        }) {
             read_waits_around(recording, thread, &ranges, |wait, _| {
                 if let Some(time) = wait.gap_before.filter(|&gap| touches_any(&ranges, gap)) {
                     signals.gaps.push(Gap { thread, time });
@@ -47,7 +53,11 @@ impl Signals {
                 {
                     signals.longest_ns = signals.longest_ns.max(wait.time.length());
                     let time = wait.time;
-                    signals.by_channel.entry(channel).or_default().push(Signal { thread, time });
+                    signals
+                        .by_channel
+                        .entry(channel)
+                        .or_default()
+                        .push(Signal { thread, time });
                 }
             });
         }
@@ -60,13 +70,21 @@ impl Signals {
     /// The calls of other threads than `waiter` that were under way at some point of `time`.
     pub fn during(&self, channel: Channel, time: TimeRange, waiter: ThreadId) -> Vec<Signal> {
         let all = self.by_channel.get(&channel).map_or(&[][..], Vec::as_slice);
-        let first = all.partition_point(|signal| signal.time.from.saturating_add(self.longest_ns) < time.from);
-        let begun = all[first..].iter().take_while(|signal| signal.time.from <= time.to);
-        begun.filter(|signal| signal.time.to >= time.from && signal.thread != waiter).copied().collect()
+        let first = all
+            .partition_point(|signal| signal.time.from.saturating_add(self.longest_ns) < time.from);
+        let begun = all[first..]
+            .iter()
+            .take_while(|signal| signal.time.from <= time.to);
+        begun
+            .filter(|signal| signal.time.to >= time.from && signal.thread != waiter)
+            .copied()
+            .collect()
     }
 
     /// Whether any other thread's signals may be missing in `time`.
     pub fn may_be_missing(&self, time: TimeRange, waiter: ThreadId) -> bool {
-        self.gaps.iter().any(|gap| gap.thread != waiter && gap.time.touches(time))
+        self.gaps
+            .iter()
+            .any(|gap| gap.thread != waiter && gap.time.touches(time))
     }
 }

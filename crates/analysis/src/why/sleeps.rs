@@ -19,14 +19,28 @@ pub struct Sleeps(Vec<KnownSleep>);
 
 impl Sleeps {
     /// The sleeps that touch `times`.
-    pub fn read(passes: &SharedPasses, recording: &Recording, thread: ThreadId, times: impl IntoIterator<Item = TimeRange>) -> Self {
+    pub fn read(
+        passes: &SharedPasses,
+        recording: &Recording,
+        thread: ThreadId,
+        times: impl IntoIterator<Item = TimeRange>,
+    ) -> Self {
         let ranges = TimeRange::join(times);
         let mut found = Vec::new();
         read_waits_around(recording, thread, &ranges, |wait, sleeps| {
-            for &sleep in sleeps.iter().filter(|sleep| touches_any(&ranges, sleep.time)) {
-                let borrow = || wait.call.and_then(|_| passes.waits().thread(recording, thread).stack_of(wait));
+            for &sleep in sleeps
+                .iter()
+                .filter(|sleep| touches_any(&ranges, sleep.time))
+            {
+                let borrow = || {
+                    wait.call
+                        .and_then(|_| passes.waits().thread(recording, thread).stack_of(wait))
+                };
                 let stack = wait.stack.or_else(borrow);
-                found.push(KnownSleep { sleep, wait: Wait { stack, ..*wait } });
+                found.push(KnownSleep {
+                    sleep,
+                    wait: Wait { stack, ..*wait },
+                });
             }
         });
         Self(found)
@@ -35,7 +49,9 @@ impl Sleeps {
     /// The sleep that goes on at `time`.
     pub fn at(&self, time: u64) -> Option<&KnownSleep> {
         let index = self.0.partition_point(|known| known.sleep.time.to <= time);
-        self.0.get(index).filter(|known| known.sleep.time.from <= time)
+        self.0
+            .get(index)
+            .filter(|known| known.sleep.time.from <= time)
     }
 }
 

@@ -110,7 +110,11 @@ impl Slice {
             })),
             State::Blocked => match self.off_cpu.last_mut() {
                 // The recorder's look at a thread does not end its sleep.
-                Some(OffCpu::Blocked { time: sleep, .. }) if sleep.to == time.from && thread.was_looked_at => sleep.to = time.to,
+                Some(OffCpu::Blocked { time: sleep, .. })
+                    if sleep.to == time.from && thread.was_looked_at =>
+                {
+                    sleep.to = time.to
+                }
                 _ => self.off_cpu.push(OffCpu::Blocked {
                     time,
                     stack: thread.switch_stack,

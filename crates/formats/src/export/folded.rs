@@ -5,10 +5,10 @@ use std::io::{self, Write};
 
 use taillight_analysis::tree::Tree;
 
-/// The number after a stack is its samples, or in a tree of calls its nanoseconds of self time.
+/// The number after a stack is its samples, or in a tree of calls or of wall time its nanoseconds of self time.
 pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
     tree.walk(|row| {
-        let count = if tree.is_of_samples {
+        let count = if tree.is_of_samples && !tree.is_of_wall_time {
             row.own_count
         } else {
             row.self_ns.unwrap_or(0)

@@ -113,7 +113,9 @@ pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
 /// The first part of the profile: the sample types and their strings.
 fn header(tree: &Tree) -> Profile {
     // pprof requires the first string to be empty.
-    let strings = if tree.is_of_samples {
+    let strings = if tree.is_of_wall_time {
+        ["", "samples", "count", "wall", "nanoseconds"]
+    } else if tree.is_of_samples {
         ["", "samples", "count", "cpu", "nanoseconds"]
     } else {
         ["", "calls", "count", "wall", "nanoseconds"]

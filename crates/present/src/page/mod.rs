@@ -18,7 +18,7 @@ macro_rules! files {
 /// These are ES modules for the type checker's sake. The page joins them into one script without their
 /// imports and exports, so no two may define the same name.
 const SCRIPTS: &[&str] = &files!(
-    "units.js" "dom.js" "brush.js" "plot.js" "findings.js" "latency.js" "tracks.js" "timeline.js" "branches.js"
+    "units.js" "dom.js" "brush.js" "plot.js" "findings.js" "chain.js" "latency.js" "tracks.js" "timeline.js" "branches.js"
     "flame.js" "tree.js" "table.js" "histogram.js" "heat.js" "main.js"
 );
 

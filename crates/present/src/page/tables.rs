@@ -66,6 +66,7 @@ pub fn tables(data: &PageData) -> Vec<Table> {
         calls(data),
         samples(data),
         syscalls(data),
+        waits(data),
         threads(data),
     ];
     tables.retain(|table| !table.rows.is_empty());
@@ -165,6 +166,40 @@ fn samples(data: &PageData) -> Table {
         let name = shortened(&row.name);
         let module = row.module.as_deref().map(shortened);
         json!([name, module, row.self_share, row.total_share, row.own])
+    })
+}
+
+fn waits(data: &PageData) -> Table {
+    let columns = [
+        ("place", Text),
+        ("kind", Text),
+        ("held up by", Text),
+        ("total", Ns),
+        ("waits", Count),
+        ("p50", Ns),
+        ("max", Ns),
+    ];
+    let note = "Where threads slept. An idle wait is one for the next piece of work.";
+    table("Waits", note, &columns, &data.waits, |row| {
+        let kind = match row.idle {
+            _ if !row.has_place() => "",
+            true => "idle",
+            false => "in work",
+        };
+        let holder = row
+            .by
+            .first()
+            .map(|holder| format!("{}: {}", holder.thread, holder.place));
+        let place = crate::views::waits::describe(row);
+        json!([
+            shortened(&place),
+            kind,
+            shortened(&holder.unwrap_or_default()),
+            row.total_ns,
+            row.count,
+            row.p50_ns,
+            row.max_ns
+        ])
     })
 }
 

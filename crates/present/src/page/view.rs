@@ -33,6 +33,7 @@ fn findings(data: &PageData) -> Vec<String> {
                 why::describe_cause(cause)
             ));
         }
+        findings.extend(why::root_sentence(slowest));
         if let Some(Why {
             subject: Some(subject),
             tail: Some(tail),
@@ -94,6 +95,7 @@ fn slow_instance(row: &Row) -> Value {
     }
     json!({
         "headline": printable(&headline),
+        "root": why::root_sentence(row).map(|text| printable(&text).into_owned()),
         "pid": row.thread.pid,
         "tid": row.thread.tid,
         "time": row.time_ns,
@@ -110,6 +112,14 @@ fn cause_list(causes: &[Cause]) -> Value {
             "text": printable(&why::describe_cause(cause)),
             "ns": cause.ns,
             "excess": cause.excess_ns,
+            "holder": cause.thread.as_ref().zip(cause.during).map(|(thread, during)| json!({
+                "name": printable(&format!("{thread}{}", if cause.inferred { ", inferred" } else { "" })),
+                "pid": thread.pid,
+                "tid": thread.tid,
+                "from": during.from,
+                "to": during.to,
+            })),
+            "causes": cause_list(&cause.causes),
         })
     };
     causes.iter().map(to_json).collect()
@@ -222,6 +232,7 @@ fn heat_map(job: &taillight_analysis::ranks::Ranks) -> Option<Value> {
     let rows: Value = job
         .rows
         .iter()
+        .filter(|row| row.max > 0)
         .map(|row| json!({"name": shortened(&row.name), "values": values(&row.self_by_rank)}))
         .collect();
     let labels: Value = job
@@ -256,7 +267,9 @@ fn heaviest_paths(tree: &tree::Tree, names: &mut Names) -> io::Result<Tree> {
         }
         io::Result::Ok(())
     })?;
-    let (title, counted) = if tree.is_of_samples {
+    let (title, counted) = if tree.is_of_wall_time {
+        ("Wall time", "samples")
+    } else if tree.is_of_samples {
         ("From samples", "samples")
     } else {
         ("From calls", "calls")
@@ -286,6 +299,9 @@ pub fn write(out: &mut dyn Write, page_data: &PageData) -> io::Result<()> {
     // With functions muted, samples say more of where the time went.
     if summary.run.muted_functions > 0 {
         trees.reverse();
+    }
+    if let Some(tree) = &page_data.wall_time {
+        trees.push(heaviest_paths(tree, &mut names)?);
     }
     let histogram = |NamedHistogram { name, buckets }: &NamedHistogram| Histogram {
         name: shortened(name),

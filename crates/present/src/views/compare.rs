@@ -49,6 +49,7 @@ pub(crate) fn row_label(
         Metric::CpuNs => "CPU time",
         Metric::Samples => "samples",
         Metric::SelfNs => "traced self time",
+        Metric::BlockedNs => "time blocked",
         Metric::RatePerS => "throughput",
         Metric::P50Ns => "p50",
         Metric::P99Ns => "p99",

@@ -19,5 +19,5 @@ pub mod syscalls;
 pub mod threads;
 pub mod tree;
 pub mod unpatched;
-pub mod why;
 pub mod waits;
+pub mod why;

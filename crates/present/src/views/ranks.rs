@@ -2,7 +2,7 @@
 
 use std::io;
 
-use taillight_analysis::ranks::{RankTotals, Ranks};
+use taillight_analysis::ranks::{RankTotals, Ranks, Row};
 
 use super::footer::print_left_out;
 use super::samples::print_sampling;
@@ -12,6 +12,7 @@ use crate::table::Table;
 use crate::units::{count, counted, duration, percent};
 
 const DEFAULT_FUNCTIONS: usize = 15;
+const TOTAL_FUNCTIONS: usize = 5;
 const MAX_STRAGGLERS: usize = 8;
 
 /// A number of samples, as a duration if the time that one sample stands for is known.
@@ -46,7 +47,83 @@ fn stragglers(ranks: &Ranks) -> impl Iterator<Item = &RankTotals> {
 
 /// The findings: the time inside MPI, and which rank keeps the others waiting.
 pub(crate) fn sentences(ranks: &Ranks) -> Vec<String> {
-    vec![mpi_sentence(&ranks.ranks), straggler_sentence(ranks)]
+    let mut sentences = vec![mpi_sentence(&ranks.ranks), straggler_sentence(ranks)];
+    sentences.extend(ranks.late.first().map(|late| {
+        let place = late
+            .place
+            .as_ref()
+            .map(|place| format!(", after running {place}"));
+        format!(
+            "Rank {} came last to {} {}{}. The others each waited {}.",
+            late.rank,
+            late.call,
+            counted(late.count, "time", "times"),
+            place.unwrap_or_default(),
+            duration(late.ns as f64)
+        )
+    }));
+    sentences
+}
+
+fn print_late(screen: &mut Screen, ranks: &Ranks) -> io::Result<()> {
+    if ranks.late.is_empty() {
+        return Ok(());
+    }
+    screen.section("Late to collectives")?;
+    let mut table = Table::new(
+        &[
+            "others waited",
+            "times",
+            "rank",
+            "call, and what the rank was running",
+        ],
+        &[],
+    );
+    for late in ranks.late.iter().take(MAX_STRAGGLERS) {
+        let place = late.place.as_ref().map(|place| format!(", after {place}"));
+        let call = format!("{}{}", late.call, place.unwrap_or_default());
+        table.row([
+            duration(late.ns as f64),
+            count(late.count),
+            late.rank.to_string(),
+            call,
+        ]);
+    }
+    table.print(screen)
+}
+
+/// The functions outside MPI whose time with their callees is furthest above its mean on some rank.
+fn print_totals(screen: &mut Screen, ranks: &Ranks) -> io::Result<()> {
+    let max_of = |row: &Row| row.total_by_rank.iter().copied().max().unwrap_or(0);
+    let excess = |row: &Row| max_of(row) as f64 * (1.0 - 1.0 / row.total_imbalance);
+    let mut rows = Vec::from_iter(
+        ranks
+            .rows
+            .iter()
+            .filter(|row| !row.in_mpi && excess(row) > 0.0),
+    );
+    if rows.is_empty() {
+        return Ok(());
+    }
+    rows.sort_by(|a, b| excess(b).total_cmp(&excess(a)));
+    screen.section("With callees")?;
+    let mut table = Table::new(&["mean", "max", "imbalance", "max on", "function"], &[]);
+    for row in rows.into_iter().take(TOTAL_FUNCTIONS) {
+        let max = max_of(row);
+        let index = row
+            .total_by_rank
+            .iter()
+            .position(|&samples| samples == max)
+            .unwrap_or(0);
+        table.row([
+            amount(ranks, max as f64 / row.total_imbalance),
+            amount(ranks, max as f64),
+            format!("{:.2}×", row.total_imbalance),
+            ranks.ranks[index].rank.to_string(),
+            row.name.clone(),
+        ]);
+    }
+    table.print(screen)
 }
 
 fn total(ranks: &[RankTotals], samples: fn(&RankTotals) -> u64) -> f64 {
@@ -80,9 +157,8 @@ fn straggler_sentence(ranks: &Ranks) -> String {
     };
     let ratio =
         slowest.work() as f64 * ranks.ranks.len() as f64 / total(&ranks.ranks, RankTotals::work);
-    let mut rows = ranks.rows.iter();
-    let cause = match rows.find(|row| !row.in_mpi && row.max_rank == slowest.rank) {
-        Some(row) => format!(", with the most extra in {}", row.name),
+    let cause = match &ranks.straggler_place {
+        Some(place) => format!(", with the most extra in {place}"),
         None => String::new(),
     };
     format!(
@@ -115,7 +191,8 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
         &[],
     );
     let shown = top.unwrap_or(DEFAULT_FUNCTIONS);
-    for row in ranks.rows.iter().take(shown) {
+    let with_own = &ranks.rows[..ranks.rows.partition_point(|row| row.max > 0)];
+    for row in with_own.iter().take(shown) {
         let name = format!("{}{}", row.name, if row.in_mpi { " (in MPI)" } else { "" });
         table.row([
             amount(ranks, row.min as f64),
@@ -127,7 +204,9 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
         ]);
     }
     table.print(screen)?;
-    print_left_out(screen, ranks.rows.len().saturating_sub(shown))?;
+    print_left_out(screen, with_own.len().saturating_sub(shown))?;
+    print_totals(screen, ranks)?;
+    print_late(screen, ranks)?;
     if !ranks.stragglers.is_empty() {
         screen.section(&counted(
             ranks.stragglers.len() as u64,

@@ -1,4 +1,4 @@
-//! Prints `report --view syscalls`: the CPU time in each system call, from samples.
+//! Prints `report --view syscalls`: the CPU time in each system call, and the durations of traced ones.
 
 use std::io;
 
@@ -48,19 +48,41 @@ pub(super) fn table(screen: &mut Screen, rows: &[Row], detail: Detail) -> io::Re
     table.print(screen)
 }
 
+fn traced_table(screen: &mut Screen, mut rows: Vec<&Row>) -> io::Result<()> {
+    rows.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
+    let mut table = Table::new(
+        &["calls", "total", "p50", "p99", "max", "system call"],
+        &["p99"],
+    );
+    for row in rows {
+        let times = [row.total_ns, row.p50_ns, row.p99_ns, row.max_ns];
+        let times = times.map(|ns| ns.map(|ns| duration(ns as f64)).unwrap_or_default());
+        let calls = count(row.count.unwrap_or(0));
+        table.row([calls].into_iter().chain(times).chain([row.name.clone()]));
+    }
+    table.print(screen)
+}
+
 pub fn print(screen: &mut Screen, syscalls: &Syscalls, top: Option<usize>) -> io::Result<()> {
     let shown = top_rows(&syscalls.rows, top);
     if let Some(rows) = Rows::begin(screen) {
         return rows.all(shown, &syscalls.trust, &());
     }
-    if shown.is_empty() {
+    let traced = Vec::from_iter(shown.iter().filter(|row| row.count.is_some()));
+    if !traced.is_empty() {
+        screen.heading("Traced calls that can wait or wake, with their sleeps")?;
+        traced_table(screen, traced)?;
+        screen.section("CPU time, from samples")?;
+    }
+    let sampled = &shown[..shown.partition_point(|row| row.samples > 0)];
+    if sampled.is_empty() {
         screen.line("No sample was in a system call.")?;
     } else {
-        table(screen, shown, Detail::Full)?;
+        table(screen, sampled, Detail::Full)?;
     }
     screen.line("")?;
     screen.note(
-        "  This is CPU time. A thread that sleeps in a system call is blocked: see --view threads.",
+        "  This is CPU time. A thread that sleeps in a system call is blocked: see --view waits.",
     )?;
     print_sampling(screen, &syscalls.trust)?;
     screen.warnings(&syscalls.trust)

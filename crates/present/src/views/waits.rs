@@ -27,8 +27,18 @@ pub(crate) fn describe(row: &Row) -> String {
 
 fn describe_holder(holder: &Holder, share: f64) -> String {
     let mark = if holder.inferred { " (inferred)" } else { "" };
-    let preposition = if label(holder.kind) == "preempted" { "by" } else { "in" };
-    format!("  {} held up by {}{mark}: {} {preposition} {}", percent(share), holder.thread, label(holder.kind), holder.place)
+    let preposition = if label(holder.kind) == "preempted" {
+        "by"
+    } else {
+        "in"
+    };
+    format!(
+        "  {} held up by {}{mark}: {} {preposition} {}",
+        percent(share),
+        holder.thread,
+        label(holder.kind),
+        holder.place
+    )
 }
 
 fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> io::Result<()> {
@@ -38,12 +48,15 @@ fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> i
     screen.section(title)?;
     let mut table = Table::new(&["total", "waits", "p50", "max", "place"], &["p50"]);
     for row in rows.iter().take(top) {
-        let [total, p50, max] = [row.total_ns, row.p50_ns, row.max_ns].map(|ns| duration(ns as f64));
+        let [total, p50, max] =
+            [row.total_ns, row.p50_ns, row.max_ns].map(|ns| duration(ns as f64));
         table.row([total, count(row.count), p50, max, describe(row)]);
         for holder in &row.by {
             let share = holder.ns as f64 / row.followed_ns as f64;
             if share >= MIN_HOLDER_SHARE {
-                table.row(std::iter::repeat_n(String::new(), 4).chain([describe_holder(holder, share)]));
+                table.row(
+                    std::iter::repeat_n(String::new(), 4).chain([describe_holder(holder, share)]),
+                );
             }
         }
     }
@@ -58,15 +71,25 @@ pub fn print(screen: &mut Screen, waits: &Waits, top: Option<usize>) -> io::Resu
     let (placed, unplaced): (Vec<_>, Vec<_>) = waits.rows.iter().partition(|row| row.has_place());
     let (idle, in_work): (Vec<_>, Vec<_>) = placed.into_iter().partition(|row| row.idle);
     let total = |rows: &[&Row]| duration(rows.iter().map(|row| row.total_ns as f64).sum());
-    screen.heading(&format!("Threads slept for {} in the middle of work, and for {} idle", total(&in_work), total(&idle)))?;
+    screen.heading(&format!(
+        "Threads slept for {} in the middle of work, and for {} idle",
+        total(&in_work),
+        total(&idle)
+    ))?;
     let top = top.unwrap_or(DEFAULT_ROWS);
     print_table(screen, "In the middle of work", &in_work, top)?;
     print_table(screen, "Idle, waiting for work", &idle, top)?;
     screen.line("")?;
     if !unplaced.is_empty() {
-        screen.note(&format!("  They slept for {} more outside the system calls that were traced.", total(&unplaced)))?;
+        screen.note(&format!(
+            "  They slept for {} more outside the system calls that were traced.",
+            total(&unplaced)
+        ))?;
     }
-    if in_work.iter().any(|row| !row.by.is_empty() && row.followed_ns < row.total_ns) {
+    if in_work
+        .iter()
+        .any(|row| !row.by.is_empty() && row.followed_ns < row.total_ns)
+    {
         screen.note("  The holders' shares are of each row's longest waits.")?;
     }
     screen.warnings(&waits.trust)

@@ -83,8 +83,14 @@ pub fn describe_cause(cause: &Cause) -> String {
             }
             // The causes under it name the threads.
             if let Some(waker) = cause.by.as_ref().filter(|_| cause.causes.is_empty()) {
-                let is_deadlock = cause.detail.as_ref().is_some_and(|detail| detail.ends_with("deadlock"));
-                details.push(format!("{} by {waker}", if is_deadlock { "held" } else { "woken" }));
+                let is_deadlock = cause
+                    .detail
+                    .as_ref()
+                    .is_some_and(|detail| detail.ends_with("deadlock"));
+                details.push(format!(
+                    "{} by {waker}",
+                    if is_deadlock { "held" } else { "woken" }
+                ));
             }
         }
         Kind::Preempted if number > 1 => details.push(format!("{} times", count(number))),
@@ -99,7 +105,11 @@ pub fn describe_cause(cause: &Cause) -> String {
         }
         _ => {}
     }
-    let object = cause.object.as_ref().map(|object| format!(", on {object}")).unwrap_or_default();
+    let object = cause
+        .object
+        .as_ref()
+        .map(|object| format!(", on {object}"))
+        .unwrap_or_default();
     if details.is_empty() {
         format!("{preposition}{place}{object}")
     } else {
@@ -110,7 +120,9 @@ pub fn describe_cause(cause: &Cause) -> String {
 /// A cause in words, after the name of its thread if it is nested.
 pub fn cause_text(cause: &Cause) -> String {
     let words = match (&cause.thread, cause.kind) {
-        (None, Kind::Unexplained) if cause.detail.is_none() => format!("unexplained: {}", cause.place),
+        (None, Kind::Unexplained) if cause.detail.is_none() => {
+            format!("unexplained: {}", cause.place)
+        }
         _ => format!("{} {}", label(cause.kind), describe_cause(cause)),
     };
     let mark = if cause.inferred { ", inferred" } else { "" };
@@ -122,7 +134,10 @@ pub fn cause_text(cause: &Cause) -> String {
 
 /// The end of the row's chain as a sentence, if its first cause has a chain.
 pub fn root_sentence(row: &Row) -> Option<String> {
-    let root = row.root.as_ref().filter(|_| !row.causes[0].causes.is_empty())?;
+    let root = row
+        .root
+        .as_ref()
+        .filter(|_| !row.causes[0].causes.is_empty())?;
     Some(format!(
         "Root cause{}: {} on {}, {} {}.",
         if root.inferred { " (inferred)" } else { "" },
@@ -136,9 +151,16 @@ pub fn root_sentence(row: &Row) -> Option<String> {
 /// Adds the causes under `parent` that take at least `least_ns`, and one row for the others.
 fn add_chain(table: &mut Table, parent: &Cause, depth: usize, least_ns: f64) {
     let indent = "  ".repeat(depth);
-    let (shown, rest): (Vec<_>, Vec<_>) = parent.causes.iter().partition(|cause| cause.ns as f64 >= least_ns);
+    let (shown, rest): (Vec<_>, Vec<_>) = parent
+        .causes
+        .iter()
+        .partition(|cause| cause.ns as f64 >= least_ns);
     for cause in &shown {
-        table.row([duration(cause.ns as f64), String::new(), format!("{indent}{}", cause_text(cause))]);
+        table.row([
+            duration(cause.ns as f64),
+            String::new(),
+            format!("{indent}{}", cause_text(cause)),
+        ]);
         add_chain(table, cause, depth + 1, least_ns);
     }
     if !shown.is_empty() && !rest.is_empty() {
@@ -286,7 +308,9 @@ pub fn title(subject: &Subject) -> String {
     let name = match (subject.of, &subject.name) {
         (Of::BusyPeriods, Some(places)) => &format!("Between waits for work in {places}"),
         (Of::Deadlocks, _) => "Locks that could not be taken",
-        (_, name) => name.as_deref().unwrap_or("With no calls or requests to go by"),
+        (_, name) => name
+            .as_deref()
+            .unwrap_or("With no calls or requests to go by"),
     };
     format!(
         "{name}: {}, p50 {p50}, p99 {p99}, max {max}",
@@ -326,25 +350,28 @@ fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
 
 fn csv_rows(row: &Row) -> impl Iterator<Item = CsvRow<'_>> {
     let roots = std::iter::once(row.root.as_ref()).chain(std::iter::repeat(None));
-    row.causes.iter().zip(roots).map(move |(cause, root)| CsvRow {
-        name: &row.name,
-        id: row.id,
-        time_ns: row.time_ns,
-        duration_ns: row.duration_ns,
-        typical_ns: row.typical_ns,
-        kind: cause.kind,
-        r#where: &cause.place,
-        ns: cause.ns,
-        excess_ns: cause.excess_ns,
-        count: cause.count,
-        by: &cause.by,
-        detail: &cause.detail,
-        values: values(row),
-        object: &cause.object,
-        root_kind: root.map(|root| root.kind),
-        root_where: root.map(|root| root.place.as_str()),
-        root_thread: root.map(|root| root.thread.to_string()),
-    })
+    row.causes
+        .iter()
+        .zip(roots)
+        .map(move |(cause, root)| CsvRow {
+            name: &row.name,
+            id: row.id,
+            time_ns: row.time_ns,
+            duration_ns: row.duration_ns,
+            typical_ns: row.typical_ns,
+            kind: cause.kind,
+            r#where: &cause.place,
+            ns: cause.ns,
+            excess_ns: cause.excess_ns,
+            count: cause.count,
+            by: &cause.by,
+            detail: &cause.detail,
+            values: values(row),
+            object: &cause.object,
+            root_kind: root.map(|root| root.kind),
+            root_where: root.map(|root| root.place.as_str()),
+            root_thread: root.map(|root| root.thread.to_string()),
+        })
 }
 
 /// `files` are the arguments that name the recordings, for the suggested commands.

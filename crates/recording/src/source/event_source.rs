@@ -174,7 +174,13 @@ impl EventSource {
     }
 
     /// Whether a reader of these tracks that is at `from_ns` skips a whole chunk if it starts again at `to_ns`.
-    pub fn is_worth_seeking(&self, thread: ThreadId, tracks: Tracks, from_ns: u64, to_ns: u64) -> bool {
+    pub fn is_worth_seeking(
+        &self,
+        thread: ThreadId,
+        tracks: Tracks,
+        from_ns: u64,
+        to_ns: u64,
+    ) -> bool {
         self.tracks(thread, tracks).any(|track| {
             let chunk_at = |ns| track.partition_point(|entry| entry.header.first_ns < ns);
             chunk_at(to_ns) > chunk_at(from_ns) + 1

@@ -48,6 +48,9 @@ pub struct Export {
     /// Make pprof or folded from calls, even if they are all patched and there are many samples
     #[arg(long, conflicts_with = "samples")]
     calls: bool,
+    /// Make pprof or folded of wall time, which is CPU time and waiting together
+    #[arg(long, conflicts_with_all = ["samples", "calls"])]
+    wall: bool,
     /// Stop perfetto or parquet after this many events [default: 10M for perfetto]
     #[arg(long, value_name = "N", value_parser = values::positive)]
     max_events: Option<u64>,
@@ -73,6 +76,10 @@ impl Export {
             "--calls goes with --format pprof or folded"
         );
         ensure!(
+            !self.wall || is_tree,
+            "--wall goes with --format pprof or folded"
+        );
+        ensure!(
             max_events.is_none() || matches!(format, Format::Perfetto | Format::Parquet),
             "--max-events goes with --format perfetto or parquet"
         );
@@ -95,7 +102,10 @@ impl Export {
                 written.with_context(|| format!("cannot write {}", output.display()))?
             }
             Format::Pprof | Format::Folded => {
-                let source = self.input.tree_source(self.samples, self.calls);
+                let source = match self.wall {
+                    true => tree::Source::WallTime,
+                    false => self.input.tree_source(self.samples, self.calls),
+                };
                 let by_thread = false;
                 let tree = tree::of_samples_if_chosen(&dataset, source, by_thread)
                     .unwrap_or_else(|| tree::tree(&dataset, by_thread).one_layer());

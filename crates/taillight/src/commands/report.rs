@@ -83,6 +83,9 @@ pub struct Report {
     /// Make --view tree from calls, even if they are all patched and there are many samples
     #[arg(long, conflicts_with = "samples")]
     calls: bool,
+    /// Make --view tree of wall time, which is CPU time and waiting together
+    #[arg(long, conflicts_with_all = ["samples", "calls"])]
+    wall: bool,
     /// Does nothing, since reports are always printed. It is here for perf's users
     #[arg(long)]
     stdio: bool,
@@ -114,6 +117,7 @@ impl Report {
             }
             view if self.samples && view != View::Tree => bail!("--samples goes with --view tree"),
             view if self.calls && view != View::Tree => bail!("--calls goes with --view tree"),
+            view if self.wall && view != View::Tree => bail!("--wall goes with --view tree"),
             _ => {}
         }
         let dataset = self.input.open()?;
@@ -136,7 +140,10 @@ impl Report {
             }
             View::Calls => views::calls::print(screen, &self.calls(&dataset)),
             View::Tree => {
-                let source = self.input.tree_source(self.samples, self.calls);
+                let source = match self.wall {
+                    true => tree::Source::WallTime,
+                    false => self.input.tree_source(self.samples, self.calls),
+                };
                 let tree = tree::of_samples_if_chosen(&dataset, source, self.by_thread)
                     .unwrap_or_else(|| tree::tree(&dataset, self.by_thread));
                 views::tree::print(screen, &tree, row_limit)

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_recording::{Action, Channel, FunctionId, Outcome, StackId, ThreadId, TimeRange, Tracks};
+use taillight_recording::{
+    Action, Channel, FunctionId, Outcome, StackId, ThreadId, TimeRange, Tracks,
+};
 
 use super::follower::{Sleep, Wait, read_waits};
 use super::{idle, wording};
@@ -21,7 +23,11 @@ const MOST_HELD: usize = 16;
 /// Where a thread waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
-    Call { name: FunctionId, action: Action, stack: u32 },
+    Call {
+        name: FunctionId,
+        action: Action,
+        stack: u32,
+    },
     /// A sleep whose system call is not traced.
     Stack(StackId),
 }
@@ -29,7 +35,11 @@ pub enum Place {
 impl Place {
     pub fn of(wait: &Wait) -> Option<Self> {
         match wait.call {
-            Some(call) => Some(Self::Call { name: call.name, action: call.action, stack: call.stack }),
+            Some(call) => Some(Self::Call {
+                name: call.name,
+                action: call.action,
+                stack: call.stack,
+            }),
             None => wait.stack.map(Self::Stack),
         }
     }
@@ -83,27 +93,43 @@ impl ThreadCensus {
             {
                 totals.falls_back_on = place;
             }
-            let has_failed = wait.outcome == Some(Outcome::Failed) && wait.action() == Some(Action::Receive);
+            let has_failed =
+                wait.outcome == Some(Outcome::Failed) && wait.action() == Some(Action::Receive);
             failed = place.filter(|_| has_failed);
             if let Some(place) = place {
-                census.add(place, wait, sleeps, || wording::action_of(dataset, recording, wait));
+                census.add(place, wait, sleeps, || {
+                    wording::action_of(dataset, recording, wait)
+                });
             }
         });
         census
     }
 
-    fn add(&mut self, place: Place, wait: &Wait, sleeps: &[Sleep], action: impl FnOnce() -> Option<Action>) {
+    fn add(
+        &mut self,
+        place: Place,
+        wait: &Wait,
+        sleeps: &[Sleep],
+        action: impl FnOnce() -> Option<Action>,
+    ) {
         if let (Some(holder), Some(Action::Lock)) = (wait.holder, wait.action()) {
-            self.held.push(HeldWait { time: wait.time, holder });
+            self.held.push(HeldWait {
+                time: wait.time,
+                holder,
+            });
             if self.held.len() > 2 * MOST_HELD {
-                self.held.sort_by_key(|held| std::cmp::Reverse(held.time.length()));
+                self.held
+                    .sort_by_key(|held| std::cmp::Reverse(held.time.length()));
                 self.held.truncate(MOST_HELD);
             }
         }
         if self.places.len() >= MOST_PLACES && !self.places.contains_key(&place) {
             return;
         }
-        let totals = self.places.entry(place).or_insert_with(|| PlaceTotals { action: action(), ..PlaceTotals::default() });
+        let totals = self.places.entry(place).or_insert_with(|| PlaceTotals {
+            action: action(),
+            ..PlaceTotals::default()
+        });
         totals.calls += 1;
         totals.served += u64::from(wait.outcome == Some(Outcome::Done) && !wait.has_timed_out());
         totals.stack = wait.stack.or(totals.stack);
@@ -120,7 +146,8 @@ impl ThreadCensus {
 
     /// The wait's own stack, or else that of another wait at its place.
     pub fn stack_of(&self, wait: &Wait) -> Option<StackId> {
-        wait.stack.or_else(|| self.places.get(&Place::of(wait)?)?.stack)
+        wait.stack
+            .or_else(|| self.places.get(&Place::of(wait)?)?.stack)
     }
 
     pub fn is_idle(&self, wait: &Wait) -> bool {
@@ -128,9 +155,18 @@ impl ThreadCensus {
     }
 
     /// The program's own functions at `place`, the innermost first. Threads that run one loop share them.
-    pub fn signature(&self, dataset: &Dataset, recording: &Recording, place: Place) -> Option<Vec<Symbol>> {
+    pub fn signature(
+        &self,
+        dataset: &Dataset,
+        recording: &Recording,
+        place: Place,
+    ) -> Option<Vec<Symbol>> {
         let symbols = recording.stacks.symbols(self.places.get(&place)?.stack?);
-        Some(symbols.filter(|&symbol| !dataset.catalog.entry(symbol).is_plumbing()).collect())
+        Some(
+            symbols
+                .filter(|&symbol| !dataset.catalog.entry(symbol).is_plumbing())
+                .collect(),
+        )
     }
 }
 
@@ -145,8 +181,12 @@ impl WaitCensus {
     pub fn new(dataset: &Dataset) -> Self {
         let of_recording = |recording: &Recording| {
             let threads = recording.definitions().threads.values();
-            let threads = Vec::from_iter(threads.filter(|thread| !thread.control && recording.source.has(thread.id, Tracks::Waits)));
-            let read = threads.par_iter().map(|thread| (thread.id, ThreadCensus::read(dataset, recording, thread.id)));
+            let threads = Vec::from_iter(threads.filter(|thread| {
+                !thread.control && recording.source.has(thread.id, Tracks::Waits)
+            }));
+            let read = threads
+                .par_iter()
+                .map(|thread| (thread.id, ThreadCensus::read(dataset, recording, thread.id)));
             let mut census = read.collect();
             idle::classify(dataset, recording, &mut census);
             census
@@ -158,10 +198,8 @@ impl WaitCensus {
     }
 
     pub fn thread(&self, recording: &Recording, thread: ThreadId) -> &ThreadCensus {
-        self.recordings[recording.index].get(&thread).unwrap_or(&self.empty)
-    }
-
-    pub fn threads(&self, recording: &Recording) -> &BTreeMap<ThreadId, ThreadCensus> {
-        &self.recordings[recording.index]
+        self.recordings[recording.index]
+            .get(&thread)
+            .unwrap_or(&self.empty)
     }
 }

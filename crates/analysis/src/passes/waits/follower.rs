@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use taillight_recording::{
-    Action, Channel, Event, FunctionId, Outcome, Role, StackId, State, SystemCall, ThreadId, TimeRange, Tracks,
-    WaitDetail, Waker,
+    Action, Channel, Event, FunctionId, Outcome, Role, StackId, State, SystemCall, ThreadId,
+    TimeRange, Tracks, WaitDetail, Waker,
 };
 
 use crate::dataset::recording::Recording;
@@ -40,6 +40,11 @@ pub struct Wait {
 impl Wait {
     pub fn action(&self) -> Option<Action> {
         self.call.map(|call| call.action)
+    }
+
+    /// Whether calls are missing just before it, within `range`. A gap at the end is only the end of tracing.
+    pub fn is_after_loss(&self, range: TimeRange) -> bool {
+        self.is_traced && self.gap_before.is_some_and(|gap| gap.touches(range))
     }
 
     /// Whether only its own timer ended it.
@@ -125,7 +130,10 @@ impl<'a> WaitFollower<'a> {
             }
             Event::Sample { sampler, stack, .. } => {
                 let samplers = &self.recording.definitions().samplers;
-                if samplers.get(&sampler).is_some_and(|it| it.role == Role::Switches) {
+                if samplers
+                    .get(&sampler)
+                    .is_some_and(|it| it.role == Role::Switches)
+                {
                     self.switch_stack = Some(stack);
                 }
             }
@@ -138,8 +146,21 @@ impl<'a> WaitFollower<'a> {
         self.end_wait(time, each);
         self.pass_on_poll(each);
         if let Some(from) = self.gap_from.take() {
-            let gap_before = Some(TimeRange { from, to: time.max(from) });
-            each(&Wait { time: TimeRange { from: time, to: time }, gap_before, ..Wait::default() }, &[]);
+            let gap_before = Some(TimeRange {
+                from,
+                to: time.max(from),
+            });
+            each(
+                &Wait {
+                    time: TimeRange {
+                        from: time,
+                        to: time,
+                    },
+                    gap_before,
+                    ..Wait::default()
+                },
+                &[],
+            );
         }
     }
 
@@ -162,12 +183,21 @@ impl<'a> WaitFollower<'a> {
             poll.polled[1] = call.awaits;
         }
         self.pass_on_poll(each);
-        let failed_on = self.failed_on.take().filter(|_| call.action == Action::Poll);
+        let failed_on = self
+            .failed_on
+            .take()
+            .filter(|_| call.action == Action::Poll);
         self.open = Some(Wait {
-            time: TimeRange { from: time, to: time },
+            time: TimeRange {
+                from: time,
+                to: time,
+            },
             call: Some(call),
             is_traced: true,
-            gap_before: self.gap_from.take().map(|from| TimeRange { from, to: time }),
+            gap_before: self
+                .gap_from
+                .take()
+                .map(|from| TimeRange { from, to: time }),
             polled: [failed_on, None],
             ..Wait::default()
         });
@@ -175,11 +205,21 @@ impl<'a> WaitFollower<'a> {
 
     fn change_state(&mut self, time: u64, state: State, each: &mut impl FnMut(&Wait, &[Sleep])) {
         let switch_stack = self.switch_stack.take();
-        let now = TimeRange { from: time, to: time };
+        let now = TimeRange {
+            from: time,
+            to: time,
+        };
         if state == State::Blocked {
-            let open = self.open.get_or_insert(Wait { time: now, ..Wait::default() });
+            let open = self.open.get_or_insert(Wait {
+                time: now,
+                ..Wait::default()
+            });
             open.stack = open.stack.or(switch_stack);
-            self.sleep.get_or_insert(Sleep { time: now, waker: None, next_cpu: None });
+            self.sleep.get_or_insert(Sleep {
+                time: now,
+                waker: None,
+                next_cpu: None,
+            });
             return;
         }
         if let (Some(sleep), State::Running(cpu)) = (&mut self.sleep, state) {
@@ -200,7 +240,9 @@ impl<'a> WaitFollower<'a> {
 
     #[inline]
     fn end_wait(&mut self, time: u64, each: &mut impl FnMut(&Wait, &[Sleep])) {
-        let Some(mut wait) = self.open.take() else { return };
+        let Some(mut wait) = self.open.take() else {
+            return;
+        };
         self.end_sleep(time);
         wait.time.to = time.max(wait.time.from);
         self.pass_on_poll(each);
@@ -225,17 +267,32 @@ impl<'a> WaitFollower<'a> {
 }
 
 /// Passes on the thread's waits that touch `range`, and perhaps more.
-pub fn read_waits(recording: &Recording, thread: ThreadId, range: TimeRange, mut each: impl FnMut(&Wait, &[Sleep])) {
+pub fn read_waits(
+    recording: &Recording,
+    thread: ThreadId,
+    range: TimeRange,
+    mut each: impl FnMut(&Wait, &[Sleep]),
+) {
     let mut follower = WaitFollower::new(recording);
-    recording.source.read(&[thread], Tracks::Waits, range, |_, time, event| {
-        follower.follow(time, event, &mut each);
-        ControlFlow::Continue(())
-    });
-    follower.finish(recording.end_of(recording.thread(thread).process), &mut each);
+    recording
+        .source
+        .read(&[thread], Tracks::Waits, range, |_, time, event| {
+            follower.follow(time, event, &mut each);
+            ControlFlow::Continue(())
+        });
+    follower.finish(
+        recording.end_of(recording.thread(thread).process),
+        &mut each,
+    );
 }
 
 /// The same for `ranges`, which are sorted and apart. It skips what lies far from them all.
-pub fn read_waits_around(recording: &Recording, thread: ThreadId, mut ranges: &[TimeRange], mut each: impl FnMut(&Wait, &[Sleep])) {
+pub fn read_waits_around(
+    recording: &Recording,
+    thread: ThreadId,
+    mut ranges: &[TimeRange],
+    mut each: impl FnMut(&Wait, &[Sleep]),
+) {
     let source = &recording.source;
     let mut passed_until = None;
     while let Some(first) = ranges.first() {
@@ -249,7 +306,10 @@ pub fn read_waits_around(recording: &Recording, thread: ThreadId, mut ranges: &[
             }
         };
         let mut has_stopped = false;
-        let from_first = TimeRange { from: first.from, ..TimeRange::ALL };
+        let from_first = TimeRange {
+            from: first.from,
+            ..TimeRange::ALL
+        };
         source.read(&[thread], Tracks::Waits, from_first, |_, time, event| {
             follower.follow(time, event, &mut pass_on);
             let done_until = follower.pending_since().unwrap_or(time);
@@ -258,11 +318,20 @@ pub fn read_waits_around(recording: &Recording, thread: ThreadId, mut ranges: &[
                 ranges = &ranges[1..];
             }
             has_stopped = ranges.len() < before
-                && ranges.first().is_none_or(|next| source.is_worth_seeking(thread, Tracks::Waits, time, next.from));
-            if has_stopped { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                && ranges.first().is_none_or(|next| {
+                    source.is_worth_seeking(thread, Tracks::Waits, time, next.from)
+                });
+            if has_stopped {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         });
         if !has_stopped {
-            return follower.finish(recording.end_of(recording.thread(thread).process), &mut pass_on);
+            return follower.finish(
+                recording.end_of(recording.thread(thread).process),
+                &mut pass_on,
+            );
         }
     }
 }

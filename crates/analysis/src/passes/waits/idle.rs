@@ -36,13 +36,22 @@ fn may_be_idle(totals: &PlaceTotals) -> bool {
     match totals.action {
         // A saturated event loop never sleeps.
         Some(Action::Poll) => true,
-        Some(Action::Receive | Action::Condition | Action::Sleep | Action::Child) => totals.sleeps > 0,
+        Some(Action::Receive | Action::Condition | Action::Sleep | Action::Child) => {
+            totals.sleeps > 0
+        }
         _ => false,
     }
 }
 
-fn candidates<'a>(dataset: &Dataset, recording: &Recording, thread: &'a ThreadCensus) -> Vec<Candidate<'a>> {
-    let possible = thread.places.iter().filter(|(_, totals)| may_be_idle(totals));
+fn candidates<'a>(
+    dataset: &Dataset,
+    recording: &Recording,
+    thread: &'a ThreadCensus,
+) -> Vec<Candidate<'a>> {
+    let possible = thread
+        .places
+        .iter()
+        .filter(|(_, totals)| may_be_idle(totals));
     let mut candidates = Vec::from_iter(possible.map(|(&place, totals)| Candidate {
         place,
         totals,
@@ -54,33 +63,71 @@ fn candidates<'a>(dataset: &Dataset, recording: &Recording, thread: &'a ThreadCe
 
 fn main_place<'c, 'a>(candidates: &'c [Candidate<'a>]) -> Option<&'c Candidate<'a>> {
     let most_calls = candidates.iter().map(|it| it.totals.calls).max()?;
-    let frequent = candidates.iter().filter(|it| it.totals.calls * FREQUENT_RATIO >= most_calls);
-    frequent.min_by_key(|it| (it.depth(), Reverse(it.totals.blocked_ns), Reverse(it.totals.calls)))
+    let frequent = candidates
+        .iter()
+        .filter(|it| it.totals.calls * FREQUENT_RATIO >= most_calls);
+    frequent.min_by_key(|it| {
+        (
+            it.depth(),
+            Reverse(it.totals.blocked_ns),
+            Reverse(it.totals.calls),
+        )
+    })
 }
 
 /// Sets each thread's idle places.
-pub fn classify(dataset: &Dataset, recording: &Recording, threads: &mut BTreeMap<ThreadId, ThreadCensus>) {
+pub fn classify(
+    dataset: &Dataset,
+    recording: &Recording,
+    threads: &mut BTreeMap<ThreadId, ThreadCensus>,
+) {
     // What is idle for one thread of a pool is so for the others, even those that have seldom been there.
     let mut signatures = FxHashSet::default();
     for thread in threads.values_mut() {
         let candidates = candidates(dataset, recording, thread);
-        let Some(main) = main_place(&candidates) else { continue };
+        let Some(main) = main_place(&candidates) else {
+            continue;
+        };
         let is_idle = |other: &&Candidate| match (&other.signature, &main.signature) {
-            (Some(signature), Some(of_main)) => signature.len() < of_main.len() || signature == of_main,
+            (Some(signature), Some(of_main)) => {
+                signature.len() < of_main.len() || signature == of_main
+            }
             _ => other.place == main.place,
         };
-        let idle = candidates.iter().filter(is_idle).map(|it| it.place).collect();
-        signatures.extend(main.signature.clone().filter(|_| main.totals.calls >= FREQUENT_RATIO));
+        let idle = candidates
+            .iter()
+            .filter(is_idle)
+            .map(|it| it.place)
+            .collect();
+        signatures.extend(
+            main.signature
+                .clone()
+                .filter(|_| main.totals.calls >= FREQUENT_RATIO),
+        );
         (thread.main_idle, thread.idle) = (Some(main.place), idle);
     }
     for thread in threads.values_mut() {
         let shared = candidates(dataset, recording, thread).into_iter();
-        let shared = shared.filter(|it| it.signature.as_ref().is_some_and(|it| signatures.contains(it)));
+        let shared = shared.filter(|it| {
+            it.signature
+                .as_ref()
+                .is_some_and(|it| signatures.contains(it))
+        });
         let shared = Vec::from_iter(shared.map(|it| it.place));
         thread.idle.extend(shared);
         // A read that polls only when it finds nothing is where the thread asks.
-        let asks_first = |totals: &PlaceTotals| totals.falls_back_on.is_some_and(|poll| thread.idle.contains(&poll));
-        let reads = Vec::from_iter(thread.places.iter().filter(|(_, totals)| asks_first(totals)).map(|(&place, _)| place));
+        let asks_first = |totals: &PlaceTotals| {
+            totals
+                .falls_back_on
+                .is_some_and(|poll| thread.idle.contains(&poll))
+        };
+        let reads = Vec::from_iter(
+            thread
+                .places
+                .iter()
+                .filter(|(_, totals)| asks_first(totals))
+                .map(|(&place, _)| place),
+        );
         thread.idle.extend(reads);
     }
 }

@@ -13,7 +13,11 @@ pub const UNKNOWN_PLACE: &str = "an unknown place";
 const MOST_CALLERS: usize = 3;
 
 /// What a futex is, by a part of the name of the library's function that waits on it. The first match counts.
-const LOCK_WORDS: [(&str, &str); 3] = [("rwlock", "read-write lock"), ("shared_mutex", "read-write lock"), ("mutex", "mutex")];
+const LOCK_WORDS: [(&str, &str); 3] = [
+    ("rwlock", "read-write lock"),
+    ("shared_mutex", "read-write lock"),
+    ("mutex", "mutex"),
+];
 const CONDITION_WORDS: [(&str, &str); 5] = [
     ("rwlock", "read-write lock"),
     ("cond", "condition variable"),
@@ -28,24 +32,40 @@ pub enum Object {
     /// A descriptor, as the recorder named it.
     Named(Symbol),
     /// `kind` is such as "mutex".
-    Futex { kind: &'static str, variable: Option<Symbol> },
+    Futex {
+        kind: &'static str,
+        variable: Option<Symbol>,
+    },
     Other(&'static str),
 }
 
 impl Object {
     /// `stack` is the wait's own, or another from its place.
-    pub fn of(dataset: &Dataset, recording: &Recording, wait: &Wait, stack: Option<StackId>) -> Option<Self> {
+    pub fn of(
+        dataset: &Dataset,
+        recording: &Recording,
+        wait: &Wait,
+        stack: Option<StackId>,
+    ) -> Option<Self> {
         let name = wait.object.map(|id| recording.symbols.get(id));
         let futex = |words: &[(&str, &'static str)], otherwise| {
             let kind = stack.and_then(|stack| library_word(dataset, recording, stack, words));
-            Self::Futex { kind: kind.unwrap_or(otherwise), variable: name }
+            Self::Futex {
+                kind: kind.unwrap_or(otherwise),
+                variable: name,
+            }
         };
         Some(match wait.action()? {
             Action::Lock => futex(&LOCK_WORDS, "lock"),
-            Action::Condition if call_name(dataset, recording, wait) == Some("futex") => futex(&CONDITION_WORDS, "futex"),
+            Action::Condition if call_name(dataset, recording, wait) == Some("futex") => {
+                futex(&CONDITION_WORDS, "futex")
+            }
             Action::Condition => Self::Other("a semaphore"),
             Action::Sleep => Self::Other("a timer"),
-            Action::Child => Self::Other("the end of a thread or a process"),
+            Action::Child if call_name(dataset, recording, wait) == Some("futex") => {
+                Self::Other("the end of a thread")
+            }
+            Action::Child => Self::Other("the end of a child process"),
             Action::Poll if name.is_none() => Self::Other("a set of descriptors"),
             _ => Self::Named(name?),
         })
@@ -56,7 +76,10 @@ impl Object {
         let name = |symbol| dataset.catalog.name(symbol);
         match self {
             Self::Named(symbol) => name(symbol).into(),
-            Self::Futex { kind, variable: Some(variable) } => format!("the {kind} `{}`", name(variable)),
+            Self::Futex {
+                kind,
+                variable: Some(variable),
+            } => format!("the {kind} `{}`", name(variable)),
             Self::Futex { kind, .. } => match waiter {
                 Some(waiter) => format!("the {kind} of {}", name(waiter)),
                 None => format!("a {kind}"),
@@ -67,19 +90,38 @@ impl Object {
 }
 
 /// The first of `words` that is in a library's function at the top of `stack`.
-fn library_word(dataset: &Dataset, recording: &Recording, stack: StackId, words: &[(&str, &'static str)]) -> Option<&'static str> {
-    let entries = recording.stacks.symbols(stack).map(|symbol| dataset.catalog.entry(symbol));
-    let names = entries.take_while(|entry| entry.is_plumbing()).filter(|entry| !entry.kernel);
+fn library_word(
+    dataset: &Dataset,
+    recording: &Recording,
+    stack: StackId,
+    words: &[(&str, &'static str)],
+) -> Option<&'static str> {
+    let entries = recording
+        .stacks
+        .symbols(stack)
+        .map(|symbol| dataset.catalog.entry(symbol));
+    let names = entries
+        .take_while(|entry| entry.is_plumbing())
+        .filter(|entry| !entry.kernel);
     let names = Vec::from_iter(names.map(|entry| entry.name.to_lowercase()));
-    let found = words.iter().find(|(part, _)| names.iter().any(|name| name.contains(part)));
+    let found = words
+        .iter()
+        .find(|(part, _)| names.iter().any(|name| name.contains(part)));
     found.map(|(_, word)| *word)
 }
 
 /// The name of the wait's system call, from its trace or else from its stack.
-pub fn call_name<'a>(dataset: &'a Dataset, recording: &'a Recording, wait: &Wait) -> Option<&'a str> {
+pub fn call_name<'a>(
+    dataset: &'a Dataset,
+    recording: &'a Recording,
+    wait: &Wait,
+) -> Option<&'a str> {
     match wait.call {
         Some(call) => Some(dataset.catalog.name(recording.symbols.get(call.name))),
-        None => syscalls::sleep_of(dataset, &Vec::from_iter(recording.stacks.frames(wait.stack?))),
+        None => syscalls::sleep_of(
+            dataset,
+            &Vec::from_iter(recording.stacks.frames(wait.stack?)),
+        ),
     }
 }
 
@@ -93,7 +135,11 @@ pub fn action_of(dataset: &Dataset, recording: &Recording, wait: &Wait) -> Optio
     Some(match name {
         "futex" => {
             let is_in = |words| library_word(dataset, recording, wait.stack?, words);
-            if is_in(&LOCK_WORDS).is_some() { Action::Lock } else { Action::Condition }
+            if is_in(&LOCK_WORDS).is_some() {
+                Action::Lock
+            } else {
+                Action::Condition
+            }
         }
         _ if has(&["poll", "select"]) => Action::Poll,
         _ if has(&["sleep"]) => Action::Sleep,
@@ -114,10 +160,22 @@ pub fn telling_depth<'a>(functions: impl Iterator<Item = &'a str>) -> usize {
 /// those, its innermost function outside the kernel.
 pub fn place_of(dataset: &Dataset, recording: &Recording, stack: StackId) -> Vec<Symbol> {
     let entry = |symbol| dataset.catalog.entry(symbol);
-    let mut own = Vec::from_iter(recording.stacks.symbols(stack).filter(|&symbol| !entry(symbol).is_plumbing()));
-    own.truncate(telling_depth(own.iter().map(|&symbol| dataset.catalog.name(symbol))));
+    let mut own = Vec::from_iter(
+        recording
+            .stacks
+            .symbols(stack)
+            .filter(|&symbol| !entry(symbol).is_plumbing()),
+    );
+    own.truncate(telling_depth(
+        own.iter().map(|&symbol| dataset.catalog.name(symbol)),
+    ));
     if own.is_empty() {
-        own.extend(recording.stacks.symbols(stack).find(|&symbol| !entry(symbol).kernel));
+        own.extend(
+            recording
+                .stacks
+                .symbols(stack)
+                .find(|&symbol| !entry(symbol).kernel),
+        );
     }
     own
 }
@@ -126,6 +184,8 @@ pub fn place_of(dataset: &Dataset, recording: &Recording, stack: StackId) -> Vec
 pub fn place_text(dataset: &Dataset, functions: &[Symbol]) -> String {
     match functions {
         [] => UNKNOWN_PLACE.into(),
-        _ => Vec::from_iter(functions.iter().map(|&symbol| dataset.catalog.name(symbol))).join(" < "),
+        _ => {
+            Vec::from_iter(functions.iter().map(|&symbol| dataset.catalog.name(symbol))).join(" < ")
+        }
     }
 }

@@ -8,6 +8,7 @@
 //! - A window is a short period in which muted functions are traced again.
 //! - A process starts a new epoch whenever the recorder changes what is traced.
 
+use taillight_analysis::mpi::MpiCall;
 use taillight_recording::{Calls, FunctionId};
 use taillight_runtime::abi::mute_level;
 
@@ -50,6 +51,9 @@ impl Group {
     pub fn new(name: &str, plan: &TracePlan, is_probed: bool) -> Self {
         // Matching marks a pattern as used, so neither match may be short-circuited.
         let is_kept = plan.keep.matches(name) | plan.triggers.matches(name) | is_probed;
+        // Collectives are matched across ranks by their order, so none may be missing.
+        let is_kept = is_kept
+            || (MpiCall::of(name).is_some_and(MpiCall::is_collective) && !plan.skip.matches(name));
         let is_listed_as_muted = plan
             .settings
             .muted

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::Patterns;
+use taillight_analysis::mpi::{self, MpiCall};
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
 use taillight_planner::ElfFile;
 use taillight_recording::{Calls, Patches, Settings};
@@ -30,6 +31,8 @@ pub struct Selection {
     /// The patterns of `keep` that name one function. Only those reach into the C library.
     exact_keep: Patterns,
     has_keep: bool,
+    /// Whether the blocking calls of an MPI library are patched as those of `--keep` are.
+    times_mpi: bool,
     skip: Patterns,
     /// The functions that `compare` mutes in all its runs.
     muted: Vec<String>,
@@ -62,6 +65,7 @@ impl Selection {
             keep: Patterns::new(&keep),
             exact_keep: Patterns::new(keep.iter().filter(|glob| !glob.contains(['*', '?']))),
             has_keep: !keep.is_empty(),
+            times_mpi: options.rank.is_some() && settings.patches == Patches::All,
             skip: Patterns::new(&settings.skip),
             has_skip: !settings.skip.is_empty() || !muted.is_empty(),
             muted,
@@ -301,15 +305,27 @@ impl Selection {
 
     /// The functions of `file` that `--keep` or a trigger names.
     pub fn kept_in(&self, file: &Arc<ModuleFile>) -> Vec<NamedFunction> {
+        let mut kept = Vec::new();
+        if mpi::LIBRARY_PREFIXES
+            .iter()
+            .any(|prefix| file.has_name_starting(prefix))
+            && self.times_mpi
+        {
+            kept.extend(
+                named_functions::functions_in(file)
+                    .filter(|it| MpiCall::of(&it.name).is_some() && !self.skip.matches(&it.name)),
+            );
+        }
         if !self.has_keep {
-            return Vec::new();
+            return kept;
         }
         let patterns = if file.is_c_library() {
             &self.exact_keep
         } else {
             &self.keep
         };
-        named_functions::matching(file, patterns)
+        kept.extend(named_functions::matching(file, patterns));
+        kept
     }
 
     pub fn has_probed_in(&self, file: &ModuleFile) -> bool {

@@ -8,12 +8,12 @@ use super::{Extent, LoadKey, Patcher, Tracked};
 use crate::preload;
 use crate::tracing::connect::attach::AttachTarget;
 use crate::tracing::stubs::area::PlacedFile;
+use crate::tracing::stubs::catalog::StubFunction;
 use crate::tracing::stubs::context::Pause;
 use crate::tracing::stubs::error::{FileError, PatchError};
 use crate::tracing::stubs::policy::{FileFacts, Occasion, ProcessFacts, Scope};
 use crate::tracing::stubs::process::{NewArea, PatchedProcess};
 use crate::tracing::stubs::selection::{reason_to_leave, traceable};
-use crate::tracing::stubs::catalog::StubFunction;
 
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
@@ -52,7 +52,9 @@ impl Patcher {
             }
         }
 
-        let is_timed = |function: StubFunction| !function.is_system_call() && reason_to_leave(&function).is_none();
+        let is_timed = |function: StubFunction| {
+            !function.is_system_call() && reason_to_leave(&function).is_none()
+        };
         tracked.wants_functions |= new_areas.iter().flat_map(NewArea::functions).any(is_timed);
 
         let is_preloaded = tracked.process.is_preloaded();

@@ -198,8 +198,12 @@ impl Patcher {
     fn report_obstacle(&self, tracked: &Tracked, obstacle: Obstacle) {
         let pid = tracked.process.pid;
         if !tracked.wants_functions && tracked.reported_areas == 0 {
-            self.builder.advise(format!("the first system calls of process {pid} are not traced, because {obstacle}"));
-        } else if tracked.postponed.is_some() || tracked.reported_areas < tracked.process.areas().count() {
+            self.builder.advise(format!(
+                "the first system calls of process {pid} are not traced, because {obstacle}"
+            ));
+        } else if tracked.postponed.is_some()
+            || tracked.reported_areas < tracked.process.areas().count()
+        {
             self.builder.warn_incomplete(format!(
                 "calls of process {pid} are missing: patching had to wait, because {obstacle}"
             ));
