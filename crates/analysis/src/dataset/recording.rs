@@ -2,12 +2,13 @@
 //! range that the filter selects.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
-    Definitions, EventSource, Layer, NameKind, Process, ProcessId, Role, Sampler, Thread, ThreadId,
-    TimeRange, Tracks, Waker,
+    Definitions, Delay, Event, EventSource, Layer, NameKind, Process, ProcessId, Role, Sampler,
+    Thread, ThreadId, TimeRange, Tracks, Waker,
 };
 
 use super::catalog::{Catalog, Symbol, SymbolMap};
@@ -126,6 +127,34 @@ impl Recording {
         };
         let read = || stops::read(&self.source, selected.stop_track.or(selected.control));
         Stops::new(selected.stops.get_or_init(read))
+    }
+
+    /// The time in which a new process waited for the recorder, before its first call.
+    pub(crate) fn start_up(&self, process: ProcessId) -> Option<TimeRange> {
+        let control = self.selected.get(&process)?.control?;
+        let mut found = None;
+        let mut first_ns = None;
+        self.source.read(
+            &[control],
+            Tracks::Calls,
+            TimeRange::ALL,
+            |_, time, event| {
+                let from = *first_ns.get_or_insert(time);
+                let Event::Delay {
+                    reason: Delay::Setup,
+                    ns,
+                } = event
+                else {
+                    return ControlFlow::Continue(());
+                };
+                found = Some(TimeRange {
+                    from,
+                    to: from.saturating_add(ns),
+                });
+                ControlFlow::Break(())
+            },
+        );
+        found
     }
 
     /// `id` must be a thread that has events, or one of [`Self::selected`].

@@ -203,6 +203,7 @@ impl<'a> Reader<'_, 'a> {
         for thread in recording.threads_with(Tracks::Waits) {
             let census = self.passes.waits().thread(recording, thread.id);
             let stops = recording.stops(thread.process);
+            let start_up = recording.start_up(thread.process);
             read_waits(recording, thread.id, recording.range, |wait, sleeps| {
                 self.has_gaps |= wait.is_after_loss(recording.range);
                 let selected = |sleep: &Sleep| TimeRange {
@@ -214,7 +215,7 @@ impl<'a> Reader<'_, 'a> {
                     .map(selected)
                     .map(|time| time.length() - stops.overlap(time.from, time.to));
                 let ns: u64 = lengths.sum();
-                if ns == 0 {
+                if ns == 0 || wait.is_in(start_up) {
                     return;
                 }
                 let (stack, is_idle) = (census.stack_of(wait), census.is_idle(wait));

@@ -83,9 +83,10 @@ fn sleeps(passes: &SharedPasses, thread: &ThreadProfile) -> BTreeMap<SleepPlace,
     let recording = thread.recording;
     let census = passes.waits().thread(recording, thread.thread.id);
     let (range, stops) = (recording.range, recording.stops(thread.thread.process));
+    let start_up = recording.start_up(thread.thread.process);
     let mut by_place = BTreeMap::new();
     read_waits(recording, thread.thread.id, range, |wait, sleeps| {
-        for sleep in sleeps {
+        for sleep in sleeps.iter().filter(|_| !wait.is_in(start_up)) {
             let [from, to] = [sleep.time.from, sleep.time.to].map(|time| range.clamp(time));
             let leaf = if census.is_idle(wait) {
                 Symbol::IDLE

@@ -23,6 +23,8 @@ mod call_instances;
 mod call_values;
 mod cause_list;
 mod chain;
+#[cfg(test)]
+mod chain_tests;
 mod classify;
 mod deadlocks;
 mod explain;

@@ -21,7 +21,7 @@ use super::futexes;
 use super::objects::{KnownDescriptor, ProcessObjects};
 use super::sockets::Sockets;
 use super::time_budget::TimeBudget;
-use crate::shared::Shared;
+use crate::shared::{PatchedCode, Shared};
 
 /// Later objects go unnamed, so that a server's passing clients do not fill the recording.
 const MAX_OBJECT_NAMES: usize = 4096;
@@ -103,6 +103,7 @@ pub struct Describer {
     registry: Arc<TaskRegistry>,
     files: Arc<ModuleFiles>,
     added_code: Arc<AddedCode>,
+    patched_code: PatchedCode,
     stacks: Arc<Mutex<StackInterner>>,
     call_names: FxHashMap<u32, FunctionId>,
     object_names: FxHashMap<String, Option<FunctionId>>,
@@ -118,6 +119,7 @@ impl Describer {
             registry: shared.registry.clone(),
             files: shared.files.clone(),
             added_code: shared.added_code.clone(),
+            patched_code: shared.patched_code.clone(),
             stacks: shared.stacks.clone(),
             call_names: FxHashMap::default(),
             object_names: FxHashMap::default(),
@@ -143,8 +145,8 @@ impl Describer {
             channels: Channels::default(),
             object: Object::None,
         };
-        // The process may have ended by the time that its first stack comes.
-        objects.read_code_once(&self.files);
+        // A forked child may have ended by the time that its first stack comes.
+        objects.read_code_once(&self.files, &self.patched_code);
         let signals_of = |pid| Some(Awaited::Data(Queue::Signals { pid }).channel());
         let first = call.first_argument as u32;
         described.action = match kind {
@@ -340,7 +342,7 @@ impl Describer {
             stack: &stack.bytes,
             ..Sample::default()
         };
-        objects.read_code_once(&self.files);
+        objects.read_code_once(&self.files, &self.patched_code);
         objects.code.files().next()?;
         loop {
             let context = UnwindContext {
@@ -373,5 +375,24 @@ impl Describer {
             self.object_names.insert(name.into(), id);
         }
         *self.object_names.get(name)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_runtimes_numbers_are_those_of_the_kernel() {
+        let calls = TRACED_CALLS
+            .iter()
+            .filter(|call| CallKind::of(call.number).is_some());
+        assert!(calls.clone().count() > 40);
+        for call in calls {
+            assert_eq!(
+                syscalls::Sysno::new(call.number as usize).map(|known| known.name()),
+                Some(call.name)
+            );
+        }
     }
 }

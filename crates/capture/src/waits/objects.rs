@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_builder::address_space::AddressSpace;
+use taillight_builder::builder::lock;
 use taillight_builder::modules::ModuleFiles;
 use taillight_recording::{Channel, FunctionId};
 use taillight_symbols::Mapping;
@@ -11,6 +12,7 @@ use taillight_symbols::Mapping;
 use super::describer::Described;
 use super::descriptors::Descriptor;
 use super::futexes;
+use crate::shared::PatchedCode;
 
 /// Past this many futexes, all are forgotten.
 const MAX_FUTEXES: usize = 1 << 16;
@@ -107,9 +109,9 @@ impl ProcessObjects {
         space.map(|space| self.code = space).is_some()
     }
 
-    pub(super) fn read_code_once(&mut self, files: &ModuleFiles) {
-        if self.code_read.is_none() {
-            self.reread_code(files);
+    pub(super) fn read_code_once(&mut self, files: &ModuleFiles, patched: &PatchedCode) {
+        if self.code_read.is_none() && !self.reread_code(files) {
+            self.code = lock(patched).get(&self.pid).cloned().unwrap_or_default();
         }
     }
 }

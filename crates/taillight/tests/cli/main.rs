@@ -31,4 +31,5 @@ mod scheduling;
 mod symbols;
 mod uprobes;
 mod values;
+mod waits;
 mod why;

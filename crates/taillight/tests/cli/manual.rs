@@ -71,6 +71,14 @@ fn the_compare_guide_runs() {
 }
 
 #[test]
+fn the_convoy_guide_runs() {
+    assert_has(
+        &follow(&Sandbox::new(), &commands("convoy")),
+        &["Root cause", "pg_sleep", "ProcSleep"],
+    );
+}
+
+#[test]
 fn the_mpi_guide_runs() {
     let lines = [
         vec!["export OMPI_MCA_rmaps_base_oversubscribe=1 LIB=$BUILT".into()],

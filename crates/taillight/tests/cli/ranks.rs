@@ -45,7 +45,7 @@ fn a_three_to_one_imbalance_under_open_mpi_is_measured_within_a_tenth() {
         let row = &ranks.rows()[0];
         assert_eq!(
             fields(row),
-            "name self_by_rank min mean max imbalance max_rank in_mpi"
+            "name self_by_rank min mean max imbalance max_rank in_mpi total_by_rank total_imbalance"
         );
         let ratio =
             row["self_by_rank"][1].as_f64().unwrap() / row["self_by_rank"][0].as_f64().unwrap();
@@ -61,10 +61,23 @@ fn a_three_to_one_imbalance_under_open_mpi_is_measured_within_a_tenth() {
                 > ranks.0["ranks"][1]["mpi_samples"].as_u64()
         );
     }
+    let ranks = sandbox.report("run --view ranks");
+    let late = &ranks.0["late"][0];
+    assert_eq!(
+        [&late["call"], &late["rank"], &late["where"]],
+        [&json!("MPI_Barrier"), &json!(1), &json!("relax")]
+    );
+    assert!(late["ns"].as_f64() > Some(0.5e9), "{late}");
+    let main = ranks.row("main");
+    assert!(main["total_by_rank"][1].as_u64() >= ranks.row("relax")["self_by_rank"][1].as_u64());
     let host = sandbox.ok("uname -n").out;
     assert_has(
         &sandbox.ok("taillight report run --view ranks").out,
-        &[&format!("rank 1 on {}", host.trim()), "inside MPI"],
+        &[
+            &format!("rank 1 on {}", host.trim()),
+            "inside MPI",
+            "Rank 1 came last to MPI_Barrier",
+        ],
     );
     sandbox.ok("taillight view run");
     assert_has(

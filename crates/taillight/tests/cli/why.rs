@@ -58,11 +58,11 @@ fn finds_planted_faults(flags: &str, calls: &str) {
     }
     assert_eq!(
         fields(&why.rows()[0]),
-        "name id duration_ns typical_ns time_ns pid tid thread rank causes values"
+        "name id duration_ns typical_ns time_ns pid tid thread rank causes root values"
     );
     assert_eq!(
         fields(&why.rows()[0]["causes"][0]),
-        "kind where ns excess_ns count by detail"
+        "kind where ns excess_ns count by detail object inferred causes"
     );
     assert_has(
         &sandbox.ok("taillight why --name get").out,

@@ -62,6 +62,25 @@ const scenarios = {
     await page.waitForFunction((light) => document.querySelector("#timeline canvas").toDataURL() !== light, light);
   },
 
+  async chain(page) {
+    const text = (selector) => page.locator(selector).innerText();
+    const picture = () => page.locator("#timeline canvas").evaluate((canvas) => canvas.toDataURL());
+    const whole = await picture();
+    let found = false;
+    for (const ring of await page.locator(".slow").all()) {
+      await ring.dispatchEvent("click");
+      found = /Root cause: .* on rehasher[^]*the mutex `table_mutex`[^]*rehasher .*rehash_table/.test(await text("#causes"));
+      if (found) break;
+    }
+    assert.ok(found, await text("#causes"));
+    assert.notEqual(await picture(), whole);
+    await page.getByLabel("Source of the flame graph").selectOption("Wall time");
+    await page.getByLabel("Search functions").fill("[idle]");
+    assert.match(await text("#flame .status"), /matches [1-9]\d\.\d%/);
+    await page.getByLabel("Table").selectOption("Waits");
+    assert.match(await text("#statistics tbody"), /lookup\(\), on the mutex `table_mutex`\s+in work/);
+  },
+
   // Prints the seconds until it has been drawn and has answered a click.
   async time(page) {
     await page.getByRole("button", { name: "Zoom in" }).click();

@@ -9,6 +9,8 @@ use taillight_recording::{
 
 use crate::dataset::recording::Recording;
 
+const SKEW_NS: u64 = 50_000;
+
 /// A time in which the scheduler had the thread blocked.
 #[derive(Clone, Copy, Debug)]
 pub struct Sleep {
@@ -42,9 +44,15 @@ impl Wait {
         self.call.map(|call| call.action)
     }
 
-    /// Whether calls are missing just before it, within `range`. A gap at the end is only the end of tracing.
+    /// Whether calls are missing just before it, within `range`.
     pub fn is_after_loss(&self, range: TimeRange) -> bool {
-        self.is_traced && self.gap_before.is_some_and(|gap| gap.touches(range))
+        self.gap_before
+            .is_some_and(|gap| range.overlap(gap.from, gap.to) > 0)
+    }
+
+    /// Whether the thread waited for the recorder. See [`Recording::start_up`].
+    pub fn is_in(&self, start_up: Option<TimeRange>) -> bool {
+        !self.is_traced && start_up.is_some_and(|start_up| start_up.contains(self.time.from))
     }
 
     /// Whether only its own timer ended it.
@@ -176,7 +184,17 @@ impl<'a> WaitFollower<'a> {
     }
 
     fn begin_call(&mut self, time: u64, call: SystemCall, each: &mut impl FnMut(&Wait, &[Sleep])) {
+        // No thread makes a call in its sleep. The two tracks' clocks may differ by a little.
+        let early_sleep = self.sleep.take_if(|_| {
+            self.open.is_some_and(|open| {
+                !open.is_traced && time.saturating_sub(open.time.from) <= SKEW_NS
+            })
+        });
+        if early_sleep.is_some() {
+            self.open = None;
+        }
         self.end_wait(time, each);
+        self.sleep = early_sleep;
         if let Some(poll) = &mut self.finished_poll
             && matches!(call.action, Action::Receive | Action::Send)
         {

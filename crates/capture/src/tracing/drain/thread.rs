@@ -308,14 +308,16 @@ impl TracedThread {
         };
         self.stack
             .abandon_exits(was_muted, &mut |event| self.track.push(close_time, event));
+        let any_muted = sites.any_muted.at(new_epoch);
         if was_off {
             self.track.end_all(close_time, Ending::Unseen);
-            self.system_calls.begin_gap(self.system_calls.track.last());
+            self.system_calls.end(context);
+            self.system_calls.begin_gap(close_time);
         }
 
         let visibility = match mode.level {
             level::OFF => Visibility::Off,
-            level::NORMAL if sites.any_muted.at(new_epoch) => Visibility::Partial,
+            level::NORMAL if any_muted => Visibility::Partial,
             _ => Visibility::Full,
         };
         if visibility != self.visibility {

@@ -15,7 +15,7 @@ use super::error::FileError;
 use super::memory::Region;
 use super::runtime::Runtime;
 use super::selection::Selection;
-use crate::shared::Shared;
+use crate::shared::{PatchedCode, Shared};
 use crate::{named_functions, preload};
 
 /// Whether the program would be running, were it not stopped.
@@ -37,6 +37,7 @@ pub struct Context {
     pub selection: Arc<Selection>,
     pub files: Arc<ModuleFiles>,
     added_code: Arc<AddedCode>,
+    pub patched_code: PatchedCode,
     /// As in [`taillight_runtime::abi::Control::session`].
     pub session: [u64; 3],
     /// Whether the hooks of `--keep` functions read hardware counters.
@@ -60,6 +61,7 @@ impl Context {
             selection,
             files: shared.files.clone(),
             added_code: shared.added_code.clone(),
+            patched_code: shared.patched_code.clone(),
             session,
             reads_counters,
             stopper: Stopper::new(),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_builder::address_space::LoadedFile;
-use taillight_builder::builder::RecordingBuilder;
+use taillight_builder::builder::{RecordingBuilder, lock};
 use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
 use taillight_ptrace::{Obstacle, StopError};
@@ -315,6 +315,8 @@ impl Patcher {
 
     /// Lets go of the processes and threads that have ended.
     pub fn tidy(&mut self) {
+        // This lags by one round, in which the drain thread catches up.
+        lock(&self.context.patched_code).retain(|pid, _| self.processes.contains_key(pid));
         self.processes
             .retain(|_, tracked| !tracked.process.has_ended());
         for tracked in self.processes.values() {

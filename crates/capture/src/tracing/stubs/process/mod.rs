@@ -7,6 +7,7 @@ use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_builder::address_space::{AddressSpace, LoadedFile};
+use taillight_builder::builder::lock;
 use taillight_builder::modules::{ModuleFile, stamp_of};
 use taillight_builder::procfs;
 use taillight_runtime::abi::invitation;
@@ -107,7 +108,12 @@ impl PatchedProcess {
     }
 
     pub fn loaded_files(&self, context: &Context) -> Vec<LoadedFile> {
-        AddressSpace::of_running(self.memory.tid, &context.files).loaded_files()
+        let space = AddressSpace::of_running(self.memory.tid, &context.files);
+        let files = space.loaded_files();
+        if !files.is_empty() {
+            lock(&context.patched_code).insert(self.pid, space);
+        }
+        files
     }
 
     /// Assembles a listed area again, to learn its patches.
