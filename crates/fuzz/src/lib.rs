@@ -9,7 +9,7 @@ use std::fs;
 use std::io::{self, Seek};
 use std::ops::ControlFlow;
 
-use taillight_analysis::{Dataset, Filter, counters, histogram, syscalls};
+use taillight_analysis::{Dataset, Filter, counters, histogram, ranks, syscalls, waits};
 use taillight_recording::{EventSource, TimeRange, Tracks};
 use taillight_sampler::pflw::LibraryMap;
 
@@ -134,6 +134,8 @@ fn run_analyses(source: EventSource) -> io::Result<()> {
     let by_thread = false;
     counters::counters(&dataset, by_thread);
     syscalls::syscalls(&dataset);
+    waits::waits(&dataset);
+    ranks::ranks(&dataset);
     histogram::histogram(&dataset, None);
     let _ = taillight_formats::excerpt(&dataset, &mut io::sink());
     Ok(())

@@ -103,7 +103,8 @@ export class TimelineView {
     const holders = linksOf(slow).map(({ holder }) => this.groupOf(holder));
     this.marked = slow;
     this.look(slow.time - slow.duration / 4, 1.5 * slow.duration);
-    this.fold((group) => (holders.length ? holders.includes(group) : group.open) || group === own);
+    // The other threads of a chain show only their states, so that the arrows between them stay in view.
+    this.fold((group) => (holders.length ? group === holders.at(-1) : group.open || group === own));
     const y = this.layout.tracks.find(({ group }) => group === own || holders.includes(group))?.y ?? 0;
     this.scroller.scrollTop = y < TALLEST / 2 ? 0 : y;
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
-use taillight_recording::{NameKind, TimeRange, Tracks};
+use taillight_recording::{NameKind, Outcome, TimeRange, Tracks};
 
 use super::instance::{Instance, RecordedThread};
 use super::reservoir::Reservoir;
@@ -24,6 +24,8 @@ const FEWEST_PERIODS: u64 = 8;
 /// A group is chosen if it has at least one period for so many of the busiest group's.
 const BUSIEST_RATIO: u64 = 20;
 const MOST_GROUPS: usize = 16;
+/// The steps between a read that finds nothing, a poll and the next read are no work, if they are this short.
+const LONGEST_ASKING_NS: u64 = 50_000;
 /// A thread never rests if it wants a CPU for this share of the recording.
 const RESTLESS_SHARE: f64 = 2.0 / 3.0;
 /// Beside such threads, serving ones matter if they have one part in this many of their CPU time.
@@ -194,21 +196,29 @@ fn choose<'p, 'a>(
 /// Passes on the periods that were seen whole, within the selected time.
 fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl FnMut(TimeRange)) {
     let recording = profile.recording;
+    let range = recording.range;
     let mut began = None;
-    read_waits(recording, profile.thread.id, recording.range, |wait, _| {
+    // Whether the thread has found no work, and is on its way to a poll or back from one.
+    let mut is_asking = false;
+    read_waits(recording, profile.thread.id, range, |wait, _| {
         if wait.gap_before.is_some() {
             began = None;
         }
-        if wait.is_traced && census.is_idle(wait) {
-            if let Some(from) = began.filter(|&from| {
-                recording.range.contains(from) && recording.range.contains(wait.time.from)
-            }) {
-                each(TimeRange {
-                    from,
-                    to: wait.time.from.max(from),
-                });
-            }
-            began = wait.outcome.map(|_| wait.time.to);
+        if !wait.is_traced || !census.is_idle(wait) {
+            return;
         }
+        if let Some(from) =
+            began.filter(|&from| range.contains(from) && range.contains(wait.time.from))
+        {
+            let time = TimeRange {
+                from,
+                to: wait.time.from.max(from),
+            };
+            if !is_asking || time.length() >= LONGEST_ASKING_NS {
+                each(time);
+            }
+        }
+        began = wait.outcome.map(|_| wait.time.to);
+        is_asking = wait.outcome == Some(Outcome::Failed) || wait.polled[0].is_some();
     });
 }

@@ -21,7 +21,7 @@ use super::drain::consumer::{BATCH_RECORDS, RingConsumer};
 use super::drain::context::{DrainContext, charged_call_ns};
 use super::drain::lookahead;
 use super::drain::thread::TracedThread;
-use super::muting::counter::StubCounter;
+use super::muting::counter::{StubCounter, ThreadSleep};
 use super::muting::muter::{Moment, MutedCalls, Muter, Progress};
 use super::muting::transition::Target;
 use super::patching::Patcher;
@@ -199,8 +199,18 @@ impl TracedProcess {
             });
         }
         let call_ns = charged_call_ns(self.hook_cost, &self.sites);
-        let too_hot =
-            (self.counter).update(self.image.memory(), &self.sites, call_ns, moment.now_ns);
+        let clock = &writer.clock;
+        let sleeps = self.rings.iter_mut().map(|ring| ThreadSleep {
+            tid: ring.thread.tid,
+            ns: clock.ticks_to_ns(ring.thread.take_slept(clock.now())),
+        });
+        let too_hot = (self.counter).update(
+            self.image.memory(),
+            &self.sites,
+            call_ns,
+            sleeps,
+            moment.now_ns,
+        );
         self.muter.queue_removals(too_hot);
         let mut target = Target {
             memory: self.image.memory(),

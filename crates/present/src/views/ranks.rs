@@ -13,6 +13,8 @@ use crate::units::{count, counted, duration, percent};
 
 const DEFAULT_FUNCTIONS: usize = 15;
 const TOTAL_FUNCTIONS: usize = 5;
+/// A function is listed with its callees from this imbalance up.
+const LEAST_IMBALANCE: f64 = 1.1;
 const MAX_STRAGGLERS: usize = 8;
 
 /// A number of samples, as a duration if the time that one sample stands for is known.
@@ -100,7 +102,7 @@ fn print_totals(screen: &mut Screen, ranks: &Ranks) -> io::Result<()> {
         ranks
             .rows
             .iter()
-            .filter(|row| !row.in_mpi && excess(row) > 0.0),
+            .filter(|row| !row.in_mpi && row.total_imbalance >= LEAST_IMBALANCE),
     );
     if rows.is_empty() {
         return Ok(());

@@ -70,7 +70,7 @@ fn the_json_of_every_command_keeps_its_fields() {
     sandbox.ok("mv version-1.tl taillight.tl && taillight export --format pflw -o job");
     let views = [
         "summary", "calls", "tree", "events", "samples", "threads", "counters", "syscalls",
-        "requests",
+        "waits", "requests",
     ];
     let others = [
         "report --view histogram --name parse",

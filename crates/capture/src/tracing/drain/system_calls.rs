@@ -23,6 +23,9 @@ pub struct SystemCallTrack {
     open: Option<OpenCall>,
     /// Whether the track says that calls may be missing. It does so at its start.
     is_in_gap: bool,
+    /// The time in long calls that [`Self::take_slept`] has yet to give, and up to when it has given it.
+    slept_ticks: u64,
+    slept_until: Ticks,
     /// These are for the next head.
     first_argument: u64,
     third_argument: u32,
@@ -38,6 +41,8 @@ impl SystemCallTrack {
             track: Track::of_system_calls(thread),
             open: None,
             is_in_gap: true,
+            slept_ticks: 0,
+            slept_until: Ticks(0),
             first_argument: 0,
             third_argument: 0,
             parts: WaitStack::default(),
@@ -102,20 +107,38 @@ impl SystemCallTrack {
         Some(())
     }
 
-    pub fn take_return(&mut self, event: RawEvent, context: &mut DrainContext) {
+    /// Returns how many ticks the call took, if that is long enough for it to have slept.
+    pub fn take_return(&mut self, event: RawEvent, context: &mut DrainContext) -> u64 {
         let Some(OpenCall { began, described }) = self.open.take() else {
             self.stack = None;
-            return;
+            return 0;
         };
         let result = event.value as i32;
         self.push_stack(event.time);
         let ticks = event.time.0.saturating_sub(began.0);
-        if context.writer.clock.ticks_to_ns(ticks) >= NAMED_NS {
+        let is_long = context.writer.clock.ticks_to_ns(ticks) >= NAMED_NS;
+        if is_long {
+            self.add_sleep(began, event.time);
             self.push_details(&described, Some(result), event.time, context);
         }
         context.objects.note_return(&described, result);
         self.track
             .push(event.time, Event::SystemReturn(described.outcome(result)));
+        if is_long { ticks } else { 0 }
+    }
+
+    fn add_sleep(&mut self, from: Ticks, to: Ticks) {
+        let ticks = to.0.saturating_sub(from.max(self.slept_until).0);
+        self.slept_ticks = self.slept_ticks.saturating_add(ticks);
+        self.slept_until = self.slept_until.max(to);
+    }
+
+    /// The ticks that the thread has spent in long calls since this was last asked.
+    pub fn take_slept(&mut self, now: Ticks) -> u64 {
+        if let Some(OpenCall { began, .. }) = self.open {
+            self.add_sleep(began, now);
+        }
+        std::mem::take(&mut self.slept_ticks)
     }
 
     fn push_stack(&mut self, time: Ticks) {

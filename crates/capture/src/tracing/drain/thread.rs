@@ -183,7 +183,9 @@ impl TracedThread {
                 self.saw_corruption |= taken.is_none();
             }
             marker::SYSTEM_RETURN => {
-                self.system_calls.take_return(event, context);
+                // A thread that mostly sleeps would otherwise spend its whole budget on its few requests.
+                let slept_ticks = self.system_calls.take_return(event, context);
+                self.exclude_from_refill(slept_ticks);
                 self.charge_system_call(time, context);
             }
             marker::SYSTEM_CALL_GAP => self.system_calls.begin_gap(time),
@@ -396,7 +398,7 @@ impl TracedThread {
             writer.builder.warn_incomplete(text);
         }
         let elapsed_ticks = self.track.last().0.saturating_sub(self.refill_from.0);
-        self.refill_from = self.track.last();
+        self.refill_from = self.refill_from.clamp(self.track.last(), self.last_event());
         let bucket = self.bucket.as_mut()?;
         bucket.update(
             writer.clock.ticks_to_ns(elapsed_ticks),
@@ -414,6 +416,11 @@ impl TracedThread {
         let ended_ns = context.writer.clock.map.nanoseconds(time);
         context.task.end_thread(self.tid, self.id, ended_ns);
         self.write_chunk(context.writer);
+    }
+
+    /// See [`SystemCallTrack::take_slept`].
+    pub fn take_slept(&mut self, now: Ticks) -> u64 {
+        self.system_calls.take_slept(now)
     }
 
     /// The time of the latest event on either track.

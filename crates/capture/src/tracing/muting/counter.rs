@@ -28,6 +28,11 @@ struct Slot {
     is_known: bool,
 }
 
+pub struct ThreadSleep {
+    pub tid: u32,
+    pub ns: f64,
+}
+
 /// The counts of one process.
 pub struct StubCounter {
     /// In the order of `StubSites::counted`.
@@ -50,11 +55,13 @@ impl StubCounter {
     }
 
     /// Reads the counts, if that is due. Returns the groups to remove. `call_ns` is a timed call's cost.
+    /// `sleeps` is used only then, and gives each thread's sleep since the last time.
     pub fn update(
         &mut self,
         memory: Memory,
         sites: &SiteRegistry,
         call_ns: f64,
+        sleeps: impl Iterator<Item = ThreadSleep>,
         now_ns: u64,
     ) -> Vec<u32> {
         let elapsed_ns = now_ns.saturating_sub(self.read_ns);
@@ -63,9 +70,20 @@ impl StubCounter {
         }
         self.read_ns = now_ns;
         self.read(memory, sites);
-        let buckets = self.buckets.iter_mut();
-        let decisions =
-            buckets.filter_map(|bucket| bucket.update(elapsed_ns as f64, call_ns * COUNTED_COST));
+        // A stripe earns credit while its busiest thread is awake.
+        let mut slept_ns = [None::<f64>; COUNT_STRIPES];
+        for ThreadSleep { tid, ns } in sleeps {
+            let least_ns = slept_ns[tid as usize % COUNT_STRIPES].get_or_insert(ns);
+            *least_ns = least_ns.min(ns);
+        }
+        let decisions = self
+            .buckets
+            .iter_mut()
+            .zip(slept_ns)
+            .filter_map(|(bucket, slept_ns)| {
+                let awake_ns = elapsed_ns as f64 - slept_ns.unwrap_or(0.0);
+                bucket.update(awake_ns.max(0.0), call_ns * COUNTED_COST)
+            });
         decisions.flat_map(|decision| decision.groups).collect()
     }
 
