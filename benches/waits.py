@@ -119,7 +119,9 @@ def planted() -> None:
     count = len(chains) * rounds
     measure = "Planted waits of 1 to 50 ms whose root is the right thread and code"
     row(measure, f"{right} of {count}", "at least 95%", right >= 0.95 * count)
-    row("… and is any other, with no mark of being inferred", f"{wrong} of {count}", "at most 1%", wrong <= 0.01 * count)
+    row(
+        "… and is any other, with no mark of being inferred", f"{wrong} of {count}", "at most 1%", wrong <= 0.01 * count
+    )
 
 
 def redis_ms(recorder: str) -> float:

@@ -58,7 +58,7 @@ pub fn target_files(options: &Options, files: &ModuleFiles) -> Vec<Arc<ModuleFil
 /// The command's program. If that is a shell or another launcher, the programs that its arguments name come first.
 fn programs_of(command: &[OsString]) -> Vec<PathBuf> {
     let mut programs = Vec::from_iter(which::which(&command[0]));
-    if programs.iter().any(|program| is_launcher(program)) {
+    if programs.iter().any(is_launcher) {
         let arguments = command[1..].iter().filter_map(|argument| argument.to_str());
         let words =
             arguments.flat_map(|it| it.split([' ', '\n', ';', '&', '|', '(', ')', '"', '\'']));

@@ -88,5 +88,6 @@ fn is_on_threads_stack(address: usize, thread: usize) -> bool {
 /// `address` must be mapped. Another thread may be writing to it.
 #[inline(always)]
 unsafe fn read(address: usize) -> usize {
+    // SAFETY: the caller says so, and any value will do.
     unsafe { (address as *const usize).read_volatile() }
 }

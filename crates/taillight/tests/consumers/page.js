@@ -69,7 +69,9 @@ const scenarios = {
     let found = false;
     for (const ring of await page.locator(".slow").all()) {
       await ring.dispatchEvent("click");
-      found = /Root cause: .* on rehasher[^]*the mutex `table_mutex`[^]*rehasher .*rehash_table/.test(await text("#causes"));
+      found = /Root cause: .* on rehasher[^]*the mutex `table_mutex`[^]*rehasher .*rehash_table/.test(
+        await text("#causes"),
+      );
       if (found) break;
     }
     assert.ok(found, await text("#causes"));
