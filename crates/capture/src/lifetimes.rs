@@ -5,17 +5,23 @@ use rustc_hash::FxHashMap;
 /// Patching a process's system calls takes a few hundredths of this.
 const LASTING_NS: u64 = 100_000_000;
 
-/// Reports each process once, when it has lasted.
+struct Lifetime {
+    first_seen_ns: u64,
+    /// The age at which it is next reported.
+    due_ns: u64,
+}
+
+/// Reports each process when it has lasted, and again whenever its age has doubled. It may have been too
+/// early in its start-up to be patched.
 pub struct Lifetimes {
-    /// When each process was first seen, or `None` once it is reported.
-    first_seen_ns: FxHashMap<u32, Option<u64>>,
+    processes: FxHashMap<u32, Lifetime>,
     report: Box<dyn Fn(u32) + Send>,
 }
 
 impl Lifetimes {
     pub fn new(report: impl Fn(u32) + Send + 'static) -> Self {
         Self {
-            first_seen_ns: FxHashMap::default(),
+            processes: FxHashMap::default(),
             report: Box::new(report),
         }
     }
@@ -23,11 +29,14 @@ impl Lifetimes {
     /// Takes the processes that are alive at `now_ns`.
     pub fn update(&mut self, pids: impl Iterator<Item = u32>, now_ns: u64) {
         for pid in pids {
-            let first_seen_ns = self.first_seen_ns.entry(pid).or_insert(Some(now_ns));
-            if first_seen_ns
-                .take_if(|&mut first_ns| now_ns - first_ns >= LASTING_NS)
-                .is_some()
-            {
+            let new = Lifetime {
+                first_seen_ns: now_ns,
+                due_ns: LASTING_NS,
+            };
+            let lifetime = self.processes.entry(pid).or_insert(new);
+            let age_ns = now_ns - lifetime.first_seen_ns;
+            if age_ns >= lifetime.due_ns {
+                lifetime.due_ns = 2 * age_ns;
                 (self.report)(pid);
             }
         }
@@ -35,7 +44,7 @@ impl Lifetimes {
 
     /// The process has ended, or has called `exec`.
     pub fn forget(&mut self, pid: u32) {
-        self.first_seen_ns.remove(&pid);
+        self.processes.remove(&pid);
     }
 }
 
@@ -44,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_is_reported_once_and_again_after_exec() {
+    fn a_process_is_reported_at_doubling_ages_which_start_again_at_exec() {
         let (sender, reported) = std::sync::mpsc::channel();
         let mut lifetimes = Lifetimes::new(move |pid| sender.send(pid).unwrap());
         lifetimes.update([1, 2].into_iter(), 0);
@@ -52,6 +61,6 @@ mod tests {
         for step in 1..4 {
             lifetimes.update([1, 2].into_iter(), step * LASTING_NS);
         }
-        assert_eq!(Vec::from_iter(reported.try_iter()), [1, 2]);
+        assert_eq!(Vec::from_iter(reported.try_iter()), [1, 1, 2, 2]);
     }
 }

@@ -107,7 +107,7 @@ impl CatalogEntry {
         self.kernel
             || self.is_in_c_library()
             || self.is_in_runtime()
-            || name == "_start"
+            || is_name_of_c_library(name)
             || NAMES.iter().any(|prefix| name.starts_with(prefix))
             || MODULES.iter().any(|prefix| module.starts_with(prefix))
             || is_library_source(source)
@@ -121,6 +121,28 @@ impl CatalogEntry {
             .as_ref()
             .is_some_and(|module| prefixes.iter().any(|prefix| module.starts_with(prefix)))
     }
+}
+
+/// In a static program only its name shows that a function which waits is the C library's.
+fn is_name_of_c_library(name: &str) -> bool {
+    const PREFIXES: [&str; 9] = [
+        "pthread_",
+        "libc_",
+        "lll_",
+        "futex_abstimed",
+        "futex_wait",
+        "new_sem_",
+        "nptl_",
+        "GI_",
+        "IO_",
+    ];
+    const NAMES: &str = "start start_thread clone clone3 syscall read readv pread64 write writev pwrite64 recv recvfrom recvmsg \
+        send sendto sendmsg accept accept4 connect poll ppoll select pselect epoll_wait epoll_pwait sleep usleep nanosleep \
+        clock_nanosleep sem_wait sem_timedwait do_futex_wait fsync fdatasync open64 waitpid wait4";
+    let plain = name.trim_start_matches('_');
+    let is_reserved = plain.len() < name.len() || plain.starts_with("pthread_");
+    (is_reserved && PREFIXES.iter().any(|prefix| plain.starts_with(prefix)))
+        || (name != "start" && NAMES.split(' ').any(|known| known == plain))
 }
 
 fn is_library_source(path: &str) -> bool {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{
     Definitions, Delay, Event, EventSource, Layer, NameKind, Process, ProcessId, Role, Sampler,
-    Thread, ThreadId, TimeRange, Tracks, Waker,
+    State, Thread, ThreadId, TimeRange, Tracks, Waker,
 };
 
 use super::catalog::{Catalog, Symbol, SymbolMap};
@@ -118,6 +118,29 @@ impl Recording {
     pub(crate) fn end_of(&self, process: ProcessId) -> u64 {
         let ended_ns = self.process(process).and_then(|process| process.ended_ns);
         ended_ns.unwrap_or_else(|| self.source.time_range().to)
+    }
+
+    /// When the thread ended, if the scheduler's events show that it did.
+    pub(crate) fn end_of_thread(&self, thread: ThreadId) -> Option<u64> {
+        let mut ended = None;
+        let last = TimeRange {
+            from: u64::MAX,
+            to: u64::MAX,
+        };
+        self.source
+            .read(&[thread], Tracks::Samples, last, |_, time, event| {
+                if event == Event::State(State::Gone) {
+                    ended = Some(time);
+                }
+                ControlFlow::Continue(())
+            });
+        ended
+    }
+
+    /// Whether threads may have been at work before the recording began.
+    pub(crate) fn joined_late(&self) -> bool {
+        let settings = &self.definitions().run.settings;
+        !settings.pids.is_empty() || settings.delay_ns > 0
     }
 
     /// When the recorder held the process. One that the filter leaves out has no stops.

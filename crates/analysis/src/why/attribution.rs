@@ -221,11 +221,45 @@ struct SliceCharger<'s, 'a> {
 impl SliceCharger<'_, '_> {
     /// The slice's location, extended by the part of `stack` that is inside the innermost open call.
     fn locate(&mut self, stack: Option<StackId>) -> Location {
-        let mut location = self.location;
-        let Some(stack) = stack else { return location };
-        let catalog = &self.thread.dataset.catalog;
         let open_call = self.thread.frames.innermost_call();
-        let open_name = open_call.map(|frame| catalog.name(frame.symbol));
+        stack.map_or(self.location, |stack| {
+            self.extend(self.location, open_call.map(|frame| frame.symbol), stack)
+        })
+    }
+
+    /// The same, from the innermost open call of the program's own. The program's code that waits may be
+    /// inlined into a library's function, and then only the stack has it.
+    fn locate_wait(&mut self, stack: Option<StackId>) -> Location {
+        let catalog = &self.thread.dataset.catalog;
+        let innermost = |path| self.paths.nodes(path).next().map(|level| level.symbol);
+        let mut path = self.location.path;
+        while innermost(path).is_some_and(|symbol| catalog.entry(symbol).is_plumbing()) {
+            path = self.paths.parent(path);
+        }
+        match stack {
+            Some(stack) if path != self.location.path => {
+                let open_call = innermost(path);
+                self.extend(
+                    Location {
+                        path,
+                        ..self.location
+                    },
+                    open_call,
+                    stack,
+                )
+            }
+            _ => self.locate(stack),
+        }
+    }
+
+    fn extend(
+        &mut self,
+        mut location: Location,
+        open_call: Option<Symbol>,
+        stack: StackId,
+    ) -> Location {
+        let catalog = &self.thread.dataset.catalog;
+        let open_name = open_call.map(|symbol| catalog.name(symbol));
         let symbols = self.thread.recording.stacks.symbols(stack);
         let callees: Vec<_> = symbols
             .take_while(|&symbol| Some(catalog.name(symbol)) != open_name)
@@ -253,7 +287,7 @@ impl SliceCharger<'_, '_> {
                         from_kernel.or_else(|| wording::call_name(dataset, recording, wait?));
                     let stack = wait.and_then(|wait| wait.stack).or(stack);
                     let bucket = TimeBucket::Blocked {
-                        location: self.locate(stack.or(self.stall_stack)),
+                        location: self.locate_wait(stack.or(self.stall_stack)),
                         system_call,
                         object: wait.and_then(|wait| Object::of(dataset, recording, wait, stack)),
                         waker,

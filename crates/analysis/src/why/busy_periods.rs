@@ -7,12 +7,11 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
-use taillight_recording::{NameKind, Outcome, TimeRange, Tracks};
+use taillight_recording::{Action, NameKind, Outcome, TimeRange, Tracks};
 
 use super::instance::{Instance, RecordedThread};
 use super::reservoir::Reservoir;
 use crate::dataset::Dataset;
-use crate::dataset::catalog::Symbol;
 use crate::passes::samples::profile::ThreadProfile;
 use crate::passes::shared::SharedPasses;
 use crate::passes::waits::census::ThreadCensus;
@@ -88,12 +87,11 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
             read_periods(
                 profile,
                 census.thread(profile.recording, thread.id),
-                |time| {
-                    own.add(time, || Instance::on_thread(thread, None, time));
+                |period| {
+                    let time = period.time;
+                    own.add(time, || period.instance(thread));
                     found.total_ns = found.total_ns.saturating_add(time.length());
-                    found
-                        .reservoir
-                        .add(time, || Instance::on_thread(thread, None, time));
+                    found.reservoir.add(time, || period.instance(thread));
                 },
             );
         }
@@ -120,7 +118,7 @@ fn recorded(profile: &ThreadProfile) -> RecordedThread {
 
 fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
     let dataset = passes.dataset;
-    let mut groups: BTreeMap<Vec<Symbol>, Group> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Group> = BTreeMap::new();
     for profile in &passes.samples().threads {
         let recording = profile.recording;
         let census = passes.waits().thread(recording, profile.thread.id);
@@ -131,13 +129,8 @@ fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
             continue;
         };
         let totals = &census.places[&main];
-        let group = groups
-            .entry(
-                census
-                    .signature(dataset, recording, main)
-                    .unwrap_or_default(),
-            )
-            .or_default();
+        let signature = census.signature(dataset, recording, main);
+        let group = groups.entry((signature, totals.action)).or_default();
         let functions = totals
             .stack
             .map(|stack| wording::place_of(dataset, recording, stack));
@@ -193,32 +186,90 @@ fn choose<'p, 'a>(
     (!groups.is_empty() && chosen_ns * ratio as f64 >= restless_ns).then_some(groups)
 }
 
-/// Passes on the periods that were seen whole, within the selected time.
-fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl FnMut(TimeRange)) {
+/// A busy period, or the part of one that was recorded and selected.
+#[derive(Clone, Copy)]
+struct Period {
+    time: TimeRange,
+    is_partial: bool,
+}
+
+impl Period {
+    fn instance(self, thread: RecordedThread) -> Instance {
+        Instance {
+            is_partial: self.is_partial,
+            ..Instance::on_thread(thread, None, self.time)
+        }
+    }
+}
+
+/// Passes on the thread's periods. Its start-up and its shutdown are none, nor is a time with a gap in it.
+fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl FnMut(Period)) {
     let recording = profile.recording;
     let range = recording.range;
-    let mut began = None;
-    // Whether the thread has found no work, and is on its way to a poll or back from one.
-    let mut is_asking = false;
-    read_waits(recording, profile.thread.id, range, |wait, _| {
-        if wait.gap_before.is_some() {
-            began = None;
+    let mut pass_on = |open: Period, to: u64| {
+        let whole = TimeRange {
+            from: open.time.from,
+            to: to.max(open.time.from),
+        };
+        let time = TimeRange {
+            from: range.clamp(whole.from),
+            to: range.clamp(whole.to),
+        };
+        if time.length() > 0 || (time == whole && !open.is_partial) {
+            each(Period {
+                time,
+                is_partial: open.is_partial || time != whole,
+            });
         }
-        if !wait.is_traced || !census.is_idle(wait) {
+    };
+    let mut open: Option<Period> = None;
+    // Whether the thread has found no work, and is on its way to another idle wait.
+    let mut is_asking = false;
+    let mut is_stuck = false;
+    let mut may_have_joined_late = recording.joined_late();
+    read_waits(recording, profile.thread.id, range, |wait, _| {
+        if wait.gap_before.is_some_and(|gap| gap.from < range.to) {
+            open = None;
+        }
+        if wait.call.is_none() {
             return;
         }
-        if let Some(from) =
-            began.filter(|&from| range.contains(from) && range.contains(wait.time.from))
-        {
-            let time = TimeRange {
-                from,
-                to: wait.time.from.max(from),
-            };
-            if !is_asking || time.length() >= LONGEST_ASKING_NS {
-                each(time);
+        is_stuck = wait.outcome.is_none() && wait.action() == Some(Action::Lock);
+        if !census.is_idle(wait) {
+            // A look has found the thread in the middle of work that began before the recording did.
+            if !wait.is_traced && std::mem::take(&mut may_have_joined_late) {
+                open = Some(Period {
+                    time: wait.time,
+                    is_partial: true,
+                });
             }
+            return;
         }
-        began = wait.outcome.map(|_| wait.time.to);
-        is_asking = wait.outcome == Some(Outcome::Failed) || wait.polled[0].is_some();
+        may_have_joined_late &= !wait.is_traced;
+        if let Some(period) = open.take()
+            && (!is_asking || wait.time.from.saturating_sub(period.time.from) >= LONGEST_ASKING_NS)
+        {
+            pass_on(period, wait.time.from);
+        }
+        let from = wait.time.to;
+        open = wait.outcome.map(|_| Period {
+            time: TimeRange { from, to: from },
+            is_partial: false,
+        });
+        is_asking = wait.outcome == Some(Outcome::Failed)
+            || wait.polled[0].is_some()
+            || wait.action() == Some(Action::Lock);
     });
+    let last_ns = range.clamp(recording.end_of(profile.thread.process));
+    let ended_ns = recording.end_of_thread(profile.thread.id);
+    let outlives_range = ended_ns.map_or(profile.schedule.is_known, |ended_ns| ended_ns > range.to);
+    if let Some(period) = open.filter(|_| outlives_range || is_stuck) {
+        pass_on(
+            Period {
+                is_partial: true,
+                ..period
+            },
+            ended_ns.unwrap_or(last_ns).min(last_ns),
+        );
+    }
 }

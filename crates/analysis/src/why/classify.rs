@@ -306,7 +306,7 @@ impl<'a> Classifier<'a> {
             system_callee: system_nodes
                 .last()
                 .map(|node| node.symbol)
-                .filter(|&symbol| symbol != Symbol::UNKNOWN),
+                .filter(|&symbol| symbol != Symbol::UNKNOWN && self.is_system(symbol)),
         }
     }
 
@@ -338,6 +338,9 @@ impl<'a> Classifier<'a> {
         }
         if is_wait {
             shown_indices.extend(0..self.telling_depth(nodes));
+            let is_plumbing =
+                |node: &PathLevel| self.dataset.catalog.entry(node.symbol).is_plumbing();
+            shown_indices.retain(|&index| index == 0 || !nodes.get(index).is_some_and(is_plumbing));
         }
         shown_indices.sort_unstable();
 
@@ -393,7 +396,10 @@ impl<'a> Classifier<'a> {
             TimeBucket::Code(_) => {
                 let anchor = group.placement.key.anchor;
                 cause.count = anchor.and_then(|anchor| breakdown.calls.get(&anchor).copied());
-                cause.detail = self.code_detail(group, cause.count, typical_ns);
+                cause.detail = match breakdown.final_path {
+                    Some(_) => self.system_callee_text(&group.placement),
+                    None => self.code_detail(group, cause.count, typical_ns),
+                };
             }
             TimeBucket::UntracedCode(_) => {}
             TimeBucket::Unsampled { reason, .. } => cause.detail = Some(reason.into()),
@@ -440,8 +446,7 @@ impl<'a> Classifier<'a> {
                 }
             }
             TimeBucket::Ended => {
-                cause.place = "no function".into();
-                cause.detail = Some("the thread had ended".into());
+                cause.place = "after the thread had ended without letting go".into();
             }
             TimeBucket::Recorder(activity) => cause.place = activity.into(),
         }

@@ -1,8 +1,6 @@
 //! Finds waits for locks that could never end: those in a cycle, and those whose holder had ended.
 
-use std::ops::ControlFlow;
-
-use taillight_recording::{Event, State, ThreadId, TimeRange, Tracks};
+use taillight_recording::{ThreadId, TimeRange, Tracks};
 
 use super::instance::{Instance, RecordedThread};
 use super::reservoir::Reservoir;
@@ -60,7 +58,7 @@ fn stuck_time(
         let overlap = |held: &&HeldWait| held.time.overlap(time.from, time.to);
         let waits = census.thread(recording, holder).held.iter();
         let Some(next) = waits.filter(|held| overlap(held) > 0).max_by_key(overlap) else {
-            return end_of(recording, holder).map(|ended| TimeRange {
+            return recording.end_of_thread(holder).map(|ended| TimeRange {
                 from: time.clamp(ended),
                 ..time
             });
@@ -76,22 +74,4 @@ fn stuck_time(
         holder = next.holder;
     }
     Some(time)
-}
-
-/// When the thread ended, if it did.
-fn end_of(recording: &Recording, thread: ThreadId) -> Option<u64> {
-    let mut ended = None;
-    let last = TimeRange {
-        from: u64::MAX,
-        to: u64::MAX,
-    };
-    recording
-        .source
-        .read(&[thread], Tracks::Samples, last, |_, time, event| {
-            if event == Event::State(State::Gone) {
-                ended = Some(time);
-            }
-            ControlFlow::Continue(())
-        });
-    ended
 }

@@ -248,6 +248,7 @@ fn row(dataset: &Dataset, of: Of, instance: &Instance, typical_ns: u64, causes: 
         },
         id: instance.id,
         duration_ns: instance.duration_ns,
+        partial: instance.is_partial,
         typical_ns,
         time_ns: first.from.saturating_sub(recording.origin),
         thread,

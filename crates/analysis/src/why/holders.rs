@@ -4,7 +4,7 @@
 //! is cut at every wake on that lock, and each part goes to the thread that ended it. Any other wait goes
 //! whole to the thread whose call ended it. What is left after that call is the time to wake up.
 
-use taillight_recording::{Action, Channel, ThreadId, TimeRange, Waker};
+use taillight_recording::{Action, Channel, Outcome, ThreadId, TimeRange, Waker};
 
 use super::signals::{Signal, Signals};
 use super::sleeps::KnownSleep;
@@ -20,6 +20,7 @@ pub enum Holder {
 }
 
 pub const OUTSIDE: &str = "what ended the wait is outside the recording";
+const TIMED_OUT: &str = "until its timeout";
 pub const MISSING: &str = "the calls that may have ended the wait were not all recorded";
 
 /// A part of a sleep.
@@ -86,7 +87,7 @@ pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Seg
             )
         };
         let rest = match wait.has_timed_out() {
-            true => Holder::Nobody(None),
+            true => Holder::Nobody(Some(TIMED_OUT)),
             false => Holder::WakingUp {
                 cpu: sleep.next_cpu,
             },
@@ -98,6 +99,7 @@ pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Seg
             id,
             is_inferred: is_lock && may_be_missing,
         }),
+        _ if wait.outcome == Some(Outcome::TimedOut) => whole(Holder::Nobody(Some(TIMED_OUT))),
         _ if wait.has_timed_out() || wait.action() == Some(Action::File) => {
             whole(Holder::Nobody(None))
         }

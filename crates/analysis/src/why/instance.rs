@@ -39,6 +39,8 @@ pub struct Instance {
     /// Only a request has an id.
     pub id: Option<u64>,
     pub duration_ns: u64,
+    /// Whether it went on before or after the time that was recorded and selected.
+    pub is_partial: bool,
     /// The intervals that cover the instance, in order and with no gaps. A request has one for each
     /// stage. A call, span or stall has only one.
     pub intervals: Vec<StageInterval>,
@@ -59,6 +61,7 @@ impl Instance {
             recording: thread.recording,
             name,
             id: None,
+            is_partial: false,
             duration_ns: time.length(),
             intervals: vec![StageInterval {
                 from: time.from,

@@ -51,6 +51,13 @@ impl PathTable {
         })
     }
 
+    /// `path` without its innermost level.
+    pub fn parent(&self, path: Path) -> Path {
+        (path.0 as usize)
+            .checked_sub(1)
+            .map_or(path, |index| self.links[index].parent)
+    }
+
     /// The levels of `path`, the innermost first.
     pub fn nodes(&self, path: Path) -> impl Iterator<Item = PathLevel> {
         let last_link = |path: Path| self.links.get((path.0 as usize).checked_sub(1)?);

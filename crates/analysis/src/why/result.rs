@@ -118,6 +118,8 @@ pub struct Row {
     pub id: Option<u64>,
     /// The duration as recorded. The time that measuring added is one of the causes.
     pub duration_ns: u64,
+    /// Whether that is only the part of a busy period that was recorded and selected.
+    pub partial: bool,
     /// The median duration. For a stall it is 0.
     pub typical_ns: u64,
     /// When the instance began, from the start of the recording.

@@ -112,6 +112,7 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
             recording: recording.index,
             name: Some(request.name),
             id: Some(request.id),
+            is_partial: false,
             duration_ns: time.length(),
             intervals: request.intervals.into(),
         });

@@ -70,7 +70,8 @@ pub fn print(screen: &mut Screen, waits: &Waits, top: Option<usize>) -> io::Resu
     }
     let (placed, unplaced): (Vec<_>, Vec<_>) = waits.rows.iter().partition(|row| row.has_place());
     let (idle, in_work): (Vec<_>, Vec<_>) = placed.into_iter().partition(|row| row.idle);
-    let total = |rows: &[&Row]| duration(rows.iter().map(|row| row.total_ns as f64).sum());
+    let total =
+        |rows: &[&Row]| duration(rows.iter().fold(0.0, |sum, row| sum + row.total_ns as f64));
     screen.heading(&format!(
         "Threads slept for {} in the middle of work, and for {} idle",
         total(&in_work),

@@ -72,6 +72,7 @@ pub fn describe_cause(cause: &Cause) -> String {
         Kind::Preempted if place == "waking up" => "while ",
         Kind::Preempted => "by ",
         Kind::Recorder => "",
+        Kind::Unexplained if place.starts_with("after ") => "",
         Kind::Code | Kind::Blocked | Kind::PageFaults | Kind::Queued | Kind::Unexplained => "in ",
     };
     let number = cause.count.unwrap_or(0);
@@ -142,7 +143,11 @@ pub fn root_sentence(row: &Row) -> Option<String> {
         "Root cause{}: {} on {}, {} {}.",
         if root.inferred { " (inferred)" } else { "" },
         duration(root.ns as f64),
-        root.thread,
+        if root.thread == row.thread {
+            "the same thread".into()
+        } else {
+            root.thread.to_string()
+        },
         label(root.kind),
         describe_cause(&root.cause)
     ))
@@ -171,7 +176,8 @@ fn add_chain(table: &mut Table, parent: &Cause, depth: usize, least_ns: f64) {
 
 /// One line on a slow instance: how long it took, when and on which thread.
 pub fn headline(row: &Row) -> String {
-    let took = duration(row.duration_ns as f64);
+    let at_least = if row.partial { "at least " } else { "" };
+    let took = format!("{at_least}{}", duration(row.duration_ns as f64));
     let when = moment(row.time_ns, 6);
     let is_stall = row.typical_ns == 0 && row.name == row.thread.thread;
     if is_stall {

@@ -39,7 +39,7 @@ fn a_command_that_cannot_run_leaves_the_last_recording_alone() {
         &sandbox.fails("taillight record /etc/passwd", 126),
         &["/etc/passwd", "Permission denied"],
     );
-    assert_eq!(sandbox.ok("ls -A").out, "nested\ntaillight.tl\n");
+    assert_eq!(sandbox.ok("ls -A -I .cache").out, "nested\ntaillight.tl\n");
     assert_eq!(sandbox.calls().count("leaf"), 3);
 }
 
@@ -68,7 +68,7 @@ fn an_unwritable_output_is_refused_before_the_command_runs() {
             &[output, cause],
         );
     }
-    assert_eq!(sandbox.ok("ls -A").out, "");
+    assert_eq!(sandbox.ok("ls -A -I .cache").out, "");
 }
 
 #[test]

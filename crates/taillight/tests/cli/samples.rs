@@ -352,7 +352,7 @@ fn the_fields_of_the_views_of_samples_are_as_promised() {
         ),
         (
             "syscalls",
-            "name samples share cpu_ns callers kernel_functions",
+            "name samples share cpu_ns callers kernel_functions count total_ns p50_ns p99_ns max_ns",
         ),
         (
             "counters",

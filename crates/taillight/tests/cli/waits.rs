@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Report, Sandbox, assert_has};
+use crate::sandbox::{Report, Sandbox, assert_has, checkout};
 
 fn with(compiler: &str, name: &str, sandbox: Sandbox) -> Sandbox {
     sandbox.compile(compiler, name, "-O2 -g -pthread");
@@ -330,4 +330,45 @@ fn a_descendant_that_only_waits_is_traced_once_it_has_lasted() {
     let sandbox = with("gcc", "holdups", Sandbox::new());
     sandbox.ok("taillight record -- sh -c './holdups 40 50 pipe; true'");
     assert!(sandbox.report("--view syscalls").count("read") > 0);
+}
+
+#[test]
+fn a_loop_is_idle_where_it_begins_and_ends_even_if_that_is_deeper_than_its_work() {
+    let sandbox = with("gcc", "stuck", Sandbox::new());
+    sandbox.ok("taillight record ./stuck proxy");
+    let waits = sandbox.report("--view waits");
+    assert_eq!(
+        [
+            &wait_in(&waits, "next_job")["idle"],
+            &wait_in(&waits, "proxy")["idle"]
+        ],
+        [true, false]
+    );
+}
+
+#[test]
+fn rust_workers_that_share_a_receiver_are_idle_on_its_mutex_and_a_cut_period_still_leads() {
+    let sandbox = Sandbox::new();
+    let built = std::process::Command::new("rustc")
+        .args(["-O", "-g", "--edition=2024", "-Dwarnings", "-o"])
+        .arg(sandbox.path("receivers"))
+        .arg(checkout("crates/taillight/tests/programs/receivers.rs"))
+        .status();
+    assert!(built.unwrap().success());
+    sandbox.ok("taillight record ./receivers");
+    let first = |flags: &str| {
+        let row = sandbox.json(&format!("why {flags}")).rows()[0].clone();
+        assert_has(text(&row["root"], "where"), &["reload_table"]);
+        assert!(
+            text(&row["causes"][0], "where").starts_with("receivers::main"),
+            "{row}"
+        );
+        row
+    };
+    let whole = first("");
+    assert_eq!(whole["partial"], false);
+    let middle_ns = whole["time_ns"].as_u64().unwrap() + 150_000_000;
+    for flag in ["--from", "--to"] {
+        assert_eq!(first(&format!("{flag} {middle_ns}ns"))["partial"], true);
+    }
 }

@@ -47,6 +47,34 @@ CALLED void exchange(int times) {
         CHECK(write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1);
 }
 
+CALLED int next_job(int jobs) {
+    char byte;
+    return read(jobs, &byte, 1) == 1;
+}
+
+/* Asks for work from deeper in its stack than it waits for its backend. */
+CALLED void *proxy(void *jobs) {
+    for (char byte = 0; next_job(*(int *)jobs);)
+        CHECK(write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1);
+    return NULL;
+}
+
+CALLED void *slow_echo(void *unused __attribute__((unused))) {
+    for (char byte; read(there[0], &byte, 1) == 1 && usleep(1000) == 0;)
+        CHECK(write(back[1], &byte, 1) == 1);
+    return NULL;
+}
+
+static void feed_proxy(void) {
+    int jobs[2];
+    pthread_t thread;
+    start(slow_echo, "backend");
+    CHECK(pipe(jobs) == 0 && pthread_create(&thread, NULL, proxy, jobs) == 0);
+    for (int i = 0; i < 30; i++)
+        CHECK(usleep(5000) == 0 && write(jobs[1], "", 1) == 1);
+    CHECK(close(jobs[1]) == 0 && pthread_join(thread, NULL) == 0);
+}
+
 CALLED void ask_outside(void) {
     char byte;
     CHECK(read(0, &byte, 1) == 1);
@@ -110,6 +138,8 @@ int main(int argc, char **argv) {
     } else if (!strcmp(argv[1], "exchange")) {
         start(echo, "echo");
         exchange(atoi(argv[2]));
+    } else if (!strcmp(argv[1], "proxy")) {
+        feed_proxy();
     } else if (!strcmp(argv[1], "outside")) {
         ask_outside();
     } else if (!strcmp(argv[1], "cancel")) {

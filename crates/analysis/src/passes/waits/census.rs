@@ -57,11 +57,19 @@ pub struct PlaceTotals {
     pub blocked_ns: u64,
     /// The latest that any of the calls had.
     pub stack: Option<StackId>,
-    pub awaits: Option<Channel>,
-    /// When the first and the last sleep began.
-    pub slept: Option<TimeRange>,
-    /// The poll that followed, the last time that a call here failed.
+    /// When the first and the last call began.
+    pub called: TimeRange,
+    /// The poll that followed, the last time that a read here found nothing.
     pub falls_back_on: Option<Place>,
+}
+
+/// What one thread did after it had waited for one lock.
+#[derive(Default)]
+pub struct LockTotals {
+    pub acquired: u64,
+    /// How often it went on at once to wait for something else, with the lock held, and where it last did.
+    pub waited_with: u64,
+    pub waited_at: Option<Place>,
 }
 
 /// A wait for a lock whose holder is known.
@@ -76,7 +84,10 @@ pub struct ThreadCensus {
     pub places: FxHashMap<Place, PlaceTotals>,
     /// Where the thread asks for its next piece of work.
     pub idle: FxHashSet<Place>,
-    /// The chief of those.
+    pub locks: FxHashMap<Channel, LockTotals>,
+    /// The locks that it takes in order to ask for work.
+    pub idle_locks: FxHashSet<Channel>,
+    /// The chief of the idle places.
     pub main_idle: Option<Place>,
     /// The longest, at least.
     pub held: Vec<HeldWait>,
@@ -85,17 +96,15 @@ pub struct ThreadCensus {
 impl ThreadCensus {
     fn read(dataset: &Dataset, recording: &Recording, thread: ThreadId) -> Self {
         let mut census = Self::default();
-        let mut failed = None;
+        let mut previous: Option<Wait> = None;
         read_waits(recording, thread, TimeRange::ALL, |wait, sleeps| {
             let place = Place::of(wait);
-            if let (Some(failed), Some(Action::Poll)) = (failed, wait.action())
-                && let Some(totals) = census.places.get_mut(&failed)
-            {
-                totals.falls_back_on = place;
+            if let Some(earlier) = previous.take() {
+                census.add_sequence(&earlier, wait);
             }
-            let has_failed =
-                wait.outcome == Some(Outcome::Failed) && wait.action() == Some(Action::Receive);
-            failed = place.filter(|_| has_failed);
+            if matches!(wait.action(), Some(Action::Receive | Action::Lock)) {
+                previous = Some(*wait);
+            }
             if let Some(place) = place {
                 census.add(place, wait, sleeps, || {
                     wording::action_of(dataset, recording, wait)
@@ -130,17 +139,46 @@ impl ThreadCensus {
             action: action(),
             ..PlaceTotals::default()
         });
+        if totals.calls == 0 {
+            totals.called.from = wait.time.from;
+        }
+        totals.called.to = wait.time.from;
         totals.calls += 1;
         totals.served += u64::from(wait.outcome == Some(Outcome::Done) && !wait.has_timed_out());
         totals.stack = wait.stack.or(totals.stack);
-        totals.awaits = wait.call.and_then(|call| call.awaits);
         if !sleeps.is_empty() {
-            let from = wait.time.from;
             totals.sleeps += 1;
-            totals.slept.get_or_insert(TimeRange { from, to: from }).to = from;
             for sleep in sleeps {
                 totals.blocked_ns = totals.blocked_ns.saturating_add(sleep.time.length());
             }
+        }
+    }
+
+    /// Takes a read or a wait for a lock, and the call after it.
+    fn add_sequence(&mut self, first: &Wait, next: &Wait) {
+        const AT_ONCE_NS: u64 = 50_000;
+        if let Some(lock) = first.lock() {
+            // A woken thread may find the lock taken again.
+            if next.lock() == Some(lock)
+                || (self.locks.len() >= MOST_PLACES && !self.locks.contains_key(&lock))
+            {
+                return;
+            }
+            let totals = self.locks.entry(lock).or_default();
+            totals.acquired += 1;
+            if matches!(
+                next.action(),
+                Some(Action::Condition | Action::Receive | Action::Poll)
+            ) && next.time.from.saturating_sub(first.time.to) < AT_ONCE_NS
+            {
+                totals.waited_with += 1;
+                totals.waited_at = Place::of(next);
+            }
+        } else if first.outcome == Some(Outcome::Failed)
+            && next.action() == Some(Action::Poll)
+            && let Some(totals) = Place::of(first).and_then(|place| self.places.get_mut(&place))
+        {
+            totals.falls_back_on = Place::of(next);
         }
     }
 
@@ -151,7 +189,10 @@ impl ThreadCensus {
     }
 
     pub fn is_idle(&self, wait: &Wait) -> bool {
-        Place::of(wait).is_some_and(|place| self.idle.contains(&place))
+        match wait.lock() {
+            Some(lock) => self.idle_locks.contains(&lock),
+            None => Place::of(wait).is_some_and(|place| self.idle.contains(&place)),
+        }
     }
 
     /// The program's own functions at `place`, the innermost first. Threads that run one loop share them.

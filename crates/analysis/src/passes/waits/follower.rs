@@ -55,6 +55,11 @@ impl Wait {
         !self.is_traced && start_up.is_some_and(|start_up| start_up.contains(self.time.from))
     }
 
+    /// The lock that it waits for, if any.
+    pub fn lock(&self) -> Option<Channel> {
+        self.call.filter(|call| call.action == Action::Lock)?.awaits
+    }
+
     /// Whether only its own timer ended it.
     pub fn has_timed_out(&self) -> bool {
         self.outcome == Some(Outcome::TimedOut) || self.action() == Some(Action::Sleep)

@@ -2,7 +2,7 @@
 //!
 //! A thread's loop asks often, and from nearer the thread's start than any wait in the middle of its
 //! work. So the main idle place is the shallowest of the frequent ones, counted in the program's own
-//! functions.
+//! functions. But a loop that is seen from its start to its end also asks first and last, which is surer.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -61,18 +61,40 @@ fn candidates<'a>(
     candidates
 }
 
-fn main_place<'c, 'a>(candidates: &'c [Candidate<'a>]) -> Option<&'c Candidate<'a>> {
-    let most_calls = candidates.iter().map(|it| it.totals.calls).max()?;
-    let frequent = candidates
+fn frequent<'c, 'a>(candidates: &'c [Candidate<'a>]) -> Vec<&'c Candidate<'a>> {
+    let most_calls = candidates
         .iter()
-        .filter(|it| it.totals.calls * FREQUENT_RATIO >= most_calls);
-    frequent.min_by_key(|it| {
+        .map(|it| it.totals.calls)
+        .max()
+        .unwrap_or(0);
+    Vec::from_iter(
+        candidates
+            .iter()
+            .filter(|it| it.totals.calls * FREQUENT_RATIO >= most_calls),
+    )
+}
+
+fn main_place<'c, 'a>(
+    recording: &Recording,
+    frequent: &[&'c Candidate<'a>],
+) -> Option<&'c Candidate<'a>> {
+    let first = *frequent.iter().min_by_key(|it| it.totals.called.from)?;
+    let is_also_last = frequent
+        .iter()
+        .all(|it| it.totals.called.to <= first.totals.called.to);
+    let all_slept = frequent.iter().all(|it| it.totals.sleeps > 0);
+    if is_also_last && all_slept && first.totals.calls >= FREQUENT_RATIO && !recording.joined_late()
+    {
+        return Some(first);
+    }
+    let key = |it: &&Candidate| {
         (
             it.depth(),
             Reverse(it.totals.blocked_ns),
             Reverse(it.totals.calls),
         )
-    })
+    };
+    frequent.iter().copied().min_by_key(key)
 }
 
 /// Sets each thread's idle places.
@@ -85,12 +107,14 @@ pub fn classify(
     let mut signatures = FxHashSet::default();
     for thread in threads.values_mut() {
         let candidates = candidates(dataset, recording, thread);
-        let Some(main) = main_place(&candidates) else {
+        let frequent = frequent(&candidates);
+        let Some(main) = main_place(recording, &frequent) else {
             continue;
         };
         let is_idle = |other: &&Candidate| match (&other.signature, &main.signature) {
             (Some(signature), Some(of_main)) => {
-                signature.len() < of_main.len() || signature == of_main
+                let is_rare = frequent.iter().all(|it| it.place != other.place);
+                signature == of_main || (is_rare && signature.len() < of_main.len())
             }
             _ => other.place == main.place,
         };
@@ -115,19 +139,19 @@ pub fn classify(
         });
         let shared = Vec::from_iter(shared.map(|it| it.place));
         thread.idle.extend(shared);
+        let is_idle =
+            |place: Option<Place>| place.is_some_and(|place| thread.idle.contains(&place));
+        // Workers that share a receiver under a mutex wait for work on that mutex.
+        let locks = thread.locks.iter().filter(|(_, totals)| {
+            is_idle(totals.waited_at) && 2 * totals.waited_with >= totals.acquired
+        });
+        thread.idle_locks = locks.map(|(&lock, _)| lock).collect();
         // A read that polls only when it finds nothing is where the thread asks.
-        let asks_first = |totals: &PlaceTotals| {
-            totals
-                .falls_back_on
-                .is_some_and(|poll| thread.idle.contains(&poll))
-        };
-        let reads = Vec::from_iter(
-            thread
-                .places
-                .iter()
-                .filter(|(_, totals)| asks_first(totals))
-                .map(|(&place, _)| place),
-        );
+        let reads = thread
+            .places
+            .iter()
+            .filter(|(_, totals)| is_idle(totals.falls_back_on));
+        let reads = Vec::from_iter(reads.map(|(&place, _)| place));
         thread.idle.extend(reads);
     }
 }

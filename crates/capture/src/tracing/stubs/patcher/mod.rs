@@ -247,6 +247,9 @@ impl Patcher {
         let Ok(mut tracked) = self.take_or_open(pid) else {
             return;
         };
+        if tracked.process.is_starting(&self.context) {
+            return;
+        }
         // A child that has inherited stubs and has connected needs nothing more.
         let inherited = tracked.process.areas().flat_map(|area| &area.functions);
         let has_inherited = inherited.into_iter().any(|it| it.function.is_system_call());

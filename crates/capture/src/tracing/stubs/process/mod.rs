@@ -102,6 +102,21 @@ impl PatchedProcess {
         self.runtime.is_some_and(|runtime| !runtime.is_injected)
     }
 
+    /// Whether the dynamic loader has yet to start a preloaded runtime, or to show that there is none.
+    pub fn is_starting(&self, context: &Context) -> bool {
+        if self.runtime.is_some() {
+            return false;
+        }
+        let files = self.loaded_files(context);
+        let has = |prefix| {
+            files
+                .iter()
+                .any(|loaded| loaded.file.has_name_starting(prefix))
+        };
+        files.iter().any(|loaded| loaded.file.is_runtime())
+            || (has("ld-linux") && !has("libc.") && !has("libc-"))
+    }
+
     /// Whether `file` is the process's executable.
     pub fn is_program(&self, file: &ModuleFile) -> bool {
         self.program.is_some() && file.stamp == self.program
