@@ -332,7 +332,7 @@ impl TracedProcess {
         }
         self.counter.write_counts(
             self.image.memory(),
-            &self.sites,
+            &mut self.sites,
             &mut self.muter.track,
             writer.clock.now(),
         );

@@ -220,10 +220,18 @@ impl TracedThread {
     }
 
     /// Takes an entry or an exit, and lets the fast path take the group's further records.
-    fn take_call(&mut self, site: Site, event: RawEvent, context: &DrainContext) {
+    fn take_call(&mut self, site: Site, event: RawEvent, context: &mut DrainContext) {
         let group = context.sites.group(site.group);
         // A group is recorded while its mute level is at most the thread's trace level.
         if group.mute_level.at(self.mode.epoch) > self.mode.level {
+            if site.hook == hook::ENTER && group.stub.is_some() && self.mode.level != level::OFF {
+                *context
+                    .sites
+                    .stubs
+                    .late_calls
+                    .entry(site.group)
+                    .or_default() += 1;
+            }
             return;
         }
         let index = site.group as usize;

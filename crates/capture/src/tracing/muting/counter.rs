@@ -124,13 +124,15 @@ impl StubCounter {
     pub fn write_counts(
         &mut self,
         memory: Memory,
-        sites: &SiteRegistry,
+        sites: &mut SiteRegistry,
         track: &mut Track,
         now: Ticks,
     ) {
         self.read(memory, sites);
+        let mut late_calls = std::mem::take(&mut sites.stubs.late_calls);
         for (function, slot) in sites.stubs.counted().zip(&mut self.slots) {
-            let calls = std::mem::take(&mut slot.unwritten);
+            let calls = std::mem::take(&mut slot.unwritten)
+                + late_calls.remove(&function.group).unwrap_or(0);
             // Even a count of zero shows that the function's calls are complete.
             if !std::mem::replace(&mut slot.is_known, true) || calls > 0 {
                 track.push(

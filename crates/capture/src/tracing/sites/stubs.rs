@@ -22,6 +22,9 @@ pub struct CalledStub {
 
 #[derive(Default)]
 pub struct StubSites {
+    /// By group: calls that were recorded between its being muted and its stubs' hearing of that. They
+    /// are counted, and not timed.
+    pub late_calls: FxHashMap<u32, u64>,
     functions: Vec<CalledStub>,
     /// Indices in `functions`, by first site.
     indices: FxHashMap<u32, usize>,
