@@ -2,6 +2,7 @@
 //! the filter selects, since a selected thread may wait for any other.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -85,8 +86,8 @@ pub struct ThreadCensus {
     /// Where the thread asks for its next piece of work.
     pub idle: FxHashSet<Place>,
     pub locks: FxHashMap<Channel, LockTotals>,
-    /// The locks that it takes in order to ask for work.
-    pub idle_locks: FxHashSet<Channel>,
+    /// The locks that the recording's threads take in order to ask for work.
+    pub idle_locks: Arc<FxHashSet<Channel>>,
     /// The chief of the idle places.
     pub main_idle: Option<Place>,
     /// The longest, at least.

@@ -6,9 +6,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-use taillight_recording::{Action, ThreadId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use taillight_recording::{Action, Channel, ThreadId};
 
 use super::census::{Place, PlaceTotals, ThreadCensus};
 use crate::dataset::Dataset;
@@ -141,11 +142,6 @@ pub fn classify(
         thread.idle.extend(shared);
         let is_idle =
             |place: Option<Place>| place.is_some_and(|place| thread.idle.contains(&place));
-        // Workers that share a receiver under a mutex wait for work on that mutex.
-        let locks = thread.locks.iter().filter(|(_, totals)| {
-            is_idle(totals.waited_at) && 2 * totals.waited_with >= totals.acquired
-        });
-        thread.idle_locks = locks.map(|(&lock, _)| lock).collect();
         // A read that polls only when it finds nothing is where the thread asks.
         let reads = thread
             .places
@@ -154,4 +150,33 @@ pub fn classify(
         let reads = Vec::from_iter(reads.map(|(&place, _)| place));
         thread.idle.extend(reads);
     }
+    let locks = idle_locks(threads);
+    for thread in threads.values_mut() {
+        thread.idle_locks = Arc::clone(&locks);
+    }
+}
+
+/// The locks that are mostly taken in order to wait for work, as by workers that share one receiver.
+/// All threads count together, since one of them may hardly ever get the lock.
+fn idle_locks(threads: &BTreeMap<ThreadId, ThreadCensus>) -> Arc<FxHashSet<Channel>> {
+    /// While there is a backlog, a thread finds its work without waiting.
+    const LEAST_SHARE: f64 = 0.25;
+    let mut balances: FxHashMap<Channel, f64> = FxHashMap::default();
+    for thread in threads.values() {
+        for (&lock, totals) in &thread.locks {
+            let is_for_work = totals
+                .waited_at
+                .is_some_and(|place| thread.idle.contains(&place));
+            let for_work = if is_for_work { totals.waited_with } else { 0 };
+            *balances.entry(lock).or_default() +=
+                for_work as f64 - LEAST_SHARE * totals.acquired as f64;
+        }
+    }
+    Arc::new(
+        balances
+            .into_iter()
+            .filter(|(_, balance)| *balance > 0.0)
+            .map(|(lock, _)| lock)
+            .collect(),
+    )
 }
