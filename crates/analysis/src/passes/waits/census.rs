@@ -68,7 +68,7 @@ pub struct PlaceTotals {
 #[derive(Default)]
 pub struct LockTotals {
     pub acquired: u64,
-    /// How often it went on at once to wait for something else, with the lock held, and where it last did.
+    /// How often it then waited for something else, with the lock held, and where it last did.
     pub waited_with: u64,
     pub waited_at: Option<Place>,
 }
@@ -97,14 +97,15 @@ pub struct ThreadCensus {
 impl ThreadCensus {
     fn read(dataset: &Dataset, recording: &Recording, thread: ThreadId) -> Self {
         let mut census = Self::default();
-        let mut previous: Option<Wait> = None;
+        let mut previous = Wait::default();
+        // The lock that the thread took just before the previous call.
+        let mut taken = None;
         read_waits(recording, thread, TimeRange::ALL, |wait, sleeps| {
             let place = Place::of(wait);
-            if let Some(earlier) = previous.take() {
-                census.add_sequence(&earlier, wait);
-            }
-            if matches!(wait.action(), Some(Action::Receive | Action::Lock)) {
-                previous = Some(*wait);
+            if wait.is_traced {
+                census.add_sequence(taken, &previous, wait);
+                taken = previous.lock();
+                previous = *wait;
             }
             if let Some(place) = place {
                 census.add(place, wait, sleeps, || {
@@ -155,9 +156,19 @@ impl ThreadCensus {
         }
     }
 
-    /// Takes a read or a wait for a lock, and the call after it.
-    fn add_sequence(&mut self, first: &Wait, next: &Wait) {
-        const AT_ONCE_NS: u64 = 50_000;
+    /// Takes two calls in a row, and the lock that was `taken` by the call before those.
+    fn add_sequence(&mut self, taken: Option<Channel>, first: &Wait, next: &Wait) {
+        // A lock that was waited for is given up with a wake, so it was held in between.
+        if let Some(totals) = taken.and_then(|lock| self.locks.get_mut(&lock))
+            && matches!(
+                first.action(),
+                Some(Action::Condition | Action::Receive | Action::Poll)
+            )
+            && next.call.is_some_and(|call| call.signals == taken)
+        {
+            totals.waited_with += 1;
+            totals.waited_at = Place::of(first);
+        }
         if let Some(lock) = first.lock() {
             // A woken thread may find the lock taken again.
             if next.lock() == Some(lock)
@@ -165,17 +176,9 @@ impl ThreadCensus {
             {
                 return;
             }
-            let totals = self.locks.entry(lock).or_default();
-            totals.acquired += 1;
-            if matches!(
-                next.action(),
-                Some(Action::Condition | Action::Receive | Action::Poll)
-            ) && next.time.from.saturating_sub(first.time.to) < AT_ONCE_NS
-            {
-                totals.waited_with += 1;
-                totals.waited_at = Place::of(next);
-            }
-        } else if first.outcome == Some(Outcome::Failed)
+            self.locks.entry(lock).or_default().acquired += 1;
+        } else if first.action() == Some(Action::Receive)
+            && first.outcome == Some(Outcome::Failed)
             && next.action() == Some(Action::Poll)
             && let Some(totals) = Place::of(first).and_then(|place| self.places.get_mut(&place))
         {
