@@ -330,8 +330,9 @@ fn buffers_shrink_to_fit_a_low_limit_on_locked_memory() {
 #[test]
 fn samples_that_are_dropped_are_counted_and_are_not_taken_for_time_in_the_kernel() {
     let sandbox = stock("split");
-    // The kernel counts the loss only with the next record on the same CPU.
-    sandbox.ok(&format!("taillight record -F 9999 -- {ONE_CPU} sh -c 'kill -STOP $PPID; ./split 0.6; kill -CONT $PPID; exec ./split 0.3'"));
+    // The kernel counts the loss only with the next record on the same CPU. The sleep lets the recorder
+    // finish reading the shell's start-up.
+    sandbox.ok(&format!("taillight record -F 9999 -- {ONE_CPU} sh -c 'sleep 0.5; kill -STOP $PPID; ./split 0.6; kill -CONT $PPID; exec ./split 0.3'"));
     let samples = sandbox.report("--view samples");
     assert!(samples.0["trust"]["lost_events"].as_u64() > Some(1000) && !samples.is_complete());
     assert!(
