@@ -6,6 +6,8 @@
 
 pub mod data;
 mod fact;
+pub mod findings;
+pub mod names;
 pub mod page;
 mod screen;
 mod statistic;

@@ -10,6 +10,8 @@ const BOLD: &str = "1";
 const DIM: &str = "2";
 const YELLOW: &str = "33";
 
+const NO_BREAK: &str = "\u{a0}";
+
 /// The output format: text, or what `--json` or `--csv` chose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -22,7 +24,7 @@ pub enum Format {
 pub struct Screen<'a> {
     pub out: &'a mut dyn Write,
     pub format: Format,
-    /// The terminal's columns. `None` if the output is not a terminal, and then no line is cut.
+    /// The terminal's columns. Without a terminal they are `COLUMNS`, or `None`, and then no line is cut.
     pub width: Option<usize>,
     pub colour: bool,
 }
@@ -78,6 +80,37 @@ impl Screen<'_> {
         self.styled(DIM, text)
     }
 
+    /// Prints `text` after `lead`, and wraps it to the width with its lines aligned.
+    pub(crate) fn paragraph(&mut self, lead: &str, text: &str) -> io::Result<()> {
+        for line in self.wrapped(lead, text) {
+            self.line(&line)?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::paragraph`], in the colour of a warning.
+    pub(crate) fn warning(&mut self, lead: &str, text: &str) -> io::Result<()> {
+        for line in self.wrapped(lead, text) {
+            self.styled(YELLOW, &line)?;
+        }
+        Ok(())
+    }
+
+    fn wrapped(&self, lead: &str, text: &str) -> Vec<String> {
+        let indent = " ".repeat(lead.len());
+        let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX))
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .initial_indent(lead)
+            .subsequent_indent(&indent);
+        // A figure stays on one line with its unit.
+        let mut text = printable(text).into_owned();
+        for unit in [" ns", " µs", " ms", " s,", " s.", " s "] {
+            text = text.replace(unit, &unit.replacen(' ', NO_BREAK, 1));
+        }
+        let lines = textwrap::wrap(&text, options).into_iter();
+        lines.map(|line| line.replace(NO_BREAK, " ")).collect()
+    }
+
     pub(crate) fn indented_lines(&mut self, lines: &[String]) -> io::Result<()> {
         for line in lines {
             self.line(&format!("  {line}"))?;
@@ -90,7 +123,7 @@ impl Screen<'_> {
             self.line("")?;
         }
         for warning in &trust.warnings {
-            self.styled(YELLOW, &format!("warning: {warning}"))?;
+            self.warning("warning: ", warning)?;
         }
         Ok(())
     }

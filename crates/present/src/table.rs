@@ -5,6 +5,7 @@ use std::io;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::names::fit;
 use crate::screen::{Screen, printable};
 
 /// Optional columns are dropped until names have this much room.
@@ -69,7 +70,7 @@ impl<'a> Table<'a> {
                 line += cell;
             }
             line += COLUMN_GAP;
-            line += &cut(&row[self.name_index()], name_width);
+            line += &fit(&row[self.name_index()], name_width);
             if row_index == 0 {
                 screen.note(line.trim_end())?;
             } else {

@@ -98,8 +98,13 @@ impl Output {
 
     pub fn print(&self, print: impl FnOnce(&mut Screen) -> io::Result<()>) -> io::Result<()> {
         let stdout = io::stdout();
-        let width =
-            terminal_size::terminal_size_of(&stdout).map(|(Width(columns), _)| columns.into());
+        let width = match terminal_size::terminal_size_of(&stdout) {
+            Some((Width(columns), _)) => Some(columns.into()),
+            None => std::env::var("COLUMNS")
+                .ok()
+                .and_then(|text| text.parse().ok()),
+        };
+        let width = width.filter(|&columns| columns > 0);
         let colour = stdout.is_terminal()
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let mut out = BufWriter::with_capacity(64 << 10, Stdout);

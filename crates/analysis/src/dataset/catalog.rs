@@ -1,10 +1,9 @@
 //! Functions as users think of them: one symbol for a function, whichever process or recording ran it.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{
-    Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind, RUNTIME_FILE_PREFIX,
-};
+use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind};
 
+use super::ownership::is_library_source;
 use super::patterns::{Patterns, without_parameters};
 
 /// The name that stands for the CPU time that this user may not sample.
@@ -78,77 +77,10 @@ impl CatalogEntry {
         }
     }
 
-    /// Whether the symbol is in Taillight's library inside the target.
-    pub(crate) fn is_in_runtime(&self) -> bool {
-        (self.module.as_ref()).is_some_and(|module| module.starts_with(RUNTIME_FILE_PREFIX))
+    /// Whether it is called by a name, and not by its address.
+    pub(crate) fn has_name(&self) -> bool {
+        !self.name.starts_with("0x") && !self.name.contains("+0x")
     }
-
-    /// Whether the symbol is no part of the program's own code: it is in the kernel, or in the standard
-    /// library of C, C++ or Rust, or has no name.
-    pub(crate) fn is_plumbing(&self) -> bool {
-        const NAMES: [&str; 9] = [
-            "std::",
-            "core::",
-            "alloc::",
-            "parking_lot",
-            "lock_api::",
-            "__gthread",
-            "__gnu_cxx::",
-            "__rust_",
-            "[unknown]",
-        ];
-        const MODULES: [&str; 4] = ["libstdc++", "libc++", "libstd-", "ld-musl"];
-        let name = self
-            .name
-            .trim_start_matches('<')
-            .trim_start_matches("void ");
-        let module = self.module.as_deref().unwrap_or_default();
-        let source = self.source.as_deref().unwrap_or_default();
-        self.kernel
-            || self.is_in_c_library()
-            || self.is_in_runtime()
-            || is_name_of_c_library(name)
-            || NAMES.iter().any(|prefix| name.starts_with(prefix))
-            || MODULES.iter().any(|prefix| module.starts_with(prefix))
-            || is_library_source(source)
-            || self.is_inlined_library
-    }
-
-    /// Whether the symbol is in the C library, the loader or the vDSO.
-    pub(crate) fn is_in_c_library(&self) -> bool {
-        let prefixes = ["libc.", "libc-", "libpthread", "ld-", "[vdso]"];
-        self.module
-            .as_ref()
-            .is_some_and(|module| prefixes.iter().any(|prefix| module.starts_with(prefix)))
-    }
-}
-
-/// In a static program only its name shows that a function which waits is the C library's.
-fn is_name_of_c_library(name: &str) -> bool {
-    const PREFIXES: [&str; 9] = [
-        "pthread_",
-        "libc_",
-        "lll_",
-        "futex_abstimed",
-        "futex_wait",
-        "new_sem_",
-        "nptl_",
-        "GI_",
-        "IO_",
-    ];
-    const NAMES: &str = "start start_thread clone clone3 syscall read readv pread64 write writev pwrite64 recv recvfrom recvmsg \
-        send sendto sendmsg accept accept4 connect poll ppoll select pselect epoll_wait epoll_pwait sleep usleep nanosleep \
-        clock_nanosleep sem_wait sem_timedwait do_futex_wait fsync fdatasync open64 waitpid wait4";
-    let plain = name.trim_start_matches('_');
-    let is_reserved = plain.len() < name.len() || plain.starts_with("pthread_");
-    (is_reserved && PREFIXES.iter().any(|prefix| plain.starts_with(prefix)))
-        || (name != "start" && NAMES.split(' ').any(|known| known == plain))
-}
-
-fn is_library_source(path: &str) -> bool {
-    ["/include/c++/", "/rustc/"]
-        .iter()
-        .any(|folder| path.contains(folder))
 }
 
 /// What makes two functions the same symbol. Copies of one inline function share it. Static

@@ -3,6 +3,7 @@
 
 pub mod catalog;
 pub mod filter;
+pub mod ownership;
 pub mod patterns;
 pub mod recording;
 pub mod stacks;

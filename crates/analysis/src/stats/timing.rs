@@ -55,6 +55,14 @@ impl Timing {
         }
     }
 
+    /// With these figures as those without the hooks' cost, if there are any.
+    pub(crate) fn corrected_to(self, corrected: Option<Spread>) -> Self {
+        Self {
+            corrected: corrected.or(self.corrected),
+            ..self
+        }
+    }
+
     /// The figures without the hooks' cost.
     pub fn corrected(&self) -> Option<Spread> {
         self.corrected

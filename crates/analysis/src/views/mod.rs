@@ -14,7 +14,7 @@ pub mod process_stacks;
 pub mod ranks;
 pub mod requests;
 pub mod samples;
-mod samples_by_key;
+pub(crate) mod samples_by_key;
 pub mod syscalls;
 pub mod threads;
 pub mod tree;

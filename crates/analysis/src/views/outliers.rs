@@ -9,7 +9,7 @@ use super::calls::Row;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::thread_name::ThreadName;
 use crate::passes::calls::stats::LongestCall;
-use crate::passes::shared::CallResults;
+use crate::passes::shared::{CallResults, SharedPasses};
 use crate::stats::distribution::Spread;
 
 /// A function needs this many calls before one of them can be unusual.
@@ -77,9 +77,19 @@ impl<'a> OutlierCandidate<'a> {
 }
 
 /// The largest excess first. One stall lengthens every call around it, so only the innermost is named.
-pub(crate) fn outliers(calls: &CallResults, rows: &[Row]) -> Vec<Outlier> {
+pub(crate) fn outliers(passes: &SharedPasses, rows: &[Row]) -> Vec<Outlier> {
+    let calls = passes.calls();
+    let dataset = passes.dataset;
+    let idle = passes.waits().idle_functions(dataset);
+    // A function that waits for work on one call may do the work on all the others.
+    let is_waiting_for_work = |row: &Row| {
+        dataset.filter.name.is_none()
+            && idle.contains(&row.symbol)
+            && row.cpu_ns.is_some_and(|cpu_ns| cpu_ns < row.total_ns / 2)
+    };
     let mut candidates: Vec<_> = rows
         .iter()
+        .filter(|row| !is_waiting_for_work(row))
         .filter_map(|row| OutlierCandidate::of(row, calls))
         .collect();
     candidates.sort_by_key(|candidate| Reverse(candidate.excess_ns));

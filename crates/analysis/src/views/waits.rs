@@ -42,6 +42,9 @@ pub struct Row {
     pub followed_ns: u64,
     /// The ends of those sleeps' chains, the longest first.
     pub by: Vec<Holder>,
+    /// Whether it waits for a thread or a child process to end.
+    #[serde(skip)]
+    pub is_for_child: bool,
 }
 
 /// What a thread was doing while it held others up.
@@ -98,12 +101,17 @@ pub fn waits(dataset: &Dataset) -> Waits {
 }
 
 pub(crate) fn from_passes(passes: &SharedPasses) -> Waits {
+    with_holders(passes, FOLLOWED_ROWS)
+}
+
+/// Finds the holders of at most the first `followed_rows`.
+pub(crate) fn with_holders(passes: &SharedPasses, followed_rows: usize) -> Waits {
     let dataset = passes.dataset;
     let mut sums = Sums::read(passes);
     let followed = sums
         .rows
         .iter()
-        .take(FOLLOWED_ROWS)
+        .take(followed_rows)
         .take_while(|row| !row.idle && row.has_place())
         .count();
     let holders = why::holders_of(passes, &sums.sleeps[..followed]);
@@ -286,5 +294,6 @@ fn row(dataset: &Dataset, key: RowKey, totals: Totals) -> Row {
         max_ns: totals.durations.max(),
         followed_ns: 0,
         by: Vec::new(),
+        is_for_child: key.object.is_some_and(Object::is_child),
     }
 }

@@ -27,8 +27,8 @@ const FAULT_DEPTH: usize = 8;
 
 const NO_SCHEDULE: &str = "no sample shows it running, and the scheduler was not recorded";
 const KERNEL_OR_HYPERVISOR: &str =
-    "samples were due and none came: in the kernel, or the hypervisor took the CPU";
-const HYPERVISOR: &str = "samples were due and none came, as when the hypervisor takes the CPU";
+    "no sample could be taken, so it was in the kernel or the hypervisor had the CPU";
+const HYPERVISOR: &str = "no sample could be taken, so the hypervisor probably had the CPU";
 
 /// A time in which one thread works on an instance, and how far it has been charged.
 pub struct Interval {

@@ -12,18 +12,26 @@ use crate::passes::shared::SharedPasses;
 
 /// About how many calls [`near_slowest`] reads on each side of the slowest.
 const NEIGHBOURS: u64 = 200;
+const MANY_CALLS: u64 = 5_000_000;
 
 /// Reads every call of `name`, and keeps at least the `top` slowest.
 pub fn all(passes: &SharedPasses, name: Symbol, top: usize) -> Reservoir {
     gather(passes, &layers_of(passes, name), name, top)
 }
 
-/// Reads only the slowest call of `name`, and the calls around it on the same thread.
-pub fn near_slowest(passes: &SharedPasses, name: Symbol) -> Reservoir {
+/// Whether there are so many calls that reading them all again would be felt.
+pub fn are_many(passes: &SharedPasses) -> bool {
+    let stats = &passes.calls().stats;
+    let functions = passes.dataset.catalog.symbols();
+    let counts = functions.filter_map(|symbol| Some(stats.get(symbol)?.count));
+    counts.fold(0, u64::saturating_add) > MANY_CALLS
+}
+
+/// Reads only the slowest call of `name`, and the calls around it on the same thread. `None` if no
+/// typical call is among those.
+pub fn near_slowest(passes: &SharedPasses, name: Symbol) -> Option<Reservoir> {
     let calls = passes.calls();
-    let Some(stats) = calls.stats.get(name) else {
-        return Reservoir::new(1);
-    };
+    let stats = calls.stats.get(name)?;
     let slowest = stats.longest;
     let mut layers = layers_of(passes, name);
     layers.retain(|layer| layer.thread_number == slowest.thread_number);
@@ -40,7 +48,10 @@ pub fn near_slowest(passes: &SharedPasses, name: Symbol) -> Reservoir {
             to: layer.range.clamp(ended.saturating_add(margin_ns)),
         };
     }
-    gather(passes, &layers, name, 1)
+    let reservoir = gather(passes, &layers, name, 1);
+    let median_ns = stats.durations.raw.quantile(0.5);
+    let nearest_ns = reservoir.typical(median_ns).first()?.duration_ns;
+    (nearest_ns.abs_diff(median_ns) <= median_ns / 4).then_some(reservoir)
 }
 
 /// For each thread, the layer that calls of `name` are in.

@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::result::{Cause, Kind};
 
+/// The place of several small causes of one kind, taken together.
+pub const ELSEWHERE: &str = "elsewhere";
 /// How many causes are listed one by one. The rest are merged by kind.
 const MOST_LISTED: usize = 10;
 /// A cause with no excess is as worth listing as an excess this many times smaller.
@@ -37,7 +39,7 @@ pub fn shortened(mut causes: Vec<Cause>) -> Vec<Cause> {
             Some(sum) => {
                 let ns = sum.ns + cause.ns;
                 let excess_ns = sum.excess_ns + cause.excess_ns;
-                *sum = Cause::new(cause.kind, "elsewhere".into(), ns, excess_ns);
+                *sum = Cause::new(cause.kind, ELSEWHERE.into(), ns, excess_ns);
             }
             None => merged.push(cause),
         }

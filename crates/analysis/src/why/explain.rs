@@ -16,8 +16,8 @@ use super::classify::Classifier;
 use super::instance::{Instance, RecordedThread};
 use super::periodicity;
 use super::replay::replay;
-use super::result::{BUSY_PERIOD, Cause, Kind, Of, Point, Row, Subject, Tail, Why};
-use super::select::{SPARE_PERIODS, Scope, Selection};
+use super::result::{BUSY_PERIOD, Cause, Of, Point, Row, Subject, Tail, Why};
+use super::select::{LEADING_CANDIDATES, Scope, Selection, periods_to_explain};
 use crate::dataset::Dataset;
 use crate::passes::shared::SharedPasses;
 use crate::stats::timing::Timing;
@@ -68,15 +68,14 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     let thresholds = Thresholds::of(&selection);
     let median_ns = thresholds.median_ns;
 
-    let spare = if selection.of == Of::BusyPeriods {
-        SPARE_PERIODS
-    } else {
-        0
-    };
-    let slowest = reservoir.slowest(scope.top() + spare);
-    let tail = match scope {
-        Scope::Full { .. } => reservoir.tail(thresholds.tail_from_ns),
-        Scope::SlowestOnly => Vec::new(),
+    let slowest = reservoir.slowest(match selection.of {
+        Of::BusyPeriods => periods_to_explain(scope),
+        _ if selection.is_shortcut => 1,
+        _ => scope.top,
+    });
+    let tail = match selection.is_shortcut {
+        true => Vec::new(),
+        false => reservoir.tail(thresholds.tail_from_ns),
     };
     let mut instances = slowest.clone();
     instances.extend(tail.iter().map(|member| member.instance));
@@ -127,7 +126,7 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
         } = yardstick_of(instance);
         rows.push(row(
             dataset,
-            selection.of,
+            &selection,
             instance,
             *median_ns,
             classifier.causes(breakdown),
@@ -136,7 +135,7 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     find_roots(passes, &mut rows, of_slowest);
     if selection.of == Of::BusyPeriods {
         rank_periods(&mut rows);
-        rows.truncate(scope.top());
+        rows.truncate(scope.top);
     }
     let mut typical_causes = MeanCauses::default();
     for (instance, breakdown) in typical.iter().zip(of_typical) {
@@ -171,6 +170,7 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
                 duration_ns: time.length(),
             })
             .collect(),
+        symbol: selection.symbol,
         others: selection.others,
         trust: selection.trust,
     }
@@ -196,35 +196,28 @@ fn find_roots(passes: &SharedPasses, rows: &mut [Row], breakdowns: &[Breakdown])
 /// Orders busy periods by their length without the recorder's part. But the first is the worst of the root
 /// cause that takes most time over all of them, so that one chance preemption does not lead.
 fn rank_periods(rows: &mut [Row]) {
-    let own_ns = |row: &Row| row.duration_ns.saturating_sub(recorders_ns(&row.causes));
-    rows.sort_by_cached_key(|row| Reverse(own_ns(row)));
     let key = |row: &Row| {
         row.root
             .as_ref()
             .map(|root| (root.kind, root.place.clone()))
     };
+    let candidates = rows.len().min(LEADING_CANDIDATES);
+    let candidates = &mut rows[..candidates];
+    candidates.sort_by_cached_key(|row| Reverse(row.own_ns()));
     let mut by_root: FxHashMap<_, u64> = FxHashMap::default();
-    for row in rows.iter() {
+    for row in candidates.iter() {
         let root_ns = row.root.as_ref().map_or(0, |root| root.ns);
-        *by_root.entry(key(row)).or_default() += root_ns.min(own_ns(row));
+        *by_root.entry(key(row)).or_default() += root_ns.min(row.own_ns());
     }
-    let longest_ns = rows.first().map_or(0, own_ns);
-    let comparable = rows
+    let longest_ns = candidates.first().map_or(0, Row::own_ns);
+    let comparable = candidates
         .iter()
         .enumerate()
-        .filter(|(_, row)| own_ns(row) >= longest_ns / LEADING_RATIO);
+        .filter(|(_, row)| row.own_ns() >= longest_ns / LEADING_RATIO);
     if let Some((index, _)) = comparable.min_by_key(|(_, row)| Reverse(by_root[&key(row)])) {
         rows[..=index].rotate_right(1);
+        rows[1..].sort_by_cached_key(|row| Reverse(row.own_ns()));
     }
-}
-
-/// How much of `causes` comes down to the recorder: to its hooks, its stops, or its threads' taking a CPU.
-fn recorders_ns(causes: &[Cause]) -> u64 {
-    let of_cause = |cause: &Cause| match cause.kind == Kind::Recorder || cause.is_by_recorder {
-        true => cause.ns,
-        false => recorders_ns(&cause.causes),
-    };
-    causes.iter().map(of_cause).sum()
 }
 
 fn subject(selection: &Selection) -> Subject {
@@ -232,24 +225,31 @@ fn subject(selection: &Selection) -> Subject {
         name: selection.name.clone(),
         of: selection.of,
         count: selection.durations().count(),
-        timing: Timing::as_recorded(selection.durations()),
+        timing: Timing::as_recorded(selection.durations()).corrected_to(selection.corrected),
     }
 }
 
-fn row(dataset: &Dataset, of: Of, instance: &Instance, typical_ns: u64, causes: Vec<Cause>) -> Row {
+fn row(
+    dataset: &Dataset,
+    selection: &Selection,
+    instance: &Instance,
+    typical_ns: u64,
+    causes: Vec<Cause>,
+) -> Row {
     let recording = &dataset.recordings[instance.recording];
     let first = &instance.intervals[0];
     let thread = recording.thread_name_at(first.thread, first.to);
     Row {
         name: match instance.name {
             Some(name) => dataset.catalog.name(name).into(),
-            None if of == Of::BusyPeriods => BUSY_PERIOD.into(),
+            None if selection.of == Of::BusyPeriods => BUSY_PERIOD.into(),
             None => thread.thread.clone(),
         },
         id: instance.id,
         duration_ns: instance.duration_ns,
         partial: instance.is_partial,
         typical_ns,
+        corrected_typical_ns: selection.corrected.map_or(typical_ns, |spread| spread.p50),
         time_ns: first.from.saturating_sub(recording.origin),
         thread,
         causes: shortened(causes),

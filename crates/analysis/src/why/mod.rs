@@ -48,7 +48,9 @@ mod stalls;
 mod tests;
 mod thread_state;
 
+pub use self::cause_list::ELSEWHERE;
 pub(crate) use self::chain::{SleepGroup, ThreadSleep, holders_of};
+pub use self::classify::WAKING_UP;
 use self::explain::explain;
 pub use self::result::{CallValue, Cause, Kind, Of, Root, Row, Subject, Tail, Why};
 use self::select::Scope;
@@ -57,9 +59,15 @@ use crate::passes::requests::stats::RequestStats;
 use crate::passes::shared::SharedPasses;
 use crate::views::calls;
 
+/// How many instances are explained, unless the user says.
+pub const DEFAULT_TOP: usize = 5;
+
 /// Explains the `top` slowest instances of the filter's name, or of whatever has the worst tail.
 pub fn why(dataset: &Dataset, top: usize) -> Why {
-    let scope = Scope::Full { top };
+    let scope = Scope {
+        top,
+        allows_shortcut: false,
+    };
     let passes = SharedPasses::new(dataset);
     let requests = select::among_requests(dataset, scope);
     let selection = select::among_deadlocks(&passes, scope)
@@ -75,19 +83,27 @@ pub fn why(dataset: &Dataset, top: usize) -> Why {
     }
 }
 
-/// As [`why`], from the passes that the summary has run anyway. Without `top` it explains only the
-/// slowest instance, and reads few more events. It also returns the statistics of requests, so that
-/// the summary need not read them again.
+/// As [`why`], from the passes that the summary has run anyway. Without `top`, of very many calls it
+/// explains only the slowest. It also returns the statistics of requests, so that the summary need not
+/// read them again.
 pub(crate) fn beside_summary(
     passes: &SharedPasses,
     rows: &[calls::Row],
     top: Option<usize>,
 ) -> (RequestStats, Option<Why>) {
-    let scope = top.map_or(Scope::SlowestOnly, |top| Scope::Full { top });
+    let scope = Scope {
+        top: top.unwrap_or(DEFAULT_TOP),
+        allows_shortcut: top.is_none(),
+    };
     let requests = select::among_requests(passes.dataset, scope);
     let selection = select::among_deadlocks(passes, scope)
         .or(requests.selection)
         .or_else(|| select::among_the_rest(passes, rows, scope));
     let why = selection.map(|selection| explain(passes, selection, scope));
     (requests.stats, why)
+}
+
+/// Whether [`beside_summary`] may give less than `why` without a `top`.
+pub(crate) fn has_shortcut(passes: &SharedPasses, why: &Why) -> bool {
+    why.symbol.is_some() && call_instances::are_many(passes)
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use taillight_recording::TimeRange;
 
 use super::breakdown::Holdup;
+use crate::dataset::catalog::Symbol;
 use crate::dataset::thread_name::ThreadName;
 use crate::dataset::trust::Trust;
 use crate::stats::timing::Timing;
@@ -122,6 +123,9 @@ pub struct Row {
     pub partial: bool,
     /// The median duration. For a stall it is 0.
     pub typical_ns: u64,
+    /// The same without the hooks' cost.
+    #[serde(skip)]
+    pub corrected_typical_ns: u64,
     /// When the instance began, from the start of the recording.
     pub time_ns: u64,
     /// The thread on which the instance began.
@@ -133,6 +137,35 @@ pub struct Row {
     pub root: Option<Root>,
     /// What `--value` recorded of a call.
     pub values: Vec<CallValue>,
+}
+
+impl Row {
+    /// Whether it took much longer than the typical ones.
+    pub fn stands_out(&self) -> bool {
+        self.duration_ns > 2 * self.typical_ns + STANDS_OUT_NS
+    }
+
+    /// Its duration without the recorder's part.
+    pub(super) fn own_ns(&self) -> u64 {
+        self.duration_ns.saturating_sub(recorders_ns(&self.causes))
+    }
+
+    /// Whether the recorder made it slow.
+    pub(crate) fn is_mostly_recorders(&self) -> bool {
+        let excess_ns = self.duration_ns.saturating_sub(self.typical_ns);
+        let root = self.root.as_ref();
+        recorders_ns(&self.causes) > excess_ns / 2
+            || root.is_some_and(|root| root.kind == Kind::Recorder || root.cause.is_by_recorder)
+    }
+}
+
+/// How much of `causes` comes down to the recorder: to its hooks, its stops, or its threads' taking a CPU.
+fn recorders_ns(causes: &[Cause]) -> u64 {
+    let of_cause = |cause: &Cause| match cause.kind == Kind::Recorder || cause.is_by_recorder {
+        true => cause.ns,
+        false => recorders_ns(&cause.causes),
+    };
+    causes.iter().map(of_cause).sum()
 }
 
 /// An argument or a return value.
@@ -199,6 +232,9 @@ pub struct Why {
     /// The mean of each cause in instances near the median.
     pub typical: Vec<Cause>,
     pub tail: Option<Tail>,
+    /// The function or span that is explained.
+    #[serde(skip)]
+    pub(crate) symbol: Option<Symbol>,
     /// Other names that have a tail.
     pub others: Vec<String>,
     /// For a scatter plot: some random instances, and the slowest.
@@ -216,6 +252,7 @@ impl Why {
             subject: None,
             typical: Vec::new(),
             tail: None,
+            symbol: None,
             others: Vec::new(),
             points: Vec::new(),
             trust,
@@ -224,9 +261,7 @@ impl Why {
 
     /// The slowest instance, if it stands out from the typical ones.
     pub fn top_finding(&self) -> Option<&Row> {
-        self.rows
-            .first()
-            .filter(|row| row.duration_ns > 2 * row.typical_ns + STANDS_OUT_NS)
+        self.rows.first().filter(|row| row.stands_out())
     }
 }
 

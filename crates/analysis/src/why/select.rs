@@ -15,19 +15,19 @@ use super::busy_periods::{self, BusyPeriods, TypicalPeriods};
 use super::instance::{Instance, InstanceKind};
 use super::reservoir::Reservoir;
 use super::result::Of;
-use super::{call_instances, deadlocks, stalls};
+use super::{DEFAULT_TOP, call_instances, deadlocks, stalls};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::trust::{NO_CALLS, Trust};
 use crate::passes::requests::stats::{RequestStats, Waits};
 use crate::passes::shared::SharedPasses;
-use crate::stats::distribution::Distribution;
+use crate::stats::distribution::{Distribution, Spread};
 use crate::stats::latencies::Latencies;
 use crate::views::calls::Row;
 use crate::views::outliers::{FEWEST_CALLS, outliers};
 
 /// This many more busy periods are explained than are listed, since the recorder may have made some slow.
-pub const SPARE_PERIODS: usize = 16;
+const SPARE_PERIODS: usize = 16;
 /// How many other names are suggested.
 const MOST_OTHERS: usize = 3;
 /// If some functions were muted, the recorded calls represent the program only if one function has
@@ -36,21 +36,18 @@ const REPRESENTATIVE_SHARE: f64 = 0.1;
 
 /// How much is to be explained.
 #[derive(Clone, Copy)]
-pub enum Scope {
-    /// The `top` slowest instances, and the tail.
-    Full { top: usize },
-    /// The slowest instance. Of calls and spans, only those near it are read.
-    SlowestOnly,
+pub struct Scope {
+    /// How many instances are listed.
+    pub top: usize,
+    /// Whether, of very many calls or spans, it is enough to read those near the slowest.
+    pub allows_shortcut: bool,
 }
 
-impl Scope {
-    /// How many instances are listed.
-    pub fn top(self) -> usize {
-        match self {
-            Self::Full { top } => top,
-            Self::SlowestOnly => 1,
-        }
-    }
+/// The busy period that leads is one of this many of the longest, however many are listed.
+pub const LEADING_CANDIDATES: usize = DEFAULT_TOP + SPARE_PERIODS;
+
+pub fn periods_to_explain(scope: Scope) -> usize {
+    LEADING_CANDIDATES.max(scope.top + SPARE_PERIODS)
 }
 
 /// The name to explain, and its instances.
@@ -63,6 +60,11 @@ pub struct Selection {
     pub reservoir: Reservoir,
     /// The durations of all instances, if the reservoir was given only some.
     pub all_durations: Option<Distribution>,
+    /// These three are for calls and spans. `corrected` is their durations without the hooks' cost.
+    pub symbol: Option<Symbol>,
+    pub corrected: Option<Spread>,
+    /// Whether the reservoir has only the instances near the slowest.
+    pub is_shortcut: bool,
     /// The next best names.
     pub others: Vec<String>,
     pub trust: Trust,
@@ -76,6 +78,9 @@ impl Selection {
             groups: Vec::new(),
             reservoir,
             all_durations: None,
+            symbol: None,
+            corrected: None,
+            is_shortcut: false,
             others,
             trust,
         }
@@ -106,7 +111,7 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
         };
         let reservoir = by_name
             .entry(request.name)
-            .or_insert_with(|| Reservoir::new(scope.top()));
+            .or_insert_with(|| Reservoir::new(scope.top));
         reservoir.add(time, || Instance {
             kind: InstanceKind::Work,
             recording: recording.index,
@@ -132,13 +137,9 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
             .map(|of_name| of_name.durations.clone())
             .filter(|durations| durations.count() > reservoir.durations.count());
         Selection {
-            of: Of::Requests,
             name: Some(dataset.catalog.name(name).into()),
-            groups: Vec::new(),
-            reservoir,
             all_durations,
-            others,
-            trust: stats.trust(dataset),
+            ..Selection::unnamed(Of::Requests, reservoir, others, stats.trust(dataset))
         }
     });
     RequestsRead { stats, selection }
@@ -166,7 +167,7 @@ pub fn among_deadlocks(passes: &SharedPasses, scope: Scope) -> Option<Selection>
         .filter
         .name
         .is_none()
-        .then(|| deadlocks::gather(passes, scope.top()))??;
+        .then(|| deadlocks::gather(passes, scope.top))??;
     Some(Selection::unnamed(
         Of::Deadlocks,
         reservoir,
@@ -187,7 +188,7 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
         || candidates
             .first()
             .is_some_and(|&name| !dataset.kind(name).is_code() || is_asked_for(dataset));
-    if !is_marked && let Some(periods) = busy_periods::gather(passes, scope.top() + SPARE_PERIODS) {
+    if !is_marked && let Some(periods) = busy_periods::gather(passes, periods_to_explain(scope)) {
         match repeating_function(&periods, rows) {
             Some(function) => {
                 candidates.retain(|&name| name != function);
@@ -209,26 +210,26 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
     let best = candidates.first().copied();
     if dataset.filter.name.is_none()
         && best.is_none_or(|name| is_mostly_muted && dataset.kind(name).is_code())
-        && let Some(reservoir) = stalls::gather(passes.samples(), scope.top())
+        && let Some(reservoir) = stalls::gather(passes.samples(), scope.top)
     {
         let others = suggestions(dataset, candidates.into_iter());
         return Some(Selection::unnamed(Of::Stalls, reservoir, others, trust));
     }
 
     let name = best?;
-    let reservoir = match scope {
-        Scope::Full { top } => call_instances::all(passes, name, top),
-        Scope::SlowestOnly => call_instances::near_slowest(passes, name),
-    };
+    let stats = passes.calls().stats.get(name);
     let mut all_durations = flight_durations(dataset, name);
-    if all_durations.is_none() && matches!(scope, Scope::SlowestOnly) {
-        let stats = passes.calls().stats.get(name);
-        all_durations = Some(
-            stats
-                .map(|stats| stats.durations.raw.clone())
-                .unwrap_or_default(),
-        );
+    let corrected = stats
+        .filter(|_| all_durations.is_none())
+        .and_then(|stats| stats.durations.corrected.spread());
+    let near_slowest = (scope.allows_shortcut && call_instances::are_many(passes))
+        .then(|| call_instances::near_slowest(passes, name))
+        .flatten();
+    let is_shortcut = near_slowest.is_some();
+    if is_shortcut && all_durations.is_none() {
+        all_durations = stats.map(|stats| stats.durations.raw.clone());
     }
+    let reservoir = near_slowest.unwrap_or_else(|| call_instances::all(passes, name, scope.top));
     Some(Selection {
         of: match dataset.kind(name) {
             NameKind::Span => Of::Spans,
@@ -238,6 +239,9 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
         groups: Vec::new(),
         reservoir,
         all_durations,
+        symbol: Some(name),
+        corrected,
+        is_shortcut,
         others: suggestions(dataset, candidates.into_iter().skip(1)),
         trust,
     })
@@ -290,7 +294,7 @@ fn is_mostly_muted(passes: &SharedPasses, rows: &[Row]) -> bool {
 fn candidates(passes: &SharedPasses, rows: &[Row]) -> Vec<Symbol> {
     let is_named = passes.dataset.filter.name.is_some();
     let mut symbols = worst_tail_first(rows.iter().filter(|row| is_named || !row.kind.is_code()));
-    for outlier in outliers(passes.calls(), rows) {
+    for outlier in outliers(passes, rows) {
         if !symbols.contains(&outlier.symbol) {
             symbols.push(outlier.symbol);
         }

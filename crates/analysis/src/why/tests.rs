@@ -286,7 +286,7 @@ fn running_time_that_samples_do_not_confirm_is_unexplained() {
     let timeline = slow_call(900, &[(50, sample(CLOCK))]);
     let expected = [(Kind::Unexplained, "f0", 800), (Kind::Code, "f7 < f0", 100)];
     let cause = assert_causes(slowest(&timeline, "f0"), &expected);
-    assert!(cause.detail.unwrap().contains("samples were due"));
+    assert!(cause.detail.unwrap().contains("no sample could be taken"));
 }
 
 #[test]

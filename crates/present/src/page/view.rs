@@ -10,7 +10,6 @@ use taillight_analysis::{Symbol, counters, tree};
 
 use super::data::{Histogram, MAX_NODES, Names, Node, Page, Series, Tree, Unit, shortened};
 use crate::screen::printable;
-use crate::units::{duration, estimate, percent};
 use crate::views::{ranks, summary, why};
 
 const MAX_COUNTER_GRAPHS: usize = 24;
@@ -18,60 +17,11 @@ const MAX_FILES_IN_SUBTITLE: usize = 3;
 
 /// The sentences at the top of the page, most important first.
 fn findings(data: &PageData) -> Vec<String> {
-    let summary = &data.summary;
-    let mut findings = Vec::new();
-    if data.ranks.ranks.len() > 1 {
-        findings.extend(ranks::sentences(&data.ranks));
-    }
-    if let Some(slowest) = &summary.why {
-        if let Some(cause) = slowest.causes.first() {
-            findings.push(format!(
-                "{}: {} {} {}.",
-                why::headline(slowest),
-                duration(cause.ns as f64),
-                why::label(cause.kind),
-                why::describe_cause(cause)
-            ));
-        }
-        findings.extend(why::root_sentence(slowest));
-        if let Some(Why {
-            subject: Some(subject),
-            tail: Some(tail),
-            ..
-        }) = &data.why
-        {
-            findings.extend(why::tail_sentences(subject, tail));
-        }
-    }
-    if let Some(path) = &summary.same_path {
-        findings.push(summary::same_path_sentences(path).join(" "));
-    }
-    if let Some(hottest) = summary.samples.first() {
-        let share = percent(hottest.self_share);
-        findings.push(format!(
-            "The most samples are in {}: {share}.",
-            hottest.name
-        ));
-    } else {
-        let traced = summary.calls.rows.iter().filter(|row| !row.muted);
-        if let Some(busiest) = traced.max_by_key(|row| row.self_ns) {
-            let time = estimate(busiest.self_ns as f64, busiest.raw_self_ns as f64);
-            findings.push(format!(
-                "The most self time is in {}: {time}.",
-                busiest.name
-            ));
-        }
-    }
-    for outlier in &summary.outliers {
-        let is_explained_above = summary
-            .why
-            .as_ref()
-            .is_some_and(|slowest| slowest.name == outlier.name);
-        if !is_explained_above {
-            findings.push(summary::describe_outlier(outlier) + ".");
-        }
-    }
-    findings.iter().map(|text| printable(text).into()).collect()
+    let findings = crate::findings::findings(&data.summary);
+    findings
+        .iter()
+        .map(|finding| printable(&finding.text).into())
+        .collect()
 }
 
 /// The section on the slowest instances. `None` if there is nothing to explain.

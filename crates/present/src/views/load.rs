@@ -183,7 +183,7 @@ pub fn print(
     screen.heading(title)?;
     match &outcome.rows[..] {
         [row] => {
-            for Fact { label, text } in facts(row) {
+            for Fact { label, text, .. } in facts(row) {
                 screen.line(&format!("  {label:<10} {text}"))?;
             }
         }

@@ -75,22 +75,22 @@ fn table(
 
 /// Says from which size an engine beats the baseline.
 fn sentence(answer: &Answer) -> String {
-    let from = |winning_size: Option<usize>| match (winning_size, &answer.sizes[..]) {
-        (None, [only]) => format!("not at {}", size(*only)),
-        (None, sizes) => format!("at no size up to {}", size(sizes[sizes.len() - 1])),
-        (Some(winning_size), [_]) => format!("at {}", size(winning_size)),
+    let verdict = |winning_size: Option<usize>| match (winning_size, &answer.sizes[..]) {
+        (None, [only]) => format!("no, at {}", size(*only)),
+        (None, sizes) => format!("no, at any size up to {}", size(sizes[sizes.len() - 1])),
+        (Some(winning_size), [_]) => format!("yes, at {}", size(winning_size)),
         (Some(winning_size), sizes) if winning_size == sizes[0] => {
-            format!("from {}, the smallest tried", size(winning_size))
+            format!("yes, from {}, the smallest tried", size(winning_size))
         }
-        (Some(winning_size), _) => format!("from {}", size(winning_size)),
+        (Some(winning_size), _) => format!("yes, from {}", size(winning_size)),
     };
     format!(
-        "{}{} beats {} in latency {}, and in the caller's CPU time {}.",
+        "{}{} against {}. Lower latency: {}. Less CPU time for the caller: {}.",
         answer.engine,
         settings(answer.op, answer.depth, answer.batch, answer.level),
         answer.baseline,
-        from(answer.latency_from_size),
-        from(answer.cpu_from_size)
+        verdict(answer.latency_from_size),
+        verdict(answer.cpu_from_size)
     )
 }
 

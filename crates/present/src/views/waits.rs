@@ -3,6 +3,7 @@
 use std::io;
 
 use taillight_analysis::waits::{Holder, Row, Waits};
+use taillight_analysis::why::Kind;
 
 use super::footer::{print_left_out, top_rows};
 use super::why::label;
@@ -25,20 +26,29 @@ pub(crate) fn describe(row: &Row) -> String {
     }
 }
 
-fn describe_holder(holder: &Holder, share: f64) -> String {
-    let mark = if holder.inferred { " (inferred)" } else { "" };
-    let preposition = if label(holder.kind) == "preempted" {
-        "by"
-    } else {
-        "in"
+/// As "janitor (pid 7), which was running compact".
+pub(crate) fn holder_words(holder: &Holder) -> String {
+    let place = &holder.place;
+    let activity = match holder.kind {
+        Kind::Code => format!("running {place}"),
+        Kind::PageFaults => format!("taking page faults in {place}"),
+        Kind::Preempted => "waiting for a CPU".into(),
+        Kind::Recorder => format!("held by the recorder ({place})"),
+        Kind::Unexplained if place.starts_with("after ") => "gone".into(),
+        Kind::Unexplained => format!("in {place}, for no reason that was recorded"),
+        Kind::Blocked | Kind::Queued => format!("{} in {place}", label(holder.kind)),
     };
-    format!(
-        "  {} held up by {}{mark}: {} {preposition} {}",
-        percent(share),
-        holder.thread,
-        label(holder.kind),
-        holder.place
-    )
+    format!("{}, which was {activity}", holder.thread)
+}
+
+/// A line under the row that `holder` held up.
+pub(super) fn describe_holder(holder: &Holder, row: &Row) -> Option<String> {
+    let share = holder.ns as f64 / row.followed_ns as f64;
+    let probably = if holder.inferred { "probably " } else { "" };
+    (share >= MIN_HOLDER_SHARE).then(|| {
+        let words = holder_words(holder);
+        format!("  {} {probably}held up by {words}", percent(share))
+    })
 }
 
 fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> io::Result<()> {
@@ -51,13 +61,12 @@ fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> i
         let [total, p50, max] =
             [row.total_ns, row.p50_ns, row.max_ns].map(|ns| duration(ns as f64));
         table.row([total, count(row.count), p50, max, describe(row)]);
-        for holder in &row.by {
-            let share = holder.ns as f64 / row.followed_ns as f64;
-            if share >= MIN_HOLDER_SHARE {
-                table.row(
-                    std::iter::repeat_n(String::new(), 4).chain([describe_holder(holder, share)]),
-                );
-            }
+        for line in row
+            .by
+            .iter()
+            .filter_map(|holder| describe_holder(holder, row))
+        {
+            table.row(std::iter::repeat_n(String::new(), 4).chain([line]));
         }
     }
     table.print(screen)?;

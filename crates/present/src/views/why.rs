@@ -4,14 +4,15 @@
 use std::io;
 
 use serde::Serialize;
-use taillight_analysis::why::{Cause, Kind, Of, Row, Subject, Tail, Why};
+use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, Row, Subject, Tail, WAKING_UP, Why};
 
 use super::footer::{command, print_next};
 use crate::data::Rows;
+use crate::names::brief;
 use crate::screen::{Format, Screen};
 use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{change, count, counted, duration, moment};
+use crate::units::{change, count, counted, duration, estimate, moment, or_dash};
 
 /// A cause gets its own row if it has this share of the excess, or [`MIN_TIME_SHARE`] of the duration.
 const MIN_EXCESS_SHARE: f64 = 0.02;
@@ -67,13 +68,24 @@ pub fn label(kind: Kind) -> &'static str {
 
 /// The words after a cause's label, as "in read (3 times, woken by worker)".
 pub fn describe_cause(cause: &Cause) -> String {
-    let place = &cause.place;
+    if cause.place == ELSEWHERE {
+        return match cause.kind {
+            Kind::Preempted => "by other threads".into(),
+            Kind::Queued => "at other stages".into(),
+            _ => "in other places".into(),
+        };
+    }
+    let place = match cause.kind {
+        Kind::Queued => &format!("the stage `{}`", cause.place),
+        _ => &cause.place,
+    };
     let preposition = match cause.kind {
-        Kind::Preempted if place == "waking up" => "while ",
+        Kind::Preempted if place == WAKING_UP => "while ",
         Kind::Preempted => "by ",
+        Kind::Queued => "at ",
         Kind::Recorder => "",
         Kind::Unexplained if place.starts_with("after ") => "",
-        Kind::Code | Kind::Blocked | Kind::PageFaults | Kind::Queued | Kind::Unexplained => "in ",
+        Kind::Code | Kind::Blocked | Kind::PageFaults | Kind::Unexplained => "in ",
     };
     let number = cause.count.unwrap_or(0);
     let mut details = Vec::from_iter(cause.detail.clone());
@@ -118,14 +130,19 @@ pub fn describe_cause(cause: &Cause) -> String {
     }
 }
 
+/// A cause's label, and the words after it.
+pub(crate) fn cause_words(cause: &Cause) -> String {
+    let separator = if cause.kind == Kind::Recorder {
+        ":"
+    } else {
+        ""
+    };
+    format!("{}{separator} {}", label(cause.kind), describe_cause(cause))
+}
+
 /// A cause in words, after the name of its thread if it is nested.
 pub fn cause_text(cause: &Cause) -> String {
-    let words = match (&cause.thread, cause.kind) {
-        (None, Kind::Unexplained) if cause.detail.is_none() => {
-            format!("unexplained: {}", cause.place)
-        }
-        _ => format!("{} {}", label(cause.kind), describe_cause(cause)),
-    };
+    let words = cause_words(cause);
     let mark = if cause.inferred { ", inferred" } else { "" };
     match &cause.thread {
         Some(thread) => format!("{} ({}{mark}): {words}", thread.thread, thread.tid),
@@ -140,7 +157,7 @@ pub fn root_sentence(row: &Row) -> Option<String> {
         .as_ref()
         .filter(|_| !row.causes[0].causes.is_empty())?;
     Some(format!(
-        "Root cause{}: {} on {}, {} {}.",
+        "Root cause{}: {} on {}, {}.",
         if root.inferred { " (inferred)" } else { "" },
         duration(root.ns as f64),
         if root.thread == row.thread {
@@ -148,8 +165,7 @@ pub fn root_sentence(row: &Row) -> Option<String> {
         } else {
             root.thread.to_string()
         },
-        label(root.kind),
-        describe_cause(&root.cause)
+        cause_words(&root.cause)
     ))
 }
 
@@ -174,6 +190,11 @@ fn add_chain(table: &mut Table, parent: &Cause, depth: usize, least_ns: f64) {
     }
 }
 
+/// The median, as every other view gives it.
+pub(crate) fn usual(row: &Row) -> String {
+    estimate(row.corrected_typical_ns as f64, row.typical_ns as f64)
+}
+
 /// One line on a slow instance: how long it took, when and on which thread.
 pub fn headline(row: &Row) -> String {
     let at_least = if row.partial { "at least " } else { "" };
@@ -184,7 +205,7 @@ pub fn headline(row: &Row) -> String {
         return format!("{} stalled for {took} at {when}", row.thread);
     }
     let id = row.id.map(|id| format!(" {id}")).unwrap_or_default();
-    let usual = duration(row.typical_ns as f64);
+    let usual = usual(row);
     format!(
         "{}{id} took {took}, not the usual {usual}, at {when} on {}",
         row.name, row.thread
@@ -200,7 +221,7 @@ pub fn values(row: &Row) -> Vec<String> {
 }
 
 /// Prints one instance's values, and the table of its causes. The small ones share a row.
-pub(super) fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
+fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
     screen.indented_lines(&values(row))?;
     screen.indented_lines(root_sentence(row).as_slice())?;
     let whole = row.duration_ns as f64;
@@ -241,7 +262,8 @@ fn largest_tail_parts(tail: &Tail) -> Vec<String> {
     let mut parts: Vec<TailPart> = Vec::new();
     for cause in &tail.causes {
         let name = match cause.kind {
-            Kind::Code => format!("in {}", cause.place),
+            Kind::Code if cause.place == ELSEWHERE => "in other code".into(),
+            Kind::Code => format!("in {}", brief(&cause.place)),
             Kind::PageFaults => "in page faults".into(),
             Kind::Recorder => "from the recorder".into(),
             kind => label(kind).into(),
@@ -272,10 +294,10 @@ pub fn tail_sentences(subject: &Subject, tail: &Tail) -> Vec<String> {
             .max(0) as f64,
     );
     let mut first = match subject.of {
-        Of::Stalls | Of::Deadlocks => format!("The mean stall is {excess}"),
+        Of::Stalls | Of::Deadlocks => format!("A stall takes {excess} on average"),
         _ => format!(
-            "From p{} up, the mean is {excess} over the median",
-            tail.percentile
+            "On average, the slowest {}% take {excess} longer than usual",
+            (1000.0 - 10.0 * tail.percentile).round() / 10.0
         ),
     };
     let parts = largest_tail_parts(tail);
@@ -302,7 +324,8 @@ pub fn tail_sentences(subject: &Subject, tail: &Tail) -> Vec<String> {
 pub fn title(subject: &Subject) -> String {
     let p50 = Statistic::P50.format(&subject.timing);
     let p99 = Statistic::P99.format(&subject.timing);
-    let max = Statistic::Max.format(&subject.timing);
+    // As in the slowest one's headline, where the hooks' cost is one of the causes.
+    let max = or_dash(subject.timing.raw(), |raw| duration(raw.max as f64));
     let noun = match subject.of {
         Of::Calls => "call",
         Of::Spans => "span",
@@ -413,11 +436,11 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
     if !why.rows.is_empty() && subject.of.has_typical() {
         screen.line("")?;
         screen.note(
-            "  The times add up to the duration. An excess is the time beyond that cause's mean in typical ones.",
+            "  The times add up to the duration. The excess is how much longer a cause took than it usually does.",
         )?;
     }
     if subject.of == Of::BusyPeriods {
-        screen.note("  With no requests to go by, these are the busy periods of the threads that serve, ranked without the recorder's time.")?;
+        screen.note("  No requests are marked, so these are busy periods: a thread's time from one wait for work to the next.")?;
         screen.note("  --thread chooses other threads, and --name a function.")?;
     }
     screen.warnings(&why.trust)?;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use taillight_analysis::why::why;
+use taillight_analysis::why::{DEFAULT_TOP, why};
 use taillight_present::views;
 
 use crate::console::Output;
@@ -17,7 +17,7 @@ use crate::input::Input;
 #[command(after_help = "Example:\n  taillight why --name compress --top 3")]
 pub struct Why {
     /// Explain this many of the slowest
-    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP as u32, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     top: u32,
     #[command(flatten)]
     input: Input,

@@ -13,6 +13,12 @@ use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 use crate::dataset::trust::{Sampling, Trust};
 
+/// Samples that stand for less than this share of the CPU time get a warning, if this many were due.
+const LEAST_COVERAGE: f64 = 0.7;
+const FEWEST_DUE: f64 = 100.0;
+/// A thread is short if it runs for fewer sampling periods than this.
+const SHORT_THREAD_PERIODS: f64 = 3.0;
+
 /// A count of samples, and their *weight*: how many of the sampled event they stand for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Amount {
@@ -143,6 +149,22 @@ impl<'a> ThreadProfile<'a> {
         };
     }
 
+    /// The CPU time from one sample to the next, if samples are taken by time and the scheduler was recorded.
+    fn sampling_period_ns(&self) -> Option<f64> {
+        let sampler = self
+            .recording
+            .sampler()
+            .filter(|_| self.schedule.is_known)?;
+        let frequency = self.recording.definitions().run.settings.frequency;
+        match sampler.period {
+            Some(period_ns @ 1..) if sampler.is_clock => Some(period_ns as f64),
+            None if sampler.event.starts_with("cycles") && frequency > 0 => {
+                Some(1e9 / frequency as f64)
+            }
+            _ => None,
+        }
+    }
+
     /// All the samples that were taken.
     pub fn total(&self) -> Amount {
         self.stacks.values().copied().sum()
@@ -258,6 +280,41 @@ impl<'a> SampleProfile<'a> {
             .fold(0, u64::saturating_add);
         trust.complete &= trust.lost_events == 0;
         trust.sampling = Some(self.sampling());
+        trust.warnings.extend(self.coverage_warning());
         trust
+    }
+
+    /// The warning for samples that stand for only a fraction of the CPU time that the scheduler gave.
+    pub fn coverage_warning(&self) -> Option<String> {
+        let mut due = 0.0;
+        let mut taken = 0.0;
+        let mut due_in_short_threads = 0.0;
+        for thread in self.threads.iter().filter(|thread| thread.missed == 0) {
+            let Some(period_ns) = thread.sampling_period_ns() else {
+                continue;
+            };
+            let periods = thread.schedule.running_ns as f64 / period_ns;
+            let mut amount = thread.total();
+            amount += thread.unsampled;
+            due += periods;
+            taken += match self.is_of_time() {
+                true => amount.weight / period_ns,
+                false => amount.samples as f64,
+            };
+            if periods < SHORT_THREAD_PERIODS {
+                due_in_short_threads += periods;
+            }
+        }
+        if due < FEWEST_DUE || taken >= LEAST_COVERAGE * due {
+            return None;
+        }
+        let cause = match due_in_short_threads >= (due - taken) / 2.0 {
+            true => ". Many threads end before their first sample: a higher -F reaches them",
+            false => "",
+        };
+        Some(format!(
+            "the samples cover only {:.0}% of the CPU time, so their shares may be far off{cause}",
+            100.0 * taken / due
+        ))
     }
 }

@@ -56,6 +56,8 @@ pub struct PlaceTotals {
     /// The calls that ended for another reason than their own timer.
     pub served: u64,
     pub blocked_ns: u64,
+    /// The time of the traced calls that returned, less their sleeps.
+    pub awake_ns: u64,
     /// The latest that any of the calls had.
     pub stack: Option<StackId>,
     /// When the first and the last call began.
@@ -148,11 +150,12 @@ impl ThreadCensus {
         totals.calls += 1;
         totals.served += u64::from(wait.outcome == Some(Outcome::Done) && !wait.has_timed_out());
         totals.stack = wait.stack.or(totals.stack);
-        if !sleeps.is_empty() {
-            totals.sleeps += 1;
-            for sleep in sleeps {
-                totals.blocked_ns = totals.blocked_ns.saturating_add(sleep.time.length());
-            }
+        totals.sleeps += u64::from(!sleeps.is_empty());
+        let blocked_ns: u64 = sleeps.iter().map(|sleep| sleep.time.length()).sum();
+        totals.blocked_ns = totals.blocked_ns.saturating_add(blocked_ns);
+        if wait.is_traced && wait.outcome.is_some() {
+            let awake_ns = wait.time.length().saturating_sub(blocked_ns);
+            totals.awake_ns = totals.awake_ns.saturating_add(awake_ns);
         }
     }
 
@@ -240,6 +243,20 @@ impl WaitCensus {
             recordings: dataset.recordings.iter().map(of_recording).collect(),
             empty: ThreadCensus::default(),
         }
+    }
+
+    /// The functions under which some thread waits for work. Their calls last as long as there is none.
+    pub fn idle_functions(&self, dataset: &Dataset) -> FxHashSet<Symbol> {
+        let mut functions = FxHashSet::default();
+        for (recording, threads) in dataset.recordings.iter().zip(&self.recordings) {
+            for thread in threads.values() {
+                let places = thread.idle.iter().map(|place| &thread.places[place]);
+                for stack in places.filter_map(|totals| totals.stack) {
+                    functions.extend(recording.stacks.symbols(stack));
+                }
+            }
+        }
+        functions
     }
 
     pub fn thread(&self, recording: &Recording, thread: ThreadId) -> &ThreadCensus {

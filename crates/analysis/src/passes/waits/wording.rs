@@ -36,6 +36,8 @@ pub enum Object {
         kind: &'static str,
         variable: Option<Symbol>,
     },
+    /// The end of a thread or a process.
+    EndOf(&'static str),
     Other(&'static str),
 }
 
@@ -63,12 +65,16 @@ impl Object {
             Action::Condition => Self::Other("a semaphore"),
             Action::Sleep => Self::Other("a timer"),
             Action::Child if call_name(dataset, recording, wait) == Some("futex") => {
-                Self::Other("the end of a thread")
+                Self::EndOf("a thread")
             }
-            Action::Child => Self::Other("the end of a child process"),
+            Action::Child => Self::EndOf("a child process"),
             Action::Poll if name.is_none() => Self::Other("a set of descriptors"),
             _ => Self::Named(name?),
         })
+    }
+
+    pub fn is_child(self) -> bool {
+        matches!(self, Self::EndOf(_))
     }
 
     /// A futex in no variable is named after `waiter`, the function that waits on it.
@@ -84,6 +90,7 @@ impl Object {
                 Some(waiter) => format!("the {kind} of {}", name(waiter)),
                 None => format!("a {kind}"),
             },
+            Self::EndOf(task) => format!("the end of {task}"),
             Self::Other(text) => text.into(),
         }
     }

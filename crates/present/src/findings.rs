@@ -1,0 +1,321 @@
+//! Puts the summary's findings into words, once for the text, the JSON and the page.
+
+use serde::Serialize;
+use taillight_analysis::ranks::Ranks;
+use taillight_analysis::summary::{self, LastStack, SamePath, Slow, Summary, busy};
+use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, WAKING_UP};
+use taillight_analysis::{calls, waits};
+
+use crate::names::{brief, fit};
+use crate::units::{count, counted, duration, estimate, moment, percent};
+use crate::views::{ranks, why};
+
+/// A name or a path in a sentence takes at most this many columns.
+const MAX_NAME_WIDTH: usize = 72;
+const CRASH_FRAMES: usize = 3;
+/// What is folded under a function is mentioned from this share of it.
+const MIN_PART_SHARE: f64 = 0.2;
+/// A holder is named from this share of the waits.
+const MIN_HOLDER_SHARE: f64 = 0.3;
+
+/// One finding.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    /// Whole sentences.
+    pub text: String,
+    /// The function, span or request that it is about, in full.
+    pub name: Option<String>,
+    /// When that began, from the start of the recording.
+    pub time_ns: Option<u64>,
+}
+
+impl Finding {
+    fn new(kind: &'static str, text: String) -> Self {
+        Self {
+            kind,
+            text,
+            name: None,
+            time_ns: None,
+        }
+    }
+
+    fn about(self, name: &str) -> Self {
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
+    }
+}
+
+/// The most important first.
+pub fn findings(summary: &Summary) -> Vec<Finding> {
+    use summary::Finding::*;
+    let word = |finding: &summary::Finding| match finding {
+        Crash { signal, last_stack } => crash(summary, signal, last_stack.as_ref()),
+        Ranks(job) => Finding::new("ranks", job_sentences(job)),
+        Slow(instance) => slow(instance),
+        Wait(row) => Finding::new("wait", wait(row)),
+        Preempted {
+            preempted_ns,
+            cpu_ns,
+        } => Finding::new(
+            "preempted",
+            format!(
+                "Threads were short of CPUs: they waited {} for one, and ran for {}.",
+                duration(*preempted_ns as f64),
+                duration(*cpu_ns as f64)
+            ),
+        ),
+        IdleLoop(path) => Finding::new("idle_loop", idle_loop(path)).about(&path.name),
+        Interpreter { share } => Finding::new(
+            "cpu",
+            format!(
+                "{} of the {} is in the Python interpreter, whose stacks do not name Python functions. \
+                 Python 3.12 and later name them if PYTHONPERFSUPPORT=1 is set.",
+                percent(*share),
+                sampled_quantity(summary)
+            ),
+        ),
+        Hot(row) => hot(summary, row),
+        Flat(row) => Finding::new(
+            "cpu",
+            format!(
+                "The {} is spread out: no function has more than {}, which {} has.",
+                sampled_quantity(summary),
+                percent(row.share),
+                short(&row.name)
+            ),
+        )
+        .about(&row.name),
+        MostSelfTime(row) => most_self_time(row),
+    };
+    summary.findings.iter().map(word).collect()
+}
+
+fn short(name: &str) -> String {
+    fit(&brief(name), MAX_NAME_WIDTH)
+}
+
+/// What the samples measure, as "CPU time".
+pub(crate) fn sampled_quantity(summary: &Summary) -> String {
+    let is_time = summary.busy.iter().any(|row| row.cpu_ns.is_some());
+    match summary.sampling.event.as_deref() {
+        Some(event) if is_time || event.starts_with("cycles") => "CPU time".into(),
+        Some("samples") | None => "profile".into(),
+        Some(event) => format!("count of {event}"),
+    }
+}
+
+fn crash(summary: &Summary, signal: &str, last_stack: Option<&LastStack>) -> Finding {
+    let victim = match summary.run.signal {
+        Some(_) => "The program",
+        None => "By the exit status, a process",
+    };
+    let text = format!("{victim} was killed by {signal}.");
+    let Some(stack) = last_stack else {
+        return Finding::new("crash", text);
+    };
+    let frames = stack.path.iter().rev().take(CRASH_FRAMES);
+    let place = Vec::from_iter(frames.map(String::as_str)).join(" < ");
+    let thread = &stack.thread;
+    let text = format!(
+        "{text} The last thread to be seen was {thread}, in {}.",
+        short(&place)
+    );
+    Finding {
+        name: stack.path.last().cloned(),
+        ..Finding::new("crash", text)
+    }
+}
+
+fn job_sentences(job: &Ranks) -> String {
+    let mut sentences = ranks::sentences(job);
+    // The straggler leads, and the share of MPI ends it.
+    sentences.rotate_left(1);
+    brief(&sentences.join(" "))
+}
+
+fn slow(slow: &Slow) -> Finding {
+    let row = &slow.row;
+    let at_least = if row.partial { "at least " } else { "" };
+    let took = format!("{at_least}{}", duration(row.duration_ns as f64));
+    let when = moment(row.time_ns, 3);
+    let usual = why::usual(row);
+    let thread = &row.thread;
+    let mut text = match slow.of {
+        Of::Deadlocks => format!("{thread} could not take a lock, and waited {took} from {when}."),
+        Of::Stalls => format!("{thread} stalled for {took} at {when}."),
+        Of::BusyPeriods => {
+            format!("One piece of work took {thread} {took} at {when}, not the usual {usual}.")
+        }
+        Of::Calls | Of::Spans | Of::Requests => {
+            let name = short(&row.name);
+            format!("{name} took {took} at {when}, not the usual {usual}.")
+        }
+    };
+    if let Some(first) = row.causes.first() {
+        text += &format!(" It spent {}", spent(first.ns, first));
+        // The first cause alone may not explain much.
+        if let Some(second) = row.causes.get(1)
+            && first.causes.is_empty()
+            && second.excess_ns > first.excess_ns / 2
+            && second.kind != Kind::Recorder
+        {
+            text += &format!(", and {}", spent(second.ns, second));
+        }
+        text += ".";
+        if let Some(root) = row.root.as_ref().filter(|_| !first.causes.is_empty()) {
+            let probably = if root.inferred { "probably " } else { "" };
+            text += &format!(
+                " The root cause is {probably}{}, which spent {}.",
+                root.thread,
+                spent(root.ns, &root.cause)
+            );
+        }
+    }
+    if let Some(ns) = slow.period_ns {
+        text += &format!(" Such delays come every {}.", duration(ns as f64));
+    } else if slow.warm_up_until_ns.is_some() {
+        text += " The worst delays are all in warm-up.";
+    }
+    let is_named = matches!(slow.of, Of::Calls | Of::Spans | Of::Requests);
+    Finding {
+        name: is_named.then(|| row.name.clone()),
+        time_ns: Some(row.time_ns),
+        ..Finding::new(
+            if slow.of == Of::Deadlocks {
+                "deadlock"
+            } else {
+                "slow"
+            },
+            text,
+        )
+    }
+}
+
+/// As "14.4 ms running parse".
+fn spent(ns: u64, cause: &Cause) -> String {
+    let place = short(&cause.place);
+    let activity = match (cause.kind, cause.count) {
+        _ if cause.place == ELSEWHERE => why::cause_words(cause),
+        (Kind::Code, _) => format!("running {place}"),
+        (Kind::PageFaults, Some(faults @ 2..)) => {
+            format!("taking {} page faults in {place}", count(faults))
+        }
+        (Kind::PageFaults, _) => format!("taking a page fault in {place}"),
+        (Kind::Preempted, _) if cause.place == WAKING_UP => {
+            "waiting for a CPU after a wake-up".into()
+        }
+        (Kind::Preempted, _) => format!("waiting for a CPU, which {place} had"),
+        (Kind::Blocked, _) => match (&cause.object, &cause.detail) {
+            (Some(object), Some(detail)) if detail.ends_with("deadlock") => {
+                format!("blocked in {place}, on {}, in a deadlock", brief(object))
+            }
+            (Some(object), _) => format!("blocked in {place}, on {}", brief(object)),
+            (None, _) => brief(&why::cause_words(cause)),
+        },
+        (Kind::Unexplained, _) => match &cause.detail {
+            Some(detail) => format!("in {place}, for no reason that was recorded ({detail})"),
+            None => place,
+        },
+        (Kind::Queued | Kind::Recorder, _) => brief(&why::cause_words(cause)),
+    };
+    format!("{} {activity}", duration(ns as f64))
+}
+
+fn wait(row: &waits::Row) -> String {
+    let mut text = format!(
+        "In the middle of their work, threads slept for {} in {}, over {}.",
+        duration(row.total_ns as f64),
+        fit(
+            &brief(&crate::views::waits::describe(row)),
+            2 * MAX_NAME_WIDTH
+        ),
+        counted(row.count, "wait", "waits")
+    );
+    if let Some(holder) = row.by.first()
+        && let share = holder.ns as f64 / row.followed_ns as f64
+        && share >= MIN_HOLDER_SHARE
+    {
+        let waits = match row.followed_ns < row.total_ns {
+            true => "the longest waits",
+            false => "that time",
+        };
+        text += &format!(
+            " For {} of {waits}, they were {}held up by {}.",
+            percent(share),
+            if holder.inferred { "probably " } else { "" },
+            brief(&crate::views::waits::holder_words(holder))
+        );
+    }
+    text
+}
+
+fn idle_loop(path: &SamePath) -> String {
+    let which = if path.same == path.count {
+        "All".into()
+    } else {
+        format!("{} of the", count(path.same))
+    };
+    format!(
+        "{which} {} calls of {} that were seen in full took the same short path, as polls that find nothing do.",
+        count(path.count),
+        short(&path.name)
+    )
+}
+
+fn hot(summary: &Summary, row: &busy::Row) -> Finding {
+    let share = percent(row.share);
+    let quantity = sampled_quantity(summary);
+    if row.estimated {
+        let call = folded(row).map(|text| format!(", {text}"));
+        let text = format!(
+            "About {share} of the {quantity} is in the kernel{}.",
+            call.unwrap_or_default()
+        );
+        return Finding::new("cpu", text);
+    }
+    let under = folded(row).map(|text| format!(" ({text})"));
+    let text = format!(
+        "{} takes {share} of the {quantity}{}.",
+        short(&row.name),
+        under.unwrap_or_default()
+    );
+    Finding::new("cpu", text).about(&row.name)
+}
+
+/// What a function's samples mostly are, as "82% of it in write", or for one without a name, where it is.
+pub(crate) fn folded(row: &busy::Row) -> Option<String> {
+    if let Some(call) = &row.chief_system_call {
+        let caller = call
+            .caller
+            .as_ref()
+            .map(|name| format!(" from {}", short(name)));
+        return Some(format!(
+            "most in {}{}",
+            call.name,
+            caller.unwrap_or_default()
+        ));
+    }
+    let mut remarks = Vec::from_iter(
+        (row.named_caller.as_ref()).map(|caller| format!("under {}", short(caller))),
+    );
+    if let Some(part) = row.under.first()
+        && let share = part.share / row.share
+        && share >= MIN_PART_SHARE
+    {
+        let name = short(part.name.trim_matches(['[', ']']));
+        remarks.push(format!("{:.0}% of it in {name}", 100.0 * share));
+    }
+    (!remarks.is_empty()).then(|| remarks.join(", "))
+}
+
+fn most_self_time(row: &calls::Row) -> Finding {
+    let time = match row.self_cpu_ns {
+        Some(ns) => format!("{} on a CPU", duration(ns as f64)),
+        None => estimate(row.self_ns as f64, row.raw_self_ns as f64),
+    };
+    let text = format!("{} has the most self time: {time}.", short(&row.name));
+    Finding::new("cpu", text).about(&row.name)
+}
