@@ -8,6 +8,7 @@ mod console;
 mod debug_names;
 mod destination;
 mod doctor_text;
+mod gate_syntax;
 mod input;
 mod network;
 mod settings;

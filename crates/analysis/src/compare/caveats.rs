@@ -40,6 +40,15 @@ pub fn trust(sides: &[Side]) -> Trust {
                 side.label
             ));
         }
+        let failures: Vec<_> = side.runs.iter().flat_map(|run| &run.failure).collect();
+        if let Some(how) = failures.first() {
+            warnings.push(format!(
+                "the command failed in {} of the {} runs of {}, first {how}, so it may not have done the same work",
+                failures.len(),
+                side.runs(),
+                side.label
+            ));
+        }
         // The worst run's warnings stand for the whole side.
         if let Some(worst) = run_trusts().max_by_key(|run| (!run.complete, run.warnings.len())) {
             warnings.extend(worst.warnings.iter().cloned());
@@ -64,7 +73,7 @@ fn fairness_warnings(before: &Side, after: &Side) -> Vec<String> {
     if before.runs().min(after.runs()) == 1 {
         warnings.push("with one recording on a side, the noise between runs is unknown, so there is no verdict. `taillight compare` makes more".into());
     } else if !before.took_turns_with(after) {
-        warnings.push("the sides did not take turns, so a drift in the machine's speed would look like a change".into());
+        warnings.push("the two sets of runs did not take turns, so a drift in the machine's speed would look like a change. `taillight compare` alternates them".into());
     }
 
     let mut flags = BTreeSet::new();
@@ -78,7 +87,7 @@ fn fairness_warnings(before: &Side, after: &Side) -> Vec<String> {
         ));
     }
 
-    let muted_on_one_side = &muted_names(before) ^ &muted_names(after);
+    let muted_on_one_side = &before.muted_names() ^ &after.muted_names();
     if !muted_on_one_side.is_empty() {
         let examples: Vec<_> = muted_on_one_side
             .into_iter()
@@ -108,19 +117,6 @@ fn program_names(side: &Side) -> BTreeSet<&str> {
         .filter(|key| matches!(key.category, Category::Function | Category::Request))
         .map(|key| key.name.as_str())
         .filter(|name| !name.starts_with('['))
-        .collect()
-}
-
-/// The functions that were muted during any run, or from its start.
-fn muted_names(side: &Side) -> BTreeSet<&str> {
-    let from_start = side
-        .runs
-        .iter()
-        .flat_map(|run| run.settings.muted.iter().flatten());
-    side.muted
-        .iter()
-        .chain(from_start)
-        .map(String::as_str)
         .collect()
 }
 

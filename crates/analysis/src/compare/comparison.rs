@@ -10,14 +10,15 @@ use serde::Serialize;
 
 use super::caveats;
 use super::figure::{Category, Figure, FigureKey, Metric, RUN_NAME};
-use super::interval::{self, RatioInterval, RunPairing};
+use super::gate::Gate;
+use super::gate::result::{self, GateResult, SideGates};
+use super::interval::{self, RatioInterval};
+use super::pair::SidePair;
 use super::side::Side;
 use crate::dataset::trust::Trust;
 
 /// A function or system call gets a row if it has this share of either side's time.
 const MIN_SHARE: f64 = 0.005;
-/// An inconclusive row is said to need at least this many times its present runs.
-const MIN_RUNS_GROWTH: f64 = 1.5;
 
 /// How a figure of a later side stands to the first side's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -65,6 +66,8 @@ pub struct Comparison<'a> {
     pub threshold: f64,
     /// For each later side: the whole run, functions and system calls, requests, and counters.
     pub rows: Vec<Row>,
+    /// For each later side, the result of each gate.
+    pub gates: Vec<GateResult>,
     pub trust: Trust,
 }
 
@@ -74,52 +77,61 @@ impl Comparison<'_> {
         self.rows.chunk_by(|a, b| a.side == b.side)
     }
 
-    /// The row that has each later side's overall verdict.
-    pub fn verdicts(&self) -> impl Iterator<Item = &Row> {
-        let first_rows = self.by_side().map(|rows| &rows[0]);
-        first_rows.filter(|row| row.category == Category::Run)
+    /// Whether more runs are not needed: for the gates if there are any, and else for each later
+    /// side's overall verdict.
+    pub fn is_settled(&self) -> bool {
+        if !self.gates.is_empty() {
+            let mut by_side = self.gates.chunk_by(|a, b| a.side == b.side);
+            return by_side.all(result::are_settled);
+        }
+        self.by_side()
+            .map(|rows| &rows[0])
+            .all(|row| row.category != Category::Run || row.verdict != Verdict::Inconclusive)
     }
 }
 
-/// Compares each later side with the first. Every side needs a run.
+/// Compares each later side with the first. Every side needs a run, and must have been made with `gates`.
 ///
 /// The first row of each side has the overall verdict. Those rows share `error_rate`, by Bonferroni's
-/// correction, and all other rows share another `error_rate`.
-pub fn compare(sides: &[Side], threshold: f64, error_rate: f64) -> Comparison<'_> {
+/// correction. The rows that gates apply to share a second `error_rate`, and all other rows a third.
+pub fn compare<'a>(
+    sides: &'a [Side],
+    gates: &[Gate],
+    threshold: f64,
+    error_rate: f64,
+) -> Comparison<'a> {
     let side_error_rate = error_rate / (sides.len() - 1) as f64;
     let mut rows = Vec::new();
-    for (after_index, after) in sides.iter().enumerate().skip(1) {
-        let pair = SidePair {
-            before: &sides[0],
-            after,
-            after_index,
-            threshold,
-        };
-        rows.extend(pair.rows(side_error_rate));
+    let mut gate_results = Vec::new();
+    for after_index in 1..sides.len() {
+        let pair = SidePair::new(sides, after_index, threshold);
+        let side_gates = result::judge(gates, &pair, side_error_rate);
+        rows.extend(pair.rows(&side_gates, side_error_rate));
+        gate_results.extend(side_gates.results);
     }
     Comparison {
         sides,
         threshold,
         rows,
+        gates: gate_results,
         trust: caveats::trust(sides),
     }
 }
 
-/// The first side, and one later side.
-struct SidePair<'a> {
-    before: &'a Side,
-    after: &'a Side,
-    after_index: usize,
-    threshold: f64,
-}
-
 impl SidePair<'_> {
-    fn rows(&self, error_rate: f64) -> Vec<Row> {
-        let keys = self.keys();
+    fn rows(&self, gates: &SideGates, error_rate: f64) -> Vec<Row> {
+        let mut keys = self.keys();
+        keys.extend(&gates.figures);
         let mut rows = Vec::new();
         for (index, key) in keys.iter().enumerate() {
-            let rows_sharing = if index == 0 { 1 } else { keys.len() - 1 };
-            rows.extend(self.row(key, error_rate / rows_sharing as f64));
+            let row_error_rate = if gates.figures.contains(key) {
+                gates.error_rate
+            } else if index == 0 {
+                error_rate
+            } else {
+                error_rate / (keys.len() - 1) as f64
+            };
+            rows.extend(self.row(key, row_error_rate));
         }
         // Functions and system calls are listed together: clear changes first, and then by size.
         for group in
@@ -138,7 +150,7 @@ impl SidePair<'_> {
     fn keys(&self) -> BTreeSet<&FigureKey> {
         let mut keys = BTreeSet::new();
         for key in self.before.figures.keys() {
-            if !key.category.is_zero_if_absent() && self.after.figures.contains_key(key) {
+            if key.is_always_listed() && self.after.figures.contains_key(key) {
                 keys.insert(key);
             }
         }
@@ -161,22 +173,8 @@ impl SidePair<'_> {
 
     /// `None` if a side did not measure the figure, or if it is 0 on both.
     fn row(&self, key: &FigureKey, error_rate: f64) -> Option<Row> {
-        let before = values(self.before, key)?;
-        let after = values(self.after, key)?;
-        let is_in_every_run =
-            before.len() == self.before.runs() && after.len() == self.after.runs();
-        let pairing = if is_in_every_run && self.before.took_turns_with(self.after) {
-            RunPairing::ByRound
-        } else {
-            RunPairing::Independent
-        };
-        let resolution_on = |side: &Side| {
-            side.figures
-                .get(key)
-                .map_or(0.0, |figure| figure.resolution)
-        };
-        let resolution = resolution_on(self.before).max(resolution_on(self.after));
-        let estimate = interval::estimate(&before, &after, pairing, resolution, error_rate);
+        let values = self.values(key)?;
+        let estimate = values.estimate(error_rate);
 
         let ratio = (estimate.before > 0.0).then(|| estimate.after / estimate.before);
         let verdict = match estimate.interval {
@@ -185,7 +183,7 @@ impl SidePair<'_> {
         };
         let runs_needed = match (verdict, ratio, estimate.interval) {
             (Verdict::Inconclusive, Some(ratio), Some(interval)) => {
-                self.runs_needed(before.len().min(after.len()), ratio, interval)
+                self.runs_needed(values.runs(), ratio, interval)
             }
             _ => None,
         };
@@ -205,12 +203,11 @@ impl SidePair<'_> {
 
     fn verdict(&self, RatioInterval { low, high }: RatioInterval, metric: Metric) -> Verdict {
         let has_risen = low > 1.0;
-        let more_is_better = metric == Metric::RatePerS;
         if low >= 1.0 - self.threshold && high <= 1.0 + self.threshold {
             Verdict::Same
         } else if low <= 1.0 && high >= 1.0 {
             Verdict::Inconclusive
-        } else if has_risen == more_is_better {
+        } else if has_risen == metric.is_better_if_higher() {
             Verdict::Faster
         } else {
             Verdict::Slower
@@ -220,12 +217,10 @@ impl SidePair<'_> {
     /// An interval narrows with the square root of the runs. It must narrow until it either excludes
     /// no change or lies within the threshold.
     fn runs_needed(&self, runs: usize, ratio: f64, interval: RatioInterval) -> Option<u64> {
-        let runs = runs as f64;
         let change = (ratio - 1.0).abs();
         let half_width = (interval.high - interval.low) / 2.0;
         let wanted_half_width = change.max(self.threshold - change);
-        let needed = (runs * (half_width / wanted_half_width).powi(2)).max(MIN_RUNS_GROWTH * runs);
-        needed.is_finite().then_some(needed.ceil() as u64)
+        interval::runs_to_narrow(runs, half_width / wanted_half_width)
     }
 }
 
@@ -247,19 +242,4 @@ fn large_waits(side: &Side) -> impl Iterator<Item = &FigureKey> {
     let large = figures
         .filter(move |(key, figure)| key.category == Category::Wait && figure.sum() >= least_ns);
     large.map(|(key, _)| key)
-}
-
-/// The figure's value in each run that measured it, or `None` if no run did. A run that lacks a
-/// function, a system call or a wait spent no time there.
-fn values(side: &Side, key: &FigureKey) -> Option<Vec<f64>> {
-    let figure = side.figures.get(key);
-    let mut values = Vec::new();
-    for run in 0..side.runs() {
-        match figure.and_then(|figure| figure.by_run.get(&run)) {
-            Some(&value) => values.push(value),
-            None if key.category.is_zero_if_absent() => values.push(0.0),
-            None => {}
-        }
-    }
-    (!values.is_empty()).then_some(values)
 }

@@ -27,11 +27,6 @@ impl Category {
     pub fn is_part_of_run(self) -> bool {
         matches!(self, Self::Function | Self::Syscall)
     }
-
-    /// Whether a run that lacks such a figure spent no time on it.
-    pub fn is_zero_if_absent(self) -> bool {
-        self.is_part_of_run() || self == Self::Wait
-    }
 }
 
 /// What a figure measures.
@@ -42,20 +37,108 @@ pub enum Metric {
     CpuNs,
     /// Takes the place of CPU time where samples cannot be turned into time.
     Samples,
+    /// CPU time in a function and in all that it calls.
+    TotalCpuNs,
+    TotalSamples,
     /// The self time of traced calls.
     SelfNs,
+    /// The time of traced calls, with their callees.
+    TotalNs,
     BlockedNs,
-    /// Requests a second. This is the only metric for which more is better.
+    /// Requests a second.
     RatePerS,
+    MeanNs,
     P50Ns,
+    P90Ns,
     P99Ns,
     P999Ns,
-    /// A counter's total.
+    MaxNs,
+    /// A counter's total, or the number of calls or requests.
     Count,
 }
 
+impl Metric {
+    pub const ALL: [Self; 16] = [
+        Self::WallNs,
+        Self::CpuNs,
+        Self::Samples,
+        Self::TotalCpuNs,
+        Self::TotalSamples,
+        Self::SelfNs,
+        Self::TotalNs,
+        Self::BlockedNs,
+        Self::RatePerS,
+        Self::MeanNs,
+        Self::P50Ns,
+        Self::P90Ns,
+        Self::P99Ns,
+        Self::P999Ns,
+        Self::MaxNs,
+        Self::Count,
+    ];
+
+    /// As a user types it in a gate.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WallNs => "wall",
+            Self::CpuNs => "cpu",
+            Self::Samples => "samples",
+            Self::TotalCpuNs => "total_cpu",
+            Self::TotalSamples => "total_samples",
+            Self::SelfNs => "self",
+            Self::TotalNs => "total",
+            Self::BlockedNs => "blocked",
+            Self::RatePerS => "rate",
+            Self::MeanNs => "mean",
+            Self::P50Ns => "p50",
+            Self::P90Ns => "p90",
+            Self::P99Ns => "p99",
+            Self::P999Ns => "p99.9",
+            Self::MaxNs => "max",
+            Self::Count => "count",
+        }
+    }
+
+    /// Whether the metric is in nanoseconds.
+    pub fn is_time(self) -> bool {
+        !matches!(
+            self,
+            Self::Samples | Self::TotalSamples | Self::RatePerS | Self::Count
+        )
+    }
+
+    pub fn is_better_if_higher(self) -> bool {
+        self == Self::RatePerS
+    }
+
+    pub(super) fn is_of_whole_run(self) -> bool {
+        matches!(self, Self::WallNs | Self::CpuNs | Self::Samples)
+    }
+
+    /// Whether the metric describes the durations of single calls or requests.
+    fn is_latency(self) -> bool {
+        matches!(
+            self,
+            Self::MeanNs | Self::P50Ns | Self::P90Ns | Self::P99Ns | Self::P999Ns | Self::MaxNs
+        )
+    }
+
+    /// Whether a function has the metric only if its calls are traced.
+    pub(super) fn is_traced(self) -> bool {
+        self.is_latency() || matches!(self, Self::SelfNs | Self::TotalNs | Self::Count)
+    }
+
+    /// Whether it is partly chance that a run has such a figure for a name.
+    pub(super) fn is_sporadic(self) -> bool {
+        matches!(
+            self,
+            Self::CpuNs | Self::Samples | Self::TotalCpuNs | Self::TotalSamples | Self::BlockedNs
+        )
+    }
+}
+
 /// Identifies a figure in every run. Builds are matched by name alone.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FigureKey {
     pub category: Category,
     pub name: String,
@@ -70,6 +153,24 @@ impl FigureKey {
             metric,
         }
     }
+
+    /// Whether a run that lacks the figure spent no time on it.
+    pub fn is_zero_if_absent(&self) -> bool {
+        (self.category.is_part_of_run() || self.category == Category::Wait)
+            && !self.metric.is_latency()
+    }
+
+    /// Whether the figure has a row whenever both sides have it, whatever its size and with no gate.
+    pub fn is_always_listed(&self) -> bool {
+        match self.category {
+            Category::Run | Category::Counter => true,
+            Category::Request => matches!(
+                self.metric,
+                Metric::RatePerS | Metric::P50Ns | Metric::P99Ns | Metric::P999Ns
+            ),
+            Category::Function | Category::Syscall | Category::Wait => false,
+        }
+    }
 }
 
 /// One figure's values on one side.
@@ -77,6 +178,10 @@ impl FigureKey {
 pub struct Figure {
     /// Each run's value, by the run's index. A run that lacks the figure has no entry.
     pub by_run: BTreeMap<usize, f64>,
+    /// For a traced time that a gate applies to, the same before the hooks' cost is subtracted.
+    pub raw_by_run: BTreeMap<usize, f64>,
+    /// Whether some run missed calls that the figure should hold.
+    pub is_lower_bound: bool,
     /// The least change that a value can show, such as one sample's time, in the coarsest run.
     pub resolution: f64,
 }

@@ -1,4 +1,4 @@
-//! The confidence interval for the ratio between two sets of runs.
+//! The confidence interval for the ratio, or the difference, between two sets of runs.
 //!
 //! A side's figure is its 20% trimmed mean, so that one disturbed run decides nothing. The interval is
 //! Fieller's, with Yuen's variances. Unlike a test on logarithms or on order, this copes with zeroes
@@ -14,6 +14,8 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 const MIN_RUNS_TO_TRIM: usize = 7;
 /// One run in this many is trimmed from each end.
 const TRIM_ONE_IN: usize = 5;
+/// An inconclusive figure is said to need at least this many times its present runs.
+const MIN_RUNS_GROWTH: f64 = 1.5;
 
 /// The plausible ratios of after to before.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +37,14 @@ impl Serialize for RatioInterval {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         (self.low, self.finite_high()).serialize(serializer)
     }
+}
+
+/// A change from before to after, with its confidence interval. JSON has `null` for an infinite value.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Change {
+    pub estimate: f64,
+    pub low: f64,
+    pub high: f64,
 }
 
 /// How the runs of two sides relate.
@@ -69,6 +79,49 @@ pub fn estimate(
         before: before.mean,
         after: after.mean,
         interval: has_variance.then(|| fieller(&before, &after, pairing, resolution, error_rate)),
+    }
+}
+
+/// `after` less `before`, by Yuen's test. The arguments are as for [`estimate`], and each side needs two runs.
+pub fn difference(
+    before: &[f64],
+    after: &[f64],
+    pairing: RunPairing,
+    resolution: f64,
+    error_rate: f64,
+) -> Change {
+    let before = TrimmedMean::new(before);
+    let after = TrimmedMean::new(after);
+    let mut variance = before.variance(resolution) + after.variance(resolution);
+    let degrees_of_freedom = match pairing {
+        RunPairing::ByRound => {
+            variance -= 2.0 * before.covariance(&after);
+            before.degrees_of_freedom()
+        }
+        RunPairing::Independent => welch_degrees_of_freedom(&before, &after, 1.0, resolution),
+    };
+    let half_width = (t_squared(degrees_of_freedom, error_rate) * variance.max(0.0)).sqrt();
+    let estimate = after.mean - before.mean;
+    Change {
+        estimate,
+        low: estimate - half_width,
+        high: estimate + half_width,
+    }
+}
+
+/// About how many runs would make an interval `factor` times narrower than it is with `runs`.
+pub fn runs_to_narrow(runs: usize, factor: f64) -> Option<u64> {
+    let growth = factor.powi(2).max(MIN_RUNS_GROWTH);
+    factor
+        .is_finite()
+        .then(|| (runs as f64 * growth).ceil() as u64)
+}
+
+/// The square of Student's two-sided critical value.
+fn t_squared(degrees_of_freedom: f64, error_rate: f64) -> f64 {
+    match StudentsT::new(0.0, 1.0, degrees_of_freedom) {
+        Ok(students_t) => students_t.inverse_cdf(1.0 - error_rate / 2.0).powi(2),
+        Err(_) => f64::MAX,
     }
 }
 
@@ -131,14 +184,24 @@ fn fieller(
     };
     let degrees_of_freedom = match pairing {
         RunPairing::ByRound => before.degrees_of_freedom(),
-        RunPairing::Independent => welch_degrees_of_freedom(before, after, resolution),
+        RunPairing::Independent => {
+            let ratio = if before.mean > 0.0 {
+                after.mean / before.mean
+            } else {
+                0.0
+            };
+            welch_degrees_of_freedom(before, after, ratio, resolution)
+        }
     };
-    let t_squared = match StudentsT::new(0.0, 1.0, degrees_of_freedom) {
-        Ok(students_t) => students_t.inverse_cdf(1.0 - error_rate / 2.0).powi(2),
-        Err(_) => f64::MAX,
+    let t_squared = t_squared(degrees_of_freedom, error_rate);
+    // No ratio would be plausible if `before` were exactly 0, so it is then taken to be below one unit.
+    let resolution_before = if before.mean == 0.0 {
+        resolution.max(1.0)
+    } else {
+        resolution
     };
     // A ratio r is plausible where a r² - 2 b r + c is not above zero.
-    let a = before.mean * before.mean - t_squared * before.variance(resolution);
+    let a = before.mean * before.mean - t_squared * before.variance(resolution_before);
     let b = before.mean * after.mean - t_squared * covariance;
     let c = after.mean * after.mean - t_squared * after.variance(resolution);
     // The roots are c / q and q / a. This form stays accurate when a is near zero.
@@ -149,13 +212,13 @@ fn fieller(
     }
 }
 
-/// The Welch–Satterthwaite approximation, for `after` less `before` times the estimated ratio.
-fn welch_degrees_of_freedom(before: &TrimmedMean, after: &TrimmedMean, resolution: f64) -> f64 {
-    let ratio = if before.mean > 0.0 {
-        after.mean / before.mean
-    } else {
-        0.0
-    };
+/// The Welch–Satterthwaite approximation, for `after` less `before` times `ratio`.
+fn welch_degrees_of_freedom(
+    before: &TrimmedMean,
+    after: &TrimmedMean,
+    ratio: f64,
+    resolution: f64,
+) -> f64 {
     let variance_before = before.variance(resolution) * ratio.powi(2);
     let variance_after = after.variance(resolution);
     let denominator = variance_before.powi(2) / before.degrees_of_freedom()
@@ -219,6 +282,24 @@ mod tests {
     }
 
     #[test]
+    fn intervals_of_a_difference_cover_the_truth_93_to_97_times_in_a_hundred() {
+        const TRIALS: u32 = 2000;
+        const SHIFT: f64 = 0.25;
+        let mut random = fastrand::Rng::with_seed(3);
+        for (drift, pairing) in [(0.03, RunPairing::ByRound), (0.0, RunPairing::Independent)] {
+            let mut covered = 0;
+            for _ in 0..TRIALS {
+                let [before, after] = simulate(&mut random, 20, 1.0, drift);
+                let after: Vec<_> = after.iter().map(|time| time + SHIFT).collect();
+                let change = difference(&before, &after, pairing, 0.0, ERROR_RATE);
+                covered += u32::from((change.low..=change.high).contains(&SHIFT));
+            }
+            let share = f64::from(covered) / f64::from(TRIALS);
+            assert!((0.93..=0.97).contains(&share), "{share} with drift {drift}");
+        }
+    }
+
+    #[test]
     fn stopping_at_the_first_verdict_keeps_the_error_rate() {
         const TRIALS: u32 = 2000;
         const MAX_RUNS: usize = 100;
@@ -253,5 +334,12 @@ mod tests {
         assert!(interval(50.0, 0.0).high < 0.1);
         assert!(interval(0.0, 1.0).low < 1.0);
         assert!(interval(1.0, 0.0).high > 1.0);
+    }
+
+    #[test]
+    fn a_wait_that_is_new_differs_although_its_time_has_no_resolution() {
+        let estimate = estimate(&[0.0; 5], &[5e6; 5], RunPairing::ByRound, 0.0, ERROR_RATE);
+        let interval = estimate.interval.unwrap();
+        assert!(interval.low > 10.0 && interval.low.is_finite());
     }
 }

@@ -7,9 +7,11 @@
 //! | --- | --- |
 //! | `figure` | Names what is compared |
 //! | `side` | Takes the figures from each run |
-//! | `interval` | The confidence interval of a ratio |
+//! | `pair` | Lines up a figure's values on two sides |
+//! | `interval` | The confidence interval of a ratio, or of a difference |
 //! | `error_rate` | How often a verdict may be wrong, also when a comparison stops early |
 //! | `caveats` | Warns of unfair comparisons |
+//! | `gate` | Judges figures against the user's limits |
 //! | `comparison` | Gives each figure a verdict |
 //! | `overlay` | Pairs two sides' call trees and histograms, for the HTML page |
 
@@ -17,12 +19,17 @@ mod caveats;
 mod comparison;
 mod error_rate;
 mod figure;
+mod gate;
 mod interval;
 pub mod overlay;
+mod pair;
 mod side;
 
 pub use self::comparison::{Comparison, Row, Verdict, compare};
 pub use self::error_rate::{ERROR_RATE, LOOKS, error_rate_of_look};
 pub use self::figure::{Category, Metric};
-pub use self::interval::RatioInterval;
+pub use self::gate::check::{Check, Outcome};
+pub use self::gate::result::GateResult;
+pub use self::gate::{Condition, Direction, Gate, Limit, Scale};
+pub use self::interval::{Change, RatioInterval};
 pub use self::side::Side;

@@ -7,17 +7,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
-use rustc_hash::FxHashMap;
-use taillight_recording::Settings;
+use rustc_hash::{FxHashMap, FxHashSet};
+use taillight_recording::{End, Settings};
 
 use super::figure::{Category, Figure, FigureKey, Metric, RUN_NAME};
+use super::gate::Gate;
+use super::gate::matching::GatedNames;
 use crate::dataset::Dataset;
 use crate::dataset::catalog::IN_KERNEL;
 use crate::dataset::trust::Trust;
 use crate::passes::requests::stats::RequestStats;
 use crate::passes::samples::profile::{Amount, SampleProfile, SampledStack};
 use crate::passes::shared::SharedPasses;
-use crate::stats::distribution::{Bucket, Distribution};
+use crate::stats::distribution::{Bucket, Distribution, Spread};
+use crate::stats::timing::Durations;
 use crate::views::counters::{Unit, counters};
 use crate::views::{calls, requests, syscalls, threads, tree, waits};
 
@@ -35,6 +38,8 @@ pub(super) struct Run {
     pub began_unix_ns: u64,
     pub settings: Settings,
     pub trust: Trust,
+    /// How the command ended, as in "with status 2", if it did not succeed.
+    pub failure: Option<String>,
 }
 
 /// The runs of one build or command.
@@ -43,8 +48,12 @@ pub struct Side {
     pub label: String,
     /// The functions that were muted in any run.
     pub muted: BTreeSet<String>,
+    /// The functions that some run was told to mute from its start.
+    muted_from_start: BTreeSet<String>,
     /// Whether the call paths' weights are nanoseconds. Otherwise they are counts of samples.
     pub has_times: bool,
+    /// The functions that get the figures that only a gate uses, such as their p99.
+    gated_names: GatedNames,
     /// Whether any run says where its threads slept.
     pub(super) knows_waits: bool,
     pub(super) runs: Vec<Run>,
@@ -56,9 +65,11 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn new(label: String) -> Self {
+    /// A side that will keep the figures that `gates` need.
+    pub fn new(label: String, gates: &[Gate]) -> Self {
         Self {
             label,
+            gated_names: GatedNames::new(gates),
             ..Self::default()
         }
     }
@@ -76,6 +87,30 @@ impl Side {
                 .all(|round| starts(round - 1).iter().max() < starts(round).iter().min())
     }
 
+    /// The functions that were muted during any run, or from its start.
+    pub(super) fn muted_names(&self) -> BTreeSet<&str> {
+        let names = self.muted.iter().chain(&self.muted_from_start);
+        names.map(String::as_str).collect()
+    }
+
+    pub(super) fn is_muted(&self, name: &str) -> bool {
+        self.muted.contains(name) || self.muted_from_start.contains(name)
+    }
+
+    /// Whether the runs were recorded in a way that gives figures like `key`, under any name.
+    pub(super) fn has_measured(&self, key: &FigureKey) -> bool {
+        // Every function has the metric on the right, and only gated ones have those on the left.
+        let metric = match key.metric {
+            Metric::BlockedNs => return self.knows_waits,
+            Metric::TotalCpuNs => Metric::CpuNs,
+            Metric::TotalSamples => Metric::Samples,
+            Metric::TotalNs | Metric::Count => Metric::SelfNs,
+            other => other,
+        };
+        let mut keys = self.figures.keys();
+        keys.any(|key| key.category.is_part_of_run() && key.metric == metric)
+    }
+
     /// Adds the whole dataset as one run.
     pub fn add(&mut self, dataset: &Dataset) {
         let passes = SharedPasses::new(dataset);
@@ -89,6 +124,7 @@ impl Side {
         self.add_run_times(dataset, threads_cpu_ns);
         self.add_samples(profile, threads_cpu_ns);
         self.add_calls(&passes, &calls.rows);
+        self.add_gated_calls(&passes, &calls.rows);
         self.add_waits(&passes);
         self.add_requests(dataset);
         self.add_counters(dataset);
@@ -100,10 +136,16 @@ impl Side {
         }
         trust.complete &= profile.trust().complete;
         let run = &dataset.recordings[0].definitions().run;
+        self.muted_from_start
+            .extend(run.settings.muted.iter().flatten().cloned());
         self.runs.push(Run {
             began_unix_ns: run.began_unix_ns,
             settings: run.settings.clone(),
             trust,
+            failure: dataset
+                .recordings
+                .iter()
+                .find_map(|recording| failure(recording.definitions().end.as_ref()?)),
         });
     }
 
@@ -126,10 +168,16 @@ impl Side {
     }
 
     /// Adds to a figure of the run that is being added. So functions of the same name add up.
-    fn add_value(&mut self, key: FigureKey, value: f64, resolution: f64) {
+    pub(super) fn add_value(&mut self, key: FigureKey, value: f64, resolution: f64) {
         let figure = self.figures.entry(key).or_default();
         *figure.by_run.entry(self.runs.len()).or_default() += value;
         figure.resolution = figure.resolution.max(resolution);
+    }
+
+    /// As [`Self::add_value`], for a traced time before the hooks' cost is subtracted.
+    pub(super) fn add_raw_value(&mut self, key: FigureKey, value: f64) {
+        let figure = self.figures.entry(key).or_default();
+        *figure.raw_by_run.entry(self.runs.len()).or_default() += value;
     }
 
     fn add_histogram(&mut self, name: &str, durations: &Distribution) {
@@ -231,6 +279,43 @@ impl Side {
                 total * profile.share(unsampled),
             );
         }
+
+        let total_metric = match metric {
+            Metric::CpuNs => Metric::TotalCpuNs,
+            _ => Metric::TotalSamples,
+        };
+        for (name, share) in self.gated_shares(profile) {
+            let key = FigureKey::new(Category::Function, name, total_metric);
+            self.add_value(key, total * share, per_sample);
+        }
+    }
+
+    /// For each gated function, the share of the samples that have it anywhere in their stack.
+    fn gated_shares<'a>(&self, profile: &'a SampleProfile) -> BTreeMap<&'a str, f64> {
+        let dataset = profile.dataset;
+        let catalog = &dataset.catalog;
+        let gated: FxHashSet<_> = catalog
+            .symbols()
+            .filter(|&symbol| {
+                dataset.is_named(symbol) && self.gated_names.contains(catalog.name(symbol))
+            })
+            .collect();
+        let mut shares = BTreeMap::new();
+        if gated.is_empty() {
+            return shares;
+        }
+        for sampled in &profile.stacks {
+            let symbols = sampled.recording.stacks.symbols(sampled.stack);
+            // A recursive function counts once.
+            let names: BTreeSet<_> = symbols
+                .filter(|symbol| gated.contains(symbol))
+                .map(|symbol| catalog.name(symbol))
+                .collect();
+            for name in names {
+                *shares.entry(name).or_default() += profile.share(sampled.amount);
+            }
+        }
+        shares
     }
 
     fn add_calls(&mut self, passes: &SharedPasses, rows: &[calls::Row]) {
@@ -248,6 +333,47 @@ impl Side {
             {
                 self.add_histogram(&row.name, &function.durations.corrected);
             }
+        }
+    }
+
+    /// Adds the totals and the latencies of the gated functions and spans.
+    fn add_gated_calls(&mut self, passes: &SharedPasses, rows: &[calls::Row]) {
+        // Percentiles do not add up, so functions of the same name are merged first.
+        let mut durations_by_name: BTreeMap<&str, Durations> = BTreeMap::new();
+        for row in rows {
+            if row.muted || !self.gated_names.contains(&row.name) {
+                continue;
+            }
+            let key = |metric| FigureKey::new(Category::Function, &row.name, metric);
+            self.add_raw_value(key(Metric::SelfNs), row.raw_self_ns as f64);
+            self.add_value(key(Metric::TotalNs), row.total_ns as f64, 0.0);
+            self.add_raw_value(key(Metric::TotalNs), row.raw_total_ns as f64);
+            self.add_value(key(Metric::Count), row.count as f64, 0.0);
+            for metric in [Metric::SelfNs, Metric::TotalNs, Metric::Count] {
+                let figure = self.figures.entry(key(metric)).or_default();
+                figure.is_lower_bound |= row.count_is_lower_bound;
+            }
+            if let Some(function) = passes.calls().stats.get(row.symbol) {
+                let durations = durations_by_name.entry(&row.name).or_default();
+                durations.merge(&function.durations);
+            }
+        }
+        for (name, durations) in durations_by_name {
+            let timing = durations.timing();
+            let (Some(corrected), Some(raw)) = (timing.corrected(), timing.raw()) else {
+                continue;
+            };
+            self.add_latencies(Category::Function, name, &corrected);
+            for (metric, ns) in latencies(&raw) {
+                self.add_raw_value(FigureKey::new(Category::Function, name, metric), ns);
+            }
+        }
+    }
+
+    fn add_latencies(&mut self, category: Category, name: &str, spread: &Spread) {
+        for (metric, ns) in latencies(spread) {
+            let key = FigureKey::new(category, name, metric);
+            self.add_value(key, ns, PERCENTILE_RESOLUTION * ns);
         }
     }
 
@@ -273,13 +399,8 @@ impl Side {
             };
             let key = |metric| FigureKey::new(Category::Request, &row.name, metric);
             self.add_value(key(Metric::RatePerS), row.rate_per_s, 0.0);
-            for (metric, ns) in [
-                (Metric::P50Ns, spread.p50),
-                (Metric::P99Ns, spread.p99),
-                (Metric::P999Ns, spread.p999),
-            ] {
-                self.add_value(key(metric), ns as f64, PERCENTILE_RESOLUTION * ns as f64);
-            }
+            self.add_value(key(Metric::Count), row.count as f64, 0.0);
+            self.add_latencies(Category::Request, &row.name, &spread);
         }
     }
 
@@ -295,4 +416,25 @@ impl Side {
             }
         }
     }
+}
+
+fn failure(end: &End) -> Option<String> {
+    match (&end.signal, end.exit_code) {
+        // These are how a user stops a server.
+        (Some(signal), _) if signal.ends_with("INT") || signal.ends_with("TERM") => None,
+        (Some(signal), _) => Some(format!("by {signal}")),
+        (None, Some(0) | None) => None,
+        (None, Some(code)) => Some(format!("with status {code}")),
+    }
+}
+
+fn latencies(spread: &Spread) -> [(Metric, f64); 6] {
+    [
+        (Metric::MeanNs, spread.mean),
+        (Metric::P50Ns, spread.p50 as f64),
+        (Metric::P90Ns, spread.p90 as f64),
+        (Metric::P99Ns, spread.p99 as f64),
+        (Metric::P999Ns, spread.p999 as f64),
+        (Metric::MaxNs, spread.max as f64),
+    ]
 }

@@ -6,8 +6,9 @@ use std::process::{Command, ExitCode};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use taillight_analysis::compare::{ERROR_RATE, LOOKS, Side, Verdict, compare, error_rate_of_look};
+use anyhow::{Context, Result, bail, ensure};
+use taillight_analysis::compare::{ERROR_RATE, Gate, LOOKS, Side, compare, error_rate_of_look};
+use taillight_present::units::counted;
 use taillight_recording::{Calls, Patches, Settings};
 
 use crate::comparison_folder;
@@ -16,7 +17,7 @@ use crate::input::Selection;
 use crate::settings::Flags;
 use crate::trial::{self, Failure, Stop};
 use crate::values;
-use crate::verdict::Judging;
+use crate::verdict::{Judging, cannot_judge};
 
 const MAX_SIDES: usize = 64;
 /// `--max-time` ends a comparison only after this many rounds.
@@ -24,14 +25,14 @@ const MIN_ROUNDS: usize = 3;
 
 /// Run commands in turns, record each run, and say which is faster and why
 ///
-/// Each later command is set against the first. Without --runs, it goes on until the verdict is
-/// settled or --max-time has passed. Ctrl-C reports what there is.
+/// Each later command is compared with the first. Without --runs, it goes on until the gates, or
+/// else the verdict on wall time, are settled, or --max-time has passed. Ctrl-C reports what there is.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  taillight compare ./old ./new\n  taillight compare -L size 1,32 './server --batch {size}'\n  taillight compare --overhead --calls all ./server"
+    after_help = "Examples:\n  taillight compare ./old ./new\n  taillight compare --fail-if 'get:p99>+10%' ./old ./new\n  taillight compare -L size 1,32 './server --batch {size}'\n  taillight compare --overhead --calls all ./server"
 )]
 pub struct Compare {
-    /// Lines for the shell
+    /// The commands, each quoted as one line for the shell
     #[arg(value_name = "COMMAND", required = true)]
     commands: Vec<String>,
     /// Run each command this many times
@@ -40,7 +41,7 @@ pub struct Compare {
     /// Without --runs, start no new round after this long
     #[arg(long, value_name = "T", default_value = "60s", value_parser = values::duration, conflicts_with = "runs")]
     max_time: u64,
-    /// Take a run that lasts this long to have hung
+    /// Kill a run that lasts this long, and stop
     #[arg(long, value_name = "T", default_value = "10min", value_parser = values::duration)]
     timeout: u64,
     /// Run each command this many times first. One such run always finds which functions to mute
@@ -52,9 +53,12 @@ pub struct Compare {
     /// Run the commands for each of these values, in place of {NAME}. May be repeated
     #[arg(short = 'L', long, num_args = 2, value_names = ["NAME", "A,B"], allow_hyphen_values = true)]
     parameter_list: Vec<String>,
-    /// Set one command, recorded with the flags below, against itself with no recorder
+    /// Measure what recording costs: compare one command with and without the recorder
     #[arg(long)]
     overhead: bool,
+    /// Compare only the functions, spans or requests with this name, in which * and ? are wildcards
+    #[arg(long, conflicts_with = "overhead")]
+    name: Option<String>,
     /// Keep the recordings here, in a folder for each command. An earlier comparison moves to DIR.old, and other files stay
     #[arg(short, long, value_name = "DIR", default_value = "taillight-compare")]
     output: PathBuf,
@@ -195,7 +199,12 @@ impl Compare {
     }
 
     /// Runs rounds, in each of which every command runs once, and adds each whole round to `sides`.
-    fn run_rounds(&self, mut contenders: Vec<Contender>, sides: &mut [Side]) -> Result<RoundsEnd> {
+    fn run_rounds(
+        &self,
+        mut contenders: Vec<Contender>,
+        gates: &[Gate],
+        sides: &mut [Side],
+    ) -> Result<RoundsEnd> {
         let interrupted = interruption()?;
         // A recording stays here until its round is whole, so that all sides have as many runs.
         let drafts = tempfile::tempdir_in(&self.output)?;
@@ -251,6 +260,8 @@ impl Compare {
             }
         }
 
+        let mut selection = Selection::default();
+        selection.name = self.name.clone();
         let began = Instant::now();
         for round in 1..=rounds {
             if let Some(halt) = run_round(&contenders, &format!("round {round}"))? {
@@ -261,14 +272,18 @@ impl Compare {
                     .output
                     .join(comparison_folder::recording_name(index + 1, round));
                 fs::rename(draft(index), &file)?;
-                self.judging
-                    .add(side, &Selection::default().open(&[&file])?);
+                let run = selection.open(&[&file]);
+                let run = run.with_context(|| format!("in a run of {}", side.label))?;
+                self.judging.add(side, &run);
+            }
+            if round == 1 {
+                check_gates(gates, sides)?;
             }
             if self.runs.is_some() {
                 continue;
             }
             if let Some(error_rate) = error_rate_of_look(round)
-                && self.is_settled(sides, error_rate)
+                && compare(sides, gates, self.judging.threshold, error_rate).is_settled()
             {
                 return Ok(RoundsEnd {
                     error_rate,
@@ -282,12 +297,6 @@ impl Compare {
         Ok(ended(None))
     }
 
-    fn is_settled(&self, sides: &[Side], error_rate: f64) -> bool {
-        compare(sides, self.judging.threshold, error_rate)
-            .verdicts()
-            .all(|row| row.verdict != Verdict::Inconclusive)
-    }
-
     pub fn run(self) -> Result<ExitCode> {
         let contenders = self.contenders()?;
         let folder = self.output.display();
@@ -297,16 +306,20 @@ impl Compare {
             .collect();
         comparison_folder::prepare(&self.output, &labels)
             .with_context(|| format!("cannot keep the recordings in {folder}"))?;
+        let gates = self.judging.gates(self.name.as_deref());
         let mut sides: Vec<_> = contenders
             .iter()
-            .map(|contender| Side::new(contender.label.clone()))
+            .map(|contender| Side::new(contender.label.clone(), &gates))
             .collect();
-        let RoundsEnd { error_rate, halt } = self.run_rounds(contenders, &mut sides)?;
-        let kept = format!(
-            "{} finished runs of each command are in {folder}/1 to {folder}/{}",
-            sides[0].runs(),
-            sides.len()
-        );
+        let RoundsEnd { error_rate, halt } = self.run_rounds(contenders, &gates, &mut sides)?;
+        let kept = match sides[0].runs() {
+            0 => "no round was finished, so no recording was kept".into(),
+            runs => format!(
+                "{} of each command kept in {folder}/1 to {folder}/{}",
+                counted(runs as u64, "finished run", "finished runs"),
+                sides.len()
+            ),
+        };
         if let Some(halt) = &halt
             && let Stop::Failed(failure) = &halt.stop
         {
@@ -318,13 +331,23 @@ impl Compare {
         if sides[0].runs() == 0 {
             return Ok(ExitCode::from(INTERRUPTED));
         }
-        let comparison = compare(&sides, self.judging.threshold, error_rate);
+        let comparison = compare(&sides, &gates, self.judging.threshold, error_rate);
         let status = self.judging.deliver(&comparison)?;
         if halt.is_some() {
             return Ok(ExitCode::from(INTERRUPTED));
         }
         Ok(status)
     }
+}
+
+/// Fails if a gate could never be judged, so that no more runs are spent on it.
+fn check_gates(gates: &[Gate], sides: &[Side]) -> Result<()> {
+    for gate in gates {
+        if let Some(reason) = gate.early_obstacle(sides) {
+            bail!(cannot_judge(&gate.text, &reason));
+        }
+    }
+    Ok(())
 }
 
 fn report_failure(command: &str, failure: &Failure) {

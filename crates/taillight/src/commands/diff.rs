@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use taillight_analysis::compare::{ERROR_RATE, Side, compare};
+use taillight_analysis::compare::{ERROR_RATE, Gate, Side, compare};
 
 use crate::console::progress;
 use crate::input::Selection;
@@ -14,7 +14,9 @@ use crate::verdict::Judging;
 ///
 /// A verdict needs several runs a side, since one run says nothing of the noise between runs.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  taillight diff before/ after/ --fail-if-slower 5% --markdown")]
+#[command(
+    after_help = "Examples:\n  taillight diff before/ after/ --fail-if-slower 5% --markdown\n  taillight diff before/ after/ --fail-if 'get:p99>+10%'"
+)]
 pub struct Diff {
     /// A recording of any kind, or a folder of runs
     before: PathBuf,
@@ -27,8 +29,8 @@ pub struct Diff {
 }
 
 impl Diff {
-    fn side(&self, path: &Path) -> Result<Side> {
-        let mut side = Side::new(path.display().to_string());
+    fn side(&self, path: &Path, gates: &[Gate]) -> Result<Side> {
+        let mut side = Side::new(path.display().to_string(), gates);
         let runs = taillight_formats::runs(path);
         let bar = progress(Some(runs.len() as u64), &format!("reading {}", side.label));
         for run in bar.wrap_iter(runs.iter()) {
@@ -38,8 +40,12 @@ impl Diff {
     }
 
     pub fn run(self) -> Result<ExitCode> {
-        let sides = [self.side(&self.before)?, self.side(&self.after)?];
+        let gates = self.judging.gates(self.selection.name.as_deref());
+        let sides = [
+            self.side(&self.before, &gates)?,
+            self.side(&self.after, &gates)?,
+        ];
         self.judging
-            .deliver(&compare(&sides, self.judging.threshold, ERROR_RATE))
+            .deliver(&compare(&sides, &gates, self.judging.threshold, ERROR_RATE))
     }
 }

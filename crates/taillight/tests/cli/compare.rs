@@ -218,3 +218,115 @@ fn diff_says_what_makes_a_comparison_unsure_or_unfair() {
         &["nothing in common"],
     );
 }
+
+#[test]
+fn a_rise_in_latency_fails_its_gate_and_is_in_the_headline() {
+    let sandbox = Sandbox::with_probes("tail", "-O2");
+    // The longest requests of the second command take over 12 ms, which is far beyond the noise.
+    let ran = sandbox.run(
+        "taillight compare --json --fail-if 'get:p99 > +10%' --fail-if 'g*:count>+0' './tail 0 200' './tail 20000 200'",
+    );
+    assert_eq!(ran.code, Some(3), "{}", ran.err);
+    assert_has(&ran.err, &["failed the gate 'get:p99 > +10%'"]);
+    let report = Report(serde_json::from_str(&ran.out).unwrap());
+    let gates = &report.0["gates"];
+    assert_eq!(fields(&gates[0]), "gate side result reason rows");
+    let check = &gates[0]["rows"][0];
+    assert_eq!(
+        fields(check),
+        "name of metric result reason before after raw_before raw_after change runs_needed"
+    );
+    assert_eq!(fields(&check["change"]), "estimate low high");
+    assert_eq!(gates[0]["result"], "failed");
+    assert_eq!(gates[1]["result"], "passed");
+    assert_eq!(check["after"], row(&report, 1, "get", "p99_ns")["after"]);
+
+    let diff = "taillight diff taillight-compare/1 taillight-compare/2";
+    let ran = sandbox.run(&format!("{diff} --fail-if 'get:p99>+1ms'"));
+    assert_eq!(ran.code, Some(3), "{}", ran.err);
+    assert_has(ran.out.lines().next().unwrap(), &["slower", "get (", "p99"]);
+    assert_has(
+        &ran.out,
+        &["Gate 'get:p99>+1ms' failed: get, p99 went from"],
+    );
+    sandbox.ok(&format!("{diff} --fail-if 'get:p99>+100s'"));
+
+    let ran = sandbox.run(&format!("{diff} --name get --fail-if-slower 5%"));
+    assert_eq!(ran.code, Some(3), "{}", ran.err);
+    assert_has(&ran.out, &["failed: get, p99"]);
+
+    // The pipe has no reader when the table is printed.
+    let ran = sandbox.run(&format!(
+        "exec 4> >(true); wait $!; {diff} --fail-if 'get:p99>+10%' >&4"
+    ));
+    assert_eq!(ran.code, Some(3), "{}", ran.err);
+}
+
+#[test]
+fn the_headline_names_a_slower_part_of_a_faster_run_and_name_judges_callees_too() {
+    let sandbox = Sandbox::new();
+    for (side, parse, flush) in [("old", 9000, 1000), ("new", 3000, 2000)] {
+        fs::create_dir(sandbox.path(side)).unwrap();
+        for run in 0..5 {
+            let stacks = format!(
+                "main;parse {}\nmain;reply;Log<int>::flush(bool) {}\n",
+                parse + run,
+                flush + run
+            );
+            fs::write(sandbox.path(&format!("{side}/{run}")), stacks).unwrap();
+        }
+    }
+    let ran = sandbox.ok("taillight diff old new --fail-if-slower 5%");
+    assert_eq!(
+        ran.out.lines().next().unwrap(),
+        "new is faster than old in samples, but slower in Log<int>::flush(bool) (samples)"
+    );
+    for (flags, status) in [
+        ("--fail-if-slower 5% --name reply", 3),
+        ("--fail-if-slower 5% --name parse", 0),
+        ("--fail-if 'Log<int>::flush:samples>+50%'", 3),
+        ("--fail-if 'Log<int>::flush:samples>+150%'", 0),
+        ("--fail-if 'samples<-10%'", 3),
+        ("--fail-if 'parse:p99>+10%'", 1),
+    ] {
+        let ran = sandbox.run(&format!("taillight diff old new {flags}"));
+        assert_eq!(ran.code, Some(status), "{flags}\n{}{}", ran.out, ran.err);
+    }
+}
+
+#[test]
+fn a_gate_that_cannot_be_judged_is_an_error_before_runs_are_spent() {
+    let sandbox = Sandbox::with_probes("tail", "-O2");
+    let compare = "taillight compare --runs 50 './tail 0 10' './tail 0 10'";
+    let ran = sandbox.run(&format!("{compare} --fail-if 'get:p98>+10%'"));
+    assert_eq!(ran.code, Some(2));
+    assert_has(&ran.err, &["'p98' is not a metric"]);
+    assert!(!sandbox.path("taillight-compare").exists());
+    for flags in [
+        "--fail-if 'gets:p99>+10%'",
+        "--name gets --fail-if-slower 5%",
+    ] {
+        assert_has(
+            &sandbox.fails(&format!("{compare} {flags}"), 1),
+            &["named gets", "Near names: get"],
+        );
+        assert_eq!(sandbox.number("ls taillight-compare/1 | wc -l"), 1.0);
+    }
+}
+
+#[test]
+fn a_traced_function_can_be_gated_unless_it_was_muted() {
+    let sandbox = Sandbox::with("hot");
+    let compare = "taillight compare --runs 2 './hot timed 0.2' './hot timed 0.2'";
+    assert_has(
+        &sandbox.fails(&format!("{compare} --fail-if 'hot:p99>+10%'"), 1),
+        &["hot was muted", "--keep"],
+    );
+    let ran = sandbox.ok(&format!(
+        "{compare} --json --fail-if 'cold:count>+0' --fail-if 'cold:p50>+1h'"
+    ));
+    let gates = &serde_json::from_str::<Value>(&ran.out).unwrap()["gates"];
+    assert!(gates[0]["result"] == "passed" && gates[0]["rows"][0]["after"] == 2.0);
+    let median = &gates[1]["rows"][0];
+    assert!(median["raw_after"].as_f64().unwrap() >= median["after"].as_f64().unwrap());
+}
