@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 use taillight_present::units::duration;
 
-use crate::console::shell_exit_code;
+use crate::console::{INTERRUPTED, shell_exit_code};
+use crate::verdict::GATE_FAILED;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How much of the end of a failed command's output is shown.
@@ -18,6 +19,8 @@ const KEPT_BYTES: u64 = 2000;
 const KEPT_LINES: usize = 10;
 /// The exit status that `timeout(1)` uses.
 const TIMED_OUT: u8 = 124;
+const FAILED: u8 = 1;
+const BAD_FLAGS: u8 = 2;
 
 /// Why a command did not run to a successful end.
 pub enum Stop {
@@ -28,10 +31,19 @@ pub enum Stop {
 
 /// A command that failed or timed out.
 pub struct Failure {
+    /// The status for `compare` to exit with.
     pub status: u8,
     /// Follows the command in a message, as in "failed with status 2".
     pub how: String,
     pub last_lines: Vec<String>,
+}
+
+/// A failed command's own status, unless `compare` gives that status another meaning.
+fn status_to_pass_on(status: u8) -> u8 {
+    match status {
+        BAD_FLAGS | GATE_FAILED | TIMED_OUT | INTERRUPTED => FAILED,
+        _ => status,
+    }
 }
 
 fn last_lines(mut output: File) -> io::Result<Vec<String>> {
@@ -84,7 +96,7 @@ pub fn run(
     let last_lines = last_lines(output)?;
     let failure = match exit.map(shell_exit_code) {
         Some(code) => Failure {
-            status: code as u8,
+            status: status_to_pass_on(code as u8),
             how: format!("failed with status {code}"),
             last_lines,
         },

@@ -220,6 +220,26 @@ fn diff_says_what_makes_a_comparison_unsure_or_unfair() {
 }
 
 #[test]
+fn a_failing_command_never_exits_with_a_status_that_means_something_else() {
+    let sandbox = Sandbox::new();
+    for status in [2, 3, 124, 130] {
+        for commands in [
+            format!("true 'exit {status}'"),
+            format!("--prepare 'exit {status}' true true"),
+        ] {
+            let ran = sandbox.run(&format!("taillight compare --fail-if-slower 5% {commands}"));
+            assert_eq!(ran.code, Some(1), "{commands}");
+            assert_has(&ran.err, &[&format!("failed with status {status}")]);
+        }
+    }
+    sandbox.ok("taillight record -o a true; taillight record -o b sh -c 'exit 3'; true");
+    assert_has(
+        &sandbox.json("diff a b").warnings(),
+        &["failed in 1 of the 1 runs of b, first with status 3"],
+    );
+}
+
+#[test]
 fn a_rise_in_latency_fails_its_gate_and_is_in_the_headline() {
     let sandbox = Sandbox::with_probes("tail", "-O2");
     // The longest requests of the second command take over 12 ms, which is far beyond the noise.
