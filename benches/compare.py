@@ -1,6 +1,7 @@
 """How often `compare` is right, beside hyperfine on the same work."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from harness import FIXTURES, ROOT, row, run
@@ -39,6 +40,28 @@ def slowdown() -> None:
         theirs += ratio - 1 > spread
     row("A 10% slowdown found at 30 runs, with its function first", f"{ours} of 10", "at least 9", ours >= 9)
     row("… hyperfine's ratio lies outside its ±, with no function", f"{theirs} of 10")
+
+
+def gate_results(tries: int, percent: int, flags: str) -> Counter[str]:
+    """What a gate of 10% on p99 says of a planted rise."""
+    command = f"taillight compare --json {flags} --fail-if 'get:p99>+10%' './tail 0' './tail {percent}'"
+    results: Counter[str] = Counter()
+    for _ in range(tries):
+        status = run(f"{command} >gate.json; echo $?").strip()
+        if status not in ("0", "3"):
+            raise SystemExit(f"{command} exited with status {status}")
+        results["failed" if status == "3" else json.loads(run("cat gate.json"))["gates"][0]["result"]] += 1
+    return results
+
+
+def gate() -> None:
+    run(f"gcc -O2 -I{ROOT}/include {FIXTURES}/tail.c -o tail -lm")
+    caught = gate_results(10, 50, "")["failed"]
+    row("A 50% rise in p99 fails a gate of 10%", f"{caught} of 10", "at least 9", caught >= 9)
+    # The limit saves time, and makes the target no easier: with few rounds, noise alone more often exceeds 10%.
+    same = gate_results(100, 0, "--max-time 3s")
+    row("A command against itself fails that gate", f"{same['failed']} of 100", "at most 5", same["failed"] <= 5)
+    row("… or leaves it inconclusive after 3 s", f"{same['inconclusive']} of 100")
 
 
 def emulator() -> None:
