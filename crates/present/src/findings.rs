@@ -8,15 +8,15 @@ use taillight_analysis::{calls, waits};
 
 use crate::names::{brief, fit};
 use crate::units::{count, counted, duration, estimate, moment, percent};
+use crate::views::waits::{describe, holder_share, holder_words, is_chief_holder};
 use crate::views::{ranks, why};
 
 /// A name or a path in a sentence takes at most this many columns.
 const MAX_NAME_WIDTH: usize = 72;
 const CRASH_FRAMES: usize = 3;
+const KERNEL_ENTRIES: usize = 3;
 /// What is folded under a function is mentioned from this share of it.
 const MIN_PART_SHARE: f64 = 0.2;
-/// A holder is named from this share of the waits.
-const MIN_HOLDER_SHARE: f64 = 0.3;
 
 /// One finding.
 #[derive(Clone, Debug, Serialize)]
@@ -77,6 +77,7 @@ pub fn findings(summary: &Summary) -> Vec<Finding> {
                 sampled_quantity(summary)
             ),
         ),
+        Kernel { share } => Finding::new("cpu", kernel(summary, *share)),
         Hot(row) => hot(summary, row),
         Flat(row) => Finding::new(
             "cpu",
@@ -174,10 +175,25 @@ fn slow(slow: &Slow) -> Finding {
             );
         }
     }
+    if let Some(waits) = slow.waits.as_ref().filter(|waits| waits.count > 1) {
+        let total = duration(waits.total_ns as f64);
+        text += &format!(
+            " The {} such waits took {total} in all.",
+            count(waits.count)
+        );
+    }
     if let Some(ns) = slow.period_ns {
         text += &format!(" Such delays come every {}.", duration(ns as f64));
     } else if slow.warm_up_until_ns.is_some() {
         text += " The worst delays are all in warm-up.";
+    }
+    if let Some(longer) = slow.longer {
+        let culprit = match longer.is_recorders {
+            true => "the recorder",
+            false => "the scheduler or the machine",
+        };
+        let took = duration(longer.duration_ns as f64);
+        text += &format!(" The longest, {took}, is due to {culprit}.");
     }
     let is_named = matches!(slow.of, Of::Calls | Of::Spans | Of::Requests);
     Finding {
@@ -228,15 +244,11 @@ fn wait(row: &waits::Row) -> String {
     let mut text = format!(
         "In the middle of their work, threads slept for {} in {}, over {}.",
         duration(row.total_ns as f64),
-        fit(
-            &brief(&crate::views::waits::describe(row)),
-            2 * MAX_NAME_WIDTH
-        ),
+        fit(&brief(&describe(row)), 2 * MAX_NAME_WIDTH),
         counted(row.count, "wait", "waits")
     );
     if let Some(holder) = row.by.first()
-        && let share = holder.ns as f64 / row.followed_ns as f64
-        && share >= MIN_HOLDER_SHARE
+        && is_chief_holder(holder, row)
     {
         let waits = match row.followed_ns < row.total_ns {
             true => "the longest waits",
@@ -244,9 +256,9 @@ fn wait(row: &waits::Row) -> String {
         };
         text += &format!(
             " For {} of {waits}, they were {}held up by {}.",
-            percent(share),
+            percent(holder_share(holder, row)),
             if holder.inferred { "probably " } else { "" },
-            brief(&crate::views::waits::holder_words(holder))
+            brief(&holder_words(holder))
         );
     }
     text
@@ -265,23 +277,37 @@ fn idle_loop(path: &SamePath) -> String {
     )
 }
 
+fn kernel(summary: &Summary, share: f64) -> String {
+    let entries = summary.syscalls.iter().take(KERNEL_ENTRIES);
+    let parts = entries.map(|row| format!("{} in {}", percent(row.share), as_called(&row.name)));
+    format!(
+        "{} of the {} is in the kernel: {}.",
+        percent(share),
+        sampled_quantity(summary),
+        Vec::from_iter(parts).join(", ")
+    )
+}
+
 fn hot(summary: &Summary, row: &busy::Row) -> Finding {
     let share = percent(row.share);
     let quantity = sampled_quantity(summary);
+    let under = folded(row).map(|text| format!(" ({text})"));
+    let under = under.unwrap_or_default();
     if row.estimated {
-        let call = folded(row).map(|text| format!(", {text}"));
-        let text = format!(
-            "About {share} of the {quantity} is in the kernel{}.",
-            call.unwrap_or_default()
-        );
+        let mut text = format!("About {share} of the {quantity} is in the kernel{under}.");
+        if let Some(next) = summary.busy.get(1) {
+            let share = percent(next.share);
+            text += &format!(" Outside it, {} has the most: {share}.", short(&next.name));
+        }
         return Finding::new("cpu", text);
     }
-    let under = folded(row).map(|text| format!(" ({text})"));
-    let text = format!(
-        "{} takes {share} of the {quantity}{}.",
-        short(&row.name),
-        under.unwrap_or_default()
+    let mut text = format!(
+        "{} takes {share} of the {quantity}{under}.",
+        short(&row.name)
     );
+    if row.is_stripped {
+        text += " Its file is stripped: pass its debug symbols with --debug-dir to name it.";
+    }
     Finding::new("cpu", text).about(&row.name)
 }
 
@@ -293,7 +319,7 @@ pub(crate) fn folded(row: &busy::Row) -> Option<String> {
             .as_ref()
             .map(|name| format!(" from {}", short(name)));
         return Some(format!(
-            "most in {}{}",
+            "chiefly {}{}",
             call.name,
             caller.unwrap_or_default()
         ));
@@ -305,10 +331,23 @@ pub(crate) fn folded(row: &busy::Row) -> Option<String> {
         && let share = part.share / row.share
         && share >= MIN_PART_SHARE
     {
-        let name = short(part.name.trim_matches(['[', ']']));
+        let name = short(as_called(&part.name));
         remarks.push(format!("{:.0}% of it in {name}", 100.0 * share));
     }
     (!remarks.is_empty()).then(|| remarks.join(", "))
+}
+
+/// `memcpy` for `__memcpy_avx_unaligned`, and a way into the kernel without its brackets.
+fn as_called(name: &str) -> &str {
+    match name.strip_prefix("__") {
+        Some(variant) if variant.starts_with("mem") || variant.starts_with("str") => {
+            variant.split('_').next().unwrap_or(variant)
+        }
+        _ => (name
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']')))
+        .unwrap_or(name),
+    }
 }
 
 fn most_self_time(row: &calls::Row) -> Finding {

@@ -57,6 +57,10 @@ pub fn brief(text: &str) -> String {
                 kept += &rest[..rest.len() - group.after.len()];
             }
             rest = group.after;
+        } else if rest.starts_with(" [clone ")
+            && let Some(group) = Group::at(&rest[1..], '[', ']')
+        {
+            rest = group.after;
         } else if follows_name && let Some(group) = Group::at(rest, '(', ')') {
             if std::mem::take(&mut is_template) {
                 drop_return_type(&mut kept);
@@ -174,6 +178,7 @@ mod tests {
     fn template_arguments_and_parameters_go_and_the_method_stays() {
         for (name, expected) in [
             ("main", "main"),
+            ("void sort<int>(int*) [clone .isra.0]", "sort"),
             (
                 "std::vector<std::pair<int, long>, std::allocator<int> >::push_back(int const&)",
                 "std::vector::push_back",

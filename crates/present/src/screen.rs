@@ -97,7 +97,7 @@ impl Screen<'_> {
     }
 
     fn wrapped(&self, lead: &str, text: &str) -> Vec<String> {
-        let indent = " ".repeat(lead.len());
+        let indent = " ".repeat(lead.chars().count());
         let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX))
             .word_splitter(textwrap::WordSplitter::NoHyphenation)
             .initial_indent(lead)

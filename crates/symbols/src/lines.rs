@@ -41,16 +41,20 @@ impl Lines {
         let Ok(mut frames) = self.context.find_frames(address.0).skip_all_loads() else {
             return Vec::new();
         };
-        let inlined = |frame: addr2line::Frame<_>| Inlined {
-            name: frame
-                .function
-                .and_then(|function| Some(demangle(function.raw_name().ok()?.as_bytes()))),
-            location: frame.location.and_then(|location| {
+        let inlined = |frame: addr2line::Frame<_>| {
+            let location = frame.location.and_then(|location| {
                 Some(Location {
                     file: location.file?.to_owned(),
                     line: location.line?,
                 })
-            }),
+            });
+            let name = frame
+                .function
+                .and_then(|function| Some(demangle(function.raw_name().ok()?.as_bytes())));
+            Inlined {
+                name: name.map(|name| with_file_if_closure(name, location.as_ref())),
+                location,
+            }
         };
         std::iter::from_fn(|| frames.next().ok()?)
             .map(inlined)
@@ -61,5 +65,15 @@ impl Lines {
     /// a function that begins with inlined code.
     pub fn find(&self, address: FileAddress) -> Option<Location> {
         self.inlined(address).pop()?.location
+    }
+}
+
+/// With only line tables, rustc calls an inlined closure `{closure#0}`, whichever function it is in.
+fn with_file_if_closure(name: String, location: Option<&Location>) -> String {
+    match location.filter(|_| name.starts_with('{')) {
+        Some(Location { file, .. }) => {
+            format!("{}::{name}", file.rsplit('/').next().unwrap_or(file))
+        }
+        None => name,
     }
 }

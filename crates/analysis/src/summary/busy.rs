@@ -43,6 +43,9 @@ pub struct Row {
     /// For the estimate of time in the kernel: the traced system call that kept a CPU longest.
     #[serde(skip)]
     pub chief_system_call: Option<SystemCallFrom>,
+    /// Whether it is in a file, and has no name there.
+    #[serde(skip)]
+    pub is_stripped: bool,
     #[serde(skip)]
     pub is_interpreter: bool,
     #[serde(skip)]
@@ -131,6 +134,11 @@ pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
             module: entry.module.clone(),
             under,
             named_caller: chief_caller.map(|part| part.name),
+            is_stripped: !entry.has_name()
+                && entry
+                    .module
+                    .as_ref()
+                    .is_some_and(|module| !module.starts_with('[')),
             is_interpreter: entry.is_in_python(),
             symbol,
             ..row(totals.amount)
@@ -236,7 +244,10 @@ fn chief_system_call(passes: &SharedPasses) -> Option<SystemCallFrom> {
                     .map(|stack| wording::place_of(dataset, recording, stack));
                 let key = Key {
                     name: recording.symbols.get(name),
-                    caller: functions.and_then(|functions| functions.first().copied()),
+                    caller: functions.and_then(|functions| {
+                        let mut functions = functions.into_iter();
+                        functions.find(|&symbol| dataset.catalog.entry(symbol).has_name())
+                    }),
                 };
                 *awake_ns.entry(key).or_default() += totals.awake_ns as f64;
             }

@@ -5,6 +5,7 @@ use super::busy;
 use super::ending::{self, LastStack};
 use super::same_path::SamePath;
 use crate::dataset::Dataset;
+use crate::dataset::catalog::IN_KERNEL;
 use crate::dataset::ownership::Ownership;
 use crate::views::ranks::Ranks;
 use crate::views::{calls, waits};
@@ -20,10 +21,11 @@ const WAIT_SHARE: f64 = 0.2;
 const PREEMPTED_SHARE: f64 = 0.5;
 /// Neither matters if it is shorter than this.
 const LEAST_WAIT_NS: u64 = 20_000_000;
-/// A wait that the slow instance's finding names is repeated only if its total is this many times as long.
-const REPEATED_WAIT_RATIO: u64 = 3;
+/// The slowest instance is mentioned beside the chosen one if it is this many times as long.
+const LONGER_RATIO: f64 = 1.1;
 /// A function is hot from this share of the samples.
 const HOT_SHARE: f64 = 0.1;
+const KERNEL_SHARE: f64 = 0.5;
 const INTERPRETER_SHARE: f64 = 0.5;
 
 /// Something that is true of the recording, and worth reading.
@@ -48,6 +50,10 @@ pub enum Finding {
     Interpreter {
         share: f64,
     },
+    /// Most CPU time is in the kernel. The summary's system calls say how it was entered.
+    Kernel {
+        share: f64,
+    },
     /// The function with the most CPU time, by samples.
     Hot(busy::Row),
     /// Not even this function, which has the most CPU time, is hot.
@@ -64,6 +70,17 @@ pub struct Slow {
     /// See [`why::Tail`].
     pub period_ns: Option<u64>,
     pub warm_up_until_ns: Option<u64>,
+    /// All the waits at the place where it was blocked, if they matter.
+    pub waits: Option<waits::Row>,
+    pub longer: Option<Longer>,
+}
+
+/// The slowest instance, where it was passed over because the program did not make it slow.
+#[derive(Clone, Copy, Debug)]
+pub struct Longer {
+    pub duration_ns: u64,
+    /// Otherwise the scheduler or the machine did.
+    pub is_recorders: bool,
 }
 
 impl Slow {
@@ -90,12 +107,26 @@ impl Slow {
             .clone()
             .find(|row| Self::is_programs(row) && row.duration_ns >= longest_ns / LEADING_RATIO)
             .or_else(|| worthy.next())?;
+        let max_ns = subject.timing.raw()?.max;
+        let slowest =
+            (why.rows.iter().take(why::DEFAULT_TOP)).find(|row| row.duration_ns == max_ns);
+        // Only the recorder's part can keep the slowest out of the rows.
+        let is_recorders = slowest.is_none_or(why::Row::is_mostly_recorders);
+        let is_passed_over = max_ns as f64 > LONGER_RATIO * row.duration_ns as f64
+            && slowest.map_or(subject.of == Of::BusyPeriods, |row| {
+                is_recorders || !Self::is_programs(row)
+            });
         let tail = why.tail.as_ref();
         Some(Self {
             of: subject.of,
             row: row.clone(),
             period_ns: tail.and_then(|tail| tail.period_ns),
             warm_up_until_ns: tail.and_then(|tail| tail.warm_up_until_ns),
+            waits: None,
+            longer: is_passed_over.then_some(Longer {
+                duration_ns: max_ns,
+                is_recorders,
+            }),
         })
     }
 }
@@ -107,8 +138,15 @@ pub(super) fn choose(
     why: Option<&Why>,
     ranks: Option<Ranks>,
 ) -> Vec<Finding> {
-    let slow = why.and_then(|why| Slow::choose(dataset, why));
-    let wait = longest_wait(summary, slow.as_ref());
+    let mut slow = why.and_then(|why| Slow::choose(dataset, why));
+    let mut wait = longest_wait(summary);
+    if let Some(slow) = &mut slow
+        && let Some(cause) = slow.row.causes.first()
+        && cause.kind == Kind::Blocked
+    {
+        slow.waits =
+            wait.take_if(|row| cause.object == row.object && cause.place.starts_with(&row.name));
+    }
     let is_slow_programs = (slow.as_ref()).is_some_and(|slow| Slow::is_programs(&slow.row));
     let mut slow = slow.map(|slow| Finding::Slow(Box::new(slow)));
     let idle_loop = summary.same_path.clone().filter(|path| path.looks_idle);
@@ -116,7 +154,7 @@ pub(super) fn choose(
     let mut findings = Vec::from_iter(crash(summary));
     findings.extend(ranks.map(|job| Finding::Ranks(Box::new(job))));
     findings.extend(slow.take_if(|_| is_slow_programs));
-    findings.extend(wait);
+    findings.extend(wait.map(Finding::Wait));
     findings.extend(idle_loop.map(Finding::IdleLoop));
     findings.extend(cpu_time(summary));
     findings.extend(slow);
@@ -132,16 +170,10 @@ fn crash(summary: &Summary) -> Option<Finding> {
     })
 }
 
-fn longest_wait(summary: &Summary, slow: Option<&Slow>) -> Option<Finding> {
+fn longest_wait(summary: &Summary) -> Option<waits::Row> {
     let row = summary.waits_in_work().next()?;
     let least_ns = WAIT_SHARE * summary.scheduling.cpu_ns? as f64;
-    let is_said_already = slow.is_some_and(|Slow { row: instance, .. }| {
-        let cause = instance.causes.first();
-        cause.is_some_and(|cause| cause.kind == Kind::Blocked && cause.object == row.object)
-            && row.total_ns / REPEATED_WAIT_RATIO < instance.duration_ns
-    });
-    let matters = row.total_ns >= LEAST_WAIT_NS && row.total_ns as f64 >= least_ns;
-    (matters && !is_said_already).then(|| Finding::Wait(row.clone()))
+    (row.total_ns >= LEAST_WAIT_NS && row.total_ns as f64 >= least_ns).then(|| row.clone())
 }
 
 fn preempted(summary: &Summary) -> Option<Finding> {
@@ -169,6 +201,11 @@ fn cpu_time(summary: &Summary) -> Option<Finding> {
         return Some(Finding::Interpreter { share });
     }
     let row = summary.busy.first()?.clone();
+    let sampled_entries = summary.syscalls.iter().filter(|row| row.name != IN_KERNEL);
+    let share = sampled_entries.map(|row| row.share).sum();
+    if share >= KERNEL_SHARE && row.share < KERNEL_SHARE {
+        return Some(Finding::Kernel { share });
+    }
     Some(match row.share >= HOT_SHARE {
         true => Finding::Hot(row),
         false => Finding::Flat(row),

@@ -13,7 +13,7 @@ use serde::Serialize;
 use taillight_recording::Snapshot;
 
 pub use self::ending::LastStack;
-pub use self::findings::{Finding, Slow};
+pub use self::findings::{Finding, Longer, Slow};
 pub use self::run::{Run, Scheduling};
 pub use self::same_path::SamePath;
 use crate::dataset::Dataset;
@@ -29,7 +29,9 @@ use crate::views::{ranks, requests, samples, syscalls, waits};
 use crate::why::{self, Why};
 
 /// The holders are found for this many of the longest waits.
-const FOLLOWED_WAITS: usize = 4;
+const FOLLOWED_WAITS: usize = 6;
+/// Threads do little if they have less than all the CPU time divided by this.
+const WORKING_THREADS_DIVISOR: u64 = 20;
 
 /// The whole view.
 #[derive(Serialize)]
@@ -87,10 +89,13 @@ impl Summary {
         rows
     }
 
-    /// The longest first. A wait for a thread or a process to end is left out: that one's work is the story.
+    /// The longest first. Left out are the waits of threads that do little, such as a script's that drives
+    /// the program, and waits for a thread or a process to end.
     pub fn waits_in_work(&self) -> impl Iterator<Item = &waits::Row> {
-        let rows = self.waits.iter();
-        rows.filter(|row| !row.idle && row.has_place() && !row.is_for_child)
+        let least_cpu_ns = self.scheduling.cpu_ns.unwrap_or(0) / WORKING_THREADS_DIVISOR;
+        self.waits.iter().filter(move |row| {
+            !row.idle && row.has_place() && !row.is_for_child && row.threads_cpu_ns >= least_cpu_ns
+        })
     }
 }
 

@@ -80,11 +80,11 @@ impl<'a> OutlierCandidate<'a> {
 pub(crate) fn outliers(passes: &SharedPasses, rows: &[Row]) -> Vec<Outlier> {
     let calls = passes.calls();
     let dataset = passes.dataset;
-    let idle = passes.waits().idle_functions(dataset);
-    // A function that waits for work on one call may do the work on all the others.
+    let idle_calls = passes.waits().idle_calls_under(dataset);
+    // Such a function's call lasts as long as there is no work.
     let is_waiting_for_work = |row: &Row| {
         dataset.filter.name.is_none()
-            && idle.contains(&row.symbol)
+            && (idle_calls.get(&row.symbol)).is_some_and(|&calls| calls >= row.timed() / 2)
             && row.cpu_ns.is_some_and(|cpu_ns| cpu_ns < row.total_ns / 2)
     };
     let mut candidates: Vec<_> = rows

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use taillight_recording::{NameKind, StackId, TimeRange, Tracks};
 
@@ -45,6 +45,9 @@ pub struct Row {
     /// Whether it waits for a thread or a child process to end.
     #[serde(skip)]
     pub is_for_child: bool,
+    /// All the CPU time of the threads that slept here.
+    #[serde(skip)]
+    pub threads_cpu_ns: u64,
 }
 
 /// What a thread was doing while it held others up.
@@ -84,6 +87,7 @@ struct RowKey<'a> {
 struct Totals {
     total_ns: u64,
     durations: Distribution,
+    threads_cpu_ns: u64,
     /// The longest sleeps, at least.
     sleeps: Vec<ThreadSleep>,
 }
@@ -208,7 +212,13 @@ impl<'a> Reader<'_, 'a> {
         let dataset = self.passes.dataset;
         // The index in `totals` of each kind of wait, or `None` if the filter's name is not on its stack.
         let mut known = FxHashMap::default();
+        let cpu_ns = FxHashMap::from_iter(
+            (self.passes.samples().threads.iter())
+                .filter(|profile| profile.recording.index == recording.index)
+                .map(|profile| (profile.thread.id, profile.schedule.running_ns)),
+        );
         for thread in recording.threads_with(Tracks::Waits) {
+            let mut visited = FxHashSet::default();
             let census = self.passes.waits().thread(recording, thread.id);
             let stops = recording.stops(thread.process);
             let start_up = recording.start_up(thread.process);
@@ -242,9 +252,14 @@ impl<'a> Reader<'_, 'a> {
                             })
                         })
                     });
-                let Some(totals) = index.map(|index| &mut self.totals[index]) else {
+                let Some(index) = index else {
                     return;
                 };
+                let totals = &mut self.totals[index];
+                if visited.insert(index) {
+                    let cpu_ns = cpu_ns.get(&thread.id).copied().unwrap_or(0);
+                    totals.threads_cpu_ns = totals.threads_cpu_ns.saturating_add(cpu_ns);
+                }
                 totals.total_ns = totals.total_ns.saturating_add(ns);
                 totals.durations.add(ns as f64);
                 if !is_idle {
@@ -294,6 +309,7 @@ fn row(dataset: &Dataset, key: RowKey, totals: Totals) -> Row {
         max_ns: totals.durations.max(),
         followed_ns: 0,
         by: Vec::new(),
+        threads_cpu_ns: totals.threads_cpu_ns,
         is_for_child: key.object.is_some_and(Object::is_child),
     }
 }

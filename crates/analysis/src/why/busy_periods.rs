@@ -11,12 +11,14 @@ use taillight_recording::{Action, NameKind, Outcome, TimeRange, Tracks};
 
 use super::instance::{Instance, RecordedThread};
 use super::reservoir::Reservoir;
+use super::result::PeriodGroup;
 use crate::dataset::Dataset;
 use crate::passes::samples::profile::ThreadProfile;
 use crate::passes::shared::SharedPasses;
 use crate::passes::waits::census::ThreadCensus;
 use crate::passes::waits::follower::read_waits;
 use crate::passes::waits::wording;
+use crate::stats::timing::Timing;
 
 /// With fewer periods than this, a group has no loop to speak of.
 const FEWEST_PERIODS: u64 = 8;
@@ -25,8 +27,8 @@ const BUSIEST_RATIO: u64 = 20;
 const MOST_GROUPS: usize = 16;
 /// The steps between a read that finds nothing, a poll and the next read are no work, if they are this short.
 const LONGEST_ASKING_NS: u64 = 50_000;
-/// A thread never rests if it wants a CPU for this share of the recording.
-const RESTLESS_SHARE: f64 = 2.0 / 3.0;
+/// A thread hardly rests if it wants a CPU for this share of the recording, which may hold a long start-up.
+const RESTLESS_SHARE: f64 = 1.0 / 3.0;
 /// Beside such threads, serving ones matter if they have one part in this many of their CPU time.
 const RESTLESS_RATIO: u64 = 10;
 
@@ -40,6 +42,7 @@ pub struct BusyPeriods {
 
 /// What is usual for one group.
 pub struct TypicalPeriods {
+    pub summary: PeriodGroup,
     pub threads: FxHashSet<RecordedThread>,
     pub median_ns: u64,
     pub instances: Vec<Instance>,
@@ -66,7 +69,8 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
     {
         return None;
     }
-    let chosen = choose(dataset, groups(passes), &passes.samples().threads)?;
+    let chosen = choose(dataset, groups(passes))?;
+    let mut working_ns = 0.0;
     let mut places = Vec::new();
     for group in &chosen {
         if !places.contains(&group.place.as_str()) {
@@ -96,7 +100,16 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
             );
         }
         let median_ns = own.durations.quantile(0.5);
+        // The group's CPU time also holds its start-up.
+        let most_ns = own.durations.count() as f64 * own.durations.quantile(0.9) as f64;
+        working_ns += most_ns.min(group.cpu_ns as f64);
         found.groups.push(TypicalPeriods {
+            summary: PeriodGroup {
+                thread: group.threads[0].thread.name.clone(),
+                threads: group.threads.len(),
+                count: own.durations.count(),
+                timing: Timing::as_recorded(&own.durations),
+            },
             threads: group
                 .threads
                 .iter()
@@ -106,7 +119,10 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
             instances: own.typical(median_ns).into_iter().cloned().collect(),
         });
     }
-    (found.reservoir.durations.count() > 0).then_some(found)
+    let any_serves = chosen.iter().any(|group| group.served >= FEWEST_PERIODS);
+    let ratio = if any_serves { RESTLESS_RATIO } else { 1 };
+    let matters = working_ns * ratio as f64 >= restless_ns(passes, &chosen);
+    (matters && found.reservoir.durations.count() > 0).then_some(found)
 }
 
 fn recorded(profile: &ThreadProfile) -> RecordedThread {
@@ -144,11 +160,13 @@ fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
 }
 
 /// The groups whose periods are explained, the busiest first.
-fn choose<'p, 'a>(
-    dataset: &Dataset,
-    mut groups: Vec<Group<'p, 'a>>,
-    all: &[ThreadProfile],
-) -> Option<Vec<Group<'p, 'a>>> {
+fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>) -> Option<Vec<Group<'p, 'a>>> {
+    // A poller is given a few jobs as it starts, and then one that never ends.
+    groups.retain(|group| {
+        let threads = group.threads.len() as u64;
+        group.periods >= FEWEST_PERIODS * threads
+            || ((group.cpu_ns / threads) as f64) < RESTLESS_SHARE * dataset.length_ns() as f64
+    });
     let any_serves = groups.iter().any(|group| group.served >= FEWEST_PERIODS);
     let count = |group: &Group| {
         if any_serves {
@@ -161,29 +179,23 @@ fn choose<'p, 'a>(
     groups.retain(|group| count(group) >= FEWEST_PERIODS.max(most / BUSIEST_RATIO));
     groups.sort_by_key(|group| std::cmp::Reverse(count(group)));
     groups.truncate(MOST_GROUPS);
+    (!groups.is_empty()).then_some(groups)
+}
 
-    let chosen = Vec::from_iter(
-        groups
-            .iter()
-            .flat_map(|group| &group.threads)
-            .map(|profile| recorded(profile)),
-    );
+/// The CPU time of the threads that hardly rest, and are in none of the `chosen` groups.
+fn restless_ns(passes: &SharedPasses, chosen: &[Group]) -> f64 {
+    let chosen = chosen.iter().flat_map(|group| &group.threads);
+    let chosen = FxHashSet::from_iter(chosen.map(|profile| recorded(profile)));
+    let least_ns = RESTLESS_SHARE * passes.dataset.length_ns() as f64;
     let is_restless = |profile: &&ThreadProfile| {
-        let wanted_ns = profile
-            .schedule
-            .running_ns
-            .saturating_add(profile.schedule.preempted_ns);
-        wanted_ns as f64 >= RESTLESS_SHARE * dataset.length_ns() as f64
-            && !chosen.contains(&recorded(profile))
+        let schedule = &profile.schedule;
+        let wanted_ns = schedule.running_ns.saturating_add(schedule.preempted_ns);
+        wanted_ns as f64 >= least_ns && !chosen.contains(&recorded(profile))
     };
-    let restless_ns: f64 = all
-        .iter()
-        .filter(is_restless)
+    let restless = passes.samples().threads.iter().filter(is_restless);
+    restless
         .map(|profile| profile.schedule.running_ns as f64)
-        .sum();
-    let chosen_ns: f64 = groups.iter().map(|group| group.cpu_ns as f64).sum();
-    let ratio = if any_serves { RESTLESS_RATIO } else { 1 };
-    (!groups.is_empty() && chosen_ns * ratio as f64 >= restless_ns).then_some(groups)
+        .sum()
 }
 
 /// A busy period, or the part of one that was recorded and selected.

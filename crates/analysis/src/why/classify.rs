@@ -21,6 +21,7 @@ use super::paths::{Path, PathLevel, PathTable};
 use super::result::{Cause, Kind};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
+use crate::dataset::ownership::Ownership;
 use crate::passes::shared::SharedPasses;
 use crate::passes::waits::wording::{self, UNKNOWN_PLACE};
 use crate::views::syscalls;
@@ -248,14 +249,23 @@ impl<'a> Classifier<'a> {
         calls as f64 > most_usual && !self.muted.contains(&node.symbol)
     }
 
-    /// How many of the innermost levels of `path` are not the program's. With `skips_libraries`, those of
-    /// the standard libraries of C++ and Rust are not either.
-    fn system_depth(&self, path: &[PathLevel], skips_libraries: bool) -> usize {
-        let is_own = |node: &PathLevel| match skips_libraries {
-            true => !self.dataset.catalog.entry(node.symbol).is_plumbing(),
-            false => !(node.is_sampled && self.is_system(node.symbol)),
+    fn ownership(&self, node: &PathLevel) -> Ownership {
+        self.dataset.catalog.entry(node.symbol).ownership()
+    }
+
+    /// How many of the innermost levels of `path` are the kernel's or a standard library's. A traced call
+    /// of such a library counts only with `skips_traced`.
+    fn system_depth(&self, path: &[PathLevel], skips_traced: bool) -> usize {
+        let is_skipped = |node: &PathLevel| {
+            (skips_traced || node.is_sampled) && self.ownership(node) <= Ownership::Standard
         };
-        path.iter().position(is_own).unwrap_or(0)
+        let in_system = || {
+            path.iter()
+                .position(|node| !(node.is_sampled && self.is_system(node.symbol)))
+        };
+        let own = path.iter().position(|node| !is_skipped(node));
+        own.or_else(|| in_system().filter(|_| !skips_traced))
+            .unwrap_or(0)
     }
 
     fn telling_depth(&self, nodes: &[PathLevel]) -> usize {
@@ -322,7 +332,11 @@ impl<'a> Classifier<'a> {
         let (system_nodes, nodes) = whole_path.split_at(self.system_depth(&whole_path, is_wait));
 
         // These are indices into `nodes`, which has the innermost first.
-        let unusual = nodes.iter().rposition(is_unusual);
+        let is_own = |node: &PathLevel| self.ownership(node) == Ownership::Own;
+        let unusual = (nodes
+            .iter()
+            .rposition(|node| is_own(node) && is_unusual(node)))
+        .or_else(|| nodes.iter().rposition(&is_unusual));
         let traced = if location.is_in_instance {
             nodes.iter().position(|node| !node.is_sampled)
         } else {
@@ -331,6 +345,12 @@ impl<'a> Classifier<'a> {
         let anchor = unusual.or(traced);
         let mut shown_indices = vec![0];
         shown_indices.extend(unusual);
+        // Where common code ran for an unusual reason, the function that called it says which.
+        shown_indices.extend(
+            nodes
+                .iter()
+                .position(|node| is_own(node) && is_unusual(node)),
+        );
         shown_indices.extend(traced);
         // With nothing to say which frame matters, the caller is shown too.
         if anchor.is_none() && !self.baseline.has_enough_samples() {
@@ -356,8 +376,9 @@ impl<'a> Classifier<'a> {
             is_anchor_unusual: unusual.is_some(),
             shown,
             system_callee: system_nodes
-                .last()
+                .iter()
                 .map(|node| node.symbol)
+                .rfind(|&symbol| !self.dataset.catalog.entry(symbol).is_inlined_library)
                 .filter(|&symbol| symbol != Symbol::UNKNOWN),
         }
     }

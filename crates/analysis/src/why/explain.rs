@@ -226,6 +226,7 @@ fn subject(selection: &Selection) -> Subject {
         of: selection.of,
         count: selection.durations().count(),
         timing: Timing::as_recorded(selection.durations()).corrected_to(selection.corrected),
+        groups: Vec::from_iter(selection.groups.iter().map(|group| group.summary.clone())),
     }
 }
 

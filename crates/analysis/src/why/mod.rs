@@ -52,7 +52,7 @@ pub use self::cause_list::ELSEWHERE;
 pub(crate) use self::chain::{SleepGroup, ThreadSleep, holders_of};
 pub use self::classify::WAKING_UP;
 use self::explain::explain;
-pub use self::result::{CallValue, Cause, Kind, Of, Root, Row, Subject, Tail, Why};
+pub use self::result::{CallValue, Cause, Kind, Of, PeriodGroup, Root, Row, Subject, Tail, Why};
 use self::select::Scope;
 use crate::dataset::Dataset;
 use crate::passes::requests::stats::RequestStats;

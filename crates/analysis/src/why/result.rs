@@ -204,6 +204,19 @@ pub struct Subject {
     pub count: u64,
     #[serde(flatten, serialize_with = "Timing::serialize_as_recorded")]
     pub timing: Timing,
+    /// For busy periods, the busiest first. A period is compared with those of its own group.
+    #[serde(skip)]
+    pub groups: Vec<PeriodGroup>,
+}
+
+/// The busy periods of the threads that wait for work in one place.
+#[derive(Clone, Debug)]
+pub struct PeriodGroup {
+    /// The name of one of them, and their number.
+    pub thread: String,
+    pub threads: usize,
+    pub count: u64,
+    pub timing: Timing,
 }
 
 /// The instances from some percentile of duration up, taken together.

@@ -16,6 +16,7 @@ use crate::units::{count, duration, percent};
 const DEFAULT_ROWS: usize = 15;
 /// A holder is listed if it has this share of the time that was followed.
 const MIN_HOLDER_SHARE: f64 = 0.05;
+const CHIEF_HOLDER_SHARE: f64 = 0.3;
 
 /// As "lookup, on the mutex `table`".
 pub(crate) fn describe(row: &Row) -> String {
@@ -41,14 +42,21 @@ pub(crate) fn holder_words(holder: &Holder) -> String {
     format!("{}, which was {activity}", holder.thread)
 }
 
-/// A line under the row that `holder` held up.
-pub(super) fn describe_holder(holder: &Holder, row: &Row) -> Option<String> {
-    let share = holder.ns as f64 / row.followed_ns as f64;
+/// The holder's share of the waits that were followed.
+pub(crate) fn holder_share(holder: &Holder, row: &Row) -> f64 {
+    holder.ns as f64 / row.followed_ns as f64
+}
+
+/// Whether the holder is worth naming as the only one.
+pub(crate) fn is_chief_holder(holder: &Holder, row: &Row) -> bool {
+    holder_share(holder, row) >= CHIEF_HOLDER_SHARE
+}
+
+/// As "94% held up by janitor (pid 7), which was running compact".
+pub(super) fn describe_holder(holder: &Holder, row: &Row) -> String {
     let probably = if holder.inferred { "probably " } else { "" };
-    (share >= MIN_HOLDER_SHARE).then(|| {
-        let words = holder_words(holder);
-        format!("  {} {probably}held up by {words}", percent(share))
-    })
+    let share = percent(holder_share(holder, row));
+    format!("{share} {probably}held up by {}", holder_words(holder))
 }
 
 fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> io::Result<()> {
@@ -61,12 +69,11 @@ fn print_table(screen: &mut Screen, title: &str, rows: &[&Row], top: usize) -> i
         let [total, p50, max] =
             [row.total_ns, row.p50_ns, row.max_ns].map(|ns| duration(ns as f64));
         table.row([total, count(row.count), p50, max, describe(row)]);
-        for line in row
-            .by
-            .iter()
-            .filter_map(|holder| describe_holder(holder, row))
-        {
-            table.row(std::iter::repeat_n(String::new(), 4).chain([line]));
+        for holder in &row.by {
+            if holder_share(holder, row) >= MIN_HOLDER_SHARE {
+                let line = format!("  {}", describe_holder(holder, row));
+                table.row(std::iter::repeat_n(String::new(), 4).chain([line]));
+            }
         }
     }
     table.print(screen)?;

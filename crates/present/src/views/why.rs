@@ -4,7 +4,9 @@
 use std::io;
 
 use serde::Serialize;
-use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, Row, Subject, Tail, WAKING_UP, Why};
+use taillight_analysis::why::{
+    Cause, ELSEWHERE, Kind, Of, PeriodGroup, Row, Subject, Tail, WAKING_UP, Why,
+};
 
 use super::footer::{command, print_next};
 use crate::data::Rows;
@@ -347,6 +349,15 @@ pub fn title(subject: &Subject) -> String {
     )
 }
 
+/// As "pieces of work on worker and 3 more threads".
+pub(crate) fn describe_group(group: &PeriodGroup) -> String {
+    let more = match group.threads as u64 - 1 {
+        0 => String::new(),
+        more => format!(" and {}", counted(more, "more thread", "more threads")),
+    };
+    format!("pieces of work on {}{more}", group.thread)
+}
+
 /// Suggests skipping the warm-up, reading the slowest instance's events, and explaining other names.
 fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
     // `moment` rounds down, so the later bounds get one unit of their last decimal added.
@@ -426,6 +437,15 @@ pub fn print(screen: &mut Screen, why: &Why, files: &[String]) -> io::Result<()>
         return screen.warnings(&why.trust);
     };
     screen.heading(&title(subject))?;
+    if subject.groups.len() > 1 {
+        for group in &subject.groups {
+            let usual = Statistic::P50.format(&group.timing);
+            screen.note(&format!(
+                "  The {} usually take {usual}.",
+                describe_group(group)
+            ))?;
+        }
+    }
     if let Some(tail) = &why.tail {
         screen.indented_lines(&tail_sentences(subject, tail))?;
     }

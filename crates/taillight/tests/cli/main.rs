@@ -7,6 +7,7 @@ mod calls;
 mod compare;
 mod embedded;
 mod exports;
+mod first_screen;
 mod flight;
 mod footprint;
 mod guest;

@@ -58,7 +58,7 @@ fn the_dpdk_guide_runs() {
     }
     assert_has(
         &follow(&sandbox, &lines),
-        &["Most samples", "preemptions", "worker"],
+        &["Where the CPU time went", "preemptions", "worker"],
     );
 }
 

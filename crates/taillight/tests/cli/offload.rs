@@ -94,7 +94,7 @@ fn it_ends_with_the_answer_and_saves_requests_for_why() {
         &said,
         &[
             "isal does its work inside submit",
-            "worker beats zlib in latency",
+            "worker against zlib. Lower latency: ",
             "zlib 64k",
         ],
     );

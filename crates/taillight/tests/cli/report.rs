@@ -21,8 +21,7 @@ fn the_demo_prints_its_commands_and_ends_with_a_report() {
             "$ taillight record -- ./demo",
             "300000 flows",
             "grow_table",
-            "Worst outliers",
-            "\nWhy ",
+            "1. handle_packet took",
         ],
     );
     // What it says to run next runs.
@@ -78,7 +77,7 @@ fn a_loop_with_no_work_is_said_to_take_one_path() {
     let sandbox = recorded(9999);
     assert_has(
         &sandbox.ok("taillight report").out,
-        &["All 4,000 calls of poll_ring", "same path"],
+        &["All 4,000 calls of poll_ring", "same short path"],
     );
     assert_has(
         &sandbox

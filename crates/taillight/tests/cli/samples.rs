@@ -76,7 +76,7 @@ fn a_known_split_is_found_without_root_with_inlined_frames_and_lines() {
     );
     assert_has(
         &sandbox.ok("taillight report -i taillight.tl --stdio").out,
-        &["Most samples", "churn", "--view samples"],
+        &["Where the CPU time went", "churn", "--view samples"],
     );
 }
 
@@ -270,7 +270,7 @@ fn with_root_an_ioctl_storm_has_its_caller_and_its_kernel_functions() {
     assert!(syscalls.complete_stacks() > 0.95);
     assert_has(
         &sandbox.ok("taillight report --stdio").out,
-        &["ioctl, mostly from read_register"],
+        &["1. read_register takes", "of it in ioctl"],
     );
 }
 

@@ -66,7 +66,12 @@ fn finds_planted_faults(flags: &str, calls: &str) {
     );
     assert_has(
         &sandbox.ok("taillight why --name get").out,
-        &["From p99.9 up", "over the median", "queued", "blocked"],
+        &[
+            "the slowest 0.1% take",
+            "longer than usual",
+            "queued",
+            "blocked",
+        ],
     );
     assert_has(
         &sandbox.ok("taillight why --name get --top 20 --csv").out,

@@ -245,18 +245,21 @@ impl WaitCensus {
         }
     }
 
-    /// The functions under which some thread waits for work. Their calls last as long as there is none.
-    pub fn idle_functions(&self, dataset: &Dataset) -> FxHashSet<Symbol> {
-        let mut functions = FxHashSet::default();
+    /// How often threads asked for work under each function.
+    pub fn idle_calls_under(&self, dataset: &Dataset) -> FxHashMap<Symbol, u64> {
+        let mut calls: FxHashMap<Symbol, u64> = FxHashMap::default();
         for (recording, threads) in dataset.recordings.iter().zip(&self.recordings) {
-            for thread in threads.values() {
-                let places = thread.idle.iter().map(|place| &thread.places[place]);
-                for stack in places.filter_map(|totals| totals.stack) {
-                    functions.extend(recording.stacks.symbols(stack));
+            let places = threads
+                .values()
+                .flat_map(|thread| thread.idle.iter().map(|place| &thread.places[place]));
+            for totals in places {
+                let stack = totals.stack.into_iter();
+                for symbol in stack.flat_map(|stack| recording.stacks.symbols(stack)) {
+                    *calls.entry(symbol).or_default() += totals.calls;
                 }
             }
         }
-        functions
+        calls
     }
 
     pub fn thread(&self, recording: &Recording, thread: ThreadId) -> &ThreadCensus {

@@ -173,9 +173,12 @@ pub fn place_of(dataset: &Dataset, recording: &Recording, stack: StackId) -> Vec
             .symbols(stack)
             .filter(|&symbol| !entry(symbol).is_plumbing()),
     );
+    let named_caller = own.iter().copied().find(|&symbol| entry(symbol).has_name());
     own.truncate(telling_depth(
         own.iter().map(|&symbol| dataset.catalog.name(symbol)),
     ));
+    // An address alone tells a reader nothing.
+    own.extend(named_caller.filter(|caller| !own.contains(caller)));
     if own.is_empty() {
         own.extend(
             recording

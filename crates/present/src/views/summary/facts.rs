@@ -165,23 +165,18 @@ fn cost_facts(summary: &Summary) -> Vec<Fact> {
     let cost = &summary.cost;
     let mut facts = Vec::new();
     let mut parts = Vec::new();
-    if let Some(share) = cost.worst_share {
+    if let (Some(share), Some(thread)) = (cost.worst_share, &cost.worst_thread) {
+        let share = percent(share);
         parts.push(format!(
-            "at most {} of a busy thread's time",
-            percent(share)
+            "at most {share} of a busy thread's time ({})",
+            thread.thread
         ));
     }
     if let Some(ns) = cost.hook_ns {
-        parts.push(format!(
-            "{} a call in hooks, which is subtracted",
-            duration(ns)
-        ));
+        parts.push(format!("hooks' {} a call is subtracted", duration(ns)));
     }
     if !parts.is_empty() {
         facts.push(Fact::new("Cost", parts.join("; ")));
-    }
-    if let Some(thread) = &cost.worst_thread {
-        facts.push(Fact::new("", format!("the most on {thread}")).shown(OnRequest));
     }
     if cost.setup_ns > 0 {
         let text = format!(

@@ -20,6 +20,7 @@ pub fn next_commands(summary: &Summary, files: &[String]) -> Vec<String> {
             Finding::Crash { .. } | Finding::Interpreter { .. } | Finding::Flat(_) => None,
             Finding::Ranks(_) => Some(view("ranks")),
             Finding::Slow(_) => Some(command("why", files, &[])),
+            Finding::Kernel { .. } => Some(view("syscalls")),
             Finding::Wait(_) => Some(view("waits")),
             Finding::Preempted { .. } => Some(view("threads")),
             Finding::IdleLoop(path) => Some(view_of("histogram", &path.name)),

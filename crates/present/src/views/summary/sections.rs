@@ -3,7 +3,6 @@
 use std::io;
 
 use taillight_analysis::summary::{Summary, busy};
-use taillight_analysis::why::Of;
 use taillight_analysis::{Snapshot, SnapshotReason, Timing, calls};
 
 use crate::findings::{folded, sampled_quantity};
@@ -12,10 +11,12 @@ use crate::screen::Screen;
 use crate::statistic::Statistic;
 use crate::table::Table;
 use crate::units::{count, counted, duration, estimate, moment, percent};
-use crate::views::waits;
+use crate::views::{waits, why};
 
-/// A function is listed from this share of the samples, and a wait from this share of the longest one.
+/// A function is listed from this share of the samples.
 const MIN_SHARE: f64 = 0.01;
+/// A wait is listed from this share of the CPU time, or of the longest wait.
+const MIN_WAIT_SHARE: f64 = 0.05;
 const MAX_FRAMES: usize = 8;
 
 fn fitted_line(screen: &mut Screen, text: &str) -> io::Result<()> {
@@ -58,14 +59,11 @@ pub fn print_latencies(screen: &mut Screen, summary: &Summary, most: usize) -> i
             timing: &row.timing,
         });
     }
-    if let Some(subject) = &summary.subject
-        && subject.of == Of::BusyPeriods
-    {
-        let places = brief(subject.name.as_deref().unwrap_or_default());
+    for group in summary.subject.iter().flat_map(|subject| &subject.groups) {
         rows.push(Timed {
-            name: format!("work between waits in {places}"),
-            count: count(subject.count),
-            timing: &subject.timing,
+            name: why::describe_group(group),
+            count: count(group.count),
+            timing: &group.timing,
         });
     }
     if rows.is_empty() {
@@ -99,15 +97,14 @@ fn call_count(row: &calls::Row) -> String {
     format!("{at_least}{}", count(row.count))
 }
 
-/// The count, the median and the p99 of a function that was timed, and a mark if only some calls were.
-fn call_cells(row: Option<&calls::Row>) -> [String; 4] {
+/// The count and the median of a function that was timed, and a mark if only some calls were.
+fn call_cells(row: Option<&calls::Row>) -> [String; 3] {
     let Some(row) = row.filter(|row| row.timing.raw().is_some()) else {
         return Default::default();
     };
     [
         call_count(row),
         Statistic::P50.format(&row.timing),
-        Statistic::P99.format(&row.timing),
         if row.muted { "*".into() } else { String::new() },
     ]
 }
@@ -122,11 +119,13 @@ pub fn print_busy(screen: &mut Screen, summary: &Summary, most: usize) -> io::Re
     let mut table;
     if summary.has_telling_samples() {
         let quantity = sampled_quantity(summary);
-        screen.section(&format!(
-            "Where the {quantity} went, by the program's own functions"
-        ))?;
-        let headings = ["share", "calls", "p50", "p99", "", "function"];
-        table = Table::new(&headings, &["p99", "calls", "p50", ""]);
+        let by = match summary.busy[0].is_interpreter {
+            true => "function",
+            false => "the program's own functions",
+        };
+        screen.section(&format!("Where the {quantity} went, by {by}"))?;
+        let headings = ["share", "calls", "p50", "", "function"];
+        table = Table::new(&headings, &["calls", "p50"]);
         let mut rows = summary.busy.iter().take(most).enumerate();
         while let Some((index, row)) = rows.next()
             && (index == 0 || row.share >= MIN_SHARE)
@@ -154,8 +153,8 @@ pub fn print_busy(screen: &mut Screen, summary: &Summary, most: usize) -> io::Re
             None => "Where the time went, by the self time of calls",
         };
         screen.section(heading)?;
-        let headings = ["self", "calls", "p50", "p99", "", "function"];
-        table = Table::new(&headings, &["p99", "calls", "p50"]);
+        let headings = ["self", "calls", "p50", "", "function"];
+        table = Table::new(&headings, &["calls", "p50"]);
         for row in &timed {
             let hooks_ns = row.raw_self_ns.saturating_sub(row.self_ns);
             let own_ns = row.self_cpu_ns.unwrap_or(row.self_ns);
@@ -191,42 +190,42 @@ fn print_legend(screen: &mut Screen, rows: &[&calls::Row]) -> io::Result<()> {
 /// The longest waits in the middle of work, each with its chief holder, and one line on the idle ones.
 pub fn print_waits(screen: &mut Screen, summary: &Summary, most: usize) -> io::Result<()> {
     let longest_ns = summary.waits_in_work().next().map_or(0, |row| row.total_ns);
-    let least_ns = MIN_SHARE * longest_ns.max(summary.scheduling.cpu_ns.unwrap_or(0)) as f64;
+    let least_ns = MIN_WAIT_SHARE * longest_ns.max(summary.scheduling.cpu_ns.unwrap_or(0)) as f64;
     let in_work = summary.waits_in_work();
     let in_work = Vec::from_iter(in_work.filter(|row| row.total_ns as f64 >= least_ns));
-    let idle = Vec::from_iter(summary.waits.iter().filter(|row| row.idle));
-    if in_work.is_empty() {
-        if idle.is_empty() {
-            return Ok(());
-        }
-        screen.section("Waits")?;
-    } else {
-        screen.section(&with_count(
-            "Waits in the middle of work",
-            in_work.len(),
-            most,
-        ))?;
-        let mut table = Table::new(&["total", "waits", "max", "place"], &["waits", "max"]);
-        for row in in_work.into_iter().take(most) {
-            let total = duration(row.total_ns as f64);
-            let max = duration(row.max_ns as f64);
-            table.row([total, count(row.count), max, brief(&waits::describe(row))]);
-            if let Some(line) = (row.by.first()).and_then(|by| waits::describe_holder(by, row)) {
-                table.row(std::iter::repeat_n(String::new(), 3).chain([brief(&line)]));
-            }
-        }
-        table.print(screen)?;
-        if idle.is_empty() {
-            return Ok(());
-        }
+    let mut idle = Vec::from_iter(summary.waits.iter().filter(|row| row.idle));
+    let idle_ns = idle.iter().map(|row| row.total_ns as f64).sum();
+    if idle_ns < least_ns {
+        idle.clear();
     }
-    let idle_ns: f64 = idle.iter().map(|row| row.total_ns as f64).sum();
-    let text = format!(
-        "  Threads were idle for {} in all, the longest in {}.",
-        duration(idle_ns),
-        brief(&idle[0].name)
-    );
-    fitted_line(screen, &text)
+    if in_work.is_empty() && idle.is_empty() {
+        return Ok(());
+    }
+    screen.section(&with_count("Waits", in_work.len(), most))?;
+    let lead = |ns: f64| format!("  {:>7}  ", duration(ns));
+    for row in in_work.into_iter().take(most) {
+        let mut text = format!(
+            "in {}: {}, up to {}",
+            waits::describe(row),
+            counted(row.count, "wait", "waits"),
+            duration(row.max_ns as f64)
+        );
+        if let Some(holder) = row.by.first()
+            && waits::is_chief_holder(holder, row)
+        {
+            text += &format!(", {}", waits::describe_holder(holder, row));
+        }
+        screen.paragraph(&lead(row.total_ns as f64), &brief(&text))?;
+    }
+    if let Some(commonest) = idle.iter().max_by_key(|row| row.count) {
+        let place = brief(&commonest.name);
+        let text = format!(
+            "{}idle, waiting for work, most often in {place}",
+            lead(idle_ns)
+        );
+        fitted_line(screen, &text)?;
+    }
+    Ok(())
 }
 
 /// A process that ends by `_exit` or `exec` is cut short too, so this is only for a run that a signal may have ended.
