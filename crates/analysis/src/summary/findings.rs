@@ -86,8 +86,8 @@ pub struct Longer {
 impl Slow {
     /// Whether the program can be blamed, and not the scheduler or the machine.
     fn is_programs(row: &why::Row) -> bool {
-        let root = row.root.as_ref();
-        root.is_some_and(|root| !matches!(root.kind, Kind::Preempted | Kind::Unexplained))
+        let is_machines = |kind| matches!(kind, Kind::Preempted | Kind::Unexplained);
+        row.root.as_ref().is_some_and(|root| !is_machines(root.kind))
     }
 
     fn choose(dataset: &Dataset, why: &Why) -> Option<Self> {
@@ -147,7 +147,8 @@ pub(super) fn choose(
         slow.waits =
             wait.take_if(|row| cause.object == row.object && cause.place.starts_with(&row.name));
     }
-    let is_slow_programs = (slow.as_ref()).is_some_and(|slow| Slow::is_programs(&slow.row));
+    let is_slow_programs =
+        (slow.as_ref()).is_some_and(|slow| Slow::is_programs(&slow.row) || slow.waits.is_some());
     let mut slow = slow.map(|slow| Finding::Slow(Box::new(slow)));
     let idle_loop = summary.same_path.clone().filter(|path| path.looks_idle);
 

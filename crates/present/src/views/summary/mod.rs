@@ -31,6 +31,7 @@ const JSON_ROWS: usize = 6;
 /// How much each part of the screen may show.
 #[derive(Clone, Copy)]
 struct Limits {
+    findings: usize,
     functions: usize,
     /// The rows of each other section.
     rows: usize,
@@ -41,6 +42,7 @@ struct Limits {
 
 impl Limits {
     const ROOMY: Self = Self {
+        findings: usize::MAX,
         functions: 8,
         rows: 4,
         facts: Shown::IfThereIsRoom,
@@ -64,6 +66,10 @@ impl Limits {
             self.functions -= 1;
         } else if self.commands > 0 {
             self.commands = 0;
+        } else if self.rows > 0 {
+            self.rows = 0;
+        } else if self.findings > 1 {
+            self.findings = self.findings.min(3) - 1;
         } else {
             self.warnings = self.warnings.min(warnings).min(MAX_LINES).checked_sub(1)?;
         }
@@ -149,18 +155,23 @@ fn print_text(
 ) -> io::Result<()> {
     let width = screen.width.unwrap_or(usize::MAX);
     screen.heading(&cut(&printable(&title(&summary.run)), width))?;
-    for (number, finding) in (1..).zip(findings) {
+    for (number, finding) in (1..).zip(findings).take(limits.findings) {
         screen.paragraph(&format!("  {number}. "), &finding.text)?;
     }
     if findings.is_empty() {
         screen.paragraph("  ", "Nothing stands out.")?;
     }
-    sections::print_last_stacks(screen, summary, limits.rows)?;
-    sections::print_latencies(screen, summary, limits.rows)?;
+    let has_rows = limits.rows > 0;
+    if has_rows {
+        sections::print_last_stacks(screen, summary, limits.rows)?;
+        sections::print_latencies(screen, summary, limits.rows)?;
+    }
     sections::print_busy(screen, summary, limits.functions)?;
-    sections::print_waits(screen, summary, limits.rows)?;
-    if let Some(snapshots) = &summary.saved {
-        sections::print_snapshots(screen, snapshots, limits.rows)?;
+    if has_rows {
+        sections::print_waits(screen, summary, limits.rows)?;
+        if let Some(snapshots) = &summary.saved {
+            sections::print_snapshots(screen, snapshots, limits.rows)?;
+        }
     }
     print_trust(screen, summary, limits)?;
     // A command that is cut or wrapped cannot be pasted.
