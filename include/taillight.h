@@ -7,6 +7,7 @@
 #ifndef TAILLIGHT_H
 #define TAILLIGHT_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Spans nest, on one thread. */
@@ -20,6 +21,26 @@
 /* This thread, which may be any, works on it now. */
 #define TL_REQUEST_STAGE(name, id, stage) TL_PROBE_(5, name, stage, id)
 #define TL_REQUEST_END(name, id) TL_PROBE_(6, name, "", id)
+/* Labels an open request with `length` bytes of text that is known only at run time, such as a route.
+ * The first 128 are copied at once. A later label replaces an earlier one. */
+#define TL_REQUEST_LABEL(name, id, text, length)                                       \
+    do {                                                                               \
+        const uint64_t tl_id_ = TL_CAST_(uint64_t, id);                                \
+        const char *const tl_text_ = (text);                                           \
+        const size_t tl_length_ = TL_CAST_(size_t, length);                            \
+        if (__builtin_expect(!!taillight_probe_v1, 0)) {                               \
+            size_t tl_at_ = 0;                                                         \
+            while (tl_at_ < tl_length_ && tl_at_ < 128) {                              \
+                uint64_t tl_piece_ = 0;                                                \
+                do {                                                                   \
+                    const uint64_t tl_byte_ = TL_CAST_(uint8_t, tl_text_[tl_at_]);     \
+                    tl_piece_ |= tl_byte_ << tl_at_ % 8 * 8;                           \
+                } while (++tl_at_ % 8 != 0 && tl_at_ < tl_length_);                    \
+                TL_PROBE_(9, "", "", tl_piece_);                                       \
+            }                                                                          \
+            TL_PROBE_(10, name, "", tl_id_);                                           \
+        }                                                                              \
+    } while (0)
 
 /* The value is an int64_t. */
 #define TL_COUNTER(name, value) TL_PROBE_(7, name, "", TL_CAST_(int64_t, value))

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use taillight_analysis::ranks::Ranks;
+use taillight_analysis::requests::full_name;
 use taillight_analysis::summary::{self, LastStack, SamePath, Slow, Summary, busy};
 use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, WAKING_UP};
 use taillight_analysis::{calls, waits};
@@ -151,7 +152,7 @@ fn slow(slow: &Slow) -> Finding {
             format!("One piece of work took {thread} {took} at {when}, not the usual {usual}.")
         }
         Of::Calls | Of::Spans | Of::Requests => {
-            let name = short(&row.name);
+            let name = full_name(&short(&row.name), row.label.as_deref());
             format!("{name} took {took} at {when}, not the usual {usual}.")
         }
     };
@@ -235,7 +236,9 @@ fn spent(ns: u64, cause: &Cause) -> String {
             Some(detail) => format!("in {place}, for no reason that was recorded ({detail})"),
             None => place,
         },
-        (Kind::Queued | Kind::Recorder, _) => brief(&why::cause_words(cause)),
+        (Kind::Queued | Kind::Awaiting | Kind::Executor | Kind::Recorder, _) => {
+            brief(&why::cause_words(cause))
+        }
     };
     format!("{} {activity}", duration(ns as f64))
 }

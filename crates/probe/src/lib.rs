@@ -4,9 +4,10 @@
 //! id is a `u64` that is unique, while its request is open, for its name in its process.
 //!
 //! ```
-//! use taillight_probe::{counter, request, request_stage, request_wait, span};
+//! use taillight_probe::{counter, request, request_label, request_stage, request_wait, span};
 //!
 //! let request = request!("compress", 7);
+//! request_label!("compress", 7, format!("level {}", 3));
 //! {
 //!     let _parsing = span!("parse");
 //!     counter!("queue_depth", 3);
@@ -82,6 +83,18 @@ macro_rules! request_wait {
 macro_rules! request_stage {
     ($name:literal, $id:expr, $stage:literal) => {
         $crate::site!(RequestStage, $name, $stage).fire($id)
+    };
+}
+
+/// Labels an open request with text that is known only at run time, such as a route.
+///
+/// The text is any `AsRef<[u8]>`, and its first 128 bytes are copied at once. A later label replaces an
+/// earlier one.
+#[macro_export]
+macro_rules! request_label {
+    ($name:literal, $id:expr, $text:expr) => {
+        $crate::site!(RequestLabel, $name, "")
+            .fire_with_label($id, ::core::convert::AsRef::<[u8]>::as_ref(&$text))
     };
 }
 

@@ -1,4 +1,4 @@
-//! How a probe reaches the runtime, as in `taillight.h`. Only this crate's macros may use it.
+//! How a probe reaches the runtime, as in `taillight.h`. Only this crate's macros and `taillight-tracing` may use it.
 
 #[derive(Debug)]
 #[repr(u64)]
@@ -11,6 +11,23 @@ pub enum Kind {
     RequestEnd,
     Counter,
     Trigger,
+    LabelText,
+    RequestLabel,
+    TracingOpen,
+    TracingParent,
+    TracingEnter,
+    TracingExit,
+    TracingClose,
+    TracingLabel,
+}
+
+/// The bytes of a label that are kept.
+pub const LABEL_BYTES: usize = 128;
+
+/// Whether the runtime is in the process.
+#[inline(always)]
+pub fn is_connected() -> bool {
+    entry().is_some()
 }
 
 #[derive(Debug)]
@@ -23,6 +40,8 @@ pub struct Site {
 
 // SAFETY: it points only to static text.
 unsafe impl Sync for Site {}
+// SAFETY: as above.
+unsafe impl Send for Site {}
 
 type Entry = Option<extern "C" fn(&Site, u64)>;
 
@@ -43,6 +62,19 @@ impl Site {
     pub fn fire(&'static self, value: u64) {
         if let Some(entry) = entry() {
             entry(self, value);
+        }
+    }
+
+    /// Sends `text` in pieces, and then fires.
+    #[inline]
+    pub fn fire_with_label(&'static self, value: u64, text: &[u8]) {
+        if is_connected() {
+            for piece in text[..text.len().min(LABEL_BYTES)].chunks(size_of::<u64>()) {
+                let mut bytes = [0; size_of::<u64>()];
+                bytes[..piece.len()].copy_from_slice(piece);
+                crate::site!(LabelText, "", "").fire(u64::from_le_bytes(bytes));
+            }
+            self.fire(value);
         }
     }
 }

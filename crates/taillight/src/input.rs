@@ -11,6 +11,7 @@ use crate::debug_names::add_names;
 use crate::values;
 
 pub const DEFAULT_FILE: &str = "taillight.tl";
+pub const NO_LABELS: &str = "no request has a label. TL_REQUEST_LABEL, `request_label!` and the tracing layer's `label_with` set one";
 /// The most values that an error message lists.
 const MAX_LISTED: usize = 12;
 
@@ -34,6 +35,9 @@ pub struct Selection {
     /// Only functions, spans or requests with this name, in which * and ? are wildcards
     #[arg(long, help_heading = "Filters")]
     pub name: Option<String>,
+    /// Only requests with this label, which may have wildcards too
+    #[arg(long, help_heading = "Filters")]
+    label: Option<String>,
     /// Only this process
     #[arg(long, value_name = "N", help_heading = "Filters")]
     pid: Option<u32>,
@@ -124,6 +128,7 @@ impl Selection {
         }
         let filter = Filter {
             name: self.name.clone(),
+            label: self.label.clone(),
             pid: self.pid,
             rank: self.rank,
             thread: self.thread.clone(),
@@ -153,6 +158,14 @@ impl Selection {
                     "nothing recorded is named {}{}",
                     typed(&self.name),
                     listed("Near names", &near)
+                )
+            }
+            NoMatch::Label { recorded } if recorded.is_empty() => anyhow!(NO_LABELS),
+            NoMatch::Label { recorded } => {
+                anyhow!(
+                    "no request has the label {}{}",
+                    typed(&self.label),
+                    listed("Recorded", &recorded)
                 )
             }
             NoMatch::Pid { recorded } => {

@@ -54,6 +54,7 @@ pub struct Side {
     pub has_times: bool,
     /// The functions that get the figures that only a gate uses, such as their p99.
     gated_names: GatedNames,
+    gated_labels: GatedNames,
     /// Whether any run says where its threads slept.
     pub(super) knows_waits: bool,
     pub(super) runs: Vec<Run>,
@@ -70,6 +71,7 @@ impl Side {
         Self {
             label,
             gated_names: GatedNames::new(gates),
+            gated_labels: GatedNames::with_labels(gates),
             ..Self::default()
         }
     }
@@ -393,7 +395,13 @@ impl Side {
         for (&name, latencies) in &stats.by_name {
             self.add_histogram(dataset.catalog.name(name), &latencies.durations);
         }
-        for row in requests::rows(dataset, &stats) {
+        // There may be a thousand labels, so only those that a gate names are compared.
+        let mut labelled = requests::label_rows(dataset, &stats);
+        for row in &mut labelled {
+            row.name = requests::full_name(&row.name, row.label.as_deref());
+        }
+        labelled.retain(|row| self.gated_labels.contains(&row.name));
+        for row in requests::rows(dataset, &stats).into_iter().chain(labelled) {
             let Some(spread) = row.timing.corrected() else {
                 continue;
             };

@@ -231,7 +231,7 @@ impl Catalog {
             .filter(|entry| {
                 !matches!(
                     entry.kind,
-                    NameKind::Waker | NameKind::Fields | NameKind::Value
+                    NameKind::Waker | NameKind::Fields | NameKind::Value | NameKind::Label
                 )
             })
             .map(|entry| without_parameters(&entry.name))

@@ -5,6 +5,8 @@
 pub struct Filter {
     /// A glob for the names of functions, spans and requests.
     pub name: Option<String>,
+    /// A glob for the labels of requests.
+    pub label: Option<String>,
     pub pid: Option<u32>,
     pub rank: Option<u32>,
     /// A glob for the thread's name, or its tid.
@@ -20,6 +22,9 @@ pub struct Filter {
 pub enum NoMatch {
     Name {
         near: Vec<String>,
+    },
+    Label {
+        recorded: Vec<String>,
     },
     Pid {
         recorded: Vec<u32>,

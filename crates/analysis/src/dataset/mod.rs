@@ -32,6 +32,8 @@ pub struct Dataset {
     pub filter: Filter,
     /// If the filter has a name, whether each symbol matches it.
     named: Option<Vec<bool>>,
+    /// The same for its label.
+    labelled: Option<Vec<bool>>,
 }
 
 /// The flight recorder's histogram of one name, over the whole run.
@@ -49,16 +51,19 @@ impl Dataset {
             recordings.push(Recording::new(index, label, source, &filter, &mut catalog));
         }
         let named = filter.name.as_ref().map(|name| catalog.matching(name));
+        let labelled = filter.label.as_ref().map(|label| catalog.matching(label));
         let dataset = Self {
             recordings,
             catalog,
             filter,
             named,
+            labelled,
         };
         dataset.check_tasks()?;
         dataset.check_time()?;
         dataset.check_event()?;
         dataset.check_name()?;
+        dataset.check_label()?;
         Ok(dataset)
     }
 
@@ -152,6 +157,35 @@ impl Dataset {
         Err(NoMatch::Event {
             recorded: Vec::from_iter(events),
         })
+    }
+
+    fn check_label(&self) -> Result<(), NoMatch> {
+        if self.filter.label.is_none()
+            || self
+                .labels()
+                .any(|label| self.is_label_selected(Some(label)))
+        {
+            return Ok(());
+        }
+        let recorded = self.labels().map(|label| self.catalog.name(label).into());
+        Err(NoMatch::Label {
+            recorded: recorded.collect(),
+        })
+    }
+
+    fn labels(&self) -> impl Iterator<Item = Symbol> {
+        let symbols = self.catalog.symbols();
+        symbols.filter(|&symbol| self.kind(symbol) == NameKind::Label)
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.labels().next().is_some()
+    }
+
+    /// Whether the filter selects the requests that have `label`.
+    pub(crate) fn is_label_selected(&self, label: Option<Symbol>) -> bool {
+        let labelled = self.labelled.as_ref();
+        labelled.is_none_or(|labelled| label.is_some_and(|label| labelled[label.index()]))
     }
 
     fn check_name(&self) -> Result<(), NoMatch> {
@@ -255,13 +289,18 @@ impl Dataset {
     /// the filter selects less than the whole run, because a histogram cannot be narrowed.
     pub fn run_histograms<'a>(&self, recording: &'a Recording) -> Option<Vec<RunHistogram<'a>>> {
         let Filter {
+            label,
             pid,
             thread,
             from_ns,
             to_ns,
             ..
         } = &self.filter;
-        let is_narrowed = pid.is_some() || thread.is_some() || from_ns.is_some() || to_ns.is_some();
+        let is_narrowed = label.is_some()
+            || pid.is_some()
+            || thread.is_some()
+            || from_ns.is_some()
+            || to_ns.is_some();
         if recording.snapshots.is_none() || is_narrowed {
             return None;
         }

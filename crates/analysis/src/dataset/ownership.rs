@@ -4,19 +4,25 @@ use taillight_recording::RUNTIME_FILE_PREFIX;
 
 use super::catalog::CatalogEntry;
 
-/// Runtimes and allocators, which are known by name where there is no debug information.
-const DEPENDENCY_NAMES: [&str; 10] = [
+/// What runs a task or wraps it. Like a standard library, this is under and around all of the program's code.
+const ASYNC_NAMES: [&str; 7] = [
     "tokio::",
     "mio::",
-    "hashbrown::",
     "futures_",
     "tracing::",
     "tracing_",
-    "crossbeam_",
-    "rayon",
-    "boost::",
-    "absl::",
+    "taillight_tracing::",
+    "taillight_probe::",
 ];
+const ASYNC_FOLDERS: [&str; 5] = [
+    "/tokio-1.",
+    "/mio-",
+    "/futures-",
+    "/tracing-",
+    "/parking_lot",
+];
+/// Runtimes and allocators, which are known by name where there is no debug information.
+const DEPENDENCY_NAMES: [&str; 5] = ["hashbrown::", "crossbeam_", "rayon", "boost::", "absl::"];
 const DEPENDENCY_MODULES: [&str; 15] = [
     "libm.",
     "libm-",
@@ -45,7 +51,7 @@ const DEPENDENCY_FOLDERS: [&str; 4] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ownership {
     Kernel,
-    /// The standard library of C, C++ or Rust.
+    /// The standard library of C, C++ or Rust, or an async runtime.
     Standard,
     /// A crate, a runtime, an allocator or an interpreter.
     Dependency,
@@ -98,7 +104,7 @@ impl CatalogEntry {
     }
 
     /// Whether the symbol is no part of the program's own code: it is in the kernel, or in the standard
-    /// library of C, C++ or Rust, or has no name.
+    /// library of C, C++ or Rust, or in an async runtime, or has no name.
     pub(crate) fn is_plumbing(&self) -> bool {
         const NAMES: [&str; 9] = [
             "std::",
@@ -123,6 +129,7 @@ impl CatalogEntry {
             || self.is_in_runtime()
             || is_name_of_c_library(name)
             || NAMES.iter().any(|prefix| name.starts_with(prefix))
+            || ASYNC_NAMES.iter().any(|prefix| name.starts_with(prefix))
             || MODULES.iter().any(|prefix| module.starts_with(prefix))
             || is_library_source(source)
             || self.is_inlined_library
@@ -160,7 +167,6 @@ fn is_name_of_c_library(name: &str) -> bool {
 }
 
 pub(super) fn is_library_source(path: &str) -> bool {
-    ["/include/c++/", "/rustc/"]
-        .iter()
-        .any(|folder| path.contains(folder))
+    let has = |folders: &[&str]| folders.iter().any(|folder| path.contains(folder));
+    has(&["/include/c++/", "/rustc/"]) || (has(&DEPENDENCY_FOLDERS) && has(&ASYNC_FOLDERS))
 }

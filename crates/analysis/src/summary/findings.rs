@@ -87,7 +87,9 @@ impl Slow {
     /// Whether the program can be blamed, and not the scheduler or the machine.
     fn is_programs(row: &why::Row) -> bool {
         let is_machines = |kind| matches!(kind, Kind::Preempted | Kind::Unexplained);
-        row.root.as_ref().is_some_and(|root| !is_machines(root.kind))
+        row.root
+            .as_ref()
+            .is_some_and(|root| !is_machines(root.kind))
     }
 
     fn choose(dataset: &Dataset, why: &Why) -> Option<Self> {

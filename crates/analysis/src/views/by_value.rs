@@ -1,4 +1,5 @@
-//! `--view histogram --by WHAT`: a function's durations, split by a value that `--value` recorded.
+//! `--view histogram --by WHAT`: a function's durations, split by a value that `--value` recorded, or
+//! those of requests, split by their labels.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,12 +8,14 @@ use serde::Serialize;
 use taillight_recording::NameKind;
 
 use super::histogram::MOST_BUCKETS;
+use super::requests::label_text;
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::trust::Trust;
 use crate::passes::calls::reader::CallReader;
 use crate::passes::calls::values::{CommonValues, DurationsByValue, OwnedValue, ValuePass};
-use crate::stats::distribution::{Bucket, Spread};
+use crate::passes::requests::stats::RequestStats;
+use crate::stats::distribution::{Bucket, Distribution, Spread};
 use crate::stats::timing::{Durations, Timing};
 
 /// How many values get a row, unless the user says.
@@ -116,6 +119,47 @@ pub fn by_value(dataset: &Dataset, what: &str, top: Option<usize>) -> Result<ByV
         rows: all_rows,
         trust,
     })
+}
+
+/// Splits the requests of each name that the filter matches by their labels. The `top` commonest get a row.
+pub fn by_label(dataset: &Dataset, top: Option<usize>) -> ByValue {
+    let stats = RequestStats::new(dataset);
+    let mut labelled = Vec::from_iter(&stats.by_label);
+    labelled.sort_by_key(|&(key, latencies)| (key.name, Reverse(latencies.durations.count()), key));
+    let mut rows = Vec::new();
+    for of_name in labelled.chunk_by(|a, b| a.0.name == b.0.name) {
+        let symbol = of_name[0].0.name;
+        let mut groups: Vec<(&str, Distribution)> = Vec::new();
+        let mut all = Distribution::default();
+        let mut other = Distribution::default();
+        for (key, latencies) in of_name {
+            all.absorb(&latencies.durations);
+            match label_text(dataset, key.label) {
+                text if text == OTHER || groups.len() >= top.unwrap_or(DEFAULT_GROUPS) => {
+                    other.absorb(&latencies.durations)
+                }
+                text => groups.push((text, latencies.durations.clone())),
+            }
+        }
+        groups.extend((other.count() > 0).then_some((OTHER, other)));
+        let coarseness = all.coarseness(MOST_BUCKETS);
+        rows.extend(groups.into_iter().map(|(group, durations)| Row {
+            name: dataset.catalog.name(symbol).into(),
+            kind: NameKind::Request,
+            group: group.into(),
+            value: None,
+            count: durations.count(),
+            timing: Timing::as_recorded(&durations),
+            per_unit_ns: None,
+            raw_per_unit_ns: None,
+            buckets: durations.coarse_buckets(coarseness),
+            symbol,
+        }));
+    }
+    ByValue {
+        rows,
+        trust: stats.trust(dataset),
+    }
 }
 
 fn not_recorded(dataset: &Dataset) -> NotRecorded {

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{
-    Change, Delay, Ending, Event, Layer, Muting, OpenLayers, Role, SamplerId, State, Step,
-    ThreadId, TimeRange, TraceLevel, Tracks, Value, ValueReader, WaitDetail,
+    Change, Delay, Ending, Event, Layer, Muting, OpenLayers, Role, SamplerId, SpanStep, State,
+    Step, ThreadId, TimeRange, TraceLevel, Tracks, Value, ValueReader, WaitDetail,
 };
 
 use crate::dataset::Dataset;
@@ -328,10 +328,17 @@ impl<'a> ThreadLister<'a> {
         // An event with no stage, or with no fields, repeats its name in that place.
         match event {
             Event::Request {
-                name, stage, id, ..
+                step,
+                name,
+                stage,
+                id,
             } => {
                 row.id = Some(id);
-                row.stage = (stage != name).then(|| text(stage));
+                match step {
+                    Step::Label | Step::Span(SpanStep::Label) => row.text = Some(text(stage)),
+                    Step::Span(_) => {}
+                    _ => row.stage = (stage != name).then(|| text(stage)),
+                }
             }
             Event::Tracepoint { name, fields } if fields != name => row.fields = Some(text(fields)),
             Event::Value { value, .. } => row.value = Some(value),
@@ -368,6 +375,13 @@ fn describe(recording: &Recording, event: Event) -> Option<Description> {
             Step::Wait => about("request_wait", name),
             Step::Stage => about("request_stage", name),
             Step::End => about("request_end", name),
+            Step::Label => about("request_label", name),
+            Step::Span(SpanStep::Open) => about("tracing_open", name),
+            Step::Span(SpanStep::Parent) => plain("tracing_parent"),
+            Step::Span(SpanStep::Enter) => plain("tracing_enter"),
+            Step::Span(SpanStep::Exit) => plain("tracing_exit"),
+            Step::Span(SpanStep::Close) => plain("tracing_close"),
+            Step::Span(SpanStep::Label) => plain("tracing_label"),
         },
         Event::Value { name, .. } => about("counter", name),
         Event::Trigger(name) => about("trigger", name),

@@ -16,11 +16,15 @@ pub use crate::passes::requests::matcher::too_many_open;
 
 /// What the time before a request's first stage is called.
 pub const FIRST_STAGE: &str = "begin";
+const NO_LABEL: &str = "[no label]";
 
 /// All the requests of one name.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub name: String,
+    /// Only where the rows are split by label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     /// The requests that were seen from beginning to end.
     pub count: u64,
     /// The requests that began and were not seen to end.
@@ -65,6 +69,37 @@ pub fn requests(dataset: &Dataset) -> Requests {
     }
 }
 
+/// A row for each label of each name. Only finished requests have labels.
+pub fn by_label(dataset: &Dataset) -> Requests {
+    let stats = RequestStats::new(dataset);
+    Requests {
+        rows: label_rows(dataset, &stats),
+        trust: stats.trust(dataset),
+    }
+}
+
+pub(crate) fn label_rows(dataset: &Dataset, stats: &RequestStats) -> Vec<Row> {
+    let range = dataset.time_range();
+    let mut rows = Vec::from_iter(stats.by_label.iter().map(|(key, latencies)| Row {
+        label: Some(label_text(dataset, key.label).into()),
+        ..row(dataset, key.name, latencies, range)
+    }));
+    rows.sort_by(|a, b| (&a.name, b.count, &a.label).cmp(&(&b.name, a.count, &b.label)));
+    rows
+}
+
+pub(crate) fn label_text(dataset: &Dataset, label: Option<Symbol>) -> &str {
+    label.map_or(NO_LABEL, |label| dataset.catalog.name(label))
+}
+
+/// As `get[/users]`, which is also how a gate names the requests that have one label.
+pub fn full_name(name: &str, label: Option<&str>) -> String {
+    match label {
+        Some(label) => format!("{name}[{label}]"),
+        None => name.into(),
+    }
+}
+
 pub(crate) fn rows(dataset: &Dataset, stats: &RequestStats) -> Vec<Row> {
     let range = dataset.time_range();
     let mut rows: Vec<_> = stats
@@ -97,6 +132,7 @@ fn row(dataset: &Dataset, name: Symbol, latencies: &Latencies, range: TimeRange)
     };
     Row {
         name: dataset.catalog.name(name).into(),
+        label: None,
         count,
         unfinished: latencies.unfinished,
         unmatched: latencies.unmatched,

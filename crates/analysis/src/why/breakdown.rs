@@ -8,6 +8,7 @@
 use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
 
+use super::instance::Hold;
 use super::paths::Path;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::stops::Stops;
@@ -55,7 +56,10 @@ pub enum TimeBucket<'a> {
     /// A request waited, with no thread working on it.
     Queued {
         stage: Symbol,
+        is_await: bool,
     },
+    /// A request waited, and its executor could not have polled it.
+    Executor,
     /// The thread that was waited for had ended.
     Ended,
     /// Taillight's own doing, with the words that the user sees.
@@ -70,6 +74,13 @@ impl TimeBucket<'_> {
     pub const STOPPED: Self = Self::Recorder("stopping the process to patch it");
     pub const LOST: Self = Self::Recorder("lost data");
 
+    pub fn queued(wait: &StageInterval) -> Self {
+        Self::Queued {
+            stage: wait.stage,
+            is_await: wait.is_await,
+        }
+    }
+
     /// The empty location, for a bucket that has none.
     pub fn location(self) -> Location {
         match self {
@@ -78,9 +89,11 @@ impl TimeBucket<'_> {
             | Self::PageFaults(location)
             | Self::Unsampled { location, .. }
             | Self::Blocked { location, .. } => location,
-            Self::Preempted(_) | Self::Queued { .. } | Self::Ended | Self::Recorder(_) => {
-                Location::default()
-            }
+            Self::Preempted(_)
+            | Self::Queued { .. }
+            | Self::Executor
+            | Self::Ended
+            | Self::Recorder(_) => Location::default(),
         }
     }
 
@@ -101,7 +114,11 @@ impl TimeBucket<'_> {
                 *location = Location::default();
                 *waker = None;
             }
-            Self::Preempted(_) | Self::Queued { .. } | Self::Ended | Self::Recorder(_) => {}
+            Self::Preempted(_)
+            | Self::Queued { .. }
+            | Self::Executor
+            | Self::Ended
+            | Self::Recorder(_) => {}
         }
         self
     }
@@ -154,6 +171,8 @@ pub enum HoldupKind {
     Sleep(ThreadId),
     /// This thread had the CPU, or had yet to take the request from its queue.
     HeldBy(ThreadId),
+    /// This thread of the request's executor was busy.
+    Executor { thread: ThreadId, is_inferred: bool },
 }
 
 /// The time of one instance, by bucket.
@@ -174,6 +193,7 @@ pub struct Breakdown<'a> {
     pub final_path: Option<Path>,
     /// The longest wait in each stage.
     pub longest_waits: FxHashMap<Symbol, StageInterval>,
+    pub longest_hold: Option<Hold>,
 }
 
 impl<'a> Breakdown<'a> {
@@ -216,13 +236,52 @@ impl<'a> Breakdown<'a> {
         let waited_ns = wait.length() - stopped_ns;
         let delayed_ns = u64::from(wait.delayed_ns).min(waited_ns);
         self.charge(TimeBucket::SETUP, delayed_ns);
-        self.charge(
-            TimeBucket::Queued { stage: wait.stage },
-            waited_ns - delayed_ns,
-        );
+        self.charge(TimeBucket::queued(&wait), waited_ns - delayed_ns);
         let longest = self.longest_waits.entry(wait.stage).or_insert(wait);
         if longest.length() < wait.length() {
             *longest = wait;
+        }
+    }
+
+    /// Charges a wait of which `hold` is a part.
+    pub fn charge_held_wait(&mut self, wait: StageInterval, hold: Hold, stops: Stops) {
+        let rest = StageInterval {
+            behind: None,
+            delayed_ns: 0,
+            ..wait
+        };
+        self.charge_wait(
+            StageInterval {
+                to: hold.time.from,
+                ..rest
+            },
+            stops,
+        );
+        self.charge_wait(
+            StageInterval {
+                from: hold.time.to,
+                ..rest
+            },
+            stops,
+        );
+        let stopped_ns = stops.overlap(hold.time.from, hold.time.to);
+        self.charge(TimeBucket::STOPPED, stopped_ns);
+        self.charge(TimeBucket::Executor, hold.time.length() - stopped_ns);
+        let Hold {
+            thread,
+            is_inferred,
+            ..
+        } = hold;
+        self.add_holdup(
+            TimeBucket::Executor,
+            hold.time,
+            HoldupKind::Executor {
+                thread,
+                is_inferred,
+            },
+        );
+        if (self.longest_hold).is_none_or(|longest| longest.time.length() < hold.time.length()) {
+            self.longest_hold = Some(hold);
         }
     }
 

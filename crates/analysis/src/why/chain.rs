@@ -91,7 +91,7 @@ fn children_of(link: Link) -> Vec<Link> {
     let sleepers =
         FxHashSet::from_iter(cause.holdups.iter().filter_map(|holdup| match holdup.kind {
             HoldupKind::Sleep(thread) => Some(thread),
-            HoldupKind::HeldBy(_) => None,
+            HoldupKind::HeldBy(_) | HoldupKind::Executor { .. } => None,
         }));
     // Several threads' sleeps are at different times, so none of them waits throughout.
     if sleepers.len() == 1 {
@@ -151,6 +151,10 @@ fn find_parts(
         for Holdup { time, kind } in splitter.link.cause.holdups.clone() {
             match kind {
                 HoldupKind::HeldBy(id) => splitter.add_part(id, false, InstanceKind::Holdup, time),
+                HoldupKind::Executor {
+                    thread,
+                    is_inferred,
+                } => splitter.add_part(thread, is_inferred, InstanceKind::Holdup, time),
                 HoldupKind::Sleep(thread) => {
                     let segments = sleeps[&thread]
                         .at(time.from)

@@ -13,7 +13,7 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use taillight_recording::ThreadId;
+use taillight_recording::{NameKind, ThreadId};
 
 use super::baseline::BaselineProfile;
 use super::breakdown::{Breakdown, Charge, Holdup, Preemptor, TimeBucket};
@@ -457,14 +457,24 @@ impl<'a> Classifier<'a> {
                 }
                 .into();
             }
-            TimeBucket::Queued { stage } => {
+            TimeBucket::Queued { stage, .. } => {
                 cause.place = self.name(stage).into();
-                if let Some(wait) = breakdown.longest_waits.get(&stage) {
-                    cause.count = Some(wait.ahead.into());
-                    cause.by = wait
-                        .behind
-                        .map(|request| format!("{} {}", self.name(request.name), request.id));
+                // Before its first poll, a span is in the stage that has its request's own symbol.
+                if cause.kind == Kind::Awaiting && self.dataset.kind(stage) == NameKind::Request {
+                    cause.kind = Kind::Queued;
+                    cause.detail = Some("before it was first polled".into());
                 }
+                if let Some(wait) = breakdown.longest_waits.get(&stage)
+                    && let Some(request) = wait.behind
+                {
+                    cause.count = Some(wait.ahead.into());
+                    cause.by = Some(format!("{} {}", self.name(request.name), request.id));
+                }
+            }
+            TimeBucket::Executor => {
+                cause.place = "the executor".into();
+                let task = breakdown.longest_hold.and_then(|hold| hold.task);
+                cause.by = task.map(|task| self.name(task).into());
             }
             TimeBucket::Ended => {
                 cause.place = "after the thread had ended without letting go".into();
@@ -508,7 +518,9 @@ fn kind_of(bucket: TimeBucket) -> Kind {
         TimeBucket::PageFaults(_) => Kind::PageFaults,
         TimeBucket::Blocked { .. } => Kind::Blocked,
         TimeBucket::Preempted(_) => Kind::Preempted,
+        TimeBucket::Queued { is_await: true, .. } => Kind::Awaiting,
         TimeBucket::Queued { .. } => Kind::Queued,
+        TimeBucket::Executor => Kind::Executor,
         TimeBucket::Recorder(_) => Kind::Recorder,
     }
 }

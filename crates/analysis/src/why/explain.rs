@@ -13,6 +13,7 @@ use super::call_values;
 use super::cause_list::{MeanCauses, shortened};
 use super::chain::{self, Link};
 use super::classify::Classifier;
+use super::executor;
 use super::instance::{Instance, RecordedThread};
 use super::periodicity;
 use super::replay::replay;
@@ -87,6 +88,12 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     instances.extend(selection.groups.iter().flat_map(|group| &group.instances));
     let outliers = reservoir.outliers(median_ns);
 
+    let with_holds;
+    if selection.of == Of::Requests {
+        with_holds =
+            executor::with_holds(passes, &instances, &typical, &selection.requests.long_jobs);
+        instances = with_holds.iter().collect();
+    }
     let replayed = replay(passes, &instances, Some(&outliers));
     let mut rest = &replayed.breakdowns[..];
     let mut take = |count| {
@@ -171,6 +178,7 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
             })
             .collect(),
         symbol: selection.symbol,
+        other_labels: selection.requests.other_labels,
         others: selection.others,
         trust: selection.trust,
     }
@@ -223,6 +231,7 @@ fn rank_periods(rows: &mut [Row]) {
 fn subject(selection: &Selection) -> Subject {
     Subject {
         name: selection.name.clone(),
+        label: selection.requests.label.clone(),
         of: selection.of,
         count: selection.durations().count(),
         timing: Timing::as_recorded(selection.durations()).corrected_to(selection.corrected),
@@ -247,6 +256,9 @@ fn row(
             None => thread.thread.clone(),
         },
         id: instance.id,
+        label: instance
+            .label
+            .map(|label| dataset.catalog.name(label).into()),
         duration_ns: instance.duration_ns,
         partial: instance.is_partial,
         typical_ns,

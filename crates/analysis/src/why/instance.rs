@@ -38,12 +38,26 @@ pub struct Instance {
     pub name: Option<Symbol>,
     /// Only a request has an id.
     pub id: Option<u64>,
+    pub label: Option<Symbol>,
     pub duration_ns: u64,
     /// Whether it went on before or after the time that was recorded and selected.
     pub is_partial: bool,
     /// The intervals that cover the instance, in order and with no gaps. A request has one for each
     /// stage. A call, span or stall has only one.
     pub intervals: Vec<StageInterval>,
+    /// At most one for each of a request's waits.
+    pub holds: Vec<Hold>,
+}
+
+/// A part of a request's wait in which its executor could not have polled it.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    pub time: TimeRange,
+    /// The executor's thread that was busy, and the request that it worked on, if that is known.
+    pub thread: ThreadId,
+    pub task: Option<Symbol>,
+    /// Whether there is reason to doubt that the task was ready meanwhile.
+    pub is_inferred: bool,
 }
 
 impl Instance {
@@ -61,6 +75,8 @@ impl Instance {
             recording: thread.recording,
             name,
             id: None,
+            label: None,
+            holds: Vec::new(),
             is_partial: false,
             duration_ns: time.length(),
             intervals: vec![StageInterval {

@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | Choose a name, and find its instances | `select`, `call_instances`, `busy_periods`, `deadlocks`, `stalls` |
 //! | Keep the slowest, and a random sample of the rest | `reservoir` |
+//! | Find where a request's task could not be polled | `executor` |
 //! | Read the events around each kept instance | `replay`, `thread_state`, `sleeps`, `server` |
 //! | Split each instance's time into a `breakdown` | `attribution`, `slice`, `preemption` |
 //! | Compare with what is typical, and name the causes | `baseline`, `classify`, `cause_list` |
@@ -27,6 +28,7 @@ mod chain;
 mod chain_tests;
 mod classify;
 mod deadlocks;
+mod executor;
 mod explain;
 mod holders;
 mod instance;
@@ -53,7 +55,7 @@ pub(crate) use self::chain::{SleepGroup, ThreadSleep, holders_of};
 pub use self::classify::WAKING_UP;
 use self::explain::explain;
 pub use self::result::{CallValue, Cause, Kind, Of, PeriodGroup, Root, Row, Subject, Tail, Why};
-use self::select::Scope;
+use self::select::{Scope, Split};
 use crate::dataset::Dataset;
 use crate::passes::requests::stats::RequestStats;
 use crate::passes::shared::SharedPasses;
@@ -64,12 +66,21 @@ pub const DEFAULT_TOP: usize = 5;
 
 /// Explains the `top` slowest instances of the filter's name, or of whatever has the worst tail.
 pub fn why(dataset: &Dataset, top: usize) -> Why {
+    why_split(dataset, top, Split::ByName)
+}
+
+/// The same, where the requests of each label count as a name of their own.
+pub fn why_by_label(dataset: &Dataset, top: usize) -> Why {
+    why_split(dataset, top, Split::ByLabel)
+}
+
+fn why_split(dataset: &Dataset, top: usize, split: Split) -> Why {
     let scope = Scope {
         top,
         allows_shortcut: false,
     };
     let passes = SharedPasses::new(dataset);
-    let requests = select::among_requests(dataset, scope);
+    let requests = select::among_requests(dataset, scope, split);
     let selection = select::among_deadlocks(&passes, scope)
         .or(requests.selection)
         .or_else(|| select::among_the_rest(&passes, &calls::from_passes(&passes).rows, scope));
@@ -95,7 +106,7 @@ pub(crate) fn beside_summary(
         top: top.unwrap_or(DEFAULT_TOP),
         allows_shortcut: top.is_none(),
     };
-    let requests = select::among_requests(passes.dataset, scope);
+    let requests = select::among_requests(passes.dataset, scope, Split::ByName);
     let selection = select::among_deadlocks(passes, scope)
         .or(requests.selection)
         .or_else(|| select::among_the_rest(passes, rows, scope));

@@ -14,7 +14,7 @@ use taillight_recording::{Event, NameKind, TimeRange, Tracks};
 use super::attribution::Interval;
 use super::baseline::{BaselineProfile, BaselineSamples};
 use super::breakdown::{Breakdown, HoldupKind, Preemption, TimeBucket};
-use super::instance::{Instance, InstanceKind, RecordedThread};
+use super::instance::{Hold, Instance, InstanceKind, RecordedThread};
 use super::paths::PathTable;
 use super::preemption::PreemptionMatcher;
 use super::server::{self, ServerCandidate};
@@ -135,10 +135,15 @@ impl Plan<'_> {
                 });
             } else if stage.waits {
                 let process = recording.thread(stage.thread).process;
+                let is_inside = |hold: &&Hold| time.overlap(hold.time.from, hold.time.to) > 0;
+                if let Some(&hold) = instance.holds.iter().find(is_inside) {
+                    breakdown.charge_held_wait(*stage, hold, recording.stops(process));
+                    continue;
+                }
                 breakdown.charge_wait(*stage, recording.stops(process));
                 let next = instance.intervals.get(index + 1);
                 if let Some(next) = next.filter(|next| !next.waits && stage.behind.is_some()) {
-                    let bucket = TimeBucket::Queued { stage: stage.stage };
+                    let bucket = TimeBucket::queued(stage);
                     breakdown.add_holdup(bucket, time, HoldupKind::HeldBy(next.thread));
                 }
             } else {

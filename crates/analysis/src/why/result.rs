@@ -29,6 +29,10 @@ pub enum Kind {
     PageFaults,
     /// No thread worked on the request.
     Queued,
+    /// The request's task was suspended, until something that it awaited was ready.
+    Awaiting,
+    /// The request's executor was busy, and could not poll it.
+    Executor,
     /// Taillight took the time, or lost the events.
     Recorder,
     /// The recording does not show what happened.
@@ -47,7 +51,8 @@ pub struct Cause {
     pub excess_ns: i64,
     /// The number of calls, sleeps, preemptions or faults, or of requests that were ahead.
     pub count: Option<u64>,
-    /// The thread that woke or preempted the instance, or the request that it waited behind.
+    /// The thread that woke or preempted the instance, the request that it waited behind, or the one
+    /// that held its executor.
     pub by: Option<String>,
     /// A remark, such as the system call of a sleep.
     pub detail: Option<String>,
@@ -117,6 +122,7 @@ pub struct Row {
     pub name: String,
     /// Only a request has an id.
     pub id: Option<u64>,
+    pub label: Option<String>,
     /// The duration as recorded. The time that measuring added is one of the causes.
     pub duration_ns: u64,
     /// Whether that is only the part of a busy period that was recorded and selected.
@@ -200,6 +206,8 @@ impl Of {
 pub struct Subject {
     /// For busy periods, the functions that wait for work. `None` for stalls and deadlocks.
     pub name: Option<String>,
+    /// The label, or the glob, that the requests were chosen by.
+    pub label: Option<String>,
     pub of: Of,
     pub count: u64,
     #[serde(flatten, serialize_with = "Timing::serialize_as_recorded")]
@@ -250,6 +258,8 @@ pub struct Why {
     pub(crate) symbol: Option<Symbol>,
     /// Other names that have a tail.
     pub others: Vec<String>,
+    #[serde(skip)]
+    pub other_labels: Vec<String>,
     /// For a scatter plot: some random instances, and the slowest.
     #[serde(skip)]
     pub points: Vec<Point>,
@@ -267,6 +277,7 @@ impl Why {
             tail: None,
             symbol: None,
             others: Vec::new(),
+            other_labels: Vec::new(),
             points: Vec::new(),
             trust,
         }

@@ -19,12 +19,13 @@ use super::{DEFAULT_TOP, call_instances, deadlocks, stalls};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::trust::{NO_CALLS, Trust};
-use crate::passes::requests::stats::{RequestStats, Waits};
+use crate::passes::requests::stats::{Labelled, RecordedJob, RequestStats, Waits};
 use crate::passes::shared::SharedPasses;
 use crate::stats::distribution::{Distribution, Spread};
 use crate::stats::latencies::Latencies;
 use crate::views::calls::Row;
 use crate::views::outliers::{FEWEST_CALLS, outliers};
+use crate::views::requests::label_text;
 
 /// This many more busy periods are explained than are listed, since the recorder may have made some slow.
 const SPARE_PERIODS: usize = 16;
@@ -65,9 +66,27 @@ pub struct Selection {
     pub corrected: Option<Spread>,
     /// Whether the reservoir has only the instances near the slowest.
     pub is_shortcut: bool,
+    pub requests: RequestSelection,
     /// The next best names.
     pub others: Vec<String>,
     pub trust: Trust,
+}
+
+/// What only a selection of requests has.
+#[derive(Default)]
+pub struct RequestSelection {
+    /// The label, or the glob, that all its requests have.
+    pub label: Option<String>,
+    /// The next best labels.
+    pub other_labels: Vec<String>,
+    pub long_jobs: Vec<RecordedJob>,
+}
+
+/// Which requests are compared with each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Split {
+    ByName,
+    ByLabel,
 }
 
 impl Selection {
@@ -81,6 +100,7 @@ impl Selection {
             symbol: None,
             corrected: None,
             is_shortcut: false,
+            requests: RequestSelection::default(),
             others,
             trust,
         }
@@ -102,24 +122,29 @@ pub struct RequestsRead {
 }
 
 /// Reads all requests, and chooses the name with the worst tail. A load's messages come first.
-pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
-    let mut by_name: FxHashMap<Symbol, Reservoir> = FxHashMap::default();
-    let stats = RequestStats::visiting(dataset, Waits::Explained, |recording, request| {
+pub fn among_requests(dataset: &Dataset, scope: Scope, split: Split) -> RequestsRead {
+    let mut by_name: FxHashMap<Labelled, Reservoir> = FxHashMap::default();
+    let mut stats = RequestStats::visiting(dataset, Waits::Explained, |recording, request| {
         let time = TimeRange {
             from: request.began,
             to: request.ended,
         };
         let reservoir = by_name
-            .entry(request.name)
+            .entry(Labelled {
+                name: request.name,
+                label: request.label.filter(|_| split == Split::ByLabel),
+            })
             .or_insert_with(|| Reservoir::new(scope.top));
         reservoir.add(time, || Instance {
             kind: InstanceKind::Work,
             recording: recording.index,
             name: Some(request.name),
             id: Some(request.id),
+            label: request.label,
             is_partial: false,
             duration_ns: time.length(),
             intervals: request.intervals.into(),
+            holds: Vec::new(),
         });
     });
 
@@ -128,20 +153,45 @@ pub fn among_requests(dataset: &Dataset, scope: Scope) -> RequestsRead {
         let tail_ns = reservoir.durations.max() - reservoir.durations.quantile(0.5);
         (!is_from_load(dataset, reservoir), Reverse(tail_ns), *name)
     });
-    let others = suggestions(dataset, ranked.iter().skip(1).map(|&(name, _)| name));
-    let selection = ranked.into_iter().next().map(|(name, reservoir)| {
-        // A flight recording has the durations of more requests than it has events of.
-        let all_durations = stats
-            .by_name
-            .get(&name)
-            .map(|of_name| of_name.durations.clone())
-            .filter(|durations| durations.count() > reservoir.durations.count());
-        Selection {
-            name: Some(dataset.catalog.name(name).into()),
-            all_durations,
-            ..Selection::unnamed(Of::Requests, reservoir, others, stats.trust(dataset))
-        }
-    });
+    let rest = ranked.iter().skip(1).map(|&(key, _)| key);
+    let text = |symbol| dataset.catalog.name(symbol).to_owned();
+    let other_labels = Vec::from_iter(
+        rest.clone()
+            .filter_map(|key| key.label)
+            .map(text)
+            .take(MOST_OTHERS),
+    );
+    let others = suggestions(
+        dataset,
+        rest.filter(|_| split == Split::ByName).map(|key| key.name),
+    );
+    let long_jobs = std::mem::take(&mut stats.long_jobs);
+    let selection = ranked
+        .into_iter()
+        .next()
+        .map(|(Labelled { name, label }, reservoir)| {
+            // A flight recording has the durations of more requests than it has events of.
+            let all_durations = stats
+                .by_name
+                .get(&name)
+                .map(|of_name| of_name.durations.clone())
+                .filter(|durations| {
+                    split == Split::ByName && durations.count() > reservoir.durations.count()
+                });
+            Selection {
+                name: Some(dataset.catalog.name(name).into()),
+                all_durations,
+                requests: RequestSelection {
+                    label: match split {
+                        Split::ByLabel => Some(label_text(dataset, label).into()),
+                        Split::ByName => dataset.filter.label.clone(),
+                    },
+                    other_labels,
+                    long_jobs,
+                },
+                ..Selection::unnamed(Of::Requests, reservoir, others, stats.trust(dataset))
+            }
+        });
     RequestsRead { stats, selection }
 }
 
@@ -242,6 +292,7 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
         symbol: Some(name),
         corrected,
         is_shortcut,
+        requests: RequestSelection::default(),
         others: suggestions(dataset, candidates.into_iter().skip(1)),
         trust,
     })

@@ -10,6 +10,7 @@ use taillight_builder::clock::HookClock;
 use taillight_builder::symbolizer::Symbolizer;
 use taillight_recording::{BurstBuffers, OpenCall, Track};
 
+use super::drain::labels::Labels;
 use crate::shared::Shared;
 use crate::waits::Describer;
 
@@ -22,6 +23,7 @@ pub struct TraceWriter {
     pub clock: HookClock,
     /// Scratch space in which the fast path encodes events.
     pub buffers: Box<BurstBuffers>,
+    pub labels: Labels,
     /// Calls recorded so far.
     pub calls: u64,
     /// Probe events recorded so far.
@@ -38,6 +40,7 @@ impl TraceWriter {
             describer: Describer::new(shared),
             clock: HookClock::start(),
             buffers: BurstBuffers::boxed(),
+            labels: Labels::default(),
             calls: 0,
             probes: 0,
             lost_events: 0,

@@ -11,7 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::{Dataset, Recording};
 use taillight_recording::{
     Change, Definition, Definitions, Ending, Event, Layer, OpenLayers, Opening, OutsideThread,
-    Packer, State, Thread, ThreadId, TimeRange, TrackRewriter, Tracks, Waker, Warning, Writer,
+    Packer, State, Step, Thread, ThreadId, TimeRange, TrackRewriter, Tracks, Waker, Warning,
+    Writer,
 };
 
 /// Writes an excerpt of the dataset's first recording.
@@ -262,6 +263,11 @@ impl<'a> TrackCopier<'a> {
                         && recording.range.to == u64::MAX;
                     is_whole && is_named(function)
                 }
+                // Which request a span is a part of shows only in all the steps together.
+                Event::Request {
+                    step: Step::Span(_),
+                    ..
+                } => true,
                 Event::Request { name, .. }
                 | Event::Value { name, .. }
                 | Event::Tracepoint { name, .. }

@@ -37,7 +37,9 @@ pub(crate) fn holder_words(holder: &Holder) -> String {
         Kind::Recorder => format!("held by the recorder ({place})"),
         Kind::Unexplained if place.starts_with("after ") => "gone".into(),
         Kind::Unexplained => format!("in {place}, for no reason that was recorded"),
-        Kind::Blocked | Kind::Queued => format!("{} in {place}", label(holder.kind)),
+        Kind::Blocked | Kind::Queued | Kind::Awaiting | Kind::Executor => {
+            format!("{} in {place}", label(holder.kind))
+        }
     };
     format!("{}, which was {activity}", holder.thread)
 }

@@ -4,6 +4,7 @@
 use std::io;
 
 use serde::Serialize;
+use taillight_analysis::requests::full_name;
 use taillight_analysis::why::{
     Cause, ELSEWHERE, Kind, Of, PeriodGroup, Row, Subject, Tail, WAKING_UP, Why,
 };
@@ -45,6 +46,7 @@ struct CsvRow<'a> {
     root_kind: Option<Kind>,
     root_where: Option<&'a str>,
     root_thread: Option<String>,
+    label: &'a Option<String>,
 }
 
 /// The fields that JSON has beside its rows.
@@ -63,6 +65,8 @@ pub fn label(kind: Kind) -> &'static str {
         Kind::Preempted => "preempted",
         Kind::PageFaults => "page faults",
         Kind::Queued => "queued",
+        Kind::Awaiting => "awaiting",
+        Kind::Executor => "waiting",
         Kind::Recorder => "recorder",
         Kind::Unexplained => "unexplained",
     }
@@ -74,18 +78,21 @@ pub fn describe_cause(cause: &Cause) -> String {
         return match cause.kind {
             Kind::Preempted => "by other threads".into(),
             Kind::Queued => "at other stages".into(),
+            Kind::Awaiting => "other spans".into(),
             _ => "in other places".into(),
         };
     }
     let place = match cause.kind {
         Kind::Queued => &format!("the stage `{}`", cause.place),
+        Kind::Awaiting => &format!("`{}`", cause.place),
         _ => &cause.place,
     };
     let preposition = match cause.kind {
         Kind::Preempted if place == WAKING_UP => "while ",
         Kind::Preempted => "by ",
         Kind::Queued => "at ",
-        Kind::Recorder => "",
+        Kind::Executor => "for ",
+        Kind::Recorder | Kind::Awaiting => "",
         Kind::Unexplained if place.starts_with("after ") => "",
         Kind::Code | Kind::Blocked | Kind::PageFaults | Kind::Unexplained => "in ",
     };
@@ -110,6 +117,10 @@ pub fn describe_cause(cause: &Cause) -> String {
         }
         Kind::Preempted if number > 1 => details.push(format!("{} times", count(number))),
         Kind::PageFaults if number > 0 => details.push(counted(number, "fault", "faults")),
+        Kind::Executor => details.push(match &cause.by {
+            Some(task) => format!("busy with the task `{task}`"),
+            None => "busy with other work".into(),
+        }),
         Kind::Queued => {
             if let Some(ahead) = &cause.by {
                 details.push(format!("behind {ahead}"));
@@ -139,7 +150,12 @@ pub(crate) fn cause_words(cause: &Cause) -> String {
     } else {
         ""
     };
-    format!("{}{separator} {}", label(cause.kind), describe_cause(cause))
+    let label = match cause.kind {
+        // Nothing shows that the stage is a queue.
+        Kind::Queued if cause.by.is_none() => "waiting",
+        kind => label(kind),
+    };
+    format!("{label}{separator} {}", describe_cause(cause))
 }
 
 /// A cause in words, after the name of its thread if it is nested.
@@ -210,7 +226,8 @@ pub fn headline(row: &Row) -> String {
     let usual = usual(row);
     format!(
         "{}{id} took {took}, not the usual {usual}, at {when} on {}",
-        row.name, row.thread
+        full_name(&row.name, row.label.as_deref()),
+        row.thread
     )
 }
 
@@ -268,6 +285,8 @@ fn largest_tail_parts(tail: &Tail) -> Vec<String> {
             Kind::Code => format!("in {}", brief(&cause.place)),
             Kind::PageFaults => "in page faults".into(),
             Kind::Recorder => "from the recorder".into(),
+            Kind::Awaiting => cause_words(cause),
+            Kind::Executor => "waiting for the executor".into(),
             kind => label(kind).into(),
         };
         let excess_ns = cause.excess_ns;
@@ -339,9 +358,8 @@ pub fn title(subject: &Subject) -> String {
     let name = match (subject.of, &subject.name) {
         (Of::BusyPeriods, Some(places)) => &format!("Between waits for work in {places}"),
         (Of::Deadlocks, _) => "Locks that could not be taken",
-        (_, name) => name
-            .as_deref()
-            .unwrap_or("With no calls or requests to go by"),
+        (_, Some(name)) => &full_name(name, subject.label.as_deref()),
+        (_, None) => "With no calls or requests to go by",
     };
     format!(
         "{name}: {}, p50 {p50}, p99 {p99}, max {max}",
@@ -382,6 +400,9 @@ fn next_commands(why: &Why, files: &[String]) -> Vec<String> {
         ];
         commands.push(command("report", files, &flags));
     }
+    for label in &why.other_labels {
+        commands.push(command("why", files, &["--label", label]));
+    }
     for name in &why.others {
         commands.push(command("why", files, &["--name", name]));
     }
@@ -411,6 +432,7 @@ fn csv_rows(row: &Row) -> impl Iterator<Item = CsvRow<'_>> {
             root_kind: root.map(|root| root.kind),
             root_where: root.map(|root| root.place.as_str()),
             root_thread: root.map(|root| root.thread.to_string()),
+            label: &row.label,
         })
 }
 

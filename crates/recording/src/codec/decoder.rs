@@ -4,7 +4,9 @@ use std::num::NonZeroU32;
 
 use super::operations::{Coded, decode_state, extended, op};
 use super::varint;
-use crate::model::event::{Event, HookCost, Muting, Step, TEXT_PIECE_BYTES, ValueForm, Waker};
+use crate::model::event::{
+    Event, HookCost, Muting, SpanStep, Step, TEXT_PIECE_BYTES, ValueForm, Waker,
+};
 use crate::model::ids::{FunctionId, MAX_FUNCTIONS, SamplerId, StackId, ThreadId};
 use crate::model::system_call::{Action, Channel, Outcome, SystemCall, WaitDetail};
 use crate::model::time_range::TimeRange;
@@ -192,7 +194,7 @@ impl Decoder {
         let name = self.function()?;
         let stage = match step {
             Step::Wait | Step::Stage => self.function()?,
-            Step::Begin | Step::End => name,
+            _ => name,
         };
         let id_change = varint::wide_unzigzag(self.number()?);
         self.last_request_id = self.last_request_id.wrapping_add_signed(id_change);
@@ -243,6 +245,16 @@ impl Decoder {
         Some(Event::CallValue { name, form, bits })
     }
 
+    /// Its id is whole, so a reader that skips it still knows the ids that follow.
+    fn extended_request(&mut self, step: Step) -> Option<Event> {
+        Some(Event::Request {
+            step,
+            name: self.function()?,
+            stage: self.function()?,
+            id: self.number()?,
+        })
+    }
+
     fn extended_event(&mut self) -> Option<Event> {
         Some(match self.number()? {
             extended::REMOVED => Event::Muting {
@@ -252,6 +264,11 @@ impl Decoder {
             extended::COUNTED => Event::Counted {
                 function: self.function()?,
                 calls: self.number()?,
+            },
+            extended::REQUEST_LABEL => self.extended_request(Step::Label)?,
+            extended::SPAN_STEP => match SpanStep::decode(self.number()?) {
+                Some(step) => self.extended_request(Step::Span(step))?,
+                None => Event::Unknown,
             },
             extended::STOPPED => Event::Stopped { ns: self.number()? },
             extended::SYSTEM_CALL => Event::SystemCall(self.system_call()?),

@@ -1,7 +1,7 @@
 //! The numbers that stand for events in a chunk.
 
 use crate::model::event::{
-    Delay, Ending, Layer, Muting, State, Step, TraceLevel, ValueForm, Visibility,
+    Delay, Ending, Layer, Muting, SpanStep, State, Step, TraceLevel, ValueForm, Visibility,
 };
 use crate::model::system_call::{Action, Outcome};
 
@@ -38,8 +38,20 @@ impl Coded for Layer {
     const ALL: &[Self] = &Layer::ALL;
 }
 
+/// The other steps have operations of their own.
 impl Coded for Step {
     const ALL: &[Self] = &[Self::Begin, Self::Wait, Self::Stage, Self::End];
+}
+
+impl Coded for SpanStep {
+    const ALL: &[Self] = &[
+        Self::Open,
+        Self::Parent,
+        Self::Enter,
+        Self::Exit,
+        Self::Close,
+        Self::Label,
+    ];
 }
 
 impl Coded for Delay {
@@ -166,4 +178,6 @@ pub(crate) mod extended {
     pub const WAIT_OBJECT: u64 = 7;
     pub const LOCK_HOLDER: u64 = 8;
     pub const ASLEEP: u64 = 9;
+    pub const REQUEST_LABEL: u64 = 10;
+    pub const SPAN_STEP: u64 = 11;
 }

@@ -284,6 +284,30 @@ impl Track {
             Event::Continue { layer, name } => &[op::CONTINUE, layer.code(), name.0.into()],
             Event::End { layer, ending } => &[op::END, layer.code(), ending.code()],
             Event::Request {
+                step: Step::Label,
+                name,
+                stage,
+                id,
+            } => {
+                let operands = [extended::REQUEST_LABEL, name.0.into(), stage.0.into(), id];
+                return self.put_sized(op::EXTENDED, &operands);
+            }
+            Event::Request {
+                step: Step::Span(step),
+                name,
+                stage,
+                id,
+            } => {
+                let operands = [
+                    extended::SPAN_STEP,
+                    step.code(),
+                    name.0.into(),
+                    stage.0.into(),
+                    id,
+                ];
+                return self.put_sized(op::EXTENDED, &operands);
+            }
+            Event::Request {
                 step,
                 name,
                 stage,
@@ -294,7 +318,7 @@ impl Track {
                 self.last_request_id = id;
                 match step {
                     Step::Wait | Step::Stage => &[code, name.0.into(), stage.0.into(), id_change],
-                    Step::Begin | Step::End => &[code, name.0.into(), id_change],
+                    _ => &[code, name.0.into(), id_change],
                 }
             }
             Event::Value { name, value } => &[op::VALUE, name.0.into(), varint::wide_zigzag(value)],

@@ -168,6 +168,25 @@ pub enum Step {
     /// This thread works on the request from here on.
     Stage,
     End,
+    /// The request gets the label that is in the place of a stage.
+    Label,
+    /// These are of `tracing`'s spans, of which analysis makes requests. The `id` is the span's.
+    Span(SpanStep),
+}
+
+/// A step in the life of one of `tracing`'s spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpanStep {
+    /// Its parent is the thread's innermost entered span. Only this step has a name: once as a
+    /// request's, and once as a stage's.
+    Open,
+    /// The thread's next `Open` has the span with this id as its parent instead, or none if that is 0.
+    Parent,
+    Enter,
+    Exit,
+    Close,
+    /// The span's request gets the label that is in the place of a stage.
+    Label,
 }
 
 impl Event {

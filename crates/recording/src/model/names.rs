@@ -72,6 +72,8 @@ pub enum NameKind {
     SystemCall,
     /// What a system call waits on.
     WaitObject,
+    /// A request's label, which the program chose at run time.
+    Label,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -59,6 +59,16 @@ pub mod hook {
     pub const REQUEST_END: u8 = PROBE + 6;
     pub const COUNTER: u8 = PROBE + 7;
     pub const TRIGGER: u8 = PROBE + 8;
+    /// The value is the next eight bytes of the label that follows.
+    pub const LABEL_TEXT: u8 = PROBE + 9;
+    pub const REQUEST_LABEL: u8 = PROBE + 10;
+    /// These are the steps of `tracing`'s spans.
+    pub const TRACING_OPEN: u8 = PROBE + 11;
+    pub const TRACING_PARENT: u8 = PROBE + 12;
+    pub const TRACING_ENTER: u8 = PROBE + 13;
+    pub const TRACING_EXIT: u8 = PROBE + 14;
+    pub const TRACING_CLOSE: u8 = PROBE + 15;
+    pub const TRACING_LABEL: u8 = PROBE + 16;
 }
 
 /// The lowest [`super::level`] at which a site is recorded.

@@ -47,7 +47,7 @@ fn insert(memory: Memory, site: &Site) -> Option<usize> {
         .ok()?;
     let probe = memory.probes().get(index as usize)?;
     let copy = |room: &[AtomicU8], text: *const c_char| {
-        // SAFETY: the header takes only string literals.
+        // SAFETY: a site's texts are static, and end in a zero.
         room.iter()
             .zip(unsafe { loader::c_string(text) })
             .for_each(|(to, &byte)| to.store(byte, Relaxed));
@@ -59,7 +59,7 @@ fn insert(memory: Memory, site: &Site) -> Option<usize> {
         memory,
         address,
         address,
-        hook::PROBE | site.kind as u8,
+        hook::PROBE.saturating_add(site.kind as u8),
         index as u16,
     )
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use taillight_analysis::{
     Dataset, by_value, calls, counters, histogram, ranks, requests, samples, summary, syscalls,
     threads, tree, unpatched, waits,
@@ -11,10 +11,11 @@ use taillight_analysis::{
 use taillight_present::{Format, views};
 
 use crate::console::Output;
-use crate::input::Input;
+use crate::input::{Input, NO_LABELS};
 
 /// The default of `--top` in the text views that could have thousands of rows.
 const TEXT_ROWS: usize = 100;
+const LABEL: &str = "label";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum View {
@@ -71,7 +72,7 @@ pub struct Report {
     /// The order of --view calls [default: total] or --view samples [default: self]
     #[arg(long, value_enum)]
     sort: Option<Order>,
-    /// Split --view histogram by a value that `record --value` recorded, such as ret
+    /// Split --view histogram by a value that `record --value` recorded, such as ret. `label` splits it or --view requests by the requests' labels
     #[arg(long, value_name = "WHAT")]
     by: Option<String>,
     /// Give each thread its own --view tree or --view counters
@@ -112,8 +113,9 @@ impl Report {
             view if self.by_thread && !matches!(view, View::Tree | View::Counters) => {
                 bail!("--by-thread goes with --view tree or counters")
             }
+            View::Requests if self.by.as_deref() == Some(LABEL) => {}
             view if self.by.is_some() && view != View::Histogram => {
-                bail!("--by goes with --view histogram")
+                bail!("--by goes with --view histogram, and --by label with --view requests too")
             }
             view if self.samples && view != View::Tree => bail!("--samples goes with --view tree"),
             view if self.calls && view != View::Tree => bail!("--calls goes with --view tree"),
@@ -122,6 +124,10 @@ impl Report {
         }
         let dataset = self.input.open()?;
         if let Some(what) = &self.by {
+            // A function may have a parameter of that name.
+            if what == LABEL && (self.view == View::Requests || dataset.has_labels()) {
+                return self.by_label(&dataset);
+            }
             return self.histogram_by(&dataset, what);
         }
         let row_limit = match self.top {
@@ -179,10 +185,22 @@ impl Report {
         Ok(ExitCode::SUCCESS)
     }
 
+    fn by_label(&self, dataset: &Dataset) -> Result<ExitCode> {
+        ensure!(dataset.has_labels(), NO_LABELS);
+        self.output.print(|screen| match self.view {
+            View::Requests => {
+                views::requests::print(screen, &requests::by_label(dataset), self.top)
+            }
+            _ => views::by_value::print(screen, &by_value::by_label(dataset, self.top), LABEL),
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+
     fn histogram_by(&self, dataset: &Dataset, what: &str) -> Result<ExitCode> {
         let name = self.input.selection.name.as_deref().unwrap_or("FUNCTION");
         let view = match by_value::by_value(dataset, what, self.top) {
             Ok(view) => view,
+            Err(_) if what == LABEL => bail!(NO_LABELS),
             Err(by_value::NotRecorded { recorded }) if recorded.is_empty() => {
                 bail!("no value was recorded. `record --value '{name}:{what}'` records this one")
             }

@@ -32,9 +32,18 @@ impl GatedNames {
         }
     }
 
+    /// Of the gates that name a label, as in `get[/users]`.
+    pub fn with_labels(gates: &[Gate]) -> Self {
+        Self::new(gates.iter().filter(|gate| names_label(gate)))
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.patterns.matches(name)
     }
+}
+
+fn names_label(gate: &Gate) -> bool {
+    gate.name.as_ref().is_some_and(|name| name.ends_with(']'))
 }
 
 /// `run` names the whole run where a run has the metric, even if a function has that name too.

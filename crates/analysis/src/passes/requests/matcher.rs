@@ -1,9 +1,11 @@
 //! Matches one process's request events into requests, by name and id, never by order or thread.
 
+use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
-use taillight_recording::{Step, ThreadId};
+use taillight_recording::{SpanStep, Step, ThreadId, TimeRange};
 
-use super::request::{Request, RequestEvent, RequestKey, StageInterval};
+use super::request::{Job, Request, RequestEvent, RequestKey, StageInterval};
+use super::spans::SpanTracker;
 use super::waits::Workers;
 use crate::dataset::catalog::Symbol;
 
@@ -12,6 +14,8 @@ pub const MOST_OPEN: usize = 400_000;
 /// Lists of intervals are reused, so that most requests allocate nothing. These limit the spare lists.
 const MOST_SPARE_LISTS: usize = 1024;
 const LONGEST_SPARE_LIST: usize = 16;
+/// A stage is a queue only if its requests leave in order, but for one in this many.
+const DEPARTURES_PER_OVERTAKING: u64 = 50;
 
 /// The warning for a process that passed [`MOST_OPEN`].
 pub fn too_many_open() -> String {
@@ -29,12 +33,16 @@ pub trait RequestSink {
 
     /// An end had no beginning.
     fn unmatched(&mut self, name: Symbol);
+
+    /// Called only where waits are explained.
+    fn worked(&mut self, _: Job) {}
 }
 
 struct OpenRequest {
     /// Its `to` is not yet set.
     current: StageInterval,
     earlier: Vec<StageInterval>,
+    label: Option<Symbol>,
 }
 
 impl OpenRequest {
@@ -47,14 +55,26 @@ impl OpenRequest {
 #[derive(Default)]
 struct Queue {
     waiting: u32,
-    last_to_leave: Option<Departure>,
+    last_to_leave: Option<RequestKey>,
+    /// The latest time of entry among those that have left.
+    latest_entered_ns: u64,
+    departures: u64,
+    /// How many of those left after one that had entered later.
+    overtaken: u64,
 }
 
-/// A request that has left a queue.
-#[derive(Clone, Copy)]
-struct Departure {
-    request: RequestKey,
-    entered_ns: u64,
+impl Queue {
+    /// Takes the end of `request`'s `wait`. Returns the request just before it, if it waited its turn.
+    fn leave(&mut self, request: RequestKey, wait: &StageInterval) -> Option<RequestKey> {
+        let is_overtaken = wait.from < self.latest_entered_ns;
+        self.waiting -= 1;
+        self.departures += 1;
+        self.overtaken += u64::from(is_overtaken);
+        self.latest_entered_ns = self.latest_entered_ns.max(wait.from);
+        let previous = self.last_to_leave.replace(request);
+        let keeps_order = self.overtaken <= self.departures / DEPARTURES_PER_OVERTAKING;
+        previous.filter(|_| keeps_order && !is_overtaken && wait.ahead > 0 && !wait.is_await)
+    }
 }
 
 /// The open requests of one process. It must be fed the process's events in order of time.
@@ -68,6 +88,7 @@ pub struct RequestMatcher {
     workers: Option<Workers>,
     /// Each stage's queue.
     queues: FxHashMap<Symbol, Queue>,
+    spans: SpanTracker,
     /// Whether [`MOST_OPEN`] was reached.
     pub overflowed: bool,
 }
@@ -83,6 +104,27 @@ impl RequestMatcher {
 
     #[inline]
     pub fn event(&mut self, event: RequestEvent, sink: &mut impl RequestSink) {
+        match event.step {
+            Step::Span(step) => self.span_step(step, event, sink),
+            _ => self.step(event, false, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn span_step(&mut self, step: SpanStep, event: RequestEvent, sink: &mut impl RequestSink) {
+        if self.spans.is_full() {
+            self.overflowed = true;
+            self.give_up(event.time_ns, sink);
+        }
+        let mut steps = ArrayVec::<_, 2>::new();
+        self.spans.follow(step, event, |event| steps.push(event));
+        for event in steps {
+            self.step(event, true, sink);
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, event: RequestEvent, is_of_span: bool, sink: &mut impl RequestSink) {
         let RequestEvent {
             time_ns,
             thread,
@@ -90,6 +132,12 @@ impl RequestMatcher {
             request,
             stage,
         } = event;
+        if step == Step::Label {
+            if let Some(open) = self.open.get_mut(&request) {
+                open.label = Some(stage);
+            }
+            return;
+        }
         if self.open.len() + self.earlier_intervals >= MOST_OPEN {
             self.give_up_on_older_half(time_ns, sink);
         }
@@ -98,12 +146,14 @@ impl RequestMatcher {
             thread,
             stage,
             waits: step == Step::Wait,
+            is_await: step == Step::Wait && is_of_span,
             ..StageInterval::default()
         };
         if step == Step::Begin {
             let begun = OpenRequest {
                 current: next,
                 earlier: Vec::new(),
+                label: None,
             };
             if let Some(replaced) = self.open.insert(request, begun) {
                 self.abandon(request.name, &replaced, time_ns, sink);
@@ -113,6 +163,7 @@ impl RequestMatcher {
         let Some(OpenRequest {
             current: mut ended,
             mut earlier,
+            label,
         }) = self.open.remove(&request)
         else {
             if step == Step::End {
@@ -122,9 +173,9 @@ impl RequestMatcher {
         };
         next.from = next.from.max(ended.from);
         ended.to = next.from;
-        self.end_interval(request, &mut ended, thread);
+        self.end_interval(request, &mut ended, thread, sink);
         if step == Step::End {
-            return self.finish(request, earlier, ended, sink);
+            return self.finish(request, label, earlier, ended, sink);
         }
 
         if earlier.is_empty() {
@@ -142,6 +193,7 @@ impl RequestMatcher {
             OpenRequest {
                 current: next,
                 earlier,
+                label,
             },
         );
     }
@@ -150,6 +202,7 @@ impl RequestMatcher {
     fn finish(
         &mut self,
         key: RequestKey,
+        label: Option<Symbol>,
         mut intervals: Vec<StageInterval>,
         last: StageInterval,
         sink: &mut impl RequestSink,
@@ -157,6 +210,7 @@ impl RequestMatcher {
         let request = Request {
             name: key.name,
             id: key.id,
+            label,
             began: last.from,
             ended: last.to,
             intervals: &[last],
@@ -184,25 +238,27 @@ impl RequestMatcher {
         request: RequestKey,
         interval: &mut StageInterval,
         next_thread: ThreadId,
+        sink: &mut impl RequestSink,
     ) {
         if interval.waits {
             let queue = self.queues.entry(interval.stage).or_default();
-            queue.waiting -= 1;
-            let previous = queue.last_to_leave.replace(Departure {
-                request,
-                entered_ns: interval.from,
-            });
-            // Without a long job to blame, a wait is behind the request just before it in the queue.
-            if let Some(previous) = previous
-                && interval.ahead > 0
-                && previous.entered_ns <= interval.from
-            {
-                interval.behind = Some(previous.request);
-            }
+            // A long job, if there is one to blame, replaces this.
+            interval.behind = queue.leave(request, interval);
         }
         match &mut self.workers {
             Some(workers) if interval.waits => workers.explain_wait(request, interval, next_thread),
-            Some(workers) => workers.add_job(request, interval),
+            Some(workers) => {
+                let job = Job {
+                    time: TimeRange {
+                        from: interval.from,
+                        to: interval.to,
+                    },
+                    thread: interval.thread,
+                    request,
+                };
+                workers.add_job(job);
+                sink.worked(job);
+            }
             None => {}
         }
     }
@@ -248,6 +304,7 @@ impl RequestMatcher {
 
     /// Gives up on every open request, because events are missing from here on or there are no more.
     pub fn give_up(&mut self, time_ns: u64, sink: &mut impl RequestSink) {
+        self.spans = SpanTracker::default();
         for (request, open) in std::mem::take(&mut self.open) {
             self.abandon(request.name, &open, time_ns, sink);
         }
@@ -345,6 +402,20 @@ mod tests {
         let wait = seen.finished[2].intervals[1];
         assert_eq!((wait.waits, wait.length(), wait.ahead), (true, 507, 2));
         assert_eq!(wait.behind, Some(RequestKey { name: NAME, id: 1 }));
+    }
+
+    #[test]
+    fn requests_that_overtake_each_other_are_in_no_queue() {
+        let behind = |leaving: [u64; 4]| {
+            let waiting = (1..=4).flat_map(|id| [(id, 0, Begin, id), (id, 0, Wait, id)]);
+            let ends = (100..).zip(leaving).map(|(time, id)| (time, 1, End, id));
+            let (_, seen) = play(waiting.chain(ends));
+            seen.finished[3].intervals[1]
+                .behind
+                .map(|request| request.id)
+        };
+        assert_eq!(behind([1, 2, 3, 4]), Some(3));
+        assert_eq!(behind([2, 1, 3, 4]), None);
     }
 
     #[test]

@@ -3,5 +3,6 @@
 
 pub mod matcher;
 pub mod request;
+mod spans;
 pub mod stats;
 mod waits;

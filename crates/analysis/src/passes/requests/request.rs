@@ -1,6 +1,6 @@
 //! A request, as the intervals that it spent in its stages.
 
-use taillight_recording::{Step, ThreadId};
+use taillight_recording::{Step, ThreadId, TimeRange};
 
 use crate::dataset::catalog::Symbol;
 use crate::stats::latencies::StageTime;
@@ -34,10 +34,14 @@ pub struct StageInterval {
     pub stage: Symbol,
     /// Whether no thread works on the request. The remaining fields are for waits.
     pub waits: bool,
+    /// Whether the request is a span's, whose task is suspended.
+    pub is_await: bool,
     /// How many requests were already waiting in the stage.
     pub ahead: u32,
-    /// The request that this one waited for.
+    /// The request that this one waited for, if there is evidence of a queue.
     pub behind: Option<RequestKey>,
+    /// Whether the evidence is that the next thread worked on that request for much of the wait.
+    pub is_behind_job: bool,
     /// For how much of the wait Taillight held the thread that ended it.
     pub delayed_ns: u32,
 }
@@ -60,8 +64,17 @@ impl StageInterval {
 pub struct Request<'a> {
     pub name: Symbol,
     pub id: u64,
+    pub label: Option<Symbol>,
     pub began: u64,
     pub ended: u64,
     /// The request's stages, in order, with no gaps. There is at least one.
     pub intervals: &'a [StageInterval],
+}
+
+/// A thread's work on one stage of one request.
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub time: TimeRange,
+    pub thread: ThreadId,
+    pub request: RequestKey,
 }

@@ -3,13 +3,14 @@
 //! A request may pass between any of its process's threads, so those are read together, in order of
 //! time. Each process has statistics of its own, which are then merged.
 
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{Event, NameKind, ProcessId, ThreadId, TimeRange, Tracks};
 
 use super::matcher::{RequestMatcher, RequestSink, too_many_open};
-use super::request::{Request, RequestEvent, RequestKey};
+use super::request::{Job, Request, RequestEvent, RequestKey};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
@@ -23,10 +24,31 @@ pub enum Waits {
     TimedOnly,
 }
 
+/// A job is kept if it is this long, and among this many of its process's longest.
+const LONG_JOB_NS: u64 = 100_000;
+const MOST_LONG_JOBS: usize = 4096;
+
+/// The requests of one name that have one label, or none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Labelled {
+    pub name: Symbol,
+    pub label: Option<Symbol>,
+}
+
+pub struct RecordedJob {
+    /// The recording's index in the dataset.
+    pub recording: usize,
+    pub job: Job,
+}
+
 /// The statistics of the requests of each name.
 #[derive(Default)]
 pub struct RequestStats {
     pub by_name: FxHashMap<Symbol, Latencies>,
+    /// The finished requests again, if the recordings have labels.
+    pub by_label: FxHashMap<Labelled, Latencies>,
+    /// The longest jobs, if waits are explained.
+    pub long_jobs: Vec<RecordedJob>,
     pub lost_events: u64,
     /// Whether a process had too many requests open.
     pub overflowed: bool,
@@ -45,6 +67,7 @@ impl RequestStats {
     ) -> Self {
         let mut total = Self::default();
         let time_range = dataset.time_range();
+        let has_labels = dataset.has_labels();
         for recording in dataset
             .recordings
             .iter()
@@ -61,6 +84,7 @@ impl RequestStats {
                     recording,
                     process,
                     start_ns: recording.origin.saturating_add(time_range.from),
+                    has_labels,
                     stats: Self::default(),
                     visit: &mut visit,
                 };
@@ -71,7 +95,7 @@ impl RequestStats {
                 if histograms.is_some() {
                     reader.stats.by_name.clear();
                 }
-                total.merge(&reader.stats);
+                total.merge(reader.stats);
             }
             for stored in histograms.into_iter().flatten() {
                 if dataset.kind(stored.symbol) == NameKind::Request {
@@ -86,7 +110,11 @@ impl RequestStats {
         total
     }
 
-    fn merge(&mut self, other: &Self) {
+    fn merge(&mut self, other: Self) {
+        for (&key, latencies) in &other.by_label {
+            self.by_label.entry(key).or_default().merge(latencies);
+        }
+        self.long_jobs.extend(other.long_jobs);
         for (&name, latencies) in &other.by_name {
             self.by_name.entry(name).or_default().merge(latencies);
         }
@@ -116,6 +144,7 @@ struct ProcessReader<'a, V> {
     process: ProcessId,
     /// The time that the statistics count from.
     start_ns: u64,
+    has_labels: bool,
     stats: RequestStats,
     visit: V,
 }
@@ -176,6 +205,9 @@ impl<V: FnMut(&Recording, &Request)> ProcessReader<'_, V> {
 
     /// With a filter for threads, a request is selected if any selected thread had it.
     fn is_selected(&self, request: &Request) -> bool {
+        if !self.dataset.is_label_selected(request.label) {
+            return false;
+        }
         if self.dataset.filter.thread.is_none() {
             return true;
         }
@@ -200,8 +232,7 @@ impl<V: FnMut(&Recording, &Request)> RequestSink for ProcessReader<'_, V> {
         }
         let is_selected = self.is_selected(request);
         let start_ns = self.start_ns;
-        let latencies = self.latencies(request.name);
-        if is_selected {
+        let add = |latencies: &mut Latencies| {
             latencies.add(
                 request.began.saturating_sub(start_ns),
                 request.ended.saturating_sub(start_ns),
@@ -209,12 +240,39 @@ impl<V: FnMut(&Recording, &Request)> RequestSink for ProcessReader<'_, V> {
             for interval in request.intervals {
                 latencies.add_stage(interval.stage_time());
             }
-            (self.visit)(self.recording, request);
+        };
+        let latencies = self.latencies(request.name);
+        if !is_selected {
+            return;
+        }
+        add(latencies);
+        if self.has_labels {
+            let key = Labelled {
+                name: request.name,
+                label: request.label,
+            };
+            add(self.stats.by_label.entry(key).or_default());
+        }
+        (self.visit)(self.recording, request);
+    }
+
+    fn worked(&mut self, job: Job) {
+        if job.time.length() < LONG_JOB_NS {
+            return;
+        }
+        let jobs = &mut self.stats.long_jobs;
+        jobs.push(RecordedJob {
+            recording: self.recording.index,
+            job,
+        });
+        if jobs.len() >= 2 * MOST_LONG_JOBS {
+            jobs.sort_by_key(|kept| Reverse(kept.job.time.length()));
+            jobs.truncate(MOST_LONG_JOBS);
         }
     }
 
     fn unfinished(&mut self, name: Symbol, began: u64, until: u64) {
-        if !self.dataset.is_named(name) {
+        if !self.dataset.is_named(name) || self.dataset.filter.label.is_some() {
             return;
         }
         let may_end_later = self.is_flight() || self.dataset.filter.to_ns.is_some();

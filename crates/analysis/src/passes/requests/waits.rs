@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{ThreadId, TimeRange};
+use taillight_recording::ThreadId;
 
-use super::request::{RequestKey, StageInterval};
+use super::request::{Job, RequestKey, StageInterval};
 
 /// A request is behind another if that one kept its next thread busy for this share of its wait.
 const HELD_SHARE: f64 = 0.3;
@@ -14,17 +14,11 @@ const LONG_JOBS: usize = 32;
 /// Taillight's delays of a thread that are closer together than this count as one.
 const SAME_DELAY_NS: u64 = 100_000;
 
-/// A thread's work on one stage of one request.
-struct StageWork {
-    time: TimeRange,
-    request: RequestKey,
-}
-
 /// The recent past of one thread.
 #[derive(Default)]
 struct Worker {
     /// Each job that is longer than all later jobs, oldest first.
-    long_jobs: VecDeque<StageWork>,
+    long_jobs: VecDeque<Job>,
     /// When Taillight's latest delay of the thread began and ended.
     delay_from: u64,
     delay_to: u64,
@@ -37,25 +31,19 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// Notes that a thread has finished working on `request` in `interval`.
-    pub fn add_job(&mut self, request: RequestKey, interval: &StageInterval) {
-        let jobs = &mut self.by_thread.entry(interval.thread).or_default().long_jobs;
+    /// Notes that a thread has finished `job`.
+    pub fn add_job(&mut self, job: Job) {
+        let jobs = &mut self.by_thread.entry(job.thread).or_default().long_jobs;
         while jobs
             .back()
-            .is_some_and(|job| job.time.length() <= interval.length())
+            .is_some_and(|earlier| earlier.time.length() <= job.time.length())
         {
             jobs.pop_back();
         }
         if jobs.len() == LONG_JOBS {
             jobs.pop_front();
         }
-        jobs.push_back(StageWork {
-            time: TimeRange {
-                from: interval.from,
-                to: interval.to,
-            },
-            request,
-        });
+        jobs.push_back(job);
     }
 
     /// Notes that Taillight held `thread` for `ns`, up to `time_ns`.
@@ -81,12 +69,15 @@ impl Workers {
         let worker = self.by_thread.entry(next_thread).or_default();
         let waiting_from = wait.from;
         let overlap_ns = |from: u64, to: u64| to.saturating_sub(from.max(waiting_from));
-        let held_ns = |job: &StageWork| overlap_ns(job.time.from, job.time.to);
+        let held_ns = |job: &Job| overlap_ns(job.time.from, job.time.to);
         let others = worker.long_jobs.iter().filter(|job| job.request != request);
-        if let Some(job) = others.max_by_key(|job| held_ns(job))
+        // A suspended task is in no queue until it is woken, and nothing records when that is.
+        if !wait.is_await
+            && let Some(job) = others.max_by_key(|job| held_ns(job))
             && held_ns(job) as f64 > HELD_SHARE * wait.length() as f64
         {
             wait.behind = Some(job.request);
+            wait.is_behind_job = true;
         }
         wait.delayed_ns = overlap_ns(worker.delay_from, worker.delay_to)
             .try_into()

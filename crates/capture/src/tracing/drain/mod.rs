@@ -9,6 +9,7 @@ mod calibration;
 pub mod consumer;
 pub mod context;
 mod fast_path;
+pub mod labels;
 pub mod lookahead;
 mod probes;
 mod system_calls;

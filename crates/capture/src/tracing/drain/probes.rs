@@ -6,7 +6,7 @@
 //! A site is one place in the target that calls a hook or a probe. A track is one thread's calls,
 //! or its samples, in the recording.
 
-use taillight_recording::{Event, FunctionId, Layer, Step, Track};
+use taillight_recording::{Event, FunctionId, Layer, SpanStep, Step, Track};
 use taillight_runtime::abi::{Record, hook, marker};
 
 use crate::tracing::ring::{RawEvent, erase};
@@ -63,7 +63,8 @@ pub fn take_probes(records: &[Record], table: &SiteTable, track: &mut Track) -> 
     taken
 }
 
-/// Adds a probe's event to `track`. Returns `false`, and adds nothing, if `site` is not a probe.
+/// Adds a probe's event to `track`. Returns `false`, and adds nothing, if `site` is not a probe, or is
+/// a part of a label.
 #[inline(always)]
 pub fn push_event(track: &mut Track, site: Site, probe: RawEvent, high_half: u32) -> bool {
     let time = probe.time;
@@ -95,6 +96,16 @@ pub fn push_event(track: &mut Track, site: Site, probe: RawEvent, high_half: u32
             track.push(time, Event::Value { name, value });
         }
         hook::TRIGGER => track.push(time, Event::Trigger(name)),
+        hook::TRACING_OPEN..=hook::TRACING_CLOSE => {
+            let step = match site.hook {
+                hook::TRACING_OPEN => SpanStep::Open,
+                hook::TRACING_PARENT => SpanStep::Parent,
+                hook::TRACING_ENTER => SpanStep::Enter,
+                hook::TRACING_EXIT => SpanStep::Exit,
+                _ => SpanStep::Close,
+            };
+            track.push(time, request(Step::Span(step)));
+        }
         _ => return false,
     }
     true

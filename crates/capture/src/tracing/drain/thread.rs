@@ -14,13 +14,14 @@
 
 use taillight_builder::tasks::Producer;
 use taillight_recording::{
-    Delay, Ending, Event, MAX_DEPTH, SamplerId, ThreadId, Ticks, Track, Visibility,
+    Delay, Ending, Event, MAX_DEPTH, SamplerId, SpanStep, Step, ThreadId, Ticks, Track, Visibility,
 };
 use taillight_runtime::abi::{CALIBRATION_CALLS, Mode, Record, hook, level, marker, mute_level};
 
 use super::calibration::Calibration;
 use super::context::{DrainContext, call_ns, charged_call_ns};
 use super::fast_path::{self, CallCounter};
+use super::labels::LabelText;
 use super::probes;
 use super::system_calls::SystemCallTrack;
 use super::values::ValueParts;
@@ -65,6 +66,7 @@ pub struct TracedThread {
     pub muted_calls: u64,
     name_parts: [u32; NAME_PARTS],
     value_parts: ValueParts,
+    label: LabelText,
     /// The high half of the next probe's value, or call's.
     probe_high_half: u32,
     /// Whether the task registry has been told that this thread records calls through hooks.
@@ -101,6 +103,7 @@ impl TracedThread {
             muted_calls: 0,
             name_parts: [0; NAME_PARTS],
             value_parts: ValueParts::default(),
+            label: LabelText::default(),
             probe_high_half: 0,
             has_hooked_calls: false,
             exited: None,
@@ -258,11 +261,32 @@ impl TracedThread {
 
     fn take_probe(&mut self, site: Site, event: RawEvent, context: &mut DrainContext) {
         let high_half = std::mem::take(&mut self.probe_high_half);
+        let value = u64::from(high_half) << 32 | u64::from(event.value);
+        let step = match site.hook {
+            hook::LABEL_TEXT => return self.label.add_piece(value),
+            hook::REQUEST_LABEL => Step::Label,
+            hook::TRACING_LABEL => Step::Span(SpanStep::Label),
+            _ => {
+                let is_pushed = self.visibility != Visibility::Off
+                    && probes::push_event(&mut self.track, site, event, high_half);
+                return context.writer.probes += u64::from(is_pushed);
+            }
+        };
+        let TraceWriter {
+            labels, builder, ..
+        } = context.writer;
         if self.visibility != Visibility::Off
-            && probes::push_event(&mut self.track, site, event, high_half)
+            && let Some(label) = self.label.text().and_then(|text| labels.id(text, builder))
         {
-            context.writer.probes += 1;
+            let label = Event::Request {
+                step,
+                name: site.function,
+                stage: label,
+                id: value,
+            };
+            self.track.push(event.time, label);
         }
+        self.label.clear();
     }
 
     /// Takes a marker that says how long the runtime held the thread up.
@@ -342,6 +366,7 @@ impl TracedThread {
         self.close_open_calls(last_event, Ending::Unseen);
         self.track.end_all(last_event, Ending::Unseen);
         self.track.push(time, Event::Lost { events });
+        self.label.note_loss();
         self.system_calls.begin_gap(self.system_calls.track.last());
         self.exclude_from_refill(time.0.saturating_sub(last_event.0));
         writer.lost_events = writer.lost_events.saturating_add(events);

@@ -26,8 +26,10 @@ pub fn resolve(
         builder.label(kind, String::from_utf8_lossy(&read_c_string(text)).into())
     };
     let kind = match site.hook {
-        // This probe ends the innermost span, so the probe needs no name.
-        hook::SPAN_END => return Some(site),
+        // These probes need no name.
+        hook::SPAN_END | hook::LABEL_TEXT | hook::TRACING_PARENT..=hook::TRACING_LABEL => {
+            return Some(site);
+        }
         hook::SPAN_BEGIN => NameKind::Span,
         hook::COUNTER => NameKind::Counter,
         hook::TRIGGER => NameKind::Trigger,
@@ -36,6 +38,7 @@ pub fn resolve(
     site.function = intern(kind, &probe.name)?;
     let stage = match site.hook {
         hook::REQUEST_WAIT | hook::REQUEST_STAGE => intern(NameKind::Stage, &probe.stage)?,
+        hook::TRACING_OPEN => intern(NameKind::Stage, &probe.name)?,
         _ => site.function,
     };
     site.group = stage.0;

@@ -41,7 +41,7 @@ impl Site {
 
     #[inline(always)]
     pub fn is_probe(&self) -> bool {
-        (hook::SPAN_BEGIN..=hook::TRIGGER).contains(&self.hook)
+        (hook::SPAN_BEGIN..=hook::TRACING_LABEL).contains(&self.hook)
     }
 
     /// The entry that a record of this site stands for, given the record's `what` and stack pointer.
