@@ -6,10 +6,12 @@
 
 pub mod data;
 mod fact;
+mod figure;
 pub mod findings;
 pub mod names;
 pub mod page;
 mod screen;
+mod sheet;
 mod statistic;
 mod table;
 pub mod units;

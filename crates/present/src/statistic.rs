@@ -2,7 +2,7 @@
 
 use taillight_analysis::{Spread, Timing};
 
-use crate::units::{estimate, or_dash};
+use crate::figure::Figure;
 
 /// One figure of a distribution of durations.
 #[derive(Clone, Copy)]
@@ -31,9 +31,14 @@ impl Statistic {
     }
 
     /// A duration, a range if the hooks' cost matters, or a dash if nothing was timed.
-    pub fn format(self, timing: &Timing) -> String {
-        or_dash(timing.corrected().zip(timing.raw()), |(corrected, raw)| {
-            estimate(self.of(&corrected), self.of(&raw))
+    pub fn figure(self, timing: &Timing) -> Figure {
+        Figure::measured(timing.corrected().zip(timing.raw()), |(corrected, raw)| {
+            Figure::estimate(self.of(&corrected), self.of(&raw))
         })
+    }
+
+    /// The words of [`Self::figure`], for a sentence.
+    pub fn format(self, timing: &Timing) -> String {
+        self.figure(timing).to_string()
     }
 }

@@ -8,16 +8,19 @@ use taillight_analysis::histogram::{Group, Histogram, Row};
 use taillight_analysis::{Bucket, NameKind};
 
 use crate::data::Rows;
+use crate::figure::Figure;
 use crate::screen::{Format, Screen};
+use crate::sheet::{Line, Sheet};
 use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{RANGE_NOTE, count, counted, duration_range, is_range, percent};
+use crate::units::{RANGE_NOTE, count, counted, duration_range};
 
 const BAR_WIDTH: f64 = 30.0;
-/// The labels of the largest_count common paths, each of which gets a column beside the bars.
-const LETTERS: [&str; 4] = ["A", "B", "C", "D"];
+/// The labels of the most common paths, each of which gets a column beside the bars.
+pub(crate) const LETTERS: [&str; 4] = ["A", "B", "C", "D"];
 const PATHS_LISTED: usize = 12;
 const CALLEES_LISTED: usize = 8;
+pub(crate) const BUCKETS_NOTE: &str = "The buckets are of the time without the hooks' cost.";
 
 /// CSV has a row for each bucket, where JSON nests the buckets.
 #[derive(Serialize)]
@@ -53,56 +56,64 @@ pub fn print(screen: &mut Screen, histogram: &Histogram) -> io::Result<()> {
     for function in histogram.rows.chunk_by(|_, next| next.group != Group::All) {
         let all = &function[0];
         let groups = &function[1..];
-        let noun = match all.kind {
-            NameKind::Request => "requests",
-            NameKind::Span => "spans",
-            _ => "calls",
-        };
-        screen.heading(&format!(
-            "{}: {}",
-            all.name,
-            counted(all.count, noun.trim_end_matches('s'), noun)
-        ))?;
+        screen.heading(&format!("{}: {}", all.name, how_many(all)))?;
         let [p50, p99, max] = percentiles(all);
         screen.line(&format!("  p50 {p50}   p99 {p99}   max {max}"))?;
         screen.line("")?;
-        print_bars(screen, all, groups, noun)?;
+        print_bars(screen, all, groups)?;
         screen.line("")?;
-        if (all.kind.is_code() && !groups.is_empty()) || groups.len() > 1 {
-            print_paths(screen, all, groups)?;
+        if let Some(paths) = paths(all, groups) {
+            screen.indented_lines(paths.in_common.as_slice())?;
+            if let Some(sheet) = paths.sheet {
+                sheet.print_table(screen)?;
+                for caveat in &sheet.caveats {
+                    screen.note(&format!("  {caveat}"))?;
+                }
+            }
             screen.line("")?;
         }
     }
-    if histogram
-        .rows
-        .iter()
-        .filter_map(|row| row.timing.corrected().zip(row.timing.raw()))
-        .any(|(corrected, raw)| is_range(corrected.p50 as f64, raw.p50 as f64))
-    {
+    let mut figures = histogram.rows.iter().flat_map(percentiles);
+    if figures.any(|figure| figure.is_range()) {
         screen.note(&format!("  {RANGE_NOTE}"))?;
-        screen.note("  The buckets are of the time without the hooks' cost.")?;
+        screen.note(&format!("  {BUCKETS_NOTE}"))?;
     }
     screen.warnings(&histogram.trust)
 }
 
-/// The p50, the p99 and the maximum.
-fn percentiles(row: &Row) -> [String; 3] {
-    [
-        Statistic::P50.format(&row.timing),
-        Statistic::P99.format(&row.timing),
-        Statistic::Max.format(&row.timing),
-    ]
+/// What the row counts, in the plural.
+pub(crate) fn noun(row: &Row) -> &'static str {
+    match row.kind {
+        NameKind::Request => "requests",
+        NameKind::Span => "spans",
+        _ => "calls",
+    }
 }
 
-/// Prints a bar for each bucket of `all`.
-fn print_bars(screen: &mut Screen, all: &Row, groups: &[Row], noun: &str) -> io::Result<()> {
-    let lettered: Vec<_> = groups
+/// As "120 calls".
+pub(crate) fn how_many(row: &Row) -> String {
+    counted(row.count, noun(row).trim_end_matches('s'), noun(row))
+}
+
+/// The p50, the p99 and the maximum.
+pub(crate) fn percentiles(row: &Row) -> [Figure; 3] {
+    [Statistic::P50, Statistic::P99, Statistic::Max].map(|statistic| statistic.figure(&row.timing))
+}
+
+/// The groups that [`LETTERS`] label, in the same order.
+pub(crate) fn lettered(groups: &[Row]) -> Vec<&Row> {
+    groups
         .iter()
         .filter(|row| row.group == Group::Path && groups.len() > 1)
         .take(LETTERS.len())
-        .collect();
+        .collect()
+}
+
+/// Prints a bar for each bucket of `all`.
+fn print_bars(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
+    let lettered = lettered(groups);
     let mut table = Table::new(
-        &[&["duration", noun], &LETTERS[..lettered.len()], &[""]].concat(),
+        &[&["duration", noun(all)], &LETTERS[..lettered.len()], &[""]].concat(),
         &["D", "C", "B", "A"],
     );
     let largest_count = all
@@ -136,8 +147,19 @@ fn print_bars(screen: &mut Screen, all: &Row, groups: &[Row], noun: &str) -> io:
     table.print(screen)
 }
 
-/// Prints the functions that every path called, and a table of what else each path called.
-fn print_paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()> {
+/// How one function's calls divide by what they called.
+pub(crate) struct Paths {
+    /// A sentence on the functions that every path called.
+    pub in_common: Option<String>,
+    /// What else each path called. `None` if every call took one path.
+    pub sheet: Option<Sheet>,
+}
+
+/// `None` if the `groups` say nothing.
+pub(crate) fn paths(all: &Row, groups: &[Row]) -> Option<Paths> {
+    if groups.is_empty() || (groups.len() == 1 && !all.kind.is_code()) {
+        return None;
+    }
     let known_paths: Vec<&Vec<String>> = groups
         .iter()
         .filter_map(|row| row.callees.as_ref())
@@ -148,31 +170,29 @@ fn print_paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()>
             .filter(|name| known_paths.iter().all(|callees| callees.contains(name)))
             .collect()
     });
-    match (known_paths.len(), groups.len()) {
+    let common_names = name_list(&common);
+    let in_common = match (known_paths.len(), groups.len()) {
         (1, 1) => {
-            return screen.line(&format!(
-                "  Every call took the same path. It called {}.",
-                name_list(&common)
-            ));
+            let sentence = format!("Every call took the same path. It called {common_names}.");
+            return Some(Paths {
+                in_common: Some(sentence),
+                sheet: None,
+            });
         }
-        (1, _) => screen.line(&format!(
-            "  Every call whose callees were all traced took the same path. It called {}.",
-            name_list(&common)
-        ))?,
-        _ if !common.is_empty() => {
-            screen.line(&format!("  Every path called {}.", name_list(&common)))?
-        }
-        _ => {}
-    }
-    let heading = if common.is_empty() {
+        (1, _) => Some(format!(
+            "Every call whose callees were all traced took the same path. It called {common_names}."
+        )),
+        _ if !common.is_empty() => Some(format!("Every path called {common_names}.")),
+        _ => None,
+    };
+    let subject = if common.is_empty() {
         "called"
     } else {
         "also called"
     };
-    let mut table = Table::new(
-        &["path", "calls", "share", "p50", "p99", "max", heading],
-        &["max", "p99"],
-    );
+    let headings = ["path", "calls", "share", "p50", "p99", "max"];
+    let mut sheet = Sheet::new(subject, &headings, []);
+    sheet.optional = &["max", "p99"];
     let listed = groups
         .iter()
         .enumerate()
@@ -192,20 +212,22 @@ fn print_paths(screen: &mut Screen, all: &Row, groups: &[Row]) -> io::Result<()>
             None => "many other paths".into(),
         };
         let front = [
-            letter.into(),
-            count(row.count),
-            percent(row.count as f64 / all.count as f64),
+            Figure::words(letter),
+            Figure::count(row.count),
+            Figure::share(row.count as f64 / all.count as f64),
         ];
-        table.row(front.into_iter().chain(percentiles(row)).chain([called]));
+        let figures = front.into_iter().chain(percentiles(row));
+        sheet.lines.push(Line::new(called, figures));
     }
-    table.print(screen)?;
-    match known_paths.len().saturating_sub(PATHS_LISTED) {
-        0 => Ok(()),
-        more => screen.note(&format!(
-            "  --json has {} more.",
-            counted(more as u64, "path", "paths")
-        )),
+    if let more @ 1.. = known_paths.len().saturating_sub(PATHS_LISTED) {
+        let paths = counted(more as u64, "path", "paths");
+        let caveat = format!("`--view histogram --json` has {paths} more.");
+        sheet.caveats.push(caveat);
     }
+    Some(Paths {
+        in_common,
+        sheet: Some(sheet),
+    })
 }
 
 /// As "a, b and 3 more".

@@ -7,7 +7,7 @@ pub mod calls;
 pub mod compare;
 pub mod counters;
 pub mod events;
-mod footer;
+pub(crate) mod footer;
 pub mod histogram;
 pub mod load;
 pub mod offload;

@@ -4,10 +4,12 @@ use std::io;
 
 use taillight_analysis::ranks::{RankTotals, Ranks, Row};
 
-use super::footer::print_left_out;
+use super::footer::{print_left_out, top_rows};
 use super::samples::print_sampling;
 use crate::data::Rows;
+use crate::figure::Figure;
 use crate::screen::Screen;
+use crate::sheet::{Line, Sheet};
 use crate::table::Table;
 use crate::units::{count, counted, duration, percent};
 
@@ -18,11 +20,42 @@ const LEAST_IMBALANCE: f64 = 1.1;
 const MAX_STRAGGLERS: usize = 8;
 
 /// A number of samples, as a duration if the time that one sample stands for is known.
-fn amount(ranks: &Ranks, samples: f64) -> String {
+fn figure(ranks: &Ranks, samples: f64) -> Figure {
     ranks.sample_ns.map_or_else(
-        || count(samples.round() as u64),
-        |ns| duration(ns * samples),
+        || Figure::count(samples.round() as u64),
+        |ns| Figure::duration(ns * samples),
     )
+}
+
+fn amount(ranks: &Ranks, samples: f64) -> String {
+    figure(ranks, samples).to_string()
+}
+
+/// The rows of the functions that have samples of their own.
+pub(crate) fn rows_with_self_time(ranks: &Ranks) -> &[Row] {
+    &ranks.rows[..ranks.rows.partition_point(|row| row.max > 0)]
+}
+
+/// How the self time of each of `rows` is spread over the ranks.
+pub(crate) fn sheet(ranks: &Ranks, rows: &[Row]) -> Sheet {
+    let line = |row: &Row| {
+        let figures = [
+            figure(ranks, row.min as f64),
+            figure(ranks, row.mean),
+            figure(ranks, row.max as f64),
+            Figure::new(row.imbalance, format!("{:.2}×", row.imbalance)),
+            Figure::new(row.max_rank.into(), row.max_rank.to_string()),
+        ];
+        Line {
+            qualifier: row.in_mpi.then(|| "in MPI".into()),
+            ..Line::new(&row.name, figures)
+        }
+    };
+    let headings = ["min", "mean", "max", "imbalance", "max on"];
+    Sheet {
+        caveats: vec!["The imbalance is the maximum over the mean.".into()],
+        ..Sheet::new("function", &headings, rows.iter().map(line))
+    }
 }
 
 /// As "rank 3 on node1".
@@ -188,24 +221,10 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
     } else {
         "Self samples on a rank"
     })?;
-    let mut table = Table::new(
-        &["min", "mean", "max", "imbalance", "max on", "function"],
-        &[],
-    );
     let shown = top.unwrap_or(DEFAULT_FUNCTIONS);
-    let with_own = &ranks.rows[..ranks.rows.partition_point(|row| row.max > 0)];
-    for row in with_own.iter().take(shown) {
-        let name = format!("{}{}", row.name, if row.in_mpi { " (in MPI)" } else { "" });
-        table.row([
-            amount(ranks, row.min as f64),
-            amount(ranks, row.mean),
-            amount(ranks, row.max as f64),
-            format!("{:.2}×", row.imbalance),
-            row.max_rank.to_string(),
-            name,
-        ]);
-    }
-    table.print(screen)?;
+    let with_own = rows_with_self_time(ranks);
+    let sheet = sheet(ranks, top_rows(with_own, Some(shown)));
+    sheet.print_table(screen)?;
     print_left_out(screen, with_own.len().saturating_sub(shown))?;
     print_totals(screen, ranks)?;
     print_late(screen, ranks)?;
@@ -226,7 +245,7 @@ pub fn print(screen: &mut Screen, ranks: &Ranks, top: Option<usize>) -> io::Resu
         table.print(screen)?;
     }
     screen.line("")?;
-    screen.note("  The imbalance is the maximum over the mean.")?;
+    sheet.print_notes(screen)?;
     print_sampling(screen, &ranks.trust)?;
     screen.warnings(&ranks.trust)
 }

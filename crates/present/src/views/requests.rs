@@ -7,15 +7,17 @@ use taillight_analysis::requests::{Requests, Row};
 
 use super::footer::{print_left_out, top_rows};
 use crate::data::Rows;
+use crate::figure::Figure;
 use crate::screen::Screen;
+use crate::sheet::{Line, Sheet};
 use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{count, count_or_blank, duration, moment, percent, rate, sparkline};
+use crate::units::{count_or_blank, duration, moment, percent, rate, sparkline};
 
 /// This many kinds of request get a section of their own.
 const DETAILED_REQUESTS: usize = 8;
 
-pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
+pub(crate) fn sheet(rows: &[Row]) -> Sheet {
     let headings = [
         "count",
         "unfinished",
@@ -28,27 +30,29 @@ pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
         "p99",
         "p99.9",
         "max",
-        "request",
     ];
-    let mut table = Table::new(&headings, &["min", "p90", "mean", "rate"]);
-    for row in rows {
+    let unless_zero = |count| Figure::new(count as f64, count_or_blank(count));
+    let line = |row: &Row| {
         let timing = &row.timing;
-        table.row([
-            count(row.count),
-            count_or_blank(row.unfinished),
-            count_or_blank(row.unmatched),
-            rate(row.rate_per_s),
-            Statistic::Min.format(timing),
-            Statistic::Mean.format(timing),
-            Statistic::P50.format(timing),
-            Statistic::P90.format(timing),
-            Statistic::P99.format(timing),
-            Statistic::P999.format(timing),
-            Statistic::Max.format(timing),
-            row.name.clone(),
-        ]);
+        let figures = [
+            Figure::count(row.count),
+            unless_zero(row.unfinished),
+            unless_zero(row.unmatched),
+            Figure::new(row.rate_per_s, rate(row.rate_per_s)),
+            Statistic::Min.figure(timing),
+            Statistic::Mean.figure(timing),
+            Statistic::P50.figure(timing),
+            Statistic::P90.figure(timing),
+            Statistic::P99.figure(timing),
+            Statistic::P999.figure(timing),
+            Statistic::Max.figure(timing),
+        ];
+        Line::new(&row.name, figures)
+    };
+    Sheet {
+        optional: &["min", "p90", "mean", "rate"],
+        ..Sheet::new("request", &headings, rows.iter().map(line))
     }
-    table.print(screen)
 }
 
 /// Prints a request's stages, and graphs of its throughput and its concurrency.
@@ -99,7 +103,7 @@ pub fn print(screen: &mut Screen, requests: &Requests, top: Option<usize>) -> io
     if shown.is_empty() {
         screen.line("No requests. Mark them with TL_REQUEST_BEGIN and TL_REQUEST_END, from `taillight header`.")?;
     } else {
-        table(screen, shown)?;
+        sheet(shown).print_table(screen)?;
     }
     print_left_out(screen, requests.rows.len() - shown.len())?;
     for row in shown.iter().take(DETAILED_REQUESTS) {

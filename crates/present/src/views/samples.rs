@@ -8,7 +8,9 @@ use taillight_analysis::{Sampling, Trust};
 
 use super::footer::{print_left_out, top_rows};
 use crate::data::Rows;
+use crate::figure::Figure;
 use crate::screen::Screen;
+use crate::sheet::{Line, Sheet};
 use crate::table::{Table, cut};
 use crate::units::{count, counted, percent};
 
@@ -19,7 +21,7 @@ const MAX_PARTS: usize = 10;
 const MAX_MODULE_WIDTH: usize = 24;
 
 /// As "120 samples of cycles, 98.0% with complete stacks".
-pub(super) fn describe_sampling(sampling: &Sampling) -> String {
+pub(crate) fn describe_sampling(sampling: &Sampling) -> String {
     let mut text = counted(sampling.samples, "sample", "samples");
     // Imports that do not name their event call it "samples".
     if let Some(event) = &sampling.event
@@ -41,29 +43,36 @@ pub(super) fn print_sampling(screen: &mut Screen, trust: &Trust) -> io::Result<(
     Ok(())
 }
 
-pub(super) fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
-    let mut table = Table::new(
-        &["self", "total", "samples", "in", "function"],
-        &["in", "samples"],
-    );
-    for row in rows {
-        let samples = format!("{}{}", if row.estimated { "~" } else { "" }, count(row.own));
+pub(crate) fn sheet(rows: &[Row]) -> Sheet {
+    let line = |row: &Row| {
+        let mut samples = Figure::count(row.own);
+        if row.estimated {
+            samples = samples.about();
+        }
         let module = cut(row.module.as_deref().unwrap_or_default(), MAX_MODULE_WIDTH);
-        table.row([
-            percent(row.self_share),
-            percent(row.total_share),
+        let figures = [
+            Figure::share(row.self_share),
+            Figure::share(row.total_share),
             samples,
-            module,
-            row.name.clone(),
-        ]);
-    }
-    table.print(screen)?;
+            Figure::words(module),
+        ];
+        Line::new(&row.name, figures)
+    };
+    let headings = ["self", "total", "samples", "in"];
+    let mut sheet = Sheet::new("function", &headings, rows.iter().map(line));
+    sheet.optional = &["in", "samples"];
     if rows.iter().any(|row| row.estimated) {
-        screen.note(
-            "  ~ CPU time without samples: in the kernel, which this user may not sample, or taken by a hypervisor",
-        )?;
+        sheet.caveats.push(
+            "~ CPU time without samples: in the kernel, which this user may not sample, or taken by a hypervisor".into(),
+        );
     }
-    Ok(())
+    sheet
+}
+
+fn table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
+    let sheet = sheet(rows);
+    sheet.print_table(screen)?;
+    sheet.print_notes(screen)
 }
 
 /// Prints how the samples of `whole` divide among its callers, callees or lines.

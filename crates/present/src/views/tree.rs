@@ -6,13 +6,64 @@ use taillight_analysis::tree::{Row, Tree};
 
 use super::samples::describe_sampling;
 use crate::data::Rows;
+use crate::figure::{Figure, Mark};
 use crate::screen::Screen;
-use crate::table::Table;
-use crate::units::{RANGE_NOTE, count, counted, duration, estimate, is_range, percent};
+use crate::sheet::{Line, Sheet};
+use crate::units::counted;
 
 /// Levels that are drawn as indentation. Deeper ones get a number.
 const MAX_INDENT_LEVELS: usize = 40;
-const COLUMNS: usize = 7;
+const MUTED: Mark = Mark {
+    symbol: '*',
+    meaning: "muted: only the calls seen are here, and the rest count as the caller's self time",
+};
+
+/// What the tree's counts count.
+pub(crate) fn counted_as(tree: &Tree) -> &'static str {
+    if tree.is_of_samples {
+        "samples"
+    } else {
+        "calls"
+    }
+}
+
+/// A sheet for the tree's [`line`]s, which has none yet.
+pub(crate) fn empty_sheet(tree: &Tree) -> Sheet {
+    let headings = ["share", "total", "cpu", "self", counted_as(tree)];
+    Sheet {
+        optional: &["cpu", "self"],
+        caveats: Vec::from_iter(tree.trust.sampling.as_ref().map(describe_sampling)),
+        ..Sheet::new("function", &headings, [])
+    }
+}
+
+/// The figures of one path, under the name of its last function.
+pub(crate) fn line(row: &Row) -> Line {
+    let time = |corrected: Option<u64>, raw: Option<u64>| match (corrected, raw) {
+        (Some(corrected), Some(raw)) => Figure::estimate(corrected as f64, raw as f64),
+        _ => Figure::blank(),
+    };
+    let figures = [
+        Figure::share(row.share),
+        time(row.total_ns, row.raw_total_ns),
+        row.cpu_ns.map(Figure::whole_ns).unwrap_or_default(),
+        time(row.self_ns, row.raw_self_ns),
+        Figure::count(row.count),
+    ];
+    Line {
+        marks: Vec::from_iter(row.muted.then_some(MUTED)),
+        ..Line::new(row.path[row.path.len() - 1], figures)
+    }
+}
+
+fn indentation(row: &Row) -> String {
+    let depth = row.path.len() - 1;
+    let mut text = "  ".repeat(depth.min(MAX_INDENT_LEVELS) + usize::from(row.thread.is_some()));
+    if depth > MAX_INDENT_LEVELS {
+        text += &format!("[{depth}] ");
+    }
+    text
+}
 
 /// With `top`, only about that many of each tree's heaviest paths are shown.
 pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result<()> {
@@ -29,22 +80,10 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
         })?;
         return rows.finish(&tree.trust, &());
     }
-    let counted_as = if tree.is_of_samples {
-        "samples"
-    } else {
-        "calls"
-    };
-    let mut table = Table::new(
-        &["share", "total", "cpu", "self", counted_as, "", "function"],
-        &["cpu", "self"],
-    );
+    let mut sheet = empty_sheet(tree);
     let mut current_thread = None;
-    let mut any_muted = false;
-    let mut any_range = false;
-    let mut paths = 0;
     let mut hidden = 0;
     tree.walk(|row| -> io::Result<()> {
-        paths += 1;
         if !is_shown(row) {
             hidden += 1;
             return Ok(());
@@ -53,70 +92,27 @@ pub fn print(screen: &mut Screen, tree: &Tree, top: Option<usize>) -> io::Result
             && current_thread.as_ref() != Some(thread)
         {
             current_thread = Some(thread.clone());
-            table.row(
-                std::iter::repeat_n(String::new(), COLUMNS - 1).chain([format!("[{thread}]")]),
-            );
+            let blanks = vec![Figure::blank(); sheet.headings.len()];
+            sheet.lines.push(Line::new(format!("[{thread}]"), blanks));
         }
-        any_muted |= row.muted;
-        if let (Some(corrected), Some(raw)) = (row.self_ns, row.raw_self_ns) {
-            any_range |= is_range(corrected as f64, raw as f64);
-        }
-        table.row(cells(row));
+        let mut line = line(row);
+        line.name.insert_str(0, &indentation(row));
+        sheet.lines.push(line);
         Ok(())
     })?;
-    if paths == 0 {
-        screen.line(&format!("No {counted_as}."))?;
+    if sheet.lines.is_empty() && hidden == 0 {
+        screen.line(&format!("No {}.", counted_as(tree)))?;
     } else {
-        table.print(screen)?;
+        sheet.print_table(screen)?;
     }
-    let mut notes = Vec::new();
     if hidden > 0 {
         let paths = counted(hidden, "lighter path is", "lighter paths are");
-        notes.push(format!("{paths} left out. --top sets how many are shown."));
+        let caveat = format!("{paths} left out. --top sets how many are shown.");
+        sheet.caveats.insert(0, caveat);
     }
-    if any_muted {
-        notes.push(
-            "* muted: only the calls seen are here, and the rest count as the caller's self time"
-                .into(),
-        );
-    }
-    if any_range {
-        notes.push(RANGE_NOTE.into());
-    }
-    if let Some(sampling) = &tree.trust.sampling {
-        notes.push(describe_sampling(sampling));
-    }
-    if !notes.is_empty() {
+    if !sheet.notes().is_empty() {
         screen.line("")?;
     }
-    for note in notes {
-        screen.note(&format!("  {note}"))?;
-    }
+    sheet.print_notes(screen)?;
     screen.warnings(&tree.trust)
-}
-
-fn cells(row: &Row) -> [String; COLUMNS] {
-    let time = |corrected: Option<u64>, raw: Option<u64>| match (corrected, raw) {
-        (Some(corrected), Some(raw)) => estimate(corrected as f64, raw as f64),
-        _ => String::new(),
-    };
-    let depth = row.path.len() - 1;
-    let number = if depth > MAX_INDENT_LEVELS {
-        format!("[{depth}] ")
-    } else {
-        String::new()
-    };
-    [
-        percent(row.share),
-        time(row.total_ns, row.raw_total_ns),
-        row.cpu_ns.map(|ns| duration(ns as f64)).unwrap_or_default(),
-        time(row.self_ns, row.raw_self_ns),
-        count(row.count),
-        if row.muted { "*" } else { "" }.into(),
-        format!(
-            "{}{number}{}",
-            "  ".repeat(depth.min(MAX_INDENT_LEVELS) + usize::from(row.thread.is_some())),
-            row.path[depth]
-        ),
-    ]
 }
