@@ -2,6 +2,7 @@
 
 export const ROW = 17;
 const TINTS = 6;
+export const TINTS_MEANING = "Other colours only tell names apart.";
 
 /** @param {string} name */
 export function tintOf(name) {
@@ -62,16 +63,27 @@ export class Brush {
   }
 
   /**
+   * Stripes a part of a row, whose figures are to be read with care.
+   * @param {number} x
+   * @param {number} y
+   * @param {number} width
+   */
+  stripe(x, y, width) {
+    const context = this.use("text");
+    for (let at = 0; at < width - 1; at += 6) context.fillRect(x + at, y + ROW - 3, Math.min(3, width - 1 - at), 2);
+  }
+
+  /**
    * Frames a part of a row.
    * @param {number} x
    * @param {number} y
    * @param {number} width
    */
-  outline(x, y, width) {
-    const context = this.use("text");
+  outline(x, y, width, colour = "text", height = ROW - 1) {
+    const context = this.use(colour);
     context.strokeStyle = context.fillStyle;
     context.lineWidth = 2;
-    context.strokeRect(x, y, width, ROW - 1);
+    context.strokeRect(x, y, width, height);
   }
 
   /**

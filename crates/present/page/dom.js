@@ -49,7 +49,7 @@ export function section(id, title, note) {
     html("p", { class: "note" }, note),
   );
   document.querySelector("main")?.append(body);
-  document.querySelector("nav")?.append(html("a", { href: `#${id}` }, title));
+  document.querySelector("nav")?.append(html("a", { href: `#section=${id}`, "data-section": id }, title));
   return { body, tools };
 }
 
@@ -74,36 +74,54 @@ export function menu(label, choices, choose) {
 
 /**
  * @param {string} label
- * @param {(text: string) => void} find Gets the text in lower case.
+ * @param {(text: string) => void} find
  */
 export function searchBox(label, find) {
-  const input = html("input", { type: "search", placeholder: label, "aria-label": label });
-  return Object.assign(input, { oninput: () => find(input.value.toLowerCase()) });
-}
-
-/** @param {[string, string][]} entries Each a colour's name in the style sheet, and its meaning. */
-export function legend(entries) {
-  const keys = entries.map(([name, label]) =>
-    html("span", {}, html("i", { style: `background: var(--${name})` }), label),
-  );
-  return html("p", { class: "legend" }, ...keys);
+  const input = html("input", { type: "search", placeholder: `${label}, with * and ?`, "aria-label": label });
+  return Object.assign(input, { oninput: () => find(input.value) });
 }
 
 /**
- * Shows beside the pointer what `describe` says of that spot. The first line is a heading.
- * @param {HTMLElement} element
- * @param {(event: PointerEvent) => string[] | undefined} describe
+ * @param {[string, string][]} entries Each a colour's name in the style sheet, and its meaning.
+ * @param {string} rest What any other colours mean.
  */
-export function tooltip(element, describe) {
-  const tip = html("div", { class: "tip", hidden: "" });
-  document.body.append(tip);
-  element.addEventListener("pointerleave", () => (tip.hidden = true));
-  element.addEventListener("pointermove", (event) => {
-    const lines = describe(event);
-    tip.hidden = !lines;
-    tip.replaceChildren(...(lines ?? []).map((line) => html("div", {}, line)));
-    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 24))}px`;
-    tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 8)}px`;
+export function legend(entries, rest = "") {
+  const keys = entries.map(([name, label]) =>
+    html("span", {}, html("i", { style: `background: var(--${name})` }), label),
+  );
+  return html("p", { class: "legend" }, ...keys, rest);
+}
+
+/** @param {string[]} texts */
+export function notes(texts) {
+  return texts.map((text) => html("p", { class: "note status" }, text));
+}
+
+/**
+ * Scrolls `scroller`, and not the page, until the part from `top` to `bottom` is in view.
+ * @param {HTMLElement} scroller
+ * @param {number} top
+ * @param {number} bottom
+ */
+export function scrollWithin(scroller, top, bottom) {
+  // Headings stay at the top of a scroller, and cover this much.
+  const HEADINGS = 26;
+  if (top < scroller.scrollTop + HEADINGS || bottom > scroller.scrollTop + scroller.clientHeight) {
+    scroller.scrollTop = top - scroller.clientHeight / 2;
+  }
+}
+
+/**
+ * Runs the action of each key that is pressed in `element`. A key with Shift is named as "Shift+ArrowLeft".
+ * @param {HTMLElement} element
+ * @param {Record<string, () => void>} actions
+ */
+export function onKeys(element, actions) {
+  element.addEventListener("keydown", (event) => {
+    const action = (event.shiftKey && actions[`Shift+${event.key}`]) || actions[event.key];
+    if (!action || event.ctrlKey || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    action();
   });
 }
 

@@ -1,62 +1,145 @@
-// The timeline, to zoom and pan.
+// The timeline: which time and which tracks it has in view.
 
-import { Brush, ROW, tintOf } from "./brush.js";
+import { TINTS_MEANING } from "./brush.js";
 import { linksOf } from "./chain.js";
-import { button, html, keepDrawn, legend, section, tooltip } from "./dom.js";
-import { accumulate, groupsOf, seek, tracksOf } from "./tracks.js";
-import { duration, figure, roundTicks } from "./units.js";
+import { button, html, keepDrawn, legend, notes, section } from "./dom.js";
+import { GUTTER, Painter, RULER } from "./painter.js";
+import { LOST, STATES } from "./readout.js";
+import { accumulate } from "./segments.js";
+import { amend, selectedNumber, watch } from "./selection.js";
+import { groupsOf, sameTrack, stageGroup, tracksOf } from "./tracks.js";
+import { duration, moment } from "./units.js";
 
-const [GUTTER, RULER, TALLEST] = [118, 24, 560];
-const STATES = ["running", "preempted", "blocked", "recorder"];
+/** @typedef {import("./tracks.js").Track} Track */
+/** @typedef {import("./tracks.js").Group} Group */
+
+const TALLEST = 560;
+const SHORTEST_VIEW_NS = 20;
+const TIMELINE_HELP =
+  "Drag, or Shift and ← →, to pan. Ctrl and the wheel, or + and −, zoom. ↑ ↓ go from row to row, and ← → from mark to mark. Click or Enter chooses a function, or folds a thread.";
 
 export class TimelineView {
   /**
-   * @param {Timeline} timeline
-   * @param {string[]} names
+   * The chosen instance.
+   * @type {Dot | undefined}
    */
-  constructor(timeline, names) {
-    timeline.canvases.forEach(accumulate);
-    this.timeline = timeline;
-    this.names = names;
-    this.whole = timeline.canvases[0];
-    this.from = this.whole.from;
-    this.to = this.whole.to;
+  dot = undefined;
+  /**
+   * The groups of the chosen instance, which come first.
+   * @type {Group[]}
+   */
+  involved = [];
+  /**
+   * Where the keyboard is: a track, and a segment or a value in it.
+   * @type {{track: Track, index: number} | undefined}
+   */
+  cursor = undefined;
+  /**
+   * The track under the pointer.
+   * @type {Track | undefined}
+   */
+  pointed = undefined;
+  /** Tracks stay where they are during a drag. */
+  isDragged = false;
+
+  /**
+   * @param {Timeline} timeline
+   * @param {Dot[]} dots
+   */
+  constructor(timeline, dots) {
+    for (const lane of timeline.lanes) lane.rows.forEach(accumulate);
+    this.whole = timeline;
+    this.from = timeline.from;
+    this.to = timeline.to;
     this.groups = groupsOf(timeline);
-    this.layout = tracksOf(timeline, this.groups, this.from, this.to);
-    /** @type {Slow | undefined} */
-    this.marked = undefined;
-    const rest = timeline.left_out ? ` The ${timeline.left_out} least busy threads are left out.` : "";
-    const { body, tools } = section(
-      "timeline",
-      "Timeline",
-      `Drag or use ← → to pan. Ctrl and the wheel, or + and −, zoom. Click a thread, or press Enter, to fold and unfold.${rest}`,
-    );
-    this.canvas = html("canvas", { role: "img", "aria-label": "Timeline" });
+    this.layout = tracksOf([], this.from, this.to);
+    const { body, tools } = section("timeline", "Timeline", TIMELINE_HELP);
+    this.canvas = html("canvas");
     this.spacer = html("div", {}, this.canvas);
-    this.scroller = html("div", { class: "scroller", tabindex: 0 }, this.spacer);
+    const role = { role: "application", "aria-label": "Timeline" };
+    this.scroller = html("div", { class: "scroller", tabindex: 0, ...role }, this.spacer);
     this.status = html("p", { class: "note status", "aria-live": "polite" });
-    body.append(
-      this.scroller,
-      legend([
-        ["running", "running"],
-        ["preempted", "preempted"],
-        ["blocked", "blocked"],
-        ["recorder", "stopped by the recorder"],
-        ["lost", "lost or not saved"],
-      ]),
-      this.status,
-    );
+    const keys = legend([...STATES, LOST, ["found", "the chosen function"]], TINTS_MEANING);
+    body.append(this.scroller, keys, this.status, ...notes(timeline.notes));
     tools.append(
       button("Zoom in", () => this.zoom(0.5)),
       button("Zoom out", () => this.zoom(2)),
-      button("Whole run", () => this.zoom(Infinity)),
+      button("Whole run", () => this.look(timeline.from, Infinity)),
     );
-    this.listen();
+    watch(["dot", "from", "to"], () => this.follow(dots[selectedNumber("dot") ?? -1]));
+    watch(["name"], () => this.draw());
     keepDrawn(() => this.draw());
   }
 
   get nsPerPixel() {
-    return (this.to - this.from) / (this.canvas.clientWidth - GUTTER);
+    return (this.to - this.from) / Math.max(this.canvas.clientWidth - GUTTER, 1);
+  }
+
+  /**
+   * The range of about this start and length that the recording has.
+   * @param {number} from
+   * @param {number} length
+   */
+  clamped(from, length) {
+    const kept = Math.round(Math.min(Math.max(length, SHORTEST_VIEW_NS), this.whole.to - this.whole.from));
+    const start = Math.round(Math.min(Math.max(from, this.whole.from), this.whole.to - kept));
+    return { from: start, to: start + kept };
+  }
+
+  /**
+   * Shows the selected range. Without one it shows the chosen instance, or else the whole run.
+   * @param {Dot | undefined} dot
+   */
+  follow(dot) {
+    const from = selectedNumber("from");
+    const to = selectedNumber("to");
+    let range = this.clamped(this.whole.from, Infinity);
+    if (from !== undefined && to !== undefined) range = this.clamped(from, to - from);
+    else if (dot) range = this.clamped(dot.time - dot.duration / 4, 1.5 * dot.duration);
+    this.from = range.from;
+    this.to = range.to;
+    if (dot !== this.dot || (dot && from === undefined)) this.bringToTop(dot);
+    if (this.isDragged) this.draw();
+    else this.arrange();
+  }
+
+  /**
+   * Puts the instance's stages and threads first.
+   * @param {Dot | undefined} dot
+   */
+  bringToTop(dot) {
+    const groupsWith = (/** @type {(ThreadKey | null | undefined)[]} */ threads) =>
+      threads.flatMap((thread) => this.groups.filter((group) => thread && group.thread === thread));
+    const own = groupsWith([dot?.thread, ...(dot?.stages ?? []).map((stage) => stage.thread)]);
+    const holders = groupsWith(linksOf(dot).map(({ holder }) => holder.thread));
+    // If the main cause has a chain, only its last thread is open, so that the arrows stay in view.
+    const last = dot && linksOf({ ...dot, causes: dot.causes.slice(0, 1) }).at(-1)?.holder.thread;
+    for (const group of [...holders, ...own]) group.open = last ? group.thread === last : own.includes(group);
+    this.involved = [...(dot?.stages.length ? [stageGroup(dot)] : []), ...new Set([...own, ...holders])];
+    this.dot = dot;
+    this.cursor = undefined;
+    this.pointed = undefined;
+    this.layout = tracksOf([], this.from, this.to);
+    this.scroller.scrollTop = 0;
+  }
+
+  /** Lays the tracks out again. The one that the reader is at keeps its place in the window. */
+  arrange() {
+    const { scrollTop, clientHeight } = this.scroller;
+    const isInView = (/** @type {Track | undefined} */ track) =>
+      track && track.y + track.height > scrollTop && track.y < scrollTop + clientHeight;
+    const anchor = [this.pointed, this.cursor?.track, ...this.layout.tracks].find(isInView);
+    const others = this.groups.filter((group) => !this.involved.includes(group));
+    this.layout = tracksOf([...this.involved, ...others], this.from, this.to);
+    const { tracks, height } = this.layout;
+    this.spacer.style.height = `${height + RULER}px`;
+    if (anchor) this.scroller.scrollTop = scrollTop + (sameTrack(tracks, anchor)?.y ?? anchor.y) - anchor.y;
+    this.pointed &&= sameTrack(tracks, this.pointed);
+    if (this.cursor) {
+      const track = sameTrack(tracks, this.cursor.track);
+      this.cursor = track && { track, index: track.row === this.cursor.track.row ? this.cursor.index : -1 };
+    }
+    this.draw();
   }
 
   /**
@@ -64,12 +147,7 @@ export class TimelineView {
    * @param {number} length
    */
   look(from, length) {
-    const kept = Math.min(Math.max(length, 20), this.whole.to - this.whole.from);
-    this.from = Math.min(Math.max(from, this.whole.from), this.whole.to - kept);
-    this.to = this.from + kept;
-    // Rows stay where they are during a drag.
-    if (this.canvas.matches(":active")) this.draw();
-    else this.fold((group) => group.open);
+    amend(this.clamped(from, length));
   }
 
   /** @param {number} times */
@@ -82,209 +160,15 @@ export class TimelineView {
     this.look(this.from + pixels * this.nsPerPixel, this.to - this.from);
   }
 
-  /** @param {(group: import("./tracks.js").Group) => boolean} isOpen */
-  fold(isOpen) {
-    this.groups.forEach((group) => (group.open = isOpen(group)));
-    this.layout = tracksOf(this.timeline, this.groups, this.from, this.to);
-    this.draw();
-  }
-
-  /** @param {{pid: number, tid: number}} thread */
-  groupOf({ pid, tid }) {
-    return this.groups.find((group) => group.pid === pid && group.tid === tid);
-  }
-
-  /**
-   * @param {Slow} slow
-   * @param {boolean} scrolls Whether the page goes to the timeline too.
-   */
-  jump(slow, scrolls) {
-    const own = this.groupOf(slow);
-    const holders = linksOf(slow).map(({ holder }) => this.groupOf(holder));
-    this.marked = slow;
-    this.look(slow.time - slow.duration / 4, 1.5 * slow.duration);
-    // The other threads of a chain show only their states, so that the arrows between them stay in view.
-    this.fold((group) => (holders.length ? group === holders.at(-1) : group.open || group === own));
-    const y = this.layout.tracks.find(({ group }) => group === own || holders.includes(group))?.y ?? 0;
-    this.scroller.scrollTop = y < TALLEST / 2 ? 0 : y;
-
-    if (scrolls) this.scroller.focus();
-  }
-
-  /** @param {MouseEvent} event */
-  spot(event) {
-    const y = event.offsetY - RULER + this.scroller.scrollTop;
-    const track =
-      event.offsetY > RULER
-        ? this.layout.tracks.find((track) => y >= track.y && y < track.y + track.height)
-        : undefined;
-    return { track, time: this.from + (event.offsetX - GUTTER) * this.nsPerPixel };
-  }
-
-  listen() {
-    /** @type {Record<string, () => void>} */
-    const keys = {
-      "+": () => this.zoom(0.5),
-      "=": () => this.zoom(0.5),
-      "-": () => this.zoom(2),
-      0: () => this.zoom(Infinity),
-      ArrowLeft: () => this.pan(-120),
-      ArrowRight: () => this.pan(120),
-      Enter: () => {
-        const opens = this.groups.some((group) => !group.open);
-        this.fold(() => opens);
-      },
-    };
-    this.scroller.onscroll = () => this.draw();
-    this.scroller.onkeydown = (event) => {
-      if (!(event.key in keys) || event.ctrlKey || event.altKey || event.metaKey) return;
-      event.preventDefault();
-      keys[event.key]();
-    };
-    this.canvas.onwheel = (event) => {
-      if (!event.ctrlKey && !event.metaKey) return this.pan(event.deltaX);
-      event.preventDefault();
-      this.zoom(1.004 ** event.deltaY, this.spot(event).time);
-    };
-    this.canvas.ondblclick = (event) => this.zoom(0.25, this.spot(event).time);
-    this.canvas.onpointermove = (event) => event.buttons && this.pan(-event.movementX);
-    this.canvas.onclick = (event) => {
-      const { track } = this.spot(event);
-      const clicked = track?.lane === undefined && !track?.graph ? track?.group : undefined;
-      this.fold((group) => group.open !== (group === clicked));
-    };
-    tooltip(this.canvas, (event) => (event.offsetX > GUTTER ? this.describe(event) : undefined));
-  }
-
-  /**
-   * @param {number} lane
-   * @param {number} name
-   */
-  appearance(lane, name) {
-    const { content } = this.timeline.lanes[lane];
-    if (content === "states") return { label: STATES[name], colour: STATES[name], text: "" };
-    const label = content === "gaps" ? "lost or not saved" : this.names[name];
-    return { label, colour: content === "gaps" ? "lost" : tintOf(label), text: label };
-  }
-
-  /** @param {PointerEvent} event */
-  describe(event) {
-    const { track, time } = this.spot(event);
-    if (track?.graph) {
-      const { name, unit, from, interval, values } = track.graph;
-      return [
-        name,
-        `${figure(values[Math.floor((time - from) / interval)] ?? null, unit)}, over ${duration(interval)}`,
-      ];
-    }
-    if (track?.lane === undefined) return undefined;
-    const canvas = this.timeline.canvases.findLast(({ from, to }) => from <= time && time <= to);
-    const row = canvas?.rows[track.lane]?.[track.depth ?? 0] ?? [];
-    const at = seek(row, time - this.nsPerPixel);
-    if (!(row[at] <= time + this.nsPerPixel)) return undefined;
-    const { label } = this.appearance(track.lane, row[at + 2]);
-    return [
-      row[at + 3] > 1 ? `${figure(row[at + 3], "count")} merged, among them ${label}` : label,
-      `${duration(row[at + 1])}, from ${duration(row[at], 1000)}`,
-    ];
-  }
-
-  /** @param {number} time */
-  x(time) {
-    return GUTTER + (Math.min(Math.max(time, this.from), this.to) - this.from) * this.scale;
-  }
-
-  /** Pixels a nanosecond, as last drawn. */
-  scale = 1;
-
-  /**
-   * @param {Brush} brush
-   * @param {Canvas} canvas
-   * @param {number} lane
-   * @param {number} depth
-   * @param {number} y
-   */
-  drawRow(brush, canvas, lane, depth, y) {
-    const row = canvas.rows[lane]?.[depth] ?? [];
-    brush.use("card").fillRect(this.x(canvas.from), y, this.x(canvas.to) - this.x(canvas.from), ROW);
-    for (let at = seek(row, this.from), reached = 0; at < row.length && row[at] <= this.to; at += 4) {
-      const [left, right] = [this.x(row[at]), this.x(row[at] + row[at + 1])];
-      if (right < reached) continue;
-      const { colour, text } = this.appearance(lane, row[at + 2]);
-      brush.box(left, y, right - left, colour, text && row[at + 3] > 1 ? `${row[at + 3]} merged` : text);
-      reached = Math.max(right, left + 1);
-    }
-  }
-
-  /**
-   * @param {Brush} brush
-   * @param {Graph} graph
-   * @param {number} y
-   */
-  drawGraph(brush, { unit, from, interval, values }, y) {
-    const peak = Math.max(...values.map((value) => value ?? 0));
-    values.forEach((value, index) => {
-      const [left, right] = [index, index + 1].map((edge) => this.x(from + edge * interval));
-      brush
-        .use("graph")
-        .fillRect(left, y + 2 * ROW - 3, right - left, ((4 - 2 * ROW) * Math.max(value ?? 0, 0)) / (peak || 1));
-    });
-    brush.write(`up to ${figure(peak, unit)}`, 18, y + 13, GUTTER - 20, "faint");
-  }
-
-  /**
-   * Outlines the time in which each thread held the marked instance up, with an arrow to the one that waited.
-   * @param {Brush} brush
-   */
-  drawLinks(brush) {
-    const stateRow = (/** @type {{pid: number, tid: number}} */ thread) => {
-      const group = this.groupOf(thread);
-      const track = this.layout.tracks.find((track) => track.group === group && track.lane !== undefined);
-      return track && track.y + RULER - this.scroller.scrollTop;
-    };
-    for (const { holder, waiter } of linksOf(this.marked)) {
-      const [from, to] = [stateRow(holder), stateRow(waiter)];
-      if (from === undefined || to === undefined || holder.to < this.from || holder.to > this.to) continue;
-      const [left, right] = [this.x(holder.from), this.x(holder.to)];
-      brush.outline(left, from, right - left);
-      brush.arrow(right, from + ROW / 2, to + ROW / 2);
-    }
-  }
-
   draw() {
-    const height = Math.min(this.layout.height + RULER, TALLEST);
-    this.spacer.style.height = `${this.layout.height + RULER}px`;
-    const brush = new Brush(this.canvas, height);
-    this.scale = 1 / this.nsPerPixel;
-    const canvases = this.timeline.canvases.filter(({ from, to }, index) => !index || this.x(to) - this.x(from) > 8);
-    for (const { y: top, label, lane, depth, graph } of this.layout.tracks) {
-      const y = top + RULER - this.scroller.scrollTop;
-      if (y < -2 * ROW || y > height) continue;
-      if (lane !== undefined) canvases.forEach((canvas) => this.drawRow(brush, canvas, lane, depth ?? 0, y));
-      if (graph) this.drawGraph(brush, graph, y);
-      if (lane !== undefined || graph) {
-        brush.write(label, 18, y, GUTTER - 20, "faint");
-      } else {
-        brush.use("page").fillRect(0, y, brush.width, ROW + 1);
-        brush.write(label, 4, y, brush.width, "text", "600");
-      }
+    const painter = new Painter(this, Math.min(this.layout.height + RULER, TALLEST));
+    painter.paint();
+    const decimals = this.to - this.from < 1e5 ? 9 : 6;
+    const from = moment(this.from, decimals);
+    let text = `Showing ${duration(this.to - this.from)}, from ${from}.`;
+    if (painter.isCoarse) {
+      text += ` A dashed mark merges short ones. To see them, run view --from ${from} --to ${moment(this.to, decimals)}.`;
     }
-    this.drawLinks(brush);
-    brush.use("card").fillRect(0, 0, brush.width, RULER);
-    const { values, step } = roundTicks(this.from, this.to, brush.width / 130);
-    for (const time of values) {
-      brush.use("line").fillRect(this.x(time), 4, 1, RULER - 4);
-      brush.write(duration(time, step), this.x(time) + 4, 3, 120, "faint");
-    }
-    for (const time of this.marked ? [this.marked.time, this.marked.time + this.marked.duration] : []) {
-      if (time > this.from && time < this.to) brush.use("accent").fillRect(this.x(time) - 1, RULER - 5, 2, height);
-    }
-    const grain =
-      canvases.findLast(({ from, to }) => from <= this.from + 1 && this.to <= to + 1)?.grain ?? this.whole.grain;
-    const merged =
-      grain > 2 * this.nsPerPixel
-        ? ` What is shorter than ${duration(grain)} is merged here. For more, run view with --from and --to.`
-        : "";
-    this.status.textContent = `Showing ${duration(this.to - this.from)}, from ${duration(this.from, step / 10)}.${merged}`;
+    if (this.status.textContent !== text) this.status.textContent = text;
   }
 }

@@ -1,13 +1,35 @@
-// Lays a timeline's lanes out in rows, and finds what is in a row.
+// Lays a timeline's lanes out in tracks. A group is a thread, a name of request, or the counters.
 
 import { ROW } from "./brush.js";
+import { segmentsIn } from "./segments.js";
+import { counted } from "./units.js";
 
-/** @typedef {{title: string, pid: number, tid: number, lanes: number[], graphs: Graph[], open: boolean}} Group */
-/** @typedef {{y: number, height: number, label: string, group: Group, lane?: number, depth?: number, graph?: Graph}} Track */
+/**
+ * @typedef {object} Group
+ * @property {string} title
+ * @property {ThreadKey | null} thread
+ * @property {Lane[]} lanes
+ * @property {Graph[]} graphs
+ * @property {boolean} open
+ * @property {boolean} deep Whether it shows even the rows that are nearly empty.
+ */
+
+/**
+ * One line of the timeline: a group's heading, a row of a lane, a graph, or the line for hidden rows.
+ * @typedef {object} Track
+ * @property {"heading" | "row" | "graph" | "deeper"} kind
+ * @property {number} y
+ * @property {number} height
+ * @property {string} label
+ * @property {Group} group
+ * @property {Lane} [lane]
+ * @property {number[]} [row]
+ * @property {Graph} [graph]
+ */
 
 const OPEN_GROUPS = 4;
+/** A lane shows its rows down to the last that is filled for this share of the time in view. */
 const FILLED_SHARE = 0.02;
-const GRAPH_HEIGHT = 2 * ROW;
 /** @type {Record<Lane["content"], string>} */
 const LANE_LABELS = {
   states: "state",
@@ -17,51 +39,62 @@ const LANE_LABELS = {
   probed: "probed",
   samples: "samples",
   requests: "stages",
+  chosen: "its stages",
 };
 
 /** @param {Timeline} timeline */
-export function groupsOf({ lanes, canvases, graphs }) {
-  /** @type {[Group[], Group[]]} */
-  const [threads, requests] = [[], []];
-  lanes.forEach(({ content, pid, tid, thread }, lane) => {
-    const title =
-      content === "requests"
-        ? `${thread} requests (pid ${pid})`
-        : `${thread} (pid ${pid}${pid === tid ? "" : `, tid ${tid}`})`;
+export function groupsOf({ lanes, graphs }) {
+  /** @type {Group[]} */
+  const requests = [];
+  /** @type {Group[]} */
+  const threads = [];
+  for (const lane of lanes) {
+    const { title, thread, content } = lane;
     const into = content === "requests" ? requests : threads;
-    if (!canvases[0].rows[lane]?.length) return;
-    if (into.at(-1)?.title !== title)
-      into.push({ title, pid, tid, lanes: [], graphs: [], open: into.length < OPEN_GROUPS });
+    if (into.at(-1)?.title !== title) {
+      into.push({ title, thread, lanes: [], graphs: [], open: into.length < OPEN_GROUPS, deep: false });
+    }
     into.at(-1)?.lanes.push(lane);
-  });
-  const counters = graphs.length ? [{ title: "Counters", pid: 0, tid: 0, lanes: [], graphs, open: true }] : [];
-  return [...counters, ...requests, ...threads];
+  }
+  const counters = { title: "Counters", thread: null, lanes: [], graphs, open: true, deep: false };
+  return [...(graphs.length ? [counters] : []), ...requests, ...threads];
 }
 
 /**
- * How many of a lane's rows to show. Deeper ones have next to nothing in this time.
- * @param {Canvas[]} canvases
- * @param {number} lane
+ * The group for the stages of a chosen request, which the lanes of requests may have had no room for.
+ * @param {Dot} dot
+ * @returns {Group}
+ */
+export function stageGroup({ headline, stages }) {
+  const row = stages.flatMap(({ from, to, name }) => [from, to - from, name, 1]);
+  /** @type {Lane} */
+  const lane = { content: "chosen", thread: "", title: headline, rows: [row] };
+  return { title: headline, thread: null, lanes: [lane], graphs: [], open: true, deep: false };
+}
+
+/**
+ * How many of a lane's rows reach the last one that is filled for over `share` of a time range.
+ * @param {Lane} lane
  * @param {number} from
  * @param {number} to
+ * @param {number} share
  */
-function depthOf(canvases, lane, from, to) {
+function rowsFilled({ rows }, from, to, share) {
   const isFilled = (/** @type {number[]} */ row) => {
-    let missing = FILLED_SHARE * (to - from);
-    for (let at = seek(row, from); at < row.length && row[at] <= to && missing > 0; at += 4) missing -= row[at + 1];
-    return missing <= 0;
+    let missing = share * (to - from);
+    for (const { length } of segmentsIn(row, from, to)) if ((missing -= length) <= 0) return true;
+    return false;
   };
-  return 1 + Math.max(0, ...canvases.map(({ rows }) => rows[lane]?.findLastIndex(isFilled) ?? 0));
+  return Math.max(1, rows.findLastIndex(isFilled) + 1);
 }
 
 /**
  * A closed group shows only its states and gaps.
- * @param {Timeline} timeline
  * @param {Group[]} groups
  * @param {number} from
  * @param {number} to
  */
-export function tracksOf({ lanes, canvases }, groups, from, to) {
+export function tracksOf(groups, from, to) {
   /** @type {Track[]} */
   const tracks = [];
   let y = 0;
@@ -70,11 +103,19 @@ export function tracksOf({ lanes, canvases }, groups, from, to) {
     y += track.height;
   };
   for (const group of groups) {
-    add({ group, height: ROW + 3, label: `${group.open ? "▾" : "▸"} ${group.title}` });
-    for (const graph of group.open ? group.graphs : []) add({ group, graph, height: GRAPH_HEIGHT, label: graph.name });
-    for (const lane of group.lanes.filter((lane) => group.open || ["states", "gaps"].includes(lanes[lane].content))) {
-      for (let depth = 0, rows = depthOf(canvases, lane, from, to); depth < rows; depth++) {
-        add({ group, lane, depth, height: ROW, label: depth ? "" : LANE_LABELS[lanes[lane].content] });
+    add({ kind: "heading", group, height: ROW + 3, label: `${group.open ? "▾" : "▸"} ${group.title}` });
+    for (const graph of group.open ? group.graphs : []) {
+      add({ kind: "graph", group, graph, height: 2 * ROW, label: graph.name });
+    }
+    for (const lane of group.lanes.filter((lane) => group.open || ["states", "gaps"].includes(lane.content))) {
+      const used = rowsFilled(lane, from, to, 0);
+      const shown = group.deep ? used : rowsFilled(lane, from, to, FILLED_SHARE);
+      lane.rows.slice(0, shown).forEach((row, depth) => {
+        add({ kind: "row", group, lane, row, height: ROW, label: depth ? "" : LANE_LABELS[lane.content] });
+      });
+      if (used > shown) {
+        const label = `▸ ${counted(used - shown, "deeper row")} with little in this time`;
+        add({ kind: "deeper", group, lane, height: ROW, label });
       }
       y += 3;
     }
@@ -83,24 +124,13 @@ export function tracksOf({ lanes, canvases }, groups, from, to) {
 }
 
 /**
- * Makes each segment's first number its time. Call this once.
- * @param {Canvas} canvas
+ * The track in a new layout that stands for `old`: itself, or else the nearest of its lane or its group.
+ * @param {Track[]} tracks
+ * @param {Track} old
  */
-export function accumulate(canvas) {
-  for (const row of canvas.rows.flat()) for (let at = 4; at < row.length; at += 4) row[at] += row[at - 4];
-}
-
-/**
- * Where the first segment that ends after `time` is in the row.
- * @param {number[]} row
- * @param {number} time
- */
-export function seek(row, time) {
-  let [low, high] = [0, row.length / 4];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (row[4 * middle] + row[4 * middle + 1] < time) low = middle + 1;
-    else high = middle;
-  }
-  return 4 * low;
+export function sameTrack(tracks, { kind, group, lane, row, graph }) {
+  const ofGroup = tracks.filter((track) => track.group === group);
+  const ofLane = ofGroup.filter((track) => track.lane === lane);
+  const same = ofLane.find((track) => track.kind === kind && track.row === row && track.graph === graph);
+  return same ?? (lane && ofLane.at(-1)) ?? ofGroup.at(0);
 }

@@ -1,4 +1,5 @@
-// Figures as people read them, and the ticks of axes.
+// Words for the numbers that the script works out, by the rules of `src/units.rs`, and the ticks of axes.
+// Every other figure comes with its words.
 
 /** @type {[number, string][]} */
 const UNITS = [
@@ -17,23 +18,45 @@ export function duration(ns, step) {
   const value = ns / size;
   const usual = size === 1 ? 0 : Number(Math.abs(value) < 99.95) + Number(Math.abs(value) < 9.995);
   const decimals = step ? Math.max(0, Math.ceil(Math.log10(size / step) - 1e-9)) : usual;
-  return ns === 0 ? "0" : `${value.toFixed(Math.min(decimals, 9))} ${name}`;
+  return ns === 0 && step ? "0" : `${value.toFixed(Math.min(decimals, 9))} ${name}`;
 }
 
 /**
- * A dash stands for what was not measured.
- * @param {Cell} value
- * @param {Unit} unit
- * @returns {string}
+ * A time since the start of the recording, in a form that `--from` reads.
+ * @param {number} ns
+ * @param {number} decimals
  */
-export function figure(value, unit) {
-  if (value === null) return "–";
-  if (typeof value === "string") return value;
-  if (Array.isArray(value) && typeof value[1] === "string") return value[1];
-  if (Array.isArray(value)) return value.map((end) => figure(end, unit)).join(" – ");
+export function moment(ns, decimals) {
+  const fraction = String(Math.floor(ns % 1e9)).padStart(9, "0");
+  return `${Math.floor(ns / 1e9)}.${fraction.slice(0, decimals)}s`;
+}
+
+/** @param {number} share */
+export function percent(share) {
+  // Weights have seven digits, so a sum of them may miss 1 by this much.
+  const ROUNDING = 1e-6;
+  if (share === 0) return "0%";
+  if (share > 1 - ROUNDING) return "100%";
+  if (share < 0.001) return "<0.1%";
+  return share >= 0.999 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
+}
+
+/**
+ * @param {number} value
+ * @param {Unit} unit
+ */
+export function amount(value, unit) {
   if (unit === "ns") return duration(value);
-  if (unit === "share") return value > 0 && value < 0.001 ? "<0.1%" : `${(100 * value).toFixed(1)}%`;
-  return unit === "ratio" ? `${value.toFixed(3)}×` : value.toLocaleString("en", { maximumFractionDigits: 2 });
+  return unit === "share" ? percent(value) : value.toLocaleString("en", { maximumFractionDigits: 2 });
+}
+
+/**
+ * A count and its noun, as "1 row" or "2 rows".
+ * @param {number} count
+ * @param {string} singular
+ */
+export function counted(count, singular, plural = `${singular}s`) {
+  return `${amount(count, "count")} ${count === 1 ? singular : plural}`;
 }
 
 /**

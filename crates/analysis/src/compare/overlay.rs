@@ -4,9 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use taillight_recording::{Histogram, HistogramBucket};
+
 use super::figure::{Category, FigureKey, Metric};
-use super::side::Side;
-use crate::stats::distribution::Bucket;
+use super::side::{HISTOGRAM_COARSENESS, Side};
+use crate::stats::distribution::{Bucket, Distribution};
+use crate::views::histogram::MOST_BUCKETS;
 
 /// A call path, with its total weight in a mean run of each side.
 #[derive(Default)]
@@ -20,8 +23,26 @@ pub struct PathPair<'a> {
 /// The durations of one function or request, over all runs of each side.
 pub struct HistogramPair<'a> {
     pub name: &'a str,
-    pub before: Vec<Bucket>,
-    pub after: Vec<Bucket>,
+    pub before: PooledDurations,
+    pub after: PooledDurations,
+}
+
+/// One side's durations of one name.
+pub struct PooledDurations {
+    /// Few buckets, as wide as the other side's.
+    pub buckets: Vec<Bucket>,
+    /// Narrow buckets, for percentiles.
+    pub fine_buckets: Vec<Bucket>,
+}
+
+fn distribution<'a>(buckets: impl Iterator<Item = &'a Bucket>) -> Distribution {
+    let stored = buckets.map(|&Bucket { from_ns, count, .. }| HistogramBucket { from_ns, count });
+    let mut durations = Distribution::default();
+    durations.add_stored(&Histogram {
+        buckets: stored.collect(),
+        ..Histogram::default()
+    });
+    durations
 }
 
 /// The call paths of either side, in depth-first order.
@@ -58,10 +79,16 @@ pub fn histograms<'a>(before: &'a Side, after: &Side) -> Vec<HistogramPair<'a>> 
             && !buckets_before.is_empty()
             && !buckets_after.is_empty()
         {
+            let both = distribution(buckets_before.values().chain(buckets_after.values()));
+            let coarseness = both.coarseness(MOST_BUCKETS).max(HISTOGRAM_COARSENESS);
+            let pooled = |buckets: &BTreeMap<u64, Bucket>| PooledDurations {
+                buckets: distribution(buckets.values()).coarse_buckets(coarseness),
+                fine_buckets: buckets.values().copied().collect(),
+            };
             pairs.push(HistogramPair {
                 name,
-                before: buckets_before.values().copied().collect(),
-                after: buckets_after.values().copied().collect(),
+                before: pooled(buckets_before),
+                after: pooled(buckets_after),
             });
         }
     }

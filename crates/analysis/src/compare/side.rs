@@ -29,7 +29,7 @@ const PERCENTILE_RESOLUTION: f64 = 0.005;
 /// How many of a run's functions, by total time, get histograms.
 const MAX_HISTOGRAM_FUNCTIONS: usize = 20;
 /// See [`Distribution::coarse_buckets`].
-const HISTOGRAM_COARSENESS: u32 = 3;
+pub(super) const HISTOGRAM_COARSENESS: u32 = 3;
 /// A run gets a warning if more than this share of its CPU time is in a kernel that was not sampled.
 const UNSAMPLED_WARNING_SHARE: f64 = 0.1;
 

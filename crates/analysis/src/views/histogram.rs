@@ -18,8 +18,8 @@ use crate::stats::latencies::Latencies;
 use crate::stats::timing::{Durations, Timing};
 
 /// Buckets are widened until a name's durations fill at most this many.
-pub(super) const MOST_BUCKETS: usize = 24;
-const PATHS_OMIT_REMOVED: &str = "paths leave out the functions whose patches were removed, which `--view calls` marks. `record --keep` keeps one timed";
+pub(crate) const MOST_BUCKETS: usize = 24;
+pub const PATHS_OMIT_REMOVED: &str = "paths leave out the functions whose patches were removed, which `--view calls` marks. `record --keep` keeps one timed";
 
 /// Which of a name's calls a row is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -71,19 +71,7 @@ pub fn histogram(dataset: &Dataset, top: Option<usize>) -> Histogram {
     let read = reader.read_all(&mut sets, new_sets);
 
     let mut by_name = sets.by_function;
-    for (symbol, Latencies { durations, .. }) in ungrouped(dataset) {
-        let all = Durations {
-            corrected: durations.clone(),
-            raw: durations,
-        };
-        by_name.insert(
-            symbol,
-            GroupedCalls {
-                all,
-                ..GroupedCalls::default()
-            },
-        );
-    }
+    by_name.extend(ungrouped(dataset, RequestStats::new(dataset)));
     let mut by_name = Vec::from_iter(by_name);
     by_name.sort_by_key(|(symbol, groups)| (Reverse(groups.all.count()), *symbol));
     by_name.truncate(top.unwrap_or(usize::MAX));
@@ -104,7 +92,7 @@ pub fn histogram(dataset: &Dataset, top: Option<usize>) -> Histogram {
 
 /// Whether each symbol was removed at some time. The same path would otherwise be two paths, one
 /// before the removal and one after.
-fn removed_functions(dataset: &Dataset, reader: &CallReader) -> Vec<bool> {
+pub(crate) fn removed_functions(dataset: &Dataset, reader: &CallReader) -> Vec<bool> {
     let mut removed = vec![false; dataset.catalog.len()];
     for muting in reader.processes() {
         for symbol in muting.muted_symbols() {
@@ -115,8 +103,11 @@ fn removed_functions(dataset: &Dataset, reader: &CallReader) -> Vec<bool> {
 }
 
 /// The names whose durations have no groups: requests, and what a flight recording has a histogram of.
-fn ungrouped(dataset: &Dataset) -> FxHashMap<Symbol, Latencies> {
-    let mut by_name = RequestStats::new(dataset).by_name;
+pub(crate) fn ungrouped(
+    dataset: &Dataset,
+    requests: RequestStats,
+) -> FxHashMap<Symbol, GroupedCalls> {
+    let mut by_name = requests.by_name;
     for recording in &dataset.recordings {
         for stored in dataset.run_histograms(recording).into_iter().flatten() {
             if dataset.kind(stored.symbol) != NameKind::Request {
@@ -127,11 +118,22 @@ fn ungrouped(dataset: &Dataset) -> FxHashMap<Symbol, Latencies> {
             }
         }
     }
-    by_name
+    let without_groups = |(symbol, Latencies { durations, .. })| {
+        let all = Durations {
+            corrected: durations.clone(),
+            raw: durations,
+        };
+        let calls = GroupedCalls {
+            all,
+            ..GroupedCalls::default()
+        };
+        (symbol, calls)
+    };
+    by_name.into_iter().map(without_groups).collect()
 }
 
 /// One name's rows. All have buckets of the same width.
-fn rows(dataset: &Dataset, symbol: Symbol, groups: &GroupedCalls) -> Vec<Row> {
+pub(crate) fn rows(dataset: &Dataset, symbol: Symbol, groups: &GroupedCalls) -> Vec<Row> {
     let name = |symbol: Symbol| dataset.catalog.name(symbol).to_owned();
     let coarseness = groups.all.corrected.coarseness(MOST_BUCKETS);
     let row = |group, durations: &Durations| Row {

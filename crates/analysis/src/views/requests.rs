@@ -6,6 +6,7 @@ use taillight_recording::{IntervalLoad, TimeRange};
 
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
+use crate::dataset::recording::Recording;
 use crate::dataset::trust::Trust;
 use crate::passes::requests::request::Request;
 use crate::passes::requests::stats::{RequestStats, Waits};
@@ -167,6 +168,7 @@ pub struct Finished<'a> {
     pub began_ns: u64,
     pub ended_ns: u64,
     pub(crate) request: &'a Request<'a>,
+    pub(crate) recording: &'a Recording,
     dataset: &'a Dataset,
 }
 
@@ -213,6 +215,7 @@ pub fn each(dataset: &Dataset, mut each: impl FnMut(&Finished)) {
             began_ns,
             ended_ns: began_ns + (request.ended - request.began),
             request,
+            recording,
             dataset,
         });
     });

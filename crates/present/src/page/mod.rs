@@ -5,7 +5,13 @@
 
 pub mod compare;
 mod data;
+mod durations;
+mod heat;
+mod latency;
+mod names;
 mod tables;
+mod timeline;
+mod trees;
 pub mod view;
 
 use std::io::{self, Write};
@@ -18,8 +24,9 @@ macro_rules! files {
 /// These are ES modules for the type checker's sake. The page joins them into one script without their
 /// imports and exports, so no two may define the same name.
 const SCRIPTS: &[&str] = &files!(
-    "units.js" "dom.js" "brush.js" "plot.js" "findings.js" "chain.js" "latency.js" "tracks.js" "timeline.js" "branches.js"
-    "flame.js" "tree.js" "table.js" "histogram.js" "heat.js" "main.js"
+    "units.js" "dom.js" "tip.js" "selection.js" "names.js" "search.js" "brush.js" "plot.js" "findings.js" "chosen.js"
+    "chain.js" "causes.js" "latency.js" "segments.js" "tracks.js" "painter.js" "readout.js" "timeline.js" "controls.js"
+    "branches.js" "flame.js" "tree.js" "sheet.js" "table.js" "histogram.js" "heat.js" "main.js"
 );
 
 fn write(out: &mut dyn Write, page: &data::Page) -> io::Result<()> {

@@ -6,18 +6,26 @@ import { withPage } from "./browser.js";
 
 const [file, scenario] = process.argv.slice(2);
 
+/** Goes from the slowest instance down, until its causes match. */
+async function findCauses(page, pattern) {
+  const causes = () => page.locator("#causes").innerText();
+  await page.locator("#latency .plot").press("Home");
+  for (let tries = 0; tries < 20 && !pattern.test(await causes()); tries++) await page.keyboard.press("ArrowDown");
+  assert.match(await causes(), pattern);
+}
+
 const scenarios = {
   // Prints the page's text.
   async read(page) {
-    assert.equal(await page.locator("main b:not(#causes b), main script, main img").count(), 0);
+    assert.equal(await page.locator("main b:not(.marks), main script, main img").count(), 0);
     console.log(await page.locator("main").innerText());
   },
 
   // For the program `service`.
   async explore(page) {
-    const text = (selector) => page.locator(selector).innerText();
+    const text = (selector) => page.locator(selector).first().innerText();
     const picture = (id) => page.locator(`#${id} canvas`).evaluate((canvas) => canvas.toDataURL());
-    assert.match(await text("#findings"), /get \d+ took/);
+    assert.match(await text("#findings"), /get took/);
     assert.match(await text("#trust"), /Complete/);
 
     const [whole, drawn] = [await text("#timeline .status"), await picture("timeline")];
@@ -30,12 +38,12 @@ const scenarios = {
     await page.keyboard.press("0");
     assert.equal(await text("#timeline .status"), whole);
 
-    const [slowest, second] = [page.locator(".slow").nth(0), page.locator(".slow").nth(1)];
-    await second.press("Enter");
-    assert.ok((await text("#causes")).includes(await second.textContent()));
-    await slowest.dispatchEvent("click");
-    assert.ok((await text("#causes")).includes(await slowest.textContent()));
-    assert.match(await text("#causes"), /blocked in .*sync_disk[^]*A typical one took/);
+    const slowest = await text("#causes h3");
+    await page.locator("#latency .plot").press("ArrowDown");
+    assert.notEqual(await text("#causes h3"), slowest);
+    await page.keyboard.press("ArrowUp");
+    assert.equal(await text("#causes h3"), slowest);
+    await findCauses(page, /blocked in .*sync_disk[^]*A typical one took/);
     assert.notEqual(await text("#timeline .status"), whole);
 
     await page.getByLabel("Source of the flame graph").selectOption("From calls");
@@ -46,16 +54,19 @@ const scenarios = {
     await page.locator("#flame canvas").click({ position: { x: 5, y: 42 } });
     assert.match(await text("#flame .status"), /^handle: /);
     await page.keyboard.press("ArrowUp");
+    await page.keyboard.press("Enter");
     assert.match(await text("#flame .status"), /^main: /);
+    await page.goBack();
+    await page.goBack();
 
-    await page.getByLabel("Table").selectOption("Calls");
-    const first = () => text("#statistics tbody tr:first-child td:first-child");
+    await page.getByLabel("Table", { exact: true }).selectOption("Calls");
+    const first = () => text("#statistics tbody tr:first-child td:first-child button");
     assert.equal(await first(), "main");
     await page.locator("#statistics").getByRole("button", { name: "function" }).click();
     assert.equal(await first(), "handle");
     await page.locator("#statistics").getByRole("button", { name: "function" }).press("Enter");
     assert.equal(await first(), "sync_disk");
-    assert.match(await text("#durations"), /get: 30,000 timed/);
+    assert.match(await text("#durations"), /get \(request\): 30,000 requests/);
 
     const light = await picture("timeline");
     await page.emulateMedia({ colorScheme: "dark" });
@@ -63,23 +74,15 @@ const scenarios = {
   },
 
   async chain(page) {
-    const text = (selector) => page.locator(selector).innerText();
+    const text = (selector) => page.locator(selector).first().innerText();
     const picture = () => page.locator("#timeline canvas").evaluate((canvas) => canvas.toDataURL());
     const whole = await picture();
-    let found = false;
-    for (const ring of await page.locator(".slow").all()) {
-      await ring.dispatchEvent("click");
-      found = /Root cause: .* on rehasher[^]*the mutex `table_mutex`[^]*rehasher .*rehash_table/.test(
-        await text("#causes"),
-      );
-      if (found) break;
-    }
-    assert.ok(found, await text("#causes"));
+    await findCauses(page, /Root cause: .* on rehasher[^]*the mutex `table_mutex`[^]*rehasher .*rehash_table/);
     assert.notEqual(await picture(), whole);
     await page.getByLabel("Source of the flame graph").selectOption("Wall time");
     await page.getByLabel("Search functions").fill("[idle]");
     assert.match(await text("#flame .status"), /matches [1-9]\d\.\d%/);
-    await page.getByLabel("Table").selectOption("Waits");
+    await page.getByLabel("Table", { exact: true }).selectOption("Waits");
     assert.match(await text("#statistics tbody"), /lookup\(\), on the mutex `table_mutex`\s+in work/);
   },
 

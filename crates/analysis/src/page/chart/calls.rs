@@ -1,9 +1,9 @@
 //! The pass that draws calls, spans, uprobed calls and gaps on the page's timeline. Each batch of
-//! events is drawn on a canvas of its own, and the canvases merge, so memory stays bounded.
+//! events is drawn by itself, and the drawings merge, so memory stays bounded.
 
 use taillight_recording::{Layer, TimeRange};
 
-use super::canvas::{Canvas, RowIndex};
+use super::drawing::{Bar, Drawing, LaneId};
 use super::lanes::{Content, DrawnThreads};
 use crate::dataset::catalog::Symbol;
 use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
@@ -11,20 +11,20 @@ use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
 /// Draws each call as a segment, in the row of its depth.
 pub(crate) struct CallPainter<'a> {
     threads: &'a DrawnThreads<'a>,
-    pub(super) canvas: Canvas,
+    pub(super) drawing: Drawing<'a>,
     /// When the current thread's recording starts.
     origin: u64,
     /// The lane for the current layer's calls. `None` if the thread is not drawn.
-    call_lane: Option<usize>,
+    call_lane: Option<LaneId>,
     /// The lane for gaps. Only the layer of traced calls draws them, so that each is drawn once.
-    gap_lane: Option<usize>,
+    gap_lane: Option<LaneId>,
 }
 
 impl<'a> CallPainter<'a> {
-    pub(super) fn new(threads: &'a DrawnThreads<'a>, canvas: Canvas) -> Self {
+    pub(super) fn new(threads: &'a DrawnThreads<'a>, drawing: Drawing<'a>) -> Self {
         Self {
             threads,
-            canvas,
+            drawing,
             origin: 0,
             call_lane: None,
             gap_lane: None,
@@ -64,21 +64,24 @@ impl CallPass for CallPainter<'_> {
                 from: call.began,
                 to: call.began + call.raw_ns,
             };
-            self.canvas
-                .draw(RowIndex { lane, depth }, self.origin, time, call.symbol.0);
+            let bar = Bar {
+                time,
+                name: call.symbol.0,
+                is_partial: !call.is_whole(),
+            };
+            self.drawing.draw(lane, depth, self.origin, bar);
         }
     }
 
     fn gap(&mut self, time: TimeRange) {
         if let Some(lane) = self.gap_lane {
-            self.canvas
-                .draw(RowIndex { lane, depth: 0 }, self.origin, time, 0);
+            self.drawing.draw(lane, 0, self.origin, Bar::whole(time, 0));
         }
     }
 
     fn suspend(&mut self, _depth: usize) {}
 
     fn merge(&mut self, later: Self) {
-        self.canvas.merge(later.canvas);
+        self.drawing.merge(later.drawing);
     }
 }

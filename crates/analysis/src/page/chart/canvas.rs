@@ -1,4 +1,4 @@
-//! The bars of the page's timeline for one time range, in bounded memory.
+//! Bars of the page's timeline, in bounded memory.
 //!
 //! A canvas has *lanes*, such as one thread's calls. A lane has a *row* for each depth, and a row is a
 //! list of *segments* in order of time. When there are too many segments, the canvas doubles its
@@ -6,8 +6,6 @@
 
 use taillight_recording::TimeRange;
 
-/// Deeper rows are not drawn.
-const MAX_ROWS_PER_LANE: usize = 48;
 /// The first grain above zero.
 const MIN_GRAIN_NS: u64 = 64;
 
@@ -21,15 +19,32 @@ pub struct Segment {
     pub name: u32,
     /// How many segments were joined into this one.
     pub count: u64,
+    /// Whether it went on before `from` or after `to`, or may have. Only for a segment that is not joined.
+    pub is_partial: bool,
+    /// Segments are joined only within a section. Another canvas has what lies between two sections.
+    pub(super) section: u16,
     /// The counter of Boyer and Moore's majority vote for `name`, weighted by time.
     lead_ns: u64,
 }
 
 impl Segment {
+    #[inline(always)]
+    pub(super) fn new(time: TimeRange, name: u32, is_partial: bool) -> Self {
+        Self {
+            from: time.from,
+            to: time.to,
+            name,
+            count: 1,
+            is_partial,
+            section: 0,
+            lead_ns: time.length(),
+        }
+    }
+
     /// Takes in `next`, if the two together are shorter than the grain. Returns whether it did.
     #[inline(always)]
     fn try_join(&mut self, next: &Self, grain_ns: u64) -> bool {
-        if next.to.saturating_sub(self.from) >= grain_ns {
+        if next.to.saturating_sub(self.from) >= grain_ns || self.section != next.section {
             return false;
         }
         self.to = self.to.max(next.to);
@@ -53,61 +68,32 @@ pub(super) struct RowIndex {
     pub depth: usize,
 }
 
-/// The segments of all lanes in one time range. Times count from the start of each recording.
-pub struct Canvas {
-    pub time_range: TimeRange,
+/// Rows of segments that share one grain.
+#[derive(Clone)]
+pub(super) struct Canvas {
     /// Segments shorter than this may have been joined.
-    pub grain_ns: u64,
+    grain_ns: u64,
     /// The segments, indexed by lane, and then by depth.
     pub rows: Vec<Vec<Vec<Segment>>>,
     segment_count: usize,
     max_segments: usize,
+    /// The grain stops doubling once it is above this.
+    max_grain_ns: u64,
 }
 
 impl Canvas {
-    pub(super) fn new(time_range: TimeRange, max_segments: usize) -> Self {
+    pub fn new(max_grain_ns: u64, max_segments: usize) -> Self {
         Self {
-            time_range,
             grain_ns: 0,
             rows: Vec::new(),
             segment_count: 0,
             max_segments,
+            max_grain_ns,
         }
     }
 
-    /// The canvas's time range, on the clock of a recording that starts at `origin`.
-    pub(super) fn range_on_clock(&self, origin: u64) -> TimeRange {
-        TimeRange {
-            from: origin.saturating_add(self.time_range.from),
-            to: origin.saturating_add(self.time_range.to),
-        }
-    }
-
-    /// Draws the part of `time` that lies on the canvas. `time` is on the clock of a recording that
-    /// starts at `origin`. Each row must be drawn in order of time.
-    #[inline(always)]
-    pub(super) fn draw(&mut self, row: RowIndex, origin: u64, time: TimeRange, name: u32) {
-        let time = TimeRange {
-            from: time.from.saturating_sub(origin),
-            to: time.to.saturating_sub(origin),
-        };
-        if row.depth >= MAX_ROWS_PER_LANE || !self.time_range.touches(time) {
-            return;
-        }
-        let from = self.time_range.clamp(time.from);
-        let to = self.time_range.clamp(time.to);
-        let segment = Segment {
-            from,
-            to,
-            name,
-            count: 1,
-            lead_ns: to.saturating_sub(from),
-        };
-        self.add(row, segment);
-    }
-
-    /// Adds a canvas of the same time range. In each row, its segments must be the later ones.
-    pub(super) fn merge(&mut self, later: Self) {
+    /// In each row, the other canvas's segments must be the later ones.
+    pub fn merge(&mut self, later: Self) {
         if later.grain_ns > self.grain_ns {
             self.set_grain(later.grain_ns);
         }
@@ -120,8 +106,9 @@ impl Canvas {
         }
     }
 
+    /// Each row must be added to in order of time.
     #[inline(always)]
-    fn add(&mut self, row: RowIndex, segment: Segment) {
+    pub fn add(&mut self, row: RowIndex, segment: Segment) {
         if let Some(lane) = self.rows.get_mut(row.lane)
             && let Some(segments) = lane.get_mut(row.depth)
             && let Some(last) = segments.last_mut()
@@ -151,9 +138,7 @@ impl Canvas {
     /// Doubles the grain until a quarter of the canvas is free.
     #[cold]
     fn make_room(&mut self) {
-        while self.segment_count > self.max_segments * 3 / 4
-            && self.grain_ns <= self.time_range.length()
-        {
+        while self.segment_count > self.max_segments * 3 / 4 && self.grain_ns <= self.max_grain_ns {
             self.set_grain((2 * self.grain_ns).max(MIN_GRAIN_NS));
         }
         // No grain empties a row, so with very many rows the limit has to rise.
@@ -179,15 +164,7 @@ mod tests {
         const RARE: u32 = 1;
         const COMMON: u32 = 2;
         const LONG: u32 = 9;
-        let new_canvas = || {
-            Canvas::new(
-                TimeRange {
-                    from: 0,
-                    to: 20_000_000,
-                },
-                1000,
-            )
-        };
+        let new_canvas = || Canvas::new(20_000_000, 1000);
         let mut total = new_canvas();
         let mut now = 0;
         for batch in 0..10 {
@@ -202,7 +179,10 @@ mod tests {
                     from: now,
                     to: now + length,
                 };
-                canvas.draw(RowIndex { lane: 0, depth: 0 }, 0, time, name);
+                canvas.add(
+                    RowIndex { lane: 0, depth: 0 },
+                    Segment::new(time, name, false),
+                );
                 now += length;
             }
             total.merge(canvas);

@@ -6,18 +6,21 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use taillight_recording::{Thread, ThreadId, Tracks};
 
+use super::canvas::Segment;
+use super::drawing::LaneId;
 use crate::dataset::Dataset;
 use crate::dataset::recording::Recording;
 use crate::dataset::thread_name::ThreadName;
 
-/// Only this many threads are drawn: those with the most events.
+/// Only this many threads are drawn: those of slow instances, and then those with the most events.
 const MAX_THREADS: usize = 128;
 
 /// What a lane shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
-    /// The scheduler's states. A segment's name is 0 for running, 1 for preempted and 2 for blocked.
+    /// The scheduler's states. A segment's name is 0 for running, 1 for preempted, 2 for blocked and
+    /// 3 for stopped by the recorder.
     States,
     /// The times for which a thread's calls are missing.
     Gaps,
@@ -30,7 +33,7 @@ pub enum Content {
 }
 
 /// Each drawn thread has these lanes, in the order in which `Content` declares them.
-const THREAD_CONTENTS: [Content; 6] = [
+pub(super) const THREAD_CONTENTS: [Content; 6] = [
     Content::States,
     Content::Gaps,
     Content::Calls,
@@ -44,6 +47,8 @@ pub struct Lane {
     pub content: Content,
     /// A lane of requests has their pid, and their name in place of a thread's.
     pub thread: ThreadName,
+    /// The segments by depth. No two in a row overlap, and each row is in order of time.
+    pub rows: Vec<Vec<Segment>>,
 }
 
 /// A thread that has lanes.
@@ -51,13 +56,35 @@ pub struct Lane {
 pub(super) struct DrawnThread<'a> {
     pub recording: &'a Recording,
     pub thread: &'a Thread,
-    first_lane: usize,
+    /// Its position among the drawn threads.
+    group: usize,
 }
 
 impl DrawnThread<'_> {
-    /// The index of the thread's lane for `content`, which must not be requests.
-    pub fn lane(&self, content: Content) -> usize {
-        self.first_lane + content as usize
+    /// The thread's lane for `content`, which must not be requests.
+    pub fn lane(&self, content: Content) -> LaneId {
+        LaneId {
+            group: self.group,
+            index: content as usize,
+        }
+    }
+
+    pub fn name(&self) -> ThreadName {
+        self.recording.thread_name(self.thread)
+    }
+
+    pub fn events(&self) -> u64 {
+        self.recording.source.events(self.thread.id)
+    }
+
+    /// Whether it is one of `threads`, whatever it was called at the time.
+    pub fn is_among(&self, threads: &[&ThreadName]) -> bool {
+        threads.iter().any(|other| {
+            other.tid == self.thread.tid && {
+                let own = self.name();
+                own.pid == other.pid && own.rank == other.rank
+            }
+        })
     }
 }
 
@@ -72,20 +99,22 @@ pub(super) struct DrawnThreads<'a> {
 }
 
 impl<'a> DrawnThreads<'a> {
-    pub fn choose(dataset: &'a Dataset) -> Self {
+    /// The `preferred` threads are the last to be left out.
+    pub fn choose(dataset: &'a Dataset, preferred: &[&ThreadName]) -> Self {
         let mut threads = Vec::new();
         for recording in &dataset.recordings {
             for thread in recording.threads_with(Tracks::All) {
                 threads.push(DrawnThread {
                     recording,
                     thread,
-                    first_lane: 0,
+                    group: 0,
                 });
             }
         }
-        threads.sort_by_cached_key(|drawn| Reverse(drawn.recording.source.events(drawn.thread.id)));
+        threads.sort_by_cached_key(|drawn| Reverse((drawn.is_among(preferred), drawn.events())));
         let left_out = threads.len().saturating_sub(MAX_THREADS);
         threads.truncate(MAX_THREADS);
+        threads.sort_by_cached_key(|drawn| Reverse(drawn.events()));
 
         let process = |drawn: &DrawnThread| (drawn.recording.index, drawn.thread.process);
         let busiest_first: Vec<_> = threads.iter().map(process).collect();
@@ -97,7 +126,7 @@ impl<'a> DrawnThreads<'a> {
 
         let mut positions = FxHashMap::default();
         for (position, drawn) in threads.iter_mut().enumerate() {
-            drawn.first_lane = position * THREAD_CONTENTS.len();
+            drawn.group = position;
             positions.insert((drawn.recording.index, drawn.thread.id), position);
         }
         Self {
@@ -111,17 +140,5 @@ impl<'a> DrawnThreads<'a> {
     pub fn find(&self, recording: &Recording, thread: &Thread) -> Option<&DrawnThread<'a>> {
         let &position = self.positions.get(&(recording.index, thread.id))?;
         Some(&self.in_order[position])
-    }
-
-    /// The lanes of all the threads, by index.
-    pub fn lanes(&self) -> Vec<Lane> {
-        let mut lanes = Vec::new();
-        for drawn in &self.in_order {
-            for content in THREAD_CONTENTS {
-                let thread = drawn.recording.thread_name(drawn.thread);
-                lanes.push(Lane { content, thread });
-            }
-        }
-        lanes
     }
 }

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 
 use taillight_recording::{Event, Sampler, StackId, State, TimeRange, Tracks};
 
-use super::canvas::{Canvas, RowIndex};
+use super::drawing::{Bar, Drawing};
 use super::lanes::{Content, DrawnThread};
 use crate::dataset::catalog::Symbol;
 
@@ -28,29 +28,33 @@ struct OpenSegment {
     from: u64,
 }
 
-struct SamplePainter<'a> {
-    canvas: &'a mut Canvas,
+struct SamplePainter<'a, 'd> {
+    drawing: &'a mut Drawing<'d>,
     drawn: &'a DrawnThread<'a>,
     state: Option<OpenSegment>,
     /// The frames of the last sample, outermost first.
     frames: Vec<OpenSegment>,
     /// The time of the last sample or change of state.
     last_ns: u64,
+    /// Whether the events have run out, so that the open state's end is not known.
+    is_at_end: bool,
 }
 
-/// Draws the thread's states and samples that lie in the canvas's time range.
-pub(super) fn draw(canvas: &mut Canvas, drawn: &DrawnThread) {
+/// Draws the thread's states and samples that lie in the selected time range.
+pub(super) fn draw(drawing: &mut Drawing, drawn: &DrawnThread) {
     let recording = drawn.recording;
-    let range = canvas.range_on_clock(recording.origin);
+    let range = recording.range;
     // Tallied samples have no times of their own.
     let chosen = recording.sampler().filter(|sampler| !sampler.is_tally);
     let mut painter = SamplePainter {
-        canvas,
+        drawing,
         drawn,
         state: None,
         frames: Vec::new(),
         last_ns: 0,
+        is_at_end: false,
     };
+    let mut last_event_ns = 0;
     recording.source.read(
         &[drawn.thread.id],
         Tracks::Samples,
@@ -70,6 +74,7 @@ pub(super) fn draw(canvas: &mut Canvas, drawn: &DrawnThread) {
                 }
                 _ => {}
             }
+            last_event_ns = time;
             if time > range.to {
                 return ControlFlow::Break(());
             }
@@ -77,7 +82,13 @@ pub(super) fn draw(canvas: &mut Canvas, drawn: &DrawnThread) {
         },
     );
     painter.end_frames(0);
-    painter.end_state(painter.last_ns.min(range.to));
+    painter.is_at_end = true;
+    // A thread that is asleep at the end has no later event.
+    let end_ns = match painter.state {
+        Some(state) if state.name == BLOCKED => recording.end_of(drawn.thread.process),
+        _ => last_event_ns,
+    };
+    painter.end_state(end_ns.max(last_event_ns).min(range.to));
 }
 
 /// The longest time since the previous sample in which the thread is taken to have kept running.
@@ -90,7 +101,7 @@ fn max_distance_ns(sampler: &Sampler, weight: u64) -> u64 {
     }
 }
 
-impl SamplePainter<'_> {
+impl SamplePainter<'_, '_> {
     fn change_state(&mut self, time: u64, next: State) {
         let code = match next {
             State::Running(_) => Some(RUNNING),
@@ -167,7 +178,11 @@ impl SamplePainter<'_> {
             from: open.from,
             to,
         };
-        self.canvas
-            .draw(RowIndex { lane, depth }, origin, time, open.name);
+        let bar = Bar {
+            time,
+            name: open.name,
+            is_partial: self.is_at_end,
+        };
+        self.drawing.draw(lane, depth, origin, bar);
     }
 }
