@@ -84,6 +84,9 @@ fn a_three_to_one_imbalance_under_open_mpi_is_measured_within_a_tenth() {
         &sandbox.consume("page.js", &["taillight.html", "read"]),
         &["Ranks", "The slowest is rank 1"],
     );
+    sandbox
+        .ok("mv taillight.html page.html && taillight report run --view ranks --json > ranks.json");
+    crate::page::check_in_browsers(&sandbox, "ranks");
 }
 
 #[test]
