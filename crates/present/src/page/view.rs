@@ -33,6 +33,7 @@ fn linked_findings(data: &PageData, names: &Names) -> Vec<Finding> {
 fn filter_notice(filter: &Filter) -> Option<FilterNotice> {
     let Filter {
         name,
+        label,
         pid,
         rank,
         thread,
@@ -55,11 +56,15 @@ fn filter_notice(filter: &Filter) -> Option<FilterNotice> {
     if name.is_some() {
         effects.push("Tables and trees keep only that name and the paths through it, and their shares are still of all functions. The timeline has every call.");
     }
+    if label.is_some() {
+        effects.push("Requests are only those with that label. Calls and samples are of all.");
+    }
     if event.is_some() {
         effects.push("Samples are of that event.");
     }
     let flags = [
         ("--name", name),
+        ("--label", label),
         ("--pid", pid.map(|pid| pid.to_string())),
         ("--rank", rank.map(|rank| rank.to_string())),
         ("--thread", thread),
