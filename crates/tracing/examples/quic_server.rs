@@ -50,7 +50,13 @@ async fn serve(incoming: Incoming) -> Result<()> {
 
 async fn listen(port: u16, certificate_path: &str) -> Result<()> {
     let identity = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()])?;
-    let mut tls = rustls::ServerConfig::builder()
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, which loopback does not need"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(
             vec![identity.cert.der().clone()],

@@ -73,7 +73,7 @@ impl Ownership {
 
 impl CatalogEntry {
     pub(crate) fn ownership(&self) -> Ownership {
-        let name = self.name.trim_start_matches('<');
+        let name = self.name.trim_start_matches(['<', '&']);
         let module = self.module.as_deref().unwrap_or_default();
         if self.kernel {
             Ownership::Kernel
@@ -120,7 +120,7 @@ impl CatalogEntry {
         const MODULES: [&str; 4] = ["libstdc++", "libc++", "libstd-", "ld-musl"];
         let name = self
             .name
-            .trim_start_matches('<')
+            .trim_start_matches(['<', '&'])
             .trim_start_matches("void ");
         let module = self.module.as_deref().unwrap_or_default();
         let source = self.source.as_deref().unwrap_or_default();

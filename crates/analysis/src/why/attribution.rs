@@ -278,7 +278,11 @@ impl SliceCharger<'_, '_> {
                 OffCpu::Preempted(preemption) => self.breakdown.preemptions.push(preemption),
                 OffCpu::Blocked { time, stack, waker } => {
                     let recording = self.thread.recording;
-                    let wait = self.thread.sleeps.at(time.from).map(|known| &known.wait);
+                    let known = self.thread.sleeps.at(time.from);
+                    if known.is_some_and(|known| known.is_idle) {
+                        self.breakdown.idle_ns += time.length();
+                    }
+                    let wait = known.map(|known| &known.wait);
                     let wait = wait.filter(|wait| wait.call.is_some());
                     let from_kernel = stack.and_then(|stack| {
                         syscalls::sleep_of(dataset, &Vec::from_iter(stacks.frames(stack)))

@@ -193,6 +193,8 @@ pub struct Breakdown<'a> {
     pub final_path: Option<Path>,
     /// The longest wait in each stage.
     pub longest_waits: FxHashMap<Symbol, StageInterval>,
+    /// The part of the blocked time in which the thread waited for work.
+    pub idle_ns: u64,
     pub longest_hold: Option<Hold>,
 }
 

@@ -292,7 +292,11 @@ fn read_history(passes: &SharedPasses, thread: RecordedThread, times: Vec<TimeRa
             .extend(wait.gap_before.filter(|&gap| is_wanted(gap)));
         if census.is_idle(wait) && is_wanted(wait.time) {
             history.asks.push(Ask {
-                time: wait.time,
+                // Where wake-ups are recorded, the wait for a CPU after one is not a part of the sleep.
+                time: TimeRange {
+                    to: sleeps.last().map_or(wait.time, |sleep| sleep.time).to,
+                    ..wait.time
+                },
                 is_poll: wait.action() == Some(Action::Poll),
                 slept_ns: sleeps.iter().map(|sleep| sleep.time.length()).sum(),
             });

@@ -256,6 +256,7 @@ fn row(
             None => thread.thread.clone(),
         },
         id: instance.id,
+        is_span_id: first.is_await,
         label: instance
             .label
             .map(|label| dataset.catalog.name(label).into()),

@@ -122,6 +122,9 @@ pub struct Row {
     pub name: String,
     /// Only a request has an id.
     pub id: Option<u64>,
+    /// Whether the id is a span's, which the program did not choose.
+    #[serde(skip)]
+    pub is_span_id: bool,
     pub label: Option<String>,
     /// The duration as recorded. The time that measuring added is one of the causes.
     pub duration_ns: u64,

@@ -23,6 +23,8 @@ const MOST_THREADS: usize = 8;
 const SERVING_SHARE: f64 = 0.125;
 /// How much of its time in usual code a thread counts as held up.
 const USUAL_CODE_WEIGHT: f64 = 0.1;
+/// The same for its waits for work, in which it may have been stopped.
+const IDLE_WEIGHT: f64 = 0.01;
 
 /// The breakdown of a message, supposing that one of the server's threads served it.
 pub struct ServerCandidate<'a> {
@@ -114,7 +116,7 @@ fn held_up_ns(breakdown: &Breakdown, paths: &PathTable, baseline: &BaselineProfi
         let mut nodes = paths.nodes(location.path);
         nodes.any(|node| node.is_sampled && baseline.is_rare(node.symbol))
     };
-    let mut ns = 0.0;
+    let mut ns = (IDLE_WEIGHT - 1.0) * breakdown.idle_ns as f64;
     for (&bucket, amount) in &breakdown.buckets {
         let weight = match bucket {
             TimeBucket::Code(location) if is_rare(location) => 1.0,

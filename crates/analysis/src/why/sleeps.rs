@@ -11,6 +11,7 @@ pub struct KnownSleep {
     pub sleep: Sleep,
     /// If it has no stack of its own, it has that of another wait at its place.
     pub wait: Wait,
+    pub is_idle: bool,
 }
 
 /// In order of time.
@@ -40,6 +41,8 @@ impl Sleeps {
                 found.push(KnownSleep {
                     sleep,
                     wait: Wait { stack, ..*wait },
+                    is_idle: wait.call.is_some()
+                        && passes.waits().thread(recording, thread).is_idle(wait),
                 });
             }
         });

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use taillight_analysis::requests::{Requests, Row};
+use taillight_analysis::requests::{Requests, Row, full_name};
 
 use super::footer::{print_left_out, top_rows};
 use crate::data::Rows;
@@ -47,7 +47,7 @@ pub(crate) fn sheet(rows: &[Row]) -> Sheet {
             Statistic::P999.figure(timing),
             Statistic::Max.figure(timing),
         ];
-        Line::new(&row.name, figures)
+        Line::new(&full_name(&row.name, row.label.as_deref()), figures)
     };
     Sheet {
         optional: &["min", "p90", "mean", "rate"],
@@ -57,7 +57,7 @@ pub(crate) fn sheet(rows: &[Row]) -> Sheet {
 
 /// Prints a request's stages, and graphs of its throughput and its concurrency.
 fn print_detail(screen: &mut Screen, row: &Row) -> io::Result<()> {
-    screen.section(&row.name)?;
+    screen.section(&full_name(&row.name, row.label.as_deref()))?;
     if row.stages.len() > 1 {
         let whole: f64 = row.stages.iter().map(|stage| stage.mean_ns).sum();
         let mut table = Table::new(&["mean", "share", "stage"], &[]);
@@ -101,7 +101,7 @@ pub fn print(screen: &mut Screen, requests: &Requests, top: Option<usize>) -> io
         return rows.all(shown, &requests.trust, &());
     }
     if shown.is_empty() {
-        screen.line("No requests. Mark them with TL_REQUEST_BEGIN and TL_REQUEST_END, from `taillight header`.")?;
+        screen.line("No requests. Mark them with TL_REQUEST_BEGIN and TL_REQUEST_END, from `taillight header`, or add the layer of taillight-tracing.")?;
     } else {
         sheet(shown).print_table(screen)?;
     }

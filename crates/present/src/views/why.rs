@@ -222,7 +222,11 @@ pub fn headline(row: &Row) -> String {
     if is_stall {
         return format!("{} stalled for {took} at {when}", row.thread);
     }
-    let id = row.id.map(|id| format!(" {id}")).unwrap_or_default();
+    let id = row
+        .id
+        .filter(|_| !row.is_span_id)
+        .map(|id| format!(" {id}"))
+        .unwrap_or_default();
     let usual = usual(row);
     format!(
         "{}{id} took {took}, not the usual {usual}, at {when} on {}",

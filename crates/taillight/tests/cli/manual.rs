@@ -90,10 +90,16 @@ fn the_mpi_guide_runs() {
 
 #[test]
 fn the_load_guide_runs() {
+    let Some(sandbox) = crate::tracing::with_example("quic_server") else {
+        return;
+    };
     assert_has(
-        &follow(&Sandbox::new(), &commands("load")),
+        &follow(&sandbox, &commands("load")),
         &["Completed", "message ", "p99<"],
     );
+    // On a busy machine, the slowest few may have been preempted instead.
+    let why = sandbox.ok("taillight why load.tl server.tl --top 200").out;
+    assert_has(&why, &["code in quic_server::compact_cache"]);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Matches one process's request events into requests, by name and id, never by order or thread.
 
-use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
 use taillight_recording::{SpanStep, Step, ThreadId, TimeRange};
 
@@ -116,9 +115,7 @@ impl RequestMatcher {
             self.overflowed = true;
             self.give_up(event.time_ns, sink);
         }
-        let mut steps = ArrayVec::<_, 2>::new();
-        self.spans.follow(step, event, |event| steps.push(event));
-        for event in steps {
+        if let Some(event) = self.spans.follow(step, event) {
             self.step(event, true, sink);
         }
     }
@@ -141,15 +138,20 @@ impl RequestMatcher {
         if self.open.len() + self.earlier_intervals >= MOST_OPEN {
             self.give_up_on_older_half(time_ns, sink);
         }
+        // Nobody works on a span until it is first entered.
+        let waits = step == Step::Wait || (step == Step::Begin && is_of_span);
         let mut next = StageInterval {
             from: time_ns,
             thread,
             stage,
-            waits: step == Step::Wait,
-            is_await: step == Step::Wait && is_of_span,
+            waits,
+            is_await: waits && is_of_span,
             ..StageInterval::default()
         };
         if step == Step::Begin {
+            if waits {
+                self.queues.entry(stage).or_default().waiting += 1;
+            }
             let begun = OpenRequest {
                 current: next,
                 earlier: Vec::new(),
@@ -362,7 +364,7 @@ mod tests {
                     thread: ThreadId(thread),
                     step,
                     request,
-                    stage: Symbol(step as u32),
+                    stage: Symbol(u32::from(step == Wait)),
                 },
                 &mut seen,
             );

@@ -60,67 +60,60 @@ impl SpanTracker {
         self.spans.len() >= MOST_OPEN_SPANS
     }
 
-    /// Passes on what `step` means for a request, if anything. `event` has the span's id as its request's.
-    pub fn follow(
-        &mut self,
-        step: SpanStep,
-        event: RequestEvent,
-        mut each: impl FnMut(RequestEvent),
-    ) {
+    /// What `step` means for a request, if anything. `event` has the span's id as its request's.
+    pub fn follow(&mut self, step: SpanStep, event: RequestEvent) -> Option<RequestEvent> {
         let id = event.request.id;
         let thread = self.threads.entry(event.thread).or_default();
         match step {
-            SpanStep::Parent => return thread.next_parent = Some(id),
-            SpanStep::Open => return self.open(event, each),
+            SpanStep::Parent => {
+                thread.next_parent = Some(id);
+                return None;
+            }
+            SpanStep::Open => return self.open(event),
             SpanStep::Enter if thread.entered.len() < MOST_LISTED => thread.entered.push(id),
             SpanStep::Exit => remove_last(&mut thread.entered, |&span| span == id),
             _ => {}
         }
         let span = match step {
-            SpanStep::Close => self.spans.remove(&id),
-            _ => self.spans.get(&id).copied(),
+            SpanStep::Close => self.spans.remove(&id)?,
+            _ => *self.spans.get(&id)?,
         };
-        let Some(OpenSpan {
-            request: Some(request),
-            stage,
-        }) = span
-        else {
-            return;
-        };
-        let Some(activity) = self.requests.get_mut(&request.id) else {
-            return;
-        };
+        let request = span.request?;
+        let activity = self.requests.get_mut(&request.id)?;
         let event = RequestEvent { request, ..event };
         let entry = Entry {
             span: id,
             thread: event.thread,
-            stage,
+            stage: span.stage,
         };
         match step {
-            SpanStep::Label => each(RequestEvent {
+            SpanStep::Label => Some(RequestEvent {
                 step: Step::Label,
                 ..event
             }),
             SpanStep::Close if id == request.id => {
                 self.requests.remove(&id);
-                each(RequestEvent {
+                Some(RequestEvent {
                     step: Step::End,
                     ..event
-                });
+                })
             }
-            SpanStep::Close => activity.exited.retain(|entry| entry.span != id),
+            SpanStep::Close => {
+                activity.exited.retain(|entry| entry.span != id);
+                None
+            }
             SpanStep::Enter => {
                 activity.enter(entry);
-                each(activity.current(event));
+                Some(activity.current(event))
             }
             _ => {
                 activity.exit(entry, id == request.id);
-                each(activity.current(event));
+                Some(activity.current(event))
             }
         }
     }
 
-    fn open(&mut self, event: RequestEvent, mut each: impl FnMut(RequestEvent)) {
+    fn open(&mut self, event: RequestEvent) -> Option<RequestEvent> {
         let thread = self.threads.entry(event.thread).or_default();
         let request_of = |parent| self.spans.get(&parent).map(|span| span.request);
         let request = match (thread.next_parent.take(), thread.entered.last()) {
@@ -132,21 +125,19 @@ impl SpanTracker {
         let stage = event.stage;
         self.spans
             .insert(event.request.id, OpenSpan { request, stage });
-        if request == Some(event.request) {
-            let activity = Activity {
-                own_stage: stage,
-                ..Activity::default()
-            };
-            self.requests.insert(event.request.id, activity);
-            // Nobody works on it until it is first entered.
-            for step in [Step::Begin, Step::Wait] {
-                each(RequestEvent {
-                    step,
-                    stage: event.request.name,
-                    ..event
-                });
-            }
+        if request != Some(event.request) {
+            return None;
         }
+        let activity = Activity {
+            own_stage: stage,
+            ..Activity::default()
+        };
+        self.requests.insert(event.request.id, activity);
+        Some(RequestEvent {
+            step: Step::Begin,
+            stage: event.request.name,
+            ..event
+        })
     }
 }
 
@@ -216,12 +207,16 @@ mod tests {
                 },
                 stage: Symbol(id as u32),
             };
-            tracker.follow(step, event, |it| {
-                seen.push(format!(
-                    "{}:{:?}:{}@{}",
-                    it.request.id, it.step, it.stage.0, it.thread.0
-                ))
-            });
+            if let Some(it) = tracker.follow(step, event) {
+                let RequestEvent {
+                    request,
+                    step,
+                    stage,
+                    thread,
+                    ..
+                } = it;
+                seen.push(format!("{}:{step:?}:{}@{}", request.id, stage.0, thread.0));
+            }
         }
         seen.join(" ")
     }
@@ -254,7 +249,7 @@ mod tests {
         ];
         assert_eq!(
             play(&[&first_poll[..], &nested, &last_poll].concat()),
-            "1:Begin:101@0 1:Wait:101@0 1:Stage:1@0 1:Stage:2@0 1:Stage:1@0 1:Stage:3@0 1:Stage:4@0 1:Stage:3@0 \
+            "1:Begin:101@0 1:Stage:1@0 1:Stage:2@0 1:Stage:1@0 1:Stage:3@0 1:Stage:4@0 1:Stage:3@0 \
              1:Stage:1@0 1:Wait:4@0 1:Stage:1@1 1:Wait:1@1 1:End:1@1"
         );
     }
@@ -270,7 +265,7 @@ mod tests {
             (0, Open, 3),
             (1, Enter, 3),
         ];
-        assert!(play(&steps).ends_with("2:Begin:102@0 2:Wait:102@0 2:Stage:3@1"));
+        assert!(play(&steps).ends_with("2:Begin:102@0 2:Stage:3@1"));
     }
 
     #[test]

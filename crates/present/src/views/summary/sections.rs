@@ -11,6 +11,7 @@ use crate::screen::Screen;
 use crate::statistic::Statistic;
 use crate::table::Table;
 use crate::units::{count, counted, duration, estimate, moment, percent};
+use crate::views::calls::figure;
 use crate::views::{waits, why};
 
 /// A function is listed from this share of the samples.
@@ -93,8 +94,7 @@ fn with_count(heading: &str, all: usize, most: usize) -> String {
 }
 
 fn call_count(row: &calls::Row) -> String {
-    let at_least = if row.count_is_lower_bound { "≥" } else { "" };
-    format!("{at_least}{}", count(row.count))
+    figure(row, "calls").to_string()
 }
 
 /// The count and the median of a function that was timed, and a mark if only some calls were.
