@@ -54,7 +54,7 @@ pub fn window(known: &KnownSleep) -> TimeRange {
 
 /// The segments of the whole sleep of `waiter`, in order.
 pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Segment> {
-    let KnownSleep { sleep, wait } = known;
+    let KnownSleep { sleep, wait, .. } = known;
     let whole = |holder| {
         vec![Segment {
             time: sleep.time,
