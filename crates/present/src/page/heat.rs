@@ -9,6 +9,9 @@ use crate::units::counted;
 use crate::views::ranks;
 
 const MAX_FUNCTIONS: usize = 24;
+/// A function has a row if on some rank it has this share of a mean rank's samples. On a scale of its own,
+/// a row of a few samples would look like an imbalance.
+const LEAST_SHARE: f64 = 0.01;
 
 /// Each function's self time on each rank, under two rows for the ranks' totals. `None` unless there are
 /// several ranks.
@@ -26,7 +29,10 @@ pub fn heat_map(job: &Ranks, names: &mut Names) -> Option<Value> {
         totals("all work outside MPI", RankTotals::work),
         totals("all time in MPI", |rank| rank.mpi_samples),
     ];
-    let shown = &functions[..functions.len().min(MAX_FUNCTIONS)];
+    let samples: f64 = job.ranks.iter().map(|rank| rank.samples as f64).sum();
+    let least = LEAST_SHARE * samples / job.ranks.len() as f64;
+    let major = functions.iter().take_while(|row| row.max as f64 >= least);
+    let shown = &functions[..major.count().clamp(1, MAX_FUNCTIONS)];
     for (row, line) in shown.iter().zip(ranks::sheet(job, shown).lines) {
         rows.push(json!({
             "function": names.index(&line.name),

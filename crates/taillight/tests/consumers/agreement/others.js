@@ -47,12 +47,13 @@ export async function comparison(reader) {
 
 /** For a job of two ranks, of which the second is a straggler. */
 export async function ranks(reader) {
-  const { rows, sample_ns } = json("ranks");
+  const { rows, ranks, sample_ns } = json("ranks");
   await reader.open("page.html");
   const { left, top, width } = await reader.show("#ranks canvas");
   await reader.focus("#ranks canvas");
   for (let row = 0; row < 2; row++) await reader.press("ArrowDown");
-  const shown = rows.filter((row) => row.max > 0).slice(0, 24);
+  const meanSamples = (ranks[0].samples + ranks[1].samples) / 2;
+  const shown = rows.filter((row) => row.max >= 0.01 * meanSamples).slice(0, 24);
   assert.ok(shown.some((row) => row.in_mpi));
   for (const [index, row] of shown.entries()) {
     const tip = await reader.press("ArrowDown");
