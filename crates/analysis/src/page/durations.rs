@@ -17,6 +17,8 @@ use crate::views::{calls, histogram};
 
 const MAX_HISTOGRAMS: usize = 5000;
 const MAX_GROUPED: usize = 300;
+/// A function with fewer calls comes after the others.
+const WELL_FILLED_COUNT: u64 = 100;
 /// This many histograms also have narrow buckets.
 const MAX_FINE: usize = 300;
 /// See [`Distribution::coarse_buckets`](crate::Distribution::coarse_buckets).
@@ -73,7 +75,10 @@ impl<'a> DurationPlan<'a> {
     ) -> Self {
         let dataset = passes.dataset;
         let mut timed = Vec::from_iter(rows.iter().filter(|row| row.timing.raw().is_some()));
-        timed.sort_by_key(|row| Some(row.name.as_str()) != explained);
+        timed.sort_by_key(|row| {
+            let is_explained = Some(row.name.as_str()) == explained;
+            (!is_explained, row.timed() < WELL_FILLED_COUNT)
+        });
         let mut plan = Self {
             dataset,
             stats: &passes.calls().stats,

@@ -24,7 +24,7 @@ pub fn left_out(data: &PageData) -> Option<String> {
     let left_out = data.histograms.left_out;
     let names = counted(left_out as u64, "function is", "functions are");
     (left_out > 0).then(|| {
-        format!("{names} left out, with less time than these. `view --name NAME` shows any.")
+        format!("{names} left out, with few calls or little time. `view --name NAME` shows any.")
     })
 }
 

@@ -5,7 +5,7 @@ import { pathToFileURL } from "node:url";
 import { withPage } from "./browser.js";
 
 const LEGENDS = [
-  ["code", "blocked", "preempted", "page_faults", "queued", "recorder", "unexplained"],
+  ["code", "blocked", "preempted", "page_faults", "queued", "awaiting", "executor", "recorder", "unexplained"],
   ["running", "preempted", "blocked", "recorder", "lost", "found"],
   ["whole", "series0", "series1", "series2", "series3"],
   ["less2", "less1", "even", "more1", "more2"],
