@@ -1,9 +1,11 @@
 //! Functions as users think of them: one symbol for a function, whichever process or recording ran it.
 
+use std::sync::OnceLock;
+
 use rustc_hash::FxHashMap;
 use taillight_recording::{Definitions, FunctionId, MAX_FUNCTIONS, Module, NameKind};
 
-use super::ownership::is_library_source;
+use super::ownership::{Ownership, is_library_source};
 use super::patterns::{Patterns, without_parameters};
 
 /// The name that stands for the CPU time that this user may not sample.
@@ -56,6 +58,8 @@ pub struct CatalogEntry {
     pub late: bool,
     /// Whether it is inlined from the standard library of C++ or Rust, as a frame's line shows.
     pub(crate) is_inlined_library: bool,
+    /// Worked out from the fields above, when it is first asked for.
+    pub(super) ownership: OnceLock<Ownership>,
 }
 
 impl CatalogEntry {
@@ -74,6 +78,7 @@ impl CatalogEntry {
             patched: false,
             late: false,
             is_inlined_library: false,
+            ownership: OnceLock::new(),
         }
     }
 

@@ -72,12 +72,17 @@ impl Ownership {
 }
 
 impl CatalogEntry {
+    #[inline]
     pub(crate) fn ownership(&self) -> Ownership {
+        *self.ownership.get_or_init(|| self.find_ownership())
+    }
+
+    fn find_ownership(&self) -> Ownership {
         let name = self.name.trim_start_matches(['<', '&']);
         let module = self.module.as_deref().unwrap_or_default();
         if self.kernel {
             Ownership::Kernel
-        } else if self.is_plumbing() {
+        } else if self.is_standard() {
             Ownership::Standard
         } else if self.is_in_python()
             || (DEPENDENCY_NAMES.iter()).any(|prefix| name.starts_with(prefix))
@@ -106,6 +111,10 @@ impl CatalogEntry {
     /// Whether the symbol is no part of the program's own code: it is in the kernel, or in the standard
     /// library of C, C++ or Rust, or in an async runtime, or has no name.
     pub(crate) fn is_plumbing(&self) -> bool {
+        self.ownership() <= Ownership::Standard
+    }
+
+    fn is_standard(&self) -> bool {
         const NAMES: [&str; 9] = [
             "std::",
             "core::",
@@ -124,8 +133,7 @@ impl CatalogEntry {
             .trim_start_matches("void ");
         let module = self.module.as_deref().unwrap_or_default();
         let source = self.source.as_deref().unwrap_or_default();
-        self.kernel
-            || self.is_in_c_library()
+        self.is_in_c_library()
             || self.is_in_runtime()
             || is_name_of_c_library(name)
             || NAMES.iter().any(|prefix| name.starts_with(prefix))

@@ -9,7 +9,7 @@ use serde::Serialize;
 use taillight_recording::Action;
 
 use crate::dataset::Dataset;
-use crate::dataset::catalog::{IN_KERNEL, Symbol};
+use crate::dataset::catalog::{Catalog, IN_KERNEL, Symbol};
 use crate::dataset::ownership::Ownership;
 use crate::dataset::stacks::{Frame, FrameFunction};
 use crate::passes::samples::profile::{Amount, SampledStack};
@@ -80,11 +80,6 @@ pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
     let dataset = passes.dataset;
     let catalog = &dataset.catalog;
     let profile = passes.samples();
-    let ownerships = Vec::from_iter(
-        catalog
-            .symbols()
-            .map(|symbol| catalog.entry(symbol).ownership()),
-    );
     let mut by_owner: FxHashMap<Symbol, Totals> = FxHashMap::default();
     let mut levels = Vec::new();
     for sampled in &profile.stacks {
@@ -92,7 +87,7 @@ pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
         if catalog.entry(stacks.leaf(sampled.stack)).is_in_runtime() {
             continue;
         }
-        read_levels(stacks.frames(sampled.stack), &ownerships, &mut levels);
+        read_levels(stacks.frames(sampled.stack), catalog, &mut levels);
         let index = owner_index(&levels);
         let owner = levels[index].symbol;
         let totals = by_owner.entry(owner).or_default();
@@ -101,7 +96,8 @@ pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
             totals.under.add(name, sampled.amount);
         }
         let is_named_own = |symbol: &Symbol| {
-            ownerships[symbol.index()] == Ownership::Own && catalog.entry(*symbol).has_name()
+            let entry = catalog.entry(*symbol);
+            entry.ownership() == Ownership::Own && entry.has_name()
         };
         if !catalog.entry(owner).has_name()
             && let Some(caller) = stacks.symbols(sampled.stack).find(is_named_own)
@@ -164,12 +160,13 @@ pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
 /// Fills `levels`, the innermost first, up to the end of the first frame that has the program's own code.
 fn read_levels<'a>(
     frames: impl Iterator<Item = &'a Frame>,
-    ownerships: &[Ownership],
+    catalog: &Catalog,
     levels: &mut Vec<Level>,
 ) {
     let ownership_of = |function: &FrameFunction| {
         let by_line = function.line.as_deref().map(Ownership::of_source);
-        ownerships[function.symbol.index()].min(by_line.unwrap_or(Ownership::Own))
+        let by_name = catalog.entry(function.symbol).ownership();
+        by_name.min(by_line.unwrap_or(Ownership::Own))
     };
     levels.clear();
     for (frame_number, frame) in frames.enumerate() {
