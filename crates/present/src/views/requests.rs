@@ -47,7 +47,7 @@ pub(crate) fn sheet(rows: &[Row]) -> Sheet {
             Statistic::P999.figure(timing),
             Statistic::Max.figure(timing),
         ];
-        Line::new(&full_name(&row.name, row.label.as_deref()), figures)
+        Line::new(full_name(&row.name, row.label.as_deref()), figures)
     };
     Sheet {
         optional: &["min", "p90", "mean", "rate"],
