@@ -1,4 +1,4 @@
-//! `quic_server PORT CERTIFICATE`: a quinn server on loopback that echoes each stream, for a minute at most.
+//! `quic_server PORT CERTIFICATE`: a quinn server on loopback that echoes each stream, until its first client leaves.
 //! It writes its certificate to that file. Once a second a task of its own compacts a cache, for 30 ms.
 
 use std::error::Error;
@@ -68,12 +68,9 @@ async fn listen(port: u16, certificate_path: &str) -> Result<()> {
     std::fs::write(certificate_path, identity.cert.pem())?;
 
     tokio::spawn(maintain());
-    tokio::spawn(async move {
-        while let Some(incoming) = endpoint.accept().await {
-            tokio::spawn(serve(incoming));
-        }
-    });
-    tokio::time::sleep(Duration::from_secs(60)).await;
+    let incoming = tokio::time::timeout(Duration::from_secs(60), endpoint.accept()).await?;
+    // It ends with an error when the client closes the connection.
+    let _ = tokio::spawn(serve(incoming.ok_or("the endpoint closed")?)).await?;
     Ok(())
 }
 

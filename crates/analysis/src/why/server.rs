@@ -19,6 +19,8 @@ use crate::dataset::recording::Recording;
 
 /// How many of the server's threads are replayed.
 const MOST_THREADS: usize = 8;
+/// A thread does not serve if the busiest has this many times its events.
+const QUIET_RATIO: u64 = 100;
 /// A thread is preferred if it ran during this share of the messages.
 const SERVING_SHARE: f64 = 0.125;
 /// How much of its time in usual code a thread counts as held up.
@@ -60,13 +62,14 @@ pub fn threads(dataset: &Dataset, load: &Recording) -> Vec<RecordedThread> {
             }
         }
     }
-    threads.sort_by_cached_key(|thread| {
-        Reverse(
-            dataset.recordings[thread.recording]
-                .source
-                .events(thread.id),
-        )
-    });
+    let events = |thread: &RecordedThread| {
+        dataset.recordings[thread.recording]
+            .source
+            .events(thread.id)
+    };
+    threads.sort_by_cached_key(|thread| Reverse(events(thread)));
+    let fewest_events = threads.first().map_or(0, events) / QUIET_RATIO;
+    threads.retain(|thread| events(thread) >= fewest_events);
     threads.truncate(MOST_THREADS);
     threads
 }

@@ -98,7 +98,9 @@ fn the_load_guide_runs() {
         &["Completed", "message ", "p99<"],
     );
     // On a busy machine, the slowest few may have been preempted instead.
-    let why = sandbox.ok("taillight why load.tl server.tl --top 200").out;
+    let why = sandbox
+        .ok("taillight why load.tl server.tl --from 1s --top 60")
+        .out;
     assert_has(&why, &["code in quic_server::compact_cache"]);
 }
 

@@ -58,7 +58,7 @@ fn finds_planted_faults(flags: &str, calls: &str) {
     }
     assert_eq!(
         fields(&why.rows()[0]),
-        "name id duration_ns partial typical_ns time_ns pid tid thread rank causes root values"
+        "name id label duration_ns partial typical_ns time_ns pid tid thread rank causes root values"
     );
     assert_eq!(
         fields(&why.rows()[0]["causes"][0]),
