@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::types::{Label, Member, Number, Type, parse_integer};
+use super::types::{Label, Member, Number, RangedOption, Type, parse_integer};
 
 /// Aliases can make a short text expand to exponentially many fields.
 const MAX_FIELDS: usize = 1 << 20;
@@ -243,6 +243,26 @@ impl Compiler {
                 align = 1;
                 self.compile_variant(position, tag, options)?
             }
+            Type::RangedVariant { tag, options } => {
+                align = 1;
+                let tag = self.earlier_field(scope, tag)?;
+                let mut arms = Vec::new();
+                for RangedOption {
+                    first,
+                    last,
+                    member,
+                } in options
+                {
+                    let mut inner = Layout::default();
+                    self.compile(position.nested(), &member.name, &member.ty, &mut inner)?;
+                    arms.push(Arm {
+                        first: *first,
+                        last: *last,
+                        steps: inner.steps,
+                    });
+                }
+                Step::Variant { tag, arms }
+            }
         };
         layout.steps.push(step);
         layout.fields.push(Field {
@@ -305,6 +325,7 @@ impl Compiler {
     fn earlier_field(&self, scope: Scope, name: &str) -> Result<Slot, String> {
         [
             scope,
+            Scope::EventContext,
             Scope::ChannelContext,
             Scope::EventHeader,
             Scope::Packet,

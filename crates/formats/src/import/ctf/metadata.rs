@@ -6,8 +6,8 @@ use std::io::Read;
 use std::path::Path;
 
 use super::layout::{Compiler, Field, Layout, Scope, Slot, slot_of};
-use super::tsdl::{self, Document};
-use super::types::Block;
+use super::types::{Block, Document};
+use super::{json, tsdl};
 use crate::error::{Error, refuse};
 
 pub const NS_PER_SECOND: u64 = 1_000_000_000;
@@ -19,13 +19,13 @@ const MAX_EVENT_CLASSES: usize = 1 << 16;
 // The header of each packet of a metadata file, from section 7.1 of the CTF specification.
 const PACKET_MAGIC: [u8; 4] = 0x75d1_1d57_u32.to_le_bytes();
 const PACKET_HEADER_BYTES: usize = 37;
+/// CTF 2 pads that header. The major version is its last byte but one.
+const CTF_2_PACKET_HEADER_BYTES: usize = 44;
 const CONTENT_SIZE_OFFSET: usize = 24;
 const PACKET_SIZE_OFFSET: usize = 28;
 
 /// What a big-endian packet's magic number becomes when it is decoded as UTF-8.
 const BIG_ENDIAN_MAGIC_AS_TEXT: &str = "u\u{fffd}\x1dW";
-/// CTF 2's metadata is a JSON text sequence, which starts with a record separator.
-const CTF_2_START: char = '\x1e';
 
 /// What an event tells the importer.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,10 +97,10 @@ pub struct Metadata {
 impl Metadata {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = read_text(path)?;
-        if text.starts_with(CTF_2_START) {
-            return refuse("it is in CTF 2, which is not supported. Have LTTng write CTF 1.8");
-        }
-        let Document { mut blocks, error } = tsdl::parse(&text);
+        let Document { mut blocks, error } = match text.starts_with(json::RECORD_SEPARATOR) {
+            true => json::parse(&text).map_err(unreadable)?,
+            false => tsdl::parse(&text),
+        };
         let trace = take_block(&mut blocks, "trace");
         let env = take_block(&mut blocks, "env");
         let clock = take_block(&mut blocks, "clock");
@@ -153,7 +153,7 @@ fn unreadable(cause: String) -> Error {
     Error::Refused(format!("its metadata cannot be read: {cause}"))
 }
 
-/// The file's TSDL, which is either plain text or split into packets.
+/// The file's text, which is either plain or split into packets.
 fn read_text(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     File::open(path)?
@@ -167,13 +167,17 @@ fn read_text(path: &Path) -> Result<String, Error> {
     let mut rest = bytes.as_slice();
     let mut unpacked = Vec::new();
     while rest.len() >= PACKET_HEADER_BYTES && rest.starts_with(&PACKET_MAGIC) {
+        let header_bytes = match rest[PACKET_HEADER_BYTES - 2] {
+            2 => CTF_2_PACKET_HEADER_BYTES.min(rest.len()),
+            _ => PACKET_HEADER_BYTES,
+        };
         let size_at = |offset: usize| {
             let bits = u32::from_le_bytes(std::array::from_fn(|index| rest[offset + index]));
-            (bits as usize / 8).clamp(PACKET_HEADER_BYTES, rest.len())
+            (bits as usize / 8).clamp(header_bytes, rest.len())
         };
         let content_end = size_at(CONTENT_SIZE_OFFSET);
         let packet_end = size_at(PACKET_SIZE_OFFSET).max(content_end);
-        unpacked.extend(&rest[PACKET_HEADER_BYTES..content_end]);
+        unpacked.extend(&rest[header_bytes..content_end]);
         rest = &rest[packet_end..];
     }
     let text = if unpacked.is_empty() { bytes } else { unpacked };

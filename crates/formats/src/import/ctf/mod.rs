@@ -1,12 +1,13 @@
-//! Imports LTTng-UST's traces, which are in the Common Trace Format (CTF), version 1.8.
+//! Imports LTTng-UST's traces, which are in the Common Trace Format (CTF), version 1.8 or 2.
 //!
-//! A trace is a folder of binary streams, with a `metadata` file that describes them in the language
-//! TSDL. [`lexer`] and [`tsdl`] parse the metadata to [`types`], and [`metadata`] compiles the types to
+//! A trace is a folder of binary streams, with a `metadata` file that describes them in TSDL or in JSON.
+//! [`lexer`] and [`tsdl`], or [`json`], parse the metadata to [`types`], and [`metadata`] compiles the types to
 //! a [`layout`] for each event. Each [`stream`] runs a [`decoder`] over its file, [`merge`] orders the
 //! events by time, and [`converter`] writes them to a recording.
 
 mod converter;
 mod decoder;
+mod json;
 mod layout;
 mod lexer;
 mod merge;

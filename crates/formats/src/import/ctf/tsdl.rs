@@ -6,19 +6,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::lexer::{is_word_character, tokenize};
-use super::types::{Block, Label, Member, Number, Type, parse_integer};
+use super::types::{Block, Document, Label, Member, Number, Type, parse_integer};
 
 const MAX_NESTING: u32 = 32;
 const MAX_ARRAY_DIMENSIONS: usize = 8;
 const MAX_NUMBER_BITS: i128 = 64;
 const MAX_ALIGN_BITS: i128 = 512;
-
-/// What could be parsed. Metadata that was cut short still describes the events before the cut.
-pub struct Document {
-    /// The top-level blocks before the first error.
-    pub blocks: Vec<Block>,
-    pub error: Option<String>,
-}
 
 pub fn parse(text: &str) -> Document {
     let tokens = tokenize(text);

@@ -1,4 +1,4 @@
-//! The types and blocks that a CTF trace's metadata declares: the output of the TSDL parser.
+//! The types and blocks that a CTF trace's metadata declares: the output of both parsers.
 
 use std::rc::Rc;
 
@@ -61,6 +61,25 @@ pub enum Type {
         tag: String,
         options: Vec<Member>,
     },
+    /// CTF 2's union. The first option whose range holds the earlier field `tag` is present.
+    RangedVariant {
+        tag: String,
+        options: Vec<RangedOption>,
+    },
+}
+
+/// The option of a variant for the tags from `first` to `last`, inclusive.
+pub struct RangedOption {
+    pub first: i128,
+    pub last: i128,
+    pub member: Member,
+}
+
+/// What could be parsed. Metadata that was cut short still describes the events before the cut.
+pub struct Document {
+    /// The top-level blocks before the first error.
+    pub blocks: Vec<Block>,
+    pub error: Option<String>,
 }
 
 /// A declaration such as `event { name = "a"; fields := struct { }; };`.
