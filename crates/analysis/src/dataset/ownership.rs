@@ -80,7 +80,8 @@ impl CatalogEntry {
     fn find_ownership(&self) -> Ownership {
         let name = self.name.trim_start_matches(['<', '&']);
         let module = self.module.as_deref().unwrap_or_default();
-        if self.kernel {
+        // Folded stacks mark the kernel's functions with a suffix.
+        if self.kernel || self.name.ends_with("_[k]") {
             Ownership::Kernel
         } else if self.is_standard() {
             Ownership::Standard

@@ -1,7 +1,7 @@
 //! Imports folded stacks, the input of flame graphs: one stack a line, as `outer;inner 12`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
@@ -10,12 +10,13 @@ use taillight_builder::ImportWriter;
 use taillight_recording::{EventSource, FunctionId, NameKind};
 
 use super::untimed;
-use super::warnings::{cut_short, warn_incomplete};
+use super::warnings::{cut_short, warn_harmless, warn_incomplete};
 use crate::error::{Error, refuse};
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_FRAMES: usize = 4096;
 const MAX_COUNT: f64 = 1e18;
+const MAX_DECIMALS: i32 = 9;
 /// How many lines [`looks_like_folded`] reads.
 const SNIFFED_LINES: usize = 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -23,31 +24,63 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 const PID: u32 = 0;
 
 /// One line of the file.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Line<'a> {
     /// Function names between semicolons, outermost first.
     stack: &'a str,
-    count: u64,
+    count: f64,
 }
 
 impl<'a> Line<'a> {
-    /// Some tools write fractional counts, which are rounded.
     fn parse(text: &'a str) -> Option<Self> {
         let (stack, count) = text.rsplit_once(char::is_whitespace)?;
         let count: f64 = count.parse().ok()?;
-        if !(0.0..MAX_COUNT).contains(&count) || stack.contains('\0') {
-            return None;
-        }
-        Some(Self {
-            stack,
-            count: count.round() as u64,
+        let is_valid = (0.0..MAX_COUNT).contains(&count) && !stack.contains('\0');
+        is_valid.then_some(Self {
+            stack: stack.trim_end(),
+            count,
         })
     }
 
-    fn names_innermost_first(&self) -> impl Iterator<Item = &'a str> {
-        let names = self.stack.rsplit(';').map(str::trim);
-        names.map(|name| if name.is_empty() { "[unknown]" } else { name })
+    /// The line without the first of its two counts, if it has two, as those of `difffolded.pl` do.
+    fn as_differential(self) -> Option<Self> {
+        Some(Self {
+            stack: Self::parse(self.stack)?.stack,
+            ..self
+        })
     }
+
+    /// How many decimals the count needs, up to [`MAX_DECIMALS`].
+    fn decimals(self) -> i32 {
+        let is_whole = |&decimals: &i32| {
+            let scaled = self.count * 10_f64.powi(decimals);
+            (scaled - scaled.round()).abs() <= scaled * 1e-12
+        };
+        (0..MAX_DECIMALS).find(is_whole).unwrap_or(MAX_DECIMALS)
+    }
+
+    /// The marks of inlined and of generated code go, so that a function has one name. That of the
+    /// kernel stays, since it has functions with the C library's names.
+    fn names_innermost_first(&self) -> impl Iterator<Item = &'a str> {
+        self.stack.rsplit(';').map(|name| {
+            let name = name.trim();
+            match name
+                .strip_suffix("_[i]")
+                .or(name.strip_suffix("_[j]"))
+                .unwrap_or(name)
+            {
+                "" => "[unknown]",
+                name => name,
+            }
+        })
+    }
+}
+
+/// What holds for all the lines of a file.
+struct Form {
+    is_differential: bool,
+    decimals: i32,
+    largest_count: f64,
 }
 
 /// Whether one of the file's first lines is a stack of several frames.
@@ -63,14 +96,77 @@ pub fn looks_like_folded(path: &Path) -> bool {
 }
 
 /// Returns `None` if the file does not start with a folded stack, and so is of another format.
-pub fn import(file: File) -> Result<Option<EventSource>, Error> {
-    let mut reader = BufReader::new(DecodeReaderBytes::new(file));
+pub fn import(mut file: File) -> Result<Option<EventSource>, Error> {
+    let mut form = Form {
+        is_differential: true,
+        decimals: 0,
+        largest_count: 0.0,
+    };
+    let extent = read_lines(&file, |line| {
+        form.is_differential &= line.as_differential().is_some();
+        form.decimals = form.decimals.max(line.decimals());
+        form.largest_count = form.largest_count.max(line.count);
+        Ok(())
+    })?;
+    if extent == Extent::NoStacks {
+        return Ok(None);
+    }
+    let mut scale = 10_f64.powi(form.decimals);
+    while form.largest_count * scale >= MAX_COUNT {
+        scale /= 10.0;
+    }
+
     let mut writer = ImportWriter::new("folded stacks", Vec::new())?;
     untimed::define_sampler(&writer);
     writer.rename(PID, PID, b"all", untimed::TIME);
-
-    let mut bytes = Vec::new();
+    if extent == Extent::CutShort {
+        warn_incomplete(&writer, cut_short("the last line"));
+    }
+    if form.decimals > 0 {
+        warn_harmless(
+            &writer,
+            format!("the counts have fractions, so all are multiplied by {scale} and rounded"),
+        );
+    }
+    if form.is_differential {
+        warn_harmless(
+            &writer,
+            "every line has two counts, as for a differential flame graph, and the second is used. `taillight diff` compares the two files that it was made from",
+        );
+    }
     let mut functions = FxHashMap::default();
+    file.rewind()?;
+    read_lines(&file, |line| {
+        let line = line
+            .as_differential()
+            .filter(|_| form.is_differential)
+            .unwrap_or(line);
+        write_line(
+            &Line {
+                count: line.count * scale,
+                ..line
+            },
+            &mut functions,
+            &mut writer,
+        )
+    })?;
+    Ok(Some(writer.finish()?))
+}
+
+/// How much of a file is folded stacks.
+#[derive(PartialEq, Eq)]
+enum Extent {
+    NoStacks,
+    CutShort,
+    Whole,
+}
+
+fn read_lines(
+    file: &File,
+    mut each: impl FnMut(Line) -> Result<(), Error>,
+) -> Result<Extent, Error> {
+    let mut reader = BufReader::new(DecodeReaderBytes::new(file));
+    let mut bytes = Vec::new();
     let mut has_stacks = false;
     for number in 1_u64.. {
         bytes.clear();
@@ -88,7 +184,7 @@ pub fn import(file: File) -> Result<Option<EventSource>, Error> {
         let parsed = if is_too_long { None } else { Line::parse(text) };
         let Some(line) = parsed else {
             if !has_stacks {
-                return Ok(None);
+                return Ok(Extent::NoStacks);
             }
             if is_too_long {
                 return refuse(format!(
@@ -100,8 +196,7 @@ pub fn import(file: File) -> Result<Option<EventSource>, Error> {
                     "line {number} does not end in a space and a count, as folded stacks do"
                 ));
             }
-            warn_incomplete(&writer, cut_short("the last line"));
-            break;
+            return Ok(Extent::CutShort);
         };
         if text.contains('\r') {
             return refuse(format!(
@@ -113,13 +208,14 @@ pub fn import(file: File) -> Result<Option<EventSource>, Error> {
                 "line {number} is deeper than the limit of {MAX_FRAMES} frames"
             ));
         }
-        write_line(&line, &mut functions, &mut writer)?;
+        each(line)?;
         has_stacks = true;
     }
-    if !has_stacks {
-        return Ok(None);
-    }
-    Ok(Some(writer.finish()?))
+    Ok(if has_stacks {
+        Extent::Whole
+    } else {
+        Extent::NoStacks
+    })
 }
 
 /// `functions` caches the id of each name. An id is `None` once the recording has run out of ids.
@@ -144,7 +240,7 @@ fn write_line(
         frames.push(function);
     }
     let stack = writer.stack_of_functions(frames);
-    untimed::push_samples(writer, PID, stack, line.count);
+    untimed::push_samples(writer, PID, stack, line.count.round() as u64);
     Ok(())
 }
 
@@ -155,7 +251,7 @@ mod tests {
     #[test]
     fn names_may_hold_spaces_and_counts_may_have_fractions() {
         let line = Line::parse("main;;operator new(unsigned long) 2.6").unwrap();
-        assert_eq!(line.count, 3);
+        assert_eq!((line.count, line.decimals()), (2.6, 1));
         assert_eq!(
             Vec::from_iter(line.names_innermost_first()),
             ["operator new(unsigned long)", "[unknown]", "main"]
