@@ -30,6 +30,9 @@ pub struct Row<'a> {
     /// The samples that end at the path.
     #[serde(skip)]
     pub own_count: u64,
+    /// Their weight: how many of the sampled event they stand for.
+    #[serde(skip)]
+    pub own_weight: u64,
     /// The row's fraction of its whole tree.
     pub share: f64,
     /// Times are `None` for samples of an event that is not a clock.
@@ -71,6 +74,8 @@ pub struct Tree<'a> {
     pub has_times: bool,
     knows_cpu_time: bool,
     pub is_of_samples: bool,
+    /// Whether the counts of samples are in proportion to their weights.
+    pub has_equal_weights: bool,
     /// Whether it has sleeps and preemptions besides its samples.
     pub is_of_wall_time: bool,
     pub trust: Trust,
@@ -215,6 +220,7 @@ impl<'a> Tree<'a> {
         };
         Self {
             has_times: profile.is_of_time(),
+            has_equal_weights: profile.has_equal_weights(),
             is_of_samples: true,
             ..Self::new(profile.dataset, tree, thread_name, profile.trust())
         }
@@ -272,6 +278,7 @@ impl<'a> Tree<'a> {
             has_times: true,
             knows_cpu_time: false,
             is_of_samples: false,
+            has_equal_weights: false,
             is_of_wall_time: false,
             trust,
         }
@@ -346,6 +353,7 @@ impl<'a> Tree<'a> {
             path,
             count: node.count,
             own_count: children_counts.fold(node.count, u64::saturating_sub),
+            own_weight: node.raw_self_ns,
             share: subtree.total_ns as f64
                 / self.subtrees[root.node as usize].total_ns.max(1) as f64,
             total_ns: time(subtree.total_ns),

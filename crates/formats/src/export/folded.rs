@@ -5,13 +5,13 @@ use std::io::{self, Write};
 
 use taillight_analysis::tree::Tree;
 
-/// The number after a stack is its samples, or in a tree of calls or of wall time its nanoseconds of self time.
+/// The number after a stack is its samples, or where their periods differ the sum of those. In a tree of calls
+/// or of wall time, it is nanoseconds of self time.
 pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
     tree.walk(|row| {
-        let count = if tree.is_of_samples && !tree.is_of_wall_time {
-            row.own_count
-        } else {
-            row.self_ns.unwrap_or(0)
+        let count = match tree.has_equal_weights {
+            true => row.own_count,
+            false => row.self_ns.unwrap_or(row.own_weight),
         };
         if count == 0 {
             return Ok(());

@@ -67,7 +67,8 @@ struct Function {
     name: u64,
 }
 
-/// Writes a sample for each path of `tree`, with its count and, if the tree has times, its self time.
+/// Writes a sample for each path of `tree`, with its count and its self time, or else the events that its
+/// samples stand for. pprof shows the last of a sample's values.
 pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
     let mut out = GzEncoder::new(out, Compression::fast());
     let header = header(tree);
@@ -97,7 +98,7 @@ pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
         } else {
             row.count
         };
-        let values = [count, row.self_ns.unwrap_or(0)];
+        let values = [count, row.self_ns.unwrap_or(row.own_weight)];
         if values != [0, 0] {
             part.samples.push(Sample {
                 location_ids: path_ids.iter().rev().copied().collect(),
@@ -115,13 +116,28 @@ fn header(tree: &Tree) -> Profile {
     // pprof requires the first string to be empty.
     let strings = if tree.is_of_wall_time {
         ["", "samples", "count", "wall", "nanoseconds"]
+    } else if !tree.has_times {
+        let event = tree
+            .trust
+            .sampling
+            .as_ref()
+            .and_then(|sampling| sampling.event.as_deref());
+        [
+            "",
+            "samples",
+            "count",
+            event
+                .filter(|&event| event != "samples")
+                .unwrap_or("events"),
+            "count",
+        ]
     } else if tree.is_of_samples {
         ["", "samples", "count", "cpu", "nanoseconds"]
     } else {
         ["", "calls", "count", "wall", "nanoseconds"]
     };
     let mut sample_types = vec![ValueType { name: 1, unit: 2 }];
-    if tree.has_times {
+    if tree.has_times || !tree.has_equal_weights {
         sample_types.push(ValueType { name: 3, unit: 4 });
     }
     Profile {

@@ -136,3 +136,21 @@ fn a_window_cut_into_a_recording_reports_as_the_window_did() {
     }
     assert!(sandbox.report("--view calls cut.tl").count("heavy") < sandbox.calls().count("heavy"));
 }
+
+#[test]
+fn exports_weigh_samples_by_their_periods() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "fault_rates", "-O2");
+    sandbox.ok("taillight record -e page-faults -F 999 --calls off ./fault_rates");
+    let expected = sandbox
+        .report("--view samples")
+        .figure("trickle", "total_share");
+    sandbox.ok("taillight export --format folded -o stacks && taillight export --format pprof -o profile.gz");
+    let folded = sandbox
+        .number("awk '{ all += $NF } /;trickle/ { some += $NF } END { print some / all }' stacks");
+    let pprof = sandbox.number("go tool pprof -top -cum -nodefraction=0 profile.gz | awk '$6 == \"trickle\" { print $5 / 100 }'");
+    assert!(
+        expected < 0.1 && (folded - expected).abs() < 1e-3 && (pprof - expected).abs() < 1e-3,
+        "{expected} {folded} {pprof}"
+    );
+}

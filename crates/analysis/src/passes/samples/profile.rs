@@ -1,6 +1,7 @@
 //! Sums each thread's samples by stack, and its time by the scheduler's state. Threads are read on all
 //! cores, and then merged.
 
+use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::{AddAssign, ControlFlow};
 
@@ -245,6 +246,18 @@ impl<'a> SampleProfile<'a> {
         self.sampler().is_some_and(|sampler| sampler.is_clock)
     }
 
+    /// Whether every sample stands for as many events as any other.
+    pub fn has_equal_weights(&self) -> bool {
+        let amounts = self
+            .stacks
+            .iter()
+            .map(|sampled| sampled.amount)
+            .filter(|amount| amount.samples > 0);
+        let mut periods = amounts.map(|amount| amount.weight / amount.samples as f64);
+        let first = periods.next();
+        periods.all(|period| Some(period) == first)
+    }
+
     /// The CPU time that `amount` stands for, if the samples are of a clock.
     pub fn ns(&self, amount: Amount) -> Option<u64> {
         self.is_of_time().then_some(amount.weight as u64)
@@ -281,7 +294,27 @@ impl<'a> SampleProfile<'a> {
         trust.complete &= trust.lost_events == 0;
         trust.sampling = Some(self.sampling());
         trust.warnings.extend(self.coverage_warning());
+        trust.warnings.extend(self.other_events_warning());
         trust
+    }
+
+    /// Names the events that were sampled too, unless the user has chosen one.
+    pub fn other_events_warning(&self) -> Option<String> {
+        let shown = &self
+            .sampler()
+            .filter(|_| self.dataset.filter.event.is_none())?
+            .event;
+        let recordings = self.dataset.recordings.iter();
+        let samplers = recordings.flat_map(|recording| recording.definitions().samplers.values());
+        let others = samplers
+            .filter(|it| it.role == Role::Profile && it.missing.is_none() && it.event != *shown);
+        let others = Vec::from_iter(BTreeSet::from_iter(others.map(|it| it.event.as_str())));
+        (!others.is_empty()).then(|| {
+            format!(
+                "only the samples of {shown} are shown. --event chooses another: {}",
+                others.join(", ")
+            )
+        })
     }
 
     /// The warning for samples that stand for only a fraction of the CPU time that the scheduler gave.
