@@ -131,6 +131,13 @@ pub(crate) fn summarise(passes: &SharedPasses, top: Option<usize>) -> Summarised
     calls.trust.complete &= sample_trust.complete;
     let coverage_warning = profile.coverage_warning();
     calls.trust.warnings.extend(coverage_warning.clone());
+    calls.trust.warnings.extend(profile.other_events_warning());
+    if !dataset.has_calls() {
+        calls.trust.lost_events = calls
+            .trust
+            .lost_events
+            .saturating_add(sample_trust.lost_events);
+    }
     requests.warn_of_overflow(&mut calls.trust);
     // Samples and requests are answers too, so the lack of calls is then no fault.
     if sampling.samples > 0 || !requests.by_name.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::sandbox::{Report, Sandbox, assert_has};
+use crate::sandbox::{Report, Sandbox, assert_has, checkout};
 
 const PERF: &str = "perf record -q --no-buildid-cache -e cpu-clock:u -F 2000";
 const BLOCKING: &str = "--blocking-timeout=inf";
@@ -125,7 +125,7 @@ fn unsupported_variants_and_sizes_past_the_limits_are_refused_by_name() {
         ("swapped", "big-endian"),
         ("huge", "damaged"),
         ("perf.data.gz", "gzip"),
-        ("ctf2", "CTF 2"),
+        ("ctf2", "fragment 1: it has no type"),
         ("deep", "limit of 32"),
         ("tall", "limit of 4096"),
         ("mixed", "line 3"),
@@ -188,6 +188,82 @@ fn an_lttng_trace_has_the_events_that_babeltrace_reads_and_the_calls_that_record
     let cut = sandbox.report("cyg-profile --view calls");
     assert!(cut.count("main") > 0 && !cut.is_complete());
     assert_has(&cut.warnings(), &["cut short"]);
+}
+
+#[test]
+fn a_trace_in_ctf_2_has_the_events_that_babeltrace_reads() {
+    let sandbox = Sandbox::new();
+    let mut copy = std::process::Command::new("cp");
+    copy.args(["-r", &checkout("target/newer-lttng")])
+        .arg(sandbox.path("root"));
+    assert!(copy.status().unwrap().success(), "scripts/install has run");
+    sandbox.compile("gcc", "images", "-O1 -finstrument-functions -DSIDE=128 -w");
+    let newer = "$PROGRAMS/newer-lttng $PWD/root";
+    let dropping = "'--subbuf-size=64k --num-subbuf=2 --read-timer=5000'";
+    for (trace, flags) in [("whole", BLOCKING), ("lossy", dropping)] {
+        sandbox.ok(&format!(
+            "{newer} $PROGRAMS/lttng {trace} '' {flags} traced ./images"
+        ));
+        sandbox.ok(&format!("grep -rq '\"type\": \"preamble\"' {trace}"));
+        let read = sandbox.number(&format!("{newer} babeltrace2 {trace} 2>discarded | wc -l"));
+        let lost = sandbox.number("{ grep -oP 'discarded \\K\\d+' discarded || echo 0; } | awk '{ sum += $1 } END { print sum }'");
+        assert_eq!(events(&sandbox, trace), (read, lost));
+        assert_eq!(lost > 0.0, trace == "lossy");
+    }
+    let fields = sandbox
+        .ok("taillight report whole --view events --name '*bin_info'")
+        .out;
+    assert_has(&fields, &["baddr = 0x", "libc.so.6\", is_pic = 1"]);
+}
+
+#[test]
+fn a_perf_file_with_several_events_names_them_all() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "split", "-O2");
+    sandbox.ok("perf record -q -N -e page-faults,cpu-clock -o perf.data ./split 0.1");
+    for view in ["summary", "samples"] {
+        let warnings = sandbox
+            .report(&format!("perf.data --view {view}"))
+            .warnings();
+        assert_has(
+            &warnings,
+            &["only the samples of page-faults", "another: cpu-clock"],
+        );
+    }
+    let chosen = sandbox.report("perf.data --view samples --event cpu-clock");
+    assert!(!chosen.warnings().contains("only the samples"));
+}
+
+#[test]
+fn folded_stacks_are_read_as_flamegraphs_own_tools_write_them() {
+    let sandbox = Sandbox::new();
+    let report = |text: &str, view: &str| {
+        fs::write(sandbox.path("stacks"), text).unwrap();
+        sandbox.report(&format!("stacks --view {view}"))
+    };
+    let seconds = report("main;a 0.4\nmain;a 0.35\nmain;b 2.5e-1\n", "samples");
+    assert_eq!(
+        [
+            seconds.figure("a", "self_share"),
+            seconds.figure("a", "self")
+        ],
+        [0.75, 75.0]
+    );
+    assert_has(&seconds.warnings(), &["multiplied by 100"]);
+
+    let differential = report("main;a 5 30\nmain;b 7 10\nmain;c 3 0\n", "samples");
+    assert_eq!(differential.figure("a", "self_share"), 0.75);
+    assert_has(&differential.warnings(), &["two counts"]);
+    let numbered = report("main;Thread 1 30\nmain;b 10\n", "samples");
+    assert_eq!(numbered.figure("Thread 1", "self"), 30.0);
+
+    let annotated =
+        "java;run_[j];get_[i] 20\njava;run_[j];get_[j] 20\njava;run_[j];write;write_[k] 60\n";
+    assert_eq!(
+        report(annotated, "samples").names(),
+        ["get", "java", "run", "write", "write_[k]"]
+    );
+    assert_eq!(report(annotated, "summary").0["busy"][0]["name"], "run");
 }
 
 #[test]

@@ -88,7 +88,7 @@ impl Attr {
 
     /// Describes the event for a recording.
     pub fn sampler(&self, id: SamplerId) -> Sampler {
-        let event = taillight_perf::name_of(self.event_type, self.config)
+        let event = taillight_perf::name_of(self.event_type, self.config_without_pmu())
             .or_else(|| self.name.clone())
             .unwrap_or_else(|| format!("r{:x}", self.config));
         let clocks = [abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
@@ -99,6 +99,22 @@ impl Attr {
             sees_kernel: !self.exclude_kernel,
             ..Sampler::default()
         }
+    }
+
+    /// On a hybrid processor, the high half of a generic event's config names the kind of core.
+    fn config_without_pmu(&self) -> u64 {
+        match self.event_type {
+            abi::PERF_TYPE_HARDWARE | abi::PERF_TYPE_HW_CACHE => self.config & u64::from(u32::MAX),
+            _ => self.config,
+        }
+    }
+
+    /// Whether the two are one event, on two kinds of core.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        self.event_type == other.event_type
+            && self.config != other.config
+            && self.config_without_pmu() == other.config_without_pmu()
+            && self.exclude_kernel == other.exclude_kernel
     }
 
     fn has(&self, field: abi::perf_event_sample_format) -> bool {
@@ -267,6 +283,18 @@ mod tests {
         assert_eq!(sample.weight, 1000);
         assert_eq!(sample.user_frames.as_flattened(), bytes(&[0x1234, 0x5678]));
         assert!(attr.parse_sample(0, &body[..body.len() - 1]).is_none());
+    }
+
+    #[test]
+    fn cycles_on_two_kinds_of_core_are_one_event() {
+        let on_pmu = |pmu: u64, config: u64| {
+            Attr::parse(&bytes(&[
+                abi::PERF_TYPE_HARDWARE.into(),
+                pmu << 32 | config,
+            ]))
+        };
+        assert!(on_pmu(4, 0).is_twin_of(&on_pmu(10, 0)) && !on_pmu(4, 0).is_twin_of(&on_pmu(4, 1)));
+        assert_eq!(on_pmu(10, 0).sampler(SamplerId(0)).event, "cycles");
     }
 
     #[test]

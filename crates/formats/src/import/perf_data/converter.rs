@@ -4,9 +4,9 @@
 use perf_event_open_sys::bindings as abi;
 use taillight_builder::ImportWriter;
 use taillight_perf::record::{Cursor, Origin, Record, Sample, side_band};
-use taillight_recording::{Event, SamplerId, State};
+use taillight_recording::{Event, Sampler, SamplerId, State};
 
-use super::attr::Attr;
+use super::attr::{Attr, word_at};
 use super::features::Features;
 use super::kernel;
 use super::reorder::QueuedRecord;
@@ -14,6 +14,8 @@ use crate::import::warnings::{cut_short, warn_harmless, warn_incomplete};
 
 /// The pid of the mappings of the kernel and its modules.
 const KERNEL_PID: u32 = u32::MAX;
+/// perf's `PERF_RECORD_MISC_LOST_SAMPLES_BPF`: the user's `--filter` dropped the samples.
+const FILTERED_BY_BPF: u32 = 1 << 15;
 /// Replaces kernel addresses that cannot be translated, because no kernel function is there.
 const UNNAMED_KERNEL_ADDRESS: u64 = 1;
 
@@ -21,13 +23,16 @@ const UNNAMED_KERNEL_ADDRESS: u64 = 1;
 pub struct Converter {
     pub writer: ImportWriter,
     pub features: Features,
-    /// The file's events. An event's index is also its [`SamplerId`].
     pub attrs: Vec<Attr>,
-    /// For each event, whether it has had a sample. Events without samples get no sampler.
-    has_sampler: Vec<bool>,
+    /// For each event, its sampler once it has had a sample.
+    samplers: Vec<Option<Sampler>>,
     /// What turns the file's kernel addresses into this machine's, if it runs the same kernel.
     kernel_shift: Option<u64>,
     lost_records: u64,
+    /// Newer versions of perf count the samples among those again, at the end of the file.
+    lost_samples: u64,
+    throttles: u64,
+    last_sampled: Option<Origin>,
 }
 
 impl Converter {
@@ -36,9 +41,12 @@ impl Converter {
             writer,
             features: Features::default(),
             attrs: Vec::new(),
-            has_sampler: Vec::new(),
+            samplers: Vec::new(),
             kernel_shift: None,
             lost_records: 0,
+            lost_samples: 0,
+            throttles: 0,
+            last_sampled: None,
         }
     }
 
@@ -50,37 +58,89 @@ impl Converter {
             );
         }
         self.attrs.push(attr);
-        self.has_sampler.push(false);
+        self.samplers.push(None);
     }
 
     pub fn convert(&mut self, record: &QueuedRecord) {
-        if record.kind != abi::PERF_RECORD_SAMPLE {
+        if record.kind == abi::PERF_RECORD_LOST_SAMPLES {
+            if record.misc & FILTERED_BY_BPF == 0 {
+                self.lost_samples = self.lost_samples.saturating_add(word_at(&record.body, 0));
+            }
+        } else if record.kind == abi::PERF_RECORD_THROTTLE {
+            self.throttles += 1;
+        } else if record.kind == abi::PERF_RECORD_AUX {
+            warn_incomplete(
+                &self.writer,
+                "its hardware trace is not read. `perf inject --itrace` makes samples of it",
+            );
+        } else if record.kind != abi::PERF_RECORD_SAMPLE {
             self.convert_side_band(record);
         } else if self.convert_sample(record).is_none() {
             warn_incomplete(&self.writer, cut_short("a record"));
         }
     }
 
-    /// Adds the last warning, and returns the recording's writer.
-    pub fn into_writer(self) -> ImportWriter {
-        if self.lost_records > 0 {
-            let lost = self.lost_records;
+    /// Adds the last warnings, and returns the recording's writer.
+    pub fn into_writer(mut self) -> ImportWriter {
+        let records = self.lost_samples.saturating_sub(self.lost_records);
+        if let Some(Origin { pid, tid, time, .. }) = self.last_sampled.filter(|_| records > 0) {
+            self.writer.push(pid, tid, time, Event::Missed { records });
+        }
+        let lost = self.lost_records.max(self.lost_samples);
+        if lost > 0 {
             warn_incomplete(
                 &self.writer,
-                format!("perf dropped {lost} records because a buffer was full"),
+                format!("perf dropped {lost} records, as it does when a buffer is full"),
+            );
+        }
+        if self.throttles > 0 {
+            let times = self.throttles;
+            warn_incomplete(
+                &self.writer,
+                format!(
+                    "the kernel throttled sampling {times} times, and took no samples until its next tick. A lower -F avoids that"
+                ),
             );
         }
         self.writer
     }
 
+    /// The sampler of the event at `index`, which is defined at its first sample.
+    fn sampler_of(&mut self, index: usize) -> SamplerId {
+        if let Some(sampler) = &self.samplers[index] {
+            return sampler.id;
+        }
+        let attr = &self.attrs[index];
+        let known = || {
+            self.attrs
+                .iter()
+                .zip(&self.samplers)
+                .filter_map(|(attr, sampler)| Some((attr, sampler.as_ref()?)))
+        };
+        let sampler = match known().find(|(other, _)| other.is_twin_of(attr)) {
+            Some((_, twin)) => twin.clone(),
+            None => {
+                let mut sampler = attr.sampler(SamplerId(index as u32));
+                // As `cycles:k` beside `cycles:u`.
+                if known().any(|(_, other)| other.event == sampler.event) {
+                    sampler.event = format!(
+                        "{} ({})",
+                        attr.name.as_ref().unwrap_or(&sampler.event),
+                        index + 1
+                    );
+                }
+                self.writer.define_sampler(sampler.clone());
+                sampler
+            }
+        };
+        self.samplers[index].insert(sampler).id
+    }
+
     /// `None` if the sample is damaged.
     fn convert_sample(&mut self, record: &QueuedRecord) -> Option<()> {
+        let sampler = self.sampler_of(record.attr_index);
         let attr = &self.attrs[record.attr_index];
-        let sampler = SamplerId(record.attr_index as u32);
-        if !self.has_sampler[record.attr_index] {
-            self.has_sampler[record.attr_index] = true;
-            self.writer.define_sampler(attr.sampler(sampler));
-        }
+        self.last_sampled = Some(record.id.origin);
         let mut sample = attr.parse_sample(record.misc, &record.body)?;
         if self.features.is_other_arch && sample.registers.is_some() {
             sample.registers = None;
