@@ -1,13 +1,20 @@
 //! Which rank of a parallel job this process is, by its launcher's environment. Internal to Taillight.
 
 /// Each MPI launcher's variables for the rank and for the number of ranks.
-const MPI_VARIABLES: [[&str; 2]; 3] = [
+const MPI_VARIABLES: [[&str; 2]; 4] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ["PMI_RANK", "PMI_SIZE"],
     ["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"],
+    // Cray's PALS gives no number of ranks of its own.
+    ["PALS_RANKID", "PMI_SIZE"],
 ];
 /// Variables that identify a job.
-const JOB_VARIABLES: [&str; 3] = ["PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"];
+const JOB_VARIABLES: [&str; 4] = [
+    "PMIX_NAMESPACE",
+    "PALS_APID",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+];
 
 /// This process's place in a parallel job.
 pub struct Place {
@@ -47,6 +54,16 @@ fn slurm_place() -> Option<Place> {
     })
 }
 
+/// Slurm's own PMIx server is passed over, since Slurm's variables also give the number of ranks.
+fn pmix_place() -> Option<Place> {
+    let namespace = std::env::var("PMIX_NAMESPACE").unwrap_or_default();
+    Some(Place {
+        rank: number("PMIX_RANK").filter(|_| !namespace.starts_with("slurm.pmix"))?,
+        ranks: None,
+        job: job(),
+    })
+}
+
 /// `None` outside a parallel job. Under an MPI launcher inside a Slurm job, the launcher's ranks count.
 pub fn place() -> Option<Place> {
     for [rank, ranks] in MPI_VARIABLES {
@@ -58,5 +75,5 @@ pub fn place() -> Option<Place> {
             });
         }
     }
-    slurm_place()
+    pmix_place().or_else(slurm_place)
 }

@@ -165,3 +165,47 @@ fn another_hosts_times_are_not_taken_for_this_ones() {
     assert!(length() + 2_000_000_000 <= on_one_clock);
     assert_has(&sandbox.report("run").warnings(), &["clocks differ"]);
 }
+
+#[test]
+fn ranks_are_known_by_each_launchers_variables_and_by_no_step_of_slurms() {
+    let sandbox = Sandbox::with("nested");
+    let open_mpi = "PMIX_NAMESPACE=a SLURM_JOB_ID=7 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK";
+    let slurm = "SLURM_JOB_ID=7 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID";
+    for (index, (first, second, ranks)) in [
+        (
+            format!("{open_mpi}=0"),
+            format!("SLURM_STEP_ID=0 {open_mpi}=1"),
+            2,
+        ),
+        ("PMIX_RANK=0".into(), "PMIX_RANK=1".into(), 2),
+        (
+            "PALS_APID=x PALS_RANKID=0".into(),
+            "PALS_APID=x PALS_RANKID=1".into(),
+            2,
+        ),
+        (
+            "PALS_APID=x PALS_RANKID=0".into(),
+            "PALS_APID=y PALS_RANKID=1".into(),
+            1,
+        ),
+        (
+            format!("SLURM_STEP_ID=0 {slurm}=0"),
+            format!("SLURM_STEP_ID=1 {slurm}=1"),
+            1,
+        ),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        for variables in [&first, &second] {
+            sandbox.ok(&format!(
+                "{variables} taillight record -o job{index} ./nested"
+            ));
+        }
+        assert_eq!(
+            sandbox.report(&format!("job{index}")).0["run"]["ranks"],
+            ranks,
+            "{second}"
+        );
+    }
+}

@@ -149,11 +149,25 @@ fn open_batch(
     }
 }
 
+/// A job's last word may be Slurm's step. Under `sbatch`, Open MPI's ranks on the first node have none.
+fn is_same_job(one: &str, other: &str) -> bool {
+    let adds_step = |longer: &str, shorter: &str| {
+        longer
+            .rsplit_once(' ')
+            .is_some_and(|(job, _)| job == shorter && job.contains(' '))
+    };
+    one == other || adds_step(one, other) || adds_step(other, one)
+}
+
 /// Why a file that records `run` does not belong to the job of `reference`. `None` if it belongs.
 fn mismatch(run: &Run, reference: &Run) -> Option<&'static str> {
     match (&run.rank, &reference.rank) {
         (None, None) => None,
-        (Some(rank), Some(expected)) if rank.of == expected.of && rank.job == expected.job => None,
+        (Some(rank), Some(expected))
+            if rank.of == expected.of && is_same_job(&rank.job, &expected.job) =>
+        {
+            None
+        }
         (Some(_), _) => Some("it is of another run"),
         (None, Some(_)) => Some("it is cut short"),
     }
