@@ -13,11 +13,20 @@ use std::sync::{Arc, OnceLock};
 use taillight_recording::ModuleId;
 use taillight_symbols::open_regular;
 
-use crate::modules::{ModuleFile, ModuleFiles};
+use crate::modules::{DELETED_SUFFIX, ModuleFile, ModuleFiles};
 use crate::procfs;
 
 /// The kernel's names for anonymous and shared memory that look like the paths of files.
 const NON_FILE_PREFIXES: [&[u8]; 4] = [b"//", b"/memfd:", b"/dev/zero", b"/SYSV"];
+
+/// By the start of the name of a file that the process has loaded.
+const PERF_MAP_SWITCHES: [(&str, &str); 3] = [
+    ("libjvm.", JAVA_SWITCH),
+    ("libnode.", NODE_SWITCH),
+    ("node", NODE_SWITCH),
+];
+const JAVA_SWITCH: &str = "Java 17 and later name it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, and -XX:+PreserveFramePointer gives its callers";
+const NODE_SWITCH: &str = "Node names it with --perf-basic-prof";
 
 /// An `mmap` of code, as `PERF_RECORD_MMAP2` or `/proc/PID/maps` describes one.
 pub struct MapRequest<'a> {
@@ -50,6 +59,8 @@ pub struct PerfMapPaths {
     paths: [PathBuf; 2],
     /// The user that the process ran as, if the process could still be asked.
     process_user: Option<u32>,
+    /// How to have the process's runtime write the map, if the runtime is a known one.
+    pub switch: Option<&'static str>,
 }
 
 /// Why a process's perf map was not opened.
@@ -63,15 +74,23 @@ pub enum PerfMapError {
 }
 
 impl PerfMapPaths {
-    fn of(pid: u32) -> Self {
+    fn of(pid: u32, space: &AddressSpace) -> Self {
+        let mut switches = PERF_MAP_SWITCHES.iter();
+        let switch =
+            switches.find(|(prefix, _)| space.files().any(|file| file.has_name_starting(prefix)));
         // A process in a container has its own /tmp, and knows itself by another pid.
         let inner_pid = procfs::status_number(pid, "NSpid").unwrap_or(pid);
         Self {
             paths: [
-                format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map").into(),
+                format!(
+                    "/proc/{}/root/tmp/perf-{inner_pid}.map",
+                    procfs::live_tid(pid)
+                )
+                .into(),
                 format!("/tmp/perf-{pid}.map").into(),
             ],
             process_user: procfs::status_number(pid, "Uid"),
+            switch: switch.map(|&(_, switch)| switch),
         }
     }
 
@@ -127,24 +146,51 @@ impl AddressSpace {
     /// Reads the mappings of a running process. There are none if the process has ended.
     pub fn of_running(pid: u32, files: &ModuleFiles) -> Self {
         let mut space = Self::default();
-        for mapping in taillight_symbols::executable_mappings(pid) {
+        let all = taillight_symbols::mappings(procfs::live_tid(pid));
+        // Files come first, since they tell which runtime generated the other code.
+        let mut executable = Vec::from_iter(all.iter().filter(|mapping| mapping.is_executable));
+        executable.sort_by_key(|mapping| !is_file_path(&mapping.path));
+        for mapping in executable {
             let request = MapRequest {
                 pid,
-                addresses: mapping.addresses,
+                addresses: mapping.addresses.clone(),
                 offset: mapping.offset,
                 path: &mapping.path,
                 build_id: &[],
             };
-            space.map(request, files);
+            space.add(request, files, &all);
         }
         space
     }
 
     /// Adds a mapping, which replaces whatever was mapped at its addresses.
     pub fn map(&mut self, request: MapRequest, files: &ModuleFiles) {
-        let code = Arc::new(open_code(&request, files));
+        // Reading the mappings takes long, and a JIT compiler makes many.
+        let replaces_file = matches!(self.find(request.addresses.start), Some(Code::File { .. }));
+        let may_be_copy =
+            !is_file_path(request.path) || request.path.ends_with(DELETED_SUFFIX.as_bytes());
+        let all = match replaces_file && may_be_copy && !files.is_for_import() {
+            true => taillight_symbols::mappings(procfs::live_tid(request.pid)),
+            false => Vec::new(),
+        };
+        self.add(request, files, &all);
+    }
+
+    /// `all` are all the process's mappings, if the code may be a copy of a file's.
+    fn add(
+        &mut self,
+        request: MapRequest,
+        files: &ModuleFiles,
+        all: &[taillight_symbols::Mapping],
+    ) {
+        let code = match open_file(&request, files) {
+            Some(code) if code.is_readable() => code,
+            unreadable => copied_text(&request, all, files)
+                .or(unreadable.filter(|_| is_file_path(request.path)))
+                .unwrap_or_else(|| Code::Generated(Arc::new(PerfMapPaths::of(request.pid, self)))),
+        };
         self.unmap(&request.addresses);
-        self.insert(request.addresses, code);
+        self.insert(request.addresses, Arc::new(code));
     }
 
     fn insert(&mut self, addresses: Range<u64>, code: Arc<Code>) {
@@ -220,29 +266,84 @@ pub fn files_of(pid: u32, files: &ModuleFiles) -> Vec<Arc<ModuleFile>> {
         .collect()
 }
 
-fn open_code(request: &MapRequest, files: &ModuleFiles) -> Code {
+impl Code {
+    fn is_readable(&self) -> bool {
+        matches!(self, Self::File { file, .. } if file.binary.is_ok())
+    }
+}
+
+/// A loader may copy a file's text to other memory, as to huge pages, and move that to the text's own
+/// addresses. The file's other segments then still lie beside it.
+fn copied_text(
+    request: &MapRequest,
+    all: &[taillight_symbols::Mapping],
+    files: &ModuleFiles,
+) -> Option<Code> {
+    const PAGE_BYTES: u64 = 4096;
+    let Range { start, end } = request.addresses;
+    let of_files = all
+        .iter()
+        .filter(|mapping| is_file_path(&mapping.path) && mapping.path != request.path);
+    let below = of_files
+        .clone()
+        .rfind(|mapping| mapping.addresses.end <= start);
+    let above = of_files
+        .clone()
+        .find(|mapping| mapping.addresses.start >= end);
+    below.into_iter().chain(above).find_map(|neighbour| {
+        // The segments of one file touch.
+        if neighbour.addresses.end != start && neighbour.addresses.start != end {
+            return None;
+        }
+        let neighbours = MapRequest {
+            addresses: neighbour.addresses.clone(),
+            offset: neighbour.offset,
+            path: &neighbour.path,
+            build_id: &[],
+            ..*request
+        };
+        let code = open_file(&neighbours, files)?;
+        let Code::File { file, bias, .. } = &code else {
+            return None;
+        };
+        let covers = |text: Range<u64>| {
+            text.start <= start.wrapping_sub(*bias) && start.wrapping_sub(*bias) < text.end
+        };
+        let is_text = file
+            .binary
+            .as_ref()
+            .ok()?
+            .code_mappings(PAGE_BYTES)
+            .any(|(_, text)| covers(text));
+        is_text.then_some(code)
+    })
+}
+
+/// `None` for memory that is no file's.
+fn open_file(request: &MapRequest, files: &ModuleFiles) -> Option<Code> {
     let file = if request.path == b"[vdso]" {
-        files.vdso()
-    } else if is_file_path(request.path) {
+        files.vdso()?
+    } else if is_file_path(request.path) || request.path.starts_with(b"/memfd:") {
         let path = Path::new(OsStr::from_bytes(request.path));
-        let mapped = Some(&request.addresses);
-        Some(files.open(request.pid, path, request.build_id, mapped))
+        files.open(
+            request.pid,
+            path,
+            request.build_id,
+            Some(&request.addresses),
+        )
     } else {
-        None
-    };
-    let Some(file) = file else {
-        return Code::Generated(Arc::new(PerfMapPaths::of(request.pid)));
+        return None;
     };
     let bias = match &file.binary {
         Ok(binary) => binary.bias(&request.addresses, request.offset),
         Err(_) => None,
     };
-    Code::File {
+    Some(Code::File {
         // Without program headers, file offsets stand in for file addresses.
         bias: bias.unwrap_or(request.addresses.start.wrapping_sub(request.offset)),
         file,
         module: OnceLock::new(),
-    }
+    })
 }
 
 fn is_file_path(path: &[u8]) -> bool {

@@ -11,17 +11,29 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
-use taillight_recording::RUNTIME_FILE_PREFIX;
+use taillight_recording::{RUNTIME_FILE_PREFIX, folded_name};
 use taillight_symbols::unwind::{Rule, Table};
 use taillight_symbols::{Binary, FileAddress, FileVersion, OpenError, Search};
 
 use crate::arch::{self, Body};
 use crate::mutex::lock;
+use crate::procfs;
 
 /// How many files may stay open although no live process uses them.
 const MAX_UNUSED_FILES: usize = 64;
 /// What the kernel adds to the path of a file that was removed or replaced.
-const DELETED_SUFFIX: &str = " (deleted)";
+pub(crate) const DELETED_SUFFIX: &str = " (deleted)";
+/// How many of a process's descriptors are searched for a file.
+const MAX_DESCRIPTORS: usize = 256;
+const MAX_FOLDED_NAMES: usize = 2;
+const SYSTEM_FOLDERS: [&str; 6] = [
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/lib",
+    "/lib64",
+];
 const VDSO: &str = "[vdso]";
 const ENTRY_HOOK: &str = "__cyg_profile_func_enter";
 const C_LIBRARY_PREFIXES: [&str; 6] = ["libc.", "libc-", "libpthread", "libdl", "ld-", VDSO];
@@ -104,7 +116,45 @@ impl ModuleFile {
         self.binary.as_ref().ok()?.function_at(address)?.name
     }
 
-    /// The same, or else `file+0xaddress`.
+    /// As [`Self::name_at`], and then the other functions that the linker has folded into that one.
+    pub fn name_with_folded(&self, address: FileAddress) -> Option<String> {
+        let binary = self.binary.as_ref().ok()?;
+        let function = binary.function_at(address)?;
+        let name = function.name?;
+        let mut others = binary.folded_into(function.extent.start, &name);
+        // A system library's aliases are meant, and are many.
+        if others.is_empty() || self.is_systems() {
+            return Some(name);
+        }
+        if others.len() > MAX_FOLDED_NAMES {
+            let more = format!("{} more", others.len() - MAX_FOLDED_NAMES);
+            others.splice(MAX_FOLDED_NAMES.., [more]);
+        }
+        Some(folded_name(&name, &others))
+    }
+
+    fn is_systems(&self) -> bool {
+        self.is_c_library()
+            || SYSTEM_FOLDERS
+                .iter()
+                .any(|folder| self.path.starts_with(folder))
+    }
+
+    /// Why some of its functions have no names, if the user may have expected them to.
+    pub fn missing_debug_file(&self) -> Option<String> {
+        let name = self
+            .binary
+            .as_ref()
+            .ok()
+            .filter(|_| !self.is_systems())?
+            .missing_debug_file()?;
+        Some(format!(
+            "{} is stripped, and its debug file {name} is missing or of another build. `report --debug-dir DIR` looks for it in DIR",
+            self.path.display()
+        ))
+    }
+
+    /// The function's name, or else `file+0xaddress`.
     pub fn name_or_address(&self, address: FileAddress) -> String {
         self.name_at(address).unwrap_or_else(|| {
             let file_name = self.path.file_name().unwrap_or_default();
@@ -137,6 +187,22 @@ impl ModuleFile {
             .number
             .and_then(|number| syscalls::Sysno::new(number as usize));
         Some(known.map_or("", |known| known.name()).into())
+    }
+
+    /// Whether `address` is in a function at which the stack of a goroutine or of Go's scheduler ends.
+    pub fn is_go_stack_end(&self, address: FileAddress) -> bool {
+        const NAMES: [&str; 6] = [
+            "goexit",
+            "mstart",
+            "mstart0",
+            "mcall",
+            "morestack",
+            "rt0_go",
+        ];
+        let name = self.name_at(address).unwrap_or_default();
+        let name = name.strip_suffix(".abi0").unwrap_or(&name);
+        name.strip_prefix("runtime.")
+            .is_some_and(|name| NAMES.contains(&name))
     }
 
     /// Whether `address` is in the C library's caller of `main` or of a thread's start routine.
@@ -193,7 +259,10 @@ impl ModuleFiles {
     ) -> Arc<ModuleFile> {
         let is_import = self.import_folders.is_some();
         // An imported pid may belong to another process by now. `/proc/0` never exists.
-        let proc_folder = PathBuf::from(format!("/proc/{}", if is_import { 0 } else { pid }));
+        let proc_folder = PathBuf::from(format!(
+            "/proc/{}",
+            if is_import { 0 } else { procfs::live_tid(pid) }
+        ));
         let root = proc_folder.join("root");
         let search = Search {
             root: if root.exists() { &root } else { Path::new("/") },
@@ -252,6 +321,11 @@ impl ModuleFiles {
         })
     }
 
+    /// Whether the processes no longer run, so that `/proc` says nothing of them.
+    pub(crate) fn is_for_import(&self) -> bool {
+        self.import_folders.is_some()
+    }
+
     /// The vDSO. Every process has the same one, so the recorder reads its own.
     pub fn vdso(&self) -> Option<Arc<ModuleFile>> {
         self.vdso.get_or_init(open_own_vdso).clone()
@@ -265,6 +339,16 @@ fn proc_link(proc_folder: &Path, path: &Path, mapped: Option<&Range<u64>>) -> Op
     if let Some(Range { start, end }) = mapped {
         // Only root may follow this link.
         links.push(proc_folder.join(format!("map_files/{start:x}-{end:x}")));
+    }
+    // A file that has no path any more may still be open.
+    if path.to_string_lossy().ends_with(DELETED_SUFFIX) {
+        let descriptors = proc_folder.join("fd").read_dir().into_iter().flatten();
+        links.extend(
+            descriptors
+                .flatten()
+                .take(MAX_DESCRIPTORS)
+                .map(|entry| entry.path()),
+        );
     }
     links.into_iter().find(|link| {
         let Ok(target) = link.read_link() else {

@@ -2,6 +2,7 @@
 //! file gives an empty result and not an error.
 
 use std::fs;
+use std::io::ErrorKind;
 
 use rustc_hash::FxHashMap;
 
@@ -12,9 +13,26 @@ const STAT_STATE_FIELD: usize = 3;
 const STAT_PARENT_FIELD: usize = 4;
 const STAT_PROCESSOR_FIELD: usize = 39;
 
+/// A tid under which `/proc` shows the process's memory and files. Once the main thread has exited, the
+/// pid shows none.
+pub fn live_tid(pid: u32) -> u32 {
+    // Where the link may not be read, no other thread's may be either.
+    let has_exited = |tid: &u32| {
+        fs::read_link(format!("/proc/{tid}/exe"))
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    if !has_exited(&pid) {
+        return pid;
+    }
+    threads(pid)
+        .into_iter()
+        .find(|tid| !has_exited(tid))
+        .unwrap_or(pid)
+}
+
 /// The command line of a process.
 pub fn command(pid: u32) -> Vec<String> {
-    let mut bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let mut bytes = fs::read(format!("/proc/{}/cmdline", live_tid(pid))).unwrap_or_default();
     bytes.truncate(MAX_COMMAND_BYTES);
     split_command(&bytes)
 }

@@ -3,6 +3,7 @@
 //! Debug information can take seconds to load, and the threads that drain rings cannot wait. So those
 //! threads send a [`SymbolRequest`] to a worker thread, and carry on with ids alone.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -117,7 +118,7 @@ impl Symbolizer {
         file: Option<&Arc<ModuleFile>>,
         address: FileAddress,
     ) -> Option<(FunctionId, Option<String>)> {
-        let name = file.and_then(|file| file.name_at(address));
+        let name = file.and_then(|file| file.name_with_folded(address));
         let module = file.map(|file| builder.module(file));
         let function = builder.function(module, address, name.as_deref())?;
         if let Some(file) = file {
@@ -187,6 +188,8 @@ struct Worker {
     /// The most recently used file is last.
     loaded: Vec<LoadedFile>,
     functions_with_source: FxHashSet<FunctionId>,
+    /// Those that have been checked for a missing debug file.
+    checked_files: FxHashSet<ModuleId>,
     /// `/proc/kallsyms`, read on first use.
     kernel_symbols: Option<Listing>,
     perf_maps: FxHashMap<Arc<PerfMapPaths>, PerfMap>,
@@ -200,6 +203,7 @@ impl Worker {
             builder,
             loaded: Vec::new(),
             functions_with_source: FxHashSet::default(),
+            checked_files: FxHashSet::default(),
             kernel_symbols: None,
             perf_maps: FxHashMap::default(),
             unnamed_jit_frames: Vec::new(),
@@ -241,9 +245,12 @@ impl Worker {
         for frame in std::mem::take(&mut self.unnamed_jit_frames) {
             self.name_jit_frame(frame);
         }
-        if !self.unnamed_jit_frames.is_empty() {
-            let why = "some generated code has no name, because no /tmp/perf-PID.map lists it. Runtimes write one on request, as with node --perf-basic-prof";
-            self.builder.advise(why.into());
+        let unnamed = self.unnamed_jit_frames.iter();
+        for switch in BTreeSet::from_iter(unnamed.map(|frame| frame.perf_map.switch)) {
+            self.builder.advise(match switch {
+                Some(switch) => format!("some generated code has no name. {switch}"),
+                None => "some code is in no file, and no /tmp/perf-PID.map names it".into(),
+            });
         }
     }
 
@@ -275,6 +282,11 @@ impl Worker {
         start: FileAddress,
         detail: Detail,
     ) {
+        if self.checked_files.insert(self.builder.module(file))
+            && let Some(warning) = file.missing_debug_file()
+        {
+            self.builder.advise(warning);
+        }
         if !self.functions_with_source.contains(&function)
             && let Some(lines) = self.lines(file, detail)
             && let Some(location) = lines.find(start)
@@ -301,7 +313,7 @@ impl Worker {
             return;
         };
         let (start, name) = match binary.function_at(address) {
-            Some(symbol) => (symbol.extent.start, symbol.name),
+            Some(symbol) => (symbol.extent.start, file.name_with_folded(address)),
             None => (address, None),
         };
         let Some(container) = self.builder.function(Some(module), start, name.as_deref()) else {

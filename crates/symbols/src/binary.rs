@@ -143,6 +143,9 @@ impl Binary {
                 } else if let Some(Ok(mini)) = mini_debug_info(elf).as_deref().map(Elf::parse) {
                     table.add_symbols(&mini);
                 }
+                if elf.symbol_table().is_none() {
+                    table.add_go_functions(elf);
+                }
                 table.add_unwind_ranges(elf)
             });
             table.sort();
@@ -250,6 +253,30 @@ impl Binary {
         Some(Function {
             extent: FileAddress(extent.start)..FileAddress(extent.end),
             name: name.map(RawName::demangle),
+        })
+    }
+
+    /// The other functions that have the code of `name`, which starts at `start`.
+    pub fn folded_into(&self, start: FileAddress, name: &str) -> Vec<String> {
+        // These are one function's names, as `malloc` and `__libc_malloc`, or a C++ class's constructors.
+        let plain = |name: &str| name.trim_matches('_').to_lowercase();
+        let is_alias = |other: &str| {
+            plain(other).contains(&plain(name)) || plain(name).contains(&plain(other))
+        };
+        let others = self.table().others_at(start.0).map(RawName::demangle);
+        let mut others =
+            Vec::from_iter(others.filter(|other| !is_alias(other) && !other.starts_with('_')));
+        others.sort_unstable();
+        others.dedup();
+        others
+    }
+
+    /// The name in `.gnu_debuglink`, if the binary is stripped and that file was not found.
+    pub fn missing_debug_file(&self) -> Option<String> {
+        self.with_elf(|elf| {
+            let is_missing = self.debug_file.is_none() && elf.symbol_table().is_none();
+            let (name, _) = elf.gnu_debuglink().ok()?.filter(|_| is_missing)?;
+            Some(String::from_utf8_lossy(name).into())
         })
     }
 

@@ -9,6 +9,7 @@ mod debug_file;
 mod demangle;
 mod dwarf;
 mod elf;
+mod go;
 mod lines;
 mod listing;
 mod mappings;

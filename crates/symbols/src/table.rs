@@ -9,6 +9,7 @@ use object::{Object, ObjectSection, ReadRef, elf};
 
 use crate::demangle::demangle;
 use crate::elf::Elf;
+use crate::go;
 
 /// Where an entry comes from, the most preferred first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +28,7 @@ struct Preference {
 }
 
 /// One function, or one label.
+#[derive(Clone, Copy)]
 struct Entry {
     start: u64,
     size: u32,
@@ -34,6 +36,8 @@ struct Entry {
     name: Option<u32>,
     /// Whether the symbol is an indirect function's, whose address is that of its resolver.
     is_indirect: bool,
+    /// Whether it is a weak symbol of C, which at another's address is an alias and no function of its own.
+    is_weak: bool,
     preference: Preference,
 }
 
@@ -61,6 +65,8 @@ pub struct Table {
     /// Symbols with no type, which assembly code often has. A label is used only to name an unwind
     /// range that starts at its address.
     labels: Vec<Entry>,
+    /// The named entries that lost to another at their address, in order.
+    others: Vec<Entry>,
     /// Whole string tables, one after another.
     names: Vec<u8>,
 }
@@ -96,6 +102,7 @@ impl Table {
                 size: symbol.st_size(endian).try_into().unwrap_or(u32::MAX),
                 name: (!name.is_empty()).then_some(offset),
                 is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
+                is_weak: symbol.st_bind() == elf::STB_WEAK && !name.starts_with(b"_Z"),
                 preference: Preference {
                     origin: if symbol.st_bind() == elf::STB_LOCAL {
                         Origin::LocalSymbol
@@ -116,6 +123,36 @@ impl Table {
         Some(())
     }
 
+    /// Adds the functions in the table that Go's runtime needs, and that stripping therefore leaves.
+    pub fn add_go_functions<'a, R: ReadRef<'a>>(&mut self, elf: &Elf<'a, R>) -> Option<()> {
+        let section = go::SECTIONS
+            .iter()
+            .find_map(|name| elf.section_by_name(name))?;
+        let text_start = elf.section_by_name(".text")?.address();
+        for go::Function { extent, name } in go::functions(section.data().ok()?, text_start)? {
+            let offset = u32::try_from(self.names.len()).ok()?;
+            self.names.extend(name);
+            self.names.push(0);
+            self.entries.push(Entry {
+                start: extent.start,
+                size: extent
+                    .end
+                    .saturating_sub(extent.start)
+                    .try_into()
+                    .unwrap_or(u32::MAX),
+                name: Some(offset),
+                is_indirect: false,
+                is_weak: false,
+                preference: Preference {
+                    origin: Origin::LocalSymbol,
+                    leading_underscores: 0,
+                    name_length: 0,
+                },
+            });
+        }
+        Some(())
+    }
+
     /// Adds, without names, the functions that have unwind information.
     pub fn add_unwind_ranges<'a, R: ReadRef<'a>>(&mut self, elf: &Elf<'a, R>) -> Option<()> {
         let section = elf.section_by_name(".eh_frame")?;
@@ -132,6 +169,7 @@ impl Table {
                     size,
                     name: None,
                     is_indirect: false,
+                    is_weak: false,
                     preference: Preference {
                         origin: Origin::UnwindRange,
                         leading_underscores: 0,
@@ -151,6 +189,9 @@ impl Table {
             let same = other.start == best.start;
             if same && best.size == 0 {
                 best.size = other.size;
+            }
+            if same && other.name.is_some() && !other.is_weak && !best.is_weak {
+                self.others.push(*other);
             }
             same
         });
@@ -177,6 +218,15 @@ impl Table {
         extent
             .contains(&address)
             .then(|| (extent, self.name_of(entry)))
+    }
+
+    /// The names that [`Self::find`] does not give for the function at `start`.
+    pub fn others_at(&self, start: u64) -> impl Iterator<Item = RawName<'_>> {
+        let first = self.others.partition_point(|entry| entry.start < start);
+        let others = self.others[first..]
+            .iter()
+            .take_while(move |entry| entry.start == start);
+        others.filter_map(|entry| self.name_of(entry))
     }
 
     /// The start and the name of each function.

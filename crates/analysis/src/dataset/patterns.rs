@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use taillight_recording::folded_parts;
 use wildmatch::WildMatch;
 
 /// A name is suggested if its Jaro-Winkler similarity to the typed text is above this.
@@ -35,10 +36,11 @@ impl Patterns {
         }
     }
 
-    /// Whether any glob matches. A C++ function matches with or without its parameters.
+    /// Whether any glob matches. A C++ function matches with or without its parameters, and folded
+    /// functions by any of their names.
     pub fn matches(&self, name: &str) -> bool {
         let bare_name = without_parameters(name);
-        let mut matches = false;
+        let mut matches = folded_parts(name).any(|part| self.matches(part));
         for pattern in &self.patterns {
             if pattern.glob.matches(name) || pattern.glob.matches(bare_name) {
                 pattern.has_matched.store(true, Relaxed);

@@ -192,7 +192,8 @@ impl FrameTable {
                 let mut frame = self.definer.define(Some(module), address.0, owner);
                 frame.rule = file.unwind_rule(address).map(Box::new);
                 frame.is_in_file = true;
-                frame.is_startup_code = frame.rule.is_none() && is_near_entry_point(file, address);
+                frame.is_startup_code = frame.rule.is_none()
+                    && (is_near_entry_point(file, address) || file.is_go_stack_end(address));
                 entry.insert(frame)
             }
         };

@@ -7,6 +7,24 @@ use super::ids::{FunctionId, ModuleId};
 /// Starts the file name of Taillight's library inside the target. A checksum of its contents follows.
 pub const RUNTIME_FILE_PREFIX: &str = "taillight-runtime";
 
+const FOLDED_START: &str = " [also ";
+const FOLDED_SEPARATOR: &str = " | ";
+
+/// The name of code that several functions share, because a linker found them identical.
+pub fn folded_name(first: &str, others: &[String]) -> String {
+    format!("{first}{FOLDED_START}{}]", others.join(FOLDED_SEPARATOR))
+}
+
+/// The names in a [`folded_name`]. Any other name has none.
+pub fn folded_parts(name: &str) -> impl Iterator<Item = &str> {
+    let parts = name
+        .strip_suffix(']')
+        .and_then(|name| name.split_once(FOLDED_START));
+    parts
+        .into_iter()
+        .flat_map(|(first, others)| [first].into_iter().chain(others.split(FOLDED_SEPARATOR)))
+}
+
 /// An executable, a library, the kernel, or other code that belongs together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Module {

@@ -1,6 +1,6 @@
 //! What has broken other tracers in naming functions.
 
-use crate::sandbox::{Sandbox, TRACED, assert_has, skip, skip_for_missing_tool};
+use crate::sandbox::{Sandbox, TRACED, assert_has, skip, skip_for_missing_tool, wait_until};
 
 const NAMES: [&str; 5] = ["branch", "grows", "inlined", "leaf", "main"];
 
@@ -208,4 +208,122 @@ fn a_stripped_program_is_named_by_offset_until_its_build_id_folder_is_given() {
     let refused = sandbox.report("--view calls --debug-dir wrong");
     assert_eq!(refused.count(&leaf), 3);
     assert_has(&refused.warnings(), &["/nested", id.trim()]);
+}
+
+#[test]
+fn code_that_is_no_plain_mapping_of_a_file_keeps_its_names() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "moved", "-O2 -pthread");
+    for how in ["copy", "exit", "memfd"] {
+        let running = sandbox.start(&format!("./moved {how}"));
+        let pid = running.child.id();
+        if how == "exit" {
+            wait_until(|| {
+                sandbox
+                    .run(&format!("grep -q zombie /proc/{pid}/status"))
+                    .code
+                    == Some(0)
+            });
+        }
+        sandbox.ok(&format!(
+            "taillight record -o attached.tl -p {pid} --duration 0.3s"
+        ));
+        drop(running);
+        sandbox.ok(&format!(
+            "taillight record -o launched.tl --calls off ./moved {how}"
+        ));
+        for file in ["attached.tl", "launched.tl"] {
+            let samples = sandbox.report(&format!("{file} --view samples"));
+            let named =
+                samples.figure("work", "self") / samples.0["trust"]["samples"].as_f64().unwrap();
+            assert!(named > 0.9, "{how}, {file}: {named}");
+        }
+    }
+}
+
+#[test]
+fn functions_that_the_linker_folded_share_a_row_with_all_their_names() {
+    let sandbox = Sandbox::new();
+    let folding = "-O2 -ffunction-sections -fuse-ld=lld -Wl,--icf=all";
+    for hooks in ["", "-finstrument-functions"] {
+        sandbox.compile("clang", "twins", &format!("{folding} {hooks}"));
+        sandbox.record_all("./twins");
+        for name in ["encode", "decode"] {
+            let calls = sandbox.report(&format!("--view calls --name {name}"));
+            assert_eq!(
+                (calls.rows().len(), &calls.rows()[0]["count"]),
+                (1, &101.into())
+            );
+            let samples = sandbox.report(&format!("--view samples --name {name}"));
+            assert_has(samples.names()[0], &["encode", " [also ", "decode"]);
+        }
+    }
+}
+
+#[test]
+fn a_missing_debug_file_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "twins", "-O2 -g");
+    sandbox.ok("objcopy --only-keep-debug twins kept.dbg && strip twins && objcopy --add-gnu-debuglink=kept.dbg twins");
+    sandbox.ok("taillight record ./twins");
+    assert!(!sandbox.report("").warnings().contains("stripped"));
+    sandbox.ok("mkdir away && mv kept.dbg away/twins.debug && taillight record ./twins");
+    assert_has(
+        &sandbox.report("").warnings(),
+        &["kept.dbg is missing", "--debug-dir"],
+    );
+    assert_eq!(
+        sandbox.report("--debug-dir away").0["busy"][0]["name"],
+        "decode"
+    );
+}
+
+#[test]
+fn go_has_names_and_whole_stacks_stripped_or_not() {
+    let sandbox = Sandbox::new();
+    for flags in ["", "-ldflags='-s -w'", "-ldflags='-s -w' -buildmode=pie"] {
+        sandbox.ok(&format!(
+            "go build {flags} -o app $PROGRAMS/fibonacci.go && taillight record ./app"
+        ));
+        let samples = sandbox.report("--view samples");
+        assert!(
+            samples.figure("main.fibonacci", "self_share") > 0.7,
+            "{flags}"
+        );
+        assert!(
+            samples.0["trust"]["complete_stacks"].as_f64() > Some(0.9),
+            "{flags}"
+        );
+        assert!(!samples.warnings().contains("unwind"));
+    }
+}
+
+#[test]
+fn node_is_told_the_switch_that_names_its_code() {
+    let sandbox = Sandbox::new();
+    let node = String::from_utf8(
+        std::process::Command::new("sh")
+            .args(["-c", "command -v node"])
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap();
+    let script = "function spin() { let sum = 0; for (let i = 0; i < 1e9; i++) sum ^= i; return sum } spin()";
+    sandbox.ok(&format!(
+        "taillight record -- {} -e '{script}'",
+        node.trim()
+    ));
+    assert_has(
+        &sandbox.report("").warnings(),
+        &["Node names it with --perf-basic-prof"],
+    );
+    sandbox.ok(&format!(
+        "taillight record -- {} --perf-basic-prof -e '{script}'",
+        node.trim()
+    ));
+    assert_has(
+        sandbox.report("").0["busy"][0]["name"].as_str().unwrap(),
+        &["spin"],
+    );
 }
