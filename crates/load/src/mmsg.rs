@@ -26,6 +26,33 @@ struct HeaderData {
     /// With `segment_bytes`, which must follow it, a `UDP_SEGMENT` control message.
     control: libc::cmsghdr,
     segment_bytes: u16,
+    arrival: Arrival,
+}
+
+/// Room for the control message that says where a datagram arrived. Sent back, it sets the reply's source.
+/// A socket of IPv6 gets the message of IPv6 first, and a second would not fit.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Arrival {
+    control: libc::cmsghdr,
+    info: PacketInfo,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+union PacketInfo {
+    ipv4: libc::in_pktinfo,
+    ipv6: libc::in6_pktinfo,
+}
+
+impl Arrival {
+    /// The route to the sender need not lead through the interface that its datagram came by.
+    fn forget_interface(&mut self) {
+        match self.control.cmsg_level {
+            libc::IPPROTO_IP => self.info.ipv4.ipi_ifindex = 0,
+            _ => self.info.ipv6.ipi6_ifindex = 0,
+        }
+    }
 }
 
 /// The arguments of one `sendmmsg` or `recvmmsg` call, allocated once.
@@ -134,6 +161,8 @@ impl ReceiveBatch {
             let (header, data) = self.batch.describe(index, buffer);
             header.msg_name = (&raw mut data.peer).cast();
             header.msg_namelen = size_of::<libc::sockaddr_in6>() as u32;
+            header.msg_control = (&raw mut data.arrival).cast();
+            header.msg_controllen = size_of::<Arrival>() as _;
         }
         // SAFETY: each header points into `self`.
         let result = count(unsafe {
@@ -171,6 +200,7 @@ impl ReceiveBatch {
         for index in (0..self.received).filter(|index| chosen >> index & 1 == 1) {
             self.batch.header_data[index].iovec.iov_len =
                 self.batch.headers[index].msg_len as usize;
+            self.batch.header_data[index].arrival.forget_interface();
             headers[used].write(self.batch.headers[index]);
             used += 1;
         }

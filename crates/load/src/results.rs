@@ -20,6 +20,7 @@ pub enum UnsentReason {
     NoStreamCredit,
     SocketFull,
     SenderBehind,
+    NoRoute,
 }
 
 /// Why a message that was sent did not complete.
@@ -38,7 +39,7 @@ pub struct LoadStats {
     pub sent: u64,
     pub bytes: u64,
     /// Indexed by [`UnsentReason`].
-    pub unsent: [u64; 4],
+    pub unsent: [u64; 5],
     /// Indexed by [`Loss`].
     pub lost: [u64; 4],
     pub duplicates: u64,
@@ -53,13 +54,24 @@ pub struct LoadStats {
     pub sending_ns: u64,
     /// The part of `sending_ns` in which the transport refused messages.
     pub blocked_ns: u64,
-    /// ICMP errors that said that the target's port, host or network was unreachable.
-    pub unreachable: u64,
+    /// These five count the errors of UDP's sockets.
+    pub port_closed: u64,
+    pub host_unreachable: u64,
+    pub no_route: u64,
+    /// A router asked for smaller datagrams.
+    pub too_big: u64,
+    /// This machine's queueing discipline refused a datagram.
+    pub queue_full: u64,
     /// Whether a replayed payload was in flight twice, so that a reply matches either copy.
     pub is_ambiguous: bool,
     /// This field and those below are for QUIC only.
     pub handshakes: Distribution,
     pub round_trips: Distribution,
+    /// The shortest round trip of the connection for which that is longest. No handshake packet's
+    /// acknowledgement is delayed, so this leaves out the peer's timer.
+    pub least_round_trip_ns: u64,
+    /// Connections that the target closed as soon as they were made.
+    pub rejected_connections: u64,
     pub packets_sent: u64,
     pub packets_lost: u64,
     pub reconnects: u64,
@@ -73,8 +85,9 @@ impl LoadStats {
         macro_rules! each {
             ($combine:ident: $($field:ident)*) => { $(self.$field = self.$field.$combine(other.$field);)* };
         }
-        each!(saturating_add: scheduled sent bytes duplicates reordered strays unreachable packets_sent packets_lost reconnects);
-        each!(max: sending_ns blocked_ns outage_ns is_ambiguous);
+        each!(saturating_add: scheduled sent bytes duplicates reordered strays packets_sent packets_lost reconnects);
+        each!(saturating_add: port_closed host_unreachable no_route too_big queue_full rejected_connections);
+        each!(max: sending_ns blocked_ns outage_ns least_round_trip_ns is_ambiguous);
         for (sum, count) in self.unsent.iter_mut().zip(other.unsent) {
             *sum += count;
         }
@@ -150,6 +163,8 @@ pub struct Row {
     pub packets_lost: Option<u64>,
     pub reconnects: Option<u64>,
     pub outage_ns: Option<u64>,
+    /// It comes last so that CSV keeps its columns in place.
+    pub unsent_no_route: u64,
 }
 
 /// The results of a whole run.
@@ -218,6 +233,7 @@ fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: RunSettings) -> Row
         packets_lost: if_quic(stats.packets_lost),
         reconnects: if_quic(stats.reconnects),
         outage_ns: if_quic(stats.outage_ns),
+        unsent_no_route: unsent_for(UnsentReason::NoRoute),
     }
 }
 
@@ -234,20 +250,47 @@ fn warnings(row: &Row, stats: &LoadStats, terms: RunSettings) -> Vec<&'static st
         {
             warnings.push("over half of p99 is the sender's own lateness. Give it a core of its own, and --busy-poll");
         }
-        if let (Some(rtt), Some(p50)) = (row.rtt_ns, p50)
-            && p50 > DELAYED_ACK_ROUND_TRIPS * rtt + DELAYED_ACK_MARGIN_NS
+        if let (Some(_), Some(p50)) = (row.rtt_ns, p50)
+            && p50 > DELAYED_ACK_ROUND_TRIPS * stats.least_round_trip_ns + DELAYED_ACK_MARGIN_NS
             && !terms.is_echo
             && row.offered_per_s.is_some()
             && stats.was_rarely_blocked()
         {
-            warnings.push("latency is far above the round trip, so the target may delay its acknowledgements. --mode echo does not wait for those");
+            warnings.push("latency is far above the shortest round trip, so it may be mostly the time for which the target delays its acknowledgements, as Firedancer does. --mode echo does not wait for those");
         }
     }
     if stats.is_ambiguous && row.lost > Some(0) {
         warnings.push("a payload was in flight twice and some were lost, so a reply may be matched with an earlier copy. Give more distinct payloads");
     }
-    if stats.unreachable > 0 {
-        warnings.push("the target's port was closed for some of the run");
+    for (count, warning) in [
+        (
+            stats.port_closed,
+            "the target's port was closed for some of the run",
+        ),
+        (
+            stats.host_unreachable,
+            "the target's host could not be reached for some of the run",
+        ),
+        (
+            stats.no_route,
+            "there was no route to the target for some of the run, as when this machine's link is down",
+        ),
+        (
+            stats.too_big,
+            "a router dropped messages that were larger than its MTU, and later ones were fragmented. A smaller --size avoids both",
+        ),
+        (
+            stats.queue_full,
+            "this machine's own queue for the link was full, so the link was the limit, and not the target",
+        ),
+        (
+            stats.rejected_connections,
+            "the target closed connections as soon as they were made, as Agave does past 8 a minute from one address. Each new try waited twice as long",
+        ),
+    ] {
+        if count > 0 {
+            warnings.push(warning);
+        }
     }
     if stats.strays > 0 {
         warnings.push("some replies came after the --timeout, or match no message");

@@ -26,15 +26,15 @@ const UNLIMITED_PER_SECOND: f64 = 1.5e6;
 const START_DELAY_NS: u64 = 2_000_000;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The number of slots in the tracker of each of `senders` threads.
-fn tracker_slots(plan: &Plan, senders: u64) -> usize {
+/// The number of slots in the tracker of each of `senders` threads, with this rate for a step that has none.
+fn tracker_slots(plan: &Plan, senders: u64, unlimited_per_second: f64) -> usize {
     if !plan.is_echo && !plan.target.is_quic {
         // Nothing answers a one-way datagram.
         return 0;
     }
     let thread_rate = |step: &Pace| match step.per_second {
         Some(rate) => rate / senders as f64,
-        None => UNLIMITED_PER_SECOND,
+        None => unlimited_per_second,
     };
     let highest_rate = plan.steps.iter().map(thread_rate).fold(0.0, f64::max);
     let slots = (SLOT_HEADROOM * 1e-9 * highest_rate * plan.timeout_ns as f64) as u64;
@@ -51,7 +51,10 @@ fn connect<'a>(
     let sender = shard + shards * thread as u64;
     let senders = shards * plan.threads as u64;
     let tracks = request_log.map(|log| RequestTracks::new(log, thread));
-    let mut tracker = MessageTracker::new(sender, senders, tracker_slots(plan, senders), tracks);
+    // Growing takes time, which only a step with no schedule can spare.
+    let mut tracker =
+        MessageTracker::new(sender, senders, tracker_slots(plan, senders, 0.0), tracks);
+    tracker.most_slots = tracker_slots(plan, senders, UNLIMITED_PER_SECOND);
 
     let address = plan.target.resolve()?;
     let connections = (plan.connections + plan.threads - 1 - thread) / plan.threads;

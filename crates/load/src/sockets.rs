@@ -1,10 +1,11 @@
 //! Non-blocking UDP sockets with large buffers, and waiting until any of a thread's sockets is
 //! readable. The UDP and QUIC code both use them.
 
+use std::ffi::c_int;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
@@ -20,6 +21,49 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     options.set_send_buffer_size(BUFFER_BYTES)?;
     options.set_nonblocking(true)?;
     Ok(socket)
+}
+
+/// Turns on an option of IPv4, and for a socket of IPv6 its twin too.
+fn enable(socket: &UdpSocket, ipv4_option: c_int, ipv6_option: c_int) -> io::Result<()> {
+    let set = |level, option| {
+        let on: c_int = 1;
+        // SAFETY: the option's value is a `c_int`, which lives through the call.
+        match unsafe {
+            libc::setsockopt(
+                socket.as_raw_fd(),
+                level,
+                option,
+                (&raw const on).cast(),
+                size_of::<c_int>() as u32,
+            )
+        } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    };
+    if socket.local_addr()?.is_ipv6() {
+        set(libc::IPPROTO_IPV6, ipv6_option)?;
+    }
+    set(libc::IPPROTO_IP, ipv4_option)
+}
+
+/// Without this, a datagram that this machine's own queue drops counts as sent. [`clear_errors`] must
+/// then follow each error.
+pub fn report_all_errors(socket: &UdpSocket) -> io::Result<()> {
+    enable(socket, libc::IP_RECVERR, libc::IPV6_RECVERR)
+}
+
+/// Empties the socket's queue of errors, which would fill its buffer and end every wait.
+pub fn clear_errors(socket: &UdpSocket) {
+    while socket2::SockRef::from(socket)
+        .recv_with_flags(&mut [], libc::MSG_ERRQUEUE)
+        .is_ok()
+    {}
+}
+
+/// Has each datagram come with the address that it was sent to.
+pub fn report_destinations(socket: &UdpSocket) -> io::Result<()> {
+    enable(socket, libc::IP_PKTINFO, libc::IPV6_RECVPKTINFO)
 }
 
 /// Sleeps until there is something to read, for at most `ns`.

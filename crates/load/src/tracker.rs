@@ -76,6 +76,8 @@ pub struct MessageTracker {
     /// The latest messages, by index modulo the length, which is a power of two. Empty for one-way
     /// UDP, where nothing answers.
     slots: Vec<Slot>,
+    /// `slots` grows to this length if it must.
+    pub most_slots: usize,
     /// The index of the next message.
     pub next: u64,
     /// No message with a lower index is still open.
@@ -96,6 +98,7 @@ impl MessageTracker {
             sender,
             senders,
             slots: vec![unused; slots],
+            most_slots: slots,
             next: 0,
             oldest: 0,
             tracks,
@@ -140,13 +143,17 @@ impl MessageTracker {
         if self.slots.is_empty() {
             usize::MAX
         } else {
-            self.slots.len() - self.in_flight()
+            self.most_slots - self.in_flight()
         }
     }
 
     /// Gives the next index to a message.
     #[inline]
     fn schedule(&mut self, message: Slot) {
+        // In a ring of twice the length, each message's slot is its old one or that one's copy.
+        if self.in_flight() == self.slots.len() && self.slots.len() < self.most_slots {
+            self.slots.extend_from_within(..);
+        }
         let index = self.next;
         let id = self.sequence(index);
         self.stats.scheduled += 1;
@@ -236,6 +243,25 @@ impl MessageTracker {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tracker_that_grows_keeps_its_open_messages() {
+        let mut tracker = MessageTracker::new(0, 1, 4, None);
+        tracker.most_slots = 16;
+        for due in 0..18 {
+            tracker.send(due, 0, due, 1);
+            tracker.expire(2, Loss::TimedOut);
+        }
+        assert_eq!(tracker.room(), 0);
+        for index in 2..18 {
+            tracker.complete(Some(index), &mut 0, index + 7);
+        }
+        let spread = tracker.stats.latency.spread().unwrap();
+        assert_eq!(
+            (tracker.stats.latency.count(), spread.min, spread.max),
+            (16, 7, 7)
+        );
+    }
 
     #[test]
     fn every_reply_is_a_completion_a_duplicate_or_a_stray() {

@@ -12,7 +12,7 @@ use taillight_builder::clock::now_ns;
 use crate::messages::SEQUENCE_BYTES;
 use crate::mmsg::{BATCH, Batch, DatagramRun, LARGEST_DATAGRAM, ReceiveBatch};
 use crate::sender::{SendOutcome, Transport};
-use crate::sockets::Sockets;
+use crate::sockets::{Sockets, clear_errors, report_all_errors};
 use crate::tracker::MessageTracker;
 use crate::{Error, Messages, Plan, Result, cannot};
 
@@ -49,6 +49,9 @@ impl<'a> Client<'a> {
         let largest = plan.messages.largest();
         let sockets = Sockets::connect(address, connections)
             .map_err(cannot(format!("connect to {}", plan.target)))?;
+        for socket in &sockets.all {
+            report_all_errors(socket).map_err(cannot("set up a socket"))?;
+        }
         let reply_bytes = match plan.messages {
             // The extra byte keeps a longer reply from matching once it is truncated.
             Messages::Replayed(_) => largest + 1,
@@ -116,23 +119,39 @@ impl<'a> Client<'a> {
 
     /// Counts a socket error, or makes it fatal. The kernel reports an ICMP error for an earlier
     /// datagram on a later call.
-    fn handle_error(&mut self, error: io::Error, stats: &mut LoadStats) -> Result<()> {
-        match error.kind() {
-            ErrorKind::ConnectionRefused if !self.was_open => Err(Error(format!(
-                "nothing listens on {}: its port is closed",
-                self.plan.target
-            ))),
-            ErrorKind::ConnectionRefused
-            | ErrorKind::HostUnreachable
-            | ErrorKind::NetworkUnreachable
-                if self.was_open =>
-            {
-                stats.unreachable += 1;
-                Ok(())
+    fn handle_error(
+        &mut self,
+        socket: usize,
+        error: io::Error,
+        stats: &mut LoadStats,
+    ) -> Result<()> {
+        clear_errors(&self.sockets.all[socket]);
+        let target = &self.plan.target;
+        match error.raw_os_error() {
+            // The kernel has learnt the path's MTU, and fragments from now on.
+            Some(libc::EMSGSIZE) => stats.too_big += 1,
+            Some(libc::ECONNREFUSED) if !self.was_open => {
+                return Err(Error(format!(
+                    "nothing listens on {target}: its port is closed"
+                )));
             }
-            _ => Err(cannot(format!("send to {}", self.plan.target))(error)),
+            Some(libc::ECONNREFUSED) => stats.port_closed += 1,
+            Some(libc::EHOSTUNREACH | libc::EHOSTDOWN) if self.was_open => {
+                stats.host_unreachable += 1
+            }
+            _ if self.was_open && is_no_route(&error) => stats.no_route += 1,
+            _ => return Err(cannot(format!("send to {target}"))(error)),
         }
+        Ok(())
     }
+}
+
+/// A link that goes down takes its routes with it, and in IPv6 its addresses too.
+fn is_no_route(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ENETUNREACH | libc::ENETDOWN | libc::ENODEV | libc::EADDRNOTAVAIL)
+    )
 }
 
 impl Transport for Client<'_> {
@@ -152,10 +171,13 @@ impl Transport for Client<'_> {
                 .iter()
                 .map(|run| run.bytes.len() / run.datagram_size)
                 .sum(),
-            Err(error)
-                if error.kind() == ErrorKind::WouldBlock
-                    || error.raw_os_error() == Some(libc::ENOBUFS) =>
-            {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Ok(SendOutcome::Blocked(UnsentReason::SocketFull));
+            }
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                // A queue may drop a part of a segmented send, and report nothing.
+                self.has_gso = false;
+                tracker.stats.queue_full += 1;
                 return Ok(SendOutcome::Blocked(UnsentReason::SocketFull));
             }
             // The device may not segment, or not at this size.
@@ -167,10 +189,18 @@ impl Transport for Client<'_> {
                     ) =>
             {
                 self.has_gso = false;
+                clear_errors(&self.sockets.all[self.current_socket]);
+                let was_segmented = self.runs[0].bytes.len() > self.runs[0].datagram_size;
+                tracker.stats.too_big +=
+                    u64::from(!was_segmented && error.raw_os_error() == Some(libc::EMSGSIZE));
                 0
             }
             Err(error) => {
-                self.handle_error(error, &mut tracker.stats)?;
+                let is_blocked = is_no_route(&error);
+                self.handle_error(self.current_socket, error, &mut tracker.stats)?;
+                if is_blocked {
+                    return Ok(SendOutcome::Blocked(UnsentReason::NoRoute));
+                }
                 0
             }
         };
@@ -189,14 +219,14 @@ impl Transport for Client<'_> {
             return Ok(());
         }
         self.sockets.ready(wait_ns, &mut self.ready);
-        let mut failure = None;
+        let mut failures = Vec::new();
         for &socket in &self.ready {
             // Asking for only one datagram saves `recvmmsg` a second, failing read.
             let most = if tracker.in_flight() == 1 { 1 } else { BATCH };
             let replies = match self.replies.receive(&self.sockets.all[socket], most) {
                 Ok(replies) => replies,
                 Err(error) => {
-                    failure = Some(error);
+                    failures.push((socket, error));
                     continue;
                 }
             };
@@ -218,17 +248,19 @@ impl Transport for Client<'_> {
                 self.was_open = true;
             }
         }
-        match failure {
-            Some(error) => self.handle_error(error, &mut tracker.stats),
-            None => Ok(()),
+        for (socket, error) in failures {
+            self.handle_error(socket, error, &mut tracker.stats)?;
         }
+        Ok(())
     }
 
     fn finish_step(&mut self, stats: &mut LoadStats) -> Result<()> {
-        let mut sockets = self.sockets.all.iter();
-        match sockets.find_map(|socket| socket.take_error().ok()?) {
-            Some(error) => self.handle_error(error, stats),
-            None => Ok(()),
+        for socket in 0..self.sockets.all.len() {
+            if let Ok(Some(error)) = self.sockets.all[socket].take_error() {
+                self.handle_error(socket, error, stats)?;
+            }
+            clear_errors(&self.sockets.all[socket]);
         }
+        Ok(())
     }
 }

@@ -28,6 +28,12 @@ const BATCH: usize = 256;
 /// About what one system call sends. More would queue in the connection, and fall out of the cache.
 const BATCH_BYTES: usize = 56 << 10;
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);
+/// A target that closes a connection this soon after its start is taken to limit connections. The delay
+/// then doubles, up to one that suits Agave's 8 a minute.
+const REJECTED_WITHIN_NS: u64 = 1_000_000_000;
+const LONGEST_RECONNECT_DELAY: Duration = Duration::from_secs(8);
+/// More handshakes at once would queue at the target until they time out.
+const CONCURRENT_HANDSHAKES: usize = 32;
 const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const INITIAL_RTT: Duration = Duration::from_millis(100);
 /// The wait in each poll while the first handshakes are under way.
@@ -48,6 +54,7 @@ struct Slot {
     last_received: u64,
     /// The start of the current outage, if a connection was up before.
     down_since: Option<u64>,
+    reconnect_delay: Duration,
     /// Why the last connection ended.
     failure: Option<String>,
 }
@@ -81,14 +88,15 @@ fn new_endpoint(state: &UdpSocketState) -> Endpoint {
 }
 
 impl Slot {
-    /// A slot that connects as soon as it is driven.
-    fn new(socket: &UdpSocket, now: Instant) -> Result<Self> {
+    /// A slot that connects when it is driven at `timer` or later.
+    fn new(socket: &UdpSocket, timer: Instant) -> Result<Self> {
         let state = UdpSocketState::new(socket.into()).map_err(cannot("set up a socket"))?;
         Ok(Self {
             endpoint: new_endpoint(&state),
             state,
             connection: None,
-            timer: now,
+            timer,
+            reconnect_delay: RECONNECT_DELAY,
             last_received: 0,
             down_since: None,
             failure: None,
@@ -141,6 +149,11 @@ fn explain(error: &ConnectionError, alpn: &str) -> String {
                 cause.reason
             )
         }
+        ConnectionError::ApplicationClosed(_) => {
+            format!(
+                "it closed the connection at once, as when it limits those of one address. Try fewer --connections ({error})"
+            )
+        }
         _ => error.to_string(),
     }
 }
@@ -157,10 +170,11 @@ impl<'a> Client<'a> {
         let sockets = Sockets::connect(address, connections)
             .map_err(cannot(format!("connect to {}", plan.target)))?;
         let now = Instant::now();
+        let never = now + Duration::from_secs(u32::MAX.into());
         let slots = sockets
             .all
             .iter()
-            .map(|socket| Slot::new(socket, now))
+            .map(|socket| Slot::new(socket, never))
             .collect::<Result<_>>()?;
         let mut client = Self {
             plan,
@@ -177,13 +191,26 @@ impl<'a> Client<'a> {
             payloads: BytesMut::new(),
             outage_until: 0,
         };
-        while client
-            .slots
-            .iter_mut()
-            .any(|slot| slot.established().is_none())
-        {
+        let mut unstarted = 0..connections;
+        let mut handshaking = Vec::new();
+        loop {
+            for index in unstarted
+                .by_ref()
+                .take(CONCURRENT_HANDSHAKES - handshaking.len())
+            {
+                client.slots[index].timer = now;
+                client.drive(index, tracker);
+                handshaking.push(index);
+            }
+            if handshaking.is_empty() {
+                break;
+            }
             client.poll(HANDSHAKE_POLL_NS, tracker)?;
-            if let Some(why) = client.slots.iter().find_map(|slot| slot.failure.as_ref()) {
+            handshaking.retain(|&index| client.slots[index].established().is_none());
+            if let Some(why) = handshaking
+                .iter()
+                .find_map(|&index| client.slots[index].failure.as_ref())
+            {
                 return Err(Error(format!("cannot connect to {}: {why}", plan.target)));
             }
         }
@@ -210,7 +237,7 @@ impl<'a> Client<'a> {
             }
         }
         slot.endpoint = new_endpoint(&slot.state);
-        slot.timer = Instant::now() + RECONNECT_DELAY;
+        slot.timer = Instant::now() + slot.reconnect_delay;
         slot.failure = Some(why);
         self.timer = self.timer.min(slot.timer);
     }
@@ -259,7 +286,19 @@ impl<'a> Client<'a> {
                     tracker.stats.reconnects += u64::from(was_down_since.is_some());
                 }
                 Event::ConnectionLost { reason } => {
-                    failure = Some(explain(&reason, &self.plan.tls.alpn))
+                    failure = Some(explain(&reason, &self.plan.tls.alpn));
+                    let is_closed = matches!(
+                        reason,
+                        ConnectionError::ApplicationClosed(_)
+                            | ConnectionError::ConnectionClosed(_)
+                    );
+                    if is_closed && now - connection.began < REJECTED_WITHIN_NS {
+                        tracker.stats.rejected_connections += 1;
+                        slot.reconnect_delay =
+                            LONGEST_RECONNECT_DELAY.min(2 * slot.reconnect_delay);
+                    } else {
+                        slot.reconnect_delay = RECONNECT_DELAY;
+                    }
                 }
                 _ => {}
             }
@@ -387,6 +426,8 @@ impl Transport for Client<'_> {
             stats
                 .round_trips
                 .add(connection.quic.rtt().as_nanos() as f64);
+            let least_ns = connection.quic.min_rtt().as_nanos() as u64;
+            stats.least_round_trip_ns = stats.least_round_trip_ns.max(least_ns);
         }
         Ok(())
     }

@@ -61,9 +61,12 @@ impl ClientConnection {
     fn write(&mut self, id: StreamId, bytes: Bytes) {
         let mut stream = self.quic.send_stream(id);
         let mut chunks = [bytes];
-        let is_blocked = match stream.write_chunks(&mut chunks) {
-            Ok(written) => written.chunks == 0,
-            Err(error) => error == WriteError::Blocked,
+        // After a partial write, only a refused one makes the stream report that it is writable again.
+        let is_blocked = loop {
+            match stream.write_chunks(&mut chunks) {
+                Ok(written) if written.chunks == 0 => {}
+                result => break result == Err(WriteError::Blocked),
+            }
         };
         if is_blocked {
             let [bytes] = chunks;

@@ -59,11 +59,17 @@ impl Peer {
     /// Writes an echo, or keeps it in `blocked_echoes`. Returns whether nothing is left to write.
     fn echo(&mut self, id: StreamId, mut echo: Echo) -> bool {
         let mut stream = self.connection.send_stream(id);
-        let is_done = echo.chunks.is_empty()
-            || match stream.write_chunks(&mut echo.chunks) {
-                Ok(written) => written.chunks == echo.chunks.len(),
-                Err(error) => error != WriteError::Blocked,
-            };
+        let mut is_done = true;
+        // After a partial write, only a refused one makes the stream report that it is writable again.
+        while !echo.chunks.is_empty() {
+            match stream.write_chunks(&mut echo.chunks) {
+                Ok(written) => drop(echo.chunks.drain(..written.chunks)),
+                Err(error) => {
+                    is_done = error != WriteError::Blocked;
+                    break;
+                }
+            }
+        }
         if !is_done {
             self.blocked_echoes.insert(id, echo);
         } else if echo.has_ended {

@@ -78,6 +78,10 @@ pub fn serve(
         let mut server = quic::Server::new(socket, options)?;
         Box::new(move |counts| server.poll(wait_ns, counts))
     } else {
+        // A client takes a reply only from the address that it sent to.
+        if address.ip().is_unspecified() {
+            sockets::report_destinations(&socket).map_err(cannot_listen())?;
+        }
         let mut server = UdpServer {
             socket,
             options,

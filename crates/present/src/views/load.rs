@@ -19,9 +19,9 @@ fn offered(row: &Row) -> String {
 }
 
 /// As "12 (10 timed out, 2 refused)". Reasons with a count of 0 are left out.
-fn total_with_reasons(total: u64, reasons: [(u64, &str); 4]) -> String {
+fn total_with_reasons(total: u64, reasons: &[(u64, &str)]) -> String {
     let mut parts = Vec::new();
-    for (messages, reason) in reasons {
+    for &(messages, reason) in reasons {
         if messages > 0 {
             parts.push(format!("{} {reason}", count(messages)));
         }
@@ -43,8 +43,9 @@ fn unsent(row: &Row) -> String {
         (row.unsent_no_stream_credit, "no stream credit"),
         (row.unsent_socket_full, "socket full"),
         (row.unsent_sender_behind, "sender behind"),
+        (row.unsent_no_route, "no route"),
     ];
-    total_with_reasons(row.unsent, reasons)
+    total_with_reasons(row.unsent, &reasons)
 }
 
 fn completed(row: &Row) -> String {
@@ -69,7 +70,7 @@ fn lost(row: &Row) -> String {
         (row.lost_refused.unwrap_or(0), "refused"),
         (row.lost_interrupted.unwrap_or(0), "interrupted"),
     ];
-    total_with_reasons(total, reasons)
+    total_with_reasons(total, &reasons)
 }
 
 fn latency(row: &Row) -> String {

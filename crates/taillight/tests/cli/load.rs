@@ -24,7 +24,7 @@ fn echo(sandbox: &Sandbox, line: &str) -> (Running, String) {
 
 /// The first row, whose books must balance.
 #[track_caller]
-fn balanced(report: &Report) -> &Value {
+pub fn balanced(report: &Report) -> &Value {
     let row = &report.rows()[0];
     let sum = |prefix: &str| {
         row.as_object()
@@ -371,4 +371,52 @@ fn each_mistake_gives_its_cause() {
         refuses(arguments, &["port is closed"]);
     }
     assert_eq!(sandbox.run("taillight load").code, Some(2));
+}
+
+#[test]
+fn large_messages_and_many_connections_all_complete_over_quic() {
+    let sandbox = Sandbox::new();
+    let (_sink, address) = sink(&sandbox, "quic://127.0.0.1:0");
+    for (flags, count) in [
+        ("--size 1M --rate max", 30),
+        ("--size 4M --rate max --mode echo", 6),
+        ("--connections 500", 500),
+    ] {
+        let report = sandbox.json(&format!(
+            "load {address} --insecure {flags} --count {count} --timeout 60s"
+        ));
+        assert_eq!(balanced(&report)["completed"], count, "{flags}");
+    }
+}
+
+#[test]
+fn a_target_that_limits_connections_or_delays_acknowledgements_is_said_to() {
+    let sandbox = Sandbox::privileged();
+    let load = |alpn: &str, flags: &str| {
+        let taillight = env!("CARGO_BIN_EXE_taillight");
+        let line = format!(
+            "{alpn} {taillight} load quic://127.0.0.1:PORT --alpn {alpn} --insecure {flags} --json"
+        );
+        let said = sandbox.consume("quic_server.py", &Vec::from_iter(line.split(' ')));
+        Report(serde_json::from_str(said.split("streams").next().unwrap()).unwrap())
+    };
+    let limited = load("limits", "--rate 100 --duration 3s");
+    assert!(
+        balanced(&limited)["reconnects"].as_u64() < Some(10),
+        "{}",
+        limited.0
+    );
+    assert_has(&limited.warnings(), &["closed connections as soon as"]);
+    let delayed = load("delays", "--rate 5 --count 10 --timeout 5s");
+    assert_has(&delayed.warnings(), &["delays its acknowledgements"]);
+}
+
+#[test]
+fn the_highest_rate_takes_memory_only_as_it_needs_it() {
+    let sandbox = Sandbox::new();
+    let (_sink, address) = sink(&sandbox, "udp://127.0.0.1:0 --mode echo");
+    let load = format!("taillight load {address} --mode echo --threads 16 --rate max --count 1000");
+    let script = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)";
+    let peak_kb = sandbox.number(&format!("python3 -c '{script}' {load} | tail -1"));
+    assert!(peak_kb < 200e3, "{peak_kb}");
 }

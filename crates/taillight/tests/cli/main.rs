@@ -18,6 +18,7 @@ mod load;
 mod manual;
 mod many_cpus;
 mod muting;
+mod network;
 mod offload;
 mod page;
 mod patching;

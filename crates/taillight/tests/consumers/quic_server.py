@@ -1,6 +1,7 @@
 """quic_server.py ALPN COMMAND...: runs the command, with PORT filled in, against aioquic with Retry on.
 
 It prints the command's output, and then the streams that arrived and the clients' public keys, in hex.
+With the ALPN `limits` it closes each connection at its first stream, and with `delays` it acknowledges after 100 ms.
 """
 
 import asyncio
@@ -25,7 +26,11 @@ class Protocol(QuicConnectionProtocol):
     def quic_event_received(self, event):
         if isinstance(event, HandshakeCompleted) and (certificate := self._quic.tls._peer_certificate):
             keys.append(certificate.public_key().public_bytes_raw().hex())
-        if isinstance(event, StreamDataReceived):
+        if isinstance(event, HandshakeCompleted) and alpn == "delays":
+            self._quic._ack_delay = 0.1
+        if isinstance(event, StreamDataReceived) and alpn == "limits":
+            self.close(error_code=2)
+        elif isinstance(event, StreamDataReceived):
             self.partial[event.stream_id] += event.data
             if event.end_stream:
                 streams.append(self.partial.pop(event.stream_id).hex())
