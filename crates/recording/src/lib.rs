@@ -45,3 +45,4 @@ pub use source::event_source::{EventSource, Tracks};
 pub use source::list::TimedEvent;
 pub use source::open::OpenError;
 pub use source::part::{Part, PartReader, PartStart};
+pub use source::recent::{RecentChunks, SelectedChunks};

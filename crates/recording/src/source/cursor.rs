@@ -42,7 +42,7 @@ pub struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     /// A cursor over these chunks of `track`.
     pub fn new(store: &'a ChunkStore, track: &'a [IndexEntry], chunks: Range<usize>) -> Self {
-        let expected_sequence = (chunks.start == 0).then_some(0);
+        let expected_sequence = (chunks.start == 0 && !store.starts_midway).then_some(0);
         let chunks = &track[chunks];
         Self {
             store,

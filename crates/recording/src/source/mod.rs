@@ -5,4 +5,5 @@ pub mod event_source;
 pub mod list;
 pub mod open;
 pub mod part;
+pub mod recent;
 pub mod store;

@@ -21,6 +21,8 @@ pub enum Storage {
 /// Chunks, and what reading them has shown so far. Many threads may read at once.
 pub struct ChunkStore {
     pub storage: Storage,
+    /// Whether each track's earlier chunks were left out on purpose, so that no gap is reported for them.
+    pub starts_midway: bool,
     /// The offsets of the damaged chunks.
     damaged: Mutex<BTreeSet<u64>>,
     has_unknown_events: AtomicBool,
@@ -30,6 +32,7 @@ impl ChunkStore {
     pub fn new(storage: Storage) -> Self {
         Self {
             storage,
+            starts_midway: false,
             damaged: Mutex::default(),
             has_unknown_events: AtomicBool::new(false),
         }
