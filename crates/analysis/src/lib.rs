@@ -1,4 +1,4 @@
-//! Turns recorded events into the results of `taillight report`, `why`, `view`, `diff` and `compare`.
+//! Turns recorded events into the results of `taillight report`, `why`, `top`, `view`, `diff` and `compare`.
 //! Internal to Taillight.
 //!
 //! Nothing here opens a file or reads a clock. Every analysis takes a [`Dataset`], whose events come
@@ -13,12 +13,14 @@
 //! | `views` | Turn passes' results into the rows of `report` |
 //! | `why` | Splits the time of the slowest calls, spans, requests or stalls into causes |
 //! | `summary` | Chooses what to show first |
+//! | `live` | Analyses a recording that is still being made, one interval at a time |
 //! | `page`, `compare` | Gather what the HTML page shows, and compare runs |
 
 #![forbid(unsafe_code)]
 
 pub mod compare;
 mod dataset;
+pub mod live;
 pub mod mpi;
 pub mod page;
 mod passes;
@@ -32,6 +34,7 @@ pub mod why;
 pub use dataset::Dataset;
 pub use dataset::catalog::{Catalog, Symbol};
 pub use dataset::filter::{Filter, NoMatch};
+pub use dataset::live::LiveDefinitions;
 pub use dataset::patterns::{Patterns, near};
 pub use dataset::recording::Recording;
 pub use dataset::thread_name::ThreadName;

@@ -3,6 +3,7 @@
 
 pub mod catalog;
 pub mod filter;
+pub mod live;
 pub mod ownership;
 pub mod patterns;
 pub mod recording;
@@ -219,12 +220,15 @@ impl Dataset {
         })
     }
 
-    /// The length of the longest recording.
+    /// The length of the longest recording. That of a live one is its time range's.
     pub fn length_ns(&self) -> u64 {
         let lengths = self
             .recordings
             .iter()
-            .map(|recording| recording.source.time_range().length());
+            .map(|recording| match recording.is_live {
+                true => recording.range.length(),
+                false => recording.source.time_range().length(),
+            });
         lengths.max().unwrap_or(0)
     }
 

@@ -41,6 +41,9 @@ pub struct Recording {
     pub(crate) is_cut_in_time: bool,
     /// Whether the filter chooses among a process's threads.
     pub(crate) is_cut_by_thread: bool,
+    /// Whether `range` is one interval of a recording that is still being made. Work then belongs to the
+    /// interval in which it ends, so each piece is timed once, and whole.
+    pub(crate) is_live: bool,
     /// The filter's choice of sampled event.
     event: Option<String>,
     kinds: FxHashSet<NameKind>,
@@ -68,6 +71,21 @@ impl Recording {
         filter: &Filter,
         catalog: &mut Catalog,
     ) -> Self {
+        let symbols = catalog.add(&source.definitions);
+        let stacks = StackMap::new(&source.definitions, &symbols, catalog);
+        Self::with_names(index, label, source, filter, catalog, symbols, stacks)
+    }
+
+    /// As [`Self::new`], for a recording whose names are in `catalog` already.
+    pub(super) fn with_names(
+        index: usize,
+        label: String,
+        source: EventSource,
+        filter: &Filter,
+        catalog: &mut Catalog,
+        symbols: SymbolMap,
+        stacks: StackMap,
+    ) -> Self {
         let definitions = &source.definitions;
         let origin = source.time_range().from;
         let after_origin = |ns: u64| origin.saturating_add(ns);
@@ -83,11 +101,10 @@ impl Recording {
             from: snapshot.from_ns,
             to: snapshot.to_ns,
         });
-        let symbols = catalog.add(definitions);
         Self {
             index,
             label,
-            stacks: StackMap::new(definitions, &symbols, catalog),
+            stacks,
             symbols,
             origin,
             range,
@@ -95,6 +112,7 @@ impl Recording {
             selected: select(definitions, filter),
             is_cut_in_time: filter.from_ns.is_some() || filter.to_ns.is_some(),
             is_cut_by_thread: filter.thread.is_some(),
+            is_live: false,
             event: filter.event.clone(),
             kinds: definitions
                 .functions
@@ -140,7 +158,16 @@ impl Recording {
     /// Whether threads may have been at work before the recording began.
     pub(crate) fn joined_late(&self) -> bool {
         let settings = &self.definitions().run.settings;
-        !settings.pids.is_empty() || settings.delay_ns > 0
+        !settings.pids.is_empty() || settings.delay_ns > 0 || self.is_live
+    }
+
+    /// The selected time range, and for a live recording all that it holds from before. Work that is
+    /// timed whole lies in this.
+    pub(crate) fn range_with_lookback(&self) -> TimeRange {
+        TimeRange {
+            from: if self.is_live { 0 } else { self.range.from },
+            to: self.range.to,
+        }
     }
 
     /// When the recorder held the process. One that the filter leaves out has no stops.

@@ -54,6 +54,16 @@ pub struct StackMap {
     unknown: Frame,
 }
 
+impl Default for StackMap {
+    fn default() -> Self {
+        Self {
+            stacks: Arc::default(),
+            frames: FxHashMap::default(),
+            unknown: Frame::of_symbol(Symbol::UNKNOWN, false),
+        }
+    }
+}
+
 impl StackMap {
     /// Adds a symbol to `catalog` for each frame that has a module and no name.
     pub(crate) fn new(
@@ -61,8 +71,22 @@ impl StackMap {
         symbols: &SymbolMap,
         catalog: &mut Catalog,
     ) -> Self {
-        let mut frames = FxHashMap::default();
-        for frame in definitions.frames.values() {
+        let mut map = Self::default();
+        let all = definitions.frames.keys().copied();
+        map.update(definitions, symbols, catalog, all);
+        map
+    }
+
+    /// Takes the stacks of `definitions`, and names the `changed` frames again.
+    pub(super) fn update(
+        &mut self,
+        definitions: &Definitions,
+        symbols: &SymbolMap,
+        catalog: &mut Catalog,
+        changed: impl Iterator<Item = FrameId>,
+    ) {
+        self.stacks = definitions.stacks.clone();
+        for frame in changed.filter_map(|id| definitions.frames.get(&id)) {
             let module = frame.module.and_then(|id| definitions.modules.get(&id));
             let in_kernel = module.is_some_and(|module| module.kernel);
             let named = match definitions.frame_names.get(&frame.id) {
@@ -89,13 +113,13 @@ impl StackMap {
                     function.line.as_deref().unwrap_or_default(),
                 );
             }
-            frames.insert(frame.id, named);
+            self.frames.insert(frame.id, named);
         }
-        Self {
-            stacks: definitions.stacks.clone(),
-            frames,
-            unknown: Frame::of_symbol(Symbol::UNKNOWN, false),
-        }
+    }
+
+    /// Stops sharing the table of stacks until the next update, so that adding a stack does not copy it.
+    pub(super) fn release_stacks(&mut self) {
+        self.stacks = Arc::default();
     }
 
     /// Whether the stack reaches its thread's first function.

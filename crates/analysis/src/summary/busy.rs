@@ -77,6 +77,14 @@ struct Level {
 
 /// The largest share first. Taillight's own samples are in no row.
 pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
+    rows_visiting(passes, |_, _| {})
+}
+
+/// As [`rows`], and gives `visit` each stack that is in a row, after its owner.
+pub(crate) fn rows_visiting<'a>(
+    passes: &SharedPasses<'a>,
+    mut visit: impl FnMut(Symbol, &SampledStack<'a>),
+) -> Vec<Row> {
     let dataset = passes.dataset;
     let catalog = &dataset.catalog;
     let profile = passes.samples();
@@ -90,6 +98,7 @@ pub(super) fn rows(passes: &SharedPasses) -> Vec<Row> {
         read_levels(stacks.frames(sampled.stack), catalog, &mut levels);
         let index = owner_index(&levels);
         let owner = levels[index].symbol;
+        visit(owner, sampled);
         let totals = by_owner.entry(owner).or_default();
         totals.amount += sampled.amount;
         if let Some(name) = folded_name(dataset, sampled, &levels[..=index]) {

@@ -175,7 +175,7 @@ pub(crate) fn summarise(passes: &SharedPasses, top: Option<usize>) -> Summarised
     }
 }
 
-fn marked(dataset: &Dataset, rows: &[calls::Row]) -> Vec<usize> {
+pub(crate) fn marked(dataset: &Dataset, rows: &[calls::Row]) -> Vec<usize> {
     let mut globs = Vec::new();
     for recording in &dataset.recordings {
         let settings = &recording.definitions().run.settings;

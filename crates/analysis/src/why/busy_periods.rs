@@ -217,8 +217,11 @@ impl Period {
 /// Passes on the thread's periods. Its start-up and its shutdown are none, nor is a time with a gap in it.
 fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl FnMut(Period)) {
     let recording = profile.recording;
-    let range = recording.range;
+    let range = recording.range_with_lookback();
     let mut pass_on = |open: Period, to: u64| {
+        if to < recording.range.from {
+            return;
+        }
         let whole = TimeRange {
             from: open.time.from,
             to: to.max(open.time.from),

@@ -32,6 +32,7 @@ mod executor;
 mod explain;
 mod holders;
 mod instance;
+pub(crate) mod live;
 mod open_frames;
 mod paths;
 mod periodicity;

@@ -90,7 +90,7 @@ pub enum Split {
 }
 
 impl Selection {
-    fn unnamed(of: Of, reservoir: Reservoir, others: Vec<String>, trust: Trust) -> Self {
+    pub fn unnamed(of: Of, reservoir: Reservoir, others: Vec<String>, trust: Trust) -> Self {
         Self {
             of,
             name: None,

@@ -86,6 +86,7 @@ impl RequestStats {
                     start_ns: recording.origin.saturating_add(time_range.from),
                     has_labels,
                     stats: Self::default(),
+                    is_before_range: false,
                     visit: &mut visit,
                 };
                 for range in recording.complete_ranges() {
@@ -146,12 +147,17 @@ struct ProcessReader<'a, V> {
     start_ns: u64,
     has_labels: bool,
     stats: RequestStats,
+    /// Whether the latest event came before the time range. A live recording's requests may begin there.
+    is_before_range: bool,
     visit: V,
 }
 
 impl<V: FnMut(&Recording, &Request)> ProcessReader<'_, V> {
-    fn read(&mut self, threads: &[ThreadId], range: TimeRange, waits: Waits) {
+    fn read(&mut self, threads: &[ThreadId], mut range: TimeRange, waits: Waits) {
         let recording = self.recording;
+        if recording.is_live {
+            range = recording.range_with_lookback();
+        }
         let mut matcher = match waits {
             Waits::Explained => RequestMatcher::explaining_waits(),
             Waits::TimedOnly => RequestMatcher::default(),
@@ -159,6 +165,7 @@ impl<V: FnMut(&Recording, &Request)> ProcessReader<'_, V> {
         recording
             .source
             .read(threads, Tracks::Calls, range, |thread, time_ns, event| {
+                self.is_before_range = time_ns < recording.range.from;
                 match event {
                     _ if time_ns > range.to => return ControlFlow::Break(()),
                     _ if time_ns < range.from => {}
@@ -227,7 +234,7 @@ impl<V: FnMut(&Recording, &Request)> ProcessReader<'_, V> {
 impl<V: FnMut(&Recording, &Request)> RequestSink for ProcessReader<'_, V> {
     #[inline]
     fn finished(&mut self, request: &Request) {
-        if !self.dataset.is_named(request.name) {
+        if self.is_before_range || !self.dataset.is_named(request.name) {
             return;
         }
         let is_selected = self.is_selected(request);
@@ -287,10 +294,11 @@ impl<V: FnMut(&Recording, &Request)> RequestSink for ProcessReader<'_, V> {
     }
 
     fn unmatched(&mut self, name: Symbol) {
-        if !self.dataset.is_named(name) {
+        if self.is_before_range || !self.dataset.is_named(name) {
             return;
         }
-        let may_have_begun_earlier = self.is_flight() || self.dataset.filter.from_ns.is_some();
+        let is_cut = self.dataset.filter.from_ns.is_some() && !self.recording.is_live;
+        let may_have_begun_earlier = self.is_flight() || is_cut;
         self.latencies(name).unmatched += u64::from(!may_have_begun_earlier);
     }
 }
