@@ -59,7 +59,7 @@ struct Destination {
 /// in at most one torn chunk, and [`Self::finish`] returns that error.
 pub struct RecordingBuilder {
     destination: Mutex<io::Result<Destination>>,
-    /// Whether the sink is the flight recorder's buffer.
+    /// Whether the sink keeps only the recent past, as the flight recorder and `top` do.
     pub is_flight: bool,
     modules: Mutex<FxHashMap<ModuleKey, ModuleId>>,
     functions: Mutex<FxHashMap<(Option<ModuleId>, FunctionKey), FunctionId>>,

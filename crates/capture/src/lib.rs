@@ -2,7 +2,8 @@
 //!
 //! [`record`] is the entry point. It lives in `session`, which starts the two producers of events:
 //! `tracing` reads calls and probes from the target's rings, and `sampling` reads perf events.
-//! Both write through one `RecordingBuilder`, to a file or to the `flight` recorder.
+//! Both write through one `RecordingBuilder`, to a file, to the `flight` recorder, or to the `live`
+//! feed that `taillight top` reads.
 //!
 //! The recorder may be root while the target is not, so nothing in shared memory is trusted: a
 //! target that overwrites shared memory spoils its own recording and no more.
@@ -14,6 +15,7 @@ mod family;
 mod flight;
 mod launchers;
 mod lifetimes;
+mod live;
 mod named_functions;
 mod options;
 mod preload;
@@ -26,8 +28,9 @@ mod tracing;
 mod waits;
 
 pub use error::Error;
+pub use live::{Batch, Feed, Progress};
 pub use options::Options;
-pub use session::{CommandOutcome, Outcome, record, run_dormant};
+pub use session::{CommandOutcome, Outcome, Streams, record, record_live, run_dormant};
 pub use sys::{keep_exit_statuses, raise_descriptor_limit, restore_ignored_signals};
 pub use taillight_perf::EventError;
 pub use totals::Totals;

@@ -4,6 +4,8 @@ use std::sync::mpsc::channel;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
 use super::launch::{Child, Exit};
 use super::outcome::CommandOutcome;
 use crate::error::Error;
@@ -52,6 +54,22 @@ impl LaunchedCommand {
 
     pub fn has_ended(&self) -> bool {
         self.exit().is_some()
+    }
+
+    /// Sends `signal` to the command's process group if it `leads_group`, and else to the command if it runs.
+    pub fn send(&self, signal: i32, leads_group: bool) {
+        let (Some(pid), Some(signal)) = (
+            Pid::from_raw(self.pid as i32),
+            Signal::from_named_raw(signal),
+        ) else {
+            return;
+        };
+        // A command that outlasts the signal, or may not be sent it, is reported as still running.
+        if leads_group {
+            let _ = kill_process_group(pid, signal);
+        } else if !self.has_ended() {
+            let _ = kill_process(pid, signal);
+        }
     }
 
     pub fn outcome(&self) -> CommandOutcome {

@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
@@ -25,6 +26,34 @@ pub struct Launch {
     pub descriptor_limit: sys::Rlimit,
     /// For a static program, which has no runtime to make it wait for its patches.
     pub patch_at_start: Option<Requests>,
+    pub streams: Streams,
+}
+
+/// What a command gets in place of the recorder's own standard streams and process group.
+#[derive(Default)]
+pub struct Streams {
+    pub stdin: Option<OwnedFd>,
+    pub stdout: Option<OwnedFd>,
+    pub stderr: Option<OwnedFd>,
+    /// The terminal's signals then miss the command, so the recorder passes on those that stop it.
+    pub has_own_group: bool,
+}
+
+impl Streams {
+    fn give_to(self, command: &mut Command) {
+        if let Some(stdin) = self.stdin {
+            command.stdin(stdin);
+        }
+        if let Some(stdout) = self.stdout {
+            command.stdout(stdout);
+        }
+        if let Some(stderr) = self.stderr {
+            command.stderr(stderr);
+        }
+        if self.has_own_group {
+            command.process_group(0);
+        }
+    }
 }
 
 /// A started command that has not been waited for.
@@ -41,8 +70,9 @@ pub struct Exit {
 }
 
 impl Launch {
-    pub fn spawn(&self) -> Result<Child, Error> {
+    pub fn spawn(self) -> Result<Child, Error> {
         let mut command = command_from(&self.words);
+        self.streams.give_to(&mut command);
         if let Some(session_variable) = self.session_variable {
             preload::preload_runtime(&mut command, session_variable)?;
         }

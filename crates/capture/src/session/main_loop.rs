@@ -11,6 +11,7 @@ use taillight_recording::{Calls, SnapshotReason};
 
 use super::command::LaunchedCommand;
 use super::signals::{SnapshotSignal, StopSignals};
+use crate::live::Feed;
 use crate::sampling::Sampling;
 use crate::shared::Shared;
 use crate::tracing::Tracer;
@@ -27,6 +28,10 @@ pub struct MainLoop<'a> {
     pub shared: &'a Shared,
     /// `None` if the recorder only attached to running processes.
     pub command: Option<&'a LaunchedCommand>,
+    /// Whether the command leads a process group, which the terminal's signals do not reach.
+    pub command_has_own_group: bool,
+    /// Only `top` has one.
+    pub feed: Option<&'a Feed>,
     pub stop_signals: &'a StopSignals,
     /// Only a flight recording has one.
     pub snapshot_signal: Option<&'a SnapshotSignal>,
@@ -42,6 +47,8 @@ struct Shutdown {
     command_ended: Option<Instant>,
     /// When the loop first saw a stop signal.
     signalled: Option<Instant>,
+    /// Whether the command has had its signal from the recorder.
+    has_passed_on_signal: bool,
     /// Whether the user has been told that traced processes outlive the command.
     has_reported_survivors: bool,
 }
@@ -50,7 +57,9 @@ impl MainLoop<'_> {
     /// Returns when the recording is over, or can no longer be written.
     pub fn run(&self, tracer: &mut Tracer) {
         let builder = &self.shared.builder;
-        if self.command.is_none() && self.shared.run.settings.duration_ns.is_none() {
+        if let Some(feed) = self.feed {
+            feed.note_start();
+        } else if self.command.is_none() && self.shared.run.settings.duration_ns.is_none() {
             (self.say)("recording. Ctrl-C finishes, and leaves the program running");
         }
         let mut shutdown = Shutdown::default();
@@ -74,12 +83,21 @@ impl MainLoop<'_> {
 
     fn is_over(&self, tracer: &Tracer, shutdown: &mut Shutdown) -> bool {
         let run = &self.shared.run;
-        let is_signalled = self.stop_signals.last().is_some();
+        let asked_by_feed = self.feed.and_then(Feed::stop_signal);
+        let signal = asked_by_feed.or(self.stop_signals.last());
+        let is_signalled = signal.is_some();
         let Some(command) = self.command else {
             return is_signalled
                 || clock::now_ns() > run.recorded_range().to
                 || !run.settings.pids.iter().any(|&pid| procfs::is_alive(pid));
         };
+        if let Some(signal) = signal
+            && (asked_by_feed.is_some() || self.command_has_own_group)
+            && !shutdown.has_passed_on_signal
+        {
+            shutdown.has_passed_on_signal = true;
+            command.send(signal, self.command_has_own_group);
+        }
         if command.has_ended() {
             let since_exit = shutdown
                 .command_ended

@@ -1,4 +1,4 @@
-//! One run of `taillight record`, from launching or attaching to finishing the file.
+//! One run of `taillight record` or `top`, from launching or attaching to finishing the file.
 //!
 //! `record` sets everything up and takes it down again. In between, `main_loop` drains the rings
 //! and decides when to stop.
@@ -12,6 +12,6 @@ mod placement;
 mod record;
 mod signals;
 
-pub use launch::run_dormant;
+pub use launch::{Streams, run_dormant};
 pub use outcome::{CommandOutcome, Outcome};
-pub use record::record;
+pub use record::{record, record_live};

@@ -2,36 +2,57 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use taillight_builder::builder::RecordingBuilder;
 use taillight_builder::output::Output;
 use taillight_builder::procfs;
-use taillight_recording::Run;
+use taillight_builder::sink::Sink;
+use taillight_recording::{Run, Writer};
 
 use crate::error::Error;
 use crate::flight::{FlightSink, SnapshotFile};
+use crate::live::{Feed, FeedSink};
 use crate::options::Options;
 
 /// A recording that holds only its header so far.
 pub struct NewRecording {
     /// The file has a temporary name until [`Output::persist_with_backup`], so a failed launch replaces nothing.
-    pub output: Output,
+    /// A live recording has no file, unless it is a flight recording too.
+    pub output: Option<Output>,
     pub builder: RecordingBuilder,
 }
 
 impl NewRecording {
     /// If the settings of `run` ask for a flight recording, the builder feeds the flight recorder.
-    pub fn create(path: &Path, run: &Run) -> io::Result<Self> {
-        let (output, file) = Output::create(path)?;
-        let builder = match run.settings.flight_bytes {
-            Some(buffer_bytes) => {
-                let file = SnapshotFile::new(path.into(), file, buffer_bytes)?;
-                RecordingBuilder::new(Box::new(FlightSink::start(file, run)?), run)?
-            }
-            None => RecordingBuilder::for_file(file, run)?,
+    pub fn create(path: &Path, run: &Run, feed: Option<&Arc<Feed>>) -> io::Result<Self> {
+        let mut output = None;
+        let mut file_sink: Option<Box<dyn Sink>> = None;
+        if feed.is_none() || run.settings.flight_bytes.is_some() {
+            let (created, file) = Output::create(path)?;
+            output = Some(created);
+            file_sink = Some(match run.settings.flight_bytes {
+                Some(buffer_bytes) => {
+                    let file = SnapshotFile::new(path.into(), file, buffer_bytes)?;
+                    Box::new(FlightSink::start(file, run)?)
+                }
+                None => Box::new(Writer::new(file)?),
+            });
+        }
+        let sink = match feed {
+            Some(feed) => Box::new(FeedSink::new(feed.clone(), file_sink)),
+            None => file_sink.expect("a recording with no feed has a file"),
         };
+        let mut builder = RecordingBuilder::new(sink, run)?;
+        // A feed needs small chunks soon, as the flight recorder does.
+        builder.is_flight |= feed.is_some();
         Ok(Self { output, builder })
     }
+}
+
+/// Gives the recording's file its name, if there is a file.
+pub fn persist(output: Option<Output>) -> io::Result<()> {
+    output.map_or(Ok(()), Output::persist_with_backup)
 }
 
 /// The header of a recording that starts now.

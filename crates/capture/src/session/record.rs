@@ -16,14 +16,15 @@ use taillight_recording::{Calls, Definition, End, FilePatches, Patches, Snapshot
 use taillight_runtime::abi::SessionVariable;
 
 use super::command::LaunchedCommand;
-use super::launch::Launch;
+use super::launch::{Launch, Streams};
 use super::main_loop::MainLoop;
 use super::outcome::{CommandOutcome, Outcome};
-use super::output::{NewRecording, cannot_write, describe_run};
+use super::output::{NewRecording, cannot_write, describe_run, persist};
 use super::placement::Placement;
 use super::signals::{self, SnapshotSignal, StopSignals};
 use crate::error::Error;
 use crate::family::Family;
+use crate::live::Feed;
 use crate::options::Options;
 use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
@@ -35,10 +36,31 @@ use crate::{preload, sys};
 ///
 /// `say` prints a message that the user should see before the recording ends.
 pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
-    let settings = &options.settings;
-    if settings.bare {
-        return record_times_only(options);
+    match options.settings.bare {
+        true => record_times_only(options),
+        false => run_session(options, None, Streams::default(), say),
     }
+}
+
+/// As [`record`], into `feed`. No file is written unless the settings ask for a flight recording.
+pub fn record_live(
+    options: &Options,
+    feed: &Arc<Feed>,
+    streams: Streams,
+    say: &dyn Fn(&str),
+) -> Result<Outcome, Error> {
+    let outcome = run_session(options, Some(feed), streams, say);
+    feed.close();
+    outcome
+}
+
+fn run_session(
+    options: &Options,
+    feed: Option<&Arc<Feed>>,
+    streams: Streams,
+    say: &dyn Fn(&str),
+) -> Result<Outcome, Error> {
+    let settings = &options.settings;
     signals::survive_file_size_limit().map_err(Error::system("handle signals"))?;
     let descriptor_limit = sys::raise_descriptor_limit();
     let snapshot_signal = match settings.flight_bytes {
@@ -64,7 +86,7 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
 
     let run = describe_run(options);
     let NewRecording { output, builder } =
-        NewRecording::create(&options.output, &run).map_err(cannot_write(&options.output))?;
+        NewRecording::create(&options.output, &run, feed).map_err(cannot_write(&options.output))?;
     let builder = Arc::new(builder);
     let (symbolizer, symbolizer_thread) =
         Symbolizer::start(builder.clone()).map_err(Error::system("start a thread"))?;
@@ -90,11 +112,13 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
         start_tracing(pid, &mut tracer, &session, &shared)?;
     }
 
+    let command_has_own_group = streams.has_own_group;
     let mut launch = Launch {
         words: options.command.clone(),
         session_variable: None,
         descriptor_limit,
         patch_at_start: None,
+        streams,
     };
     let command = if records_command {
         if let Some(warning) =
@@ -136,11 +160,13 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
     // The command is running, so a recorder that cannot start these threads goes on without them.
     let placement = Placement::start(pids, sampled_cpus, &shared).ok();
     sampling.watch_recorder_threads();
-    let renamed = output.persist_with_backup();
+    let renamed = persist(output);
     if renamed.is_ok() {
         let main_loop = MainLoop {
             shared: &shared,
             command: command.as_ref(),
+            command_has_own_group,
+            feed: feed.map(Arc::as_ref),
             stop_signals: &stop_signals,
             snapshot_signal: snapshot_signal.as_ref(),
             sampling: &sampling,
@@ -172,6 +198,9 @@ pub fn record(options: &Options, say: &dyn Fn(&str)) -> Result<Outcome, Error> {
             say(&format!(
                 "{error}. Recording has stopped, and what was written can be read"
             ));
+            if let Some(feed) = feed {
+                feed.close();
+            }
             // The command runs on untraced, and its exit status is still passed through.
             if let Some(command) = &command {
                 while !command.has_ended() && stop_signals.last().is_none() {
@@ -283,15 +312,16 @@ fn record_times_only(options: &Options) -> Result<Outcome, Error> {
         session_variable: None,
         descriptor_limit: sys::descriptor_limit(),
         patch_at_start: None,
+        streams: Streams::default(),
     };
     let exit = launch.spawn()?.wait();
 
     let cannot_write = cannot_write(&options.output);
     let NewRecording { output, builder } =
-        NewRecording::create(&options.output, &run).map_err(&cannot_write)?;
+        NewRecording::create(&options.output, &run, None).map_err(&cannot_write)?;
     builder.define(Definition::End(exit.end));
     builder.finish().map_err(&cannot_write)?;
-    output.persist_with_backup().map_err(&cannot_write)?;
+    persist(output).map_err(&cannot_write)?;
     Ok(Outcome {
         command: Some(CommandOutcome::Ended(exit.status)),
         signal: None,
