@@ -10,6 +10,7 @@ mod destination;
 mod doctor_text;
 mod gate_syntax;
 mod input;
+mod live;
 mod network;
 mod settings;
 mod shards;
@@ -35,6 +36,7 @@ enum Command {
     Demo(commands::demo::Demo),
     Doctor(commands::doctor::Doctor),
     Record(Box<commands::record::Record>),
+    Top(Box<commands::top::Top>),
     Report(commands::report::Report),
     Why(commands::why::Why),
     View(commands::view::View),
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         Command::Demo(demo) => demo.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Record(record) => record.run(),
+        Command::Top(top) => top.run(),
         Command::Report(report) => report.run(),
         Command::Why(why) => why.run(),
         Command::Diff(diff) => diff.run(),

@@ -27,7 +27,7 @@ pub struct Flags {
     /// Stop recording after this long, and let the command run on
     #[arg(long, value_name = "T", value_parser = values::duration)]
     duration: Option<u64>,
-    /// Which calls to record [default: auto, but compiled for compare and with --pid]
+    /// Which calls to record [default: auto, but compiled for compare and with --pid. top adds system calls to compiled]
     #[arg(long, value_enum, help_heading = "Calls")]
     calls: Option<Mode>,
     /// The share of a thread's time that hooks may take

@@ -17,6 +17,7 @@ pub mod samples;
 pub mod summary;
 pub mod syscalls;
 pub mod threads;
+pub mod top;
 pub mod tree;
 pub mod unpatched;
 pub mod waits;

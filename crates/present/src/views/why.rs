@@ -244,7 +244,7 @@ pub fn values(row: &Row) -> Vec<String> {
 }
 
 /// Prints one instance's values, and the table of its causes. The small ones share a row.
-fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
+pub(super) fn print_causes(screen: &mut Screen, row: &Row) -> io::Result<()> {
     screen.indented_lines(&values(row))?;
     screen.indented_lines(root_sentence(row).as_slice())?;
     let whole = row.duration_ns as f64;

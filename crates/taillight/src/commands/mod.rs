@@ -13,5 +13,6 @@ pub mod record;
 pub mod report;
 pub mod run;
 pub mod sink;
+pub mod top;
 pub mod view;
 pub mod why;

@@ -1,0 +1,228 @@
+//! Lays out `top`'s panels in the room that the terminal has, and keeps the user's place in them.
+
+use ratatui::Frame;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::layout::{Constraint, Layout, Size};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Text};
+use taillight_analysis::live::{History, Interval, Overview};
+use taillight_present::printable;
+use taillight_present::views::top::{self, Panel, PanelKind, Usage};
+
+const PANELS: usize = PanelKind::ALL.len();
+/// How many warnings and hints are shown under the panels. `?` shows them all.
+const MOST_NOTES: usize = 2;
+/// For how many intervals a message takes the place of the keys.
+const MESSAGE_INTERVALS: u32 = 5;
+const PAGE_LINES: usize = 10;
+
+const KEYS: &str = "↑↓ Tab choose   Enter open   s save   ? warnings   q quit";
+const PAGE_KEYS: &str = "↑↓ scroll   Esc back   s save   q quit";
+
+/// A row of a panel.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Place {
+    /// An index in [`PanelKind::ALL`].
+    panel: usize,
+    row: usize,
+}
+
+/// What covers the panels. It shows the overview as it was when it was opened, so that it can be read.
+struct Page {
+    overview: Overview,
+    /// The row whose details are shown, or `None` for the warnings.
+    place: Option<Place>,
+    first_line: usize,
+}
+
+struct Message {
+    text: String,
+    intervals_left: u32,
+}
+
+#[derive(Default)]
+pub struct Dashboard {
+    history: History,
+    /// `None` during the first interval.
+    overview: Option<Overview>,
+    usage: Usage,
+    chosen: Place,
+    /// How many rows each panel had when it was last drawn.
+    row_counts: [usize; PANELS],
+    page: Option<Page>,
+    message: Option<Message>,
+}
+
+impl Dashboard {
+    pub fn add(&mut self, interval: Interval, usage: Usage) {
+        self.history.push(interval);
+        self.overview = self.history.overview();
+        self.usage = usage;
+        self.message.take_if(|message| {
+            message.intervals_left -= 1;
+            message.intervals_left == 0
+        });
+    }
+
+    pub fn say(&mut self, text: &str) {
+        self.message = Some(Message {
+            text: printable(text).into(),
+            intervals_left: MESSAGE_INTERVALS,
+        });
+    }
+
+    /// The dashboard must have been drawn since its last interval was added.
+    pub fn press(&mut self, key: KeyCode) {
+        if let Some(page) = &mut self.page {
+            let line = &mut page.first_line;
+            match key {
+                KeyCode::Down | KeyCode::Char('j') => *line += 1,
+                KeyCode::Up | KeyCode::Char('k') => *line = line.saturating_sub(1),
+                KeyCode::PageDown => *line += PAGE_LINES,
+                KeyCode::PageUp => *line = line.saturating_sub(PAGE_LINES),
+                KeyCode::Esc | KeyCode::Enter | KeyCode::Left | KeyCode::Backspace => {
+                    self.page = None
+                }
+                _ => {}
+            }
+            return;
+        }
+        let Place { panel, row } = self.chosen;
+        let rows = self.row_counts[panel];
+        match key {
+            KeyCode::Down | KeyCode::Char('j') if row + 1 < rows => self.chosen.row += 1,
+            KeyCode::Down | KeyCode::Char('j') | KeyCode::Tab => self.move_panels(1),
+            KeyCode::Up | KeyCode::Char('k') if row > 0 => self.chosen.row -= 1,
+            KeyCode::Up | KeyCode::Char('k') | KeyCode::BackTab => self.move_panels(PANELS - 1),
+            KeyCode::PageDown => self.chosen.row += PAGE_LINES,
+            KeyCode::PageUp => self.chosen.row = row.saturating_sub(PAGE_LINES),
+            KeyCode::Enter | KeyCode::Right if row < rows => self.open(Some(self.chosen)),
+            KeyCode::Char('?') => self.open(None),
+            _ => {}
+        }
+    }
+
+    /// Goes `step` panels on, and round from the last to the first.
+    fn move_panels(&mut self, step: usize) {
+        self.chosen = Place {
+            panel: (self.chosen.panel + step) % PANELS,
+            row: 0,
+        };
+    }
+
+    fn open(&mut self, place: Option<Place>) {
+        self.page = self.history.overview().map(|overview| Page {
+            overview,
+            place,
+            first_line: 0,
+        });
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame) {
+        let layout = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]);
+        let [body, footer] = layout.areas(frame.area());
+        let (lines, keys) = match &mut self.page {
+            Some(page) => (page.lines(body.as_size()), PAGE_KEYS),
+            None => (self.lines(body.as_size()), KEYS),
+        };
+        frame.render_widget(Text::from(lines), body);
+        let last_line = match &self.message {
+            Some(message) => Line::from(message.text.as_str()).bold(),
+            None => Line::from(keys).dim(),
+        };
+        frame.render_widget(last_line, footer);
+    }
+
+    /// The panels, as they would be drawn. Nothing before the first interval.
+    pub fn as_text(&mut self, size: Size) -> Vec<String> {
+        if self.overview.is_none() {
+            return Vec::new();
+        }
+        let lines = self.lines(size).into_iter();
+        Vec::from_iter(lines.map(|line| line.to_string().trim_end().into()))
+    }
+
+    fn lines(&mut self, size: Size) -> Vec<Line<'static>> {
+        let Some(overview) = &self.overview else {
+            return vec!["Recording the first second…".into()];
+        };
+        let width = usize::from(size.width);
+        let [title, cost] = top::header(overview, self.usage);
+        let mut lines = vec![Line::from(title).bold(), Line::from(cost)];
+        let mut notes = top::notes(overview);
+        notes.truncate(MOST_NOTES);
+
+        let panels = PanelKind::ALL.map(|kind| top::panel(overview, kind, width));
+        self.row_counts = panels.each_ref().map(|panel| panel.rows.len());
+        let last_row = self.row_counts[self.chosen.panel].saturating_sub(1);
+        self.chosen.row = self.chosen.row.min(last_row);
+        let room = usize::from(size.height).saturating_sub(lines.len() + PANELS + notes.len());
+        let heights = share_out(room, self.row_counts, self.chosen.panel);
+        for (index, panel) in panels.into_iter().enumerate() {
+            let chosen_row = (index == self.chosen.panel).then_some(self.chosen.row);
+            add_panel(&mut lines, panel, heights[index], chosen_row, width);
+        }
+        lines.extend(notes.into_iter().map(|note| Line::from(note).dim()));
+        lines
+    }
+}
+
+impl Page {
+    fn lines(&mut self, size: Size) -> Vec<Line<'static>> {
+        let width = usize::from(size.width);
+        let lines = match self.place {
+            Some(Place { panel, row }) => {
+                top::details(&self.overview, PanelKind::ALL[panel], row, width)
+            }
+            None => top::notes_page(&self.overview, width),
+        };
+        let hidden_lines = lines.len().saturating_sub(size.height.into());
+        self.first_line = self.first_line.min(hidden_lines);
+        let mut lines = Vec::from_iter(lines.into_iter().map(Line::from));
+        if let Some(title) = lines.first_mut() {
+            title.style = Style::new().bold();
+        }
+        lines.split_off(self.first_line)
+    }
+}
+
+/// Adds a heading and `height` rows, which are scrolled so that a chosen row is among them.
+fn add_panel(
+    lines: &mut Vec<Line<'static>>,
+    panel: Panel,
+    height: usize,
+    chosen_row: Option<usize>,
+    width: usize,
+) {
+    let mut heading = panel.heading;
+    if panel.rows.len() > height {
+        heading += &format!(" ({height} of {})", panel.rows.len());
+    }
+    if panel.rows.is_empty() && chosen_row.is_some() {
+        heading.replace_range(..1, ">");
+    }
+    lines.push(Line::from(format!("{heading:width$}")).reversed());
+    let first = chosen_row.map_or(0, |row| (row + 1).saturating_sub(height));
+    for (index, mut row) in panel.rows.into_iter().enumerate().skip(first).take(height) {
+        if chosen_row == Some(index) {
+            row.replace_range(..1, ">");
+            lines.push(Line::from(row).bold());
+        } else {
+            lines.push(Line::from(row));
+        }
+    }
+}
+
+/// Gives out `room` lines one at a time, in turns from the `first` panel, to panels that have more rows.
+fn share_out(mut room: usize, row_counts: [usize; PANELS], first: usize) -> [usize; PANELS] {
+    let mut heights = [0; PANELS];
+    let mut turns = (0..PANELS).cycle().skip(first);
+    while room > 0 && heights != row_counts {
+        let panel = turns.next().expect("a cycle has no end");
+        if heights[panel] < row_counts[panel] {
+            heights[panel] += 1;
+            room -= 1;
+        }
+    }
+    heights
+}

@@ -1,0 +1,15 @@
+//! The threads that `taillight top` runs beside the recorder.
+//!
+//! | Module | Its job |
+//! | --- | --- |
+//! | `analyser` | Takes each second from the recorder's feed, analyses it, and saves recordings |
+//! | `usage` | Measures this process's CPU time and memory |
+//! | `terminal` | Owns the terminal, and reads keys |
+//! | `dashboard` | Knows what is chosen, and draws |
+//! | `command_output` | Keeps a launched command's output off the screen and out of the JSON |
+
+pub mod analyser;
+pub mod command_output;
+mod dashboard;
+pub mod terminal;
+mod usage;
