@@ -100,7 +100,8 @@ pub fn interval(dataset: &Dataset) -> Interval {
     add_trust(&mut trust, waits.trust);
     work.requests.warn_of_overflow(&mut trust);
     let requests = work.requests.by_name.values();
-    let unmatched_requests = requests.map(|latencies| latencies.unmatched).sum();
+    let unmatched_ends: u64 = requests.map(|latencies| latencies.unmatched).sum();
+    let unmatched_requests = unmatched_ends + work.requests.unmatched_spans;
     if unmatched_requests > 0 {
         trust.warnings.push(UNMATCHED.into());
     }

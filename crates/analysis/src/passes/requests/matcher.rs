@@ -33,6 +33,9 @@ pub trait RequestSink {
     /// An end had no beginning.
     fn unmatched(&mut self, name: Symbol);
 
+    /// One of `tracing`'s spans closed, and was not seen to open. Its name is not known.
+    fn unmatched_span(&mut self) {}
+
     /// Called only where waits are explained.
     fn worked(&mut self, _: Job) {}
 }
@@ -114,6 +117,9 @@ impl RequestMatcher {
         if self.spans.is_full() {
             self.overflowed = true;
             self.give_up(event.time_ns, sink);
+        }
+        if step == SpanStep::Close && !self.spans.is_open(event.request.id) {
+            sink.unmatched_span();
         }
         if let Some(event) = self.spans.follow(step, event) {
             self.step(event, true, sink);

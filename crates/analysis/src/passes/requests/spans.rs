@@ -60,6 +60,10 @@ impl SpanTracker {
         self.spans.len() >= MOST_OPEN_SPANS
     }
 
+    pub fn is_open(&self, span: u64) -> bool {
+        self.spans.contains_key(&span)
+    }
+
     /// What `step` means for a request, if anything. `event` has the span's id as its request's.
     pub fn follow(&mut self, step: SpanStep, event: RequestEvent) -> Option<RequestEvent> {
         let id = event.request.id;

@@ -50,6 +50,8 @@ pub struct RequestStats {
     /// The longest jobs, if waits are explained.
     pub long_jobs: Vec<RecordedJob>,
     pub lost_events: u64,
+    /// How many of `tracing`'s spans closed in the time range, and were not seen to open.
+    pub unmatched_spans: u64,
     /// Whether a process had too many requests open.
     pub overflowed: bool,
 }
@@ -120,6 +122,7 @@ impl RequestStats {
             self.by_name.entry(name).or_default().merge(latencies);
         }
         self.lost_events = self.lost_events.saturating_add(other.lost_events);
+        self.unmatched_spans += other.unmatched_spans;
         self.overflowed |= other.overflowed;
     }
 
@@ -291,6 +294,10 @@ impl<V: FnMut(&Recording, &Request)> RequestSink for ProcessReader<'_, V> {
                 until.saturating_sub(start_ns),
             );
         }
+    }
+
+    fn unmatched_span(&mut self) {
+        self.stats.unmatched_spans += u64::from(!self.is_before_range);
     }
 
     fn unmatched(&mut self, name: Symbol) {
