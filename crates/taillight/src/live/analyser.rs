@@ -16,15 +16,12 @@ use taillight_present::units::duration;
 use taillight_present::views::top::Usage;
 use taillight_recording::TimeRange;
 
+use super::lookback::Lookback;
 use super::usage::UsageMeter;
 
 const INTERVAL_NS: u64 = 1_000_000_000;
 /// The longest that an interval waits for the names of its code.
 const NAMES_TIMEOUT: Duration = Duration::from_millis(500);
-/// How many earlier events are read with an interval. The next size is tried if a request's beginning is missing.
-const LOOKBACKS: [u64; 3] = [32 << 10, 512 << 10, 8 << 20];
-/// After this many intervals, a smaller lookback is tried again.
-const LOOKBACK_INTERVALS: u32 = 10;
 
 /// What the analyser has to tell.
 pub enum Update {
@@ -47,9 +44,7 @@ pub struct Analyser<'a> {
     feed: &'a Feed,
     saving: Saving<'a>,
     definitions: LiveDefinitions,
-    /// An index in [`LOOKBACKS`], and for how many intervals it has been enough.
-    lookback: usize,
-    intervals_at_lookback: u32,
+    lookback: Lookback,
 }
 
 impl<'a> Analyser<'a> {
@@ -58,8 +53,7 @@ impl<'a> Analyser<'a> {
             feed,
             saving,
             definitions: LiveDefinitions::default(),
-            lookback: 0,
-            intervals_at_lookback: 0,
+            lookback: Lookback::default(),
         }
     }
 
@@ -114,21 +108,15 @@ impl<'a> Analyser<'a> {
     }
 
     fn analyse(&mut self, range: TimeRange) -> io::Result<Interval> {
-        self.intervals_at_lookback += 1;
-        if self.intervals_at_lookback > LOOKBACK_INTERVALS {
-            self.lookback = self.lookback.saturating_sub(1);
-            self.intervals_at_lookback = 0;
-        }
-        let mut best = self.with_dataset(range, LOOKBACKS[self.lookback], interval)?;
-        for lookback in self.lookback + 1..LOOKBACKS.len() {
+        let usual_events = self.lookback.begin_interval();
+        let mut best = self.with_dataset(range, usual_events, interval)?;
+        for events in self.lookback.larger_sizes() {
             if best.unmatched_requests == 0 {
                 break;
             }
-            let next = self.with_dataset(range, LOOKBACKS[lookback], interval)?;
-            if next.unmatched_requests < best.unmatched_requests {
-                self.lookback = lookback;
-                self.intervals_at_lookback = 0;
-            }
+            let next = self.with_dataset(range, events, interval)?;
+            let has_helped = next.unmatched_requests < best.unmatched_requests;
+            self.lookback.note_try(events, has_helped);
             best = next;
         }
         Ok(best)

@@ -3,6 +3,7 @@
 //! | Module | Its job |
 //! | --- | --- |
 //! | `analyser` | Takes each second from the recorder's feed, analyses it, and saves recordings |
+//! | `lookback` | Chooses how many earlier events are read with each second |
 //! | `usage` | Measures this process's CPU time and memory |
 //! | `terminal` | Owns the terminal, and reads keys |
 //! | `dashboard` | Knows what is chosen, and draws |
@@ -11,5 +12,6 @@
 pub mod analyser;
 pub mod command_output;
 mod dashboard;
+mod lookback;
 pub mod terminal;
 mod usage;

@@ -36,7 +36,9 @@ fn cpu_time() -> Duration {
 
 fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))?;
     let kilobytes: u64 = size.split_whitespace().next()?.parse().ok()?;
     Some(kilobytes << 10)
 }
