@@ -32,6 +32,7 @@ mod samples;
 mod sandbox;
 mod scheduling;
 mod symbols;
+mod top;
 mod tracing;
 mod uprobes;
 mod values;

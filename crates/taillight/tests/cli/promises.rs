@@ -18,7 +18,7 @@ fn with_fixtures() -> Sandbox {
     sandbox
 }
 
-fn add_paths(value: &Value, path: String, paths: &mut BTreeSet<String>) {
+pub fn add_paths(value: &Value, path: String, paths: &mut BTreeSet<String>) {
     match value {
         Value::Object(fields) => fields
             .iter()
