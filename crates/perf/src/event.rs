@@ -188,7 +188,7 @@ fn look_up(text: &str, machine: &Machine) -> Result<(String, Vec<Code>), LookupE
     if let Some(name) = names::by_vendor().find(|name| name.eq_ignore_ascii_case(text)) {
         let codes = cores
             .iter()
-            .filter_map(|pmu| Some(raw(pmu, names::vendor_number(name, &pmu.name, machine)?)));
+            .filter_map(|pmu| Some(raw(pmu, names::vendor_number(name, pmu, machine)?)));
         return Ok((name.into(), codes.collect()));
     }
     let digits = text

@@ -15,7 +15,7 @@ pub use code::Code;
 pub use event::{Event, EventError, split_list};
 pub use machine::{Machine, cpu_list};
 pub use names::{TIMER, name_of};
-pub use open::{Contents, Descriptor, Rate, Request, Start, wait};
+pub use open::{Contents, Descriptor, Rate, Request, Start, Times, wait};
 pub use ring::Ring;
 pub use signal::SignalEvent;
 pub use tracefs::Tracefs;

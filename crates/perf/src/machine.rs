@@ -157,6 +157,13 @@ impl Pmu {
         self.read("cpumask").is_some()
     }
 
+    /// Whether the PMU is that of Intel's E-cores or Atom cores, which number their events in their
+    /// own way. The kernel names it after their design, from Silvermont to Crestmont and beyond.
+    pub fn is_of_e_cores(&self) -> bool {
+        let design = self.read("caps/pmu_name").unwrap_or_default();
+        self.name == "cpu_atom" || design.contains("mont")
+    }
+
     pub fn event_names(&self) -> Vec<String> {
         let mut names = file_names(&self.folder.join("events"));
         // Beside each event are its `.unit` and `.scale`.

@@ -3,7 +3,7 @@
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_SOFTWARE};
 
-use crate::Machine;
+use crate::machine::{Machine, Pmu};
 
 /// The name of the pseudo-event that samples with a timer signal in the target, and needs no perf
 /// events.
@@ -128,17 +128,17 @@ pub fn by_vendor() -> impl Iterator<Item = &'static str> {
     BY_VENDOR.iter().map(|event| event.name)
 }
 
-/// The raw number of one of [`by_vendor`] on the core PMU of this name, if it is known.
-pub fn vendor_number(event: &str, pmu: &str, machine: &Machine) -> Option<u64> {
+/// The raw number of one of [`by_vendor`] on this core PMU, if it is known.
+pub fn vendor_number(event: &str, pmu: &Pmu, machine: &Machine) -> Option<u64> {
     let family = machine
         .cpuinfo_field("cpu family")
         .and_then(|number| number.parse::<u32>().ok());
     let numbers = BY_VENDOR.iter().find(|known| known.name == event)?;
-    if pmu.starts_with("armv") {
+    if pmu.name.starts_with("armv") {
         return Some(numbers.arm);
     }
     match machine.cpuinfo_field("vendor_id")?.as_str() {
-        "GenuineIntel" if pmu != "cpu_atom" => Some(numbers.intel),
+        "GenuineIntel" if !pmu.is_of_e_cores() => Some(numbers.intel),
         "AuthenticAMD" if family >= Some(AMD_ZEN) => Some(numbers.amd),
         _ => None,
     }

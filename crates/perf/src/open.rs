@@ -78,6 +78,15 @@ pub struct Request {
 /// An open perf event.
 pub struct Descriptor(File);
 
+/// How long an event that is bound to a thread and a CPU has counted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    /// How long the thread has run with the event enabled, on any CPU.
+    pub enabled_ns: u64,
+    /// The part of that in which it ran on the event's CPU, and the event had a counter.
+    pub running_ns: u64,
+}
+
 /// Turns a system call's negative result into `errno`.
 pub(crate) fn check(result: i32) -> io::Result<i32> {
     if result < 0 {
@@ -125,7 +134,8 @@ impl Request {
         attr.set_exclude_user((!self.event.user).into());
         attr.set_exclude_kernel((!self.event.kernel).into());
         attr.set_exclude_callchain_kernel((!self.event.kernel).into());
-        attr.set_exclude_hv(1);
+        // As perf does. AMD's precise sampling refuses an event that excludes anything.
+        attr.set_exclude_hv((!self.event.user || !self.event.kernel).into());
         attr.set_precise_ip(self.event.precision.into());
         attr.set_use_clockid(1);
         attr.clockid = libc::CLOCK_MONOTONIC_RAW;
@@ -268,12 +278,15 @@ impl Descriptor {
         unsafe { request(self.0.as_raw_fd(), 0) };
     }
 
-    /// How long the event has been scheduled on a counter, in nanoseconds.
-    pub fn time_running(&self) -> io::Result<u64> {
+    /// The event's times, with those of the events inherited from it.
+    pub fn times(&self) -> io::Result<Times> {
         let mut words = [[0; 8]; 3];
         (&self.0).read_exact(words.as_flattened_mut())?;
-        let [_value, _time_enabled, time_running] = words;
-        Ok(u64::from_ne_bytes(time_running))
+        let [_value, enabled_ns, running_ns] = words.map(u64::from_ne_bytes);
+        Ok(Times {
+            enabled_ns,
+            running_ns,
+        })
     }
 }
 
@@ -304,4 +317,23 @@ pub fn wait<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, timeout: Dura
     entries
         .last()
         .is_some_and(|entry| entry.revents & libc::POLLHUP != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Machine;
+
+    #[test]
+    fn an_event_with_no_u_or_k_excludes_nothing() {
+        for (name, excludes) in [("cycles:p", 0), ("cycles:u", 1), ("cycles:k", 1)] {
+            let request = Request {
+                event: Event::parse(name, &Machine::at("/nonexistent")).unwrap(),
+                rate: Rate::Period(1),
+                contents: Contents::Address,
+            };
+            let attr = request.attributes(&request.event.codes[0], Start::Later);
+            assert_eq!(attr.exclude_hv(), excludes, "{name}");
+        }
+    }
 }

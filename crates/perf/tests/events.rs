@@ -107,6 +107,20 @@ fn a_hybrid_processor_gets_the_event_on_each_kind_of_core() {
 }
 
 #[test]
+fn a_processor_with_only_e_cores_does_not_get_the_p_cores_numbers() {
+    for (design, known) in [
+        ("gracemont", 0),
+        ("crestmont", 0),
+        ("goldmont_plus", 0),
+        ("sapphire_rapids", 1),
+    ] {
+        let files = [("cpu/type", "4"), ("cpu/caps/pmu_name", design)];
+        let (_root, intel) = machine("vendor_id : GenuineIntel", &files);
+        assert_eq!(codes("L2-misses", &intel).len(), known, "{design}");
+    }
+}
+
+#[test]
 fn arm_has_its_own_numbers() {
     let (_root, arm) = machine(
         "CPU implementer : 0x41",
