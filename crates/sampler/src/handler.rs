@@ -5,9 +5,9 @@
 //! `SIGPROF` would kill a program that `exec` has just started.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 
 use taillight_symbols::unwind::register::{INSTRUCTION, STACK};
 use taillight_symbols::unwind::{Registers, Rule, registers_of_signal};
@@ -46,8 +46,13 @@ static ACTIVE: AtomicPtr<SampleState> = AtomicPtr::new(std::ptr::null_mut());
 static OWNER: AtomicU32 = AtomicU32::new(0);
 /// The number of threads that are in the handler.
 static BUSY: AtomicUsize = AtomicUsize::new(0);
-/// The program's own action for the signal.
-static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+/// The address of the program's own handler for the signal, or `SIG_DFL` or `SIG_IGN`.
+static PREVIOUS: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+thread_local! {
+    /// Whether the thread is in the program's own handler, called from the sampler's.
+    static IS_PASSING_ON: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
 
 impl SampleState {
     pub fn new() -> Self {
@@ -133,18 +138,18 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 /// # Safety
 /// As for [`on_signal`].
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    if let Some(action) = PREVIOUS
-        .get()
-        .filter(|action| ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction))
-    {
-        // SAFETY: it is the program's handler. One that takes only the signal ignores the other registers.
-        unsafe {
-            std::mem::transmute::<
-                usize,
-                unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void),
-            >(action.sa_sigaction)(signal, info, context)
-        };
+    let handler = PREVIOUS.load(SeqCst);
+    // A handler that was installed over the sampler's may call the sampler's in turn.
+    if [libc::SIG_DFL, libc::SIG_IGN].contains(&handler) || IS_PASSING_ON.replace(true) {
+        return;
     }
+    // SAFETY: it is the program's handler. One that takes only the signal ignores the other registers.
+    unsafe {
+        std::mem::transmute::<usize, unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)>(
+            handler,
+        )(signal, info, context)
+    };
+    IS_PASSING_ON.set(false);
 }
 
 /// Directs samples to one [`SampleState`] until it is dropped. The handler is never uninstalled,
@@ -169,7 +174,9 @@ impl Listener {
             action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
             libc::sigfillset(&mut action.sa_mask);
             libc::sigaction(SIGNAL, &action, &mut previous);
-            PREVIOUS.get_or_init(|| previous);
+            if previous.sa_sigaction != action.sa_sigaction {
+                PREVIOUS.store(previous.sa_sigaction, SeqCst);
+            }
         }
         ACTIVE.store(Arc::as_ptr(&state).cast_mut(), SeqCst);
         Some(Self { state })

@@ -19,6 +19,14 @@ static void add(const uint64_t *frames, size_t depth, uint64_t count, void *sum)
     *(uint64_t *)sum += count;
 }
 
+static struct sigaction replaced;
+static volatile sig_atomic_t urgent_later;
+
+static void on_urgent_later(int signal, siginfo_t *info, void *context) {
+    urgent_later++;
+    replaced.sa_sigaction(signal, info, context);
+}
+
 int main(int argc, char **argv) {
     signal(SIGURG, on_urgent);
     tl_sampler *sampler = tl_sampler_new();
@@ -33,6 +41,12 @@ int main(int argc, char **argv) {
     CHECK(tl_sampler_start(sampler) && strstr(tl_sampler_error(sampler), "already"));
     CHECK(!pthread_join(thread, NULL) && !urgent && !raise(SIGURG) && urgent);
     CHECK(tl_sampler_status(sampler).running && !tl_sampler_flush(sampler) && !tl_sampler_stop(sampler));
+
+    /* A handler that comes between a stop and a start, and calls the one that it replaced. */
+    struct sigaction later = {.sa_sigaction = on_urgent_later, .sa_flags = SA_SIGINFO};
+    CHECK(!sigaction(SIGURG, &later, &replaced) && !tl_sampler_start(sampler));
+    urgent_later = 0;
+    CHECK(!raise(SIGURG) && urgent_later == 1 && !tl_sampler_stop(sampler));
 
     uint64_t sum = 0;
     tl_sampler_each(sampler, add, &sum);
