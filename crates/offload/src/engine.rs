@@ -70,6 +70,11 @@ pub trait Engine: Sync {
         true
     }
 
+    /// The smallest destination that the engine accepts, in bytes.
+    fn least_room(&self) -> usize {
+        1
+    }
+
     /// Called on the thread that will use the session.
     fn open(&self, instance: usize, setup: &Setup) -> Result<Box<dyn Session + '_>>;
 }

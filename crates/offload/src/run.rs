@@ -79,7 +79,8 @@ impl CaseRun<'_> {
             let room = if slot < self.requests {
                 self.workload.room(buffer)
             } else {
-                self.workload.too_little_room(buffer)
+                let too_little = self.workload.too_little_room(buffer);
+                too_little.max(self.engine.least_room())
             };
             session.load(self.workload.source(buffer), room)?;
         }

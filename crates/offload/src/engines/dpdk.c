@@ -5,6 +5,7 @@
 #include <rte_errno.h>
 #include <rte_mbuf.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_PAIRS = 8, RING = 4096, BURST = 256 };
 enum outcome { DONE, OVERFLOWED, FAILED };
@@ -103,14 +104,30 @@ uint8_t *add_piece(struct session *session, int is_source, uint16_t bytes) {
     return (uint8_t *)data;
 }
 
+static int can_chain(int device, uint64_t scatter_gather) {
+    struct rte_compressdev_info info;
+    rte_compressdev_info_get(device, &info);
+    const struct rte_compressdev_capabilities *deflate = rte_compressdev_capability_get(device, RTE_COMP_ALGO_DEFLATE);
+    /* The zlib driver follows chains, and does not declare it. */
+    return !strcmp(info.driver_name, "compress_zlib") || (deflate && deflate->comp_feature_flags & scatter_gather);
+}
+
 /* Completes the slot that add_piece has filled. Its tag is kept in the operation's user area. */
-void finish_slot(struct session *session) {
+const char *finish_slot(struct session *session) {
     struct rte_comp_op *op = session->slots[session->loaded];
+    int is_source_chained = op->m_src->nb_segs > 1, is_destination_chained = op->m_dst->nb_segs > 1;
+    uint64_t needed = is_source_chained && is_destination_chained ? RTE_COMP_FF_OOP_SGL_IN_SGL_OUT
+                      : is_source_chained                         ? RTE_COMP_FF_OOP_SGL_IN_LB_OUT
+                      : is_destination_chained                    ? RTE_COMP_FF_OOP_LB_IN_SGL_OUT
+                                                                  : 0;
+    if (needed && !can_chain(session->instance.device, needed))
+        return "the device has no scatter-gather, and an mbuf holds under 64 KiB. Use --segments 1 and a --size of at most 32k";
     op->op_type = RTE_COMP_OP_STATELESS;
     op->flush_flag = RTE_COMP_FLUSH_FINAL;
     op->private_xform = session->xform;
     op->src.length = rte_pktmbuf_pkt_len(op->m_src);
     *(uint32_t *)(op + 1) = session->loaded++;
+    return NULL;
 }
 
 /* Enqueues the slots in `tags`, and returns how many the device took. */

@@ -51,7 +51,7 @@ functions!(Shim {
     fn open_session(*mut *mut c_void, *const QueuePair, i32, i32, u32, u32, u16) -> *const c_char;
     fn close_session(*mut c_void);
     fn add_piece(*mut c_void, i32, u16) -> *mut u8;
-    fn finish_slot(*mut c_void);
+    fn finish_slot(*mut c_void) -> *const c_char;
     fn submit(*mut c_void, *const u32, u32) -> u32;
     fn collect(*mut c_void, *mut [ShimResult; BURST]) -> u32;
 });
@@ -252,7 +252,10 @@ impl Session for DpdkSession<'_> {
             for &piece in &destinations {
                 (*piece).fill(0xff);
             }
-            (self.shim.finish_slot)(self.session);
+            check(
+                (self.shim.finish_slot)(self.session),
+                "cannot chain buffers",
+            )?;
         }
         self.destinations.push(destinations);
         Ok(())

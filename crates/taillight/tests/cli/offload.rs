@@ -86,6 +86,22 @@ fn lists_threads_overflows_and_fresh_streams_work_on_each_engine() {
 }
 
 #[test]
+fn a_dpdk_device_without_scatter_gather_gets_no_chained_buffers() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("seq 60000 >corpus");
+    let line = "taillight offload corpus --engine dpdk --loops 1";
+    verified(&sandbox, &format!("{line} --size 100k {ZLIB_DRIVER}"), 1);
+    // Makes every device declare no features.
+    sandbox.ok("echo 'void *rte_compressdev_capability_get(void) { static long none[8]; return none; }' | gcc -shared -fPIC -xc - -o flat.so");
+    let line = format!("LD_PRELOAD=./flat.so {line}");
+    verified(&sandbox, &format!("{line} --size 32k"), 1);
+    for chained in ["--size 100k", "--size 4k --segments 2"] {
+        let error = sandbox.fails(&format!("{line} {chained} 2>&1 | tail -1 >&2"), 1);
+        assert_has(&error, &["no scatter-gather"]);
+    }
+}
+
+#[test]
 fn it_ends_with_the_answer_and_saves_requests_for_why() {
     let sandbox = Sandbox::new();
     let said =
@@ -164,7 +180,7 @@ fn both_of_qatlibs_apis_recover_from_full_rings_overflows_and_failed_checks() {
             .rows()
             .iter()
             .all(|row| row["retries"].as_u64() > Some(0)
-                && row["overflows"] == row["requests"]
+                && row["overflows"].as_f64() > row["requests"].as_f64().map(|all| 0.9 * all)
                 && row["works_in_submit"] == false)
     );
     assert_has(&report.warnings(), &["never on hardware"]);
@@ -178,6 +194,17 @@ fn both_of_qatlibs_apis_recover_from_full_rings_overflows_and_failed_checks() {
         &sandbox.fails(&format!("{line} --threads 3"), 1),
         &["it has 2"],
     );
+}
+
+#[test]
+fn quickassist_gets_no_mixed_buffers_and_no_destination_under_its_least() {
+    let (sandbox, line) = with_double();
+    let line = format!("{line} --engine qat,qat-dp --op compress,decompress");
+    sandbox.ok("seq 400000 >corpus");
+    verified(&sandbox, &format!("{line} --size 1M --depth 2"), 4);
+    // An output that fits the smallest destination cannot be made to overflow.
+    let report = verified(&sandbox, &format!("{line} --size 512 --overflow"), 4);
+    assert!(report.rows().iter().all(|row| row["overflows"] == 0));
 }
 
 #[test]

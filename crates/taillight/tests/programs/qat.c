@@ -115,6 +115,8 @@ CpaStatus cpaDcDpRegCbFunc(const CpaInstanceHandle handle, const CpaDcDpCallback
     return ((struct instance *)handle)->callback = callback, CPA_STATUS_SUCCESS;
 }
 
+enum { LEAST_ROOM = 512 };
+
 CpaStatus cpaDcDecompressData2(CpaInstanceHandle handle, CpaDcSessionHandle session, CpaBufferList *source,
                                CpaBufferList *destination, CpaDcOpData *options, CpaDcRqResults *results, void *tag) {
     struct instance *instance = handle;
@@ -128,6 +130,11 @@ CpaStatus cpaDcDecompressData2(CpaInstanceHandle handle, CpaDcSessionHandle sess
         memset(list->pPrivateMetaData, 1, META_BYTES * list->numBuffers);
         memcpy(request.lists[side], list->pBuffers, list->numBuffers * sizeof *list->pBuffers);
     }
+    Cpa32U room = 0;
+    for (Cpa32U piece = 0; piece < destination->numBuffers; piece++)
+        room += destination->pBuffers[piece].dataLenInBytes;
+    if (room < LEAST_ROOM)
+        return CPA_STATUS_INVALID_PARAM;
     return instance->ring[instance->count++] = request, CPA_STATUS_SUCCESS;
 }
 
@@ -156,6 +163,8 @@ CpaStatus cpaDcDpEnqueueOpBatch(const Cpa32U count, CpaDcDpOpData *ops[], const 
         CpaDcDpOpData *op = ops[index];
         struct request request = {.session = op->pSessionHandle, .results = &op->results, .op = op};
         CHECK(now && virtual(op->thisPhys) == op && op->sessDirection == request.session->setup.sessDirection);
+        if ((op->srcBufferLen == CPA_DP_BUFLIST) != (op->destBufferLen == CPA_DP_BUFLIST) || op->bufferLenForData < LEAST_ROOM)
+            return CPA_STATUS_INVALID_PARAM;
         CHECK(flatten(request.lists[0], op->srcBuffer, op->srcBufferLen) == op->bufferLenToCompress);
         CHECK(flatten(request.lists[1], op->destBuffer, op->destBufferLen) == op->bufferLenForData);
         instance->ring[instance->count++] = request;

@@ -14,6 +14,8 @@ use super::library::load;
 use crate::{Engine, Instance, Result, Session, Setup, fail};
 
 const REMEDY: &str = "Install QATlib: libqat4 and libusdm0";
+/// The smallest destination of a fourth-generation device. Older ones take 128 bytes.
+const LEAST_ROOM: usize = 512;
 
 /// The process's one connection to the devices, which both engines share.
 struct Service {
@@ -127,6 +129,10 @@ impl Engine for Qat {
             .iter()
             .map(|&handle| self.service.describe(handle))
             .collect()
+    }
+
+    fn least_room(&self) -> usize {
+        LEAST_ROOM
     }
 
     fn open(&self, instance: usize, setup: &Setup) -> Result<Box<dyn Session + '_>> {

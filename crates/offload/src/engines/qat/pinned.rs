@@ -111,15 +111,19 @@ impl<'a> Pinned<'a> {
         self.place(list, Vec::<()>::new())
     }
 
-    /// Describes `pieces` for the data-plane API.
-    pub fn physical_list(&mut self, pieces: &[*mut [u8]]) -> Result<PhysicalBuffer> {
+    /// Describes `pieces` for the data-plane API, as a flat buffer if `may_be_flat` and there is one.
+    pub fn physical_list(
+        &mut self,
+        pieces: &[*mut [u8]],
+        may_be_flat: bool,
+    ) -> Result<PhysicalBuffer> {
         let flat = |piece: &*mut [u8]| CpaPhysFlatBuffer {
             dataLenInBytes: piece.len() as u32,
             reserved: 0,
             bufferPhysAddr: self.physical(piece.cast::<u8>()),
         };
         let buffers: Vec<_> = pieces.iter().map(flat).collect();
-        if let [only] = &buffers[..] {
+        if may_be_flat && let [only] = &buffers[..] {
             return Ok(PhysicalBuffer {
                 address: only.bufferPhysAddr,
                 length: only.dataLenInBytes,

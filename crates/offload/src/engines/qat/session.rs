@@ -211,8 +211,10 @@ impl Session for QatSession<'_> {
         let mut source_list = null_mut();
         let mut destination_list = null_mut();
         if self.api == Api::DataPlane {
-            let input = self.memory.physical_list(&sources)?;
-            let output = self.memory.physical_list(&destination)?;
+            // The API refuses a flat buffer on one side with a list on the other.
+            let both_are_flat = sources.len() == 1 && destination.len() == 1;
+            let input = self.memory.physical_list(&sources, both_are_flat)?;
+            let output = self.memory.physical_list(&destination, both_are_flat)?;
             op.srcBuffer = input.address;
             op.srcBufferLen = input.length;
             op.destBuffer = output.address;
