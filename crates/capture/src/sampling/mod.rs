@@ -22,6 +22,7 @@ mod attach;
 mod cpus;
 mod interpreter;
 mod limits;
+mod multiplexing;
 mod perf_events;
 mod permission;
 mod plan;

@@ -7,9 +7,10 @@
 use std::io;
 
 use rustc_hash::FxHashMap;
-use taillight_perf::{Contents, Descriptor, Request, Start};
+use taillight_perf::{Contents, Descriptor, Request, Ring, Start};
 use taillight_recording::{Role, SamplerId};
 
+use super::multiplexing::EventTimes;
 use super::plan::{Plan, Purpose, Source, UprobeKeepAlive};
 use super::rings::{CpuRing, RingKind};
 
@@ -33,8 +34,10 @@ pub struct Starts {
 
 struct OpenEvent {
     descriptor: Descriptor,
-    /// As in [`EventInfo`].
+    cpu: u32,
+    /// These two are as in [`EventInfo`].
     source: Option<SamplerId>,
+    opened_on: u32,
     has_side_band: bool,
 }
 
@@ -93,10 +96,13 @@ impl PerfEvents {
                 true => request.open_with_side_band(tid, cpu, starts.side_band),
                 false => request.open(tid, cpu, starts.sources),
             };
-            for descriptor in self.open_on_each_cpu(request, info(source), rings, open)? {
+            let descriptors = self.open_on_each_cpu(request, info(source), rings, open)?;
+            for (descriptor, ring) in descriptors.into_iter().zip(rings_for(request, rings)) {
                 self.events.push(OpenEvent {
                     descriptor,
+                    cpu: ring.cpu,
                     source,
+                    opened_on: tid,
                     has_side_band,
                 });
             }
@@ -138,13 +144,11 @@ impl PerfEvents {
         open: impl Fn(u32) -> io::Result<Descriptor>,
     ) -> io::Result<Vec<Descriptor>> {
         let mut descriptors = Vec::new();
-        for CpuRing { ring, kind } in rings {
-            if *kind == RingKind::of(request) && request.exists_on_cpu(ring.cpu) {
-                let descriptor = open(ring.cpu)?;
-                ring.redirect(&descriptor)?;
-                self.by_id.insert(descriptor.id()?, info);
-                descriptors.push(descriptor);
-            }
+        for ring in rings_for(request, rings) {
+            let descriptor = open(ring.cpu)?;
+            ring.redirect(&descriptor)?;
+            self.by_id.insert(descriptor.id()?, info);
+            descriptors.push(descriptor);
         }
         Ok(descriptors)
     }
@@ -181,14 +185,29 @@ impl PerfEvents {
         }
     }
 
-    /// For how many nanoseconds a source has been counting, summed over threads and CPUs.
-    pub fn time_running(&self, source: SamplerId) -> u64 {
+    /// The times of each of a source's events.
+    pub fn times(&self, source: SamplerId) -> Vec<EventTimes> {
+        let times_of = |event: &OpenEvent| {
+            Some(EventTimes {
+                opened_on: event.opened_on,
+                cpu: event.cpu,
+                times: event.descriptor.times().ok()?,
+            })
+        };
         self.events
             .iter()
             .filter(|event| event.source == Some(source))
-            .filter_map(|event| event.descriptor.time_running().ok())
-            .sum()
+            .filter_map(times_of)
+            .collect()
     }
+}
+
+/// The rings that an event writes to: one for each CPU on which it exists.
+fn rings_for<'a>(request: &Request, rings: &'a [CpuRing]) -> impl Iterator<Item = &'a Ring> {
+    rings
+        .iter()
+        .filter(|each| each.kind == RingKind::of(request) && request.exists_on_cpu(each.ring.cpu))
+        .map(|each| &each.ring)
 }
 
 /// Opens a disabled copy of each uprobe on a process.

@@ -4,8 +4,6 @@ use std::io;
 
 use taillight_perf::{Machine, Request, Start};
 
-use crate::sys;
-
 /// To `perf_event_open`, tid 0 means the calling thread.
 pub const THIS_THREAD: u32 = 0;
 
@@ -22,11 +20,28 @@ pub fn try_open(request: &Request, cpus: &[u32]) -> io::Result<()> {
 
 /// The shell command to suggest to a user who has been denied perf events.
 pub fn remedy_for_denial(machine: &Machine) -> &'static str {
-    // Above 2, the sysctl denies all perf events to users other than root.
-    if machine.perf_event_paranoid() > Some(2) && sys::effective_uid() != 0 {
+    // Above 2, Debian's and Ubuntu's kernels ask for CAP_SYS_ADMIN, which root in a container lacks.
+    // CAP_PERFMON does not help then.
+    if machine.perf_event_paranoid() > Some(2) {
         "sudo sysctl kernel.perf_event_paranoid=2"
     } else {
         // The sysctl is not the cause, so a container's seccomp filter most likely is.
         "docker run --cap-add PERFMON"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capability_is_suggested_only_where_the_sysctl_lets_it_work() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("proc/sys/kernel");
+        std::fs::create_dir_all(&folder).unwrap();
+        for (level, remedy) in [("2", "PERFMON"), ("3", "sysctl"), ("4", "sysctl")] {
+            std::fs::write(folder.join("perf_event_paranoid"), level).unwrap();
+            assert!(remedy_for_denial(&Machine::at(root.path())).contains(remedy));
+        }
     }
 }

@@ -3,18 +3,15 @@
 //! The runtime is Taillight's library inside the target.
 
 use taillight_builder::builder::RecordingBuilder;
-use taillight_recording::{CallGraph, Definition};
+use taillight_recording::CallGraph;
 use taillight_symbols::unwind::StopReason;
 
-use super::perf_events::PerfEvents;
-use super::plan::{Plan, Source};
+use super::plan::Plan;
 
 /// Below this share of complete stacks, the user is told how to get more.
 const MIN_COMPLETE_SHARE: f64 = 0.9;
 /// With fewer samples, the share of complete stacks says too little.
 const MIN_SAMPLES_TO_JUDGE: u64 = 20;
-/// An event that counted for less than this share of the time was multiplexed.
-const MIN_RUNNING_SHARE: f64 = 0.99;
 
 /// What sampling has recorded and lost so far.
 #[derive(Default)]
@@ -42,38 +39,6 @@ impl Stats {
         self.samples += 1;
         self.too_deep += u64::from(stop_reason == StopReason::TooDeep);
         self.bad_rule += u64::from(stop_reason == StopReason::BadRule);
-    }
-}
-
-/// Warns of each event that had to share a hardware counter, and records its share of the time.
-pub fn report_multiplexing(builder: &RecordingBuilder, plan: &Plan, events: &PerfEvents) {
-    // An event that the kernel counts in software, such as page faults, runs the whole time.
-    let always_runs = |source: &Source| {
-        let request = source.request.as_ref();
-        request.is_some_and(|request| request.event.is_occurrence())
-    };
-    let whole_ns = match plan.sources.iter().find(|source| always_runs(source)) {
-        Some(source) => events.time_running(source.definition.id),
-        None => 0,
-    };
-    for source in &plan.sources {
-        if source.request.is_none() || source.definition.is_clock || always_runs(source) {
-            continue;
-        }
-        let share = events.time_running(source.definition.id) as f64 / whole_ns as f64;
-        if share < MIN_RUNNING_SHARE {
-            let mut definition = source.definition.clone();
-            builder.advise(format!(
-                "{} shared a counter, and had it {:.0}% of the time. Its counts are scaled up to match",
-                definition.event,
-                100.0 * share
-            ));
-            definition.running = Some(share);
-            if share == 0.0 {
-                definition.missing = Some("it never got a counter".into());
-            }
-            builder.define(Definition::Sampler(definition));
-        }
     }
 }
 
