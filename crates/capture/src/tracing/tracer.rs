@@ -345,8 +345,9 @@ fn write_settings(
     let spacing = plan.system_call_spacing_ns() / clock.ns_per_tick;
     settings.system_call_spacing.store(spacing as u32, Relaxed);
     let readable = sampling.plan.readable_counters();
-    for (counter, (sampler, event)) in settings.counters.iter().zip(readable) {
-        let code = &event.codes[0];
+    let codes = readable
+        .flat_map(|(sampler, event)| event.codes.iter().map(move |code| (sampler, event, code)));
+    for (counter, (sampler, event, code)) in settings.counters.iter().zip(codes) {
         counter.sampler.store(sampler.0, Relaxed);
         counter.kind.store(code.kind, Relaxed);
         for (word, bits) in counter.config.iter().zip(code.config) {

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 pub const SESSION_VARIABLE: &str = "TAILLIGHT_SESSION";
 
 /// Counters that a thread reads for itself.
-pub const COUNTERS: usize = 8;
+pub const COUNTERS: usize = 12;
 
 /// Stands for an error number where a seccomp filter kept the runtime from making a system call.
 pub const FILTERED: i32 = 4096;
@@ -162,6 +162,7 @@ impl Settings {
 pub struct Counter {
     /// Bit 0 to count in user code, and bit 1 in the kernel. With neither, the list has ended.
     pub modes: AtomicU32,
+    /// On a hybrid processor, neighbours have the same sampler: one for each kind of core.
     pub sampler: AtomicU32,
     pub kind: AtomicU32,
     pub config: [AtomicU64; 3],
