@@ -72,11 +72,14 @@ mod aarch64 {
         std::array::from_fn(|number| context[FIRST_REGISTER_WORD + number])
     }
 
-    /// Pointer authentication puts its signature in the bits above the address space. Stacks lie near
-    /// the top of that space, so the address of a local shows how wide the space is.
+    /// Pointer authentication puts its signature in the bits above the address space. The main thread's
+    /// stack lies at the top of that space, so it shows how wide the space is. Other threads' stacks lie
+    /// below a PIE under `ulimit -s unlimited`, and above the main one's under qemu-user.
     pub fn address_mask() -> u64 {
         let local = 0_u8;
-        u64::MAX >> (&raw const local as u64 | 1 << 38).leading_zeros()
+        // SAFETY: it only reads the auxiliary vector.
+        let in_main_stack = unsafe { libc::getauxval(libc::AT_RANDOM) };
+        u64::MAX >> (in_main_stack | &raw const local as u64 | 1 << 38).leading_zeros()
     }
 
     /// Compilers base the CFA on the stack pointer even in a function that has a frame pointer. So this

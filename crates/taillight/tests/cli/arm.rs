@@ -86,6 +86,7 @@ fn an_emulated_arm_machine_samples_counts_traces_mutes_and_patches() {
         "record-instructions",
         "embedded-cycles",
         "embedded-instructions",
+        "unlimited-stack",
         "timer",
     ] {
         let tree = result(name);
@@ -100,6 +101,8 @@ fn an_emulated_arm_machine_samples_counts_traces_mutes_and_patches() {
                 .is_none_or(|event| tree.0["trust"]["event"] == event)
         );
     }
+    let start = &result("record-cycles").0["rows"][0];
+    assert!(start["total_ns"].as_u64() > Some(100_000_000), "{start}");
     let counters = result("counters");
     let counted = counters.0["functions"][0]["counts"]["instructions"]
         .as_f64()
