@@ -17,7 +17,7 @@ use crate::dataset::Dataset;
 use crate::dataset::catalog::IN_KERNEL;
 use crate::dataset::trust::Trust;
 use crate::passes::requests::stats::RequestStats;
-use crate::passes::samples::profile::{Amount, SampleProfile, SampledStack};
+use crate::passes::samples::profile::{SampleProfile, SampledStack};
 use crate::passes::shared::SharedPasses;
 use crate::stats::distribution::{Bucket, Distribution, Spread};
 use crate::stats::timing::Durations;
@@ -124,7 +124,7 @@ impl Side {
             .reduce(u64::saturating_add);
         let calls = calls::from_passes(&passes);
         self.add_run_times(dataset, threads_cpu_ns);
-        self.add_samples(profile, threads_cpu_ns);
+        self.add_samples(profile);
         self.add_calls(&passes, &calls.rows);
         self.add_gated_calls(&passes, &calls.rows);
         self.add_waits(&passes);
@@ -223,20 +223,11 @@ impl Side {
     }
 
     /// Charges each sample to its system call, or else to its innermost function.
-    fn add_samples(&mut self, profile: &SampleProfile, threads_cpu_ns: Option<u64>) {
+    fn add_samples(&mut self, profile: &SampleProfile) {
         let dataset = profile.dataset;
         let unsampled = profile.unsampled();
         let samples = profile.sampling().samples + unsampled.samples;
-        let mut total_ns = profile.ns(Amount {
-            samples,
-            weight: profile.weight,
-        });
-        if profile
-            .sampler()
-            .is_some_and(|sampler| sampler.is_clock || sampler.event.starts_with("cycles"))
-        {
-            total_ns = total_ns.or(threads_cpu_ns);
-        }
+        let total_ns = profile.total_ns();
         let metric = if total_ns.is_some() {
             Metric::CpuNs
         } else {

@@ -1,5 +1,8 @@
 //! `--view ranks`: how each function's samples are spread over the ranks of an MPI job, and which
-//! ranks the others wait for. Only counts of samples are compared, so the ranks' clocks do not matter.
+//! ranks the others wait for. Only amounts of samples are compared, so the ranks' clocks do not matter.
+//!
+//! A sample counts by its weight. At a set frequency, a rank that is mostly in the kernel gets as
+//! many samples of user cycles as any other, with shorter periods.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -114,7 +117,7 @@ pub(crate) fn from_profile(profile: &SampleProfile, max_rows: usize) -> Ranks {
     let dataset = profile.dataset;
     let mut job = JobSamples::count(profile);
     let samples: f64 = job.ranks.iter().map(|rank| rank.samples as f64).sum();
-    let sample_ns = match job.cpu_ns(profile) {
+    let sample_ns = match profile.total_ns() {
         Some(ns) if samples > 0.0 => Some(ns as f64 / samples),
         _ => None,
     };
@@ -161,6 +164,7 @@ pub(crate) fn from_profile(profile: &SampleProfile, max_rows: usize) -> Ranks {
 /// Where `rank` has more samples outside MPI than the mean of the other ranks.
 fn extra_work(profile: &SampleProfile, rank: u32, ranks: usize) -> Option<String> {
     let mut excess = Excess::default();
+    let mean_weight = SampleCounter::new(profile).mean_weight;
     for thread in &profile.threads {
         let recording = thread.recording;
         let Some(own) = recording.definitions().rank_of(thread.thread.process) else {
@@ -177,11 +181,38 @@ fn extra_work(profile: &SampleProfile, rank: u32, ranks: usize) -> Option<String
                 .symbols(stack)
                 .any(|symbol| is_mpi(profile.dataset, symbol))
             {
-                excess.add(recording, stack, share * amount.samples as f64);
+                excess.add(recording, stack, share * amount.weight / mean_weight);
             }
         }
     }
     excess.place(profile.dataset)
+}
+
+/// Turns weights into whole numbers of samples of the mean weight.
+struct SampleCounter {
+    mean_weight: f64,
+    /// What rounding has left over so far, in samples.
+    remainder: f64,
+}
+
+impl SampleCounter {
+    fn new(profile: &SampleProfile) -> Self {
+        let all: Amount = profile.threads.iter().map(|thread| thread.total()).sum();
+        Self {
+            mean_weight: all.weight / all.samples as f64,
+            remainder: 0.0,
+        }
+    }
+
+    fn count(&mut self, amount: Amount) -> u64 {
+        if !self.mean_weight.is_normal() {
+            return amount.samples;
+        }
+        let exact = amount.weight / self.mean_weight + self.remainder;
+        let samples = exact.round().max(0.0);
+        self.remainder = exact - samples;
+        samples as u64
+    }
 }
 
 /// Where a sample landed.
@@ -207,8 +238,6 @@ struct SamplesByRank {
 struct JobSamples {
     ranks: Vec<RankTotals>,
     functions: FxHashMap<Symbol, SamplesByRank>,
-    /// The CPU time of all ranks, by the scheduler.
-    running_ns: u64,
 }
 
 impl JobSamples {
@@ -217,10 +246,10 @@ impl JobSamples {
         let mut job = Self {
             ranks: selected_ranks(dataset),
             functions: FxHashMap::default(),
-            running_ns: 0,
         };
         // By the recording's index and the stack. Ranks share most of their stacks.
         let mut locations: FxHashMap<(usize, StackId), SampleLocation> = FxHashMap::default();
+        let mut counter = SampleCounter::new(profile);
         for thread in &profile.threads {
             let recording = thread.recording;
             let Some(rank) = recording.definitions().rank_of(thread.thread.process) else {
@@ -245,15 +274,14 @@ impl JobSamples {
                             .symbols(stack)
                             .any(|symbol| is_mpi(dataset, symbol)),
                     });
-                job.add(rank_index, location, amount.samples);
+                job.add(rank_index, location, counter.count(*amount));
             }
             let in_kernel = SampleLocation {
                 function: Symbol::IN_KERNEL,
                 on_stack: vec![Symbol::IN_KERNEL],
                 in_mpi: false,
             };
-            job.add(rank_index, &in_kernel, thread.unsampled.samples);
-            job.running_ns = job.running_ns.saturating_add(thread.schedule.running_ns);
+            job.add(rank_index, &in_kernel, counter.count(thread.unsampled));
         }
         job
     }
@@ -290,19 +318,6 @@ impl JobSamples {
             function.in_mpi = function.in_mpi.saturating_add(samples);
             rank.mpi_samples = rank.mpi_samples.saturating_add(samples);
         }
-    }
-
-    /// The CPU time that all the samples stand for. Samples of cycles take it from the scheduler.
-    fn cpu_ns(&self, profile: &SampleProfile) -> Option<u64> {
-        let by_clock = profile.ns(Amount {
-            samples: 0,
-            weight: profile.weight,
-        });
-        let samples_cycles = profile
-            .sampler()
-            .is_some_and(|sampler| sampler.event.starts_with("cycles"));
-        let by_scheduler = (samples_cycles && self.running_ns > 0).then_some(self.running_ns);
-        by_clock.or(by_scheduler)
     }
 }
 

@@ -195,6 +195,7 @@ impl<'a> Tree<'a> {
     pub(crate) fn of_profile(profile: &SampleProfile<'a>, threads: Threads) -> Self {
         let mut tree = CallTree::new(threads);
         let mut symbols = Vec::new();
+        let scale = profile.ns_per_weight.unwrap_or(1.0);
         for (number, thread) in profile.threads.iter().enumerate() {
             tree.select_root(Layer::Call, number);
             let stacks = &thread.recording.stacks;
@@ -206,12 +207,16 @@ impl<'a> Tree<'a> {
                 if !stacks.is_complete(stack) {
                     symbols.push(Symbol::CUT);
                 }
-                tree.add_samples(symbols.drain(..).rev(), amount.samples, amount.weight);
+                tree.add_samples(
+                    symbols.drain(..).rev(),
+                    amount.samples,
+                    scale * amount.weight,
+                );
             }
             tree.add_samples(
                 [Symbol::IN_KERNEL].into_iter(),
                 thread.unsampled.samples,
-                thread.unsampled.weight,
+                scale * thread.unsampled.weight,
             );
         }
         let thread_name = |number: usize| {
@@ -219,7 +224,7 @@ impl<'a> Tree<'a> {
             thread.recording.thread_name(thread.thread)
         };
         Self {
-            has_times: profile.is_of_time(),
+            has_times: profile.ns_per_weight.is_some(),
             has_equal_weights: profile.has_equal_weights(),
             is_of_samples: true,
             ..Self::new(profile.dataset, tree, thread_name, profile.trust())
