@@ -18,6 +18,9 @@ use crate::modules::ModuleFiles;
 use crate::producer::Producer;
 use crate::tasks::{ProcessEntry, TaskRegistry};
 
+/// A thread that is named this soon after its start counts as having had that name all along.
+const NAMING_NS: u64 = 20_000_000;
+
 /// The kernel's numbers for a thread. As a table's key, it lets two processes use one tid, which
 /// happens in imported traces that span pid namespaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +62,8 @@ pub struct LiveThread<Data> {
     pub task: PidTid,
     /// The thread's `comm`.
     pub name: Vec<u8>,
+    /// When the thread started, while it still has the name of the thread that started it.
+    inherited_name_ns: Option<u64>,
     /// The samples and scheduler states that have not been written yet.
     pub track: Track,
     /// Whatever else the table's owner keeps for each thread.
@@ -161,6 +166,7 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
                 id,
                 task,
                 name: Vec::new(),
+                inherited_name_ns: None,
                 track: Track::of_samples(id),
                 data: Data::default(),
             };
@@ -171,7 +177,7 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
     }
 
     /// Handles `fork` and `clone`. The child gets the parent thread's name. A child that is a new
-    /// process also gets the parent's command and a copy of the parent's address space.
+    /// process also gets the parent's command and rank, and a copy of the parent's address space.
     ///
     /// Does nothing if the parent's process is unknown.
     pub fn fork(&mut self, parent: PidTid, child: PidTid, time: u64) {
@@ -185,10 +191,15 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
         if child.pid != parent.pid {
             let command = parent_process.entry.command();
             let space = parent_process.space.clone();
-            self.add_process(child.pid, command, space, time);
+            let rank = parent_process.entry.rank();
+            let process = self.add_process(child.pid, command, space, time);
+            if let Some(rank) = rank {
+                process.entry.set_rank(rank);
+            }
         }
         self.thread_or_add(child, time);
         self.rename(child.into(), &name, time);
+        self.thread_or_add(child, time).inherited_name_ns = Some(time);
     }
 
     /// Handles `exec`. The pid becomes a new process, with no mappings and one thread called `name`.
@@ -207,7 +218,14 @@ impl<Key: From<PidTid> + Eq + Hash, Data: Default> TaskTable<Key, Data> {
             thread.name = name.into();
             let PidTid { pid, tid } = thread.task;
             let entry = &self.processes[&pid].entry;
-            entry.rename_from(Producer::Sampler, tid, name, Some(time));
+            let started_ns = thread.inherited_name_ns.take();
+            let is_first_name = started_ns.is_some_and(|ns| time.saturating_sub(ns) < NAMING_NS);
+            entry.rename_from(
+                Producer::Sampler,
+                tid,
+                name,
+                (!is_first_name).then_some(time),
+            );
         }
     }
 

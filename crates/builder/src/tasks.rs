@@ -26,6 +26,8 @@ pub use crate::producer::Producer;
 const MAX_LAG_NS: u64 = 5_000_000_000;
 /// How many of the sampler's latest processes are kept for a tracer that lags behind.
 const RECENT_PROCESSES: usize = 4096;
+/// How many earlier names of a process's threads are kept.
+const MAX_RENAMES: u32 = 65_536;
 
 /// Gives out the recording's process ids and thread ids.
 pub struct TaskRegistry {
@@ -67,6 +69,7 @@ struct ProcessState {
     seen_by: SeenBy,
     /// By tid.
     threads: FxHashMap<u32, ThreadEntry>,
+    renames: u32,
 }
 
 struct ThreadEntry {
@@ -167,6 +170,7 @@ impl TaskRegistry {
             },
             seen_by: SeenBy::default(),
             threads: FxHashMap::default(),
+            renames: 0,
         };
         Arc::new(ProcessEntry {
             ids: self.ids.clone(),
@@ -219,6 +223,10 @@ impl ProcessEntry {
 
     pub fn command(&self) -> Vec<String> {
         lock(&self.state).definition.command.clone()
+    }
+
+    pub fn rank(&self) -> Option<Rank> {
+        lock(&self.state).definition.rank.clone()
     }
 
     pub fn set_rank(&self, rank: Rank) {
@@ -315,9 +323,7 @@ impl ProcessEntry {
 
     /// The same. With `time_ns`, the thread keeps its old name for the time before.
     pub fn rename_from(&self, producer: Producer, tid: u32, name: &[u8], time_ns: Option<u64>) {
-        /// Each change writes the whole definition again.
-        const MAX_EARLIER_NAMES: usize = 32;
-        let mut state = lock(&self.state);
+        let state = &mut *lock(&self.state);
         let Some(thread) = state.threads.get_mut(&tid) else {
             return;
         };
@@ -327,13 +333,21 @@ impl ProcessEntry {
         let text = String::from_utf8_lossy(name);
         if thread.definition.name != text {
             let name = std::mem::replace(&mut thread.definition.name, text.into());
-            let earlier = &mut thread.definition.earlier_names;
-            if let Some(until_ns) =
-                time_ns.filter(|_| !name.is_empty() && earlier.len() < MAX_EARLIER_NAMES)
-            {
-                earlier.push(EarlierName { name, until_ns });
+            let mut definition = thread.definition.clone();
+            if let Some(until_ns) = time_ns.filter(|_| !name.is_empty()) {
+                state.renames += 1;
+                if state.renames <= MAX_RENAMES {
+                    definition
+                        .earlier_names
+                        .push(EarlierName { name, until_ns });
+                } else if state.renames == MAX_RENAMES + 1 {
+                    let pid = state.definition.pid;
+                    self.ids.builder.warn(false, format!(
+                        "the threads of pid {pid} were renamed over {MAX_RENAMES} times, so their later time counts under their last names"
+                    ));
+                }
             }
-            self.define(Definition::Thread(thread.definition.clone()));
+            self.define(Definition::Thread(definition));
         }
     }
 

@@ -10,6 +10,7 @@ pub mod recording;
 pub mod stacks;
 pub mod stops;
 pub mod thread_name;
+pub mod times;
 pub mod trust;
 
 use std::collections::BTreeSet;
@@ -111,7 +112,7 @@ impl Dataset {
                 .flat_map(|definitions| definitions.threads.values());
             let names: BTreeSet<_> = threads
                 .filter(|thread| !thread.control)
-                .map(|thread| thread.name.clone())
+                .flat_map(|thread| thread.names().map(String::from))
                 .collect();
             return Err(NoMatch::Thread {
                 recorded: Vec::from_iter(names),

@@ -17,6 +17,7 @@ use super::patterns::Patterns;
 use super::stacks::StackMap;
 use super::stops::{self, Stops};
 use super::thread_name::ThreadName;
+use super::times::{NamedTimes, Times};
 
 const INTERRUPT: &str = "a timer or another interrupt";
 
@@ -37,6 +38,8 @@ pub struct Recording {
     pub snapshots: Option<Vec<TimeRange>>,
     /// The processes that have a thread that the filter selects.
     pub selected: BTreeMap<ProcessId, SelectedProcess>,
+    /// The selected threads that had the filter's name for only a part of their time.
+    renamed: FxHashMap<ThreadId, NamedTimes>,
     /// Whether the filter leaves out some of the recorded time.
     pub(crate) is_cut_in_time: bool,
     /// Whether the filter chooses among a process's threads.
@@ -101,6 +104,7 @@ impl Recording {
             from: snapshot.from_ns,
             to: snapshot.to_ns,
         });
+        let mut renamed = FxHashMap::default();
         Self {
             index,
             label,
@@ -109,7 +113,8 @@ impl Recording {
             origin,
             range,
             snapshots: is_flight.then(|| TimeRange::join(snapshots)),
-            selected: select(definitions, filter),
+            selected: select(definitions, filter, range, &mut renamed),
+            renamed,
             is_cut_in_time: filter.from_ns.is_some() || filter.to_ns.is_some(),
             is_cut_by_thread: filter.thread.is_some(),
             is_live: false,
@@ -170,6 +175,20 @@ impl Recording {
         }
     }
 
+    /// What the filter selects of a thread's time: [`Self::range`], less the times at which the thread had
+    /// another name than the filter's.
+    pub fn times(&self, thread: ThreadId) -> Times<'_> {
+        match self.renamed.get(&thread) {
+            Some(named) => Times(&named.ranges),
+            None => Times(std::slice::from_ref(&self.range)),
+        }
+    }
+
+    /// Whether the thread had another name than the filter's at `time_ns`.
+    pub(crate) fn had_other_name(&self, thread: ThreadId, time_ns: u64) -> bool {
+        self.renamed.contains_key(&thread) && !self.times(thread).contains(time_ns)
+    }
+
     /// When the recorder held the process. One that the filter leaves out has no stops.
     pub(crate) fn stops(&self, process: ProcessId) -> Stops<'_> {
         let Some(selected) = self.selected.get(&process) else {
@@ -212,8 +231,13 @@ impl Recording {
         &self.definitions().threads[&id]
     }
 
+    /// With the thread's last name, or the last that the filter selects.
     pub fn thread_name(&self, thread: &Thread) -> ThreadName {
-        thread_name(self.definitions(), thread)
+        let mut name = thread_name(self.definitions(), thread);
+        if let Some(named) = self.renamed.get(&thread.id) {
+            name.thread.clone_from(&named.name);
+        }
+        name
     }
 
     /// The same, with the name that the thread had at `time_ns`.
@@ -320,7 +344,13 @@ fn thread_name(definitions: &Definitions, thread: &Thread) -> ThreadName {
 }
 
 /// Applies the filter's pid, rank and thread. Taillight's own threads are selected only by name.
-fn select(definitions: &Definitions, filter: &Filter) -> BTreeMap<ProcessId, SelectedProcess> {
+/// Adds the threads that are selected for only a part of `range` to `renamed`.
+fn select(
+    definitions: &Definitions,
+    filter: &Filter,
+    range: TimeRange,
+    renamed: &mut FxHashMap<ThreadId, NamedTimes>,
+) -> BTreeMap<ProcessId, SelectedProcess> {
     let names = Patterns::new(&filter.thread);
     let mut selected: BTreeMap<ProcessId, SelectedProcess> = BTreeMap::new();
     for thread in definitions.threads.values() {
@@ -341,7 +371,13 @@ fn select(definitions: &Definitions, filter: &Filter) -> BTreeMap<ProcessId, Sel
             continue;
         }
         let is_wanted = match &filter.thread {
-            Some(typed) => names.matches(&thread.name) || *typed == thread.tid.to_string(),
+            Some(typed) if *typed == thread.tid.to_string() => true,
+            Some(_) if thread.names().all(|name| names.matches(name)) => true,
+            Some(_) => {
+                let named = NamedTimes::of(thread, &names, range);
+                renamed.extend(named.map(|named| (thread.id, named)));
+                renamed.contains_key(&thread.id)
+            }
             None => !thread.control,
         };
         if is_wanted {

@@ -110,6 +110,7 @@ fn list_recording(
                 .or_insert_with(|| ThreadLister::new(dataset, recording, id));
             let description = thread.follow(time, event);
             if has_reached_range
+                && !recording.had_other_name(id, time)
                 && let Some(description) = description
                 && thread.is_selected(&description)
             {

@@ -98,15 +98,16 @@ fn add_traced(dataset: &Dataset, rows: &mut Vec<Row>) -> Completeness {
     let mut by_name: FxHashMap<Symbol, TracedCalls> = FxHashMap::default();
     let mut completeness = Completeness::Whole;
     for recording in &dataset.recordings {
-        let range = recording.range;
         for thread in recording.threads_with(Tracks::SystemCalls) {
+            let times = recording.times(thread.id);
+            let range = times.extent();
             read_waits(recording, thread.id, range, |wait, _| {
                 if wait.is_after_loss(range) {
                     completeness = Completeness::HasGaps;
                 }
                 if let Some(call) = wait
                     .call
-                    .filter(|_| wait.is_traced && range.contains(wait.time.from))
+                    .filter(|_| wait.is_traced && times.contains(wait.time.from))
                 {
                     let traced = by_name.entry(recording.symbols.get(call.name)).or_default();
                     traced.count += 1;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use taillight_recording::{NameKind, StackId, TimeRange, Tracks};
+use taillight_recording::{NameKind, StackId, Tracks};
 
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
@@ -222,15 +222,13 @@ impl<'a> Reader<'_, 'a> {
             let census = self.passes.waits().thread(recording, thread.id);
             let stops = recording.stops(thread.process);
             let start_up = recording.start_up(thread.process);
-            read_waits(recording, thread.id, recording.range, |wait, sleeps| {
-                self.has_gaps |= wait.is_after_loss(recording.range);
-                let selected = |sleep: &Sleep| TimeRange {
-                    from: recording.range.clamp(sleep.time.from),
-                    to: recording.range.clamp(sleep.time.to),
-                };
+            let times = recording.times(thread.id);
+            read_waits(recording, thread.id, times.extent(), |wait, sleeps| {
+                self.has_gaps |= wait.is_after_loss(times.extent());
+                let selected = |sleep: &Sleep| times.parts_of(sleep.time);
                 let lengths = sleeps
                     .iter()
-                    .map(selected)
+                    .flat_map(selected)
                     .map(|time| time.length() - stops.overlap(time.from, time.to));
                 let ns: u64 = lengths.sum();
                 if ns == 0 || wait.is_in(start_up) {
@@ -263,7 +261,10 @@ impl<'a> Reader<'_, 'a> {
                 totals.total_ns = totals.total_ns.saturating_add(ns);
                 totals.durations.add(ns as f64);
                 if !is_idle {
-                    let sleeps = sleeps.iter().map(selected).filter(|time| time.length() > 0);
+                    let sleeps = sleeps
+                        .iter()
+                        .flat_map(selected)
+                        .filter(|time| time.length() > 0);
                     totals.sleeps.extend(sleeps.map(|time| ThreadSleep {
                         recording: recording.index,
                         thread: thread.id,

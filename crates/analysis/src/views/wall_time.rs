@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use taillight_recording::{Layer, StackId};
+use taillight_recording::{Layer, StackId, TimeRange};
 
 use crate::dataset::catalog::Symbol;
 use crate::passes::calls::tree::{CallTree, Threads};
@@ -82,25 +82,31 @@ struct SleepPlace {
 fn sleeps(passes: &SharedPasses, thread: &ThreadProfile) -> BTreeMap<SleepPlace, u64> {
     let recording = thread.recording;
     let census = passes.waits().thread(recording, thread.thread.id);
-    let (range, stops) = (recording.range, recording.stops(thread.thread.process));
+    let times = recording.times(thread.thread.id);
+    let stops = recording.stops(thread.thread.process);
     let start_up = recording.start_up(thread.thread.process);
     let mut by_place = BTreeMap::new();
-    read_waits(recording, thread.thread.id, range, |wait, sleeps| {
-        for sleep in sleeps.iter().filter(|_| !wait.is_in(start_up)) {
-            let [from, to] = [sleep.time.from, sleep.time.to].map(|time| range.clamp(time));
-            let leaf = if census.is_idle(wait) {
-                Symbol::IDLE
-            } else {
-                Symbol::BLOCKED
-            };
-            let total_ns: &mut u64 = by_place
-                .entry(SleepPlace {
-                    stack: census.stack_of(wait),
-                    leaf,
-                })
-                .or_default();
-            *total_ns = total_ns.saturating_add(to - from - stops.overlap(from, to));
-        }
-    });
+    read_waits(
+        recording,
+        thread.thread.id,
+        times.extent(),
+        |wait, sleeps| {
+            let sleeps = sleeps.iter().filter(|_| !wait.is_in(start_up));
+            for TimeRange { from, to } in sleeps.flat_map(|sleep| times.parts_of(sleep.time)) {
+                let leaf = if census.is_idle(wait) {
+                    Symbol::IDLE
+                } else {
+                    Symbol::BLOCKED
+                };
+                let total_ns: &mut u64 = by_place
+                    .entry(SleepPlace {
+                        stack: census.stack_of(wait),
+                        leaf,
+                    })
+                    .or_default();
+                *total_ns = total_ns.saturating_add(to - from - stops.overlap(from, to));
+            }
+        },
+    );
     by_place
 }

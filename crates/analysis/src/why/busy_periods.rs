@@ -105,7 +105,10 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
         working_ns += most_ns.min(group.cpu_ns as f64);
         found.groups.push(TypicalPeriods {
             summary: PeriodGroup {
-                thread: group.threads[0].thread.name.clone(),
+                thread: group.threads[0]
+                    .recording
+                    .thread_name(group.threads[0].thread)
+                    .thread,
                 threads: group.threads.len(),
                 count: own.durations.count(),
                 timing: Timing::as_recorded(&own.durations),
@@ -219,7 +222,9 @@ fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl F
     let recording = profile.recording;
     let range = recording.range_with_lookback();
     let mut pass_on = |open: Period, to: u64| {
-        if to < recording.range.from {
+        // A thread that is named for each piece of work has that name in the middle of the period.
+        let middle_ns = open.time.from.midpoint(to);
+        if to < recording.range.from || recording.had_other_name(profile.thread.id, middle_ns) {
             return;
         }
         let whole = TimeRange {

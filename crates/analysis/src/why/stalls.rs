@@ -34,7 +34,7 @@ pub fn gather(profile: &SampleProfile, top: usize) -> Option<Reservoir> {
     for thread in &profile.threads {
         let is_busy = runnable_ns(thread) >= BUSY_THREAD_SHARE * busiest_ns
             && thread.schedule.running_ns >= BUSY_THREAD_NS;
-        let range = thread.recording.range;
+        let times = thread.recording.times(thread.thread.id);
         let earliest_ns = thread.recording.range_with_lookback().from;
         let setup = ring_setup(thread);
         let mut certain_of_thread = ThreadStalls::new(thread, &mut certain);
@@ -42,7 +42,7 @@ pub fn gather(profile: &SampleProfile, top: usize) -> Option<Reservoir> {
         find(thread, |time, certainty| {
             let is_mostly_setup =
                 setup.is_some_and(|setup| 2 * setup.overlap(time.from, time.to) >= time.length());
-            let is_selected = time.from >= earliest_ns && range.contains(time.to);
+            let is_selected = time.from >= earliest_ns && times.contains(time.to);
             if time.length() < SHORTEST_STALL_NS || is_mostly_setup || !is_selected {
                 return;
             }

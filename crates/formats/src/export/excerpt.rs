@@ -161,9 +161,9 @@ struct TrackCopier<'a> {
     tracks: Tracks,
     open: OpenLayers<OpenCall>,
     events_seen: u64,
-    /// Of the events before the time range that set a lasting state, those still in force.
+    /// Of the events so far that set a lasting state, those still in force.
     states_in_force: Vec<Event>,
-    has_reached_range: bool,
+    is_in_range: bool,
     rewriter: TrackRewriter,
 }
 
@@ -182,31 +182,45 @@ impl<'a> TrackCopier<'a> {
             open: OpenLayers::default(),
             events_seen: 0,
             states_in_force: Vec::new(),
-            has_reached_range: false,
+            is_in_range: false,
             rewriter: TrackRewriter::new(tracks.new_track(thread)),
         }
     }
 
     fn copy<W: Write>(mut self, output: &mut Output<W>) -> io::Result<()> {
-        let Recording { source, range, .. } = self.recording;
+        let times = self.recording.times(self.thread);
+        let mut ranges = times.ranges().peekable();
         let mut result = Ok(());
-        source.read(&[self.thread], self.tracks, *range, |_, time, event| {
-            if time >= range.from && !self.has_reached_range {
-                self.begin_range();
-            }
-            if time > range.to {
-                // If events are missing here, nobody knows whether the calls lasted to the range's end.
-                if !matches!(event, Event::Lost { .. } | Event::Gap) {
-                    self.end_range();
+        let source = &self.recording.source;
+        source.read(
+            &[self.thread],
+            self.tracks,
+            times.extent(),
+            |_, time, event| {
+                loop {
+                    let Some(range) = ranges.peek() else {
+                        return ControlFlow::Break(());
+                    };
+                    if time >= range.from && !self.is_in_range {
+                        self.begin_range(range.from);
+                    }
+                    if time <= range.to {
+                        break;
+                    }
+                    // If events are missing here, nobody knows whether the calls lasted to the range's end.
+                    if !matches!(event, Event::Lost { .. } | Event::Gap) {
+                        self.end_range(range.to);
+                    }
+                    self.is_in_range = false;
+                    ranges.next();
                 }
-                return ControlFlow::Break(());
-            }
-            result = self.copy_event(time, event, output);
-            match result {
-                Ok(()) => ControlFlow::Continue(()),
-                Err(_) => ControlFlow::Break(()),
-            }
-        });
+                result = self.copy_event(time, event, output);
+                match result {
+                    Ok(()) => ControlFlow::Continue(()),
+                    Err(_) => ControlFlow::Break(()),
+                }
+            },
+        );
         result?;
         output.write_pending(&mut self.rewriter)
     }
@@ -218,9 +232,8 @@ impl<'a> TrackCopier<'a> {
         output: &mut Output<W>,
     ) -> io::Result<()> {
         let is_selected = self.follow(event);
-        if !self.has_reached_range {
-            self.remember_state(event);
-        } else if is_selected {
+        self.remember_state(event);
+        if self.is_in_range && is_selected {
             if let Event::Woken(Waker::Thread(waker)) = event {
                 output.define_waker(waker)?;
             }
@@ -305,9 +318,8 @@ impl<'a> TrackCopier<'a> {
     }
 
     /// Restates the states and the open calls, at the start of the time range.
-    fn begin_range(&mut self) {
-        self.has_reached_range = true;
-        let time = self.recording.range.from;
+    fn begin_range(&mut self, time: u64) {
+        self.is_in_range = true;
         for &event in &self.states_in_force {
             self.rewriter.push(time, event);
         }
@@ -317,8 +329,7 @@ impl<'a> TrackCopier<'a> {
     }
 
     /// Ends the open calls and the scheduler's state, at the end of the time range.
-    fn end_range(&mut self) {
-        let time = self.recording.range.to;
+    fn end_range(&mut self, time: u64) {
         for call in self.selected_open_calls().iter().rev() {
             let end = match call.opening.layer {
                 Layer::Call => Event::Close(Ending::Unfinished),

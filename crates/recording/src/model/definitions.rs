@@ -122,7 +122,7 @@ impl Definitions {
         match definition {
             Definition::Run(run) => self.run = *run,
             Definition::Process(process) => _ = self.processes.insert(process.id, process),
-            Definition::Thread(thread) => _ = self.threads.insert(thread.id, thread),
+            Definition::Thread(thread) => self.threads.entry(thread.id).or_default().update(thread),
             Definition::OutsideThread(thread) => _ = self.outside_threads.insert(thread.id, thread),
             Definition::Module(module) => _ = self.modules.insert(module.id, module),
             Definition::Function(function) => _ = self.functions.insert(function.id, function),

@@ -64,10 +64,31 @@ impl Thread {
 
     /// The name that the thread had at `time_ns`.
     pub fn name_at(&self, time_ns: u64) -> &str {
-        let mut earlier = self.earlier_names.iter();
-        earlier
-            .find(|earlier| time_ns < earlier.until_ns)
+        let given_up = self
+            .earlier_names
+            .partition_point(|earlier| earlier.until_ns <= time_ns);
+        self.earlier_names
+            .get(given_up)
             .map_or(&self.name, |earlier| &earlier.name)
+    }
+
+    /// Every name that the thread had, oldest first.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let earlier = self.earlier_names.iter().map(|earlier| &*earlier.name);
+        earlier.chain([&*self.name])
+    }
+
+    /// Replaces this definition with a later one. That need not repeat the earlier names.
+    pub fn update(&mut self, mut later: Self) {
+        let mut names = std::mem::take(&mut self.earlier_names);
+        if let Some(first) = later.earlier_names.first() {
+            names.truncate(names.partition_point(|known| known.until_ns < first.until_ns));
+        }
+        names.append(&mut later.earlier_names);
+        *self = Self {
+            earlier_names: names,
+            ..later
+        };
     }
 
     /// Whether this is a thread that Taillight ran inside the target, as version 1 files have.

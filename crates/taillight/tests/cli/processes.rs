@@ -258,3 +258,37 @@ fn a_target_that_scribbles_over_shared_memory_neither_crashes_nor_hangs_the_reco
         assert!(!sandbox.calls().is_complete());
     }
 }
+
+#[test]
+fn a_thread_filter_selects_each_time_that_a_renamed_thread_had_the_name() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("gcc", "renamed", &format!("{TRACED} -pthread"));
+    sandbox.record_all("./renamed");
+    sandbox.ok("taillight export --format tl --thread put -o put.tl");
+    for selection in ["--thread put", "put.tl"] {
+        let calls = sandbox.report(&format!("{selection} --view calls"));
+        assert!(
+            calls.count("put") == 50 && !calls.names().contains(&"get"),
+            "{}",
+            calls.0
+        );
+    }
+    let threads = sandbox.report("--thread get --view threads");
+    let [thread] = threads.rows() else {
+        panic!("{}", threads.0);
+    };
+    let cpu_ns = thread["cpu_ns"].as_f64().unwrap();
+    assert!(
+        thread["thread"] == "get" && (0.28e9..0.38e9).contains(&cpu_ns),
+        "{thread}"
+    );
+    let sleeps = |name| {
+        let calls = sandbox.report(&format!("--thread {name} --view syscalls"));
+        calls.names().contains(&"clock_nanosleep")
+    };
+    assert_eq!(["get", "idle"].map(sleeps), [false, true]);
+    assert_has(
+        &sandbox.fails("taillight report --thread delete", 1),
+        &["get", "idle", "put"],
+    );
+}

@@ -40,10 +40,10 @@ struct SamplePainter<'a, 'd> {
     is_at_end: bool,
 }
 
-/// Draws the thread's states and samples that lie in the selected time range.
+/// Draws the thread's states and samples, from the first selected time to the last.
 pub(super) fn draw(drawing: &mut Drawing, drawn: &DrawnThread) {
     let recording = drawn.recording;
-    let range = recording.range;
+    let range = recording.times(drawn.thread.id).extent();
     // Tallied samples have no times of their own.
     let chosen = recording.sampler().filter(|sampler| !sampler.is_tally);
     let mut painter = SamplePainter {

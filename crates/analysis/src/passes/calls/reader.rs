@@ -83,7 +83,7 @@ impl CallsRead<'_> {
 /// The layers of a dataset's selected threads, ready to be read any number of times.
 pub struct CallReader<'a> {
     dataset: &'a Dataset,
-    /// Process by process, and thread by thread.
+    /// Process by process, and thread by thread. A layer is listed for each of its selected time ranges.
     pub layers: Vec<ThreadLayer<'a>>,
     processes: Vec<Arc<MutingHistory>>,
     events: u64,
@@ -117,12 +117,15 @@ impl<'a> CallReader<'a> {
                 for &id in &selected.threads {
                     let layers_before = layers.len();
                     for layer in Layer::ALL {
-                        if recording.has_layer(id, layer) {
+                        if !recording.has_layer(id, layer) {
+                            continue;
+                        }
+                        for range in recording.times(id).ranges() {
                             layers.push(ThreadLayer {
                                 recording,
                                 thread: recording.thread(id),
                                 layer,
-                                range: recording.range,
+                                range,
                                 thread_number,
                                 process_number: processes.len(),
                                 muting: muting.clone(),
@@ -135,8 +138,8 @@ impl<'a> CallReader<'a> {
             }
         }
         let events: u64 = layers
-            .iter()
-            .map(|layer| layer.recording.source.events(layer.thread.id))
+            .chunk_by(|a, b| a.thread_number == b.thread_number && a.layer == b.layer)
+            .map(|ranges| ranges[0].recording.source.events(ranges[0].thread.id))
             .sum();
         let events_per_batch =
             (events / BATCHES).clamp(FEWEST_EVENTS_PER_BATCH, MOST_EVENTS_PER_BATCH);
@@ -176,15 +179,20 @@ impl<'a> CallReader<'a> {
     ) -> CallsRead<'a> {
         let overheads = self.read(&self.layers, total, new_pass);
         let mut threads: Vec<ThreadRead> = Vec::new();
+        let mut first_layer = Layer::default();
         for (layer, overhead) in self.layers.iter().zip(overheads) {
             // Every layer sees the same hooks, so the overhead of a thread's first layer stands for all.
             match threads.get_mut(layer.thread_number) {
+                Some(thread) if layer.layer == first_layer => thread.overhead.merge(overhead),
                 Some(thread) => thread.overhead.cpu_unknown |= overhead.cpu_unknown,
-                None => threads.push(ThreadRead {
-                    recording: layer.recording,
-                    thread: layer.thread,
-                    overhead,
-                }),
+                None => {
+                    first_layer = layer.layer;
+                    threads.push(ThreadRead {
+                        recording: layer.recording,
+                        thread: layer.thread,
+                        overhead,
+                    })
+                }
             }
         }
         CallsRead {

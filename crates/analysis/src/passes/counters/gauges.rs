@@ -59,7 +59,7 @@ impl Gauges {
             return;
         };
         let symbol = recording.symbols.get(name);
-        if recording.range.contains(time) && dataset.is_named(symbol) {
+        if dataset.is_named(symbol) {
             let gauge = self.by_name.entry(symbol).or_default();
             gauge.raise_peak(intervals.index_of(recording.origin, time), value as f64);
             gauge.sum += value as f64;

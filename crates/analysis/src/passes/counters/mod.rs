@@ -70,8 +70,8 @@ impl<'a> Counts<'a> {
         }
         let mut per_call = PerCallPass::new(dataset, recording);
         if !recording.definitions().run.settings.keep.is_empty() {
-            feed(recording, thread, Tracks::Calls, |time, event| {
-                per_call.event(time, event)
+            feed(recording, thread, Tracks::Calls, |_, event| {
+                per_call.event(event)
             });
         }
         Self {
@@ -88,12 +88,20 @@ impl<'a> Counts<'a> {
     }
 }
 
-/// Gives `pass` the events that cover the selected time range. Some may lie outside the range.
+/// Gives `pass` the events that cover the selected time. It gets a sample, a value or a count only if that
+/// is selected.
 fn feed(recording: &Recording, thread: &Thread, tracks: Tracks, mut pass: impl FnMut(u64, Event)) {
+    let times = recording.times(thread.id);
     recording
         .source
-        .read(&[thread.id], tracks, recording.range, |_, time, event| {
-            pass(time, event);
+        .read(&[thread.id], tracks, times.extent(), |_, time, event| {
+            let is_measurement = matches!(
+                event,
+                Event::Sample { .. } | Event::Value { .. } | Event::Count { .. }
+            );
+            if !is_measurement || times.contains(time) {
+                pass(time, event);
+            }
             ControlFlow::Continue(())
         });
 }

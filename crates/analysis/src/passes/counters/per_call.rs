@@ -71,14 +71,12 @@ impl<'a> PerCallPass<'a> {
     }
 
     #[inline]
-    pub fn event(&mut self, time: u64, event: Event) {
+    pub fn event(&mut self, event: Event) {
         self.open.follow(event, |opening| OpenCall {
             function: self.recording.symbols.get(opening.function),
             at_entry: Vec::new(),
         });
-        if let Event::Count { sampler, value } = event
-            && self.recording.range.contains(time)
-        {
+        if let Event::Count { sampler, value } = event {
             self.count(sampler, value);
         }
     }

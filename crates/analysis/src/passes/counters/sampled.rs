@@ -119,7 +119,7 @@ impl<'a> SampledPass<'a> {
             return;
         };
         let function = self.recording.stacks.leaf(stack);
-        if !self.recording.range.contains(time) || !self.dataset.is_named(function) {
+        if !self.dataset.is_named(function) {
             return;
         }
         // A multiplexed counter ran for only a share of the time, and is scaled up.

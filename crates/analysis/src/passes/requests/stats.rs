@@ -171,7 +171,7 @@ impl<V: FnMut(&Recording, &Request)> ProcessReader<'_, V> {
                 self.is_before_range = time_ns < recording.range.from;
                 match event {
                     _ if time_ns > range.to => return ControlFlow::Break(()),
-                    _ if time_ns < range.from => {}
+                    _ if time_ns < range.from || recording.had_other_name(thread, time_ns) => {}
                     Event::Request {
                         step,
                         name,

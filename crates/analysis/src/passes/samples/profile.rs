@@ -77,18 +77,17 @@ impl<'a> ThreadProfile<'a> {
             missed: 0,
         };
         let stops = recording.stops(thread.process);
+        let times = recording.times(thread.id);
         let mut page_faults = 0;
         let mut user_ticks = 0;
         recording.source.read(
             &[thread.id],
             Tracks::Samples,
-            recording.range,
+            times.extent(),
             |_, time, event| {
                 match event {
-                    Event::State(state) => {
-                        profile.schedule.change(time, state, recording.range, stops)
-                    }
-                    _ if !recording.range.contains(time) => {}
+                    Event::State(state) => profile.schedule.change(time, state, times, stops),
+                    _ if !times.contains(time) => {}
                     Event::Sample {
                         sampler,
                         stack,
@@ -187,6 +186,8 @@ pub struct SampleProfile<'a> {
     pub stacks: Vec<SampledStack<'a>>,
     /// The weight of all samples, with the estimate for unsampled time in the kernel.
     pub weight: f64,
+    /// The CPU time that a unit of weight stands for, if the samples are of a clock or of cycles.
+    pub ns_per_weight: Option<f64>,
 }
 
 impl<'a> SampleProfile<'a> {
@@ -214,11 +215,26 @@ impl<'a> SampleProfile<'a> {
             .iter()
             .map(|thread| thread.total().weight + thread.unsampled.weight)
             .sum();
+        let running_ns: f64 = threads
+            .iter()
+            .map(|thread| thread.schedule.running_ns as f64)
+            .sum();
+        let ns_per_weight = match dataset.recordings.iter().find_map(Recording::sampler) {
+            Some(sampler) if sampler.is_clock => Some(1.0),
+            // A cycle has no fixed length, so the scheduler's times are shared out.
+            Some(sampler)
+                if sampler.event.starts_with("cycles") && running_ns > 0.0 && weight > 0.0 =>
+            {
+                Some(running_ns / weight)
+            }
+            _ => None,
+        };
         Self {
             dataset,
             threads,
             stacks,
             weight,
+            ns_per_weight,
         }
     }
 
@@ -258,9 +274,14 @@ impl<'a> SampleProfile<'a> {
         periods.all(|period| Some(period) == first)
     }
 
-    /// The CPU time that `amount` stands for, if the samples are of a clock.
+    /// The CPU time that `amount` stands for, if the samples are of a clock or of cycles.
     pub fn ns(&self, amount: Amount) -> Option<u64> {
-        self.is_of_time().then_some(amount.weight as u64)
+        Some((amount.weight * self.ns_per_weight?).round() as u64)
+    }
+
+    /// The CPU time that all the samples stand for.
+    pub fn total_ns(&self) -> Option<u64> {
+        Some((self.weight * self.ns_per_weight?).round() as u64)
     }
 
     pub fn sampling(&self) -> Sampling {

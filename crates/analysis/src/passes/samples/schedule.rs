@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use taillight_recording::{State, TimeRange};
 
 use crate::dataset::stops::Stops;
+use crate::dataset::times::Times;
 
 /// How a thread spent the selected time range.
 #[derive(Clone, Debug, Default)]
@@ -29,13 +30,19 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The thread goes into the state `next` at `time`. Only what lies in `range` is counted.
-    pub fn change(&mut self, time: u64, next: State, range: TimeRange, stops: Stops) {
-        let mut passed_ns = range.overlap(self.state_since_ns, time);
-        if matches!(self.state, State::Preempted | State::Blocked) {
-            let stopped_ns = stops.overlap(range.clamp(self.state_since_ns), range.clamp(time));
-            self.stopped_ns += stopped_ns;
-            passed_ns -= stopped_ns;
+    /// The thread goes into the state `next` at `time`. Only what lies in `times` is counted.
+    pub fn change(&mut self, time: u64, next: State, times: Times, stops: Stops) {
+        let mut passed_ns = 0;
+        for part in times.parts_of(TimeRange {
+            from: self.state_since_ns,
+            to: time,
+        }) {
+            passed_ns += part.length();
+            if matches!(self.state, State::Preempted | State::Blocked) {
+                let stopped_ns = stops.overlap(part.from, part.to);
+                self.stopped_ns += stopped_ns;
+                passed_ns -= stopped_ns;
+            }
         }
         match self.state {
             State::Running(cpu) if passed_ns > 0 => {
@@ -49,7 +56,7 @@ impl Schedule {
             State::Blocked => self.blocked_ns += passed_ns,
             _ => {}
         }
-        if range.contains(time) {
+        if times.contains(time) {
             match (self.state, next) {
                 (_, State::Preempted | State::Blocked) if stops.contains(time) => {}
                 (State::Running(_), State::Preempted) => self.preemptions += 1,
@@ -88,7 +95,7 @@ mod tests {
             schedule.change(
                 time,
                 state,
-                TimeRange { from: 100, to: 400 },
+                Times(&[TimeRange { from: 100, to: 400 }]),
                 Stops::default(),
             );
         }
