@@ -1,4 +1,4 @@
-//! Which rank of a parallel job this process is, by its launcher's environment. Internal to Taillight.
+//! Which rank of a parallel job a process is, by its launcher's environment. Internal to Taillight.
 
 /// Each MPI launcher's variables for the rank and for the number of ranks.
 const MPI_VARIABLES: [[&str; 2]; 4] = [
@@ -16,7 +16,7 @@ const JOB_VARIABLES: [&str; 4] = [
     "SLURM_STEP_ID",
 ];
 
-/// This process's place in a parallel job.
+/// A process's place in a parallel job.
 pub struct Place {
     pub rank: u32,
     /// The number of ranks, if the launcher gives it.
@@ -25,55 +25,82 @@ pub struct Place {
     pub job: String,
 }
 
-fn number(variable: &str) -> Option<u32> {
-    std::env::var(variable).ok()?.trim().parse().ok()
+/// A process's environment variables.
+struct Environment<F: Fn(&str) -> Option<String>> {
+    get: F,
 }
 
-fn job() -> String {
-    let values = JOB_VARIABLES
-        .iter()
-        .filter_map(|name| std::env::var(name).ok());
-    values.collect::<Vec<_>>().join(" ")
-}
-
-fn slurm_place() -> Option<Place> {
-    let rank = number("SLURM_PROCID")?;
-    let step_tasks = number("SLURM_STEP_NUM_TASKS");
-    // A batch script and an interactive shell are Slurm's task 0 too, but are not ranks.
-    let is_alone = match step_tasks {
-        Some(tasks) => tasks < 2,
-        None => rank == 0 && std::env::var_os("SLURM_JOB_ID").is_some(),
-    };
-    if is_alone {
-        return None;
+impl<F: Fn(&str) -> Option<String>> Environment<F> {
+    fn number(&self, variable: &str) -> Option<u32> {
+        (self.get)(variable)?.trim().parse().ok()
     }
-    Some(Place {
-        rank,
-        ranks: step_tasks.or(number("SLURM_NTASKS")),
-        job: job(),
-    })
-}
 
-/// Slurm's own PMIx server is passed over, since Slurm's variables also give the number of ranks.
-fn pmix_place() -> Option<Place> {
-    let namespace = std::env::var("PMIX_NAMESPACE").unwrap_or_default();
-    Some(Place {
-        rank: number("PMIX_RANK").filter(|_| !namespace.starts_with("slurm.pmix"))?,
-        ranks: None,
-        job: job(),
-    })
-}
+    fn job(&self) -> String {
+        let values = JOB_VARIABLES.into_iter().filter_map(&self.get);
+        values.collect::<Vec<_>>().join(" ")
+    }
 
-/// `None` outside a parallel job. Under an MPI launcher inside a Slurm job, the launcher's ranks count.
-pub fn place() -> Option<Place> {
-    for [rank, ranks] in MPI_VARIABLES {
-        if let Some(rank) = number(rank) {
-            return Some(Place {
-                rank,
-                ranks: number(ranks),
-                job: job(),
-            });
+    fn mpi_place(&self) -> Option<Place> {
+        MPI_VARIABLES.into_iter().find_map(|[rank, ranks]| {
+            Some(Place {
+                rank: self.number(rank)?,
+                ranks: self.number(ranks),
+                job: self.job(),
+            })
+        })
+    }
+
+    /// Slurm's own PMIx server is passed over, since Slurm's variables also give the number of ranks.
+    fn pmix_place(&self) -> Option<Place> {
+        let namespace = (self.get)("PMIX_NAMESPACE").unwrap_or_default();
+        Some(Place {
+            rank: self
+                .number("PMIX_RANK")
+                .filter(|_| !namespace.starts_with("slurm.pmix"))?,
+            ranks: None,
+            job: self.job(),
+        })
+    }
+
+    fn slurm_place(&self) -> Option<Place> {
+        let rank = self.number("SLURM_PROCID")?;
+        let step_tasks = self.number("SLURM_STEP_NUM_TASKS");
+        // A batch script and an interactive shell are Slurm's task 0 too, but are not ranks.
+        let is_alone = match step_tasks {
+            Some(tasks) => tasks < 2,
+            None => rank == 0 && (self.get)("SLURM_JOB_ID").is_some(),
+        };
+        if is_alone {
+            return None;
         }
+        Some(Place {
+            rank,
+            ranks: step_tasks.or(self.number("SLURM_NTASKS")),
+            job: self.job(),
+        })
     }
-    pmix_place().or_else(slurm_place)
+
+    /// Under an MPI launcher inside a Slurm job, the launcher's ranks count.
+    fn place(&self) -> Option<Place> {
+        self.mpi_place()
+            .or_else(|| self.pmix_place())
+            .or_else(|| self.slurm_place())
+    }
+}
+
+/// This process's place. `None` outside a parallel job.
+pub fn place() -> Option<Place> {
+    let get = |name: &str| std::env::var(name).ok();
+    Environment { get }.place()
+}
+
+/// Another process's place, by the environment that it started with.
+pub fn place_of(pid: u32) -> Option<Place> {
+    let bytes = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let get = |name: &str| {
+        let mut entries = text.split('\0');
+        entries.find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
+    };
+    Environment { get }.place()
 }

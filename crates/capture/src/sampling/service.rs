@@ -24,7 +24,7 @@ use super::recorder_threads::RecorderThreads;
 use super::sleepers::Sleepers;
 use super::tasks::Tasks;
 use super::wakes::Wakers;
-use super::{attach, warnings};
+use super::{attach, multiplexing, warnings};
 use crate::Error;
 use crate::activity::Activity;
 use crate::family::Family;
@@ -88,6 +88,7 @@ impl Sampling {
         );
         let mut tasks = Tasks::new(builder.clone(), table, time_range);
         tasks.expects_runtime = expects_runtime;
+        tasks.finds_ranks = shared.run.rank.is_none();
         let wakers = Wakers::new(shared.registry.clone());
         let recorder_threads = RecorderThreads::new(builder.clone(), shared.registry.clone());
         let interpreter = Interpreter::new(plan.clone(), shared, tasks, wakers, recorder_threads);
@@ -240,7 +241,7 @@ impl Sampling {
         reader.interpreter.tasks.finish(now);
 
         let stats = &reader.interpreter.stats;
-        warnings::report_multiplexing(&self.builder, &self.plan, &reader.events);
+        multiplexing::report(&self.builder, &self.plan, &reader.events);
         warnings::report_losses(&self.builder, stats);
         warnings::report_cut_stacks(&self.builder, &self.plan, stats);
 

@@ -18,7 +18,10 @@ use taillight_builder::procfs;
 use taillight_builder::task_table::{LiveThread, PidTid, TaskTable, Tid};
 use taillight_builder::tasks::{ProcessEntry, Producer};
 use taillight_perf::record::Sample;
-use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange};
+use taillight_recording::{
+    Clock, Ending, Event, FunctionId, Rank, State, ThreadId, Ticks, TimeRange,
+};
+use taillight_sampler::launcher;
 
 use super::uprobe_stack::{Edge, UprobeStack};
 use crate::preload;
@@ -70,6 +73,9 @@ pub struct Tasks {
     is_recording: bool,
     /// Whether to warn of each instrumented program that runs without Taillight's runtime.
     pub expects_runtime: bool,
+    /// Whether to give each process the rank that its environment names. A recorder that is itself a rank
+    /// does not.
+    pub finds_ranks: bool,
     /// How many threads and processes have been seen to start.
     pub started: u64,
     /// How many threads are preempted.
@@ -90,6 +96,7 @@ impl Tasks {
             time_range,
             is_recording: false,
             expects_runtime: false,
+            finds_ranks: false,
             started: 0,
             preempted: 0,
         }
@@ -155,6 +162,21 @@ impl Tasks {
         let space = AddressSpace::of_running(pid, self.table.files());
         self.end_process(pid, time);
         self.table.add_process(pid, command, space, time);
+        self.find_rank(pid);
+    }
+
+    fn find_rank(&self, pid: u32) {
+        if self.finds_ranks
+            && let Some(process) = self.table.process(pid)
+            && let Some(place) = launcher::place_of(pid)
+        {
+            process.entry.set_rank(Rank {
+                number: place.rank,
+                of: place.ranks,
+                job: place.job,
+                ..Rank::default()
+            });
+        }
     }
 
     /// Adds a thread whose start was not seen, and its process if that is unknown too.
@@ -199,6 +221,7 @@ impl Tasks {
         let task = PidTid { pid, tid: pid };
         self.table.exec(task, name, command, time);
         self.set_opened_on(pid, opened_on);
+        self.find_rank(pid);
     }
 
     fn set_opened_on(&mut self, tid: u32, opened_on: u32) {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, assert_has, fields, shared_data};
+use crate::sandbox::{Report, Sandbox, assert_has, fields, shared_data};
 
 const MPIRUN: &str =
     "mpirun --oversubscribe --bind-to none --mca btl self,vader --mca mpi_yield_when_idle 0 -n 2";
@@ -207,5 +207,31 @@ fn ranks_are_known_by_each_launchers_variables_and_by_no_step_of_slurms() {
             ranks,
             "{second}"
         );
+    }
+}
+
+/// Checks a recording of `ranks.c` on two ranks.
+fn assert_rank_1_is_the_straggler(sandbox: &Sandbox, recording: &str) -> Report {
+    let ranks = sandbox.report(&format!("{recording} --view ranks"));
+    let relax = &ranks.row("relax")["self_by_rank"];
+    let ratio = relax[1].as_f64().unwrap() / relax[0].as_f64().unwrap();
+    assert!(
+        (2.5..3.5).contains(&ratio) && ranks.0["stragglers"] == json!([1]),
+        "{}",
+        ranks.0
+    );
+    ranks
+}
+
+#[test]
+fn ranks_are_known_under_mpich_and_with_record_before_the_launcher() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("mpicc.mpich", "ranks", "-O2");
+    sandbox.ok("mpiexec.mpich -n 2 taillight record -o each -- ./ranks");
+    sandbox.ok("taillight record -o mpich.tl -- mpiexec.mpich -n 2 ./ranks");
+    sandbox.compile("mpicc", "ranks", "-O2");
+    sandbox.ok(&format!("taillight record -o open.tl -- {MPIRUN} ./ranks"));
+    for recording in ["each", "mpich.tl", "open.tl"] {
+        assert_rank_1_is_the_straggler(&sandbox, recording);
     }
 }
