@@ -1,6 +1,8 @@
 //! What has broken other tracers in naming functions.
 
-use crate::sandbox::{Sandbox, TRACED, assert_has, skip, skip_for_missing_tool, wait_until};
+use crate::sandbox::{
+    Sandbox, TRACED, assert_has, checkout, skip, skip_for_missing_tool, wait_until,
+};
 
 const NAMES: [&str; 5] = ["branch", "grows", "inlined", "leaf", "main"];
 
@@ -298,32 +300,60 @@ fn go_has_names_and_whole_stacks_stripped_or_not() {
     }
 }
 
+/// Where a program is, for one that may not be on the sandbox's `PATH`.
+fn path_of(program: &str) -> String {
+    which::which(program).unwrap().display().to_string()
+}
+
 #[test]
 fn node_is_told_the_switch_that_names_its_code() {
     let sandbox = Sandbox::new();
-    let node = String::from_utf8(
-        std::process::Command::new("sh")
-            .args(["-c", "command -v node"])
-            .output()
-            .unwrap()
-            .stdout,
-    )
-    .unwrap();
+    let node = path_of("node");
     let script = "function spin() { let sum = 0; for (let i = 0; i < 1e9; i++) sum ^= i; return sum } spin()";
-    sandbox.ok(&format!(
-        "taillight record -- {} -e '{script}'",
-        node.trim()
-    ));
+    sandbox.ok(&format!("taillight record -- {node} -e '{script}'"));
     assert_has(
         &sandbox.report("").warnings(),
         &["Node names it with --perf-basic-prof"],
     );
     sandbox.ok(&format!(
-        "taillight record -- {} --perf-basic-prof -e '{script}'",
-        node.trim()
+        "taillight record -- {node} --perf-basic-prof -e '{script}'"
     ));
     assert_has(
         sandbox.report("").0["busy"][0]["name"].as_str().unwrap(),
         &["spin"],
+    );
+}
+
+#[test]
+fn java_is_told_the_switch_that_names_its_code() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("javac -d . $PROGRAMS/Spin.java && taillight record -- java Spin");
+    let switches = "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+    assert_has(&sandbox.report("").warnings(), &[switches]);
+    sandbox.ok(&format!("taillight record -- java {switches} Spin"));
+    assert_eq!(
+        sandbox.report("--view samples").rows()[0]["name"],
+        "long Spin.spin(long)"
+    );
+}
+
+#[test]
+fn python_is_told_the_switch_that_names_its_functions() {
+    let sandbox = Sandbox::privileged();
+    let root = checkout("target/newer-python");
+    let python = format!(
+        "{root}/usr/lib64/ld-linux-x86-64.so.2 --library-path {root}/usr/lib/x86_64-linux-gnu {root}/usr/bin/python3.13"
+    );
+    let record = format!(
+        "taillight record -- {python} -c 'def spin():\n  for _ in range(20_000_000): pass\nspin()'"
+    );
+    let summary = sandbox.ok(&format!("{record} && taillight report")).out;
+    assert_has(&summary, &["PYTHONPERFSUPPORT=1"]);
+    sandbox.ok(&format!("PYTHONPERFSUPPORT=1 {record}"));
+    let samples = sandbox.report("--view samples --name 'py::spin*'");
+    assert!(
+        samples.rows()[0]["total_share"].as_f64() > Some(0.5),
+        "{}",
+        samples.0
     );
 }

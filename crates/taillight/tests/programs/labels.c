@@ -36,6 +36,7 @@ int main(int argc, char **argv) {
         } else if (id % 6 == 3) {
             TL_REQUEST_LABEL("get", id, "8 bytes!", 8);
         } else if (id % 6 == 4) {
+            /* cppcheck-suppress nullPointer ; none of its 0 bytes is read */
             TL_REQUEST_LABEL("get", id, NULL, 0);
         }
         TL_REQUEST_END("get", id);
