@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Report, Sandbox, assert_has, fields, shared_data};
+use crate::sandbox::{Report, Sandbox, assert_has, checkout, fields, is_root, shared_data, skip};
 
 const MPIRUN: &str =
     "mpirun --oversubscribe --bind-to none --mca btl self,vader --mca mpi_yield_when_idle 0 -n 2";
@@ -233,5 +233,30 @@ fn ranks_are_known_under_mpich_and_with_record_before_the_launcher() {
     sandbox.ok(&format!("taillight record -o open.tl -- {MPIRUN} ./ranks"));
     for recording in ["each", "mpich.tl", "open.tl"] {
         assert_rank_1_is_the_straggler(&sandbox, recording);
+    }
+}
+
+#[test]
+fn slurm_runs_a_job_on_two_hosts_with_clocks_of_their_own() {
+    if !is_root() {
+        return skip("only root may make the hosts' namespaces");
+    }
+    let sandbox = Sandbox::privileged();
+    sandbox.compile("mpicc.mpich", "ranks", "-O2 -o with-mpich");
+    sandbox.compile("mpicc", "ranks", "-O2");
+    // Under `sbatch`, Open MPI starts the second rank in a Slurm step, and the first outside any.
+    let script = r#"UCX_TLS=tcp,self srun -N2 --mpi=pmi2 taillight record -o step -- ./with-mpich &&
+        sbatch --wait -N2 --wrap "mpirun --allow-run-as-root --bind-to none --mca btl self,tcp taillight record -o batch -- ./ranks""#;
+    let slurm = checkout("target/slurm");
+    sandbox.ok(&format!(
+        "timeout 120 $PROGRAMS/slurm-cluster {slurm} '{script}'"
+    ));
+    for folder in ["step", "batch"] {
+        let ranks = assert_rank_1_is_the_straggler(&sandbox, folder);
+        assert_eq!(
+            [0, 1].map(|rank| ranks.0["ranks"][rank]["host"].clone()),
+            ["node1", "node2"]
+        );
+        assert_has(&ranks.warnings(), &["clocks differ"]);
     }
 }
