@@ -72,9 +72,10 @@ impl ModuleFile {
 
     /// Whether the last component of the path starts with `prefix`.
     pub fn has_name_starting(&self, prefix: &str) -> bool {
-        self.path
-            .file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        // This runs for each frame of a sample, and `Path::file_name` would parse the whole path.
+        let path = self.path.as_os_str().as_encoded_bytes();
+        let name = path.rsplit(|&byte| byte == b'/').next();
+        name.is_some_and(|name| name.starts_with(prefix.as_bytes()))
     }
 
     /// Whether this is Taillight's library inside the target.
