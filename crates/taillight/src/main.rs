@@ -23,6 +23,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+/// QUIC allocates for each stream, in bursts that overflow the caches of glibc's `malloc`.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Tells where the time went in a low-latency program, without the measurement spoiling the answer.
 #[derive(Parser)]
 #[command(name = "taillight", version, max_term_width = 100)]
