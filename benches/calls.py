@@ -61,7 +61,7 @@ def reading() -> None:
     )
     ratio = turns.ratio("taillight", "uftrace")
     figure = f"{turns.median('taillight'):.1f} million events a second, {ratio:.1f}×"
-    row(f"`report`, against uftrace's {turns.median('uftrace'):.1f} million", figure, "at least 12×", ratio >= 12)
+    row(f"`report`, against uftrace's {turns.median('uftrace'):.1f} million", figure, "at least 20×", ratio >= 20)
 
 
 def memory() -> None:

@@ -27,32 +27,44 @@ def write_ceiling() -> None:
     (WORK / "testpmd-ceiling").chmod(0o755)
 
 
+def under_uftrace(binary: str, flags: str = "") -> float:
+    """The rate with each side under its own uftrace."""
+    line = f'exec uftrace record --no-libcall --no-event {flags} -d "$PWD/uftrace.$$" {binary} "$@"'
+    (WORK / "testpmd-uftrace").write_text(f"#!/bin/sh\n{line}\n")
+    (WORK / "testpmd-uftrace").chmod(0o755)
+    return number(f"{MEMIF} ./testpmd-uftrace 1 && rm -r uftrace.[0-9]*")
+
+
 def throughput() -> None:
     build()
     write_ceiling()
-    uftrace = f'exec uftrace record --no-libcall --no-event -d "$PWD/uftrace.$$" {INSTRUMENTED} "$@"'
-    (WORK / "testpmd-uftrace").write_text(f"#!/bin/sh\n{uftrace}\n")
-    (WORK / "testpmd-uftrace").chmod(0o755)
+    run(f"taillight record -- {MEMIF} {INSTRUMENTED} 1")
+    muted = {entry["name"] for entry in report("--view calls")["rows"] if entry["muted"]}
+    # `-H` hides a function and keeps its callees, as muting does.
+    hidden = " ".join(f"-H {name}" for name in sorted(muted) if name.isidentifier())
     turns = Turns(
-        5,
-        plain=lambda: number(f"{MEMIF} dpdk/testpmd-plain"),
-        ceiling=lambda: number(f"{MEMIF} ./testpmd-ceiling"),
-        taillight=lambda: number(f"taillight record -- {MEMIF} {INSTRUMENTED}"),
-        empty=lambda: number(f"{MEMIF} {INSTRUMENTED}"),
-        uftrace=lambda: number(f"{MEMIF} ./testpmd-uftrace && rm -r uftrace.[0-9]*"),
+        7,
+        plain=lambda: number(f"{MEMIF} dpdk/testpmd-plain 2"),
+        ceiling=lambda: number(f"{MEMIF} ./testpmd-ceiling 2"),
+        taillight=lambda: number(f"taillight record -- {MEMIF} {INSTRUMENTED} 2"),
+        empty=lambda: number(f"{MEMIF} {INSTRUMENTED} 1"),
+        hiding=lambda: under_uftrace(INSTRUMENTED, hidden),
+        uftrace=lambda: under_uftrace(INSTRUMENTED),
+        every=lambda: number(f"taillight record --calls all --lossless -- {MEMIF} {INSTRUMENTED} 1"),
     )
-    row("DPDK over memif, default mode", f"{turns.median('taillight'):.2f} Mpps")
+    row("DPDK built with hooks, default mode", f"{turns.median('taillight'):.2f} Mpps")
     for peer, name, least in (
-        ("empty", "the same binary with no tracer", 3.0),
-        ("uftrace", "uftrace", 100.0),
-        ("ceiling", "the ceiling", 0.8),
         ("plain", "the plain build", None),
+        ("ceiling", "the ceiling", 0.8),
+        ("empty", "the same binary with glibc's empty hooks", 3.0),
+        ("hiding", f"uftrace hiding the same {len(muted)} functions", None),
+        ("uftrace", "uftrace recording every call, which is more work", 100.0),
     ):
         ratio = turns.ratio("taillight", peer)
         target, met = (f"at least {least:g}×", ratio >= least) if least else ("", None)
         row(f"… against {name}, {turns.median(peer):.3g} Mpps", f"{ratio:.2f}×", target, met)
-    row("… and the ceiling against no tracer", f"{turns.ratio('ceiling', 'empty'):.2f}×")
-    row("… and the ceiling against uftrace", f"{turns.ratio('ceiling', 'uftrace'):.0f}×")
+    figure = f"{turns.median('every'):.2f} Mpps, {turns.ratio('every', 'uftrace'):.1f}×"
+    row("With `--calls all --lossless`, against uftrace recording every call", figure)
 
 
 def size() -> None:

@@ -49,4 +49,9 @@ def span_cost() -> None:
         idle = statistics.median(turn[0] for turn in turns)
         extra = statistics.median(ours - theirs for theirs, ours in turns)
         figure = f"{extra:+.1f} ns, on {idle:.0f} ns"
-        row(f"A span through the layer, {name}, against a layer that does nothing", figure, f"{limit} ns", extra <= limit)
+        row(
+            f"A span through the layer, {name}, against a layer that does nothing",
+            figure,
+            f"{limit} ns",
+            extra <= limit,
+        )

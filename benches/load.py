@@ -1,4 +1,4 @@
-"""`load` on loopback with one core a side, beside sockperf, iperf3 and quinn with tokio."""
+"""`load` with one core a side, beside sockperf, iperf3 and quinn with tokio."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -43,33 +44,68 @@ def found(pattern: str, line: str) -> float:
     return float(re.findall(pattern, run(line))[0])
 
 
-def udp() -> None:
-    """Taillight's figure counts only what the receiver got. The peers' count all that they sent."""
+@dataclass
+class Route:
+    """The way from a client to a server."""
 
-    def taillight(size: int) -> float:
-        with server("taillight sink udp://127.0.0.1:PORT --json") as port:
-            load(f"udp://127.0.0.1:{port} --rate max --size {size} --duration 2s")
+    name: str
+    address: str = "127.0.0.1"
+    # What goes before a command, to run it at each end.
+    near: str = ""
+    far: str = ""
+
+
+@contextmanager
+def veth_pair() -> Iterator[Route]:
+    near, far = (f"taillight-{os.getpid()}-{end}" for end in ("near", "far"))
+    try:
+        run(f"ip netns add {near} && ip netns add {far} && ip -n {near} link add v type veth peer name v netns {far}")
+        for host, space in enumerate((near, far), 1):
+            run(f"ip -n {space} address add 10.9.0.{host}/24 dev v && ip -n {space} link set v up")
+        yield Route("across a veth pair", "10.9.0.2", f"ip netns exec {near}", f"ip netns exec {far}")
+    finally:
+        run(f"ip netns delete {near}; ip netns delete {far}")
+
+
+def udp_rates(route: Route, size: int) -> None:
+    """Taillight's figure counts only what the receiver got. The peers' count all that they sent."""
+    client, host = f"{route.near} {CLIENT}", route.address
+
+    def taillight(environment: str) -> float:
+        with server(f"{route.far} taillight sink udp://{host}:PORT --json") as port:
+            run(f"{environment} {client} taillight load udp://{host}:{port} --rate max --size {size} --duration 1s")
         return float(json.loads((WORK / "served").read_text())["rows"][0]["rate_per_s"])
 
-    def sockperf(size: int) -> float:
-        with server("sockperf server -i 127.0.0.1 -p PORT") as port:
-            return found(
-                r"Message Rate is (\d+)", f"{CLIENT} sockperf throughput -i 127.0.0.1 -p {port} -m {size} -t 2"
-            )
+    def sockperf() -> float:
+        with server(f"{route.far} sockperf server -i {host} -p PORT") as port:
+            return found(r"Message Rate is (\d+)", f"{client} sockperf throughput -i {host} -p {port} -m {size} -t 1")
 
-    def iperf3(size: int) -> float:
-        with server("iperf3 -s -B 127.0.0.1 -p PORT") as port:
-            total = json.loads(run(f"{CLIENT} iperf3 -c 127.0.0.1 -p {port} -u -b 0 -l {size} -t 2 -J"))["end"]["sum"]
+    def iperf3() -> float:
+        with server(f"{route.far} iperf3 -s -B {host} -p PORT") as port:
+            total = json.loads(run(f"{client} iperf3 -c {host} -p {port} -u -b 0 -l {size} -t 1 -J"))["end"]["sum"]
         return float(total["packets"] / total["seconds"])
 
-    for size in 64, 1232:
-        turns = Turns(
-            3, taillight=partial(taillight, size), sockperf=partial(sockperf, size), iperf3=partial(iperf3, size)
-        )
-        row(f"UDP messages of {size} B received", f"{turns.median('taillight') / 1e6:.2f} M/s")
-        for peer in "sockperf", "iperf3":
-            ratio = turns.ratio("taillight", peer)
-            row(f"… against {peer}'s {turns.median(peer) / 1e3:.0f} k/s", f"{ratio:.1f}×", "at least 4×", ratio >= 4)
+    turns = Turns(
+        3,
+        segmented=partial(taillight, ""),
+        single=partial(taillight, "LD_PRELOAD=./no_gso.so"),
+        sockperf=sockperf,
+        iperf3=iperf3,
+    )
+    peer = max("sockperf", "iperf3", key=turns.median)
+    single, segmented = (turns.ratio(ours, peer) for ours in ("single", "segmented"))
+    measure = f"UDP messages of {size} B {route.name}, against {peer}'s {turns.median(peer) / 1e3:.0f} k/s"
+    row(measure, f"{turns.median('single') / 1e3:.0f} k/s, {single:.2f}×")
+    figure = f"{turns.median('segmented') / 1e3:,.0f} k/s, {segmented:.1f}×"
+    row("… with segmentation offload, which the peers lack", figure, "at least 4×", segmented >= 4)
+
+
+def udp() -> None:
+    run(f"gcc -O2 -shared -fPIC {PROGRAMS}/no_gso.c -o no_gso.so")
+    with veth_pair() as veth:
+        for route in Route("on loopback"), veth:
+            for size in 64, 1232:
+                udp_rates(route, size)
 
 
 def quic() -> None:
@@ -79,13 +115,13 @@ def quic() -> None:
 
     build_peers()
     with server("taillight sink quic://127.0.0.1:PORT --write-cert sink.pem") as port:
-        for size in 200, 1232:
+        for size, least in (200, 2.5), (1232, 1.75):
             turns = Turns(
                 5, ours=partial(taillight, port, size), theirs=partial(number, f"{CLIENT} streams {port} {size}")
             )
             ratio = turns.ratio("ours", "theirs")
             measure = f"QUIC streams of {size} B, each timed, against {turns.median('theirs') / 1e3:.0f} k/s with tokio"
-            row(measure, f"{turns.median('ours') / 1e3:.0f} k/s, {ratio:.2f}×", "at least 1.5×", ratio >= 1.5)
+            row(measure, f"{turns.median('ours') / 1e3:.0f} k/s, {ratio:.2f}×", f"at least {least}×", ratio >= least)
 
 
 def echo() -> None:

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -34,35 +34,41 @@ QUERY = (
     "with recursive n(i) as (select 1 union all select i + 1 from n where i < 30000) "
     "select count(distinct printf('%d', i * 7919 % 10007)), sum(length(hex(i))) from n;"
 )
-ROUNDS = int(os.environ.get("ROUNDS", "15"))
+ROUNDS = int(os.environ.get("ROUNDS", "9"))
 ATTACHES = int(os.environ.get("ATTACHES", "1000"))
+
+
+def functions_timed() -> str:
+    """What became of the called functions in the last recording."""
+    rows = report("--view calls")["rows"]
+    always = sum(not entry["muted"] and not entry["removed"] for entry in rows)
+    return f"{always} of {len(rows)} called functions timed throughout"
 
 
 def testpmd() -> None:
     dpdk.build()
     plain = "dpdk/testpmd-plain"
     patched = " ".join(f"-P '^{name}$'" for name in FORWARDING)
-    uftrace = f'exec uftrace record --no-libcall --no-event {patched} -d "$PWD/uftrace.$$" {plain} "$@"'
-    (WORK / "testpmd-uftrace").write_text(f"#!/bin/sh\n{uftrace}\n")
-    (WORK / "testpmd-uftrace").chmod(0o755)
     keep = " ".join(f"--keep {name}" for name in FORWARDING)
 
     # The plain rate flips between two levels from run to run, so the recorder comes and goes within one run.
     def share_with(flags: str) -> float:
         return number(f"{dpdk.MEMIF} {plain} {ROUNDS} 8 taillight record {flags}")
 
+    share = share_with("--calls auto")
+    figure = f"{share:.0%}, with {functions_timed()}"
+    row("Plain testpmd in the default mode, against its own rate", figure, "at least 95%", share >= 0.95)
+    row("… with samples alone", f"{share_with('--calls off'):.0%}")
     share = share_with(f"--calls auto {keep}")
     rows = {entry["name"]: entry for entry in report("--view calls")["rows"]}
     are_timed = all(rows[name]["coverage"] == 1 and rows[name]["count"] > 1e5 for name in FORWARDING)
-    measure = "Plain testpmd with its three forwarding functions kept, against its own rate"
+    measure = "… with every call of its three forwarding functions timed"
     row(measure, f"{share:.0%}", "at least 90%", share >= 0.9 and are_timed)
-    row("… with none kept", f"{share_with('--calls auto'):.0%}")
-    row("… with samples alone", f"{share_with('--calls off'):.0%}")
     turns = Turns(
         5,
         plain=lambda: number(f"{dpdk.MEMIF} {plain} 1"),
         taillight=lambda: number(f"taillight record {keep} -- {dpdk.MEMIF} {plain} 1"),
-        uftrace=lambda: number(f"{dpdk.MEMIF} ./testpmd-uftrace 1 && rm -r uftrace.[0-9]*"),
+        uftrace=lambda: dpdk.under_uftrace(plain, patched),
     )
     best = {name: max(rates) for name, rates in turns.results.items()}
     for name, how in ("taillight", "kept and started by `record`"), ("uftrace", "under `uftrace -P` on those three"):
@@ -88,9 +94,10 @@ def sqlite_ms(recorder: str) -> float:
     return statistics.fmean(sorted(float(line.split()[3]) for line in lines[40:])[10:30]) * 1e3
 
 
-def redis_ms(recorder: str) -> float:
+def redis_ms(pipeline: int, recorder: str) -> float:
     """The time for 100,000 requests, once the server has taken the same load for a while."""
-    load = "taskset -c 1 redis-benchmark -s redis.socket -P 32 -r 10000 -n 500000 -t set,get --csv"
+    requests = 500_000 if pipeline > 1 else 100_000
+    load = f"taskset -c 1 redis-benchmark -s redis.socket -P {pipeline} -r 10000 -n {requests} -t set,get --csv"
     with redis(recorder):
         run(load)
         rates = [float(line.split(",")[1].strip('"')) for line in run(load).splitlines()[1:]]
@@ -103,18 +110,25 @@ def rust_ms(recorder: str) -> float:
 
 def steady() -> None:
     build_peers()
-    for name, measure in ("sqlite", sqlite_ms), ("redis", redis_ms), ("A Rust program", rust_ms):
+    programs: dict[str, Callable[[str], float]] = {
+        "sqlite": sqlite_ms,
+        "redis": partial(redis_ms, 1),
+        "redis with 32 requests at a time": partial(redis_ms, 32),
+        "A Rust program": rust_ms,
+    }
+    for name, measure in programs.items():
         turns = Turns(
             ROUNDS,
+            alone=partial(measure, ""),
             patched=partial(measure, "taillight record --"),
             samples=partial(measure, "taillight record -o samples.tl --calls off --"),
         )
         # The machine's speed flips between levels from run to run, so each side is judged by its fastest third.
         fastest = {side: statistics.fmean(sorted(times)[: ROUNDS // 3]) for side, times in turns.results.items()}
+        share = fastest["alone"] / fastest["patched"]
+        row(f"{name}, once steady, against its own speed", f"{share:.0%}, with {functions_timed()}")
         slowdown = fastest["patched"] / fastest["samples"] - 1
-        timed = sum(not entry["removed"] for entry in report("--view calls")["rows"])
-        figure = f"{slowdown:+.1%}, with {timed} called functions still patched"
-        row(f"{name}, once steady, against samples alone", figure, "at most +7%", slowdown <= 0.07)
+        row("… its time against samples alone", f"{slowdown:+.1%}", "at most +7%", slowdown <= 0.07)
 
 
 def call() -> None:

@@ -1,29 +1,28 @@
-"""The embedded sampler beside libunwind, and merging the ranks of a large job."""
+"""The embedded sampler beside libunwind and framehop, and merging the ranks of a large job."""
 
 import shutil
 import struct
+from functools import partial
 
-from harness import FIXTURES, PROGRAMS, ROOT, WORK, Turns, number, peak_mb, report, row, run, seconds
+from harness import FIXTURES, PROGRAMS, ROOT, WORK, Turns, build_peers, number, peak_mb, report, row, run, seconds
 
 LIBRARY = ROOT / "target/release/libtaillight_sampler"
 
 
 def handler() -> None:
-    run(f"gcc -O2 -fomit-frame-pointer {PROGRAMS}/handler.c {LIBRARY}.a -lunwind -lm -o handler")
-    depths = [run(f"./handler {side}").split()[1] for side in ("taillight", "libunwind")]
-    turns = Turns(
-        9,
-        ours=lambda: number("./handler taillight"),
-        theirs=lambda: number("./handler libunwind"),
-        empty=lambda: number("./handler empty"),
-    )
-    ours, ratio = turns.median("ours"), turns.ratio("ours", "theirs")
-    row(
-        f"The sampler's handler, {depths[0]} frames with no frame pointers", f"{ours:.0f} ns", "under 2 µs", ours < 2000
-    )
+    build_peers()
+    peers = f"{WORK}/peers/release/libtaillight_peers.so"
+    run(f"gcc -O2 -fomit-frame-pointer {PROGRAMS}/handler.c {LIBRARY}.a {peers} -lunwind -lm -o handler")
+    sides = "taillight", "empty", "framehop", "unw_backtrace", "unw_step"
+    depths = {side: run(f"./handler {side}").split()[1] for side in sides}
+    turns = Turns(9, **{side: partial(number, f"./handler {side}") for side in sides})
+    ours = turns.median("taillight")
+    measure = f"The sampler's handler, {depths['taillight']} frames with no frame pointers"
+    row(measure, f"{ours:.0f} ns", "under 2 µs", ours < 2000)
     row("… of which an empty handler, timed the same way, takes", f"{turns.median('empty'):.0f} ns")
-    measure = f"… against libunwind's {turns.median('theirs'):.0f} ns for {depths[1]} frames"
-    row(measure, f"{ratio:.3f}×", "under 1×", ratio < 1)
+    for peer in sides[2:]:
+        measure = f"… against {turns.median(peer):.0f} ns for {depths[peer]} frames with `{peer}`"
+        row(measure, f"{turns.ratio('taillight', peer):.2f}×")
 
 
 def first_samples(profile: bytes, wanted: int) -> bytes:

@@ -5,7 +5,7 @@ import re
 from harness import FIXTURES, PROGRAMS, ROOT, WORK, Turns, number, peak_mb, report, row, run, seconds
 
 RATE = 19999
-PERF = f"perf record -q --no-buildid-cache -e cpu-clock -F {RATE}"
+PERF = f"perf record -q --no-buildid-cache --no-bpf-event -e cpu-clock -F {RATE}"
 TAILLIGHT = f"taillight record --calls off -e cpu-clock -F {RATE}"
 
 
@@ -37,18 +37,32 @@ def cost() -> None:
     row("Taken from the target a sample, 30 deep at 19,999 Hz", figure, "none lost", not any(lost))
     ratio = turns.ratio("taillight", "dwarf", less="bare")
     row(f"… against perf's {taken['dwarf']:.1f} µs with DWARF", f"{ratio:.2f}×", "at most 1.1×", ratio <= 1.1)
-    for peer, name, least in ("dwarf", "DWARF", 100), ("fp", "frame pointers", 5):
-        ratio = size_of(f"{peer}.data") / size_of("taillight.tl")
-        measure = f"File, against perf's {size_of(f'{peer}.data') / 1e6:.0f} MB with {name}"
-        row(measure, f"{size_of('taillight.tl') / 1e3:.0f} kB, 1/{ratio:.0f}", f"at most 1/{least}", ratio >= least)
     run("rm dwarf.data* fp.data*")
+
+
+def file_size() -> None:
+    """Debian's redis has no frame pointers, so perf's stacks with them are cut short."""
+    redis = f"{ROOT}/benches/redis -n 300000 -P 8 -t get,set,lpush,lrange_100,zadd"
+    perf = "perf record -q --no-buildid-cache --no-bpf-event -e cpu-clock -F 999 -z"
+
+    def perf_bytes(stacks: str) -> float:
+        run(f"{perf} --call-graph {stacks} -o perf.data -- {redis}")
+        return size_of("perf.data") / float(report("perf.data --view samples")["trust"]["samples"])
+
+    run(f"taillight record --calls off -e cpu-clock -F 999 -- {redis}")
+    ours = size_of("taillight.tl") / report("--view samples")["trust"]["samples"]
+    row("File for redis, with its names and scheduling", f"{ours:.0f} bytes a sample")
+    for stacks, name, least in ("dwarf", "DWARF", 100), ("fp", "frame pointers", 5):
+        theirs = perf_bytes(stacks)
+        measure = f"… against {theirs:.0f} bytes with `perf record -z` and {name}, which has neither"
+        row(measure, f"{ours / theirs:.2f}×", f"at most {1 / least}×", theirs >= least * ours)
 
 
 def start() -> None:
     turns = Turns(
         21,
         taillight=lambda: seconds("taillight record -- true"),
-        perf=lambda: seconds("perf record -q --no-buildid-cache -g -o perf.data -- true"),
+        perf=lambda: seconds("perf record -q --no-buildid-cache --no-buildid --no-bpf-event -g -o perf.data -- true"),
     )
     ratio = turns.ratio("taillight", "perf")
     figure = f"{turns.median('taillight') * 1e3:.0f} ms, {ratio:.2f}×"

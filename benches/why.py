@@ -39,6 +39,8 @@ def probes() -> None:
     build_peers()
     for name, flag in ("spans", ""), ("spans-floor", "-DFLOOR"), ("spans-plain", "-DPLAIN"):
         run(f"gcc -O2 {flag} {PROGRAMS}/spans.c -o {name}")
+    # In a network namespace of its own, Tracy's port is free.
+    peer = "unshare --net sh -c 'ip link set lo up && TRACY_PORT=8086 exec taskset -c 1 spans $0 $1'"
     lost = []
 
     def recorded(what: str) -> float:
@@ -53,8 +55,8 @@ def probes() -> None:
         floor=lambda: number(f"taskset -c 0 ./spans-floor request {SPANS}"),
         span=lambda: recorded("span"),
         request=lambda: recorded("request"),
-        Tracy=lambda: number(f"spans tracy {SPANS}"),
-        fastrace=lambda: number(f"spans fastrace {SPANS}"),
+        Tracy=lambda: number(f"{peer} tracy {SPANS}"),
+        fastrace=lambda: number(f"{peer} fastrace {SPANS}"),
     )
     added = {name: turns.median(name) - turns.median("plain") for name in turns.results}
     peers = f"Tracy's {added['Tracy']:.0f} ns and fastrace's {added['fastrace']:.0f} ns"

@@ -10,6 +10,10 @@ use quinn::rustls::pki_types::pem::PemObject;
 use quinn::{ClientConfig, Endpoint, rustls};
 use tokio::task::JoinSet;
 
+/// `load` uses it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Over both sizes it is faster than 64, 1,024 or 2,048.
 const IN_FLIGHT: usize = 256;
 
