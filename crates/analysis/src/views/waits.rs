@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use taillight_recording::{NameKind, StackId, Tracks};
+use taillight_recording::{Action, FunctionId, NameKind, StackId, Tracks};
 
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
@@ -75,6 +75,17 @@ impl Row {
     }
 }
 
+/// The ids that decide a wait's [`RowKey`] within one recording. They are much cheaper to hash.
+#[derive(PartialEq, Eq, Hash)]
+struct WaitKey {
+    stack: Option<StackId>,
+    system_call: Option<FunctionId>,
+    action: Option<Action>,
+    object: Option<FunctionId>,
+    is_idle: bool,
+}
+
+/// Waits that have the same key share a row.
 #[derive(PartialEq, Eq, Hash)]
 struct RowKey<'a> {
     functions: Vec<Symbol>,
@@ -210,7 +221,7 @@ struct Reader<'p, 'a> {
 impl<'a> Reader<'_, 'a> {
     fn read(&mut self, recording: &'a Recording) {
         let dataset = self.passes.dataset;
-        // The index in `totals` of each kind of wait, or `None` if the filter's name is not on its stack.
+        // The index in `totals` for each `WaitKey`, or `None` if the filter's name is not on its stack.
         let mut known = FxHashMap::default();
         let cpu_ns = FxHashMap::from_iter(
             (self.passes.samples().threads.iter())
@@ -234,22 +245,27 @@ impl<'a> Reader<'_, 'a> {
                 if ns == 0 || wait.is_in(start_up) {
                     return;
                 }
-                let (stack, is_idle) = (census.stack_of(wait), census.is_idle(wait));
-                let call = wait.call.map(|call| (call.name, call.action));
-                let index = *known
-                    .entry((stack, call, wait.object, is_idle))
-                    .or_insert_with(|| {
-                        is_named(dataset, recording, stack).then(|| {
-                            self.index_of(RowKey {
-                                functions: stack
-                                    .map(|stack| wording::place_of(dataset, recording, stack))
-                                    .unwrap_or_default(),
-                                object: Object::of(dataset, recording, wait, stack),
-                                system_call: wording::call_name(dataset, recording, wait),
-                                is_idle,
-                            })
+                let stack = census.stack_of(wait);
+                let is_idle = census.is_idle(wait);
+                let key = WaitKey {
+                    stack,
+                    system_call: wait.call.map(|call| call.name),
+                    action: wait.action(),
+                    object: wait.object,
+                    is_idle,
+                };
+                let index = *known.entry(key).or_insert_with(|| {
+                    is_named(dataset, recording, stack).then(|| {
+                        self.index_of(RowKey {
+                            functions: stack
+                                .map(|stack| wording::place_of(dataset, recording, stack))
+                                .unwrap_or_default(),
+                            object: Object::of(dataset, recording, wait, stack),
+                            system_call: wording::call_name(dataset, recording, wait),
+                            is_idle,
                         })
-                    });
+                    })
+                });
                 let Some(index) = index else {
                     return;
                 };

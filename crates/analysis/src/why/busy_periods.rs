@@ -277,7 +277,7 @@ fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl F
             is_partial: false,
         });
         is_asking = wait.outcome == Some(Outcome::Failed)
-            || wait.polled[0].is_some()
+            || wait.failed_channel.is_some()
             || wait.action() == Some(Action::Lock);
     });
     let last_ns = range.clamp(recording.end_of(profile.thread.process));

@@ -32,9 +32,11 @@ pub struct Segment {
 
 /// The channels on which a signal may end the wait, the likeliest first.
 pub fn channels(known: &KnownSleep) -> impl Iterator<Item = Channel> {
-    let [failed, next] = known.wait.polled;
-    let own = known.wait.call.and_then(|call| call.awaits);
-    [failed, next, own].into_iter().flatten()
+    let wait = known.wait;
+    let own = wait.call.and_then(|call| call.awaits);
+    [wait.failed_channel, wait.next_channel, own]
+        .into_iter()
+        .flatten()
 }
 
 /// The time in which a signal may have ended the sleep. A call looks before it sleeps.
@@ -80,7 +82,8 @@ pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Seg
         let (ends, is_inferred) = if is_lock {
             (found, may_be_missing)
         } else {
-            let (signal, is_certain) = ending_signal(&found, wait.action(), waker);
+            let signal = ending_signal(&found, wait.action(), waker);
+            let is_certain = found.iter().all(|other| other.thread == signal.thread);
             (
                 vec![signal],
                 waker != Some(signal.thread) && (may_be_missing || !is_certain),
@@ -115,12 +118,8 @@ pub fn split(known: &KnownSleep, waiter: ThreadId, signals: &Signals) -> Vec<Seg
     }
 }
 
-/// The one of `signals` that ended a wait, and whether no other thread's could have.
-fn ending_signal(
-    signals: &[Signal],
-    action: Option<Action>,
-    waker: Option<ThreadId>,
-) -> (Signal, bool) {
+/// The one of `signals` that most likely ended a wait. `waker` is the scheduler's record of who did.
+fn ending_signal(signals: &[Signal], action: Option<Action>, waker: Option<ThreadId>) -> Signal {
     // Any data wakes a reader. A writer needs enough room, and a condition may wake others first.
     let likeliest = match action {
         Some(Action::Receive | Action::Poll) => signals[0],
@@ -129,10 +128,7 @@ fn ending_signal(
     let by_waker = signals
         .iter()
         .rfind(|signal| Some(signal.thread) == waker && likeliest.thread != signal.thread);
-    let is_certain = signals
-        .iter()
-        .all(|signal| signal.thread == likeliest.thread);
-    (by_waker.copied().unwrap_or(likeliest), is_certain)
+    by_waker.copied().unwrap_or(likeliest)
 }
 
 fn cut_at(time: TimeRange, ends: &[Signal], is_inferred: bool, rest: Holder) -> Vec<Segment> {

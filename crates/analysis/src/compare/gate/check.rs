@@ -103,8 +103,8 @@ impl Check {
             high: change.high.max(raw_change.high),
         };
         let Change { low, high, .. } = limit.oriented(covering);
-        let is_past =
-            [change, raw_change].map(|it| limit.is_exceeded_by(limit.oriented(it).estimate));
+        let is_past_limit = limit.is_exceeded_by(limit.oriented(change).estimate);
+        let is_raw_past_limit = limit.is_exceeded_by(limit.oriented(raw_change).estimate);
         // `--fail-if-slower` never fails a figure whose verdict is `same`.
         let is_same = matches!(condition, Condition::Slower { .. })
             && low >= -pair.threshold
@@ -112,14 +112,14 @@ impl Check {
         check.change = Some(covering);
         check.outcome = if is_same || !limit.is_exceeded_by(high) {
             Outcome::Passed
-        } else if low > 0.0 && is_past == [true, true] {
+        } else if low > 0.0 && is_past_limit && is_raw_past_limit {
             Outcome::Failed
         } else {
             Outcome::Inconclusive
         };
         check.is_settled = check.outcome == Outcome::Passed || limit.is_exceeded_by(low);
         // No number of runs narrows the range between the corrected and the raw value.
-        if check.outcome == Outcome::Inconclusive && is_past[0] == is_past[1] {
+        if check.outcome == Outcome::Inconclusive && is_past_limit == is_raw_past_limit {
             check.runs_needed = limit.runs_needed(values.runs(), limit.oriented(covering));
         }
         check

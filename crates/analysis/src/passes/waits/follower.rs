@@ -35,8 +35,10 @@ pub struct Wait {
     pub stack: Option<StackId>,
     pub object: Option<FunctionId>,
     pub holder: Option<ThreadId>,
-    /// For a poll: what the call before it had failed to get, and what the call after it got.
-    pub polled: [Option<Channel>; 2],
+    /// For a poll: the channel of the last call that failed before it, as a read does with `EAGAIN`.
+    pub failed_channel: Option<Channel>,
+    /// For a poll that slept: the channel of the next call, if that call reads or writes.
+    pub next_channel: Option<Channel>,
 }
 
 impl Wait {
@@ -203,7 +205,7 @@ impl<'a> WaitFollower<'a> {
         if let Some(poll) = &mut self.finished_poll
             && matches!(call.action, Action::Receive | Action::Send)
         {
-            poll.polled[1] = call.awaits;
+            poll.next_channel = call.awaits;
         }
         self.pass_on_poll(each);
         let failed_on = self
@@ -221,7 +223,7 @@ impl<'a> WaitFollower<'a> {
                 .gap_from
                 .take()
                 .map(|from| TimeRange { from, to: time }),
-            polled: [failed_on, None],
+            failed_channel: failed_on,
             ..Wait::default()
         });
     }
