@@ -51,10 +51,7 @@ impl Interval {
     pub fn new(breakdown: usize, instance: &Instance, interval: &StageInterval) -> Self {
         Self {
             breakdown,
-            time: TimeRange {
-                from: interval.from,
-                to: interval.to,
-            },
+            time: interval.time(),
             sets_final_path: false,
             kind: instance.kind,
             name: instance.name,

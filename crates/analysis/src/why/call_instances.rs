@@ -147,10 +147,7 @@ impl CallPass for Gatherer<'_> {
         if call.symbol == self.name && call.is_whole() {
             self.add(FoundCall {
                 thread: self.thread,
-                time: TimeRange {
-                    from: call.began,
-                    to: call.began + call.raw_ns,
-                },
+                time: call.time(),
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use taillight_recording::{Change, Layer, NameKind, OpenLayers, TimeRange, Tracks, ValueReader};
+use taillight_recording::{Change, Layer, NameKind, OpenLayers, Tracks, ValueReader};
 
 use super::instance::Instance;
 use super::result::CallValue;
@@ -22,10 +22,7 @@ pub fn of(dataset: &Dataset, instance: &Instance) -> Vec<CallValue> {
         return values;
     }
     let interval = &instance.intervals[0];
-    let range = TimeRange {
-        from: interval.from,
-        to: interval.to,
-    };
+    let range = interval.time();
     // For each open call, whether it is the instance.
     let mut open: OpenLayers<bool> = OpenLayers::default();
     let mut reader = ValueReader::default();

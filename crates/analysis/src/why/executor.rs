@@ -224,10 +224,7 @@ fn late_waits(instances: &[&Instance], usual: &FxHashMap<Symbol, u64>) -> Vec<La
             if wait.waits && !next.waits && is_late && !wait.is_behind_job {
                 waits.push(LateWait {
                     instance: index,
-                    time: TimeRange {
-                        from: wait.from,
-                        to: wait.to,
-                    },
+                    time: wait.time(),
                     usual_ns,
                     is_await: wait.is_await,
                     resumer: RecordedThread {

@@ -205,10 +205,7 @@ impl CallPass for CallLister<'_> {
     fn enter(&mut self, _: Symbol, _: Option<&()>) {}
 
     fn leave(&mut self, call: &Call, (): (), _: Option<&mut ()>) {
-        let time = TimeRange {
-            from: call.began,
-            to: call.began + call.raw_ns,
-        };
+        let time = call.time();
         if self.is_wanted[call.symbol.index()] && call.is_whole() && time.to >= self.from_ns {
             self.listed.push(ListedCall {
                 name: call.symbol,

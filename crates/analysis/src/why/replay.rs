@@ -121,10 +121,7 @@ impl Plan<'_> {
         };
         let longest = instance.intervals.iter().max_by_key(|stage| stage.length());
         for (index, stage) in instance.intervals.iter().enumerate() {
-            let time = TimeRange {
-                from: stage.from,
-                to: stage.to,
-            };
+            let time = stage.time();
             if let InstanceKind::WakingUp { cpu } = instance.kind {
                 let own_clock = recording.own_clock(stage.thread);
                 breakdown.preemptions.push(Preemption {

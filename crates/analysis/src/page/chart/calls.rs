@@ -60,12 +60,8 @@ impl CallPass for CallPainter<'_> {
     #[inline(always)]
     fn leave(&mut self, call: &Call, depth: usize, _parent: Option<&mut usize>) {
         if let Some(lane) = self.call_lane {
-            let time = TimeRange {
-                from: call.began,
-                to: call.began + call.raw_ns,
-            };
             let bar = Bar {
-                time,
+                time: call.time(),
                 name: call.symbol.0,
                 is_partial: !call.is_whole(),
             };

@@ -147,11 +147,7 @@ pub(super) fn draw(
             && let Some(depth) = lane.take_row(lifetime)
         {
             for interval in instance.request.intervals {
-                let time = TimeRange {
-                    from: interval.from,
-                    to: interval.to,
-                };
-                let bar = Bar::whole(time, interval.stage.0);
+                let bar = Bar::whole(interval.time(), interval.stage.0);
                 drawing.draw(lane.id, depth, instance.recording.origin, bar);
             }
         } else {

@@ -30,6 +30,15 @@ pub struct Call {
 }
 
 impl Call {
+    /// From its beginning to its end, as recorded.
+    #[inline]
+    pub fn time(&self) -> TimeRange {
+        TimeRange {
+            from: self.began,
+            to: self.began + self.raw_ns,
+        }
+    }
+
     /// Whether both its ends were seen, so that its time is a duration.
     #[inline]
     pub fn is_whole(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Matches one process's request events into requests, by name and id, never by order or thread.
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{SpanStep, Step, ThreadId, TimeRange};
+use taillight_recording::{SpanStep, Step, ThreadId};
 
 use super::request::{Job, Request, RequestEvent, RequestKey, StageInterval};
 use super::spans::SpanTracker;
@@ -257,10 +257,7 @@ impl RequestMatcher {
             Some(workers) if interval.waits => workers.explain_wait(request, interval, next_thread),
             Some(workers) => {
                 let job = Job {
-                    time: TimeRange {
-                        from: interval.from,
-                        to: interval.to,
-                    },
+                    time: interval.time(),
                     thread: interval.thread,
                     request,
                 };

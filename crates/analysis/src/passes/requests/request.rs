@@ -47,6 +47,14 @@ pub struct StageInterval {
 }
 
 impl StageInterval {
+    #[inline]
+    pub fn time(&self) -> TimeRange {
+        TimeRange {
+            from: self.from,
+            to: self.to,
+        }
+    }
+
     pub fn length(&self) -> u64 {
         self.to - self.from
     }
