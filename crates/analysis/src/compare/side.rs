@@ -248,11 +248,7 @@ impl Side {
             amount,
         } in &profile.stacks
         {
-            if !recording
-                .stacks
-                .symbols(stack)
-                .any(|symbol| dataset.is_named(symbol))
-            {
+            if !dataset.is_named_on(recording, stack) {
                 continue;
             }
             let value = total * profile.share(amount);

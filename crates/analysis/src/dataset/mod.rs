@@ -16,7 +16,7 @@ pub mod trust;
 use std::collections::BTreeSet;
 
 use taillight_recording::{
-    Calls, Definitions, EventSource, Histogram, NameKind, TimeRange, Warning,
+    Calls, Definitions, EventSource, Histogram, NameKind, StackId, TimeRange, Warning,
 };
 
 use self::catalog::{Catalog, Symbol};
@@ -288,6 +288,12 @@ impl Dataset {
         self.named
             .as_ref()
             .is_none_or(|named| named[symbol.index()])
+    }
+
+    /// Whether the filter's name matches any function on `stack`. Without a name, every stack matches.
+    pub(crate) fn is_named_on(&self, recording: &Recording, stack: StackId) -> bool {
+        let mut symbols = recording.stacks.symbols(stack);
+        symbols.any(|symbol| self.is_named(symbol))
     }
 
     /// A flight recording's histograms of the names that match. `None` for another recording, and if

@@ -331,6 +331,11 @@ impl Recording {
     }
 }
 
+/// Whether the sampler counts CPU cycles, with or without a modifier such as `:u`.
+pub(crate) fn counts_cycles(sampler: &Sampler) -> bool {
+    sampler.event.starts_with("cycles")
+}
+
 fn thread_name(definitions: &Definitions, thread: &Thread) -> ThreadName {
     ThreadName {
         pid: definitions

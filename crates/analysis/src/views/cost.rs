@@ -7,6 +7,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::dataset::recording::counts_cycles;
 use crate::dataset::thread_name::ThreadName;
 use crate::passes::calls::reader::{CallsRead, ThreadRead};
 use crate::passes::samples::profile::{Amount, SampleProfile, ThreadProfile};
@@ -127,7 +128,7 @@ fn sampled_runtime_ns(thread: &ThreadProfile, profile: &SampleProfile) -> Option
         None
     } else if sampler.is_clock {
         Some(in_runtime.weight)
-    } else if sampler.event.starts_with("cycles") {
+    } else if counts_cycles(sampler) {
         let share = in_runtime.weight / (thread.total().weight + thread.unsampled.weight);
         Some(share * thread.schedule.running_ns as f64)
     } else {

@@ -57,11 +57,7 @@ pub fn process_stacks(dataset: &Dataset) -> ProcessStacks {
                 stacks: Vec::new(),
             });
         for (&stack, amount) in &thread.stacks {
-            if recording
-                .stacks
-                .symbols(stack)
-                .any(|symbol| dataset.is_named(symbol))
-            {
+            if dataset.is_named_on(recording, stack) {
                 let samples = amount.samples;
                 process.stacks.push(StackCount { stack, samples });
             }

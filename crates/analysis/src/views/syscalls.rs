@@ -164,11 +164,7 @@ pub(crate) fn rows(profile: &SampleProfile) -> Vec<Row> {
         let Some(entry) = kernel_entry(dataset, recording, stack) else {
             continue;
         };
-        if !recording
-            .stacks
-            .symbols(stack)
-            .any(|symbol| dataset.is_named(symbol))
-        {
+        if !dataset.is_named_on(recording, stack) {
             continue;
         }
         let frames: Vec<_> = recording.stacks.frames(stack).collect();

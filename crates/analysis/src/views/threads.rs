@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::dataset::Dataset;
+use crate::dataset::recording::counts_cycles;
 use crate::dataset::thread_name::ThreadName;
 use crate::dataset::trust::Trust;
 use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
@@ -88,7 +89,7 @@ fn row(profile: &SampleProfile, thread: &ThreadProfile) -> Row {
 /// samples measure time and can land there.
 fn sampled_kernel_ns(thread: &ThreadProfile) -> Option<u64> {
     let sampler = thread.recording.sampler()?;
-    let measures_time = sampler.is_clock || sampler.event.starts_with("cycles");
+    let measures_time = sampler.is_clock || counts_cycles(sampler);
     let lands_in_kernel = sampler.sees_kernel && !sampler.is_signal;
     let total = thread.total();
     if !measures_time || !lands_in_kernel || !thread.schedule.is_known || total.samples == 0 {

@@ -304,12 +304,7 @@ impl<'a> Reader<'_, 'a> {
 
 fn is_named(dataset: &Dataset, recording: &Recording, stack: Option<StackId>) -> bool {
     dataset.filter.name.is_none()
-        || stack.is_some_and(|stack| {
-            recording
-                .stacks
-                .symbols(stack)
-                .any(|symbol| dataset.is_named(symbol))
-        })
+        || stack.is_some_and(|stack| dataset.is_named_on(recording, stack))
 }
 
 fn row(dataset: &Dataset, key: RowKey, totals: Totals) -> Row {

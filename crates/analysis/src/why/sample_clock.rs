@@ -3,7 +3,7 @@
 
 use taillight_recording::{Role, SamplerId};
 
-use crate::dataset::recording::Recording;
+use crate::dataset::recording::{Recording, counts_cycles};
 
 const NS_PER_SECOND: u64 = 1_000_000_000;
 /// Keeps a damaged file's period from overflowing when it is multiplied.
@@ -28,7 +28,7 @@ impl SampleClock {
         let profile = definitions.samplers.values().find(|sampler| {
             sampler.role == Role::Profile
                 && sampler.missing.is_none()
-                && (sampler.is_clock || sampler.event.starts_with("cycles"))
+                && (sampler.is_clock || counts_cycles(sampler))
         });
         // Cycles come at a known rate only if the kernel adjusts their period to a frequency.
         let steady_profile = profile.filter(|sampler| sampler.is_clock || sampler.period.is_none());

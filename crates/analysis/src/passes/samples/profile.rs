@@ -11,7 +11,7 @@ use taillight_recording::{Event, Role, Sampler, StackId, Thread, Tracks};
 
 use super::schedule::Schedule;
 use crate::dataset::Dataset;
-use crate::dataset::recording::Recording;
+use crate::dataset::recording::{Recording, counts_cycles};
 use crate::dataset::trust::{Sampling, Trust};
 
 /// Samples that stand for less than this share of the CPU time get a warning, if this many were due.
@@ -137,7 +137,7 @@ impl<'a> ThreadProfile<'a> {
                 samples: missing_ticks,
                 weight: unsampled_ns as f64,
             },
-            Some(chosen) if chosen.event.starts_with("cycles") && !chosen.sees_kernel => {
+            Some(chosen) if counts_cycles(chosen) && !chosen.sees_kernel => {
                 let seen = self.total();
                 let scale = missing_ticks as f64 / user_ticks.max(1) as f64;
                 Amount {
@@ -158,9 +158,7 @@ impl<'a> ThreadProfile<'a> {
         let frequency = self.recording.definitions().run.settings.frequency;
         match sampler.period {
             Some(period_ns @ 1..) if sampler.is_clock => Some(period_ns as f64),
-            None if sampler.event.starts_with("cycles") && frequency > 0 => {
-                Some(1e9 / frequency as f64)
-            }
+            None if counts_cycles(sampler) && frequency > 0 => Some(1e9 / frequency as f64),
             _ => None,
         }
     }
@@ -222,9 +220,7 @@ impl<'a> SampleProfile<'a> {
         let ns_per_weight = match dataset.recordings.iter().find_map(Recording::sampler) {
             Some(sampler) if sampler.is_clock => Some(1.0),
             // A cycle has no fixed length, so the scheduler's times are shared out.
-            Some(sampler)
-                if sampler.event.starts_with("cycles") && running_ns > 0.0 && weight > 0.0 =>
-            {
+            Some(sampler) if counts_cycles(sampler) && running_ns > 0.0 && weight > 0.0 => {
                 Some(running_ns / weight)
             }
             _ => None,
