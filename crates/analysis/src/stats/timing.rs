@@ -15,6 +15,14 @@ pub struct Durations {
 }
 
 impl Durations {
+    /// Durations from which nothing is subtracted.
+    pub(crate) fn as_recorded(durations: &Distribution) -> Self {
+        Self {
+            corrected: durations.clone(),
+            raw: durations.clone(),
+        }
+    }
+
     #[inline(always)]
     pub fn add(&mut self, corrected_ns: f64, raw_ns: u64) {
         self.corrected.add(corrected_ns);

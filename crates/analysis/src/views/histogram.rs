@@ -119,12 +119,8 @@ pub(crate) fn ungrouped(
         }
     }
     let without_groups = |(symbol, Latencies { durations, .. })| {
-        let all = Durations {
-            corrected: durations.clone(),
-            raw: durations,
-        };
         let calls = GroupedCalls {
-            all,
+            all: Durations::as_recorded(&durations),
             ..GroupedCalls::default()
         };
         (symbol, calls)

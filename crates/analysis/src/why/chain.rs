@@ -70,7 +70,7 @@ pub fn follow(passes: &SharedPasses, mut links: Vec<Link>) {
         if level == MOST_LEVELS || links.is_empty() {
             return links
                 .iter_mut()
-                .for_each(|link| add_detail(link.cause, TOO_DEEP));
+                .for_each(|link| link.cause.add_detail(TOO_DEEP));
         }
         let mut parts = Vec::new();
         for recording in &passes.dataset.recordings {
@@ -310,7 +310,7 @@ fn complete(cause: &mut Cause) {
             .into_iter()
             .max_by_key(|end| end.ns)
         {
-            add_detail(cause, &end.place);
+            cause.add_detail(&end.place);
             cause.by = end
                 .thread
                 .map(|thread| thread.to_string())
@@ -345,13 +345,6 @@ fn complete(cause: &mut Cause) {
         .causes
         .iter_mut()
         .for_each(|child| child.excess_ns = child.ns as i64);
-}
-
-fn add_detail(cause: &mut Cause, text: &str) {
-    cause.detail = Some(match cause.detail.take() {
-        Some(detail) => format!("{detail}, {text}"),
-        None => text.into(),
-    });
 }
 
 /// The ends of the chains under `cause`, which is the time of `thread`. The longest comes first.

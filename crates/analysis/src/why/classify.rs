@@ -169,10 +169,7 @@ impl<'a> Classifier<'a> {
                 && cause.kind != Kind::Queued
             {
                 let on_server = format!("on the server's {}", self.thread_name(breakdown, server));
-                cause.detail = Some(match cause.detail {
-                    Some(detail) => format!("{detail}, {on_server}"),
-                    None => on_server,
-                });
+                cause.add_detail(&on_server);
             }
             if matches!(group.largest, TimeBucket::UntracedCode(_)) && cause.excess_ns > 0 {
                 causes.push(split_off_excess(&mut cause));

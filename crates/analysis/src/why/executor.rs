@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use taillight_recording::{Action, ThreadId, TimeRange};
 
 use super::instance::{Hold, Instance, RecordedThread};
+use super::sleeps::touches_any;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
 use crate::passes::requests::request::StageInterval;
@@ -267,10 +268,7 @@ fn read_history(passes: &SharedPasses, thread: RecordedThread, times: Vec<TimeRa
     let recording = &passes.dataset.recordings[thread.recording];
     let census = passes.waits().thread(recording, thread.id);
     let times = TimeRange::join(times);
-    let is_wanted = |time: TimeRange| {
-        let next = times.partition_point(|wanted| wanted.to < time.from);
-        times.get(next).is_some_and(|wanted| wanted.touches(time))
-    };
+    let is_wanted = |time: TimeRange| touches_any(&times, time);
     // Nothing is known of the thread before it first asked.
     let first_asks = census
         .idle

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use taillight_recording::{NameKind, ThreadId, TimeRange};
+use taillight_recording::{ThreadId, TimeRange};
 
 use super::explain::explain;
 use super::instance::{Instance, RecordedThread};
@@ -17,7 +17,6 @@ use crate::dataset::catalog::Symbol;
 use crate::passes::calls::pass::{Call, CallPass, ThreadLayer};
 use crate::passes::requests::stats::RequestStats;
 use crate::passes::shared::SharedPasses;
-use crate::stats::distribution::Distribution;
 use crate::stats::timing::Durations;
 use crate::views::calls;
 
@@ -51,14 +50,14 @@ pub fn work(passes: &SharedPasses, rows: &[calls::Row], marked: &[Symbol], top: 
         timed.push(Timed {
             name: dataset.catalog.name(name).into(),
             of: Of::Requests,
-            durations: as_recorded(&latencies.durations),
+            durations: Durations::as_recorded(&latencies.durations),
         });
     }
     let calls = ended_calls(passes, marked, top);
     for (&name, calls) in &calls {
         timed.push(Timed {
             name: dataset.catalog.name(name).into(),
-            of: of_calls(passes, name),
+            of: Of::calls_or_spans(dataset.kind(name)),
             durations: calls.durations.clone(),
         });
     }
@@ -82,25 +81,11 @@ pub fn work(passes: &SharedPasses, rows: &[calls::Row], marked: &[Symbol], top: 
     }
 }
 
-fn as_recorded(durations: &Distribution) -> Durations {
-    Durations {
-        corrected: durations.clone(),
-        raw: durations.clone(),
-    }
-}
-
-fn of_calls(passes: &SharedPasses, name: Symbol) -> Of {
-    match passes.dataset.kind(name) {
-        NameKind::Span => Of::Spans,
-        _ => Of::Calls,
-    }
-}
-
 /// The durations of the busy periods or the calls that stand in for marked work. Stalls are no work.
 fn unmarked(passes: &SharedPasses, selection: &Selection) -> Option<Timed> {
     let durations = match selection.symbol {
         Some(symbol) => passes.calls().stats.get(symbol)?.durations.clone(),
-        None => as_recorded(selection.durations()),
+        None => Durations::as_recorded(selection.durations()),
     };
     Some(Timed {
         name: selection.name.clone()?,
@@ -115,7 +100,7 @@ fn worst_tail(passes: &SharedPasses, calls: BTreeMap<Symbol, EndedCalls>) -> Opt
         Reverse(durations.max() - durations.quantile(0.5))
     })?;
     let dataset = passes.dataset;
-    let of = of_calls(passes, name);
+    let of = Of::calls_or_spans(dataset.kind(name));
     Some(Selection {
         name: Some(dataset.catalog.name(name).into()),
         symbol: Some(name),

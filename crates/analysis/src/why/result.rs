@@ -3,7 +3,7 @@
 //! An *instance* is one call, span, request or stall.
 
 use serde::Serialize;
-use taillight_recording::TimeRange;
+use taillight_recording::{NameKind, TimeRange};
 
 use super::breakdown::Holdup;
 use crate::dataset::catalog::Symbol;
@@ -113,6 +113,14 @@ impl Cause {
             holdups: Vec::new(),
         }
     }
+
+    /// Appends a remark to `detail`.
+    pub(super) fn add_detail(&mut self, text: &str) {
+        self.detail = Some(match self.detail.take() {
+            Some(detail) => format!("{detail}, {text}"),
+            None => text.into(),
+        });
+    }
 }
 
 /// One slow call, span, request or stall.
@@ -198,6 +206,14 @@ pub enum Of {
 }
 
 impl Of {
+    /// What the instances of a function's or a span's name are.
+    pub(super) fn calls_or_spans(kind: NameKind) -> Self {
+        match kind {
+            NameKind::Span => Self::Spans,
+            _ => Self::Calls,
+        }
+    }
+
     /// Whether some instances are typical. Otherwise every one is a fault.
     pub fn has_typical(self) -> bool {
         !matches!(self, Self::Stalls | Self::Deadlocks)

@@ -9,7 +9,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{NameKind, TimeRange};
+use taillight_recording::TimeRange;
 
 use super::busy_periods::{self, BusyPeriods, TypicalPeriods};
 use super::instance::{Instance, InstanceKind};
@@ -18,7 +18,7 @@ use super::result::Of;
 use super::{DEFAULT_TOP, call_instances, deadlocks, stalls};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
-use crate::dataset::trust::{NO_CALLS, Trust};
+use crate::dataset::trust::Trust;
 use crate::passes::requests::stats::{Labelled, RecordedJob, RequestStats, Waits};
 use crate::passes::shared::SharedPasses;
 use crate::stats::distribution::{Distribution, Spread};
@@ -232,7 +232,7 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
     let mut is_mostly_muted = is_mostly_muted(passes, rows);
     let mut candidates = candidates(passes, rows);
     let mut trust = passes.calls().read.trust(dataset);
-    trust.warnings.retain(|warning| warning != NO_CALLS);
+    trust.drop_no_calls_hint();
 
     let is_marked = dataset.filter.name.is_some()
         || candidates
@@ -281,10 +281,7 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
     }
     let reservoir = near_slowest.unwrap_or_else(|| call_instances::all(passes, name, scope.top));
     Some(Selection {
-        of: match dataset.kind(name) {
-            NameKind::Span => Of::Spans,
-            _ => Of::Calls,
-        },
+        of: Of::calls_or_spans(dataset.kind(name)),
         name: Some(dataset.catalog.name(name).into()),
         groups: Vec::new(),
         reservoir,
