@@ -98,7 +98,9 @@ pub(super) fn find(dataset: &Dataset, sample_ns: f64, warnings: &mut Vec<String>
         for (call, count) in own_counts {
             counts.entry(call).or_default().push(count);
         }
-        ranks.extend((!arrivals.is_empty()).then_some(thread));
+        if !arrivals.is_empty() {
+            ranks.push(thread);
+        }
     }
     if ranks.len() < 2 {
         return Vec::new();

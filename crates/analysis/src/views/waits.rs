@@ -175,11 +175,9 @@ impl Sums {
             by_key: FxHashMap::default(),
             has_gaps: false,
         };
-        passes
-            .dataset
-            .recordings
-            .iter()
-            .for_each(|recording| reader.read(recording));
+        for recording in &passes.dataset.recordings {
+            reader.read(recording);
+        }
         let Reader {
             mut totals,
             by_key,

@@ -91,8 +91,11 @@ fn sleeps(passes: &SharedPasses, thread: &ThreadProfile) -> BTreeMap<SleepPlace,
         thread.thread.id,
         times.extent(),
         |wait, sleeps| {
-            let sleeps = sleeps.iter().filter(|_| !wait.is_in(start_up));
-            for TimeRange { from, to } in sleeps.flat_map(|sleep| times.parts_of(sleep.time)) {
+            if wait.is_in(start_up) {
+                return;
+            }
+            for TimeRange { from, to } in sleeps.iter().flat_map(|sleep| times.parts_of(sleep.time))
+            {
                 let leaf = if census.is_idle(wait) {
                     Symbol::IDLE
                 } else {

@@ -174,15 +174,11 @@ impl Interval {
 
         let slice = std::mem::take(&mut self.slice);
         breakdown.charge(TimeBucket::LOST, slice.lost_ns);
-        let is_holdup = self.kind == InstanceKind::Holdup;
-        breakdown.charge(
-            if is_holdup {
-                TimeBucket::Ended
-            } else {
-                TimeBucket::LOST
-            },
-            slice.ended_ns,
-        );
+        let ended_bucket = match self.kind {
+            InstanceKind::Holdup => TimeBucket::Ended,
+            _ => TimeBucket::LOST,
+        };
+        breakdown.charge(ended_bucket, slice.ended_ns);
         breakdown.charge(TimeBucket::STOPPED, slice.stopped_ns);
         let mut charger = SliceCharger {
             thread,

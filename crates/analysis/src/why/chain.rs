@@ -68,9 +68,10 @@ pub fn follow(passes: &SharedPasses, mut links: Vec<Link>) {
     for level in 0..=MOST_LEVELS {
         links.retain(|link| !link.cause.holdups.is_empty() && link.cause.ns >= link.least_ns);
         if level == MOST_LEVELS || links.is_empty() {
-            return links
-                .iter_mut()
-                .for_each(|link| link.cause.add_detail(TOO_DEEP));
+            for link in &mut links {
+                link.cause.add_detail(TOO_DEEP);
+            }
+            return;
         }
         let mut parts = Vec::new();
         for recording in &passes.dataset.recordings {
@@ -195,9 +196,8 @@ impl Splitter<'_, '_> {
             Holder::WakingUp { cpu } => {
                 self.add_part(sleeper, false, InstanceKind::WakingUp { cpu }, time)
             }
-            Holder::Nobody(reason) => reason
-                .into_iter()
-                .for_each(|reason| self.add_end(reason, None, time)),
+            Holder::Nobody(Some(reason)) => self.add_end(reason, None, time),
+            Holder::Nobody(None) => {}
             Holder::Thread { id, .. } if !definitions.threads.contains_key(&id) => {
                 self.add_end(holders::OUTSIDE, None, time)
             }
@@ -298,7 +298,9 @@ fn add_children(passes: &SharedPasses, links: &mut [Link], parts: &[Part]) {
                 }),
         );
     }
-    links.iter_mut().for_each(|link| complete(link.cause));
+    for link in links {
+        complete(link.cause);
+    }
 }
 
 /// Makes the children add up to their parent, and puts them in order.
@@ -333,18 +335,16 @@ fn complete(cause: &mut Cause) {
         // A queued request's cause leaves out the recorder's part of the wait, which its children include.
         None => {
             let scale = cause.ns as f64 / children_ns as f64;
-            cause
-                .causes
-                .iter_mut()
-                .for_each(|child| child.ns = (child.ns as f64 * scale) as u64);
+            for child in &mut cause.causes {
+                child.ns = (child.ns as f64 * scale) as u64;
+            }
             let scaled_ns: u64 = cause.causes.iter().map(|child| child.ns).sum();
             cause.causes[0].ns += cause.ns.saturating_sub(scaled_ns);
         }
     }
-    cause
-        .causes
-        .iter_mut()
-        .for_each(|child| child.excess_ns = child.ns as i64);
+    for child in &mut cause.causes {
+        child.excess_ns = child.ns as i64;
+    }
 }
 
 /// The ends of the chains under `cause`, which is the time of `thread`. The longest comes first.
@@ -353,10 +353,10 @@ pub fn roots(cause: &Cause, thread: &ThreadName) -> Vec<Root> {
         let thread = cause.thread.as_ref().unwrap_or(thread);
         let is_inferred = is_inferred || cause.inferred;
         if !cause.causes.is_empty() {
-            return cause
-                .causes
-                .iter()
-                .for_each(|child| add(child, thread, is_inferred, roots));
+            for child in &cause.causes {
+                add(child, thread, is_inferred, roots);
+            }
+            return;
         }
         let is_same = |root: &&mut Root| {
             root.kind == cause.kind && root.place == cause.place && root.thread == *thread
@@ -365,7 +365,8 @@ pub fn roots(cause: &Cause, thread: &ThreadName) -> Vec<Root> {
             Some(root) => {
                 root.ns += cause.ns;
                 if cause.ns > root.cause.ns {
-                    (root.cause, root.inferred) = (cause.clone(), is_inferred);
+                    root.cause = cause.clone();
+                    root.inferred = is_inferred;
                 }
             }
             None => roots.push(Root {

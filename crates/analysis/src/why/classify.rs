@@ -154,11 +154,11 @@ impl<'a> Classifier<'a> {
         for mut group in self.groups(breakdown) {
             let typical_ns = self.typical.ns(&group.placement);
             // An excess in brief code that a sample interrupted is put down to the interrupt.
-            let most_interrupted_ns = group.total.interrupts as f64 * INTERRUPT_NS;
+            // A thread that held another up has no typical time, so it has no such excess.
             let most_interrupted_ns = if breakdown.final_path.is_some() {
                 0.0
             } else {
-                most_interrupted_ns
+                group.total.interrupts as f64 * INTERRUPT_NS
             };
             let interrupted_ns = (group.total.ns - typical_ns).clamp(0.0, most_interrupted_ns);
             group.total.ns -= interrupted_ns;

@@ -55,7 +55,11 @@ pub fn replay<'a>(
         intervals,
     } = plan;
 
-    let replayed_threads = Vec::from_iter(intervals.keys().copied().filter(|_| outliers.is_some()));
+    // The baseline profile is of the replayed threads.
+    let replayed_threads = match outliers {
+        Some(_) => Vec::from_iter(intervals.keys().copied()),
+        None => Vec::new(),
+    };
     let mut paths = PathTable::default();
     for (thread, mut pending) in intervals {
         pending.sort_by_key(|interval| Reverse(interval.time.from));

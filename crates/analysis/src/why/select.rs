@@ -213,11 +213,10 @@ fn suggestions(dataset: &Dataset, names: impl Iterator<Item = Symbol>) -> Vec<St
 /// Takes the deadlocked waits, if there are any and the user has asked for no name.
 pub fn among_deadlocks(passes: &SharedPasses, scope: Scope) -> Option<Selection> {
     let dataset = passes.dataset;
-    let reservoir = dataset
-        .filter
-        .name
-        .is_none()
-        .then(|| deadlocks::gather(passes, scope.top))??;
+    if dataset.filter.name.is_some() {
+        return None;
+    }
+    let reservoir = deadlocks::gather(passes, scope.top)?;
     Some(Selection::unnamed(
         Of::Deadlocks,
         reservoir,

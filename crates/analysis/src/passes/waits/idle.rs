@@ -124,12 +124,11 @@ pub fn classify(
             .filter(is_idle)
             .map(|it| it.place)
             .collect();
-        signatures.extend(
-            main.signature
-                .clone()
-                .filter(|_| main.totals.calls >= FREQUENT_RATIO),
-        );
-        (thread.main_idle, thread.idle) = (Some(main.place), idle);
+        if main.totals.calls >= FREQUENT_RATIO {
+            signatures.extend(main.signature.clone());
+        }
+        thread.main_idle = Some(main.place);
+        thread.idle = idle;
     }
     for thread in threads.values_mut() {
         let shared = candidates(dataset, recording, thread).into_iter();
