@@ -18,6 +18,7 @@ use super::instance::{Instance, RecordedThread};
 use super::periodicity;
 use super::replay::replay;
 use super::result::{BUSY_PERIOD, Cause, Of, Point, Row, Subject, Tail, Why};
+use super::roots::roots;
 use super::select::{LEADING_CANDIDATES, Scope, Selection, periods_to_explain};
 use crate::dataset::Dataset;
 use crate::passes::shared::SharedPasses;
@@ -197,7 +198,7 @@ fn find_roots(passes: &SharedPasses, rows: &mut [Row], breakdowns: &[Breakdown])
         row.root = row
             .causes
             .first()
-            .and_then(|cause| chain::roots(cause, &row.thread).into_iter().next());
+            .and_then(|cause| roots(cause, &row.thread).into_iter().next());
     }
 }
 

@@ -12,7 +12,7 @@
 //! | Read the events around each kept instance | `replay`, `thread_state`, `sleeps`, `server` |
 //! | Split each instance's time into a `breakdown` | `attribution`, `slice`, `preemption` |
 //! | Compare with what is typical, and name the causes | `baseline`, `classify`, `cause_list` |
-//! | Split each wait by what its holder did, and so on down | `chain`, `holders`, `signals` |
+//! | Split each wait by what its holder did, and so on down | `chain`, `holders`, `signals`, `roots` |
 //! | Look for a pattern in the outliers' times | `periodicity` |
 //! | Run those steps, and build the `result` | `explain`, `call_values` |
 
@@ -40,6 +40,7 @@ mod preemption;
 mod replay;
 mod reservoir;
 mod result;
+mod roots;
 mod sample_clock;
 mod select;
 mod server;
@@ -52,10 +53,10 @@ mod tests;
 mod thread_state;
 
 pub use self::cause_list::ELSEWHERE;
-pub(crate) use self::chain::{SleepGroup, ThreadSleep, holders_of};
 pub use self::classify::WAKING_UP;
 use self::explain::explain;
 pub use self::result::{CallValue, Cause, Kind, Of, PeriodGroup, Root, Row, Subject, Tail, Why};
+pub(crate) use self::roots::{SleepGroup, ThreadSleep, holders_of};
 use self::select::{Scope, Split};
 use crate::dataset::Dataset;
 use crate::passes::requests::stats::RequestStats;
