@@ -111,7 +111,7 @@ impl CatalogEntry {
 
     /// Whether the symbol is no part of the program's own code: it is in the kernel, or in the standard
     /// library of C, C++ or Rust, or in an async runtime, or has no name.
-    pub(crate) fn is_plumbing(&self) -> bool {
+    pub(crate) fn is_kernel_or_standard(&self) -> bool {
         self.ownership() <= Ownership::Standard
     }
 

@@ -85,7 +85,7 @@ pub struct Longer {
 
 impl Slow {
     /// Whether the program can be blamed, and not the scheduler or the machine.
-    fn is_programs(row: &why::Row) -> bool {
+    fn is_programs_fault(row: &why::Row) -> bool {
         let is_machines = |kind| matches!(kind, Kind::Preempted | Kind::Unexplained);
         row.root
             .as_ref()
@@ -103,12 +103,14 @@ impl Slow {
             return None;
         }
         let rows = why.rows.iter().take(why::DEFAULT_TOP);
-        let mut worthy = rows.filter(|row| row.stands_out() && !row.is_mostly_recorders());
-        let longest_ns = worthy.clone().map(|row| row.duration_ns).max()?;
-        let row = worthy
+        let mut candidates = rows.filter(|row| row.stands_out() && !row.is_mostly_recorders());
+        let longest_ns = candidates.clone().map(|row| row.duration_ns).max()?;
+        let row = candidates
             .clone()
-            .find(|row| Self::is_programs(row) && row.duration_ns >= longest_ns / LEADING_RATIO)
-            .or_else(|| worthy.next())?;
+            .find(|row| {
+                Self::is_programs_fault(row) && row.duration_ns >= longest_ns / LEADING_RATIO
+            })
+            .or_else(|| candidates.next())?;
         let max_ns = subject.timing.raw()?.max;
         let slowest =
             (why.rows.iter().take(why::DEFAULT_TOP)).find(|row| row.duration_ns == max_ns);
@@ -116,7 +118,7 @@ impl Slow {
         let is_recorders = slowest.is_none_or(why::Row::is_mostly_recorders);
         let is_passed_over = max_ns as f64 > LONGER_RATIO * row.duration_ns as f64
             && slowest.map_or(subject.of == Of::BusyPeriods, |row| {
-                is_recorders || !Self::is_programs(row)
+                is_recorders || !Self::is_programs_fault(row)
             });
         let tail = why.tail.as_ref();
         Some(Self {
@@ -149,14 +151,14 @@ pub(super) fn choose(
         slow.waits =
             wait.take_if(|row| cause.object == row.object && cause.place.starts_with(&row.name));
     }
-    let is_slow_programs =
-        (slow.as_ref()).is_some_and(|slow| Slow::is_programs(&slow.row) || slow.waits.is_some());
+    let blames_program = (slow.as_ref())
+        .is_some_and(|slow| Slow::is_programs_fault(&slow.row) || slow.waits.is_some());
     let mut slow = slow.map(|slow| Finding::Slow(Box::new(slow)));
     let idle_loop = summary.same_path.clone().filter(|path| path.looks_idle);
 
     let mut findings = Vec::from_iter(crash(summary));
     findings.extend(ranks.map(|job| Finding::Ranks(Box::new(job))));
-    findings.extend(slow.take_if(|_| is_slow_programs));
+    findings.extend(slow.take_if(|_| blames_program));
     findings.extend(wait.map(Finding::Wait));
     findings.extend(idle_loop.map(Finding::IdleLoop));
     findings.extend(cpu_time(summary));

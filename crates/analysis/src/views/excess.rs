@@ -39,7 +39,7 @@ impl Excess {
 
     /// The innermost of the program's own functions that account for it, as `callee < caller`.
     pub fn place(&self, dataset: &Dataset) -> Option<String> {
-        let is_own = |symbol: Symbol| !dataset.catalog.entry(symbol).is_plumbing();
+        let is_own = |symbol: Symbol| !dataset.catalog.entry(symbol).is_kernel_or_standard();
         let mut own = Vec::from_iter(
             self.0
                 .iter()

@@ -240,7 +240,7 @@ impl<'a> Reader<'_, 'a> {
                     .flat_map(selected)
                     .map(|time| time.length() - stops.overlap(time.from, time.to));
                 let ns: u64 = lengths.sum();
-                if ns == 0 || wait.is_in(start_up) {
+                if ns == 0 || wait.is_during_start_up(start_up) {
                     return;
                 }
                 let stack = census.stack_of(wait);

@@ -91,7 +91,7 @@ fn sleeps(passes: &SharedPasses, thread: &ThreadProfile) -> BTreeMap<SleepPlace,
         thread.thread.id,
         times.extent(),
         |wait, sleeps| {
-            if wait.is_in(start_up) {
+            if wait.is_during_start_up(start_up) {
                 return;
             }
             for TimeRange { from, to } in sleeps.iter().flat_map(|sleep| times.parts_of(sleep.time))

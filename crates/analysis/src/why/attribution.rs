@@ -226,7 +226,7 @@ impl SliceCharger<'_, '_> {
         let catalog = &self.thread.dataset.catalog;
         let innermost = |path| self.paths.nodes(path).next().map(|level| level.symbol);
         let mut path = self.location.path;
-        while innermost(path).is_some_and(|symbol| catalog.entry(symbol).is_plumbing()) {
+        while innermost(path).is_some_and(|symbol| catalog.entry(symbol).is_kernel_or_standard()) {
             path = self.paths.parent(path);
         }
         match stack {

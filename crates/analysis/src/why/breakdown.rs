@@ -8,7 +8,7 @@
 use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};
 
-use super::instance::Hold;
+use super::instance::ExecutorHold;
 use super::paths::Path;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::stops::Stops;
@@ -195,7 +195,7 @@ pub struct Breakdown<'a> {
     pub longest_waits: FxHashMap<Symbol, StageInterval>,
     /// The part of the blocked time in which the thread waited for work.
     pub idle_ns: u64,
-    pub longest_hold: Option<Hold>,
+    pub longest_hold: Option<ExecutorHold>,
 }
 
 impl<'a> Breakdown<'a> {
@@ -246,7 +246,7 @@ impl<'a> Breakdown<'a> {
     }
 
     /// Charges a wait of which `hold` is a part.
-    pub fn charge_held_wait(&mut self, wait: StageInterval, hold: Hold, stops: Stops) {
+    pub fn charge_held_wait(&mut self, wait: StageInterval, hold: ExecutorHold, stops: Stops) {
         let rest = StageInterval {
             behind: None,
             delayed_ns: 0,
@@ -269,7 +269,7 @@ impl<'a> Breakdown<'a> {
         let stopped_ns = stops.overlap(hold.time.from, hold.time.to);
         self.charge(TimeBucket::STOPPED, stopped_ns);
         self.charge(TimeBucket::Executor, hold.time.length() - stopped_ns);
-        let Hold {
+        let ExecutorHold {
             thread,
             is_inferred,
             ..

@@ -28,9 +28,9 @@ const MOST_GROUPS: usize = 16;
 /// The steps between a read that finds nothing, a poll and the next read are no work, if they are this short.
 const LONGEST_ASKING_NS: u64 = 50_000;
 /// A thread hardly rests if it wants a CPU for this share of the recording, which may hold a long start-up.
-const RESTLESS_SHARE: f64 = 1.0 / 3.0;
+const SATURATED_SHARE: f64 = 1.0 / 3.0;
 /// Beside such threads, serving ones matter if they have one part in this many of their CPU time.
-const RESTLESS_RATIO: u64 = 10;
+const SATURATED_RATIO: u64 = 10;
 
 pub struct BusyPeriods {
     pub reservoir: Reservoir,
@@ -123,8 +123,8 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
         });
     }
     let any_serves = chosen.iter().any(|group| group.served >= FEWEST_PERIODS);
-    let ratio = if any_serves { RESTLESS_RATIO } else { 1 };
-    let matters = working_ns * ratio as f64 >= restless_ns(passes, &chosen);
+    let ratio = if any_serves { SATURATED_RATIO } else { 1 };
+    let matters = working_ns * ratio as f64 >= saturated_ns(passes, &chosen);
     (matters && found.reservoir.durations.count() > 0).then_some(found)
 }
 
@@ -168,7 +168,7 @@ fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>) -> Option<V
     groups.retain(|group| {
         let threads = group.threads.len() as u64;
         group.periods >= FEWEST_PERIODS * threads
-            || ((group.cpu_ns / threads) as f64) < RESTLESS_SHARE * dataset.length_ns() as f64
+            || ((group.cpu_ns / threads) as f64) < SATURATED_SHARE * dataset.length_ns() as f64
     });
     let any_serves = groups.iter().any(|group| group.served >= FEWEST_PERIODS);
     let count = |group: &Group| {
@@ -186,17 +186,17 @@ fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>) -> Option<V
 }
 
 /// The CPU time of the threads that hardly rest, and are in none of the `chosen` groups.
-fn restless_ns(passes: &SharedPasses, chosen: &[Group]) -> f64 {
+fn saturated_ns(passes: &SharedPasses, chosen: &[Group]) -> f64 {
     let chosen = chosen.iter().flat_map(|group| &group.threads);
     let chosen = FxHashSet::from_iter(chosen.map(|profile| recorded(profile)));
-    let least_ns = RESTLESS_SHARE * passes.dataset.length_ns() as f64;
-    let is_restless = |profile: &&ThreadProfile| {
+    let least_ns = SATURATED_SHARE * passes.dataset.length_ns() as f64;
+    let is_saturated = |profile: &&ThreadProfile| {
         let schedule = &profile.schedule;
         let wanted_ns = schedule.running_ns.saturating_add(schedule.preempted_ns);
         wanted_ns as f64 >= least_ns && !chosen.contains(&recorded(profile))
     };
-    let restless = passes.samples().threads.iter().filter(is_restless);
-    restless
+    let saturated = passes.samples().threads.iter().filter(is_saturated);
+    saturated
         .map(|profile| profile.schedule.running_ns as f64)
         .sum()
 }

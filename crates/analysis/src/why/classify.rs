@@ -265,15 +265,21 @@ impl<'a> Classifier<'a> {
             .unwrap_or(0)
     }
 
-    fn telling_depth(&self, nodes: &[PathLevel]) -> usize {
-        wording::telling_depth(nodes.iter().map(|node| self.name(node.symbol)))
+    fn identifying_depth(&self, nodes: &[PathLevel]) -> usize {
+        wording::identifying_depth(nodes.iter().map(|node| self.name(node.symbol)))
     }
 
     /// As [`Self::place`], for a thread that held another up, and that let go with `final_path` open.
     fn place_of_holder(&self, bucket: TimeBucket<'a>, final_path: Path) -> Placement<'a> {
         let whole_path = Vec::from_iter(self.paths.nodes(bucket.location().path));
         let (system_nodes, nodes) = whole_path.split_at(self.system_depth(&whole_path, true));
-        let is_own = |node: &PathLevel| !self.dataset.catalog.entry(node.symbol).is_plumbing();
+        let is_own = |node: &PathLevel| {
+            !self
+                .dataset
+                .catalog
+                .entry(node.symbol)
+                .is_kernel_or_standard()
+        };
         let own = Vec::from_iter(nodes.iter().copied().filter(is_own));
         let nodes = if own.is_empty() {
             &nodes[..nodes.len().min(1)]
@@ -297,7 +303,7 @@ impl<'a> Classifier<'a> {
             indices.extend(0..HOLDER_DEPTH);
         }
         if matches!(bucket, TimeBucket::Blocked { .. }) {
-            indices.extend(0..self.telling_depth(nodes));
+            indices.extend(0..self.identifying_depth(nodes));
         }
         indices.sort_unstable();
         let symbol_at = |index: usize| nodes.get(index).map(|node| node.symbol);
@@ -354,10 +360,16 @@ impl<'a> Classifier<'a> {
             shown_indices.push(1);
         }
         if is_wait {
-            shown_indices.extend(0..self.telling_depth(nodes));
-            let is_plumbing =
-                |node: &PathLevel| self.dataset.catalog.entry(node.symbol).is_plumbing();
-            shown_indices.retain(|&index| index == 0 || !nodes.get(index).is_some_and(is_plumbing));
+            shown_indices.extend(0..self.identifying_depth(nodes));
+            let is_kernel_or_standard = |node: &PathLevel| {
+                self.dataset
+                    .catalog
+                    .entry(node.symbol)
+                    .is_kernel_or_standard()
+            };
+            shown_indices.retain(|&index| {
+                index == 0 || !nodes.get(index).is_some_and(is_kernel_or_standard)
+            });
         }
         shown_indices.sort_unstable();
 

@@ -9,7 +9,7 @@ use crate::passes::shared::SharedPasses;
 use crate::passes::waits::census::{HeldWait, WaitCensus};
 
 /// A longer cycle is not looked for.
-const MOST_LINKS: usize = 64;
+const LONGEST_CYCLE: usize = 64;
 /// Threads are deadlocked if they wait for each other this long. They may let go later, by a timeout.
 const SHORTEST_NS: u64 = 100_000_000;
 
@@ -63,7 +63,7 @@ fn stuck_time(
                 ..time
             });
         };
-        if waiters.len() >= MOST_LINKS {
+        if waiters.len() >= LONGEST_CYCLE {
             return None;
         }
         waiters.push(holder);

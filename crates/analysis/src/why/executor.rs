@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use taillight_recording::{Action, ThreadId, TimeRange};
 
-use super::instance::{Hold, Instance, RecordedThread};
+use super::instance::{ExecutorHold, Instance, RecordedThread};
 use super::sleeps::touches_any;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
@@ -169,7 +169,7 @@ pub fn with_holds(
                 })
                 .filter(|time| wait.time.to - time.to < time.length() / SLEEP_DIVISOR)
                 .max_by_key(|time| time.length())
-                .map(|time| Hold {
+                .map(|time| ExecutorHold {
                     time,
                     thread: wait.resumer.id,
                     task: None,
@@ -306,7 +306,7 @@ struct Member<'h> {
     history: &'h History,
 }
 
-fn longest_stretch(wait: &LateWait, resumer: &Member, executor: &[Member]) -> Option<Hold> {
+fn longest_stretch(wait: &LateWait, resumer: &Member, executor: &[Member]) -> Option<ExecutorHold> {
     let mut holds = Vec::new();
     for member in executor {
         for Stretch { time, ends_in_poll } in member.history.stretches(wait.time) {
@@ -316,7 +316,7 @@ fn longest_stretch(wait: &LateWait, resumer: &Member, executor: &[Member]) -> Op
             // Another thread's work matters only if that thread had been the one to poll.
             let could_hold = is_resumers || (ends_in_poll && !is_polled_elsewhere);
             if could_hold && resumer.history.resumes_after(time, wait.time.to) {
-                holds.push(Hold {
+                holds.push(ExecutorHold {
                     time,
                     thread: member.id,
                     task: None,
@@ -329,7 +329,7 @@ fn longest_stretch(wait: &LateWait, resumer: &Member, executor: &[Member]) -> Op
 }
 
 /// The part of `hold` in which the task is likely to have been ready.
-fn while_ready(mut hold: Hold, wait: &LateWait) -> Option<Hold> {
+fn while_ready(mut hold: ExecutorHold, wait: &LateWait) -> Option<ExecutorHold> {
     let waited_ns = hold.time.from - wait.time.from;
     if waited_ns
         > OVERDUE_RATIO

@@ -59,7 +59,7 @@ impl Thresholds {
 }
 
 /// What instances are compared with.
-struct Yardstick<'a> {
+struct Reference<'a> {
     median_ns: u64,
     classifier: Classifier<'a>,
 }
@@ -103,18 +103,18 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     };
     let [of_slowest, of_tail, of_typical] =
         [slowest.len(), tail.len(), typical.len()].map(&mut take);
-    let yardstick = |median_ns, typical| Yardstick {
+    let reference = |median_ns, typical| Reference {
         median_ns,
         classifier: Classifier::new(passes, &replayed.paths, &replayed.baseline, typical),
     };
-    let overall = yardstick(median_ns, of_typical);
+    let overall = reference(median_ns, of_typical);
     let of_groups = Vec::from_iter(
         selection
             .groups
             .iter()
-            .map(|group| yardstick(group.median_ns, take(group.instances.len()))),
+            .map(|group| reference(group.median_ns, take(group.instances.len()))),
     );
-    let yardstick_of = |instance: &Instance| {
+    let reference_of = |instance: &Instance| {
         let thread = RecordedThread {
             recording: instance.recording,
             id: instance.intervals[0].thread,
@@ -128,10 +128,10 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
 
     let mut rows = Vec::new();
     for (instance, breakdown) in slowest.iter().zip(of_slowest) {
-        let Yardstick {
+        let Reference {
             median_ns,
             classifier,
-        } = yardstick_of(instance);
+        } = reference_of(instance);
         rows.push(row(
             dataset,
             &selection,
@@ -147,12 +147,12 @@ pub fn explain(passes: &SharedPasses, selection: Selection, scope: Scope) -> Why
     }
     let mut typical_causes = MeanCauses::default();
     for (instance, breakdown) in typical.iter().zip(of_typical) {
-        typical_causes.add(yardstick_of(instance).classifier.causes(breakdown), 1.0);
+        typical_causes.add(reference_of(instance).classifier.causes(breakdown), 1.0);
     }
     let mut tail_causes = MeanCauses::default();
     for (member, breakdown) in tail.iter().zip(of_tail) {
         tail_causes.add(
-            yardstick_of(member.instance).classifier.causes(breakdown),
+            reference_of(member.instance).classifier.causes(breakdown),
             member.weight,
         );
     }

@@ -42,12 +42,12 @@ pub fn channels(known: &KnownSleep) -> impl Iterator<Item = Channel> {
 /// The time in which a signal may have ended the sleep. A call looks before it sleeps.
 pub fn window(known: &KnownSleep) -> TimeRange {
     /// The most that is thought to pass between those two.
-    const LOOK_NS: u64 = 20_000;
+    const CHECK_TO_SLEEP_NS: u64 = 20_000;
     let time = known.sleep.time;
     TimeRange {
         from: time
             .from
-            .saturating_sub(LOOK_NS)
+            .saturating_sub(CHECK_TO_SLEEP_NS)
             .max(known.wait.time.from)
             .min(time.from),
         ..time

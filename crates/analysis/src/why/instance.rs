@@ -46,12 +46,12 @@ pub struct Instance {
     /// stage. A call, span or stall has only one.
     pub intervals: Vec<StageInterval>,
     /// At most one for each of a request's waits.
-    pub holds: Vec<Hold>,
+    pub holds: Vec<ExecutorHold>,
 }
 
 /// A part of a request's wait in which its executor could not have polled it.
 #[derive(Clone, Copy, Debug)]
-pub struct Hold {
+pub struct ExecutorHold {
     pub time: TimeRange,
     /// The executor's thread that was busy, and the request that it worked on, if that is known.
     pub thread: ThreadId,

@@ -14,7 +14,7 @@ use taillight_recording::{Event, NameKind, TimeRange, Tracks};
 use super::attribution::Interval;
 use super::baseline::{BaselineProfile, BaselineSamples};
 use super::breakdown::{Breakdown, HoldupKind, Preemption, TimeBucket};
-use super::instance::{Hold, Instance, InstanceKind, RecordedThread};
+use super::instance::{ExecutorHold, Instance, InstanceKind, RecordedThread};
 use super::paths::PathTable;
 use super::preemption::PreemptionMatcher;
 use super::server::{self, ServerCandidate};
@@ -136,7 +136,8 @@ impl Plan<'_> {
                 });
             } else if stage.waits {
                 let process = recording.thread(stage.thread).process;
-                let is_inside = |hold: &&Hold| time.overlap(hold.time.from, hold.time.to) > 0;
+                let is_inside =
+                    |hold: &&ExecutorHold| time.overlap(hold.time.from, hold.time.to) > 0;
                 if let Some(&hold) = instance.holds.iter().find(is_inside) {
                     breakdown.charge_held_wait(*stage, hold, recording.stops(process));
                     continue;

@@ -245,7 +245,7 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
                 is_mostly_muted = false;
             }
             None => {
-                candidates.retain(|&name| !dataset.catalog.entry(name).is_plumbing());
+                candidates.retain(|&name| !dataset.catalog.entry(name).is_kernel_or_standard());
                 let others = suggestions(dataset, candidates.into_iter());
                 return Some(Selection {
                     name: Some(periods.idle_places),

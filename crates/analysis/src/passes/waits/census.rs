@@ -71,8 +71,8 @@ pub struct PlaceTotals {
 pub struct LockTotals {
     pub acquired: u64,
     /// How often it then waited for something else, with the lock held, and where it last did.
-    pub waited_with: u64,
-    pub waited_at: Option<Place>,
+    pub waits_while_held: u64,
+    pub last_place_while_held: Option<Place>,
 }
 
 /// A wait for a lock whose holder is known.
@@ -169,8 +169,8 @@ impl ThreadCensus {
             )
             && next.call.is_some_and(|call| call.signals == taken)
         {
-            totals.waited_with += 1;
-            totals.waited_at = Place::of(first);
+            totals.waits_while_held += 1;
+            totals.last_place_while_held = Place::of(first);
         }
         if let Some(lock) = first.lock() {
             // A woken thread may find the lock taken again.
@@ -212,7 +212,7 @@ impl ThreadCensus {
         let symbols = recording.stacks.symbols(self.places.get(&place)?.stack?);
         Some(
             symbols
-                .filter(|&symbol| !dataset.catalog.entry(symbol).is_plumbing())
+                .filter(|&symbol| !dataset.catalog.entry(symbol).is_kernel_or_standard())
                 .collect(),
         )
     }

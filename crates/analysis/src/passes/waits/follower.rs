@@ -53,7 +53,7 @@ impl Wait {
     }
 
     /// Whether the thread waited for the recorder. See [`Recording::start_up`].
-    pub fn is_in(&self, start_up: Option<TimeRange>) -> bool {
+    pub fn is_during_start_up(&self, start_up: Option<TimeRange>) -> bool {
         !self.is_traced && start_up.is_some_and(|start_up| start_up.contains(self.time.from))
     }
 

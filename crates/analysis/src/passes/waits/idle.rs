@@ -164,9 +164,13 @@ fn idle_locks(threads: &BTreeMap<ThreadId, ThreadCensus>) -> Arc<FxHashSet<Chann
     for thread in threads.values() {
         for (&lock, totals) in &thread.locks {
             let is_for_work = totals
-                .waited_at
+                .last_place_while_held
                 .is_some_and(|place| thread.idle.contains(&place));
-            let for_work = if is_for_work { totals.waited_with } else { 0 };
+            let for_work = if is_for_work {
+                totals.waits_while_held
+            } else {
+                0
+            };
             *balances.entry(lock).or_default() +=
                 for_work as f64 - LEAST_SHARE * totals.acquired as f64;
         }

@@ -108,7 +108,7 @@ fn library_word(
         .symbols(stack)
         .map(|symbol| dataset.catalog.entry(symbol));
     let names = entries
-        .take_while(|entry| entry.is_plumbing())
+        .take_while(|entry| entry.is_kernel_or_standard())
         .filter(|entry| !entry.kernel);
     let names = Vec::from_iter(names.map(|entry| entry.name.to_lowercase()));
     let found = words
@@ -158,7 +158,7 @@ pub fn action_of(dataset: &Dataset, recording: &Recording, wait: &Wait) -> Optio
 
 /// How many of `functions`, which have the innermost first, say where a wait is. A name such as
 /// `WaitLatch` says nothing without its caller.
-pub fn telling_depth<'a>(functions: impl Iterator<Item = &'a str>) -> usize {
+pub fn identifying_depth<'a>(functions: impl Iterator<Item = &'a str>) -> usize {
     let only_waits = |name: &&str| name.to_lowercase().contains("wait");
     1 + functions.take(MOST_CALLERS).take_while(only_waits).count()
 }
@@ -171,10 +171,10 @@ pub fn place_of(dataset: &Dataset, recording: &Recording, stack: StackId) -> Vec
         recording
             .stacks
             .symbols(stack)
-            .filter(|&symbol| !entry(symbol).is_plumbing()),
+            .filter(|&symbol| !entry(symbol).is_kernel_or_standard()),
     );
     let named_caller = own.iter().copied().find(|&symbol| entry(symbol).has_name());
-    own.truncate(telling_depth(
+    own.truncate(identifying_depth(
         own.iter().map(|&symbol| dataset.catalog.name(symbol)),
     ));
     // An address alone tells a reader nothing.
