@@ -250,11 +250,16 @@ impl<'a> Classifier<'a> {
         self.dataset.catalog.entry(node.symbol).ownership()
     }
 
+    fn is_kernel_or_standard(&self, node: &PathLevel) -> bool {
+        let entry = self.dataset.catalog.entry(node.symbol);
+        entry.is_kernel_or_standard()
+    }
+
     /// How many of the innermost levels of `path` are the kernel's or a standard library's. A traced call
     /// of such a library counts only with `skips_traced`.
     fn system_depth(&self, path: &[PathLevel], skips_traced: bool) -> usize {
         let is_skipped = |node: &PathLevel| {
-            (skips_traced || node.is_sampled) && self.ownership(node) <= Ownership::Standard
+            (skips_traced || node.is_sampled) && self.is_kernel_or_standard(node)
         };
         let in_system = || {
             path.iter()
@@ -273,13 +278,7 @@ impl<'a> Classifier<'a> {
     fn place_of_holder(&self, bucket: TimeBucket<'a>, final_path: Path) -> Placement<'a> {
         let whole_path = Vec::from_iter(self.paths.nodes(bucket.location().path));
         let (system_nodes, nodes) = whole_path.split_at(self.system_depth(&whole_path, true));
-        let is_own = |node: &PathLevel| {
-            !self
-                .dataset
-                .catalog
-                .entry(node.symbol)
-                .is_kernel_or_standard()
-        };
+        let is_own = |node: &PathLevel| !self.is_kernel_or_standard(node);
         let own = Vec::from_iter(nodes.iter().copied().filter(is_own));
         let nodes = if own.is_empty() {
             &nodes[..nodes.len().min(1)]
@@ -361,15 +360,8 @@ impl<'a> Classifier<'a> {
         }
         if is_wait {
             shown_indices.extend(0..self.identifying_depth(nodes));
-            let is_kernel_or_standard = |node: &PathLevel| {
-                self.dataset
-                    .catalog
-                    .entry(node.symbol)
-                    .is_kernel_or_standard()
-            };
-            shown_indices.retain(|&index| {
-                index == 0 || !nodes.get(index).is_some_and(is_kernel_or_standard)
-            });
+            let is_hidden = |node: &PathLevel| self.is_kernel_or_standard(node);
+            shown_indices.retain(|&index| index == 0 || !nodes.get(index).is_some_and(is_hidden));
         }
         shown_indices.sort_unstable();
 
