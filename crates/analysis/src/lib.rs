@@ -3,7 +3,9 @@
 //!
 //! Nothing here opens a file or reads a clock. Every analysis takes a [`Dataset`], whose events come
 //! from an event source, and its memory grows with the number of distinct functions and call paths,
-//! never with the number of events. Each module uses only the modules above it in this table:
+//! never with the number of events. Each module uses only the modules above it in this table, with two
+//! exceptions: `passes::waits` names system calls with `views::syscalls`, and `views::waits` finds
+//! holders with `why`.
 //!
 //! | Module | Its job |
 //! | --- | --- |
@@ -11,7 +13,7 @@
 //! | `stats` | Distributions and series |
 //! | `passes` | Accumulate totals from events, in parallel, and merge the totals |
 //! | `views` | Turn passes' results into the rows of `report` |
-//! | `why` | Splits the time of the slowest calls, spans, requests or stalls into causes |
+//! | `why` | Splits the time of the slowest calls, spans, requests, busy periods or stalls into causes |
 //! | `summary` | Chooses what to show first |
 //! | `live` | Analyses a recording that is still being made, one interval at a time |
 //! | `page`, `compare` | Gather what the HTML page shows, and compare runs |

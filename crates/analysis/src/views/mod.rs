@@ -1,5 +1,5 @@
-//! The views of `taillight report`, one a file. Each turns the results of passes into rows, which
-//! serialize as the view's JSON.
+//! The views of `taillight report`, and the parts that they share. Each view turns the results of
+//! passes into rows, which serialize as the view's JSON.
 
 pub mod by_value;
 pub mod calls;

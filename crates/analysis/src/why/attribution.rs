@@ -4,7 +4,7 @@
 //! the open frames stay the same. A finished slice is charged to the path of those frames, extended by
 //! the functions that its samples show.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use taillight_recording::{Delay, Event, StackId, TimeRange};
 

@@ -1,7 +1,7 @@
 //! The baseline profile: what the replayed threads run outside the outliers. `why` blames a sampled
 //! function for a slow instance if the function is rare in this profile.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_recording::{SamplerId, StackId, TimeRange};

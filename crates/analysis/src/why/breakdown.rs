@@ -3,7 +3,7 @@
 //!
 //! Invariant: each nanosecond of the instance is charged to exactly one bucket.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{ThreadId, TimeRange};

@@ -1,6 +1,6 @@
 //! Prepares lists of causes for `why`'s result: orders and shortens one list, or averages several.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use std::cmp::Reverse;
 

@@ -8,7 +8,7 @@
 //! A thread that held another up has no typical instances. Its anchor is the outermost function that had
 //! returned by the time that it let go.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use std::collections::hash_map::Entry;
 

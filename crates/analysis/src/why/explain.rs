@@ -1,7 +1,7 @@
 //! Builds `why`'s result from the selected instances: replays the slowest, the tail and some typical
 //! ones, and compares each with the typical ones.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use std::cmp::Reverse;
 

@@ -1,4 +1,4 @@
-//! The unit that `why` explains: one call, span, request or stall.
+//! The unit that `why` explains: one call, span, request, busy period or stall.
 
 use taillight_recording::{ThreadId, TimeRange};
 
@@ -42,8 +42,8 @@ pub struct Instance {
     pub duration_ns: u64,
     /// Whether it went on before or after the time that was recorded and selected.
     pub is_partial: bool,
-    /// The intervals that cover the instance, in order and with no gaps. A request has one for each
-    /// stage. A call, span or stall has only one.
+    /// The intervals that cover the instance. A request has one for each stage, in order and with no
+    /// gaps. A `Holdup` or a `WakingUp` has one for each of its separate times. Any other has only one.
     pub intervals: Vec<StageInterval>,
     /// At most one for each of a request's waits.
     pub holds: Vec<ExecutorHold>,

@@ -1,8 +1,8 @@
 //! Explains why the slowest calls, spans, requests, busy periods or stalls were slow.
 //!
-//! An *instance* is any one of those. The slowest instances of one name, and
-//! some typical ones, are replayed from their threads' events. Every nanosecond is charged to one
-//! cause, so the causes add up. A cause's *excess* is its time beyond its mean in typical instances.
+//! An *instance* is any one of those. The slowest instances of one name, and some typical ones, are
+//! replayed from their threads' events. Every nanosecond is charged to one cause, so the causes add
+//! up. A cause's *excess* is its time beyond its mean in typical instances.
 //!
 //! | Step | Modules |
 //! | --- | --- |
@@ -15,6 +15,7 @@
 //! | Split each wait by what its holder did, and so on down | `chain`, `holders`, `signals`, `roots` |
 //! | Look for a pattern in the outliers' times | `periodicity` |
 //! | Run those steps, and build the `result` | `explain`, `call_values` |
+//! | Do the same for one interval of `top` | `live` |
 
 mod attribution;
 mod baseline;

@@ -1,7 +1,7 @@
 //! Finds a pattern in the times of `why`'s outliers: that they come regularly, or only at the start.
 //! Outliers are given slowest first.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use taillight_recording::TimeRange;
 

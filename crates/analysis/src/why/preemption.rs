@@ -3,7 +3,7 @@
 //! `why`'s replay leaves each preemption uncharged. It then feeds every thread's context switches to a
 //! [`PreemptionMatcher`], which looks for threads that ran on the same CPU at the same time.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use taillight_recording::{State, Thread, TimeRange};
 

@@ -3,7 +3,7 @@
 //! First each thread that worked on an instance is replayed. Then one pass over all threads' samples
 //! finds what lies outside the instances: who preempted them, and the baseline profile.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

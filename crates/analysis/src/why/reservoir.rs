@@ -1,7 +1,7 @@
 //! Keeps, in bounded memory, the instances that `why` may replay: the slowest, and a random sample of
 //! the rest. The sample is stratified by duration, so that rare durations are in it too.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use std::cmp::Reverse;
 

@@ -1,6 +1,6 @@
 //! The result of `why`: slow instances, each with the causes that its time is split into.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use serde::Serialize;
 use taillight_recording::{NameKind, TimeRange};
@@ -123,7 +123,7 @@ impl Cause {
     }
 }
 
-/// One slow call, span, request or stall.
+/// One slow call, span, request, busy period or stall.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     /// For a stall, the thread's name. For a busy period, [`BUSY_PERIOD`].

@@ -4,7 +4,7 @@
 //! periods of threads that serve, and then calls. If no calls represent the program, its threads' stalls
 //! are explained. A deadlock comes before all of those.
 //!
-//! An *instance* is one call, span, request or stall.
+//! An *instance* is one call, span, request, busy period or stall.
 
 use std::cmp::Reverse;
 
@@ -294,7 +294,7 @@ pub fn among_the_rest(passes: &SharedPasses, rows: &[Row], scope: Scope) -> Opti
     })
 }
 
-/// Whether `--keep` or `--probe` named any function.
+/// Whether `--keep`, `--probe` or `--value` named any function.
 fn is_asked_for(dataset: &Dataset) -> bool {
     dataset.recordings.iter().any(|recording| {
         let settings = &recording.definitions().run.settings;

@@ -36,7 +36,7 @@ pub trait RequestSink {
     /// One of `tracing`'s spans closed, and was not seen to open. Its name is not known.
     fn unmatched_span(&mut self) {}
 
-    /// Called only where waits are explained.
+    /// A thread has finished its work on one stage of a request. Called only where waits are explained.
     fn worked(&mut self, _: Job) {}
 }
 
