@@ -189,7 +189,7 @@ pub struct Breakdown<'a> {
     /// Time that is not in a bucket yet, because its preemptor is still to be found.
     pub preemptions: Vec<Preemption>,
     pub holdups: FxHashMap<TimeBucket<'a>, Vec<Holdup>>,
-    /// For the time in which a thread held another up: its open frames as it let go.
+    /// Only for a thread that held another up: the frames that were open when it ended the other's wait.
     pub final_path: Option<Path>,
     /// The longest wait in each stage.
     pub longest_waits: FxHashMap<Symbol, StageInterval>,

@@ -20,16 +20,18 @@ use crate::passes::waits::follower::read_waits;
 use crate::passes::waits::wording;
 use crate::stats::timing::Timing;
 
-/// With fewer periods than this, a group has no loop to speak of.
+/// A group with fewer periods than this is not taken to run a loop.
 const FEWEST_PERIODS: u64 = 8;
-/// A group is chosen if it has at least one period for so many of the busiest group's.
+/// A group is chosen if the busiest group has at most this many times its periods.
 const BUSIEST_RATIO: u64 = 20;
 const MOST_GROUPS: usize = 16;
-/// The steps between a read that finds nothing, a poll and the next read are no work, if they are this short.
+/// A thread may ask for work in several calls: a read that finds nothing, a poll, and another read.
+/// The time between two of those is not a busy period if it is shorter than this.
 const LONGEST_ASKING_NS: u64 = 50_000;
-/// A thread hardly rests if it wants a CPU for this share of the recording, which may hold a long start-up.
+/// A thread is *saturated* if it wants a CPU for this share of the recording. The share is low because
+/// the recording may hold a long start-up.
 const SATURATED_SHARE: f64 = 1.0 / 3.0;
-/// Beside such threads, serving ones matter if they have one part in this many of their CPU time.
+/// Groups that serve are not explained if saturated threads have over this many times their CPU time.
 const SATURATED_RATIO: u64 = 10;
 
 pub struct BusyPeriods {
@@ -59,7 +61,7 @@ struct Group<'p, 'a> {
     cpu_ns: u64,
 }
 
-/// `None` if no threads have a loop that speaks for the program.
+/// `None` if no group runs a loop, or if saturated threads do most of the program's work.
 pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
     let dataset = passes.dataset;
     if !dataset
@@ -100,7 +102,7 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
             );
         }
         let median_ns = own.durations.quantile(0.5);
-        // The group's CPU time also holds its start-up.
+        // The group's CPU time also holds its start-up, so its periods' durations cap the estimate.
         let most_ns = own.durations.count() as f64 * own.durations.quantile(0.9) as f64;
         working_ns += most_ns.min(group.cpu_ns as f64);
         found.groups.push(TypicalPeriods {
@@ -164,7 +166,7 @@ fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
 
 /// The groups whose periods are explained, the busiest first.
 fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>) -> Option<Vec<Group<'p, 'a>>> {
-    // A poller is given a few jobs as it starts, and then one that never ends.
+    // Leave out busy-polling threads. They wait a few times as they start, and then run for good.
     groups.retain(|group| {
         let threads = group.threads.len() as u64;
         group.periods >= FEWEST_PERIODS * threads
@@ -185,7 +187,7 @@ fn choose<'p, 'a>(dataset: &Dataset, mut groups: Vec<Group<'p, 'a>>) -> Option<V
     (!groups.is_empty()).then_some(groups)
 }
 
-/// The CPU time of the threads that hardly rest, and are in none of the `chosen` groups.
+/// The CPU time of the saturated threads that are in none of the `chosen` groups.
 fn saturated_ns(passes: &SharedPasses, chosen: &[Group]) -> f64 {
     let chosen = chosen.iter().flat_map(|group| &group.threads);
     let chosen = FxHashSet::from_iter(chosen.map(|profile| recorded(profile)));
@@ -217,7 +219,8 @@ impl Period {
     }
 }
 
-/// Passes on the thread's periods. Its start-up and its shutdown are none, nor is a time with a gap in it.
+/// Passes on the thread's periods. Its start-up and its shutdown do not count as periods, and a period
+/// in which system calls are missing is dropped.
 fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl FnMut(Period)) {
     let recording = profile.recording;
     let range = recording.range_with_lookback();
@@ -245,6 +248,7 @@ fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl F
     let mut open: Option<Period> = None;
     // Whether the thread has found no work, and is on its way to another idle wait.
     let mut is_asking = false;
+    // Whether the latest call is a wait for a lock that was not seen to return.
     let mut is_stuck = false;
     let mut may_have_joined_late = recording.joined_late();
     read_waits(recording, profile.thread.id, range, |wait, _| {
@@ -256,7 +260,7 @@ fn read_periods(profile: &ThreadProfile, census: &ThreadCensus, mut each: impl F
         }
         is_stuck = wait.outcome.is_none() && wait.action() == Some(Action::Lock);
         if !census.is_idle(wait) {
-            // A look has found the thread in the middle of work that began before the recording did.
+            // The recorder has found the thread asleep in the middle of work that began before the recording did.
             if !wait.is_traced && std::mem::take(&mut may_have_joined_late) {
                 open = Some(Period {
                     time: wait.time,

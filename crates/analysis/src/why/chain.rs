@@ -24,7 +24,7 @@ use crate::passes::requests::request::StageInterval;
 use crate::passes::shared::SharedPasses;
 
 const MOST_LEVELS: usize = 12;
-/// A cause is followed if it has at least one part in this many of its instance.
+/// A cause is followed if its time is at least its instance's duration divided by this.
 const FOLLOWED_PARTS: u64 = 100;
 const DEADLOCK: &str = "a deadlock";
 const TOO_DEEP: &str = "the chain goes on, and is not followed further";
@@ -32,7 +32,9 @@ const TOO_DEEP: &str = "the chain goes on, and is not followed further";
 /// A cause that is to be followed.
 pub struct Link<'c> {
     cause: &'c mut Cause,
+    /// The recording's index in the dataset.
     recording: usize,
+    /// A shorter cause is not followed.
     least_ns: u64,
     /// The threads that wait for this cause, directly or through others.
     waiters: Vec<ThreadId>,
@@ -56,6 +58,7 @@ impl<'c> Link<'c> {
 
 /// The times in which one thread held up one link.
 struct Part {
+    /// The link's index.
     link: usize,
     thread: ThreadId,
     is_inferred: bool,
@@ -306,7 +309,7 @@ fn add_children(passes: &SharedPasses, links: &mut [Link], parts: &[Part]) {
 fn complete(cause: &mut Cause) {
     let is_end = |child: &Cause| child.thread.is_none() || child.place == DEADLOCK;
     if cause.causes.iter().all(is_end) {
-        // No thread has anything to add, so the reason is a remark.
+        // Every child only says why the chain ends. The longest becomes the cause's detail instead.
         if let Some(end) = std::mem::take(&mut cause.causes)
             .into_iter()
             .max_by_key(|end| end.ns)

@@ -6,7 +6,7 @@
 //! the samples were in. Buckets of the same kind and anchor make one cause.
 //!
 //! A thread that held another up has no typical instances. Its anchor is the outermost function that had
-//! returned by the time that it let go.
+//! returned by the time that it ended the other's wait, as by unlocking.
 //!
 //! An *instance* is one call, span, request, busy period or stall.
 
@@ -291,6 +291,7 @@ impl<'a> Classifier<'a> {
             .take_while(|(node, open)| node.symbol == open.symbol)
             .count();
 
+        // These are indices into `nodes`, which has the innermost first.
         let mut indices = vec![0];
         let mut anchor = 0;
         if nodes.iter().any(|node| !node.is_sampled) {

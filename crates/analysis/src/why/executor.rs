@@ -27,9 +27,9 @@ use crate::passes::waits::follower::read_waits_around;
 const SHORTEST_HOLD_NS: u64 = 100_000;
 /// After a hold, the task's thread asks for work at most this often before it polls the task.
 const MOST_ASKS: usize = 4;
-/// It also sleeps for no more than the hold's length divided by this.
+/// In those calls, it also sleeps for no more than the hold's length divided by this.
 const SLEEP_DIVISOR: u64 = 4;
-/// A wait that has taken this many times its usual length is late by itself.
+/// If a wait had taken this many times its usual length before the hold began, what it awaited was late.
 const OVERDUE_RATIO: u64 = 3;
 const MOST_THREADS: usize = 256;
 
@@ -86,7 +86,7 @@ impl History {
         polling_ns > time.length() / 2 || polls.count() > MOST_ASKS
     }
 
-    /// Whether the thread went on to the task without resting, when `held` had ended.
+    /// Whether the thread polled the task, at `resumed`, soon after `held` and with hardly any sleep between.
     fn resumes_after(&self, held: TimeRange, resumed: u64) -> bool {
         let between = TimeRange {
             from: held.to,
@@ -102,6 +102,7 @@ impl History {
     }
 }
 
+/// A time in which a thread did not ask for work.
 struct Stretch {
     time: TimeRange,
     ends_in_poll: bool,
@@ -239,7 +240,7 @@ fn late_waits(instances: &[&Instance], usual: &FxHashMap<Symbol, u64>) -> Vec<La
     waits
 }
 
-/// The threads of the executor that `resumer` belongs to. None, if it belongs to no executor.
+/// The threads of the executor that `resumer` belongs to. Empty if it belongs to no executor.
 fn executor_of(passes: &SharedPasses, recording: &Recording, resumer: ThreadId) -> Vec<ThreadId> {
     let resumer = recording.thread(resumer);
     let census = |id| passes.waits().thread(recording, id);
@@ -306,6 +307,7 @@ struct Member<'h> {
     history: &'h History,
 }
 
+/// The longest stretch, on any thread of the executor, that may have kept the task from being polled.
 fn longest_stretch(wait: &LateWait, resumer: &Member, executor: &[Member]) -> Option<ExecutorHold> {
     let mut holds = Vec::new();
     for member in executor {

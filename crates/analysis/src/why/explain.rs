@@ -28,7 +28,7 @@ use crate::stats::timing::Timing;
 const TAIL_SHARES: [f64; 2] = [0.001, 0.01];
 const LARGEST_TAIL_SHARE: f64 = 0.1;
 const FEWEST_IN_TAIL: f64 = 5.0;
-/// No busy period leads if another is more than this many times as long.
+/// A busy period is not listed first if another is more than this many times as long.
 const LEADING_RATIO: u64 = 4;
 
 /// The durations that say what is typical and what is in the tail.
@@ -202,8 +202,9 @@ fn find_roots(passes: &SharedPasses, rows: &mut [Row], breakdowns: &[Breakdown])
     }
 }
 
-/// Orders busy periods by their length without the recorder's part. But the first is the worst of the root
-/// cause that takes most time over all of them, so that one chance preemption does not lead.
+/// Orders busy periods by their length without the recorder's part. The first place is an exception: it
+/// goes to the longest period that has the costliest root cause, summed over the longest periods. So a
+/// single chance preemption is not listed first.
 fn rank_periods(rows: &mut [Row]) {
     let key = |row: &Row| {
         row.root

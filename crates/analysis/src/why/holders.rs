@@ -39,9 +39,10 @@ pub fn channels(known: &KnownSleep) -> impl Iterator<Item = Channel> {
         .flatten()
 }
 
-/// The time in which a signal may have ended the sleep. A call looks before it sleeps.
+/// The time in which a signal may have ended the sleep. It begins a little before the sleep, because a
+/// system call checks its condition first, and a signal may come between the check and the sleep.
 pub fn window(known: &KnownSleep) -> TimeRange {
-    /// The most that is thought to pass between those two.
+    /// The most time that is thought to pass between the check and the sleep.
     const CHECK_TO_SLEEP_NS: u64 = 20_000;
     let time = known.sleep.time;
     TimeRange {
@@ -131,6 +132,7 @@ fn ending_signal(signals: &[Signal], action: Option<Action>, waker: Option<Threa
     by_waker.copied().unwrap_or(likeliest)
 }
 
+/// Cuts `time` at each of `ends`. Each part goes to the thread whose signal ends it, and the last to `rest`.
 fn cut_at(time: TimeRange, ends: &[Signal], is_inferred: bool, rest: Holder) -> Vec<Segment> {
     let mut from = time.from;
     let mut segments = Vec::new();

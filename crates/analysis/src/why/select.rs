@@ -44,7 +44,7 @@ pub struct Scope {
     pub allows_shortcut: bool,
 }
 
-/// The busy period that leads is one of this many of the longest, however many are listed.
+/// The busy period that is listed first is one of this many of the longest, however many are listed.
 pub const LEADING_CANDIDATES: usize = DEFAULT_TOP + SPARE_PERIODS;
 
 pub fn periods_to_explain(scope: Scope) -> usize {
@@ -302,7 +302,9 @@ fn is_asked_for(dataset: &Dataset) -> bool {
     })
 }
 
-/// The outermost function of which each period is mostly many calls, if its slowest is as bad as theirs.
+/// A function that is a better unit of work than the busy periods: it is called many times a period, and
+/// takes most of their time. Its slowest call must also account for much of the worst period's excess,
+/// unless no period stands out. Of several, the one with the most time is chosen.
 fn repeating_function(periods: &BusyPeriods, rows: &[Row]) -> Option<Symbol> {
     const CALLS_PER_PERIOD: u64 = 8;
     const TIME_SHARE: f64 = 0.6;
@@ -322,7 +324,7 @@ fn repeating_function(periods: &BusyPeriods, rows: &[Row]) -> Option<Symbol> {
         .map(|row| row.symbol)
 }
 
-/// Whether muting has left no function whose calls speak for the program.
+/// Whether some functions were muted, and no other has [`REPRESENTATIVE_SHARE`] of the CPU time.
 fn is_mostly_muted(passes: &SharedPasses, rows: &[Row]) -> bool {
     let threads = &passes.samples().threads;
     let cpu_ns: u64 = threads

@@ -35,7 +35,7 @@ pub struct ServerCandidate<'a> {
     pub breakdown: Breakdown<'a>,
 }
 
-/// The threads that may have served the messages of `load`. None, unless it is a recording of a load.
+/// The threads that may have served the messages of `load`. Empty unless it is a recording of a load.
 pub fn threads(dataset: &Dataset, load: &Recording) -> Vec<RecordedThread> {
     let load_run = &load.definitions().run;
     if load_run.target.is_none() {

@@ -11,7 +11,7 @@ use crate::passes::waits::follower::read_waits_around;
 #[derive(Clone, Copy, Debug)]
 pub struct Signal {
     pub thread: ThreadId,
-    /// The call's own.
+    /// From the call's start to its return.
     pub time: TimeRange,
 }
 
@@ -23,8 +23,9 @@ struct Gap {
 
 #[derive(Default)]
 pub struct Signals {
-    /// Each in order of their beginnings.
+    /// Each list is in order of the calls' starts.
     by_channel: FxHashMap<Channel, Vec<Signal>>,
+    /// The longest signal, which bounds the search for those that overlap a time.
     longest_ns: u64,
     gaps: Vec<Gap>,
 }

@@ -58,7 +58,7 @@ impl Sleeps {
     }
 }
 
-/// `ranges` are sorted and apart.
+/// Whether `time` touches any of `ranges`, which must be sorted and must not overlap.
 pub fn touches_any(ranges: &[TimeRange], time: TimeRange) -> bool {
     let index = ranges.partition_point(|range| range.to < time.from);
     ranges.get(index).is_some_and(|range| range.touches(time))

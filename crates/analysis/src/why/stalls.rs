@@ -14,7 +14,8 @@ use super::sample_clock::SampleClock;
 use crate::passes::samples::profile::{SampleProfile, ThreadProfile};
 
 const SHORTEST_STALL_NS: u64 = 50_000;
-/// A stretch without sleep is busy if it is this share of the sleep beside it, within these bounds.
+/// A stretch without sleep is busy if it lasts at least the adjacent sleep's length divided by this.
+/// That threshold is clamped to the next two constants.
 const SLEEP_PER_BUSY: u64 = 4;
 const SHORTEST_BUSY_NS: u64 = 10_000_000;
 const ALWAYS_BUSY_NS: u64 = 100_000_000;

@@ -13,7 +13,7 @@ pub const MOST_OPEN: usize = 400_000;
 /// Lists of intervals are reused, so that most requests allocate nothing. These limit the spare lists.
 const MOST_SPARE_LISTS: usize = 1024;
 const LONGEST_SPARE_LIST: usize = 16;
-/// A stage is a queue only if its requests leave in order, but for one in this many.
+/// A stage counts as a queue only if at most one in this many of its requests leaves out of order.
 const DEPARTURES_PER_OVERTAKING: u64 = 50;
 
 /// The warning for a process that passed [`MOST_OPEN`].
@@ -250,7 +250,7 @@ impl RequestMatcher {
     ) {
         if interval.waits {
             let queue = self.queues.entry(interval.stage).or_default();
-            // A long job, if there is one to blame, replaces this.
+            // `explain_wait` replaces this if it finds a long job that the request waited behind.
             interval.behind = queue.leave(request, interval);
         }
         match &mut self.workers {

@@ -14,8 +14,9 @@ use crate::dataset::Dataset;
 use crate::dataset::recording::{Recording, counts_cycles};
 use crate::dataset::trust::{Sampling, Trust};
 
-/// Samples that stand for less than this share of the CPU time get a warning, if this many were due.
+/// Samples that stand for less than this share of the CPU time get a warning.
 const LEAST_COVERAGE: f64 = 0.7;
+/// There is no such warning if the CPU time is worth fewer samples than this.
 const FEWEST_DUE: f64 = 100.0;
 /// A thread is short if it runs for fewer sampling periods than this.
 const SHORT_THREAD_PERIODS: f64 = 3.0;

@@ -16,7 +16,8 @@ use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
 
-/// A thread's further places are not told apart. Recursion gives one for each depth.
+/// The most places, and the most locks, that are counted for one thread. Later ones are left out.
+/// A recursive function that waits makes a new place at each depth.
 const MOST_PLACES: usize = 4096;
 /// How many of a thread's waits for a known holder are kept.
 const MOST_HELD: usize = 16;
@@ -24,9 +25,11 @@ const MOST_HELD: usize = 16;
 /// Where a thread waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
+    /// A known system call.
     Call {
         name: FunctionId,
         action: Action,
+        /// The stack pointer's low bits, which tell call sites apart without unwinding.
         stack: u32,
     },
     /// A sleep whose system call is not traced.
@@ -58,7 +61,7 @@ pub struct PlaceTotals {
     pub blocked_ns: u64,
     /// The time of the traced calls that returned, less their sleeps.
     pub awake_ns: u64,
-    /// The latest that any of the calls had.
+    /// The stack of the latest call that had one.
     pub stack: Option<StackId>,
     /// When the first and the last call began.
     pub called: TimeRange,
@@ -82,6 +85,7 @@ pub struct HeldWait {
     pub holder: ThreadId,
 }
 
+/// The totals of one thread's waits. `idle::classify` fills in the three fields about idle waits.
 #[derive(Default)]
 pub struct ThreadCensus {
     pub places: FxHashMap<Place, PlaceTotals>,
@@ -90,9 +94,9 @@ pub struct ThreadCensus {
     pub locks: FxHashMap<Channel, LockTotals>,
     /// The locks that the recording's threads take in order to ask for work.
     pub idle_locks: Arc<FxHashSet<Channel>>,
-    /// The chief of the idle places.
+    /// The one of the `idle` places at which the thread's main loop waits.
     pub main_idle: Option<Place>,
-    /// The longest, at least.
+    /// Waits for locks whose holders are known. It has at least the [`MOST_HELD`] longest.
     pub held: Vec<HeldWait>,
 }
 
@@ -161,7 +165,8 @@ impl ThreadCensus {
 
     /// Takes two calls in a row, and the lock that was `taken` by the call before those.
     fn add_sequence(&mut self, taken: Option<Channel>, first: &Wait, next: &Wait) {
-        // A lock that was waited for is given up with a wake, so it was held in between.
+        // Unlocking a contended lock takes a futex wake. If `next` is that wake, the thread held the
+        // lock throughout `first`.
         if let Some(totals) = taken.and_then(|lock| self.locks.get_mut(&lock))
             && matches!(
                 first.action(),

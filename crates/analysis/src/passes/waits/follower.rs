@@ -1,4 +1,7 @@
 //! Joins one thread's system calls and context switches into waits.
+//!
+//! A *look* is the recorder's reading of a sleeping thread through `/proc`. It gives the system call
+//! and the stack of a sleep that is not traced.
 
 use std::ops::ControlFlow;
 
@@ -9,6 +12,7 @@ use taillight_recording::{
 
 use crate::dataset::recording::Recording;
 
+/// The most by which the times of system calls and of context switches are thought to disagree.
 const SKEW_NS: u64 = 50_000;
 
 /// A time in which the scheduler had the thread blocked.
@@ -25,12 +29,12 @@ pub struct Sleep {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wait {
     pub time: TimeRange,
-    /// Of a sleep that is not traced, only the recorder's look at the thread tells the call.
+    /// For a sleep that is not traced, this is known only if the recorder looked at the thread.
     pub call: Option<SystemCall>,
     pub is_traced: bool,
     /// `None` unless its return was seen.
     pub outcome: Option<Outcome>,
-    /// The time just before it in which traced calls are missing.
+    /// The time just before the wait in which the thread's traced calls were skipped or lost.
     pub gap_before: Option<TimeRange>,
     pub stack: Option<StackId>,
     pub object: Option<FunctionId>,
@@ -80,11 +84,11 @@ pub struct WaitFollower<'a> {
     sleep: Option<Sleep>,
     /// The stack with which the thread is leaving its CPU.
     switch_stack: Option<StackId>,
-    /// What the last call failed to get.
+    /// The channel of the last call, if that call failed. See [`Wait::failed_channel`].
     failed_on: Option<Channel>,
     /// Since when traced calls are missing.
     gap_from: Option<u64>,
-    /// Whether the details that come now are a look's.
+    /// Whether the next `WaitDetail` events come from a look, and not from the hook.
     is_in_look: bool,
 }
 
@@ -156,7 +160,8 @@ impl<'a> WaitFollower<'a> {
         }
     }
 
-    /// Passes on what is still open, as ending at `time`. An open gap comes before an empty wait.
+    /// Passes on what is still open, as ending at `time`. A gap that is still open is passed on as the
+    /// `gap_before` of a wait of no length.
     pub fn finish(&mut self, time: u64, each: &mut impl FnMut(&Wait, &[Sleep])) {
         self.end_wait(time, each);
         self.pass_on_poll(each);
@@ -191,7 +196,8 @@ impl<'a> WaitFollower<'a> {
     }
 
     fn begin_call(&mut self, time: u64, call: SystemCall, each: &mut impl FnMut(&Wait, &[Sleep])) {
-        // No thread makes a call in its sleep. The two tracks' clocks may differ by a little.
+        // A sleeping thread cannot begin a call. So a sleep that seems to have begun just before this
+        // call belongs to it, and the two tracks' clocks differ.
         let early_sleep = self.sleep.take_if(|_| {
             self.open.is_some_and(|open| {
                 !open.is_traced && time.saturating_sub(open.time.from) <= SKEW_NS

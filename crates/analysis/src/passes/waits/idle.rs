@@ -1,8 +1,10 @@
 //! Finds where each thread asks for its next piece of work.
 //!
-//! A thread's loop asks often, and from nearer the thread's start than any wait in the middle of its
-//! work. So the main idle place is the shallowest of the frequent ones, counted in the program's own
-//! functions. But a loop that is seen from its start to its end also asks first and last, which is surer.
+//! A thread's loop asks often, and with a shallower stack than any wait in the middle of its work. So
+//! the main idle place is the frequent place that has fewest of the program's own functions on its stack.
+//!
+//! If the thread was recorded from its start, a surer rule comes first: of the frequent places, the one
+//! that has both the first call and the last is the loop's.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -16,7 +18,7 @@ use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
 
-/// A place is frequent if it has at least one call for so many of the most frequent one.
+/// A place is frequent if the thread's most frequent place has at most this many times its calls.
 const FREQUENT_RATIO: u64 = 8;
 
 /// A place that may be idle.
@@ -158,7 +160,8 @@ pub fn classify(
 /// The locks that are mostly taken in order to wait for work, as by workers that share one receiver.
 /// All threads count together, since one of them may hardly ever get the lock.
 fn idle_locks(threads: &BTreeMap<ThreadId, ThreadCensus>) -> Arc<FxHashSet<Channel>> {
-    /// While there is a backlog, a thread finds its work without waiting.
+    /// The least share of a lock's acquisitions that are followed by a wait for work. It is low,
+    /// because a thread finds its work without waiting while there is a backlog.
     const LEAST_SHARE: f64 = 0.25;
     let mut balances: FxHashMap<Channel, f64> = FxHashMap::default();
     for thread in threads.values() {
