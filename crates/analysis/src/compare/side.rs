@@ -101,7 +101,7 @@ impl Side {
 
     /// Whether the runs were recorded in a way that gives figures like `key`, under any name.
     pub(super) fn has_measured(&self, key: &FigureKey) -> bool {
-        // Every function has the metric on the right, and only gated ones have those on the left.
+        // Only gated functions have totals and counts, so look for the matching metric that all have.
         let metric = match key.metric {
             Metric::BlockedNs => return self.knows_waits,
             Metric::TotalCpuNs => Metric::CpuNs,

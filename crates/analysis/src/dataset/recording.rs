@@ -59,7 +59,7 @@ pub struct SelectedProcess {
     pub threads: Vec<ThreadId>,
     /// The track that holds what Taillight did to the process.
     pub control: Option<ThreadId>,
-    /// The same, for the times at which it held the process's threads.
+    /// The track that holds the times at which the recorder stopped the process's threads.
     pub stop_track: Option<ThreadId>,
     /// Read on first use.
     stops: OnceLock<Vec<TimeRange>>,

@@ -175,7 +175,7 @@ fn add_parts(sums: &mut Vec<Part>, parts: &[Part], scale: f64) {
     sums.sort_by(|a, b| b.share.total_cmp(&a.share));
 }
 
-/// A sum that is measured if either figure is.
+/// Adds `more` to `sum`. The sum is `None` only if neither was measured.
 fn add_measured(sum: &mut Option<u64>, more: Option<u64>) {
     if let Some(more) = more {
         *sum = Some(sum.unwrap_or(0).saturating_add(more));

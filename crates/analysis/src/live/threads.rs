@@ -35,7 +35,7 @@ pub struct Thread {
 
 /// The most CPU time first.
 pub fn threads(profile: &SampleProfile) -> Vec<Thread> {
-    // After an `exec`, two threads have one tid. The later one stands.
+    // After an `exec`, two threads have one tid. The later one is used.
     let by_tid = FxHashMap::from_iter(profile.threads.iter().map(|it| (it.thread.tid, it)));
     let with_details = |row: threads::Row| {
         let thread = by_tid[&row.thread.tid];

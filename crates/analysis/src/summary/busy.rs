@@ -21,7 +21,7 @@ use crate::views::syscalls;
 
 /// How many of the things under an owner are kept.
 const MOST_PARTS: usize = 3;
-/// Traced system calls speak for the unsampled time in the kernel only if they took this share of it.
+/// A traced system call is named as the cause of unsampled time in the kernel only if it took this share.
 const LEAST_TRACED_SHARE: f64 = 0.25;
 
 /// One owner.
@@ -231,7 +231,7 @@ fn chief_system_call(passes: &SharedPasses) -> Option<SystemCallFrom> {
     }
 
     let dataset = passes.dataset;
-    // The census knows no range of time.
+    // The census of waits covers the whole recording, and cannot be narrowed to a time range.
     if dataset.filter.from_ns.is_some() || dataset.filter.to_ns.is_some() {
         return None;
     }
@@ -241,7 +241,7 @@ fn chief_system_call(passes: &SharedPasses) -> Option<SystemCallFrom> {
         let recording = thread.recording;
         unsampled_ns += thread.unsampled_ns.unwrap_or(0) as f64;
         for (place, totals) in &passes.waits().thread(recording, thread.thread.id).places {
-            // A timer's slack is no work.
+            // A timed sleep does no work in the kernel, whatever part of it seems to be awake.
             if let Place::Call { name, action, .. } = *place
                 && action != Action::Sleep
             {

@@ -14,7 +14,7 @@ use crate::why::{self, Kind, Of, Why};
 const MOST_FINDINGS: usize = 3;
 /// Shares of fewer samples than this are too rough to state.
 pub(super) const FEWEST_SAMPLES: u64 = 30;
-/// A slow instance whose cause is in the program leads, unless another is this many times as long.
+/// A slow instance whose cause is in the program is preferred, unless another is this many times as long.
 const LEADING_RATIO: u64 = 4;
 /// Sleeps in the middle of work, and time without a CPU, matter from these shares of the CPU time.
 const WAIT_SHARE: f64 = 0.2;
@@ -25,6 +25,7 @@ const LEAST_WAIT_NS: u64 = 20_000_000;
 const LONGER_RATIO: f64 = 1.1;
 /// A function is hot from this share of the samples.
 const HOT_SHARE: f64 = 0.1;
+/// Time in the kernel, and time in an interpreter, are findings from these shares of the samples.
 const KERNEL_SHARE: f64 = 0.5;
 const INTERPRETER_SHARE: f64 = 0.5;
 
@@ -79,7 +80,7 @@ pub struct Slow {
 #[derive(Clone, Copy, Debug)]
 pub struct Longer {
     pub duration_ns: u64,
-    /// Otherwise the scheduler or the machine did.
+    /// Whether the recorder made it slow. Otherwise the scheduler or the machine did.
     pub is_recorders: bool,
 }
 

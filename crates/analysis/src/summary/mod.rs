@@ -175,6 +175,7 @@ pub(crate) fn summarise(passes: &SharedPasses, top: Option<usize>) -> Summarised
     }
 }
 
+/// See [`Summary::marked`].
 pub(crate) fn marked(dataset: &Dataset, rows: &[calls::Row]) -> Vec<usize> {
     let mut globs = Vec::new();
     for recording in &dataset.recordings {

@@ -2,7 +2,7 @@
 //!
 //! Hooks are counted and their cost is calibrated, and the runtime (Taillight's library inside the target)
 //! times its own set-up. That misses a hook that returns at once because its function is muted, and a hook
-//! that is slower among the program's cache misses. Samples see both, so the larger figure stands.
+//! that is slower among the program's cache misses. Samples see both, so the larger figure is used.
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -12,8 +12,8 @@ use crate::dataset::thread_name::ThreadName;
 use crate::passes::calls::reader::{CallsRead, ThreadRead};
 use crate::passes::samples::profile::{Amount, SampleProfile, ThreadProfile};
 
-/// A thread is busy if it ran for this long, and for a tenth as long as the busiest. The share of any
-/// other says little about the run.
+/// A thread is busy if it ran for this long, and for a tenth as long as the busiest. The overhead of any
+/// other thread says little about the run.
 const SHORTEST_THREAD_NS: u64 = 1_000_000;
 const BUSY_PARTS: u64 = 10;
 /// Fewer samples in the runtime say too little.

@@ -56,7 +56,7 @@ struct Matched {
     total_ns: u64,
     last_rank: u32,
     last_duration_ns: u64,
-    /// What makes the last rank so: the greatest wins.
+    /// The greatest score so far, which is `last_rank`'s. See [`Self::add`].
     lateness: Option<i128>,
     is_selected: bool,
 }
@@ -135,7 +135,8 @@ fn rank_threads(dataset: &Dataset) -> impl Iterator<Item = RankThread<'_>> {
 
 impl Matched {
     fn add(&mut self, thread: &RankThread, arrival: &Arrival) {
-        // Those who only send to the root all return at once, so their time before the call has to tell.
+        // The last rank usually spends least time in the call. But ranks that only send to the root all
+        // return at once, so there the last is the one that took longest since its previous collective.
         let lateness = match MpiCall::of(arrival.call) {
             Some(MpiCall::ToRoot) => i128::from(arrival.before.length()),
             _ => -i128::from(arrival.duration_ns),
@@ -190,7 +191,8 @@ struct OpenCall {
 }
 
 impl<'a> Reader<'a> {
-    /// From the start of the recording, whatever time is selected, since the order counts from there.
+    /// The rank's calls of collectives. They are matched by their number, so all are read, whatever time
+    /// range is selected.
     fn arrivals(&self, thread: &RankThread) -> Vec<Arrival<'a>> {
         let recording = thread.recording;
         let mut open = OpenLayers::<OpenCall>::default();
@@ -206,7 +208,7 @@ impl<'a> Reader<'a> {
                     symbol: recording.symbols.get(opening.function),
                     began: time,
                 });
-                // A library may make one collective of others.
+                // A library may implement one collective by calling others. Only the outermost counts.
                 if let Change::Closed {
                     layer,
                     call,

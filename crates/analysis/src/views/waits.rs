@@ -99,7 +99,7 @@ struct Totals {
     total_ns: u64,
     durations: Distribution,
     threads_cpu_ns: u64,
-    /// The longest sleeps, at least.
+    /// It has at least the [`FOLLOWED_SLEEPS`] longest.
     sleeps: Vec<ThreadSleep>,
 }
 
