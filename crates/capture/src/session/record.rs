@@ -244,7 +244,7 @@ fn start_tracing(
     let patches = shared.run.settings.patches != Patches::None;
     // A process that has no segment yet joins the session by itself, at its first stub.
     let runtime = match patches && tracer.patch_running(pid) {
-        true => AttachTarget::find_any(pid).filter(|it| !it.is_in_session(session.address()[1])),
+        true => AttachTarget::find_any(pid).filter(|it| !it.is_in_session(session.address().tag)),
         false => AttachTarget::find(pid),
     };
     if let Some(runtime) = runtime {

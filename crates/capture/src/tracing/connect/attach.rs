@@ -17,7 +17,7 @@ use taillight_runtime::abi::{self, Control, Mode, Site, level, mute_level};
 
 use super::image::ProcessImage;
 use super::segment::ProcessSegment;
-use super::session::Session;
+use super::session::{Session, SessionAddress};
 use crate::sys::{RobustFutex, Segment};
 
 /// How long to wait for an earlier recorder to finish.
@@ -34,19 +34,11 @@ pub struct AttachTarget {
 impl AttachTarget {
     /// Looks for the segment of process `pid`, if it is under `taillight run`.
     pub fn find(pid: u32) -> Option<Self> {
-        let is_attachable = |target: &Self| {
-            target
-                .segment
-                .memory()
-                .control()
-                .is_attachable
-                .load(Relaxed)
-                != 0
-        };
-        Self::find_any(pid).filter(is_attachable)
+        Self::find_any(pid).filter(|target| target.control().is_attachable.load(Relaxed) != 0)
     }
 
-    /// The same for any process that has a segment, as one has that was ever patched.
+    /// Looks for the segment of process `pid`, however the process was started. A process that an
+    /// earlier recorder patched has a segment too.
     pub fn find_any(pid: u32) -> Option<Self> {
         // The main thread may have exited, and then shows no mappings.
         let mappings = procfs::threads(pid)
@@ -62,27 +54,29 @@ impl AttachTarget {
         Some(Self { segment })
     }
 
+    fn control(&self) -> &Control {
+        self.segment.memory().control()
+    }
+
+    /// The tag of the latest session that the process was in.
+    fn session_tag(&self) -> u64 {
+        self.control().session[SessionAddress::TAG_WORD].load(SeqCst)
+    }
+
     /// Whether the process has code that calls hooks or probes, or is under `taillight run`.
     pub fn is_instrumented(&self) -> bool {
-        self.segment
-            .memory()
-            .control()
-            .is_instrumented
-            .load(Relaxed)
-            != 0
+        self.control().is_instrumented.load(Relaxed) != 0
     }
 
     /// Whether the process has joined the session with this tag.
     pub fn is_in_session(&self, tag: u64) -> bool {
-        self.segment.memory().control().session[1].load(SeqCst) == tag
+        self.session_tag() == tag
     }
 
     /// Whether the recorder of a session other than `own_tag`'s has the process, and does not soon finish.
     pub fn has_other_recorder(&self, own_tag: u64) -> bool {
-        let control = self.segment.memory().control();
         let began = Instant::now();
-        while !self.is_in_session(own_tag)
-            && has_live_recorder(control, control.session[1].load(SeqCst))
+        while !self.is_in_session(own_tag) && has_live_recorder(self.control(), self.session_tag())
         {
             if began.elapsed() > LEAVE_TIMEOUT {
                 return true;
@@ -97,12 +91,19 @@ impl AttachTarget {
     pub fn claim(&self, session: &Session) -> bool {
         let memory = self.segment.memory();
         let control = memory.control();
-        let [segment_id, tag, secret] = session.address();
+        let SessionAddress {
+            segment: segment_id,
+            tag,
+            secret,
+        } = session.address();
+        let tag_word = &control.session[SessionAddress::TAG_WORD];
         let began = Instant::now();
         loop {
-            let earlier_tag = control.session[1].load(SeqCst);
+            let earlier_tag = tag_word.load(SeqCst);
             if !has_live_recorder(control, earlier_tag)
-                && (control.session[1].compare_exchange(earlier_tag, tag, SeqCst, SeqCst)).is_ok()
+                && tag_word
+                    .compare_exchange(earlier_tag, tag, SeqCst, SeqCst)
+                    .is_ok()
             {
                 break;
             }
@@ -111,8 +112,8 @@ impl AttachTarget {
             }
             std::thread::sleep(LEAVE_POLL_INTERVAL);
         }
-        control.session[0].store(segment_id, SeqCst);
-        control.session[2].store(secret, SeqCst);
+        control.session[SessionAddress::SEGMENT_WORD].store(segment_id, SeqCst);
+        control.session[SessionAddress::SECRET_WORD].store(secret, SeqCst);
 
         let earlier = Mode::unpack(control.mode.word.load(Relaxed));
         let dormant = Mode {
@@ -150,7 +151,7 @@ fn has_live_recorder(control: &Control, tag: u64) -> bool {
     };
     abi::is_held(&control.recorder_alive)
         || (tag != 0
-            && Segment::attach(control.session[0].load(SeqCst) as u32)
+            && Segment::attach(control.session[SessionAddress::SEGMENT_WORD].load(SeqCst) as u32)
                 .is_ok_and(|segment| segment.view().is_some_and(is_its_session)))
 }
 

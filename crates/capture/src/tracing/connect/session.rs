@@ -10,6 +10,27 @@ use taillight_runtime::abi::{self, SessionVariable};
 
 use crate::sys::{self, RobustFutex, Segment};
 
+/// What a process needs to join a session.
+#[derive(Clone, Copy)]
+pub struct SessionAddress {
+    /// The id of the session's shared memory segment.
+    pub segment: u64,
+    pub tag: u64,
+    pub secret: u64,
+}
+
+impl SessionAddress {
+    /// The index of each field in the `session` array of [`abi::Control`] and of [`abi::Host`].
+    pub const SEGMENT_WORD: usize = 0;
+    pub const TAG_WORD: usize = 1;
+    pub const SECRET_WORD: usize = 2;
+
+    /// The fields in the order of that array.
+    pub fn words(self) -> [u64; 3] {
+        [self.segment, self.tag, self.secret]
+    }
+}
+
 /// The recorder's end of an [`abi::Session`]. A recording has one.
 pub struct Session {
     segment: Segment,
@@ -51,16 +72,23 @@ impl Session {
         RobustFutex::hold(&self.shared().recorder_alive)
     }
 
-    /// What a process needs to join, as in [`abi::Control::session`]: segment id, tag and secret.
-    pub fn address(&self) -> [u64; 3] {
-        [self.segment.id().into(), self.tag, self.secret]
+    pub fn address(&self) -> SessionAddress {
+        SessionAddress {
+            segment: self.segment.id().into(),
+            tag: self.tag,
+            secret: self.secret,
+        }
     }
 
     /// The value of the environment variable [`abi::SESSION_VARIABLE`].
     ///
     /// `timer_ns` is the period of the sampling timer, if processes are to sample themselves.
     pub fn variable(&self, timer_ns: Option<u64>, patched_parent: u64) -> SessionVariable {
-        let [segment, tag, secret] = self.address();
+        let SessionAddress {
+            segment,
+            tag,
+            secret,
+        } = self.address();
         SessionVariable {
             segment,
             tag,

@@ -16,6 +16,7 @@ use super::memory::Region;
 use super::runtime::Runtime;
 use super::selection::Selection;
 use crate::shared::{PatchedCode, Shared};
+use crate::tracing::connect::session::SessionAddress;
 use crate::{named_functions, preload};
 
 /// Whether the program would be running, were it not stopped.
@@ -38,8 +39,7 @@ pub struct Context {
     pub files: Arc<ModuleFiles>,
     added_code: Arc<AddedCode>,
     pub patched_code: PatchedCode,
-    /// As in [`taillight_runtime::abi::Control::session`].
-    pub session: [u64; 3],
+    pub session: SessionAddress,
     /// Whether the hooks of `--keep` functions read hardware counters.
     reads_counters: bool,
     pub stopper: Stopper,
@@ -53,7 +53,7 @@ impl Context {
     pub fn new(
         selection: Arc<Selection>,
         shared: &Shared,
-        session: [u64; 3],
+        session: SessionAddress,
         reads_counters: bool,
         stops: Sender<Stop>,
     ) -> Self {
@@ -69,10 +69,6 @@ impl Context {
             rows: Mutex::default(),
             runtime_file: OnceLock::new(),
         }
-    }
-
-    pub fn session_tag(&self) -> u64 {
-        self.session[1]
     }
 
     pub fn assemble(

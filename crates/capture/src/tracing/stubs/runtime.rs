@@ -17,6 +17,7 @@ use super::header::EntryPoints;
 use super::memory::{ProcessMemory, Region};
 use super::runtime_image::RUNTIME;
 use crate::sys;
+use crate::tracing::connect::session::SessionAddress;
 
 const TABLE_BYTES: u64 = (THREAD_SLOTS * THREAD_SLOT_BYTES) as u64;
 
@@ -138,7 +139,7 @@ impl Runtime {
         self,
         memory: &ProcessMemory,
         regions: &[Region],
-        session: [u64; 3],
+        session: SessionAddress,
         clock_gettime: u64,
     ) -> io::Result<()> {
         self.write(memory, offset_of!(Host, clock_gettime), &[clock_gettime])?;
@@ -155,7 +156,7 @@ impl Runtime {
         let stack = regions.iter().find(|region| region.name == "[stack]");
         let stack_end = stack.map_or(0, |stack| stack.addresses.end);
         self.write(memory, offset_of!(Host, main_stack_end), &[stack_end])?;
-        self.write(memory, offset_of!(Host, session), &session)?;
+        self.write(memory, offset_of!(Host, session), &session.words())?;
         self.write(memory, offset_of!(Host, hook), &[self.entry_points().hook])
     }
 

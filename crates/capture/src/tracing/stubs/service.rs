@@ -16,6 +16,7 @@ use super::policy::{Occasion, Policy};
 use super::selection::Selection;
 use crate::activity::BusyFile;
 use crate::shared::Shared;
+use crate::tracing::connect::session::SessionAddress;
 
 /// How often to look for processes and threads that have ended.
 const TIDY_INTERVAL: Duration = Duration::from_millis(500);
@@ -97,11 +98,11 @@ pub struct PatchService {
 }
 
 impl PatchService {
-    /// `session` is the session's address. Starts no thread if nothing is to be patched.
+    /// Starts no thread if nothing is to be patched.
     pub fn start(
         shared: &Shared,
         selection: Arc<Selection>,
-        session: [u64; 3],
+        session: SessionAddress,
         reads_counters: bool,
     ) -> io::Result<Self> {
         let (sender, requests) = channel();

@@ -151,7 +151,7 @@ impl Patcher {
             return Ok(known);
         }
         if AttachTarget::find_any(pid)
-            .is_some_and(|target| target.has_other_recorder(self.context.session_tag()))
+            .is_some_and(|target| target.has_other_recorder(self.context.session.tag))
         {
             return Err(PatchError::OtherRecorder);
         }

@@ -99,7 +99,7 @@ impl PatchedProcess {
             let address = assembled.area.addresses.start;
             self.memory.write(
                 address,
-                assembled.bytes(runtime.entry_points(), context.session_tag()),
+                assembled.bytes(runtime.entry_points(), context.session.tag),
             )?;
             let AssembledArea { area, rows, .. } = assembled;
             match self.stale_area_like(new) {

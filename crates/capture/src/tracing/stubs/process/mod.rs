@@ -164,7 +164,7 @@ impl PatchedProcess {
         let AssembledArea { area, .. } = context.assemble(&file, &functions, address).ok()?;
         (area.addresses == listed.addresses).then(|| InstalledArea {
             area,
-            is_stale: header.session != context.session_tag(),
+            is_stale: header.session != context.session.tag,
             pending: FxHashMap::default(),
         })
     }
