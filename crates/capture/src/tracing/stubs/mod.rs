@@ -13,7 +13,6 @@
 //! | `process` | Adds areas to a process, and patches and restores their functions |
 //! | `context` | What all processes share |
 //! | `policy`, `selection`, `named_value` | Which files to patch, which of their functions, and what those read |
-//! | `ahead` | Makes a program's stubs while it is starting |
 //! | `runtime`, `runtime_image` | Finds the runtime in a process, or injects it |
 //! | `code` | Rewrites code while its threads are stopped |
 //! | `area`, `eh_frame` | Places stubs in a process, with their unwind information |
@@ -21,7 +20,6 @@
 //! | `free_space`, `memory` | Where an area can go, and the way to a process's memory |
 //! | `catalog`, `code_file`, `plan_cache` | Each file's plan, and the numbers of its sites |
 
-mod ahead;
 mod area;
 mod assembly;
 mod catalog;

@@ -1,27 +1,28 @@
 //! Decides which functions of a file to patch, and what their sites read.
 
-use std::ffi::OsStr;
+mod ahead;
+mod probed;
+
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::Patterns;
 use taillight_analysis::mpi::{self, MpiCall};
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
-use taillight_planner::ElfFile;
 use taillight_recording::{Calls, Patches, Settings};
-use taillight_runtime::abi::{VALUE_READS, ValueRead, stub_flag};
-use taillight_symbols::{Binary, FileAddress, FileVersion, ValueName};
+use taillight_runtime::abi::{ValueRead, stub_flag};
+use taillight_symbols::{FileAddress, FileVersion};
 
-use super::ahead::StubsAhead;
-use super::assembly::{self, Stubs, StubsPlan, lookup_kind};
+use super::assembly::lookup_kind;
 use super::catalog::{Catalog, PlannedFile, SiteRole, StubFunction};
-use super::free_space;
 use super::named_value::{NamedValue, split_value};
 use super::policy::Scope;
 use crate::error::Error;
 use crate::launchers::is_launcher;
 use crate::named_functions::{self, Copies, NamedFunction, UprobedFunction};
 use crate::options::Options;
+
+use ahead::StubsAhead;
 
 /// What the flags select. It never changes.
 pub struct Selection {
@@ -125,53 +126,6 @@ impl Selection {
             || !self.probed.is_empty()
     }
 
-    /// Starts to make the stubs of a program that is about to start.
-    pub fn assemble_ahead(self: &Arc<Self>, program: &OsStr, files: &Arc<ModuleFiles>) {
-        if let Ok(path) = which::which(program)
-            && let Some(file) = named_functions::open(&path, files)
-        {
-            if !is_launcher(&file.path) {
-                self.plan_c_library_ahead(files);
-            }
-            let selection = self.clone();
-            (self.ahead).start(file.clone(), move || selection.likeliest_stubs(&file));
-        }
-    }
-
-    /// Starts to plan the recorder's own C library, which is likely to be the program's too.
-    fn plan_c_library_ahead(self: &Arc<Self>, files: &Arc<ModuleFiles>) {
-        let (selection, files) = (self.clone(), files.clone());
-        let plan = move || {
-            let loaded = taillight_builder::address_space::files_of(std::process::id(), &files);
-            for file in loaded.iter().filter(|file| file.has_name_starting("libc.")) {
-                let _ = selection.catalog.plan(file);
-            }
-        };
-        // Without the thread, the patcher's own does the same.
-        let _ = std::thread::Builder::new()
-            .name("planner".into())
-            .spawn(plan);
-    }
-
-    /// The stubs for all of `program`, at the place that is likeliest to be free. They read no counters.
-    fn likeliest_stubs(&self, program: &Arc<ModuleFile>) -> Option<Stubs> {
-        if is_launcher(&program.path) || program.calls_hooks() {
-            return None;
-        }
-        let planned = self.catalog.plan(program).ok()?;
-        program.binary.iter().for_each(Binary::load_symbols);
-        let mut functions = self.functions(&planned, Scope::Whole, &self.kept_in(program));
-        functions.extend(planned.system_calls());
-        let bytes = assembly::most_bytes(&planned, &functions);
-        let plan = StubsPlan {
-            file: &planned,
-            functions: &functions,
-            address: free_space::just_under(planned.code.extent.start, bytes),
-            flags_of: &|function, role| self.flags(function, role, false),
-        };
-        Stubs::assemble(&plan).ok()
-    }
-
     /// Whether `program` may have anything patched before it has proved busy.
     pub fn may_patch_at_start(&self, program: &ModuleFile) -> bool {
         !is_launcher(&program.path) || self.has_keep || self.has_probed_in(program)
@@ -180,115 +134,6 @@ impl Selection {
     /// Why no function of `file` can be patched, if that is so.
     pub fn refusal_of(&self, file: &Arc<ModuleFile>) -> Option<String> {
         self.catalog.plan(file).err().map(|error| error.to_string())
-    }
-
-    fn patchable(&self, named: &NamedFunction) -> Result<StubFunction, String> {
-        let planned = self.catalog.plan(&named.file);
-        let planned = planned.map_err(|error| format!("{}: {error}", named.file.path.display()))?;
-        traceable(&planned, named.start)
-    }
-
-    /// A glob may match functions that cannot be timed, as long as it matches one that can.
-    fn add_probe(
-        &mut self,
-        functions: Vec<NamedFunction>,
-        is_glob: bool,
-        patches: Patches,
-        means: &Means,
-    ) {
-        let mut left_alone = Vec::new();
-        let mut any_is_timed = false;
-        for named in functions {
-            let patched = match (patches, &means.obstacle) {
-                (Patches::None, _) => Err(None),
-                (_, Some(obstacle)) => Err(Some(obstacle.clone())),
-                _ => self.patchable(&named).map_err(Some),
-            };
-            match patched {
-                Ok(function) => {
-                    any_is_timed = true;
-                    self.add_probed(function);
-                }
-                Err(reason) => left_alone.push(UprobedFunction {
-                    function: named,
-                    reason,
-                }),
-            }
-        }
-        for left in left_alone {
-            if is_glob && any_is_timed && !means.has_uprobes {
-                let (name, reason) = (left.function.name, left.reason.unwrap_or_default());
-                self.advice
-                    .push(format!("{name} is not timed, because {reason}"));
-            } else if !self
-                .uprobed
-                .iter()
-                .any(|known| known.function.is_same_as(&left.function))
-            {
-                self.uprobed.push(left);
-            }
-        }
-    }
-
-    /// Adds a function, and those that return in its place, since its calls last until they do.
-    fn add_probed(&mut self, function: StubFunction) {
-        let name = || {
-            function
-                .planned
-                .file
-                .name_or_address(FileAddress(function.plan().start))
-        };
-        for reached in with_tail_callees([function.clone()]) {
-            let mut targets = reached.plan().tail_targets.iter();
-            if targets.any(|&target| reached.planned.function_at(target).is_none()) {
-                (self.advice).push(format!(
-                    "{} may end in a tail call of other code, whose time is not counted",
-                    name()
-                ));
-            }
-            if self.probed.insert(reached.sites().start) {
-                self.probed_files
-                    .insert(reached.planned.file.stamp, reached.planned);
-            }
-        }
-    }
-
-    fn add_value(&mut self, named: &NamedFunction, what: &str) -> Result<(), String> {
-        let name: ValueName = what.parse().map_err(|error| format!("{error}"))?;
-        let function = (self.patchable(named))
-            .map_err(|reason| format!("{} cannot be patched, because {reason}", named.name))?;
-        let binary = named.file.binary.as_ref().expect("the file has functions");
-        let location =
-            (binary.locate_value(named.start, &name)).map_err(|error| error.to_string())?;
-        let elf =
-            ElfFile::parse(&function.planned.code.bytes).map_err(|error| error.to_string())?;
-        if !location.at_return && !taillight_planner::keeps_arguments(&elf, function.plan()) {
-            return Err(format!(
-                "{} changes its arguments before there is room for a patch",
-                named.name
-            ));
-        }
-        if location.at_return && !function.plan().tail_targets.is_empty() {
-            self.advice.push(format!(
-                "{} may end in a tail call, and such a call has no {what}",
-                named.name
-            ));
-        }
-        let is_known =
-            |value: &NamedValue| value.function.sites() == function.sites() && value.name == what;
-        if self.values.iter().any(is_known) {
-            return Ok(());
-        }
-        if self.values.len() == VALUE_READS {
-            return Err(format!("that makes over {VALUE_READS} values to record"));
-        }
-        self.add_probed(function.clone());
-        self.values.push(NamedValue {
-            function,
-            name: what.into(),
-            location,
-        });
-        Ok(())
     }
 
     /// Whether `--probe` or `--value` names the function, which is then never muted.
