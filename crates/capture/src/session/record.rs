@@ -29,7 +29,7 @@ use crate::options::Options;
 use crate::sampling::{self, Sampling};
 use crate::shared::Shared;
 use crate::totals::Totals;
-use crate::tracing::{AttachTarget, Means, Selection, Session, Tracer};
+use crate::tracing::{AttachTarget, ProbeSupport, Selection, Session, Tracer};
 use crate::{preload, sys};
 
 /// Records the processes in `options.settings.pids` and their descendants, or else the command.
@@ -73,7 +73,7 @@ fn run_session(
     let family = Family::of(&settings.pids);
     let attached = family.all();
     let patches = settings.patches != Patches::None;
-    let selection = Arc::new(Selection::new(options, &files, &means(&family))?);
+    let selection = Arc::new(Selection::new(options, &files, &probe_support(&family))?);
     if attached.is_empty() && settings.patches == Patches::All {
         selection.assemble_ahead(&options.command[0], &files);
     }
@@ -218,7 +218,7 @@ fn run_session(
 }
 
 /// What can time the functions that flags name.
-fn means(family: &Family) -> Means {
+fn probe_support(family: &Family) -> ProbeSupport {
     let refusal =
         family
             .named
@@ -227,7 +227,7 @@ fn means(family: &Family) -> Means {
                 Err(StopError::Forbidden(prohibition)) => Some(prohibition),
                 _ => None,
             });
-    Means {
+    ProbeSupport {
         obstacle: refusal.map(|prohibition| prohibition.to_string()),
         has_uprobes: sys::effective_uid() == 0,
     }

@@ -42,5 +42,5 @@ mod writer;
 pub use connect::attach::AttachTarget;
 pub use connect::session::Session;
 pub use replay::replay_ring;
-pub use stubs::{Means, Requests, Selection};
+pub use stubs::{ProbeSupport, Requests, Selection};
 pub use tracer::Tracer;

@@ -24,7 +24,7 @@ use super::drain::thread::TracedThread;
 use super::muting::counter::{StubCounter, ThreadSleep};
 use super::muting::muter::{Moment, MutedCalls, Muter, Progress};
 use super::muting::transition::Target;
-use super::patching::Patcher;
+use super::patching::HookCallPatcher;
 use super::plan::TracePlan;
 use super::ring::pool::BlockPool;
 use super::sites::registry::SiteRegistry;
@@ -61,7 +61,7 @@ pub struct TracedProcess {
     counter: StubCounter,
     /// A control track for the stops, once there are any.
     stops: Option<Track>,
-    patcher: Patcher,
+    patcher: HookCallPatcher,
     /// The mode that the process started in.
     first_mode: Mode,
     /// The latest measurement by any of the threads.
@@ -103,7 +103,7 @@ impl TracedProcess {
             muter,
             counter: StubCounter::new(plan.budget(), process.began_ns),
             stops: None,
-            patcher: Patcher::new(process.image.clone()),
+            patcher: HookCallPatcher::new(process.image.clone()),
             first_mode: process.mode,
             hook_cost: HookCost::default(),
             duration_is_over: false,

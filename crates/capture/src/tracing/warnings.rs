@@ -15,7 +15,7 @@ use taillight_runtime::abi::{FILTERED, Failures};
 
 use super::connect::image::ProcessImage;
 use super::connect::session::Session;
-use super::patching::Patcher;
+use super::patching::HookCallPatcher;
 use super::plan::TracePlan;
 use super::sites::registry::SiteRegistry;
 
@@ -63,7 +63,7 @@ pub fn warn_of_unmatched_patterns(plan: &TracePlan, builder: &RecordingBuilder) 
 /// Warns of what has failed so far in one process. The builder drops repeated warnings.
 pub fn warn_of_process_failures(
     image: &ProcessImage,
-    patcher: &Patcher,
+    patcher: &HookCallPatcher,
     sites: &SiteRegistry,
     builder: &RecordingBuilder,
 ) {

@@ -16,7 +16,7 @@ mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 use aarch64 as arch;
-pub use patcher::{HookCalls, Patcher, undo_inherited};
+pub use patcher::{HookCallPatcher, HookCalls, undo_inherited};
 #[cfg(target_arch = "x86_64")]
 use x86_64 as arch;
 

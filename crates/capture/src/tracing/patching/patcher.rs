@@ -37,7 +37,7 @@ pub trait HookCalls {
 }
 
 /// Changes the code of one process.
-pub struct Patcher {
+pub struct HookCallPatcher {
     image: Arc<ProcessImage>,
     /// By index of module.
     files: FxHashMap<u16, FileCode>,
@@ -58,7 +58,7 @@ pub struct Patcher {
 /// Brings back the hook calls that were patched out in the process's parent, or by an earlier recorder.
 /// If that fails, the process is marked as having run patched.
 pub fn undo_inherited(image: &Arc<ProcessImage>) {
-    let mut patcher = Patcher::new(image.clone());
+    let mut patcher = HookCallPatcher::new(image.clone());
     for word in patcher.listed.clone() {
         let instruction = Patch::unpack(word);
         if let Some(call) = patcher.recognise(instruction) {
@@ -77,7 +77,7 @@ pub fn undo_inherited(image: &Arc<ProcessImage>) {
     }
 }
 
-impl Patcher {
+impl HookCallPatcher {
     pub fn new(image: Arc<ProcessImage>) -> Self {
         let count = image.control().patch_count.load(Acquire) as usize;
         let listed = image.memory().patches().iter().take(count);
@@ -186,7 +186,7 @@ impl Patcher {
     }
 }
 
-impl HookCalls for Patcher {
+impl HookCalls for HookCallPatcher {
     fn set_mute_level(&mut self, instruction: Patch, mute_level: u32, trace_level: u32) {
         let page = self.pages.get_mut(&page_of(instruction));
         if let Some(known) = page.and_then(|page| page.calls.get_mut(&offset_of(instruction))) {

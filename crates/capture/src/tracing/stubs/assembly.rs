@@ -75,7 +75,7 @@ pub struct Stubs {
 }
 
 /// No area for these functions is larger.
-pub fn most_bytes(file: &PlannedFile, functions: &[u32]) -> u64 {
+pub fn max_area_bytes(file: &PlannedFile, functions: &[u32]) -> u64 {
     const BYTES_PER_PLACE: u64 = 160;
     const BYTES_PER_DISPLACED_BYTE: u64 = 16;
     let sizes = functions.iter().map(|&index| {
@@ -95,8 +95,8 @@ impl Stubs {
     pub fn assemble(plan: &StubsPlan) -> Result<Self, FileError> {
         let elf = ElfFile::parse(&plan.file.code.bytes)?;
         // Room that is never used takes no memory, and growing would copy.
-        let most_bytes = most_bytes(plan.file, plan.functions) as usize;
-        let mut bytes = Vec::with_capacity(most_bytes);
+        let max_area_bytes = max_area_bytes(plan.file, plan.functions) as usize;
+        let mut bytes = Vec::with_capacity(max_area_bytes);
         bytes.resize(Header::BYTES, 0);
         bytes.extend(plan.functions.iter().flat_map(|index| index.to_ne_bytes()));
         let mut stubs = Self {
@@ -108,7 +108,7 @@ impl Stubs {
             functions: Vec::with_capacity(plan.functions.len()),
             failed: Vec::new(),
             extents: Vec::with_capacity(plan.functions.len()),
-            rows: Vec::with_capacity(most_bytes / size_of::<StubRow>()),
+            rows: Vec::with_capacity(max_area_bytes / size_of::<StubRow>()),
         };
         for function in
             (plan.functions.iter()).filter_map(|&index| plan.file.function(index as usize))

@@ -154,7 +154,7 @@ impl StubFunction {
         self.planned.histories[self.index].was_late.load(Relaxed)
     }
 
-    pub fn note_lateness(&self) {
+    pub fn mark_late(&self) {
         self.planned.histories[self.index]
             .was_late
             .store(true, Relaxed);
@@ -206,7 +206,7 @@ impl Catalog {
     /// The first call for a large file that is not in the cache takes seconds.
     pub fn plan(&self, file: &Arc<ModuleFile>) -> Result<Arc<PlannedFile>, FileError> {
         let code = self.code(file)?;
-        let plan = || self.number(file, self.load_or_make_plan(file, &code)?, code);
+        let plan = || self.number_sites(file, self.load_or_make_plan(file, &code)?, code);
         self.entry(file).planned.get_or_init(plan).clone()
     }
 
@@ -233,7 +233,7 @@ impl Catalog {
         Ok(plan)
     }
 
-    fn number(
+    fn number_sites(
         &self,
         file: &Arc<ModuleFile>,
         plan: Plan,

@@ -22,7 +22,7 @@ use crate::{named_functions, preload};
 /// Whether the program would be running, were it not stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
-    Felt,
+    Unexpected,
     /// The process is waiting for its patches, and records that time itself.
     Awaited,
 }
@@ -113,7 +113,7 @@ impl Context {
 
     /// Passes on what the stop's work returned.
     pub fn record_stop<T>(&self, pid: u32, paused: Paused<T>, pause: Pause) -> T {
-        if pause == Pause::Felt {
+        if pause == Pause::Unexpected {
             // Sending fails only once the recording has ended.
             let _ = self.stops.send(Stop {
                 pid,
@@ -125,7 +125,7 @@ impl Context {
     }
 
     /// Lets samples in the area's stubs be unwound.
-    pub fn show_stubs(&self, area: &Area, mut rows: Vec<StubRow>) {
+    pub fn register_stubs(&self, area: &Area, mut rows: Vec<StubRow>) {
         let mut known = lock(&self.rows);
         let index = known
             .iter()
@@ -141,7 +141,7 @@ impl Context {
     }
 
     /// The same for an injected runtime.
-    pub fn show_runtime(&self, runtime: Runtime) {
+    pub fn register_runtime(&self, runtime: Runtime) {
         let open = || named_functions::open(&preload::install_runtime().ok()?, &self.files);
         if runtime.is_injected
             && let Some(file) = self.runtime_file.get_or_init(open)

@@ -14,7 +14,7 @@
 //! | `context` | What all processes share |
 //! | `policy`, `selection`, `named_value` | Which files to patch, which of their functions, and what those read |
 //! | `runtime`, `runtime_image` | Finds the runtime in a process, or injects it |
-//! | `code` | Rewrites code while its threads are stopped |
+//! | `rewrite` | Rewrites code while its threads are stopped |
 //! | `area`, `eh_frame` | Places stubs in a process, with their unwind information |
 //! | `assembly`, `hook_code`, `header` | Assembles the stubs of one file's functions |
 //! | `free_space`, `memory` | Where an area can go, and the way to a process's memory |
@@ -23,7 +23,6 @@
 mod area;
 mod assembly;
 mod catalog;
-mod code;
 mod code_file;
 mod context;
 mod eh_frame;
@@ -38,6 +37,7 @@ mod patcher;
 mod plan_cache;
 mod policy;
 mod process;
+mod rewrite;
 mod runtime;
 mod runtime_image;
 mod selection;
@@ -45,5 +45,5 @@ mod service;
 
 pub use catalog::{SiteRole, StubFunction};
 pub use context::Stop;
-pub use selection::{Means, Selection};
+pub use selection::{ProbeSupport, Selection};
 pub use service::{PatchService, Requests};

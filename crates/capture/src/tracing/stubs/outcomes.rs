@@ -12,7 +12,7 @@ use taillight_symbols::FileAddress;
 
 use super::area::Area;
 use super::catalog::PlannedFile;
-use super::selection::reason_to_leave;
+use super::selection::why_never_traced;
 
 /// Over all processes. Functions are known by their starts.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Outcomes {
         let traced = area
             .functions
             .iter()
-            .filter(|it| !it.function.is_system_call() && reason_to_leave(&it.function).is_none());
+            .filter(|it| !it.function.is_system_call() && why_never_traced(&it.function).is_none());
         if traced.clone().next().is_none() && area.failed.is_empty() {
             return;
         }

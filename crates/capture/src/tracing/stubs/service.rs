@@ -58,7 +58,7 @@ impl Requests {
     /// Starts to patch a running process that the user has named. The reply says whether it has stubs,
     /// or is to have them after a `--delay`.
     pub fn patch_running(&self, pid: u32) -> Receiver<bool> {
-        self.patch(pid, Occasion::Chosen, Pause::Felt)
+        self.patch(pid, Occasion::Chosen, Pause::Unexpected)
     }
 
     fn patch(&self, pid: u32, occasion: Occasion, pause: Pause) -> Receiver<bool> {
@@ -115,14 +115,14 @@ impl PatchService {
                 patches: settings.patches,
             };
             let context = Context::new(selection, shared, session, reads_counters, stop_sender);
-            let server = Server {
+            let patcher_thread = PatcherThread {
                 patcher: Patcher::new(context, policy, shared.builder.clone()),
                 range: shared.run.recorded_range(),
                 delayed: Vec::new(),
                 is_over: false,
             };
             let builder = std::thread::Builder::new().name("patcher".into());
-            thread = Some(builder.spawn(move || server.run(&requests))?);
+            thread = Some(builder.spawn(move || patcher_thread.run(&requests))?);
         }
         Ok(Self {
             requests: Requests(sender),
@@ -151,7 +151,7 @@ struct DelayedProcess {
     occasion: Occasion,
 }
 
-struct Server {
+struct PatcherThread {
     patcher: Patcher,
     /// From `--delay` and `--duration`. Outside this range stubs would only cost time.
     range: TimeRange,
@@ -159,7 +159,7 @@ struct Server {
     is_over: bool,
 }
 
-impl Server {
+impl PatcherThread {
     fn run(mut self, requests: &Receiver<Request>) {
         let mut next_tidy = Instant::now() + TIDY_INTERVAL;
         loop {

@@ -4,7 +4,7 @@ use taillight_builder::address_space::LoadedFile;
 use taillight_builder::procfs;
 use taillight_planner::{ElfFile, FileRefusal};
 
-use super::{Extent, LoadKey, Patcher, Tracked};
+use super::{Coverage, LoadKey, Patcher, TrackedProcess};
 use crate::preload;
 use crate::tracing::connect::attach::AttachTarget;
 use crate::tracing::stubs::area::PlacedFile;
@@ -13,7 +13,7 @@ use crate::tracing::stubs::context::Pause;
 use crate::tracing::stubs::error::{FileError, PatchError};
 use crate::tracing::stubs::policy::{FileFacts, Occasion, ProcessFacts, Scope};
 use crate::tracing::stubs::process::{NewArea, PatchedProcess};
-use crate::tracing::stubs::selection::{reason_to_leave, traceable};
+use crate::tracing::stubs::selection::{traceable, why_never_traced};
 
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
@@ -31,7 +31,7 @@ const SYSTEM_FOLDERS: [&str; 6] = [
 impl Patcher {
     pub(super) fn patch_files(
         &mut self,
-        tracked: &mut Tracked,
+        tracked: &mut TrackedProcess,
         occasion: Occasion,
         pause: Pause,
     ) -> Result<(), PatchError> {
@@ -40,20 +40,20 @@ impl Patcher {
             tracked.process.repatch_libraries();
         }
         // An earlier recorder's stubs must be out of use before the process records again.
-        self.settle(tracked, pause)?;
+        self.apply_pending(tracked, pause)?;
         let mut files = tracked.process.loaded_files(&self.context);
         let may_call_hooks = may_call_hooks(tracked, &files, occasion);
         files.retain(|loaded| loaded.file.path.is_absolute() && !loaded.file.is_runtime());
-        let extents = self.choose_extents(tracked, &files, occasion, may_call_hooks);
+        let coverages = self.choose_coverages(tracked, &files, occasion, may_call_hooks);
         let mut new_areas = Vec::new();
-        for (loaded, &extent) in files.iter().zip(&extents) {
-            if tracked.extents.get(&LoadKey::of(loaded)) != Some(&extent) {
-                new_areas.extend(self.new_area(&tracked.process, loaded, extent));
+        for (loaded, &coverage) in files.iter().zip(&coverages) {
+            if tracked.coverages.get(&LoadKey::of(loaded)) != Some(&coverage) {
+                new_areas.extend(self.new_area(&tracked.process, loaded, coverage));
             }
         }
 
         let is_timed = |function: StubFunction| {
-            !function.is_system_call() && reason_to_leave(&function).is_none()
+            !function.is_system_call() && why_never_traced(&function).is_none()
         };
         tracked.wants_functions |= new_areas.iter().flat_map(NewArea::functions).any(is_timed);
 
@@ -72,27 +72,27 @@ impl Patcher {
             tracked.process.connect_probes(loaded, &self.context)?;
         }
         tracked
-            .extents
-            .extend(files.iter().map(LoadKey::of).zip(extents));
+            .coverages
+            .extend(files.iter().map(LoadKey::of).zip(coverages));
         tracked.postponed = None;
-        self.settle(tracked, pause)
+        self.apply_pending(tracked, pause)
     }
 
     /// Gives the process `wanted`, with what unwinders need besides, and invites it to connect.
     fn add_areas(
         &mut self,
-        tracked: &mut Tracked,
+        tracked: &mut TrackedProcess,
         files: &[LoadedFile],
         wanted: Vec<NewArea>,
         occasion: Occasion,
         pause: Pause,
     ) -> Result<(), PatchError> {
         self.check_program(&tracked.process, files)?;
-        tracked.process.check()?;
+        tracked.process.check_patchable()?;
         let mut areas = self.lookup_areas(&tracked.process, files, &wanted);
         areas.extend(wanted);
         if !tracked.busy_files.is_empty() || occasion == Occasion::Lasting {
-            note_lateness(tracked, &areas);
+            mark_late(tracked, &areas);
         }
         self.has_patched = true;
         tracked.process.add_areas(&areas, &self.context, pause)?;
@@ -101,13 +101,13 @@ impl Patcher {
     }
 
     /// One for each of `files`. None is less than what its file already has.
-    fn choose_extents(
+    fn choose_coverages(
         &self,
-        tracked: &Tracked,
+        tracked: &TrackedProcess,
         files: &[LoadedFile],
         occasion: Occasion,
         may_call_hooks: bool,
-    ) -> Vec<Extent> {
+    ) -> Vec<Coverage> {
         let pid = tracked.process.pid;
         let facts = Vec::from_iter(files.iter().map(|LoadedFile { file, .. }| {
             FileFacts {
@@ -139,13 +139,14 @@ impl Patcher {
         };
         // The user has not asked for these, so a refusal is not worth a message.
         let may_be_patched = || {
-            tracked.process.check().is_ok() && self.check_program(&tracked.process, files).is_ok()
+            tracked.process.check_patchable().is_ok()
+                && self.check_program(&tracked.process, files).is_ok()
         };
         let wants_system_calls = tracked.has_system_calls()
             || (self.policy.wants_system_calls(&process) && may_be_patched());
         let is_dynamic = facts.iter().any(|file| file.is_c_library);
-        let extent_of = |(loaded, facts): (&LoadedFile, &FileFacts)| {
-            let known = tracked.extents.get(&LoadKey::of(loaded));
+        let coverage_of = |(loaded, facts): (&LoadedFile, &FileFacts)| {
+            let known = tracked.coverages.get(&LoadKey::of(loaded));
             let scope = self.policy.scope(&process, facts);
             let scope = known.map_or(scope, |known| known.scope.max(scope));
             let file = &loaded.file;
@@ -158,13 +159,13 @@ impl Patcher {
             let makes_calls = SYSTEM_CALL_FILES
                 .iter()
                 .any(|prefix| file.has_name_starting(prefix));
-            Extent {
+            Coverage {
                 scope,
                 system_calls: wants_system_calls
                     && (makes_calls || (scope == Scope::Whole && can_unwind())),
             }
         };
-        files.iter().zip(&facts).map(extent_of).collect()
+        files.iter().zip(&facts).map(coverage_of).collect()
     }
 
     /// Refuses a program that needs to know every address that a thread can be at, in any library too.
@@ -181,14 +182,14 @@ impl Patcher {
         }
     }
 
-    /// The functions and system calls of `extent` that the process has no stubs for yet.
+    /// The functions and system calls of `coverage` that the process has no stubs for yet.
     fn new_area(
         &mut self,
         process: &PatchedProcess,
         loaded: &LoadedFile,
-        extent: Extent,
+        coverage: Coverage,
     ) -> Option<NewArea> {
-        let scope = extent.scope;
+        let scope = coverage.scope;
         let selection = self.context.selection.clone();
         let kept = if scope >= Scope::Kept {
             selection.kept_in(&loaded.file)
@@ -201,7 +202,7 @@ impl Patcher {
                 !kept.is_empty() || selection.has_probed_in(&loaded.file)
             }
         };
-        if !is_wanted && !extent.system_calls {
+        if !is_wanted && !coverage.system_calls {
             return None;
         }
         let planned = match selection.catalog.plan(&loaded.file) {
@@ -232,7 +233,7 @@ impl Patcher {
         }
 
         let mut functions = selection.functions(&planned, scope, &kept);
-        if extent.system_calls {
+        if coverage.system_calls {
             functions.extend(planned.system_calls());
         }
         let file = PlacedFile {
@@ -268,11 +269,11 @@ impl Patcher {
                 && (self.context.selection.catalog.code(file))
                     .is_ok_and(|code| !code.lookups.is_empty())
             {
-                let extent = Extent {
+                let coverage = Coverage {
                     scope: Scope::Lookups,
                     system_calls: false,
                 };
-                areas.extend(self.new_area(process, loaded, extent));
+                areas.extend(self.new_area(process, loaded, coverage));
             }
         }
         areas
@@ -280,21 +281,21 @@ impl Patcher {
 }
 
 /// Marks the functions whose first calls in a busy process were not timed.
-fn note_lateness(tracked: &Tracked, new_areas: &[NewArea]) {
+fn mark_late(tracked: &TrackedProcess, new_areas: &[NewArea]) {
     for function in new_areas.iter().flat_map(NewArea::functions) {
-        function.note_lateness();
+        function.mark_late();
     }
     // The stubs that a child has inherited record nothing until it connects.
     if !tracked.is_invited && !tracked.has_connected() {
         for inherited in tracked.process.areas().flat_map(|area| &area.functions) {
-            inherited.function.note_lateness();
+            inherited.function.mark_late();
         }
     }
 }
 
 /// Whether any of the process's files may call hooks that reach a preloaded runtime. Asking each file
 /// takes milliseconds.
-fn may_call_hooks(tracked: &Tracked, files: &[LoadedFile], occasion: Occasion) -> bool {
+fn may_call_hooks(tracked: &TrackedProcess, files: &[LoadedFile], occasion: Occasion) -> bool {
     match occasion {
         // The runtime has asked for the patches, and has told of its hooks by then.
         Occasion::NewCode => {

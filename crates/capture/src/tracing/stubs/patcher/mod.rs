@@ -46,15 +46,15 @@ impl LoadKey {
 
 /// How much of one loaded file has stubs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Extent {
+struct Coverage {
     scope: Scope,
     system_calls: bool,
 }
 
 /// A process, and what has been decided for it.
-struct Tracked {
+struct TrackedProcess {
     process: PatchedProcess,
-    extents: FxHashMap<LoadKey, Extent>,
+    coverages: FxHashMap<LoadKey, Coverage>,
     busy_files: Vec<Arc<ModuleFile>>,
     /// A look at its files that has to be tried again.
     postponed: Option<Occasion>,
@@ -71,13 +71,15 @@ struct Tracked {
     stop_gap: Duration,
 }
 
-impl Tracked {
+impl TrackedProcess {
     fn is_waiting(&self) -> bool {
         !self.is_refused && (self.postponed.is_some() || self.process.has_pending())
     }
 
     fn has_system_calls(&self) -> bool {
-        self.extents.values().any(|extent| extent.system_calls)
+        self.coverages
+            .values()
+            .any(|coverage| coverage.system_calls)
     }
 
     fn has_connected(&self) -> bool {
@@ -95,7 +97,7 @@ pub struct Patcher {
     policy: Policy,
     builder: Arc<RecordingBuilder>,
     outcomes: Outcomes,
-    processes: FxHashMap<u32, Tracked>,
+    processes: FxHashMap<u32, TrackedProcess>,
     /// Whether any process has been given stubs, which its children inherit.
     has_patched: bool,
 }
@@ -116,7 +118,7 @@ impl Patcher {
     fn with_process(
         &mut self,
         pid: u32,
-        work: impl FnOnce(&mut Self, &mut Tracked) -> Result<(), PatchError>,
+        work: impl FnOnce(&mut Self, &mut TrackedProcess) -> Result<(), PatchError>,
     ) {
         let mut tracked = match self.take_or_open(pid) {
             Ok(tracked) => tracked,
@@ -144,7 +146,7 @@ impl Patcher {
     }
 
     /// Takes a process out of [`Self::processes`], or opens it if it is new or has called `exec`.
-    fn take_or_open(&mut self, pid: u32) -> Result<Tracked, PatchError> {
+    fn take_or_open(&mut self, pid: u32) -> Result<TrackedProcess, PatchError> {
         if let Some(known) = self.processes.remove(&pid)
             && !known.process.has_ended()
         {
@@ -158,11 +160,11 @@ impl Patcher {
         let mut process = PatchedProcess::open(pid, &self.context)?;
         process.remove_stale();
         process.free_ended_threads();
-        Ok(Tracked {
+        Ok(TrackedProcess {
             reported_areas: process.areas().count(),
             obstructed_since: None,
             process,
-            extents: FxHashMap::default(),
+            coverages: FxHashMap::default(),
             busy_files: Vec::new(),
             postponed: None,
             is_refused: false,
@@ -195,7 +197,7 @@ impl Patcher {
         }
     }
 
-    fn report_obstacle(&self, tracked: &Tracked, obstacle: Obstacle) {
+    fn report_obstacle(&self, tracked: &TrackedProcess, obstacle: Obstacle) {
         let pid = tracked.process.pid;
         if !tracked.wants_functions && tracked.reported_areas == 0 {
             self.builder.advise(format!(
@@ -220,7 +222,7 @@ impl Patcher {
             tracked.process.late_from_ns = from_ns;
             Ok(())
         });
-        self.patch(pid, occasion, Pause::Felt);
+        self.patch(pid, occasion, Pause::Unexpected);
     }
 
     /// Patches what the process should have patched by now. Returns whether it has stubs.
@@ -236,7 +238,7 @@ impl Patcher {
     /// process, so a failure is not worth a message.
     pub fn patch_lasting(&mut self, pid: u32) {
         let program = std::fs::read_link(format!("/proc/{pid}/exe"));
-        let is_done = |known: &Tracked| {
+        let is_done = |known: &TrackedProcess| {
             !known.process.has_ended() && (known.is_refused || known.has_system_calls())
         };
         if !program.is_ok_and(|program| !is_launcher(program))
@@ -255,7 +257,7 @@ impl Patcher {
         let has_inherited = inherited.into_iter().any(|it| it.function.is_system_call());
         if !(has_inherited && tracked.has_connected()) {
             let postponed = tracked.postponed;
-            let _ = self.patch_files(&mut tracked, Occasion::Lasting, Pause::Felt);
+            let _ = self.patch_files(&mut tracked, Occasion::Lasting, Pause::Unexpected);
             tracked.postponed = postponed;
         }
         self.processes.insert(pid, tracked);
@@ -264,7 +266,7 @@ impl Patcher {
     /// Restores what a killed recorder has left patched in a process.
     pub fn restore_stale(&mut self, pid: u32) {
         self.with_process(pid, |this, tracked| {
-            retry_while_busy(|| this.settle(tracked, Pause::Felt))
+            retry_while_busy(|| this.apply_pending(tracked, Pause::Unexpected))
         });
     }
 
@@ -278,7 +280,7 @@ impl Patcher {
                 return Ok(());
             }
             tracked.busy_files.push(file);
-            this.patch_files(tracked, Occasion::Chosen, Pause::Felt)
+            this.patch_files(tracked, Occasion::Chosen, Pause::Unexpected)
         });
     }
 
@@ -302,13 +304,13 @@ impl Patcher {
     /// Makes the stops that have waited for their turn.
     pub fn do_due(&mut self) {
         let now = Instant::now();
-        let is_due = |tracked: &Tracked| tracked.is_waiting() && tracked.next_stop <= now;
+        let is_due = |tracked: &TrackedProcess| tracked.is_waiting() && tracked.next_stop <= now;
         let due = self.processes.values().filter(|tracked| is_due(tracked));
         for pid in Vec::from_iter(due.map(|tracked| tracked.process.pid)) {
             self.with_process(pid, |this, tracked| {
                 match tracked.postponed {
-                    Some(occasion) => this.patch_files(tracked, occasion, Pause::Felt)?,
-                    None => this.settle(tracked, Pause::Felt)?,
+                    Some(occasion) => this.patch_files(tracked, occasion, Pause::Unexpected)?,
+                    None => this.apply_pending(tracked, Pause::Unexpected)?,
                 }
                 tracked.delay_next_stop();
                 Ok(())
@@ -335,11 +337,11 @@ impl Patcher {
         }
         let pids = FxHashSet::from_iter(self.processes.keys().chain(recorded).copied());
         for pid in pids {
-            let Ok(Tracked { mut process, .. }) = self.take_or_open(pid) else {
+            let Ok(TrackedProcess { mut process, .. }) = self.take_or_open(pid) else {
                 continue;
             };
             process.remove_all();
-            match retry_while_busy(|| process.settle(&self.context, Pause::Felt)) {
+            match retry_while_busy(|| process.apply_pending(&self.context, Pause::Unexpected)) {
                 Ok(_) | Err(PatchError::Stop(StopError::Ended)) => {}
                 Err(error) => self.builder.advise(format!(
                     "process {pid} keeps its stubs, which are switched off and cost a few ns a call, because {error}"
@@ -353,8 +355,12 @@ impl Patcher {
         }
     }
 
-    fn settle(&mut self, tracked: &mut Tracked, pause: Pause) -> Result<(), PatchError> {
-        let all_foreign = tracked.process.settle(&self.context, pause)?;
+    fn apply_pending(
+        &mut self,
+        tracked: &mut TrackedProcess,
+        pause: Pause,
+    ) -> Result<(), PatchError> {
+        let all_foreign = tracked.process.apply_pending(&self.context, pause)?;
         for area in tracked.process.areas().skip(tracked.reported_areas) {
             self.outcomes.add_area(area);
             tracked.reported_areas += 1;

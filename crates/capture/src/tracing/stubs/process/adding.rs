@@ -9,10 +9,10 @@ use taillight_runtime::abi::invitation;
 use super::{InstalledArea, PatchedProcess, check_filters};
 use crate::tracing::stubs::area::{AssembledArea, PlacedFile};
 use crate::tracing::stubs::catalog::StubFunction;
-use crate::tracing::stubs::code::Direction;
 use crate::tracing::stubs::context::{Context, Pause};
 use crate::tracing::stubs::error::PatchError;
 use crate::tracing::stubs::memory::Region;
+use crate::tracing::stubs::rewrite::Direction;
 use crate::tracing::stubs::runtime::{self, ListedArea, Runtime};
 use crate::tracing::stubs::{assembly, free_space, hook_code};
 
@@ -34,7 +34,7 @@ impl NewArea {
 
 impl PatchedProcess {
     /// Refuses a process whose hooks could not reach the recorder, or that a stop might kill.
-    pub fn check(&self) -> Result<(), PatchError> {
+    pub fn check_patchable(&self) -> Result<(), PatchError> {
         check_filters(self.memory.tid)?;
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
         match namespace(&self.memory.tid.to_string()) {
@@ -93,7 +93,7 @@ impl PatchedProcess {
         runtime.prepare(&self.memory, &regions, context.session, clock_gettime)?;
         runtime.set_values(&self.memory, &context.selection.value_reads())?;
         runtime.invite(&self.memory, invitation::JOIN)?;
-        context.show_runtime(runtime);
+        context.register_runtime(runtime);
 
         for (new, mut assembled) in wanted.drain(..).zip(assembled) {
             let address = assembled.area.addresses.start;
@@ -112,7 +112,7 @@ impl PatchedProcess {
                     runtime.list_area(&self.memory, &listed)?;
                 }
             }
-            context.show_stubs(&area, rows);
+            context.register_stubs(&area, rows);
             let mut installed = InstalledArea {
                 area,
                 is_stale: false,
@@ -165,7 +165,7 @@ impl PatchedProcess {
 }
 
 fn place(new: &NewArea, regions: &[Region]) -> Result<u64, PatchError> {
-    let bytes = assembly::most_bytes(&new.file.planned, &new.functions);
+    let bytes = assembly::max_area_bytes(&new.file.planned, &new.functions);
     free_space::choose(regions, &new.file.addresses(), bytes, hook_code::REACH)
         .ok_or(PatchError::NoSpace)
 }

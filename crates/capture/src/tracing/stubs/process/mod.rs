@@ -14,11 +14,11 @@ use taillight_runtime::abi::invitation;
 use taillight_symbols::FileVersion;
 
 use super::area::{Area, AssembledArea, PlacedFile};
-use super::code::Direction;
 use super::context::Context;
 use super::error::PatchError;
 use super::header::Header;
 use super::memory::ProcessMemory;
+use super::rewrite::Direction;
 use super::runtime::{ListedArea, Runtime};
 use crate::sys;
 pub use adding::NewArea;
@@ -210,7 +210,7 @@ impl PatchedProcess {
         })
     }
 
-    /// Has the next [`Self::settle`] give functions their own bytes back. Each is known by its first site.
+    /// Has the next [`Self::apply_pending`] give functions their own bytes back. Each is known by its first site.
     pub fn remove(&mut self, sites: &FxHashSet<u32>) {
         for installed in self
             .areas
@@ -225,7 +225,7 @@ impl PatchedProcess {
         }
     }
 
-    /// Has the next [`Self::settle`] patch again any library that was unloaded, and has come back to its place.
+    /// Has the next [`Self::apply_pending`] patch again any library that was unloaded, and has come back to its place.
     pub fn repatch_libraries(&mut self) {
         for installed in self
             .areas
@@ -242,7 +242,7 @@ impl PatchedProcess {
         }
     }
 
-    /// Has the next [`Self::settle`] restore all that an earlier recorder left patched.
+    /// Has the next [`Self::apply_pending`] restore all that an earlier recorder left patched.
     pub fn remove_stale(&mut self) {
         let stale = self.areas.iter_mut().filter(|installed| installed.is_stale);
         stale.for_each(|installed| installed.change_all(Direction::Restore));

@@ -9,9 +9,9 @@ use taillight_ptrace::Stopped;
 use super::{PatchedProcess, check_filters};
 use crate::tracing::stubs::area::PlacedFile;
 use crate::tracing::stubs::assembly::AreaFunction;
-use crate::tracing::stubs::code::{self, Direction, Rewrite};
 use crate::tracing::stubs::context::{Context, Pause};
 use crate::tracing::stubs::error::PatchError;
+use crate::tracing::stubs::rewrite::{Direction, Rewrite, pages_of};
 use crate::tracing::stubs::runtime::Runtime;
 
 /// The program catches up for this long between two stops.
@@ -34,7 +34,7 @@ pub struct ForeignFunction {
 
 impl PatchedProcess {
     /// Makes the pending changes, in as few stops as keep each short.
-    pub fn settle(
+    pub fn apply_pending(
         &mut self,
         context: &Context,
         pause: Pause,
@@ -74,8 +74,8 @@ impl PatchedProcess {
                         && installed.pending.get(&index) == Some(&direction)
                     {
                         // A process that waits for its patches is best served by one long stop.
-                        if pause == Pause::Felt {
-                            pages.extend(code::pages_of(&installed.area.file, function));
+                        if pause == Pause::Unexpected {
+                            pages.extend(pages_of(&installed.area.file, function));
                         }
                         functions.push(index);
                     }
@@ -118,15 +118,15 @@ impl PatchedProcess {
             return Ok(Vec::new());
         }
         check_filters(self.memory.tid)?;
-        for rewrite in rewrites.iter().filter(|_| pause == Pause::Felt) {
+        for rewrite in rewrites.iter().filter(|_| pause == Pause::Unexpected) {
             if self.is_program(&rewrite.file().planned.file) {
                 rewrite.copy_pages(&self.memory)?;
             }
         }
 
-        if pause == Pause::Felt && clock::now_ns() >= self.late_from_ns {
+        if pause == Pause::Unexpected && clock::now_ns() >= self.late_from_ns {
             for function in rewrites.iter().flat_map(Rewrite::functions_to_patch) {
-                function.function.note_lateness();
+                function.function.mark_late();
             }
         }
 

@@ -81,7 +81,7 @@ impl Selection {
         program.binary.iter().for_each(Binary::load_symbols);
         let mut functions = self.functions(&planned, Scope::Whole, &self.kept_in(program));
         functions.extend(planned.system_calls());
-        let bytes = assembly::most_bytes(&planned, &functions);
+        let bytes = assembly::max_area_bytes(&planned, &functions);
         let plan = StubsPlan {
             file: &planned,
             functions: &functions,

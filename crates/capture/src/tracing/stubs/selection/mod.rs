@@ -47,7 +47,7 @@ pub struct Selection {
 }
 
 /// What can time a named function here.
-pub struct Means {
+pub struct ProbeSupport {
     /// Why no process will be patched, if that is known.
     pub obstacle: Option<String>,
     pub has_uprobes: bool,
@@ -55,7 +55,11 @@ pub struct Means {
 
 impl Selection {
     /// Finds the functions and values that flags name, and plans their files.
-    pub fn new(options: &Options, files: &ModuleFiles, means: &Means) -> Result<Self, Error> {
+    pub fn new(
+        options: &Options,
+        files: &ModuleFiles,
+        support: &ProbeSupport,
+    ) -> Result<Self, Error> {
         let settings = &options.settings;
         let triggers = settings.triggers.iter().map(|trigger| &trigger.name);
         let keep = Vec::from_iter(settings.keep.iter().chain(triggers));
@@ -92,7 +96,7 @@ impl Selection {
                     "that takes a patch, which --calls compiled forbids".into(),
                 ));
             }
-            if let Some(obstacle) = &means.obstacle {
+            if let Some(obstacle) = &support.obstacle {
                 return Err(refuse(format!("that takes a patch, and {obstacle}")));
             }
             for function in resolve(function, Copies::Refused).map_err(refuse)? {
@@ -103,7 +107,7 @@ impl Selection {
             let refuse = |reason| Error::Refused(format!("cannot probe {argument}: {reason}"));
             let functions = resolve(argument, Copies::Accepted).map_err(refuse)?;
             let is_glob = argument.contains(['*', '?']);
-            selection.add_probe(functions, is_glob, settings.patches, means);
+            selection.add_probe(functions, is_glob, settings.patches, support);
         }
         Ok(selection)
     }
@@ -111,11 +115,11 @@ impl Selection {
     /// A selection of nothing.
     pub fn empty() -> Self {
         let options = Options::default();
-        let means = Means {
+        let support = ProbeSupport {
             obstacle: None,
             has_uprobes: false,
         };
-        Self::new(&options, &ModuleFiles::default(), &means).expect("it names no function")
+        Self::new(&options, &ModuleFiles::default(), &support).expect("it names no function")
     }
 
     /// Whether processes have to wait for their patches whenever they load code.
@@ -202,7 +206,7 @@ impl Selection {
             let is_traced = (scope == Scope::Whole && !skipped.contains(&start))
                 || kept.contains(&start)
                 || (scope >= Scope::Probed && self.is_probed(function));
-            lookup_kind(function).is_some() || (is_traced && reason_to_leave(function).is_none())
+            lookup_kind(function).is_some() || (is_traced && why_never_traced(function).is_none())
         };
         planned
             .functions()
@@ -271,11 +275,11 @@ fn with_tail_callees(functions: impl IntoIterator<Item = StubFunction>) -> Vec<S
 /// The function that starts at `start`, or why it cannot be traced.
 pub fn traceable(planned: &Arc<PlannedFile>, start: FileAddress) -> Result<StubFunction, String> {
     let function = (planned.function_at(start.0)).ok_or_else(|| planned.refusal_at(start.0))?;
-    reason_to_leave(&function).map_or(Ok(function), |reason| Err(reason.into()))
+    why_never_traced(&function).map_or(Ok(function), |reason| Err(reason.into()))
 }
 
 /// Why a function that has a plan is never traced.
-pub fn reason_to_leave(function: &StubFunction) -> Option<&'static str> {
+pub fn why_never_traced(function: &StubFunction) -> Option<&'static str> {
     if lookup_kind(function).is_some() {
         return Some("unwinders find the stubs through it");
     }

@@ -6,7 +6,7 @@ use taillight_recording::Patches;
 use taillight_runtime::abi::VALUE_READS;
 use taillight_symbols::{FileAddress, ValueName};
 
-use super::{Means, Selection, traceable, with_tail_callees};
+use super::{ProbeSupport, Selection, traceable, with_tail_callees};
 use crate::named_functions::{NamedFunction, UprobedFunction};
 use crate::tracing::stubs::catalog::StubFunction;
 use crate::tracing::stubs::named_value::NamedValue;
@@ -24,12 +24,12 @@ impl Selection {
         functions: Vec<NamedFunction>,
         is_glob: bool,
         patches: Patches,
-        means: &Means,
+        support: &ProbeSupport,
     ) {
         let mut left_alone = Vec::new();
         let mut any_is_timed = false;
         for named in functions {
-            let patched = match (patches, &means.obstacle) {
+            let patched = match (patches, &support.obstacle) {
                 (Patches::None, _) => Err(None),
                 (_, Some(obstacle)) => Err(Some(obstacle.clone())),
                 _ => self.patchable(&named).map_err(Some),
@@ -46,7 +46,7 @@ impl Selection {
             }
         }
         for left in left_alone {
-            if is_glob && any_is_timed && !means.has_uprobes {
+            if is_glob && any_is_timed && !support.has_uprobes {
                 let (name, reason) = (left.function.name, left.reason.unwrap_or_default());
                 self.advice
                     .push(format!("{name} is not timed, because {reason}"));

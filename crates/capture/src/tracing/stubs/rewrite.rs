@@ -159,12 +159,12 @@ impl<'a> Rewrite<'a> {
             functions.filter_map(move |(&function, &state)| (state == wanted).then_some(function))
         };
         for function in with_state(State::Due) {
-            let is_delicate = self.is_delicate(function);
+            let needs_separate_writes = self.needs_separate_writes(function);
             for write in &function.writes {
                 let address = write.address.wrapping_add(self.file.bias);
                 let bytes = self.wanted(write);
                 pages.at(address, bytes.len()).copy_from_slice(bytes);
-                if is_delicate {
+                if needs_separate_writes {
                     memory.write(address, bytes)?;
                 }
             }
@@ -261,7 +261,7 @@ impl<'a> Rewrite<'a> {
     }
 
     /// Whether writing page after page would leave the function broken in between.
-    fn is_delicate(&self, function: &AreaFunction) -> bool {
+    fn needs_separate_writes(&self, function: &AreaFunction) -> bool {
         let differ = |[first, last]: [u64; 2]| first != last;
         let mut pages = pages_of(self.file, function);
         let first_page = pages.next();
