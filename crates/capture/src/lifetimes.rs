@@ -8,7 +8,7 @@ const LASTING_NS: u64 = 100_000_000;
 struct Lifetime {
     first_seen_ns: u64,
     /// The age at which it is next reported.
-    due_ns: u64,
+    report_age_ns: u64,
 }
 
 /// Reports each process when it has lasted, and again whenever its age has doubled. It may have been too
@@ -31,12 +31,12 @@ impl Lifetimes {
         for pid in pids {
             let new = Lifetime {
                 first_seen_ns: now_ns,
-                due_ns: LASTING_NS,
+                report_age_ns: LASTING_NS,
             };
             let lifetime = self.processes.entry(pid).or_insert(new);
             let age_ns = now_ns - lifetime.first_seen_ns;
-            if age_ns >= lifetime.due_ns {
-                lifetime.due_ns = 2 * age_ns;
+            if age_ns >= lifetime.report_age_ns {
+                lifetime.report_age_ns = 2 * age_ns;
                 (self.report)(pid);
             }
         }

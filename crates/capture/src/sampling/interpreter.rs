@@ -190,7 +190,7 @@ impl Interpreter {
                 ..
             } => {
                 self.tasks.exec(pid, name, opened_on, time);
-                self.forget_activity(pid);
+                self.forget_process(pid);
                 self.set_running(tid, cpu, time);
             }
             Record::Comm { tid, name, .. } => self.tasks.rename(tid, name, time),
@@ -198,7 +198,7 @@ impl Interpreter {
             Record::Exit => {
                 self.tasks.end_thread(tid, time);
                 if tid == pid {
-                    self.forget_activity(pid);
+                    self.forget_process(pid);
                 }
             }
             Record::SwitchedIn => self.set_running(tid, cpu, time),
@@ -213,7 +213,7 @@ impl Interpreter {
         }
     }
 
-    fn forget_activity(&mut self, pid: u32) {
+    fn forget_process(&mut self, pid: u32) {
         if let Some(activity) = &mut self.activity {
             activity.forget(pid);
         }

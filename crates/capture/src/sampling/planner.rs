@@ -43,17 +43,17 @@ pub enum PerfAccess {
 }
 
 impl Plan {
-    /// Plans the recording that `options` describe. `has_runtime` says that a process to attach to
-    /// has Taillight's runtime loaded, and so can be traced even without perf events.
+    /// Plans the recording that `options` describe. `can_trace` says that a process to attach to
+    /// has Taillight's runtime or can be patched, and so can be traced even without perf events.
     pub(super) fn new(
         options: &Options,
         family: &Family,
         uprobed: &[UprobedFunction],
-        has_runtime: bool,
+        can_trace: bool,
         access: PerfAccess,
     ) -> Result<Self, Error> {
         let mut planner = Planner::new(options, family);
-        planner.check_perf(has_runtime, access)?;
+        planner.check_perf(can_trace, access)?;
         planner.add_profiles()?;
         planner.add_counters()?;
         if planner.sees_kernel {
@@ -132,7 +132,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Sets `has_perf`. Fails if nothing at all could be recorded without perf events.
-    fn check_perf(&mut self, has_runtime: bool, access: PerfAccess) -> Result<(), Error> {
+    fn check_perf(&mut self, can_trace: bool, access: PerfAccess) -> Result<(), Error> {
         let (obstacle, cause, remedy) = match access {
             PerfAccess::NoLockedMemory(cause) => {
                 self.sees_kernel = false;
@@ -156,7 +156,7 @@ impl<'a> Planner<'a> {
                 }
             }
         };
-        if self.is_attaching() && !has_runtime {
+        if self.is_attaching() && !can_trace {
             return Err(Error::Refused(format!(
                 "cannot attach, because {obstacle}: {cause}. Allow them with `{remedy}`, or start the program with `taillight record`"
             )));

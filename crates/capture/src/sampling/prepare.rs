@@ -17,15 +17,15 @@ pub struct Prepared {
     pub(super) rings: Vec<CpuRing>,
 }
 
-/// `has_runtime` says that a process to attach to has Taillight's runtime or is to be given it, and so can be
+/// `can_trace` says that a process to attach to has Taillight's runtime or is to be given it, and so can be
 /// traced even without perf events.
 pub fn prepare(
     options: &Options,
     family: &Family,
     uprobed: &[UprobedFunction],
-    has_runtime: bool,
+    can_trace: bool,
 ) -> Result<Prepared, Error> {
-    let mut plan = Plan::new(options, family, uprobed, has_runtime, PerfAccess::Untried)?;
+    let mut plan = Plan::new(options, family, uprobed, can_trace, PerfAccess::Untried)?;
     if !plan.has_perf {
         return Ok(Prepared {
             plan,
@@ -41,7 +41,7 @@ pub fn prepare(
                 options,
                 family,
                 uprobed,
-                has_runtime,
+                can_trace,
                 PerfAccess::NoLockedMemory(cause),
             )?;
             Ok(Prepared {

@@ -50,7 +50,7 @@ pub struct WaitStack {
 }
 
 #[derive(Clone, Copy)]
-enum Object {
+enum WaitTarget {
     None,
     Named(FunctionId),
     Futex {
@@ -63,15 +63,15 @@ enum Object {
     Child,
 }
 
-pub struct Described {
+pub struct DescribedCall {
     pub(super) number: u32,
     name: FunctionId,
     pub action: Action,
     channels: Channels,
-    object: Object,
+    target: WaitTarget,
 }
 
-impl Described {
+impl DescribedCall {
     pub fn system_call(&self, stack: u32) -> SystemCall {
         SystemCall {
             name: self.name,
@@ -83,9 +83,9 @@ impl Described {
     }
 
     pub fn outcome(&self, result: i32) -> Outcome {
-        match (self.action, self.object, result) {
+        match (self.action, self.target, result) {
             (Action::Poll, _, 0) => Outcome::TimedOut,
-            (Action::Wake, Object::Futex { operation, .. }, 0)
+            (Action::Wake, WaitTarget::Futex { operation, .. }, 0)
                 if futexes::counts_sleepers(operation) =>
             {
                 Outcome::Failed
@@ -136,14 +136,14 @@ impl Describer {
         objects: &mut ProcessObjects,
         call: &RawCall,
         is_still_open: impl Fn() -> bool,
-    ) -> Option<Described> {
+    ) -> Option<DescribedCall> {
         let kind = CallKind::of(call.number)?;
-        let mut described = Described {
+        let mut described = DescribedCall {
             number: call.number,
             name: self.call_name(call.number)?,
             action: Action::Other,
             channels: Channels::default(),
-            object: Object::None,
+            target: WaitTarget::None,
         };
         // A forked child may have ended by the time that its first stack comes.
         objects.read_code_once(&self.files, &self.patched_code);
@@ -155,7 +155,7 @@ impl Describer {
             CallKind::Sleep => Action::Sleep,
             CallKind::OnPath => Action::File,
             CallKind::AwaitChild => {
-                described.object = Object::Child;
+                described.target = WaitTarget::Child;
                 Action::Child
             }
             CallKind::SendSignal => {
@@ -176,7 +176,7 @@ impl Describer {
             }
             _ if kind.takes_descriptor() => {
                 let known = self.descriptor(objects, call, is_still_open);
-                described.object = known.name.map_or(Object::None, Object::Named);
+                described.target = known.name.map_or(WaitTarget::None, WaitTarget::Named);
                 let descriptor = &known.descriptor;
                 let (action, channels) = match (descriptor.kind, kind) {
                     (DescriptorKind::File, _) | (_, CallKind::OnFile) => {
@@ -206,7 +206,7 @@ impl Describer {
         &self,
         objects: &mut ProcessObjects,
         call: &RawCall,
-        described: &mut Described,
+        described: &mut DescribedCall,
     ) -> Action {
         let (address, operation) = (call.first_argument, call.futex_operation);
         let is_private = futexes::is_private(operation);
@@ -217,10 +217,10 @@ impl Describer {
                 || (!objects.knows_futex(address) && procfs::status(objects.pid, tid).is_some())
         };
         if action == Action::Condition && !is_private && is_thread(call.futex_value) {
-            described.object = Object::Thread(call.futex_value);
+            described.target = WaitTarget::Thread(call.futex_value);
             return Action::Child;
         }
-        described.object = Object::Futex { address, operation };
+        described.target = WaitTarget::Futex { address, operation };
         let futex = objects.futex(address, is_private);
         if action == Action::Wake {
             described.channels.signals = Some(futex.channel);
@@ -295,20 +295,20 @@ impl Describer {
     pub fn details(
         &mut self,
         objects: &mut ProcessObjects,
-        call: &Described,
+        call: &DescribedCall,
         result: Option<i32>,
     ) -> Option<WaitDetail> {
         let holder = |pid, tid| self.registry.thread_id(pid, tid).map(WaitDetail::Holder);
-        match call.object {
-            Object::None => None,
-            Object::Named(name) => Some(WaitDetail::Object(name)),
-            Object::Thread(tid) => holder(objects.pid, tid),
-            Object::Child => {
+        match call.target {
+            WaitTarget::None => None,
+            WaitTarget::Named(name) => Some(WaitDetail::Object(name)),
+            WaitTarget::Thread(tid) => holder(objects.pid, tid),
+            WaitTarget::Child => {
                 let pid = result?.try_into().ok()?;
                 holder(pid, pid)
             }
-            Object::Futex { .. } if call.action == Action::Wake => None,
-            Object::Futex { address, operation } => {
+            WaitTarget::Futex { .. } if call.action == Action::Wake => None,
+            WaitTarget::Futex { address, operation } => {
                 let is_private = futexes::is_private(operation);
                 if objects.futex(address, is_private).name.is_none() {
                     let find = || Some(futexes::variable_at(address, &objects.code.loaded_files()));

@@ -12,5 +12,5 @@ mod sockets;
 mod time_budget;
 mod unix_peers;
 
-pub use describer::{Described, Describer, RawCall, WaitStack};
+pub use describer::{DescribedCall, Describer, RawCall, WaitStack};
 pub use objects::ProcessObjects;

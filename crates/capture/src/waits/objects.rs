@@ -9,7 +9,7 @@ use taillight_builder::modules::ModuleFiles;
 use taillight_recording::{Channel, FunctionId};
 use taillight_symbols::Mapping;
 
-use super::describer::Described;
+use super::describer::DescribedCall;
 use super::descriptors::Descriptor;
 use super::futexes;
 use crate::shared::PatchedCode;
@@ -59,7 +59,7 @@ impl ProcessObjects {
     }
 
     /// Learns from what a call has returned.
-    pub fn note_return(&mut self, call: &Described, result: i32) {
+    pub fn note_return(&mut self, call: &DescribedCall, result: i32) {
         match (i64::from(call.number), u32::try_from(result)) {
             (libc::SYS_openat, Ok(descriptor)) => _ = self.opened_files.insert(descriptor),
             (libc::SYS_accept | libc::SYS_accept4, Ok(descriptor)) => {
@@ -96,7 +96,8 @@ impl ProcessObjects {
 
     fn mapping_at(&mut self, address: u64) -> Option<&Mapping> {
         let holds = |mapping: &&Mapping| mapping.addresses.contains(&address);
-        if self.mappings.iter().find(holds).is_none() && is_due(&mut self.mappings_read) {
+        if self.mappings.iter().find(holds).is_none() && begin_read_if_due(&mut self.mappings_read)
+        {
             self.mappings = taillight_symbols::mappings(self.pid);
         }
         self.mappings.iter().find(holds)
@@ -104,7 +105,8 @@ impl ProcessObjects {
 
     /// Reads [`Self::code`] again, unless that was just done or the process has ended. Returns whether it did.
     pub(super) fn reread_code(&mut self, files: &ModuleFiles) -> bool {
-        let space = is_due(&mut self.code_read).then(|| AddressSpace::of_running(self.pid, files));
+        let space = begin_read_if_due(&mut self.code_read)
+            .then(|| AddressSpace::of_running(self.pid, files));
         let space = space.filter(|space| space.files().next().is_some());
         space.map(|space| self.code = space).is_some()
     }
@@ -116,7 +118,7 @@ impl ProcessObjects {
     }
 }
 
-fn is_due(last_read: &mut Option<Instant>) -> bool {
+fn begin_read_if_due(last_read: &mut Option<Instant>) -> bool {
     let is_due = last_read.is_none_or(|read| read.elapsed() >= MAPPINGS_INTERVAL);
     if is_due {
         *last_read = Some(Instant::now());

@@ -7,15 +7,15 @@ use taillight_runtime::abi::{CLOSE_COUNTS, CallHead, LARGE_FUTEX_VALUE, STACK_WO
 
 use super::context::DrainContext;
 use crate::tracing::ring::RawEvent;
-use crate::waits::{Described, RawCall, WaitStack};
+use crate::waits::{DescribedCall, RawCall, WaitStack};
 
 /// A shorter call is not worth the name of its object.
-const NAMED_NS: f64 = 10_000.0;
+const LONG_CALL_NS: f64 = 10_000.0;
 const WORD_BYTES: usize = size_of::<u64>();
 
 struct OpenCall {
     began: Ticks,
-    described: Described,
+    described: DescribedCall,
 }
 
 pub struct SystemCallTrack {
@@ -30,7 +30,7 @@ pub struct SystemCallTrack {
     first_argument: u64,
     third_argument: u32,
     /// The stack that is being read. Words that were left out are zero.
-    parts: WaitStack,
+    raw_stack: WaitStack,
     /// The stack that was read last, for the head or the return that follows it.
     stack: Option<StackId>,
 }
@@ -45,7 +45,7 @@ impl SystemCallTrack {
             slept_until: Ticks(0),
             first_argument: 0,
             third_argument: 0,
-            parts: WaitStack::default(),
+            raw_stack: WaitStack::default(),
             stack: None,
         }
     }
@@ -57,18 +57,18 @@ impl SystemCallTrack {
         match what & !0xffff {
             marker::SYSTEM_CALL.. => return self.take_head(event, context),
             marker::FIRST_ARGUMENT => self.first_argument = address,
-            marker::INSTRUCTION_POINTER => self.parts.instruction = address,
-            marker::FRAME_POINTER => self.parts.frame = address,
+            marker::INSTRUCTION_POINTER => self.raw_stack.instruction = address,
+            marker::FRAME_POINTER => self.raw_stack.frame = address,
             marker::STACK_POINTER => {
-                self.parts.start = address;
-                let parts = std::mem::take(&mut self.parts);
-                self.stack = context.writer.describer.unwind(context.objects, &parts);
+                self.raw_stack.start = address;
+                let raw_stack = std::mem::take(&mut self.raw_stack);
+                self.stack = context.writer.describer.unwind(context.objects, &raw_stack);
             }
             word @ marker::STACK_WORD.. => {
                 let index = Some((word - marker::STACK_WORD) as usize >> 16)
                     .filter(|&index| index < STACK_WORDS)?;
-                self.parts.bytes.resize(index * WORD_BYTES, 0);
-                self.parts.bytes.extend(address.to_ne_bytes());
+                self.raw_stack.bytes.resize(index * WORD_BYTES, 0);
+                self.raw_stack.bytes.extend(address.to_ne_bytes());
             }
             _ if what == marker::THIRD_ARGUMENT => self.third_argument = value,
             _ => return None,
@@ -116,7 +116,7 @@ impl SystemCallTrack {
         let result = event.value as i32;
         self.push_stack(event.time);
         let ticks = event.time.0.saturating_sub(began.0);
-        let is_long = context.writer.clock.ticks_to_ns(ticks) >= NAMED_NS;
+        let is_long = context.writer.clock.ticks_to_ns(ticks) >= LONG_CALL_NS;
         if is_long {
             self.add_sleep(began, event.time);
             self.push_details(&described, Some(result), event.time, context);
@@ -150,7 +150,7 @@ impl SystemCallTrack {
 
     fn push_details(
         &mut self,
-        described: &Described,
+        described: &DescribedCall,
         result: Option<i32>,
         time: Ticks,
         context: &mut DrainContext,
