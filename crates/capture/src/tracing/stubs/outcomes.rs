@@ -12,7 +12,7 @@ use taillight_symbols::FileAddress;
 
 use super::area::Area;
 use super::catalog::PlannedFile;
-use super::selection::why_never_traced;
+use super::selection::is_timed;
 
 /// Over all processes. Functions are known by their starts.
 #[derive(Default)]
@@ -36,10 +36,7 @@ impl Outcomes {
 
     /// Notes the functions of a new area.
     pub fn add_area(&mut self, area: &Area) {
-        let traced = area
-            .functions
-            .iter()
-            .filter(|it| !it.function.is_system_call() && why_never_traced(&it.function).is_none());
+        let traced = area.functions.iter().filter(|it| is_timed(&it.function));
         if traced.clone().next().is_none() && area.failed.is_empty() {
             return;
         }

@@ -254,9 +254,15 @@ pub fn map(
         })
 }
 
+/// The id that thread `tid` has in its own pid namespace, which is the id that the runtime sees.
+pub fn tid_in_namespace(tid: u32) -> u32 {
+    procfs::status_number(tid, "NSpid").unwrap_or(tid)
+}
+
+/// The offset from the thread pointer at which the C library keeps the first stopped thread's id.
 fn find_tid_offset(memory: &ProcessMemory, stopped: &Stopped) -> Option<i64> {
     let thread = stopped.threads().next()?;
-    let own_tid = procfs::status_number(thread.tid, "NSpid").unwrap_or(thread.tid);
+    let own_tid = tid_in_namespace(thread.tid);
     tid_offsets().find(|&offset| {
         memory.holds(
             thread.thread_pointer.wrapping_add_signed(offset),

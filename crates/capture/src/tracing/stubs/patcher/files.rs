@@ -1,6 +1,7 @@
 //! Goes through the files that a process has loaded, and gives each the stubs that it should have by now.
 
 use taillight_builder::address_space::LoadedFile;
+use taillight_builder::modules::ModuleFile;
 use taillight_builder::procfs;
 use taillight_planner::{ElfFile, FileRefusal};
 
@@ -8,12 +9,11 @@ use super::{Coverage, LoadKey, Patcher, TrackedProcess};
 use crate::preload;
 use crate::tracing::connect::attach::AttachTarget;
 use crate::tracing::stubs::area::PlacedFile;
-use crate::tracing::stubs::catalog::StubFunction;
 use crate::tracing::stubs::context::Pause;
 use crate::tracing::stubs::error::{FileError, PatchError};
 use crate::tracing::stubs::policy::{FileFacts, Occasion, ProcessFacts, Scope};
 use crate::tracing::stubs::process::{NewArea, PatchedProcess};
-use crate::tracing::stubs::selection::{traceable, why_never_traced};
+use crate::tracing::stubs::selection::{is_timed, traceable};
 
 /// The files that may have the functions through which unwinders look up addresses, besides the program.
 const UNWINDER_FILES: [&str; 4] = ["ld-", "libc.", "libc-", "libgcc_s"];
@@ -52,10 +52,10 @@ impl Patcher {
             }
         }
 
-        let is_timed = |function: StubFunction| {
-            !function.is_system_call() && why_never_traced(&function).is_none()
-        };
-        tracked.wants_functions |= new_areas.iter().flat_map(NewArea::functions).any(is_timed);
+        tracked.wants_functions |= new_areas
+            .iter()
+            .flat_map(NewArea::functions)
+            .any(|function| is_timed(&function));
 
         let is_preloaded = tracked.process.is_preloaded();
         let with_probes = Vec::from_iter(
@@ -151,14 +151,8 @@ impl Patcher {
             let scope = known.map_or(scope, |known| known.scope.max(scope));
             let file = &loaded.file;
             // A thread is cancelled in a system call, and must then be unwound through the stub.
-            let can_unwind = || {
-                is_dynamic
-                    || (self.context.selection.catalog.code(file))
-                        .is_ok_and(|code| !code.lookups.is_empty())
-            };
-            let makes_calls = SYSTEM_CALL_FILES
-                .iter()
-                .any(|prefix| file.has_name_starting(prefix));
+            let can_unwind = || is_dynamic || self.has_lookups(file);
+            let makes_calls = has_name_among(file, &SYSTEM_CALL_FILES);
             Coverage {
                 scope,
                 system_calls: wants_system_calls
@@ -166,6 +160,12 @@ impl Patcher {
             }
         };
         files.iter().zip(&facts).map(coverage_of).collect()
+    }
+
+    /// Whether the file defines a function through which an unwinder looks up addresses.
+    fn has_lookups(&self, file: &ModuleFile) -> bool {
+        let code = self.context.selection.catalog.code(file);
+        code.is_ok_and(|code| !code.lookups.is_empty())
     }
 
     /// Refuses a program that needs to know every address that a thread can be at, in any library too.
@@ -260,14 +260,10 @@ impl Patcher {
             .filter(|it| !(process.is_preloaded() && it.file.is_c_library()))
         {
             let file = &loaded.file;
-            let is_candidate = process.is_program(file)
-                || UNWINDER_FILES
-                    .iter()
-                    .any(|prefix| file.has_name_starting(prefix));
+            let is_candidate = process.is_program(file) || has_name_among(file, &UNWINDER_FILES);
             if is_candidate
                 && !others.iter().any(|other| other.file.bias == loaded.bias)
-                && (self.context.selection.catalog.code(file))
-                    .is_ok_and(|code| !code.lookups.is_empty())
+                && self.has_lookups(file)
             {
                 let coverage = Coverage {
                     scope: Scope::Lookups,
@@ -278,6 +274,11 @@ impl Patcher {
         }
         areas
     }
+}
+
+/// Whether the file's name starts with one of `prefixes`.
+fn has_name_among(file: &ModuleFile, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| file.has_name_starting(prefix))
 }
 
 /// Marks the functions whose first calls in a busy process were not timed.

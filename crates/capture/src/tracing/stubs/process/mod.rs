@@ -19,7 +19,7 @@ use super::error::PatchError;
 use super::header::Header;
 use super::memory::ProcessMemory;
 use super::rewrite::Direction;
-use super::runtime::{ListedArea, Runtime};
+use super::runtime::{ListedArea, Runtime, tid_in_namespace};
 use crate::sys;
 pub use adding::NewArea;
 
@@ -260,20 +260,26 @@ impl PatchedProcess {
     }
 
     pub fn has_pending(&self) -> bool {
+        self.has_pending_functions() || self.has_unconnected_probes()
+    }
+
+    fn has_pending_functions(&self) -> bool {
         self.areas
             .iter()
             .any(|installed| !installed.pending.is_empty())
-            || self.unconnected_probe_words().next().is_some()
+    }
+
+    fn has_unconnected_probes(&self) -> bool {
+        self.unconnected_probe_words().next().is_some()
     }
 
     /// Frees what an injected runtime keeps for threads that have ended.
     pub fn free_ended_threads(&self) {
-        let own_id = |tid| procfs::status_number(tid, "NSpid").unwrap_or(tid);
-        let is_gone = |tid| match own_id(self.pid) == self.pid {
+        let is_gone = |tid| match tid_in_namespace(self.pid) == self.pid {
             true => sys::is_thread_gone(self.pid, tid),
             false => !procfs::threads(self.pid)
                 .into_iter()
-                .any(|outer| own_id(outer) == tid),
+                .any(|outer| tid_in_namespace(outer) == tid),
         };
         if let Some(runtime) = self.runtime {
             let _ = runtime.free_threads(&self.memory, is_gone);

@@ -53,11 +53,7 @@ impl PatchedProcess {
                     .iter()
                     .for_each(|index| _ = pending.remove(index));
             }
-            if self
-                .areas
-                .iter()
-                .any(|installed| !installed.pending.is_empty())
-            {
+            if self.has_pending_functions() {
                 std::thread::sleep(BATCH_GAP);
             }
         }
@@ -114,7 +110,7 @@ impl PatchedProcess {
             }));
         rewrites.retain(|rewrite| rewrite.is_due(&self.memory));
         self.memory.check_alive()?;
-        if rewrites.is_empty() && self.unconnected_probe_words().next().is_none() {
+        if rewrites.is_empty() && !self.has_unconnected_probes() {
             return Ok(Vec::new());
         }
         check_filters(self.memory.tid)?;

@@ -278,6 +278,12 @@ pub fn traceable(planned: &Arc<PlannedFile>, start: FileAddress) -> Result<StubF
     why_never_traced(&function).map_or(Ok(function), |reason| Err(reason.into()))
 }
 
+/// Whether the function's stub times its calls. The stubs of system calls and of an unwinder's look-up
+/// functions do not.
+pub fn is_timed(function: &StubFunction) -> bool {
+    !function.is_system_call() && why_never_traced(function).is_none()
+}
+
 /// Why a function that has a plan is never traced.
 pub fn why_never_traced(function: &StubFunction) -> Option<&'static str> {
     if lookup_kind(function).is_some() {
