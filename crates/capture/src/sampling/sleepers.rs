@@ -68,7 +68,9 @@ impl Sleepers {
     pub fn record(looks: Vec<Look>, tasks: &mut Tasks, time: u64) {
         for look in looks {
             if tasks.end_unseen_sleep(look.task.tid, look.asleep_since_ns) {
-                (look.events.into_iter()).for_each(|event| tasks.push(look.task.tid, event, time));
+                for event in look.events {
+                    tasks.push(look.task.tid, event, time);
+                }
             }
         }
     }

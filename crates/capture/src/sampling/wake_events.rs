@@ -98,8 +98,11 @@ impl WakeEvents {
                 for (_, thread) in threads.extract_if(is_over) {
                     events.close(thread.events.unwrap_or_default());
                 }
+                if !tasks.is_recording() {
+                    return None;
+                }
                 let mut opens_left = MAX_OPENS_PER_UPDATE;
-                for live in tasks.threads().filter(|_| tasks.is_recording()) {
+                for live in tasks.threads() {
                     if threads.len() >= *max_threads && !threads.contains_key(&live.id) {
                         advice.get_or_insert_with(|| format!("wakers are recorded for {max_threads} threads at a time, because more would slow the program"));
                         continue;

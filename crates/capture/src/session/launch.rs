@@ -115,7 +115,8 @@ impl Child {
 /// Replaces this process with the command, with the runtime preloaded but dormant until a recorder
 /// attaches. Returns only on failure. `say` prints a message for the user.
 pub fn run_dormant(words: &[OsString], say: &dyn Fn(&str)) -> Error {
-    let (samples_by_timer, is_patched) = (false, false);
+    let samples_by_timer = false;
+    let is_patched = false;
     if let Some(warning) = preload::why_unrecordable(&words[0], samples_by_timer, is_patched) {
         say(&format!("warning: {warning}"));
     }

@@ -260,7 +260,13 @@ impl Tracer {
                 .processes
                 .iter_mut()
                 .rfind(|process| process.image.pid == stop.pid);
-            process.map(|process| process.record_stop(stop)).is_none() && stop.ended_ns > oldest_ns
+            match process {
+                Some(process) => {
+                    process.record_stop(stop);
+                    false
+                }
+                None => stop.ended_ns > oldest_ns,
+            }
         });
     }
 

@@ -105,10 +105,15 @@ impl ProcessObjects {
 
     /// Reads [`Self::code`] again, unless that was just done or the process has ended. Returns whether it did.
     pub(super) fn reread_code(&mut self, files: &ModuleFiles) -> bool {
-        let space = begin_read_if_due(&mut self.code_read)
-            .then(|| AddressSpace::of_running(self.pid, files));
-        let space = space.filter(|space| space.files().next().is_some());
-        space.map(|space| self.code = space).is_some()
+        if !begin_read_if_due(&mut self.code_read) {
+            return false;
+        }
+        let space = AddressSpace::of_running(self.pid, files);
+        let is_alive = space.files().next().is_some();
+        if is_alive {
+            self.code = space;
+        }
+        is_alive
     }
 
     pub(super) fn read_code_once(&mut self, files: &ModuleFiles, patched: &PatchedCode) {

@@ -47,12 +47,12 @@ impl DrainContext<'_> {
 /// real program's thousands of stubs also miss in the caches and the branch predictor.
 pub fn charged_call_ns(cost: HookCost, sites: &SiteRegistry) -> f64 {
     const STUB_FACTOR: f64 = 1.5;
-    call_ns(cost)
-        * if sites.patch_sites.is_empty() {
-            STUB_FACTOR
-        } else {
-            1.0
-        }
+    let has_only_stubs = sites.patch_sites.is_empty();
+    if has_only_stubs {
+        call_ns(cost) * STUB_FACTOR
+    } else {
+        call_ns(cost)
+    }
 }
 
 /// What the two hooks of one call cost, in nanoseconds.

@@ -65,8 +65,10 @@ impl SystemCallTrack {
                 self.stack = context.writer.describer.unwind(context.objects, &raw_stack);
             }
             word @ marker::STACK_WORD.. => {
-                let index = Some((word - marker::STACK_WORD) as usize >> 16)
-                    .filter(|&index| index < STACK_WORDS)?;
+                let index = (word - marker::STACK_WORD) as usize >> 16;
+                if index >= STACK_WORDS {
+                    return None;
+                }
                 self.raw_stack.bytes.resize(index * WORD_BYTES, 0);
                 self.raw_stack.bytes.extend(address.to_ne_bytes());
             }

@@ -214,13 +214,12 @@ impl Patcher {
                 return None;
             }
         };
-        if is_wanted && scope > Scope::Lookups {
+        if is_wanted
+            && scope > Scope::Lookups
+            && let Ok(binary) = &loaded.file.binary
+        {
             // The drain thread needs the names as soon as the stubs run, and cannot wait for them.
-            loaded
-                .file
-                .binary
-                .iter()
-                .for_each(taillight_symbols::Binary::load_symbols);
+            binary.load_symbols();
         }
         if scope == Scope::Whole {
             self.outcomes.add_refusals(&planned);

@@ -253,8 +253,11 @@ impl Patcher {
             return;
         }
         // A child that has inherited stubs and has connected needs nothing more.
-        let inherited = tracked.process.areas().flat_map(|area| &area.functions);
-        let has_inherited = inherited.into_iter().any(|it| it.function.is_system_call());
+        let has_inherited = tracked
+            .process
+            .areas()
+            .flat_map(|area| &area.functions)
+            .any(|it| it.function.is_system_call());
         if !(has_inherited && tracked.has_connected()) {
             let postponed = tracked.postponed;
             let _ = self.patch_files(&mut tracked, Occasion::Lasting, Pause::Unexpected);

@@ -48,10 +48,9 @@ impl PatchedProcess {
             }
             for batch in batches {
                 let pending = &mut self.areas[batch.area].pending;
-                batch
-                    .functions
-                    .iter()
-                    .for_each(|index| _ = pending.remove(index));
+                for index in &batch.functions {
+                    pending.remove(index);
+                }
             }
             if self.has_pending_functions() {
                 std::thread::sleep(BATCH_GAP);
@@ -114,9 +113,12 @@ impl PatchedProcess {
             return Ok(Vec::new());
         }
         check_filters(self.memory.tid)?;
-        for rewrite in rewrites.iter().filter(|_| pause == Pause::Unexpected) {
-            if self.is_program(&rewrite.file().planned.file) {
-                rewrite.copy_pages(&self.memory)?;
+        if pause == Pause::Unexpected {
+            for rewrite in &rewrites {
+                // Unlike a library, the program cannot be unloaded while its pages are copied.
+                if self.is_program(&rewrite.file().planned.file) {
+                    rewrite.copy_pages(&self.memory)?;
+                }
             }
         }
 

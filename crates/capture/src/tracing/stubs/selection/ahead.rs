@@ -6,7 +6,6 @@ use std::thread::JoinHandle;
 
 use taillight_builder::builder::lock;
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
-use taillight_symbols::Binary;
 
 use super::Selection;
 use crate::launchers::is_launcher;
@@ -59,7 +58,8 @@ impl Selection {
 
     /// Starts to plan the recorder's own C library, which is likely to be the program's too.
     fn plan_c_library_ahead(self: &Arc<Self>, files: &Arc<ModuleFiles>) {
-        let (selection, files) = (self.clone(), files.clone());
+        let selection = self.clone();
+        let files = files.clone();
         let plan = move || {
             let loaded = taillight_builder::address_space::files_of(std::process::id(), &files);
             for file in loaded.iter().filter(|file| file.has_name_starting("libc.")) {
@@ -78,7 +78,9 @@ impl Selection {
             return None;
         }
         let planned = self.catalog.plan(program).ok()?;
-        program.binary.iter().for_each(Binary::load_symbols);
+        if let Ok(binary) = &program.binary {
+            binary.load_symbols();
+        }
         let mut functions = self.functions(&planned, Scope::Whole, &self.kept_in(program));
         functions.extend(planned.system_calls());
         let bytes = assembly::max_area_bytes(&planned, &functions);
