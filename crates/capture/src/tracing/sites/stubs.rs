@@ -22,8 +22,8 @@ pub struct CalledStub {
 
 #[derive(Default)]
 pub struct StubSites {
-    /// By group: calls that were recorded between its being muted and its stubs' hearing of that. They
-    /// are counted, and not timed.
+    /// By group: calls that its stubs still recorded after the group was muted, before their states were
+    /// updated. These calls are added to the group's count, and are not timed.
     pub late_calls: FxHashMap<u32, u64>,
     functions: Vec<CalledStub>,
     /// Indices in `functions`, by first site.
@@ -64,7 +64,7 @@ impl StubSites {
         self.functions.len() - 1
     }
 
-    /// The functions that have a slot, in the order of those.
+    /// The functions that have a count slot, in the order of their slots.
     pub fn counted(&self) -> impl ExactSizeIterator<Item = &CalledStub> {
         self.counted.iter().map(|&index| &self.functions[index])
     }

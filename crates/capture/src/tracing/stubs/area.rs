@@ -38,8 +38,9 @@ pub struct Area {
     pub functions: Vec<AreaFunction>,
     pub failed: Vec<FailedFunction>,
     pub addresses: Range<u64>,
-    /// Where the stubs are, and where their `.eh_frame_hdr` is.
+    /// The run-time addresses of the stubs.
     pub stubs: Range<u64>,
+    /// The run-time address of the stubs' `.eh_frame_hdr`.
     pub unwind_index: u64,
 }
 

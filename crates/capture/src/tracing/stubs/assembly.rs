@@ -21,9 +21,11 @@ const STUB_ALIGNMENT: usize = 16;
 /// A function that has a stub, with what it takes to patch and restore it.
 pub struct AreaFunction {
     pub function: StubFunction,
-    /// These three are as in [`Patch`].
+    /// The changes to the function's own code.
     pub writes: Vec<Write>,
+    /// The full jumps that the patch's short jumps lead to.
     pub hops: Vec<Hop>,
+    /// Whether the code may be wrong while only some of the writes are made.
     pub has_dependent_writes: bool,
     pub displaced: Vec<Displaced>,
 }
@@ -45,7 +47,8 @@ pub struct StubsPlan<'a> {
     pub file: &'a Arc<PlannedFile>,
     /// Sorted indices in the file's plan.
     pub functions: &'a [u32],
-    /// Where the area starts. An address under the file's first has wrapped around.
+    /// Where the area starts, as a file address. The area may lie below file address 0, and this
+    /// number has then wrapped around.
     pub address: u64,
     /// The [`taillight_runtime::abi::stub_flag`]s of a site.
     pub flags_of: &'a dyn Fn(&StubFunction, SiteRole) -> u32,
@@ -61,9 +64,10 @@ pub struct StubExtent {
 
 /// An area, but for its header and its unwind information.
 pub struct Stubs {
-    /// These three are as in [`StubsPlan`].
     pub file: Arc<PlannedFile>,
+    /// A copy of [`StubsPlan::functions`].
     pub listed: Vec<u32>,
+    /// A copy of [`StubsPlan::address`].
     pub address: u64,
     /// Room for the header, the list of functions, and the stubs from [`Self::first_stub_at`] on.
     pub bytes: Vec<u8>,
@@ -74,7 +78,7 @@ pub struct Stubs {
     pub rows: Vec<StubRow>,
 }
 
-/// No area for these functions is larger.
+/// An upper bound on the size of an area for `functions`, which are indices in the file's plan.
 pub fn max_area_bytes(file: &PlannedFile, functions: &[u32]) -> u64 {
     const BYTES_PER_PLACE: u64 = 160;
     const BYTES_PER_DISPLACED_BYTE: u64 = 16;
@@ -167,13 +171,15 @@ impl Stubs {
     }
 }
 
-/// An unwinder's look-up function is redirected to the runtime, and is not traced.
+/// Which of an unwinder's look-up functions this is, if it is one. Such a function is redirected to the
+/// runtime, and is not traced.
 pub fn lookup_kind(function: &StubFunction) -> Option<Lookup> {
     let mut lookups = function.planned.code.lookups.iter();
     let found = lookups.find(|lookup| lookup.start == function.plan().start)?;
     Some(found.kind)
 }
 
+/// Assembles the stub of one function, look-up function or system call.
 fn assemble(
     elf: &ElfFile,
     area: &StubsPlan,
@@ -258,6 +264,8 @@ fn stack_bytes_of(hook: Hook) -> u32 {
     }
 }
 
+/// Appends the rows from which an unwinder learns, for each piece of the stub, the original address and
+/// how far the stack pointer has moved. Only a stub that `is_traced` moves the stack pointer.
 fn append_rows(rows: &mut Vec<StubRow>, patch: &Patch, first_stub: u64, is_traced: bool) {
     for (index, piece) in patch.pieces.iter().enumerate() {
         let is_empty =

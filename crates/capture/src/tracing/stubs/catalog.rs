@@ -49,7 +49,7 @@ pub struct PlannedFile {
 /// What has happened to a function in any process.
 #[derive(Default)]
 struct History {
-    /// It was patched only once its file or its process had proved busy.
+    /// The function was patched only after it may have run, so its first calls may be missing.
     was_late: AtomicBool,
     was_removed: AtomicBool,
 }
@@ -125,7 +125,8 @@ impl StubFunction {
         self.index >= self.planned.plan.functions.len()
     }
 
-    /// The first is its entry's, and stands for the function. A system call has none.
+    /// The numbers of the function's sites. The first is the entry's site, and also serves as the
+    /// function's id. A system call has no sites.
     pub fn sites(&self) -> Range<u32> {
         if self.is_system_call() {
             return 0..0;
@@ -227,12 +228,13 @@ impl Catalog {
             CallKind::of(number).is_some()
         })?;
         if let Some(cache) = cache {
-            // The next recording plans again.
+            // If storing fails, the next recording only has to plan again.
             let _ = cache.store(&key, &plan);
         }
         Ok(plan)
     }
 
+    /// Gives the plan's functions the next free numbers of sites, and adds the file to the catalog.
     fn number_sites(
         &self,
         file: &Arc<ModuleFile>,

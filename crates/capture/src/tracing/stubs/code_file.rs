@@ -32,7 +32,7 @@ pub struct LookupFunction {
 pub struct CodeFile {
     /// Debug information reads as zeroes.
     pub bytes: Vec<u8>,
-    /// Of all that was read.
+    /// The CRC-32 of the file without its debug information.
     pub checksum: u32,
     /// From the start of the first segment to the end of the last.
     pub extent: Range<u64>,
@@ -108,7 +108,8 @@ fn extent_of(elf: &ElfFile64<Endianness>) -> Range<u64> {
     starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
 }
 
-/// An unwinder that asks `_dl_find_object` needs no other redirection.
+/// The look-up function to redirect, if the file defines one. A file that imports `_dl_find_object` has
+/// none: its `_Unwind_Find_FDE` calls that function, which is redirected where it is defined.
 fn lookups_of(elf: &ElfFile64<Endianness>) -> Vec<LookupFunction> {
     let mut find_object = None;
     let mut find_fde = None;
@@ -143,7 +144,8 @@ fn runtime_callees_of(elf: &ElfFile64<Endianness>) -> Vec<u64> {
         .collect()
 }
 
-/// Each note holds the distance from its contents to a word.
+/// Reads [`CodeFile::probe_words`] from the file's `Taillight` notes. Each note holds the distance from
+/// its own contents to one such word.
 fn probe_words_of(elf: &ElfFile64<Endianness>) -> Vec<u64> {
     const VERSION: u32 = 1;
     const ALIGN: u64 = 4;

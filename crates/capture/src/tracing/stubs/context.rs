@@ -19,9 +19,10 @@ use crate::shared::{PatchedCode, Shared};
 use crate::tracing::connect::session::SessionAddress;
 use crate::{named_functions, preload};
 
-/// Whether the program would be running, were it not stopped.
+/// Whether a stop interrupts the program.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
+    /// The process was running. The stop is kept short, and is recorded as a [`Stop`].
     Unexpected,
     /// The process is waiting for its patches, and records that time itself.
     Awaited,
@@ -90,6 +91,7 @@ impl Context {
                 (self.selection).flags(function, role, counted.contains(&function.plan().start))
             },
         };
+        // Stubs that were made ahead read no counters.
         let ahead = (self.selection.ahead.take(&plan)).filter(|_| counted.is_empty());
         let stubs = ahead.map_or_else(|| Stubs::assemble(&plan), Ok)?;
         let assembled = AssembledArea::new(stubs, file.bias);
@@ -111,7 +113,8 @@ impl Context {
         Some(vdso.addresses.start + binary.offset_of(start)?)
     }
 
-    /// Passes on what the stop's work returned.
+    /// Reports the stop to the drain thread, if it interrupted the program. Returns the result of the work
+    /// that was done during the stop.
     pub fn record_stop<T>(&self, pid: u32, paused: Paused<T>, pause: Pause) -> T {
         if pause == Pause::Unexpected {
             // Sending fails only once the recording has ended.
@@ -140,7 +143,7 @@ impl Context {
             .add_stubs(area.stubs.clone(), rows, area.file.bias);
     }
 
-    /// The same for an injected runtime.
+    /// Lets samples in the runtime be unwound and named, if it is injected and so has no file mapping.
     pub fn register_runtime(&self, runtime: Runtime) {
         let open = || named_functions::open(&preload::install_runtime().ok()?, &self.files);
         if runtime.is_injected

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub entry_points: EntryPoints,
-    /// The tag of the session whose numbers of sites the stubs have.
+    /// The tag of the session that assembled the stubs. Their site numbers hold only in that session.
     pub session: u64,
     pub bias: u64,
     /// Of the file's contents.
@@ -12,7 +12,7 @@ pub struct Header {
     pub function_count: u64,
 }
 
-/// Where in the runtime stubs go.
+/// The run-time addresses of the runtime's functions that stubs call or jump to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EntryPoints {
     pub hook: u64,
@@ -24,6 +24,7 @@ impl Header {
     pub const WORDS: usize = 8;
     pub const BYTES: usize = Self::WORDS * size_of::<u64>();
     const MAGIC: u64 = u64::from_le_bytes(*b"TLSTUBS\x01");
+    /// The offsets in an area of the three [`EntryPoints`].
     pub const HOOK_AT: u64 = 0;
     pub const FIND_OBJECT_AT: u64 = 8;
     pub const FIND_FDE_AT: u64 = 16;

@@ -4,6 +4,15 @@
 //! process is in that process's memory. So it treats alike a process that it has patched, a forked
 //! child of one, and one that a killed recorder left patched.
 //!
+//! Terms:
+//! - A stub is the code that a patched function jumps to. It calls the runtime's hook, and runs the
+//!   instructions that the jump displaced.
+//! - An area is the memory, in one process, that holds stubs for one file and their unwind information.
+//! - A site is one place in a stub that calls the hook.
+//! - A file's plan says where each of its functions and system calls can be patched.
+//! - A stop is a time in which the recorder holds a process's threads through ptrace.
+//! - To remove a function is to undo its patch, because it is too hot even to count.
+//!
 //! Each part uses only the parts below it:
 //!
 //! | Part | Job |

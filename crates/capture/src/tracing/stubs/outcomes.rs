@@ -14,7 +14,7 @@ use super::area::Area;
 use super::catalog::PlannedFile;
 use super::selection::is_timed;
 
-/// Over all processes. Functions are known by their starts.
+/// What became of one file's functions, over all processes. Each function is keyed by its start address.
 #[derive(Default)]
 struct FileOutcome {
     patched: BTreeSet<u64>,
@@ -83,7 +83,8 @@ impl Outcomes {
         }
     }
 
-    /// Defines the file again if `change` adds anything.
+    /// Applies `change` to the file's outcome. If either count has changed, writes the outcome to the
+    /// recording again.
     fn change(&mut self, file: &ModuleFile, change: impl FnOnce(&mut FileOutcome)) {
         let outcome = self.files.entry(file.path.clone()).or_default();
         let sizes = |outcome: &FileOutcome| [outcome.patched.len(), outcome.left_alone.len()];

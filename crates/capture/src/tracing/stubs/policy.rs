@@ -6,7 +6,8 @@ use crate::launchers::is_launcher;
 
 /// Libraries that come with the compiler. Whoever built a program with hooks did not ask for their calls.
 const COMPILER_LIBRARIES: [&str; 5] = ["libstdc++", "libc++", "libm.", "libm-", "libgfortran"];
-/// The dynamic loader and the unwinder run while the process's own state is half made.
+/// Files that never get [`Scope::Whole`]. The dynamic loader and the unwinder run while the process's
+/// own state is incomplete.
 const NEVER_WHOLE: [&str; 2] = ["ld-", "libgcc_s"];
 
 /// How much of a file is patched.
@@ -28,7 +29,7 @@ pub enum Occasion {
     NewCode,
     /// The user named it, or it has proved to be busy.
     Chosen,
-    /// It has lived long enough to be worth its system calls, though it may only have waited.
+    /// It has lived long enough for its system calls to be worth patching, even if it was never busy.
     Lasting,
 }
 

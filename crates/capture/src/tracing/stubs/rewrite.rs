@@ -33,11 +33,13 @@ pub struct Rewrite<'a> {
     direction: Direction,
     /// The run-time address and the length of each run of pages that is written.
     runs: BTreeMap<u64, usize>,
-    /// By run-time address: where a thread goes before the writes, and where after them.
+    /// The moves of threads to make before the writes, by the run-time address that a thread is stopped at.
     moves_before: FxHashMap<u64, Move>,
+    /// The moves to make after the writes, keyed in the same way.
     moves_after: FxHashMap<u64, Move>,
 }
 
+/// A new instruction pointer for a stopped thread.
 struct Move {
     /// In [`Rewrite::functions`].
     function: usize,
@@ -52,6 +54,7 @@ pub fn pages_of<'a>(file: &'a PlacedFile, function: &'a AreaFunction) -> impl It
         .flat_map(|write| pages_of_write(file, write))
 }
 
+/// The pages of the write's first and last byte, which may be the same page.
 fn pages_of_write(file: &PlacedFile, write: &Write) -> [u64; 2] {
     let first = write.address.wrapping_add(file.bias);
     [first, first.wrapping_add(write.bytes.len() as u64 - 1)]
@@ -270,10 +273,13 @@ impl<'a> Rewrite<'a> {
     }
 }
 
+/// How a function's code in the process compares with the code that is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
+    /// At least one of its writes has yet to be made.
     Due,
     Done,
+    /// It holds bytes that are neither the file's nor the patch's, such as a breakpoint.
     Foreign,
 }
 

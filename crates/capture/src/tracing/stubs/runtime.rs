@@ -35,7 +35,8 @@ fn tid_offsets() -> impl Iterator<Item = i64> {
         .chain(searched.step_by(size_of::<u32>()))
 }
 
-/// A listed run of code that the dynamic loader does not know.
+/// An entry in the runtime's list of code that the dynamic loader does not know: an area, or the injected
+/// runtime itself.
 pub struct ListedArea {
     pub addresses: Range<u64>,
     pub unwind_index: u64,
@@ -105,6 +106,7 @@ impl Runtime {
         self.base..self.base + RUNTIME.data_at
     }
 
+    /// The address of an injected runtime's table of threads, which follows its data.
     fn table(self) -> u64 {
         self.base + RUNTIME.end
     }
@@ -195,7 +197,7 @@ impl Runtime {
     /// The area must be in memory already, since the program's unwinder may read it at once.
     pub fn list_area(self, memory: &ProcessMemory, area: &ListedArea) -> Result<(), PatchError> {
         let count = self.read(memory, offset_of!(Host, area_count))?;
-        // The count then changes in one byte, which no thread can see half written.
+        // Below this limit only one byte of the count changes, so no thread can see it half written.
         if count >= AREAS as u64 - 1 {
             return Err(PatchError::TooManyAreas);
         }

@@ -28,7 +28,7 @@ enum Request {
         pid: u32,
         occasion: Occasion,
         pause: Pause,
-        /// Is told whether the process has stubs.
+        /// Receives whether the process has stubs.
         reply: Sender<bool>,
     },
     Busy(BusyFile),
@@ -92,7 +92,7 @@ impl Requests {
 
 pub struct PatchService {
     pub requests: Requests,
-    /// Each stop that a running program has felt.
+    /// Each stop that has interrupted a running program.
     pub stops: Receiver<Stop>,
     thread: Option<JoinHandle<()>>,
 }
@@ -168,7 +168,7 @@ impl PatcherThread {
                 .next_due()
                 .map_or(next_tidy, |due| due.min(next_tidy));
             let timeout = until.saturating_duration_since(Instant::now());
-            // All that has come is taken first, so that one stop serves it.
+            // Every queued request is served before `do_due`, so that they can share one stop.
             let first = requests
                 .recv_timeout(timeout.min(self.time_to_change()))
                 .ok();
@@ -194,6 +194,7 @@ impl PatcherThread {
         self.range.from.saturating_sub(LEAD_NS)
     }
 
+    /// The time until [`Self::follow_range`] next has work.
     fn time_to_change(&self) -> Duration {
         let next_ns = match self.delayed.is_empty() {
             true if self.is_over => u64::MAX,
@@ -203,6 +204,7 @@ impl PatcherThread {
         Duration::from_nanos(next_ns.saturating_sub(clock::now_ns()))
     }
 
+    /// Patches the delayed processes shortly before the recorded range, and restores all code at its end.
     fn follow_range(&mut self) {
         let now_ns = clock::now_ns();
         if now_ns >= self.range.to && !self.is_over {
@@ -229,7 +231,8 @@ impl PatcherThread {
                 ..
             } if clock::now_ns() < self.patching_from_ns() => {
                 self.delayed.push(DelayedProcess { pid, occasion });
-                // The recorder takes over an earlier one's segment now, so that one's stubs must go.
+                // The recorder is about to claim the process's segment. An earlier recorder's stubs have
+                // other site numbers, so they must go now, without waiting for the delay.
                 if occasion == Occasion::Chosen {
                     self.patcher.restore_stale(pid);
                     _ = reply.send(true);

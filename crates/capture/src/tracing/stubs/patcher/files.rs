@@ -29,6 +29,8 @@ const SYSTEM_FOLDERS: [&str; 6] = [
 ];
 
 impl Patcher {
+    /// Gives each loaded file the stubs that the policy now wants, and patches their functions.
+    /// After an error, `tracked.postponed` stays set, so that this can be tried again.
     pub(super) fn patch_files(
         &mut self,
         tracked: &mut TrackedProcess,
@@ -78,7 +80,8 @@ impl Patcher {
         self.apply_pending(tracked, pause)
     }
 
-    /// Gives the process `wanted`, with what unwinders need besides, and invites it to connect.
+    /// Adds the `wanted` areas to the process, and those that redirect unwinders' look-ups. The process
+    /// then connects to the recorder when it first runs a stub.
     fn add_areas(
         &mut self,
         tracked: &mut TrackedProcess,
@@ -100,7 +103,7 @@ impl Patcher {
         Ok(())
     }
 
-    /// One for each of `files`. None is less than what its file already has.
+    /// The coverage that each of `files` should have. A file's coverage never shrinks.
     fn choose_coverages(
         &self,
         tracked: &TrackedProcess,
@@ -137,7 +140,7 @@ impl Patcher {
                 .find(|file| file.is_program)
                 .unwrap_or_default(),
         };
-        // The user has not asked for these, so a refusal is not worth a message.
+        // The user has not asked for system calls, so a process that would be refused is skipped silently.
         let may_be_patched = || {
             tracked.process.check_patchable().is_ok()
                 && self.check_program(&tracked.process, files).is_ok()
@@ -150,7 +153,7 @@ impl Patcher {
             let scope = self.policy.scope(&process, facts);
             let scope = known.map_or(scope, |known| known.scope.max(scope));
             let file = &loaded.file;
-            // A thread is cancelled in a system call, and must then be unwound through the stub.
+            // `pthread_cancel` unwinds a thread from within a system call, and so through the call's stub.
             let can_unwind = || is_dynamic || self.has_lookups(file);
             let makes_calls = has_name_among(file, &SYSTEM_CALL_FILES);
             Coverage {
@@ -168,7 +171,8 @@ impl Patcher {
         code.is_ok_and(|code| !code.lookups.is_empty())
     }
 
-    /// Refuses a program that needs to know every address that a thread can be at, in any library too.
+    /// Refuses a program that would break on finding a thread in a stub, as a Go program would. Its
+    /// libraries must then stay unpatched too.
     fn check_program(
         &self,
         process: &PatchedProcess,
@@ -297,7 +301,7 @@ fn mark_late(tracked: &TrackedProcess, new_areas: &[NewArea]) {
 /// takes milliseconds.
 fn may_call_hooks(tracked: &TrackedProcess, files: &[LoadedFile], occasion: Occasion) -> bool {
     match occasion {
-        // The runtime has asked for the patches, and has told of its hooks by then.
+        // A preloaded runtime notes whether it has seen hooks before it asks for patches.
         Occasion::NewCode => {
             tracked.process.is_preloaded()
                 && AttachTarget::find_any(tracked.process.pid)

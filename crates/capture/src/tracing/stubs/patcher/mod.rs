@@ -56,10 +56,11 @@ struct TrackedProcess {
     process: PatchedProcess,
     coverages: FxHashMap<LoadKey, Coverage>,
     busy_files: Vec<Arc<ModuleFile>>,
-    /// A look at its files that has to be tried again.
+    /// The occasion of a call of `patch_files` that has failed, and has to be tried again.
     postponed: Option<Occasion>,
     /// Set once the process cannot be patched any further.
     is_refused: bool,
+    /// Whether the process has been told to connect to the recorder when it first runs a stub.
     is_invited: bool,
     /// Whether any function is to be timed, and not only system calls.
     wants_functions: bool,
@@ -72,6 +73,7 @@ struct TrackedProcess {
 }
 
 impl TrackedProcess {
+    /// Whether the process has changes that wait for its next stop.
     fn is_waiting(&self) -> bool {
         !self.is_refused && (self.postponed.is_some() || self.process.has_pending())
     }
@@ -234,8 +236,8 @@ impl Patcher {
         (self.processes.get(&pid)).is_some_and(|tracked| tracked.is_invited)
     }
 
-    /// Has a process that is not short-lived trace its system calls. The user has not asked for this
-    /// process, so a failure is not worth a message.
+    /// Patches the system calls of a process that is not short-lived. The user has not asked for this
+    /// process, so a failure is not reported.
     pub fn patch_lasting(&mut self, pid: u32) {
         let program = std::fs::read_link(format!("/proc/{pid}/exe"));
         let is_done = |known: &TrackedProcess| {
@@ -323,7 +325,8 @@ impl Patcher {
 
     /// Lets go of the processes and threads that have ended.
     pub fn tidy(&mut self) {
-        // This lags by one round, in which the drain thread catches up.
+        // An ended process's code is dropped only at the next call, since the drain thread may still
+        // have waits of that process to unwind.
         lock(&self.context.patched_code).retain(|pid, _| self.processes.contains_key(pid));
         self.processes
             .retain(|_, tracked| !tracked.process.has_ended());
@@ -358,6 +361,7 @@ impl Patcher {
         }
     }
 
+    /// Makes the process's pending changes of code, and reports what was patched and what was left alone.
     fn apply_pending(
         &mut self,
         tracked: &mut TrackedProcess,

@@ -44,18 +44,21 @@ pub struct PatchedProcess {
     pub pid: u32,
     pub memory: ProcessMemory,
     pub runtime: Option<Runtime>,
-    /// A function that a stop patches from this time on has missed calls that the recording covers.
+    /// When a delayed recording begins. A function that is patched in a running process after this time
+    /// is marked as late, since its first recorded calls may be missing.
     pub late_from_ns: u64,
     program: Option<FileVersion>,
     areas: Vec<InstalledArea>,
-    /// The words of header probes that lead to an injected runtime.
+    /// The words that have to point to an injected runtime.
     probe_words: Vec<ProbeWord>,
 }
 
+/// A pointer in the process through which a file's `TL_` probes call the runtime. It is null at first.
 struct ProbeWord {
     address: u64,
-    /// Where the word's file starts, and what it starts with.
+    /// The run-time address of the start of the word's file.
     file_start: u64,
+    /// The file's first bytes. While they are at `file_start`, the file is still loaded.
     signature: Vec<u8>,
 }
 
@@ -65,7 +68,8 @@ impl PatchedProcess {
         let memory = ProcessMemory::open(pid).map_err(|error| {
             taillight_ptrace::check_permission(pid).map_or_else(PatchError::from, |()| error.into())
         })?;
-        // Asked after opening, so that the answer is for this image or else the memory is void.
+        // This is read after the memory is opened. If the process has called `exec` in between, every
+        // access to that memory fails, so a privileged program is never written to.
         if memory
             .auxiliary(libc::AT_SECURE)?
             .is_some_and(|is_secure| is_secure != 0)
@@ -122,6 +126,7 @@ impl PatchedProcess {
         self.program.is_some() && file.stamp == self.program
     }
 
+    /// Reads which files the process has loaded, and saves its address space for the unwinding of waits.
     pub fn loaded_files(&self, context: &Context) -> Vec<LoadedFile> {
         let space = AddressSpace::of_running(self.memory.tid, &context.files);
         let files = space.loaded_files();
@@ -175,7 +180,7 @@ impl PatchedProcess {
         current.map(|installed| &installed.area)
     }
 
-    /// Has the header probes of a file call an injected runtime.
+    /// Has the next [`Self::apply_pending`] point the file's `TL_` probes to the injected runtime.
     pub fn connect_probes(
         &mut self,
         loaded: &LoadedFile,
@@ -199,8 +204,8 @@ impl PatchedProcess {
         Ok(())
     }
 
-    /// The words that have yet to lead to the runtime. One that does stays so: a probe reads its word
-    /// twice, and a dormant runtime returns at once.
+    /// The probe words that are still null. A word is never set back to null, because a probe tests its
+    /// word and then reads it again to call it. Leaving it set is cheap, as a dormant runtime returns at once.
     fn unconnected_probe_words(&self) -> impl Iterator<Item = &ProbeWord> {
         let is_injected = self.runtime.is_some_and(|runtime| runtime.is_injected);
         self.probe_words.iter().filter(move |word| {
@@ -248,7 +253,8 @@ impl PatchedProcess {
         stale.for_each(|installed| installed.change_all(Direction::Restore));
     }
 
-    /// The same for every function. A process that has yet to connect then never does.
+    /// Has the next [`Self::apply_pending`] restore every function. A process that has yet to connect to
+    /// the recorder then never does.
     pub fn remove_all(&mut self) {
         self.probe_words.clear();
         if let Some(runtime) = self.runtime {

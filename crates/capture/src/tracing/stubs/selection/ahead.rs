@@ -30,11 +30,12 @@ impl StubsAhead {
         assemble: impl FnOnce() -> Option<Stubs> + Send + 'static,
     ) {
         let builder = std::thread::Builder::new().name("planner".into());
-        // Without the thread, the patcher's own does the same.
+        // If no thread can be started, the patcher's thread does this work when it needs the result.
         *lock(&self.0) = (builder.spawn(assemble).ok()).map(|thread| Work { program, thread });
     }
 
-    /// Waits for the stubs, if they are of `plan`'s file. Returns them if they turn out to be `plan`'s.
+    /// Waits for the thread, if it is working on `plan`'s file. Returns its stubs, unless they are for
+    /// other functions or another address than `plan` has.
     pub fn take(&self, plan: &StubsPlan) -> Option<Stubs> {
         let work = lock(&self.0).take_if(|work| work.program.stamp == plan.file.file.stamp)?;
         let stubs = work.thread.join().expect("the planner does not panic")?;
@@ -66,7 +67,7 @@ impl Selection {
                 let _ = selection.catalog.plan(file);
             }
         };
-        // Without the thread, the patcher's own does the same.
+        // If no thread can be started, the patcher's thread does this work when it needs the result.
         let _ = std::thread::Builder::new()
             .name("planner".into())
             .spawn(plan);

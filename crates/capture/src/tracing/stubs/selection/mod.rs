@@ -38,7 +38,7 @@ pub struct Selection {
     /// The functions that `compare` mutes in all its runs.
     muted: Vec<String>,
     has_skip: bool,
-    /// By their first sites.
+    /// The first site of each function that `--probe` or `--value` names, and of its tail callees.
     probed: FxHashSet<u32>,
     probed_files: FxHashMap<Option<FileVersion>, Arc<PlannedFile>>,
     pub values: Vec<NamedValue>,
@@ -145,7 +145,8 @@ impl Selection {
         self.probed.contains(&function.sites().start)
     }
 
-    /// The same, for a function that is known by its hooks. Those then stay silent.
+    /// As [`Self::is_probed`], for the function at `start`. If that function also calls compiled hooks,
+    /// their records are skipped, so that no call is recorded twice.
     pub fn is_probed_at(&self, file: &ModuleFile, start: FileAddress) -> bool {
         let planned = self.probed_files.get(&file.stamp);
         (planned.and_then(|planned| planned.function_at(start.0)))

@@ -18,7 +18,9 @@ impl Selection {
         traceable(&planned, named.start)
     }
 
-    /// A glob may match functions that cannot be timed, as long as it matches one that can.
+    /// Adds the `functions` that one `--probe` argument matches. Those that cannot be patched are left to
+    /// uprobes. If there are no uprobes and a glob has matched another function that can be patched, they
+    /// only cause a warning.
     pub(super) fn add_probe(
         &mut self,
         functions: Vec<NamedFunction>,
@@ -60,7 +62,7 @@ impl Selection {
         }
     }
 
-    /// Adds a function, and those that return in its place, since its calls last until they do.
+    /// Adds a function and all that its tail calls lead to, since its call ends only when they return.
     fn add_probed(&mut self, function: StubFunction) {
         let name = || {
             function
