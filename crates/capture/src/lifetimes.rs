@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-/// Patching a process's system calls takes a few hundredths of this.
+/// A process of this age is not short-lived. Patching its system calls takes a few percent of this time.
 const LASTING_NS: u64 = 100_000_000;
 
 struct Lifetime {
@@ -11,8 +11,8 @@ struct Lifetime {
     report_age_ns: u64,
 }
 
-/// Reports each process when it has lasted, and again whenever its age has doubled. It may have been too
-/// early in its start-up to be patched.
+/// Reports each process when it reaches [`LASTING_NS`]. It is reported again whenever its age has doubled,
+/// because at the last report it may have been too early in its start-up to be patched.
 pub struct Lifetimes {
     processes: FxHashMap<u32, Lifetime>,
     report: Box<dyn Fn(u32) + Send>,

@@ -12,6 +12,7 @@ use taillight_builder::symbolizer::Symbolizer;
 use taillight_builder::tasks::TaskRegistry;
 use taillight_recording::Run;
 
+/// The address space of each patched process, by pid.
 pub type PatchedCode = Arc<Mutex<FxHashMap<u32, AddressSpace>>>;
 
 /// What the tracer and the sampler share, so that a thread or a function has one id in both.

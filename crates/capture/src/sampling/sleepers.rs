@@ -19,7 +19,8 @@ use crate::waits::{Describer, ProcessObjects, RawCall, WaitStack};
 const LONG_SLEEP_NS: u64 = 100_000_000;
 const LOOKS_PER_ROUND: usize = 32;
 
-/// What one look has found. It counts only if the thread turns out to have slept through it.
+/// What `/proc` showed of one sleeping thread. It is recorded only if the context switches then show that
+/// the thread did not wake meanwhile.
 pub struct Look {
     task: PidTid,
     asleep_since_ns: u64,

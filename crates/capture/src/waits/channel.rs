@@ -35,13 +35,24 @@ pub enum Queue {
     },
 }
 
+/// What a thread can wait for.
 #[derive(Hash)]
 pub enum Awaited {
+    /// Something to take from the queue.
     Data(Queue),
+    /// Free space in the queue.
     Room(Queue),
-    PrivateFutex { pid: u32, address: u64 },
-    SharedFutex { inode: u64, offset: u64 },
-    Semaphores { id: u32 },
+    PrivateFutex {
+        pid: u32,
+        address: u64,
+    },
+    SharedFutex {
+        inode: u64,
+        offset: u64,
+    },
+    Semaphores {
+        id: u32,
+    },
 }
 
 impl Awaited {

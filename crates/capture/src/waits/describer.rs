@@ -23,10 +23,11 @@ use super::sockets::Sockets;
 use super::time_budget::TimeBudget;
 use crate::shared::{PatchedCode, Shared};
 
-/// Later objects go unnamed, so that a server's passing clients do not fill the recording.
+/// Objects past this many get no name, so that a server's short connections do not fill the recording.
 const MAX_OBJECT_NAMES: usize = 4096;
 /// A descriptor may be closed unseen, as by io_uring, so it is looked up again after this many calls.
 const DESCRIPTOR_USES: u32 = 1 << 14;
+/// A descriptor whose look-up was incomplete is looked up again after this many calls.
 const PROVISIONAL_USES: u32 = 4;
 
 /// What the runtime, or `/proc`, says of a system call.
@@ -49,6 +50,7 @@ pub struct WaitStack {
     pub bytes: Vec<u8>,
 }
 
+/// What a call waits on, in enough detail to name it if the call turns out to be long.
 #[derive(Clone, Copy)]
 enum WaitTarget {
     None,
@@ -63,6 +65,7 @@ enum WaitTarget {
     Child,
 }
 
+/// A system call whose action and channels have been worked out.
 pub struct DescribedCall {
     pub(super) number: u32,
     name: FunctionId,
@@ -82,6 +85,7 @@ impl DescribedCall {
         }
     }
 
+    /// How the call ended, given what it returned. A futex wake that woke no thread counts as failed.
     pub fn outcome(&self, result: i32) -> Outcome {
         match (self.action, self.target, result) {
             (Action::Poll, _, 0) => Outcome::TimedOut,
@@ -97,7 +101,7 @@ impl DescribedCall {
     }
 }
 
-/// Serves all the processes that one of the recorder's threads reads.
+/// Describes the system calls of any process. The drain thread has one, and so has the sampler.
 pub struct Describer {
     builder: Arc<RecordingBuilder>,
     registry: Arc<TaskRegistry>,
@@ -145,7 +149,7 @@ impl Describer {
             channels: Channels::default(),
             target: WaitTarget::None,
         };
-        // A forked child may have ended by the time that its first stack comes.
+        // Read the mappings now, since a forked child may have ended before its first stack is unwound.
         objects.read_code_once(&self.files, &self.patched_code);
         let signals_of = |pid| Some(Awaited::Data(Queue::Signals { pid }).channel());
         let first = call.first_argument as u32;
@@ -202,6 +206,7 @@ impl Describer {
         Some(described)
     }
 
+    /// Fills in the target and the channels of a `futex` call, and returns its action.
     fn describe_futex(
         &self,
         objects: &mut ProcessObjects,
@@ -236,6 +241,8 @@ impl Describer {
         }
     }
 
+    /// What is known of the call's descriptor. It is looked up in `/proc` if it is new, has been closed
+    /// since the last look-up, or has no uses left.
     fn descriptor<'a>(
         &mut self,
         objects: &'a mut ProcessObjects,
@@ -291,7 +298,7 @@ impl Describer {
         known
     }
 
-    /// What a call that has lasted waits on. It has no `result` if it has not returned.
+    /// The object or the thread that a long call waits on. `result` is `None` if the call has not returned.
     pub fn details(
         &mut self,
         objects: &mut ProcessObjects,

@@ -151,7 +151,8 @@ fn eventfd_queue(pid: u32, number: u32) -> Queue {
     }
 }
 
-/// What other threads use to wake an event loop. The loop need never read it.
+/// The first eventfd or signalfd in an epoll set, which is taken to be how other threads wake the event
+/// loop. The set is searched because the loop may never read that descriptor.
 fn wake_queue(pid: u32, epoll: u32) -> Option<Queue> {
     let mut targets = numbers_in_info(pid, epoll, "tfd:");
     targets.sort_unstable();

@@ -32,7 +32,7 @@ pub(super) struct KnownFutex {
     pub channel: Channel,
     /// Whether it has been waited on with a value that no lock has.
     pub is_condition: bool,
-    /// `None` until it is needed.
+    /// `None` until the futex's variable has been looked up, and `Some(None)` if it has no name.
     pub name: Option<Option<FunctionId>>,
 }
 
@@ -116,6 +116,7 @@ impl ProcessObjects {
         is_alive
     }
 
+    /// Fills in [`Self::code`] at the first call. If the process has ended, the patcher's copy is used.
     pub(super) fn read_code_once(&mut self, files: &ModuleFiles, patched: &PatchedCode) {
         if self.code_read.is_none() && !self.reread_code(files) {
             self.code = lock(patched).get(&self.pid).cloned().unwrap_or_default();
@@ -123,6 +124,7 @@ impl ProcessObjects {
     }
 }
 
+/// Whether [`MAPPINGS_INTERVAL`] has passed since `last_read`. If so, sets `last_read` to the present.
 fn begin_read_if_due(last_read: &mut Option<Instant>) -> bool {
     let is_due = last_read.is_none_or(|read| read.elapsed() >= MAPPINGS_INTERVAL);
     if is_due {

@@ -9,6 +9,7 @@ const BURST: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct TimeBudget {
+    /// When the work so far will have been paid for. Each piece of work adds [`PARTS`] times its length.
     spent_until: Option<Instant>,
 }
 

@@ -1,4 +1,7 @@
 //! Turns the records of one thread's system calls into the events of their track.
+//!
+//! The head is the record that begins a call. Records with arguments come before the head, and records
+//! with a copy of the stack come before the head or the return.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -9,7 +12,7 @@ use super::context::DrainContext;
 use crate::tracing::ring::RawEvent;
 use crate::waits::{DescribedCall, RawCall, WaitStack};
 
-/// A shorter call is not worth the name of its object.
+/// A call that lasts this long is taken to have slept, and the object that it waited on is named.
 const LONG_CALL_NS: f64 = 10_000.0;
 const WORD_BYTES: usize = size_of::<u64>();
 
@@ -23,11 +26,13 @@ pub struct SystemCallTrack {
     open: Option<OpenCall>,
     /// Whether the track says that calls may be missing. It does so at its start.
     is_in_gap: bool,
-    /// The time in long calls that [`Self::take_slept`] has yet to give, and up to when it has given it.
+    /// The time in long calls that [`Self::take_slept`] has yet to return.
     slept_ticks: u64,
+    /// Sleep up to this time has been counted already.
     slept_until: Ticks,
-    /// These are for the next head.
+    /// The first argument of the next call.
     first_argument: u64,
+    /// The third argument of the next call, if that is a futex's value and is too large for the head.
     third_argument: u32,
     /// The stack that is being read. Words that were left out are zero.
     raw_stack: WaitStack,
