@@ -8,10 +8,11 @@ use rustc_hash::FxHashMap;
 use taillight_builder::modules::ModuleFile;
 use taillight_recording::Settings;
 
-/// The CPU time after which a process is busy, and then each further file of it.
+/// The CPU time after which a process is busy.
 const PROCESS_NS: u64 = 40_000_000;
+/// The least CPU time after which one of its files is busy.
 const FILE_NS: u64 = 10_000_000;
-/// What a file needs besides, for each byte of its code. Planning takes about this long.
+/// The further CPU time that a file needs for each byte of its code. Planning takes about this long.
 const NS_PER_CODE_BYTE: u64 = 40;
 /// The part of a process's samples that must have a file on their stacks.
 const FILE_SHARE: f64 = 0.02;
@@ -27,7 +28,8 @@ pub struct BusyFile {
 struct FileActivity {
     file: Arc<ModuleFile>,
     samples: u64,
-    /// The process's count of samples when this last counted one.
+    /// The number of the process's last sample that counted for this file. It keeps a file with several
+    /// frames in one stack from being counted twice.
     last_counted: u64,
     needed_samples: u64,
     is_reported: bool,
@@ -49,7 +51,8 @@ pub struct Activity {
 }
 
 impl Activity {
-    /// For samples at the rate that `settings` ask for. One in so many events stands for a millisecond.
+    /// For samples at the rate that `settings` ask for. If they give a period instead, the rate is unknown,
+    /// and each sample is taken for a millisecond.
     pub fn for_settings(settings: &Settings, report: impl Fn(BusyFile) + Send + 'static) -> Self {
         const FASTEST_NS: u64 = 10_000;
         let per_second = if settings.period.is_some() {

@@ -5,6 +5,9 @@
 //! Both write through one `RecordingBuilder`, to a file, to the `flight` recorder, or to the `live`
 //! feed that `taillight top` reads.
 //!
+//! `tracing` also patches code that has no hooks, once `activity` finds it busy or `lifetimes` finds its
+//! process long-lived. Both producers use `waits` to tell what a system call waits on.
+//!
 //! The recorder may be root while the target is not, so nothing in shared memory is trusted: a
 //! target that overwrites shared memory spoils its own recording and no more.
 

@@ -22,6 +22,7 @@ const PROBE_SECTION: &str = ".note.taillight";
 /// Before a launch: why `program` cannot be recorded in full, from how it is built or installed.
 ///
 /// `samples_by_timer` says that the runtime is to take the samples, in place of perf events.
+/// `is_patched` says that patching is allowed, which gives even a static program a runtime.
 pub fn why_unrecordable(
     program: &OsStr,
     samples_by_timer: bool,

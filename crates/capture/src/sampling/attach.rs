@@ -1,5 +1,5 @@
-//! Opens perf events on every thread of running processes, for `record -p`. The processes are neither
-//! stopped nor changed.
+//! Opens perf events on every thread of running processes, for `record -p`. Doing so neither
+//! stops nor changes them.
 
 use std::io;
 

@@ -16,6 +16,7 @@
 //!
 //! Besides, `uprobes` and `uprobe_stack` serve `--probe`, `wakes` records what woke each thread,
 //! `wake_events` keeps that cheap, `recorder_threads` records when the recorder took a CPU from the target,
+//! `sleepers` looks at threads that sleep for long, `multiplexing` finds events that shared a counter,
 //! `permission` tests for access to perf events, and `warnings` reports what was lost.
 
 mod attach;

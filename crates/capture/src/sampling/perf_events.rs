@@ -1,8 +1,9 @@
 //! The open perf events of a recording.
 //!
 //! Each planned event is opened once for each CPU on a thread, and the thread's descendants inherit
-//! it. One event also carries the side band: forks, exits, names, mappings and context switches. That
-//! is the count of page faults, unless the sources are to stop at times. It is then an event of its own.
+//! it. One event also carries the side band: forks, exits, names, mappings and context switches. The
+//! page-fault counter is that event, unless `--delay` or `--duration` will pause it. The side band then
+//! gets a dummy event of its own.
 
 use std::io;
 

@@ -15,12 +15,13 @@ const FIRST_BLOCKS_WITH_MUTING: u32 = 128;
 const FIRST_BLOCKS_WITHOUT_MUTING: u32 = 512;
 /// All that a backlog may take, so that memory stays level.
 const FIRST_BLOCKS_WHEN_WAITING: u32 = 1024;
-/// Enough for a daemon and its workers.
+/// How many forked children are traced from their start by default: enough for a daemon and its workers.
 const FIRST_CHILDREN: u32 = 16;
 
 /// About what the two hooks of a system call take.
 const SYSTEM_CALL_NS: f64 = 100.0;
-/// The part of the budget that those may spend. What they do spend is taken from the functions' part.
+/// The part of the budget that the hooks of system calls may spend. What they do spend is taken from the
+/// functions' part.
 pub const SYSTEM_CALL_SHARE: f64 = 0.5;
 
 /// Which calls to trace, and when. The plan is the same for every process, and never changes.

@@ -43,7 +43,8 @@ const IDLE_PAUSE: Duration = Duration::from_millis(10);
 const REAP_INTERVAL: Duration = Duration::from_millis(5);
 /// How long a daemon's child has to connect, once its parent has ended.
 const HANDOVER_TIME: Duration = Duration::from_millis(300);
-/// A process that has not connected this long after a stop had no call for it to delay.
+/// A stop is dropped if its process has not connected this long after it. The stop then delayed no
+/// recorded call.
 const STOP_EXPIRY_NS: u64 = 1_000_000_000;
 
 /// Records the calls and probes of all the processes that join a session.
@@ -172,7 +173,7 @@ impl Tracer {
         };
         self.session.shared().level.store(level, Relaxed);
         self.writer.clock.sync();
-        // An open window costs its process dearly, so none waits for the other processes' rings.
+        // An open window slows its process, so every window that is due is closed before any ring is read.
         for process in &mut self.processes {
             process.advance_transition(&self.writer.clock);
         }

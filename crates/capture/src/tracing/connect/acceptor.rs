@@ -96,7 +96,7 @@ impl Admission {
 
     /// Patches the process if it is waiting for that. Returns whether it may record anything.
     ///
-    /// Meanwhile this calls `work`, until that returns `false`.
+    /// While the patcher works, this calls `work` repeatedly, until `work` returns `false`.
     fn patch_if_awaited(&self, image: &ProcessImage, mut work: impl FnMut() -> bool) -> bool {
         if image.control().awaits_patches.swap(0, SeqCst) == 0 {
             return true;

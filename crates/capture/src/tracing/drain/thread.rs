@@ -209,7 +209,8 @@ impl TracedThread {
         }
     }
 
-    /// Takes the hooks of a system call from the functions' budget, and from the calls that are open.
+    /// Charges the hooks of one system call to the functions' budget. If a call is open, also records their
+    /// cost as a delay, so that analysis can subtract it.
     fn charge_system_call(&mut self, time: Ticks, context: &DrainContext) {
         /// The slow path costs about this many times the fast one.
         const SLOW_PATH_FACTOR: f64 = 4.0;

@@ -1,7 +1,10 @@
 //! Reads how often the stubs of muted functions run, and picks the functions that are too hot even for that.
 //!
 //! A muted stub only counts. Its jumps and its check still take a few nanoseconds, so counted calls have
-//! a budget of their own. Each stripe of counts stands for one thread.
+//! a budget of their own.
+//!
+//! A stripe is one copy of all the counts. Threads are spread over the stripes by tid, and each stripe
+//! is budgeted as if it were one thread.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -4,8 +4,11 @@
 //! their hook calls patched out, and opens windows: short periods in which muted functions are
 //! traced again. Each such change is a [`transition`].
 //!
-//! The budget is split. Functions that stay traced may use 60% of it, and windows 25%. The rest is
-//! margin, for the recorder's own share of a busy processor.
+//! A patched function's stub still counts calls while the function is muted. The [`counter`] reads those
+//! counts, and has a function's patch removed if even counting costs too much.
+//!
+//! The budget is split. Functions that stay traced may use 60% of it, the stubs of muted functions 40%,
+//! and windows 25%. Muting and removal aim at three quarters of the first two parts, so the sum fits.
 //!
 //! To mute a function is to stop tracing its calls, to save overhead.
 

@@ -1,5 +1,7 @@
 //! Patches hook calls out of a running process's code, and back in, from outside.
 //!
+//! This mutes functions that the compiler gave hooks. Code that has no hooks is patched by `stubs`.
+//!
 //! A change is one byte on x86-64 and one instruction on AArch64, which threads may run meanwhile. So
 //! no thread is stopped, and a recorder that dies at any moment leaves code that works.
 //!
