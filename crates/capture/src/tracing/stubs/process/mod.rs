@@ -44,8 +44,8 @@ pub struct PatchedProcess {
     pub pid: u32,
     pub memory: ProcessMemory,
     pub runtime: Option<Runtime>,
-    /// When a delayed recording begins. A function that is patched in a running process after this time
-    /// is marked as late, since its first recorded calls may be missing.
+    /// A function that is patched in a running process from this time on is marked as late, since its
+    /// first calls may be missing. This is the end of a `--delay`, or 0 once a stop has had to be retried.
     pub late_from_ns: u64,
     program: Option<FileVersion>,
     areas: Vec<InstalledArea>,
