@@ -1,7 +1,7 @@
 //! The system calls that are traced, and the records that describe one.
 //!
-//! A call writes [`marker::FIRST_ARGUMENT`], a head, and on its return [`marker::SYSTEM_RETURN`]. A copy
-//! of the stack may come before the first or the last of those.
+//! A call writes [`marker::FIRST_ARGUMENT`] and a [`CallHead`] as it begins, and [`marker::SYSTEM_RETURN`]
+//! as it returns. A copy of the stack may come just before the argument, or just before the return.
 
 use super::ring::marker;
 use super::stubs::{STUB_CALIBRATE_EXIT, stub_flag, stub_what};
@@ -9,15 +9,18 @@ use super::stubs::{STUB_CALIBRATE_EXIT, stub_flag, stub_what};
 /// What the stubs of system calls pass the hook. The flag sends them to the slow path.
 pub const SYSTEM_CALL_WORD: u32 = stub_what(STUB_CALIBRATE_EXIT + 1) | stub_flag::READS_FIRST;
 pub const SYSTEM_RETURN_WORD: u32 = stub_what(STUB_CALIBRATE_EXIT + 2) | stub_flag::READS_FIRST;
-/// For a call that is known to close a descriptor. Unlike the words before it, it is never skipped.
+/// For a call that is known to close a descriptor. A thread that is over its budget skips the two words
+/// above, but never this one.
 pub const CLOSE_WORD: u32 = stub_what(STUB_CALIBRATE_EXIT + 3) | stub_flag::READS_FIRST;
+/// The sites of patched functions are numbered from here.
 pub const FIRST_FUNCTION_SITE: u32 = STUB_CALIBRATE_EXIT + 4;
 
-/// Descriptors share this many counts of closes.
+/// The length of [`super::Control::closes`], which is indexed by a descriptor modulo this.
 pub const CLOSE_COUNTS: usize = 1024;
 /// How much of a stack is copied.
 pub const STACK_WORDS: usize = 2048;
-/// A head holds a futex's value up to this. From here on, [`marker::THIRD_ARGUMENT`] does.
+/// A futex's expected value is in the [`CallHead`] if it is below this, and otherwise in a
+/// [`marker::THIRD_ARGUMENT`].
 pub const LARGE_FUTEX_VALUE: u32 = 4;
 
 /// What a system call does with its first argument.
@@ -41,9 +44,11 @@ pub enum CallKind {
     AwaitSignal,
     /// Waits for a System V semaphore, or raises it.
     Semaphore,
-    /// These three are counted, and not recorded.
+    /// Closes the descriptor. This kind and the next two are counted, and not recorded.
     Close,
+    /// Closes the descriptor in its second argument, as `dup2` does.
     CloseSecond,
+    /// Closes the descriptors from its first argument to its second.
     CloseRange,
 }
 
@@ -146,7 +151,7 @@ impl CallHead {
         }
     }
 
-    /// The low byte of the operation, under the value.
+    /// The low byte holds the operation. The high byte holds the value, capped at [`LARGE_FUTEX_VALUE`].
     pub fn futex_detail(operation: u64, value: u32) -> u16 {
         (value.min(LARGE_FUTEX_VALUE) as u16) << 8 | u16::from(operation as u8)
     }

@@ -1,4 +1,11 @@
 //! What the hooks on both sides of a system call do.
+//!
+//! A token bucket limits how many calls each thread records. While the bucket is empty the thread skips
+//! calls, and its ring shows a gap.
+//!
+//! A stack costs too much to copy for every call, so the choice is made by *place*: a hash of the stack
+//! pointer and the call's number. A long call copies its stack as it returns. The next call from that
+//! place will probably sleep too, so it copies its stack beforehand, where the copy delays no wake-up.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -8,15 +15,15 @@ use super::writer::Writer;
 use super::{arch, wait_stack};
 use crate::abi::{CLOSE_COUNTS, CallHead, CallKind, LARGE_FUTEX_VALUE, Memory, level, marker};
 
-/// How many calls a thread may make at any rate, once it has been quiet.
+/// The size of the token bucket: how many calls in a row a thread may record after it has been quiet.
 const BURST_CALLS: u64 = 8192;
-/// A thread that has spent those records no more until it has earned this many.
+/// A thread whose bucket is empty records again only once the bucket holds this many calls.
 const RESUMING_CALLS: u64 = 256;
-/// Meanwhile it looks at the clock once in so many hooks.
+/// During a gap, only one hook in this many reads the clock to see whether the gap is over.
 const SKIPPED_HOOKS: u32 = 16;
-/// A call that takes this part of a millisecond gets a stack, which costs about a hundredth of it.
+/// A call of at least 1 ms divided by this is long, and gets a stack. The copy takes about 1% as long.
 const LONG_CALLS_PER_MS: u64 = 2;
-/// So does the first call from each place that takes this part.
+/// A call of at least 1 ms divided by this is slow, and gets a stack if its place has had none yet.
 const SLOW_CALLS_PER_MS: u64 = 50;
 
 /// One thread's state. It starts as zeroes.
@@ -27,17 +34,18 @@ pub struct SystemCalls {
     is_in_gap: AtomicU32,
     /// When the open call began, or 0 if none is open.
     began: AtomicU64,
-    /// Until when the recorded calls have spent the thread's budget.
+    /// The token bucket, as the time at which it was empty. Each recorded call moves this forward.
     spent_until: AtomicU64,
-    /// These three have a bit for each hash of a place. This one has the open call's.
+    /// The open call's [`place_bit`].
     open_place: AtomicU64,
+    /// The bits of the places whose stack is already in this ring.
     places_with_stack: AtomicU64,
-    /// Their last call was long. The next gets its stack before it sleeps, where that delays nothing.
+    /// The bits of the places whose last call was long.
     long_places: AtomicU64,
 }
 
 impl SystemCalls {
-    /// Counts a skip, as the fast path does.
+    /// Whether this hook is to be skipped. Counts `skips` down, as the fast path does.
     pub fn skips_hook(&self) -> bool {
         let skips = self.skips.load(Relaxed);
         self.skips.store(skips.saturating_sub(1), Relaxed);
@@ -74,7 +82,7 @@ impl SystemCalls {
             return;
         }
 
-        let place = 1 << ((stack ^ call.number << 20).wrapping_mul(0x9e37_79b1) >> 26);
+        let place = place_bit(stack, call.number);
         self.open_place.store(place, Relaxed);
         if self.long_places.load(Relaxed) & place != 0 {
             if !wait_stack::note(memory, writer, registers, time) {
@@ -82,6 +90,7 @@ impl SystemCalls {
             }
             time = now(memory);
         }
+        // Only a futex's detail has a high byte, which holds the expected value if that is small.
         if u32::from(detail >> 8) == LARGE_FUTEX_VALUE {
             writer.append_at(time, marker::THIRD_ARGUMENT, third as u32);
         }
@@ -105,7 +114,7 @@ impl SystemCalls {
         let long_places = self.long_places.load(Relaxed);
         let with_stack = self.places_with_stack.load(Relaxed);
         let is_long = ticks >= ticks_per_ms / LONG_CALLS_PER_MS;
-        let is_first = ticks >= ticks_per_ms / SLOW_CALLS_PER_MS && with_stack & place == 0;
+        let is_first_slow = ticks >= ticks_per_ms / SLOW_CALLS_PER_MS && with_stack & place == 0;
         self.long_places.store(
             if is_long {
                 long_places | place
@@ -114,7 +123,8 @@ impl SystemCalls {
             },
             Relaxed,
         );
-        if (is_long || is_first) && long_places & place == 0 {
+        let has_stack_from_entry = long_places & place != 0;
+        if (is_long || is_first_slow) && !has_stack_from_entry {
             self.places_with_stack.store(with_stack | place, Relaxed);
             if !wait_stack::note(memory, writer, registers, time) {
                 return;
@@ -146,8 +156,14 @@ impl SystemCalls {
     }
 }
 
-/// Whether the thread is recording, and a few records can be appended. If only the room is lacking, that
-/// counts as a drop.
+/// One of 64 bits, chosen by a hash of a call's stack pointer and number.
+#[inline(always)]
+fn place_bit(stack: u32, number: u32) -> u64 {
+    1 << ((stack ^ number << 20).wrapping_mul(0x9e37_79b1) >> 26)
+}
+
+/// Whether the thread is recording, and its ring has room for a few records. A full ring counts as a
+/// dropped event.
 #[inline(always)]
 pub fn has_room(memory: Memory<'static>, writer: &Writer) -> bool {
     let Some(room) = writer

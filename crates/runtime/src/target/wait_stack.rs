@@ -13,11 +13,12 @@ use super::writer::Writer;
 use crate::abi::{Memory, STACK_WORDS, marker};
 
 const WORD: usize = size_of::<usize>();
-/// No program maps anything lower.
+/// No program maps anything below this address, so a smaller word is not a pointer.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 /// [`has_room`] promises room for this many records, and a few more.
 const WORDS_PER_CHECK: usize = 16;
-/// The kernel leaves twice this much free under the top of the first thread's stack.
+/// An address this close under the top of the main thread's stack is on that stack, since the kernel
+/// maps nothing else within twice this distance.
 const MAIN_STACK_BYTES: usize = 64 << 20;
 /// The most thread-local storage that is thought to lie above a thread pointer.
 const STORAGE_BYTES: usize = 1 << 20;
@@ -56,8 +57,8 @@ pub fn note(
     true
 }
 
-/// Where the stack that holds `address` ends. That of a coroutine or a signal handler is known only to
-/// the end of the page.
+/// Where the stack that holds `address` ends. The bounds of a coroutine's stack or an alternate signal
+/// stack are unknown, so there the result is the end of the page.
 fn readable_end(address: usize) -> usize {
     let main_end = HOST.main_stack_end.load(Relaxed) as usize;
     let thread = arch::thread_pointer();
@@ -70,8 +71,10 @@ fn readable_end(address: usize) -> usize {
     }
 }
 
-/// A C library puts a thread's descriptor at the top of its stack, and keeps in it the start and the size of
-/// the whole. Where it keeps them is not public, so this looks for two words that fit.
+/// Whether `address` is on the stack that the C library allocated for the thread with pointer `thread`.
+///
+/// The thread's descriptor lies at the top of that allocation, and holds its start and size at offsets
+/// that are not public. So this looks for two adjacent words that describe such an allocation.
 fn is_on_threads_stack(address: usize, thread: usize) -> bool {
     let page = thread & !(arch::PAGE - 1);
     (page..page + arch::PAGE - WORD).step_by(WORD).any(|field| {
