@@ -33,7 +33,8 @@ pub struct Control {
     pub is_instrumented: AtomicU32,
     /// Set while the process waits for the recorder to patch code that it has just loaded.
     pub awaits_patches: AtomicU32,
-    /// Forked children that have asked to connect only for the sake of their stubs.
+    /// How many forked children have asked to connect at their first stub. See
+    /// [`Settings::patched_children`].
     pub patched_children: AtomicU32,
     /// When the process made the segment, by `CLOCK_MONOTONIC_RAW`.
     pub began_ns: AtomicU64,
@@ -65,13 +66,14 @@ pub struct Control {
     pub ran_patched: AtomicU32,
     /// Set if the process ran on before the recorder had patched its new code.
     pub ran_unpatched: AtomicU32,
-    /// Forked children that are looking for seccomp filters, or were killed for it.
+    /// How many forked children are reading `/proc` to look for seccomp filters. A child that a filter
+    /// kills meanwhile stays in the count.
     pub children_looking: AtomicU32,
     /// Hook calls that were not recorded because the table of sites was full.
     pub site_overflows: AtomicU64,
     /// Events of threads that could get no ring.
     pub ringless_drops: AtomicU64,
-    /// Attempts to read a counter.
+    /// Failed attempts to read a counter.
     pub uncounted: Failures,
     pub site_count: AtomicU32,
     pub patch_count: AtomicU32,

@@ -31,7 +31,7 @@ impl Record {
     pub const SITE_STEP: u32 = 8;
 }
 
-/// Records that are not calls.
+/// The `what` of each record that is not a call. "Plus X" means that X is added to the marker.
 pub mod marker {
     pub const FIRST: u32 = 1 << 31;
     /// The ring goes on in the block that [`super::BlockInfo::next`] names.
@@ -64,7 +64,8 @@ pub mod marker {
     pub const UNREADABLE: u32 = FIRST + 512;
     /// Plus bits 32 to 47 of an argument of the next [`SYSTEM_CALL`]. The value is the lower bits.
     pub const FIRST_ARGUMENT: u32 = FIRST + (1 << 16);
-    /// These three are packed in the same way. They follow the words of a stack, and the last ends it.
+    /// This and the next two are packed as [`FIRST_ARGUMENT`] is. They follow the words of a stack, and
+    /// [`STACK_POINTER`] ends the stack.
     pub const INSTRUCTION_POINTER: u32 = FIRST + (2 << 16);
     pub const FRAME_POINTER: u32 = FIRST + (3 << 16);
     pub const STACK_POINTER: u32 = FIRST + (4 << 16);

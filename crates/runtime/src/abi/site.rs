@@ -16,7 +16,8 @@ pub struct Probe {
     pub stage: [AtomicU8; LABEL_BYTES],
 }
 
-/// One place that calls a hook for one function, or one probe, whose own address is then both words.
+/// One place that calls a hook for one function, or one probe. For a probe, `address` and `function`
+/// both hold the address of its static description.
 #[repr(C, align(32))]
 pub struct Site {
     /// The hook's return address, with [`Site::RETIRED`] while its module is unloaded.

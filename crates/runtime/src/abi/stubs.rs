@@ -35,7 +35,7 @@ pub mod stub_flag {
     pub const COUNTERS: u32 = 1;
     /// [`super::Host::values`] lists this site.
     pub const VALUES: u32 = 2;
-    /// Those are read before the site's record is written, because it ends a call.
+    /// Counters and values are read before the site's record is written, because the site ends a call.
     pub const READS_FIRST: u32 = 4;
 }
 
@@ -63,7 +63,8 @@ impl StubState {
 
 /// What the first stub to run does in a process that has no segment.
 pub mod invitation {
-    /// The process is a forked child, and connects if its parent has had few.
+    /// The process is a forked child. It connects if it has hooks or probes, or is among its parent's
+    /// first children.
     pub const UNDECIDED: u32 = 0;
     /// Stubs return at once.
     pub const NONE: u32 = 1;
@@ -73,7 +74,7 @@ pub mod invitation {
 
 /// Areas of stubs in one process.
 pub const AREAS: usize = 256;
-/// Sites that read a value, counting each value, in one process.
+/// The most [`ValueRead`]s in one process. A site has one for each value that it reads.
 pub const VALUE_READS: usize = 128;
 /// Pointers that are followed to reach one value.
 pub const VALUE_STEPS: usize = 4;

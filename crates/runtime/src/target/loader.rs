@@ -10,7 +10,8 @@ use super::status::Status;
 use super::{limits, modules, seccomp, stubs, sys, thread, timer, unwind};
 use crate::abi::{SESSION_VARIABLE, SessionVariable};
 
-/// How long `dlclose` waits for a recorder that is writing one page of code. Longer, and it is stopped.
+/// How long `dlclose` waits for a recorder that is writing one page of code. A recorder that takes
+/// longer is assumed to be stopped.
 const PATCHING_TIMEOUT_NS: u64 = 200_000_000;
 const PATCHING_RECHECK_NS: u64 = 20_000;
 

@@ -1,6 +1,7 @@
 //! The notes in a loaded module.
 
-/// mold gives a segment the alignment of its widest note. Notes of eight-byte alignment read the same with this.
+/// Used in place of the segment's alignment, which mold takes from its widest note. Notes that are
+/// aligned to eight bytes parse correctly with this too.
 const ALIGN: usize = 4;
 
 /// The contents of each note of this owner and type. `owner` ends in a zero.

@@ -6,7 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::{arch, segment};
 use crate::abi::{BLOCK_BYTES, BlockInfo, Memory};
 
-/// An unused block costs page faults. Past this many, a thread that may wait lets the recorder take them.
+/// The first use of a block costs page faults. Under `--lossless`, threads take only this many unused
+/// blocks, plus one for each ring. After that they wait for blocks that the recorder has touched.
 const LOSSLESS_UNPREPARED: u32 = 256;
 
 /// The blocks that are mapped. The shared count is not trusted to keep a hook from crashing.

@@ -176,7 +176,8 @@ fn learn_from_parent(parent: Memory) {
     let control = parent.control();
     let mode = Mode::unpack(control.mode.word.load(Relaxed));
     INHERITED_GENERATION.store(mode.generation, Relaxed);
-    // A filter that the runtime has not seen may kill the child for looking, and the count then stays.
+    // An unknown seccomp filter may kill the child for reading `/proc`. The count then stays raised,
+    // which tells the recorder why the child died.
     control.children_looking.fetch_add(1, Relaxed);
     seccomp::notice_unknown_filters();
     control.children_looking.fetch_sub(1, Relaxed);

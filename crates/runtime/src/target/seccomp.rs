@@ -83,8 +83,9 @@ pub fn allows(call: usize) -> bool {
 
 /// Forbids every call if the process has more filters than were examined.
 ///
-/// That takes only calls that the dynamic loader makes too, so it is safe after `exec`. After `fork` it is
-/// the smaller risk. One thread at a time may be here.
+/// Reading `/proc` takes only calls that the dynamic loader makes too, so it is safe after `exec`. After
+/// `fork` a filter could punish even those, but that is less likely than for the runtime's other calls.
+/// Only one thread at a time may call this.
 #[inline(never)]
 pub fn notice_unknown_filters() {
     let status = Status::read();
@@ -169,10 +170,11 @@ pub unsafe extern "C" fn on_syscall(
     result
 }
 
-/// A program that the kernel cannot read either punishes nothing.
+/// A bit for each of [`number::ALL`] that the [`Program`] at `address` could punish. An unreadable program
+/// punishes nothing, since the kernel will refuse it.
 ///
 /// # Safety
-/// The addresses must be valid, where a filter forbids checking them.
+/// If an earlier filter forbids [`sys::is_readable`], the program and its instructions must be readable.
 unsafe fn punished_calls(address: usize) -> u32 {
     let is_readable = |start: usize, bytes: usize| {
         let ends = [start, start.wrapping_add(bytes - 8)];

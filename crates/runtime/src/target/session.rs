@@ -19,8 +19,8 @@ static ADDRESS: AtomicUsize = AtomicUsize::new(0);
 const ANSWER_TIMEOUT_NS: u64 = 5_000_000_000;
 /// A recorder whose heartbeat is older than this is taken to be stopped.
 const STALE_HEARTBEAT_NS: u64 = 50_000_000;
-/// The same while a process waits for patches. Going on without them loses calls, and a busy machine may
-/// well hold the recorder up for longer.
+/// The limit on the heartbeat's age while a process waits for patches. It is longer, because running on
+/// without patches loses calls, and a busy machine can delay a live recorder past the usual limit.
 const STALE_HEARTBEAT_FOR_PATCHES_NS: u64 = 1_000_000_000;
 const RECHECK_NS: u64 = 10_000_000;
 

@@ -31,7 +31,7 @@ pub fn calibrate(calls: usize) {
 /// `word` is what the stub passed, `registers` are the patched function's, and `stack` is for the record.
 pub extern "C" fn slow_path(word: u32, registers: &arch::Registers, stack: u32) {
     if word == CLOSE_WORD {
-        // That is no reason to connect.
+        // A close is never recorded, so it does not make the process connect.
         if let Some(memory) = PROCESS.memory() {
             system_calls::count_close(memory, registers);
         }
@@ -127,8 +127,10 @@ fn connect() -> Option<Memory<'static>> {
     PROCESS.memory()
 }
 
-/// Connecting takes hundreds of microseconds, which a parent of thousands of short children would feel.
-/// The recorder invites the later ones once they prove to be busy.
+/// Whether this forked child is among the first few of its parent's, which connect unasked.
+///
+/// Connecting takes hundreds of microseconds, which would slow a program that forks thousands of
+/// short-lived children. The recorder invites a later child once that child proves to be busy.
 fn is_among_first_children() -> bool {
     segment::mapped().is_some_and(|parent| {
         let control = parent.control();

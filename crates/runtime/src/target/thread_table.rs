@@ -13,7 +13,7 @@ use super::stubs::HOST;
 use super::thread::Thread;
 use crate::abi::{THREAD_SLOT_BYTES, THREAD_SLOTS};
 
-/// The hook's fast path looks only at the first.
+/// How many consecutive slots may hold a given thread. The hook's fast path looks only at the first.
 const CANDIDATE_SLOTS: usize = 16;
 
 #[repr(C)]

@@ -74,7 +74,8 @@ pub unsafe extern "C" fn _dl_find_object(address: usize, found: *mut FoundObject
     unsafe { find_object(address, found, rest) }
 }
 
-/// Serves an unwinder that has found the stand-in where the C library is too old to have the real one.
+/// Implements `_dl_find_object` where the C library is too old to have it. An unwinder may still find
+/// the stand-in there, and call it.
 unsafe extern "C" fn search_loaded_modules(address: usize, found: *mut FoundObject) -> c_int {
     let is_found = loaded::any(|module| {
         let extent = module.extent();

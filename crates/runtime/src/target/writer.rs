@@ -24,8 +24,9 @@ const FIRST_LIMIT: usize = arch::PAGE - SLACK;
 
 /// What hooks cost drifts with the processor's clock and load, so it is measured again and again.
 const BLOCKS_PER_CALIBRATION: u32 = 8;
+/// Rounds of calibration at the start of a ring, if the process has no other ring.
 const FIRST_THREADS_ROUNDS: usize = 10;
-/// These leave half of a ring's first page free.
+/// Rounds of calibration at the start of any other ring. They leave half of its first page free.
 const LATER_THREADS_ROUNDS: usize = 2;
 
 /// How long a thread drops events before it looks for a block again, which makes gaps few and long.
@@ -33,7 +34,7 @@ const DROPPING_MS: u64 = 5;
 const LOSSLESS_RECHECK_NS: u64 = 200_000;
 /// How long a new thread waits for a ring under `--lossless`. Live threads may hold them all.
 const FIRST_BLOCK_TIMEOUT_MS: u64 = 1000;
-/// Taking a block that is ready costs less than this part of a millisecond, and is not recorded.
+/// A delay of up to 1 ms divided by this is not recorded. Taking a block that is ready costs less.
 const UNNOTED_DELAYS_PER_MS: u64 = 2000;
 
 /// One thread's position in its ring. The hooks' assembly reads the public fields.
