@@ -86,11 +86,13 @@ fn total(readings: impl ExactSizeIterator<Item = Option<Reading>>) -> Option<u64
 fn open(counter: &Counter) -> sys::Result<usize> {
     const PINNED: u64 = 1 << 2;
     const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
+    /// `PERF_ATTR_SIZE_VER1`: a `perf_event_attr` up to its `config2`.
+    const ATTRIBUTE_BYTES: u64 = 72;
     let [config, config1, config2] = counter.config.each_ref().map(|word| word.load(Relaxed));
     // Bits 4 and 5 leave out user code and the kernel.
     let flags = PINNED | EXCLUDE_HYPERVISOR | u64::from(!counter.modes.load(Relaxed) & 3) << 4;
     sys::map_perf_event(&[
-        u64::from(counter.kind.load(Relaxed)) | 72 << 32,
+        u64::from(counter.kind.load(Relaxed)) | ATTRIBUTE_BYTES << 32,
         config,
         0,
         0,

@@ -18,6 +18,8 @@ const DT_RELASZ: usize = 8;
 const DT_JMPREL: usize = 23;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
 
+/// The owner and the type, `NT_GNU_BUILD_ID`, of the note that holds the build id.
+const BUILD_ID_NOTE: (&[u8], usize) = (b"GNU\0", 3);
 const ENTRY_HOOK: &[u8] = b"__cyg_profile_func_enter\0";
 
 #[repr(C)]
@@ -124,7 +126,7 @@ impl Loaded {
     }
 
     pub fn build_id(&self) -> &[u8] {
-        self.notes((b"GNU\0", 3)).next().unwrap_or_default()
+        self.notes(BUILD_ID_NOTE).next().unwrap_or_default()
     }
 
     pub fn has_probes(&self) -> bool {

@@ -186,6 +186,7 @@ pub fn next_symbol(cache: &AtomicUsize, name: &core::ffi::CStr) -> usize {
 
 /// `CLOCK_MONOTONIC_RAW`, in nanoseconds.
 pub fn kernel_time() -> u64 {
+    const CLOCK_MONOTONIC_RAW: c_int = 4;
     let mut time = [0_u64; 2];
     let address = match stubs::HOST.hook.load(Acquire) {
         0 => CLOCK_GETTIME.load(Relaxed),
@@ -194,7 +195,7 @@ pub fn kernel_time() -> u64 {
     // SAFETY: `start` found the symbol, or the recorder did, and it has this type.
     let read: extern "C" fn(c_int, &mut [u64; 2]) -> c_int =
         unsafe { core::mem::transmute(address) };
-    read(4, &mut time);
+    read(CLOCK_MONOTONIC_RAW, &mut time);
     time[0] * 1_000_000_000 + time[1]
 }
 

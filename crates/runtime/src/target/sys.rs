@@ -14,8 +14,8 @@ use crate::abi::{self, Failures};
 pub const RLIMIT_MEMLOCK: usize = 8;
 pub const RLIMIT_AS: usize = 9;
 
-const READ: usize = 1;
-const WRITE: usize = 2;
+const PROT_READ: usize = 1;
+const PROT_WRITE: usize = 2;
 const AT_FDCWD: usize = -100_isize as usize;
 const FUTEX_WAIT: usize = 0;
 const FUTEX_WAKE: usize = 1;
@@ -104,7 +104,13 @@ pub fn map(bytes: usize) -> Result<usize> {
     unsafe {
         call(
             number::MMAP,
-            [0, bytes, READ | WRITE, PRIVATE_ANONYMOUS, usize::MAX],
+            [
+                0,
+                bytes,
+                PROT_READ | PROT_WRITE,
+                PRIVATE_ANONYMOUS,
+                usize::MAX,
+            ],
         )
     }
 }
@@ -198,7 +204,7 @@ pub fn map_perf_event(attributes: &[u64; 9]) -> Result<usize> {
                 CLOSE_ON_EXEC,
             ],
         )?;
-        let page = call(number::MMAP, [0, arch::PAGE, READ, SHARED, event]);
+        let page = call(number::MMAP, [0, arch::PAGE, PROT_READ, SHARED, event]);
         let _ = call(number::CLOSE, [event]);
         page
     }
@@ -327,7 +333,13 @@ pub unsafe fn replace_with_zeroes(range: &Range<usize>) -> Result<()> {
     unsafe {
         call(
             number::MMAP,
-            [range.start, range.len(), READ | WRITE, flags, usize::MAX],
+            [
+                range.start,
+                range.len(),
+                PROT_READ | PROT_WRITE,
+                flags,
+                usize::MAX,
+            ],
         )
     }
     .map(drop)
