@@ -75,10 +75,16 @@ pub fn trust_filters(count: u32) {
     KNOWN_FILTERS.store(count, Relaxed);
 }
 
+/// The bit that stands for `call` in a set such as [`FORBIDDEN_CALLS`].
+#[inline(always)]
+fn bit_of(call: usize) -> Option<u32> {
+    let index = number::ALL.iter().position(|&listed| listed == call)?;
+    Some(1 << index)
+}
+
 #[inline(always)]
 pub fn allows(call: usize) -> bool {
-    let bit = number::ALL.iter().position(|&listed| listed == call);
-    bit.is_some_and(|bit| FORBIDDEN_CALLS.load(Relaxed) & 1 << bit == 0)
+    bit_of(call).is_some_and(|bit| FORBIDDEN_CALLS.load(Relaxed) & bit == 0)
 }
 
 /// Forbids every call if the process has more filters than were examined.
@@ -149,11 +155,7 @@ pub unsafe extern "C" fn on_syscall(
         if modules::are_listed() {
             PROCESS.connect(Patience::IfNeeded);
         }
-        let is_punished = |call| {
-            let mut listed = number::ALL.iter().enumerate();
-            listed.any(|(bit, &other)| other == call && punished & 1 << bit != 0)
-        };
-        timer::prepare_for_filter(is_punished);
+        timer::prepare_for_filter(|call| bit_of(call).is_some_and(|bit| punished & bit != 0));
         // Strict mode turns reading the cycle counter into a fatal signal.
         if let Installation::Strict = installation {
             PROCESS.stop_for_good();
