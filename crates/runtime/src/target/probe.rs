@@ -48,9 +48,10 @@ fn insert(memory: Memory, site: &Site) -> Option<usize> {
     let probe = memory.probes().get(index as usize)?;
     let copy = |room: &[AtomicU8], text: *const c_char| {
         // SAFETY: a site's texts are static, and end in a zero.
-        room.iter()
-            .zip(unsafe { loader::c_string(text) })
-            .for_each(|(to, &byte)| to.store(byte, Relaxed));
+        let text = unsafe { loader::c_string(text) };
+        for (to, &byte) in room.iter().zip(text) {
+            to.store(byte, Relaxed);
+        }
     };
     copy(&probe.name, site.name);
     copy(&probe.stage, site.stage);

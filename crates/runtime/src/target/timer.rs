@@ -210,13 +210,15 @@ pub unsafe extern "C" fn pthread_create(
 extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     const FROM_TIMER: c_int = -2;
     let time = loader::kernel_time();
-    let Some(samples) = (signal.code == FROM_TIMER)
-        .then(|| PROCESS.timer.get())
-        .flatten()
-        .filter(|_| session::session_lives())
-    else {
+    if signal.code != FROM_TIMER {
+        return;
+    }
+    let Some(samples) = PROCESS.timer.get() else {
         return;
     };
+    if !session::session_lives() {
+        return;
+    }
     let claim = |(_, state): &(&SampleSlot, &AtomicU32)| {
         state
             .compare_exchange(slot::FREE, slot::TAKEN, Acquire, Relaxed)
@@ -232,20 +234,15 @@ extern "C" fn on_signal(_: c_int, signal: &Signal, context: &arch::Context) {
     sample
         .periods
         .store(signal.overruns.saturating_add(1), Relaxed);
-    sample
-        .name
-        .iter()
-        .zip(sys::thread_name().unwrap_or_default())
-        .for_each(|(to, word)| to.store(word, Relaxed));
-    sample
-        .registers
-        .iter()
-        .zip(registers)
-        .for_each(|(to, word)| to.store(word, Relaxed));
-    sample.stack_words.store(
-        copy_stack(registers[arch::STACK_REGISTER] as usize, sample) as u64,
-        Relaxed,
-    );
+    let name = sys::thread_name().unwrap_or_default();
+    for (to, word) in sample.name.iter().zip(name) {
+        to.store(word, Relaxed);
+    }
+    for (to, word) in sample.registers.iter().zip(registers) {
+        to.store(word, Relaxed);
+    }
+    let stack_words = copy_stack(registers[arch::STACK_REGISTER] as usize, sample);
+    sample.stack_words.store(stack_words as u64, Relaxed);
     state.store(slot::FULL, Release);
 }
 
@@ -259,11 +256,12 @@ fn copy_stack(start: usize, sample: &SampleSlot) -> usize {
     let readable = addresses.take_while(|&address| {
         (address > start && address % arch::PAGE != 0) || sys::is_readable(address) == Some(true)
     });
-    // SAFETY: the word is aligned, in a page that can be read.
-    sample
-        .stack
-        .iter()
-        .zip(readable)
-        .map(|(to, address)| to.store(unsafe { (address as *const u64).read_volatile() }, Relaxed))
-        .count()
+    let mut words = 0;
+    for (to, address) in sample.stack.iter().zip(readable) {
+        // SAFETY: the word is aligned, in a page that can be read.
+        let word = unsafe { (address as *const u64).read_volatile() };
+        to.store(word, Relaxed);
+        words += 1;
+    }
+    words
 }
