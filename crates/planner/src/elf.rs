@@ -143,6 +143,11 @@ impl<'a> ElfFile<'a> {
         }
     }
 
+    /// The bytes of one instruction.
+    pub(crate) fn bytes_of(&self, instruction: &Instruction) -> &'a [u8] {
+        self.bytes(&(instruction.address..instruction.end()))
+    }
+
     /// The bytes of `range`, as far as its first section goes.
     pub(crate) fn bytes(&self, range: &Range<u64>) -> &'a [u8] {
         let bytes = self.bytes_from(range.start);

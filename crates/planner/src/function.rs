@@ -1,6 +1,7 @@
 //! One function's instructions: proves that every way into them is known, and finds its exits.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::elf::ElfFile;
 use crate::frames::{Frame, Part, part_at};
@@ -96,8 +97,13 @@ impl<'a> Function<'a> {
             .partition_point(|instruction| instruction.end() <= address)
     }
 
+    /// The addresses of the instructions with the indexes `run`.
+    pub fn code(&self, run: &Range<usize>) -> Range<u64> {
+        self.instructions[run.start].address..self.instructions[run.end - 1].end()
+    }
+
     /// The addresses of a part, without the function's start.
-    fn inside(&self, part: &Part) -> std::ops::Range<u64> {
+    fn inside(&self, part: &Part) -> Range<u64> {
         part.code.start + u64::from(part.code.start == self.start)..part.code.end
     }
 

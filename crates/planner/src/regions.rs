@@ -158,7 +158,7 @@ impl<'a> Layout<'a> {
 
         let address_of = |&index: &usize| self.instruction(index).address;
         let regions = self.regions.values().map(|run| Region {
-            code: self.code(run),
+            code: self.function.code(run),
             route: routes[&run.start],
         });
         let in_place = self
@@ -166,10 +166,7 @@ impl<'a> Layout<'a> {
             .iter()
             .filter(|&&index| self.region_at(index).is_none());
         let exits = self.function.exits.iter();
-        let tail_targets = exits.filter_map(|&index| match self.instruction(index).flow {
-            Flow::Jump { target } | Flow::ConditionalJump { target } => Some(target),
-            _ => None,
-        });
+        let tail_targets = exits.filter_map(|&index| self.instruction(index).flow.jump_target());
         Some(FunctionPlan {
             start: self.function.start,
             entry,
@@ -359,7 +356,7 @@ impl<'a> Layout<'a> {
 
     /// The bytes of a run, and of as much dead padding after it as a jump could need.
     fn room(&self, run: &Range<usize>) -> u64 {
-        let code = self.code(run);
+        let code = self.function.code(run);
         let padding = (code.end..code.start + self.jump_bytes)
             .take_while(|&address| self.free_padding.contains(address));
         code.end - code.start + padding.count() as u64
@@ -370,7 +367,7 @@ impl<'a> Layout<'a> {
         let mut routes = BTreeMap::new();
         let mut short = Vec::new();
         for run in self.regions.values() {
-            let start = self.code(run).start;
+            let start = self.function.code(run).start;
             match self.room(run) {
                 room if room >= self.jump_bytes => self.used.extend(start..start + self.jump_bytes),
                 SHORT_JUMP_BYTES.. => {
@@ -409,7 +406,7 @@ impl<'a> Layout<'a> {
             return false;
         }
         let region = self.region_at(self.function.index_at(hop));
-        region.is_some_and(|run| bytes.end <= self.code(&run).end)
+        region.is_some_and(|run| bytes.end <= self.function.code(&run).end)
             || self.free_padding.contains_all(bytes)
     }
 
@@ -434,7 +431,7 @@ impl<'a> Layout<'a> {
             let is_unused =
                 run.start == first && run.clone().all(|index| self.region_at(index).is_none());
             if is_unused && reach.contains(&hop) && self.unwinds_alike(from, hop) {
-                self.used.extend(self.code(&run).start..hop);
+                self.used.extend(self.function.code(&run).start..hop);
                 self.add_region(run);
                 return Some(hop);
             }
@@ -449,9 +446,5 @@ impl<'a> Layout<'a> {
 
     fn instruction(&self, index: usize) -> &'a Instruction {
         &self.function.instructions[index]
-    }
-
-    fn code(&self, run: &Range<usize>) -> Range<u64> {
-        self.instruction(run.start).address..self.instruction(run.end - 1).end()
     }
 }

@@ -159,7 +159,7 @@ impl Assembler<'_> {
                 .ok_or(StubError::WrongFile)?;
             self.detour(instruction)?;
             let bytes = self.file.arch.retarget(
-                self.bytes(instruction),
+                self.file.bytes_of(instruction),
                 address,
                 self.new_target(instruction),
             )?;
@@ -230,14 +230,14 @@ impl Assembler<'_> {
         if is_system_call {
             self.patch
                 .stub
-                .extend_from_slice(self.file.bytes(&(original..instruction.end())));
+                .extend_from_slice(self.file.bytes_of(instruction));
             self.system_call_end = Some(instruction.end());
             return Ok(());
         }
         if self.end_system_call(original) {
             self.begin_piece(PieceKind::Onward, original);
         }
-        if let Flow::Jump { target } | Flow::ConditionalJump { target } = instruction.flow {
+        if let Some(target) = instruction.flow.jump_target() {
             let is_inside =
                 |region: &Region| region.code.start < target && target < region.code.end;
             self.patch.has_dependent_writes |= self.plan.regions.iter().any(is_inside);
@@ -248,7 +248,7 @@ impl Assembler<'_> {
             Flow::Jump { .. } if self.is_exit(instruction) => return self.detour(instruction),
             Flow::Jump { .. } => arch.jump(self.here(), self.new_target(instruction))?,
             Flow::ConditionalJump { .. } => arch.conditional_jump(
-                self.bytes(instruction),
+                self.file.bytes_of(instruction),
                 self.here(),
                 self.new_target(instruction),
             )?,
@@ -261,7 +261,7 @@ impl Assembler<'_> {
                     self.hook(hook, original);
                     self.begin_piece(PieceKind::Onward, original);
                 }
-                arch.relocate(self.bytes(instruction), original, self.here())?
+                arch.relocate(self.file.bytes_of(instruction), original, self.here())?
             }
             Flow::Call { .. } | Flow::IndirectCall | Flow::Trap | Flow::Invalid => {
                 return Err(StubError::WrongFile);
@@ -348,10 +348,6 @@ impl Assembler<'_> {
 
     fn here(&self) -> u64 {
         self.stub_address.wrapping_add(self.patch.stub.len() as u64)
-    }
-
-    fn bytes(&self, instruction: &Instruction) -> &[u8] {
-        self.file.bytes(&(instruction.address..instruction.end()))
     }
 
     fn decode(&self, code: &Range<u64>) -> Vec<Instruction> {

@@ -87,6 +87,14 @@ impl Survey {
         Ok(scanner.survey)
     }
 
+    /// Adds a run of padding, and merges it with the last run if the two touch.
+    fn add_padding(&mut self, padding: Range<u64>) {
+        match self.padding_runs.last_mut() {
+            Some(run) if run.end == padding.start => run.end = padding.end,
+            _ => self.padding_runs.push(padding),
+        }
+    }
+
     /// Whether control may arrive at `address` by a way that a patch cannot change.
     pub fn may_be_entered(&self, address: u64) -> bool {
         self.fixed_targets.contains(address) || self.possible_targets.contains(address)
@@ -139,10 +147,7 @@ impl Scanner<'_> {
             && next.is_code
             && next.address - end < MAX_ALIGNMENT
         {
-            match self.survey.padding_runs.last_mut() {
-                Some(run) if run.end == end => run.end = next.address,
-                _ => self.survey.padding_runs.push(end..next.address),
-            }
+            self.survey.add_padding(end..next.address);
         }
     }
 
@@ -227,13 +232,8 @@ impl Scanner<'_> {
             // A debugger may resume a program after a trap.
             self.follows_dead_end = !instruction.flow.continues() && instruction.flow != Flow::Trap;
         } else if self.follows_dead_end {
-            match self.survey.padding_runs.last_mut() {
-                Some(run) if run.end == instruction.address => run.end = instruction.end(),
-                _ => self
-                    .survey
-                    .padding_runs
-                    .push(instruction.address..instruction.end()),
-            }
+            self.survey
+                .add_padding(instruction.address..instruction.end());
         }
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::elf::ElfFile;
 use crate::function::Function;
-use crate::instruction::{Flow, Instruction, NumberWrite, Role};
+use crate::instruction::{Flow, NumberWrite, Role};
 use crate::plan::{Entry, FunctionPlan, Region, Route};
 use crate::survey::Survey;
 
@@ -26,7 +26,7 @@ pub fn plan(
         let instruction = function.instructions[index];
         if instruction.role != Role::Pinned
             || instruction.address == function.start
-            || !file.arch.is_system_call(bytes_of(file, &instruction))
+            || !file.arch.is_system_call(file.bytes_of(&instruction))
         {
             continue;
         }
@@ -36,13 +36,13 @@ pub fn plan(
             function,
         };
         let number = finder.number_at(index);
-        let Some(run) = finder
-            .run_around(index)
-            .filter(|_| number.is_none_or(is_wanted))
-        else {
+        if !number.is_none_or(is_wanted) {
+            continue;
+        }
+        let Some(run) = finder.run_around(index) else {
             continue;
         };
-        let code = finder.code(&run);
+        let code = function.code(&run);
         for displaced in &mut function.instructions[run] {
             displaced.role = Role::Pinned;
         }
@@ -62,10 +62,6 @@ pub fn plan(
     plans
 }
 
-fn bytes_of<'a>(file: &'a ElfFile<'_>, instruction: &Instruction) -> &'a [u8] {
-    file.bytes(&(instruction.address..instruction.end()))
-}
-
 struct Finder<'a> {
     file: &'a ElfFile<'a>,
     survey: &'a Survey,
@@ -81,7 +77,7 @@ impl Finder<'_> {
             if !self.only_follows_previous(later) || earlier.flow.is_call() {
                 return None;
             }
-            match self.file.arch.number_write(bytes_of(self.file, earlier)) {
+            match self.file.arch.number_write(self.file.bytes_of(earlier)) {
                 NumberWrite::None => {}
                 NumberWrite::Constant(number) => return Some(number),
                 NumberWrite::Unknown => return None,
@@ -116,7 +112,7 @@ impl Finder<'_> {
     /// call is moved to the stub only if the next instruction is displaced. Otherwise the jump must
     /// replace the call's instruction exactly, or leave it whole.
     fn has_room(&self, run: &Range<usize>, index: usize) -> bool {
-        let code = self.code(run);
+        let code = self.function.code(run);
         let jump_end = code.start + self.file.arch.jump_bytes();
         let call = &self.function.instructions[index];
         jump_end <= code.end
@@ -132,10 +128,5 @@ impl Finder<'_> {
             (other == index || is_plain(other))
                 && (other == run.start || self.only_follows_previous(other))
         })
-    }
-
-    fn code(&self, run: &Range<usize>) -> Range<u64> {
-        let instructions = &self.function.instructions;
-        instructions[run.start].address..instructions[run.end - 1].end()
     }
 }

@@ -127,32 +127,32 @@ impl Origins {
     }
 }
 
+/// Whether `decoded` may write any part of one of the 64-bit `registers`.
+fn writes_any(
+    factory: &mut InstructionInfoFactory,
+    decoded: &iced_x86::Instruction,
+    registers: &[Register],
+) -> bool {
+    let mut uses = factory.info(decoded).used_registers().iter();
+    uses.any(|used| {
+        !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+            && registers.contains(&used.register().full_register())
+    })
+}
+
 /// Whether `code` may change a register that holds an integer argument.
 pub fn writes_arguments(code: &[u8]) -> bool {
     use Register::{R8, R9, RCX, RDI, RDX, RSI};
     let mut factory = InstructionInfoFactory::new();
     let mut instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
-    instructions.any(|instruction| {
-        let mut uses = factory.info(&instruction).used_registers().iter();
-        uses.any(|used| {
-            !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-                && matches!(
-                    used.register().full_register(),
-                    RDI | RSI | RDX | RCX | R8 | R9
-                )
-        })
-    })
+    instructions.any(|decoded| writes_any(&mut factory, &decoded, &[RDI, RSI, RDX, RCX, R8, R9]))
 }
 
 /// What the one instruction in `code` does to `rax`.
 pub fn number_write(code: &[u8]) -> NumberWrite {
     let decoded = Decoder::new(64, code, DecoderOptions::NONE).decode();
     let mut factory = InstructionInfoFactory::new();
-    let mut uses = factory.info(&decoded).used_registers().iter();
-    let writes = uses.any(|used| {
-        !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-            && used.register().full_register() == Register::RAX
-    });
+    let writes = writes_any(&mut factory, &decoded, &[Register::RAX]);
     match decoded.code() {
         Code::Syscall => NumberWrite::Unknown,
         _ if !writes => NumberWrite::None,
