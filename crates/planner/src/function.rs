@@ -162,7 +162,8 @@ impl<'a> Function<'a> {
         tables: &Tables,
         origin: Origin,
     ) -> Result<bool, Refusal> {
-        // A function that has a frame anywhere has it at its computed gotos.
+        // This jump is made with no frame. A function that sets up a frame does so before any computed
+        // goto, so only in a function that never has one can this jump be a goto.
         let may_be_computed_goto = tables.has_pointers && tables.never_has_frame;
         match origin {
             Origin::Sum => Ok(false),

@@ -10,7 +10,8 @@
 //!
 //! A lone `ret` that only jumps lead to needs no room, once those jumps are redirected.
 //!
-//! A short loop that would run partly in a stub is displaced whole, so that its turns take no more jumps.
+//! A short loop that would run partly in a stub is displaced whole, so that its
+//! iterations take no extra jumps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -24,13 +25,13 @@ use crate::plan::{Entry, FunctionPlan, Region, Route};
 use crate::survey::Survey;
 use crate::x86_64::encode::{SHORT_JUMP_BYTES, short_jump_reach};
 
-/// A longer loop hardly feels two more jumps.
+/// The longest loop that is displaced whole. Two more jumps add little to an iteration of a longer one.
 const MAX_LOOP_INSTRUCTIONS: usize = 24;
 
 /// Which remedies may be used.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strategy {
-    /// None that takes padding from another function.
+    /// Only those that take no padding from another function.
     InPlace,
     /// All, with a hop before the redirection of a short jump.
     PreferHops,
@@ -129,18 +130,18 @@ impl<'a> Layout<'a> {
         Some(wider)
     }
 
-    /// A run that holds all of a loop's `body`, if each turn would otherwise jump to the stub and back.
+    /// A run that holds all of a loop's `body`, if each iteration would otherwise jump to the stub and back.
     fn run_around_loop(&self, body: Range<usize>) -> Option<Range<usize>> {
         if !(1..=MAX_LOOP_INSTRUCTIONS).contains(&body.len()) {
             return None;
         }
-        let is_in_every_turn = |region: Range<usize>| {
+        let is_in_every_iteration = |region: Range<usize>| {
             region.end >= body.end || self.instruction(region.end - 1).flow.continues()
         };
         let crosses_region = body
             .clone()
             .filter_map(|index| self.region_at(index))
-            .any(is_in_every_turn);
+            .any(is_in_every_iteration);
         let start = self
             .region_at(body.start)
             .map_or(body.start, |region| region.start);

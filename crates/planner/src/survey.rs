@@ -1,7 +1,7 @@
 //! Reads a whole file once, to find every way into its code.
 //!
-//! Too many targets cost only a few functions their room for a jump, so the sets of targets are
-//! over-estimated. What belongs to which function is never guessed.
+//! The sets of targets are over-estimated, since a false target at worst leaves a function without
+//! room for a jump. Which code belongs to which function is never guessed.
 
 use std::ops::Range;
 
@@ -60,7 +60,7 @@ impl Survey {
         let mut scanner = Scanner {
             file,
             accessed: empty(),
-            leaves: empty(),
+            leaf_starts: empty(),
             maybe_copied: Vec::new(),
             follows_dead_end: false,
             survey: Survey {
@@ -107,7 +107,7 @@ struct Scanner<'a> {
     /// Code that an instruction reads or writes.
     accessed: AddressSet,
     /// The starts of the parts that make no call, and so might work as copies.
-    leaves: AddressSet,
+    leaf_starts: AddressSet,
     /// The addresses that are taken by code which may also map executable memory.
     maybe_copied: Vec<u64>,
     /// Whether the last instruction that was not padding never continues to the next.
@@ -213,7 +213,7 @@ impl Scanner<'_> {
             }
         });
         if !makes_calls {
-            self.leaves.insert(code.start);
+            self.leaf_starts.insert(code.start);
         } else if may_map_code {
             self.maybe_copied.extend(taken);
         }
@@ -297,11 +297,12 @@ impl Scanner<'_> {
     }
 
     fn refuse_parts_used_by_address(&mut self) {
-        // A simple code generator copies a function, and the copy of a patch would jump astray.
+        // A simple code generator may copy a leaf function to new memory. In a copy of patched code,
+        // the relative jump to the stub would land at a wrong address.
         for &address in self
             .maybe_copied
             .iter()
-            .filter(|&&address| self.leaves.contains(address))
+            .filter(|&&address| self.leaf_starts.contains(address))
         {
             self.accessed.insert(address);
         }

@@ -96,7 +96,8 @@ impl Finder<'_> {
             && !self.function.jumps_to.contains_key(&address)
     }
 
-    /// Later instructions are taken before earlier ones, which the function's entry may need.
+    /// The indexes of the instructions to displace with the system call at `index`. Later instructions are
+    /// preferred, because the function's entry hook may need the earlier ones.
     fn run_around(&self, index: usize) -> Option<Range<usize>> {
         let starts = (index.saturating_sub(MAX_NEIGHBOURS)..=index).rev();
         let last_end = self
@@ -108,6 +109,8 @@ impl Finder<'_> {
         runs.find(|run| self.has_room(run, index) && self.can_displace(run, index))
     }
 
+    /// Whether a jump fits in `run`, and is safe for a thread that sleeps in the call at `index`.
+    ///
     /// The kernel restarts a call by stepping back over its instruction. A thread that sleeps in the
     /// call is moved to the stub only if the next instruction is displaced. Otherwise the jump must
     /// replace the call's instruction exactly, or leave it whole.

@@ -164,7 +164,8 @@ fn reference(word: u32, address: u64) -> Option<Reference> {
     }
 }
 
-/// What the one instruction in `code` does to `x8`. Any that names it first is taken to write it.
+/// What the one instruction in `code` does to `x8`. Any instruction with `x8` in its `Rd` or `Rt` field
+/// is taken to write it.
 pub fn number_write(code: &[u8]) -> NumberWrite {
     const NUMBER_REGISTER: u32 = 8;
     /// `movz`, of either width, with no shift.
