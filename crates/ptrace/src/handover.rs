@@ -4,13 +4,12 @@
 //! moment. The thread is traced meanwhile, and cannot begin another call.
 
 use std::io;
-use std::time::Instant;
 
 use crate::clock::Poll;
 use crate::procfs::State;
 use crate::sockets::{copy_descriptor, read_option, write_option};
 use crate::thread::HeldThread;
-use crate::tracee::{Event, RUN_LIMIT, Tracee};
+use crate::tracee::{RUN_LIMIT, Tracee};
 use crate::waits::{Timeout, Wait};
 
 /// Restarts the thread's call with the time that it has left. If that returns `true`, the thread is no
@@ -27,17 +26,11 @@ pub fn restart_with_time_left(thread: &mut HeldThread) -> io::Result<bool> {
         return Ok(false);
     };
     let original = read_option(&socket, option)?;
-    loop {
-        tracee.run_to_system_call(0)?;
-        match tracee.wait()? {
-            Event::SystemCall => break,
-            Event::Signal(signal) => return thread.deliver(signal).map(|()| false),
-            Event::Trap { .. } | Event::Exited => {}
-        }
+    if let Some(signal) = tracee.enter_call()? {
+        thread.deliver(signal)?;
+        return Ok(false);
     }
-    let left = timed_call
-        .deadline
-        .saturating_duration_since(Instant::now());
+    let left = timed_call.time_left();
     // Zero would mean no timeout at all.
     let shortened = [left.as_secs(), left.subsec_micros().max(1).into()];
     write_option(&socket, option, shortened)?;

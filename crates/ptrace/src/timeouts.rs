@@ -27,6 +27,13 @@ pub struct TimedCall {
     remedy: Remedy,
 }
 
+impl TimedCall {
+    /// Zero once the deadline has passed.
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+}
+
 /// How a restarted call is made to end in time. `argument` is an index into [`Call::arguments`].
 #[derive(Clone, Copy)]
 enum Remedy {
@@ -135,9 +142,7 @@ pub fn keep_deadline(thread: &mut HeldThread, memory: &Memory) -> io::Result<Opt
     let Some(timed_call) = thread.timed_call.take() else {
         return Ok(None);
     };
-    let left = timed_call
-        .deadline
-        .saturating_duration_since(Instant::now());
+    let left = timed_call.time_left();
     match timed_call.remedy {
         Remedy::ShortenMilliseconds { argument } => {
             let milliseconds = left.as_nanos().div_ceil(1_000_000);

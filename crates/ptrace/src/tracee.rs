@@ -66,6 +66,19 @@ impl Tracee {
         self.request(libc::PTRACE_SYSCALL as _, signal)
     }
 
+    /// Runs a thread that is about to make a system call up to the entry of that call. Returns the
+    /// signal that stopped it first, if one did.
+    pub fn enter_call(self) -> io::Result<Option<c_int>> {
+        loop {
+            self.run_to_system_call(0)?;
+            match self.wait()? {
+                Event::SystemCall => return Ok(None),
+                Event::Signal(signal) => return Ok(Some(signal)),
+                Event::Trap { .. } | Event::Exited => {}
+            }
+        }
+    }
+
     /// Resumes the thread for one instruction.
     pub fn step(self, signal: c_int) -> io::Result<()> {
         self.request(libc::PTRACE_SINGLESTEP as _, signal)

@@ -118,7 +118,7 @@ pub fn before_leaving(thread: &mut HeldThread, memory: &Memory) -> io::Result<()
         let call = thread.registers.next_call();
         // The caller may have patched over the instruction already, and then it must not be run.
         if WITH_RESTART_BLOCK.contains(&call.number) && is_svc(memory, call.address) {
-            if let Some(signal) = enter_call(thread)? {
+            if let Some(signal) = thread.tracee.enter_call()? {
                 thread.deliver(signal)?;
                 continue;
             }
@@ -160,7 +160,7 @@ pub fn before_detaching(thread: &mut HeldThread, memory: &Memory) -> io::Result<
         && !thread.group_stopped
         && is_svc(memory, thread.registers.words[PC])
     {
-        if let Some(signal) = enter_call(thread)? {
+        if let Some(signal) = thread.tracee.enter_call()? {
             thread.deliver(signal)?;
             continue;
         }
@@ -176,18 +176,6 @@ pub fn before_detaching(thread: &mut HeldThread, memory: &Memory) -> io::Result<
         }
     }
     Ok(())
-}
-
-/// Runs the thread's `svc` up to the entry of the call, or returns the signal that came first.
-fn enter_call(thread: &HeldThread) -> io::Result<Option<c_int>> {
-    loop {
-        thread.tracee.run_to_system_call(0)?;
-        match thread.tracee.wait()? {
-            Event::SystemCall => return Ok(None),
-            Event::Signal(signal) => return Ok(Some(signal)),
-            Event::Trap { .. } | Event::Exited => {}
-        }
-    }
 }
 
 fn is_svc(memory: &Memory, address: u64) -> bool {
