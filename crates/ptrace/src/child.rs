@@ -87,7 +87,7 @@ fn run_until_thread_is_set_up(tracee: Tracee) -> io::Result<bool> {
     let mut has_executed = false;
     let mut is_in_call = false;
     let mut calls = 0;
-    let mut number = 0;
+    let mut call_number = 0;
     loop {
         wait_for_change(tracee.task.tid, libc::WEXITED | libc::WNOWAIT)?;
         let mut signal = 0;
@@ -99,13 +99,13 @@ fn run_until_thread_is_set_up(tracee: Tracee) -> io::Result<bool> {
             Event::Signal(number) => signal = number,
             Event::SystemCall if !is_in_call => {
                 is_in_call = true;
-                number = Registers::read(tracee)?.entered_call();
+                call_number = Registers::read(tracee)?.entered_call();
             }
             Event::SystemCall => {
                 is_in_call = false;
                 calls += 1;
-                if number == libc::SYS_set_tid_address {
-                    return store_thread_id(tracee);
+                if call_number == libc::SYS_set_tid_address {
+                    return step_until_id_is_stored(tracee);
                 }
                 if calls == MOST_CALLS_BEFORE_THREAD_POINTER {
                     return Ok(false);
@@ -118,7 +118,7 @@ fn run_until_thread_is_set_up(tracee: Tracee) -> io::Result<bool> {
 }
 
 /// Steps on from the return of `set_tid_address`. Returns whether the thread pointer is set.
-fn store_thread_id(tracee: Tracee) -> io::Result<bool> {
+fn step_until_id_is_stored(tracee: Tracee) -> io::Result<bool> {
     let mut signal = 0;
     for _ in 0..STEPS_TO_STORE_THREAD_ID {
         tracee.step(signal)?;

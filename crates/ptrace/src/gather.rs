@@ -152,7 +152,7 @@ impl Gathering<'_> {
                 Err(error) => return Err(error),
             }
         }
-        // Sleepers take longer to stop, and lose nothing by it.
+        // Sleeping threads go first: they take longer to stop, and lose no running time meanwhile.
         seized.sort_by_key(|sighting| sighting.call.is_none());
         let began_ns = clock::raw_ns();
         for sighting in seized {
@@ -166,7 +166,8 @@ impl Gathering<'_> {
         Ok(began_ns)
     }
 
-    /// Interrupts threads that were born since the survey. True if it is certain that none were.
+    /// Interrupts threads that have started since the survey. Returns `true` only if there are certainly
+    /// none, so that every thread is held.
     fn interrupt_newcomers(&mut self) -> Result<bool, StopError> {
         let held = &self.stopped.threads;
         if procfs::thread_count(self.pid)? == held.len() {

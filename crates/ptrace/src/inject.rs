@@ -104,7 +104,7 @@ fn run(tracee: Tracee) -> io::Result<Outcome> {
             }
             Event::SystemCall => has_entered = true,
             Event::Signal(signal) => return Ok(Outcome::Signal(signal)),
-            // An interrupt was left over, or job control changed its mind.
+            // An earlier `PTRACE_INTERRUPT` was still pending, or a group stop began or ended.
             Event::Trap { .. } | Event::Exited => {}
         }
     }

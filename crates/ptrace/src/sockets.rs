@@ -32,7 +32,7 @@ pub fn timeout(
     let copy = copy_descriptor(thread.tracee.task.pid, descriptor);
     let mut read = |option| match &copy {
         Some(copy) => read_option(copy, option).ok(),
-        None => read_there(thread, descriptor, option, space).ok(),
+        None => read_option_by_injection(thread, descriptor, option, space).ok(),
     };
     let [seconds, microseconds] = read(option)?;
     let duration = Duration::from_secs(seconds) + Duration::from_micros(microseconds);
@@ -92,7 +92,8 @@ pub fn write_option(socket: &OwnedFd, option: c_int, value: OptionValue) -> io::
     Ok(())
 }
 
-fn read_there(
+/// Has the held thread call `getsockopt` itself, for when its descriptor cannot be copied.
+fn read_option_by_injection(
     thread: &mut HeldThread,
     socket: c_int,
     option: c_int,

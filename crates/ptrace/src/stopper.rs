@@ -27,8 +27,8 @@ pub struct Paused<T> {
 #[derive(Default)]
 pub struct Stopper {
     shared: Arc<Shared>,
-    /// Started when the first call needs it.
-    timekeeper: Mutex<Option<JoinHandle<()>>>,
+    /// Runs [`Shared::end_overdue_calls`]. It is started when a call first needs another stop.
+    deadline_thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
@@ -98,21 +98,21 @@ impl Stopper {
         let result = self.shared.stop(pid, selection, work);
         drop(turn);
         if self.shared.deadlines.announce() {
-            self.start_timekeeper();
+            self.start_deadline_thread();
         }
         result
     }
 
-    fn start_timekeeper(&self) {
-        let mut timekeeper = self
-            .timekeeper
+    fn start_deadline_thread(&self) {
+        let mut deadline_thread = self
+            .deadline_thread
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        if timekeeper.is_none() {
+        if deadline_thread.is_none() {
             let shared = Arc::clone(&self.shared);
             let builder = std::thread::Builder::new().name("deadlines".into());
             // If this fails, the next stop tries again.
-            *timekeeper = builder.spawn(move || shared.end_overdue_calls()).ok();
+            *deadline_thread = builder.spawn(move || shared.end_overdue_calls()).ok();
         }
     }
 }
@@ -120,10 +120,10 @@ impl Stopper {
 impl Drop for Stopper {
     fn drop(&mut self) {
         self.shared.deadlines.close();
-        if let Ok(timekeeper) = self.timekeeper.get_mut()
-            && let Some(timekeeper) = timekeeper.take()
+        if let Ok(deadline_thread) = self.deadline_thread.get_mut()
+            && let Some(deadline_thread) = deadline_thread.take()
         {
-            let _ = timekeeper.join();
+            let _ = deadline_thread.join();
         }
     }
 }

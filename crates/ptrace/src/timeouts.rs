@@ -104,16 +104,16 @@ pub fn find_deadline(
     let Some(wait) = Wait::of(&call) else {
         return;
     };
-    let is_of_terminal = matches!(thread.sighting.read_mode, ReadMode::TimesOut(_));
+    let is_timed_terminal_read = matches!(thread.sighting.read_mode, ReadMode::TimesOut(_));
     let restarts_itself =
-        (!wait.fails_with_eintr || is_of_terminal) && thread.sighting.call == Some(call);
+        (!wait.fails_with_eintr || is_timed_terminal_read) && thread.sighting.call == Some(call);
     if !call_failed && !restarts_itself {
         return;
     }
     // Code that makes the call inline may rely on its argument registers afterwards.
-    let is_wrapped = space.maps.is_in_c_library(call.address);
+    let is_in_c_library = space.maps.is_in_c_library(call.address);
     let slept_since = asleep_since(thread, &call);
-    let Some(limit) = find_limit(thread, &call, wait.timeout, is_wrapped, space) else {
+    let Some(limit) = find_limit(thread, &call, wait.timeout, is_in_c_library, space) else {
         return;
     };
     // Asking a socket for its timeout may have let a signal handler in.
@@ -129,7 +129,7 @@ pub fn find_deadline(
         .filter(is_credible)
         .or(now.checked_add(limit.duration))
     {
-        thread.registers.mark(is_wrapped);
+        thread.registers.mark(is_in_c_library);
         thread.timed_call = Some(TimedCall {
             deadline,
             remedy: limit.remedy,
@@ -137,7 +137,7 @@ pub fn find_deadline(
     }
 }
 
-/// Gives the call the time that it has left. Returns it, unless it is now over.
+/// Gives the thread's timed call the time that it has left. Returns the call, unless its time is up.
 pub fn keep_deadline(thread: &mut HeldThread, memory: &Memory) -> io::Result<Option<TimedCall>> {
     let Some(timed_call) = thread.timed_call.take() else {
         return Ok(None);
@@ -200,7 +200,7 @@ fn find_limit(
     thread: &mut HeldThread,
     call: &Call,
     timeout: Timeout,
-    is_wrapped: bool,
+    is_in_c_library: bool,
     space: &AddressSpace,
 ) -> Option<Limit> {
     let memory = &space.memory;
@@ -214,7 +214,7 @@ fn find_limit(
         Timeout::Unchanged => return None,
         Timeout::Milliseconds { argument } => Limit {
             duration: Duration::from_millis((call.arguments[argument] as i32).try_into().ok()?),
-            remedy: if is_wrapped {
+            remedy: if is_in_c_library {
                 Remedy::ShortenMilliseconds { argument }
             } else {
                 Remedy::StopAgain { result: 0 }
@@ -223,7 +223,7 @@ fn find_limit(
         Timeout::Timespec { argument, result } => Limit {
             duration: read_duration(memory, call.arguments[argument], 1)?,
             remedy: match arch::room_for_timespec(call) {
-                Some(copy) if is_wrapped => Remedy::CopyTimespec { argument, copy },
+                Some(copy) if is_in_c_library => Remedy::CopyTimespec { argument, copy },
                 _ => Remedy::StopAgain { result },
             },
         },

@@ -54,6 +54,7 @@ pub fn before_signal(_: &mut HeldThread, _: libc::c_int) -> io::Result<()> {
 
 /// Called last before the thread is released.
 pub fn before_detaching(thread: &mut HeldThread, _: &Memory) -> io::Result<()> {
+    // Only AArch64 has a use for the field. This keeps it from being reported as never read.
     let Restart {} = thread.restart;
     Ok(())
 }
