@@ -3,30 +3,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use taillight_recording::ModuleId;
-use taillight_symbols::open_regular;
 
 use crate::modules::{DELETED_SUFFIX, ModuleFile, ModuleFiles};
+use crate::perf_map::PerfMapPaths;
 use crate::procfs;
 
 /// The kernel's names for anonymous and shared memory that look like the paths of files.
 const NON_FILE_PREFIXES: [&[u8]; 4] = [b"//", b"/memfd:", b"/dev/zero", b"/SYSV"];
-
-/// By the start of the name of a file that the process has loaded.
-const PERF_MAP_SWITCHES: [(&str, &str); 3] = [
-    ("libjvm.", JAVA_SWITCH),
-    ("libnode.", NODE_SWITCH),
-    ("node", NODE_SWITCH),
-];
-const JAVA_SWITCH: &str = "Java 17 and later name it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, and -XX:+PreserveFramePointer gives its callers";
-const NODE_SWITCH: &str = "Node names it with --perf-basic-prof";
 
 /// An `mmap` of code, as `PERF_RECORD_MMAP2` or `/proc/PID/maps` describes one.
 pub struct MapRequest<'a> {
@@ -51,74 +40,6 @@ pub enum Code {
     },
     /// Memory that a JIT compiler filled.
     Generated(Arc<PerfMapPaths>),
-}
-
-/// The places where a process's JIT compiler may have written its `perf-PID.map`, in order of preference.
-#[derive(PartialEq, Eq, Hash)]
-pub struct PerfMapPaths {
-    paths: [PathBuf; 2],
-    /// The user that the process ran as, if the process could still be asked.
-    process_user: Option<u32>,
-    /// How to have the process's runtime write the map, if the runtime is a known one.
-    pub switch: Option<&'static str>,
-}
-
-/// Why a process's perf map was not opened.
-pub enum PerfMapError {
-    Missing,
-    /// Anyone can write to /tmp, so this file may have been planted.
-    OtherOwner {
-        path: PathBuf,
-        owner: u32,
-    },
-}
-
-impl PerfMapPaths {
-    fn of(pid: u32, space: &AddressSpace) -> Self {
-        let mut switches = PERF_MAP_SWITCHES.iter();
-        let switch =
-            switches.find(|(prefix, _)| space.files().any(|file| file.has_name_starting(prefix)));
-        // A process in a container has its own /tmp, and knows itself by another pid.
-        let inner_pid = procfs::status_number(pid, "NSpid").unwrap_or(pid);
-        Self {
-            paths: [
-                format!(
-                    "/proc/{}/root/tmp/perf-{inner_pid}.map",
-                    procfs::live_tid(pid)
-                )
-                .into(),
-                format!("/tmp/perf-{pid}.map").into(),
-            ],
-            process_user: procfs::status_number(pid, "Uid"),
-            switch: switch.map(|&(_, switch)| switch),
-        }
-    }
-
-    /// Opens the map, if it belongs to the process's user, to this user or to root.
-    pub fn open(&self) -> Result<File, PerfMapError> {
-        let trusted = [
-            self.process_user,
-            Some(rustix::process::geteuid().as_raw()),
-            Some(0),
-        ];
-        for path in &self.paths {
-            let Ok(file) = open_regular(path) else {
-                continue;
-            };
-            // If the path is a link, both the link and the file have to be trusted.
-            for metadata in [path.symlink_metadata(), file.metadata()] {
-                let owner = metadata.map_err(|_| PerfMapError::Missing)?.uid();
-                if !trusted.contains(&Some(owner)) {
-                    return Err(PerfMapError::OtherOwner {
-                        path: path.clone(),
-                        owner,
-                    });
-                }
-            }
-            return Ok(file);
-        }
-        Err(PerfMapError::Missing)
-    }
 }
 
 /// One executable mapping.

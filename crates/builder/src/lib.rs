@@ -21,6 +21,7 @@ pub mod links;
 pub mod modules;
 mod mutex;
 pub mod output;
+mod perf_map;
 pub mod procfs;
 mod producer;
 mod request_log;

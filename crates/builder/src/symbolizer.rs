@@ -18,10 +18,10 @@ use taillight_recording::{
 };
 use taillight_symbols::{FileAddress, Lines, Listing, Location};
 
-use crate::address_space::{PerfMapError, PerfMapPaths};
 use crate::builder::RecordingBuilder;
 use crate::clock;
 use crate::modules::ModuleFile;
+use crate::perf_map::{PerfMapError, PerfMapPaths};
 
 /// The name of the kernel's module, and of a kernel function that has no name.
 pub const KERNEL: &str = "[kernel]";
