@@ -86,7 +86,8 @@ impl AddressSpace {
 
     /// Adds a mapping, which replaces whatever was mapped at its addresses.
     pub fn map(&mut self, request: MapRequest, files: &ModuleFiles) {
-        // Reading the mappings takes long, and a JIT compiler makes many.
+        // Only `copied_text` needs the process's other mappings. Reading them is slow, and a JIT compiler
+        // maps code often, so they are read only if this mapping may be a copy of a file's text.
         let replaces_file = matches!(self.find(request.addresses.start), Some(Code::File { .. }));
         let may_be_copy =
             !is_file_path(request.path) || request.path.ends_with(DELETED_SUFFIX.as_bytes());
@@ -97,7 +98,7 @@ impl AddressSpace {
         self.add(request, files, &all);
     }
 
-    /// `all` are all the process's mappings, if the code may be a copy of a file's.
+    /// `all` lists the process's mappings, for [`copied_text`]. It is empty if the code cannot be a copy.
     fn add(
         &mut self,
         request: MapRequest,
@@ -193,8 +194,10 @@ impl Code {
     }
 }
 
-/// A loader may copy a file's text to other memory, as to huge pages, and move that to the text's own
-/// addresses. The file's other segments then still lie beside it.
+/// The file whose text `request` holds a copy of, if any.
+///
+/// A loader may copy a file's text to other memory, such as huge pages, and map the copy at the text's
+/// own addresses. The file's other segments then still lie beside the copy, and identify the file.
 fn copied_text(
     request: &MapRequest,
     all: &[taillight_symbols::Mapping],
@@ -202,13 +205,13 @@ fn copied_text(
 ) -> Option<Code> {
     const PAGE_BYTES: u64 = 4096;
     let Range { start, end } = request.addresses;
-    let of_files = all
+    let other_files = all
         .iter()
         .filter(|mapping| is_file_path(&mapping.path) && mapping.path != request.path);
-    let below = of_files
+    let below = other_files
         .clone()
         .rfind(|mapping| mapping.addresses.end <= start);
-    let above = of_files
+    let above = other_files
         .clone()
         .find(|mapping| mapping.addresses.start >= end);
     below.into_iter().chain(above).find_map(|neighbour| {
@@ -216,31 +219,29 @@ fn copied_text(
         if neighbour.addresses.end != start && neighbour.addresses.start != end {
             return None;
         }
-        let neighbours = MapRequest {
+        let neighbour_request = MapRequest {
             addresses: neighbour.addresses.clone(),
             offset: neighbour.offset,
             path: &neighbour.path,
             build_id: &[],
             ..*request
         };
-        let code = open_file(&neighbours, files)?;
+        let code = open_file(&neighbour_request, files)?;
         let Code::File { file, bias, .. } = &code else {
             return None;
         };
-        let covers = |text: Range<u64>| {
-            text.start <= start.wrapping_sub(*bias) && start.wrapping_sub(*bias) < text.end
-        };
+        let start_in_file = start.wrapping_sub(*bias);
         let is_text = file
             .binary
             .as_ref()
             .ok()?
             .code_mappings(PAGE_BYTES)
-            .any(|(_, text)| covers(text));
+            .any(|(_, text)| text.contains(&start_in_file));
         is_text.then_some(code)
     })
 }
 
-/// `None` for memory that is no file's.
+/// The code of the file that `request` maps. `None` for anonymous or shared memory.
 fn open_file(request: &MapRequest, files: &ModuleFiles) -> Option<Code> {
     let file = if request.path == b"[vdso]" {
         files.vdso()?
