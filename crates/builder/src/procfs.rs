@@ -148,24 +148,14 @@ pub struct MappedSegment {
 
 /// The private segments that the process of thread `tid` has attached.
 pub fn segments(tid: u32) -> Vec<MappedSegment> {
-    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
     let mut segments = Vec::new();
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let fields: Vec<&str> = line.split_whitespace().collect();
+    for mapping in taillight_symbols::mappings(tid) {
         // A segment's path holds its key, and `IPC_PRIVATE` is 0. Its inode number is its id.
-        if let [
-            range,
-            _mode,
-            "00000000",
-            _device,
-            inode,
-            "/SYSV00000000",
-            ..,
-        ] = fields[..]
-            && let Ok(id) = inode.parse()
-            && let Some((start, _end)) = range.split_once('-')
-            && let Ok(address) = u64::from_str_radix(start, 16)
+        if mapping.offset == 0
+            && mapping.path.starts_with(b"/SYSV00000000")
+            && let Ok(id) = u32::try_from(mapping.inode)
         {
+            let address = mapping.addresses.start;
             segments.push(MappedSegment { id, address });
         }
     }
