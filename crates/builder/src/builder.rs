@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use taillight_recording::{
-    Clock, Definition, FilePatches, Function, FunctionId, MAX_FUNCTIONS, Module, ModuleId,
-    NameKind, OpenCall, Packer, Run, Snapshot, Track, Warning, Writer,
+    Clock, Definition, FilePatches, FrameId, FrameName, Function, FunctionId, MAX_FUNCTIONS,
+    Module, ModuleId, NameKind, OpenCall, Packer, Run, Snapshot, SourceFunction, Track, Warning,
+    Writer,
 };
 use taillight_symbols::{FileAddress, FileVersion};
 
@@ -312,6 +313,18 @@ impl RecordingBuilder {
             ..Function::default()
         };
         self.intern_function(FunctionKey::Name(name), function)
+    }
+
+    /// Names a frame that has one function and no source line.
+    pub(crate) fn name_frame(&self, frame: FrameId, function: FunctionId) {
+        self.define(Definition::FrameName(FrameName {
+            frame,
+            functions: vec![SourceFunction {
+                function,
+                source: None,
+            }],
+            system_call: None,
+        }));
     }
 
     /// The id of a name that belongs to no module, such as a span's or a request's. Labels share

@@ -388,11 +388,7 @@ impl Worker {
     /// Names a frame that has one function and no source line.
     fn define_frame_name(&self, frame: FrameId, module: ModuleId, name: String) {
         if let Some(function) = self.builder.named_function(module, name) {
-            self.builder.define(Definition::FrameName(FrameName {
-                frame,
-                functions: vec![source_function(function, None)],
-                system_call: None,
-            }));
+            self.builder.name_frame(frame, function);
         }
     }
 }

@@ -8,9 +8,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use taillight_recording::{
-    Definition, Frame, FrameId, FrameName, FunctionId, ModuleId, SourceFunction,
-};
+use taillight_recording::{Definition, Frame, FrameId, FunctionId, ModuleId};
 use taillight_symbols::FileAddress;
 use taillight_symbols::unwind::Rule;
 
@@ -219,7 +217,7 @@ impl FrameTable {
         let frame = self.known.entry(FrameKey::Runtime).or_insert_with(|| {
             let frame = definer.define(Some(module), 0, Owner::Runtime);
             if let Some(function) = definer.builder.named_function(module, RUNTIME.into()) {
-                definer.name(frame.id, function);
+                definer.builder.name_frame(frame.id, function);
             }
             frame
         });
@@ -232,7 +230,7 @@ impl FrameTable {
         let key = FrameKey::Function(function);
         self.known.entry(key).or_insert_with(|| {
             let frame = definer.define(None, 0, Owner::Program);
-            definer.name(frame.id, function);
+            definer.builder.name_frame(frame.id, function);
             frame
         })
     }
@@ -247,18 +245,6 @@ struct FrameDefiner {
 }
 
 impl FrameDefiner {
-    /// Names a frame that has one function and no source line.
-    fn name(&self, frame: FrameId, function: FunctionId) {
-        self.builder.define(Definition::FrameName(FrameName {
-            frame,
-            functions: vec![SourceFunction {
-                function,
-                source: None,
-            }],
-            system_call: None,
-        }));
-    }
-
     /// Defines a frame under the next id, and returns a cache entry with no unwind information.
     fn define(&mut self, module: Option<ModuleId>, address: u64, owner: Owner) -> KnownFrame {
         let id = FrameId(self.owners.len() as u32);
