@@ -10,10 +10,10 @@ use std::sync::{Arc, OnceLock, RwLock};
 use crate::address_space::Code;
 use crate::modules::ModuleFile;
 
-/// What a run of a stub's code stands for. It lasts until the next row.
+/// Maps stub code, from `offset` up to the next row, back to the unpatched program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StubRow {
-    /// From the first stub.
+    /// In bytes from the start of the first stub.
     pub offset: u32,
     /// How far the stub has moved the stack pointer down. On AArch64 it has then saved the link
     /// register, in the upper of two words.

@@ -64,7 +64,7 @@ pub struct RecordingBuilder {
     pub is_flight: bool,
     modules: Mutex<FxHashMap<ModuleKey, ModuleId>>,
     functions: Mutex<FxHashMap<(Option<ModuleId>, FunctionKey), FunctionId>>,
-    /// Whether each was patched late.
+    /// For each patched function, whether it was patched late, and so missed some calls.
     patched_functions: Mutex<FxHashMap<FunctionId, bool>>,
     warnings: Mutex<Vec<String>>,
 }

@@ -123,8 +123,8 @@ impl ModuleFile {
         let function = binary.function_at(address)?;
         let name = function.name?;
         let mut others = binary.folded_into(function.extent.start, &name);
-        // A system library's aliases are meant, and are many.
-        if others.is_empty() || self.is_systems() {
+        // A system library has many deliberate aliases, which are not folded functions.
+        if others.is_empty() || self.is_system_file() {
             return Some(name);
         }
         if others.len() > MAX_FOLDED_NAMES {
@@ -134,7 +134,8 @@ impl ModuleFile {
         Some(folded_name(&name, &others))
     }
 
-    fn is_systems(&self) -> bool {
+    /// Whether the file is part of the operating system, and so was not built by the user.
+    fn is_system_file(&self) -> bool {
         self.is_c_library()
             || SYSTEM_FOLDERS
                 .iter()
@@ -143,12 +144,10 @@ impl ModuleFile {
 
     /// Why some of its functions have no names, if the user may have expected them to.
     pub fn missing_debug_file(&self) -> Option<String> {
-        let name = self
-            .binary
-            .as_ref()
-            .ok()
-            .filter(|_| !self.is_systems())?
-            .missing_debug_file()?;
+        if self.is_system_file() {
+            return None;
+        }
+        let name = self.binary.as_ref().ok()?.missing_debug_file()?;
         Some(format!(
             "{} is stripped, and its debug file {name} is missing or of another build. `report --debug-dir DIR` looks for it in DIR",
             self.path.display()

@@ -16,7 +16,7 @@ const STAT_PROCESSOR_FIELD: usize = 39;
 /// A tid under which `/proc` shows the process's memory and files. Once the main thread has exited, the
 /// pid shows none.
 pub fn live_tid(pid: u32) -> u32 {
-    // Where the link may not be read, no other thread's may be either.
+    // Only a missing link shows an exit. A lack of permission would be the same for every thread.
     let has_exited = |tid: &u32| {
         fs::read_link(format!("/proc/{tid}/exe"))
             .is_err_and(|error| error.kind() == ErrorKind::NotFound)

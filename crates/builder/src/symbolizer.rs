@@ -35,7 +35,7 @@ const MAX_LOADED_FILES: usize = 16;
 const WORKER_NICENESS: i32 = 5;
 /// How long the worker stays idle after [`Symbolizer::give_way`].
 const GIVE_WAY_NS: u64 = 30_000_000;
-/// No request waits longer than this for that reason.
+/// The longest that [`Symbolizer::give_way`] can delay one request.
 const MAX_HELD_NS: u64 = 500_000_000;
 const HELD_RECHECK: Duration = Duration::from_millis(5);
 
@@ -188,7 +188,7 @@ struct Worker {
     /// The most recently used file is last.
     loaded: Vec<LoadedFile>,
     functions_with_source: FxHashSet<FunctionId>,
-    /// Those that have been checked for a missing debug file.
+    /// The modules that have been checked for a missing debug file.
     checked_files: FxHashSet<ModuleId>,
     /// `/proc/kallsyms`, read on first use.
     kernel_symbols: Option<Listing>,

@@ -238,7 +238,8 @@ impl ProcessEntry {
         self.mark_calls(false);
     }
 
-    /// The same, for calls that may have been timed by patches.
+    /// As [`Self::mark_has_calls`]. `are_patched` says that the calls were timed by patches, and not by
+    /// compiled-in hooks.
     pub fn mark_calls(&self, are_patched: bool) {
         let state = lock(&self.state);
         let had_calls = state.definition.has_calls;
@@ -321,7 +322,7 @@ impl ProcessEntry {
         self.rename_from(producer, tid, name, None);
     }
 
-    /// The same. With `time_ns`, the thread keeps its old name for the time before.
+    /// As [`Self::rename`]. With `time_ns`, the old name still applies before that time.
     pub fn rename_from(&self, producer: Producer, tid: u32, name: &[u8], time_ns: Option<u64>) {
         let state = &mut *lock(&self.state);
         let Some(thread) = state.threads.get_mut(&tid) else {
@@ -332,14 +333,17 @@ impl ProcessEntry {
         }
         let text = String::from_utf8_lossy(name);
         if thread.definition.name != text {
-            let name = std::mem::replace(&mut thread.definition.name, text.into());
+            let old_name = std::mem::replace(&mut thread.definition.name, text.into());
             let mut definition = thread.definition.clone();
-            if let Some(until_ns) = time_ns.filter(|_| !name.is_empty()) {
+            if let Some(until_ns) = time_ns
+                && !old_name.is_empty()
+            {
                 state.renames += 1;
                 if state.renames <= MAX_RENAMES {
-                    definition
-                        .earlier_names
-                        .push(EarlierName { name, until_ns });
+                    definition.earlier_names.push(EarlierName {
+                        name: old_name,
+                        until_ns,
+                    });
                 } else if state.renames == MAX_RENAMES + 1 {
                     let pid = state.definition.pid;
                     self.ids.builder.warn(false, format!(

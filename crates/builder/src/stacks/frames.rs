@@ -47,8 +47,12 @@ impl UnwindContext<'_> {
         self.added_at(address)?.runtime_at(address)
     }
 
+    /// The table of added code, unless `address` is in a file. The table is shared by all processes, and
+    /// another process may have stubs where this one has a file.
     fn added_at(&self, address: u64) -> Option<&AddedCode> {
-        (self.added).filter(|_| !matches!(self.space.find(address), Some(Code::File { .. })))
+        let added = self.added?;
+        let is_in_file = matches!(self.space.find(address), Some(Code::File { .. }));
+        (!is_in_file).then_some(added)
     }
 }
 
