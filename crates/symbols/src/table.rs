@@ -41,6 +41,24 @@ struct Entry {
     preference: Preference,
 }
 
+impl Entry {
+    /// An entry that comes from no ELF symbol, so that only its origin ranks it.
+    fn without_symbol(start: u64, size: u64, name: Option<u32>, origin: Origin) -> Self {
+        Self {
+            start,
+            size: size.try_into().unwrap_or(u32::MAX),
+            name,
+            is_indirect: false,
+            is_weak: false,
+            preference: Preference {
+                origin,
+                leading_underscores: 0,
+                name_length: 0,
+            },
+        }
+    }
+}
+
 /// A function's name as the file has it.
 #[derive(Clone, Copy)]
 pub struct RawName<'a> {
@@ -133,22 +151,10 @@ impl Table {
             let offset = u32::try_from(self.names.len()).ok()?;
             self.names.extend(name);
             self.names.push(0);
-            self.entries.push(Entry {
-                start: extent.start,
-                size: extent
-                    .end
-                    .saturating_sub(extent.start)
-                    .try_into()
-                    .unwrap_or(u32::MAX),
-                name: Some(offset),
-                is_indirect: false,
-                is_weak: false,
-                preference: Preference {
-                    origin: Origin::LocalSymbol,
-                    leading_underscores: 0,
-                    name_length: 0,
-                },
-            });
+            let size = extent.end.saturating_sub(extent.start);
+            let entry =
+                Entry::without_symbol(extent.start, size, Some(offset), Origin::LocalSymbol);
+            self.entries.push(entry);
         }
         Some(())
     }
@@ -163,19 +169,9 @@ impl Table {
             if let gimli::CieOrFde::Fde(partial) = entry
                 && let Ok(frame) = partial.parse(gimli::EhFrame::cie_from_offset)
             {
-                let size = frame.len().try_into().unwrap_or(u32::MAX);
-                self.entries.push(Entry {
-                    start: frame.initial_address(),
-                    size,
-                    name: None,
-                    is_indirect: false,
-                    is_weak: false,
-                    preference: Preference {
-                        origin: Origin::UnwindRange,
-                        leading_underscores: 0,
-                        name_length: 0,
-                    },
-                });
+                let start = frame.initial_address();
+                let range = Entry::without_symbol(start, frame.len(), None, Origin::UnwindRange);
+                self.entries.push(range);
             }
         }
         Some(())
