@@ -256,9 +256,10 @@ impl Binary {
         })
     }
 
-    /// The other functions that have the code of `name`, which starts at `start`.
+    /// The names of the functions that the linker has folded into `name`, which starts at `start`.
     pub fn folded_into(&self, start: FileAddress, name: &str) -> Vec<String> {
-        // These are one function's names, as `malloc` and `__libc_malloc`, or a C++ class's constructors.
+        // Similar names are taken for aliases of one function, such as `malloc` and `__libc_malloc`, or
+        // the variants of a C++ constructor.
         let plain = |name: &str| name.trim_matches('_').to_lowercase();
         let is_alias = |other: &str| {
             plain(other).contains(&plain(name)) || plain(name).contains(&plain(other))

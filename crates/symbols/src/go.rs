@@ -4,10 +4,10 @@
 
 use std::ops::Range;
 
-/// A position-independent program has the second.
+/// The names of the table's section. A position-independent program uses the second.
 pub const SECTIONS: [&str; 2] = [".gopclntab", ".data.rel.ro.gopclntab"];
 
-/// Those of Go 1.18 and of Go 1.20.
+/// The table's first word, from Go 1.18 and from Go 1.20.
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 // Offsets in the header.
 const FUNCTION_COUNT: usize = 8;
@@ -32,7 +32,8 @@ fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-/// `text_start` serves where the table leaves that address to the loader. A damaged entry ends the list.
+/// The functions in `table`, up to the first damaged entry. `text_start` is used if the header's own
+/// start of text is 0, which means that the loader fills it in.
 pub fn functions(table: &[u8], text_start: u64) -> Option<impl Iterator<Item = Function<'_>>> {
     if !MAGICS.contains(&u32_at(table, 0)?) {
         return None;

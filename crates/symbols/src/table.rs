@@ -36,7 +36,7 @@ struct Entry {
     name: Option<u32>,
     /// Whether the symbol is an indirect function's, whose address is that of its resolver.
     is_indirect: bool,
-    /// Whether it is a weak symbol of C, which at another's address is an alias and no function of its own.
+    /// Whether it is a weak C symbol. One that shares an address is an alias, not a folded function.
     is_weak: bool,
     preference: Preference,
 }
@@ -83,7 +83,8 @@ pub struct Table {
     /// Symbols with no type, which assembly code often has. A label is used only to name an unwind
     /// range that starts at its address.
     labels: Vec<Entry>,
-    /// The named entries that lost to another at their address, in order.
+    /// The named entries that share an address with a preferred one, sorted by address. The linker may
+    /// have folded these functions into that one.
     others: Vec<Entry>,
     /// Whole string tables, one after another.
     names: Vec<u8>,

@@ -136,7 +136,7 @@ impl Convention {
         }
         // The address for a result in memory is a hidden first argument. AArch64 has `x8` for it.
         if machine == Machine::X86_64 && !is_scalar {
-            let fits_a_register = abi == Abi::Rust && size_of(returned, 0)? <= WORD_BYTES;
+            let fits_a_register = abi == Abi::Rust && byte_size(returned, 0)? <= WORD_BYTES;
             if !fits_a_register
                 && !matches!(convention.passing(returned)?, Passing::Registers { .. })
             {
@@ -232,11 +232,11 @@ impl Convention {
     }
 
     fn passing_of_c_struct(&self, entry: &Entry) -> Option<Passing> {
-        if has_own_copying(entry, 0)? {
+        if has_non_trivial_copy(entry, 0)? {
             return Some(Passing::ByAddress);
         }
         let whole = Type::Struct(entry.clone());
-        let bytes = size_of(&whole, 0)?;
+        let bytes = byte_size(&whole, 0)?;
         let is_aarch64 = self.machine == Machine::Aarch64;
         if is_aarch64 && bytes > MAX_BYTES_IN_REGISTERS {
             return Some(Passing::ByAddress);
@@ -288,7 +288,7 @@ impl Convention {
 }
 
 fn passing_of_rust_struct(of: &Type) -> Option<Passing> {
-    let bytes = size_of(of, 0)?;
+    let bytes = byte_size(of, 0)?;
     if bytes == 0 {
         return Some(Passing::NOTHING);
     }
@@ -310,8 +310,8 @@ fn passing_of_rust_struct(of: &Type) -> Option<Passing> {
 }
 
 /// Whether a C++ class has a destructor, a copy or a move that is not trivial. It is then passed by address.
-fn has_own_copying(class: &Entry, depth: usize) -> Option<bool> {
-    // Clang says so. For GCC it must be worked out.
+fn has_non_trivial_copy(class: &Entry, depth: usize) -> Option<bool> {
+    // Clang states how a class is passed. With GCC it must be worked out from the members.
     if let Some(AttributeValue::CallingConvention(stated)) =
         class.own(gimli::DW_AT_calling_convention)
     {
@@ -341,7 +341,7 @@ fn has_own_copying(class: &Entry, depth: usize) -> Option<bool> {
             inner = Type::of(array);
         }
         if let Type::Struct(inner) = inner
-            && has_own_copying(&types::definition(&inner)?, depth + 1)?
+            && has_non_trivial_copy(&types::definition(&inner)?, depth + 1)?
         {
             return Some(true);
         }
@@ -369,14 +369,14 @@ fn is_destructor_or_copy(method: &Entry, class: &Entry) -> bool {
 }
 
 /// `None` for a size that no real argument has.
-fn size_of(of: &Type, depth: usize) -> Option<u64> {
+fn byte_size(of: &Type, depth: usize) -> Option<u64> {
     let bytes = match of {
         Type::Void => 0,
         Type::Integer { bytes, .. } | Type::Float { bytes } => *bytes,
         Type::Pointer(_) | Type::Reference(_) => POINTER_BYTES,
         Type::Struct(entry) => types::definition(entry)?.number(gimli::DW_AT_byte_size)?,
         Type::Array(array) if depth < MAX_NESTING => {
-            size_of(&Type::of(array), depth + 1)?.checked_mul(types::array_length(array)?)?
+            byte_size(&Type::of(array), depth + 1)?.checked_mul(types::array_length(array)?)?
         }
         Type::Array(_) | Type::Other => return None,
     };
@@ -403,7 +403,7 @@ fn alignment_of(of: &Type, depth: usize) -> Option<u64> {
                 }
             }
         }
-        scalar => size_of(scalar, 0)?,
+        scalar => byte_size(scalar, 0)?,
     };
     (alignment <= u32::MAX.into()).then_some(alignment)
 }
@@ -425,7 +425,7 @@ fn scalars_of(of: &Type) -> Option<Vec<Scalar>> {
 }
 
 fn add_scalars(of: &Type, offset: u64, depth: usize, scalars: &mut Vec<Scalar>) -> Option<()> {
-    let bytes = size_of(of, 0)?;
+    let bytes = byte_size(of, 0)?;
     if depth > MAX_NESTING || offset.saturating_add(bytes) > MAX_BYTES_IN_REGISTERS {
         return None;
     }

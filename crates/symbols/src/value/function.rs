@@ -20,7 +20,7 @@ pub struct Parameter<'a> {
     /// Its name, or else `argN`.
     pub name: String,
     pub kind: Type<'a>,
-    /// The entry of this copy of the function, if that has a location.
+    /// The parameter's entry in this copy of the function, if that entry has a location.
     located: Option<Entry<'a>>,
 }
 

@@ -97,7 +97,7 @@ impl<'a> Cursor<'a> {
         self.finish(what, bytes, kind)
     }
 
-    /// Reads all that is at the cursor, as a number or as the address of a text.
+    /// Says how to read the whole word at the cursor, as a number or as the address of a C string.
     pub fn untyped(self, what: &ValueName) -> Result<ValueLocation, ValueError> {
         let kind = if what.is_text {
             ValueKind::Text
