@@ -29,6 +29,10 @@ pub fn cpu_list(text: &str) -> Vec<u32> {
     text.trim().split(',').filter_map(range).flatten().collect()
 }
 
+fn read_trimmed(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
 fn file_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries
@@ -50,12 +54,7 @@ impl Machine {
 
     /// The trimmed text of a file. `path` is relative to the root.
     pub fn read(&self, path: &str) -> Option<String> {
-        Some(
-            fs::read_to_string(self.root.join(path))
-                .ok()?
-                .trim()
-                .to_owned(),
-        )
+        read_trimmed(&self.root.join(path))
     }
 
     pub fn number(&self, path: &str) -> Option<i64> {
@@ -131,12 +130,7 @@ impl Machine {
 
 impl Pmu {
     fn read(&self, file: &str) -> Option<String> {
-        Some(
-            fs::read_to_string(self.folder.join(file))
-                .ok()?
-                .trim()
-                .to_owned(),
-        )
+        read_trimmed(&self.folder.join(file))
     }
 
     /// A code with this PMU's type and CPUs, and a config of zero.
