@@ -1,4 +1,4 @@
-//! Gives each place that makes a span a probe site with the span's name.
+//! Gives each `tracing` callsite a probe site that has its span's name.
 //!
 //! A probe's macro needs its name as a literal, so these sites are made on first use.
 
@@ -9,18 +9,18 @@ use taillight_probe::site::{Kind, Site};
 use tracing_core::Metadata;
 
 const SLOTS: usize = 1 << 13;
-/// How many slots are tried for one place.
+/// How many slots are tried for one callsite.
 const MOST_STEPS: usize = 64;
 
 struct Slot {
-    /// The address of the place's metadata.
+    /// The address of the callsite's metadata.
     key: usize,
     site: Site,
 }
 
 static TABLE: [OnceLock<Slot>; SLOTS] = [const { OnceLock::new() }; SLOTS];
 
-/// The site that opens a span. Places that find no room in the table share a name.
+/// The site that opens a span. Callsites that find no room in the table share a name.
 #[inline]
 pub fn opening(metadata: &'static Metadata) -> &'static Site {
     let key = std::ptr::from_ref(metadata).addr();
