@@ -20,12 +20,12 @@ use taillight_recording::{Patches, Settings};
 use super::record::failure;
 use crate::console::{INTERRUPTED, say, shell_exit_code, signal_exit_code};
 use crate::input::DEFAULT_FILE;
-use crate::live::analyser::{Analyser, Saving, Update};
+use crate::live::analyser::{Analyser, SaveOptions, Update};
 use crate::live::command_output;
 use crate::live::terminal::{self, Input};
 use crate::settings::Flags;
 
-/// How many results and keys may wait for a terminal that takes no output.
+/// The capacity of the channel to the screen's thread. It fills only while writes to the terminal block.
 const QUEUED_INPUTS: usize = 16;
 
 /// Watch a program live: its latency, outliers, hottest functions, waits and threads
@@ -54,7 +54,7 @@ pub struct Top {
     command: Vec<OsString>,
 }
 
-/// Ends the recording when it is dropped by a panic, so that the target still gets its code back.
+/// Stops the recorder if the thread that holds this panics, so that the target's patches are still removed.
 struct StopOnPanic<'a>(&'a Feed);
 
 impl Drop for StopOnPanic<'_> {
@@ -69,11 +69,12 @@ impl Drop for StopOnPanic<'_> {
 struct Session {
     options: Options,
     feed: Arc<Feed>,
+    /// Set by `SIGUSR1`, and cleared by the analyser when it saves a recording.
     is_save_asked: Arc<AtomicBool>,
 }
 
 /// What the recorder returned, and whether its results could be shown.
-struct Ending {
+struct SessionResult {
     recorded: Result<Outcome, Error>,
     shown: Result<()>,
 }
@@ -103,33 +104,36 @@ impl Top {
             .thread_name(|_| "analyser".into())
             .build_global()?;
 
-        let ending = match has_screen {
-            true => session.show_screen()?,
-            false => session.print_objects()?,
+        let result = match has_screen {
+            true => session.run_with_screen()?,
+            false => session.run_with_json()?,
         };
-        let outcome = match ending.recorded {
+        let outcome = match result.recorded {
             Ok(outcome) => outcome,
             Err(error) => return failure(error),
         };
         let code = session.conclude(&outcome);
-        ending.shown.map(|()| ExitCode::from(code))
+        result.shown.map(|()| ExitCode::from(code))
     }
 }
 
 impl Session {
-    /// Runs the analyser on rayon's thread, so that its passes have no other thread to wait for.
-    fn analyse(&self, tell: impl FnMut(Update) -> io::Result<()> + Send) -> io::Result<()> {
+    /// Runs the analyser until the recording is over, and stops the recorder if the analyser fails.
+    ///
+    /// The analyser runs on the one thread of rayon's pool, so its parallel passes never wait for another thread.
+    fn analyse(&self, publish: impl FnMut(Update) -> io::Result<()> + Send) -> io::Result<()> {
         let _guard = StopOnPanic(&self.feed);
-        let saving = Saving {
+        let save_options = SaveOptions {
             path: &self.options.output,
             is_asked: &self.is_save_asked,
             is_by_flight_recorder: self.options.settings.flight_bytes.is_some(),
         };
-        let result = rayon::scope(|_| Analyser::new(&self.feed, saving).run(tell));
+        let result = rayon::scope(|_| Analyser::new(&self.feed, save_options).run(publish));
         result.inspect_err(|_| self.feed.stop(SIGTERM))
     }
 
-    fn print_objects(&self) -> Result<Ending> {
+    /// Records on this thread, while the analyser prints a line of JSON for each interval.
+    fn run_with_json(&self) -> Result<SessionResult> {
         let streams = command_output::beside_json()?;
         let print = |update| match update {
             Update::Started => Ok(()),
@@ -143,20 +147,21 @@ impl Session {
             let analyser = scope.spawn(|| self.analyse(print));
             let recorded = record_live(&self.options, &self.feed, streams, &say);
             let shown = analyser.join().expect("the analyser does not panic");
-            Ending {
+            SessionResult {
                 recorded,
                 shown: shown.map_err(Into::into),
             }
         }))
     }
 
-    fn show_screen(&self) -> Result<Ending> {
+    /// Records on this thread, while the analyser sends each interval to a thread that draws the screen.
+    fn run_with_screen(&self) -> Result<SessionResult> {
         let (streams, log) = match self.options.command.is_empty() {
             true => (Streams::default(), None),
             false => command_output::beside_screen()?,
         };
         let (sender, inputs) = sync_channel(QUEUED_INPUTS);
-        let ending = thread::scope(|scope| {
+        let result = thread::scope(|scope| {
             let analyser = scope.spawn(|| {
                 // Sending fails once the screen has closed, and the results are then of no use.
                 let result = self.analyse(|update| {
@@ -169,36 +174,40 @@ impl Session {
             let screen = scope.spawn(|| {
                 let _guard = StopOnPanic(&self.feed);
                 let shown = terminal::show(&self.feed, inputs, sender.clone());
-                let leftovers = shown.inspect_err(|_| self.feed.stop(SIGTERM))?;
-                for line in leftovers.last_screen {
+                let deferred = shown.inspect_err(|_| self.feed.stop(SIGTERM))?;
+                for line in deferred.last_screen {
                     writeln!(io::stdout(), "{line}")?;
                 }
-                leftovers.messages.iter().for_each(|message| say(message));
+                for message in &deferred.messages {
+                    say(message);
+                }
                 io::Result::Ok(())
             });
-            let tell = |message: &str| {
+            // The recorder must not wait for the terminal, so its message is dropped if the channel is full.
+            let show_message = |message: &str| {
                 let update = Input::Update(Update::Message(message.into()));
                 if let Err(TrySendError::Disconnected(_)) = sender.try_send(update) {
                     say(message);
                 }
             };
-            let recorded = record_live(&self.options, &self.feed, streams, &tell);
+            let recorded = record_live(&self.options, &self.feed, streams, &show_message);
             let analysed = analyser.join();
+            // An analyser that panicked has not told the screen to close.
             if analysed.is_err() {
                 let _ = sender.send(Input::End);
             }
             let shown = screen.join().expect("the screen does not panic");
             let analysed = analysed.expect("the analyser does not panic");
-            Ending {
+            SessionResult {
                 recorded,
                 shown: (shown.context("cannot use the terminal")).and(analysed.map_err(Into::into)),
             }
         });
         if let Some(log) = log {
-            let command = ending.recorded.as_ref().ok().and_then(|it| it.command);
+            let command = result.recorded.as_ref().ok().and_then(|it| it.command);
             log.announce(matches!(command, Some(CommandOutcome::StillRunning { .. })));
         }
-        Ok(ending)
+        Ok(result)
     }
 
     /// Tells the user how the recording ended, and returns the exit status.
@@ -219,6 +228,7 @@ impl Session {
                 "the command is still running, untraced, as pid {pid}"
             ));
         }
+        // The feed's stop signal is SIGINT after Ctrl-C on the screen, and SIGTERM after q or an error.
         match (self.feed.stop_signal(), outcome.signal, outcome.command) {
             (Some(SIGINT), _, _) => INTERRUPTED,
             (Some(_), _, _) => 0,

@@ -20,45 +20,48 @@ use super::lookback::Lookback;
 use super::usage::UsageMeter;
 
 const INTERVAL_NS: u64 = 1_000_000_000;
-/// The longest that an interval waits for the names of its code.
+/// How long to wait for the recorder to symbolize new frames, before going on without their names.
 const NAMES_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// What the analyser has to tell.
+/// What the analyser passes to the screen, or to the printer of JSON.
 pub enum Update {
     /// The target has been launched or attached to.
     Started,
+    /// One interval's results, and what `top` itself has used meanwhile.
     Interval(Box<Interval>, Usage),
-    /// For the user.
+    /// A line for the user, such as where a recording was saved.
     Message(String),
 }
 
-/// Where a recording is saved when `is_asked` is set.
-pub struct Saving<'a> {
+/// Where and when to save the feed's events as a recording.
+pub struct SaveOptions<'a> {
     pub path: &'a Path,
+    /// Set to ask for a save. The analyser clears it.
     pub is_asked: &'a AtomicBool,
-    /// Whether the flight recorder has `path`, and does the saving.
+    /// Whether a flight recorder runs. It writes to `path` itself, so the analyser must not.
     pub is_by_flight_recorder: bool,
 }
 
+/// The feed's one reader.
 pub struct Analyser<'a> {
     feed: &'a Feed,
-    saving: Saving<'a>,
+    save_options: SaveOptions<'a>,
     definitions: LiveDefinitions,
     lookback: Lookback,
 }
 
 impl<'a> Analyser<'a> {
-    pub fn new(feed: &'a Feed, saving: Saving<'a>) -> Self {
+    pub fn new(feed: &'a Feed, save_options: SaveOptions<'a>) -> Self {
         Self {
             feed,
-            saving,
+            save_options,
             definitions: LiveDefinitions::default(),
             lookback: Lookback::default(),
         }
     }
 
-    /// Returns when the recording is over, or `tell` fails.
-    pub fn run(mut self, mut tell: impl FnMut(Update) -> io::Result<()>) -> io::Result<()> {
+    /// Returns when the recording is over, or `publish` fails.
+    pub fn run(mut self, mut publish: impl FnMut(Update) -> io::Result<()>) -> io::Result<()> {
         let mut progress = Progress::default();
         while !progress.has_started {
             if progress.is_over {
@@ -66,20 +69,20 @@ impl<'a> Analyser<'a> {
             }
             progress = self.feed.next_progress(progress);
         }
-        tell(Update::Started)?;
+        publish(Update::Started)?;
         let mut meter = UsageMeter::start();
-        let mut done_ns = 0;
+        let mut analysed_until_ns = 0;
         loop {
-            if let Some(range) = next_range(progress, done_ns) {
-                done_ns = range.to;
+            if let Some(range) = next_range(progress, analysed_until_ns) {
+                analysed_until_ns = range.to;
                 self.feed.wait_for_names(NAMES_TIMEOUT);
                 let interval = self.analyse(range)?;
-                tell(Update::Interval(Box::new(interval), meter.read()))?;
+                publish(Update::Interval(Box::new(interval), meter.read()))?;
                 self.forget_ended_processes(progress.held.from);
             }
-            if progress.held.length() > 0 && self.saving.is_asked.swap(false, Relaxed) {
+            if progress.held.length() > 0 && self.save_options.is_asked.swap(false, Relaxed) {
                 let saved = self.save(progress.held);
-                tell(Update::Message(
+                publish(Update::Message(
                     saved.unwrap_or_else(|error| format!("{error:#}")),
                 ))?;
             }
@@ -90,6 +93,7 @@ impl<'a> Analyser<'a> {
         }
     }
 
+    /// Calls `read` on a dataset of the feed's events in `range`, and about `lookback_events` earlier ones.
     fn with_dataset<T>(
         &mut self,
         range: TimeRange,
@@ -107,34 +111,37 @@ impl<'a> Analyser<'a> {
         Ok(self.definitions.with_dataset(source, range, read))
     }
 
+    /// Analyses `range`, and again with larger lookbacks while some request's beginning is missing.
     fn analyse(&mut self, range: TimeRange) -> io::Result<Interval> {
-        let usual_events = self.lookback.begin_interval();
-        let mut best = self.with_dataset(range, usual_events, interval)?;
+        let lookback_events = self.lookback.begin_interval();
+        let mut result = self.with_dataset(range, lookback_events, interval)?;
         for events in self.lookback.larger_sizes() {
-            if best.unmatched_requests == 0 {
+            if result.unmatched_requests == 0 {
                 break;
             }
             let next = self.with_dataset(range, events, interval)?;
-            let has_helped = next.unmatched_requests < best.unmatched_requests;
+            let has_helped = next.unmatched_requests < result.unmatched_requests;
             self.lookback.note_try(events, has_helped);
-            best = next;
+            result = next;
         }
-        Ok(best)
+        Ok(result)
     }
 
+    /// Frees the feed's chunks of the processes that ended before `before_ns`.
     fn forget_ended_processes(&self, before_ns: u64) {
         let definitions = self.definitions.definitions();
         let ended_ns = |id| {
             let thread = definitions.threads.get(&id)?;
             definitions.processes.get(&thread.process)?.ended_ns
         };
-        (self.feed).forget_threads(|id| ended_ns(id).is_some_and(|ns| ns < before_ns));
+        let has_ended = |id| ended_ns(id).is_some_and(|ns| ns < before_ns);
+        self.feed.forget_threads(has_ended);
     }
 
-    /// Returns what to tell the user.
+    /// Saves the events in `held` as a recording, and returns a message for the user.
     fn save(&mut self, held: TimeRange) -> Result<String> {
-        let path = self.saving.path;
-        if self.saving.is_by_flight_recorder {
+        let path = self.save_options.path;
+        if self.save_options.is_by_flight_recorder {
             return Ok(format!(
                 "the flight recorder saves its memory to {}",
                 path.display()
@@ -157,15 +164,16 @@ impl<'a> Analyser<'a> {
     }
 }
 
-/// The whole seconds after `done_ns` that the feed holds, or at the end all that is left. That is more than
-/// one second only if the analyser has fallen behind.
-fn next_range(progress: Progress, done_ns: u64) -> Option<TimeRange> {
-    let start_ns = done_ns.max(progress.held.from);
+/// The next range to analyse: the whole seconds that the feed holds after `analysed_until_ns`. There are
+/// several only if the analyser has fallen behind. Once the recording is over, a last part of a second is included.
+fn next_range(progress: Progress, analysed_until_ns: u64) -> Option<TimeRange> {
+    let start_ns = analysed_until_ns.max(progress.held.from);
     let mut length_ns = progress.held.to.saturating_sub(start_ns);
     if !progress.is_over {
         length_ns -= length_ns % INTERVAL_NS;
     }
     (length_ns > 0).then_some(TimeRange {
+        // A range includes both its ends, and `start_ns` ended the previous one.
         from: start_ns + 1,
         to: start_ns + length_ns,
     })

@@ -12,7 +12,7 @@ use taillight_capture::Streams;
 
 use crate::console::say;
 
-/// The streams of a command whose standard output would mix with JSON.
+/// The command's streams while `top` prints JSON: its standard output goes to standard error.
 pub fn beside_json() -> io::Result<Streams> {
     Ok(Streams {
         stdout: Some(io::stderr().as_fd().try_clone_to_owned()?),
@@ -25,8 +25,8 @@ pub struct Log {
     path: PathBuf,
 }
 
-/// The streams of a command that must leave the terminal alone. If standard error has been sent elsewhere,
-/// all its output goes there, and there is no log.
+/// The command's streams while `top` has the screen: the command cannot read the terminal, and writes to a
+/// log file. If the user has redirected standard error, the command writes there instead, and there is no log.
 pub fn beside_screen() -> Result<(Streams, Option<Log>)> {
     let mut streams = beside_json()?;
     streams.has_own_group = true;

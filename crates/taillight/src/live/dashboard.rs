@@ -64,15 +64,19 @@ impl Dashboard {
         });
     }
 
-    pub fn say(&mut self, text: &str) {
+    /// Shows `text` on the last line for a few intervals.
+    pub fn show_message(&mut self, text: &str) {
         self.message = Some(Message {
             text: printable(text).into(),
             intervals_left: MESSAGE_INTERVALS,
         });
     }
 
-    /// The dashboard must have been drawn since its last interval was added.
-    pub fn press(&mut self, key: KeyCode) {
+    /// Moves the chosen row, or opens, scrolls or closes a page.
+    ///
+    /// [`Self::draw`] must run between any two keys, and after [`Self::add`]. It updates the panels' row
+    /// counts, and clamps the chosen row and the page's scroll position to what exists.
+    pub fn handle_key(&mut self, key: KeyCode) {
         if let Some(page) = &mut self.page {
             let line = &mut page.first_line;
             match key {

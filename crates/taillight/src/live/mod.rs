@@ -6,7 +6,7 @@
 //! | `lookback` | Chooses how many earlier events are read with each second |
 //! | `usage` | Measures this process's CPU time and memory |
 //! | `terminal` | Owns the terminal, and reads keys |
-//! | `dashboard` | Knows what is chosen, and draws |
+//! | `dashboard` | Lays out and draws the panels, and tracks the chosen row |
 //! | `command_output` | Keeps a launched command's output off the screen and out of the JSON |
 
 pub mod analyser;

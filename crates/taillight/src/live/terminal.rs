@@ -27,28 +27,29 @@ pub enum Input {
     End,
 }
 
-/// What to print once the terminal is as it was.
+/// What to print once the terminal has been restored, so that it stays in the scrollback.
 #[derive(Default)]
-pub struct Leftovers {
+pub struct DeferredOutput {
     /// The lines of the last screen, unless the user closed it.
     pub last_screen: Vec<String>,
     pub messages: Vec<String>,
 }
 
 /// Shows the screen from when the target has started until the recording ends, or the user ends it.
-/// `sender` must lead to `inputs`.
+/// `sender` must be the other end of `inputs`. The thread that reads keys sends through it.
 pub fn show(
     feed: &Feed,
     inputs: Receiver<Input>,
     sender: SyncSender<Input>,
-) -> io::Result<Leftovers> {
-    let mut leftovers = Leftovers::default();
-    // Until then an error may yet be printed, and a signal would leave the terminal raw.
+) -> io::Result<DeferredOutput> {
+    let mut deferred = DeferredOutput::default();
+    // The terminal is left alone until the target has started. Before that the recorder may fail and
+    // print an error, and a signal would kill this process with the terminal still in raw mode.
     loop {
         match inputs.recv() {
             Ok(Input::Update(Update::Started)) => break,
-            Ok(Input::Update(Update::Message(message))) => leftovers.messages.push(message),
-            _ => return Ok(leftovers),
+            Ok(Input::Update(Update::Message(message))) => deferred.messages.push(message),
+            _ => return Ok(deferred),
         }
     }
     let is_closed = Arc::<AtomicBool>::default();
@@ -58,18 +59,19 @@ pub fn show(
         let reader = thread::Builder::new().name("keys".into());
         let result = reader
             .spawn(move || read_keys(&sender, &is_closed))
-            .and_then(|_| serve(&mut terminal, feed, &inputs, &mut leftovers));
+            .and_then(|_| draw_and_handle_inputs(&mut terminal, feed, &inputs, &mut deferred));
         if terminal.show_cursor().is_err() {
-            // Dropping it would try again, and panic when it cannot report the failure.
+            // `Terminal`'s `Drop` would try to show the cursor again, and panic when it cannot print the error.
             std::mem::forget(terminal);
         }
         result
     });
     is_closed.store(true, Relaxed);
     let restored = ratatui::try_restore();
-    result.and(restored).map(|()| leftovers)
+    result.and(restored).map(|()| deferred)
 }
 
+/// Forwards the terminal's events to `sender`, until the screen closes.
 fn read_keys(sender: &SyncSender<Input>, is_closed: &AtomicBool) {
     loop {
         let is_ready = event::poll(KEY_POLL);
@@ -87,11 +89,12 @@ fn read_keys(sender: &SyncSender<Input>, is_closed: &AtomicBool) {
     }
 }
 
-fn serve(
+/// Redraws the dashboard after each input, until the analyser ends or the user quits.
+fn draw_and_handle_inputs(
     terminal: &mut DefaultTerminal,
     feed: &Feed,
     inputs: &Receiver<Input>,
-    leftovers: &mut Leftovers,
+    deferred: &mut DeferredOutput,
 ) -> io::Result<()> {
     let mut dashboard = Dashboard::default();
     loop {
@@ -100,8 +103,8 @@ fn serve(
             Input::Update(Update::Started) => {}
             Input::Update(Update::Interval(interval, usage)) => dashboard.add(*interval, usage),
             Input::Update(Update::Message(message)) => {
-                dashboard.say(&message);
-                leftovers.messages.push(message);
+                dashboard.show_message(&message);
+                deferred.messages.push(message);
             }
             Input::Terminal(event) => {
                 let Event::Key(KeyEvent {
@@ -126,11 +129,11 @@ fn serve(
                     }
                     // Both the analyser and the flight recorder save on this signal.
                     KeyCode::Char('s') => signal_hook::low_level::raise(SIGUSR1)?,
-                    code => dashboard.press(code),
+                    code => dashboard.handle_key(code),
                 }
             }
             Input::End => {
-                leftovers.last_screen = dashboard.as_text(terminal.size()?);
+                deferred.last_screen = dashboard.as_text(terminal.size()?);
                 return Ok(());
             }
         }

@@ -18,7 +18,7 @@ impl UsageMeter {
         }
     }
 
-    /// The share of a core is of the time since the last reading.
+    /// The CPU use since the previous reading, and the resident memory now.
     pub fn read(&mut self) -> Usage {
         let before = std::mem::replace(self, Self::start());
         let used = self.last_cpu_time.saturating_sub(before.last_cpu_time);
