@@ -12,27 +12,37 @@ use taillight_present::views::top::{self, Panel, PanelKind, Usage};
 const PANELS: usize = PanelKind::ALL.len();
 /// How many warnings and hints are shown under the panels. `?` shows them all.
 const MOST_NOTES: usize = 2;
-/// For how many intervals a message takes the place of the keys.
+/// For how many intervals a message replaces the list of keys on the last line.
 const MESSAGE_INTERVALS: u32 = 5;
-const PAGE_LINES: usize = 10;
+/// How far PageUp and PageDown move.
+const SCROLL_LINES: usize = 10;
 
 const KEYS: &str = "↑↓ Tab choose   Enter open   s save   ? warnings   q quit";
 const PAGE_KEYS: &str = "↑↓ scroll   Esc back   s save   q quit";
 
 /// A row of a panel.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Place {
+struct RowPosition {
     /// An index in [`PanelKind::ALL`].
     panel: usize,
     row: usize,
 }
 
-/// What covers the panels. It shows the overview as it was when it was opened, so that it can be read.
+/// Scrollable text that is shown in place of the panels.
 struct Page {
+    /// As it was when the page was opened, so that the text does not change while the user reads it.
     overview: Overview,
-    /// The row whose details are shown, or `None` for the warnings.
-    place: Option<Place>,
+    content: PageContent,
+    /// How many lines have been scrolled off the top.
     first_line: usize,
+}
+
+#[derive(Clone, Copy)]
+enum PageContent {
+    /// The callers or causes of one row.
+    Details(RowPosition),
+    /// All the warnings and hints.
+    Notes,
 }
 
 struct Message {
@@ -46,7 +56,7 @@ pub struct Dashboard {
     /// `None` during the first interval.
     overview: Option<Overview>,
     usage: Usage,
-    chosen: Place,
+    chosen: RowPosition,
     /// How many rows each panel had when it was last drawn.
     row_counts: [usize; PANELS],
     page: Option<Page>,
@@ -82,8 +92,8 @@ impl Dashboard {
             match key {
                 KeyCode::Down | KeyCode::Char('j') => *line += 1,
                 KeyCode::Up | KeyCode::Char('k') => *line = line.saturating_sub(1),
-                KeyCode::PageDown => *line += PAGE_LINES,
-                KeyCode::PageUp => *line = line.saturating_sub(PAGE_LINES),
+                KeyCode::PageDown => *line += SCROLL_LINES,
+                KeyCode::PageUp => *line = line.saturating_sub(SCROLL_LINES),
                 KeyCode::Esc | KeyCode::Enter | KeyCode::Left | KeyCode::Backspace => {
                     self.page = None
                 }
@@ -91,33 +101,35 @@ impl Dashboard {
             }
             return;
         }
-        let Place { panel, row } = self.chosen;
+        let RowPosition { panel, row } = self.chosen;
         let rows = self.row_counts[panel];
         match key {
             KeyCode::Down | KeyCode::Char('j') if row + 1 < rows => self.chosen.row += 1,
             KeyCode::Down | KeyCode::Char('j') | KeyCode::Tab => self.move_panels(1),
             KeyCode::Up | KeyCode::Char('k') if row > 0 => self.chosen.row -= 1,
             KeyCode::Up | KeyCode::Char('k') | KeyCode::BackTab => self.move_panels(PANELS - 1),
-            KeyCode::PageDown => self.chosen.row += PAGE_LINES,
-            KeyCode::PageUp => self.chosen.row = row.saturating_sub(PAGE_LINES),
-            KeyCode::Enter | KeyCode::Right if row < rows => self.open(Some(self.chosen)),
-            KeyCode::Char('?') => self.open(None),
+            KeyCode::PageDown => self.chosen.row += SCROLL_LINES,
+            KeyCode::PageUp => self.chosen.row = row.saturating_sub(SCROLL_LINES),
+            KeyCode::Enter | KeyCode::Right if row < rows => {
+                self.open(PageContent::Details(self.chosen))
+            }
+            KeyCode::Char('?') => self.open(PageContent::Notes),
             _ => {}
         }
     }
 
-    /// Goes `step` panels on, and round from the last to the first.
+    /// Chooses the first row of the panel that is `step` further down, wrapping round at the bottom.
     fn move_panels(&mut self, step: usize) {
-        self.chosen = Place {
+        self.chosen = RowPosition {
             panel: (self.chosen.panel + step) % PANELS,
             row: 0,
         };
     }
 
-    fn open(&mut self, place: Option<Place>) {
+    fn open(&mut self, content: PageContent) {
         self.page = self.history.overview().map(|overview| Page {
             overview,
-            place,
+            content,
             first_line: 0,
         });
     }
@@ -137,7 +149,7 @@ impl Dashboard {
         frame.render_widget(last_line, footer);
     }
 
-    /// The panels, as they would be drawn. Nothing before the first interval.
+    /// The panels as plain text, to print after the screen has closed. Empty before the first interval.
     pub fn as_text(&mut self, size: Size) -> Vec<String> {
         if self.overview.is_none() {
             return Vec::new();
@@ -161,7 +173,7 @@ impl Dashboard {
         let last_row = self.row_counts[self.chosen.panel].saturating_sub(1);
         self.chosen.row = self.chosen.row.min(last_row);
         let room = usize::from(size.height).saturating_sub(lines.len() + PANELS + notes.len());
-        let heights = share_out(room, self.row_counts, self.chosen.panel);
+        let heights = panel_heights(room, self.row_counts, self.chosen.panel);
         for (index, panel) in panels.into_iter().enumerate() {
             let chosen_row = (index == self.chosen.panel).then_some(self.chosen.row);
             add_panel(&mut lines, panel, heights[index], chosen_row, width);
@@ -174,11 +186,11 @@ impl Dashboard {
 impl Page {
     fn lines(&mut self, size: Size) -> Vec<Line<'static>> {
         let width = usize::from(size.width);
-        let lines = match self.place {
-            Some(Place { panel, row }) => {
+        let lines = match self.content {
+            PageContent::Details(RowPosition { panel, row }) => {
                 top::details(&self.overview, PanelKind::ALL[panel], row, width)
             }
-            None => top::notes_page(&self.overview, width),
+            PageContent::Notes => top::notes_page(&self.overview, width),
         };
         let hidden_lines = lines.len().saturating_sub(size.height.into());
         self.first_line = self.first_line.min(hidden_lines);
@@ -217,8 +229,9 @@ fn add_panel(
     }
 }
 
-/// Gives out `room` lines one at a time, in turns from the `first` panel, to panels that have more rows.
-fn share_out(mut room: usize, row_counts: [usize; PANELS], first: usize) -> [usize; PANELS] {
+/// Divides `room` lines evenly among the panels, but gives no panel more lines than it has rows.
+/// The lines are dealt round-robin, starting with the panel `first`.
+fn panel_heights(mut room: usize, row_counts: [usize; PANELS], first: usize) -> [usize; PANELS] {
     let mut heights = [0; PANELS];
     let mut turns = (0..PANELS).cycle().skip(first);
     while room > 0 && heights != row_counts {
