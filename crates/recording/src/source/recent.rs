@@ -1,4 +1,5 @@
-//! The recent chunks of a recording that is still being made, and event sources of their latest part.
+//! Holds the recent chunks of a live recording for `taillight top`, and makes an event source of any time
+//! range in them.
 //!
 //! A thread that sleeps writes no chunks, so only its last ones say that it is asleep, and on what.
 //! Each track therefore keeps the last chunk that began before the time of interest, however old.
@@ -21,15 +22,17 @@ use crate::model::time_range::TimeRange;
 const CHUNK_OVERHEAD_BYTES: u64 = 128;
 /// [`RecentChunks::shrink_to`] forgets this much time in one step.
 const SHRINK_STEP_NS: u64 = 100_000_000;
-/// A track's share of the lookback is never less than this.
+/// [`RecentChunks::select`] looks back at least this many events in each track, however many threads there are.
 const FEWEST_EARLIER_EVENTS: u64 = 512;
 
 /// The chunks of all threads, from some time on.
 #[derive(Default)]
 pub struct RecentChunks {
     threads: BTreeMap<ThreadId, RecentTracks>,
+    /// The memory that the chunks take.
     bytes: u64,
     complete_from_ns: u64,
+    /// The time of the newest event.
     latest_ns: u64,
 }
 
@@ -38,11 +41,13 @@ pub struct RecentChunks {
 struct RecentTracks {
     /// By the kind of chunk. No track is empty.
     tracks: BTreeMap<u32, VecDeque<Arc<Chunk>>>,
-    /// Whether the last chunk of samples has been read, and does not end the thread.
+    /// Set when the last chunk of samples proves to have no [`State::Gone`], so that it is decoded only once.
+    /// A new chunk clears it.
     is_known_to_live: bool,
 }
 
-/// Chunks that are shared with a [`RecentChunks`], so that selecting them takes little time.
+/// The result of [`RecentChunks::select`]. The chunks are shared and not copied, so a lock on the
+/// [`RecentChunks`] is held only briefly.
 pub struct SelectedChunks {
     /// Each track's chunks, in order.
     tracks: Vec<Vec<Arc<Chunk>>>,
@@ -86,7 +91,8 @@ impl RecentChunks {
         }
     }
 
-    /// Drops all the chunks of some threads. A control track has no event that says that it has ended.
+    /// Drops all the chunks of the threads for which `is_over` holds. This is for control tracks, which have no
+    /// [`State::Gone`] by which [`Self::forget_before`] could tell that they have ended.
     pub fn forget_threads(&mut self, is_over: impl Fn(ThreadId) -> bool) {
         self.remove_threads(|id, _| is_over(id));
     }
@@ -183,8 +189,8 @@ fn ends_thread(samples: &Chunk) -> bool {
     has_ended
 }
 
-/// A chunk to follow `last`, which ends the thread's state as a recorder does when it stops. Analyses
-/// count the time in a state only when the next one begins.
+/// A chunk to follow `last`, with one [`State::Unknown`] at `time_ns`, as the recorder writes when it stops.
+/// Analyses count the time in a state only when the next state begins, so they would miss the thread's last.
 fn closing_chunk(last: &Header, time_ns: u64, packer: &mut Packer) -> io::Result<Chunk> {
     let mut track = Track::of_samples(last.thread);
     track.push(

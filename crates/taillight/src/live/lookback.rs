@@ -1,50 +1,52 @@
-//! Chooses how many earlier events are read with each interval.
+//! Chooses the *lookback*: how many events from before an interval are read with the interval.
 //!
-//! A request is timed only if its beginning is among them, and each one costs time. So the number is small
-//! until a beginning is missing. Some beginnings are never found, as when they were lost, and so looking stops
-//! for a while when it does not help.
+//! A request that ends in the interval can be timed only if its beginning is read too, but reading more events
+//! takes more CPU time. So the lookback is small, and an interval that lacks a beginning is analysed again with
+//! larger ones. A beginning that was lost is never found, so these retries pause when they keep failing.
 
-/// Numbers of events, the smallest first.
+/// The lookbacks to choose from, in events, the smallest first.
 const SIZES: [u64; 3] = [32 << 10, 512 << 10, 8 << 20];
-/// After this many intervals in which no larger size has helped, a smaller size is used and looking starts again.
+/// After this many intervals in which no retry has helped, the lookback shrinks by one size, and retries resume.
 const SETTLING_INTERVALS: u32 = 10;
+/// Retries pause after this many have found no more beginnings.
 const MOST_FUTILE_TRIES: u32 = 6;
 
 #[derive(Default)]
 pub struct Lookback {
-    /// An index in [`SIZES`].
-    usual: usize,
-    /// These two count from when `usual` last changed.
+    /// The index in [`SIZES`] of the lookback that each interval tries first.
+    size_index: usize,
+    /// Intervals since `size_index` was last set.
     intervals: u32,
+    /// Retries that did not help, since `size_index` was last set.
     futile_tries: u32,
 }
 
 impl Lookback {
-    /// The size to try first.
+    /// Counts a new interval, and returns the lookback to try first.
     pub fn begin_interval(&mut self) -> u64 {
         self.intervals += 1;
         if self.intervals > SETTLING_INTERVALS {
             *self = Self {
-                usual: self.usual.saturating_sub(1),
+                size_index: self.size_index.saturating_sub(1),
                 ..Self::default()
             };
         }
-        SIZES[self.usual]
+        SIZES[self.size_index]
     }
 
-    /// The sizes to try next, while beginnings are missing.
+    /// The lookbacks to retry with, in order. Empty while retries are paused.
     pub fn larger_sizes(&self) -> Vec<u64> {
         match self.futile_tries < MOST_FUTILE_TRIES {
-            true => SIZES[self.usual + 1..].into(),
+            true => SIZES[self.size_index + 1..].into(),
             false => Vec::new(),
         }
     }
 
-    /// Takes whether one of [`Self::larger_sizes`] found more beginnings.
+    /// Records a retry with a lookback of `events`. If it found more beginnings, later intervals start with it.
     pub fn note_try(&mut self, events: u64, has_helped: bool) {
         if has_helped {
             *self = Self {
-                usual: SIZES.partition_point(|&size| size < events),
+                size_index: SIZES.partition_point(|&size| size < events),
                 ..Self::default()
             };
         } else {
