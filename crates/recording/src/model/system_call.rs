@@ -24,12 +24,6 @@ impl SystemCall {
     pub fn stack_of(pointer: u64) -> u32 {
         (pointer as u32) >> (u32::BITS - Self::STACK_BITS)
     }
-
-    /// How many words `stack` is deeper than `other`, on one thread. It is negative if it is shallower.
-    pub fn depth_below(stack: u32, other: u32) -> i32 {
-        let unused_bits = u32::BITS - Self::STACK_BITS;
-        (other.wrapping_sub(stack) << unused_bits) as i32 >> unused_bits
-    }
 }
 
 /// What a system call is for.
