@@ -16,27 +16,18 @@ const MAX_PARTS: usize = 3;
 /// A row gets its callers and kernel functions from this share of all samples.
 const DETAILED_SHARE: f64 = 0.01;
 
-/// How much a table says about each system call.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
-    /// One line, which names the main caller.
-    Brief,
-    /// Further lines for the callers and the kernel functions.
-    Full,
-}
-
-pub(super) fn table(screen: &mut Screen, rows: &[Row], detail: Detail) -> io::Result<()> {
+/// Prints each system call's CPU time, with its main callers and kernel functions on lines below it.
+fn sampled_table(screen: &mut Screen, rows: &[Row]) -> io::Result<()> {
     let mut table = Table::new(&["share", "cpu", "samples", "system call"], &["cpu"]);
     for row in rows {
-        let mut name = row.name.to_string();
-        if detail == Detail::Brief
-            && let Some(caller) = row.callers.first()
-        {
-            name += &format!(", mostly from {}", caller.name);
-        }
         let time = row.cpu_ns.map(|ns| duration(ns as f64)).unwrap_or_default();
-        table.row([percent(row.share), time, count(row.samples), name]);
-        if detail == Detail::Full && row.share >= DETAILED_SHARE {
+        table.row([
+            percent(row.share),
+            time,
+            count(row.samples),
+            row.name.clone(),
+        ]);
+        if row.share >= DETAILED_SHARE {
             for (word, parts) in [("from", &row.callers), ("in", &row.kernel_functions)] {
                 for part in parts.iter().take(MAX_PARTS) {
                     let name = format!("  {word:<4} {}", part.name);
@@ -78,7 +69,7 @@ pub fn print(screen: &mut Screen, syscalls: &Syscalls, top: Option<usize>) -> io
     if sampled.is_empty() {
         screen.line("No sample was in a system call.")?;
     } else {
-        table(screen, sampled, Detail::Full)?;
+        sampled_table(screen, sampled)?;
     }
     screen.line("")?;
     screen.note(
