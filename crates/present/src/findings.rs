@@ -9,7 +9,7 @@ use taillight_analysis::{calls, waits};
 
 use crate::names::{brief, fit};
 use crate::units::{count, counted, duration, estimate, moment, percent};
-use crate::views::waits::{describe, holder_share, holder_words, is_chief_holder};
+use crate::views::waits::{chief_holder, describe, holder_share, holder_words};
 use crate::views::{ranks, why};
 
 /// A name or a path in a sentence takes at most this many columns.
@@ -250,9 +250,7 @@ fn wait(row: &waits::Row) -> String {
         fit(&brief(&describe(row)), 2 * MAX_NAME_WIDTH),
         counted(row.count, "wait", "waits")
     );
-    if let Some(holder) = row.by.first()
-        && is_chief_holder(holder, row)
-    {
+    if let Some(holder) = chief_holder(row) {
         let waits = match row.followed_ns < row.total_ns {
             true => "the longest waits",
             false => "that time",

@@ -14,7 +14,7 @@ use crate::units::{count, duration, percent};
 
 /// How many rows each table has, unless the user says.
 const DEFAULT_ROWS: usize = 15;
-/// A holder is listed if it has this share of the time that was followed.
+/// A holder is listed from this [`holder_share`] up.
 const MIN_HOLDER_SHARE: f64 = 0.05;
 const CHIEF_HOLDER_SHARE: f64 = 0.3;
 
@@ -44,14 +44,15 @@ pub(crate) fn holder_words(holder: &Holder) -> String {
     format!("{}, which was {activity}", holder.thread)
 }
 
-/// The holder's share of the waits that were followed.
+/// The holder's share of the waits whose holders were looked for. Those may be only the row's longest.
 pub(crate) fn holder_share(holder: &Holder, row: &Row) -> f64 {
     holder.ns as f64 / row.followed_ns as f64
 }
 
-/// Whether the holder is worth naming as the only one.
-pub(crate) fn is_chief_holder(holder: &Holder, row: &Row) -> bool {
-    holder_share(holder, row) >= CHIEF_HOLDER_SHARE
+/// The row's largest holder, if its share is large enough to name it without the others.
+pub(crate) fn chief_holder(row: &Row) -> Option<&Holder> {
+    let holder = row.by.first()?;
+    (holder_share(holder, row) >= CHIEF_HOLDER_SHARE).then_some(holder)
 }
 
 /// As "94% held up by janitor (pid 7), which was running compact".

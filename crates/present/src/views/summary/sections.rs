@@ -210,9 +210,7 @@ pub fn print_waits(screen: &mut Screen, summary: &Summary, most: usize) -> io::R
             counted(row.count, "wait", "waits"),
             duration(row.max_ns as f64)
         );
-        if let Some(holder) = row.by.first()
-            && waits::is_chief_holder(holder, row)
-        {
+        if let Some(holder) = waits::chief_holder(row) {
             text += &format!(", {}", waits::describe_holder(holder, row));
         }
         screen.paragraph(&lead(row.total_ns as f64), &brief(&text))?;

@@ -10,7 +10,7 @@ use crate::names::brief;
 use crate::statistic::Statistic;
 use crate::table::Table;
 use crate::units::{duration, or_dash, percent, rate, sparkline};
-use crate::views::waits::{describe, describe_holder, is_chief_holder};
+use crate::views::waits::{chief_holder, describe, describe_holder};
 use crate::views::why::cause_words;
 
 /// A history takes one in this many of the screen's columns.
@@ -169,7 +169,7 @@ fn waits(overview: &Overview) -> Table<'static> {
     let mut table = Table::new(&["asleep", "Waits, with the idle last"], &[]);
     for row in &overview.waits {
         let mut text = wait_text(row);
-        if let Some(holder) = row.by.first().filter(|it| is_chief_holder(it, row)) {
+        if let Some(holder) = chief_holder(row) {
             text += &format!(", {}", describe_holder(holder, row));
         }
         table.row([duration(row.total_ns as f64), brief(&text)]);
