@@ -16,7 +16,7 @@ use crate::views::{ranks, why};
 const MAX_NAME_WIDTH: usize = 72;
 const CRASH_FRAMES: usize = 3;
 const KERNEL_ENTRIES: usize = 3;
-/// What is folded under a function is mentioned from this share of it.
+/// A callee whose samples count as its caller's is mentioned if it has this share of the caller's.
 const MIN_PART_SHARE: f64 = 0.2;
 
 /// One finding.
@@ -292,10 +292,9 @@ fn kernel(summary: &Summary, share: f64) -> String {
 fn hot(summary: &Summary, row: &busy::Row) -> Finding {
     let share = percent(row.share);
     let quantity = sampled_quantity(summary);
-    let under = folded(row).map(|text| format!(" ({text})"));
-    let under = under.unwrap_or_default();
+    let remark = parenthesized_remark(row);
     if row.estimated {
-        let mut text = format!("About {share} of the {quantity} is in the kernel{under}.");
+        let mut text = format!("About {share} of the {quantity} is in the kernel{remark}.");
         if let Some(next) = summary.busy.get(1) {
             let share = percent(next.share);
             text += &format!(" Outside it, {} has the most: {share}.", short(&next.name));
@@ -303,7 +302,7 @@ fn hot(summary: &Summary, row: &busy::Row) -> Finding {
         return Finding::new("cpu", text);
     }
     let mut text = format!(
-        "{} takes {share} of the {quantity}{under}.",
+        "{} takes {share} of the {quantity}{remark}.",
         short(&row.name)
     );
     if row.is_stripped {
@@ -312,8 +311,14 @@ fn hot(summary: &Summary, row: &busy::Row) -> Finding {
     Finding::new("cpu", text).about(&row.name)
 }
 
-/// What a function's samples mostly are, as "82% of it in write", or for one without a name, where it is.
-pub(crate) fn folded(row: &busy::Row) -> Option<String> {
+/// The [`remark`] to append to a function's name, as " (82% of it in write)". Empty if there is none.
+pub(crate) fn parenthesized_remark(row: &busy::Row) -> String {
+    remark(row).map_or_else(String::new, |text| format!(" ({text})"))
+}
+
+/// Says which system call or callee has much of a row's samples, as "82% of it in write". For a function
+/// without a name, it gives a caller that has one.
+fn remark(row: &busy::Row) -> Option<String> {
     if let Some(call) = &row.chief_system_call {
         let caller = call
             .caller

@@ -5,7 +5,7 @@ use std::io;
 use taillight_analysis::summary::{Summary, busy};
 use taillight_analysis::{Snapshot, SnapshotReason, Timing, calls};
 
-use crate::findings::{folded, sampled_quantity};
+use crate::findings::{parenthesized_remark, sampled_quantity};
 use crate::names::{brief, fit};
 use crate::screen::Screen;
 use crate::statistic::Statistic;
@@ -132,8 +132,7 @@ pub fn print_busy(screen: &mut Screen, summary: &Summary, most: usize) -> io::Re
         {
             let about = if row.estimated { "~" } else { "" };
             let share = format!("{about}{}", percent(row.share));
-            let remark = folded(row).map(|text| format!(" ({text})"));
-            let name = brief(&row.name) + &remark.unwrap_or_default();
+            let name = brief(&row.name) + &parenthesized_remark(row);
             table.row(
                 [share]
                     .into_iter()

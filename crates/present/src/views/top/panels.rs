@@ -5,7 +5,7 @@ use taillight_analysis::waits;
 use taillight_analysis::why::{Of, Row};
 
 use super::lines;
-use crate::findings::folded;
+use crate::findings::parenthesized_remark;
 use crate::names::brief;
 use crate::statistic::Statistic;
 use crate::table::Table;
@@ -149,10 +149,9 @@ fn functions(overview: &Overview) -> Table<'static> {
     for function in &overview.functions {
         let row = &function.row;
         let about = if row.estimated { "~" } else { "" };
-        let remark = folded(row).map(|text| format!(" ({text})"));
         table.row([
             format!("{about}{}", percent(row.share)),
-            brief(&row.name) + &remark.unwrap_or_default(),
+            brief(&row.name) + &parenthesized_remark(row),
         ]);
     }
     table
