@@ -93,6 +93,15 @@ impl<'a> Rows<'a> {
         }
         self.finish(trust, extra_fields)
     }
+
+    /// As [`Self::all`], for rows that do not come from a recording, so that nothing can be missing.
+    pub fn all_complete<T: Serialize>(self, rows: impl IntoIterator<Item = T>) -> io::Result<()> {
+        let trust = Trust {
+            complete: true,
+            ..Trust::default()
+        };
+        self.all(rows, &trust, &())
+    }
 }
 
 /// Keeps the kind of an I/O error, so that the command line can recognise a closed pipe.

@@ -2,21 +2,13 @@
 
 use std::io;
 
-use taillight_analysis::Trust;
 use taillight_capture::doctor::{Finding, Status};
 use taillight_present::Screen;
 use taillight_present::data::Rows;
 
 pub fn print(screen: &mut Screen, findings: &[Finding]) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
-        return rows.all(
-            findings,
-            &Trust {
-                complete: true,
-                ..Trust::default()
-            },
-            &(),
-        );
+        return rows.all_complete(findings);
     }
     for Finding {
         name,

@@ -3,7 +3,6 @@
 use std::io;
 
 use serde::Serialize;
-use taillight_analysis::Trust;
 use taillight_load::results::{Outcome, Row};
 
 use crate::data::Rows;
@@ -208,14 +207,7 @@ pub fn print_sink_counts(
     sentence: &str,
 ) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
-        return rows.all(
-            [counts],
-            &Trust {
-                complete: true,
-                ..Trust::default()
-            },
-            &(),
-        );
+        return rows.all_complete([counts]);
     }
     screen.line(sentence)
 }

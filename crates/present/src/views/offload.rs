@@ -3,7 +3,6 @@
 
 use std::io;
 
-use taillight_analysis::Trust;
 use taillight_offload::results::{Answer, Case, Listing, Op, Outcome, Row};
 
 use crate::data::Rows;
@@ -199,14 +198,7 @@ fn print_setup_times(screen: &mut Screen, rows: &[&Row]) -> io::Result<()> {
 /// Prints each engine, whether it is usable here, and its instances.
 pub fn list(screen: &mut Screen, all: &[Listing]) -> io::Result<()> {
     if let Some(rows) = Rows::begin(screen) {
-        return rows.all(
-            all,
-            &Trust {
-                complete: true,
-                ..Trust::default()
-            },
-            &(),
-        );
+        return rows.all_complete(all);
     }
     for instances in all.chunk_by(|a, b| a.engine == b.engine) {
         let Listing {
