@@ -7,6 +7,7 @@ use taillight_analysis::summary::{self, LastStack, SamePath, Slow, Summary, busy
 use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, WAKING_UP};
 use taillight_analysis::{calls, waits};
 
+use crate::causes::cause_words;
 use crate::names::{brief, fit};
 use crate::units::{count, counted, duration, estimate, moment, percent};
 use crate::views::waits::{chief_holder, describe, holder_share, holder_words};
@@ -215,7 +216,7 @@ fn slow(slow: &Slow) -> Finding {
 fn spent(ns: u64, cause: &Cause) -> String {
     let place = short(&cause.place);
     let activity = match (cause.kind, cause.count) {
-        _ if cause.place == ELSEWHERE => why::cause_words(cause),
+        _ if cause.place == ELSEWHERE => cause_words(cause),
         (Kind::Code, _) => format!("running {place}"),
         (Kind::PageFaults, Some(faults @ 2..)) => {
             format!("taking {} page faults in {place}", count(faults))
@@ -230,14 +231,14 @@ fn spent(ns: u64, cause: &Cause) -> String {
                 format!("blocked in {place}, on {}, in a deadlock", brief(object))
             }
             (Some(object), _) => format!("blocked in {place}, on {}", brief(object)),
-            (None, _) => brief(&why::cause_words(cause)),
+            (None, _) => brief(&cause_words(cause)),
         },
         (Kind::Unexplained, _) => match &cause.detail {
             Some(detail) => format!("in {place}, for no reason that was recorded ({detail})"),
             None => place,
         },
         (Kind::Queued | Kind::Awaiting | Kind::Executor | Kind::Recorder, _) => {
-            brief(&why::cause_words(cause))
+            brief(&cause_words(cause))
         }
     };
     format!("{} {activity}", duration(ns as f64))

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod causes;
 pub mod data;
 mod fact;
 mod figure;

@@ -11,6 +11,7 @@ use taillight_analysis::why::{Cause, Row};
 
 use super::data::thread_key;
 use super::names::{Names, shortened};
+use crate::causes;
 use crate::screen::printable;
 use crate::units::{change, counted, duration};
 use crate::views::why;
@@ -65,7 +66,7 @@ fn slow_instance(row: &Row, stages: &[Stage], names: &mut Names) -> Value {
     let stages = Vec::from_iter(stages.iter().map(stage));
     json!({
         "headline": printable(&headline),
-        "root": why::root_sentence(row).as_deref().map(shortened),
+        "root": causes::root_sentence(row).as_deref().map(shortened),
         "thread": thread_key(&row.thread),
         "time": row.time_ns,
         "duration": row.duration_ns,
@@ -84,8 +85,8 @@ fn cause_list(causes: &[Cause], whole_ns: u64, least_share: f64, names: &Names) 
         let holder = cause.thread.as_ref().zip(cause.during);
         list.push(json!({
             "kind": cause.kind,
-            "label": why::label(cause.kind),
-            "text": shortened(&why::cause_text(cause)),
+            "label": causes::label(cause.kind),
+            "text": shortened(&causes::cause_text(cause)),
             "function": innermost.and_then(|name| names.find(name)),
             "ns": cause.ns,
             "time": duration(cause.ns as f64),

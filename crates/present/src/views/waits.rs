@@ -6,7 +6,7 @@ use taillight_analysis::waits::{Holder, Row, Waits};
 use taillight_analysis::why::Kind;
 
 use super::footer::{print_left_out, top_rows};
-use super::why::label;
+use crate::causes::label;
 use crate::data::Rows;
 use crate::screen::Screen;
 use crate::table::Table;

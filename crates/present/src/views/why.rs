@@ -5,17 +5,16 @@ use std::io;
 
 use serde::Serialize;
 use taillight_analysis::requests::full_name;
-use taillight_analysis::why::{
-    Cause, ELSEWHERE, Kind, Of, PeriodGroup, Row, Subject, Tail, WAKING_UP, Why,
-};
+use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, PeriodGroup, Row, Subject, Tail, Why};
 
 use super::footer::{command, print_next};
+use crate::causes::{cause_text, cause_words, label, root_sentence};
 use crate::data::Rows;
 use crate::names::brief;
 use crate::screen::{Format, Screen};
 use crate::statistic::Statistic;
 use crate::table::Table;
-use crate::units::{change, count, counted, duration, estimate, moment, or_dash};
+use crate::units::{change, counted, duration, estimate, moment, or_dash};
 
 /// A cause gets its own row if it has this share of the excess, or [`MIN_TIME_SHARE`] of the duration.
 const MIN_EXCESS_SHARE: f64 = 0.02;
@@ -55,136 +54,6 @@ struct JsonExtras<'a> {
     #[serde(flatten)]
     why: &'a Why,
     next: &'a [String],
-}
-
-/// The name of a kind of cause.
-pub fn label(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Code => "code",
-        Kind::Blocked => "blocked",
-        Kind::Preempted => "preempted",
-        Kind::PageFaults => "page faults",
-        Kind::Queued => "queued",
-        Kind::Awaiting => "awaiting",
-        Kind::Executor => "waiting",
-        Kind::Recorder => "recorder",
-        Kind::Unexplained => "unexplained",
-    }
-}
-
-/// The words after a cause's label, as "in read (3 times, woken by worker)".
-pub fn describe_cause(cause: &Cause) -> String {
-    if cause.place == ELSEWHERE {
-        return match cause.kind {
-            Kind::Preempted => "by other threads".into(),
-            Kind::Queued => "at other stages".into(),
-            Kind::Awaiting => "other spans".into(),
-            _ => "in other places".into(),
-        };
-    }
-    let place = match cause.kind {
-        Kind::Queued => &format!("the stage `{}`", cause.place),
-        Kind::Awaiting => &format!("`{}`", cause.place),
-        _ => &cause.place,
-    };
-    let preposition = match cause.kind {
-        Kind::Preempted if place == WAKING_UP => "while ",
-        Kind::Preempted => "by ",
-        Kind::Queued => "at ",
-        Kind::Executor => "for ",
-        Kind::Recorder | Kind::Awaiting => "",
-        Kind::Unexplained if place.starts_with("after ") => "",
-        Kind::Code | Kind::Blocked | Kind::PageFaults | Kind::Unexplained => "in ",
-    };
-    let number = cause.count.unwrap_or(0);
-    let mut details = Vec::from_iter(cause.detail.clone());
-    match cause.kind {
-        Kind::Blocked => {
-            if number > 1 {
-                details.push(format!("{} times", count(number)));
-            }
-            // The causes under it name the threads.
-            if let Some(waker) = cause.by.as_ref().filter(|_| cause.causes.is_empty()) {
-                let is_deadlock = cause
-                    .detail
-                    .as_ref()
-                    .is_some_and(|detail| detail.ends_with("deadlock"));
-                details.push(format!(
-                    "{} by {waker}",
-                    if is_deadlock { "held" } else { "woken" }
-                ));
-            }
-        }
-        Kind::Preempted if number > 1 => details.push(format!("{} times", count(number))),
-        Kind::PageFaults if number > 0 => details.push(counted(number, "fault", "faults")),
-        Kind::Executor => details.push(match &cause.by {
-            Some(task) => format!("busy with the task `{task}`"),
-            None => "busy with other work".into(),
-        }),
-        Kind::Queued => {
-            if let Some(ahead) = &cause.by {
-                details.push(format!("behind {ahead}"));
-            }
-            if number > 0 {
-                details.push(format!("with {} ahead", count(number)));
-            }
-        }
-        _ => {}
-    }
-    let object = cause
-        .object
-        .as_ref()
-        .map(|object| format!(", on {object}"))
-        .unwrap_or_default();
-    if details.is_empty() {
-        format!("{preposition}{place}{object}")
-    } else {
-        format!("{preposition}{place}{object} ({})", details.join(", "))
-    }
-}
-
-/// A cause's label, and the words after it.
-pub(crate) fn cause_words(cause: &Cause) -> String {
-    let separator = if cause.kind == Kind::Recorder {
-        ":"
-    } else {
-        ""
-    };
-    let label = match cause.kind {
-        // Nothing shows that the stage is a queue.
-        Kind::Queued if cause.by.is_none() => "waiting",
-        kind => label(kind),
-    };
-    format!("{label}{separator} {}", describe_cause(cause))
-}
-
-/// A cause in words, after the name of its thread if it is nested.
-pub fn cause_text(cause: &Cause) -> String {
-    let words = cause_words(cause);
-    let mark = if cause.inferred { ", inferred" } else { "" };
-    match &cause.thread {
-        Some(thread) => format!("{} ({}{mark}): {words}", thread.thread, thread.tid),
-        None => words,
-    }
-}
-
-/// The end of the row's chain as a sentence, if its first cause has a chain.
-pub fn root_sentence(row: &Row) -> Option<String> {
-    let root = row
-        .root
-        .as_ref()
-        .filter(|_| !row.causes[0].causes.is_empty())?;
-    Some(format!(
-        "Root cause{}: {} on {}, {}.",
-        if root.inferred { " (inferred)" } else { "" },
-        duration(root.ns as f64),
-        if root.thread == row.thread {
-            "the same thread".into()
-        } else {
-            root.thread.to_string()
-        },
-        cause_words(&root.cause)
-    ))
 }
 
 /// Adds the causes under `parent` that take at least `least_ns`, and one row for the others.

@@ -5,13 +5,13 @@ use taillight_analysis::waits;
 use taillight_analysis::why::{Of, Row};
 
 use super::lines;
+use crate::causes::cause_words;
 use crate::findings::parenthesized_remark;
 use crate::names::brief;
 use crate::statistic::Statistic;
 use crate::table::Table;
 use crate::units::{duration, or_dash, percent, rate, sparkline};
 use crate::views::waits::{chief_holder, describe, describe_holder};
-use crate::views::why::cause_words;
 
 /// A history takes one in this many of the screen's columns.
 const HISTORY_PARTS: usize = 5;
