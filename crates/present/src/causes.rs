@@ -19,6 +19,12 @@ pub fn label(kind: Kind) -> &'static str {
     }
 }
 
+/// Whether a wait is part of a deadlock. The analysis says so only in the cause's detail.
+pub fn is_deadlock(cause: &Cause) -> bool {
+    let detail = cause.detail.as_ref();
+    detail.is_some_and(|detail| detail.ends_with("deadlock"))
+}
+
 /// The words after a cause's label, as "in read (3 times, woken by worker)".
 fn describe_cause(cause: &Cause) -> String {
     if cause.place == ELSEWHERE {
@@ -50,16 +56,12 @@ fn describe_cause(cause: &Cause) -> String {
             if number > 1 {
                 details.push(format!("{} times", count(number)));
             }
-            // The causes under it name the threads.
-            if let Some(waker) = cause.by.as_ref().filter(|_| cause.causes.is_empty()) {
-                let is_deadlock = cause
-                    .detail
-                    .as_ref()
-                    .is_some_and(|detail| detail.ends_with("deadlock"));
-                details.push(format!(
-                    "{} by {waker}",
-                    if is_deadlock { "held" } else { "woken" }
-                ));
+            // If there are nested causes, they name the waker already.
+            if let Some(waker) = &cause.by
+                && cause.causes.is_empty()
+            {
+                let verb = if is_deadlock(cause) { "held" } else { "woken" };
+                details.push(format!("{verb} by {waker}"));
             }
         }
         Kind::Preempted if number > 1 => details.push(format!("{} times", count(number))),
@@ -115,12 +117,12 @@ pub fn cause_text(cause: &Cause) -> String {
     }
 }
 
-/// The end of the row's chain as a sentence, if its first cause has a chain.
+/// A sentence on the row's root cause. `None` if the row's first cause has no causes nested under it.
 pub fn root_sentence(row: &Row) -> Option<String> {
-    let root = row
-        .root
-        .as_ref()
-        .filter(|_| !row.causes[0].causes.is_empty())?;
+    let root = row.root.as_ref()?;
+    if row.causes[0].causes.is_empty() {
+        return None;
+    }
     Some(format!(
         "Root cause{}: {} on {}, {}.",
         if root.inferred { " (inferred)" } else { "" },

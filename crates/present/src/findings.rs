@@ -7,7 +7,7 @@ use taillight_analysis::summary::{self, LastStack, SamePath, Slow, Summary, busy
 use taillight_analysis::why::{Cause, ELSEWHERE, Kind, Of, WAKING_UP};
 use taillight_analysis::{calls, waits};
 
-use crate::causes::cause_words;
+use crate::causes::{cause_words, is_deadlock};
 use crate::names::{brief, fit};
 use crate::units::{count, counted, duration, estimate, moment, percent};
 use crate::views::waits::{chief_holder, describe, holder_share, holder_words};
@@ -134,15 +134,14 @@ fn crash(summary: &Summary, signal: &str, last_stack: Option<&LastStack>) -> Fin
 
 fn job_sentences(job: &Ranks) -> String {
     let mut sentences = ranks::sentences(job);
-    // The straggler leads, and the share of MPI ends it.
+    // The view of ranks starts with the share of time in MPI. A finding starts with the straggler.
     sentences.rotate_left(1);
     brief(&sentences.join(" "))
 }
 
 fn slow(slow: &Slow) -> Finding {
     let row = &slow.row;
-    let at_least = if row.partial { "at least " } else { "" };
-    let took = format!("{at_least}{}", duration(row.duration_ns as f64));
+    let took = why::took(row);
     let when = moment(row.time_ns, 3);
     let usual = why::usual(row);
     let thread = &row.thread;
@@ -168,7 +167,9 @@ fn slow(slow: &Slow) -> Finding {
             text += &format!(", and {}", spent(second.ns, second));
         }
         text += ".";
-        if let Some(root) = row.root.as_ref().filter(|_| !first.causes.is_empty()) {
+        if let Some(root) = &row.root
+            && !first.causes.is_empty()
+        {
             let probably = if root.inferred { "probably " } else { "" };
             text += &format!(
                 " The root cause is {probably}{}, which spent {}.",
@@ -226,12 +227,12 @@ fn spent(ns: u64, cause: &Cause) -> String {
             "waiting for a CPU after a wake-up".into()
         }
         (Kind::Preempted, _) => format!("waiting for a CPU, which {place} had"),
-        (Kind::Blocked, _) => match (&cause.object, &cause.detail) {
-            (Some(object), Some(detail)) if detail.ends_with("deadlock") => {
+        (Kind::Blocked, _) => match &cause.object {
+            Some(object) if is_deadlock(cause) => {
                 format!("blocked in {place}, on {}, in a deadlock", brief(object))
             }
-            (Some(object), _) => format!("blocked in {place}, on {}", brief(object)),
-            (None, _) => brief(&cause_words(cause)),
+            Some(object) => format!("blocked in {place}, on {}", brief(object)),
+            None => brief(&cause_words(cause)),
         },
         (Kind::Unexplained, _) => match &cause.detail {
             Some(detail) => format!("in {place}, for no reason that was recorded ({detail})"),
@@ -344,7 +345,7 @@ fn remark(row: &busy::Row) -> Option<String> {
     (!remarks.is_empty()).then(|| remarks.join(", "))
 }
 
-/// `memcpy` for `__memcpy_avx_unaligned`, and a way into the kernel without its brackets.
+/// The name that a programmer knows: `memcpy` for `__memcpy_avx_unaligned`, and `NAME` for a kernel entry `[NAME]`.
 fn as_called(name: &str) -> &str {
     match name.strip_prefix("__") {
         Some(variant) if variant.starts_with("mem") || variant.starts_with("str") => {

@@ -82,20 +82,24 @@ pub(crate) fn usual(row: &Row) -> String {
     estimate(row.corrected_typical_ns as f64, row.typical_ns as f64)
 }
 
+/// The instance's duration, as "2.10 ms", or "at least 2.10 ms" if only a part of it was seen.
+pub(crate) fn took(row: &Row) -> String {
+    let at_least = if row.partial { "at least " } else { "" };
+    format!("{at_least}{}", duration(row.duration_ns as f64))
+}
+
 /// One line on a slow instance: how long it took, when and on which thread.
 pub fn headline(row: &Row) -> String {
-    let at_least = if row.partial { "at least " } else { "" };
-    let took = format!("{at_least}{}", duration(row.duration_ns as f64));
+    let took = took(row);
     let when = moment(row.time_ns, 6);
     let is_stall = row.typical_ns == 0 && row.name == row.thread.thread;
     if is_stall {
         return format!("{} stalled for {took} at {when}", row.thread);
     }
-    let id = row
-        .id
-        .filter(|_| !row.is_span_id)
-        .map(|id| format!(" {id}"))
-        .unwrap_or_default();
+    let id = match row.id {
+        Some(id) if !row.is_span_id => format!(" {id}"),
+        _ => String::new(),
+    };
     let usual = usual(row);
     format!(
         "{}{id} took {took}, not the usual {usual}, at {when} on {}",
