@@ -115,7 +115,8 @@ fn operator_at(before: &str, text: &str) -> Option<&'static str> {
     (before.ends_with("operator")).then(|| operators.find(|operator| text.starts_with(operator)))?
 }
 
-/// `text` ends with a function template's name, which the demangler writes after its return type.
+/// Removes the return type before the function template's name that ends `text`. The demangler writes a
+/// return type only for templates.
 fn drop_return_type(text: &mut String) {
     const TYPE_PREFIXES: [&str; 4] = ["unsigned ", "signed ", "long ", "const "];
     let Some(name_start) = text.rfind(' ').map(|space| space + 1) else {

@@ -50,7 +50,8 @@ impl Limits {
         warnings: usize::MAX,
     };
 
-    /// The next smaller screen, if there is one. Warnings go last.
+    /// The limits with one more thing left out, the least important first. `None` if nothing more can go.
+    /// `warnings` is how many the recording has. They are the last to be left out.
     fn tighter(mut self, warnings: usize) -> Option<Self> {
         if self.functions > 5 {
             self.functions -= 1;

@@ -86,6 +86,7 @@ pub fn print_latencies(screen: &mut Screen, summary: &Summary, most: usize) -> i
     table.print(screen)
 }
 
+/// `heading`, with a note if only `most` of `all` rows are shown.
 fn with_count(heading: &str, all: usize, most: usize) -> String {
     match all > most {
         true => format!("{heading} (the first {most} of {})", count(all as u64)),
@@ -225,7 +226,8 @@ pub fn print_waits(screen: &mut Screen, summary: &Summary, most: usize) -> io::R
     Ok(())
 }
 
-/// A process that ends by `_exit` or `exec` is cut short too, so this is only for a run that a signal may have ended.
+/// Prints where each thread was when its process was cut short. A run with exit status 0 has no such section,
+/// since a process that ends normally by `_exit` or `exec` counts as cut short too.
 pub fn print_last_stacks(screen: &mut Screen, summary: &Summary, most: usize) -> io::Result<()> {
     if summary.last_stacks.is_empty() || summary.run.exit_code == Some(0) {
         return Ok(());

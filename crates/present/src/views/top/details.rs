@@ -53,6 +53,7 @@ fn print_latency(screen: &mut Screen, row: &LatencyHistory, overview: &Overview)
         ]);
     }
     table.print(screen)?;
+    // Outliers are not matched by name to a row of busy periods, which lists them all.
     let is_of_row = |outlier: &&Row| latency.of == Of::BusyPeriods || outlier.name == latency.name;
     let outliers = overview.outliers.iter().map(|group| &group.slowest);
     for outlier in outliers.filter(is_of_row) {

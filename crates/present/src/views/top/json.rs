@@ -7,6 +7,7 @@ use taillight_analysis::live::{Function, Interval, Latency, Thread};
 use taillight_analysis::{Trust, waits, why};
 
 use super::Usage;
+use crate::views::footer::top_rows;
 
 /// How many functions and how many waits an object has.
 const MOST_ROWS: usize = 20;
@@ -28,11 +29,8 @@ struct Object<'a> {
 struct Cost {
     #[serde(flatten)]
     usage: Usage,
+    /// The largest share of a busy thread's running time that Taillight took.
     worst_share: Option<f64>,
-}
-
-fn first_rows<T>(rows: &[T]) -> &[T] {
-    &rows[..rows.len().min(MOST_ROWS)]
 }
 
 pub fn print_json(out: &mut dyn Write, interval: &Interval, usage: Usage) -> io::Result<()> {
@@ -41,8 +39,8 @@ pub fn print_json(out: &mut dyn Write, interval: &Interval, usage: Usage) -> io:
         to_ns: interval.time.to,
         latencies: &interval.latencies,
         outliers: &interval.outliers,
-        functions: first_rows(&interval.functions),
-        waits: first_rows(&interval.waits),
+        functions: top_rows(&interval.functions, Some(MOST_ROWS)),
+        waits: top_rows(&interval.waits, Some(MOST_ROWS)),
         threads: &interval.threads,
         cost: Cost {
             usage,

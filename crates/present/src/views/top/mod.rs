@@ -1,4 +1,4 @@
-//! Words what `taillight top` shows. The command itself lays these lines out on the terminal.
+//! The text and the JSON of `taillight top`. The command itself lays the lines of text out on the terminal.
 //!
 //! Every line has been through [`printable`](crate::printable).
 

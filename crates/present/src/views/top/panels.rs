@@ -13,8 +13,8 @@ use crate::table::Table;
 use crate::units::{duration, or_dash, percent, rate, sparkline};
 use crate::views::waits::{chief_holder, describe, describe_holder};
 
-/// A history takes one in this many of the screen's columns.
-const HISTORY_PARTS: usize = 5;
+/// A row's sparkline is at most the screen's width divided by this.
+const SPARKLINE_WIDTH_DIVISOR: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PanelKind {
@@ -38,12 +38,13 @@ impl PanelKind {
 
 /// One table.
 pub struct Panel {
-    /// If there are no rows, it says so.
+    /// The columns' headings, or if there are no rows a line that says so.
     pub heading: String,
     /// One for each row of the overview's list, in order.
     pub rows: Vec<String>,
 }
 
+/// The table of `kind`, fitted to `width` columns. Each line starts with a space, where a cursor can go.
 pub fn panel(overview: &Overview, kind: PanelKind, width: usize) -> Panel {
     let (table, if_empty) = match kind {
         PanelKind::Latencies => (
@@ -73,7 +74,7 @@ pub(super) fn latency_name(latency: &Latency) -> String {
     }
 }
 
-/// One bar for each of the last `most` intervals.
+/// A sparkline of `statistic`, with one bar for each of the last `most` intervals.
 pub(super) fn history(row: &LatencyHistory, statistic: Statistic, most: usize) -> String {
     let timings = &row.timings[row.timings.len().saturating_sub(most)..];
     let figures = timings
@@ -102,7 +103,7 @@ fn latencies(overview: &Overview, width: usize) -> Table<'static> {
             Statistic::P99.format(&latency.timing),
             Statistic::P999.format(&latency.timing),
             Statistic::Max.format(&latency.timing),
-            history(row, Statistic::P99, width / HISTORY_PARTS),
+            history(row, Statistic::P99, width / SPARKLINE_WIDTH_DIVISOR),
             latency_name(latency),
         ]);
     }

@@ -7,7 +7,7 @@ use crate::screen::printable;
 use crate::units::{bytes, counted, duration, moment, percent};
 use crate::views::footer::shell_words;
 
-/// The time and the command, and then the cost and the loss.
+/// The screen's first two lines: the time range and the command, and then `top`'s cost and the events lost.
 pub fn header(overview: &Overview, usage: Usage) -> [String; 2] {
     let latest = &overview.latest;
     let title = format!(
@@ -31,7 +31,7 @@ pub fn header(overview: &Overview, usage: Usage) -> [String; 2] {
     [printable(&title).into(), format!("{cost}. Lost: {lost}")]
 }
 
-/// The warnings, and then what a flag would add.
+/// The latest interval's warnings, and then a hint at the flags that would trace functions too.
 pub fn notes(overview: &Overview) -> Vec<String> {
     let latest = &overview.latest;
     let warnings = latest.trust.warnings.iter();
