@@ -12,6 +12,7 @@ mod gate_syntax;
 mod input;
 mod live;
 mod network;
+mod rate_syntax;
 mod settings;
 mod shards;
 mod trial;
