@@ -186,9 +186,9 @@ pub struct RunSettings {
     pub objective: Option<Objective>,
 }
 
-fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: RunSettings) -> Row {
-    let if_answered = |count| (terms.is_quic || terms.is_echo).then_some(count);
-    let if_quic = |count| terms.is_quic.then_some(count);
+fn row(offered_per_s: Option<f64>, stats: &LoadStats, settings: RunSettings) -> Row {
+    let if_answered = |count| (settings.is_quic || settings.is_echo).then_some(count);
+    let if_quic = |count| settings.is_quic.then_some(count);
     let unsent_for = |reason: UnsentReason| stats.unsent[reason as usize];
     let lost_for = |reason: Loss| if_answered(stats.lost[reason as usize]);
     let lost = stats.lost.iter().sum();
@@ -226,7 +226,7 @@ fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: RunSettings) -> Row
         lateness_p99_ns: lateness.map(|spread| spread.p99),
         lateness_max_ns: lateness.map(|spread| spread.max),
         sender_limited: sender_was_slow && stats.was_rarely_blocked(),
-        met_slo: terms.objective.map(|objective| objective.is_met(stats)),
+        met_slo: settings.objective.map(|objective| objective.is_met(stats)),
         handshake_ns: stats.handshakes.spread().map(|spread| spread.p50),
         rtt_ns: stats.round_trips.spread().map(|spread| spread.p50),
         packets_sent: if_quic(stats.packets_sent),
@@ -238,7 +238,7 @@ fn row(offered_per_s: Option<f64>, stats: &LoadStats, terms: RunSettings) -> Row
 }
 
 /// The reasons to distrust one step's figures.
-fn warnings(row: &Row, stats: &LoadStats, terms: RunSettings) -> Vec<&'static str> {
+fn warnings(row: &Row, stats: &LoadStats, settings: RunSettings) -> Vec<&'static str> {
     let p50 = row.timing.raw().map(|spread| spread.p50);
     let p99 = row.timing.raw().map(|spread| spread.p99);
     let mut warnings = Vec::new();
@@ -252,7 +252,7 @@ fn warnings(row: &Row, stats: &LoadStats, terms: RunSettings) -> Vec<&'static st
         }
         if let (Some(_), Some(p50)) = (row.rtt_ns, p50)
             && p50 > DELAYED_ACK_ROUND_TRIPS * stats.least_round_trip_ns + DELAYED_ACK_MARGIN_NS
-            && !terms.is_echo
+            && !settings.is_echo
             && row.offered_per_s.is_some()
             && stats.was_rarely_blocked()
         {
@@ -300,17 +300,17 @@ fn warnings(row: &Row, stats: &LoadStats, terms: RunSettings) -> Vec<&'static st
 
 /// Makes the results from each step's offered rate and counters. A warning is given once, for the
 /// first step that earns it.
-pub fn outcome(steps: &[(Option<f64>, LoadStats)], terms: RunSettings) -> Outcome {
+pub fn outcome(steps: &[(Option<f64>, LoadStats)], settings: RunSettings) -> Outcome {
     let rows: Vec<_> = steps
         .iter()
-        .map(|(rate, stats)| row(*rate, stats, terms))
+        .map(|(rate, stats)| row(*rate, stats, settings))
         .collect();
     let mut trust = Trust {
         complete: true,
         ..Trust::default()
     };
     for (row, (_, stats)) in rows.iter().zip(steps) {
-        for text in warnings(row, stats, terms) {
+        for text in warnings(row, stats, settings) {
             if trust.warnings.iter().any(|known| known.ends_with(text)) {
                 continue;
             }
@@ -350,7 +350,7 @@ mod tests {
             }
             (Some(rate), stats)
         };
-        let terms = RunSettings {
+        let settings = RunSettings {
             is_quic: false,
             is_echo: true,
             objective: Some(Objective {
@@ -359,7 +359,7 @@ mod tests {
             }),
         };
         assert_eq!(
-            outcome(&[step(1.0, 0), step(2.0, 9), step(3.0, 11)], terms).highest_rate_per_s,
+            outcome(&[step(1.0, 0), step(2.0, 9), step(3.0, 11)], settings).highest_rate_per_s,
             Some(2.0)
         );
     }

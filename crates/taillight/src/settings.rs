@@ -118,8 +118,9 @@ fn call_graph(text: &str) -> Result<CallGraph, String> {
 }
 
 impl Flags {
-    /// `unasked` is what is patched if no flag says.
-    pub fn settings(self, unasked: Patches) -> Settings {
+    /// `default_patches` is what the command patches without `--calls`. A flag that names functions raises
+    /// it to at least [`Patches::Named`].
+    pub fn settings(self, default_patches: Patches) -> Settings {
         let names_functions = [&self.keep, &self.probe, &self.value]
             .iter()
             .any(|names| !names.is_empty());
@@ -132,7 +133,7 @@ impl Flags {
             patches: match self.calls {
                 Some(Mode::Auto | Mode::All) => Patches::All,
                 Some(Mode::Compiled) => Patches::None,
-                None if unasked == Patches::All || !names_functions => unasked,
+                None if default_patches == Patches::All || !names_functions => default_patches,
                 Some(Mode::Off) if !names_functions && self.trigger.is_empty() => Patches::None,
                 None | Some(Mode::Off) => Patches::Named,
             },

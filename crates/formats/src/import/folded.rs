@@ -59,8 +59,8 @@ impl<'a> Line<'a> {
         (0..MAX_DECIMALS).find(is_whole).unwrap_or(MAX_DECIMALS)
     }
 
-    /// The marks of inlined and of generated code go, so that a function has one name. That of the
-    /// kernel stays, since it has functions with the C library's names.
+    /// The suffixes `_[i]` (inlined) and `_[j]` (JIT) are removed, so that a function has one name. `_[k]`
+    /// (kernel) stays, since some kernel functions have the same names as the C library's.
     fn names_innermost_first(&self) -> impl Iterator<Item = &'a str> {
         self.stack.rsplit(';').map(|name| {
             let name = name.trim();
@@ -76,9 +76,11 @@ impl<'a> Line<'a> {
     }
 }
 
-/// What holds for all the lines of a file.
-struct Form {
+/// What a first pass over the file finds, and the second needs in order to read the counts.
+struct FileProperties {
+    /// Whether every line has two counts.
     is_differential: bool,
+    /// The most decimals that any count has.
     decimals: i32,
     largest_count: f64,
 }
@@ -97,22 +99,22 @@ pub fn looks_like_folded(path: &Path) -> bool {
 
 /// Returns `None` if the file does not start with a folded stack, and so is of another format.
 pub fn import(mut file: File) -> Result<Option<EventSource>, Error> {
-    let mut form = Form {
+    let mut properties = FileProperties {
         is_differential: true,
         decimals: 0,
         largest_count: 0.0,
     };
     let extent = read_lines(&file, |line| {
-        form.is_differential &= line.as_differential().is_some();
-        form.decimals = form.decimals.max(line.decimals());
-        form.largest_count = form.largest_count.max(line.count);
+        properties.is_differential &= line.as_differential().is_some();
+        properties.decimals = properties.decimals.max(line.decimals());
+        properties.largest_count = properties.largest_count.max(line.count);
         Ok(())
     })?;
     if extent == Extent::NoStacks {
         return Ok(None);
     }
-    let mut scale = 10_f64.powi(form.decimals);
-    while form.largest_count * scale >= MAX_COUNT {
+    let mut scale = 10_f64.powi(properties.decimals);
+    while properties.largest_count * scale >= MAX_COUNT {
         scale /= 10.0;
     }
 
@@ -122,13 +124,13 @@ pub fn import(mut file: File) -> Result<Option<EventSource>, Error> {
     if extent == Extent::CutShort {
         warn_incomplete(&writer, cut_short("the last line"));
     }
-    if form.decimals > 0 {
+    if properties.decimals > 0 {
         warn_harmless(
             &writer,
             format!("the counts have fractions, so all are multiplied by {scale} and rounded"),
         );
     }
-    if form.is_differential {
+    if properties.is_differential {
         warn_harmless(
             &writer,
             "every line has two counts, as for a differential flame graph, and the second is used. `taillight diff` compares the two files that it was made from",
@@ -137,10 +139,10 @@ pub fn import(mut file: File) -> Result<Option<EventSource>, Error> {
     let mut functions = FxHashMap::default();
     file.rewind()?;
     read_lines(&file, |line| {
-        let line = line
-            .as_differential()
-            .filter(|_| form.is_differential)
-            .unwrap_or(line);
+        let line = match line.as_differential() {
+            Some(second_count) if properties.is_differential => second_count,
+            _ => line,
+        };
         write_line(
             &Line {
                 count: line.count * scale,

@@ -309,12 +309,12 @@ impl Load {
             },
         };
         if let Gathered::Here { missing_ranks } = gathered {
-            let terms = RunSettings {
+            let settings = RunSettings {
                 is_quic: plan.target.is_quic,
                 is_echo: plan.is_echo,
                 objective: self.slo.as_ref().map(|slo| slo.objective),
             };
-            let mut outcome = outcome(&steps, terms);
+            let mut outcome = outcome(&steps, settings);
             outcome.trust.complete = missing_ranks.is_empty();
             if !missing_ranks.is_empty() {
                 outcome.trust.warnings.push(format!(

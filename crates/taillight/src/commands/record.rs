@@ -84,7 +84,7 @@ impl Record {
             });
         }
         let RecordingPath { path, rank } = destination::of_rank(&self.output)?;
-        let unasked = if self.pid.is_empty() {
+        let default_patches = if self.pid.is_empty() {
             Patches::All
         } else {
             Patches::None
@@ -95,7 +95,7 @@ impl Record {
             rank,
             settings: Settings {
                 pids: self.pid,
-                ..self.flags.settings(unasked)
+                ..self.flags.settings(default_patches)
             },
         })
     }
