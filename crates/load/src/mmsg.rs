@@ -29,8 +29,10 @@ struct HeaderData {
     arrival: Arrival,
 }
 
-/// Room for the control message that says where a datagram arrived. Sent back, it sets the reply's source.
-/// A socket of IPv6 gets the message of IPv6 first, and a second would not fit.
+/// Room for one `IP_PKTINFO` or `IPV6_PKTINFO` control message, which gives the address that a datagram was
+/// sent to. Passed to `sendmmsg`, the same message makes that address the reply's source.
+///
+/// An IPv6 socket may be given both messages. `IPV6_PKTINFO` comes first, and the other does not fit.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Arrival {
@@ -46,7 +48,8 @@ union PacketInfo {
 }
 
 impl Arrival {
-    /// The route to the sender need not lead through the interface that its datagram came by.
+    /// Lets the kernel choose the reply's interface. The route to the sender need not lead through the
+    /// interface by which the sender's datagram arrived.
     fn forget_interface(&mut self) {
         match self.control.cmsg_level {
             libc::IPPROTO_IP => self.info.ipv4.ipi_ifindex = 0,

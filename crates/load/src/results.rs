@@ -67,8 +67,8 @@ pub struct LoadStats {
     /// This field and those below are for QUIC only.
     pub handshakes: Distribution,
     pub round_trips: Distribution,
-    /// The shortest round trip of the connection for which that is longest. No handshake packet's
-    /// acknowledgement is delayed, so this leaves out the peer's timer.
+    /// The highest of the connections' minimum round-trip times. A peer acknowledges handshake packets at once,
+    /// so a minimum does not include the peer's delay of acknowledgements.
     pub least_round_trip_ns: u64,
     /// Connections that the target closed as soon as they were made.
     pub rejected_connections: u64,

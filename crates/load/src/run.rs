@@ -26,7 +26,8 @@ const UNLIMITED_PER_SECOND: f64 = 1.5e6;
 const START_DELAY_NS: u64 = 2_000_000;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The number of slots in the tracker of each of `senders` threads, with this rate for a step that has none.
+/// The number of slots in the tracker of each of `senders` threads. A step with no rate limit is assumed
+/// to send `unlimited_per_second` messages a second on each thread.
 fn tracker_slots(plan: &Plan, senders: u64, unlimited_per_second: f64) -> usize {
     if !plan.is_echo && !plan.target.is_quic {
         // Nothing answers a one-way datagram.
@@ -51,7 +52,8 @@ fn connect<'a>(
     let sender = shard + shards * thread as u64;
     let senders = shards * plan.threads as u64;
     let tracks = request_log.map(|log| RequestTracks::new(log, thread));
-    // Growing takes time, which only a step with no schedule can spare.
+    // Growing the tracker would make scheduled messages late, so it starts with all the slots that steps with
+    // a rate need. Only steps at full speed make it grow.
     let mut tracker =
         MessageTracker::new(sender, senders, tracker_slots(plan, senders, 0.0), tracks);
     tracker.most_slots = tracker_slots(plan, senders, UNLIMITED_PER_SECOND);
@@ -119,7 +121,7 @@ fn run_step(
 
 /// Runs the plan's steps until `stop` is set. `show` is called with the step's number and progress.
 ///
-/// Each finished step adds its offered rate and counters to `steps`, which so outlive an error.
+/// Each finished step adds its offered rate and counters to `steps`, so they are kept if a later step fails.
 pub fn run(
     plan: &Plan,
     mut request_log: Option<&mut RequestLog>,

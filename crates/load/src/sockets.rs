@@ -23,7 +23,7 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
-/// Turns on an option of IPv4, and for a socket of IPv6 its twin too.
+/// Turns on `ipv4_option`, and on an IPv6 socket `ipv6_option` too.
 fn enable(socket: &UdpSocket, ipv4_option: c_int, ipv6_option: c_int) -> io::Result<()> {
     let set = |level, option| {
         let on: c_int = 1;
@@ -47,8 +47,8 @@ fn enable(socket: &UdpSocket, ipv4_option: c_int, ipv6_option: c_int) -> io::Res
     set(libc::IPPROTO_IP, ipv4_option)
 }
 
-/// Without this, a datagram that this machine's own queue drops counts as sent. [`clear_errors`] must
-/// then follow each error.
+/// Sets `IP_RECVERR`, so that a send fails if this machine's queueing discipline drops the datagram.
+/// The caller must call [`clear_errors`] after each error on the socket.
 pub fn report_all_errors(socket: &UdpSocket) -> io::Result<()> {
     enable(socket, libc::IP_RECVERR, libc::IPV6_RECVERR)
 }

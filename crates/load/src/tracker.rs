@@ -150,7 +150,8 @@ impl MessageTracker {
     /// Gives the next index to a message.
     #[inline]
     fn schedule(&mut self, message: Slot) {
-        // In a ring of twice the length, each message's slot is its old one or that one's copy.
+        // The ring doubles by appending a copy of itself. An index modulo the new length then finds either the
+        // message's old slot or the copy of that slot, so nothing has to move.
         if self.in_flight() == self.slots.len() && self.slots.len() < self.most_slots {
             self.slots.extend_from_within(..);
         }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use taillight_analysis::tree::Tree;
 
-/// The number after a stack is its samples, or where their periods differ the sum of those. In a tree of calls
-/// or of wall time, it is nanoseconds of self time.
+/// The number after a stack is its count of samples if all samples have the same weight. Otherwise it is the
+/// stack's self time in nanoseconds, or in a tree without times the sum of its samples' periods.
 pub fn export(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
     tree.walk(|row| {
         let count = match tree.has_equal_weights {

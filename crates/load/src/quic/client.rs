@@ -28,9 +28,10 @@ const BATCH: usize = 256;
 /// About what one system call sends. More would queue in the connection, and fall out of the cache.
 const BATCH_BYTES: usize = 56 << 10;
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);
-/// A target that closes a connection this soon after its start is taken to limit connections. The delay
-/// then doubles, up to one that suits Agave's 8 a minute.
+/// If the target closes a connection this soon after its start, the target is taken to be limiting
+/// connections, and the delay before reconnecting doubles.
 const REJECTED_WITHIN_NS: u64 = 1_000_000_000;
+/// Agave, a Solana validator, accepts 8 connections a minute from one address.
 const LONGEST_RECONNECT_DELAY: Duration = Duration::from_secs(8);
 /// More handshakes at once would queue at the target until they time out.
 const CONCURRENT_HANDSHAKES: usize = 32;

@@ -61,7 +61,8 @@ impl ClientConnection {
     fn write(&mut self, id: StreamId, bytes: Bytes) {
         let mut stream = self.quic.send_stream(id);
         let mut chunks = [bytes];
-        // After a partial write, only a refused one makes the stream report that it is writable again.
+        // `StreamEvent::Writable` follows only a write that failed with `Blocked`, and not a partial write.
+        // So this writes until nothing is left or a write fails.
         let is_blocked = loop {
             match stream.write_chunks(&mut chunks) {
                 Ok(written) if written.chunks == 0 => {}

@@ -60,7 +60,8 @@ impl Peer {
     fn echo(&mut self, id: StreamId, mut echo: Echo) -> bool {
         let mut stream = self.connection.send_stream(id);
         let mut is_done = true;
-        // After a partial write, only a refused one makes the stream report that it is writable again.
+        // `StreamEvent::Writable` follows only a write that failed with `Blocked`, and not a partial write.
+        // So this writes until nothing is left or a write fails.
         while !echo.chunks.is_empty() {
             match stream.write_chunks(&mut echo.chunks) {
                 Ok(written) => drop(echo.chunks.drain(..written.chunks)),

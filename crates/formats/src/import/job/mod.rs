@@ -149,7 +149,8 @@ fn open_batch(
     }
 }
 
-/// A job's last word may be Slurm's step. Under `sbatch`, Open MPI's ranks on the first node have none.
+/// Whether two job names are equal, or differ only in that one ends in a Slurm step's number. Under
+/// `sbatch`, Open MPI's ranks on the first node have no step, and those on the other nodes have one.
 fn is_same_job(one: &str, other: &str) -> bool {
     let adds_step = |longer: &str, shorter: &str| {
         longer

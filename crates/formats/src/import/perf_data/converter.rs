@@ -28,10 +28,13 @@ pub struct Converter {
     samplers: Vec<Option<Sampler>>,
     /// What turns the file's kernel addresses into this machine's, if it runs the same kernel.
     kernel_shift: Option<u64>,
+    /// The sum of the `PERF_RECORD_LOST` records.
     lost_records: u64,
-    /// Newer versions of perf count the samples among those again, at the end of the file.
+    /// The sum of the `PERF_RECORD_LOST_SAMPLES` records. Newer versions of perf write these at the end of
+    /// the file, and they count again the samples that are already in `lost_records`.
     lost_samples: u64,
     throttles: u64,
+    /// The thread and time of the latest sample. Losses that have no time of their own are put there.
     last_sampled: Option<Origin>,
 }
 
@@ -83,7 +86,9 @@ impl Converter {
     /// Adds the last warnings, and returns the recording's writer.
     pub fn into_writer(mut self) -> ImportWriter {
         let records = self.lost_samples.saturating_sub(self.lost_records);
-        if let Some(Origin { pid, tid, time, .. }) = self.last_sampled.filter(|_| records > 0) {
+        if records > 0
+            && let Some(Origin { pid, tid, time, .. }) = self.last_sampled
+        {
             self.writer.push(pid, tid, time, Event::Missed { records });
         }
         let lost = self.lost_records.max(self.lost_samples);
@@ -121,7 +126,7 @@ impl Converter {
             Some((_, twin)) => twin.clone(),
             None => {
                 let mut sampler = attr.sampler(SamplerId(index as u32));
-                // As `cycles:k` beside `cycles:u`.
+                // Two events may have one name, as `cycles:k` and `cycles:u` do. The later gets a distinct one.
                 if known().any(|(_, other)| other.event == sampler.event) {
                     sampler.event = format!(
                         "{} ({})",
