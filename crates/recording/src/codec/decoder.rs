@@ -245,7 +245,8 @@ impl Decoder {
         Some(Event::CallValue { name, form, bits })
     }
 
-    /// Its id is whole, so a reader that skips it still knows the ids that follow.
+    /// The request's id is stored whole and not as a difference, so an older reader that skips this
+    /// operation still decodes the ids of later requests.
     fn extended_request(&mut self, step: Step) -> Option<Event> {
         Some(Event::Request {
             step,

@@ -93,7 +93,7 @@ pub enum Event {
     SystemCall(SystemCall),
     /// The recorder finds the thread asleep in this system call, which may not be traced.
     Asleep(SystemCall),
-    /// More about the system call that the track last named.
+    /// A detail of the latest `SystemCall` or `Asleep` on the same track.
     WaitDetail(WaitDetail),
     /// The open system call returns.
     SystemReturn(Outcome),
@@ -168,24 +168,25 @@ pub enum Step {
     /// This thread works on the request from here on.
     Stage,
     End,
-    /// The request gets the label that is in the place of a stage.
+    /// The request gets a label, which is in the event's `stage` field.
     Label,
-    /// These are of `tracing`'s spans, of which analysis makes requests. The `id` is the span's.
+    /// A step of a span of the `tracing` crate. The event's `id` is the span's. Analysis builds requests
+    /// from these steps.
     Span(SpanStep),
 }
 
 /// A step in the life of one of `tracing`'s spans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpanStep {
-    /// Its parent is the thread's innermost entered span. Only this step has a name: once as a
-    /// request's, and once as a stage's.
+    /// The span is created, as a child of the thread's innermost entered span. Only this step carries the
+    /// span's name: in `name` as the name of a request, and in `stage` as the name of a stage.
     Open,
-    /// The thread's next `Open` has the span with this id as its parent instead, or none if that is 0.
+    /// Overrides the parent of the thread's next `Open`. The event's `id` is the parent's, or 0 for no parent.
     Parent,
     Enter,
     Exit,
     Close,
-    /// The span's request gets the label that is in the place of a stage.
+    /// The span's request gets a label, which is in the event's `stage` field.
     Label,
 }
 

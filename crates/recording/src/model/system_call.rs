@@ -8,8 +8,8 @@ pub struct SystemCall {
     /// Such as `futex`.
     pub name: FunctionId,
     pub action: Action,
-    /// As in [`Event::Enter`](crate::Event::Enter). It tells a thread's places apart where there is no
-    /// [`WaitDetail`].
+    /// The stack pointer, as in [`Event::Enter`](crate::Event::Enter). It tells a thread's call sites apart
+    /// when no [`WaitDetail::Stack`] was recorded.
     pub stack: u32,
     /// What the call may sleep on.
     pub awaits: Option<Channel>,
@@ -20,7 +20,7 @@ pub struct SystemCall {
 impl SystemCall {
     const STACK_BITS: u32 = 29;
 
-    /// The `stack` that stands for a stack pointer.
+    /// Converts a stack pointer to the units of the field `stack`.
     pub fn stack_of(pointer: u64) -> u32 {
         (pointer as u32) >> (u32::BITS - Self::STACK_BITS)
     }

@@ -47,7 +47,7 @@ pub struct EarlierName {
     pub until_ns: u64,
 }
 
-/// A thread that is not recorded, and that an event mentions, as a waker for one. No [`Thread`] has
+/// A thread that is not recorded, but that an event mentions, for example as a waker. No [`Thread`] has
 /// the same id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OutsideThread {
@@ -58,8 +58,8 @@ pub struct OutsideThread {
 }
 
 impl Thread {
-    /// The name of the control track that holds a process's stops. The recorder hears of those late,
-    /// so they would be out of order on the other one.
+    /// The name of the control track that holds a process's [`Stopped`](crate::Event::Stopped) events. The
+    /// recorder learns of a stop late, so these would be out of order on the process's main control track.
     pub const STOPS: &str = "taillight-stops";
 
     /// The name that the thread had at `time_ns`.
@@ -78,7 +78,7 @@ impl Thread {
         earlier.chain([&*self.name])
     }
 
-    /// Replaces this definition with a later one. That need not repeat the earlier names.
+    /// Replaces this definition with `later`, but keeps the earlier names that `later` does not repeat.
     pub fn update(&mut self, mut later: Self) {
         let mut names = std::mem::take(&mut self.earlier_names);
         if let Some(first) = later.earlier_names.first() {

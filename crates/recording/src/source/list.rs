@@ -28,7 +28,7 @@ impl EventSource {
         let mut packer = Packer::new()?;
         let mut chunks = Vec::new();
         let mut rewriters = BTreeMap::new();
-        // The track that each thread's details of a wait go to.
+        // A `WaitDetail` goes on the track that has its thread's latest `SystemCall` or `Asleep`.
         let mut detail_tracks = BTreeMap::new();
         for TimedEvent {
             thread,
