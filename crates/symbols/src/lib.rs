@@ -2,7 +2,7 @@
 //!
 //! Files are read, not mapped: a library that is overwritten during a run must not crash its reader.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod binary;
 mod debug_file;

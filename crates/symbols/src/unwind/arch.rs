@@ -77,6 +77,7 @@ mod aarch64 {
     /// below a PIE under `ulimit -s unlimited`, and above the main one's under qemu-user.
     pub fn address_mask() -> u64 {
         let local = 0_u8;
+        #[allow(unsafe_code, reason = "it has no safe wrapper")]
         // SAFETY: it only reads the auxiliary vector.
         let in_main_stack = unsafe { libc::getauxval(libc::AT_RANDOM) };
         u64::MAX >> (in_main_stack | &raw const local as u64 | 1 << 38).leading_zeros()
