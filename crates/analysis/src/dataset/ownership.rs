@@ -5,7 +5,8 @@ use taillight_recording::RUNTIME_FILE_PREFIX;
 use super::catalog::CatalogEntry;
 
 /// What runs a task or wraps it. Like a standard library, this is under and around all of the program's code.
-const ASYNC_NAMES: [&str; 7] = [
+const ASYNC_NAMES: [&str; 8] = [
+    "parking_lot",
     "tokio::",
     "mio::",
     "futures_",
@@ -71,6 +72,12 @@ impl Ownership {
     }
 }
 
+/// Whether `name` is a path whose crate or namespace starts with one of `prefixes`.
+fn is_path_in(name: &str, prefixes: &[&str]) -> bool {
+    let after_word = name.trim_start_matches(|it: char| it.is_alphanumeric() || it == '_');
+    after_word.starts_with("::") && prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
 impl CatalogEntry {
     #[inline]
     pub(crate) fn ownership(&self) -> Ownership {
@@ -86,7 +93,7 @@ impl CatalogEntry {
         } else if self.is_standard() {
             Ownership::Standard
         } else if self.is_in_python()
-            || (DEPENDENCY_NAMES.iter()).any(|prefix| name.starts_with(prefix))
+            || is_path_in(name, &DEPENDENCY_NAMES)
             || (DEPENDENCY_MODULES.iter()).any(|prefix| module.starts_with(prefix))
         {
             Ownership::Dependency
@@ -116,11 +123,10 @@ impl CatalogEntry {
     }
 
     fn is_standard(&self) -> bool {
-        const NAMES: [&str; 9] = [
+        const NAMES: [&str; 8] = [
             "std::",
             "core::",
             "alloc::",
-            "parking_lot",
             "lock_api::",
             "__gthread",
             "__gnu_cxx::",
@@ -138,7 +144,7 @@ impl CatalogEntry {
             || self.is_in_runtime()
             || is_name_of_c_library(name)
             || NAMES.iter().any(|prefix| name.starts_with(prefix))
-            || ASYNC_NAMES.iter().any(|prefix| name.starts_with(prefix))
+            || is_path_in(name, &ASYNC_NAMES)
             || MODULES.iter().any(|prefix| module.starts_with(prefix))
             || is_library_source(source)
             || self.is_inlined_library
@@ -178,4 +184,22 @@ fn is_name_of_c_library(name: &str) -> bool {
 pub(super) fn is_library_source(path: &str) -> bool {
     let has = |folders: &[&str]| folders.iter().any(|folder| path.contains(folder));
     has(&["/include/c++/", "/rustc/"]) || (has(&DEPENDENCY_FOLDERS) && has(&ASYNC_FOLDERS))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_only_starts_like_a_crate_is_not_in_it() {
+        let names = [
+            "futures_util::future::poll",
+            "futures_price",
+            "tracing_init(std::string)",
+        ];
+        assert_eq!(
+            names.map(|name| is_path_in(name, &ASYNC_NAMES)),
+            [true, false, false]
+        );
+    }
 }
