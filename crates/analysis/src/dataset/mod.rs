@@ -312,7 +312,16 @@ impl Dataset {
             || thread.is_some()
             || from_ns.is_some()
             || to_ns.is_some();
-        if recording.snapshots.is_none() || is_narrowed {
+        // Merging ranks adds up their histograms.
+        let is_one_of_ranks = self.filter.rank.is_some()
+            && self.filter.rank
+                != recording
+                    .definitions()
+                    .run
+                    .rank
+                    .as_ref()
+                    .map(|rank| rank.number);
+        if recording.snapshots.is_none() || is_narrowed || is_one_of_ranks {
             return None;
         }
         let all = recording.definitions().histograms.values();
