@@ -46,9 +46,10 @@ fn has_thousands_separator(text: &str) -> bool {
     let Some((first, rest)) = text.split_once(',') else {
         return false;
     };
-    let first_is_short = first.len() < 3 && first.bytes().all(|byte| byte.is_ascii_digit());
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let first_is_short = first.len() < 3 && is_digits(first);
     rest.split(',')
-        .any(|part| part.starts_with('0') || (first_is_short && part.len() == 3))
+        .any(|part| part.starts_with('0') || (first_is_short && part.len() == 3 && is_digits(part)))
 }
 
 fn rate(text: &str) -> Result<u64, String> {
@@ -99,6 +100,7 @@ mod tests {
             ["1.5M, max", "1k..3k:1k", "100,500"].map(read),
             [vec![1_500_000, 0], vec![1000, 2000, 3000], vec![100, 500]].map(Some)
         );
+        assert_eq!(read("50,10k,max"), Some(vec![50, 10_000, 0]));
         assert_eq!(read("10k..100k").unwrap()[1], 20_000);
         assert!(
             ["100,000", "1,500", "0", "5k..1k", "fast"]
