@@ -141,7 +141,7 @@ pub fn percent(share: f64) -> String {
 
 /// As "1.23 MB", in powers of 1000.
 pub fn bytes(value: u64) -> String {
-    match BYTE_UNITS.iter().find(|unit| value as f64 >= unit.size) {
+    match fitting_unit(value as f64, BYTE_UNITS) {
         Some(unit) => format!("{} {}", three_digits(value as f64 / unit.size), unit.symbol),
         None => format!("{value} B"),
     }
@@ -188,6 +188,11 @@ mod tests {
                 "0 ns", "34 ns", "1.00 µs", "1.23 µs", "56.8 µs", "200 ms", "86400 s"
             ]
         );
+    }
+
+    #[test]
+    fn sizes_never_read_a_thousand() {
+        assert_eq!([999, 999_999].map(bytes), ["999 B", "1.00 MB"]);
     }
 
     #[test]
