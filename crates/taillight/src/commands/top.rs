@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::mpsc::{TrySendError, sync_channel};
+use std::sync::mpsc::{SendError, TrySendError, sync_channel};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -163,9 +163,13 @@ impl Session {
         let (sender, inputs) = sync_channel(QUEUED_INPUTS);
         let result = thread::scope(|scope| {
             let analyser = scope.spawn(|| {
-                // Sending fails once the screen has closed, and the results are then of no use.
+                // Sending fails once the screen has closed, and only a message is then of use.
                 let result = self.analyse(|update| {
-                    let _ = sender.send(Input::Update(update));
+                    if let Err(SendError(Input::Update(Update::Message(message)))) =
+                        sender.send(Input::Update(update))
+                    {
+                        say(&message);
+                    }
                     Ok(())
                 });
                 let _ = sender.send(Input::End);
