@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use taillight_analysis::{Dataset, Recording};
 use taillight_recording::{
     Change, Definition, Definitions, Ending, Event, Layer, OpenLayers, Opening, OutsideThread,
-    Packer, State, Step, Thread, ThreadId, TimeRange, TrackRewriter, Tracks, Waker, Warning,
-    Writer,
+    Packer, State, Step, Thread, ThreadId, TimeRange, TrackRewriter, Tracks, WaitDetail, Waker,
+    Warning, Writer,
 };
 
 /// Writes an excerpt of the dataset's first recording.
@@ -163,6 +163,8 @@ struct TrackCopier<'a> {
     events_seen: u64,
     /// Of the events so far that set a lasting state, those still in force.
     states_in_force: Vec<Event>,
+    /// The events of the system call or the sleep that the thread is in.
+    wait: Vec<Event>,
     is_in_range: bool,
     rewriter: TrackRewriter,
 }
@@ -182,6 +184,7 @@ impl<'a> TrackCopier<'a> {
             open: OpenLayers::default(),
             events_seen: 0,
             states_in_force: Vec::new(),
+            wait: Vec::new(),
             is_in_range: false,
             rewriter: TrackRewriter::new(tracks.new_track(thread)),
         }
@@ -234,7 +237,9 @@ impl<'a> TrackCopier<'a> {
         let is_selected = self.follow(event);
         self.remember_state(event);
         if self.is_in_range && is_selected {
-            if let Event::Woken(Waker::Thread(waker)) = event {
+            if let Event::Woken(Waker::Thread(waker))
+            | Event::WaitDetail(WaitDetail::Holder(waker)) = event
+            {
                 output.define_waker(waker)?;
             }
             self.rewriter.push(time, event);
@@ -298,6 +303,19 @@ impl<'a> TrackCopier<'a> {
     /// If `event` sets a lasting state, it replaces the earlier event that set the same state.
     fn remember_state(&mut self, event: Event) {
         match event {
+            Event::SystemCall(_) | Event::Asleep(_) => self.wait = vec![event],
+            // A holder may be a thread that is not defined until the range has an event of it.
+            Event::WaitDetail(WaitDetail::Stack(_) | WaitDetail::Object(_))
+                if !self.wait.is_empty() =>
+            {
+                self.wait.push(event)
+            }
+            Event::SystemReturn(_) | Event::SystemCallGap | Event::State(State::Running(_)) => {
+                self.wait.clear()
+            }
+            _ => {}
+        }
+        match event {
             Event::Muting { function, .. } => self.states_in_force.retain(
                 |earlier| !matches!(earlier, Event::Muting { function: other, .. } if *other == function),
             ),
@@ -320,7 +338,7 @@ impl<'a> TrackCopier<'a> {
     /// Restates the states and the open calls, at the start of the time range.
     fn begin_range(&mut self, time: u64) {
         self.is_in_range = true;
-        for &event in &self.states_in_force {
+        for &event in self.states_in_force.iter().chain(&self.wait) {
             self.rewriter.push(time, event);
         }
         for call in self.selected_open_calls() {

@@ -237,6 +237,18 @@ fn a_deadlock_leads_and_names_both_threads_and_locks() {
 }
 
 #[test]
+fn an_excerpt_keeps_the_waits_that_began_before_it() {
+    let sandbox = with("gcc", "stuck", Sandbox::new());
+    sandbox.ok("taillight record ./stuck deadlock");
+    let late_ns = sandbox.json("why").rows()[0]["time_ns"].as_u64().unwrap() + 200_000_000;
+    sandbox.ok(&format!(
+        "taillight export --format tl --from {late_ns}ns -o late.tl"
+    ));
+    let waits = sandbox.ok("taillight report late.tl --view waits").out;
+    assert_has(&waits, &["transfer", "the mutex `ledger`"]);
+}
+
+#[test]
 fn a_lock_whose_holder_has_ended_says_so() {
     let sandbox = with("gcc", "stuck", Sandbox::new());
     sandbox.ok("taillight record ./stuck exited");
