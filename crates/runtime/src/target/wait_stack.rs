@@ -77,7 +77,13 @@ fn readable_end(address: usize) -> usize {
 /// that are not public. So this looks for two adjacent words that describe such an allocation.
 fn is_on_threads_stack(address: usize, thread: usize) -> bool {
     let page = thread & !(arch::PAGE - 1);
-    (page..page + arch::PAGE - WORD).step_by(WORD).any(|field| {
+    // On the other side of the thread pointer lie the program's own thread-local variables.
+    let descriptor = if cfg!(target_arch = "x86_64") {
+        thread..page + arch::PAGE - WORD
+    } else {
+        page..thread - WORD
+    };
+    descriptor.step_by(WORD).any(|field| {
         // SAFETY: the thread pointer's page is mapped.
         let (start, bytes) = unsafe { (read(field), read(field + WORD)) };
         let end = start.wrapping_add(bytes);
