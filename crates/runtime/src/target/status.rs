@@ -5,6 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::sys;
 
+/// Room for the lines after a list of several thousand groups.
+const BYTES: usize = 64 << 10;
+
 /// The file's text, which is empty if it cannot be read.
 pub struct Status(&'static [AtomicU8]);
 
@@ -12,7 +15,7 @@ impl Status {
     /// One thread at a time may hold one.
     pub fn read() -> Self {
         /// Not on the stack, because a hook may come here.
-        static TEXT: [AtomicU8; 4096] = [const { AtomicU8::new(0) }; 4096];
+        static TEXT: [AtomicU8; BYTES] = [const { AtomicU8::new(0) }; BYTES];
         let length = sys::read_file(c"/proc/thread-self/status", &TEXT);
         Self(TEXT.get(..length).unwrap_or_default())
     }
