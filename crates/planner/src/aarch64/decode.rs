@@ -164,8 +164,8 @@ fn reference(word: u32, address: u64) -> Option<Reference> {
     }
 }
 
-/// What the one instruction in `code` does to `x8`. Any instruction with `x8` in its `Rd` or `Rt` field
-/// is taken to write it.
+/// What the one instruction in `code` does to `x8`. Any instruction with `x8` in its `Rd` or `Rt` field,
+/// or in `Rt2` of a pair, is taken to write it.
 pub fn number_write(code: &[u8]) -> NumberWrite {
     const NUMBER_REGISTER: u32 = 8;
     /// `movz`, of either width, with no shift.
@@ -173,9 +173,33 @@ pub fn number_write(code: &[u8]) -> NumberWrite {
         mask: 0x7fe0_0000,
         bits: 0x5280_0000,
     };
+    /// `ldp` and `ldnp` of general registers.
+    const LOAD_PAIR: Pattern = Pattern {
+        mask: 0x3e40_0000,
+        bits: 0x2840_0000,
+    };
     match code.try_into().map(u32::from_le_bytes) {
+        Ok(word) if LOAD_PAIR.matches(word) && word >> 10 & 0x1f == NUMBER_REGISTER => {
+            NumberWrite::Unknown
+        }
         Ok(word) if word & 0x1f != NUMBER_REGISTER => NumberWrite::None,
         Ok(word) if MOVZ.matches(word) => NumberWrite::Constant(word >> 5 & 0xffff),
         _ => NumberWrite::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_second_register_of_a_loaded_pair_may_be_the_number() {
+        // `ldp x7, x8, [sp]` and `stp x7, x8, [sp]`.
+        let [load, store] =
+            [0xa940_23e7_u32, 0xa900_23e7].map(|word| number_write(&word.to_le_bytes()));
+        assert!(matches!(
+            [load, store],
+            [NumberWrite::Unknown, NumberWrite::None]
+        ));
     }
 }
