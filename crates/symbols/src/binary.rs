@@ -258,15 +258,10 @@ impl Binary {
 
     /// The names of the functions that the linker has folded into `name`, which starts at `start`.
     pub fn folded_into(&self, start: FileAddress, name: &str) -> Vec<String> {
-        // Similar names are taken for aliases of one function, such as `malloc` and `__libc_malloc`, or
-        // the variants of a C++ constructor.
-        let plain = |name: &str| name.trim_matches('_').to_lowercase();
-        let is_alias = |other: &str| {
-            plain(other).contains(&plain(name)) || plain(name).contains(&plain(other))
-        };
         let others = self.table().others_at(start.0).map(RawName::demangle);
-        let mut others =
-            Vec::from_iter(others.filter(|other| !is_alias(other) && !other.starts_with('_')));
+        let mut others = Vec::from_iter(
+            others.filter(|other| !are_aliases(name, other) && !other.starts_with('_')),
+        );
         others.sort_unstable();
         others.dedup();
         others
@@ -357,4 +352,34 @@ fn mini_debug_info<'a, R: ReadRef<'a>>(elf: &Elf<'a, R>) -> Option<Vec<u8>> {
     let mut unpacked = std::io::Cursor::new(vec![0; LARGEST_MINI_DEBUG_INFO].into_boxed_slice());
     lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
     Some(unpacked.get_ref()[..unpacked.position() as usize].to_vec())
+}
+
+/// Whether two names of one address are taken to be of one function, as are `malloc` and `__libc_malloc`,
+/// `open` and `open64`, or `parse` and `parse.localalias`.
+fn are_aliases(first: &str, second: &str) -> bool {
+    let [first, second] = [first, second].map(|name| {
+        let stem = name
+            .split('@')
+            .next()
+            .unwrap_or(name)
+            .trim_end_matches(".localalias");
+        stem.trim_matches('_').trim_end_matches("64").to_lowercase()
+    });
+    let has_prefixed = |long: &str, short: &str| {
+        long.strip_suffix(short)
+            .is_some_and(|prefix| prefix.len() < 2 || prefix.ends_with(['_', ':']))
+    };
+    has_prefixed(&first, &second) || has_prefixed(&second, &first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_only_holds_another_is_no_alias() {
+        assert!(are_aliases("malloc", "__libc_malloc") && are_aliases("__libc_open64", "open"));
+        assert!(are_aliases("parse.localalias", "parse") && are_aliases("free", "cfree"));
+        assert!(!are_aliases("get", "get_size") && !are_aliases("code", "decode"));
+    }
 }
