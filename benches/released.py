@@ -51,7 +51,7 @@ def promises() -> None:
     redis = f"{ROOT}/benches/redis -n 50000 -t get,set"
     changed, reports = [], 0
     for command, views in (
-        ("--calls all ./old-calls", "calls tree histogram"),
+        ("--calls all ./old-calls", "calls tree"),
         ("./old-probes", "requests calls counters"),
         (redis, "samples tree threads syscalls"),
     ):

@@ -312,8 +312,7 @@ impl Dataset {
             || thread.is_some()
             || from_ns.is_some()
             || to_ns.is_some();
-        // Merging ranks adds up their histograms.
-        let is_one_of_ranks = self.filter.rank.is_some()
+        let is_of_other_rank = self.filter.rank.is_some()
             && self.filter.rank
                 != recording
                     .definitions()
@@ -321,7 +320,7 @@ impl Dataset {
                     .rank
                     .as_ref()
                     .map(|rank| rank.number);
-        if recording.snapshots.is_none() || is_narrowed || is_one_of_ranks {
+        if recording.snapshots.is_none() || is_narrowed || is_of_other_rank {
             return None;
         }
         let all = recording.definitions().histograms.values();
