@@ -52,9 +52,10 @@ impl Page {
             let in_hardware = match index {
                 None => 0,
                 Some(_) if self.capabilities.load(Relaxed) & MAY_READ == 0 => return None,
-                // SAFETY: the page says so.
                 Some(index) => {
-                    (unsafe { arch::read_counter(index) } << unused_bits) as i64 >> unused_bits
+                    // SAFETY: the page says so.
+                    let bits = unsafe { arch::read_counter(index) };
+                    (bits << unused_bits) as i64 >> unused_bits
                 }
             };
             let count = self.offset.load(Acquire).wrapping_add_signed(in_hardware);
