@@ -4,6 +4,7 @@
 mod libfuzzer;
 mod planner;
 mod reseal;
+mod symbols;
 
 use std::fs;
 use std::io::{self, Seek};
@@ -50,8 +51,8 @@ pub fn feed(parser: &str, bytes: &[u8]) {
     let result = match parser {
         "tl" => open_and_check(bytes, SINGLE_FILE, read_events),
         "analyses" => open_and_check(bytes, SINGLE_FILE, run_analyses),
-        "ctf" => open_and_check(bytes, CTF_TRACE, assert_undamaged),
-        "perf-data" => open_and_check(bytes, SINGLE_FILE, assert_undamaged),
+        "ctf" | "ctf-2" => open_and_check(bytes, CTF_TRACE, assert_undamaged),
+        "perf-data" | "folded" => open_and_check(bytes, SINGLE_FILE, assert_undamaged),
         "pflw" => {
             let _ = LibraryMap::decode(bytes);
             open_and_check(bytes, PFLW_RANK, assert_undamaged)
@@ -68,6 +69,7 @@ pub fn feed(parser: &str, bytes: &[u8]) {
             planner::plan_and_assemble(bytes);
             Ok(())
         }
+        "symbols" => symbols::read(bytes),
         "rings" => record_ring(bytes).and_then(assert_undamaged),
         _ => panic!("there is no parser {parser}"),
     };

@@ -53,8 +53,9 @@ pub struct PatchedRun {
 }
 
 impl PatchedRun {
-    /// `launcher` is `env`, or an emulator.
+    /// `launcher` is `env`, or an emulator. The variable `CHECKER` names a program to use in its place.
     pub fn of(compiler: &str, arguments: &[&str], launcher: &str) -> Self {
+        let launcher = &std::env::var("CHECKER").unwrap_or(launcher.into());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let Compiled { directory, path } = compile(
             compiler,
