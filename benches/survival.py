@@ -46,7 +46,7 @@ def stays_correct(attaches: bool, delay: float) -> bool:
     """Kills the recorder of a program that checks all its results, while it may be patching that."""
     program = str(WORK / "live")
     with tempfile.TemporaryDirectory() as folder:
-        start = partial(subprocess.Popen, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        start = partial(subprocess.Popen, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         first = start([program] if attaches else [TAILLIGHT, "record", program])
         assert first.stdin and first.stdout
         first.stdout.readline()
@@ -56,7 +56,7 @@ def stays_correct(attaches: bool, delay: float) -> bool:
         recorder.wait()
         time.sleep(0.1)
         first.stdin.close()
-        is_correct = bool(first.stdout.read() == b"correct\n")
+        is_correct = first.stdout.read() == "correct\n"
         first.wait()
     return is_correct
 
