@@ -245,7 +245,7 @@ fn an_excerpt_keeps_the_waits_that_began_before_it() {
         "taillight export --format tl --from {late_ns}ns -o late.tl"
     ));
     let waits = sandbox.ok("taillight report late.tl --view waits").out;
-    assert_has(&waits, &["transfer", "the mutex `ledger`"]);
+    assert_has(&waits, &["take_both, on the mutex `ledger`"]);
 }
 
 #[test]
