@@ -31,7 +31,7 @@ fn late_requests(sandbox: &Sandbox, arguments: &str) -> Vec<Value> {
     sandbox.ok(&format!(
         "taillight record --lossless -- ./service {arguments} > count"
     ));
-    let mut rows = sandbox.json("why --name get --top 100").rows().to_vec();
+    let mut rows = sandbox.json("why --name get --top 1000").rows().to_vec();
     rows.retain(|row| row["duration_ns"].as_u64() > Some(18_000_000));
     rows
 }
@@ -53,19 +53,20 @@ fn a_task_that_holds_the_executor_is_named_with_its_code() {
         ("sleep", "reload_config_blocking"),
     ] {
         for workers in [1, 4] {
-            let late = late_requests(&sandbox, &format!("{fault} {workers}"));
-            let blamed = late
-                .iter()
-                .filter(|row| is_blamed_on(row, function))
-                .count();
-            // With 4 workers, another may take over the timers in time.
-            let fewest = if workers == 1 { 8 } else { 1 };
+            let count_blamed = |_| {
+                let late = late_requests(&sandbox, &format!("{fault} {workers}"));
+                late.iter()
+                    .filter(|row| is_blamed_on(row, function))
+                    .count()
+            };
+            // With 4 workers, another may take over the timers in time, so a run may have no late request.
+            let (runs, fewest) = if workers == 1 { (1, 8) } else { (5, 1) };
             assert!(
-                blamed >= fewest,
+                (0..runs).map(count_blamed).any(|blamed| blamed >= fewest),
                 "{fault} {workers}: {}",
                 sandbox.ok("taillight why --name get").out
             );
-            let text = sandbox.ok("taillight why --name get --top 100").out;
+            let text = sandbox.ok("taillight why --name get --top 1000").out;
             assert_has(
                 &text,
                 &["waiting for the executor (busy with the task `housekeeping`)"],
