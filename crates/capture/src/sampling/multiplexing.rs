@@ -33,25 +33,31 @@ fn running_ns<'a>(events: impl IntoIterator<Item = &'a EventTimes>) -> f64 {
     each.sum::<u64>() as f64
 }
 
+/// A thread's events, one for each CPU, are enabled together, so the longest time stands for all.
+fn enabled_ns(events: &[EventTimes]) -> f64 {
+    let mut by_thread: FxHashMap<u32, u64> = FxHashMap::default();
+    for event in events {
+        let enabled_ns = by_thread.entry(event.opened_on).or_default();
+        *enabled_ns = event.times.enabled_ns.max(*enabled_ns);
+    }
+    by_thread.values().sum::<u64>() as f64
+}
+
 impl Shares {
     /// `software` holds the events of a source that needs no counter. They tell where the target ran.
     fn of(events: &[EventTimes], software: &[EventTimes]) -> Self {
-        // A thread's events, one for each CPU, are all enabled for the same time.
-        let mut enabled_by_thread: FxHashMap<u32, u64> = FxHashMap::default();
-        for event in events {
-            let enabled_ns = enabled_by_thread.entry(event.opened_on).or_default();
-            *enabled_ns = event.times.enabled_ns.max(*enabled_ns);
-        }
-        let enabled_ns = enabled_by_thread.values().sum::<u64>() as f64;
         let ratio = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { 1.0 };
         let cpus = std::collections::BTreeSet::from_iter(events.iter().map(|event| event.cpu));
         let on_its_cpus = ratio(
             running_ns(software.iter().filter(|event| cpus.contains(&event.cpu))),
             running_ns(software),
         );
+        // The kernel's enabled time lacks some of what inheriting threads ran on other CPUs. A software
+        // event always runs, and so shows by how much.
+        let wanted_ns = enabled_ns(events) * ratio(running_ns(software), enabled_ns(software));
         Self {
             on_its_cpus,
-            with_a_counter: ratio(running_ns(events), enabled_ns * on_its_cpus),
+            with_a_counter: ratio(running_ns(events), wanted_ns * on_its_cpus),
         }
     }
 }
@@ -139,21 +145,29 @@ mod tests {
         };
         let cpus = Machine::this().online_cpus();
         let open = |&cpu| request.open(0, cpu, Start::Later).unwrap();
-        let descriptors: Vec<_> = cpus.iter().map(open).collect();
-        descriptors.iter().for_each(|event| event.enable(true));
+        let sources = [(); 2].map(|()| Vec::from_iter(cpus.iter().map(open)));
+        let enable = |is_on| {
+            sources
+                .iter()
+                .flatten()
+                .for_each(|event| event.enable(is_on))
+        };
+        enable(true);
         std::thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| (0..5_000_000_u64).map(std::hint::black_box).sum::<u64>());
             }
         });
-        descriptors.iter().for_each(|event| event.enable(false));
+        enable(false);
         let times = |(&cpu, descriptor): (_, &taillight_perf::Descriptor)| EventTimes {
             opened_on: 0,
             cpu,
             times: descriptor.times().unwrap(),
         };
-        let events: Vec<_> = cpus.iter().zip(&descriptors).map(times).collect();
-        let share = Shares::of(&events, &[]).with_a_counter;
+        let [events, software] = sources
+            .each_ref()
+            .map(|source| Vec::from_iter(cpus.iter().zip(source).map(times)));
+        let share = Shares::of(&events, &software).with_a_counter;
         assert!(
             running_ns(&events) > 0.0 && (share - 1.0).abs() < 0.05,
             "{share}"
