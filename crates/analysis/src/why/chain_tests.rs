@@ -143,6 +143,17 @@ fn a_wait_for_a_lock_is_split_among_all_who_held_it_and_ends_with_waking_up() {
 }
 
 #[test]
+fn a_holder_is_shown_with_what_its_outermost_function_called() {
+    let mut scene = Scene::new();
+    scene.add_victim(Action::Lock);
+    let (running, wake) = (Event::State(State::Running(1)), scene.call(Action::Wake));
+    let entries = [running, enter(1), enter(2), enter(3)].map(|event| (1, event));
+    let exits = [EXIT, EXIT, EXIT, wake, DONE].map(|event| (100, event));
+    scene.add(1, &[&entries[..], &exits].concat());
+    assert_eq!(scene.row().root.unwrap().place, "f3 < f2 < f1");
+}
+
+#[test]
 fn the_root_is_past_a_fellow_victim_who_did_the_waking() {
     let mut scene = Scene::new();
     scene.add_victim(Action::Condition);

@@ -299,6 +299,12 @@ impl<'a> Classifier<'a> {
             // The innermost traced call says more than the inlined function that a sample is in.
             indices.extend(nodes.iter().position(|node| !node.is_sampled));
             indices.extend([anchor, anchor + 1]);
+            // The anchor may only start the work, as a task's closure does, so its traced callee is shown too.
+            indices.extend(
+                anchor
+                    .checked_sub(1)
+                    .filter(|&callee| !nodes[callee].is_sampled),
+            );
         } else if matches!(bucket, TimeBucket::Code(_)) {
             indices.extend(0..HOLDER_DEPTH);
         }
