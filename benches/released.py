@@ -60,6 +60,11 @@ def promises() -> None:
             old, new = (
                 json.loads(run(f"{binary} report old.tl --view {view} --json"))["rows"] for binary in (OLD, "taillight")
             )
+            # Rows that tie may come in either order.
+            old, new = (
+                sorted(rows, key=lambda entry: (str(entry.get("name")), str(entry.get("module"))))
+                for rows in (old, new)
+            )
             changed += differences(old, new, view)
             reports += 1
     print(*changed[:20], sep="\n", end="\n" if changed else "")

@@ -46,7 +46,14 @@ def stays_correct(attaches: bool, delay: float) -> bool:
     """Kills the recorder of a program that checks all its results, while it may be patching that."""
     program = str(WORK / "live")
     with tempfile.TemporaryDirectory() as folder:
-        start = partial(subprocess.Popen, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        start = partial(
+            subprocess.Popen,
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
         first = start([program] if attaches else [TAILLIGHT, "record", program])
         assert first.stdin and first.stdout
         first.stdout.readline()
