@@ -299,11 +299,14 @@ impl<'a> Classifier<'a> {
             // The innermost traced call says more than the inlined function that a sample is in.
             indices.extend(nodes.iter().position(|node| !node.is_sampled));
             indices.extend([anchor, anchor + 1]);
+            let says_more = |node: PathLevel| {
+                !node.is_sampled && self.dataset.catalog.entry(node.symbol).has_name()
+            };
             // The anchor may only start the work, as a task's closure does, so its traced callee is shown too.
             indices.extend(
                 anchor
                     .checked_sub(1)
-                    .filter(|&callee| !nodes[callee].is_sampled),
+                    .filter(|&callee| says_more(nodes[callee])),
             );
         } else if matches!(bucket, TimeBucket::Code(_)) {
             indices.extend(0..HOLDER_DEPTH);
