@@ -67,11 +67,12 @@ def testpmd() -> None:
     turns = Turns(
         5,
         plain=lambda: number(f"{dpdk.MEMIF} {plain} 1"),
+        default=lambda: number(f"taillight record -- {dpdk.MEMIF} {plain} 2"),
         taillight=lambda: number(f"taillight record {keep} -- {dpdk.MEMIF} {plain} 1"),
         uftrace=lambda: dpdk.under_uftrace(plain, patched),
     )
     best = {name: max(rates) for name, rates in turns.results.items()}
-    for name, how in ("taillight", "kept and started by `record`"), ("uftrace", "under `uftrace -P` on those three"):
+    for name, how in (("default", "started by `record` in the default mode"), ("taillight", "started by `record`, with those three timed"), ("uftrace", "under `uftrace -P` on those three")):
         row(f"… {how}, as the best of five runs against {best['plain']:.1f} Mpps", f"{best[name] / best['plain']:.0%}")
 
 
