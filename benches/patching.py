@@ -72,7 +72,11 @@ def testpmd() -> None:
         uftrace=lambda: dpdk.under_uftrace(plain, patched),
     )
     best = {name: max(rates) for name, rates in turns.results.items()}
-    for name, how in (("default", "started by `record` in the default mode"), ("taillight", "started by `record`, with those three timed"), ("uftrace", "under `uftrace -P` on those three")):
+    for name, how in (
+        ("default", "started by `record` in the default mode"),
+        ("taillight", "started by `record`, with those three timed"),
+        ("uftrace", "under `uftrace -P` on those three"),
+    ):
         row(f"… {how}, as the best of five runs against {best['plain']:.1f} Mpps", f"{best[name] / best['plain']:.0%}")
 
 
