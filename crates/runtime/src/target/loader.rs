@@ -48,6 +48,11 @@ static DESTRUCTOR: extern "C" fn() = at_exit;
 /// That gives notice of every load. Wrapping `dlopen` would too, but it breaks `$ORIGIN`.
 #[unsafe(no_mangle)]
 pub extern "C" fn __gmon_start__() {
+    // A library that is linked with `-z initfirst`, as Valgrind's are, runs before the C library has set `environ`.
+    // SAFETY: no other thread runs before the runtime has started.
+    if !STARTED.load(SeqCst) && unsafe { environ }.is_null() {
+        return;
+    }
     if !STARTED.swap(true, SeqCst) {
         start();
     } else if is_ready() {

@@ -292,3 +292,11 @@ fn a_thread_filter_selects_each_time_that_a_renamed_thread_had_the_name() {
         &["get", "idle", "put"],
     );
 }
+
+#[test]
+fn a_library_that_is_initialised_before_the_c_library_does_not_stop_tracing() {
+    let sandbox = Sandbox::with("nested");
+    sandbox.ok("echo 'int early;' | gcc -shared -Wl,-z,initfirst -x c - -o early.so");
+    sandbox.record_all("sh -c 'LD_PRELOAD=./early.so:$LD_PRELOAD exec ./nested'");
+    assert_eq!(sandbox.calls().count("branch"), 1);
+}
