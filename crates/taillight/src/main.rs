@@ -1,6 +1,7 @@
 //! The `taillight` command.
 
 #![forbid(unsafe_code)]
+#![allow(unexpected_cfgs, reason = "scripts/sanitize sets `sanitized`")]
 
 mod commands;
 mod comparison_folder;
@@ -25,6 +26,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// QUIC allocates for each stream, in bursts that overflow the caches of glibc's `malloc`.
+/// AddressSanitizer checks only memory that comes from `malloc`.
+#[cfg(not(sanitized))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -55,7 +55,11 @@ pub struct PatchedRun {
 impl PatchedRun {
     /// `launcher` is `env`, or an emulator. The variable `CHECKER` names a program to use in its place.
     pub fn of(compiler: &str, arguments: &[&str], launcher: &str) -> Self {
-        let launcher = &std::env::var("CHECKER").unwrap_or(launcher.into());
+        // Valgrind finds errors in a static glibc, patched or not.
+        let checker = std::env::var("CHECKER")
+            .ok()
+            .filter(|_| !arguments.contains(&"-static"));
+        let launcher = checker.as_deref().unwrap_or(launcher);
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let Compiled { directory, path } = compile(
             compiler,
