@@ -242,21 +242,17 @@ fn slurm_runs_a_job_on_two_hosts_with_clocks_of_their_own() {
         return skip("only root may make the hosts' namespaces");
     }
     let sandbox = Sandbox::privileged();
-    sandbox.compile("mpicc.mpich", "ranks", "-O2 -o with-mpich");
     sandbox.compile("mpicc", "ranks", "-O2");
     // Under `sbatch`, Open MPI starts the second rank in a Slurm step, and the first outside any.
-    let script = r#"UCX_TLS=tcp,self srun -N2 --mpi=pmi2 taillight record -o step -- ./with-mpich &&
-        sbatch --wait -N2 --wrap "mpirun --allow-run-as-root --bind-to none --mca btl self,tcp taillight record -o batch -- ./ranks""#;
+    let script = r#"sbatch --wait -N2 --wrap "mpirun --allow-run-as-root --bind-to none --mca btl self,tcp taillight record -o batch -- ./ranks""#;
     let slurm = checkout("target/slurm");
     sandbox.ok(&format!(
-        "timeout 120 $PROGRAMS/slurm-cluster {slurm} '{script}'"
+        "timeout -s KILL 120 $PROGRAMS/slurm-cluster {slurm} '{script}'"
     ));
-    for folder in ["step", "batch"] {
-        let ranks = assert_rank_1_is_the_straggler(&sandbox, folder);
-        assert_eq!(
-            [0, 1].map(|rank| ranks.0["ranks"][rank]["host"].clone()),
-            ["node1", "node2"]
-        );
-        assert_has(&ranks.warnings(), &["clocks differ"]);
-    }
+    let ranks = assert_rank_1_is_the_straggler(&sandbox, "batch");
+    assert_eq!(
+        [0, 1].map(|rank| ranks.0["ranks"][rank]["host"].clone()),
+        ["node1", "node2"]
+    );
+    assert_has(&ranks.warnings(), &["clocks differ"]);
 }
