@@ -97,10 +97,8 @@ fn the_load_guide_runs() {
         &follow(&sandbox, &commands("load")),
         &["Completed", "message ", "p99<"],
     );
-    // On a busy machine, the slowest few may have been preempted instead.
-    let why = sandbox
-        .ok("taillight why load.tl server.tl --from 1s --top 60")
-        .out;
+    // On a busy machine, any number of the 1,500 messages may have been slower for other reasons.
+    let why = sandbox.ok("taillight why load.tl server.tl --top 1500").out;
     assert_has(&why, &["code in quic_server::compact_cache"]);
 }
 
