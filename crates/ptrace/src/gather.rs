@@ -29,12 +29,14 @@ pub struct Gathered {
     pub began_ns: u64,
 }
 
-/// Stops the selected threads. After an error some may stay attached until this thread exits.
+/// Stops the selected threads. After an error some may stay attached until this thread exits, and
+/// `abandoned` gains the times in which threads were held in vain.
 pub fn gather(
     pid: u32,
     selection: Selection,
     deadlines: &Deadlines,
     c_library_stubs: &[Range<u64>],
+    abandoned: &mut Vec<Range<u64>>,
 ) -> Result<Gathered, StopError> {
     let result = confirm_refusal(|| {
         let mut survey = Survey::take(pid, selection)?;
@@ -44,6 +46,7 @@ pub fn gather(
             pid,
             stopped: Stopped::new(survey.space, deadlines.clone()),
             awaited: Vec::new(),
+            began_ns: None,
             failure: None,
             deadlines,
         };
@@ -53,7 +56,7 @@ pub fn gather(
                 began_ns,
             }),
             Err(error) => {
-                gathering.abandon();
+                abandoned.extend(gathering.abandon());
                 Err(error)
             }
         }
@@ -85,6 +88,8 @@ struct Gathering<'a> {
     stopped: Stopped,
     /// Threads that were interrupted and have not stopped yet.
     awaited: Vec<Sighting>,
+    /// When the first thread was interrupted.
+    began_ns: Option<u64>,
     /// Why a thread that stopped could not be held.
     failure: Option<io::Error>,
     deadlines: &'a Deadlines,
@@ -142,7 +147,7 @@ impl Gathering<'_> {
         })
     }
 
-    /// Seizes all the threads and then interrupts them. Returns when that began.
+    /// Seizes all the threads and then interrupts them. Returns when the first of this stop was interrupted.
     fn interrupt(&mut self, sightings: Vec<Sighting>) -> Result<u64, StopError> {
         let mut seized = Vec::new();
         for sighting in sightings {
@@ -154,7 +159,7 @@ impl Gathering<'_> {
         }
         // Sleeping threads go first: they take longer to stop, and lose no running time meanwhile.
         seized.sort_by_key(|sighting| sighting.call.is_none());
-        let began_ns = clock::raw_ns();
+        let began_ns = *self.began_ns.get_or_insert_with(clock::raw_ns);
         for sighting in seized {
             // This fails only if the thread has exited, which `collect` then finds.
             let _ = Tracee {
@@ -227,19 +232,34 @@ impl Gathering<'_> {
         Ok(())
     }
 
-    /// Releases the held threads at once, and the others as they stop.
+    /// Releases the held threads at once, and the others as they stop. Returns when any was held.
     ///
     /// Leaving those to the kernel would let the `EINTR` of their interrupted calls through.
-    fn abandon(&mut self) {
-        self.stopped.release();
+    fn abandon(&mut self) -> Vec<Range<u64>> {
+        let mut holds = Vec::new();
+        let Some(began_ns) = self.began_ns else {
+            return holds;
+        };
+        // A thread may have stopped at any time since it was last looked at.
+        let mut last_look_ns = began_ns;
+        let mut release = |gathering: &mut Self| {
+            let is_any_held = !gathering.stopped.threads.is_empty();
+            let released_ns = gathering.stopped.release();
+            if is_any_held {
+                holds.push(last_look_ns..released_ns);
+            }
+            last_look_ns = released_ns;
+        };
+        release(self);
         self.await_stragglers(|gathering| {
             gathering.collect();
-            gathering.stopped.release();
+            release(gathering);
         });
+        holds
     }
 
     /// Repeats `collect` for as long as an awaited thread is likely to stop.
-    fn await_stragglers(&mut self, collect: impl Fn(&mut Self)) {
+    fn await_stragglers(&mut self, mut collect: impl FnMut(&mut Self)) {
         let is_about_to_stop = |sighting: &Sighting| {
             let state = sighting.task.stat().map(|stat| stat.state);
             matches!(state, Ok(State::Runnable | State::TracerStopped))

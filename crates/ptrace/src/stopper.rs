@@ -1,5 +1,6 @@
 //! The entry point: makes stops one at a time, and ends restarted calls at their deadlines.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -37,6 +38,8 @@ struct Shared {
     turn: Mutex<()>,
     deadlines: Deadlines,
     c_library_stubs: Mutex<Vec<Range<u64>>>,
+    /// By pid.
+    abandoned: Mutex<HashMap<u32, Vec<Range<u64>>>>,
 }
 
 impl Stopper {
@@ -68,6 +71,12 @@ impl Stopper {
         work: impl FnOnce(&mut Stopped) -> T + Send,
     ) -> Result<Paused<T>, StopError> {
         self.stop(pid, Selection::LeastDisturbed, work)
+    }
+
+    /// The times in which failed stops held some of the process's threads, since this was last called.
+    /// They are in order, and on the clock of [`Paused`].
+    pub fn take_abandoned(&self, pid: u32) -> Vec<Range<u64>> {
+        self.shared.abandoned().remove(&pid).unwrap_or_default()
     }
 
     /// Hands the deadlines of restarted calls to the kernel, or else waits for those of the next second.
@@ -135,6 +144,12 @@ impl Shared {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn abandoned(&self) -> MutexGuard<'_, HashMap<u32, Vec<Range<u64>>>> {
+        self.abandoned
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn take_turn(&self) -> MutexGuard<'_, ()> {
         self.turn.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -145,11 +160,18 @@ impl Shared {
         selection: Selection,
         work: impl FnOnce(&mut Stopped) -> T + Send,
     ) -> Result<Paused<T>, StopError> {
+        let mut abandoned = Vec::new();
         let trace = || {
             let Gathered {
                 mut stopped,
                 began_ns,
-            } = gather(pid, selection, &self.deadlines, &self.c_library_stubs())?;
+            } = gather(
+                pid,
+                selection,
+                &self.deadlines,
+                &self.c_library_stubs(),
+                &mut abandoned,
+            )?;
             let tids = stopped.threads().map(|thread| thread.tid).collect();
             let value = work(&mut stopped);
             let ended_ns = stopped.release();
@@ -160,7 +182,11 @@ impl Shared {
                 ended_ns,
             })
         };
-        tracer_thread::run(pid, trace).map_err(StopError::System)?
+        let result = tracer_thread::run(pid, trace);
+        if !abandoned.is_empty() {
+            self.abandoned().entry(pid).or_default().extend(abandoned);
+        }
+        result.map_err(StopError::System)?
     }
 
     fn end_overdue_calls(&self) {

@@ -23,6 +23,16 @@ static long vfork_until_input(void) {
   return 0;
 }
 
+static void *sleep_for_ever(void *unused) {
+  for (;;) pause();
+  return unused;
+}
+
+static long vfork_beside_a_sleeper(void) {
+  start(sleep_for_ever, NULL);
+  return vfork_until_input();
+}
+
 // Each call must get its own full timeout, although it looks like the one before.
 static long receive_repeatedly(int milliseconds) {
   struct timeval limit = {milliseconds / 1000, milliseconds % 1000 * 1000};
@@ -87,6 +97,7 @@ int main(int count, char **arguments) {
   if (!strcmp(kind, "vtime")) result = read_terminal(0, milliseconds, "");
   if (!strcmp(kind, "once")) result = receive_once(milliseconds);
   if (!strcmp(kind, "vfork")) result = vfork_until_input();
+  if (!strcmp(kind, "vfork-and-sleeper")) result = vfork_beside_a_sleeper();
   if (!strcmp(kind, "repeatedly")) result = receive_repeatedly(milliseconds);
   printf("%ld %d %ld\n", result, errno, now_us() - began);
   return 42;

@@ -106,6 +106,23 @@ fn a_thread_that_cannot_stop_is_let_go() {
         );
         assert!(program.proc_file("status").contains("TracerPid:\t0\n"));
     }
+    assert_eq!(stopper.take_abandoned(program.pid()), []);
+    program.send_input();
+    assert_eq!(program.outcome().result, 0);
+}
+
+#[test]
+fn a_failed_stop_says_when_it_held_the_other_threads() {
+    let mut program = Binary::build("blocked", DYNAMIC).start(&["vfork-and-sleeper"]);
+    program.await_state('D');
+    let stopper = Stopper::new();
+    assert!(stopper.stop_all(program.pid(), |_| {}).is_err());
+    let holds = stopper.take_abandoned(program.pid());
+    assert!(
+        matches!(&holds[..], [hold] if !hold.is_empty()),
+        "{holds:?}"
+    );
+    assert_eq!(stopper.take_abandoned(program.pid()), []);
     program.send_input();
     assert_eq!(program.outcome().result, 0);
 }

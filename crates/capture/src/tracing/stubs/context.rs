@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use taillight_builder::added_code::{AddedCode, StubRow};
 use taillight_builder::builder::lock;
 use taillight_builder::modules::{ModuleFile, ModuleFiles};
-use taillight_ptrace::{Paused, Stopper};
+use taillight_ptrace::{Paused, StopError, Stopper};
 
 use super::area::{Area, AssembledArea, PlacedFile};
 use super::assembly::{Stubs, StubsPlan};
@@ -113,18 +113,28 @@ impl Context {
         Some(vdso.addresses.start + binary.offset_of(start)?)
     }
 
-    /// Reports the stop to the drain thread, if it interrupted the program. Returns the result of the work
-    /// that was done during the stop.
-    pub fn record_stop<T>(&self, pid: u32, paused: Paused<T>, pause: Pause) -> T {
+    /// Reports the stop to the drain thread, if it interrupted the program. One that failed has held threads
+    /// too. Returns the result of the work that was done during the stop.
+    pub fn record_stop<T>(
+        &self,
+        pid: u32,
+        stop: Result<Paused<T>, StopError>,
+        pause: Pause,
+    ) -> Result<T, StopError> {
+        let mut holds = self.stopper.take_abandoned(pid);
+        holds.extend(stop.iter().map(|paused| paused.began_ns..paused.ended_ns));
+        holds.sort_by_key(|hold| hold.end);
         if pause == Pause::Unexpected {
-            // Sending fails only once the recording has ended.
-            let _ = self.stops.send(Stop {
-                pid,
-                began_ns: paused.began_ns,
-                ended_ns: paused.ended_ns,
-            });
+            for hold in holds {
+                // Sending fails only once the recording has ended.
+                let _ = self.stops.send(Stop {
+                    pid,
+                    began_ns: hold.start,
+                    ended_ns: hold.end,
+                });
+            }
         }
-        paused.value
+        stop.map(|paused| paused.value)
     }
 
     /// Lets samples in the area's stubs be unwound.

@@ -158,8 +158,8 @@ impl PatchedProcess {
             self.runtime
                 .map_or_else(|| Runtime::inject(&self.memory, stopped), Ok)
         };
-        let paused = context.stopper.stop_one(self.pid, work)?;
-        let runtime = context.record_stop(self.pid, paused, pause)?;
+        let stop = context.stopper.stop_one(self.pid, work);
+        let runtime = context.record_stop(self.pid, stop, pause)??;
         Ok(*self.runtime.insert(runtime))
     }
 }

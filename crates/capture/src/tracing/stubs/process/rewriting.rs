@@ -155,6 +155,6 @@ impl PatchedProcess {
             }
             Ok(foreign)
         };
-        context.record_stop(self.pid, context.stopper.stop_all(self.pid, work)?, pause)
+        context.record_stop(self.pid, context.stopper.stop_all(self.pid, work), pause)?
     }
 }
