@@ -105,8 +105,8 @@ impl Decoder {
         self.pass_event(|event| event)
     }
 
-    /// Gives the next event to `each`. That is inlined separately for entries and for exits, which
-    /// then stay in registers.
+    /// Gives the next event to `each`. That is inlined separately for the entries and the exits of functions
+    /// and of system calls, which then stay in registers.
     #[inline(always)]
     pub fn pass_event<R>(&mut self, mut each: impl FnMut(Event) -> R) -> Option<R> {
         Some(match self.number()? {
@@ -115,8 +115,43 @@ impl Decoder {
                 function: function_id(code - op::ENTER)?,
                 stack: self.stack()?,
             }),
+            op::EXTENDED if self.is_extended(extended::SYSTEM_CALL) => {
+                let end = self.begin_extended();
+                let call = self.system_call()?;
+                self.skip_to(end)?;
+                each(Event::SystemCall(call))
+            }
+            op::EXTENDED if self.is_extended(extended::SYSTEM_RETURN) => {
+                let end = self.begin_extended();
+                let outcome = self.outcome()?;
+                self.skip_to(end)?;
+                each(Event::SystemReturn(outcome))
+            }
             code => each(self.rare_event(code)?),
         })
+    }
+
+    /// Whether a size of one byte is next, and then this code of [`extended`].
+    #[inline(always)]
+    fn is_extended(&self, code: u64) -> bool {
+        let next = self.payload.get(self.op_at..self.op_at + 2);
+        matches!(next, Some(&[..0x80, next_code]) if u64::from(next_code) == code)
+    }
+
+    /// Moves past the two bytes of [`Self::is_extended`], and returns where the operation ends.
+    #[inline(always)]
+    fn begin_extended(&mut self) -> usize {
+        let end = self.op_at + 1 + usize::from(self.payload[self.op_at]);
+        self.op_at += 2;
+        end
+    }
+
+    /// Skips the unknown operands of an operation that ends at `end`.
+    #[inline(always)]
+    fn skip_to(&mut self, end: usize) -> Option<()> {
+        (self.op_at..=self.ops_end)
+            .contains(&end)
+            .then(|| self.op_at = end)
     }
 
     #[inline(never)]
@@ -209,10 +244,7 @@ impl Decoder {
     /// An operation that states the size of its operands. What is not known of it is skipped.
     fn sized_event(&mut self, code: u64) -> Option<Event> {
         let size = usize::try_from(self.number()?).ok()?;
-        let end = self
-            .op_at
-            .checked_add(size)
-            .filter(|&end| end <= self.ops_end)?;
+        let end = self.op_at.checked_add(size)?;
         let event = match code {
             op::WOKEN_BY => Event::Woken(match self.number()?.checked_sub(1) {
                 Some(thread) => Waker::Thread(ThreadId(thread.try_into().ok()?)),
@@ -226,10 +258,7 @@ impl Decoder {
             _ => self.extended_event()?,
         };
         self.has_skipped |= event == Event::Unknown;
-        if self.op_at > end {
-            return None;
-        }
-        self.op_at = end;
+        self.skip_to(end)?;
         Some(event)
     }
 
@@ -277,14 +306,18 @@ impl Decoder {
             extended::WAIT_STACK => Event::WaitDetail(WaitDetail::Stack(StackId(self.u32()?))),
             extended::WAIT_OBJECT => Event::WaitDetail(WaitDetail::Object(self.function()?)),
             extended::LOCK_HOLDER => Event::WaitDetail(WaitDetail::Holder(ThreadId(self.u32()?))),
-            extended::SYSTEM_RETURN => {
-                Event::SystemReturn(Outcome::decode(self.number()?).unwrap_or(Outcome::Failed))
-            }
+            extended::SYSTEM_RETURN => Event::SystemReturn(self.outcome()?),
             extended::SYSTEM_CALL_GAP => Event::SystemCallGap,
             _ => Event::Unknown,
         })
     }
 
+    #[inline(always)]
+    fn outcome(&mut self) -> Option<Outcome> {
+        Some(Outcome::decode(self.number()?).unwrap_or(Outcome::Failed))
+    }
+
+    #[inline(always)]
     fn system_call(&mut self) -> Option<SystemCall> {
         Some(SystemCall {
             name: self.function()?,
@@ -300,6 +333,7 @@ impl Decoder {
         varint::take(&self.payload, &mut self.op_at)
     }
 
+    #[inline(always)]
     fn u32(&mut self) -> Option<u32> {
         self.number()?.try_into().ok()
     }
@@ -308,6 +342,7 @@ impl Decoder {
         T::decode(self.number()?)
     }
 
+    #[inline(always)]
     fn function(&mut self) -> Option<FunctionId> {
         function_id(self.number()?)
     }
