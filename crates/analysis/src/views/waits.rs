@@ -234,6 +234,9 @@ impl<'a> Reader<'_, 'a> {
             let times = recording.times(thread.id);
             read_waits(recording, thread.id, times.extent(), |wait, sleeps| {
                 self.has_gaps |= wait.is_after_loss(times.extent());
+                if sleeps.is_empty() {
+                    return;
+                }
                 let selected = |sleep: &Sleep| times.parts_of(sleep.time);
                 let lengths = sleeps
                     .iter()

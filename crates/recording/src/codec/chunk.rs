@@ -138,14 +138,9 @@ impl Chunk {
             .ok()
     }
 
-    /// A decoder of its events, unless the chunk is damaged.
-    pub(crate) fn decoder(&self) -> Option<Decoder> {
-        Decoder::new(self.time_range(), self.payload()?)
-    }
-
     /// Passes on each event with its time, but not the preamble. `None` if the chunk is damaged.
     pub fn read(&self, mut each: impl FnMut(u64, Event)) -> Option<()> {
-        let mut decoder = self.decoder()?;
+        let mut decoder = Decoder::new(self.time_range(), self.payload()?)?;
         decoder.preamble().ok()?;
         while let Some(time) = decoder.time().ok()? {
             each(time, decoder.event()?);

@@ -88,11 +88,7 @@ impl<'a> Cursor<'a> {
         let entry = &self.chunks[0];
         let header = &entry.header;
         let follows_on = self.expected_sequence == Some(header.sequence);
-        let decoder = self
-            .store
-            .chunk(entry)
-            .ok()
-            .and_then(|chunk| chunk.decoder());
+        let decoder = self.store.decoder(entry);
         // The scheduler's last known state must not last through what is missing.
         if header.kind == kind::SAMPLES
             && (!follows_on || decoder.is_none())

@@ -156,6 +156,7 @@ impl SelectedChunks {
     pub fn into_source(self) -> io::Result<EventSource> {
         let mut source = EventSource::in_memory(Definitions::default());
         source.store.starts_midway = true;
+        source.store.cache_payloads();
         let mut packer = Packer::new()?;
         for track in self.tracks {
             for chunk in &track {
