@@ -22,6 +22,8 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 const REGISTRATION_GRACE: Duration = Duration::from_millis(300);
 /// How long traced processes outlive the command before the user is told why recording goes on.
 const SURVIVOR_NOTICE_DELAY: Duration = Duration::from_secs(2);
+/// How often `/proc` is asked whether the processes that were attached to have ended.
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// All that the loop looks at, besides the tracer.
 pub struct MainLoop<'a> {
@@ -43,6 +45,8 @@ pub struct MainLoop<'a> {
 /// How far the recording is on its way to ending.
 #[derive(Default)]
 struct Shutdown {
+    /// When the loop last saw that a process that it attached to was alive.
+    seen_alive: Option<Instant>,
     /// When the loop first saw that the command had ended.
     command_ended: Option<Instant>,
     /// When the loop first saw a stop signal.
@@ -89,7 +93,7 @@ impl MainLoop<'_> {
         let Some(command) = self.command else {
             return is_signalled
                 || clock::now_ns() > run.recorded_range().to
-                || !run.settings.pids.iter().any(|&pid| procfs::is_alive(pid));
+                || self.have_attached_ended(shutdown);
         };
         if let Some(signal) = signal
             && (asked_by_feed.is_some() || self.command_has_own_group)
@@ -122,6 +126,15 @@ impl MainLoop<'_> {
             .get_or_insert_with(Instant::now)
             .elapsed();
         shutdown.has_reported_survivors || since_signal > STOP_GRACE
+    }
+
+    fn have_attached_ended(&self, shutdown: &mut Shutdown) -> bool {
+        if (shutdown.seen_alive).is_some_and(|seen| seen.elapsed() < LIVENESS_INTERVAL) {
+            return false;
+        }
+        shutdown.seen_alive = Some(Instant::now());
+        let pids = &self.shared.run.settings.pids;
+        !pids.iter().any(|&pid| procfs::is_alive(pid))
     }
 
     /// Whether a process that has outlived the command is traced, or may be about to be.
