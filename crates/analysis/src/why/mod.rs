@@ -11,7 +11,7 @@
 //! | Find where a request's task could not be polled | `executor` |
 //! | Read the events around each kept instance | `replay`, `thread_state`, `sleeps`, `server` |
 //! | Split each instance's time into a `breakdown` | `attribution`, `slice`, `preemption` |
-//! | Compare with what is typical, and name the causes | `baseline`, `classify`, `cause_list` |
+//! | Compare with what is typical, and name the causes | `baseline`, `classify`, `placement`, `describe`, `cause_list` |
 //! | Split each wait by what its holder did, and so on down | `chain`, `holders`, `signals`, `roots` |
 //! | Look for a pattern in the outliers' times | `periodicity` |
 //! | Run those steps, and build the `result` | `explain`, `call_values` |
@@ -29,6 +29,7 @@ mod chain;
 mod chain_tests;
 mod classify;
 mod deadlocks;
+mod describe;
 mod executor;
 mod explain;
 mod holders;
@@ -37,6 +38,7 @@ pub(crate) mod live;
 mod open_frames;
 mod paths;
 mod periodicity;
+mod placement;
 mod preemption;
 mod replay;
 mod reservoir;
@@ -54,7 +56,7 @@ mod tests;
 mod thread_state;
 
 pub use self::cause_list::ELSEWHERE;
-pub use self::classify::WAKING_UP;
+pub use self::describe::WAKING_UP;
 use self::explain::explain;
 pub use self::result::{CallValue, Cause, Kind, Of, PeriodGroup, Root, Row, Subject, Tail, Why};
 pub(crate) use self::roots::{SleepGroup, ThreadSleep, holders_of};

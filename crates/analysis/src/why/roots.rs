@@ -6,7 +6,7 @@ use taillight_recording::{ThreadId, TimeRange};
 
 use super::breakdown::{Holdup, HoldupKind};
 use super::chain::{Link, follow};
-use super::classify::WAKING_UP;
+use super::describe::WAKING_UP;
 use super::result::{Cause, Kind, Root};
 use crate::dataset::thread_name::ThreadName;
 use crate::passes::shared::SharedPasses;
