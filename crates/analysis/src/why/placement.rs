@@ -143,19 +143,14 @@ impl<'a> Placer<'a> {
             let is_hidden = |node: &PathLevel| self.is_kernel_or_standard(node);
             shown_indices.retain(|&index| index == 0 || !nodes.get(index).is_some_and(is_hidden));
         }
-        shown_indices.sort_unstable();
 
-        let symbol_at = |index: usize| nodes.get(index).map(|node| node.symbol);
-        let mut shown: Vec<_> = shown_indices.into_iter().filter_map(symbol_at).collect();
-        // By name, because a span is often named after its function.
-        shown.dedup_by_key(|symbol| self.catalog.name(*symbol));
         Placement {
             key: CauseKey {
                 bucket: bucket.generalized(),
-                anchor: symbol_at(anchor.unwrap_or(0)),
+                anchor: nodes.get(anchor.unwrap_or(0)).map(|node| node.symbol),
             },
             is_anchor_unusual: unusual.is_some(),
-            shown,
+            shown: self.functions_at(nodes, shown_indices),
             system_callee: system_nodes
                 .iter()
                 .map(|node| node.symbol)
@@ -203,22 +198,28 @@ impl<'a> Placer<'a> {
         if matches!(bucket, TimeBucket::Blocked { .. }) {
             indices.extend(0..self.identifying_depth(nodes));
         }
-        indices.sort_unstable();
-        let symbol_at = |index: usize| nodes.get(index).map(|node| node.symbol);
-        let mut shown = Vec::from_iter(indices.into_iter().filter_map(symbol_at));
-        shown.dedup_by_key(|symbol| self.catalog.name(*symbol));
         Placement {
             key: CauseKey {
                 bucket: bucket.generalized(),
-                anchor: symbol_at(anchor),
+                anchor: nodes.get(anchor).map(|node| node.symbol),
             },
             is_anchor_unusual: false,
-            shown,
+            shown: self.functions_at(nodes, indices),
             system_callee: system_nodes
                 .last()
                 .map(|node| node.symbol)
                 .filter(|&symbol| symbol != Symbol::UNKNOWN && self.is_system(symbol)),
         }
+    }
+
+    /// The functions at `indices` of `nodes`, the innermost first. An index past the end is ignored.
+    fn functions_at(&self, nodes: &[PathLevel], mut indices: Vec<usize>) -> Vec<Symbol> {
+        indices.sort_unstable();
+        let symbol_at = |index: usize| nodes.get(index).map(|node| node.symbol);
+        let mut functions = Vec::from_iter(indices.into_iter().filter_map(symbol_at));
+        // By name, because a span is often named after its function.
+        functions.dedup_by_key(|symbol| self.catalog.name(*symbol));
+        functions
     }
 
     /// Whether the function is in the kernel or the C library, or has no name.
