@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use taillight_recording::{Layer, NameKind, ThreadId, TimeRange};
+use taillight_recording::{Layer, NameKind, TimeRange};
 
 use super::instance::{Instance, RecordedThread};
 use super::reservoir::Reservoir;
@@ -77,10 +77,7 @@ fn gather<'a>(
     let spare_lists = Mutex::new(Vec::new());
     let new_batch = || Gatherer {
         name,
-        thread: RecordedThread {
-            recording: 0,
-            id: ThreadId(0),
-        },
+        thread: RecordedThread::default(),
         reservoir: None,
         listed: spare_lists
             .lock()
@@ -133,10 +130,7 @@ impl CallPass for Gatherer<'_> {
     type Suspended = ();
 
     fn begin_layer(&mut self, layer: &ThreadLayer) {
-        self.thread = RecordedThread {
-            recording: layer.recording.index,
-            id: layer.thread.id,
-        };
+        self.thread = RecordedThread::new(layer.recording, layer.thread);
     }
 
     #[inline(always)]

@@ -30,10 +30,7 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<Reservoir> {
                         from: range.clamp(stuck.from),
                         to: range.clamp(stuck.to),
                     };
-                    let thread = RecordedThread {
-                        recording: recording.index,
-                        id: thread.id,
-                    };
+                    let thread = RecordedThread::new(recording, thread);
                     reservoir.add(time, || Instance::stall(thread, time));
                 }
             }

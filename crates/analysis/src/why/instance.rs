@@ -1,16 +1,26 @@
 //! The unit that `why` explains: one call, span, request, busy period or stall.
 
-use taillight_recording::{ThreadId, TimeRange};
+use taillight_recording::{Thread, ThreadId, TimeRange};
 
 use crate::dataset::catalog::Symbol;
+use crate::dataset::recording::Recording;
 use crate::passes::requests::request::StageInterval;
 
 /// A thread of one of a dataset's recordings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RecordedThread {
     /// The recording's index in the dataset.
     pub recording: usize,
     pub id: ThreadId,
+}
+
+impl RecordedThread {
+    pub fn new(recording: &Recording, thread: &Thread) -> Self {
+        Self {
+            recording: recording.index,
+            id: thread.id,
+        }
+    }
 }
 
 /// What an instance's time is.

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use taillight_recording::{ThreadId, TimeRange};
+use taillight_recording::TimeRange;
 
 use super::explain::explain;
 use super::instance::{Instance, RecordedThread};
@@ -134,10 +134,7 @@ fn ended_calls(
     }
     let new_lister = || CallLister {
         is_wanted: &is_wanted,
-        thread: RecordedThread {
-            recording: 0,
-            id: ThreadId(0),
-        },
+        thread: RecordedThread::default(),
         from_ns: 0,
         listed: Vec::new(),
     };
@@ -180,10 +177,7 @@ impl CallPass for CallLister<'_> {
     type Suspended = ();
 
     fn begin_layer(&mut self, layer: &ThreadLayer) {
-        self.thread = RecordedThread {
-            recording: layer.recording.index,
-            id: layer.thread.id,
-        };
+        self.thread = RecordedThread::new(layer.recording, layer.thread);
         self.from_ns = layer.recording.range.from;
     }
 

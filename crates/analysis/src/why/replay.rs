@@ -277,10 +277,7 @@ fn read_samples<'o>(
     let mut preemptions = PreemptionMatcher::new(recording, breakdowns);
     let mut samples = BaselineSamples::new(recording, outliers);
     for thread in recording.definitions().threads.values() {
-        let key = RecordedThread {
-            recording: recording.index,
-            id: thread.id,
-        };
+        let key = RecordedThread::new(recording, thread);
         let was_replayed = replayed_threads.binary_search(&key).is_ok();
         if !was_replayed && preemptions.is_empty() {
             continue;

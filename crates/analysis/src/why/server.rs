@@ -55,10 +55,7 @@ pub fn threads(dataset: &Dataset, load: &Recording) -> Vec<RecordedThread> {
         }
         for thread in recording.threads_with(Tracks::All) {
             if recording.own_clock(thread.id).is_none() {
-                threads.push(RecordedThread {
-                    recording: recording.index,
-                    id: thread.id,
-                });
+                threads.push(RecordedThread::new(recording, thread));
             }
         }
     }

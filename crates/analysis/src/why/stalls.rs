@@ -71,10 +71,7 @@ struct ThreadStalls<'a> {
 impl<'a> ThreadStalls<'a> {
     fn new(profile: &ThreadProfile, reservoir: &'a mut Reservoir) -> Self {
         Self {
-            thread: RecordedThread {
-                recording: profile.recording.index,
-                id: profile.thread.id,
-            },
+            thread: RecordedThread::new(profile.recording, profile.thread),
             reservoir,
             longest: None,
         }
