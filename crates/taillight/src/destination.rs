@@ -56,8 +56,8 @@ pub struct RecordingPath {
 
 /// Resolves `-o path`. Under a parallel launcher, `path` is a folder with a recording for each rank.
 pub fn of_rank(path: &Path) -> Result<RecordingPath> {
-    let place = match taillight_sampler::launcher::place() {
-        Some(place) if !path.starts_with("/dev") => place,
+    let rank = match taillight_capture::own_rank() {
+        Some(rank) if !path.starts_with("/dev") => rank,
         _ => {
             return Ok(RecordingPath {
                 path: path.into(),
@@ -72,13 +72,8 @@ pub fn of_rank(path: &Path) -> Result<RecordingPath> {
     links::create_folder(path)
         .with_context(|| format!("cannot make the folder {}", path.display()))?;
     Ok(RecordingPath {
-        path: path.join(format!("rank-{}.tl", place.rank)),
-        rank: Some(Rank {
-            number: place.rank,
-            of: place.ranks,
-            job: place.job,
-            ..Rank::default()
-        }),
+        path: path.join(format!("rank-{}.tl", rank.number)),
+        rank: Some(rank),
     })
 }
 

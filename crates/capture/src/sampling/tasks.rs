@@ -18,13 +18,11 @@ use taillight_builder::procfs;
 use taillight_builder::task_table::{LiveThread, PidTid, TaskTable, Tid};
 use taillight_builder::tasks::{ProcessEntry, Producer};
 use taillight_perf::record::Sample;
-use taillight_recording::{
-    Clock, Ending, Event, FunctionId, Rank, State, ThreadId, Ticks, TimeRange,
-};
-use taillight_sampler::launcher;
+use taillight_recording::{Clock, Ending, Event, FunctionId, State, ThreadId, Ticks, TimeRange};
 
 use super::uprobe_stack::{Edge, UprobeStack};
 use crate::preload;
+use crate::rank::rank_of;
 
 /// How many ended threads [`Tasks::recently_ended`] remembers.
 const MAX_ENDED_THREADS: usize = 256;
@@ -168,14 +166,9 @@ impl Tasks {
     fn find_rank(&self, pid: u32) {
         if self.finds_ranks
             && let Some(process) = self.table.process(pid)
-            && let Some(place) = launcher::place_of(pid)
+            && let Some(rank) = rank_of(pid)
         {
-            process.entry.set_rank(Rank {
-                number: place.rank,
-                of: place.ranks,
-                job: place.job,
-                ..Rank::default()
-            });
+            process.entry.set_rank(rank);
         }
     }
 
