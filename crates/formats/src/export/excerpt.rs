@@ -126,10 +126,10 @@ struct Output<W: Write> {
 }
 
 impl<W: Write> Output<W> {
-    /// Defines a waker from a left-out process, so that the waker keeps its name.
-    fn define_waker(&mut self, waker: ThreadId) -> io::Result<()> {
-        match self.left_out.remove(&waker) {
-            Some(thread) => self.writer.define(&Definition::OutsideThread(thread)),
+    /// Defines a waker or a lock's holder from a left-out process, so that the thread keeps its name.
+    fn define_if_left_out(&mut self, thread: ThreadId) -> io::Result<()> {
+        match self.left_out.remove(&thread) {
+            Some(outside) => self.writer.define(&Definition::OutsideThread(outside)),
             None => Ok(()),
         }
     }
@@ -237,10 +237,10 @@ impl<'a> TrackCopier<'a> {
         let is_selected = self.follow(event);
         self.remember_state(event);
         if self.is_in_range && is_selected {
-            if let Event::Woken(Waker::Thread(waker))
-            | Event::WaitDetail(WaitDetail::Holder(waker)) = event
+            if let Event::Woken(Waker::Thread(other))
+            | Event::WaitDetail(WaitDetail::Holder(other)) = event
             {
-                output.define_waker(waker)?;
+                output.define_if_left_out(other)?;
             }
             self.rewriter.push(time, event);
             if self.rewriter.track().is_full() {
