@@ -234,7 +234,8 @@ impl<'a> TrackCopier<'a> {
         event: Event,
         output: &mut Output<W>,
     ) -> io::Result<()> {
-        let is_selected = self.follow(event);
+        let is_selected = self.follow_calls(event);
+        self.follow_wait(event);
         self.remember_state(event);
         if self.is_in_range && is_selected {
             if let Event::Woken(Waker::Thread(other))
@@ -251,7 +252,7 @@ impl<'a> TrackCopier<'a> {
     }
 
     /// Updates the open calls. Returns whether the filter's name selects the event.
-    fn follow(&mut self, event: Event) -> bool {
+    fn follow_calls(&mut self, event: Event) -> bool {
         let Self {
             dataset, recording, ..
         } = *self;
@@ -300,10 +301,13 @@ impl<'a> TrackCopier<'a> {
         }
     }
 
-    /// If `event` sets a lasting state, it replaces the earlier event that set the same state.
-    fn remember_state(&mut self, event: Event) {
+    /// Updates the events of the system call or the sleep that the thread is in.
+    fn follow_wait(&mut self, event: Event) {
         match event {
-            Event::SystemCall(_) | Event::Asleep(_) => self.wait = vec![event],
+            Event::SystemCall(_) | Event::Asleep(_) => {
+                self.wait.clear();
+                self.wait.push(event);
+            }
             // A holder may be a thread that is not defined until the range has an event of it.
             Event::WaitDetail(WaitDetail::Stack(_) | WaitDetail::Object(_))
                 if !self.wait.is_empty() =>
@@ -315,6 +319,10 @@ impl<'a> TrackCopier<'a> {
             }
             _ => {}
         }
+    }
+
+    /// If `event` sets a lasting state, it replaces the earlier event that set the same state.
+    fn remember_state(&mut self, event: Event) {
         match event {
             Event::Muting { function, .. } => self.states_in_force.retain(
                 |earlier| !matches!(earlier, Event::Muting { function: other, .. } if *other == function),
