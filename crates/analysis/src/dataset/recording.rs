@@ -104,7 +104,7 @@ impl Recording {
             from: snapshot.from_ns,
             to: snapshot.to_ns,
         });
-        let mut renamed = FxHashMap::default();
+        let selection = select(definitions, filter, range);
         Self {
             index,
             label,
@@ -113,8 +113,8 @@ impl Recording {
             origin,
             range,
             snapshots: is_flight.then(|| TimeRange::join(snapshots)),
-            selected: select(definitions, filter, range, &mut renamed),
-            renamed,
+            selected: selection.processes,
+            renamed: selection.renamed,
             is_cut_in_time: filter.from_ns.is_some() || filter.to_ns.is_some(),
             is_cut_by_thread: filter.thread.is_some(),
             is_live: false,
@@ -348,16 +348,18 @@ fn thread_name(definitions: &Definitions, thread: &Thread) -> ThreadName {
     }
 }
 
+/// The processes and threads that a filter selects.
+struct ThreadSelection {
+    processes: BTreeMap<ProcessId, SelectedProcess>,
+    /// The selected threads that had the filter's name for only a part of their time.
+    renamed: FxHashMap<ThreadId, NamedTimes>,
+}
+
 /// Applies the filter's pid, rank and thread. Taillight's own threads are selected only by name.
-/// Adds the threads that are selected for only a part of `range` to `renamed`.
-fn select(
-    definitions: &Definitions,
-    filter: &Filter,
-    range: TimeRange,
-    renamed: &mut FxHashMap<ThreadId, NamedTimes>,
-) -> BTreeMap<ProcessId, SelectedProcess> {
+fn select(definitions: &Definitions, filter: &Filter, range: TimeRange) -> ThreadSelection {
     let names = Patterns::new(&filter.thread);
     let mut selected: BTreeMap<ProcessId, SelectedProcess> = BTreeMap::new();
+    let mut renamed: FxHashMap<ThreadId, NamedTimes> = FxHashMap::default();
     for thread in definitions.threads.values() {
         let ThreadName { pid, rank, .. } = thread_name(definitions, thread);
         if thread.is_recorders()
@@ -394,7 +396,10 @@ fn select(
         }
     }
     selected.retain(|_, process| !process.threads.is_empty());
-    selected
+    ThreadSelection {
+        processes: selected,
+        renamed,
+    }
 }
 
 /// A symbol for each possible waker, if wake-ups were recorded.
