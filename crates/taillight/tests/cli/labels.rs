@@ -41,10 +41,12 @@ fn requests_histograms_and_why_split_by_label() {
 
     let why = sandbox.json("why --label /search");
     assert_eq!(why.0["subject"]["count"], 100);
+    assert!(!why.rows().is_empty());
     assert!(why.rows().iter().all(|row| row["label"] == "/search"));
     let why = sandbox.json("why --by label");
     assert_eq!(why.0["subject"]["count"], 100);
     let label = &why.0["subject"]["label"];
+    assert!(label.is_string() && !why.rows().is_empty(), "{}", why.0);
     assert!(
         why.rows()
             .iter()

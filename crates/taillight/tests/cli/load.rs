@@ -299,13 +299,11 @@ fn ranks_share_out_the_messages_and_their_results_merge() {
         100
     );
     let events = sandbox.report("run --view events --rank 1");
-    assert!(
-        events
-            .rows()
-            .iter()
-            .all(|row| row["id"].as_u64().unwrap() % 3 == 1)
-            && sandbox.report("run --view requests").count("message") == 100
-    );
+    assert!(!events.rows().is_empty());
+    for row in events.rows() {
+        assert_eq!(row["id"].as_u64().unwrap() % 3, 1, "{row}");
+    }
+    assert_eq!(sandbox.report("run --view requests").count("message"), 100);
     assert_eq!(
         load(&sandbox, &format!("{address} --count 100 --shard 2/3"))["sent"],
         33

@@ -15,13 +15,8 @@ fn calls_have_cpu_time_beside_wall_time_and_events_have_the_cpu() {
         calls.row("doze")["cpu_ns"]
     );
     let events = sandbox.report("--view events --name work");
-    assert!(
-        events
-            .rows()
-            .iter()
-            .filter(|row| row["event"] == "enter")
-            .all(|row| row["cpu"] == 0)
-    );
+    let entries = Vec::from_iter(events.rows().iter().filter(|row| row["event"] == "enter"));
+    assert!(!entries.is_empty() && entries.iter().all(|row| row["cpu"] == 0));
     let thread = sandbox.report("--view threads --thread phases").rows()[0].clone();
     assert!(
         thread["blocks"].as_u64() >= Some(60) && thread["blocked_ns"].as_f64() > Some(0.6e9),

@@ -43,11 +43,10 @@ fn another_library_at_the_same_address_gets_its_own_names() {
     let places = sandbox
         .record_all(&format!("./plugins 3 {} a.so", "a.so b.so ".repeat(100)))
         .out;
-    assert!(
-        places
-            .lines()
-            .all(|place| Some(place) == places.lines().next()),
-        "the loader reused the address"
+    let places = Vec::from_iter(places.lines());
+    assert_eq!(
+        places, [places[0]; 201],
+        "the loader must reuse the address"
     );
     let calls = sandbox.calls();
     assert_eq!([calls.count("first"), calls.count("other")], [303, 300]);

@@ -42,8 +42,9 @@ fn assert_followed(sandbox: &Sandbox, kinds: &str, object: &str) {
     let why = sandbox.json("why --name handle --top 44");
     let mut rows = Vec::from_iter(why.rows());
     rows.sort_by_key(|row| row["time_ns"].as_u64());
+    // Each planted call follows ten usual ones.
     let planted_rows = rows.iter().skip(10).step_by(11);
-    assert_eq!(planted_rows.len(), 4);
+    assert_eq!((planted.lines().count(), planted_rows.len()), (4, 4));
     for (line, row) in planted.lines().zip(planted_rows) {
         let [thread, function, _] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")
