@@ -218,7 +218,7 @@ fn a_stall_shows_as_the_schedule_implies_and_drops_and_repeats_are_counted_exact
             && stalled["p99_ns"].as_u64() >= Some(175_000_000),
         "{stalled}"
     );
-    assert!(stalled["p50_ns"].as_u64() < Some(100_000_000));
+    assert!(stalled["p50_ns"].as_u64().unwrap() < 100_000_000);
     let dropped = against("drop", "--timeout 3s");
     assert_eq!(
         (&dropped["lost_timed_out"], &dropped["completed"]),
@@ -400,7 +400,7 @@ fn a_target_that_limits_connections_or_delays_acknowledgements_is_said_to() {
     };
     let limited = load("limits", "--rate 100 --duration 3s");
     assert!(
-        balanced(&limited)["reconnects"].as_u64() < Some(10),
+        balanced(&limited)["reconnects"].as_u64().unwrap() < 10,
         "{}",
         limited.0
     );

@@ -11,14 +11,10 @@ const ZLIB_DRIVER: &str =
 fn verified(sandbox: &Sandbox, line: &str, rows: usize) -> Report {
     let report = Report(serde_json::from_str(&sandbox.ok(&format!("{line} --json")).out).unwrap());
     assert_eq!(report.rows().len(), rows);
-    assert!(
-        report
-            .rows()
-            .iter()
-            .all(|row| row["verified"] == row["requests"] && row["ratio"].as_f64() < Some(0.8)),
-        "{}",
-        report.0
-    );
+    for row in report.rows() {
+        assert_eq!(row["verified"], row["requests"], "{row}");
+        assert!(row["ratio"].as_f64().unwrap() < 0.8, "{row}");
+    }
     report
 }
 

@@ -41,7 +41,7 @@ fn two_threads_on_one_cpu_are_preempted_and_not_blocked() {
             "{row}"
         );
         assert!(
-            row["blocks"].as_u64() < row["preemptions"].as_u64()
+            row["blocks"].as_u64().unwrap() < row["preemptions"].as_u64().unwrap()
                 && row["cpus"] == serde_json::json!([0]),
             "{row}"
         );
