@@ -1,7 +1,7 @@
 //! Where values are found, in programs that real compilers built. A missing compiler is skipped,
 //! except in CI.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -27,7 +27,7 @@ fn compile(command: &str) -> Option<Program> {
     let test = std::thread::current().name().unwrap_or("main").to_owned();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
         .join("values")
-        .join(test);
+        .join(&test);
     std::fs::create_dir_all(&folder).unwrap();
     let path = folder.join("program");
     let words: Vec<_> = command.split(' ').collect();
@@ -40,7 +40,9 @@ fn compile(command: &str) -> Option<Program> {
     if std::env::var_os("CI").is_none()
         && matches!(&status, Err(error) if error.kind() == ErrorKind::NotFound)
     {
-        eprintln!("skipped, for want of {}", words[0]);
+        let line = format!("SKIPPED {test}: there is no {}\n", words[0]);
+        // The harness would capture `eprintln!`, and hide it when the test passes.
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
         return None;
     }
     assert!(status.unwrap().success(), "{command}");
