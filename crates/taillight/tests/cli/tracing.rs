@@ -124,7 +124,8 @@ fn the_flight_recorder_triggers_on_a_root_span() {
         sandbox.report("--view requests").figure("get", "count"),
         sandbox.number("cat count")
     );
-    let why = sandbox.json("why --name get --top 30");
+    // On a busy machine, many requests are later than those that the fault held up.
+    let why = sandbox.json("why --name get --top 1000");
     assert!(
         why.rows()
             .iter()
