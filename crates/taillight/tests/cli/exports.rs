@@ -119,8 +119,14 @@ fn duckdb_reads_the_tables_and_the_filters_apply() {
 #[test]
 fn a_window_cut_into_a_recording_reports_as_the_window_did() {
     let sandbox = recorded();
-    let half = sandbox.report("").0["run"]["duration_ns"].as_u64().unwrap() / 2;
-    let window = format!("--from {half}ns --to {}ns", half + half / 2);
+    // Start-up may take any share of the run, so the window is placed by the calls of `heavy`.
+    let events = sandbox.report("--view events --name heavy");
+    let entries = events.rows().iter().filter(|row| row["event"] == "enter");
+    let times = Vec::from_iter(entries.map(|row| row["time_ns"].as_u64().unwrap()));
+    let after_entry = |index: usize| times[index].midpoint(times[index + 1]);
+    let from = after_entry(times.len() / 2);
+    let to = after_entry(times.len() * 3 / 4);
+    let window = format!("--from {from}ns --to {to}ns");
     sandbox.ok(&format!("taillight export --format tl -o whole.tl && taillight export --format tl {window} -o cut.tl"));
     for view in ["calls", "samples", "requests", "threads"] {
         assert_eq!(
