@@ -92,13 +92,14 @@ fn page_faults_are_counted_exactly_and_have_stacks_a_warm_up_and_a_spike() {
 fn a_window_holds_only_its_own_samples() {
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "split", "-O2");
-    sandbox.ok("taillight record --calls compiled --delay 200ms --duration 300ms ./split 0.8");
+    // The delay includes the recorder's own start-up, and the program must be running when it ends.
+    sandbox.ok("taillight record --calls compiled --delay 1s --duration 300ms ./split 1.6");
     let events = sandbox.report("--view events");
     assert!(
         events
             .rows()
             .iter()
-            .all(|row| (200_000_000..=500_000_000).contains(&row["time_ns"].as_u64().unwrap()))
+            .all(|row| (1_000_000_000..=1_300_000_000).contains(&row["time_ns"].as_u64().unwrap()))
     );
     assert!(events.rows().iter().any(|row| row["event"] == "sample"));
     let thread = sandbox.report("--view threads").rows()[0].clone();
