@@ -190,7 +190,7 @@ fn sockperfs_server_answers_and_its_client_is_answered() {
     let mut server = sandbox.start(&format!(
         "sh -c 'echo ready; exec stdbuf -oL sockperf server -i 127.0.0.1 -p {port}'"
     ));
-    while !server.line().contains("to block on socket") {}
+    wait_until(|| server.line().contains("to block on socket"));
     assert_eq!(
         load(
             &sandbox,
