@@ -60,10 +60,7 @@ fn what_an_attached_process_starts_is_followed_and_its_end_ends_the_recording() 
     let sandbox = Sandbox::new();
     sandbox.compile("gcc", "frames", "-O2");
     let mut program = sandbox.start("./frames others wait");
-    let mut recorder = sandbox.start(&format!(
-        "sh -c 'echo ready; exec taillight record -p {}'",
-        program.child.id()
-    ));
+    let mut recorder = sandbox.spawn(&format!("taillight record -p {}", program.child.id()));
     wait_until(|| sandbox.path("taillight.tl").exists());
     program.release();
     assert_eq!(recorder.code(), Some(0));

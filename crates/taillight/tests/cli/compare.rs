@@ -164,8 +164,7 @@ fn a_command_that_fails_or_hangs_stops_it_and_the_finished_runs_are_kept() {
 #[test]
 fn ctrl_c_reports_the_rounds_so_far() {
     let sandbox = Sandbox::new();
-    let mut running =
-        sandbox.start("sh -c 'echo ready; exec taillight compare --runs 10000 true true'");
+    let mut running = sandbox.spawn("taillight compare --runs 10000 true true");
     wait_until(|| sandbox.path("taillight-compare/2/000003.tl").exists());
     running.signal("INT");
     assert_has(&running.line(), &["true"]);

@@ -47,12 +47,7 @@ fn slow_ones_are_saved_with_controls_and_the_histogram_has_all() {
 fn a_signal_the_program_and_a_crash_each_save_a_window() {
     let sandbox = Sandbox::with_probes("service", TRACED);
     let mut recorder = sandbox.start("taillight record --flight 4M ./service");
-    wait_until(|| {
-        sandbox
-            .run("taillight report --view requests | grep get")
-            .code
-            == Some(0)
-    });
+    wait_until(|| sandbox.succeeds("taillight report --view requests | grep get"));
     recorder.signal("USR1");
     wait_until(|| saved(&sandbox, "signal").len() == 1);
     recorder.tell("t");

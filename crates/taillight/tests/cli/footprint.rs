@@ -130,7 +130,7 @@ fn a_library_with_hooks_that_is_loaded_after_mlockall_locks_nothing_of_taillight
 #[test]
 fn a_child_in_another_ipc_namespace_is_not_missing_in_silence() {
     let sandbox = with_fragile();
-    if sandbox.run("./fragile new-namespace").code != Some(0) {
+    if !sandbox.succeeds("./fragile new-namespace") {
         return skip("this user may not make namespaces");
     }
     let ran = sandbox.ok("taillight record ./fragile new-namespace");

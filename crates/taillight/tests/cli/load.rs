@@ -8,9 +8,7 @@ use crate::sandbox::{Report, Running, Sandbox, assert_has, wait_until};
 
 /// Returns it with its address.
 pub fn sink(sandbox: &Sandbox, arguments: &str) -> (Running, String) {
-    let mut sink = sandbox.start(&format!(
-        "sh -c 'echo ready; exec taillight sink --duration 5min {arguments} 2>&1'"
-    ));
+    let mut sink = sandbox.spawn(&format!("taillight sink --duration 5min {arguments} 2>&1"));
     let address = sink.line().rsplit(' ').next().unwrap().into();
     (sink, address)
 }
@@ -187,8 +185,8 @@ fn sockperfs_server_answers_and_its_client_is_answered() {
     );
     sink.signal("INT");
     sink.code();
-    let mut server = sandbox.start(&format!(
-        "sh -c 'echo ready; exec stdbuf -oL sockperf server -i 127.0.0.1 -p {port}'"
+    let mut server = sandbox.spawn(&format!(
+        "stdbuf -oL sockperf server -i 127.0.0.1 -p {port}"
     ));
     wait_until(|| server.line().contains("to block on socket"));
     assert_eq!(
@@ -239,8 +237,8 @@ fn a_stall_shows_as_the_schedule_implies_and_drops_and_repeats_are_counted_exact
 fn a_server_that_is_restarted_is_reconnected_to_and_ctrl_c_gives_the_results() {
     let sandbox = Sandbox::new();
     let (first, address) = sink(&sandbox, "quic://127.0.0.1:0");
-    let mut client = sandbox.start(&format!(
-        "sh -c 'echo ready; exec taillight load {address} --insecure --duration 5min -o out.tl --json >books'"
+    let mut client = sandbox.spawn(&format!(
+        "taillight load {address} --insecure --duration 5min -o out.tl --json >books"
     ));
     let has_sent = |pid: u32| sandbox.number(&format!("ls /proc/{pid}/task | wc -l")) >= 3.0;
     wait_until(|| has_sent(client.child.id()));

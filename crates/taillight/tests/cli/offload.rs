@@ -136,11 +136,7 @@ fn it_ends_with_the_answer_and_saves_requests_for_why() {
 #[test]
 fn the_real_qatlib_finds_no_device_and_the_list_says_so() {
     let sandbox = Sandbox::privileged();
-    if sandbox
-        .run("grep -qs . /sys/bus/pci/drivers/{4xxx,420xx,c6xx}/*/vendor")
-        .code
-        == Some(0)
-    {
+    if sandbox.succeeds("grep -qs . /sys/bus/pci/drivers/{4xxx,420xx,c6xx}/*/vendor") {
         return crate::sandbox::skip("this machine has a QuickAssist device");
     }
     let real = format!(

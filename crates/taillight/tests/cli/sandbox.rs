@@ -175,6 +175,10 @@ impl Sandbox {
         }
     }
 
+    pub fn succeeds(&self, line: &str) -> bool {
+        self.run(line).code == Some(0)
+    }
+
     #[track_caller]
     pub fn ok(&self, line: &str) -> Ran {
         let ran = self.run(line);
@@ -233,6 +237,11 @@ impl Sandbox {
         };
         assert_eq!(running.line(), "ready");
         running
+    }
+
+    /// Starts a command that does not print `ready`. `line` must have no single quotes.
+    pub fn spawn(&self, line: &str) -> Running {
+        self.start(&format!("sh -c 'echo ready; exec {line}'"))
     }
 
     /// Records every call of a command, with none lost.

@@ -127,10 +127,10 @@ fn a_file_that_is_rebuilt_during_the_run_never_lends_its_names() {
 #[test]
 fn a_target_in_another_mount_namespace_is_named_through_its_own_root() {
     let sandbox = Sandbox::with("plugins");
-    if sandbox.run("command -v unshare").code != Some(0) {
+    if !sandbox.succeeds("command -v unshare") {
         return skip_for_missing_tool("util-linux's unshare is not installed");
     }
-    if sandbox.run("unshare -Urm true").code != Some(0) {
+    if !sandbox.succeeds("unshare -Urm true") {
         return skip("this user may not make namespaces");
     }
     compile_plugin(&sandbox, "first", "a.so");
@@ -219,12 +219,7 @@ fn code_that_is_no_plain_mapping_of_a_file_keeps_its_names() {
         let running = sandbox.start(&format!("./moved {how}"));
         let pid = running.child.id();
         if how == "exit" {
-            wait_until(|| {
-                sandbox
-                    .run(&format!("grep -q zombie /proc/{pid}/status"))
-                    .code
-                    == Some(0)
-            });
+            wait_until(|| sandbox.succeeds(&format!("grep -q zombie /proc/{pid}/status")));
         }
         sandbox.ok(&format!(
             "taillight record -o attached.tl -p {pid} --duration 0.3s"

@@ -20,7 +20,7 @@ struct Terminal<'a> {
 
 impl<'a> Terminal<'a> {
     fn run(sandbox: &'a Sandbox, command: &str) -> Option<Self> {
-        if sandbox.run("command -v tmux").code != Some(0) {
+        if !sandbox.succeeds("command -v tmux") {
             skip_for_missing_tool("there is no tmux");
             return None;
         }
@@ -213,14 +213,12 @@ fn quitting_ends_a_command_and_what_it_started() {
     terminal.press("q");
     terminal.assert_restored(0);
     let alive = "grep -q '^State:.[RSD]' /proc/$(cat pid)/status";
-    wait_until(|| sandbox.run(alive).code != Some(0));
+    wait_until(|| !sandbox.succeeds(alive));
 }
 
 /// Starts `top` with its output on a pipe.
 fn start_json(sandbox: &Sandbox, arguments: &str) -> Running {
-    sandbox.start(&format!(
-        "sh -c 'echo ready; exec taillight top {arguments} 2>errors'"
-    ))
+    sandbox.spawn(&format!("taillight top {arguments} 2>errors"))
 }
 
 /// Reads objects until one is wanted. Each must begin where the last one ended.

@@ -74,8 +74,8 @@ fn an_exception_passes_through_a_probed_function_of_a_running_process() {
         return;
     };
     let mut program = sandbox.start("./probed wait");
-    let mut recorder = sandbox.start(&format!(
-        "sh -c 'echo ready; exec taillight record --calls compiled --probe dispatch -p {}'",
+    let mut recorder = sandbox.spawn(&format!(
+        "taillight record --calls compiled --probe dispatch -p {}",
         program.child.id()
     ));
     wait_until(|| sandbox.path("taillight.tl").exists());
