@@ -15,26 +15,26 @@ const THREADS: [ThreadId; 2] = [ThreadId(0), ThreadId(1)];
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let function = || prop_oneof![0..200_u32, 0..MAX_FUNCTIONS].prop_map(FunctionId);
     let event = prop_oneof![
-            4 => (function(), any::<u32>()).prop_map(|(function, stack)| Event::Enter { function, stack }),
-            3 => Just(Event::Exit),
-            1 => Just(Event::Close(Ending::Inferred)),
-            2 => (function(), function(), any::<u64>()).prop_map(|(name, stage, id)| Event::Request { step: taillight_recording::Step::Wait, name, stage, id }),
-    1 => (function(), any::<i64>()).prop_map(|(name, value)| Event::Value { name, value }),
-    1 => function().prop_map(Event::Stray),
-            1 => any::<u64>().prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
-            1 => function().prop_map(|function| Event::Muting { function, state: Muting::Muted }),
-            1 => function().prop_map(|function| Event::Muting { function, state: Muting::Removed }),
-            1 => (function(), any::<u64>()).prop_map(|(function, calls)| Event::Counted { function, calls }),
-            1 => prop_oneof![
-                any::<u64>().prop_map(|ns| Event::Stopped { ns }),
-                (function(), any::<u32>(), any::<Option<std::num::NonZeroU32>>()).prop_map(|(name, stack, channel)| Event::SystemCall(taillight_recording::SystemCall { name, action: taillight_recording::Action::Poll, stack, awaits: channel.map(taillight_recording::Channel), signals: None })),
-                function().prop_map(|name| Event::WaitDetail(taillight_recording::WaitDetail::Object(name))),
-                Just(Event::SystemReturn(taillight_recording::Outcome::TimedOut)),
-                Just(Event::SystemCallGap),
-                any::<[u8; 16]>().prop_map(Event::TextPiece),
-                (function(), any::<u64>()).prop_map(|(name, bits)| Event::CallValue { name, form: ValueForm::Signed, bits }),
-            ],
-        ];
+        4 => (function(), any::<u32>()).prop_map(|(function, stack)| Event::Enter { function, stack }),
+        3 => Just(Event::Exit),
+        1 => Just(Event::Close(Ending::Inferred)),
+        2 => (function(), function(), any::<u64>()).prop_map(|(name, stage, id)| Event::Request { step: taillight_recording::Step::Wait, name, stage, id }),
+        1 => (function(), any::<i64>()).prop_map(|(name, value)| Event::Value { name, value }),
+        1 => function().prop_map(Event::Stray),
+        1 => any::<u64>().prop_map(|ns| Event::Delay { reason: Delay::Wait, ns }),
+        1 => function().prop_map(|function| Event::Muting { function, state: Muting::Muted }),
+        1 => function().prop_map(|function| Event::Muting { function, state: Muting::Removed }),
+        1 => (function(), any::<u64>()).prop_map(|(function, calls)| Event::Counted { function, calls }),
+        1 => prop_oneof![
+            any::<u64>().prop_map(|ns| Event::Stopped { ns }),
+            (function(), any::<u32>(), any::<Option<std::num::NonZeroU32>>()).prop_map(|(name, stack, channel)| Event::SystemCall(taillight_recording::SystemCall { name, action: taillight_recording::Action::Poll, stack, awaits: channel.map(taillight_recording::Channel), signals: None })),
+            function().prop_map(|name| Event::WaitDetail(taillight_recording::WaitDetail::Object(name))),
+            Just(Event::SystemReturn(taillight_recording::Outcome::TimedOut)),
+            Just(Event::SystemCallGap),
+            any::<[u8; 16]>().prop_map(Event::TextPiece),
+            (function(), any::<u64>()).prop_map(|(name, bits)| Event::CallValue { name, form: ValueForm::Signed, bits }),
+        ],
+    ];
     prop::collection::vec(
         (
             0..2_u32,
@@ -166,7 +166,7 @@ proptest! {
         prop_assert!(left.iter().all(|event| all.contains(event)), "nothing false is read");
         prop_assert!(left == all || !warnings.is_empty());
         let step_at = |time| steps[events.partition_point(|event| event.1 < time)];
-let missing: Vec<_> = all.iter().filter(|event| !left.contains(event)).map(|event| step_at(event.0.1)).collect();
+        let missing: Vec<_> = all.iter().filter(|event| !left.contains(event)).map(|event| step_at(event.0.1)).collect();
         let one_chunk = missing.split_last().is_none_or(|(last, rest)| rest.iter().all(|step| step.0 == last.0 && !step.3));
         prop_assert!(cut || one_chunk);
     }

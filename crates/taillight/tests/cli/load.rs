@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Report, Running, Sandbox, assert_has, wait_until};
 
-/// Returns it with its address.
+/// Starts `taillight sink`, and returns it with the address that it listens on.
 pub fn sink(sandbox: &Sandbox, arguments: &str) -> (Running, String) {
     let mut sink = sandbox.spawn(&format!("taillight sink --duration 5min {arguments} 2>&1"));
     let address = sink.line().rsplit(' ').next().unwrap().into();
@@ -20,7 +20,7 @@ fn echo(sandbox: &Sandbox, line: &str) -> (Running, String) {
     (server, address)
 }
 
-/// The first row, whose books must balance.
+/// The first row, after a check that each message is counted once: as unsent, completed or lost.
 #[track_caller]
 pub fn balanced(report: &Report) -> &Value {
     let row = &report.rows()[0];
@@ -74,25 +74,18 @@ fn the_sink_gets_every_message_over_each_transport_and_mode() {
                 "{address} --rate 1k --count 200 --threads 2 --connections 5 --timeout 20s {client}"
             ),
         );
-        assert_eq!(
-            (&row["sent"], &row["completed"]),
-            (
-                &json!(200),
-                &if (scheme, client) == ("udp", "") {
-                    Value::Null
-                } else {
-                    json!(200)
-                }
-            ),
-            "{client}"
-        );
+        let is_one_way = scheme == "udp" && client.is_empty();
+        assert_eq!(row["sent"], 200, "{client}");
+        let completed = if is_one_way { Value::Null } else { json!(200) };
+        assert_eq!(row["completed"], completed, "{client}");
         assert_eq!(
             (row["p50_ns"].is_null(), row["handshake_ns"].is_null()),
-            (row["completed"].is_null(), scheme == "udp")
+            (is_one_way, scheme == "udp")
         );
-        std::thread::sleep(std::time::Duration::from_millis(
-            if row["completed"].is_null() { 1000 } else { 0 },
-        ));
+        if is_one_way {
+            // No reply says that the sink has read the last datagram.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
         sink.signal("INT");
         assert_has(&sink.line(), &["Received 200 messages"]);
     }
@@ -238,10 +231,11 @@ fn a_server_that_is_restarted_is_reconnected_to_and_ctrl_c_gives_the_results() {
     let sandbox = Sandbox::new();
     let (first, address) = sink(&sandbox, "quic://127.0.0.1:0");
     let mut client = sandbox.spawn(&format!(
-        "taillight load {address} --insecure --duration 5min -o out.tl --json >books"
+        "taillight load {address} --insecure --duration 5min -o out.tl --json >results"
     ));
-    let has_sent = |pid: u32| sandbox.number(&format!("ls /proc/{pid}/task | wc -l")) >= 3.0;
-    wait_until(|| has_sent(client.child.id()));
+    // The sender's thread starts once it has connected, after the main thread and the recording's writer.
+    let has_connected = |pid: u32| sandbox.number(&format!("ls /proc/{pid}/task | wc -l")) >= 3.0;
+    wait_until(|| has_connected(client.child.id()));
     drop(first);
     std::thread::sleep(std::time::Duration::from_millis(300));
     let (mut second, _) = sink(&sandbox, &address);
@@ -251,11 +245,13 @@ fn a_server_that_is_restarted_is_reconnected_to_and_ctrl_c_gives_the_results() {
             second.child.id()
         ))
     };
+    // The sink wakes for each message, and only 20 times a second while it is idle.
     wait_until(|| switches() > 500.0);
     client.signal("INT");
     assert_eq!(client.code(), Some(130));
-    let books = Report(serde_json::from_slice(&fs::read(sandbox.path("books")).unwrap()).unwrap());
-    let row = balanced(&books);
+    let results =
+        Report(serde_json::from_slice(&fs::read(sandbox.path("results")).unwrap()).unwrap());
+    let row = balanced(&results);
     assert!(
         row["reconnects"] == 1 && row["outage_ns"].as_u64() >= Some(300_000_000),
         "{row}"
@@ -378,10 +374,8 @@ fn large_messages_and_many_connections_all_complete_over_quic() {
         ("--size 4M --rate max --mode echo", 6),
         ("--connections 500", 500),
     ] {
-        let report = sandbox.json(&format!(
-            "load {address} --insecure {flags} --count {count} --timeout 60s"
-        ));
-        assert_eq!(balanced(&report)["completed"], count, "{flags}");
+        let arguments = format!("{address} --insecure {flags} --count {count} --timeout 60s");
+        assert_eq!(load(&sandbox, &arguments)["completed"], count, "{flags}");
     }
 }
 

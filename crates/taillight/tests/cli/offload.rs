@@ -18,7 +18,7 @@ fn verified(sandbox: &Sandbox, line: &str, rows: usize) -> Report {
     report
 }
 
-/// Its library is found first in what `sandbox.run` starts with this before it.
+/// A sandbox with the test double of QATlib, and the start of a command line that loads the double.
 fn with_double() -> (Sandbox, &'static str) {
     let sandbox = Sandbox::privileged();
     sandbox.compile(
@@ -65,6 +65,7 @@ fn lists_threads_overflows_and_fresh_streams_work_on_each_engine() {
         &format!("{line} --size 3000,100k --segments 3 --threads 2 --fresh-stream --level 6"),
         16,
     );
+    // Two threads make two loops over a corpus of 133 buffers.
     assert_eq!(report.rows()[0]["requests"], 2 * 2 * 133);
     for row in verified(
         &sandbox,

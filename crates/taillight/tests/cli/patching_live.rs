@@ -41,7 +41,7 @@ fn a_running_process_is_timed_and_gets_its_own_code_back() {
         let (sandbox, mut program) = with_live(linking);
         for _ in 0..2 {
             let recorder = attach(&sandbox, &program, "--calls auto");
-            // The first call connects the process, if no other thread's has.
+            // The first traced call of any thread connects the process. Calls are not recorded meanwhile.
             ask(&mut program, "code");
             std::thread::sleep(std::time::Duration::from_millis(100));
             assert_eq!(ask(&mut program, "call"), "patched");

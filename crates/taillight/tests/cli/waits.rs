@@ -289,6 +289,7 @@ fn calls_past_the_budget_are_skipped_and_nothing_is_then_blamed_for_certain() {
     );
     assert_has(&syscalls.warnings(), &["skipped", "lower bounds"]);
     let why = sandbox.json("why --name exchange");
+    // This checks only that the causes add up.
     levels(&why.rows()[0]["causes"]);
 }
 

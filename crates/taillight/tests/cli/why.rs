@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::sandbox::{ONE_CPU, Sandbox, TRACED, assert_has, fields, is_root, skip};
 
+/// The inode of the first pid namespace, as in the kernel.
+const PROC_PID_INIT_INO: u32 = 0xEFFF_FFFC;
+
 /// A busy machine may preempt anything for any time, so preemptions count only where one was planted.
 fn first_cause<'a>(row: &'a Value, planted: &str) -> &'a Value {
     let causes = row["causes"].as_array().unwrap();
@@ -125,7 +128,7 @@ fn root_sees_the_system_call_of_a_sleep_and_who_ended_it() {
         &cause.to_string(),
         &["blocked", "flush_log", "in clock_nanosleep"],
     );
-    if sandbox.ok("stat -Lc %i /proc/self/ns/pid").out != "4026531836\n" {
+    if sandbox.number("stat -Lc %i /proc/self/ns/pid") != f64::from(PROC_PID_INIT_INO) {
         return skip("wakers are known only in the first pid namespace");
     }
     sandbox.ok("taillight report --view events --thread worker --csv | grep ',woken,planted (pid'");
