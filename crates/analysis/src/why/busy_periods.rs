@@ -131,10 +131,7 @@ pub fn gather(passes: &SharedPasses, top: usize) -> Option<BusyPeriods> {
 }
 
 fn recorded(profile: &ThreadProfile) -> RecordedThread {
-    RecordedThread {
-        recording: profile.recording.index,
-        id: profile.thread.id,
-    }
+    RecordedThread::new(profile.recording, profile.thread)
 }
 
 fn groups<'p, 'a>(passes: &'p SharedPasses<'a>) -> Vec<Group<'p, 'a>> {
