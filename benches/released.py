@@ -1,12 +1,23 @@
 """This checkout beside the released commit: what building costs, and whether the promises are kept."""
 
 import json
+import re
 from typing import Any
 
 from harness import FIXTURES, ROOT, WORK, row, run, seconds
 
 RELEASED = "54b226e"
 OLD = "released/target/release/taillight"
+SAMPLER_USER = f"""
+workspace = {{}}
+package = {{ name = "old-sampler", edition = "2024" }}
+
+[dependencies]
+libc = "*"
+proptest = {{ version = "*", default-features = false, features = ["std"] }}
+taillight-sampler.path = "{ROOT}/crates/sampler"
+tempfile = "*"
+"""
 
 
 def check_out(commit: str, folder: str) -> None:
@@ -86,3 +97,24 @@ def promises() -> None:
         expected = requests(OLD, program)
         is_same = bool(expected) and requests("taillight", program) == expected
         row(f"Requests of a program built with its {what}", "the same" if is_same else "others", "the same", is_same)
+    sampler_programs(programs)
+
+
+def sampler_programs(programs: str) -> None:
+    """Builds programs that were written for the released sampler, with this one."""
+    library = f"-L{ROOT}/target/release -ltaillight_sampler -Wl,-rpath,{ROOT}/target/release"
+    run(f"gcc -O2 -Ireleased/include {programs}/embedded.c {library} -o old-embedded")
+    counted = int(run("rm -rf gzip && ./old-embedded gzip").split()[1])
+    read = json.loads(run("taillight report gzip --view samples --json"))["trust"]["samples"]
+    measure = "Samples of a program built with its sampler's header"
+    row(measure, f"{read} read, of {counted} counted", "the same", read == counted > 0)
+
+    run(f"rm -rf old-sampler && mkdir -p old-sampler/tests && cp {ROOT}/Cargo.lock old-sampler")
+    run("cp released/crates/sampler/tests/{handler,properties}.rs old-sampler/tests")
+    (WORK / "old-sampler/Cargo.toml").write_text(SAMPLER_USER)
+    said = run("cd old-sampler && cargo test --quiet --offline --target-dir ../old-sampler-target || true")
+    results = re.findall(r"(\d+) passed; (\d+) failed", said)
+    passed, failed = (sum(int(result[column]) for result in results) for column in (0, 1))
+    row(
+        "Its tests of the sampler's crate that pass", f"{passed} of {passed + failed}", "all", passed > 0 and not failed
+    )
