@@ -65,12 +65,15 @@ fn an_exec_during_a_stop_does_not_deadlock() {
     let binary = Binary::build("churn", DYNAMIC);
     let program = binary.start(&["exec"]);
     let stopper = Stopper::new();
+    let mut stops = 0;
     for _ in 0..300 {
         match stopper.stop_all(program.pid(), |_| {}) {
-            Ok(_) | Err(StopError::Busy(_)) => {}
+            Ok(_) => stops += 1,
+            Err(StopError::Busy(_)) => {}
             Err(error) => panic!("{error}"),
         }
     }
+    assert!(stops > 0);
 }
 
 #[test]

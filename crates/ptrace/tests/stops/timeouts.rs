@@ -31,7 +31,7 @@ fn assert_all_on_time(mut program: Program) {
             None => break,
             // Unlike `eprintln!`, this shows when the test passes.
             Some((kind, "unavailable")) => {
-                let _ = writeln!(std::io::stderr(), "not tested: this kernel has no {kind}");
+                let _ = writeln!(std::io::stderr(), "SKIPPED: this kernel has no {kind}");
             }
             Some((kind, time)) => {
                 assert_on_time(kind, Duration::from_micros(time.parse().expect(&line)))

@@ -278,7 +278,7 @@ fn threads_that_wake_each_other_give_a_short_chain_and_exact_counts() {
 }
 
 #[test]
-fn calls_past_the_budget_are_skipped_and_nothing_is_then_blamed_for_certain() {
+fn calls_past_the_budget_are_skipped_and_causes_still_add_up() {
     let sandbox = with("gcc", "stuck", Sandbox::new());
     sandbox.ok("taillight record --budget 0.01% --keep exchange ./stuck exchange 30000");
     let syscalls = sandbox.report("--view syscalls");
@@ -289,8 +289,7 @@ fn calls_past_the_budget_are_skipped_and_nothing_is_then_blamed_for_certain() {
     );
     assert_has(&syscalls.warnings(), &["skipped", "lower bounds"]);
     let why = sandbox.json("why --name exchange");
-    // This checks only that the causes add up.
-    levels(&why.rows()[0]["causes"]);
+    assert!(levels(&why.rows()[0]["causes"]) > 0);
 }
 
 #[test]
