@@ -371,10 +371,10 @@ fn rust_workers_that_share_a_receiver_are_idle_on_its_mutex_and_a_cut_period_sti
     sandbox.ok("taillight record ./receivers");
     let first = |flags: &str| {
         let row = sandbox.json(&format!("why {flags}")).rows()[0].clone();
-        assert_has(text(&row["root"], "where"), &["reload_table"]);
         assert!(
-            text(&row["causes"][0], "where").starts_with("receivers::main"),
-            "{row}"
+            text(&row["root"], "where").contains("reload_table")
+                && text(&row["causes"][0], "where").starts_with("receivers::main"),
+            "{flags}: {row}"
         );
         row
     };
