@@ -109,6 +109,11 @@ impl<'a> SharedPasses<'a> {
         self.waits.get_or_init(|| WaitCensus::new(self.dataset))
     }
 
+    /// As [`Self::waits`], for a view that would not read them all itself.
+    pub fn waits_if_read(&self) -> Option<&WaitCensus> {
+        self.waits.get()
+    }
+
     /// The samples of each function that is on any sampled stack.
     pub fn function_samples(&self) -> &FxHashMap<Symbol, FunctionSamples> {
         self.function_samples

@@ -11,7 +11,7 @@ use crate::dataset::catalog::Symbol;
 use crate::dataset::recording::Recording;
 use crate::dataset::trust::Trust;
 use crate::passes::shared::SharedPasses;
-use crate::passes::waits::follower::{Sleep, read_waits};
+use crate::passes::waits::follower::{Sleep, Wait, read_waits};
 use crate::passes::waits::wording::{self, Object};
 use crate::stats::distribution::Distribution;
 use crate::why::{self, SleepGroup, ThreadSleep};
@@ -232,7 +232,7 @@ impl<'a> Reader<'_, 'a> {
             let stops = recording.stops(thread.process);
             let start_up = recording.start_up(thread.process);
             let times = recording.times(thread.id);
-            read_waits(recording, thread.id, times.extent(), |wait, sleeps| {
+            let add = |wait: &Wait, sleeps: &[Sleep]| {
                 self.has_gaps |= wait.is_after_loss(times.extent());
                 if sleeps.is_empty() {
                     return;
@@ -291,7 +291,11 @@ impl<'a> Reader<'_, 'a> {
                         totals.keep_longest();
                     }
                 }
-            });
+            };
+            match &census.sleeping {
+                Some(sleeping) => sleeping.read(times.extent(), add),
+                None => read_waits(recording, thread.id, times.extent(), add),
+            }
         }
     }
 

@@ -28,7 +28,7 @@ impl Sleeps {
     ) -> Self {
         let ranges = TimeRange::join(times);
         let mut found = Vec::new();
-        read_waits_around(recording, thread, &ranges, |wait, sleeps| {
+        let add = |wait: &Wait, sleeps: &[Sleep]| {
             for &sleep in sleeps
                 .iter()
                 .filter(|sleep| touches_any(&ranges, sleep.time))
@@ -45,7 +45,19 @@ impl Sleeps {
                         && passes.waits().thread(recording, thread).is_idle(wait),
                 });
             }
-        });
+        };
+        let sleeping = (passes.waits_if_read())
+            .and_then(|census| census.thread(recording, thread).sleeping.as_ref());
+        match (sleeping, ranges.first().zip(ranges.last())) {
+            (Some(sleeping), Some((first, last))) => {
+                let extent = TimeRange {
+                    from: first.from,
+                    to: last.to,
+                };
+                sleeping.read(extent, add);
+            }
+            _ => read_waits_around(recording, thread, &ranges, add),
+        }
         Self(found)
     }
 

@@ -11,6 +11,7 @@ use taillight_recording::{
 };
 
 use super::follower::{Sleep, Wait, read_waits};
+use super::sleeping::SleepingWaits;
 use super::{idle, wording};
 use crate::dataset::Dataset;
 use crate::dataset::catalog::Symbol;
@@ -21,6 +22,8 @@ use crate::dataset::recording::Recording;
 const MOST_PLACES: usize = 4096;
 /// How many of a thread's waits for a known holder are kept.
 const MOST_HELD: usize = 16;
+/// How many sleeps are kept of one recording. Each thread has an equal part of that room.
+const MOST_KEPT_SLEEPS: usize = 32 << 10;
 
 /// Where a thread waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,15 +101,26 @@ pub struct ThreadCensus {
     pub main_idle: Option<Place>,
     /// Waits for locks whose holders are known. It has at least the [`MOST_HELD`] longest.
     pub held: Vec<HeldWait>,
+    /// `None` if they are too many to keep.
+    pub sleeping: Option<SleepingWaits>,
 }
 
 impl ThreadCensus {
-    fn read(dataset: &Dataset, recording: &Recording, thread: ThreadId) -> Self {
-        let mut census = Self::default();
+    fn read(
+        dataset: &Dataset,
+        recording: &Recording,
+        thread: ThreadId,
+        room_for_sleeps: usize,
+    ) -> Self {
+        let mut census = Self {
+            sleeping: Some(SleepingWaits::with_room(room_for_sleeps)),
+            ..Self::default()
+        };
         let mut previous = Wait::default();
         // The lock that the thread took just before the previous call.
         let mut taken = None;
         read_waits(recording, thread, TimeRange::ALL, |wait, sleeps| {
+            (census.sleeping).take_if(|sleeping| sleeping.add(wait, sleeps).is_none());
             let place = Place::of(wait);
             if wait.is_traced {
                 census.add_sequence(taken, &previous, wait);
@@ -237,9 +251,13 @@ impl WaitCensus {
             let threads = Vec::from_iter(threads.filter(|thread| {
                 !thread.control && recording.source.has(thread.id, Tracks::Waits)
             }));
-            let read = threads
-                .par_iter()
-                .map(|thread| (thread.id, ThreadCensus::read(dataset, recording, thread.id)));
+            let room = MOST_KEPT_SLEEPS / threads.len().max(1);
+            let read = threads.par_iter().map(|thread| {
+                (
+                    thread.id,
+                    ThreadCensus::read(dataset, recording, thread.id, room),
+                )
+            });
             let mut census = read.collect();
             idle::classify(dataset, recording, &mut census);
             census
