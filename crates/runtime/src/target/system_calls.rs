@@ -42,6 +42,8 @@ pub struct SystemCalls {
     places_with_stack: AtomicU64,
     /// The bits of the places whose last call was long.
     long_places: AtomicU64,
+    /// The hash of the last stack in this ring, or 0.
+    stack_hash: AtomicU64,
 }
 
 impl SystemCalls {
@@ -56,6 +58,7 @@ impl SystemCalls {
     pub fn forget(&self) {
         self.began.store(0, Relaxed);
         self.places_with_stack.store(0, Relaxed);
+        self.stack_hash.store(0, Relaxed);
     }
 
     #[inline(always)]
@@ -85,7 +88,7 @@ impl SystemCalls {
         let place = place_bit(stack, call.number);
         self.open_place.store(place, Relaxed);
         if self.long_places.load(Relaxed) & place != 0 {
-            if !wait_stack::note(memory, writer, registers, time) {
+            if !wait_stack::note(memory, writer, registers, &self.stack_hash, time) {
                 return;
             }
             time = now(memory);
@@ -126,7 +129,7 @@ impl SystemCalls {
         let has_stack_from_entry = long_places & place != 0;
         if (is_long || is_first_slow) && !has_stack_from_entry {
             self.places_with_stack.store(with_stack | place, Relaxed);
-            if !wait_stack::note(memory, writer, registers, time) {
+            if !wait_stack::note(memory, writer, registers, &self.stack_hash, time) {
                 return;
             }
         }

@@ -21,6 +21,14 @@ struct OpenCall {
     described: DescribedCall,
 }
 
+/// The latest stack that the ring gave a hash for.
+#[derive(Default)]
+struct HashedStack {
+    hash: u64,
+    /// `None` until its words have been unwound.
+    id: Option<StackId>,
+}
+
 pub struct SystemCallTrack {
     pub track: Track,
     open: Option<OpenCall>,
@@ -36,6 +44,7 @@ pub struct SystemCallTrack {
     third_argument: u32,
     /// The stack that is being read. Words that were left out are zero.
     raw_stack: WaitStack,
+    hashed_stack: HashedStack,
     /// The stack that was read last, for the head or the return that follows it.
     stack: Option<StackId>,
 }
@@ -51,6 +60,7 @@ impl SystemCallTrack {
             first_argument: 0,
             third_argument: 0,
             raw_stack: WaitStack::default(),
+            hashed_stack: HashedStack::default(),
             stack: None,
         }
     }
@@ -62,12 +72,22 @@ impl SystemCallTrack {
         match what & !0xffff {
             marker::SYSTEM_CALL.. => return self.take_head(event, context),
             marker::FIRST_ARGUMENT => self.first_argument = address,
+            marker::STACK_HASH => {
+                if self.hashed_stack.hash != address {
+                    self.hashed_stack = HashedStack {
+                        hash: address,
+                        id: None,
+                    };
+                }
+                self.stack = self.hashed_stack.id;
+            }
             marker::INSTRUCTION_POINTER => self.raw_stack.instruction = address,
             marker::FRAME_POINTER => self.raw_stack.frame = address,
             marker::STACK_POINTER => {
                 self.raw_stack.start = address;
                 let raw_stack = std::mem::take(&mut self.raw_stack);
                 self.stack = context.writer.describer.unwind(context.objects, &raw_stack);
+                self.hashed_stack.id = self.stack;
             }
             word @ marker::STACK_WORD.. => {
                 let index = (word - marker::STACK_WORD) as usize >> 16;
