@@ -38,10 +38,16 @@ impl MappedBlock {
 
     /// Takes any page faults now, where they can be timed. A read of shared memory maps it writable.
     pub fn touch(self) {
-        for page in (self.address..self.address + BLOCK_BYTES).step_by(arch::PAGE) {
-            // SAFETY: the block is mapped, and holds only atomics.
-            core::hint::black_box(unsafe { AtomicU32::from_ptr(page as *mut u32) }.load(Relaxed));
+        for offset in (0..BLOCK_BYTES).step_by(arch::PAGE) {
+            self.touch_page(offset);
         }
+    }
+
+    /// As [`Self::touch`], for the one page that begins `offset` bytes into the block.
+    pub fn touch_page(self, offset: usize) {
+        let page = self.address + offset % BLOCK_BYTES;
+        // SAFETY: the block is mapped, and holds only atomics.
+        core::hint::black_box(unsafe { AtomicU32::from_ptr(page as *mut u32) }.load(Relaxed));
     }
 }
 

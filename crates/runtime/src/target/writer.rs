@@ -19,7 +19,7 @@ use crate::abi::{BLOCK_BYTES, CALIBRATION_CALLS, Memory, Mode, Record, level, ma
 const RECORD: usize = size_of::<Record>();
 const SLACK: usize = 40 * RECORD;
 const FULL_LIMIT: usize = BLOCK_BYTES - SLACK;
-/// A ring starts with one page, since most threads of a large pool record little.
+/// A ring's first block is taken a page at a time, since most threads of a large pool record little.
 const FIRST_LIMIT: usize = arch::PAGE - SLACK;
 
 /// What hooks cost drifts with the processor's clock and load, so it is measured again and again.
@@ -240,6 +240,7 @@ impl Writer {
         };
         let mut delay = marker::SETUP;
         let is_full = cursor - block.address >= FULL_LIMIT;
+        let mut limit = FULL_LIMIT;
         if is_full {
             close_window_if_due(memory, mode, began);
             if block.info.next.load(Acquire) == 0 {
@@ -264,9 +265,11 @@ impl Writer {
                 return true;
             }
         } else {
-            block.touch();
+            let next_page = (cursor - block.address + SLACK) / arch::PAGE * arch::PAGE;
+            block.touch_page(next_page);
+            limit = next_page + FIRST_LIMIT;
         }
-        self.limit.store(FULL_LIMIT as u32, Relaxed);
+        self.limit.store(limit as u32, Relaxed);
         if now(memory).wrapping_sub(began) > ticks_per_ms(memory) / UNNOTED_DELAYS_PER_MS {
             self.note_delay(memory, delay, began);
         }
