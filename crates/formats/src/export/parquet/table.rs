@@ -64,6 +64,15 @@ struct ColumnBuffer {
     texts: Vec<ByteArray>,
 }
 
+impl ColumnBuffer {
+    fn clear(&mut self) {
+        self.definition_levels.clear();
+        self.integers.clear();
+        self.floats.clear();
+        self.texts.clear();
+    }
+}
+
 /// A Parquet file that is being written. [`Self::finish`] reports the first error.
 pub struct Table {
     writer: SerializedFileWriter<File>,
@@ -87,7 +96,7 @@ impl Table {
         Ok(Self {
             writer: SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?,
             columns,
-            buffers: empty_buffers(columns),
+            buffers: columns.iter().map(|_| ColumnBuffer::default()).collect(),
             interned_texts: FxHashMap::default(),
             result: Ok(()),
         })
@@ -113,6 +122,7 @@ impl Table {
         }
         if self.buffers[0].definition_levels.len() == ROWS_PER_GROUP {
             let result = self.write_row_group();
+            self.buffers.iter_mut().for_each(ColumnBuffer::clear);
             if self.result.is_ok() {
                 self.result = result;
             }
@@ -120,10 +130,9 @@ impl Table {
     }
 
     fn write_row_group(&mut self) -> Result<()> {
-        let buffers = std::mem::replace(&mut self.buffers, empty_buffers(self.columns));
         self.interned_texts.clear();
         let mut group = self.writer.next_row_group()?;
-        for (column, buffer) in self.columns.iter().zip(buffers) {
+        for (column, buffer) in self.columns.iter().zip(&self.buffers) {
             let mut writer = group.next_column()?.expect("the schema has each column");
             let levels = Some(buffer.definition_levels.as_slice());
             match column {
@@ -153,10 +162,6 @@ impl Table {
         self.writer.close()?;
         Ok(())
     }
-}
-
-fn empty_buffers(columns: &[Column]) -> Vec<ColumnBuffer> {
-    columns.iter().map(|_| ColumnBuffer::default()).collect()
 }
 
 fn intern(texts: &mut FxHashMap<String, ByteArray>, text: &str) -> ByteArray {
