@@ -23,11 +23,38 @@ pub fn load(
         let is_same_build = elf.build_id()?.is_none_or(|id| id == build_id);
         let bytes = match elf.section_by_name(id.name()) {
             Some(section) if is_same_build && wanted(id) => {
-                Arc::from(&*section.uncompressed_data()?)
+                let stored = section.compressed_data()?;
+                match has_possible_size(&stored) {
+                    true => Arc::from(&*stored.decompress()?),
+                    false => Arc::from([]),
+                }
             }
             _ => Arc::from([]),
         };
         Ok::<_, object::Error>(Reader::new(bytes, NativeEndian))
     };
     gimli::Dwarf::load(section).ok()
+}
+
+/// Whether the section could unpack to the size that it states. Unpacking fills that much memory first.
+fn has_possible_size(section: &object::CompressedData) -> bool {
+    /// Deflate can do no better, and debug information comes nowhere near this with zstd.
+    const BEST_RATIO: u64 = 1032;
+    section.uncompressed_size <= section.data.len() as u64 * BEST_RATIO
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_section_cannot_claim_a_gigabyte() {
+        let of_size = |uncompressed_size| object::CompressedData {
+            format: object::CompressionFormat::Zlib,
+            data: &[0; 1000],
+            uncompressed_size,
+        };
+        assert!(has_possible_size(&of_size(1_000_000)));
+        assert!(!has_possible_size(&of_size(1 << 30)));
+    }
 }
