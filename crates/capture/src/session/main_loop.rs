@@ -45,8 +45,8 @@ pub struct MainLoop<'a> {
 /// How far the recording is on its way to ending.
 #[derive(Default)]
 struct Shutdown {
-    /// When the loop last saw that a process that it attached to was alive.
-    seen_alive: Option<Instant>,
+    /// When `/proc` was last asked whether the attached processes have ended.
+    last_liveness_check: Option<Instant>,
     /// When the loop first saw that the command had ended.
     command_ended: Option<Instant>,
     /// When the loop first saw a stop signal.
@@ -129,10 +129,10 @@ impl MainLoop<'_> {
     }
 
     fn have_attached_ended(&self, shutdown: &mut Shutdown) -> bool {
-        if (shutdown.seen_alive).is_some_and(|seen| seen.elapsed() < LIVENESS_INTERVAL) {
+        if (shutdown.last_liveness_check).is_some_and(|at| at.elapsed() < LIVENESS_INTERVAL) {
             return false;
         }
-        shutdown.seen_alive = Some(Instant::now());
+        shutdown.last_liveness_check = Some(Instant::now());
         let pids = &self.shared.run.settings.pids;
         !pids.iter().any(|&pid| procfs::is_alive(pid))
     }

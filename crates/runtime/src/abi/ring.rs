@@ -69,7 +69,8 @@ pub mod marker {
     pub const INSTRUCTION_POINTER: u32 = FIRST + (2 << 16);
     pub const FRAME_POINTER: u32 = FIRST + (3 << 16);
     pub const STACK_POINTER: u32 = FIRST + (4 << 16);
-    /// Packed likewise. It begins a stack, whose words are left out if the previous stack had this hash.
+    /// Begins a stack, and is packed as [`FIRST_ARGUMENT`] is. The rest of the stack is left out if the
+    /// previous stack had the same hash.
     pub const STACK_HASH: u32 = FIRST + (5 << 16);
     /// Plus a sampler's id times 65,536, plus bits 32 to 47 of its count. The value is the lower bits.
     pub const COUNT: u32 = FIRST + (1 << 24);

@@ -113,8 +113,8 @@ impl Context {
         Some(vdso.addresses.start + binary.offset_of(start)?)
     }
 
-    /// Reports the stop to the drain thread, if it interrupted the program. One that failed has held threads
-    /// too. Returns the result of the work that was done during the stop.
+    /// Reports the stop to the drain thread, if it interrupted the program. A failed stop may have held
+    /// some threads, and is reported too. Returns the result of the work that was done during the stop.
     pub fn record_stop<T>(
         &self,
         pid: u32,
