@@ -24,8 +24,10 @@ pub struct Ring {
     bytes: usize,
     /// The next record to read. It grows without wrapping, as `data_tail` does.
     position: u64,
-    /// The end of the written records, as of the last refresh.
+    /// The end of the written records, as of the last refresh or pop.
     head: u64,
+    /// See [`Self::room_after_newest`].
+    room_after_newest: usize,
     /// A contiguous copy of a record that wraps around the ring's end.
     joined: Vec<u8>,
 }
@@ -62,6 +64,7 @@ impl Ring {
             bytes,
             position: 0,
             head: 0,
+            room_after_newest: bytes,
             joined: Vec::new(),
         })
     }
@@ -77,13 +80,26 @@ impl Ring {
         unsafe { AtomicU64::from_ptr((self.address + offset) as *mut u64) }
     }
 
-    /// Looks for new records, and returns how many bytes the kernel has left to write in.
-    pub fn refresh(&mut self) -> usize {
-        self.head = self
+    /// Looks for new records.
+    pub fn refresh(&mut self) {
+        self.read_head(self.position);
+    }
+
+    /// `tail` is the read position that the kernel has known since the head was last read.
+    fn read_head(&mut self, tail: u64) {
+        let head = self
             .word(offset_of!(perf_event_mmap_page, data_head))
             .load(Acquire);
-        self.bytes
-            .saturating_sub((self.head - self.position) as usize)
+        if head != self.head {
+            self.head = head;
+            self.room_after_newest = self.bytes.saturating_sub((head - tail) as usize);
+        }
+    }
+
+    /// The fewest free bytes that the kernel has had since it wrote the newest record. It has dropped
+    /// any larger record that came then.
+    pub fn room_after_newest(&self) -> usize {
+        self.room_after_newest
     }
 
     /// Up to `most` written bytes, from `offset` past the read position. Stops at the ring's end.
@@ -107,7 +123,7 @@ impl Ring {
         (size >= HEADER_BYTES).then_some(size)
     }
 
-    /// The next of the records that [`Self::refresh`] found.
+    /// The next of the records that have been found.
     pub fn peek(&mut self) -> Option<&[u8]> {
         let size = self.size()?;
         let first = self.piece(0, size).len();
@@ -125,11 +141,13 @@ impl Ring {
         Some(&self.joined)
     }
 
-    /// Consumes the next record, which frees its space for the kernel.
+    /// Consumes the next record, which frees its space for the kernel, and looks for new records.
     pub fn pop(&mut self) {
+        let tail = self.position;
         self.position += self.size().unwrap_or(0) as u64;
         self.word(offset_of!(perf_event_mmap_page, data_tail))
             .store(self.position, Release);
+        self.read_head(tail);
     }
 }
 

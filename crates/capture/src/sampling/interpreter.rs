@@ -18,7 +18,9 @@ use taillight_builder::stacks::{StackInterner, UnwindContext};
 use taillight_builder::symbolizer::{Detail, JIT};
 use taillight_builder::task_table::PidTid;
 use taillight_perf::record::{Origin, Record, Sample};
-use taillight_recording::{Event, FilePatches, FunctionId, NameKind, Role, SamplerId, State};
+use taillight_recording::{
+    Event, FilePatches, FunctionId, NameKind, Role, SamplerId, State, TimeRange,
+};
 
 use super::permission::THIS_THREAD;
 use super::plan::{Plan, Purpose, Source, TimerPlan};
@@ -54,8 +56,8 @@ pub struct Interpreter {
     wakers: Wakers,
     /// The function of each uprobe that has been hit. `None` if the recording ran out of function ids.
     uprobe_functions: FxHashMap<SamplerId, Option<FunctionId>>,
-    /// The CPUs whose large ring was dropping samples at the time of the current record.
-    cpus_in_gap: Vec<u32>,
+    /// For each CPU whose rings have been full: the time until which its records may be missing.
+    gap_ends: FxHashMap<u32, u64>,
     /// A launched target inherits its events from a thread of the recorder, which is not recorded.
     recorder_pid: u32,
 }
@@ -81,32 +83,23 @@ impl Interpreter {
             stacks: shared.stacks.clone(),
             wakers,
             uprobe_functions: FxHashMap::default(),
-            cpus_in_gap: Vec::new(),
+            gap_ends: FxHashMap::default(),
             recorder_pid: std::process::id(),
         }
     }
 
-    /// A ring of `cpu` was full, and its last record was at `time`, so later records may be missing.
-    pub fn begin_gap(&mut self, cpu: u32, kind: RingKind, time: u64) {
-        match kind {
-            // Samples are missing. Running time without samples would be taken for time in the kernel.
-            RingKind::Large => {
-                self.cpus_in_gap.push(cpu);
-                self.tasks
-                    .mark_unknown(|state| state == State::Running(cpu), time);
-            }
+    /// A ring of `cpu` was full, so its records in `gap` may be missing. No thread counts as running
+    /// there meanwhile, because running time without samples would be taken for time in the kernel.
+    pub fn handle_gap(&mut self, cpu: u32, kind: RingKind, gap: TimeRange) {
+        self.stats.ring_was_full = true;
+        let end = self.gap_ends.entry(cpu).or_default();
+        *end = gap.to.max(*end);
+        let is_affected = |state| match kind {
+            RingKind::Large => state == State::Running(cpu),
             // Context switches are missing. Any thread that is not running elsewhere may now run here.
-            RingKind::Small => {
-                let runs_elsewhere = |state| matches!(state, State::Running(other) if other != cpu);
-                self.tasks
-                    .mark_unknown(|state| !runs_elsewhere(state), time);
-            }
-        }
-    }
-
-    /// The rings have been drained, and have room again.
-    pub fn end_gaps(&mut self) {
-        self.cpus_in_gap.clear();
+            RingKind::Small => !matches!(state, State::Running(other) if other != cpu),
+        };
+        self.tasks.mark_unknown(is_affected, gap.from);
     }
 
     /// Handles `PERF_RECORD_LOST`: a ring of this kind has dropped a number of `records`.
@@ -223,7 +216,7 @@ impl Interpreter {
     }
 
     fn set_running(&mut self, tid: u32, cpu: u32, time: u64) {
-        let state = if self.cpus_in_gap.contains(&cpu) {
+        let state = if self.gap_ends.get(&cpu).is_some_and(|end| time < *end) {
             State::Unknown
         } else {
             State::Running(cpu)

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use taillight_builder::{clock, procfs};
 use taillight_perf::record::{self, Record};
 use taillight_perf::{Contents, Descriptor, Request, Ring};
+use taillight_recording::TimeRange;
 
 use super::interpreter::Interpreter;
 use super::perf_events::{EventInfo, PerfEvents};
@@ -25,6 +26,13 @@ use crate::sys::{self, Segment};
 struct NextRecord {
     time: u64,
     ring_index: usize,
+}
+
+/// What merging needs to know of a record before it is handled.
+struct Upcoming {
+    time: u64,
+    /// Whether the record says that records before it were dropped.
+    is_loss: bool,
 }
 
 /// Owns everything that samples arrive through.
@@ -97,16 +105,10 @@ impl Reader {
     /// Records later than `until` stay in their ring, because an earlier record of the same thread
     /// may not have reached another ring yet.
     fn drain_rings(&mut self, until: u64) {
-        let was_full: Vec<bool> = self
-            .rings
-            .iter_mut()
-            .map(|CpuRing { ring, kind }| ring.refresh() < kind.room_needed(&self.plan))
-            .collect();
-        self.interpreter.stats.ring_was_full |= was_full.contains(&true);
-
         let mut queue = BinaryHeap::with_capacity(self.rings.len());
         for (ring_index, CpuRing { ring, .. }) in self.rings.iter_mut().enumerate() {
-            if let Some(time) = next_time(ring) {
+            ring.refresh();
+            if let Some(Upcoming { time, .. }) = upcoming(ring) {
                 queue.push(Reverse(NextRecord { time, ring_index }));
             }
         }
@@ -115,13 +117,22 @@ impl Reader {
         {
             self.take_record(ring_index);
             let CpuRing { ring, kind } = &mut self.rings[ring_index];
-            if let Some(time) = next_time(ring) {
-                queue.push(Reverse(NextRecord { time, ring_index }));
-            } else if was_full[ring_index] {
-                self.interpreter.begin_gap(ring.cpu, *kind, time);
+            let gap_end = if let Some(next) = upcoming(ring) {
+                queue.push(Reverse(NextRecord {
+                    time: next.time,
+                    ring_index,
+                }));
+                next.is_loss.then_some(next.time)
+            } else {
+                // The kernel reports a loss only before the ring's next record, which may never come.
+                let was_full = ring.room_after_newest() < kind.room_needed(&self.plan);
+                was_full.then(clock::now_ns)
+            };
+            if let Some(to) = gap_end {
+                let gap = TimeRange { from: time, to };
+                self.interpreter.handle_gap(ring.cpu, *kind, gap);
             }
         }
-        self.interpreter.end_gaps();
     }
 
     /// Handles and removes the oldest record of a ring.
@@ -173,11 +184,16 @@ impl Reader {
     }
 }
 
-/// The time of the ring's oldest record. Drops records that cannot be parsed.
-fn next_time(ring: &mut Ring) -> Option<u64> {
+/// Looks at the ring's oldest record. Drops records that cannot be parsed.
+fn upcoming(ring: &mut Ring) -> Option<Upcoming> {
     loop {
         match record::parse(ring.peek()?) {
-            Some((origin, _)) => return Some(origin.time),
+            Some((origin, record)) => {
+                return Some(Upcoming {
+                    time: origin.time,
+                    is_loss: matches!(record, Record::Lost { .. }),
+                });
+            }
             None => ring.pop(),
         }
     }

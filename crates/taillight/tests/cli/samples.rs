@@ -330,16 +330,18 @@ fn buffers_shrink_to_fit_a_low_limit_on_locked_memory() {
 #[test]
 fn samples_that_are_dropped_are_counted_and_are_not_taken_for_time_in_the_kernel() {
     let sandbox = stock("split");
-    // The kernel counts the loss only with the next record on the same CPU. The sleep lets the recorder
-    // finish reading the shell's start-up.
-    sandbox.ok(&format!("taillight record -F 9999 -- {ONE_CPU} sh -c 'sleep 0.5; kill -STOP $PPID; ./split 0.6; kill -CONT $PPID; exec ./split 0.3'"));
+    // Some stops find the recorder still reading what the last one left, so that a buffer fills while it
+    // is being read. The kernel counts a loss only with the next record on the same CPU, hence the last run.
+    let stops = "for ms in 1 2 3 4 1 2 3 4; do kill -STOP $PPID; ./split 0.15; kill -CONT $PPID; sleep 0.00$ms; done";
+    sandbox.ok(&format!(
+        "taillight record -F 9999 -- {ONE_CPU} sh -c 'sleep 0.5; {stops}; exec ./split 0.6'"
+    ));
     let samples = sandbox.report("--view samples");
     assert!(samples.0["trust"]["lost_events"].as_u64() > Some(1000) && !samples.is_complete());
-    assert!(
-        samples.figure("heavy", "self_share") > 0.5,
-        "{}",
-        samples.rows()[0]
-    );
+    // The processes' start-up is in the kernel. One stop's loss would add some 1,200 samples to it.
+    let in_kernel = samples.figure("[in kernel]", "self");
+    assert!(in_kernel < 1000.0, "{in_kernel}");
+    assert!(samples.figure("heavy", "self") > in_kernel);
 }
 
 #[test]
