@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Report, Sandbox, assert_has, checkout};
+use crate::sandbox::{ONE_CPU, Report, Sandbox, assert_has, checkout};
 
 fn with(compiler: &str, name: &str, sandbox: Sandbox) -> Sandbox {
     sandbox.compile(compiler, name, "-O2 -g -pthread");
@@ -359,15 +359,34 @@ fn a_loop_is_idle_where_it_begins_and_ends_even_if_that_is_deeper_than_its_work(
     );
 }
 
-#[test]
-fn rust_workers_that_share_a_receiver_are_idle_on_its_mutex_and_a_cut_period_still_leads() {
+/// A sandbox that holds `NAME.rs`, compiled as `NAME`.
+fn with_rust_program(name: &str) -> Sandbox {
     let sandbox = Sandbox::new();
+    let source = checkout(&format!("crates/taillight/tests/programs/{name}.rs"));
     let built = std::process::Command::new("rustc")
         .args(["-O", "-g", "--edition=2024", "-Dwarnings", "-o"])
-        .arg(sandbox.path("receivers"))
-        .arg(checkout("crates/taillight/tests/programs/receivers.rs"))
+        .arg(sandbox.path(name))
+        .arg(source)
         .status();
     assert!(built.unwrap().success());
+    sandbox
+}
+
+#[test]
+fn workers_that_never_get_the_receivers_mutex_are_idle_too() {
+    let sandbox = with_rust_program("one_receiver");
+    // A woken batch thread does not preempt, so the worker that woke it takes the mutex again.
+    sandbox.ok(&format!(
+        "taillight record -- chrt --batch 0 {ONE_CPU} ./one_receiver"
+    ));
+    let row = sandbox.json("why").rows()[0].clone();
+    let cause = text(&row["causes"][0], "where");
+    assert!(cause.contains("slow_job"), "{row}");
+}
+
+#[test]
+fn rust_workers_that_share_a_receiver_are_idle_on_its_mutex_and_a_cut_period_still_leads() {
+    let sandbox = with_rust_program("receivers");
     sandbox.ok("taillight record ./receivers");
     let first = |flags: &str| {
         let row = sandbox.json(&format!("why {flags}")).rows()[0].clone();

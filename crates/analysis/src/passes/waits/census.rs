@@ -72,13 +72,19 @@ pub struct PlaceTotals {
     pub falls_back_on: Option<Place>,
 }
 
-/// What one thread did after it had waited for one lock.
+/// One thread's system calls on one lock. Taking a free lock needs none, and is not seen.
 #[derive(Default)]
 pub struct LockTotals {
+    /// The waits for the lock that got it.
     pub acquired: u64,
-    /// How often it then waited for something else, with the lock held, and where it last did.
+    /// The waits for the lock that found it taken again.
+    pub retries: u64,
+    /// How often the thread woke one of the lock's waiters straight after it had waited for something else.
+    pub wakes_after_wait: u64,
+    /// Where it last waited before such a wake.
+    pub last_place_before_wake: Option<Place>,
+    /// Those of `wakes_after_wait` for which it had just acquired the lock, and so held it while it waited.
     pub waits_while_held: u64,
-    pub last_place_while_held: Option<Place>,
 }
 
 /// A wait for a lock whose holder is known.
@@ -179,26 +185,21 @@ impl ThreadCensus {
 
     /// Takes two calls in a row, and the lock that was `taken` by the call before those.
     fn add_sequence(&mut self, taken: Option<Channel>, first: &Wait, next: &Wait) {
-        // Unlocking a contended lock takes a futex wake. If `next` is that wake, the thread held the
-        // lock throughout `first`.
-        if let Some(totals) = taken.and_then(|lock| self.locks.get_mut(&lock))
-            && matches!(
-                first.action(),
-                Some(Action::Condition | Action::Receive | Action::Poll)
-            )
-            && next.call.is_some_and(|call| call.signals == taken)
+        // Unlocking a contended lock takes a futex wake.
+        if let Some(Action::Condition | Action::Receive | Action::Poll) = first.action()
+            && let Some(wake) = next.call.filter(|call| call.action == Action::Wake)
+            && let Some(totals) = wake.signals.and_then(|lock| self.lock_totals(lock))
         {
-            totals.waits_while_held += 1;
-            totals.last_place_while_held = Place::of(first);
+            totals.wakes_after_wait += 1;
+            totals.last_place_before_wake = Place::of(first);
+            totals.waits_while_held += u64::from(wake.signals == taken);
         }
-        if let Some(lock) = first.lock() {
-            // A woken thread may find the lock taken again.
-            if next.lock() == Some(lock)
-                || (self.locks.len() >= MOST_PLACES && !self.locks.contains_key(&lock))
-            {
-                return;
+        if let Some(totals) = first.lock().and_then(|lock| self.lock_totals(lock)) {
+            if next.lock() == first.lock() {
+                totals.retries += 1;
+            } else {
+                totals.acquired += 1;
             }
-            self.locks.entry(lock).or_default().acquired += 1;
         } else if first.action() == Some(Action::Receive)
             && first.outcome == Some(Outcome::Failed)
             && next.action() == Some(Action::Poll)
@@ -206,6 +207,12 @@ impl ThreadCensus {
         {
             totals.falls_back_on = Place::of(next);
         }
+    }
+
+    /// `None` for a lock past the limit of [`MOST_PLACES`].
+    fn lock_totals(&mut self, lock: Channel) -> Option<&mut LockTotals> {
+        let is_counted = self.locks.len() < MOST_PLACES || self.locks.contains_key(&lock);
+        is_counted.then(|| self.locks.entry(lock).or_default())
     }
 
     /// The wait's own stack, or else that of another wait at its place.

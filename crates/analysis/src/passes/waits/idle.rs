@@ -157,32 +157,71 @@ pub fn classify(
     }
 }
 
+/// What all threads did with one lock. The fields are those of [`super::census::LockTotals`], but of
+/// the waits before a wake, only those for work count.
+#[derive(Default)]
+struct LockUse {
+    acquired: u64,
+    retries: u64,
+    wakes_after_idle: u64,
+    idle_while_held: u64,
+}
+
+impl LockUse {
+    fn is_for_work(&self) -> bool {
+        self.is_taken_in_turn_for_work() || self.is_kept_by_an_idle_thread()
+    }
+
+    /// Over a quarter of the acquisitions are followed by a wait for work. The share is low, because a
+    /// thread finds its work without waiting while there is a backlog.
+    fn is_taken_in_turn_for_work(&self) -> bool {
+        4 * self.idle_while_held > self.acquired
+    }
+
+    /// A worker may unlock, do a short job and lock again, all before the thread that it woke has run.
+    /// Then the lock's waiters hardly ever get it, and most of their wakes follow a wait for work.
+    fn is_kept_by_an_idle_thread(&self) -> bool {
+        self.retries > FREQUENT_RATIO * self.acquired.max(1)
+            && 2 * self.wakes_after_idle > self.retries
+    }
+}
+
 /// The locks that are mostly taken in order to wait for work, as by workers that share one receiver.
 /// All threads count together, since one of them may hardly ever get the lock.
 fn idle_locks(threads: &BTreeMap<ThreadId, ThreadCensus>) -> Arc<FxHashSet<Channel>> {
-    /// The least share of a lock's acquisitions that are followed by a wait for work. It is low,
-    /// because a thread finds its work without waiting while there is a backlog.
-    const LEAST_SHARE: f64 = 0.25;
-    let mut balances: FxHashMap<Channel, f64> = FxHashMap::default();
+    let mut uses: FxHashMap<Channel, LockUse> = FxHashMap::default();
     for thread in threads.values() {
         for (&lock, totals) in &thread.locks {
-            let is_for_work = totals
-                .last_place_while_held
-                .is_some_and(|place| thread.idle.contains(&place));
-            let for_work = if is_for_work {
-                totals.waits_while_held
-            } else {
-                0
-            };
-            *balances.entry(lock).or_default() +=
-                for_work as f64 - LEAST_SHARE * totals.acquired as f64;
+            let lock_use = uses.entry(lock).or_default();
+            lock_use.acquired += totals.acquired;
+            lock_use.retries += totals.retries;
+            let place = totals.last_place_before_wake;
+            if place.is_some_and(|place| thread.idle.contains(&place)) {
+                lock_use.wakes_after_idle += totals.wakes_after_wait;
+                lock_use.idle_while_held += totals.waits_while_held;
+            }
         }
     }
-    Arc::new(
-        balances
-            .into_iter()
-            .filter(|(_, balance)| *balance > 0.0)
-            .map(|(lock, _)| lock)
-            .collect(),
-    )
+    uses.retain(|_, lock_use| lock_use.is_for_work());
+    Arc::new(uses.into_keys().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_that_waiters_seldom_get_is_for_work_only_if_its_holder_is_idle() {
+        let lock_use = |acquired, wakes_after_idle| LockUse {
+            acquired,
+            retries: 400,
+            wakes_after_idle,
+            idle_while_held: 0,
+        };
+        assert!(lock_use(3, 390).is_for_work());
+        // A busy thread keeps it.
+        assert!(!lock_use(3, 10).is_for_work());
+        // Workers contend for it at the start of each job.
+        assert!(!lock_use(200, 390).is_for_work());
+    }
 }
