@@ -85,7 +85,7 @@ impl MainLoop<'_> {
         }
     }
 
-    fn is_over(&self, tracer: &Tracer, shutdown: &mut Shutdown) -> bool {
+    fn is_over(&self, tracer: &mut Tracer, shutdown: &mut Shutdown) -> bool {
         let run = &self.shared.run;
         let asked_by_feed = self.feed.and_then(Feed::stop_signal);
         let signal = asked_by_feed.or(self.stop_signals.last());
@@ -138,7 +138,7 @@ impl MainLoop<'_> {
     }
 
     /// Whether a process that has outlived the command is traced, or may be about to be.
-    fn has_survivors(&self, tracer: &Tracer, since_exit: Duration) -> bool {
+    fn has_survivors(&self, tracer: &mut Tracer, since_exit: Duration) -> bool {
         if tracer.has_live_processes() {
             return true;
         }

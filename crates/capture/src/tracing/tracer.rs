@@ -155,11 +155,14 @@ impl Tracer {
     }
 
     /// Whether any process lives that the recording has to wait for.
-    pub fn has_live_processes(&self) -> bool {
-        let has_instrumented =
-            (self.last_instrumented).is_some_and(|time| time.elapsed() < HANDOVER_TIME);
+    pub fn has_live_processes(&mut self) -> bool {
+        // Read first, since a process leaves the inbox only after it has been handed over.
+        let is_admitting = self.session.has_waiting_process();
+        self.take_new_processes();
+        let has_instrumented = (self.processes.iter()).any(|it| it.image.is_instrumented())
+            || (self.last_instrumented).is_some_and(|time| time.elapsed() < HANDOVER_TIME);
         self.session.has_live_processes()
-            && (has_instrumented || self.has_timers || !self.has_plain_processes)
+            && (is_admitting || has_instrumented || self.has_timers || !self.has_plain_processes)
     }
 
     /// Reads a batch from each ring. Returns how long the caller may pause before the next poll.

@@ -35,6 +35,7 @@ pub fn warn_of_untraced_tasks(session: &Session, builder: &RecordingBuilder) {
                 "they lock all new memory, and `ulimit -l` left no room for Taillight's".into()
             }
             libc::ETIMEDOUT => "the recorder was stopped, or far behind".into(),
+            libc::ESRCH => "they started as the recording ended".into(),
             _ => format!(
                 "they could get no shared memory: {error}. See the limits in `ipcs -l` and `ulimit -v`"
             ),

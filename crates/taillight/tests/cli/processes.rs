@@ -115,6 +115,20 @@ fn a_program_that_a_script_leaves_in_the_background_is_recorded() {
 }
 
 #[test]
+fn a_program_in_the_background_is_recorded_however_long_it_waits_for_the_recorder() {
+    let sandbox = Sandbox::with("poller");
+    // The recorder is stopped just after it has seen the script end. The loop gives it time for that.
+    sandbox.ok("taillight record --calls all --lossless -- sh -c '{
+           while kill -0 $$; do :; done 2>/dev/null
+           while [ $((i += 1)) -lt 10000 ]; do :; done
+           kill -STOP $PPID; exec ./poller 10
+         } &' &
+         while grep -q '^State:.[RSD]' /proc/$!/status; do sleep 0.01; done
+         sleep 0.6; kill -CONT $!; wait $!");
+    assert_eq!(sandbox.calls().count("poll_ring"), 4000);
+}
+
+#[test]
 fn sigint_and_sigterm_finish_the_file_and_the_target_runs_on() {
     let sandbox = Sandbox::with("waits");
     for (signal, code) in [("INT", 130), ("TERM", 143)] {

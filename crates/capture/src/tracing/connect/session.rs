@@ -114,6 +114,11 @@ impl Session {
         self.segment.has_other_users()
     }
 
+    /// Whether a process is waiting to be accepted, which takes as long as planning its patches.
+    pub fn has_waiting_process(&self) -> bool {
+        (self.shared().inbox.iter()).any(|slot| slot.load(SeqCst) != 0)
+    }
+
     /// Sleeps until `timeout` passes, or [`Self::wake`] is called.
     pub fn sleep(&self, timeout: Duration) {
         sys::futex_wait(&self.is_woken, 0, timeout);
