@@ -365,7 +365,7 @@ fn a_dpdk_poll_and_its_caller_stay_counted_however_hot() {
 #[test]
 fn calls_that_are_no_longer_timed_are_counted_exactly() {
     let sandbox = with_plain("paced");
-    sandbox.ok("taillight record --budget 1% --lossless ./paced");
+    sandbox.ok("taillight record --budget 0.5% --lossless ./paced");
     let calls = sandbox.calls();
     let row = calls.row("step");
     assert!(

@@ -1,4 +1,5 @@
-/* Calls a function 300,000 times, once in 3.5 µs of CPU time or more: too often to time in 1% of the time. */
+/* Calls a function 300,000 times, once in 3.5 µs: too often to time in 0.5% of the time.
+ * It keeps that rate by the wall clock, as the budget does, even if it must share its CPU. */
 #include "fixture.h"
 
 static volatile int steps;
@@ -6,9 +7,10 @@ static volatile int steps;
 CALLED void step(void) { steps++; }
 
 int main(void) {
-    for (int burst = 0; burst < 3000; burst++) {
+    double start = seconds();
+    for (int burst = 1; burst <= 3000; burst++) {
         for (int i = 0; i < 100; i++)
             step();
-        for (double until = seconds_on(CLOCK_THREAD_CPUTIME_ID) + 350e-6; seconds_on(CLOCK_THREAD_CPUTIME_ID) < until;) {}
+        while (seconds() < start + burst * 350e-6) {}
     }
 }
