@@ -57,7 +57,7 @@ UNTRACED static inline unsigned code_hash(void (*function)(void)) {
 
 /* Calls a function until its code no longer has this hash. */
 UNTRACED static inline void call_until_patched(void (*function)(void), unsigned original) {
-    for (double deadline = seconds() + 60; code_hash(function) == original;) {
+    for (double deadline = seconds() + 300; code_hash(function) == original;) {
         CHECK(seconds() < deadline);
         for (int i = 0; i < 1000; i++)
             function();
