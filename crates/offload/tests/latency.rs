@@ -183,8 +183,10 @@ fn each_request_gets_its_own_latency_with_its_retries() {
     for (tag, recorded) in (0..).zip(times) {
         assert!(recorded.ns() + 100_000 >= delay_ns(tag) + refused_ns(tag));
     }
+    // If the thread is preempted in a submit, the refusal may end within that submit.
+    let until_taken_ns = row.waiting_ns + row.submitting_ns;
     assert!(
-        row.retries >= 12 && row.waiting_ns >= 1.39e6 && !row.works_in_submit,
+        row.retries >= 12 && until_taken_ns >= 1.39e6 && row.waiting_ns >= 0.7e6,
         "{row:?}"
     );
 }
