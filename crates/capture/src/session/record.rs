@@ -99,8 +99,8 @@ fn run_session(
     let records_command = attached.is_empty();
     let traces_command = records_command && settings.calls != Calls::Off;
     let sampling = Sampling::new(prepared, &shared, traces_command);
-    for advice in &selection.advice {
-        shared.builder.advise(advice.clone());
+    for advice in selection.advice.warnings() {
+        shared.builder.advise(advice);
     }
     let mut tracer = Tracer::start(&session, &shared, &sampling, selection.clone())?;
     if !records_command {

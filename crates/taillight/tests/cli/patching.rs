@@ -381,13 +381,15 @@ fn calls_that_are_no_longer_timed_are_counted_exactly() {
 #[test]
 fn any_number_of_library_functions_are_probed_without_root() {
     let sandbox = Sandbox::new();
-    sandbox.ok("taillight record --calls off --probe 'PyUnicode_*' --probe getpid -- python3 -c 'import os; [os.getpid() for _ in range(50)]'");
+    sandbox.ok("taillight record --calls off --probe 'Py*' --probe getpid -- python3 -c 'import os; [os.getpid() for _ in range(50)]'");
     let calls = sandbox.calls();
     assert!(
         calls.rows().len() > 20 && (50..55).contains(&calls.count("getpid")),
         "{:?}",
         calls.names()
     );
+    let warnings = calls.warnings();
+    assert_eq!(warnings.matches("tail call").count(), 1, "{warnings}");
 }
 
 #[test]

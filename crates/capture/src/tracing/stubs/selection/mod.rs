@@ -1,5 +1,6 @@
 //! Decides which functions of a file to patch, and what their sites read.
 
+mod advice;
 mod ahead;
 mod probed;
 
@@ -22,6 +23,7 @@ use crate::launchers::is_launcher;
 use crate::named_functions::{self, Copies, NamedFunction, UprobedFunction};
 use crate::options::Options;
 
+use advice::Advice;
 use ahead::StubsAhead;
 
 /// What the flags select. It never changes.
@@ -43,7 +45,7 @@ pub struct Selection {
     probed_files: FxHashMap<Option<FileVersion>, Arc<PlannedFile>>,
     pub values: Vec<NamedValue>,
     pub uprobed: Vec<UprobedFunction>,
-    pub advice: Vec<String>,
+    pub advice: Advice,
 }
 
 /// What can time a named function here.
@@ -78,7 +80,7 @@ impl Selection {
             probed_files: FxHashMap::default(),
             values: Vec::new(),
             uprobed: Vec::new(),
-            advice: Vec::new(),
+            advice: Advice::default(),
         };
         if settings.probes.is_empty() && settings.values.is_empty() {
             return Ok(selection);

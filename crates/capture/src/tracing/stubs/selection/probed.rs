@@ -51,7 +51,7 @@ impl Selection {
             if is_glob && any_is_timed && !support.has_uprobes {
                 let (name, reason) = (left.function.name, left.reason.unwrap_or_default());
                 self.advice
-                    .push(format!("{name} is not timed, because {reason}"));
+                    .add(name, format!("is not timed, because {reason}"));
             } else if !self
                 .uprobed
                 .iter()
@@ -73,10 +73,8 @@ impl Selection {
         for reached in with_tail_callees([function.clone()]) {
             let mut targets = reached.plan().tail_targets.iter();
             if targets.any(|&target| reached.planned.function_at(target).is_none()) {
-                (self.advice).push(format!(
-                    "{} may end in a tail call of other code, whose time is not counted",
-                    name()
-                ));
+                let remark = "may end in a tail call of other code, whose time is not counted";
+                self.advice.add(name(), remark.into());
             }
             if self.probed.insert(reached.sites().start) {
                 self.probed_files
@@ -101,10 +99,8 @@ impl Selection {
             ));
         }
         if location.at_return && !function.plan().tail_targets.is_empty() {
-            self.advice.push(format!(
-                "{} may end in a tail call, and such a call has no {what}",
-                named.name
-            ));
+            let remark = format!("may end in a tail call, and such a call has no {what}");
+            self.advice.add(named.name.clone(), remark);
         }
         let is_known =
             |value: &NamedValue| value.function.sites() == function.sites() && value.name == what;
