@@ -100,7 +100,8 @@ fn the_demos_one_path_is_no_finding_and_its_usual_time_is_the_tables() {
     let summary = assert_fits(&sandbox);
     let findings = findings(&summary);
     assert!(!findings.join(" ").contains("path"), "{findings:?}");
-    let usual = findings[0].split("the usual ").nth(1).unwrap();
+    let after_usual = findings.iter().find_map(|it| it.split("the usual ").nth(1));
+    let usual = after_usual.unwrap();
     let usual = usual.split(". ").next().unwrap();
     assert_has(
         &sandbox

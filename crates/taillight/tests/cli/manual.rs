@@ -73,6 +73,7 @@ fn the_compare_guide_runs() {
 
 #[test]
 fn the_convoy_guide_runs() {
+    outrank_other_tests();
     assert_has(
         &follow(&Sandbox::new(), &commands("convoy")),
         &["Root cause", "pg_sleep", "ProcSleep"],

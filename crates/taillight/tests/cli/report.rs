@@ -22,8 +22,13 @@ fn the_demo_prints_its_commands_and_ends_with_a_report() {
             "$ taillight record -- ./demo",
             "300000 flows",
             "grow_table",
-            "1. handle_packet took",
+            ". handle_packet took",
         ],
+    );
+    // A stall that is mostly the scheduler's comes second.
+    assert!(
+        out.contains("1. handle_packet took") || out.contains("waiting for a"),
+        "{out}"
     );
     // What it says to run next runs.
     for command in out.split("\nNext\n").nth(1).unwrap().lines() {

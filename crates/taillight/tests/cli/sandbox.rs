@@ -21,8 +21,8 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
-/// Gives this test's commands the CPUs before other tests', if it runs as root. It is for a test in which
-/// a planted stall of a few milliseconds must outrank the waits for a CPU.
+/// Gives this test's commands the CPUs before other tests', if it runs as root. It is for a test whose
+/// result needs a machine that is not overloaded, as when a planted stall is a few milliseconds long.
 pub fn outrank_other_tests() {
     if is_root() {
         // On Linux this is the calling thread's priority, which its children inherit.
