@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Report, Sandbox, assert_has, is_root, outrank_other_tests, skip};
+use crate::sandbox::{Report, Sandbox, assert_has, is_root, skip};
 
 fn findings(summary: &Report) -> Vec<&str> {
     let findings = summary.0["findings"].as_array().unwrap().iter();
@@ -84,7 +84,6 @@ fn as_root_the_kernel_is_folded_under_the_programs_functions() {
 fn a_convoy_leads_with_its_root_cause_and_is_not_called_idle() {
     let sandbox = Sandbox::new();
     sandbox.compile("g++", "convoy", "-O2 -g -pthread");
-    outrank_other_tests();
     sandbox.ok("taillight record -- ./convoy lock 4000");
     let summary = assert_fits(&sandbox);
     let said = findings(&summary).join(" ");
@@ -95,7 +94,6 @@ fn a_convoy_leads_with_its_root_cause_and_is_not_called_idle() {
 #[test]
 fn the_demos_one_path_is_no_finding_and_its_usual_time_is_the_tables() {
     let sandbox = Sandbox::new();
-    outrank_other_tests();
     sandbox.ok("taillight demo --dir .");
     let summary = assert_fits(&sandbox);
     let findings = findings(&summary);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::sandbox::{Sandbox, assert_has, checkout, outrank_other_tests, skip};
+use crate::sandbox::{Sandbox, assert_has, checkout, skip};
 
 /// The lines after a prompt.
 fn commands(guide: &str) -> Vec<String> {
@@ -28,7 +28,6 @@ fn the_readmes_commands_run() {
         Sandbox::new(),
         fs::read_to_string(checkout("README.md")).unwrap(),
     );
-    outrank_other_tests();
     sandbox.ok("taillight demo --dir . && mv demo server");
     let lines: Vec<_> = text
         .lines()
@@ -73,7 +72,6 @@ fn the_compare_guide_runs() {
 
 #[test]
 fn the_convoy_guide_runs() {
-    outrank_other_tests();
     assert_has(
         &follow(&Sandbox::new(), &commands("convoy")),
         &["Root cause", "pg_sleep", "ProcSleep"],

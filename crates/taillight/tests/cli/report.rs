@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, assert_has, fields, outrank_other_tests};
+use crate::sandbox::{Sandbox, assert_has, fields};
 
 fn recorded(busy_every: u32) -> Sandbox {
     let sandbox = Sandbox::with("poller");
@@ -13,7 +13,6 @@ fn recorded(busy_every: u32) -> Sandbox {
 #[test]
 fn the_demo_prints_its_commands_and_ends_with_a_report() {
     let sandbox = Sandbox::new();
-    outrank_other_tests();
     let out = sandbox.ok("taillight demo --dir here").out;
     assert_has(
         &out,

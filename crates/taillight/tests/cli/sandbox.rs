@@ -21,15 +21,6 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
-/// Gives this test's commands the CPUs before other tests', if it runs as root. It is for a test whose
-/// result needs a machine that is not overloaded, as when a planted stall is a few milliseconds long.
-pub fn outrank_other_tests() {
-    if is_root() {
-        // On Linux this is the calling thread's priority, which its children inherit.
-        rustix::process::setpriority_process(None, -15).unwrap();
-    }
-}
-
 /// Says that a test, or the rest of it, does not run for want of privileges, hardware, a kernel
 /// feature or data from outside the checkout. For a missing tool, use [`skip_for_missing_tool`].
 pub fn skip(why: &str) {
