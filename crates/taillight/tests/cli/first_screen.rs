@@ -87,7 +87,12 @@ fn a_convoy_leads_with_its_root_cause_and_is_not_called_idle() {
     sandbox.ok("taillight record -- ./convoy lock 4000");
     let summary = assert_fits(&sandbox);
     let said = findings(&summary).join(" ");
-    assert_has(&said, &["mutex", "rehash_table"]);
+    assert_has(&said, &["mutex `table_mutex`", "The root cause is"]);
+    // On a busy machine, the longest hold may be one in which the holder was preempted.
+    assert!(
+        said.contains("rehash_table") || said.contains("waiting for a CPU"),
+        "{said}"
+    );
     assert!(!said.contains("polls"), "{said}");
 }
 
