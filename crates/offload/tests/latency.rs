@@ -189,4 +189,5 @@ fn each_request_gets_its_own_latency_with_its_retries() {
         row.retries >= 12 && until_taken_ns >= 1.39e6 && row.waiting_ns >= 0.7e6,
         "{row:?}"
     );
+    assert!(!row.works_in_submit, "{row:?}");
 }
