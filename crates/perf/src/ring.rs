@@ -96,8 +96,8 @@ impl Ring {
         }
     }
 
-    /// The fewest free bytes that the kernel has had since it wrote the newest record. It has dropped
-    /// any larger record that came then.
+    /// The fewest free bytes that the kernel has had since it wrote the newest record. A later record
+    /// that needed more room may have been dropped.
     pub fn room_after_newest(&self) -> usize {
         self.room_after_newest
     }

@@ -75,15 +75,15 @@ pub struct PlaceTotals {
 /// One thread's system calls on one lock. Taking a free lock needs none, and is not seen.
 #[derive(Default)]
 pub struct LockTotals {
-    /// The waits for the lock that got it.
+    /// The waits after which the thread had the lock.
     pub acquired: u64,
-    /// The waits for the lock that found it taken again.
+    /// The waits after which another thread had taken the lock again.
     pub retries: u64,
     /// How often the thread woke one of the lock's waiters straight after it had waited for something else.
     pub wakes_after_wait: u64,
-    /// Where it last waited before such a wake.
+    /// The place of the wait before the last such wake.
     pub last_place_before_wake: Option<Place>,
-    /// Those of `wakes_after_wait` for which it had just acquired the lock, and so held it while it waited.
+    /// Those of `wakes_after_wait` in which the thread had acquired the lock just before the other wait.
     pub waits_while_held: u64,
 }
 

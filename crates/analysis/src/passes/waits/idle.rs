@@ -157,13 +157,14 @@ pub fn classify(
     }
 }
 
-/// What all threads did with one lock. The fields are those of [`super::census::LockTotals`], but of
-/// the waits before a wake, only those for work count.
+/// All threads' [`super::census::LockTotals`] for one lock, added up.
 #[derive(Default)]
 struct LockUse {
     acquired: u64,
     retries: u64,
+    /// The `wakes_after_wait` that followed a wait for work.
     wakes_after_idle: u64,
+    /// The `waits_while_held` that were waits for work.
     idle_while_held: u64,
 }
 
@@ -181,7 +182,8 @@ impl LockUse {
     /// A worker may unlock, do a short job and lock again, all before the thread that it woke has run.
     /// Then the lock's waiters hardly ever get it, and most of their wakes follow a wait for work.
     fn is_kept_by_an_idle_thread(&self) -> bool {
-        self.retries > FREQUENT_RATIO * self.acquired.max(1)
+        const LEAST_RETRIES_PER_ACQUISITION: u64 = 8;
+        self.retries > LEAST_RETRIES_PER_ACQUISITION * self.acquired.max(1)
             && 2 * self.wakes_after_idle > self.retries
     }
 }
